@@ -1,0 +1,113 @@
+"""Errors that point at the user's line."""
+
+from __future__ import annotations
+
+import textwrap
+import unicodedata
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+
+@dataclass(frozen=True)
+class Span:
+    """A stretch of one source line. Columns count characters, and `text` is the whole line."""
+
+    file: str
+    line: int
+    function: str
+    text: str = ""
+    start: int = 0
+    end: int = 0
+
+    def render(self, *, caret: bool) -> str:
+        """The span as Python prints a frame of a traceback."""
+        lines = [f'  File "{self.file}", line {self.line}, in {self.function}']
+        code = self.text.strip()
+        if code:
+            lines.append(f"    {code}")
+            indent = len(self.text) - len(self.text.lstrip())
+            if caret:
+                marked = self.text[self.start : self.end] if self.end > self.start else code
+                lines.append("    " + " " * _width(self.text[indent : self.start]) + "^" * _width(marked))
+        return "\n".join(lines)
+
+
+def _width(text: str) -> int:
+    return sum(2 if unicodedata.east_asian_width(character) in "WF" else 1 for character in text)
+
+
+@dataclass(frozen=True)
+class Origin:
+    """Where an operation was written, and the calls that led there."""
+
+    span: Span
+    caller: Origin | None = None
+
+    def spans(self) -> list[Span]:
+        """The outermost call first."""
+        spans: list[Span] = []
+        origin: Origin | None = self
+        while origin is not None:
+            spans.append(origin.span)
+            origin = origin.caller
+        return spans[::-1]
+
+
+@dataclass(frozen=True)
+class Blocker:
+    """One reason why a function cannot be differentiated."""
+
+    problem: str
+    origin: Origin
+    advice: str = field(compare=False)
+    op: str | None = None
+    """The name of the op, when the problem is that it has no rule."""
+
+    def render(self) -> str:
+        *callers, last = self.origin.spans()
+        frames = [span.render(caret=False) for span in callers] + [last.render(caret=True)]
+        advice = [textwrap.fill(line, 100, break_on_hyphens=False) for line in self.advice.splitlines()]
+        return "\n".join([*frames, *advice])
+
+
+class TransformError(Exception):
+    """A function cannot be differentiated as written. `file` and `line` locate the first reason."""
+
+    def __init__(self, *blockers: Blocker) -> None:
+        super().__init__(*blockers)
+        self._blockers = blockers
+        self.file = blockers[0].origin.span.file
+        self.line = blockers[0].origin.span.line
+
+    def __str__(self) -> str:
+        if len(self._blockers) == 1:
+            return f"{self._blockers[0].problem}\n\n{self._blockers[0].render()}"
+        parts = [f"({n}) {blocker.problem}\n{blocker.render()}" for n, blocker in enumerate(self._blockers, 1)]
+        return "\n\n".join([self._headline(), *parts])
+
+    def _headline(self) -> str:
+        return f"{len(self._blockers)} things cannot be differentiated"
+
+
+class NoGradientError(TransformError, LookupError):
+    """An op with no rule lies on a path from a source to the target."""
+
+    def _headline(self) -> str:
+        return no_entry(*dict.fromkeys(blocker.op for blocker in self._blockers if blocker.op))
+
+
+class NonDifferentiableWarning(UserWarning):
+    """A source is an integer, a Boolean or text, so its gradient is `None`."""
+
+
+def no_entry(*ops: str) -> str:
+    return f"gradient registry has no entry for: {', '.join(ops)}"
+
+
+def refusal(blockers: Iterable[Blocker]) -> TransformError:
+    """One error for all the blockers. A line reached through several calls is listed once."""
+    distinct: dict[tuple[str, Span], Blocker] = {}
+    for blocker in blockers:
+        distinct.setdefault((blocker.problem, blocker.origin.span), blocker)
+    kind = NoGradientError if any(blocker.op for blocker in distinct.values()) else TransformError
+    return kind(*distinct.values())

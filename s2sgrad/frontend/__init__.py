@@ -1,0 +1,1 @@
+"""Find the source of a function and lower it to a small core language."""
