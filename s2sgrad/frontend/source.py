@@ -6,6 +6,7 @@ import ast
 import linecache
 import os
 import re
+import threading
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
@@ -23,6 +24,9 @@ from s2sgrad.frontend.staleness import Site, best_match, first_line, inner_codes
 
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _ANONYMOUS = {"Lambda": "<lambda>", "GeneratorExp": "<genexpr>"}
+_LONG_FILE = 400
+_BLOCK_BREAK = re.compile(r"\n\n(?=\S)")
+_IMPORT_LINE = re.compile(r"\n(?:import |from \S+ import )(?:\([^)]*\)|.*)")
 
 
 class SourceUnavailable(Exception):
@@ -79,11 +83,13 @@ class Definition:
 def find_definition(code: CodeType, namespace: Mapping[str, Any]) -> Definition:
     """The definition of `code`, whose globals are `namespace`. Raises `SourceUnavailable`."""
     key = id(code)
-    if key not in _found:
-        _found.setdefault(key, _search(code, namespace))
-        weakref.finalize(code, _found.pop, key, None)
-    found = _found[key]
-    return _definitions.setdefault(key, Definition(code, found.node, found.private_prefix, found))
+    found = _found.get(key) or _search(code, namespace)
+    with _cache_lock:
+        if key not in _found:
+            _found[key] = found
+            weakref.finalize(code, _found.pop, key, None)
+        found = _found[key]
+        return _definitions.setdefault(key, Definition(code, found.node, found.private_prefix, found))
 
 
 def locate(code: CodeType) -> Span:
@@ -110,15 +116,17 @@ class _Found:
 # By `id`, because code objects from different files can be equal.
 _found: dict[int, _Found] = {}
 _definitions: weakref.WeakValueDictionary[int, Definition] = weakref.WeakValueDictionary()
+_cache_lock = threading.RLock()
 
 
 def _search(code: CodeType, namespace: Mapping[str, Any]) -> _Found:
     has_text = False
     for text in _texts(code, namespace):
         has_text = True
-        file = _parse_file(text)
-        if file and (found := file.find(code)):
-            return found
+        is_long = text.count("\n") > _LONG_FILE and not code.co_filename.startswith(_PACKAGE)
+        for file in map(_parse_file, [_excerpt(text, code.co_firstlineno), text] if is_long else [text]):
+            if file and (found := file.find(code)):
+                return found
     name, filename = code.co_name, code.co_filename
     if filename.startswith("<"):
         raise SourceUnavailable(
@@ -160,21 +168,37 @@ def _texts(code: CodeType, namespace: Mapping[str, Any]) -> Iterator[str]:
             text = read()
         if text:
             yield text
-    if filename.startswith(("<timed ", "<magic-timeit>")):
-        yield from _magic_bodies(namespace)
+    if filename.startswith("<timed "):
+        yield from _timed_texts(namespace)
 
 
 def _join(lines: Iterable[str]) -> str:
     return "".join(line if line.endswith("\n") else line + "\n" for line in lines)
 
 
-def _magic_bodies(namespace: Mapping[str, Any]) -> Iterator[str]:
-    """The bodies of cells such as `%%time`, which IPython keeps only as strings in its history."""
+def _timed_texts(namespace: Mapping[str, Any]) -> Iterator[str]:
+    """The code given to `%time` and `%%time`, which IPython keeps only as strings in its history."""
     for cell in reversed(namespace.get("_ih", ())):
-        if cell.startswith("get_ipython().run_cell_magic("):
-            match parse(cell).body:
-                case [ast.Expr(ast.Call(args=[_, _, ast.Constant(body)]))]:
-                    yield namespace["get_ipython"]().transform_cell(body)
+        if "_magic('time'" in cell:
+            with suppress(SyntaxError):
+                for node in ast.walk(parse(cell)):
+                    match node:
+                        case ast.Call(args=[ast.Constant("time"), *_, ast.Constant(str(body))]):
+                            yield namespace["get_ipython"]().transform_cell(body)
+
+
+def _excerpt(text: str, line: int) -> str:
+    """A guess at the top-level block around `line`, on its own lines, followed by the imports of the file.
+
+    Parsing thousands of lines would take most of the decorator's time. A wrong guess fails the check like stale text.
+    """
+    above = 0
+    for block in _BLOCK_BREAK.split(text):
+        height = block.count("\n") + 2
+        if above + height >= line:
+            return "\n" * above + block + "".join(_IMPORT_LINE.findall("\n" + text))
+        above += height
+    return ""
 
 
 @lru_cache(maxsize=64)
@@ -189,7 +213,8 @@ class _File:
     """A parsed text. Its lines are bytes because the columns of `ast` count bytes."""
 
     def __init__(self, text: str) -> None:
-        self.lines = text.encode().split(b"\n")
+        self._text = text.encode()
+        self.lines = self._text.split(b"\n")
         self._statements = [(statement, frozenset(_imports(statement))) for statement in parse(text).body]
         self._imports = frozenset(name for _, names in self._statements for name in names)
 
@@ -219,7 +244,7 @@ class _File:
                 is_function = isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda | ast.GeneratorExp)
                 if is_function and _code_name(node) == name and line in (None, first_line(node)):
                     # A module is compiled whole, but a notebook cell one statement at a time.
-                    sites.append(Site(node, owner, (self._imports, own_imports)))
+                    sites.append(Site(node, owner, (self._imports, own_imports), self._text))
                 for child in filter(reaches, ast.iter_child_nodes(node)):
                     is_member = isinstance(child, ast.stmt)
                     pending.append((child, node.name if isinstance(node, ast.ClassDef) and is_member else owner))

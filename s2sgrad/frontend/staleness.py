@@ -12,7 +12,7 @@ import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from types import CodeType
+from types import CodeType, SimpleNamespace
 from typing import Any
 
 _SCRATCH_FILE = "<s2sgrad source check>"
@@ -37,6 +37,8 @@ class Site:
     """The name of the innermost class around it, or nothing."""
     imports: tuple[frozenset[str], ...]
     """The sets of names that CPython may have known as imported: it compiles `np.f(x)` differently for those."""
+    text: bytes
+    """The whole file."""
 
 
 def parse(text: str) -> ast.Module:
@@ -75,7 +77,7 @@ def best_match(pairs: Iterable[tuple[Site, CodeType]]) -> tuple[Site, CodeType, 
 def _twin(site: Site, code: CodeType) -> CodeType | None:
     """The site compiled on its own, starting at the line of `code`, if it then does the same as `code`."""
     shift = code.co_firstlineno - first_line(site.node)
-    rewritten = _has_pytest_asserts(code)
+    rewritten = _mentions(code, "@pytest_ar")
     for imports in site.imports:
         node = ast.increment_lineno(copy.deepcopy(site.node), shift) if shift or rewritten else copy.copy(site.node)
         module = _surround(node, code, site.owner, imports)
@@ -83,9 +85,9 @@ def _twin(site: Site, code: CodeType) -> CodeType | None:
         try:
             with _quietly():
                 if rewritten:
-                    _rewrite_asserts(module, code)
+                    _rewrite_asserts(module, site.text, code)
                 scope = compile(module, _SCRATCH_FILE, "exec", flags, dont_inherit=True)
-        except SyntaxError:
+        except (SyntaxError, KeyError):  # pytest looks up the text of an `assert` by line, which may have moved.
             return None
         for _ in range(2 if site.owner else 1):
             (scope,) = inner_codes(scope)
@@ -115,14 +117,15 @@ def _surround(node: Any, code: CodeType, owner: str, imports: frozenset[str]) ->
     return ast.Module(module.body, [])
 
 
-def _has_pytest_asserts(code: CodeType) -> bool:
-    return "@pytest_ar" in code.co_names or any(map(_has_pytest_asserts, inner_codes(code)))
+def _mentions(code: CodeType, name: str) -> bool:
+    return name in code.co_names or any(_mentions(inner, name) for inner in inner_codes(code))
 
 
-def _rewrite_asserts(module: ast.Module, code: CodeType) -> None:
+def _rewrite_asserts(module: ast.Module, text: bytes, code: CodeType) -> None:
     """Do to the `assert` statements what pytest did, so that an edit to one of them is caught too."""
     if pytest := sys.modules.get("_pytest.assertion.rewrite"):
-        pytest.rewrite_asserts(module, b"", code.co_filename, None)
+        options = {"enable_assertion_pass_hook": _mentions(code, "_call_assertion_pass")}
+        pytest.rewrite_asserts(module, text, code.co_filename, SimpleNamespace(getini=options.get))
 
 
 def _behaviour(value: object) -> object:
