@@ -1,0 +1,18 @@
+"""Source-to-source differentiation of NumPy code, as it was written."""
+
+from s2sgrad.errors import NoGradientError, NonDifferentiableWarning, TransformError
+from s2sgrad.runtime.nests import stop_gradient
+from s2sgrad.transforms import UnconnectedGradients, grad, no_gradient, register_gradient, value_and_grad, vjp
+
+__all__ = [
+    "NoGradientError",
+    "NonDifferentiableWarning",
+    "TransformError",
+    "UnconnectedGradients",
+    "grad",
+    "no_gradient",
+    "register_gradient",
+    "stop_gradient",
+    "value_and_grad",
+    "vjp",
+]

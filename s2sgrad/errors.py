@@ -111,3 +111,14 @@ def refusal(blockers: Iterable[Blocker]) -> TransformError:
         distinct.setdefault((blocker.problem, blocker.origin.span), blocker)
     kind = NoGradientError if any(blocker.op for blocker in distinct.values()) else TransformError
     return kind(*distinct.values())
+
+
+class Refusal(BaseException):
+    """Raised inside generated code, and turned into a `TransformError` at the user's line on its way out.
+
+    It is no `Exception`, so that a handler in the user's function does not swallow it.
+    """
+
+    def __init__(self, problem: str, advice: str, op: str | None = None) -> None:
+        super().__init__(problem, advice, op)
+        self.problem, self.advice, self.op = problem, advice, op

@@ -1,0 +1,196 @@
+"""What the arrays and objects of one function may hold, and who may change them.
+
+The facts do not depend on order. They start optimistic and only grow, so the function is specialised again and again
+until a pass adds none: `Heap.settle`.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from dataclasses import replace
+from functools import partial
+from types import FunctionType, MethodType
+from typing import Any, Final, TypeVar
+
+import numpy as np
+
+from s2sgrad.ir.types import ANY, ARRAY, FOREIGN, NOTHING, OBJECT, SCALAR, TAINTED, TEXT, Place, Type, join, join_all
+from s2sgrad.runtime.nests import SEQUENCES, Field
+
+T = TypeVar("T")
+EVERY: Final = object()
+"""The key of a load or a store whose key is not a constant."""
+
+
+class Heap:
+    def __init__(self, numbers: dict[Hashable, int]) -> None:
+        """`numbers` names the sites, and may come from an earlier heap for the same function."""
+        self.places: dict[Hashable, Place] = {}
+        self.wild = Place(None, written=True, shared=True, escaped=True)
+        """Whatever a value of unknown type may point to, which includes all that has escaped."""
+        self.clobbered = False
+        """Unseen Python code runs, and may change any global."""
+        self.throws_active = False
+        self.loop_heads: dict[int, dict[Any, Type]] = {}
+        """The types of what each loop carries, kept so that the next pass starts from them."""
+        self._numbers = numbers
+        self._changed = False
+
+    def number(self, site: Hashable) -> int:
+        return self._numbers.setdefault(site, len(self._numbers))
+
+    def settle(self, run: Callable[[], T]) -> T:
+        while True:
+            self._changed = False
+            result = run()
+            self._propagate()
+            if not self._changed:
+                return result
+
+    def note(self, subject: Any, fact: str, value: Any = True) -> None:
+        if getattr(subject, fact) != value:
+            setattr(subject, fact, value)
+            self._changed = True
+
+    def place(self, site: Hashable, cls: type | None, **facts: Any) -> Place:
+        if (site, cls) not in self.places:
+            self.places[site, cls] = Place(cls, **facts)
+        return self.places[site, cls]
+
+    def unknown(self, *, active: bool) -> Type:
+        return Type(ANY, None, places=frozenset({self.wild}), active=active)
+
+    # Contents
+
+    def initialise(self, place: Place, key: Hashable, type: Type) -> None:
+        """Give a new object one of its fields."""
+        if key is EVERY and place.rest is None:
+            place.rest = type
+        elif key is EVERY or key in place.fields:
+            self._widen(place, key, type)
+        else:
+            place.fields[key] = type
+
+    def _widen(self, place: Place, key: Hashable, type: Type) -> None:
+        before = (place.rest if key is EVERY else place.fields.get(key)) or NOTHING
+        after = join(before, type)
+        if after != before:
+            self._changed = True
+            if key is EVERY:
+                place.rest = after
+            else:
+                place.fields[key] = after
+
+    def store(self, holder: Type, key: Hashable, value: Type) -> None:
+        self.write(holder.places)
+        for place in holder.places:
+            self._widen(place, key, value)
+
+    def load(self, holder: Type, key: Hashable, *, as_seen: bool = False) -> Type:
+        """`as_seen` leaves out what unseen code may have stored."""
+        found: list[Type] = []
+        for place in holder.places:
+            if place.escaped and not is_frozen(place) and not as_seen:
+                found.append(self.unknown(active=self.wild.active))
+                continue
+            if place.outside is not None:
+                found.append(place.outside.load(key))
+            if key is EVERY:
+                found += [content for name, content in place.fields.items() if type(name) is not Field]
+            found.append(place.fields.get(key, NOTHING))
+            if type(key) is not Field or not issubclass(place.cls or object, (*SEQUENCES, dict)):
+                found.append(place.rest or NOTHING)
+        return join_all(found)
+
+    def length(self, holder: Type) -> int | None:
+        """The length of a list or tuple, if it is fixed."""
+        if any(place.resized or (place.escaped and not is_frozen(place)) for place in holder.places):
+            return None
+        lengths = {place.length if place.outside is None else place.outside.length() for place in holder.places}
+        return lengths.pop() if len(lengths) == 1 else None
+
+    def reachable(self, types: Iterable[Type]) -> Iterator[Place]:
+        seen: set[Place] = set()
+        pending = [place for type in types for place in type.places]
+        while pending:
+            place = pending.pop()
+            if place not in seen:
+                seen.add(place)
+                yield place
+                pending += [inner for content in _contents(place) for inner in content.places]
+
+    # Activity
+
+    def is_active(self, type: Type) -> bool:
+        """Whether it is, or holds, something that may depend on a source."""
+        return type.active or any(map(self._is_active_itself, self.reachable([type])))
+
+    def _is_active_itself(self, place: Place) -> bool:
+        if place.active or any(content.active for content in _contents(place)):
+            return True
+        return place.outside is not None and bool(place.outside.hides_active)
+
+    def activate(self, places: Iterable[Place]) -> None:
+        for place in places:
+            if place.inexact:
+                self.note(place, "active")
+
+    # Who may change what
+
+    def write(self, places: Iterable[Place]) -> frozenset[Place]:
+        """Record a write, and return all the places that it changes."""
+        changed = {echo for place in places for echo in (place, *place.echoes)}
+        for place in changed:
+            self.note(place, "written")
+        return frozenset(changed)
+
+    def share(self, *types: Type) -> None:
+        """Code at run time will walk these values, so the adjoints of what they hold must be found by identity."""
+        for place in self.reachable(types):
+            self.note(place, "shared")
+
+    def escape(self, *types: Type) -> None:
+        for place in self.reachable(types):
+            self.note(place, "escaped")
+
+    def _propagate(self) -> None:
+        """Close the facts over what objects hold. Anything that has escaped may be any other thing that has."""
+        places = list(self.places.values())
+        self.escape(*(_pointer(place) for place in places if place.escaped))
+        self.write(place for place in places if place.is_global and self.clobbered and not is_frozen(place))
+        escaped = [place for place in places if place.escaped]
+        for place in escaped:
+            if not is_frozen(place):
+                self.write([place])
+            self.note(place, "shared")
+            if self.wild.active and place.inexact and not is_frozen(place):
+                self.note(place, "active")
+        if any(self._is_active_itself(place) for place in escaped):
+            self.note(self.wild, "active")
+
+
+def is_frozen(place: Place) -> bool:
+    """Whether the object keeps the fields that it was made with."""
+    return place.cls is not None and issubclass(place.cls, (tuple, FunctionType, MethodType, partial))
+
+
+def _pointer(place: Place) -> Type:
+    return Type(OBJECT, places=frozenset({place}))
+
+
+def _contents(place: Place) -> list[Type]:
+    contents = [*place.fields.values(), place.rest or NOTHING]
+    return contents if place.outside is None else contents + place.outside.seen()
+
+
+def with_activity(type: Type, active: bool) -> Type:
+    """`type`, depending on a source or not. Integers and Booleans never do."""
+    carries = type.may_be(TEXT | TAINTED | ANY) or (type.may_be(SCALAR) and type.may_be_inexact)
+    return type if type.active == (active and carries) else replace(type, active=active and carries)
+
+
+def array_places(type: Type) -> list[Place]:
+    """The places of the memory that an array may use."""
+    if not type.may_be(ARRAY | FOREIGN | ANY):
+        return []
+    return [place for place in type.places if place.cls is np.ndarray or place.cls is None]

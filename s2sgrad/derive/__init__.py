@@ -1,0 +1,1 @@
+"""Reverse mode, from IR to IR."""

@@ -1,0 +1,310 @@
+"""The adjoints of a backward sweep as it is built: adding to one, and taking one where its value was defined.
+
+An adjoint is a value and a flag that says whether anything has reached it; while the flag is false the value is zero.
+Both are variables of the builder, so flags that are the same on every path never exist at run time.
+"""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from s2sgrad.analysis.flow import Flow
+from s2sgrad.analysis.storage import Storage, base_of
+from s2sgrad.ir import syntax
+from s2sgrad.ir.nodes import FALSE, TRUE, UNDEFINED, Const, Effects, Node, Region, Role, Value, is_constant
+from s2sgrad.ir.types import ANY, ARRAY, BOOL, INERT, NONE, NOTHING, NUMBER, SCALAR, Type
+from s2sgrad.runtime import numbers
+from s2sgrad.runtime.shadows import Shadows
+from s2sgrad.specialize import arrays, intrinsics
+from s2sgrad.specialize.builder import Variable
+from s2sgrad.specialize.interpreter import Setting, Specializer
+
+_ZERO, _NO_ARRAY = Const(0.0), Const(0.0, NOTHING)
+OPTIONAL_SCALAR = Type(SCALAR | NONE, None, ())
+
+
+class Adjoint(NamedTuple):
+    value: Value
+    reached: Value
+
+
+class Sweep(Specializer):
+    """A specializer for rules, whose variables include the adjoints."""
+
+    def get(self, variable: Variable) -> Value:
+        value = super().get(variable)
+        if value is UNDEFINED and isinstance(variable.owner, Value):
+            return _NO_ARRAY if variable.owner.type.only(ARRAY) else _ZERO
+        return value
+
+    def name_for(self, variable: Variable) -> str | None:
+        if not isinstance(variable.owner, Value):
+            return super().name_for(variable)
+        name = variable.owner.name
+        return (f"{name}_reached" if name else "reached") if variable.is_flag else name and f"d_{name}"
+
+
+class Adjoints:
+    def __init__(self, setting: Setting, flow: Flow, storage: Storage) -> None:
+        self.s = Sweep(setting, backward=True)
+        self.flow, self.storage = flow, storage
+        self.shadows = Value(Type(INERT, cls=Shadows), "shadows")
+        self._unrepaired: dict[Value, Value] = {}
+        """Adjoints that may hold `0 * inf` where the adjoint given here is zero. A run of products is repaired once."""
+        self._scopes: list[tuple[set[Value], list[Node], int]] = []
+        self._memory: dict[Value, tuple[Value, Value | None]] = {}
+
+    @contextmanager
+    def undoing(self, region: Region) -> Iterator[None]:
+        """The buffers of the arrays that `region` defines are made at this level, however deep their first use."""
+        own = {*region.params, *(result for node in region.nodes for result in node.results)}
+        self._scopes.append((own, self.s.nodes, self.s.loop_depth))
+        yield
+        self.repair_all()
+        self._scopes.pop()
+        for value in own:
+            self._memory.pop(value, None)
+
+    # Flags
+
+    def _root(self, value: Value) -> Value:
+        while self.is_alias(value):
+            value = base_of(value) or value
+        return value
+
+    def is_alias(self, value: Value) -> bool:
+        """Whether it is a view whose adjoint is a part of its base's."""
+        return base_of(value) is not None and self.storage.in_memory(value)
+
+    def flag(self, value: Value) -> Variable:
+        return Variable(self._root(value), "reached", is_flag=True)
+
+    def either(self, first: Value, second: Value) -> Value:
+        if is_constant(first, False) or is_constant(second, True) or first is second:
+            return second
+        return (
+            first
+            if is_constant(second, False) or is_constant(first, True)
+            else self.s.emit(syntax.either, [first, second], BOOL)
+        )
+
+    def memory_reached(self, array: Value) -> Value:
+        known = self.s.get(self.flag(array))
+        if is_constant(known, True) or not self.storage.in_table(array):
+            return known
+        mark = self._open(self._root(array))[1] or FALSE
+        return self.s.emit(operator.getitem, [mark, Const(0)], BOOL, effects=Effects(reads=mark.type.places))
+
+    def reach(self, value: Value, reached: Value = TRUE) -> None:
+        flag = self.flag(value)
+        if self.storage.in_table(value) and not is_constant(self.s.get(flag), True):
+            self.write(operator.setitem, self._open(self._root(value))[1] or UNDEFINED, Const(0), TRUE)
+        self.s.set(flag, self.either(self.s.get(flag), reached))
+
+    def when(self, condition: Value, action: Callable[[], object]) -> None:
+        if condition.type.known is None:
+            self.repair_all()
+            self.s.branch(condition, lambda: (action(), self.repair_all()))
+        elif condition.type.known.value:
+            action()
+
+    # Memory
+
+    def write(self, function: Any, *args: Value) -> None:
+        arrays.write(self.s, function, list(args), None)
+
+    def shadow(self, array: Value) -> Value:
+        """The array in which the adjoint of one that is `in_memory` gathers."""
+        if not self.is_alias(array) or array.op is None:
+            return self._open(array)[0]
+        op = array.op
+        base = self.shadow(op.args[0])
+        view = replace(array.type, places=base.type.places)
+        return self.s.emit(
+            op.function, [base, *op.args[1:]], view, labels=op.labels, rule=op.rule if op.rule is Role.INDEX else None
+        )
+
+    def _open(self, array: Value) -> tuple[Value, Value | None]:
+        if array in self._memory:
+            return self._memory[array]
+        s, in_table = self.s, self.storage.in_table(array)
+        place = s.heap.place("table" if in_table else ("shadow", array), np.ndarray, written=True, shared=in_table)
+        type = Type(ARRAY, array.type.dtypes, array.type.shape, frozenset({place}))
+        if in_table and not array.type.only(ARRAY):  # only here is it known to be an array
+            return self._look_up(array, type)
+        _, nodes, depth = next((scope for scope in reversed(self._scopes) if array in scope[0]), self._scopes[0])
+        outer, s.nodes = s.nodes, nodes
+        with s.at(("shadow", array)):
+            self._memory[array] = (
+                self._look_up(array, type) if in_table else (self._zeros(array, type, depth > 0), None)
+            )
+        s.nodes = outer
+        self._memory[array][0].name = f"d_{array.name}" if array.name else "d"
+        return self._memory[array]
+
+    def _look_up(self, array: Value, type: Type) -> tuple[Value, Value]:
+        mark = Type(ARRAY, frozenset({np.bool_}), (1,), type.places)
+        shadow, reached = self.s.emit_many(syntax.Method("open"), [self.shadows, array], [type, mark])
+        reached.name = f"{array.name}_reached" if array.name else "reached"
+        return shadow, reached
+
+    def _zeros(self, array: Value, type: Type, in_loop: bool) -> Value:
+        s, (place,) = self.s, type.places
+        effects = Effects(allocates=place)
+        if not s.setting.assuming and (array.type.may_be_exact or not array.type.only(ARRAY)):
+            dtypes = None if array.type.may_be_exact else arrays.as_numpy(type.dtypes)
+            return s.emit(numbers.zeros_for, [array], replace(type, dtypes=dtypes), effects=effects)
+        if not in_loop or array.op is None or type.dtypes is None or len(type.dtypes) != 1:
+            return s.emit(np.zeros_like, [array], type, effects=effects)
+        dtype = [Const(dtype) for dtype in type.dtypes if dtype is not np.float64]
+        return s.emit(np.zeros, [s.call(np.shape, array), *dtype], type, effects=effects)
+
+    def on_table(self, method: str, *args: Value, result: Type | None = None) -> Value:
+        types = [] if result is None else [result]
+        given = self.s.emit_many(syntax.Method(method), [self.shadows, *args], types, effects=Effects(observable=True))
+        return given[0] if given else UNDEFINED
+
+    # Adding
+
+    def add(self, value: Value, d: Value, unrepaired: Value | None = None) -> None:
+        """`d` has the shape of `value`."""
+        if unrepaired is not None:
+            fresh = is_constant(self.s.get(self.flag(value)), False)
+            if not self.storage.in_memory(value) and (fresh or self._unrepaired.get(value) is unrepaired):
+                self._sum(value, Adjoint(d, TRUE))
+                self._unrepaired[value] = unrepaired
+                return
+            d = self.repaired(d, unrepaired)
+        if self.storage.in_table(value) and not value.type.only(ARRAY):
+            self.add_optional(value, self.on_table("give", value, d, result=OPTIONAL_SCALAR))
+        else:
+            self._gather(value, Adjoint(d, TRUE))
+
+    def pass_back(self, value: Value, adjoint: Adjoint) -> None:
+        """Add the adjoint of another name for the same thing. An array in the table already has it."""
+        if is_constant(adjoint.reached, False) or not self.flow.needs_adjoint(value) or isinstance(value, Const):
+            return
+        if not self.storage.in_table(value):
+            if value.type.may_be(NUMBER):
+                self._gather(value, adjoint)
+        elif value.type.may_be(SCALAR | ANY):
+            self.repair(value)
+            self._sum(value, adjoint)
+
+    def add_optional(self, value: Value, d: Value) -> None:
+        """`d` is the adjoint of a scalar, or `None`."""
+        if self.flow.needs_adjoint(value) and value.type.may_be(SCALAR | ANY):
+            d.name = d.name or "d"
+            reached = self.s.emit(operator.is_not, [d, Const(None)], BOOL)
+            self.pass_back(
+                value, Adjoint(self.s.emit(syntax.choose, [reached, d, _ZERO], Type(SCALAR, None, ())), reached)
+            )
+
+    def _gather(self, value: Value, adjoint: Adjoint) -> None:
+        if not self.storage.in_memory(value):
+            self.repair(value)
+            self._sum(value, adjoint)
+            return
+        d = narrow(adjoint.value)
+        negated = d.op is not None and d.op.function is operator.neg and d.name is None
+        self.write(
+            operator.isub if negated else operator.iadd, self.shadow(value), d.op.args[0] if negated and d.op else d
+        )
+        self.reach(value, adjoint.reached)
+
+    def _sum(self, value: Value, adjoint: Adjoint) -> None:
+        s, slot, flag = self.s, Variable(value, "d"), Variable(value, "reached", is_flag=True)
+        total, before = adjoint.value, s.get(slot)
+        if not is_constant(s.get(flag), False):
+            sure = is_constant(s.get(flag), True) and is_constant(adjoint.reached, True)
+            if sure and narrow(before) is not before and before.op is not None:
+                total = s.call(numbers.spread, s.call(operator.add, narrow(before), narrow(total)), before.op.args[1])
+            else:
+                total = s.call(operator.add, before, narrow(total) if sure else total)
+        named = narrow(total)
+        if (
+            named.name is None
+            and not isinstance(named, Const)
+            and named.op is not None
+            and named.op.statement is s.statement
+        ):
+            named.name = s.name_for(slot)
+        s.set(slot, total)
+        s.set(flag, self.either(s.get(flag), adjoint.reached))
+
+    # Repairing
+
+    def repaired(self, d: Value, gate: Value) -> Value:
+        return intrinsics.repaired(self.s, d, gate)
+
+    def repair(self, value: Value) -> None:
+        if (gate := self._unrepaired.pop(value, None)) is not None:
+            slot = Variable(value, "d")
+            d = self.repaired(self.s.get(slot), gate)
+            d.name = self.s.name_for(slot)
+            self.s.set(slot, d)
+
+    def repair_all(self) -> None:
+        for value in list(self._unrepaired):
+            self.repair(value)
+
+    def take_gate(self, value: Value) -> Value | None:
+        return self._unrepaired.pop(value, None)
+
+    # Taking
+
+    def take(self, value: Value) -> Adjoint:
+        """The adjoint that was gathered under this name: all of it, unless it is an array in the table."""
+        self.repair(value)
+        reached = self.s.get(self.flag(value))
+        if self.storage.in_table(value):
+            reached = reached if value.type.may_be(SCALAR | ANY) else FALSE
+        in_buffer = (
+            self.storage.in_memory(value) and not self.storage.in_table(value) and not is_constant(reached, False)
+        )
+        adjoint = Adjoint(self.shadow(value) if in_buffer else self.s.get(Variable(value, "d")), reached)
+        self.forget([value])
+        return adjoint
+
+    def take_whole(self, value: Value) -> Adjoint:
+        """The adjoint of a value where its memory is allocated."""
+        if not self.storage.in_table(value):
+            return self.take(value)
+        if value.type.only(ARRAY):
+            adjoint = Adjoint(self.shadow(value), self.memory_reached(value))
+            self.forget([value])
+            return adjoint
+        table = frozenset({self.s.heap.place("table", np.ndarray, written=True, shared=True)})
+        found = self.on_table(
+            "find", value, self.optional(self.take(value)), result=Type(NUMBER, None, value.type.shape, table)
+        )
+        return Adjoint(found, self.s.emit(operator.is_not, [found, Const(None)], BOOL))
+
+    def peek(self, value: Value) -> Adjoint:
+        return Adjoint(self.s.get(Variable(value, "d")), self.s.get(Variable(value, "reached", is_flag=True)))
+
+    def put(self, value: Value, adjoint: Adjoint) -> None:
+        self.s.set(Variable(value, "d"), adjoint.value)
+        self.s.set(Variable(value, "reached", is_flag=True), adjoint.reached)
+
+    def optional(self, adjoint: Adjoint) -> Value:
+        """The value, or `None` if it was not reached."""
+        if adjoint.reached.type.known is not None:
+            return adjoint.value if adjoint.reached.type.known.value else Const(None)
+        return self.s.emit(syntax.choose, [adjoint.reached, adjoint.value, Const(None)], OPTIONAL_SCALAR)
+
+    def forget(self, values: Iterable[Value]) -> None:
+        for value in values:
+            self.s.set(Variable(value, "d"), UNDEFINED)
+            self.s.set(Variable(value, "reached", is_flag=True), FALSE)
+
+
+def narrow(d: Value) -> Value:
+    """An adjoint before it was broadcast to its full shape."""
+    return d.op.args[0] if d.op is not None and d.op.function is numbers.spread else d

@@ -1,0 +1,333 @@
+"""The adjoint of one op."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import reduce
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from s2sgrad.analysis import indexing, results
+from s2sgrad.analysis.flow import WRITES
+from s2sgrad.analysis.heap import array_places
+from s2sgrad.analysis.indexing import Indexing
+from s2sgrad.analysis.storage import items_of
+from s2sgrad.derive.adjoints import OPTIONAL_SCALAR, Adjoint, narrow
+from s2sgrad.errors import Blocker
+from s2sgrad.ir import syntax
+from s2sgrad.ir.nodes import FALSE, Const, Display, Effects, Node, Op, Role, Value, is_constant
+from s2sgrad.ir.types import ANY, ARRAY, BOOL, INERT, INT, NUMBER, OBJECT, SCALAR, Type
+from s2sgrad.rules import define, dims
+from s2sgrad.rules.registry import Custom, Elementwise, Primitive, View
+from s2sgrad.runtime import numbers, python, shadows
+from s2sgrad.runtime import opaque as pairs
+from s2sgrad.runtime.nests import Field, Nest
+from s2sgrad.specialize import arrays, calls, containers, numeric
+
+if TYPE_CHECKING:
+    from s2sgrad.derive.reverse import Reverser
+
+
+def undo(r: Reverser, op: Op) -> None:
+    rule = op.rule
+    if rule in WRITES:
+        if r.flow.needs_adjoint(op.args[0]):
+            r.when(r.memory_reached(op.args[0]), lambda: _write(r, op))
+    elif isinstance(rule, Display):
+        for key, item in zip(rule.keys, op.args, strict=True):
+            if key is not None:
+                take_slot(r, op.result, Const(key), item)
+    elif rule is Role.STORE:
+        _store(r, op)
+    elif rule is Role.CALL:
+        _call(r, op)
+    elif rule is Role.COPY:
+        r.on_table("move", op.result, op.args[0])
+    elif rule is Role.SAME:
+        r.pass_back(op.args[0], r.take(op.result))
+    elif rule is Role.LOAD:
+        adjoint = r.take(op.result)
+        r.when(adjoint.reached, lambda: r.on_table("add", *_slot(r, op), adjoint.value))
+    elif rule is Role.INDEX or isinstance(rule, (Elementwise, Primitive, Custom, Blocker)):
+        if not any(map(r.is_alias, op.results)) and any(map(r.flow.needs_adjoint, op.results)):
+            _compute(r, op)
+    else:
+        r.forget(op.results)
+
+
+def as_run(r: Reverser, node: Node) -> Node:
+    """The op that the forward sweep runs in place of this one, where its result must not share a shadow."""
+    if not isinstance(node, Op) or not any(map(r.storage.in_table, node.results)):
+        return node
+    if node.rule is Role.STOP and node.result.type.only(NUMBER):
+        return replace(node, function=shadows.detached)
+    if isinstance(node.rule, Primitive) and node.rule.view is View.UNSAFE:
+        args, labels = (Const(node.function), *node.args), node.labels and (None, *node.labels)
+        return replace(node, function=shadows.copy_of, args=args, labels=labels)
+    return node
+
+
+# Ops that compute
+
+
+def _compute(r: Reverser, op: Op) -> None:
+    gate = r.take_gate(op.result) if isinstance(op.rule, Elementwise) and not r.storage.in_memory(op.result) else None
+    adjoints = list(map(r.take_whole, op.results))
+    reached = reduce(r.either, (adjoint.reached for adjoint in adjoints), FALSE)
+    if (
+        r.storage.in_table(op.result) and len(array_places(op.result.type)) > 1
+    ):  # if it is a view, there is nothing to do
+        copied = r.s.emit(shadows.is_copy, [op.result, op.args[0]], BOOL)
+        reached = copied if is_constant(reached, True) else r.s.emit(syntax.both, [reached, copied], BOOL)
+    if gate is not None and not is_constant(reached, True):
+        adjoints, gate = [Adjoint(r.repaired(adjoints[0].value, gate), reached)], None
+
+    def undo_reached() -> None:
+        d = adjoints[0].value if len(adjoints) > 1 else shaped(r, adjoints[0].value, op.result)
+        if isinstance(op.rule, Elementwise):
+            _elementwise(r, op, op.rule, d, gate)
+        elif isinstance(op.rule, Primitive):
+            _primitive(r, op, op.rule, d if len(adjoints) == 1 else r.s.tuple_of(_filled(r, op, adjoints)))
+        elif isinstance(op.rule, Custom):
+            _custom(r, op, op.rule, d)
+        elif isinstance(op.rule, Blocker):
+            r.s.emit_many(
+                python.no_rule, [Const(op.rule.op), Const(op.rule.advice)], [], effects=Effects(observable=True)
+            )
+        else:
+            _index(r, op, d)
+
+    r.when(reached, undo_reached)
+
+
+def _filled(r: Reverser, op: Op, adjoints: Sequence[Adjoint]) -> list[Value]:
+    """The adjoints of several results, with zeros for those that were not reached."""
+
+    def filled(result: Value, adjoint: Adjoint) -> Value:
+        zeros = lambda: r.s.call(numbers.spread, Const(0.0), r.s.call(np.shape, result))  # noqa: E731
+        return shaped(r, r.s.select(adjoint.reached, lambda: adjoint.value, zeros), result)
+
+    return list(map(filled, op.results, adjoints))
+
+
+def _inline(r: Reverser, op: Op, rule: Callable[..., Any], arguments: calls.Arguments) -> Value:
+    r.s.rule_depth, r.s.selected = r.s.branch_depth, any(result in r.flow.selected for result in op.results)
+    return calls.call_known(r.s, rule, arguments)
+
+
+def _elementwise(r: Reverser, op: Op, entry: Elementwise, d: Value, gate: Value | None) -> None:
+    s, out, d = r.s, op.result, narrow(d)
+    given = dict(zip(entry.partials, op.args, strict=True)) | {"out": out}
+    unselected = out in r.flow.selected or (entry.overflows and not out.type.may_be_python_number)
+    for operand, partial in zip(op.args, entry.partials.values(), strict=True):
+        if partial is None or not r.flow.needs_adjoint(operand):
+            continue
+        args = [d if name == "d" else r.as_read(op, given[name]) for name in define.parameters(partial)]
+        part = _inline(r, op, partial, calls.Arguments(args))
+        risk = gate or (d if unselected and not entry.selects and not _is_multiple(part, d) else None)
+        whole = all(other is operand or other.type.shape == () for other in op.args) or arrays.covers(s, operand, out)
+        if risk is not None and not (whole and arrays.covers(s, part, operand)):
+            part, risk = r.repaired(part, risk), None
+        if whole:
+            part = s.call(numbers.spread, part, s.call(np.shape, operand))
+        else:
+            part = summed_to(r, s.call(numbers.spread, part, s.call(np.shape, out)), operand, out.type)
+        r.add(operand, in_kind(r, part, operand, op), risk)
+
+
+def _is_multiple(product: Value, d: Value) -> bool:
+    """Whether it is `d` times constants."""
+    op = product.op
+    if product is d or isinstance(product, Const):
+        return True
+    return (
+        op is not None and op.function in (operator.neg, operator.mul) and all(_is_multiple(arg, d) for arg in op.args)
+    )
+
+
+def summed_to(r: Reverser, d: Value, operand: Value, whole: Type) -> Value:
+    """Undo the broadcast of `operand` to a shape that `d` has."""
+    s, shape, full = r.s, operand.type.shape, whole.shape
+    if dims.fills(shape, full) and (full != () or shape == ()):
+        return d
+    if shape is not None and full is not None and len(shape) <= len(full):
+        d, extra = shaped_as(r, d, whole), len(full) - len(shape)
+        if not shape:
+            return s.call(syntax.Method("sum"), d)
+        ones = [axis for axis, dim in enumerate(shape) if dim == 1 and full[extra + axis] != 1]
+        if dims.fills(shape, tuple(1 if axis in ones else dim for axis, dim in enumerate(full[extra:]))):
+            for axes, keep in ((list(range(extra)), {}), (ones, {"keepdims": Const(True)})):
+                if axes:
+                    d = s.call(
+                        syntax.Method("sum"), d, axis=s.constant(axes[0] if len(axes) == 1 else tuple(axes)), **keep
+                    )
+            return d
+    return _helper(r, numbers.unbroadcast, d, [s.call(np.shape, operand)], operand.type)
+
+
+def _helper(r: Reverser, function: Any, d: Value, args: Sequence[Value], like: Type, **named: Value) -> Value:
+    """A runtime function that gives `d` back, or something new in its place."""
+    type = Type(like.kinds & NUMBER or NUMBER, d.type.dtypes, like.shape)
+    return numeric.emit(r.s, function, calls.Arguments([d, *args], named), [type], view_of=d.type.places)[0]
+
+
+def shaped(r: Reverser, d: Value, value: Value) -> Value:
+    return shaped_as(r, d, value.type)
+
+
+def shaped_as(r: Reverser, d: Value, like: Type) -> Value:
+    """`d`, known to have this shape whatever its own type says."""
+    if isinstance(d, Const) or (d.type.only(NUMBER) and (like.shape is None or d.type.shape == like.shape)):
+        return d
+    if narrow(d) is not d and d.type.rank == like.rank:
+        return d
+    kinds = SCALAR if like.shape == () else ARRAY if like.shape else NUMBER
+    dtypes = d.type.dtypes if d.type.only(NUMBER) else None
+    return r.s.emit(syntax.same, [d], Type(kinds, dtypes, like.shape, d.type.places))
+
+
+def in_kind(r: Reverser, d: Value, value: Value, op: Op) -> Value:
+    """Only the real part of an adjoint belongs to a real value."""
+    s, dtypes = r.s, value.type.dtypes
+    is_complex = any(each.type.may_be_complex for each in (*op.args, *op.results))
+    if s.setting.assuming or not is_complex or (dtypes and all(np.dtype(dtype).kind == "c" for dtype in dtypes)):
+        return d
+    if not value.type.may_be_complex:
+        return s.call(np.real, d) if d.type.may_be_complex else d
+    return _helper(r, numbers.in_kind, d, [s.call(getattr, value, Const("dtype"))], value.type)
+
+
+def _primitive(r: Reverser, op: Op, entry: Primitive, d: Value) -> None:
+    s = r.s
+    labels = op.labels or (None,) * len(op.args)
+    named = {label: arg for label, arg in zip(labels, op.args, strict=True) if label is not None}
+    given = calls.Arguments(list(op.args[: len(op.args) - len(named)]), named)
+    read = given.with_values([r.as_read(op, arg) for arg in op.args])
+    outs = [r.as_read(op, result) for result in op.results]
+    gradients = _inline(r, op, entry.rule, read.after(d, outs[0] if len(outs) == 1 else s.tuple_of(outs)))
+    for n, position in enumerate(numeric.differentiated(entry, given)):
+        if position < 0 or not r.flow.needs_adjoint(op.args[position]):
+            continue
+        gradient = gradients if entry.inputs == 1 else containers.get_item(s, gradients, Const(n))
+        if entry.multilinear and op.result in r.flow.selected:
+            args = [Const(entry.rule), Const(n), d, *read.positional]
+            gradient = _helper(r, numbers.repair_product, gradient, args, op.args[position].type, **read.named)
+        _distribute(r, op, op.args[position], gradient)
+
+
+def _distribute(r: Reverser, op: Op, value: Value, d: Value) -> None:
+    """Add to a number or an array, or to each item of a sequence that the op read as an array."""
+    if not r.flow.needs_adjoint(value) or not d.type.kinds:
+        return
+    if value.type.only(NUMBER):
+        r.add(value, in_kind(r, shaped(r, d, value), value, op))
+    elif (items := items_of(value)) is not None:
+        for key, item in items.items():
+            if r.flow.needs_adjoint(item):
+                _distribute(r, op, item, containers.get_item(r.s, d, Const(key)))
+    else:
+        nest = r.in_forward(op, Nest, [value], Type(INERT))
+        effects = Effects(observable=True)
+        r.add_optional(
+            value, r.s.emit(syntax.Method("scatter"), [nest, r.shadows, d], OPTIONAL_SCALAR, effects=effects)
+        )
+
+
+def _custom(r: Reverser, op: Op, entry: Custom, d: Value) -> None:
+    s = r.s
+    args = [Const(entry.op), Const(entry.rule), d, *(r.as_read(op, value) for value in (op.result, *op.args))]
+    gradients = s.emit(pairs.by_elementwise_rule, args, Type(INERT), effects=Effects(observable=True))
+    unknown = replace(results.UNKNOWN_NUMBER, places=frozenset({s.heap.wild}))
+    for position, arg in enumerate(op.args):
+        if r.flow.needs_adjoint(arg):
+            part = s.emit(operator.getitem, [gradients, Const(position)], unknown)
+            r.when(
+                s.emit(operator.is_not, [part, Const(None)], BOOL),
+                lambda arg=arg, part=part: _distribute(r, op, arg, part),
+            )  # type: ignore[misc]
+
+
+# Ops that move numbers about
+
+
+def _is_basic(r: Reverser, index: Value) -> bool:
+    return arrays.kind_of_index(r.s, index) is Indexing.BASIC
+
+
+def _index(r: Reverser, op: Op, d: Value) -> None:
+    array, index, d = op.args[0], r.as_read(op, op.args[1]), narrow(d)
+    if not _is_basic(r, op.args[1]):
+        r.write(numbers.add_at, r.shadow(array), index, d)
+    elif d.op is not None and d.op.function is operator.neg and d.name is None:
+        r.write(syntax.subtract_item, r.shadow(array), index, d.op.args[0])
+    else:
+        r.write(syntax.add_item, r.shadow(array), index, d)
+    r.reach(array)
+
+
+def _write(r: Reverser, op: Op) -> None:
+    s, array, value = r.s, op.args[0], op.args[-1]
+    shadow = d = r.shadow(array)
+    index = r.as_read(op, op.args[1]) if len(op.args) == 3 else None
+    needed, written = r.flow.needs_adjoint(value), array.type
+    if needed:
+        if index is not None:
+            written = indexing.indexed_type(array.type, indexing.index_items(s.heap, op.args[1].type))
+            d = arrays.get_item(s, shadow, index)
+            if op.rule is Role.WRITE and not _is_basic(r, op.args[1]):
+                d = _helper(r, numbers.last_writes, d, [s.call(np.shape, array), index], written)
+        d = summed_to(r, s.call(operator.neg, d) if op.rule is Role.SUBTRACT else d, value, written)
+        if array.type.may_be_exact and not s.setting.assuming:
+            d = _helper(r, numbers.in_kind, d, [s.call(getattr, array, Const("dtype"))], value.type)
+        d = in_kind(r, d, value, op)
+        added_at_once = op.rule is not Role.WRITE and r.storage.in_memory(value) and value.type.only(ARRAY)
+        if not (shadow.type.places.isdisjoint(d.type.places) or added_at_once):
+            d = s.call(syntax.Method("copy"), d)
+    if op.rule is Role.WRITE and index is not None:
+        r.write(operator.setitem, shadow, index, Const(0.0))
+    if needed:
+        r.add(value, d)
+
+
+def _slot(r: Reverser, op: Op) -> tuple[Value, Value]:
+    """The holder and the key under which a load or a store finds its adjoint."""
+    if isinstance(op.function, syntax.Scoped):
+        return Const(op.function.home, name="scope"), Const(op.function.name)
+    holder, key = op.args[:2]
+    if op.function == syntax.Method("append"):
+        return holder, r.in_forward(op, len if holder.type.object_class is list else python.next_slot, [holder], INT)
+    if (
+        containers.family(holder.type) is dict
+        or key.type.cls is Field
+        or key.type.size is not None
+        and isinstance(key, Const)
+    ):
+        return holder, key
+    return holder, r.in_forward(op, python.slot, [holder, key], INT)
+
+
+def take_slot(r: Reverser, holder: Value, key: Value, value: Value) -> None:
+    """For a field that has held `value` from the start."""
+    if r.storage.by_identity(holder.type.places) and r.flow.needs_adjoint(value) and value.type.may_be(SCALAR | ANY):
+        r.add_optional(value, r.on_table("take", holder, key, result=OPTIONAL_SCALAR))
+
+
+def _store(r: Reverser, op: Op) -> None:
+    """The slot is emptied even if the value is a constant: what was read from it is no longer what was there before."""
+    value, places = op.args[-1], op.effects.writes
+    matters = any(place.shared for place in places) or r.s.heap.is_active(Type(OBJECT, places=places))
+    if r.storage.by_identity(places) and matters and value.type.may_be(SCALAR | ANY):
+        r.add_optional(value, r.on_table("take", *_slot(r, op), result=OPTIONAL_SCALAR))
+
+
+def _call(r: Reverser, op: Op) -> None:
+    s, (result, pullback) = r.s, op.results
+    pullback.name = "pullback"
+    args = [pullback, r.shadows, r.optional(r.take(result))]
+    gradients = s.emit(operator.call, args, Type(INERT), effects=Effects(observable=True))
+    gradients.name = "gradients"
+    for position, arg in enumerate(op.args[1:]):
+        r.add_optional(arg, s.emit(operator.getitem, [gradients, Const(position)], OPTIONAL_SCALAR))

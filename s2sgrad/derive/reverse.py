@@ -1,0 +1,189 @@
+"""Walk the forward sweep backwards, writing the adjoint of each branch, loop and op."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from s2sgrad.analysis.flow import Flow
+from s2sgrad.analysis.storage import Storage
+from s2sgrad.derive import ops
+from s2sgrad.derive.adjoints import Adjoint, Adjoints
+from s2sgrad.ir.nodes import (
+    FALSE,
+    TRUE,
+    Const,
+    Display,
+    Effects,
+    If,
+    Loop,
+    Node,
+    Op,
+    Region,
+    Role,
+    Statement,
+    Try,
+    Value,
+    is_constant,
+)
+from s2sgrad.ir.types import NOTHING, NUMBER, Type
+from s2sgrad.runtime import nests
+from s2sgrad.specialize.interpreter import Setting
+
+
+class Reverser(Adjoints):
+    def __init__(self, setting: Setting, flow: Flow, storage: Storage) -> None:
+        super().__init__(setting, flow, storage)
+        self.before: dict[object, list[Node]] = defaultdict(list)
+        self.after: dict[object, list[Node]] = defaultdict(list)
+        self._kept: dict[tuple[object, Any, Value], Value] = {}
+        self._statements: dict[int, Statement] = {}
+
+    # What the forward sweep must do for the backward one
+
+    def in_forward(self, op: Op, function: Any, args: Sequence[Value], type: Type) -> Value:
+        """`function(*args)`, computed just before `op`; or just after, if it is of the op's result."""
+        if (op.key, function, args[-1]) not in self._kept:
+            reads = frozenset(self.s.heap.reachable(arg.type for arg in args)) | {self.s.heap.wild}
+            result = Value(type, args[0].name and function is nests.snapshot and f"{args[0].name}_saved" or None)
+            made = Op(
+                function=function, args=tuple(args), results=(result,), effects=Effects(reads=reads), origin=op.origin
+            )
+            (self.after if args[-1] in op.results else self.before)[op.key].append(made)
+            self._kept[op.key, function, args[-1]] = result
+        return self._kept[op.key, function, args[-1]]
+
+    def as_read(self, op: Op, value: Value) -> Value:
+        """An argument or result as `op` saw it. The reader saves: writes are never undone."""
+        if not self.storage.changes_after(op, value):
+            return value
+        type = value.type
+        if type.only(NUMBER):
+            type = replace(
+                type, places=frozenset({self.s.heap.place(("saved", op.key, value), next(iter(type.places)).cls)})
+            )
+        return self.in_forward(op, nests.snapshot, [value], type)
+
+    def forward(self, region: Region) -> Region:
+        """The forward sweep, with those additions."""
+        nodes = [
+            each
+            for node in region.nodes
+            for each in (
+                *self.before.get(node.key, ()),
+                ops.as_run(self, node).map_regions(self.forward),
+                *self.after.get(node.key, ()),
+            )
+        ]
+        return replace(region, nodes=tuple(nodes))
+
+    # The walk
+
+    def undo(self, nodes: Sequence[Node]) -> None:
+        stop = len(nodes)
+        while stop:
+            condition = self._sole_flag(nodes[stop - 1])
+            start = stop - 1
+            if condition is None or condition.type.known is not None:
+                self._undo_node(nodes[start])
+            else:
+                while start and any(self._sole_flag(nodes[start - 1]) is flag for flag in (condition, FALSE)):
+                    start -= 1
+                self._undo_if(condition, nodes[start:stop])
+            stop = start
+
+    def _undo_if(self, condition: Value, nodes: Sequence[Node]) -> None:
+        """One test skips a run of nodes whose adjoints all hang on the same flag."""
+        results = [result for node in nodes for result in node.results if not self.is_alias(result)]
+
+        def reached() -> None:
+            for result in results:
+                if self.s.get(self.flag(result)) is condition:
+                    self.s.set(self.flag(result), TRUE)
+            self.undo(nodes)
+            self.repair_all()
+            self.forget(results)
+
+        self.repair_all()
+        self.s.statement = self.undone(nodes[-1].statement)
+        self.s.branch(condition, reached, partial(self.forget, results))
+
+    def _sole_flag(self, node: Node) -> Value | None:
+        """The flag without which the adjoint of this node does nothing, if there is one."""
+        if any(map(self._acts_by_itself, node.ops())):
+            return None
+        flags = {self.s.get(self.flag(result)) for result in node.results if not self.is_alias(result)}
+        flags = {flag for flag in flags if not is_constant(flag, False)}
+        return FALSE if not flags else flags.pop() if len(flags) == 1 else None
+
+    def _acts_by_itself(self, op: Op) -> bool:
+        if op.rule is None:
+            return False
+        if isinstance(op.rule, Display) or op.rule is Role.COPY:
+            return self.storage.by_identity(op.result.type.places) and self.flow.is_active(op.result)
+        if op.effects.writes or op.rule is Role.CALL:
+            return not op.args or op.rule in (Role.STORE, Role.CALL) or self.flow.needs_adjoint(op.args[0])
+        return op.effects.allocates is not None and any(
+            self.storage.in_table(r) and self.flow.needs_adjoint(r) for r in op.results
+        )
+
+    def undone(self, statement: Statement | None) -> Statement:
+        return self._statements.setdefault(id(statement), Statement(statement.text if statement else "", undone=True))
+
+    def _undo_node(self, node: Node) -> None:
+        if self._sole_flag(node) is FALSE:
+            return
+        s = self.s
+        s.origin, s.statement = node.origin or s.origin, self.undone(node.statement)
+        with s.at(node.key):
+            if isinstance(node, Op):
+                ops.undo(self, node)
+            elif isinstance(node, Loop):
+                self._undo_loop(node)
+            elif isinstance(node, (If, Try)):
+                self._undo_branch(node)
+
+    def _undo_region(self, region: Region, adjoints: Sequence[Adjoint], then: Callable[[], object] = list) -> None:
+        with self.undoing(region):
+            for result, adjoint in zip(region.results, adjoints, strict=True):
+                self.pass_back(result, adjoint)
+            self.undo(region.nodes)
+            then()
+        self.forget(result for node in region.nodes for result in node.results)
+
+    def _undo_branch(self, node: If | Try) -> None:
+        adjoints = list(map(self.take, node.results))
+        self.repair_all()
+        statement = self.s.statement
+
+        def undo(arm: Region) -> None:
+            self._undo_region(arm, adjoints)
+            self.s.statement = statement
+
+        self.s.branch(node.condition, *(partial(undo, arm) for arm in node.regions), mirror=node.key)
+
+    def _undo_loop(self, node: Loop) -> None:
+        """Between trips, the adjoint of each carried value is kept under the name of its final value."""
+        for final in node.final:
+            self.put(final, self.take(final))
+        self.repair_all()
+        statement = self.s.statement
+
+        def hand_over() -> None:
+            for carried, final in zip(node.carried, node.final, strict=True):
+                self.put(final, self.take(carried))
+
+        def trip(_: Value) -> Value:
+            self._undo_region(node.body, list(map(self.peek, node.final)), hand_over)
+            self.s.statement = statement
+            return TRUE
+
+        counted = node.sequence.type.cls is range and not node.conditional
+        self.s.loop(node.sequence if counted else Const(None), NOTHING, trip, mirror=node.key)
+        adjoints = list(map(self.peek, node.final))
+        self.forget(node.final)
+        for initial, adjoint in zip(node.initial, adjoints, strict=True):
+            self.pass_back(initial, adjoint)

@@ -1,0 +1,61 @@
+"""Turn a listing into a function that tracebacks and debuggers can show."""
+
+from __future__ import annotations
+
+import ast
+import itertools
+import linecache
+import types
+import weakref
+from collections.abc import Callable
+from typing import Any
+
+from s2sgrad.emit.statements import Line, Listing
+from s2sgrad.errors import Origin
+from s2sgrad.runtime.nests import GENERATED
+
+_serial = itertools.count(1)
+_origins: dict[str, list[Origin | None]] = {}
+
+
+def lines_of(listing: Listing, preamble: list[Line]) -> list[Line]:
+    header = [Line(text) for text in listing.references.header()]
+    return [*header, *[Line("")] * (2 if header else 0), *preamble, *listing.lines]
+
+
+def text_of(lines: list[Line]) -> str:
+    return "".join(f"{line.text}\n" for line in lines)
+
+
+def link(listing: Listing, lines: list[Line]) -> Callable[..., Any]:
+    """The function runs in the user's globals, and finds all else in its closure: the user's own cells among them."""
+    file, text = f"{GENERATED}{listing.name} #{next(_serial)}>", text_of(lines)
+    cells = listing.references.cells
+    outer: Any = ast.parse(f"def _({', '.join(cells)}): pass")
+    outer.body[0].body = [ast.parse(text, file).body[-1]]
+    code = compile(outer, file, "exec", dont_inherit=True)
+    for _ in range(2):
+        code = next(constant for constant in code.co_consts if isinstance(constant, types.CodeType))
+    code = code.replace(co_qualname=listing.name)
+    function = types.FunctionType(
+        code, listing.references.namespace, closure=tuple(cells[name] for name in code.co_freevars)
+    )
+    linecache.cache[file] = len(text), None, text.splitlines(keepends=True), file
+    _origins[file] = [line.origin for line in lines]
+    weakref.finalize(code, _forget, file)
+    return function
+
+
+def _forget(file: str) -> None:
+    linecache.cache.pop(file, None)
+    _origins.pop(file, None)
+
+
+def origin_of(traceback: types.TracebackType | None) -> Origin | None:
+    """The user's line behind the innermost frame of generated code."""
+    found = None
+    while traceback is not None:
+        origins = _origins.get(traceback.tb_frame.f_code.co_filename)
+        found = (origins and origins[traceback.tb_lineno - 1]) or found
+        traceback = traceback.tb_next
+    return found

@@ -1,0 +1,122 @@
+"""Give each value a variable: the user's name where it is free, and the same one on both sides of a merge."""
+
+from __future__ import annotations
+
+import keyword
+import unicodedata
+from collections import Counter
+from collections.abc import Callable, Collection, Iterable
+
+from s2sgrad.emit.inlining import Inlining
+from s2sgrad.ir.nodes import Closure, Const, Loop, Node, Region, Try, Value, merges
+
+Outlives = Callable[[Value], bool]
+
+
+def is_name(text: str) -> bool:
+    return text.isidentifier() and not keyword.iskeyword(text) and unicodedata.normalize("NFKC", text) == text
+
+
+class Names:
+    """SSA values are coloured in program order: a name is free again after the last use of the value that has it."""
+
+    def __init__(self, function: Region, inlining: Inlining, reserved: Collection[str]) -> None:
+        self.of: dict[Value, str] = {}
+        self._inlining = inlining
+        self._busy = set(reserved)
+        self._counts: Counter[str] = Counter()
+        self._target: dict[Value, Value] = {}
+        self._wanted: dict[Value, str] = {}
+        self._backward = False
+        for node in function.walk():
+            for target, source in merges(node):
+                if not isinstance(source, Const) and (source not in self._target or source.name == target.name):
+                    self._target[source] = target
+        for param in function.params:
+            self._define(param)
+        self._scan(function, lambda value: False)
+
+    def _hint(self, value: Value) -> str:
+        seen = {value}
+        while value.name is None and self._target.get(value) not in (None, *seen):
+            value = self._target[value]
+            seen.add(value)
+        return value.name if value.name and is_name(value.name) else "d" if self._backward else "t"
+
+    def _define(self, value: Value, *preferred: Value) -> None:
+        hint, target = self._hint(value), self._target.get(value)
+        related = [
+            self.of.get(each) or self._wanted.get(each) for each in (*preferred, value, target) if each is not None
+        ]
+        options = [name for name in related if name and (name == hint or name.rpartition("_")[0] == hint)]
+        options += [hint, *(f"{hint}_{n}" for n in range(1, 10))]
+        name = next((option for option in options if option not in self._busy), None)
+        while name is None or name in self._busy:
+            self._counts[hint] += 1
+            name = f"{hint}_{9 + self._counts[hint]}"
+        self.of[value] = name
+        self._busy.add(name)
+        if target is not None:
+            self._wanted.setdefault(target, name)
+
+    def _release(self, values: Iterable[Value]) -> None:
+        self._busy.difference_update(self.of[value] for value in values)
+
+    def _scan(self, region: Region, outlives: Outlives) -> None:
+        statements, reads = self._inlining.statements(region), self._inlining.variables
+        uses = [set(reads(node.free)) for node in statements]
+        last = {value: n for n, used in enumerate([*uses, set(reads(region.results))]) for value in used}
+        for n, (node, used) in enumerate(zip(statements, uses, strict=True)):
+            self._backward = node.statement.undone if node.statement is not None else self._backward
+
+            def later(value: Value, n: int = n) -> bool:
+                return last.get(value, -1) > n or outlives(value)
+
+            dying = {value for value in used if not later(value)}
+            if isinstance(node, Loop):
+                self._loop(node, dying, later)
+            elif isinstance(node, Closure):
+                self._inside(node.regions[0], (), used.__contains__)
+                self._define(node.results[0])
+            else:
+                self._branches(node, dying, later)
+                self._release(dying)
+                for position, result in enumerate(node.results):
+                    self._define(result, *(arm.results[position] for arm in node.regions))
+            self._release(result for result in node.results if not later(result))
+
+    def _inside(self, region: Region, dead: Iterable[Value], outlives: Outlives) -> None:
+        busy = set(self._busy)
+        self._release(dead)
+        for param in region.params:
+            self._define(param)
+        self._scan(region, lambda value: outlives(value) or value in region.params)
+        self._busy = busy
+
+    def _branches(self, node: Node, dying: set[Value], later: Outlives) -> None:
+        needs = [set(self._inlining.variables(arm.free)) for arm in node.regions]
+        for position, arm in enumerate(node.regions):
+            rescued = needs[1] if isinstance(node, Try) and position == 0 else set()
+            self._inside(
+                arm, dying - needs[position] - rescued, lambda value, rescued=rescued: later(value) or value in rescued
+            )  # type: ignore[misc]
+
+    def _loop(self, node: Loop, dying: set[Value], later: Outlives) -> None:
+        """A carried value keeps its variable after the loop. The header is evaluated after those are initialised."""
+        reads = self._inlining.variables
+        inside = {*reads(node.body.free), *reads(node.args[:2])}
+        if node.records:
+            self._define(node.results[-1])
+        self._release(dying - inside)
+        for carried, initial, final in zip(node.carried, node.initial, node.final, strict=True):
+            self._define(carried, initial)
+            self.of[final] = self.of[carried]
+        busy = set(self._busy)
+        for value in (node.item, *node.replayed):
+            value.name = value.name or (None if self._inlining.uses[value] else "_")
+            self._define(value)
+        used = set(reads(Region(node.body.nodes, node.body.results).free))
+        self._release(value for value in node.carried if value not in used)
+        self._scan(node.body, lambda value: value in inside or later(value))
+        self._busy = busy
+        self._release(dying & inside)

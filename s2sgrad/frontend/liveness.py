@@ -1,0 +1,51 @@
+"""Which variables may still be read after each step. Only those are merged where paths meet."""
+
+from __future__ import annotations
+
+from s2sgrad.frontend import core
+
+Live = frozenset[str]
+
+
+def mark_liveness(body: core.Block, captured: Live) -> None:
+    """Fill in `live` on every step. Captured variables are always live."""
+    after_block: dict[core.Block, Live] = {}
+
+    def before_all(steps: core.Body, live: Live, exits: Live, rescued: Live) -> Live:
+        for step in reversed(steps):
+            live = before(step, live, exits, rescued)
+        return live
+
+    def before(step: core.Step, live: Live, exits: Live, rescued: Live) -> Live:
+        """`exits` is live where a `Leave` may go, and `rescued` where an exception may."""
+        step.live = live if exits <= live else live | exits
+        match step:
+            case core.Read(name=name):
+                return live if name in live else live | {name}
+            case core.Assign(name=name):
+                return live - {name} if name in live and name not in rescued else live
+            case core.Leave(block=block):
+                return after_block[block]
+            case core.Line(body=steps):
+                return before_all(steps, live, exits, rescued)
+            case core.Block(body=steps):
+                after_block[step] = live
+                return before_all(steps, live, step.live, rescued)
+            case core.Branch(then=then, otherwise=otherwise):
+                return before_all(then, live, exits, rescued) | before_all(otherwise, live, exits, rescued)
+            case core.For() | core.While():
+                steps = [*step.test, *step.body] if isinstance(step, core.While) else step.body
+                # Starting from the last answer keeps nested loops from costing a power of their depth.
+                head = heads.get(step, live) | live
+                while not (found := before_all(steps, head, exits, rescued)) <= head:
+                    head |= found
+                heads[step], step.live = head, head | exits
+                return head
+            case core.Attempt():
+                step.rescued = before_all(step.handler, live, exits, rescued) | rescued
+                after = before_all(step.otherwise, live, exits, rescued)
+                return before_all(step.body, after | step.rescued, exits | step.rescued, step.rescued) | step.rescued
+        return live
+
+    heads: dict[core.Step, Live] = {}
+    before(body, captured | {core.RESULT}, frozenset(), captured)

@@ -1,0 +1,138 @@
+"""Write the core language for one function: its variables, and the list of steps under construction."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import gast
+
+from s2sgrad.frontend import core
+from s2sgrad.frontend.source import Definition
+from s2sgrad.ir.syntax import Method
+
+Syntax = Any
+"""A gast node."""
+
+
+class Writer:
+    def __init__(self, definition: Definition) -> None:
+        self.definition = definition
+        self.steps: core.Body = []
+        self.size = 0
+        self.refusals: list[core.Refuse] = []
+        self.captured = set(definition.code.co_freevars)
+        self.variables = {name: name for name in map(self.mangle, _local_names(definition.node))}
+        self.variables.update({name: name for name in definition.code.co_freevars})
+        self._serial = 0
+
+    def add(self, step: core.Step) -> None:
+        self.size += 1
+        self.steps.append(step)
+
+    @contextmanager
+    def into(self, steps: core.Body) -> Iterator[core.Body]:
+        outer, self.steps = self.steps, steps
+        yield steps
+        self.steps = outer
+
+    def collect(self, write: Callable[[], object]) -> core.Body:
+        with self.into([]) as steps:
+            write()
+        return steps
+
+    def fresh(self, name: str = "$") -> str:
+        """A variable that no name in the source can mean."""
+        self._serial += 1
+        return f"{name}.{self._serial}"
+
+    def mangle(self, name: str) -> str:
+        private = name.startswith("__") and not name.endswith("__")
+        return self.definition.private_prefix + name if private else name
+
+    def call(self, node: Syntax, function: Any, *args: core.Operand) -> core.Temporary:
+        return self.call_value(node, core.Literal(function), list(args), [None] * len(args))
+
+    def call_value(
+        self, node: Syntax, callee: core.Operand, args: list[core.Operand], labels: list[str | None]
+    ) -> core.Temporary:
+        target = core.Temporary()
+        self.add(core.Call(self.definition.span(node), target, callee, args, labels))
+        return target
+
+    def attribute(self, node: Syntax, holder: core.Operand, name: str) -> core.Temporary:
+        return self.call(node, getattr, holder, core.Literal(name))
+
+    def call_method(self, node: Syntax, holder: core.Operand, name: str, *args: core.Operand) -> core.Temporary:
+        return self.call(node, Method(name), holder, *args)
+
+    def read(self, node: Syntax, variable: str) -> core.Temporary:
+        target = core.Temporary()
+        self.add(core.Read(self.definition.span(node), target, variable))
+        return target
+
+    def assign(self, node: Syntax, variable: str, value: core.Operand | None) -> None:
+        self.add(core.Assign(self.definition.span(node), variable, value))
+
+    def read_name(self, node: Syntax, name: str) -> core.Temporary:
+        name = self.mangle(name)
+        if name in self.variables:
+            return self.read(node, self.variables[name])
+        target = core.Temporary()
+        self.add(core.ReadGlobal(self.definition.span(node), target, name))
+        return target
+
+    def assign_name(self, node: Syntax, name: str, value: core.Operand | None) -> None:
+        name = self.mangle(name)
+        if name in self.variables:
+            self.assign(node, self.variables[name], value)
+        elif value is None:
+            self.refuse(node, f"the global `{name}` is deleted", "Assign None to it instead.")
+        else:
+            self.add(core.AssignGlobal(self.definition.span(node), name, value))
+
+    def branch(
+        self, node: Syntax, condition: core.Operand, then: Callable[[], object], otherwise: Callable[[], object] = list
+    ) -> None:
+        self.add(core.Branch(self.definition.span(node), condition, self.collect(then), self.collect(otherwise)))
+
+    def refuse(self, node: Syntax, problem: str, advice: str) -> core.Operand:
+        refusal = core.Refuse(self.definition.span(node), problem, advice)
+        self.refusals.append(refusal)
+        self.add(refusal)
+        return core.Literal(None)
+
+
+def bound_names(target: Syntax) -> list[str]:
+    return [node.id for node in gast.walk(target) if isinstance(node, gast.Name) and isinstance(node.ctx, gast.Store)]
+
+
+def _local_names(function: Syntax) -> set[str]:
+    """The code object cannot tell: since Python 3.12 it also lists the variables of comprehensions."""
+    if isinstance(function, gast.GeneratorExp):
+        return {".0"}
+    arguments = function.args
+    parameters = [*arguments.posonlyargs, *arguments.args, *arguments.kwonlyargs, arguments.vararg, arguments.kwarg]
+    names = {parameter.id for parameter in parameters if parameter is not None}
+    global_names: set[str] = set()
+    pending = list(function.body) if isinstance(function.body, list) else [function.body]
+    while pending:
+        match node := pending.pop():
+            case gast.Name(ctx=gast.Store() | gast.Del()):
+                names.add(node.id)
+            case gast.Global():
+                global_names.update(node.names)
+            case gast.FunctionDef() | gast.AsyncFunctionDef() | gast.ClassDef():
+                names.add(node.name)
+            case gast.alias():
+                names.add(node.asname or node.name.partition(".")[0])
+            case gast.comprehension():
+                pending += [node.iter, *node.ifs]
+            case gast.Lambda():
+                pending.append(node.args)
+            case _:
+                if isinstance(node, (gast.MatchAs, gast.MatchStar, gast.MatchMapping)):
+                    names.add(node.rest if isinstance(node, gast.MatchMapping) else node.name)
+                pending.extend(gast.iter_child_nodes(node))
+    return names - global_names - {None}

@@ -1,0 +1,1 @@
+"""The intermediate representation: structured SSA over Python callables, with types and effects."""

@@ -1,0 +1,91 @@
+"""Callables for what Python spells with syntax. The IR calls them; the emitter writes the syntax again."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from types import CellType
+from typing import Any, NoReturn
+
+
+@dataclass(frozen=True)
+class Method:
+    """`receiver.name(...)`"""
+
+    name: str
+
+    def __call__(self, receiver: Any, /, *args: Any, **kwargs: Any) -> Any:
+        return getattr(receiver, self.name)(*args, **kwargs)
+
+
+@dataclass(frozen=True)
+class Attribute:
+    """`receiver.name`"""
+
+    name: str
+
+    def __call__(self, receiver: Any) -> Any:
+        return getattr(receiver, self.name)
+
+
+@dataclass(frozen=True, eq=False)
+class Scoped:
+    """A variable that lives outside the function, in a module's namespace or in a closure's cell."""
+
+    name: str
+    home: dict[str, Any] | CellType
+
+    def __call__(self, *new: Any) -> Any:
+        """Read it, or assign the one argument."""
+        raise NotImplementedError("only the emitter spells this")
+
+
+def make_tuple(*items: Any) -> tuple[Any, ...]:
+    return items
+
+
+def make_list(*items: Any) -> list[Any]:
+    return list(items)
+
+
+def make_dict(*keys_and_values: Any) -> dict[Any, Any]:
+    return dict(zip(keys_and_values[::2], keys_and_values[1::2], strict=True))
+
+
+def unpack(iterable: Any, count: int, star: int | None = None) -> tuple[Any, ...]:
+    """The values for `count` targets, of which the one at `star` takes a list."""
+    raise NotImplementedError("only the emitter spells this")
+
+
+def choose(condition: Any, chosen: Any, otherwise: Any) -> Any:
+    return chosen if condition else otherwise
+
+
+def either(first: Any, second: Any) -> Any:
+    return first or second
+
+
+def both(first: Any, second: Any) -> Any:
+    return first and second
+
+
+def add_item(holder: Any, index: Any, value: Any) -> None:
+    holder[index] += value
+
+
+def subtract_item(holder: Any, index: Any, value: Any) -> None:
+    holder[index] -= value
+
+
+def set_field(instance: Any, name: str, value: Any) -> None:
+    object.__setattr__(instance, str(name), value)
+
+
+def throw(error: Any, *cause: Any) -> NoReturn:
+    if cause:
+        raise error from cause[0]
+    raise error
+
+
+def same(value: Any) -> Any:
+    """The value itself, under a narrower type."""
+    return value

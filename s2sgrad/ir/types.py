@@ -1,0 +1,221 @@
+"""What is known about a value before it is computed.
+
+A `Type` is an element of a lattice: `NOTHING` at the bottom, and `join` going up. What can change after a value
+is made (the items of a list, whether an array is written) is not in its type but in the `Place`s that it points to.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterable
+from dataclasses import dataclass, field, replace
+from functools import reduce
+from typing import Any, Final
+
+import numpy as np
+
+# The kinds of value. A type holds a set of them, as bits.
+NONE: Final = 1
+SCALAR: Final = 2  # a Python or NumPy number
+ARRAY: Final = 4
+OBJECT: Final = 8  # a container, instance or function whose fields are followed
+TEXT: Final = 16
+INERT: Final = 32  # holds no number that could be differentiated: a module, class, slice, range
+FOREIGN: Final = 64  # made by a library; not followed, and taken for a number where arithmetic meets it
+ANY: Final = 128  # known only at run time
+TAINTED: Final = 256  # made from a source by an op with no rule, and not known to be a number
+NUMBER: Final = SCALAR | ARRAY
+
+PYTHON_NUMBERS: Final = frozenset({bool, int, float, complex})
+
+
+@dataclass(frozen=True)
+class Size:
+    """The length of an axis: `max(n - shrink, 0)` for the length `n` that `symbol` names, if there is one."""
+
+    symbol: Hashable = None
+    shrink: int = 0
+    wide: bool = False
+    """Known not to be 1, so the axis is never stretched by broadcasting."""
+
+
+Dim = int | Size
+Shape = tuple[Dim, ...]
+
+
+def is_wide(dim: Dim) -> bool:
+    return dim != 1 if isinstance(dim, int) else dim.wide
+
+
+def same_dim(a: Dim, b: Dim) -> bool:
+    return a == b and (isinstance(a, int) or a.symbol is not None)
+
+
+def join_dims(a: Dim, b: Dim) -> Dim:
+    return a if a == b else Size(wide=is_wide(a) and is_wide(b))
+
+
+class Known:
+    """A constant. Two are equal only if nothing can tell them apart, so `1`, `1.0` and `True` all differ."""
+
+    __slots__ = ("_key", "value")
+
+    def __init__(self, value: Any) -> None:
+        self.value = value
+        literal = type(value) in PYTHON_NUMBERS or type(value) in (str, bytes) or isinstance(value, np.generic)
+        self._key = (type(value), repr(value) if literal else id(value))
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Known) and self._key == other._key
+
+    def __hash__(self) -> int:
+        return hash(self._key)
+
+
+@dataclass(eq=False, repr=False)
+class Place:
+    """All the arrays or objects made at one site, or reached by one path from outside the function.
+
+    `analysis.heap.Heap` fills in the facts. Each holds for the whole call, and only ever grows.
+    """
+
+    cls: type | None
+    """`np.ndarray`, the class of an object, or `None` for the inside of a foreign value."""
+    fields: dict[Hashable, Type] = field(default_factory=dict)
+    rest: Type | None = None
+    """What is stored under keys that are not constants."""
+    keys: Type | None = None
+    length: int | None = None
+    made_with: tuple[Hashable, ...] = ()
+    """The keys that each such container starts with."""
+    outside: Any = None
+    """For what exists before the call: the `specialize.signature.Probe` that looks at it."""
+    is_external: bool = False
+    is_global: bool = False
+    inexact: bool = True
+    """False for arrays that surely hold integers or Booleans."""
+    written: bool = False
+    resized: bool = False
+    active: bool = False
+    """Arrays only: may hold a number that depends on a source."""
+    shared: bool = False
+    """Adjoints find it by identity, at run time."""
+    escaped: bool = False
+    """Code that the compiler does not see may hold it."""
+    echoes: set[Place] = field(default_factory=set)
+    """Places for the same memory behind a cut: a write here changes them too."""
+
+
+@dataclass(frozen=True)
+class Type:
+    kinds: int
+    dtypes: frozenset[type] | None = frozenset()
+    """The classes that a number, or an element of an array, may have. `None` is any."""
+    shape: Shape | None = None
+    places: frozenset[Place] = frozenset()
+    cls: type | None = None
+    """The one class of text, or of an inert or foreign value."""
+    known: Known | None = None
+    size: Dim | None = None
+    """For an integer that is the length of an axis."""
+    active: bool = False
+    """May depend on a source. Arrays and objects keep this fact in their places."""
+
+    def only(self, kinds: int) -> bool:
+        return bool(self.kinds) and not self.kinds & ~kinds
+
+    def may_be(self, kinds: int) -> bool:
+        return bool(self.kinds & kinds)
+
+    @property
+    def rank(self) -> int | None:
+        return None if self.shape is None else len(self.shape)
+
+    def _may_hold(self, codes: str) -> bool:
+        if not self.kinds & NUMBER:
+            return False
+        return self.dtypes is None or any(np.dtype(dtype).kind in codes for dtype in self.dtypes)
+
+    @property
+    def may_be_inexact(self) -> bool:
+        return self._may_hold("fc")
+
+    @property
+    def may_be_complex(self) -> bool:
+        return self._may_hold("c")
+
+    @property
+    def may_be_exact(self) -> bool:
+        return self._may_hold("biu")
+
+    @property
+    def is_integer(self) -> bool:
+        return self.only(NUMBER) and not self._may_hold("bfc")
+
+    @property
+    def is_boolean(self) -> bool:
+        return self.only(NUMBER) and not self._may_hold("iufc")
+
+    @property
+    def may_be_python_number(self) -> bool:
+        return self.may_be(SCALAR) and (self.dtypes is None or not self.dtypes.isdisjoint(PYTHON_NUMBERS))
+
+    @property
+    def object_class(self) -> type | None:
+        """The class, if this is surely an object of one class."""
+        classes = {place.cls for place in self.places}
+        return classes.pop() if self.only(OBJECT) and len(classes) == 1 else None
+
+    def widened(self) -> Type:
+        """Without the constant, if any."""
+        return self if self.known is None and self.size is None else replace(self, known=None, size=None)
+
+
+NOTHING: Final = Type(0)
+"""The type of what is never computed."""
+
+
+def scalar(*dtypes: type, active: bool = False) -> Type:
+    return Type(SCALAR, frozenset(dtypes) or None, (), active=active)
+
+
+BOOL: Final = scalar(bool)
+INT: Final = scalar(int)
+STR: Final = Type(TEXT, cls=str)
+
+
+def constant_type(value: Any) -> Type:
+    known = Known(value)
+    if value is None:
+        return Type(NONE, known=known)
+    if type(value) in PYTHON_NUMBERS or isinstance(value, (np.number, np.bool_)):
+        size = value if type(value) is int and value >= 0 else None
+        return Type(SCALAR, frozenset({type(value)}), (), known=known, size=size)
+    return Type(TEXT if isinstance(value, (str, bytes)) else INERT, cls=type(value), known=known)
+
+
+def join(a: Type, b: Type) -> Type:
+    if a is b or not b.kinds:
+        return a
+    if not a.kinds or a == b:
+        return b
+    if not a.kinds & NUMBER or not b.kinds & NUMBER:
+        shape = a.shape if a.kinds & NUMBER else b.shape
+    elif a.shape is not None and b.shape is not None and len(a.shape) == len(b.shape):
+        shape = tuple(map(join_dims, a.shape, b.shape))
+    else:
+        shape = None
+    classed = [each.cls for each in (a, b) if each.kinds & (TEXT | INERT | FOREIGN)]
+    return Type(
+        a.kinds | b.kinds,
+        None if a.dtypes is None or b.dtypes is None else a.dtypes | b.dtypes,
+        shape,
+        a.places | b.places,
+        classed[0] if classed and classed[0] is classed[-1] else None,
+        a.known if a.known == b.known else None,
+        a.size if a.size == b.size else None,
+        a.active or b.active,
+    )
+
+
+def join_all(types: Iterable[Type]) -> Type:
+    return reduce(join, types, NOTHING)

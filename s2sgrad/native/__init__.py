@@ -1,0 +1,1 @@
+"""Compile the loops that gain with Numba, and leave the rest to NumPy."""

@@ -1,0 +1,80 @@
+"""Compute once what is computed twice, and drop the ops and merges that only rename a value."""
+
+from __future__ import annotations
+
+from collections import ChainMap
+from collections.abc import Collection, Hashable
+from dataclasses import replace
+
+from s2sgrad.ir import syntax
+from s2sgrad.ir.nodes import Const, Display, If, Loop, Node, Op, Region, Role, Value, same_value
+from s2sgrad.ir.types import Place
+
+
+def share(function: Region, distinct: Collection[Place]) -> Region:
+    """The forward sweep keeps its own arrays, whose identity the user can see; so do the `distinct` places."""
+    renamed: dict[Value, Value] = {}
+
+    def rename(values: tuple[Value, ...], replacements: tuple[Value, ...]) -> None:
+        for old, new in zip(values, replacements, strict=True):
+            renamed[old] = new
+            if new.name is None and not isinstance(new, Const):
+                new.name = old.name
+
+    def visit(region: Region, seen: ChainMap[Hashable, Op]) -> Region:
+        nodes = []
+        for node in region.nodes:
+            if any(arg in renamed for arg in node.args):
+                node = replace(node, args=tuple(renamed.get(arg, arg) for arg in node.args))
+            if not isinstance(node, Op):
+                renamed.update({old: renamed.get(new, new) for old, new in _passed_through(node).items()})
+                nodes.append(node.map_regions(lambda inner: visit(inner, seen.new_child())))
+            elif node.function is syntax.same and not node.effects.observable:
+                rename(node.results, node.args)
+            elif not _is_shareable(node, distinct):
+                nodes.append(node)
+            elif (earlier := seen.setdefault(_fingerprint(node), node)) is node:
+                nodes.append(node)
+            else:
+                rename(node.results, earlier.results)
+        return Region(tuple(nodes), tuple(renamed.get(value, value) for value in region.results), region.params)
+
+    return visit(function, ChainMap())
+
+
+def _passed_through(node: Node) -> dict[Value, Value]:
+    if isinstance(node, Loop):
+        rows = zip(node.initial, node.carried, node.following, node.final, strict=True)
+        unchanged = [row for n, row in enumerate(rows) if row[2] is row[1] and not (n == 0 and node.conditional)]
+        return {value: initial for initial, carried, _, final in unchanged for value in (carried, final)}
+    if isinstance(node, If):
+        pairs = zip(node.results, *(arm.results for arm in node.regions), strict=True)
+        return {result: first for result, first, second in pairs if same_value(first, second)}
+    return {}
+
+
+def _is_shareable(op: Op, distinct: Collection[Place]) -> bool:
+    if op.effects.is_volatile or not op.results or isinstance(op.rule, Display) or op.function in (slice, range):
+        return False
+    backward = op.statement is not None and op.statement.undone
+    if not backward and (op.effects.allocates is not None or any(result.name for result in op.results)):
+        return False
+    return op.effects.allocates not in distinct
+
+
+def _fingerprint(op: Op) -> Hashable:
+    """Displays and slices are not shared, since they read better in place; they are compared by their parts."""
+
+    def of(value: Value) -> Hashable:
+        made = value.op
+        if made is not None and made.function in (syntax.make_tuple, slice) and op.rule is not Role.LOAD:
+            return made.function, *map(of, made.args)
+        if isinstance(value, Const) and isinstance(value.value, slice):
+            return repr(value.value)
+        return value.type.known or value if isinstance(value, Const) else value
+
+    function = op.function if isinstance(op.function, (syntax.Method, syntax.Attribute)) else id(op.function)
+    if isinstance(op.function, syntax.Scoped):
+        function = id(op.function.home), op.function.name
+    backward = op.statement is not None and op.statement.undone
+    return function, op.labels, len(op.results), backward and op.effects.allocates is not None, *map(of, op.args)

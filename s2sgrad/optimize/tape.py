@@ -1,0 +1,217 @@
+"""Bring to the backward sweep the values of the forward sweep that it reads: store each, or compute it again.
+
+Straight-line code needs nothing. A branch passes the values out as extra results, and a loop records one row of them
+for each trip. The tape of an inner loop is a value like any other, so a backward sweep may skip that loop for free.
+"""
+
+from __future__ import annotations
+
+import operator
+from collections import defaultdict
+from collections.abc import Collection
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from s2sgrad.ir import syntax
+from s2sgrad.ir.nodes import UNDEFINED, Const, Effects, Loop, Node, Op, Region, Role, Value
+from s2sgrad.ir.types import ARRAY, INERT, SCALAR, Place, Type
+
+TAPE = Type(INERT, cls=list)
+_LAYOUT = (len, np.shape, np.size, np.ndim, *map(syntax.Attribute, ("shape", "size", "ndim", "dtype")))
+_ARITHMETIC = (
+    operator.add,
+    operator.sub,
+    operator.mul,
+    operator.neg,
+    operator.truediv,
+    operator.getitem,
+    operator.not_,
+)
+
+Home = tuple[object, int]
+"""A region of the forward sweep: the key of its node, and its position there."""
+
+
+@dataclass
+class _Additions:
+    nodes: list[Node] = field(default_factory=list)
+    saved: dict[Value, Value] = field(default_factory=dict)
+    """For a branch, each value and the result that passes it out. For a loop, the value that replays it."""
+
+
+def link_sweeps(function: Region, exposed: Collection[Place], *, native: bool) -> Region:
+    """`exposed` may be written between the sweeps. In `native` loops, arithmetic is cheaper than memory."""
+    return _Linker(function, exposed, native).run()
+
+
+class _Linker:
+    def __init__(self, function: Region, exposed: Collection[Place], native: bool) -> None:
+        self.function, self.exposed, self.native = function, exposed, native
+        self.forward: dict[object, Node] = {}
+        self.parent: dict[object, Home | None] = {}
+        self.home: dict[Value, Home | None] = {}
+        self.order: dict[Value, int] = {}
+        self.additions: dict[Home, _Additions] = defaultdict(_Additions)
+        self.tapes: dict[object, Value] = {}
+        self._index(function, None)
+
+    def _index(self, region: Region, home: Home | None) -> None:
+        self._place(region.params, home)
+        for node in region.nodes:
+            self.forward[node.key], self.parent[node.key] = node, home
+            for position, inner in enumerate(node.regions):
+                self._index(inner, (node.key, position))
+            self._place(node.results, home)
+
+    def _place(self, values: Collection[Value], home: Home | None) -> None:
+        for value in values:
+            self.home[value], self.order[value] = home, len(self.order)
+
+    def run(self) -> Region:
+        return self._extend(self._link(self.function))
+
+    def _link(self, region: Region) -> Region:
+        nodes = [node.map_regions(self._link) for node in region.nodes]
+        return replace(region, nodes=tuple(node if node.mirror is None else self._link_node(node) for node in nodes))
+
+    def _link_node(self, node: Node) -> Node:
+        forward = self.forward[node.mirror]
+        if not isinstance(node, Loop):
+            return replace(
+                node, regions=tuple(self._supply(arm, (forward.key, n), {}) for n, arm in enumerate(node.regions))
+            )
+        assert isinstance(forward, Loop)
+        counted = forward.sequence.type.cls is range and not forward.conditional
+        node.item.name, node.item.type = forward.item.name, forward.item.type
+        body = self._supply(node.body, (forward.key, 0), {forward.item: node.item} if counted else {})
+        saved = self.additions[forward.key, 0].saved
+        if counted and not saved:
+            return replace(node, regions=(body,), reverse=True)
+        tape = self.tapes[forward.key] = Value(TAPE, "tape")
+        self._place([tape], self.parent[forward.key])
+        if counted and not self.native:  # in Python, one more column costs less than a `zip`
+            counted = False
+            if node.item in replace(body, params=()).free:
+                saved[forward.item] = forward.item.twin()
+                body = replace(
+                    replace(body, params=()).substitute({node.item: saved[forward.item]}), params=body.params
+                )
+        body = replace(body, params=(*body.params, *saved.values()))
+        return replace(
+            node, args=(node.sequence if counted else UNDEFINED, tape, *node.initial), regions=(body,), reverse=True
+        )
+
+    def _supply(self, region: Region, home: Home, known: dict[Value, Value]) -> Region:
+        """Make the region read, in place of each value from `home`, one that it can see."""
+        additions, in_loop = self.additions[home], self._innermost_loop(home) is not None
+        if in_loop:
+            region = self._measure_early(region, home)
+        again: list[Node] = []
+
+        def fetch(value: Value) -> Value:
+            if isinstance(value, Const) or self.home.get(value) != home:
+                return value
+            if value not in known:
+                if in_loop and self._is_cheaper_again(value, home, known) and value.op is not None:
+                    op, known[value] = value.op, value.twin()
+                    effects = replace(op.effects, raises=False)
+                    args = tuple(map(fetch, op.args))
+                    again.append(
+                        replace(op, args=args, results=(known[value],), effects=effects, key=object(), statement=None)
+                    )
+                else:
+                    known[value] = additions.saved[value] = value.twin()
+                    if not isinstance(self.forward[home[0]], Loop):
+                        self._place([known[value]], self.parent[home[0]])
+            return known[value]
+
+        for value in sorted(
+            (value for value in region.free if self.home.get(value) == home), key=self.order.__getitem__
+        ):
+            fetch(value)
+        region = region.substitute(known)
+        return replace(region, nodes=(*again, *region.nodes))
+
+    def _innermost_loop(self, home: Home | None) -> Home | None:
+        while home is not None and not isinstance(self.forward[home[0]], Loop):
+            home = self.parent[home[0]]
+        return home
+
+    def _is_cheaper_again(self, value: Value, home: Home, known: dict[Value, Value], depth: int = 0) -> bool:
+        op = value.op
+        if (
+            op is None
+            or len(op.results) != 1
+            or op.effects.is_volatile
+            or not op.effects.reads.isdisjoint(self.exposed)
+        ):
+            return False
+        if op.function in (slice, range) or (op.function is syntax.make_tuple and self._is_index(value)):
+            return True
+        is_view = op.rule is Role.INDEX and op.effects.allocates is None and value.type.only(ARRAY)
+        numbers = value.type.only(SCALAR) and (value.type.is_integer or self.native) and op.rule is not Role.LOAD
+        square = op.function is operator.pow and op.args[1].type.size == 2
+        if depth > 12 or not (
+            is_view or op.function in _LAYOUT or (numbers and (op.function in _ARITHMETIC or square))
+        ):
+            return False
+        return all(self._is_at_hand(arg, home, known, depth + 1) for arg in op.args)
+
+    def _is_index(self, value: Value) -> bool:
+        """A tuple with no adjoints in its slots, whose identity therefore does not matter."""
+        items = value.op.args if value.op is not None else ()
+        return not any(place.shared for place in value.type.places) and not any(
+            i.type.active or i.type.places for i in items
+        )
+
+    def _is_at_hand(self, value: Value, home: Home, known: dict[Value, Value], depth: int) -> bool:
+        """Whether the backward sweep can have it without recording anything more in this loop."""
+        loop, own = self._innermost_loop(home), self.home.get(value)
+        if isinstance(value, Const) or value in known or self._innermost_loop(own) != loop:
+            return True
+        if loop is not None and value is self.forward[loop[0]].regions[0].params[0]:
+            return value.type.is_integer
+        if value.op is not None and value.op.function in (slice, syntax.make_tuple):
+            return all(self._is_at_hand(arg, home, known, depth) for arg in value.op.args)
+        return self._is_cheaper_again(value, home, known, depth)
+
+    def _measure_early(self, region: Region, home: Home) -> Region:
+        """Take shapes in the forward sweep, so that an array is not kept for its shape alone."""
+
+        def is_early(node: Node) -> bool:
+            array = node.args[0] if isinstance(node, Op) and node.function in _LAYOUT else None
+            return array is not None and self.home.get(array) == home and array.op is not None
+
+        def without(region: Region) -> Region:
+            for node in filter(is_early, region.nodes):
+                self.additions[home].nodes.append(replace(node, statement=None, effects=Effects()))
+                self._place(node.results, home)
+            return replace(
+                region, nodes=tuple(node.map_regions(without) for node in region.nodes if not is_early(node))
+            )
+
+        return without(region) if any(map(is_early, region.walk())) else region
+
+    def _extend(self, region: Region) -> Region:
+        return replace(region, nodes=tuple(self._extend_node(node.map_regions(self._extend)) for node in region.nodes))
+
+    def _extend_node(self, node: Node) -> Node:
+        added = [self.additions.get((node.key, n)) for n in range(len(node.regions))]
+        if not any(added):
+            return node
+        exports = [(n, value, twin) for n, more in enumerate(added) if more for value, twin in more.saved.items()]
+        regions = tuple(
+            Region(
+                (*region.nodes, *(more.nodes if more else ())),
+                (*region.results, *(value if arm == n else UNDEFINED for arm, value, _ in exports)),
+                region.params,
+            )
+            for n, (region, more) in enumerate(zip(node.regions, added, strict=True))
+        )
+        if not isinstance(node, Loop):
+            return replace(node, regions=regions, results=(*node.results, *(twin for _, _, twin in exports)))
+        tape = self.tapes.get(node.key)
+        return replace(
+            node, regions=regions, records=tape is not None, results=(*node.results, *([tape] if tape else []))
+        )

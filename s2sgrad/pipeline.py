@@ -1,0 +1,74 @@
+"""The compiler, from a function and its arguments to a callable derivative."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any
+
+from s2sgrad.derive.transform import Derived, Goal, derive
+from s2sgrad.emit import link
+from s2sgrad.emit.names import is_name
+from s2sgrad.emit.statements import Line, Listing, write_function
+from s2sgrad.errors import Blocker, TransformError
+from s2sgrad.ir.nodes import Region
+from s2sgrad.optimize.dead_code import drop_dead_code
+from s2sgrad.optimize.share import share
+from s2sgrad.optimize.tape import link_sweeps
+from s2sgrad.specialize.program import Program, Request, specialize
+
+ASSUMPTIONS = ("For arguments that are real numbers or arrays, and share no memory.",)
+
+after_each_pass: Callable[[Region, bool], None] = lambda function, taped: None  # noqa: E731
+"""The tests put the verifier here."""
+
+
+@dataclass
+class Compiled:
+    program: Program
+    derived: Derived
+    listing: Listing
+    lines: list[Line]
+    loops: list[Any] = field(default_factory=list)
+    """What became of each loop on the native back end."""
+
+    @property
+    def source(self) -> str:
+        return link.text_of(self.lines)
+
+
+def compile_derivative(request: Request, goal: Goal, namespace: dict[str, Any], *, native: bool) -> Compiled:
+    with _within_limits(request):
+        program = specialize(request)
+        after_each_pass(program.body, True)
+        derived = derive(program, goal)
+        function = derived.function
+        after_each_pass(function, False)
+        function = drop_dead_code(share(function, derived.outputs))
+        after_each_pass(function, False)
+        function = drop_dead_code(link_sweeps(function, derived.storage.exposed, native=native))
+        after_each_pass(function, True)
+        kernels: list[Line] = []
+        loops: list[Any] = []
+        name = f"{goal.form.value}_{goal.name}"
+        listing = write_function(
+            function, name if is_name(name) else goal.form.value, namespace, ASSUMPTIONS * request.assuming
+        )
+        return Compiled(program, derived, listing, link.lines_of(listing, kernels), loops)
+
+
+def load(compiled: Compiled, request: Request) -> Callable[..., Any]:
+    with _within_limits(request):
+        return link.link(compiled.listing, compiled.lines)
+
+
+@contextmanager
+def _within_limits(request: Request) -> Iterator[None]:
+    try:
+        yield
+    except (RecursionError, SyntaxError) as error:
+        if isinstance(error, SyntaxError) and "too many" not in str(error):
+            raise
+        advice = "Its branches, loops and inlined calls go deeper than Python can compile. Flatten the deepest part."
+        raise TransformError(Blocker("the function is nested too deeply", request.origin, advice)) from None

@@ -1,0 +1,1 @@
+"""What is known about each op: one entry in the registry, and one module for each family."""

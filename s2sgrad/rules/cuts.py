@@ -1,0 +1,51 @@
+"""Ops whose results are constants: piecewise flat, or no numbers at all."""
+
+from __future__ import annotations
+
+import math
+import operator
+from typing import Any
+
+import numpy as np
+
+from s2sgrad.ir.syntax import Attribute, Method
+from s2sgrad.rules import dims
+from s2sgrad.rules.define import cut, elementwise
+
+
+def named(module: Any, names: str) -> list[Any]:
+    return [getattr(module, name) for name in names.split() if hasattr(module, name)]
+
+
+for op in named(np, "floor ceil trunc rint sign signbit isnan isinf isfinite logical_not invert spacing"):
+    elementwise(op, x=None)
+for op in [*named(math, "floor ceil trunc isnan isinf isfinite"), operator.invert]:
+    elementwise(op, x=None)
+for op in [
+    *named(np, "less less_equal greater greater_equal equal not_equal logical_and logical_or logical_xor floor_divide"),
+    *named(np, "bitwise_and bitwise_or bitwise_xor left_shift right_shift"),
+    *named(operator, "lt le gt ge eq ne floordiv and_ or_ xor lshift rshift"),
+]:
+    elementwise(op, x=None, y=None)
+
+cut(*named(np, "zeros ones empty"), pure=True, numeric=True, shape=dims.given)
+cut(*named(np, "zeros_like ones_like empty_like round around fix"), pure=True, numeric=True, shape=dims.unchanged)
+cut(
+    *named(np, "eye identity tri argmax argmin nanargmax nanargmin argsort argpartition searchsorted digitize"),
+    *named(np, "all any count_nonzero flatnonzero argwhere isclose allclose array_equal isin isreal iscomplex"),
+    *named(np, "isposinf isneginf int64 int32 int16 int8 uint64 uint32 uint16 uint8 bool_"),
+    *map(Method, ["argmax", "argmin", "argsort", "argpartition", "searchsorted", "all", "any", "round", "is_integer"]),
+    *map(Attribute, ["itemsize", "nbytes"]),
+    *named(math, "isclose comb perm factorial gcd lcm isqrt"),
+    *(int, round, operator.index, np.linalg.matrix_rank),
+    pure=True,
+    numeric=True,
+)
+cut(
+    *named(np, "nonzero lexsort tril_indices_from triu_indices_from diag_indices_from isscalar result_type can_cast"),
+    *named(np, "shares_memory may_share_memory finfo"),
+    *(Method("nonzero"), Attribute("strides")),
+    pure=True,
+)
+cut(Attribute("flags"), *named(np, "save savez savez_compressed savetxt"))
+cut(*named(np.testing, "assert_allclose assert_array_equal assert_array_less") if "testing" in vars(np) else ())

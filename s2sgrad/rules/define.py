@@ -1,0 +1,115 @@
+"""The vocabulary that rules are written in.
+
+Rules are plain Python. The compiler inlines them, folds what the types decide, and drops the gradients that nobody
+needs, so a rule computes all of its gradients and has no side effects. Functions from `s2sgrad.runtime` are called
+as they are. Broadcasting, dtypes and `out=` are handled once, by the compiler.
+
+Adjoints of complex values are held conjugated, so the rule of a holomorphic op is the same as for real values.
+"""
+
+from __future__ import annotations
+
+import inspect
+import types
+from collections.abc import Callable, Sequence
+from typing import Any, NoReturn, TypeVar
+
+from s2sgrad.errors import Refusal
+from s2sgrad.rules.registry import REGISTRY, Composite, Cut, Elementwise, Primitive, Rule
+from s2sgrad.rules.samples import Sample, call, complex_normal, uniform
+from s2sgrad.runtime.numbers import repair
+
+F = TypeVar("F", bound=Rule)
+
+
+def elementwise(
+    *ops: Any,
+    domain: tuple[float, float] = (-2.0, 2.0),
+    complex: bool = True,
+    selects: bool = False,
+    overflows: bool = False,
+    **partials: Rule | None,
+) -> None:
+    """One keyword for each operand, in order. A partial names what it needs of `d`, `out` and the operands."""
+    count = len(partials)
+    for op in ops:
+        samples = [call(*[uniform(*domain)] * count)]
+        module = getattr(op, "__module__", None)
+        if not (isinstance(op, types.BuiltinFunctionType) and module in ("math", "cmath")):
+            samples += [call(*(uniform(*domain, *shape) for shape in [(2, 3), (3,), (2, 1)][:count]))]
+            samples += [call(*[complex_normal(3)] * count)] if complex else []
+        REGISTRY.add(Elementwise(op=op, partials=partials, selects=selects, overflows=overflows, samples=samples))
+
+
+def reverse(*ops: Any, samples: Sequence[Sample], **facts: Any) -> Callable[[F], F]:
+    """Register `rule(d, out, *args)`, whose parameters after the first two are the forms of call that it handles.
+
+    It returns one gradient, or a tuple if there are several `inputs`. `facts` are the fields of `Primitive`.
+    """
+
+    def register(rule: F) -> F:
+        for op in ops:
+            REGISTRY.add(Primitive(op=op, rule=rule, samples=samples, **facts))
+        return rule
+
+    return register
+
+
+def composite(*ops: Any, samples: Sequence[Sample], typed: bool = True) -> Callable[[F], F]:
+    """Register a definition in simpler ops. It stands in for the op only where an argument depends on a source."""
+
+    def register(definition: F) -> F:
+        for op in ops:
+            REGISTRY.add(Composite(op=op, definition=definition, samples=samples, typed=typed))
+        return definition
+
+    return register
+
+
+def structural(*ops: Any, samples: Sequence[Sample]) -> Callable[[F], F]:
+    """Register the definition of an op on containers or iterators."""
+
+    def register(definition: F) -> F:
+        for op in ops:
+            REGISTRY.add(Composite(op=op, definition=definition, samples=samples, structural=True, typed=False))
+        return definition
+
+    return register
+
+
+def cut(*ops: Any, **facts: Any) -> None:
+    """Declare that these ops have no gradient. `facts` are the fields of `Cut`."""
+    for op in ops:
+        REGISTRY.add(Cut(op=op, **facts))
+
+
+def parameters(partial: Rule) -> list[str]:
+    return list(inspect.signature(partial).parameters)
+
+
+# The compiler gives the functions below their meaning. Their bodies say what that is.
+
+
+def chain(d: Any, slope: Any) -> Any:
+    """`d * slope`, where a zero in `d` that comes from a selection wins over `inf` and `nan`."""
+    return repair(d * slope, d)
+
+
+def is_literal(value: Any) -> bool:
+    """Whether the compiler knows the value."""
+    return False
+
+
+def unsupported(form: str) -> NoReturn:
+    """Refuse a form of call, such as "with `ord='nuc'`"."""
+    raise Refusal(f"no gradient {form}", "Use another form of this call, or wrap it in stop_gradient(...).")
+
+
+def peek(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    """Call a function that only looks at its arguments, and whose result is a constant."""
+    return function(*args, **kwargs)
+
+
+def discard(container: Any, method: str, *args: Any) -> None:
+    """Call a method that only removes entries, leaving the others under the keys that they had."""
+    getattr(container, method)(*args)

@@ -1,0 +1,97 @@
+"""Shapes of results, for the ops where more than the rank is worth knowing.
+
+A shape function takes the op's arguments: a constant as itself, a tuple as a tuple, anything else as its `Type`.
+It returns `None`, or raises, when it cannot tell.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from itertools import zip_longest
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_tuple
+
+from s2sgrad.ir.types import Dim, Shape, Size, Type, is_wide, same_dim
+
+
+def shape_of(argument: Any) -> Any:
+    if isinstance(argument, Type):
+        return argument.shape
+    if isinstance(argument, tuple):
+        return (len(argument), *shape_of(argument[0])) if argument else (0,)
+    return () if isinstance(argument, (int, float, complex, np.generic)) else None
+
+
+def broadcast(shapes: Iterable[Shape | None]) -> Shape | None:
+    result: Shape = ()
+    for shape in shapes:
+        if shape is None:
+            return None
+        result = tuple(_broadcast_dims(a, b) for a, b in zip_longest(result[::-1], shape[::-1], fillvalue=1))[::-1]
+    return result
+
+
+def _broadcast_dims(a: Dim, b: Dim) -> Dim:
+    if b == 1 or same_dim(a, b) or (is_wide(a) and (isinstance(a, int) or not isinstance(b, int))):
+        return a
+    return b if a == 1 or is_wide(b) else Size()
+
+
+def surely_broadcast(shapes: list[Shape | None]) -> bool:
+    arrays = [shape for shape in shapes if shape != ()]
+    if len(arrays) <= 1 or None in arrays:
+        return len(arrays) <= 1
+    columns = zip_longest(*(shape[::-1] for shape in arrays if shape is not None), fillvalue=1)
+    stretched = [[dim for dim in column if dim != 1] for column in columns]
+    return all(same_dim(dims[0], dim) for dims in stretched for dim in dims[1:])
+
+
+def fills(shape: Shape | None, whole: Shape | None) -> bool:
+    """Given that `shape` broadcasts to `whole`: whether it surely is `whole`."""
+    if shape is None or whole is None or len(shape) != len(whole):
+        return whole == ()
+    return all(is_wide(a) or b == 1 or same_dim(a, b) for a, b in zip(shape, whole, strict=True))
+
+
+def as_dim(length: Any) -> Dim:
+    if isinstance(length, Type):
+        return Size() if length.size is None else length.size
+    return int(length) if length >= 0 else Size()
+
+
+def given(shape: Any, *_: Any, **__: Any) -> Shape | None:
+    """The shape is the first argument."""
+    if isinstance(shape, tuple):
+        return tuple(map(as_dim, shape))
+    return (as_dim(shape),) if shape_of(shape) == () else None
+
+
+def second(_: Any, shape: Any, *__: Any, **___: Any) -> Shape | None:
+    return given(shape)
+
+
+def unchanged(a: Any, *_: Any, shape: Any = None, ndmin: Any = None, **__: Any) -> Any:
+    return None if ndmin is not None else shape_of(a) if shape is None else given(shape)
+
+
+def reduced(a: Any, axis: Any = None, *rest: Any, keepdims: Any = False, **_: Any) -> Shape | None:
+    if isinstance(keepdims, Type) or len(rest) > 1:
+        return None
+    if axis is None and not keepdims:
+        return ()
+    shape = shape_of(a)
+    axes = range(len(shape)) if axis is None else normalize_axis_tuple(axis, len(shape))
+    return tuple(1 if i in axes else dim for i, dim in enumerate(shape) if keepdims or i not in axes)
+
+
+def transposed(a: Any, axes: Any = None) -> Shape:
+    shape: Shape = shape_of(a)
+    return shape[::-1] if axes is None else tuple(shape[axis] for axis in axes)
+
+
+def multiplied(a: Any, b: Any) -> Shape | None:
+    left, right = shape_of(a), shape_of(b)
+    stack = broadcast([left[:-2], right[:-2]]) or ()
+    return (*stack, *left[-2:-1], *(right[-1:] if len(right) > 1 else ()))

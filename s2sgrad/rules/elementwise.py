@@ -1,0 +1,162 @@
+"""Arithmetic and the elementary functions."""
+
+from __future__ import annotations
+
+import math
+import operator
+from typing import Any
+
+import numpy as np
+
+from s2sgrad.ir.syntax import Method
+from s2sgrad.rules.define import composite, elementwise, is_literal
+from s2sgrad.rules.samples import call, normal, uniform
+from s2sgrad.runtime import slopes
+
+POSITIVE, UNIT = (0.3, 2.0), (-0.9, 0.9)
+LN2, LN10 = math.log(2), math.log(10)
+
+elementwise(np.add, operator.add, x=lambda d: d, y=lambda d: d)
+elementwise(np.subtract, operator.sub, x=lambda d: d, y=lambda d: -d)
+elementwise(np.multiply, operator.mul, x=lambda d, y: d * y, y=lambda d, x: d * x)
+elementwise(np.divide, operator.truediv, domain=POSITIVE, x=lambda d, y: d / y, y=lambda d, out, y: -(d / y) * out)
+elementwise(np.negative, operator.neg, x=lambda d: -d)
+elementwise(np.positive, operator.pos, x=lambda d: d)
+elementwise(np.reciprocal, domain=POSITIVE, x=lambda d, out: -d * out * out)
+elementwise(np.square, x=lambda d, x: 2.0 * d * x)
+elementwise(np.sqrt, math.sqrt, domain=POSITIVE, x=lambda d, out: 0.5 * d / out)
+elementwise(np.cbrt, math.cbrt, domain=POSITIVE, complex=False, x=lambda d, out: d / (3.0 * out * out))
+elementwise(np.remainder, operator.mod, complex=False, x=lambda d: d, y=lambda d, x, y: -d * np.floor_divide(x, y))
+elementwise(np.fmod, math.fmod, complex=False, x=lambda d: d, y=lambda d, out, x, y: -d * np.rint((x - out) / y))
+
+
+def _power_by_base(d: Any, x: Any, y: Any) -> Any:
+    if is_literal(y) and y != 0:
+        return y * d * x ** (y - 1)
+    return d * y * (x + ((x == 0) & (y == 0))) ** (y - 1.0)  # x**0 is flat at 0 too, where 0 * 0**-1 is nan
+
+
+def _power_by_exponent(d: Any, out: Any, x: Any) -> Any:
+    if np.iscomplexobj(out):
+        return d * out * np.log(x + (x == 0) + 0j)
+    return d * out * np.log(x * (x > 0) + (x <= 0))
+
+
+elementwise(
+    np.power, np.float_power, operator.pow, pow, math.pow, domain=POSITIVE, x=_power_by_base, y=_power_by_exponent
+)
+
+elementwise(np.exp, math.exp, overflows=True, x=lambda d, out: d * out)
+elementwise(np.exp2, math.exp2, overflows=True, x=lambda d, out: LN2 * d * out)
+elementwise(np.expm1, math.expm1, overflows=True, x=lambda d, x: d * np.exp(x))  # `out + 1` is 0 below x = -38
+elementwise(np.log, math.log, domain=POSITIVE, x=lambda d, x: d / x)
+elementwise(np.log2, math.log2, domain=POSITIVE, x=lambda d, x: d / (LN2 * x))
+elementwise(np.log10, math.log10, domain=POSITIVE, x=lambda d, x: d / (LN10 * x))
+elementwise(np.log1p, math.log1p, domain=POSITIVE, x=lambda d, x: d / (1.0 + x))
+elementwise(
+    np.logaddexp, complex=False, x=lambda d, x, y: d * slopes.share(x, y), y=lambda d, x, y: d * slopes.share(y, x)
+)
+elementwise(
+    np.logaddexp2,
+    complex=False,
+    x=lambda d, x, y: d * slopes.share(LN2 * x, LN2 * y),
+    y=lambda d, x, y: d * slopes.share(LN2 * y, LN2 * x),
+)
+
+
+@composite(math.log, samples=[call(uniform(*POSITIVE), uniform(2, 3))])
+def log_with_base(x: Any, base: Any, /) -> Any:
+    return math.log(x) / math.log(base)
+
+
+elementwise(np.sin, math.sin, x=lambda d, x: d * np.cos(x))
+elementwise(np.cos, math.cos, x=lambda d, x: -d * np.sin(x))
+elementwise(np.tan, math.tan, domain=UNIT, x=lambda d, out: d * (1.0 + out * out))
+elementwise(np.arcsin, math.asin, domain=UNIT, x=lambda d, x: d / np.sqrt((1.0 - x) * (1.0 + x)))
+elementwise(np.arccos, math.acos, domain=UNIT, x=lambda d, x: -d / np.sqrt((1.0 - x) * (1.0 + x)))
+elementwise(np.arctan, math.atan, x=lambda d, x: d / (1.0 + x * x))
+elementwise(
+    np.arctan2,
+    math.atan2,
+    complex=False,
+    y=lambda d, y, x: d * x / (x * x + y * y),
+    x=lambda d, y, x: -d * y / (x * x + y * y),
+)
+elementwise(
+    np.hypot,
+    math.hypot,
+    complex=False,
+    x=lambda d, out, x: d * x / (out + (out == 0)),
+    y=lambda d, out, y: d * y / (out + (out == 0)),
+)
+elementwise(np.sinh, math.sinh, overflows=True, x=lambda d, x: d * np.cosh(x))
+elementwise(np.cosh, math.cosh, overflows=True, x=lambda d, x: d * np.sinh(x))
+elementwise(np.tanh, math.tanh, x=lambda d, out: d * (1.0 - out * out))
+elementwise(np.arcsinh, math.asinh, x=lambda d, x: d / np.sqrt(1.0 + x * x))
+elementwise(np.arccosh, math.acosh, domain=(1.2, 3.0), x=lambda d, x: d / (np.sqrt(x - 1.0) * np.sqrt(x + 1.0)))
+elementwise(np.arctanh, math.atanh, domain=UNIT, x=lambda d, x: d / ((1.0 - x) * (1.0 + x)))
+elementwise(np.deg2rad, np.radians, math.radians, complex=False, x=lambda d: math.pi / 180 * d)
+elementwise(np.rad2deg, np.degrees, math.degrees, complex=False, x=lambda d: 180 / math.pi * d)
+elementwise(np.sinc, complex=False, x=lambda d, x: d * slopes.sinc(x))
+elementwise(math.erf, x=lambda d, x: 2 / math.sqrt(math.pi) * d * np.exp(-x * x))
+elementwise(math.erfc, x=lambda d, x: -2 / math.sqrt(math.pi) * d * np.exp(-x * x))
+elementwise(math.lgamma, domain=(-3.0, 9.0), x=lambda d, x: d * slopes.digamma(x))
+elementwise(math.gamma, domain=POSITIVE, x=lambda d, out, x: d * out * slopes.digamma(x))
+
+
+@composite(math.hypot, samples=[call(normal(), normal(), normal())])
+def hypot_of_many(*coordinates: Any) -> Any:
+    length = 0.0
+    for coordinate in coordinates:
+        length = math.hypot(length, coordinate)
+    return length
+
+
+# Kinks and selections
+
+elementwise(np.absolute, abs, operator.abs, x=lambda d, x: d * np.conj(np.sign(x)))
+elementwise(np.fabs, math.fabs, complex=False, x=lambda d, x: d * np.sign(x))
+elementwise(np.copysign, math.copysign, complex=False, x=lambda d, out, x: d * np.sign(x) * np.sign(out), y=None)
+elementwise(np.conjugate, Method("conj"), Method("conjugate"), x=lambda d: np.conj(d))
+
+
+def _to_winner(d: Any, wins: Any, x: Any, y: Any) -> Any:
+    """Ties share equally."""
+    return slopes.halve_ties(d * wins, d, x, y)
+
+
+elementwise(
+    np.maximum,
+    selects=True,
+    complex=False,
+    x=lambda d, x, y: _to_winner(d, x > y, x, y),
+    y=lambda d, x, y: _to_winner(d, y > x, x, y),
+)
+elementwise(
+    np.minimum,
+    selects=True,
+    complex=False,
+    x=lambda d, x, y: _to_winner(d, x < y, x, y),
+    y=lambda d, x, y: _to_winner(d, y < x, x, y),
+)
+elementwise(
+    np.fmax,
+    selects=True,
+    complex=False,
+    x=lambda d, x, y: _to_winner(d, (x > y) | (y != y), x, y),
+    y=lambda d, x, y: _to_winner(d, (y > x) | (x != x), x, y),
+)
+elementwise(
+    np.fmin,
+    selects=True,
+    complex=False,
+    x=lambda d, x, y: _to_winner(d, (x < y) | (y != y), x, y),
+    y=lambda d, x, y: _to_winner(d, (y < x) | (x != x), x, y),
+)
+elementwise(
+    np.where,
+    selects=True,
+    condition=None,
+    x=lambda d, condition: np.where(condition, d, 0.0),
+    y=lambda d, condition: np.where(condition, 0.0, d),
+)

@@ -1,0 +1,113 @@
+"""Steps of Python's data model that the compiler inlines in place of syntax."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from s2sgrad.rules.builtin import MISSING
+from s2sgrad.rules.define import peek
+from s2sgrad.runtime import python
+
+
+def first_item(iterator: Any, default: Any = MISSING, /) -> Any:
+    for item in iterator:
+        return item
+    if default is MISSING:
+        raise StopIteration
+    return default
+
+
+def steps(iterator: Any) -> Any:
+    """The items of an object with a `__next__` of its own."""
+    while True:
+        try:
+            item = iterator.__next__()
+        except StopIteration:
+            return
+        yield item
+
+
+def take(iterable: Any, most: int) -> Any:
+    """Unpacking draws one item more than it needs, and no more."""
+    items = []
+    for item in iterable:
+        items.append(item)
+        if len(items) == most:
+            break
+    return items
+
+
+def extended(items: Any, more: Any) -> None:
+    for item in more:
+        items.append(item)
+
+
+def merge_keywords(keywords: Any, more: Any) -> None:
+    for name in more:
+        if name in keywords:
+            raise TypeError(f"got multiple values for keyword argument {name!r}")
+        keywords[name] = more[name]
+
+
+def iterable(value: Any) -> Any:
+    """Something that `runtime.python.positions` can walk, for a value whose class is known only at run time."""
+    return list(value) if has_own_iterator(value) else value
+
+
+def has_own_iterator(value: Any) -> bool:
+    return hasattr(getattr(type(value), "__iter__", None), "__code__")
+
+
+def attribute_or(instance: Any, name: str, default: Any) -> Any:
+    return getattr(instance, name) if hasattr(instance, name) else default
+
+
+def cached(instance: Any, name: str, compute: Any) -> Any:
+    if not peek(python.has_field, instance, name):
+        object.__setattr__(instance, name, compute(instance))
+    return object.__getattribute__(instance, name)
+
+
+def stored_or_computed(instance: Any, name: str, compute: Any) -> Any:
+    return (
+        object.__getattribute__(instance, name) if peek(python.has_field, instance, name) else compute(instance, name)
+    )
+
+
+def either_side(forward: Any, reflected: Any, left: Any, right: Any) -> Any:
+    result = NotImplemented if forward is None else forward(left, right)
+    if result is not NotImplemented:
+        return implemented(result)
+    if reflected is not None:
+        result = reflected(right, left)
+        if result is not NotImplemented:
+            return implemented(result)
+    raise TypeError(f"unsupported operand types: {type(left).__name__!r} and {type(right).__name__!r}")
+
+
+def implemented(result: Any) -> Any:
+    """Tells the compiler that this is not `NotImplemented`."""
+    return result
+
+
+def item_of(key: Any, holder: Any) -> Any:
+    return holder[key]
+
+
+def attribute_of(name: str, holder: Any) -> Any:
+    return getattr(holder, name)
+
+
+def replaced(record: Any, /, **changes: Any) -> Any:
+    for name in record._fields:
+        if name not in changes:
+            changes[name] = getattr(record, name)
+    return type(record)(**changes)
+
+
+def as_dict(record: Any) -> Any:
+    return {name: getattr(record, name) for name in record._fields}
+
+
+def made_from(cls: Any, iterable: Any) -> Any:
+    return cls(*iterable)

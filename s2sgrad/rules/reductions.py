@@ -1,0 +1,100 @@
+"""Sums, means, products, extremes and their running forms."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from s2sgrad.ir.syntax import Method
+from s2sgrad.rules import dims
+from s2sgrad.rules.define import chain, composite, reverse
+from s2sgrad.rules.samples import call, complex_normal, normal
+from s2sgrad.runtime import axes
+from s2sgrad.runtime.numbers import spread
+
+ALONG = [call(normal(4)), call(normal(2, 3)), call(normal(2, 3), axis=-1), call(normal(3, 2), 0)]
+REDUCTIONS = [*ALONG, call(normal(2, 3, 2), axis=(0, 2)), call(normal(2, 3), axis=0, keepdims=True)]
+WITH_COMPLEX = [*REDUCTIONS, call(complex_normal(2, 3), axis=1)]
+
+
+def kept(reduced: Any, axis: Any, keepdims: bool) -> Any:
+    """The result of a reduction, ready to broadcast against its input."""
+    if axis is None or keepdims or np.ndim(reduced) == 0:
+        return reduced
+    if axis == 0:
+        return reduced[None]
+    return reduced[..., None] if axis == -1 or axis == np.ndim(reduced) else np.expand_dims(reduced, axis)
+
+
+def gathered(a: Any, axis: Any) -> Any:
+    if axis is None:
+        return np.size(a)
+    return np.shape(a)[axis] if isinstance(axis, int) else axes.count(np.shape(a), axis)
+
+
+@reverse(np.sum, Method("sum"), shape=dims.reduced, total=True, samples=WITH_COMPLEX)
+def sum_(d: Any, out: Any, a: Any, axis: Any = None, dtype: Any = None, *, keepdims: bool = False) -> Any:
+    return spread(kept(d, axis, keepdims), np.shape(a))
+
+
+@reverse(np.mean, Method("mean"), shape=dims.reduced, total=True, samples=WITH_COMPLEX)
+def mean(d: Any, out: Any, a: Any, axis: Any = None, dtype: Any = None, *, keepdims: bool = False) -> Any:
+    return spread(kept(d, axis, keepdims) / gathered(a, axis), np.shape(a))
+
+
+@reverse(np.prod, Method("prod"), shape=dims.reduced, total=True, samples=WITH_COMPLEX)
+def prod(d: Any, out: Any, a: Any, axis: Any = None, dtype: Any = None, *, keepdims: bool = False) -> Any:
+    return chain(kept(d, axis, keepdims), axes.product_of_others(a, axis))
+
+
+@reverse(
+    np.max, np.amax, np.min, np.amin, Method("max"), Method("min"), shape=dims.reduced, selects=True, samples=REDUCTIONS
+)
+def extreme(d: Any, out: Any, a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
+    top = kept(out, axis, keepdims)
+    winners = (a == top) | (top != top)  # a nan wins everywhere, and stays loud
+    share = kept(d, axis, keepdims) / np.sum(winners, axis, out.dtype, keepdims=True)
+    return np.where(winners, np.where(top != top, top, share), 0.0)
+
+
+def _deviations(a: Any, axis: Any, ddof: Any) -> Any:
+    return np.conj(a - np.mean(a, axis, keepdims=True)) / (gathered(a, axis) - ddof)
+
+
+SPREADS = [*WITH_COMPLEX, call(normal(5), ddof=1)]
+
+
+@reverse(np.var, Method("var"), shape=dims.reduced, samples=SPREADS)
+def var(d: Any, out: Any, a: Any, axis: Any = None, dtype: Any = None, *, ddof: Any = 0, keepdims: bool = False) -> Any:
+    return chain(2.0 * kept(d, axis, keepdims), _deviations(a, axis, ddof))
+
+
+@reverse(np.std, Method("std"), shape=dims.reduced, samples=SPREADS)
+def std(d: Any, out: Any, a: Any, axis: Any = None, dtype: Any = None, *, ddof: Any = 0, keepdims: bool = False) -> Any:
+    varies = np.any(a != np.max(a, axis, keepdims=True), axis, keepdims=True)  # rounding may leave `out` just above 0
+    return chain(kept(d, axis, keepdims), varies * _deviations(a, axis, ddof) / kept(out + (out == 0), axis, keepdims))
+
+
+@reverse(np.cumsum, Method("cumsum"), total=True, samples=ALONG)
+def cumsum(d: Any, out: Any, a: Any, axis: Any = None, dtype: Any = None) -> Any:
+    if axis is None:
+        return np.reshape(np.cumsum(d[::-1])[::-1], np.shape(a))
+    return np.flip(np.cumsum(np.flip(d, axis), axis), axis)
+
+
+@reverse(np.cumprod, Method("cumprod"), total=True, samples=ALONG)
+def cumprod(d: Any, out: Any, a: Any, axis: Any = None, dtype: Any = None) -> Any:
+    if axis is None:
+        return np.reshape(axes.cumprod_adjoint(d, out, np.ravel(a), 0), np.shape(a))
+    return axes.cumprod_adjoint(d, out, a, axis)
+
+
+@composite(np.ptp, samples=REDUCTIONS)
+def ptp(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
+    return np.max(a, axis, keepdims=keepdims) - np.min(a, axis, keepdims=keepdims)
+
+
+@composite(np.trace, Method("trace"), samples=[call(normal(3, 3)), call(normal(2, 3, 4), 1, 1, 2)])
+def trace(a: Any, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Any:
+    return np.sum(np.diagonal(a, offset, axis1, axis2), axis=-1)

@@ -1,0 +1,171 @@
+"""The registry: from a callable, by identity, to all that is known about it."""
+
+from __future__ import annotations
+
+import enum
+import importlib
+import inspect
+import sys
+import threading
+import types
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+from s2sgrad.ir.syntax import Attribute, Method
+from s2sgrad.rules.samples import Sample
+
+Rule = Callable[..., Any]
+
+FAMILIES = {
+    "builtins": ["builtin", "containers", "iterators"],
+    "numpy": ["cuts", "elementwise", "reductions", "shapes", "products", "linalg"],
+    "scipy.special": ["special"],
+}
+"""The modules of rules for each library. They are loaded once the user's program has imported it."""
+
+
+class View(enum.Enum):
+    """Whether the result shares memory with the first argument."""
+
+    NEVER = enum.auto()
+    ALWAYS = enum.auto()
+    """Whatever the layout, so the same op finds the view's part of a shadow."""
+    MAYBE = enum.auto()
+    UNSAFE = enum.auto()
+    """In a way that no shadow can follow, such as with repeats. It is copied, and refused where that would show."""
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Entry:
+    op: Any
+    samples: Sequence[Sample] = ()
+
+    @property
+    def signature(self) -> inspect.Signature | None:
+        """The forms of call that this entry handles; `None` for all."""
+        return None
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Cut(Entry):
+    """The result is a constant."""
+
+    declared: bool = False
+    """By the user, so nothing else is known of it."""
+    pure: bool = False
+    """It only computes, so trying it on small arguments is a safe way to learn the type of its result."""
+    numeric: bool = False
+    """The result is a fresh number or array, even where its dtype and rank are not known."""
+    shape: Callable[..., Any] | None = None
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Primitive(Entry):
+    """An op with a rule, `rule(d, out, *args, **kwargs)`, which gives a gradient for each of the first `inputs`."""
+
+    rule: Rule
+    inputs: int = 1
+    """Negative for all the positional arguments."""
+    view: View = View.NEVER
+    shape: Callable[..., Any] | None = None
+    """The shape of the result. See `analysis.results` for how it is called."""
+    typed: bool = True
+    """The rank and dtype of the result follow from those of the arguments, and from constants."""
+    outputs: type[tuple[Any, ...]] | int | None = None
+    """For several results: their namedtuple, or how many the plain tuple holds. `d` and `out` are then tuples."""
+    selects: bool = False
+    """Some elements of an input may not reach the result at all."""
+    multilinear: bool = False
+    sequence: bool = False
+    """The first argument may be a list or a tuple, and its gradient is anything that can be indexed alike."""
+    total: bool = False
+    """Never raises on arguments whose ranks and dtypes it accepts."""
+
+    @cached_property
+    def signature(self) -> inspect.Signature:
+        return inspect.Signature(list(inspect.signature(self.rule).parameters.values())[2:])
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Elementwise(Entry):
+    """For each operand, `d` times the partial derivative; `None` where the operand is not differentiated."""
+
+    partials: Mapping[str, Rule | None] = field(default_factory=dict)
+    selects: bool = False
+    overflows: bool = False
+    """It may give `inf` on the way to a finite result, where the zero that meets it in the adjoint must win."""
+
+    @cached_property
+    def signature(self) -> inspect.Signature:
+        return inspect.Signature([inspect.Parameter(name, inspect.Parameter.POSITIONAL_ONLY) for name in self.partials])
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Composite(Entry):
+    """An op defined in simpler ops."""
+
+    definition: Rule
+    structural: bool = False
+    """It moves objects about, so following it is worthwhile even when none depends on a source."""
+    typed: bool = True
+
+    @cached_property
+    def signature(self) -> inspect.Signature:
+        return inspect.signature(self.definition)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Custom(Entry):
+    """A rule that the user registered. It is called, not inlined."""
+
+    rule: Rule
+
+
+def key_of(op: Any) -> Hashable:
+    """Identity, except that a bound method is made anew at each lookup."""
+    if isinstance(op, (Method, Attribute, tuple)):
+        return op
+    if isinstance(op, (types.MethodType, types.BuiltinMethodType)) and not isinstance(op.__self__, types.ModuleType):
+        return id(op.__self__), op.__name__
+    return id(op)
+
+
+class Registry:
+    def __init__(self) -> None:
+        self.version = 0
+        """Changes whenever the user changes a rule, so that derivatives already made are made again."""
+        self._entries: dict[Hashable, list[Entry]] = {}
+        self._unloaded = dict(FAMILIES)
+        self._lock = threading.RLock()
+
+    def add(self, entry: Entry) -> None:
+        """An op may have several entries. The first whose signature fits a call is used."""
+        self._entries.setdefault(key_of(entry.op), []).append(entry)
+
+    def replace(self, entry: Entry) -> None:
+        with self._lock:
+            self._load()
+            self._entries[key_of(entry.op)] = [entry]
+            self.version += 1
+
+    def find(self, op: Any) -> Sequence[Entry]:
+        """`op` is a callable, a `Method` or `Attribute` of arrays, or (class, name) for a method of a container."""
+        self._load()
+        return self._entries.get(key_of(op), ())
+
+    def __iter__(self) -> Iterator[Entry]:
+        self._load()
+        return (entry for entries in list(self._entries.values()) for entry in entries)
+
+    def _load(self) -> None:
+        if any(library in sys.modules for library in list(self._unloaded)):
+            with self._lock:
+                for library in [library for library in self._unloaded if library in sys.modules]:
+                    for family in self._unloaded.get(library, ()):
+                        importlib.import_module(f"s2sgrad.rules.{family}")
+                    self._unloaded.pop(library, None)
+
+
+REGISTRY = Registry()

@@ -1,0 +1,49 @@
+"""Descriptions of the arguments that the rule checker tries an entry on. They cost nothing until it draws them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+
+@dataclass(frozen=True)
+class Draw:
+    """A random array, or a float if the shape is empty. The checker differentiates with respect to each."""
+
+    make: Callable[[np.random.Generator], Any]
+
+
+@dataclass(frozen=True)
+class Sample:
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any]
+
+
+def call(*args: Any, **kwargs: Any) -> Sample:
+    """Arguments are constants, draws, or lists and tuples of either."""
+    return Sample(args, kwargs)
+
+
+def normal(*shape: int) -> Draw:
+    return Draw(lambda rng: rng.normal(size=shape or None))
+
+
+def uniform(low: float, high: float, *shape: int) -> Draw:
+    return Draw(lambda rng: rng.uniform(low, high, size=shape or None))
+
+
+def complex_normal(*shape: int) -> Draw:
+    return Draw(lambda rng: rng.normal(size=shape or None) + 1j * rng.normal(size=shape or None))
+
+
+def positive_definite(*shape: int) -> Draw:
+    """Well conditioned, so it also serves wherever a matrix must be invertible."""
+
+    def make(rng: np.random.Generator) -> Any:
+        root = rng.normal(size=shape)
+        return root @ root.mT + shape[-1] * np.eye(shape[-1])
+
+    return Draw(make)

@@ -1,0 +1,248 @@
+"""Nests: numbers and arrays inside lists, tuples, dicts and plain objects."""
+
+from __future__ import annotations
+
+import collections
+import contextlib
+import copy
+import sys
+import types
+import warnings
+from collections.abc import Callable, Hashable, Iterator, Mapping
+from typing import Any, TypeVar
+
+import numpy as np
+
+from s2sgrad.errors import NonDifferentiableWarning, Refusal
+from s2sgrad.runtime.numbers import as_cotangent, as_gradient, as_operand, in_kind, is_inexact
+from s2sgrad.runtime.provenance import is_plain
+from s2sgrad.runtime.shadows import Shadows, detached
+
+SEQUENCES = (list, tuple, collections.deque)
+GENERATED = "<s2sgrad "
+"""How the file names of generated code start."""
+
+T = TypeVar("T")
+Parts = dict[Hashable, Any]
+
+
+class Field(str):
+    """The key of an attribute, which differs from the key of an item spelled the same."""
+
+    __slots__ = ()
+
+    def __eq__(self, other: object) -> bool:
+        return type(other) is Field and str.__eq__(self, other)
+
+    def __ne__(self, other: object) -> bool:
+        return not self == other
+
+    __hash__ = str.__hash__
+
+
+def parts_of(value: Any) -> Parts | None:
+    """The items and attributes of a container or plain object, by key; `None` for a leaf."""
+    cls = type(value)
+    if cls is list or cls is tuple:
+        return dict(enumerate(value))
+    if cls is dict:
+        return dict(value)
+    if cls is float or cls is np.ndarray or not is_plain(cls):
+        return None
+    parts: Parts = dict(enumerate(value)) if isinstance(value, SEQUENCES) else {}
+    if isinstance(value, dict):
+        parts.update(dict.items(value))
+    for base in cls.__mro__:
+        for name, member in vars(base).items() if "__slots__" in vars(base) else ():
+            if isinstance(member, types.MemberDescriptorType) and hasattr(value, name):
+                parts[Field(name)] = getattr(value, name)
+    parts.update({Field(name): part for name, part in getattr(value, "__dict__", {}).items()})
+    return parts
+
+
+def keys_of(value: Any) -> tuple[Hashable, ...]:
+    return tuple(parts_of(value) or ())
+
+
+def rebuild(like: Any, parts: Parts) -> Any:
+    """An object of the class of `like` that holds `parts`. No `__init__` runs."""
+    cls = type(like)
+    if isinstance(like, tuple):
+        made = tuple.__new__(cls, [part for key, part in parts.items() if type(key) is not Field])
+        parts = {key: part for key, part in parts.items() if type(key) is Field}
+    elif isinstance(like, collections.deque):
+        made = cls(maxlen=like.maxlen)
+    elif isinstance(like, collections.defaultdict):
+        made = cls(like.default_factory)
+    else:
+        made = next(base for base in (dict, list, types.SimpleNamespace, object) if isinstance(like, base)).__new__(cls)
+    fill(made, parts)
+    return made
+
+
+def fill(empty: Any, parts: Parts) -> None:
+    for key, part in parts.items():
+        if type(key) is Field:
+            object.__setattr__(empty, str(key), part)
+        elif isinstance(empty, dict):
+            empty[key] = part
+        else:
+            empty.append(part)
+
+
+class Nest:
+    """A value with its structure as it is now, whatever is done to its containers later."""
+
+    __slots__ = ("parts", "value")
+
+    def __init__(self, value: Any, _within: tuple[int, ...] = ()) -> None:
+        self.value = value
+        parts = None if id(value) in _within else parts_of(value)
+        within = _within if parts is None else (*_within, id(value))
+        self.parts = None if parts is None else {key: Nest(part, within) for key, part in parts.items()}
+
+    def walk(self) -> Iterator[Nest]:
+        yield self
+        for part in (self.parts or {}).values():
+            yield from part.walk()
+
+    def map(self, leaf: Callable[[Any], Any]) -> Any:
+        if self.parts is None:
+            return leaf(self.value)
+        return rebuild(self.value, {key: part.map(leaf) for key, part in self.parts.items()})
+
+    def seed(self, shadows: Shadows, cotangent: Any = None) -> Any:
+        """Hand each leaf its part of a cotangent, or ones. The adjoint of a lone number comes back."""
+        if self.parts is None:
+            return shadows.give(self.value, as_cotangent(cotangent, self.value)) if is_inexact(self.value) else None
+        given = None if cotangent is None else self._pair(cotangent)
+        for key, part in self.parts.items():
+            if given is None or given[key] is not None:
+                shadows.add(self.value, key, part.seed(shadows, None if given is None else given[key]))
+        return None
+
+    def scatter(self, shadows: Shadows, d: Any) -> Any:
+        """As `seed`, for lists and tuples that an op read as an array or a sequence of arrays."""
+        if self.parts is None:
+            return shadows.give(self.value, in_kind(d, np.result_type(self.value))) if is_inexact(self.value) else None
+        if not isinstance(self.value, SEQUENCES):
+            as_operand(self.value)
+        for key, part in self.parts.items():
+            shadows.add(self.value, key, part.scatter(shadows, d[key]))
+        return None
+
+    def _pair(self, cotangent: Any) -> Mapping[Hashable, Any]:
+        given = dict(enumerate(cotangent)) if isinstance(cotangent, np.ndarray) else parts_of(cotangent)
+        if given is None or self.parts is None or given.keys() != self.parts.keys():
+            raise ValueError(f"the cotangent must be nested like the {type(self.value).__name__} that it belongs to")
+        return given
+
+    def gradient(self, shadows: Shadows, d: Any, zeros: bool, name: str | None = None) -> Any:
+        """What has reached each leaf, nested as the value was. `name` is given where a warning may be due."""
+        if self.parts is None:
+            return leaf_gradient(self.value, shadows.find(self.value, d), zeros, name)
+        gradients = {
+            key: part.gradient(shadows, shadows.take(self.value, key), zeros, part_name(name, key))
+            for key, part in self.parts.items()
+        }
+        return rebuild(self.value, gradients)
+
+    def adjoints(self, shadows: Shadows, d: Any) -> Any:
+        """As `gradient` with zeros, but `None` if nothing has reached any leaf."""
+        found = self.gradient(shadows, d, zeros=False)
+        leaves = [nest.value for nest in Nest(found).walk() if nest.parts is None]
+        if all(leaf is None for leaf in leaves):
+            return None
+        pending = iter(leaves)
+        return self.map(lambda leaf: leaf_gradient(leaf, None, True) if (reached := next(pending)) is None else reached)
+
+
+def part_name(name: str | None, key: Hashable) -> str | None:
+    return None if name is None or type(key) is Field else f"{name}[{key!r}]"
+
+
+def leaf_gradient(source: Any, d: Any, zeros: bool, name: str | None = None) -> Any:
+    """The gradient of one leaf of a source, given the adjoint that reached it or `None`."""
+    if is_inexact(source) and type(source).__module__ in ("builtins", "numpy") and not isinstance(source, np.matrix):
+        return (
+            as_gradient(d, source) if d is not None else as_gradient(np.zeros_like(source), source) if zeros else None
+        )
+    if name is None or source is None or callable(source):
+        return None
+    if not isinstance(source, (int, str, bytes, np.generic)) and (
+        type(source) is not np.ndarray or source.dtype == object
+    ):
+        raise Refusal(
+            f"the source `{name}` is of type {type(source).__name__}",
+            "A source is a float or an array of floats, or a list, tuple, dict or plain object that holds them. "
+            "Convert it with np.asarray(..., dtype=float).",
+        )
+    what = f"an array of {source.dtype}" if isinstance(source, np.ndarray) else f"of type {type(source).__name__}"
+    message = f"`{name}` is {what}, so it has no gradient: pass 3.0, not 3, or an array of floats"
+    warnings.warn(message, NonDifferentiableWarning, stacklevel=_levels_to_user())
+    return None if not zeros else np.zeros_like(source) if isinstance(source, np.ndarray) else type(source)()
+
+
+def _levels_to_user() -> int:
+    level, frame = 1, sys._getframe(1)
+    while frame.f_back is not None and (
+        frame.f_code.co_filename.startswith(GENERATED) or frame.f_globals.get("__name__", "").startswith("s2sgrad.")
+    ):
+        level, frame = level + 1, frame.f_back
+    return level
+
+
+def snapshot(value: Any) -> Any:
+    """A copy that later writes do not reach."""
+    if isinstance(value, np.ndarray):
+        return value.copy(order="K")
+    if type(value) in (list, tuple):
+        return type(value)(map(snapshot, value))
+    return value if isinstance(value, (int, float, slice)) else Nest(value).map(_copy_array)
+
+
+def _copy_array(leaf: Any) -> Any:
+    return copy.copy(leaf) if isinstance(leaf, np.ndarray) else leaf
+
+
+def stop_gradient(x: T) -> T:
+    """`x` itself, which may be any nest. Derivatives treat the result as a constant."""
+    return x
+
+
+def detach(value: Any) -> Any:
+    """The same numbers in containers of their own, where no adjoint of the original can find them."""
+    return Nest(value).map(detached)
+
+
+def _held_by(function: Any) -> Iterator[Any]:
+    yield getattr(function, "__self__", None)
+    for cell in getattr(function, "__closure__", None) or ():
+        with contextlib.suppress(ValueError):  # the cell is empty
+            yield cell.cell_contents
+
+
+class Watch:
+    """Notices whether anything in some nests has changed since it was made."""
+
+    def __init__(self, *values: Any) -> None:
+        self._before: list[tuple[Nest, Any]] = []
+        pending, seen = list(values), set()
+        while pending:
+            for nest in Nest(pending.pop()).walk():
+                self._before.append((nest, _copy_array(nest.value)))
+                if callable(nest.value) and id(nest.value) not in seen:
+                    seen.add(id(nest.value))
+                    pending += _held_by(nest.value)
+
+    def changed(self) -> bool:
+        return any(self._differs(nest, before) for nest, before in self._before)
+
+    @staticmethod
+    def _differs(nest: Nest, before: Any) -> bool:
+        if isinstance(before, np.ndarray):
+            return is_inexact(before) and not np.array_equal(nest.value, before, equal_nan=True)
+        if nest.parts is None:
+            return False
+        now = parts_of(nest.value) or {}
+        return list(now) != list(nest.parts) or any(now[key] is not part.value for key, part in nest.parts.items())

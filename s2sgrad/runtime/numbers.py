@@ -1,0 +1,150 @@
+"""Arithmetic on adjoints: shapes, dtypes, and zeros that must stay zero."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from s2sgrad.errors import Refusal
+
+
+def is_inexact(value: Any) -> bool:
+    """Whether this is a float, a complex number, or an array of either."""
+    if isinstance(value, (np.ndarray, np.generic)):
+        return value.dtype.kind in "fc"
+    return isinstance(value, (float, complex))
+
+
+def as_operand(value: Any) -> Any:
+    """A value from a library, about to meet a source in arithmetic. It must mean what a number or an array means."""
+    if isinstance(value, (float, int, complex, np.number, np.bool_)):
+        return value
+    if type(value) in (np.ndarray, np.memmap, list, tuple, range):
+        array = np.asarray(value)
+        if array.dtype.kind in "biufc":
+            return array
+    raise Refusal(
+        f"a value of type {type(value).__name__} meets a value that depends on a source",
+        "Only numbers and plain numeric arrays are differentiated. Convert it first, with np.asarray(..., dtype=float).",
+    )
+
+
+def can_cast(source: Any, target: Any, casting: Any) -> bool:
+    return bool(
+        np.can_cast(
+            np.result_type(source if np.isscalar(source) else np.asarray(source), target), target.dtype, casting
+        )
+    )
+
+
+def spread(d: Any, shape: tuple[int, ...]) -> Any:
+    """`d` broadcast to `shape`."""
+    if getattr(d, "shape", ()) == shape:
+        return d
+    full = np.empty(shape, np.result_type(d))
+    full[...] = d
+    return full
+
+
+def unbroadcast(d: Any, shape: tuple[int, ...]) -> Any:
+    """`d` summed over the axes along which an operand of this shape was broadcast."""
+    own = getattr(d, "shape", ())
+    if own == shape:
+        return d
+    extra = len(own) - len(shape)
+    if extra < 0:
+        return unbroadcast(np.reshape(d, (1,) * -extra + own), shape)
+    stretched = [extra + axis for axis, length in enumerate(shape) if length == 1]
+    total = np.add.reduce(d, (*range(extra), *stretched))
+    return total.reshape(shape) if stretched else total
+
+
+def in_kind(d: Any, dtype: np.dtype[Any]) -> Any:
+    """The part of `d` that belongs to a value of this dtype: all of it, the real part, or nothing."""
+    return d if dtype.kind == "c" else d.real if dtype.kind == "f" else np.zeros(np.shape(d))[()]
+
+
+def zeros_for(value: Any) -> Any:
+    """An array of zeros in which to add up the adjoint of `value`."""
+    return np.zeros(np.shape(value), np.result_type(value, 0.0))
+
+
+def divide(x: Any, y: Any) -> Any:
+    """`x / y`, with NumPy's `inf` or `nan` where Python's floats would raise."""
+    try:
+        return x / y
+    except ZeroDivisionError:
+        return np.divide(x, y)
+
+
+def power(x: Any, y: Any) -> Any:
+    """`x ** y`, with NumPy's `inf` where Python's floats would raise."""
+    try:
+        return x**y
+    except (ZeroDivisionError, OverflowError):
+        return np.power(x * 1.0, y)
+
+
+def has_nan(array: Any) -> bool:
+    flat = array.ravel(order="K")
+    square = flat.dot(flat) if flat.dtype.kind == "f" else np.vdot(flat, flat)  # several times faster than `isnan`
+    return bool(square != square)
+
+
+def repair(product: Any, d: Any) -> Any:
+    """`product` is `d` times a slope. Where `d` is zero because nothing selected it, `0 * inf` is zero too."""
+    if not isinstance(product, np.ndarray):
+        return product if product == product or d != 0 else type(product)(0)
+    return np.where(np.isnan(product) & (d == 0), 0, product) if has_nan(product) else product
+
+
+def repair_product(product: Any, rule: Any, position: int, d: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """As `repair`, for the gradient that `rule` gave argument `position` of an op that is linear in each argument."""
+    if not has_nan(np.asarray(product)):
+        return product
+
+    def with_factors(d: Any, factor: Any) -> Any:
+        return rule(d, None, *(factor(arg) if is_inexact(arg) else arg for arg in args), **kwargs)[position]
+
+    selected = (d != 0) * 1.0
+    terms, finite_terms = with_factors(selected, np.ones_like), with_factors(selected, lambda x: np.isfinite(x) * 1.0)
+    return np.where(terms > finite_terms, product, with_factors(d, lambda x: np.where(np.isfinite(x), x, 0)))
+
+
+def add_at(shadow: Any, index: Any, d: Any) -> None:
+    """`shadow[index] += d`, counting every repeat in the index."""
+    if type(index) is int or type(index) is slice or getattr(index, "dtype", None) == bool:
+        shadow[index] += d
+    else:
+        np.add.at(shadow, index, d)
+
+
+def last_writes(d: Any, shape: tuple[int, ...], index: Any) -> Any:
+    """`d` is the adjoint of `array[index]` after an assignment. Of repeats in the index, only the last was kept."""
+    if np.ndim(d) == 0 or getattr(index, "dtype", None) == bool:
+        return d
+    order = np.arange(d.size).reshape(d.shape)
+    winners = np.empty(shape, np.intp)
+    winners[index] = order
+    return np.where(winners[index] == order, d, 0)
+
+
+def as_gradient(d: Any, source: Any) -> Any:
+    """A fresh copy of `d`, of the class and dtype of `source`."""
+    d = np.conj(d) if np.iscomplexobj(source) else d.real
+    return np.array(d, source.dtype) if isinstance(source, np.ndarray) else type(source)(d)
+
+
+def as_cotangent(cotangent: Any, value: Any) -> Any:
+    """The adjoint that a caller gave for `value`, broadcast to its shape. `None` means ones."""
+    array = np.asarray(1.0 if cotangent is None else cotangent)
+    if array.dtype.kind not in "biufc":
+        raise TypeError(f"the cotangent of a number or an array must be one too, not {type(cotangent).__name__}")
+    dtype = np.result_type(value, 0.0)
+    try:
+        return np.broadcast_to(array.conj() if dtype.kind == "c" else array.real, np.shape(value)).astype(dtype)[()]
+    except ValueError:
+        raise ValueError(
+            f"a cotangent of shape {array.shape} does not fit a value of shape {np.shape(value)}"
+        ) from None

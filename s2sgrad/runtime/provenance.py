@@ -1,0 +1,72 @@
+"""Whose code something is. Libraries are reached through the registry; all other Python is read as source."""
+
+from __future__ import annotations
+
+import abc
+import collections
+import dataclasses
+import functools
+import os
+import sys
+import types
+import typing
+from typing import Any
+
+_LIBRARIES = frozenset(
+    {"s2sgrad", "numpy", "scipy", "pandas", "matplotlib", "numba", "jax", "jaxlib", "torch", "tensorflow"}
+)
+_STANDARD_FOLDER = os.path.dirname(os.__file__) + os.sep
+_PLAIN_BASES = (
+    *(object, list, tuple, dict, collections.OrderedDict, collections.defaultdict, collections.deque),
+    *(types.SimpleNamespace, abc.ABC, typing.Generic, typing.Protocol),
+)
+
+
+def package_of(module: str | None) -> str:
+    return (module or "").partition(".")[0]
+
+
+@functools.cache
+def is_library(module: str | None) -> bool:
+    package = package_of(module)
+    if package in sys.stdlib_module_names and package != "__main__":
+        file = getattr(sys.modules.get(package), "__file__", None)  # a user's `wave.py` is not the standard one
+        return file is None or file.startswith(_STANDARD_FOLDER)
+    return package in _LIBRARIES
+
+
+def is_namedtuple(cls: type) -> bool:
+    return issubclass(cls, tuple) and hasattr(cls, "_fields")
+
+
+@functools.lru_cache(maxsize=4096)
+def is_plain(cls: type) -> bool:
+    """Whether all the state of an instance is in its items and attributes, where the compiler can follow it."""
+    return cls is not object and all(
+        base in _PLAIN_BASES
+        or is_namedtuple(base)
+        or dataclasses.is_dataclass(base)
+        or base.__module__ == "collections.abc"
+        or (not is_library(base.__module__) and not base.__flags__ & _IMMUTABLE_TYPE and base.__flags__ & _HEAP_TYPE)
+        for base in cls.__mro__
+    )
+
+
+_IMMUTABLE_TYPE, _HEAP_TYPE = 1 << 8, 1 << 9  # classes written in Python are mutable, and on the heap
+
+
+def name_of(function: Any) -> str:
+    """The name that users know a callable by, such as `scipy.special.struve`."""
+    name = getattr(function, "__qualname__", None) or getattr(function, "__name__", None)
+    owner = getattr(function, "__self__", None)
+    if owner is not None and not isinstance(owner, types.ModuleType):
+        return f"{name_of(owner)}.{function.__name__}"
+    if not isinstance(name, str):
+        return name_of(type(function))
+    module = getattr(function, "__module__", None)
+    public = [".".join(module.split(".")[:n]) for n in (1, 2, 3)] if isinstance(module, str) else []
+    for candidate in [*public, "numpy", "scipy.special"]:
+        candidate = candidate.removeprefix("_")
+        if getattr(sys.modules.get(candidate), "__dict__", {}).get(name) is function:
+            return name if candidate == "builtins" or not is_library(candidate) else f"{candidate}.{name}"
+    return f"{module}.{name}" if is_library(module) else name.replace("<locals>.", "")

@@ -1,0 +1,143 @@
+"""Pieces of Python's own semantics that lowering spells as calls."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import importlib
+import sys
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from types import CellType, CodeType, FunctionType
+from typing import Any
+
+import numpy as np
+
+from s2sgrad.errors import Refusal, no_entry
+from s2sgrad.runtime.cursors import Cursor
+from s2sgrad.runtime.nests import SEQUENCES, Watch
+
+
+def make_function(
+    code: CodeType, namespace: dict[str, Any], cells: tuple[CellType, ...], defaults: Any, keyword_defaults: Any
+) -> FunctionType:
+    function = FunctionType(code, namespace, None, defaults or None, cells)
+    function.__kwdefaults__ = keyword_defaults or None
+    return function
+
+
+def make_partial(function: Any, args: tuple[Any, ...], keywords: dict[str, Any]) -> functools.partial[Any]:
+    """A partial that holds this very tuple and dict, in whose slots the adjoints of its arguments gather."""
+    made = functools.partial(function)
+    made.__setstate__((function, args, keywords, None))  # type: ignore[attr-defined]
+    return made
+
+
+def bind(name: str, receiver: Any) -> Any:
+    return getattr(receiver, name)
+
+
+def generate(expression: Callable[[Any], Any], iterable: Any) -> Any:
+    """Start a generator expression."""
+    return expression(iter(iterable))
+
+
+def apply(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    return function(*args, **kwargs)
+
+
+def catch(error: BaseException) -> None:
+    """The compiler's own errors are not the function's to handle."""
+    if isinstance(error, Refusal):
+        raise error
+
+
+def imported(module: str, name: str | None = None, package: str | None = None) -> Any:
+    found = importlib.import_module(module, package)
+    if name is None:
+        return found
+    return getattr(found, name) if hasattr(found, name) else importlib.import_module(f"{found.__name__}.{name}")
+
+
+def being_handled() -> BaseException:
+    return sys.exception() or RuntimeError("No active exception to reraise")
+
+
+def unbound(name: str) -> UnboundLocalError:
+    return UnboundLocalError(f"cannot access local variable {name!r} where it is not associated with a value")
+
+
+def check_count(length: int, count: int, starred: bool = False) -> None:
+    """Raise what unpacking `length` values into `count` targets would."""
+    if length < count - starred:
+        expected = f"at least {count - 1}" if starred else count
+        raise ValueError(f"not enough values to unpack (expected {expected}, got {length})")
+    if length > count and not starred:
+        raise ValueError(f"too many values to unpack (expected {count})")
+
+
+def check_lengths(strict: bool, *lengths: int) -> None:
+    if strict and len(set(lengths)) > 1:
+        raise ValueError("zip() arguments differ in length")
+
+
+def fits_sequence(subject: Any, count: int, star: int | None) -> bool:
+    if not isinstance(subject, Sequence) or isinstance(subject, (str, bytes, bytearray)):
+        return False
+    return len(subject) == count if star is None else len(subject) >= count - 1
+
+
+def is_mapping(subject: Any) -> bool:
+    return isinstance(subject, Mapping)
+
+
+def positional_part(subject: Any, cls: Any, position: int) -> Any:
+    """What a positional pattern inside a class pattern is matched against."""
+    return getattr(subject, cls.__match_args__[position]) if hasattr(cls, "__match_args__") else subject
+
+
+def init_fields(cls: Any) -> tuple[str, ...]:
+    return tuple(field.name for field in dataclasses.fields(cls) if field.init)
+
+
+def slot(holder: Any, key: Any) -> Any:
+    """The key of an item as its slot knows it: positions count from the front."""
+    return int(key) % (len(holder) or 1) if isinstance(holder, SEQUENCES) else key
+
+
+def next_slot(items: Any) -> int:
+    """The key of the item about to be appended."""
+    if len(items) == getattr(items, "maxlen", None):
+        raise Refusal("a full deque with `maxlen` holds values that depend on a source", "Use a list and slice it.")
+    return len(items)
+
+
+def positions(iterable: Any) -> Iterator[tuple[Any, int]]:
+    """A (holder, index) for each item of something whose class is known only now."""
+    if isinstance(iterable, Cursor):
+        yield from iterable.positions()
+    elif isinstance(iterable, (*SEQUENCES, np.ndarray)):
+        index = 0
+        while index < len(iterable):
+            yield iterable, index
+            index += 1
+    else:
+        yield from (((item,), 0) for item in iterable)
+
+
+def refuse(problem: str, advice: str) -> None:
+    raise Refusal(problem, advice)
+
+
+def no_rule(op: str, advice: str) -> None:
+    """An adjoint has reached an op with no rule, on a path that only running the function could show."""
+    raise Refusal(no_entry(op), advice, op)
+
+
+def check_unchanged(watch: Watch, op: str) -> None:
+    if watch.changed():
+        advice = "It changed an argument that depends on a source. Pass it a copy, or give it a rule."
+        raise Refusal(no_entry(op), advice, op)
+
+
+def has_field(instance: Any, name: str) -> bool:
+    return name in vars(instance)

@@ -1,0 +1,43 @@
+"""Derivatives whose textbook formula fails somewhere, and so needs more than one expression."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+
+def share(x: Any, y: Any) -> Any:
+    """`exp(x) / (exp(x) + exp(y))`, without overflow, and one half where both are the same infinity."""
+    with np.errstate(over="ignore", invalid="ignore"):
+        return 1.0 / (1.0 + np.exp(np.where(x == y, 0, y - x)))
+
+
+def halve_ties(gradient: Any, d: Any, x: Any, y: Any) -> Any:
+    """`gradient` is `d` where `x` won and `d * 0` elsewhere. Ties get half, and a loser zero even of an infinite `d`."""
+    ties = x == y
+    if not isinstance(gradient, np.ndarray):
+        return 0.5 * d if ties else gradient if gradient == gradient or d != d else type(gradient)(0)
+    flat = gradient.ravel(order="K")
+    if not np.isfinite(flat.dot(flat)):
+        gradient = np.where(np.isnan(gradient) & ~np.isnan(d), 0, gradient)
+    return np.where(ties, 0.5 * d, gradient) if np.any(ties) else gradient
+
+
+def sinc(x: Any) -> Any:
+    angle = np.pi * x
+    near = np.abs(angle) < 0.1
+    far, square = np.where(near, 1, angle), angle * angle
+    series = -angle / 3 * (1 - square / 10 * (1 - square / 28 * (1 - square / 54 * (1 - square / 88))))
+    return np.pi * np.where(near, series, (np.cos(far) - np.sin(far) / far) / far)
+
+
+def digamma(x: float) -> float:
+    if x <= 0:
+        return digamma(1 - x) - math.pi / math.tan(math.pi * (x % 1)) if x % 1 else math.nan
+    total = 0.0
+    while x < 14:
+        total, x = total - 1 / x, x + 1
+    s = 1 / (x * x)
+    return total + math.log(x) - 0.5 / x - s * (1 / 12 - s * (1 / 120 - s * (1 / 252 - s * (1 / 240 - s / 132))))

@@ -1,0 +1,241 @@
+"""Reading and writing parts of arrays, and their attributes."""
+
+from __future__ import annotations
+
+import math
+import operator
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from s2sgrad.analysis import indexing
+from s2sgrad.analysis.heap import EVERY, array_places
+from s2sgrad.analysis.indexing import Indexing
+from s2sgrad.ir import syntax
+from s2sgrad.ir.nodes import Const, Effects, Op, Region, Role, Value, same_value
+from s2sgrad.ir.types import ARRAY, INERT, INT, NUMBER, OBJECT, SCALAR, TAINTED, Dim, Type, constant_type
+from s2sgrad.rules import dims
+from s2sgrad.rules.registry import REGISTRY, Elementwise
+from s2sgrad.runtime import nests, numbers
+from s2sgrad.specialize import calls, containers, numeric, opaque, operators
+
+if TYPE_CHECKING:
+    from s2sgrad.specialize.interpreter import Specializer
+
+
+def kind_of_index(s: Specializer, index: Value) -> Indexing:
+    return indexing.classify(indexing.index_items(s.heap, index.type))
+
+
+def get_item(s: Specializer, array: Value, index: Value) -> Value:
+    items = indexing.index_items(s.heap, index.type)
+    kind, result = indexing.classify(items), indexing.indexed_type(array.type, items)
+    is_view = kind is Indexing.BASIC and result.only(ARRAY) and not array.type.only(SCALAR)
+    may_be_view = kind is not Indexing.FANCY and result.may_be(ARRAY) and (is_view or not s.setting.assuming)
+    only_slices = kind is Indexing.BASIC and result.shape is not None and not any(map(_picks, items or ()))
+    return numeric.emit(
+        s,
+        operator.getitem,
+        calls.Arguments([array, index]),
+        [result],
+        active=s.is_active(array),
+        view_of=array_places(array.type) if may_be_view else (),
+        fresh=not (is_view and (array.type.only(ARRAY) or s.setting.assuming)),
+        raises=not only_slices,
+        rule=Role.INDEX,
+    )[0]
+
+
+def _picks(item: Any) -> bool:
+    return not (item is None or item is ... or isinstance(item, slice))
+
+
+def write(s: Specializer, function: Any, args: list[Value], rule: Role | None) -> Value:
+    """An op that changes its first argument by its last."""
+    places = array_places(args[0].type)
+    if rule is not None and s.is_active(args[-1]):
+        s.heap.activate(places)
+    reads = frozenset(s.heap.reachable(arg.type for arg in args))
+    effects = Effects(reads=reads, writes=s.heap.write(places), raises=not s.backward)
+    s.emit_many(function, args, [], effects=effects, rule=rule)
+    return Const(None)
+
+
+def _writable(s: Specializer, value: Value) -> Value | None:
+    """The value as a number, if it has to be one; `None` if only a call resolved at run time can write it."""
+    if not s.is_active(value):
+        return value
+    return numeric.as_number(s, value) if numeric.is_coercible(s, value) or value.type.may_be(TAINTED) else None
+
+
+def set_item(s: Specializer, array: Value, index: Value, value: Value) -> Value:
+    made = value.op
+    if made is not None and _reads(made, array, index) and made.effects.allocates is None and value.type.only(ARRAY):
+        return Const(None)  # the last step of `a[1:] += b` writes a view onto itself
+    if _fuse_increment(s, array, index, value):
+        return Const(None)
+    number = _writable(s, value)
+    if number is None:
+        return opaque.call_library(s, operator.setitem, calls.Arguments([array, index, value]), writes=True)
+    return write(s, operator.setitem, [array, index, number], Role.WRITE)
+
+
+def _reads(op: Op, array: Value, index: Value) -> bool:
+    return op.rule is Role.INDEX and op.args[0] is array and same_value(op.args[1], index)
+
+
+def _fuse_increment(s: Specializer, array: Value, index: Value, value: Value) -> bool:
+    """Make one op of the read, the sum and the write in `a[i] += b`, if nothing between them changes `a`."""
+    total = value.op
+    if total is None or total.function not in (operator.add, operator.sub) or not s.nodes or s.nodes[-1] is not total:
+        return False
+    read = total.args[0].op
+    if s.attempts or s.frame.is_rule or total.origin != s.origin or read is None or not _reads(read, array, index):
+        return False
+    if read not in s.nodes[-200:] or not (value.type.only(SCALAR) or s.setting.assuming):
+        return False
+    start = len(s.nodes) - 1 - s.nodes[::-1].index(read)
+    if any(op.effects.changes_state for op in Region(tuple(s.nodes[start:])).ops()):
+        return False
+    del s.nodes[-1], s.nodes[start]
+    function, role = (
+        (syntax.add_item, Role.ADD) if total.function is operator.add else (syntax.subtract_item, Role.SUBTRACT)
+    )
+    write(s, function, [array, index, total.args[1]], role)
+    return True
+
+
+def update(s: Specializer, name: str, array: Value, operand: Value) -> Value:
+    """`array += operand` and the like."""
+    function, active = getattr(operator, f"__i{name}__"), s.is_active(array, operand)
+    number = _writable(s, operand)
+    if number is None or (not active and not operand.type.only(NUMBER)):
+        opaque.call_library(s, function, calls.Arguments([array, operand]), writes=True)
+    elif not active or name in ("add", "sub"):
+        write(s, function, [array, number], {"add": Role.ADD, "sub": Role.SUBTRACT}.get(name))
+    else:
+        s.call(np.copyto, array, operators.binary(s, name, array, number))
+    return array
+
+
+def add_at(s: Specializer, sign: Any, array: Value, index: Value, value: Value) -> Value | None:
+    number = _writable(s, value)
+    if number is None or not array.type.only(NUMBER):
+        return None
+    return write(s, np.add.at, [array, index, s.call(sign, number) if sign else number], Role.ADD_AT)
+
+
+def can_cast(s: Specializer, source: Value, target: Value, casting: Value) -> Value | None:
+    sources, targets = source.type.dtypes, target.type.dtypes
+    if s.setting.assuming or (sources and targets and casting.type.known is not None):
+        pairs = [(a, b) for a in sources or () for b in targets or ()]
+        if all(
+            np.can_cast(np.result_type(a(0), b), b, casting.type.known and casting.type.known.value) for a, b in pairs
+        ):
+            return Const(True)
+    return None
+
+
+# Attributes
+
+
+def same_shaped(s: Specializer, value: Value, past_names: bool = False) -> Value:
+    """In a rule, the earliest value that surely has this one's shape. Then this one need not be kept for its shape."""
+    while (
+        s.backward
+        and value.op is not None
+        and (past_names or value.name is None or value.op.function is nests.snapshot)
+    ):
+        op = value.op
+        if op.function in (nests.snapshot, syntax.same, numbers.repair) and op.args[0].type.only(NUMBER):
+            value = op.args[0]
+            continue
+        if not any(isinstance(entry, Elementwise) for entry in REGISTRY.find(op.function)) or value.type.shape == ():
+            break
+        arrays = list(dict.fromkeys(arg for arg in op.args if arg.type.shape != ()))
+        full = arrays if len(arrays) == 1 else [arg for arg in arrays if dims.fills(arg.type.shape, value.type.shape)]
+        if not full:
+            break
+        value = full[0]
+    return value
+
+
+def _length_type(dim: Dim) -> Type:
+    return constant_type(dim) if isinstance(dim, int) else replace(INT, size=dim)
+
+
+def _spelled(value: Value, name: str) -> Any:
+    """Python's own numbers lack the attributes of NumPy's."""
+    return getattr(np, name) if value.type.may_be_python_number else syntax.Attribute(name)
+
+
+def attribute(s: Specializer, value: Value, name: str) -> Value | None:
+    """The attributes that tell of an array's layout, and not of its numbers."""
+    shape, dtypes = value.type.shape, value.type.dtypes
+    fixed = shape is not None and all(isinstance(dim, int) for dim in shape)
+    if name == "ndim":
+        return Const(len(shape)) if shape is not None else s.emit(_spelled(value, name), [same_shaped(s, value)], INT)
+    if name == "size":
+        if fixed:
+            return Const(math.prod(shape))  # type: ignore[arg-type]
+        found = _length_type(shape[0]) if shape is not None and len(shape) == 1 else INT
+        return s.emit(_spelled(value, name), [value := same_shaped(s, value)], found)
+    if name == "shape":
+        if fixed:
+            return s.constant(shape)
+        place = s.heap.place(s.site(("shape", value.type.rank)), tuple, length=value.type.rank)
+        for axis, dim in enumerate(shape or ()):
+            s.heap.initialise(place, axis, _length_type(dim))
+        if shape is None:
+            s.heap.initialise(place, EVERY, INT)
+        source = same_shaped(s, value)
+        return s.emit(_spelled(source, name), [source], Type(OBJECT, places=frozenset({place})))
+    if name == "dtype":
+        if dtypes is not None and len({np.dtype(dtype) for dtype in dtypes}) == 1:
+            return Const(np.dtype(next(iter(dtypes))))
+        return s.emit(
+            np.result_type if value.type.may_be_python_number else syntax.Attribute(name), [value], Type(INERT)
+        )
+    return None
+
+
+def length(s: Specializer, array: Value) -> Value:
+    shape = array.type.shape
+    return s.emit(
+        len, [array], _length_type(shape[0]) if shape else INT, effects=Effects(raises=not shape and not s.backward)
+    )
+
+
+def spread(s: Specializer, d: Value, shape: Value) -> Value:
+    """`runtime.numbers.spread`, typed, and dropped where it changes nothing."""
+    lengths = dims.given(containers.describe(s, shape))
+    like = (
+        shape.op.args[0]
+        if shape.op is not None and shape.op.function in (np.shape, syntax.Attribute("shape"))
+        else None
+    )
+    if dims.fills(d.type.shape, lengths) or (like is not None and covers(s, d, like)):
+        return d
+    if d.op is not None and d.op.function is numbers.spread:
+        d = d.op.args[0]
+    result = Type(ARRAY if lengths else NUMBER, as_numpy(d.type.dtypes) if lengths else None, lengths)
+    return numeric.emit(s, numbers.spread, calls.Arguments([d, shape]), [result], view_of=array_places(d.type))[0]
+
+
+def as_numpy(dtypes: frozenset[type] | None) -> frozenset[type] | None:
+    return None if dtypes is None else frozenset(np.dtype(dtype).type for dtype in dtypes)
+
+
+def covers(s: Specializer, value: Value, like: Value, depth: int = 0) -> bool:
+    """Given that `value` broadcasts to the shape of `like`: whether it surely has that shape."""
+    if (
+        value is like
+        or same_shaped(s, value, True) is same_shaped(s, like, True)
+        or dims.fills(value.type.shape, like.type.shape)
+    ):
+        return True
+    op = value.op
+    if op is None or depth > 6 or not any(isinstance(entry, Elementwise) for entry in REGISTRY.find(op.function)):
+        return False
+    return any(covers(s, arg, like, depth + 1) for arg in op.args if not isinstance(arg, Const))

@@ -1,0 +1,326 @@
+"""Loads and stores on lists, tuples, dicts and the fields of objects."""
+
+from __future__ import annotations
+
+import collections
+import operator
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+from s2sgrad.analysis import results
+from s2sgrad.analysis.flow import constant_key
+from s2sgrad.analysis.heap import EVERY, is_frozen
+from s2sgrad.analysis.storage import items_of
+from s2sgrad.ir import syntax
+from s2sgrad.ir.nodes import Const, Display, Effects, Role, Value
+from s2sgrad.ir.types import (
+    BOOL,
+    FOREIGN,
+    INERT,
+    INT,
+    NONE,
+    NUMBER,
+    OBJECT,
+    SCALAR,
+    TEXT,
+    Type,
+    constant_type,
+    join,
+    join_all,
+)
+from s2sgrad.rules import containers as definitions
+from s2sgrad.rules import protocols
+from s2sgrad.runtime import python
+from s2sgrad.runtime.nests import SEQUENCES, Field
+from s2sgrad.runtime.provenance import is_namedtuple
+from s2sgrad.specialize import arrays, calls, cuts, numeric, objects, opaque
+
+if TYPE_CHECKING:
+    from s2sgrad.specialize.interpreter import Specializer
+
+MOST_FIXED = 64
+
+
+def family(type: Type) -> type | None:
+    """`list` if it is surely some built-in sequence, `dict` if it is surely a dict, and otherwise `None`."""
+    if not type.only(OBJECT):
+        return None
+    for result, bases in ((list, SEQUENCES), (dict, dict)):
+        if all(place.cls and issubclass(place.cls, bases) and not _has_own_items(place.cls) for place in type.places):
+            return result
+    return None
+
+
+def _has_own_items(cls: type) -> bool:
+    return any(hasattr(getattr(cls, name, None), "__code__") for name in ("__getitem__", "__setitem__", "__iter__"))
+
+
+def describe(s: Specializer, value: Value) -> Any:
+    return results.describe(s.heap, value.type)
+
+
+def worth_following(s: Specializer, values: Iterable[Value]) -> bool:
+    """Whether a built-in function of these is better inlined than called."""
+    return any(value in s.virtuals or value.type.may_be(OBJECT | NUMBER) or s.is_active(value) for value in values)
+
+
+def dict_of(s: Specializer, entries: Mapping[Any, Value]) -> Value:
+    args = [part for key, value in entries.items() for part in (Const(key), value)]
+    made = s.display(syntax.make_dict, dict, args, [part for key in entries for part in (None, key)])
+    _note_keys(s, made, join_all(map(constant_type, entries)))
+    return made
+
+
+def _note_keys(s: Specializer, table: Value, keys: Type) -> None:
+    for place in table.type.places:
+        s.heap.note(place, "keys", join(place.keys or keys, keys))
+
+
+def make_dict(s: Specializer, parts: Sequence[Value]) -> Value:
+    keys = [constant_key(key) for key in parts[::2]]
+    if EVERY not in keys:
+        return dict_of(s, dict(zip(keys, parts[1::2], strict=True)))
+    table = dict_of(s, {})
+    for key, value in zip(parts[::2], parts[1::2], strict=True):
+        store(s, table, key, value)
+    return table
+
+
+def key_type(s: Specializer, table: Value) -> Type:
+    if any(place.escaped for place in table.type.places):
+        return Type(FOREIGN)
+    outside = [place.outside.key_type() for place in table.type.places if place.outside is not None]
+    return join_all([*outside, *(place.keys for place in table.type.places if place.keys is not None)])
+
+
+def fixed_items(s: Specializer, sequence: Value) -> list[Value] | None:
+    """Each item of a sequence whose length is known and small."""
+    shape = sequence.type.shape
+    if family(sequence.type) is list:
+        count = s.heap.length(sequence.type)
+    else:
+        count = shape[0] if sequence.type.only(NUMBER) and shape and isinstance(shape[0], int) else None
+    if count is None or (count > MOST_FIXED and items_of(sequence) is None and sequence not in s.samples):
+        return None
+    return [get_item(s, sequence, Const(index)) for index in range(count)]
+
+
+def fixed_keys(s: Specializer, table: Value, *, as_seen: bool = False) -> Sequence[Hashable] | None:
+    if family(table.type) is not dict or len(table.type.places) != 1:
+        return None
+    (place,) = table.type.places
+    if place.outside is not None:
+        unchanged = as_seen or not (place.resized or place.escaped)
+        keys = place.outside.item_keys() if place.outside.keyed and unchanged else None
+    else:
+        entries = table.op and isinstance(table.op.rule, Display) and not (place.resized or place.escaped)
+        keys = [key for key in table.op.rule.keys if key is not None] if table.op and entries else None
+    return keys if keys is not None and all(type(key) in (str, int) for key in keys) else None
+
+
+def fixed_entries(s: Specializer, table: Value, *, as_seen: bool = False) -> dict[Any, Value] | None:
+    keys = fixed_keys(s, table, as_seen=as_seen)
+    return None if keys is None else {key: load(s, table, Const(key), as_seen=as_seen) for key in keys}
+
+
+def _field_key(s: Specializer, holder: Value, key: Value) -> tuple[Hashable, Value]:
+    """The key that the heap files this item under, and the key to use at run time."""
+    constant = constant_key(key)
+    if isinstance(constant, int) and constant < 0 and family(holder.type) is list:
+        count = s.heap.length(holder.type)
+        return (EVERY, key) if count is None or constant < -count else (constant + count, Const(constant + count))
+    return constant, key
+
+
+def load(s: Specializer, holder: Value, key: Value, *, as_seen: bool = False) -> Value:
+    field, key = _field_key(s, holder, key)
+    if (entries := items_of(holder)) is not None and field in entries:
+        return entries[field]
+    places = holder.type.places
+    if (
+        len(places) == 1
+        and not next(iter(places)).written
+        and (leaf := s.exploded.get((next(iter(places)), field))) is not None
+    ):
+        return leaf
+    found = s.heap.load(holder.type, field, as_seen=as_seen)
+    if s.heap.clobbered and not found.only(INERT):
+        exposed = [place for place in places if place.is_global and not is_frozen(place)]
+        if exposed and not s.heap.is_active(found):
+            found = Type(FOREIGN, places=frozenset(s.heap.place(place, None, is_global=True) for place in exposed))
+    present = field is not EVERY and not any(place.resized or place.written for place in places) and bool(found.kinds)
+    effects = Effects(reads=places, raises=not (present and len(places) == 1) and not s.backward)
+    function = getattr if type(field) is Field else operator.getitem
+    return s.emit(function, [holder, key], found, effects=effects, rule=Role.LOAD)
+
+
+def store(s: Specializer, holder: Value, key: Value, value: Value, function: Any = None) -> Value:
+    field, key = _field_key(s, holder, key)
+    if type(field) is not Field and family(holder.type) is dict:
+        if key.type.may_be(SCALAR) and key.type.active:
+            advice = "Equal keys would share one entry, and so mix their gradients. Use an index or a name as the key."
+            return s.refuse("a number that depends on a source is used as a key", advice)
+        _note_keys(s, holder, key.type)
+        for place in holder.type.places:
+            made_with = place.outside is None and field in place.made_with
+            if not made_with and not (
+                place.outside is not None and field is not EVERY and place.outside.load(field).kinds
+            ):
+                s.heap.note(place, "resized")
+    s.heap.store(holder.type, field, value.type)
+    function = function or (setattr if type(field) is Field else operator.setitem)
+    effects = Effects(writes=holder.type.places, raises=type(field) is not Field)
+    s.emit_many(function, [holder, key, value], [], effects=effects, rule=Role.STORE)
+    return Const(None)
+
+
+def append(s: Specializer, items: Value, value: Value) -> Value:
+    s.heap.store(items.type, EVERY, value.type)
+    s.emit_many(syntax.Method("append"), [items, value], [], effects=_resizing(s, items), rule=Role.STORE)
+    return Const(None)
+
+
+def _resizing(s: Specializer, container: Value, raises: bool = False) -> Effects:
+    for place in container.type.places:
+        s.heap.note(place, "resized")
+    return Effects(writes=s.heap.write(container.type.places), raises=raises)
+
+
+def discard(s: Specializer, container: Value, method: Any, args: Sequence[Value]) -> Value:
+    s.emit_many(method, [container, *args], [], effects=_resizing(s, container, raises=True))
+    return Const(None)
+
+
+def new_container(s: Specializer, cls: type, args: Sequence[Value]) -> Value:
+    keys = [Field("default_factory")] * len(args) if issubclass(cls, dict) else None
+    return s.display(cls, cls, args, keys)
+
+
+def to_tuple(s: Specializer, iterable: Value) -> Value:
+    if iterable.type.object_class is tuple:
+        return iterable
+    if (items := fixed_items(s, iterable)) is not None:
+        return s.tuple_of(items)
+    source = s.call(definitions.list_, iterable)
+    place = s.heap.place(s.site("tuple"), tuple)
+    s.heap.initialise(place, EVERY, s.heap.load(source.type, EVERY))
+    effects = Effects(reads=source.type.places, allocates=place)
+    return s.emit(tuple, [source], Type(OBJECT, places=frozenset({place})), effects=effects, rule=Role.COPY)
+
+
+# Subscripts
+
+
+def get_item(s: Specializer, holder: Value, key: Value) -> Value:
+    holder = numeric.without(s, holder, NONE)
+    type, arguments = holder.type, calls.Arguments([holder, key])
+    if type.only(NUMBER) and not key.type.only(TEXT):
+        return arrays.get_item(s, holder, key)
+    if family(type) is list:
+        if key.type.cls is slice and key.type.only(INERT):
+            return _get_slice(s, holder, key)
+        if key.type.only(NUMBER):
+            return load(s, holder, key)
+        is_slice = s.call(isinstance, key, Const(slice))
+        return s.select(is_slice, lambda: _get_slice(s, holder, key), lambda: load(s, holder, key))
+    if family(type) is dict and not any(hasattr(place.cls, "__missing__") for place in type.places):
+        return load(s, holder, key)
+    if type.object_class is not None:
+        if (method := objects.special_method(s, holder, "__getitem__")) is not None:
+            return s.call(method, holder, key)
+        if issubclass(type.object_class, collections.defaultdict):
+            return s.call(definitions.get_or_make, holder, key)
+    if type.only(TEXT):
+        return cuts.make_text(s, operator.getitem, arguments)
+    if type.only(INERT) and type.cls is range:
+        return cuts.look(s, operator.getitem, arguments, INT if key.type.only(SCALAR) else None)
+    if type.may_be(NUMBER) and numeric.is_coercible(s, holder) and s.is_active(holder) and not key.type.only(TEXT):
+        return arrays.get_item(s, numeric.as_number(s, holder), key)
+    return opaque.call_library(s, operator.getitem, arguments)
+
+
+def _get_slice(s: Specializer, holder: Value, key: Value) -> Value:
+    items = fixed_items(s, holder) if key.type.known is not None and holder.type.object_class is not None else None
+    if items is None or key.type.known is None:
+        return s.call(definitions.get_slice, holder, key)
+    is_tuple = issubclass(holder.type.object_class or list, tuple)
+    return s.call(syntax.make_tuple if is_tuple else syntax.make_list, *items[key.type.known.value])
+
+
+def set_item(s: Specializer, holder: Value, key: Value, value: Value) -> Value:
+    holder = numeric.without(s, holder, NONE)
+    if holder.type.only(NUMBER) and not key.type.only(TEXT):
+        return arrays.set_item(s, holder, key, value)
+    if family(holder.type) is list and not key.type.only(NUMBER):
+        is_slice = s.call(isinstance, key, Const(slice))
+        return s.select(
+            is_slice, lambda: s.call(definitions.set_slice, holder, key, value), lambda: store(s, holder, key, value)
+        )
+    if family(holder.type) is not None:
+        return store(s, holder, key, value)
+    if (method := objects.special_method(s, holder, "__setitem__")) is not None:
+        return s.call(method, holder, key, value)
+    return opaque.call_library(s, operator.setitem, calls.Arguments([holder, key, value]), writes=True)
+
+
+def delete_item(s: Specializer, holder: Value, key: Value) -> Value:
+    if (method := objects.special_method(s, holder, "__delitem__")) is not None:
+        return s.call(method, holder, key)
+    return opaque.call_library(s, operator.delitem, calls.Arguments([holder, key]), writes=True)
+
+
+def length(s: Specializer, value: Value) -> Value:
+    value = numeric.without(s, value, NONE)
+    if value.type.only(NUMBER):
+        return arrays.length(s, value)
+    if family(value.type) is list and all(place.outside is None or is_frozen(place) for place in value.type.places):
+        if (count := s.heap.length(value.type)) is not None:
+            return Const(count)
+    arguments = calls.Arguments([value])
+    if family(value.type) is not None:
+        return s.emit(len, [value], INT, effects=Effects(reads=value.type.places))
+    return numeric.fold(s, len, arguments) or cuts.look(s, len, arguments, INT)
+
+
+def contains(s: Specializer, holder: Value, item: Value) -> Value:
+    key = constant_key(item)
+    if key is not EVERY and family(holder.type) is dict:
+        if not s.heap.load(holder.type, key).kinds:
+            return Const(False)
+        if len(holder.type.places) == 1 and not any(place.resized or place.escaped for place in holder.type.places):
+            (place,) = holder.type.places
+            if key in place.made_with or (place.outside is not None and place.outside.keyed):
+                return Const(key in place.made_with or bool(place.outside.load(key).kinds))
+    options = describe(s, holder)
+    if item.type.known is not None and isinstance(options, tuple) and all(type(each) in (int, str) for each in options):
+        return Const(item.type.known.value in options)
+    return cuts.look(s, operator.contains, calls.Arguments([holder, item]), BOOL)
+
+
+def unpack(s: Specializer, value: Value, count: int, star: int | None) -> Value:
+    """A tuple with one item for each target."""
+    value = numeric.without(s, value, NONE)
+    if (items := fixed_items(s, value)) is None and not (value.type.only(NUMBER) or family(value.type) is list):
+        most = Const(count + 1 if star is None else -1)
+        value = s.call(protocols.take, value, most)
+    size = Const(len(items)) if items is not None else length(s, value)
+    fits = isinstance(size, Const) and (size.value == count if star is None else size.value >= count - 1)
+    if not fits:
+        args = [size, Const(count), *([] if star is None else [Const(True)])]
+        s.emit_many(python.check_count, args, [], effects=Effects(raises=True))
+
+    def item(index: int) -> Value:
+        return items[index] if items is not None and fits else get_item(s, value, Const(index))
+
+    if star is None:
+        return s.tuple_of([item(index) for index in range(count)])
+    after = count - 1 - star
+    if items is not None:
+        middle = s.call(syntax.make_list, *items[star : len(items) - after])
+    else:
+        middle = s.call(definitions.list_, get_item(s, value, Const(slice(star, -after or None))))
+    return s.tuple_of([*map(item, range(star)), middle, *map(item, range(-after, 0))])
+
+
+def field_names(cls: type) -> tuple[str, ...]:
+    return cls._fields if is_namedtuple(cls) else ()  # type: ignore[attr-defined]

@@ -1,0 +1,146 @@
+"""Calls whose results are constants, whatever goes in."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterable
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from s2sgrad.analysis import results
+from s2sgrad.analysis.heap import EVERY
+from s2sgrad.analysis.storage import items_of
+from s2sgrad.errors import Blocker
+from s2sgrad.ir import syntax
+from s2sgrad.ir.nodes import Const, Effects, Role, Value
+from s2sgrad.ir.types import ANY, ARRAY, FOREIGN, INT, NONE, NUMBER, OBJECT, TAINTED, TEXT, Place, Type
+from s2sgrad.rules import containers as definitions
+from s2sgrad.rules import dims
+from s2sgrad.rules.registry import Cut
+from s2sgrad.runtime import nests
+from s2sgrad.specialize import numeric, opaque
+
+if TYPE_CHECKING:
+    from s2sgrad.specialize.calls import Arguments
+    from s2sgrad.specialize.interpreter import Specializer
+
+_GIVE_TEXT = "format join lower upper strip lstrip rstrip replace title ljust rjust center zfill".split()  # noqa: SIM905
+
+
+def foreign(s: Specializer, made_from: Iterable[Value] = (), cls: type | None = None) -> Type:
+    """The type of something that a library made, which may hold or be a view of what it was made from."""
+    own = s.heap.place(s.site("foreign"), None)
+    return Type(FOREIGN, places=frozenset({own, *s.heap.reachable(value.type for value in made_from)}), cls=cls)
+
+
+def look(
+    s: Specializer, function: Any, arguments: Arguments, result: Type | None = None, *, observable: bool = False
+) -> Value:
+    """A call that only reads its arguments, and whose result holds none of them."""
+    reads = frozenset(s.heap.reachable(value.type for value in arguments.values))
+    effects = Effects(reads=reads, raises=not s.backward, observable=observable)
+    return s.emit(function, arguments.values, result or foreign(s), labels=arguments.labels, effects=effects)
+
+
+def call_cut(s: Specializer, entry: Cut, arguments: Arguments) -> Value:
+    function = entry.op
+    if (written := numeric.call_with_out(s, function, arguments)) is not None:
+        return written
+    if entry.declared:
+        return opaque.call_as_constant(s, function, arguments)
+    if not entry.pure:
+        return look(s, function, arguments, Type(NONE) if function is print else None, observable=True)
+    if (constant := numeric.fold(s, function, arguments) if entry.shape is not dims.given else None) is not None:
+        return constant
+    found = INT if function is int else numeric.infer(s, function, arguments, entry.shape)
+    if isinstance(found, tuple):
+        items = numeric.emit(s, function, arguments, found[1:], raises=True) if len(found) > 2 else ()
+        return s.tuple_of(items) if items and found[0] is tuple else look(s, function, arguments)
+    plain = all(
+        value.type.only(NUMBER) or not value.type.may_be(TEXT | FOREIGN | ANY | TAINTED) for value in arguments.values
+    )
+    makes_numbers = entry.numeric and not any(
+        isinstance(v, Const) and v.value in (object, str) for v in arguments.values
+    )
+    if (found is None or found.dtypes is None) and not (makes_numbers and (plain or entry.shape is not None)):
+        return look(s, function, arguments)
+    if found is None and entry.shape is not None:
+        found = Type(ARRAY if entry.shape is dims.given or function.__name__.endswith("_like") else NUMBER, None)
+    (result,) = numeric.emit(s, function, arguments, [found or results.UNKNOWN_NUMBER], raises=True)
+    return result
+
+
+def make_text(s: Specializer, function: Any, arguments: Arguments) -> Value:
+    """Text cuts the path. But it remembers a source, so that turning it back into a float is refused."""
+    if (constant := numeric.fold(s, function, arguments)) is not None:
+        return constant
+    arguments = arguments.with_values(
+        [s.call(definitions.list_, v) if v in s.virtuals and s.virtuals[v].iterator else v for v in arguments.values]
+    )
+    is_text = not isinstance(function, syntax.Method) or function.name in _GIVE_TEXT
+    cls = next((value.type.cls for value in arguments.values if value.type.only(TEXT)), str)
+    text = Type(TEXT, cls=str if isinstance(function, type) or function in (repr, format) else cls)
+    if not s.is_active(*arguments.values):
+        return look(s, function, arguments, text if is_text else None)
+    effects = Effects(reads=frozenset(s.heap.reachable(value.type for value in arguments.values)), raises=True)
+    result = replace(text, active=True) if is_text else Type(TAINTED, active=True)
+    return s.emit(
+        function,
+        arguments.values,
+        result,
+        labels=arguments.labels,
+        effects=effects,
+        rule=None if is_text else from_text(s),
+    )
+
+
+def from_text(s: Specializer) -> Blocker:
+    assert s.origin is not None
+    advice = "Digits carry no gradient. Keep the number itself, or wrap this in stop_gradient(...) to treat it as a constant."
+    return Blocker("a number that depends on a source comes back from text", s.origin, advice)
+
+
+def stop_gradient(s: Specializer, value: Value) -> Value:
+    if not s.is_active(value):
+        return value
+    if (
+        (entries := items_of(value)) is not None
+        and value.op is not None
+        and value.type.object_class in (tuple, list, dict)
+    ):
+        stopped = [
+            arg if key is None else stop_gradient(s, arg)
+            for key, arg in zip(value.op.rule.keys, value.op.args, strict=True)
+        ]
+        return s.call(value.op.function, *stopped) if entries else value
+    if value in s.virtuals:
+        return s.refuse("`stop_gradient` is given a function or an iterator", "Apply it to the values that this gives.")
+    constant = _as_constant(s, value.type, s.site("stop"), {})
+    function = nests.detach if value.type.may_be(OBJECT | ANY | FOREIGN) else nests.stop_gradient
+    effects = Effects(reads=frozenset(s.heap.reachable([value.type])) if function is nests.detach else frozenset())
+    return s.emit(function, [value], constant, effects=effects, rule=Role.STOP)
+
+
+def _as_constant(s: Specializer, type: Type, site: int, twins: dict[Place, Place]) -> Type:
+    """The type of the same values behind a cut."""
+    if type.may_be(ANY | TAINTED | FOREIGN) or any(
+        place.escaped and place.cls is not np.ndarray for place in type.places
+    ):
+        twin = s.heap.place((site, None), None, written=True)
+        return Type(FOREIGN, places=frozenset({twin}))
+    for place in type.places - twins.keys():
+        twin = twins[place] = s.heap.place((site, place), place.cls, inexact=place.inexact)
+        if place.cls is np.ndarray:
+            s.heap.note(place, "echoes", place.echoes | {twin})
+            s.heap.note(twin, "written", twin.written or place.written)
+            continue
+        holder = Type(OBJECT, places=frozenset({place}))
+        twin.length, twin.keys = s.heap.length(holder) if issubclass(place.cls or object, (list, tuple)) else None, None
+        keys: list[Hashable] = list(place.fields)
+        if place.outside is not None:
+            keys += place.outside.all_keys() if place.outside.keyed else [EVERY]
+        for key in keys + ([EVERY] if place.rest is not None else []):
+            s.heap.initialise(twin, key, _as_constant(s, s.heap.load(holder, key), site, twins))
+        twin.keys = Type(FOREIGN)
+    return replace(type, places=frozenset(twins[place] for place in type.places), active=False)

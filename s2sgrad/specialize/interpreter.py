@@ -1,0 +1,365 @@
+"""Run the core language on types instead of values, writing typed IR on the way."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import partial
+from types import CellType
+from typing import Any
+
+from s2sgrad.analysis.heap import Heap
+from s2sgrad.errors import Blocker, Origin
+from s2sgrad.frontend import core
+from s2sgrad.ir import syntax
+from s2sgrad.ir.nodes import FALSE, TRUE, UNDEFINED, Const, Effects, Node, Op, Statement, Value, is_constant
+from s2sgrad.ir.types import BOOL, INERT, NOTHING, Type
+from s2sgrad.runtime import python
+from s2sgrad.specialize import calls, exceptions, functions, iteration, variables
+from s2sgrad.specialize.builder import Action, Builder, Unreachable, Variable
+from s2sgrad.specialize.signature import Signature
+
+Binding = Variable | Value | CellType
+"""Where a variable lives: in SSA form, in a cell that generated code holds, or in a cell from before the call."""
+
+_NESTED_GUARDS = 8
+
+
+@dataclass
+class Setting:
+    """What stays the same over all the passes that specialise one function."""
+
+    heap: Heap
+    signature: Signature
+    dispatcher: Callable[..., Any]
+    """Makes the object that generated code asks for the callee of a call that is resolved at run time."""
+    assuming: bool = False
+    """There are no arguments to look at, so they are taken for distinct numbers or arrays."""
+    nested: bool = False
+    """It is the callee of a call that is resolved at run time."""
+    materialised: set[int] = field(default_factory=set)
+    """The closures and iterators that must exist at run time, because they outlive the compiler's sight."""
+    boxed: set[Variable] = field(default_factory=set)
+    inlined: dict[Hashable, set[int]] = field(default_factory=dict)
+    globals_active: bool = False
+
+
+@dataclass(eq=False)
+class Frame:
+    """One inlined call."""
+
+    function: core.Function
+    namespace: dict[str, Any]
+    site: int
+    serial: int
+    caller: Origin | None
+    is_rule: bool
+    scope: dict[str, Binding] = field(default_factory=dict)
+    temporaries: dict[core.Temporary, Value] = field(default_factory=dict)
+    live: frozenset[str] = frozenset()
+    consumer: Callable[[Value], object] | None = None
+
+
+class Specializer(Builder):
+    def __init__(self, setting: Setting, *, backward: bool = False) -> None:
+        super().__init__(setting.heap)
+        self.setting = setting
+        self.backward = backward
+        """It is inlining rules, where nothing is active and nothing raises."""
+        self.selected = False
+        """The adjoint given to the rule being inlined may hold zeros that come from a selection."""
+        self.blockers: list[Blocker] = []
+        self.stack: list[Frame] = []
+        self.frames: dict[Hashable, Frame] = {}
+        self.attempts: list[exceptions.Attempt] = []
+        self.virtuals: dict[Value, functions.Virtual] = {}
+        self.exploded: dict[tuple[Any, Hashable], Value] = {}
+        """The leaves of a source, read once on entry."""
+        self.samples: dict[Value, tuple[str, Any]] = {}
+        """For each parameter: how the guard spells it, and the argument of this call."""
+        self.frames_made = 0
+        self.open_ended = 0
+        """How many `while` loops have been met."""
+        self.unrolled = 1
+        self.rule_depth = -1
+        """The `branch_depth` at which the rule being inlined began."""
+        self._exits: list[Variable] = []
+        self._context = 0
+        self._guards = 0
+
+    @property
+    def frame(self) -> Frame:
+        return self.stack[-1]
+
+    def call(self, function: Any, *args: Value, **named: Value) -> Value:
+        """Whatever `function(*args, **named)` would give in the function being specialised."""
+        return calls.call_known(self, function, calls.Arguments(list(args), named))
+
+    def constant(self, value: Any) -> Value:
+        return self.tuple_of([self.constant(item) for item in value]) if type(value) is tuple else Const(value)
+
+    def refuse(self, problem: str, advice: str) -> Value:
+        assert self.origin is not None
+        self.blockers.append(Blocker(problem, self.origin, advice))
+        return Value(NOTHING) if self.backward else self.emit(syntax.same, [UNDEFINED], NOTHING)
+
+    def is_active(self, *values: Value) -> bool:
+        return not self.backward and any(functions.is_active(self, value) for value in values)
+
+    def throw(self, error: Value, *cause: Value) -> Value:
+        if self.is_active(error):
+            self.heap.note(self.heap, "throws_active")
+        self.emit_many(syntax.throw, [error, *cause], [], effects=Effects(raises=True, observable=True))
+        raise Unreachable
+
+    def add(self, node: Node) -> None:
+        super().add(node)
+        if self.attempts and isinstance(node, Op) and node.effects.raises:
+            self.attempts[-1].record(node)
+
+    def survivors(self) -> Callable[[Variable], bool]:
+        made, live = self.frames_made, {frame.site: frame.live for frame in self.stack}
+
+        def survives(variable: Variable) -> bool:
+            frame = self.frames.get(variable.owner)
+            if frame is None or frame.serial > made:
+                return frame is None
+            return not isinstance(variable.name, str) or variable.name in live.get(frame.site, frame.live)
+
+        return survives
+
+    def name_for(self, variable: Variable) -> str | None:
+        frame = self.frames.get(variable.owner)
+        if frame is None or frame.is_rule:
+            return variable.owner if isinstance(variable.owner, str) else None
+        if not isinstance(variable.name, str):
+            return "returned" if variable.name is frame.function.body else "left"
+        name = "result" if variable.name == core.RESULT else variable.name.partition(".")[0].strip("$")
+        return f"has_{name}" if variable.is_flag else name or None
+
+    @contextmanager
+    def inside(self, frame: Frame, tag: Hashable) -> Iterator[None]:
+        """Run steps of `frame`, at sites that no other run of them shares."""
+        outer = self._context, self.origin, self.statement
+        self._context = self.site(tag)
+        self.stack.append(frame)
+        try:
+            yield
+        finally:
+            self.stack.pop()
+            self._context, self.origin, self.statement = outer
+
+    # Steps
+
+    def run(self, steps: Sequence[core.Step]) -> None:
+        self.in_turn([partial(self._step, step) for step in steps], steps)
+
+    def _step(self, step: core.Step) -> None:
+        if not self.frame.is_rule:
+            self.origin = Origin(step.span, self.frame.caller)
+        with self.at((self._context, step)):
+            self._execute(step, self.frame)
+
+    def operand(self, operand: core.Operand) -> Value:
+        return self.constant(operand.value) if isinstance(operand, core.Literal) else self.frame.temporaries[operand]
+
+    def _execute(self, step: core.Step, frame: Frame) -> None:
+        match step:
+            case core.Call():
+                args = [self.operand(arg) for arg in step.args]
+                frame.temporaries[step.target] = calls.call_starred(self, self.operand(step.callee), args, step.labels)
+            case core.Read():
+                frame.temporaries[step.target] = self._read(frame, step.name)
+            case core.Assign():
+                self.assign(frame, step.name, UNDEFINED if step.value is None else self.operand(step.value))
+            case core.ReadGlobal():
+                frame.temporaries[step.target] = variables.read_global(self, frame.namespace, step.name)
+            case core.AssignGlobal():
+                variables.write(self, frame.namespace, step.name, self.operand(step.value))
+            case core.Line():
+                self._line(step, frame)
+            case core.Branch():
+                frame.live = step.live
+                self.branch(
+                    self.operand(step.condition), partial(self.run, step.then), partial(self.run, step.otherwise)
+                )
+            case core.Block():
+                self.block(Variable(frame.site, step, is_flag=True), partial(self.run, step.body))
+            case core.Leave():
+                self.set(Variable(frame.site, step.block, is_flag=True), TRUE)
+            case core.For():
+                self._for(step, frame)
+            case core.While():
+                self._while(step, frame)
+            case core.Yield():
+                assert frame.consumer is not None
+                frame.live = step.live
+                frame.consumer(self.operand(step.value))
+            case core.Attempt():
+                exceptions.attempt(self, step)
+            case core.MakeFunction():
+                frame.temporaries[step.target] = functions.make_function(self, step)
+            case core.Renew():
+                functions.box_if_needed(self, frame, step.name)
+            case core.Refuse():
+                self.refuse(step.problem, step.advice)
+
+    def _line(self, step: core.Line, frame: Frame) -> None:
+        outer = self.statement
+        if not frame.is_rule:
+            self.statement = Statement(step.text)
+        try:
+            self.run(step.body)
+        finally:
+            self.statement = outer
+
+    # Variables
+
+    def binding(self, frame: Frame, name: str) -> Binding:
+        binding = frame.scope.get(name)
+        return Variable(frame.site, name) if binding is None else binding
+
+    def _read(self, frame: Frame, name: str) -> Value:
+        binding = self.binding(frame, name)
+        if not isinstance(binding, Variable):
+            return variables.read_cell(self, binding, name)
+        if not frame.is_rule and not name.startswith("$"):
+            origin = self.origin
+
+            def fail() -> None:
+                self.origin = origin
+                self.throw(self.emit(python.unbound, [Const(name.partition(".")[0])], Type(INERT)))
+
+            self.branch(self.get(binding._replace(is_flag=True)), list, fail)
+            self.set(binding._replace(is_flag=True), TRUE)
+        return self.get(binding)
+
+    def assign(self, frame: Frame, name: str, value: Value) -> None:
+        binding = self.binding(frame, name)
+        if not isinstance(binding, Variable):
+            variables.write_cell(self, binding, name, value)
+            return
+        if value.name is None and not isinstance(value, Const) and name != core.RESULT:
+            value.name = self.name_for(binding)
+        self.set(binding, value)
+        if not frame.is_rule:
+            self.set(binding._replace(is_flag=True), FALSE if value is UNDEFINED else TRUE)
+
+    # Jumps. Each block has a flag that says it is being left; what follows a jump runs only if no flag is set.
+
+    def block(self, exit: Variable, body: Action) -> None:
+        self._exits.append(exit)
+        try:
+            body()
+        finally:
+            self._exits.pop()
+        self.set(exit, FALSE)
+
+    def _jumps(self) -> list[Variable]:
+        return [exit for exit in self._exits if not is_constant(self.get(exit), False)]
+
+    def staying(self) -> Value:
+        """Whether no jump is under way."""
+        flags = list(dict.fromkeys(self.get(exit) for exit in self._jumps()))
+        if not flags or any(is_constant(flag, True) for flag in flags):
+            return FALSE if flags else TRUE
+        leaving = flags[0]
+        for flag in flags[1:]:
+            leaving = self.emit(syntax.either, [leaving, flag], BOOL)
+        return self.emit(operator.not_, [leaving], BOOL)
+
+    def _stay(self, jumps: list[Variable]) -> None:
+        for exit in jumps:
+            self.set(exit, FALSE)
+
+    def unless_leaving(self, action: Action) -> None:
+        jumps = self._jumps()
+
+        def stay() -> None:
+            self._stay(jumps)
+            action()
+
+        if len(jumps) == 1:
+            self.branch(self.get(jumps[0]), lambda: self.set(jumps[0], TRUE), stay)
+        else:
+            self.branch(self.staying(), stay)
+
+    def in_turn(self, actions: Sequence[Action], steps: Sequence[core.Step] = ()) -> None:
+        """Run each action if no earlier one has jumped. Guards nest to a depth, and follow each other beyond it."""
+        done = 0
+
+        def while_clear() -> None:
+            nonlocal done
+            while done < len(actions) and not self._jumps():
+                done += 1
+                actions[done - 1]()
+
+        def rest() -> None:
+            self._guards += 1
+            try:
+                self.in_turn(actions[done:], steps[done:])
+            finally:
+                self._guards -= 1
+
+        while_clear()
+        while done < len(actions) and not any(is_constant(self.get(exit), True) for exit in self._exits):
+            flat = self._guards >= _NESTED_GUARDS and all(isinstance(step, core.Line) for step in steps[done:])
+            if steps:
+                self.frame.live = frozenset().union(*(step.live for step in steps[done if flat else -1 :]))
+            self.unless_leaving(while_clear if flat else rest)
+            if not flat:
+                return
+
+    # Loops
+
+    def repeat(self, sequence: Value, item_type: Type, body: Callable[[Value], object]) -> None:
+        def trip(item: Value) -> Value:
+            self._stay(self._exits)
+            body(item)
+            return self.staying()
+
+        self.loop(sequence, item_type, trip)
+
+    def repeat_while(self, test: Callable[[], Value], body: Action) -> None:
+        def trip(_: Value) -> Value:
+            self._stay(self._exits)
+            body()
+            return self.select(self.staying(), test, lambda: FALSE)
+
+        going = test()
+        if not is_constant(going, False):
+            self.loop(UNDEFINED, NOTHING, trip, going)
+
+    def _for(self, step: core.For, frame: Frame) -> None:
+        origin, statement = self.origin, self.statement
+
+        def body(item: Value) -> None:
+            with self.inside(frame, "trip"):
+                self.origin, self.statement = origin, statement
+                frame.temporaries[step.item] = item
+                self.run(step.body)
+                frame.live = step.live
+
+        frame.live = step.live
+        iteration.for_each(self, self.operand(step.iterable), body)
+
+    def _while(self, step: core.While, frame: Frame) -> None:
+        tests: list[Value] = []
+        self.open_ended += 1
+
+        def test() -> Value:
+            with self.inside(frame, "test"):
+                self.run(step.test)
+            frame.live = step.live
+            tests.append(self.operand(step.condition))
+            return tests[-1]
+
+        def body() -> None:
+            self.run(step.body)
+            frame.live = step.live
+
+        self.repeat_while(test, body)
+        if all(is_constant(test, True) for test in tests) and len(jumps := self._jumps()) == 1:
+            self.set(jumps[0], TRUE)  # `while True` ends only by a jump

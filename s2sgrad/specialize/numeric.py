@@ -1,0 +1,325 @@
+"""Calls of registered ops on numbers and arrays."""
+
+from __future__ import annotations
+
+import contextlib
+import operator
+import types
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from s2sgrad.analysis import results
+from s2sgrad.analysis.heap import array_places, with_activity
+from s2sgrad.ir import syntax
+from s2sgrad.ir.nodes import Const, Effects, Role, Value
+from s2sgrad.ir.types import ANY, ARRAY, FOREIGN, INERT, NONE, NUMBER, SCALAR, TAINTED, TEXT, Place, Shape, Type, join
+from s2sgrad.rules import dims
+from s2sgrad.rules.registry import Composite, Elementwise, Entry, Primitive, View
+from s2sgrad.runtime import numbers
+from s2sgrad.specialize import calls, containers, opaque
+
+if TYPE_CHECKING:
+    from s2sgrad.specialize.calls import Arguments
+    from s2sgrad.specialize.interpreter import Specializer
+
+_MAY_RAISE_ON_PYTHON_NUMBERS = {
+    operator.truediv: numbers.divide,
+    operator.pow: numbers.power,
+    pow: numbers.power,
+    operator.mod: np.remainder,
+    operator.floordiv: np.floor_divide,
+}
+"""Each with what a rule uses in its place, since a derivative raises nothing of its own."""
+
+
+def emit(
+    s: Specializer,
+    function: Any,
+    arguments: Arguments,
+    types: Sequence[Type],
+    *,
+    active: bool = False,
+    view_of: Iterable[Place] = (),
+    fresh: bool = True,
+    raises: bool = False,
+    rule: Any = None,
+) -> tuple[Value, ...]:
+    """An op that computes numbers. An array that it gives is `fresh`, a view, or (given both) either."""
+    shared, place = frozenset(view_of), None
+    if fresh and any(type.may_be(ARRAY) for type in types):
+        place = s.heap.place(s.site("array"), np.ndarray, inexact=False)
+        if any(type.may_be_inexact for type in types):
+            s.heap.note(place, "inexact")
+        s.heap.activate([place] if active else [])
+    places = shared | {place} if place else shared
+    typed = [with_activity(replace(type, places=places) if type.may_be(ARRAY) else type, active) for type in types]
+    reads = frozenset(s.heap.reachable(value.type for value in arguments.values)) if fresh else frozenset()
+    effects = Effects(reads=reads, allocates=place, raises=not s.backward and (raises or bool(s.attempts)))
+    return s.emit_many(function, arguments.values, typed, labels=arguments.labels, effects=effects, rule=rule)
+
+
+def is_coercible(s: Specializer, value: Value) -> bool:
+    """Whether it is a number, an array, or something that `as_number` can make one of."""
+    type = value.type
+    if type.only(NUMBER) or containers.family(type) is list or (type.only(INERT) and type.cls is range):
+        return True
+    return type.only(NUMBER | FOREIGN) and not opaque.is_dynamic(s, type)
+
+
+def as_number(s: Specializer, value: Value) -> Value:
+    type = value.type
+    if type.only(NUMBER):
+        return value
+    if containers.family(type) is list or type.only(INERT):
+        return s.call(np.asarray, value)
+    effects = Effects(raises=True, reads=frozenset(type.places))
+    converted = Type(NUMBER, None, None, frozenset(array_places(type)), active=type.active)
+    return s.emit(
+        numbers.as_operand, [value], converted, effects=effects, rule=Role.TAINT if type.may_be(TAINTED) else Role.SAME
+    )
+
+
+def without(s: Specializer, value: Value, kinds: int) -> Value:
+    """The value, where it is known not to be of these kinds."""
+    type = value.type
+    if not type.may_be(kinds) or type.only(kinds):
+        return value
+    narrowed = replace(type, kinds=type.kinds & ~kinds)
+    if narrowed.only(SCALAR):
+        narrowed = replace(narrowed, places=frozenset(), shape=())
+    return s.emit(syntax.same, [value], narrowed, rule=Role.SAME)
+
+
+def fold(s: Specializer, function: Any, arguments: Arguments) -> Value | None:
+    """The result itself, if the arguments are constants and it is a plain scalar that comes without complaint."""
+    known = [value.type.known for value in arguments.values]
+    if None in known or (function in (operator.pow, pow, operator.lshift) and not _is_small(known[-1])):
+        return None
+    constants = arguments.with_values([each and each.value for each in known])
+    with contextlib.suppress(Exception), np.errstate(all="raise"):
+        result = Const(function(*constants.positional, **constants.named))
+        return result if result.type.only(SCALAR | TEXT | NONE) or isinstance(result.value, (np.dtype, type)) else None
+    return None
+
+
+def _is_small(known: Any) -> bool:
+    return isinstance(known.value, (int, float)) and abs(known.value) < 1000
+
+
+def infer(
+    s: Specializer, function: Any, arguments: Arguments, shape: Callable[..., Any] | None, typed: bool = True
+) -> Any:
+    """As `results.try_out`, with the lengths that a shape function knows."""
+    described = arguments.with_values([results.describe(s.heap, value.type) for value in arguments.values])
+    found = results.try_out(function, described.positional, described.named) if typed else None
+    lengths: Shape | None = None
+    with contextlib.suppress(Exception):
+        lengths = shape and shape(*described.positional, **described.named)
+    if lengths is None or isinstance(found, tuple):
+        return found
+    if found is None or found.shape is None:
+        return Type(
+            ARRAY if lengths else NUMBER, _moved_dtypes(function, described) if found is None else found.dtypes, lengths
+        )
+    return replace(found, shape=lengths) if found.rank == len(lengths) else found
+
+
+def _moved_dtypes(function: Any, described: Any) -> Any:
+    """Stand-ins seldom fit a reshape, which keeps its dtype."""
+    first = described.positional[0]
+    reshapes = function in (np.reshape, syntax.Method("reshape"), np.broadcast_to)
+    return first.dtypes if reshapes and isinstance(first, Type) and first.only(ARRAY) else None
+
+
+def call_with_out(s: Specializer, function: Any, arguments: Arguments) -> Value | None:
+    """`f(..., out=a)` is `f(...)` copied into `a`."""
+    positional, named = arguments.positional, dict(arguments.named)
+    if isinstance(function, np.ufunc) and function.nout == 1 and len(positional) == function.nin + 1:
+        *positional, named["out"] = positional
+    if "out" not in named or not opaque.is_numeric_library(function):
+        return None
+    out = named.pop("out")
+    if out.type.only(NONE):
+        return calls.call_known(s, function, calls.Arguments(positional, named))
+    if not s.is_active(*arguments.values):
+        result = opaque.call_library(s, function, arguments, writes=True)
+        return out if out.type.only(ARRAY) else result
+    out = (containers.fixed_items(s, out) or [out])[0]
+    where = {"where": named.pop("where")} if isinstance(function, np.ufunc) and "where" in named else {}
+    s.call(np.copyto, out, calls.call_known(s, function, calls.Arguments(positional, named)), **where)
+    return out
+
+
+def apply(s: Specializer, entry: Entry, arguments: Arguments) -> Value:
+    if isinstance(entry, Elementwise):
+        return _elementwise(s, entry, arguments)
+    assert isinstance(entry, Primitive)
+    return _primitive(s, entry, arguments)
+
+
+def _elementwise(s: Specializer, entry: Elementwise, arguments: Arguments) -> Value:
+    function, operands = entry.op, arguments.positional
+    active = s.is_active(*(x for x, partial in zip(operands, entry.partials.values(), strict=True) if partial))
+    if not all(operand.type.only(NUMBER) for operand in operands):
+        if not active and not s.backward:
+            return opaque.call_on_constants(s, function, arguments)
+        if not s.backward and not all(is_coercible(s, operand) for operand in operands):
+            return opaque.call_library(s, function, arguments, numeric=True)
+        operands = [as_number(s, operand) for operand in operands]
+        arguments = calls.Arguments(operands)
+    if (constant := fold(s, function, arguments)) is not None:
+        return constant
+    if s.backward and (simpler := _simplify(s, function, operands)) is not None:
+        return simpler
+    shapes = [operand.type.shape for operand in operands]
+    on_scalars = isinstance(function, types.BuiltinFunctionType) and function.__module__ in ("math", "cmath")
+    shape = () if on_scalars else dims.broadcast(shapes)
+    result = results.elementwise_type(function, [operand.type for operand in operands], shape)
+    if on_scalars and result.dtypes is None:
+        result = results.elementwise_type(function, [Type(SCALAR, frozenset({float}), ())] * len(operands), ())
+    python_may_raise = function in _MAY_RAISE_ON_PYTHON_NUMBERS and _python_may_raise(function, *operands)
+    if function in (operator.pow, pow) and result.dtypes and int in result.dtypes and operands[1].type.size is None:
+        result = join(result, Type(SCALAR, frozenset({float}), ()))  # 2 ** -1
+    if python_may_raise and s.backward:
+        function = _MAY_RAISE_ON_PYTHON_NUMBERS[function]
+    raises = on_scalars or python_may_raise or result.dtypes is None or not dims.surely_broadcast(shapes)
+    rule = entry if active else None
+    return emit(s, function, arguments, [result], active=active, raises=raises and not s.setting.assuming, rule=rule)[0]
+
+
+def _simplify(s: Specializer, function: Any, operands: list[Value]) -> Value | None:
+    """Algebra for rules. The user's own arithmetic is left exactly as it is."""
+
+    def literal(value: Value) -> Any:
+        return (
+            value.type.known.value
+            if value.type.known is not None and type(value.type.known.value) in (int, float)
+            else None
+        )
+
+    def made_by(value: Value, maker: Any) -> tuple[Value, ...]:
+        is_own = value.op is not None and value.op.statement is s.statement and value.name is None
+        return value.op.args if is_own and value.op is not None and value.op.function is maker else ()
+
+    first, last = operands[0], operands[-1]
+    if function is operator.neg and (negated := made_by(first, operator.neg)):
+        return negated[0]
+    if function is operator.pow and literal(last) == 1:
+        return first
+    if function is operator.add and (negated := made_by(last, operator.neg)):
+        return s.call(operator.sub, first, negated[0])
+    if function is operator.mul:
+        if literal(last) is not None:
+            first, last = last, first
+        if (
+            literal(first) in (1, -1)
+            and (s.setting.assuming or not last.type.may_be_exact)
+            and not last.type.is_boolean
+        ):
+            return last if literal(first) == 1 else s.call(operator.neg, last)
+        for inner in (operator.mul, operator.truediv):
+            if literal(first) is not None and (factors := made_by(last, inner)) and literal(factors[0]) is not None:
+                return s.call(inner, Const(literal(first) * literal(factors[0])), factors[1])
+    return None
+
+
+def _python_may_raise(function: Any, left: Value, right: Value) -> bool:
+    if not (left.type.may_be_python_number and right.type.may_be_python_number):
+        return False
+    if right.type.known is None:
+        return True
+    return bool(
+        right.type.known.value not in (0, 1) if function in (operator.pow, pow) else right.type.known.value == 0
+    )
+
+
+def differentiated(entry: Primitive, arguments: Arguments) -> list[int]:
+    """The position among `arguments.values` of each input that the rule gives a gradient for; -1 if it is left out."""
+    if entry.inputs < 0:
+        return list(range(len(arguments.positional)))
+    names = list(entry.signature.parameters)[: entry.inputs]
+    labels = arguments.labels
+    return [
+        n if n < len(arguments.positional) else labels.index(name) if name in labels else -1
+        for n, name in enumerate(names)
+    ]
+
+
+def _primitive(s: Specializer, entry: Primitive, arguments: Arguments) -> Value:
+    function, values = entry.op, arguments.values
+    inputs = [position for position in differentiated(entry, arguments) if position >= 0]
+    active = s.is_active(*(values[position] for position in inputs))
+    if s.is_active(*(value for position, value in enumerate(values) if position not in inputs)):
+        return opaque.call_library(s, function, arguments, form=True)
+    for position in inputs:
+        value = values[position]
+        as_sequence = (
+            entry.sequence and position == 0 and (containers.family(value.type) is list or value.type.only(ANY))
+        )
+        if (
+            value.type.only(NUMBER)
+            or value.type.only(NONE)
+            or (value.type.only(TEXT) and not value.type.active)
+            or as_sequence
+        ):
+            continue
+        if is_coercible(s, value) and (active or s.backward):
+            values[position] = as_number(s, value)
+        elif active or (function is not float and containers.family(value.type) is not list and not s.backward):
+            return opaque.call_library(s, function, arguments, numeric=entry.outputs is None)
+    arguments = arguments.with_values(values)
+    if not active and (constant := fold(s, function, arguments)) is not None:
+        return constant
+    found = infer(s, function, arguments, entry.shape, entry.typed)
+    if function is float:
+        found = Type(SCALAR, frozenset({float}), ())
+    elif found is None and not active and not s.backward and not _surely_numeric(s, arguments):
+        return opaque.call_library(s, function, arguments)
+    rule = entry if active or entry.view is not View.NEVER else None
+    raises = not (entry.total and (found is not None or s.setting.assuming) and _all_known(values, inputs))
+    if entry.outputs is not None or isinstance(found, tuple):
+        cls, count = (tuple, entry.outputs) if isinstance(entry.outputs, int) else (entry.outputs or found[0], None)
+        types = found[1:] if isinstance(found, tuple) else [results.UNKNOWN_NUMBER] * (count or len(cls._fields))
+        items = emit(s, function, arguments, types, active=active, raises=raises, rule=rule)
+        return s.display(syntax.make_tuple if cls is tuple else cls, cls, items)
+    result = found or results.UNKNOWN_NUMBER
+    first = values[inputs[0]].type
+    viewed = array_places(first) if entry.view in (View.ALWAYS, View.MAYBE) else []
+    fresh = not (entry.view is View.ALWAYS and first.only(ARRAY))
+    return emit(s, function, arguments, [result], active=active, view_of=viewed, fresh=fresh, raises=raises, rule=rule)[
+        0
+    ]
+
+
+def _all_known(values: Sequence[Value], inputs: Sequence[int]) -> bool:
+    return all(value.type.known is not None for position, value in enumerate(values) if position not in inputs)
+
+
+def _surely_numeric(s: Specializer, arguments: Arguments) -> bool:
+    """Whether an op that makes an array of these is sure to make a numeric one."""
+
+    def numeric(described: Any) -> bool:
+        if isinstance(described, (tuple, results.Many)):
+            return all(map(numeric, described if isinstance(described, tuple) else [described.item]))
+        if isinstance(described, Type):
+            return described.only(NUMBER | INERT) or not described.kinds
+        return described is not object and not isinstance(described, (str, bytes))
+
+    return all(numeric(results.describe(s.heap, value.type)) for value in arguments.values)
+
+
+def apply_inactive(s: Specializer, entry: Composite, arguments: Arguments) -> Value:
+    """A composite op on constants runs as the library wrote it."""
+    found = (
+        infer(s, entry.op, arguments, dims.given if entry.op is np.full else None, entry.typed) if entry.typed else None
+    )
+    if not isinstance(found, Type) or (found.dtypes is None and not _surely_numeric(s, arguments)):
+        if s.setting.assuming and entry.typed:
+            found = results.UNKNOWN_NUMBER
+        else:
+            return opaque.call_library(s, entry.op, arguments)
+    viewed = [place for value in arguments.values for place in array_places(value.type)]
+    return emit(s, entry.op, arguments, [found], view_of=viewed, raises=True)[0]

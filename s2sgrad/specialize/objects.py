@@ -1,0 +1,339 @@
+"""Attributes, methods and constructors."""
+
+from __future__ import annotations
+
+import collections
+import dataclasses
+import functools
+import inspect
+import types
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from s2sgrad.ir import syntax
+from s2sgrad.ir.nodes import Const, Value
+from s2sgrad.ir.types import ARRAY, BOOL, FOREIGN, INERT, INT, NONE, NUMBER, OBJECT, SCALAR, TEXT, Type
+from s2sgrad.rules import protocols
+from s2sgrad.rules.registry import REGISTRY
+from s2sgrad.runtime import python
+from s2sgrad.runtime.nests import Field
+from s2sgrad.runtime.provenance import is_library, is_namedtuple, is_plain
+from s2sgrad.specialize import arrays, calls, containers, cuts, numeric, opaque, variables
+from s2sgrad.specialize.signature import ABSENT, class_attribute
+
+if TYPE_CHECKING:
+    from s2sgrad.specialize.calls import Arguments
+    from s2sgrad.specialize.interpreter import Specializer
+
+_RECORD_METHODS = {
+    "_replace": protocols.replaced,
+    "_asdict": protocols.as_dict,
+    "_make": classmethod(protocols.made_from),
+}
+
+
+def classes_of(s: Specializer, type: Type) -> set[type] | None:
+    """All the classes that a value may have."""
+    if type.known is not None:
+        return {type.known.value.__class__}
+    if not type.only(NUMBER | OBJECT | NONE | TEXT | INERT | FOREIGN) or (s.setting.assuming and type.dtypes is None):
+        return None
+    if (type.may_be(SCALAR) and type.dtypes is None) or (type.may_be(TEXT | INERT | FOREIGN) and type.cls is None):
+        return None
+    classes: set[Any] = set(type.dtypes or ()) if type.may_be(SCALAR) else set()
+    classes |= (
+        {place.cls for place in type.places if place.cls not in (None, np.ndarray)} if type.may_be(OBJECT) else set()
+    )
+    classes |= {cls for kind, cls in ((ARRAY, np.ndarray), (NONE, types.NoneType)) if type.may_be(kind)}
+    return classes | {type.cls} if type.may_be(TEXT | INERT | FOREIGN) else classes
+
+
+def _lookup(s: Specializer, cls: type, name: str, start: type | None = None) -> Any:
+    """What the class, or its base `start`, has under this name. Later calls are held to the same."""
+    if is_namedtuple(cls) and name in _RECORD_METHODS:
+        return _RECORD_METHODS[name]
+    if is_library(cls.__module__) and not dataclasses.is_dataclass(cls):
+        return class_attribute(start or cls, name)
+    return s.setting.signature.require_same(class_attribute, start or cls, name)
+
+
+def _builtin_method(cls: type, name: str) -> tuple[type, str] | None:
+    base = next((base for base in (list, tuple, dict, collections.deque) if issubclass(cls, base)), None)
+    return (base, name) if base is not None and REGISTRY.find((base, name)) else None
+
+
+def special_method(s: Specializer, value: Value, name: str) -> Any:
+    """The Python function, or the definition of the built-in method, behind an operator; `None` if there is none."""
+    cls = value.type.object_class
+    found = ABSENT if cls is None else _lookup(s, cls, name)
+    if isinstance(found, types.FunctionType):
+        return found
+    return None if cls is None or found is ABSENT else _builtin_method(cls, name)
+
+
+def _after(s: Specializer, proxy: Value) -> tuple[Value, type, list[type]] | None:
+    """For `super(cls, self)`: the instance, its class, and the bases still to search."""
+    if proxy.op is None or proxy.op.function is not super or proxy.op.args[0].type.known is None:
+        return None
+    start, instance = proxy.op.args[0].type.known.value, proxy.op.args[1]
+    cls = instance.type.object_class or (instance.type.known and instance.type.known.value)
+    return (instance, cls, list(cls.__mro__[cls.__mro__.index(start) + 1 :])) if isinstance(cls, type) else None
+
+
+def _resolve(s: Specializer, receiver: Value, name: str) -> tuple[Value, type, Any] | None:
+    if (parent := _after(s, receiver)) is not None:
+        instance, cls, bases = parent
+        base = next((base for base in bases if name in vars(base)), object)
+        return instance, cls, _lookup(s, cls, name, base)
+    cls = receiver.type.object_class
+    return None if cls is None else (receiver, cls, _lookup(s, cls, name))
+
+
+def call_method(s: Specializer, name: str, receiver: Value, arguments: Arguments, owner: type | None = None) -> Value:
+    """`owner` is given for a call such as `list.append(items, x)`, which ignores what a subclass defines."""
+    receiver = numeric.without(s, receiver, NONE)
+    method, whole = syntax.Method(name), arguments.after(receiver)
+    if receiver.type.only(TEXT):
+        return cuts.make_text(s, method, whole)
+    if receiver.type.known is not None:
+        return calls.call(s, get_attribute(s, receiver, name), arguments)
+    if REGISTRY.find(method) and numeric.is_coercible(s, receiver) and receiver.type.may_be(NUMBER):
+        number = numeric.as_number(s, receiver) if s.is_active(*whole.values) else receiver
+        return calls.call_registered(s, method, REGISTRY.find(method), arguments.after(number))
+    if (resolved := _resolve(s, receiver, name)) is None:
+        return opaque.call_library(s, method, whole)
+    instance, cls, found = resolved
+    found = found if owner is None else class_attribute(owner, name)
+    if (
+        instance is receiver
+        and owner is None
+        and is_plain(cls)
+        and s.heap.load(receiver.type, Field(name), as_seen=True).kinds
+    ):
+        return calls.call(s, get_attribute(s, receiver, name), arguments)
+    if isinstance(found, types.FunctionType):
+        if "__create_fn__" in found.__code__.co_qualname and name == "__init__":
+            return _initialise_dataclass(
+                s, next(c for c in cls.__mro__ if vars(c).get(name) is found), instance, arguments
+            )
+        return calls.call_known(s, found, arguments.after(instance))
+    if isinstance(found, (types.MethodDescriptorType, types.WrapperDescriptorType)):
+        return _call_builtin_method(s, found.__objclass__, cls, name, instance, arguments)
+    return calls.call(s, get_attribute(s, receiver, name), arguments)
+
+
+def _call_builtin_method(
+    s: Specializer, owner: type, cls: type, name: str, instance: Value, arguments: Arguments
+) -> Value:
+    args = arguments.positional
+    key = args[0].type.known if args else None
+    if name == "__init__" and owner is types.SimpleNamespace and not args:
+        for field, value in arguments.named.items():
+            containers.store(s, instance, Const(Field(field)), value)
+        return Const(None)
+    if name == "__init__" and not arguments.values:
+        return Const(None)
+    if name == "__init__" and owner in (list, dict):
+        return call_method(s, "extend" if owner is list else "update", instance, arguments, owner)
+    if name == "__setattr__" and key is not None:
+        return containers.store(s, instance, Const(Field(key.value)), args[1], syntax.set_field)
+    if name == "__getattribute__" and key is not None:
+        return containers.load(s, instance, Const(Field(key.value)))
+    if name == "__getitem__" and containers.family(instance.type) is not None:
+        return containers.load(s, instance, args[0])
+    if name == "append" and len(args) == 1:
+        return containers.append(s, instance, args[0])
+    if name == "keys":
+        return cuts.look(s, syntax.Method(name), arguments.after(instance), Type(FOREIGN))
+    if (op := _builtin_method(cls, name)) is not None:
+        return calls.call_known(s, op, arguments.after(instance))
+    return opaque.call_library(s, getattr(owner, name), arguments.after(instance), writes=True)
+
+
+def bound(s: Specializer, function: Any, receiver: Value) -> Value:
+    """A method of `receiver`, given as a function or, for a built-in one, by name."""
+    maker = python.bind if isinstance(function, str) else types.MethodType
+    return s.display(maker, types.MethodType, [Const(function), receiver], [Field("__func__"), Field("__self__")])
+
+
+def get_attribute(s: Specializer, receiver: Value, name: str) -> Value:
+    receiver = numeric.without(s, receiver, NONE)
+    type, attribute, arguments = receiver.type, syntax.Attribute(name), calls.Arguments([receiver])
+    if type.known is not None:
+        return _constant_attribute(s, type.known.value, name)
+    if type.may_be(NUMBER) and type.only(NUMBER | FOREIGN) and (type.only(NUMBER) or s.is_active(receiver)):
+        if numeric.is_coercible(s, receiver) and hasattr(np.ndarray, name):
+            number = numeric.as_number(s, receiver)
+            if (layout := arrays.attribute(s, number, name)) is not None:
+                return layout
+            if entries := REGISTRY.find(attribute):
+                return calls.call_registered(s, attribute, entries, calls.Arguments([number]))
+            if type.only(ARRAY) and callable(getattr(np.ndarray, name)):
+                return bound(s, name, receiver)
+    if type.only(INERT) and type.cls is range:
+        return cuts.look(s, attribute, arguments, INT)
+    if name in ("__name__", "__qualname__", "__doc__", "__module__"):
+        return cuts.look(s, attribute, arguments)
+    if (resolved := _resolve(s, receiver, name)) is None:
+        return opaque.call_library(s, attribute, arguments)
+    return _instance_attribute(s, *resolved, name, own=resolved[0] is receiver)
+
+
+def _instance_attribute(s: Specializer, instance: Value, cls: type, found: Any, name: str, own: bool) -> Value:
+    key = Const(Field(name))
+    if name == "__class__":
+        return Const(cls)
+    if name == "__dict__" or hasattr(getattr(cls, "__getattribute__", None), "__code__"):
+        return opaque.call_library(s, syntax.Attribute(name), calls.Arguments([instance]), writes=True)
+    if isinstance(found, property):
+        return s.call(found.fget, instance)
+    if isinstance(found, functools.cached_property):
+        return s.call(protocols.cached, instance, Const(name), Const(found.func))
+    if name in containers.field_names(cls):
+        return containers.load(s, instance, Const(containers.field_names(cls).index(name)))
+    if isinstance(found, (types.MemberDescriptorType, types.GetSetDescriptorType)):
+        return containers.load(s, instance, key)
+    if isinstance(getattr(type(found), "__get__", None), types.FunctionType):
+        descriptor = variables.described(s, found, name)
+        return s.call(type(found).__get__, descriptor, instance, Const(cls))
+    stored = own and bool(s.heap.load(instance.type, Field(name), as_seen=hasattr(found, "__get__")).kinds)
+    if found is ABSENT:
+        fallback = _lookup(s, cls, "__getattr__")
+        if fallback is ABSENT:
+            return containers.load(s, instance, key)
+        if not stored:
+            return s.call(fallback, instance, Const(name))
+        return s.call(protocols.stored_or_computed, instance, Const(name), Const(fallback))
+    if not stored:
+        return _through_class(s, found, cls, instance, name)
+    if all(place.outside is not None and not place.written for place in instance.type.places):
+        return containers.load(s, instance, key)
+    has_it = cuts.look(s, python.has_field, calls.Arguments([instance, Const(name)]), BOOL)
+    if dataclasses.is_dataclass(cls) and name in cls.__dataclass_fields__:
+        has_it = Const(True)
+    return s.select(
+        has_it, lambda: containers.load(s, instance, key), lambda: _through_class(s, found, cls, instance, name)
+    )
+
+
+def _through_class(s: Specializer, found: Any, cls: type, instance: Value | None, name: str) -> Value:
+    if isinstance(found, staticmethod):
+        return Const(found.__func__)
+    if isinstance(found, classmethod):
+        return bound(s, found.__func__, Const(cls))
+    if isinstance(found, types.FunctionType):
+        return Const(found) if instance is None else bound(s, found, instance)
+    if hasattr(found, "__get__"):
+        return Const(getattr(cls, name)) if instance is None else bound(s, name, instance)
+    return s.constant(found) if name in ("_fields", "__match_args__") else variables.read(s, cls, name)
+
+
+def _constant_attribute(s: Specializer, holder: Any, name: str) -> Value:
+    if isinstance(holder, types.ModuleType) and not is_library(holder.__name__):
+        return variables.read(s, vars(holder), name) if name in vars(holder) else variables.read(s, holder, name)
+    if isinstance(holder, type) and is_plain(holder) and (found := _lookup(s, holder, name)) is not ABSENT:
+        return _through_class(s, found, holder, None, name)
+    own = isinstance(holder, (type, types.FunctionType)) and not is_library(holder.__module__)
+    if own and not name.startswith("__"):
+        return variables.read(s, holder, name)
+    if not hasattr(holder, name):
+        return cuts.look(s, syntax.Attribute(name), calls.Arguments([Const(holder)]))
+    return variables.library_constant(s, getattr(holder, name))
+
+
+def set_attribute(s: Specializer, receiver: Value, name: str, value: Value) -> Value:
+    receiver = numeric.without(s, receiver, NONE)
+    if receiver.type.known is not None:
+        holder = receiver.type.known.value
+        variables.write(s, vars(holder) if isinstance(holder, types.ModuleType) else holder, name, value)
+        return Const(None)
+    cls = receiver.type.object_class
+    if receiver.type.only(ARRAY):
+        return s.refuse(
+            f"`.{name}` of an array is assigned", "Make a new array or view instead, with `reshape` or the like."
+        )
+    if cls is None or not is_plain(cls):
+        return opaque.call_library(s, setattr, calls.Arguments([receiver, Const(name), value]), writes=True)
+    hook, found = _lookup(s, cls, "__setattr__"), _lookup(s, cls, name)
+    if isinstance(hook, types.FunctionType) and "__create_fn__" not in hook.__code__.co_qualname:
+        return s.call(hook, receiver, Const(name), value)
+    if isinstance(found, property) and found.fset is not None:
+        return s.call(found.fset, receiver, value)
+    if isinstance(getattr(type(found), "__set__", None), types.FunctionType):
+        return s.call(type(found).__set__, variables.described(s, found, name), receiver, value)
+    return containers.store(s, receiver, Const(Field(name)), value)
+
+
+def has_attribute(s: Specializer, receiver: Value, name: Value) -> Value:
+    classes, known = classes_of(s, receiver.type), name.type.known
+    if receiver.type.known is not None and known is not None and receiver.type.only(NUMBER | TEXT | NONE):
+        return Const(hasattr(receiver.type.known.value, known.value))
+    if classes and known is not None and receiver.type.only(NUMBER | OBJECT):
+        answers = {hasattr(cls, known.value) and "__slots__" not in vars(cls) for cls in classes}
+        if answers == {True} or (receiver.type.only(NUMBER) and len(answers) == 1):
+            return Const(answers.pop())
+        hidden = any(hasattr(cls, known.value) or hasattr(cls, "__getattr__") for cls in classes)
+        if receiver.type.only(OBJECT) and not hidden and not s.heap.load(receiver.type, Field(known.value)).kinds:
+            return Const(False)
+    return cuts.look(s, hasattr, calls.Arguments([receiver, name]), BOOL)
+
+
+def construct(s: Specializer, cls: type, arguments: Arguments) -> Value:
+    if isinstance(getattr(type(cls), "__call__", None), types.FunctionType):
+        return opaque.call_library(s, cls, arguments, writes=True)
+    maker = _lookup(s, cls, "__new__")
+    maker = getattr(maker, "__func__", maker)
+    if is_namedtuple(cls) and maker.__module__.startswith("namedtuple_"):
+        given = arguments.bind(inspect.signature(cls))
+        if given is None:
+            return opaque.call_library(s, cls, arguments)
+        defaults = cls._field_defaults  # type: ignore[attr-defined]
+        return s.display(
+            cls,
+            cls,
+            [given.get(name) or variables.described(s, defaults[name], name) for name in containers.field_names(cls)],
+        )
+    if isinstance(maker, types.FunctionType):
+        instance = calls.call_known(s, maker, arguments.after(Const(cls)))
+    elif issubclass(cls, tuple):
+        return opaque.call_library(s, cls, arguments)
+    else:
+        instance = new_instance(s, maker, cls)
+    call_method(s, "__init__", instance, arguments)
+    return instance
+
+
+def new_instance(s: Specializer, maker: Any, cls: type) -> Value:
+    made = s.display(maker, cls, [Const(cls)], [None])
+    for place in made.type.places:
+        s.heap.note(place, "resized")
+    return made
+
+
+def _initialise_dataclass(s: Specializer, cls: Any, instance: Value, arguments: Arguments) -> Value:
+    """What the `__init__` that `dataclass` wrote does. Python keeps no source for it."""
+    given = arguments.after(instance).bind(inspect.signature(cls.__init__))
+    if given is None:
+        return opaque.call_library(s, cls.__init__, arguments.after(instance))
+    stored, extra = {field.name for field in dataclasses.fields(cls)}, []
+    for name, field in cls.__dataclass_fields__.items():
+        if name not in stored and name not in inspect.signature(cls.__init__).parameters:
+            continue  # a ClassVar
+        if name in given:
+            value = given[name]
+        elif field.default_factory is not dataclasses.MISSING:
+            value = calls.call(s, variables.described(s, field.default_factory, name), calls.Arguments([]))
+        elif field.default is not dataclasses.MISSING:
+            value = variables.described(s, field.default, name)
+        else:
+            continue
+        if name not in stored:
+            extra.append(value)
+        elif cls.__dataclass_params__.frozen:
+            containers.store(s, instance, Const(Field(name)), value, syntax.set_field)
+        else:
+            set_attribute(s, instance, name, value)
+    if hasattr(cls, "__post_init__"):
+        call_method(s, "__post_init__", instance, calls.Arguments(extra))
+    return Const(None)

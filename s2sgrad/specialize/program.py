@@ -1,0 +1,192 @@
+"""Specialise one function for the types of its arguments, until nothing more is learnt."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from s2sgrad.analysis.heap import Heap
+from s2sgrad.errors import Blocker, Origin
+from s2sgrad.ir.nodes import UNDEFINED, Const, Effects, Region, Value
+from s2sgrad.ir.types import INERT, NUMBER, Known, Place, Type
+from s2sgrad.optimize.dead_code import drop_dead_code
+from s2sgrad.runtime.nests import Field, Nest, parts_of
+from s2sgrad.specialize import calls, containers, functions, variables
+from s2sgrad.specialize.builder import Unreachable, Variable
+from s2sgrad.specialize.interpreter import Setting, Specializer
+from s2sgrad.specialize.signature import Signature
+
+_MOST_LEAVES = 64
+"""A source with more parts than this is walked at run time, instead of having a variable for each."""
+
+
+@dataclass(frozen=True)
+class Parameter:
+    name: str
+    keyword: str | None = None
+    sample: Any = None
+    active: bool = False
+    constant: Known | None = None
+
+
+@dataclass(frozen=True)
+class Request:
+    function: Any
+    """`None` for a call resolved at run time, whose callee is the first parameter."""
+    parameters: Sequence[Parameter]
+    origin: Origin
+    dispatcher: Callable[..., Any]
+    has_aux: bool = False
+    assuming: bool = False
+    widened: bool = False
+    aliased: bool = False
+    """The arguments and globals share memory in ways that matter."""
+    globals_active: bool = False
+
+
+@dataclass
+class Source:
+    """A source, or a part of one, as it is on entry."""
+
+    value: Value
+    parts: dict[Hashable, Source] | None = None
+    nest: Value | None = None
+    """In place of `parts`, for one that is walked at run time."""
+
+    def values(self) -> list[Value]:
+        return [self.value, *(value for part in (self.parts or {}).values() for value in part.values())]
+
+
+@dataclass
+class Program:
+    setting: Setting
+    body: Region
+    """Its results are what the function returns, and the part of that which is the target."""
+    sources: dict[int, Source] = field(default_factory=dict)
+    blockers: list[Blocker] = field(default_factory=list)
+    places: frozenset[Place] = frozenset()
+    """The memory that the function itself uses."""
+
+
+def specialize(request: Request) -> Program:
+    materialised: set[int] = set()
+    boxed: set[Variable] = set()
+    numbers: dict[Hashable, int] = {}
+    while True:
+        heap = Heap(numbers)
+        nested = request.function is None
+        signature = Signature(heap, widened=request.widened, summaries=not nested)
+        setting = Setting(heap, signature, request.dispatcher, request.assuming, nested, materialised, boxed)
+        program, s = heap.settle(lambda setting=setting: _one_pass(request, setting))  # type: ignore[misc]
+        entries = [value for source in program.sources.values() for value in _roots(source)]
+        program.body = drop_dead_code(program.body, keep=entries)
+        needed = functions.survivors(s, program.body.ops())
+        if not needed:
+            program.places = frozenset(heap.places.values())
+            return program
+        materialised.update(virtual.site for virtual in needed)
+        boxed.update(each for virtual in needed for each in virtual.captures if isinstance(each, Variable))
+
+
+def _roots(source: Source) -> list[Value]:
+    return source.values() if source.nest is None else [source.nest]
+
+
+def _one_pass(request: Request, setting: Setting) -> tuple[Program, Specializer]:
+    s, heap = Specializer(setting), setting.heap
+    s.origin = request.origin
+    params = [_parameter(s, position, parameter) for position, parameter in enumerate(request.parameters)]
+    args = [Const(known.value) if (known := param.type.known) is not None else param for param in params]
+    sources = {
+        position: _source(s, params[position], parameter.sample)
+        for position, parameter in enumerate(request.parameters)
+        if parameter.active and not setting.nested
+    }
+    keywords = [parameter.keyword for parameter in request.parameters]
+    positional = [arg for arg, keyword in zip(args, keywords, strict=True) if keyword is None]
+    arguments = calls.Arguments(
+        positional, {keyword: arg for keyword, arg in zip(keywords, args, strict=True) if keyword}
+    )
+    try:
+        if setting.nested:
+            result = target = calls.call(s, args[0], arguments.rest)
+        else:
+            result = target = calls.call(s, variables.described(s, request.function, "function"), arguments)
+        s.origin = request.origin
+        if request.has_aux:
+            target = _without_aux(s, result)
+    except Unreachable:
+        result = target = UNDEFINED
+
+    outside = [sight.type for sight in setting.signature.roots.values()]
+    if request.aliased:
+        heap.escape(*outside)
+    if setting.nested:
+        heap.share(result.type, *(param.type for param in params))
+        if heap.clobbered:
+            heap.escape(*(param.type for param in params))
+    heap.share(*(source.value.type for source in sources.values() if source.nest is not None))
+    stored = [place for place in heap.places.values() if place.is_global and place.written and not place.escaped]
+    if request.globals_active or any(heap.is_active(Type(INERT, places=frozenset({place}))) for place in stored):
+        heap.note(setting, "globals_active")
+    return Program(setting, Region(tuple(s.nodes), (result, target), tuple(params)), sources, s.blockers), s
+
+
+def _parameter(s: Specializer, position: int, parameter: Parameter) -> Value:
+    if parameter.constant is not None:
+        return Value(Const(parameter.constant.value).type, parameter.name)
+    if s.setting.assuming:
+        place = s.heap.place(("parameter", position), np.ndarray, active=parameter.active, is_external=True)
+        return Value(Type(NUMBER, None, None, frozenset({place}), active=parameter.active), parameter.name)
+    expression = f"a{position}"
+    value = Value(s.setting.signature.root(expression, parameter.sample, active=parameter.active).type, parameter.name)
+    s.samples[value] = expression, parameter.sample
+    return value
+
+
+def _source(s: Specializer, value: Value, sample: Any) -> Source:
+    if s.setting.assuming or parts_of(sample) is None:
+        return Source(value)
+    found: list[Source] = []
+    exploded = s.capture(lambda: found.append(_explode(s, value, sample, iter(range(_MOST_LEAVES)))))
+    if exploded.returns:
+        s.splice(exploded)
+        return found[0]
+    s.exploded = {key: leaf for key, leaf in s.exploded.items() if leaf.op not in exploded.nodes}
+    nest = s.emit(Nest, [value], Type(INERT), effects=Effects(observable=True))
+    nest.name = f"{value.name}_on_entry"
+    return Source(value, nest=nest)
+
+
+def _explode(s: Specializer, value: Value, sample: Any, budget: Any) -> Source:
+    """Read every leaf now. Raises `Unreachable` if there are too many."""
+    parts = parts_of(sample)
+    if parts is None:
+        return Source(value)
+    place = next(iter(value.type.places))
+    if place.outside is None or not place.outside.keyed:
+        raise Unreachable
+    found = {}
+    for key in place.outside.all_keys():
+        if next(budget, None) is None or type(key) not in (int, str, Field):
+            raise Unreachable
+        function = getattr if type(key) is Field else operator.getitem
+        (leaf,) = s.emit_many(
+            function, [value, Const(key)], [place.outside.load(key)], effects=Effects(reads=value.type.places)
+        )
+        s.exploded[place, key] = Const(leaf.type.known.value) if leaf.type.known is not None else leaf
+        if isinstance(key, str) and key.isidentifier():
+            leaf.name = str(key)
+        found[key] = _explode(s, leaf, parts[key], budget)
+    return Source(value, found)
+
+
+def _without_aux(s: Specializer, result: Value) -> Value:
+    known = containers.family(result.type) is list
+    if (known and s.heap.length(result.type) not in (2, None)) or (result.type.only(NUMBER) and not s.setting.assuming):
+        return s.refuse("with `has_aux=True`, the function must return a pair", "Return `(value, aux)`.")
+    return containers.get_item(s, containers.unpack(s, result, 2, None), Const(0))

@@ -1,0 +1,376 @@
+"""What the compiler has looked at in the arguments and globals, and the guard that checks it again on each call.
+
+Nothing is looked at until the function reads it, so a guard costs no more than the function's own use of its inputs.
+"""
+
+from __future__ import annotations
+
+import enum
+import functools
+import types
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from typing import Any, Final
+
+import numpy as np
+
+from s2sgrad.analysis.heap import EVERY, Heap
+from s2sgrad.ir.syntax import Attribute, Method
+from s2sgrad.ir.types import (
+    ARRAY,
+    FOREIGN,
+    NOTHING,
+    OBJECT,
+    PYTHON_NUMBERS,
+    SCALAR,
+    Place,
+    Size,
+    Type,
+    constant_type,
+    join_all,
+)
+from s2sgrad.rules.registry import REGISTRY
+from s2sgrad.runtime.nests import SEQUENCES, Field, Nest, parts_of
+from s2sgrad.runtime.numbers import is_inexact
+from s2sgrad.runtime.provenance import is_library, is_plain
+
+ABSENT: Final = object()
+_DEEPEST = 12
+_MOST_KEYS, _MOST_ITEMS = 64, 16
+"""Up to these sizes, each entry of a dict or list has a type of its own. Beyond them, all share one."""
+
+_CONSTANTS = (
+    types.ModuleType,
+    type,
+    np.ufunc,
+    np.dtype,
+    enum.Enum,
+    types.CodeType,
+    types.EllipsisType,
+    type(np.sum),
+    Method,
+    Attribute,
+)
+_HOLDERS = (types.FunctionType, types.MethodType, functools.partial, types.CellType)
+
+
+def part(holder: Any, key: Any) -> Any:
+    """An item or attribute as it is stored, without running any of the user's code; `ABSENT` if there is none."""
+    if type(key) is Field:
+        if type(holder) is types.BuiltinMethodType:
+            return holder.__self__ if key == Field("__self__") else holder.__name__
+        stored = getattr(holder, "__dict__", None)
+        if stored is not None and not isinstance(holder, _HOLDERS) and (name := str(key)) in stored:
+            return stored[name]
+        if not isinstance(holder, _HOLDERS) and not isinstance(
+            getattr(type(holder), key, 0), types.MemberDescriptorType
+        ):
+            return ABSENT
+        try:
+            return object.__getattribute__(holder, str(key))
+        except (AttributeError, ValueError):
+            return ABSENT
+    if isinstance(holder, dict):
+        return dict.get(holder, key, ABSENT)
+    return holder[key] if isinstance(key, int) and -len(holder) <= key < len(holder) else ABSENT
+
+
+def items(holder: Any) -> Any:
+    return dict.values(holder) if isinstance(holder, dict) else holder if isinstance(holder, SEQUENCES) else ()
+
+
+def class_attribute(cls: type, name: str) -> Any:
+    return next((vars(base)[name] for base in cls.__mro__ if name in vars(base)), ABSENT)
+
+
+class Signature:
+    """The conditions under which one specialisation is right."""
+
+    def __init__(self, heap: Heap, *, widened: bool, summaries: bool) -> None:
+        self.heap = heap
+        self.widened = widened
+        """After many variants: stop telling apart lengths of lists, axes of length 1 and Boolean arguments."""
+        self.summaries = summaries
+        """Whether the guard may take time to walk a long list."""
+        self.roots: dict[str, Sight] = {}
+        self.conditions: dict[str, None] = {}
+        self.namespace: dict[str, Any] = {"part": part, "items": items, "ABSENT": ABSENT}
+        self._names: dict[int, str] = {}
+        self._serial = 0
+
+    def name(self, constant: Any) -> str:
+        """What the guard calls an object. No text of the user's is ever written into it."""
+        if id(constant) not in self._names:
+            self._names[id(constant)] = f"c{len(self._names)}"
+            self.namespace[self._names[id(constant)]] = constant
+        return self._names[id(constant)]
+
+    def temporary(self) -> str:
+        self._serial += 1
+        return f"v{self._serial}"
+
+    def root(self, expression: str, sample: Any, *, active: bool = False, is_global: bool = False) -> Sight:
+        if expression not in self.roots:
+            self.roots[expression] = Sight(self, [sample], active, is_global, depth=0, alone=True)
+        return self.roots[expression]
+
+    def require_same(self, getter: Callable[..., Any], *args: Any) -> Any:
+        """Call `getter` now, and hold later calls to the same answer."""
+        answer = getter(*args)
+        self.conditions[f"{self.name(getter)}({', '.join(map(self.name, args))}) is {self.name(answer)}"] = None
+        return answer
+
+    def require_function(self, function: Any) -> None:
+        for attribute in ("__code__", "__defaults__", "__kwdefaults__"):
+            if getattr(function, attribute):
+                self.conditions[f"{self.name(function)}.{attribute} is {self.name(getattr(function, attribute))}"] = (
+                    None
+                )
+
+    def test(self) -> str:
+        checks = [sight.test(expression) for expression, sight in self.roots.items()]
+        return " and ".join([*checks, *self.conditions]) or "True"
+
+
+class Sight:
+    """The values found by one path from an argument or a global."""
+
+    def __init__(
+        self, signature: Signature, samples: Sequence[Any], active: bool, is_global: bool, depth: int, alone: bool
+    ) -> None:
+        self.signature, self.active, self.is_global, self.depth = signature, active, is_global, depth
+        self.alone = alone
+        """The path leads to one value, not to each item of a long list."""
+        self.samples = samples
+        self.probes: list[Probe] = []
+        self._tests: list[Callable[[str], str]] = []
+        groups: dict[Hashable, list[Any]] = {}
+        for sample in samples:
+            groups.setdefault(self._group(sample), []).append(sample)
+        self.type = join_all([self._describe(group) for group in groups.values()])
+
+    def _is_constant(self, value: Any) -> bool:
+        if value is None or value is ABSENT or isinstance(value, _CONSTANTS):
+            return True
+        if type(value) is bool:
+            return self.alone and not self.signature.widened
+        if not callable(value):
+            return False
+        if REGISTRY.find(value):
+            return not isinstance(value, (types.MethodType, types.BuiltinMethodType)) or _is_module_level(value)
+        if isinstance(value, types.FunctionType):
+            top_level = value.__closure__ is None and "<" not in value.__qualname__
+            return top_level or (self.is_global and self.alone) or is_library(value.__globals__.get("__name__"))
+        return _is_module_level(value) or hasattr(type(value), "py_func") or "py_func" in getattr(value, "__dict__", ())
+
+    def _group(self, value: Any) -> Hashable:
+        if type(value) is float:
+            return float
+        if type(value) is np.ndarray:
+            return value.dtype, value.ndim
+        if self._is_constant(value):
+            return id(value)
+        return (value.__code__, id(value.__globals__)) if isinstance(value, types.FunctionType) else type(value)
+
+    def _describe(self, group: list[Any]) -> Type:
+        value, name = group[0], self.signature.name
+        cls = type(value)
+        if self._is_constant(value):
+            self._tests.append(lambda v: f"{v} is {name(value)}")
+            return NOTHING if value is ABSENT else constant_type(value)
+        if cls is np.ndarray and value.dtype.kind in "biufc" and value.dtype.isnative:
+            return self._describe_array(value)
+        bound = cls is types.BuiltinMethodType and isinstance(value.__self__, (list, dict, np.ndarray))
+        if cls in _HOLDERS or is_plain(cls) or bound:
+            if self.depth >= _DEEPEST:
+                self._tests.append(lambda v: "True")
+                return self.signature.heap.unknown(active=self.active)
+            probe = Probe(self, group)
+            self.probes.append(probe)
+            self._tests.append(lambda v: f"type({v}) is {name(cls)}{probe.test(v)}")
+            return Type(OBJECT, places=frozenset({probe.place}))
+        odd_array = f" and {{0}}.dtype == {name(value.dtype)}" if cls is np.ndarray else ""
+        self._tests.append(lambda v: f"type({v}) is {name(cls)}" + odd_array.format(v))
+        if cls in PYTHON_NUMBERS or isinstance(value, (np.number, np.bool_)):
+            size = Size(self) if cls is int and self.alone else None
+            return Type(SCALAR, frozenset({cls}), (), size=size, active=self.active and is_inexact(value))
+        if isinstance(value, (str, bytes, slice, range)):
+            laundered = (
+                self.active and self.depth == 0 and not self.signature.summaries and isinstance(value, (str, bytes))
+            )
+            return Type(constant_type(value).kinds, cls=cls, active=laundered)
+        return Type(FOREIGN, places=frozenset({self.new_place(None)}), cls=cls)
+
+    def _describe_array(self, array: Any) -> Type:
+        name, exact = self.signature.name, self.alone and not self.signature.widened
+        ones = [exact and length == 1 for length in array.shape]
+        lengths = [f"{{0}}.shape[{axis}] {'==' if one else '!='} 1" for axis, one in enumerate(ones)]
+        tests = [
+            f"type({{0}}) is {name(np.ndarray)}",
+            f"{{0}}.dtype == {name(array.dtype)}",
+            f"{{0}}.ndim == {array.ndim}",
+        ]
+        tests += lengths if any(ones) else ["1 not in {0}.shape"] if exact else []
+        self._tests.append(" and ".join(tests).format)
+        shape = tuple(
+            1 if one else Size((self, axis) if self.alone else None, wide=exact) for axis, one in enumerate(ones)
+        )
+        inexact = array.dtype.kind in "fc"
+        place = self.new_place(np.ndarray, inexact=inexact, active=self.active and inexact)
+        return Type(ARRAY, frozenset({array.dtype.type}), shape, frozenset({place}))
+
+    def new_place(self, cls: type | None, **facts: Any) -> Place:
+        site = self, len(self._tests)
+        return self.signature.heap.place(site, cls, is_global=self.is_global, is_external=True, **facts)
+
+    def test(self, expression: str) -> str:
+        if not self._tests:
+            return "False"
+        variable = expression if expression.isidentifier() else self.signature.temporary()
+        test = " or ".join(test(variable) for test in self._tests)
+        return f"({test})" if variable == expression else f"(({variable} := {expression}) is {variable} and ({test}))"
+
+    def paths(self, expression: str) -> Iterator[tuple[str, Place]]:
+        """An expression for each array or container seen, but for the items of long lists, with its place."""
+        for place in self.type.places:
+            yield expression, place
+        for probe in self.probes:
+            for key, sight in probe.sights.items():
+                yield from sight.paths(f"part({expression}, {self.signature.name(key)})")
+
+
+def _is_module_level(function: Any) -> bool:
+    return type(function) is types.BuiltinFunctionType and isinstance(function.__self__, (types.ModuleType, type(None)))
+
+
+class Probe:
+    """The containers or objects of one class in a `Sight`. The heap asks it what they hold."""
+
+    def __init__(self, sight: Sight, samples: list[Any]) -> None:
+        self.sight, self.samples, self.signature = sight, samples, sight.signature
+        first = samples[0]
+        self.place = sight.new_place(
+            types.MethodType if type(first) is types.BuiltinMethodType else type(first), outside=self
+        )
+        most = _MOST_KEYS if isinstance(first, dict) else _MOST_ITEMS
+        self.keyed = (
+            sight.alone and len(items(first)) <= most and not (self.signature.widened and isinstance(first, list))
+        )
+        self.sights: dict[Hashable, Sight] = {}
+        self._summary: Sight | None = None
+        self._key_summary: Sight | None = None
+        self._tests: dict[str, Callable[[str], str]] = {}
+
+    def _look(self, samples: Sequence[Any], alone: bool) -> Sight:
+        return Sight(self.signature, samples, self.sight.active, self.sight.is_global, self.sight.depth + 1, alone)
+
+    def load(self, key: Hashable) -> Type:
+        first = self.samples[0]
+        if key in (Field("__code__"), Field("__globals__"), Field("__func__")) and not is_plain(type(first)):
+            return self._identity(key)
+        if type(key) is Field or (self.keyed and key is not EVERY):
+            key = (
+                key % len(first)
+                if type(key) is int and key < 0 and isinstance(first, SEQUENCES) and self.length()
+                else key
+            )
+            if key not in self.sights:
+                self.sights[key] = self._look([part(sample, key) for sample in self.samples], self.sight.alone)
+            return self.sights[key].type
+        if self.keyed and not (isinstance(first, SEQUENCES) and all(isinstance(item, (int, float)) for item in first)):
+            return join_all([self.load(key) for key in self.item_keys()])
+        if not self._may_walk():
+            return self.signature.heap.unknown(active=self.sight.active)
+        if self._summary is None:
+            self._summary = self._look([item for sample in self.samples for item in items(sample)], alone=False)
+        return self._summary.type
+
+    def _may_walk(self) -> bool:
+        if self.signature.summaries:
+            return True
+        short = all(len(items(sample)) <= _MOST_ITEMS for sample in self.samples) and not self.signature.widened
+        if short:
+            self._tests["short"] = lambda v: f"len(items({v})) <= {_MOST_ITEMS}"
+        return short
+
+    def _identity(self, key: Any) -> Type:
+        """The code that a function or method runs."""
+        found = {id(value): value for value in (part(sample, key) for sample in self.samples)}
+        if len(found) > 1:
+            return self.signature.heap.unknown(active=False)
+        (value,) = found.values()
+        name, comparison = self.signature.name, "==" if isinstance(value, str) else "is"
+        self._tests[str(key)] = lambda v: f"part({v}, {name(key)}) {comparison} {name(value)}"
+        return constant_type(value)
+
+    def length(self) -> int | None:
+        lengths = {len(sample) for sample in self.samples}
+        if len(lengths) > 1 or (self.signature.widened and not isinstance(self.samples[0], tuple)):
+            return None
+        (length,) = lengths
+        self._tests["length"] = lambda v: f"len({v}) == {length}"
+        return length
+
+    def item_keys(self) -> Sequence[Hashable]:
+        """The keys of a container that is `keyed`."""
+        first, name = self.samples[0], self.signature.name
+        if isinstance(first, dict):
+            keys = tuple(first)
+            self._tests["keys"] = lambda v: f"tuple({v}) == {name(keys)}"
+            return keys
+        self._tests["length"] = lambda v: f"len({v}) == {len(items(first))}" if isinstance(first, SEQUENCES) else "True"
+        return range(len(items(first)))
+
+    def all_keys(self) -> Sequence[Hashable]:
+        """The keys of the items and the attributes."""
+        if type(self.samples[0]) in (list, tuple, dict):
+            return self.item_keys()
+        keys, name = tuple(parts_of(self.samples[0]) or ()), self.signature.name
+        self._tests["all"] = lambda v: f"tuple({name(parts_of)}({v})) == {name(keys)}"
+        return keys
+
+    def key_type(self) -> Type:
+        if not self._may_walk():
+            return Type(FOREIGN)
+        if self._key_summary is None:
+            keys = [key for sample in self.samples for key in sample]
+            self._key_summary = Sight(self.signature, keys, False, False, self.sight.depth + 1, alone=False)
+        return self._key_summary.type
+
+    def seen(self) -> list[Type]:
+        return [sight.type for sight in (*self.sights.values(), self._summary) if sight is not None]
+
+    @functools.cached_property
+    def hides_active(self) -> bool:
+        """Whether it may hold a float of a source, read or not. To say no is to look at all of it."""
+        if not self.sight.active:
+            return False
+        if not self.keyed or any(
+            is_inexact(nest.value) or callable(nest.value) for nest in Nest(self.samples[0]).walk()
+        ):
+            return True
+        if isinstance(self.samples[0], _HOLDERS):
+            return True
+        for key in self.all_keys():
+            self.load(key)
+        return False
+
+    def test(self, v: str) -> str:
+        name, first = self.signature.name, self.samples[0]
+        tests = [test(v) for test in self._tests.values()]
+        for key, sight in self.sights.items():
+            plain_item = type(first) in (list, tuple) and "length" in self._tests and key in range(len(first))
+            tests.append(sight.test(f"{v}[{key}]" if plain_item else f"part({v}, {name(key)})"))
+        for summary, iterable in ((self._summary, f"items({v})"), (self._key_summary, v)):
+            if summary is not None:
+                tests.append(self._test_each(summary, iterable))
+        return "".join(f" and {test}" for test in tests)
+
+    def _test_each(self, summary: Sight, iterable: str) -> str:
+        if (
+            not summary.type.places
+            and summary.type.known is None
+            and not any(map(summary._is_constant, summary.samples))
+        ):
+            return f"{self.signature.name(frozenset(map(type, summary.samples)))}.issuperset(map(type, {iterable}))"
+        item = self.signature.temporary()
+        return f"all({summary.test(item)} for {item} in {iterable})"

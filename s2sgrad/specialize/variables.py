@@ -1,0 +1,110 @@
+"""Variables that outlive the call: globals, closure cells, and attributes of modules and classes."""
+
+from __future__ import annotations
+
+import builtins
+from types import CellType
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from s2sgrad.analysis.heap import is_frozen
+from s2sgrad.ir.nodes import UNDEFINED, Const, Effects, Role, Value
+from s2sgrad.ir.syntax import Scoped
+from s2sgrad.ir.types import FOREIGN, INERT, OBJECT, Place, Type, join
+from s2sgrad.runtime.nests import Field
+from s2sgrad.runtime.provenance import is_library
+from s2sgrad.specialize import containers
+from s2sgrad.specialize.signature import ABSENT, part
+
+if TYPE_CHECKING:
+    from s2sgrad.specialize.interpreter import Specializer
+
+CONTENTS = Field("cell_contents")
+
+
+def read_global(s: Specializer, namespace: dict[str, Any], name: str) -> Value:
+    if is_library(namespace.get("__name__")):
+        value = namespace[name] if name in namespace else getattr(builtins, name)
+        return library_constant(s, value)
+    if name not in namespace and hasattr(builtins, name):
+        signature = s.setting.signature
+        signature.conditions[f"{signature.name(name)} not in {signature.name(namespace)}"] = None
+        return Const(getattr(builtins, name))
+    return read(s, namespace, name)
+
+
+def library_constant(s: Specializer, value: Any) -> Value:
+    """Libraries are trusted not to rebind their names."""
+    if isinstance(value, (np.ndarray, list, dict, set)):
+        return Const(value, Type(FOREIGN, places=frozenset({s.heap.place(id(value), None, is_global=True)})))
+    return s.constant(value)
+
+
+def described(s: Specializer, value: Any, name: str) -> Value:
+    """An object that generated code refers to directly, such as the default of a parameter."""
+    if _is_immutable(value):
+        return s.constant(value)
+    signature = s.setting.signature
+    return Const(value, signature.root(signature.name(value), value, is_global=True).type, name)
+
+
+def _is_immutable(value: Any) -> bool:
+    if type(value) is tuple:
+        return all(map(_is_immutable, value))
+    return value is None or type(value) in (bool, int, float, complex, str, bytes)
+
+
+def _place(s: Specializer, home: Any, name: str) -> Place:
+    return s.heap.place((id(home), name), Scoped, is_global=True)
+
+
+def _lookup(s: Specializer, home: Any, name: str) -> tuple[str, Any]:
+    """How the guard reads the variable, and its value now."""
+    called = s.setting.signature.name
+    if isinstance(home, dict):
+        return f"{called(home)}.get({called(name)}, ABSENT)", home.get(name, ABSENT)
+    if isinstance(home, CellType):
+        return f"part({called(home)}, {called(CONTENTS)})", part(home, CONTENTS)
+    return f"getattr({called(home)}, {called(name)}, ABSENT)", getattr(home, name, ABSENT)
+
+
+def read(s: Specializer, home: Any, name: str) -> Value:
+    place, (expression, sample) = _place(s, home, name), _lookup(s, home, name)
+    found = s.setting.signature.root(expression, sample, is_global=True).type
+    s.heap.initialise(place, "before", found)
+    if sample is ABSENT and s.setting.assuming:  # it may be defined further down the file
+        found = s.heap.unknown(active=False)
+    elif (s.heap.clobbered and not _is_code(found)) or (sample is ABSENT and place.rest is None):
+        found = Type(FOREIGN, places=frozenset({s.heap.place(place, None, is_global=True)}))
+    found = join(found, place.rest or found)
+    if found.known is not None:
+        return Const(found.known.value, name=name)
+    effects = Effects(reads=frozenset({place}), raises=sample is ABSENT)
+    value = s.emit(Scoped(name, home), [], found, effects=effects, rule=Role.LOAD)
+    return value
+
+
+def _is_code(type: Type) -> bool:
+    """Unseen code is taken to rebind data, not the functions and modules that it uses."""
+    if type.only(INERT) and type.known is not None:
+        return True
+    return type.only(OBJECT) and all(is_frozen(place) and place.cls is not tuple for place in type.places)
+
+
+def write(s: Specializer, home: Any, name: str, value: Value) -> None:
+    place = _place(s, home, name)
+    s.heap.store(Type(OBJECT, places=frozenset({place})), containers.EVERY, value.type.widened())
+    effects = Effects(writes=frozenset({place}), observable=True)
+    s.emit_many(Scoped(name, home), [value], [], effects=effects, rule=Role.STORE)
+
+
+def read_cell(s: Specializer, cell: Value | CellType, name: str) -> Value:
+    return read(s, cell, name) if isinstance(cell, CellType) else containers.load(s, cell, Const(CONTENTS))
+
+
+def write_cell(s: Specializer, cell: Value | CellType, name: str, value: Value) -> None:
+    if isinstance(cell, CellType):
+        write(s, cell, name, value)
+    elif value is not UNDEFINED:
+        containers.store(s, cell, Const(CONTENTS), value)
