@@ -93,6 +93,8 @@ class Flow:
         elif rule is Role.STORE:
             key = constant_key(op.args[1]) if len(op.args) == 3 else EVERY
             self._store(op.args[0].type.places, EVERY if isinstance(key, int) and key < 0 else key, op.args[-1])
+        elif rule is Role.ENTRY:
+            self._store(op.args[0].type.places, constant_key(op.args[1]), op.result)
         elif rule is Role.LOAD:
             key = constant_key(op.args[1])
             keys = [_ALL] if key is EVERY or (isinstance(key, int) and key < 0) else [key, EVERY]

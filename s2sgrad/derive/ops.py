@@ -54,7 +54,7 @@ def undo(r: Reverser, op: Op) -> None:
     elif rule is Role.INDEX or isinstance(rule, (Elementwise, Primitive, Custom, Blocker)):
         if not any(map(r.is_alias, op.results)) and any(map(r.flow.needs_adjoint, op.results)):
             _compute(r, op)
-    else:
+    elif rule is not Role.ENTRY:
         r.forget(op.results)
 
 

@@ -97,6 +97,7 @@ class Reverser(Adjoints):
 
     def _undo_if(self, condition: Value, nodes: Sequence[Node]) -> None:
         """One test skips a run of nodes whose adjoints all hang on the same flag."""
+        nodes = [node for node in nodes if not (isinstance(node, Op) and node.rule is Role.ENTRY)]
         results = [result for node in nodes for result in node.results if not self.is_alias(result)]
 
         def reached() -> None:
@@ -113,6 +114,8 @@ class Reverser(Adjoints):
 
     def _sole_flag(self, node: Node) -> Value | None:
         """The flag without which the adjoint of this node does nothing, if there is one."""
+        if isinstance(node, Op) and node.rule is Role.ENTRY:
+            return FALSE
         if any(map(self._acts_by_itself, node.ops())):
             return None
         flags = {self.s.get(self.flag(result)) for result in node.results if not self.is_alias(result)}

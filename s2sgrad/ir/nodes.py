@@ -90,6 +90,7 @@ class Role(enum.Enum):
     SUBTRACT = "a[index] -= value"
     ADD_AT = "np.add.at(a, index, value)"
     LOAD = "reads (holder, key)"
+    ENTRY = "reads (holder, key) of a source on entry, and so stands for what was stored there"
     STORE = "writes (holder, key, value)"
     COPY = "makes a tuple of a list"
     STOP = "gives its argument back as a constant"

@@ -35,7 +35,7 @@ class Size:
     symbol: Hashable = None
     shrink: int = 0
     wide: bool = False
-    """Known not to be 1, so the axis is never stretched by broadcasting."""
+    """Known not to be 1, so the axis is never stretched by broadcasting. With a symbol, it is not 0 either."""
 
 
 Dim = int | Size

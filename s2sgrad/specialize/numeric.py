@@ -147,7 +147,7 @@ def call_with_out(s: Specializer, function: Any, arguments: Arguments) -> Value 
     if not s.is_active(*arguments.values):
         result = opaque.call_library(s, function, arguments, writes=True)
         return out if out.type.only(ARRAY) else result
-    out = (containers.fixed_items(s, out) or [out])[0]
+    out = containers.get_item(s, out, Const(0)) if out.type.object_class is tuple else out
     where = {"where": named.pop("where")} if isinstance(function, np.ufunc) and "where" in named else {}
     s.call(np.copyto, out, calls.call_known(s, function, calls.Arguments(positional, named)), **where)
     return out
@@ -183,7 +183,7 @@ def _elementwise(s: Specializer, entry: Elementwise, arguments: Arguments) -> Va
     python_may_raise = function in _MAY_RAISE_ON_PYTHON_NUMBERS and _python_may_raise(function, *operands)
     if function in (operator.pow, pow) and result.dtypes and int in result.dtypes and operands[1].type.size is None:
         result = join(result, Type(SCALAR, frozenset({float}), ()))  # 2 ** -1
-    if python_may_raise and s.backward:
+    if python_may_raise and s.backward and not s.setting.assuming:
         function = _MAY_RAISE_ON_PYTHON_NUMBERS[function]
     raises = on_scalars or python_may_raise or result.dtypes is None or not dims.surely_broadcast(shapes)
     rule = entry if active else None
@@ -226,11 +226,18 @@ def _simplify(s: Specializer, function: Any, operands: list[Value]) -> Value | N
     return None
 
 
+def _counts_some(count: Value) -> bool:
+    """Whether it is the length, or the size, of an array that is known not to be empty."""
+    measured = count.op.args[0].type.shape if count.op and count.op.function == syntax.Attribute("size") else None
+    lengths = measured or [count.type.size]
+    return all(each and (isinstance(each, int) or (each.wide and each.symbol is not None)) for each in lengths)
+
+
 def _python_may_raise(function: Any, left: Value, right: Value) -> bool:
     if not (left.type.may_be_python_number and right.type.may_be_python_number):
         return False
     if right.type.known is None:
-        return True
+        return function is not operator.truediv or not _counts_some(right)
     return bool(
         right.type.known.value not in (0, 1) if function in (operator.pow, pow) else right.type.known.value == 0
     )

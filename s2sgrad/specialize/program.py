@@ -11,7 +11,7 @@ import numpy as np
 
 from s2sgrad.analysis.heap import Heap
 from s2sgrad.errors import Blocker, Origin
-from s2sgrad.ir.nodes import UNDEFINED, Const, Effects, Region, Value
+from s2sgrad.ir.nodes import UNDEFINED, Const, Effects, Region, Role, Value
 from s2sgrad.ir.types import INERT, NUMBER, Known, Place, Type
 from s2sgrad.optimize.dead_code import drop_dead_code
 from s2sgrad.runtime.nests import Field, Nest, parts_of
@@ -176,7 +176,7 @@ def _explode(s: Specializer, value: Value, sample: Any, budget: Any) -> Source:
             raise Unreachable
         function = getattr if type(key) is Field else operator.getitem
         (leaf,) = s.emit_many(
-            function, [value, Const(key)], [place.outside.load(key)], effects=Effects(reads=value.type.places)
+            function, [value, Const(key)], [place.outside.load(key)], effects=Effects(reads=value.type.places), rule=Role.ENTRY
         )
         s.exploded[place, key] = Const(leaf.type.known.value) if leaf.type.known is not None else leaf
         if isinstance(key, str) and key.isidentifier():

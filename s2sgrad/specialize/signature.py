@@ -88,7 +88,7 @@ class Signature:
     def __init__(self, heap: Heap, *, widened: bool, summaries: bool) -> None:
         self.heap = heap
         self.widened = widened
-        """After many variants: stop telling apart lengths of lists, axes of length 1 and Boolean arguments."""
+        """After many variants: stop telling apart lengths of lists, axes shorter than 2 and Boolean arguments."""
         self.summaries = summaries
         """Whether the guard may take time to walk a long list."""
         self.roots: dict[str, Sight] = {}
@@ -202,17 +202,15 @@ class Sight:
 
     def _describe_array(self, array: Any) -> Type:
         name, exact = self.signature.name, self.alone and not self.signature.widened
-        ones = [exact and length == 1 for length in array.shape]
-        lengths = [f"{{0}}.shape[{axis}] {'==' if one else '!='} 1" for axis, one in enumerate(ones)]
-        tests = [
-            f"type({{0}}) is {name(np.ndarray)}",
-            f"{{0}}.dtype == {name(array.dtype)}",
-            f"{{0}}.ndim == {array.ndim}",
-        ]
-        tests += lengths if any(ones) else ["1 not in {0}.shape"] if exact else []
+        short = [length if exact and length < 2 else None for length in array.shape]
+        tests = [f"type({{0}}) is {name(np.ndarray)}", f"{{0}}.dtype == {name(array.dtype)}", f"{{0}}.ndim == {array.ndim}"]
+        if exact and array.ndim == 1:
+            tests.append(f"len({{0}}) {'> 1' if short[0] is None else f'== {short[0]}'}")
+        elif exact:
+            tests += [f"{{0}}.shape[{axis}] {'> 1' if n is None else f'== {n}'}" for axis, n in enumerate(short)]
         self._tests.append(" and ".join(tests).format)
         shape = tuple(
-            1 if one else Size((self, axis) if self.alone else None, wide=exact) for axis, one in enumerate(ones)
+            Size((self, axis) if self.alone else None, wide=exact) if n is None else n for axis, n in enumerate(short)
         )
         inexact = array.dtype.kind in "fc"
         place = self.new_place(np.ndarray, inexact=inexact, active=self.active and inexact)
