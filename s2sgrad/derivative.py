@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import inspect
 import linecache
+import pickle
 import sys
 import types
 from collections.abc import Callable, Iterator, Mapping
@@ -15,10 +16,12 @@ from s2sgrad import dispatch, pipeline
 from s2sgrad.derive.transform import Form, Goal
 from s2sgrad.emit.link import origin_of
 from s2sgrad.errors import Blocker, Origin, Refusal, Span, TransformError, refusal
+from s2sgrad.explanation import Explanation
 from s2sgrad.frontend.source import locate
 from s2sgrad.runtime.provenance import is_namedtuple
 from s2sgrad.specialize.program import Parameter, Request
 
+PICKLE_FORMAT = 1
 _POSITIONAL = (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD)
 _ANY_ARGUMENTS = inspect.signature(lambda *args, **kwargs: None)
 
@@ -73,6 +76,28 @@ class Derivative:
     def source_for(self, /, *args: Any, **kwargs: Any) -> str:
         """The text that runs for such arguments."""
         return self._variant(args, kwargs)[0].source
+
+    def explain(self, /, *args: Any, **kwargs: Any) -> Explanation:
+        """What the compiler did for such arguments: on Numba, which loops stay in Python, and why."""
+        given = bool(args or kwargs)
+        return Explanation(self._name, self._options.backend, self._variant(args, kwargs)[0].loops if given else None)
+
+    def __reduce__(self) -> Any:
+        """By name where it stands in for its function, as after `@grad`; otherwise as the function and the options."""
+        found: Any = sys.modules.get(getattr(self, "__module__", ""))
+        for name in getattr(self, "__qualname__", "?").split("."):
+            found = getattr(found, name, None)
+        if found is self:
+            return self.__qualname__
+        options = self._options
+        stored = {
+            "transform": options.form.value,
+            "wrt": options.wrt,
+            "zeros": options.zeros,
+            "has_aux": options.has_aux,
+            "backend": options.backend,
+        }
+        return restore, (PICKLE_FORMAT, self.__wrapped__, stored)
 
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
         return self if instance is None else types.MethodType(self, instance)
@@ -169,6 +194,18 @@ class Derivative:
                 return pipeline.compile_derivative(request, goal, self._unit.namespace, native=False).source
             except TransformError as error:
                 raise error.with_traceback(None) from None
+
+
+def restore(version: int, function: Callable[..., Any], stored: dict[str, Any]) -> Derivative:
+    """Pickles name this function, so its module, name and formats are kept for good."""
+    if version > PICKLE_FORMAT:
+        raise pickle.UnpicklingError(
+            f"this derivative was pickled by a newer s2sgrad (format {version}); upgrade to open it"
+        )
+    return Derivative(
+        function,
+        Options(Form(stored["transform"]), stored["wrt"], stored["zeros"], stored["has_aux"], stored["backend"]),
+    )
 
 
 def _is_given(parameter: inspect.Parameter, wanted: list[Any]) -> bool:

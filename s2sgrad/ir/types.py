@@ -61,7 +61,7 @@ class Known:
 
     def __init__(self, value: Any) -> None:
         self.value = value
-        literal = type(value) in PYTHON_NUMBERS or type(value) in (str, bytes) or isinstance(value, np.generic)
+        literal = type(value) in PYTHON_NUMBERS or isinstance(value, (str, bytes, slice, np.generic))
         self._key = (type(value), repr(value) if literal else id(value))
 
     def __eq__(self, other: object) -> bool:

@@ -94,7 +94,7 @@ def has_nan(array: Any) -> bool:
 
 def repair(product: Any, d: Any) -> Any:
     """`product` is `d` times a slope. Where `d` is zero because nothing selected it, `0 * inf` is zero too."""
-    if not isinstance(product, np.ndarray):
+    if type(product) is not np.ndarray:
         return product if product == product or d != 0 else type(product)(0)
     return np.where(np.isnan(product) & (d == 0), 0, product) if has_nan(product) else product
 

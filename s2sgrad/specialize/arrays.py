@@ -219,6 +219,8 @@ def spread(s: Specializer, d: Value, shape: Value) -> Value:
         return d
     if d.op is not None and d.op.function is numbers.spread:
         d = d.op.args[0]
+    if like is not None and like.type.dtypes == {np.float32} and d.type.dtypes == {float}:
+        d = s.call(np.float32, d)  # an array of Python's floats would turn the rest of the sweep into float64
     result = Type(ARRAY if lengths else NUMBER, as_numpy(d.type.dtypes) if lengths else None, lengths)
     return numeric.emit(s, numbers.spread, calls.Arguments([d, shape]), [result], view_of=array_places(d.type))[0]
 

@@ -343,7 +343,7 @@ class Specializer(Builder):
                 frame.live = step.live
 
         frame.live = step.live
-        iteration.for_each(self, self.operand(step.iterable), body)
+        iteration.for_each(self, self.operand(step.iterable), body, tiny=_is_tiny(step.body))
 
     def _while(self, step: core.While, frame: Frame) -> None:
         tests: list[Value] = []
@@ -363,3 +363,12 @@ class Specializer(Builder):
         self.repeat_while(test, body)
         if all(is_constant(test, True) for test in tests) and len(jumps := self._jumps()) == 1:
             self.set(jumps[0], TRUE)  # `while True` ends only by a jump
+
+
+def _is_tiny(steps: core.Body) -> bool:
+    """Whether a loop's body is a line or two without control flow."""
+    lines = [line for step in steps if isinstance(step, core.Block) for line in step.body]
+    simple = (core.Call, core.Read, core.ReadGlobal, core.Assign)
+    return 0 < len(lines) <= 2 and all(
+        isinstance(line, core.Line) and all(isinstance(step, simple) for step in line.body) for line in lines
+    )

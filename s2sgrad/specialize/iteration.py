@@ -120,7 +120,8 @@ def _each_index(s: Specializer, sequence: Indexed, body: Body) -> None:
         )
 
 
-def for_each(s: Specializer, value: Value, body: Body) -> None:
+def for_each(s: Specializer, value: Value, body: Body, *, tiny: bool = False) -> None:
+    """A `tiny` body inside another loop, over the three axes of space or the like, is written out for each."""
     value = numeric.without(s, value, NONE)
     type = value.type
     if not type.kinds:
@@ -128,7 +129,11 @@ def for_each(s: Specializer, value: Value, body: Body) -> None:
     if (iterator := _consume(s, value)) is not None:
         iterator.each(body)
     elif type.only(INERT) and type.cls is range:
-        s.repeat(value, INT, body)
+        bounds = [arg.type.size for arg in value.op.args] if value.op and value.op.function is range else []
+        if tiny and s.loop_depth and len(bounds) == 1 and bounds[0] in (2, 3):
+            _unrolled(s, [partial(Const, index) for index in range(bounds[0])], body)
+        else:
+            s.repeat(value, INT, body)
     elif (sequence := indexed(s, value)) is not None:
         _each_index(s, sequence, body)
     elif containers.family(type) is dict:

@@ -201,19 +201,26 @@ def _simplify(s: Specializer, function: Any, operands: list[Value]) -> Value | N
         )
 
     def made_by(value: Value, maker: Any) -> tuple[Value, ...]:
-        is_own = value.op is not None and value.op.statement is s.statement and value.name is None
-        return value.op.args if is_own and value.op is not None and value.op.function is maker else ()
+        op = value.op
+        return op.args if op and op.function is maker and op.statement and op.statement.undone else ()
 
     first, last = operands[0], operands[-1]
     if function is operator.neg and (negated := made_by(first, operator.neg)):
         return negated[0]
+    if function is operator.neg and (factors := made_by(first, operator.mul)) and literal(factors[0]) is not None:
+        return s.call(operator.mul, Const(-literal(factors[0])), factors[1])
     if function is operator.pow and literal(last) == 1:
         return first
     if function is operator.add and (negated := made_by(last, operator.neg)):
         return s.call(operator.sub, first, negated[0])
+    if function in (operator.mul, operator.truediv):  # a sign moves outwards, to where a subtraction absorbs it
+        if negated := made_by(first, operator.neg):
+            return s.call(operator.neg, s.call(function, negated[0], last))
+        if negated := made_by(last, operator.neg):
+            return s.call(operator.neg, s.call(function, first, negated[0]))
+    if function is operator.mul and literal(last) is not None and literal(first) is None:
+        return s.call(function, last, first)
     if function is operator.mul:
-        if literal(last) is not None:
-            first, last = last, first
         if (
             literal(first) in (1, -1)
             and (s.setting.assuming or not last.type.may_be_exact)
@@ -281,6 +288,8 @@ def _primitive(s: Specializer, entry: Primitive, arguments: Arguments) -> Value:
     if not active and (constant := fold(s, function, arguments)) is not None:
         return constant
     found = infer(s, function, arguments, entry.shape, entry.typed)
+    if function is np.sum and (s.loop_depth or s.backward) and arguments.positional and values[0].type.only(ARRAY):
+        function = syntax.Method("sum")  # half the cost on a small array
     if function is float:
         found = Type(SCALAR, frozenset({float}), ())
     elif found is None and not active and not s.backward and not _surely_numeric(s, arguments):

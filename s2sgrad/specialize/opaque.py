@@ -141,7 +141,9 @@ def call_library(
         or function is setattr
     )
     if not any(value.type.may_be(TAINTED) for value in values):
-        unsure = any(is_dynamic(s, value.type) for value in values) and (is_syntax or numeric or any(v.type.may_be(ANY) and v.type.active for v in values))
+        unsure = any(is_dynamic(s, value.type) for value in values) and (
+            is_syntax or numeric or any(v.type.may_be(ANY) and v.type.active for v in values)
+        )
         if isinstance(function, (syntax.Method, syntax.Attribute)):
             unsure = is_dynamic(s, receiver) or (
                 s.setting.assuming and receiver.only(NUMBER) and not hasattr(np.ndarray, function.name)
@@ -194,7 +196,7 @@ def _call_inactive(s: Specializer, function: Any, arguments: Arguments, writes: 
                 if p.cls not in (None, np.ndarray) and not is_frozen(p)
             )
         )
-        for place in receiver.places if receiver.only(FOREIGN) else ():
+        for place in [place for place in receiver.places if place.cls is None and receiver.only(FOREIGN)]:
             for value in values[1:]:
                 s.heap.store(Type(OBJECT, places=frozenset({place})), EVERY, value.type)
     made = (
@@ -306,7 +308,9 @@ def _call_without_rule(s: Specializer, function: Any, arguments: Arguments, writ
     if not tainted and (typed := _ufunc(s, function, arguments, rule)) is not None:
         return typed
     callbacks = _runs_unseen_code(s, values)
-    stashes = set(values[0].type.places if writes and values[0].type.only(FOREIGN) else ())
+    stashes = {
+        place for place in values[0].type.places if place.cls is None and writes and values[0].type.only(FOREIGN)
+    }
     if callbacks and any(_may_mutate(s, value) for value in values):
         stashes |= {
             p for p in s.heap.reachable(value.type for value in values) if not is_frozen(p) and p.cls is not np.ndarray

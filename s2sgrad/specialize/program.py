@@ -176,7 +176,11 @@ def _explode(s: Specializer, value: Value, sample: Any, budget: Any) -> Source:
             raise Unreachable
         function = getattr if type(key) is Field else operator.getitem
         (leaf,) = s.emit_many(
-            function, [value, Const(key)], [place.outside.load(key)], effects=Effects(reads=value.type.places), rule=Role.ENTRY
+            function,
+            [value, Const(key)],
+            [place.outside.load(key)],
+            effects=Effects(reads=value.type.places),
+            rule=Role.ENTRY,
         )
         s.exploded[place, key] = Const(leaf.type.known.value) if leaf.type.known is not None else leaf
         if isinstance(key, str) and key.isidentifier():

@@ -203,7 +203,11 @@ class Sight:
     def _describe_array(self, array: Any) -> Type:
         name, exact = self.signature.name, self.alone and not self.signature.widened
         short = [length if exact and length < 2 else None for length in array.shape]
-        tests = [f"type({{0}}) is {name(np.ndarray)}", f"{{0}}.dtype == {name(array.dtype)}", f"{{0}}.ndim == {array.ndim}"]
+        tests = [
+            f"type({{0}}) is {name(np.ndarray)}",
+            f"{{0}}.dtype == {name(array.dtype)}",
+            f"{{0}}.ndim == {array.ndim}",
+        ]
         if exact and array.ndim == 1:
             tests.append(f"len({{0}}) {'> 1' if short[0] is None else f'== {short[0]}'}")
         elif exact:
