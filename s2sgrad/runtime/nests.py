@@ -16,6 +16,7 @@ import numpy as np
 from s2sgrad.errors import NonDifferentiableWarning, Refusal
 from s2sgrad.runtime.numbers import as_cotangent, as_gradient, as_operand, in_kind, is_inexact
 from s2sgrad.runtime.provenance import is_plain
+from s2sgrad.runtime.shadows import Field as Field
 from s2sgrad.runtime.shadows import Shadows, detached
 
 SEQUENCES = (list, tuple, collections.deque)
@@ -24,20 +25,6 @@ GENERATED = "<s2sgrad "
 
 T = TypeVar("T")
 Parts = dict[Hashable, Any]
-
-
-class Field(str):
-    """The key of an attribute, which differs from the key of an item spelled the same."""
-
-    __slots__ = ()
-
-    def __eq__(self, other: object) -> bool:
-        return type(other) is Field and str.__eq__(self, other)
-
-    def __ne__(self, other: object) -> bool:
-        return not self == other
-
-    __hash__ = str.__hash__
 
 
 def parts_of(value: Any) -> Parts | None:

@@ -128,6 +128,13 @@ def refuse(problem: str, advice: str) -> None:
     raise Refusal(problem, advice)
 
 
+def unforeseen(value: Any) -> None:
+    raise Refusal(
+        f"this reads a {type(value).__name__} that was stored where the compiler could not see",
+        "Store it in this function or a helper, or before the derivative is called.",
+    )
+
+
 def no_rule(op: str, advice: str) -> None:
     """An adjoint has reached an op with no rule, on a path that only running the function could show."""
     raise Refusal(no_entry(op), advice, op)

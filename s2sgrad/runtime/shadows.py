@@ -13,6 +13,25 @@ from s2sgrad.errors import Refusal
 Array = np.ndarray[Any, Any]
 
 
+class Field(str):
+    """The key of an attribute, which differs from the key of an item spelled the same."""
+
+    __slots__ = ()
+
+    def __eq__(self, other: object) -> bool:
+        return type(other) is Field and str.__eq__(self, other)
+
+    def __ne__(self, other: object) -> bool:
+        return not self == other
+
+    __hash__ = str.__hash__
+
+
+def _slot(holder: Any, key: Hashable) -> tuple[Any, Hashable]:
+    """An attribute shares its slot with the item of `__dict__` that it is."""
+    return (holder.__dict__, str(key)) if type(key) is Field and hasattr(holder, "__dict__") else (holder, key)
+
+
 class _Detached:
     """Lends the memory of an array, and ends the search for its owner."""
 
@@ -97,12 +116,14 @@ class Shadows:
     def add(self, holder: Any, key: Hashable, d: Any) -> None:
         """Add to the adjoint of the number that was read from `holder` under `key`."""
         if d is not None:
+            holder, key = _slot(holder, key)
             entry = self._slots.get(id(holder)) or self._slots.setdefault(id(holder), (holder, {}))
             slots = entry[1]
             slots[key] = slots[key] + d if key in slots else d
 
     def take(self, holder: Any, key: Hashable) -> Any:
         """Remove and return the adjoint of the number that was stored there; `None` if nothing has reached it."""
+        holder, key = _slot(holder, key)
         entry = self._slots.get(id(holder))
         return None if entry is None else entry[1].pop(key, None)
 

@@ -155,7 +155,8 @@ class Builder:
             arm.returns = False
         finally:
             for variable, before in self._before.items():
-                value = self._variables.pop(variable)
+                value = self.get(variable)
+                del self._variables[variable]
                 if before is not None:
                     self._variables[variable] = before
                 if not same_value(value, self.get(variable)):

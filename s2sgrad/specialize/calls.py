@@ -178,7 +178,8 @@ def call_registered(s: Specializer, function: Any, entries: Sequence[Entry], arg
         return opaque.call_library(s, function, arguments)
     if not isinstance(entry, Composite):
         return numeric.apply(s, entry, arguments)
-    if entry.structural and (isinstance(function, tuple) or containers.worth_following(s, arguments.values)):
+    makes_container = isinstance(function, type) and is_plain(function)
+    if entry.structural and (isinstance(function, tuple) or makes_container or containers.worth_following(s, arguments.values)):
         return call_known(s, entry.definition, arguments)
     if not s.is_active(*arguments.values):
         return numeric.apply_inactive(s, entry, arguments)

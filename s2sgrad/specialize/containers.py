@@ -151,7 +151,10 @@ def load(s: Specializer, holder: Value, key: Value, *, as_seen: bool = False) ->
     present = field is not EVERY and not any(place.resized or place.written for place in places) and bool(found.kinds)
     effects = Effects(reads=places, raises=not (present and len(places) == 1) and not s.backward)
     function = getattr if type(field) is Field else operator.getitem
-    return s.emit(function, [holder, key], found, effects=effects, rule=Role.LOAD)
+    value = s.emit(function, [holder, key], found, effects=effects, rule=Role.LOAD)
+    if not found.kinds and not s.backward:  # nothing was stored there, so the load raises; if not, nothing is guessed
+        s.emit_many(python.unforeseen, [value], [], effects=Effects(observable=True))
+    return value
 
 
 def store(s: Specializer, holder: Value, key: Value, value: Value, function: Any = None) -> Value:

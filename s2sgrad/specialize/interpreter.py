@@ -15,7 +15,7 @@ from s2sgrad.errors import Blocker, Origin
 from s2sgrad.frontend import core
 from s2sgrad.ir import syntax
 from s2sgrad.ir.nodes import FALSE, TRUE, UNDEFINED, Const, Effects, Node, Op, Statement, Value, is_constant
-from s2sgrad.ir.types import BOOL, INERT, NOTHING, Type
+from s2sgrad.ir.types import BOOL, FOREIGN, INERT, NOTHING, Type
 from s2sgrad.runtime import python
 from s2sgrad.specialize import calls, exceptions, functions, iteration, variables
 from s2sgrad.specialize.builder import Action, Builder, Unreachable, Variable
@@ -103,7 +103,7 @@ class Specializer(Builder):
     def refuse(self, problem: str, advice: str) -> Value:
         assert self.origin is not None
         self.blockers.append(Blocker(problem, self.origin, advice))
-        return Value(NOTHING) if self.backward else self.emit(syntax.same, [UNDEFINED], NOTHING)
+        return self.emit(syntax.same, [UNDEFINED], Type(FOREIGN))  # go on, to find the other blockers too
 
     def is_active(self, *values: Value) -> bool:
         return not self.backward and any(functions.is_active(self, value) for value in values)
@@ -326,7 +326,11 @@ class Specializer(Builder):
         def trip(_: Value) -> Value:
             self._stay(self._exits)
             body()
-            return self.select(self.staying(), test, lambda: FALSE)
+            return self.select(self.staying(), again, lambda: FALSE)
+
+        def again() -> Value:
+            self._stay(self._exits)
+            return test()
 
         going = test()
         if not is_constant(going, False):

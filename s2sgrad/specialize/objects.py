@@ -184,8 +184,11 @@ def _instance_attribute(s: Specializer, instance: Value, cls: type, found: Any, 
     key = Const(Field(name))
     if name == "__class__":
         return Const(cls)
-    if name == "__dict__" or hasattr(getattr(cls, "__getattribute__", None), "__code__"):
-        return opaque.call_library(s, syntax.Attribute(name), calls.Arguments([instance]), writes=True)
+    if name == "__dict__":
+        s.heap.escape(instance.type)
+        return s.emit(syntax.Attribute(name), [instance], s.heap.unknown(active=s.is_active(instance)))
+    if hasattr(getattr(cls, "__getattribute__", None), "__code__"):
+        return s.refuse(f"`{cls.__name__}` defines `__getattribute__`", "Use `__getattr__` or a property instead.")
     if isinstance(found, property):
         return s.call(found.fget, instance)
     if isinstance(found, functools.cached_property):

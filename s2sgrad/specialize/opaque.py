@@ -231,7 +231,8 @@ def call_unseen(
     if not active:
         return s.emit(operator.call, whole.values, heap.unknown(active=False), labels=whole.labels, effects=effects)
     heap.note(heap.wild, "active")
-    constants = [value.type.known for value in whole.values]
+    # A constant such as an axis helps an op. For a function, it would make a new callee at each level of a recursion.
+    constants = [value.type.known if is_syntax or value is callee else None for value in whole.values]
     site = s.setting.dispatcher(s.origin, tuple(whole.labels), tuple(activity), tuple(constants), bool(s.attempts))
     pair = s.emit(site, whole.values, Type(INERT), effects=Effects(observable=True))
     result = heap.unknown(active=True)

@@ -62,7 +62,7 @@ def part(holder: Any, key: Any) -> Any:
         if stored is not None and not isinstance(holder, _HOLDERS) and (name := str(key)) in stored:
             return stored[name]
         if not isinstance(holder, _HOLDERS) and not isinstance(
-            getattr(type(holder), key, 0), types.MemberDescriptorType
+            getattr(type(holder), str(key), 0), types.MemberDescriptorType
         ):
             return ABSENT
         try:
