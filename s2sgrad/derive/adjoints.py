@@ -108,9 +108,13 @@ class Adjoints:
         self.s.set(flag, self.either(self.s.get(flag), reached))
 
     def when(self, condition: Value, action: Callable[[], object]) -> None:
+        def act_and_repair() -> None:
+            action()
+            self.repair_all()
+
         if condition.type.known is None:
             self.repair_all()
-            self.s.branch(condition, lambda: (action(), self.repair_all()))
+            self.s.branch(condition, act_and_repair)
         elif condition.type.known.value:
             action()
 

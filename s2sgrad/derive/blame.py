@@ -25,7 +25,9 @@ def missing_rules(
             continue
         has_adjoint = op.result.type.only(NUMBER)
         why = _why(op, flow, sources, name)
-        if (op.result in flow.certain and (why or not assuming)) or (op.result in flow.possible and not has_adjoint and not assuming):
+        if (op.result in flow.certain and (why or not assuming)) or (
+            op.result in flow.possible and not has_adjoint and not assuming
+        ):
             yield replace(op.rule, advice=why + op.rule.advice)
 
 
@@ -55,12 +57,14 @@ def unsafe_views(function: Region, flow: Flow, storage: Storage) -> Iterator[Blo
         if op.rule is Role.STOP and not targets.isdisjoint(op.result.type.places):
             advice = "It is the same memory as the original, whose gradient would not see the write. Write to a copy."
             yield Blocker("the result of `stop_gradient` is written to", op.origin, advice)
-        elif isinstance(op.rule, Primitive) and op.rule.view is View.UNSAFE and flow.is_active(op.result):
-            if not targets.isdisjoint(op.result.type.places) or _outlives_a_write(op, ops, function, storage):
-                advice = (
-                    "Its elements have no adjoints of their own. Take a `.copy()` of it, or make it after the write."
-                )
-                yield Blocker("this view and its base are used across a write to one of them", op.origin, advice)
+        elif (
+            isinstance(op.rule, Primitive)
+            and op.rule.view is View.UNSAFE
+            and flow.is_active(op.result)
+            and (not targets.isdisjoint(op.result.type.places) or _outlives_a_write(op, ops, function, storage))
+        ):
+            advice = "Its elements have no adjoints of their own. Take a `.copy()` of it, or make it after the write."
+            yield Blocker("this view and its base are used across a write to one of them", op.origin, advice)
 
 
 def _outlives_a_write(view: Op, ops: Sequence[Op], function: Region, storage: Storage) -> bool:

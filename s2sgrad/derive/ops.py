@@ -5,7 +5,7 @@ from __future__ import annotations
 import operator
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import reduce
+from functools import partial, reduce
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -18,7 +18,7 @@ from s2sgrad.analysis.storage import items_of
 from s2sgrad.derive.adjoints import OPTIONAL_SCALAR, Adjoint, narrow
 from s2sgrad.errors import Blocker
 from s2sgrad.ir import syntax
-from s2sgrad.ir.nodes import FALSE, Const, Display, Effects, Node, Op, Role, Value, is_constant
+from s2sgrad.ir.nodes import Const, Display, Effects, Node, Op, Role, Value, is_constant
 from s2sgrad.ir.types import ANY, ARRAY, BOOL, INERT, INT, NUMBER, OBJECT, SCALAR, Type
 from s2sgrad.rules import define, dims
 from s2sgrad.rules.registry import Custom, Elementwise, Primitive, View
@@ -76,10 +76,8 @@ def as_run(r: Reverser, node: Node) -> Node:
 def _compute(r: Reverser, op: Op) -> None:
     gate = r.take_gate(op.result) if isinstance(op.rule, Elementwise) and not r.storage.in_memory(op.result) else None
     adjoints = list(map(r.take_whole, op.results))
-    reached = reduce(r.either, (adjoint.reached for adjoint in adjoints), FALSE)
-    if (
-        r.storage.in_table(op.result) and len(array_places(op.result.type)) > 1
-    ):  # if it is a view, there is nothing to do
+    reached = reduce(r.either, (adjoint.reached for adjoint in adjoints))
+    if r.storage.in_table(op.result) and len(array_places(op.result.type)) > 1:  # a view leaves nothing to do
         copied = r.s.emit(shadows.is_copy, [op.result, op.args[0]], BOOL)
         reached = copied if is_constant(reached, True) else r.s.emit(syntax.both, [reached, copied], BOOL)
     if gate is not None and not is_constant(reached, True):
@@ -122,11 +120,11 @@ def _elementwise(r: Reverser, op: Op, entry: Elementwise, d: Value, gate: Value 
     s, out, d = r.s, op.result, narrow(d)
     given = dict(zip(entry.partials, op.args, strict=True)) | {"out": out}
     unselected = out in r.flow.selected or (entry.overflows and not out.type.may_be_python_number)
-    for operand, partial in zip(op.args, entry.partials.values(), strict=True):
-        if partial is None or not r.flow.needs_adjoint(operand):
+    for operand, slope in zip(op.args, entry.partials.values(), strict=True):
+        if slope is None or not r.flow.needs_adjoint(operand):
             continue
-        args = [d if name == "d" else r.as_read(op, given[name]) for name in define.parameters(partial)]
-        part = _inline(r, op, partial, calls.Arguments(args))
+        args = [d if name == "d" else r.as_read(op, given[name]) for name in define.parameters(slope)]
+        part = _inline(r, op, slope, calls.Arguments(args))
         risk = gate or (d if unselected and not entry.selects and not _is_multiple(part, d) else None)
         whole = all(other is operand or other.type.shape == () for other in op.args) or arrays.covers(s, operand, out)
         if risk is not None and not (whole and arrays.covers(s, part, operand)):
@@ -244,10 +242,7 @@ def _custom(r: Reverser, op: Op, entry: Custom, d: Value) -> None:
     for position, arg in enumerate(op.args):
         if r.flow.needs_adjoint(arg):
             part = s.emit(operator.getitem, [gradients, Const(position)], unknown)
-            r.when(
-                s.emit(operator.is_not, [part, Const(None)], BOOL),
-                lambda arg=arg, part=part: _distribute(r, op, arg, part),
-            )  # type: ignore[misc]
+            r.when(s.emit(operator.is_not, [part, Const(None)], BOOL), partial(_distribute, r, op, arg, part))
 
 
 # Ops that move numbers about
@@ -299,12 +294,8 @@ def _slot(r: Reverser, op: Op) -> tuple[Value, Value]:
     holder, key = op.args[:2]
     if op.function == syntax.Method("append"):
         return holder, r.in_forward(op, len if holder.type.object_class is list else python.next_slot, [holder], INT)
-    if (
-        containers.family(holder.type) is dict
-        or key.type.cls is Field
-        or key.type.size is not None
-        and isinstance(key, Const)
-    ):
+    from_the_front = isinstance(key, Const) and key.type.size is not None
+    if containers.family(holder.type) is dict or key.type.cls is Field or from_the_front:
         return holder, key
     return holder, r.in_forward(op, python.slot, [holder, key], INT)
 

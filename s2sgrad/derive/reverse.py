@@ -48,7 +48,7 @@ class Reverser(Adjoints):
         """`function(*args)`, computed just before `op`; or just after, if it is of the op's result."""
         if (op.key, function, args[-1]) not in self._kept:
             reads = frozenset(self.s.heap.reachable(arg.type for arg in args)) | {self.s.heap.wild}
-            result = Value(type, args[0].name and function is nests.snapshot and f"{args[0].name}_saved" or None)
+            result = Value(type, f"{args[0].name}_saved" if args[0].name and function is nests.snapshot else None)
             made = Op(
                 function=function, args=tuple(args), results=(result,), effects=Effects(reads=reads), origin=op.origin
             )

@@ -88,6 +88,13 @@ def _leaves(target: Value) -> Iterator[Value]:
         yield target
 
 
+def _maker_of(sequence: type) -> Callable[..., Any]:
+    """What makes a list, a tuple or a namedtuple of its arguments."""
+    if is_namedtuple(sequence):
+        return sequence
+    return syntax.make_list if issubclass(sequence, list) else syntax.make_tuple
+
+
 class _Transform:
     def __init__(self, program: Program, goal: Goal, reverser: Reverser, targets: Sequence[Value]) -> None:
         self.program, self.goal, self.r, self.s, self.targets = program, goal, reverser, reverser.s, targets
@@ -95,7 +102,7 @@ class _Transform:
 
     def run(self) -> Derived:
         r, s, form, body = self.r, self.s, self.goal.form, self.program.body
-        result, target = body.results
+        result = body.results[0]
         targets = [each for each in self.targets if r.flow.is_active(each)]
         seeds = [each if each.type.only(NUMBER) or form is Form.PAIR else self._as_it_is(each) for each in targets]
         at_return, s.nodes = s.nodes, []
@@ -161,14 +168,7 @@ class _Transform:
                 args = [part for key, each in wrt.items() for part in (Const(key), nested(each))]
                 return self._make(syntax.make_dict, args)
             if isinstance(wrt, (list, tuple)):
-                maker = (
-                    type(wrt)
-                    if is_namedtuple(type(wrt))
-                    else syntax.make_list
-                    if isinstance(wrt, list)
-                    else syntax.make_tuple
-                )
-                return self._make(maker, list(map(nested, wrt)))
+                return self._make(_maker_of(type(wrt)), list(map(nested, wrt)))
             if wrt in made:
                 return self._make(nests.snapshot, [made[wrt]])
             source = self.program.sources[wrt]
@@ -192,7 +192,7 @@ class _Transform:
         parts = {key: self._gradient(part, nests.part_name(name, key)) for key, part in source.parts.items()}
         cls = value.type.object_class or object
         if cls in (tuple, list) or (is_namedtuple(cls) and "_fields" in vars(cls)):
-            return self._make({tuple: syntax.make_tuple, list: syntax.make_list}.get(cls, cls), list(parts.values()))
+            return self._make(_maker_of(cls), list(parts.values()))
         table = self._make(syntax.make_dict, [each for key, part in parts.items() for each in (Const(key), part)])
         return table if cls is dict else self._make(nests.rebuild, [value, table])
 
@@ -222,8 +222,8 @@ class _Transform:
     def _fresh(self, d: Value, source: Value) -> Value:
         """The adjoint as a gradient: of the source's class and dtype, and in memory of its own."""
         type, places = source.type, d.type.places
-        if type.only(SCALAR) and type.dtypes in ({float}, {np.float64}, {np.float32}):
-            (cls,) = type.dtypes or ()
+        cls, *others = type.dtypes or [object]
+        if type.only(SCALAR) and not others and cls in (float, np.float64, np.float32):
             return Const(cls(d.value)) if isinstance(d, Const) else self.s.emit(cls, [d], type.widened())
         own = bool(places) and places.isdisjoint(self.program.places) and places.isdisjoint(self.outputs)
         alike = d.type.only(ARRAY) and d.type.dtypes == type.dtypes and not type.may_be_complex and type.rank != 0

@@ -97,9 +97,11 @@ class Names:
         needs = [set(self._inlining.variables(arm.free)) for arm in node.regions]
         for position, arm in enumerate(node.regions):
             rescued = needs[1] if isinstance(node, Try) and position == 0 else set()
-            self._inside(
-                arm, dying - needs[position] - rescued, lambda value, rescued=rescued: later(value) or value in rescued
-            )  # type: ignore[misc]
+
+            def outlives(value: Value, rescued: set[Value] = rescued) -> bool:
+                return later(value) or value in rescued
+
+            self._inside(arm, dying - needs[position] - rescued, outlives)
 
     def _loop(self, node: Loop, dying: set[Value], later: Outlives) -> None:
         """A carried value keeps its variable after the loop. The header is evaluated after those are initialised."""

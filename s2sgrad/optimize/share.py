@@ -31,9 +31,7 @@ def share(function: Region, distinct: Collection[Place]) -> Region:
                 nodes.append(node.map_regions(lambda inner: visit(inner, seen.new_child())))
             elif node.function is syntax.same and not node.effects.observable:
                 rename(node.results, node.args)
-            elif not _is_shareable(node, distinct):
-                nodes.append(node)
-            elif (earlier := seen.setdefault(_fingerprint(node), node)) is node:
+            elif not _is_shareable(node, distinct) or (earlier := seen.setdefault(_fingerprint(node), node)) is node:
                 nodes.append(node)
             else:
                 rename(node.results, earlier.results)
@@ -73,7 +71,7 @@ def _fingerprint(op: Op) -> Hashable:
             return repr(value.value)
         return value.type.known or value if isinstance(value, Const) else value
 
-    function = op.function if isinstance(op.function, (syntax.Method, syntax.Attribute)) else id(op.function)
+    function: Hashable = op.function if isinstance(op.function, (syntax.Method, syntax.Attribute)) else id(op.function)
     if isinstance(op.function, syntax.Scoped):
         function = id(op.function.home), op.function.name
     backward = op.statement is not None and op.statement.undone

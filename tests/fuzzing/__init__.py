@@ -1,0 +1,1 @@
+"""A differential fuzzer: `programs` writes them, `oracle` knows their derivatives, and `judge` compares."""

@@ -1,0 +1,248 @@
+"""Compare what s2sgrad makes of a program with plain execution and with the oracle, and shrink a program that fails."""
+
+import ast
+import copy
+import itertools
+import linecache
+import math
+import random
+import traceback
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+import s2sgrad
+from fuzzing import oracle
+from fuzzing.programs import PRELUDE
+
+POINTS = 4
+NAMES = {"np": np, "math": math, "stop_gradient": s2sgrad.stop_gradient}
+_files = itertools.count()
+
+
+@dataclass(frozen=True)
+class Case:
+    """`seed` chooses the transform, the sources and the arguments."""
+
+    text: str
+    seed: int
+    backend: str = "numpy"
+
+
+@dataclass(frozen=True)
+class Fault:
+    kind: str
+    detail: str
+
+
+class Mismatch(Exception):
+    pass
+
+
+@contextmanager
+def loaded(text):
+    """The program's globals, once with the real libraries and once with the oracle's."""
+    text, name = PRELUDE + text, f"<fuzz-{next(_files)}>"
+    linecache.cache[name] = len(text), None, text.splitlines(keepends=True), name
+    code = compile(text, name, "exec")
+    modules = [{"__name__": "fuzzed", "events": [], "store": np.ones(4), **names} for names in (NAMES, oracle.NAMES)]
+    for module in modules:
+        exec(code, module)
+    try:
+        yield modules
+    finally:
+        linecache.cache.pop(name, None)
+
+
+def argument(kind, numbers, module, wrap):
+    def leaf(*shape):
+        return wrap(numbers.uniform(-1, 1, shape) if shape else float(numbers.uniform(-1, 1)))
+
+    return {
+        "s": leaf,
+        "v": lambda: leaf(4),
+        "m": lambda: leaf(2, 2),
+        "i": lambda: int(numbers.integers(4)),
+        "l": lambda: [leaf(), leaf(), leaf()],
+        "r": lambda: [leaf(4), leaf(4)],
+        "t": lambda: (leaf(), leaf(4)),
+        "d": lambda: {"p": leaf(), "q": leaf(), "v": leaf(4)},
+        "o": lambda: module["Box"](leaf(), leaf(4)),
+    }[kind]()
+
+
+def arguments(module, seed, wrap=lambda leaf: leaf):
+    code, numbers = module["f"].__code__, np.random.default_rng(seed)
+    module["events"].clear()
+    module["store"] = module["np"].ones(4)
+    return [argument(name[0], numbers, module, wrap) for name in code.co_varnames[: code.co_argcount]]
+
+
+def leaves(nest, path=()):
+    if type(nest).__name__ == "Box":
+        nest = vars(nest)
+    if not isinstance(nest, (list, tuple, dict)):
+        return {path: nest}
+    items = nest.items() if isinstance(nest, dict) else enumerate(nest)
+    return {where: leaf for key, item in items for where, leaf in leaves(item, (*path, key)).items()}
+
+
+def require_close(what, actual, expected):
+    actual, expected = leaves(actual), leaves(expected)
+    if actual.keys() != expected.keys() or not all(
+        leaf is not None
+        and np.shape(leaf) == np.shape(expected[path])
+        and np.allclose(leaf, expected[path], 1e-8, 1e-8)
+        for path, leaf in actual.items()
+    ):
+        raise Mismatch(what, f"{actual} is not {expected}")
+
+
+def slope(module, seed, number, direction, cotangent):
+    """The oracle's result, and its slope as leaf `number` of the arguments moves; `None` if that is unconnected."""
+    count = itertools.count()
+
+    def wrap(leaf):
+        moved = next(count) == number
+        return oracle.Tracked(leaf + 1j * oracle.STEP * direction, {number}) if moved else oracle.Tracked(leaf)
+
+    result = list(leaves(module["f"](*arguments(module, seed, wrap))).values())
+    data = [np.asarray(oracle.data_of(leaf)) for leaf in result]
+    total = sum(np.sum(leaf.imag * weight) for leaf, weight in zip(data, cotangent, strict=True)) / oracle.STEP
+    return [leaf.real for leaf in data], total if oracle.sources_of(result) else None
+
+
+def expectations(plain, tracked, seed, wrt, weighted):
+    """What one call must give: the value, the state that it leaves, a cotangent, and a slope for each source."""
+    args, numbers = arguments(plain, seed), np.random.default_rng(seed + 1)
+    sources = {path: np.shape(leaf) for path, leaf in leaves(args).items() if not isinstance(leaf, int)}
+    with np.errstate(all="raise", under="ignore"):
+        value = plain["f"](*args)
+    state = args, list(plain["events"]), plain["store"]
+    cotangent = [numbers.uniform(0.5, 1.5, np.shape(leaf)) if weighted else 1.0 for leaf in leaves(value).values()]
+    slopes = {}
+    for number, (path, shape) in enumerate(sources.items()):
+        if path[0] in wrt:
+            direction = numbers.uniform(0.5, 1.5, shape)
+            result, total = slope(tracked, seed, number, direction, cotangent)
+            if not all(map(np.allclose, result, leaves(value).values())):
+                raise oracle.Unfit
+            slopes[path] = direction, total
+    return value, state, tuple(cotangent) if isinstance(value, tuple) else cotangent[0], slopes
+
+
+def check_gradient(gradient, slopes, zeros):
+    found = leaves(gradient)
+    if found.keys() != slopes.keys():
+        raise Mismatch("structure", f"{list(found)} is not {list(slopes)}")
+    for path, (direction, expected) in slopes.items():
+        leaf, expected = found[path], 0.0 if zeros and expected is None else expected
+        if (leaf is None) != (expected is None):
+            raise Mismatch("None" if leaf is None else "not None", f"{path}: {leaf}, where the slope is {expected}")
+        if leaf is not None and (
+            np.shape(leaf) != direction.shape or not np.isclose(np.sum(leaf * direction), expected, 1e-6, 1e-7)
+        ):
+            raise Mismatch("gradient", f"{path}: {leaf} along {direction} is not {expected}")
+    arrays = [leaf for leaf in found.values() if isinstance(leaf, np.ndarray)]
+    if any(itertools.starmap(np.shares_memory, itertools.combinations(arrays, 2))):
+        raise Mismatch("shared memory", "two gradients overlap")
+    for array in arrays:
+        array[...] = np.nan  # the caller owns it, so no later gradient may change with it
+
+
+def judge(case):
+    """A `Fault`, or `None`. Raises `Unfit` if the program can be judged at none of its points."""
+    choices = random.Random(case.seed)
+    transform = choices.choice([s2sgrad.value_and_grad] * 3 + [s2sgrad.grad, s2sgrad.vjp])
+    zeros, is_vjp = choices.random() < 0.1, transform is s2sgrad.vjp
+    with loaded(case.text) as (plain, tracked):
+        positions = range(plain["f"].__code__.co_argcount - 1)
+        wrt = [n for n in positions if choices.random() < 0.75] or [choices.choice(positions)]
+        points = {}
+        for seed in range(case.seed, case.seed + 2 * POINTS, 2):
+            try:
+                points[seed] = expectations(plain, tracked, seed, wrt, is_vjp)
+            except (oracle.Unfit, FloatingPointError, OverflowError):
+                continue
+        if not points:
+            raise oracle.Unfit
+        mode = "zero" if zeros else "none"
+        how = f"{transform.__name__}(f, wrt={wrt}, unconnected_gradients={mode!r}, backend={case.backend!r})"
+        try:
+            derivative = transform(plain["f"], {n: n for n in wrt}, unconnected_gradients=mode, backend=case.backend)
+            for seed, (value, state, cotangent, slopes) in points.items():
+                args = arguments(plain, seed)
+                call = f"{how} at {list(leaves(args).values())}"
+                given = derivative(*args)
+                if transform is not s2sgrad.grad:
+                    require_close("value", given[0], value)
+                    given = given[1]
+                for _ in range(1 + is_vjp):
+                    check_gradient(given(cotangent) if is_vjp else given, slopes, zeros)
+                    require_close("side effects", (args, plain["events"], plain["store"]), state)
+        except Mismatch as mismatch:
+            return Fault(mismatch.args[0], f"{call}\n{mismatch.args[1]}")
+        except s2sgrad.TransformError as error:
+            return Fault(f"refused: {str(error).splitlines()[0][:60]}", f"{how}\n{error}")
+        except Exception as error:
+            frame = traceback.extract_tb(error.__traceback__)[-1]
+            return Fault(f"{type(error).__name__} in {frame.name}", f"{how}\n{traceback.format_exc(-3)[:1500]}")
+    return None
+
+
+def _simpler(tree):
+    """Change `tree` in one place after another, undoing each change when resumed."""
+    for kind in (ast.stmt, ast.expr):
+        for parent in list(ast.walk(tree)):
+            for field, content in ast.iter_fields(parent):
+                items = content if isinstance(content, list) else [content]
+                for n, node in enumerate(items):
+                    for parts in _replacements(node) if isinstance(node, kind) else ():
+                        setattr(parent, field, [*items[:n], *parts, *items[n + 1 :]] if items is content else parts[0])
+                        yield tree
+                    setattr(parent, field, content)
+
+
+def _replacements(node):
+    if isinstance(node, ast.stmt):
+        blocks = [getattr(node, field, []) for field in ("body", "orelse") if not isinstance(node, ast.FunctionDef)]
+        return [[], *filter(None, blocks)]
+    if isinstance(node, ast.BinOp):
+        return [[node.left], [node.right]]
+    if isinstance(node, ast.IfExp):
+        return [[node.body], [node.orelse]]
+    parts = node.args if isinstance(node, ast.Call) else node.values if isinstance(node, ast.BoolOp) else []
+    return [[copy.copy(part)] for part in parts]
+
+
+def shrink(case, fault):
+    """The smallest program found that has a fault of the same kind, and that fault."""
+    tried = {case.text}
+    while True:
+        for tree in _simpler(ast.parse(case.text)):
+            text = ast.unparse(tree) + "\n"
+            if text in tried or _may_not_end(tree):
+                continue
+            tried.add(text)
+            try:
+                found = judge(replace(case, text=text))
+            except Exception:  # the program itself is no longer valid
+                continue
+            if found is not None and found.kind == fault.kind:
+                case, fault = replace(case, text=text), found
+                break
+        else:
+            return case, fault
+
+
+def _may_not_end(tree):
+    """Whether a `while` has lost the counter that bounds it."""
+
+    def is_bounded(loop):
+        text = ast.unparse(loop).splitlines()
+        if text[0] == "while True:":
+            return [line.split()[0] for line in text[2:3]] == ["break"] and "".join(text[3:4]).endswith("+= 1")
+        return text[0].startswith("while i") and "".join(text[1:2]).strip() == f"{text[0].split()[1]} += 1"
+
+    return not all(is_bounded(node) for node in ast.walk(tree) if isinstance(node, ast.While))
