@@ -1,0 +1,158 @@
+"""`register_gradient` and `no_gradient`."""
+
+import math
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from pytest import approx
+from scipy import special
+
+from s2sgrad import NoGradientError, TransformError, grad, no_gradient, register_gradient, value_and_grad, vjp
+from s2sgrad.rules.registry import REGISTRY
+
+
+@pytest.fixture(autouse=True)
+def restore_the_registry():
+    list(REGISTRY)  # Loads the built-in rules, which must outlive the test.
+    entries = dict(REGISTRY._entries)
+    yield
+    REGISTRY._entries = entries
+    REGISTRY.version += 1
+
+
+@pytest.fixture(params=["numpy", "numba"])
+def backend(request):
+    return request.param
+
+
+def double(x):
+    return 2.0 * x
+
+
+def integral_rule(d_out, out, x):
+    return (d_out * special.struve(0, x),)
+
+
+def test_a_rule_makes_an_op_differentiable(backend):
+    def function(x):
+        return np.sum(special.itstruve0(x) ** 2)
+
+    with pytest.raises(NoGradientError):
+        grad(function)
+    assert register_gradient(special.itstruve0)(integral_rule) is integral_rule
+    x, h = np.array([0.5, 1.5]), 1e-5
+    expected = [(function(x + step) - function(x - step)) / (2 * h) for step in h * np.eye(2)]
+    assert_allclose(grad(function, backend=backend)(x), expected, rtol=1e-6)
+    assert_allclose(grad(special.itstruve0, backend=backend)(x), special.struve(0, x))
+
+
+def test_a_rule_gets_the_cotangent_the_result_and_the_arguments():
+    seen = []
+
+    def op(x, y, *, scale):
+        return scale * x * y
+
+    @register_gradient(op)
+    def rule(d_out, out, *args, **kwargs):
+        seen.append((d_out, out, args, kwargs))
+        return 10.0, 20.0
+
+    assert grad(lambda x, y: 7.0 * op(x, y, scale=5.0), wrt=(0, 1))(2.0, 3.0) == (10.0, 20.0)
+    assert seen == [(7.0, 30.0, (2.0, 3.0), {"scale": 5.0})]
+
+
+def test_none_from_a_rule_leaves_that_argument_unconnected():
+    register_gradient(special.struve)(lambda d_out, out, v, x: (None, 3.0 * d_out))
+    assert grad(lambda v, x: special.struve(v, x), wrt=(0, 1))(1.0, 2.0) == (None, 3.0)
+
+
+def test_a_rule_runs_for_each_trip_of_a_loop(backend):
+    def function(x):
+        total = 0.0
+        for i in range(1, 4):
+            total += special.itstruve0(i * x)
+        return total
+
+    register_gradient(special.itstruve0)(integral_rule)
+    assert grad(function, backend=backend)(0.5) == approx(sum(i * special.struve(0, i * 0.5) for i in range(1, 4)))
+
+
+def test_a_rule_sees_its_arguments_as_they_were_at_the_call():
+    def function(x):
+        y = x.copy()
+        out = special.itstruve0(y)
+        y[:] = 0.0
+        return out
+
+    register_gradient(special.itstruve0)(integral_rule)
+    assert_allclose(grad(function)(np.ones(2)), special.struve(0, np.ones(2)))
+
+
+def test_an_array_that_a_rule_returns_is_neither_changed_nor_handed_out():
+    slope = np.ones(2)
+    register_gradient(double)(lambda d_out, out, x: (slope,))
+    assert_array_equal(grad(lambda x: double(x) + double(x) + x[0])(np.ones(2)), [4.0, 2.0])
+    assert not np.shares_memory(vjp(double)(np.ones(2))[1](), slope)
+    assert_array_equal(slope, np.ones(2))
+
+
+@pytest.mark.parametrize("gradients", [(), (np.ones(2), np.ones(2)), (np.ones(5),)], ids=["few", "many", "shape"])
+def test_a_rule_that_returns_the_wrong_thing_is_reported_at_the_call(gradients):
+    register_gradient(double)(lambda d_out, out, x: gradients)
+    with pytest.raises(TransformError, match="double") as caught:
+        grad(lambda x: np.sum(double(x)))(np.ones(2))
+    assert caught.value.file == __file__
+
+
+def test_a_derivative_already_made_picks_up_a_new_rule_and_its_replacement(backend):
+    derivative = value_and_grad(lambda x: double(x), backend=backend)
+    assert derivative(1.0) == (2.0, 2.0)
+    register_gradient(double)(lambda d_out, out, x: (5.0 * d_out,))
+    assert derivative(1.0) == (2.0, 5.0)
+    register_gradient(double, override=True)(lambda d_out, out, x: (7.0 * d_out,))
+    assert derivative(1.0) == (2.0, 7.0)
+
+
+def test_a_derivative_refused_on_first_use_works_once_there_is_a_rule():
+    derivative = grad(lambda x, op: op(x))
+    with pytest.raises(NoGradientError):
+        derivative(1.0, special.itstruve0)
+    register_gradient(special.itstruve0)(integral_rule)
+    assert derivative(1.0, special.itstruve0) == special.struve(0, 1.0)
+
+
+def test_replacing_a_built_in_rule_needs_override():
+    derivative = grad(lambda x: np.sin(x))
+    with pytest.raises(KeyError, match="override=True"):
+        register_gradient(np.sin)(lambda d_out, out, x: (d_out,))
+    assert derivative(1.0) == approx(math.cos(1.0))
+    register_gradient(np.sin, override=True)(lambda d_out, out, x: (d_out,))
+    assert derivative(1.0) == 1.0
+
+
+def test_no_gradient_on_an_op():
+    assert no_gradient(special.itstruve0) is special.itstruve0
+    assert grad(lambda x: special.itstruve0(x))(1.0) is None
+    assert grad(lambda x: x * special.itstruve0(x))(1.0) == special.itstruve0(1.0)
+
+
+def test_no_gradient_as_a_decorator():
+    @no_gradient
+    def rounded(x):
+        return float(f"{x:.1f}")
+
+    assert grad(lambda x: x * rounded(x))(1.26) == rounded(1.26) == 1.3
+
+
+def test_a_derivative_already_made_picks_up_no_gradient(backend):
+    derivative = grad(lambda x: double(x), backend=backend)
+    assert derivative(1.0) == 2.0
+    no_gradient(double)
+    assert derivative(1.0) is None
+
+
+@pytest.mark.parametrize("declare", [register_gradient, no_gradient])
+def test_an_op_is_not_given_by_name(declare):
+    with pytest.raises(TypeError, match="function"):
+        declare("struve")
