@@ -13,6 +13,8 @@ from s2sgrad.emit.names import is_name
 from s2sgrad.emit.statements import Line, Listing, write_function
 from s2sgrad.errors import Blocker, TransformError
 from s2sgrad.ir.nodes import Region
+from s2sgrad.native.hoist import hoist_loads
+from s2sgrad.native.outline import LoopReport, Outlined, outline_loops
 from s2sgrad.optimize.dead_code import drop_dead_code
 from s2sgrad.optimize.share import share
 from s2sgrad.optimize.tape import link_sweeps
@@ -30,7 +32,7 @@ class Compiled:
     derived: Derived
     listing: Listing
     lines: list[Line]
-    loops: list[Any] = field(default_factory=list)
+    loops: list[LoopReport] = field(default_factory=list)
     """What became of each loop on the native back end."""
 
     @property
@@ -47,15 +49,17 @@ def compile_derivative(request: Request, goal: Goal, namespace: dict[str, Any], 
         after_each_pass(function, False)
         function = drop_dead_code(share(function, derived.outputs))
         after_each_pass(function, False)
+        function = hoist_loads(function) if native else function
         function = drop_dead_code(link_sweeps(function, derived.storage.exposed, native=native))
         after_each_pass(function, True)
-        kernels: list[Line] = []
-        loops: list[Any] = []
+        outlined = outline_loops(function) if native else Outlined(function, [], [])
+        function = drop_dead_code(outlined.function) if outlined.kernels else function
+        after_each_pass(function, True)
         name = f"{goal.form.value}_{goal.name}"
         listing = write_function(
             function, name if is_name(name) else goal.form.value, namespace, ASSUMPTIONS * request.assuming
         )
-        return Compiled(program, derived, listing, link.lines_of(listing, kernels), loops)
+        return Compiled(program, derived, listing, link.lines_of(listing, outlined.preamble(listing)), outlined.loops)
 
 
 def load(compiled: Compiled, request: Request) -> Callable[..., Any]:

@@ -1,0 +1,191 @@
+"""How a value of each type is held in a kernel, and how it crosses between Python and native code."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from s2sgrad.ir.types import ARRAY, INERT, NONE, NUMBER, OBJECT, SCALAR, TEXT, Type
+from s2sgrad.native.checks import Deviation
+
+LARGEST_INPUT = 2**31 - 1
+"""No Python integer or length that enters a kernel is larger, so index arithmetic needs no checks."""
+
+# A tag tells which class a number has, where its type allows several. Arithmetic joins tags with `|`.
+INTEGER, FLOAT, NUMPY = 0b001, 0b011, 0b100
+_NUMPY_INTEGERS = (np.int8, np.int16, np.int32, np.int64, np.uint8, np.uint16, np.uint32)
+TAGS: dict[type, int] = {
+    bool: 0,
+    int: INTEGER,
+    float: FLOAT,
+    np.bool_: NUMPY,
+    **dict.fromkeys(_NUMPY_INTEGERS, NUMPY | INTEGER),
+    **dict.fromkeys((np.float32, np.float64), NUMPY | FLOAT),
+}
+
+
+class Unsupported(Exception):
+    """A loop cannot be compiled. The message completes the sentence "It stays in Python because it ..."."""
+
+
+class Form:
+    """A value is held as some scalars or arrays: its parts."""
+
+    @property
+    def parts(self) -> tuple[type, ...]:
+        """The NumPy class of each part."""
+        return ()
+
+    def split(self, value: Any) -> tuple[Any, ...]:
+        """The parts of a Python object. `None` stands for a value that is never read."""
+        return ()
+
+    def join(self, parts: Iterator[Any]) -> Any:
+        """The Python object, made from as many parts as it takes."""
+        raise NotImplementedError
+
+
+@dataclass(frozen=True)
+class Fixed(Form):
+    """Known beforehand, so it has no parts."""
+
+    value: Any = None
+
+    def join(self, parts: Iterator[Any]) -> Any:
+        return self.value
+
+
+@dataclass(frozen=True)
+class Number(Form):
+    classes: frozenset[type]
+    tracked: bool = False
+    """Its class matters, as in the user's own code. Otherwise it is taken to have the widest of its classes."""
+    boxed: bool = False
+    """An array of no axes."""
+
+    @cached_property
+    def widest(self) -> type:
+        return max(self.classes, key=lambda cls: (TAGS[cls] & FLOAT, TAGS[cls], np.dtype(cls).itemsize))
+
+    @cached_property
+    def storage(self) -> type:
+        """Holds a number of any of the classes."""
+        return np.result_type(*self.classes).type
+
+    @cached_property
+    def is_tagged(self) -> bool:
+        return self.tracked and len(self.classes) > 1
+
+    @property
+    def is_float(self) -> bool:
+        return issubclass(self.storage, np.floating)
+
+    @property
+    def parts(self) -> tuple[type, ...]:
+        return (self.storage, np.int64) if self.is_tagged else (self.storage,)
+
+    def split(self, value: Any) -> tuple[Any, ...]:
+        cls = type(value)
+        if cls is int and abs(value) > LARGEST_INPUT:
+            raise Deviation
+        if cls not in TAGS:
+            value = self.storage(0) if value is None else np.asarray(value)[()]
+            if (cls := type(value)) not in TAGS:
+                raise Deviation
+        return (value, TAGS[cls]) if self.is_tagged else (value,)
+
+    def join(self, parts: Iterator[Any]) -> Any:
+        value, cls = next(parts), self.widest
+        if self.is_tagged:
+            cls = self._by_tag.get(next(parts), cls)
+        return np.array(value, cls) if self.boxed else cls(value)
+
+    @cached_property
+    def _by_tag(self) -> dict[int, type]:
+        return {TAGS[cls]: cls for cls in self.classes}
+
+
+@dataclass(frozen=True)
+class Array(Form):
+    dtype: type
+    rank: int
+
+    @property
+    def parts(self) -> tuple[type, ...]:
+        return (np.ndarray,)
+
+    def split(self, value: Any) -> tuple[Any, ...]:
+        if value is None:
+            return (np.empty((0,) * self.rank, self.dtype),)
+        if type(value) is not np.ndarray or value.dtype != self.dtype or value.ndim != self.rank:
+            raise Deviation
+        if max(value.shape) > LARGEST_INPUT:
+            raise Deviation
+        return (value,)
+
+
+@dataclass(frozen=True)
+class Items(Array):
+    """A list or tuple of numbers of one class that a loop only reads. It is copied into an array."""
+
+    def split(self, value: Any) -> tuple[Any, ...]:
+        try:
+            return super().split(None if value is None else np.array(value, self.dtype))
+        except OverflowError:
+            raise Deviation from None
+
+
+@dataclass(frozen=True)
+class Range(Form):
+    @property
+    def parts(self) -> tuple[type, ...]:
+        return (np.int64,) * 3
+
+    def split(self, value: Any) -> tuple[Any, ...]:
+        parts = (0, 0, 1) if value is None else (value.start, value.stop, value.step)
+        if max(map(abs, parts)) > LARGEST_INPUT:
+            raise Deviation
+        return parts
+
+    def join(self, parts: Iterator[Any]) -> Any:
+        return range(next(parts), next(parts), next(parts))
+
+
+def form_of(type: Type, *, tracked: bool = False) -> Form:
+    """Raises `Unsupported` with a phrase that names the kind of value."""
+    if not type.kinds or type.only(NONE):
+        return Fixed()
+    if type.only(INERT) and type.cls is range:
+        return Range()
+    if type.known is not None and type.only(INERT | TEXT):
+        return Fixed(type.known.value)
+    if not type.only(NUMBER):
+        raise Unsupported(f"uses {_kind_of(type)}")
+    if not type.dtypes or (type.rank is None and not type.only(SCALAR)):
+        raise Unsupported("uses a number whose type is known only at run time")
+    classes = frozenset(type.dtypes)
+    for cls in classes - TAGS.keys():
+        raise Unsupported(f"uses numbers of type {cls.__name__}")
+    if type.rank:
+        if len(classes) > 1:
+            raise Unsupported("uses an array whose dtype varies")
+        return Array(np.dtype(*classes).type, type.rank)
+    if any(place.written for place in type.places):
+        raise Unsupported("uses an array of no axes that is written")
+    if tracked and len({TAGS[cls] for cls in classes}) < len(classes):
+        raise Unsupported("uses a number whose precision varies")
+    return Number(classes, tracked, type.only(ARRAY))
+
+
+def _kind_of(type: Type) -> str:
+    if type.object_class is not None:
+        return f"a {type.object_class.__name__}"
+    if type.only(TEXT):
+        return "text"
+    if type.may_be(NONE):
+        return "a value that may be None"
+    return "an object" if type.only(OBJECT) else "a value that is not known to be a number"

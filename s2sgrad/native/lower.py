@@ -1,0 +1,347 @@
+"""Rewrite a loop nest as the body of a kernel: its branches, its loops and its tapes."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from s2sgrad.errors import Origin
+from s2sgrad.ir import syntax
+from s2sgrad.ir.nodes import PURE, UNDEFINED, Const, If, Loop, Node, Op, Region, Role, Try, Value
+from s2sgrad.ir.types import SCALAR
+from s2sgrad.native import arrays, checks, scalars
+from s2sgrad.native.builder import ACTS, Builder, Held, literal, variable, variables
+from s2sgrad.native.forms import LARGEST_INPUT, Array, Fixed, Form, Items, Number, Range, Unsupported, form_of
+from s2sgrad.native.tapes import Layout, Layouts
+from s2sgrad.optimize.dead_code import drop_dead_code
+
+
+@dataclass(frozen=True)
+class Lowered:
+    """A kernel takes the parts of its inputs, then the rows of each tape that it replays or records.
+
+    It gives the parts of its outputs, then the rows and the row count of each tape that it records.
+    """
+
+    native: Region
+    plain: Region
+    """The loop as it was, as a function from the inputs to the outputs."""
+    inputs: dict[Value, Form]
+    outputs: dict[Value, Form]
+    replayed: list[Layout]
+    recorded: list[Layout]
+    may_deviate: bool
+
+
+class Obstacle(Exception):
+    """Why a loop is not compiled, and the place in it that is the cause."""
+
+    def __init__(self, reason: str, origin: Origin | None) -> None:
+        self.reason, self.origin = reason, origin
+
+
+def lower(loop: Loop, used: Collection[Value], made: Mapping[Value, Op], layouts: Layouts, *, once: bool) -> Lowered:
+    """Only the results that are `used` come back. `once` tells that the loop is inside no other."""
+    lowering = _Lowering(loop, made, layouts, once)
+    try:
+        return lowering.run(loop, [result for result in loop.results if result in used])
+    except Unsupported as error:
+        raise Obstacle(str(error), lowering.origin) from None
+
+
+def throws(region: Region) -> bool:
+    return any(isinstance(node, Op) and node.function is syntax.throw for node in region.nodes)
+
+
+class _Lowering(Builder):
+    def __init__(self, loop: Loop, made: Mapping[Value, Op], layouts: Layouts, once: bool) -> None:
+        super().__init__()
+        self.made, self.layouts, self.once = made, layouts, once
+        self.tracked = loop.mirror is None
+        self.outside = loop.free
+        self.held: dict[Value, Held] = {}
+        self.inputs: dict[Value, Held] = {}
+        self.prologue: list[Node] = []
+        self.sunk: list[Op] = []
+        self.rows: dict[Layout, Value] = {}
+        self.counts: dict[Layout, Value] = {}
+        self.origin = loop.origin
+
+    def run(self, loop: Loop, results: list[Value]) -> Lowered:
+        recorded = self._recorded_in(loop)
+        replayed = [self.layouts.of(each.tape) for each in _loops(loop) if each.tape is not UNDEFINED]
+        self.rows = {layout: variable(np.ndarray, "rows") for layout in (*replayed, *recorded)}
+        self.counts = {layout: Const(0) for layout in recorded}
+        tapes = list(self.rows.values())
+        self._loop(loop)
+        outputs = [self.held[result] for result in results]
+        if any(isinstance(output.form, Array) for output in outputs):
+            raise Unsupported("leaves a new array in a variable")
+        given = self.call(tuple, syntax.make_tuple, *_flat(outputs), *self._tape_state(recorded))
+        native = Region((*self.prologue, *self.nodes), (given,), (*_flat(self.inputs.values()), *tapes))
+        return Lowered(
+            drop_dead_code(native),
+            self._plain(loop, results),
+            {value: held.form for value, held in self.inputs.items()},
+            {value: held.form for value, held in zip(results, outputs, strict=True)},
+            list(dict.fromkeys(replayed)),
+            recorded,
+            self.may_deviate,
+        )
+
+    def _plain(self, loop: Loop, results: list[Value]) -> Region:
+        """What only an error message reads is an input too, but one with no parts."""
+        given = variable(tuple)
+        body = Region((*self.sunk, loop, Op(function=syntax.make_tuple, args=tuple(results), results=(given,))))
+        self.inputs.update({value: Held(Fixed()) for value in body.free if value not in self.inputs})
+        params = tuple(Value(value.type) if isinstance(value, Const) else value for value in self.inputs)
+        return Region(body.nodes, (given,), params)
+
+    # Values
+
+    def _form(self, value: Value) -> Form:
+        return self.layouts.form_of(value, tracked=self.tracked)
+
+    def _get(self, value: Value) -> Held:
+        if value not in self.held:
+            self.held[value] = self._from_outside(value)
+        return self.held[value]
+
+    def _from_outside(self, value: Value) -> Held:
+        known = value.type.known
+        if known is not None and value.type.only(SCALAR):
+            if type(known.value) is int and abs(known.value) >= 2**62:
+                raise Unsupported("uses an integer that is too large for a machine word")
+            return Held(form_of(Const(known.value).type), (Const(known.value),))
+        op = self.made.get(value)
+        if op is not None and op.function in (range, slice, syntax.make_tuple) and not op.labels:
+            with self.into(self.prologue):
+                self._op(op)
+            self.sunk.append(op)
+            return self.held[value]
+        form = self._form(value)
+        return Held(form) if isinstance(form, Fixed) else self._input(value, form)
+
+    def _input(self, value: Value, form: Form) -> Held:
+        held = self.inputs[value] = variables(form, value.name)
+        if isinstance(form, Range) or (isinstance(form, Number) and form.classes <= {int, bool}):
+            for part in held.parts:
+                self.bounded(part, LARGEST_INPUT)
+        return held
+
+    def _define(self, values: Iterable[Value]) -> list[Held]:
+        made = {value: variables(self._form(value), value.name) for value in values}
+        self.held.update(made)
+        return list(made.values())
+
+    def _merged(self, sources: Sequence[Value], targets: Sequence[Held]) -> list[Value]:
+        pairs = zip(sources, targets, strict=True)
+        return [
+            part for source, target in pairs if target.parts for part in self.convert(self._get(source), target.form)
+        ]
+
+    # Nodes
+
+    def _region(self, region: Region) -> Sequence[Value]:
+        """Lower its nodes, and give its results. A region that raises is left to Python, with its message."""
+        if throws(region):
+            self.deviate()
+            return [UNDEFINED] * len(region.results)
+        for node in region.nodes:
+            self.origin, self.statement = node.origin or self.origin, node.statement
+            if isinstance(node, Op):
+                self._op(node)
+            elif isinstance(node, If):
+                self._if(node)
+            elif isinstance(node, Loop):
+                self._loop(node)
+            else:
+                raise Unsupported("holds a `try` or a `with`" if isinstance(node, Try) else "defines a function")
+        return region.results
+
+    def _op(self, op: Op) -> None:
+        if op.effects.observable or len(op.results) > 1:
+            raise Unsupported(_describe(op))
+        self._admit_items(op)
+        try:
+            operands = list(map(self._get, op.args))
+        except Unsupported:
+            if op.function in (operator.getitem, operator.setitem, len) or scalars.has_rule(op.function):
+                raise
+            raise Unsupported(_describe(op)) from None
+        result = arrays.lower(self, op, operands)
+        if result is None:
+            if not op.results or op.labels or not scalars.has_rule(op.function):
+                raise Unsupported(_describe(op))
+            form = Held(self._form(op.result)).number
+            result = scalars.lower(self, op, operands, form)
+        for value in op.results:
+            self.held[value] = result
+            if len(result.parts) in (1, 2) and result.value.op is not None:
+                result.value.name = result.value.name or value.name
+
+    def _admit_items(self, op: Op) -> None:
+        """A list of numbers that is read by position comes in as an array, if that copy is made only once."""
+        if op.function is not operator.getitem or op.rule is not Role.LOAD or not self.once:
+            return
+        holder, key = op.args
+        if holder in self.held or holder not in self.outside or holder.type.object_class not in (list, tuple):
+            return
+        item = self._form(op.result)
+        if key.type.known is None and isinstance(item, Number) and len(item.classes) == 1 and not item.boxed:
+            self.held[holder] = self._input(holder, Items(item.storage, 1))
+
+    def _if(self, node: If) -> None:
+        condition = self.stored(self._get(node.condition), np.bool_)
+        layouts = self._recorded_in(node)
+        before, results, arms = self._tape_state(layouts), self._define(node.results), []
+        for arm in node.regions:
+            self._set_tape_state(layouts, before)
+            with self.into([]) as nodes:
+                given = (*self._merged(self._region(arm), results), *self._tape_state(layouts))
+            arms.append(Region(tuple(nodes), given))
+        after = _fresh_tape_state(layouts)
+        self._set_tape_state(layouts, after)
+        self.nodes.append(
+            If(
+                args=(condition,),
+                regions=tuple(arms),
+                results=(*_flat(results), *after),
+                origin=node.origin,
+                statement=node.statement,
+            )
+        )
+
+    def _loop(self, node: Loop) -> None:
+        sequence = self._sequence(node)
+        own = self.layouts.of(node.results[-1]) if node.records else None
+        counted = sequence is not UNDEFINED and not node.conditional
+        if own is not None and counted:
+            self._reserve(own, self.call(np.int64, len, sequence))
+        layouts, start = self._recorded_in(node), own and self.counts[own]
+        settled = self.rows[own] if own is not None and counted else None
+
+        carried = self._define(node.carried)
+        initial = [*self._merged(node.initial, carried), *self._tape_state(layouts)]
+        inner = [*_flat(carried), *_fresh_tape_state(layouts)]
+        self._set_tape_state(layouts, inner[len(inner) - 2 * len(layouts) :])
+        if own is not None and settled is not None:
+            self.rows[own] = settled
+        if node.tape is not UNDEFINED:
+            initial.append(self._get(node.tape).parts[1])
+            inner.append(variable(np.int64, "row"))
+        with self.into([]) as nodes:
+            row = [self._replay(node, inner[-1])] if node.tape is not UNDEFINED else []
+            results = self._region(node.body)
+            if own is not None:
+                if not counted:
+                    self._reserve(own, Const(1))
+                self._record(own, results[len(carried) :])
+            following = [*self._merged(results[: len(carried)], carried), *self._tape_state(layouts), *row]
+
+        final = _flat(self._define(node.final))
+        after = _fresh_tape_state(layouts)
+        self._set_tape_state(layouts, after)
+        if own is not None and start is not None:
+            self.rows[own] = settled or self.rows[own]
+            self.held[node.results[-1]] = Held(own, (start, self.counts[own]))
+        item = self.held[node.item].value if sequence is not UNDEFINED else variable(np.int64)
+        self.nodes.append(
+            Loop(
+                args=(sequence, UNDEFINED, *initial),
+                regions=(Region(tuple(nodes), tuple(following), (item, *inner)),),
+                results=(*final, *after, *(each.twin() for each in row)),
+                conditional=node.conditional,
+                origin=node.origin,
+                statement=node.statement,
+            )
+        )
+
+    def _sequence(self, node: Loop) -> Value:
+        """The range to loop over, already reversed if it must be; and define the loop's item."""
+        if node.sequence is not UNDEFINED and node.sequence.type.cls is not range:
+            raise Unsupported("runs over something other than a range or an array")
+        if node.sequence is not UNDEFINED:
+            start, stop, step = self._get(node.sequence).parts
+        elif node.tape is not UNDEFINED:
+            start, stop, step = *self._get(node.tape).parts, Const(1)
+        else:
+            return UNDEFINED
+        item = self.bounded(variable(np.int64, node.item.name), max(self.bound(start), self.bound(stop)))
+        self.held[node.item] = Held(arrays.INTEGER, (item,))
+        if node.reverse:
+            if literal(step) not in (1, -1):
+                trips = self.call(np.int64, len, self.call(range, range, start, stop, step))
+                stop = self.integer(operator.add, start, self.integer(operator.mul, trips, step))
+            start, stop = self.integer(operator.sub, stop, step), self.integer(operator.sub, start, step)
+            step = self.integer(operator.neg, step)
+        return self.call(range, range, start, stop, *([] if literal(step) == 1 else [step]))
+
+    # Tapes
+
+    def _recorded_in(self, node: Node) -> list[Layout]:
+        return [self.layouts.of(loop.results[-1]) for loop in _loops(node) if loop.records]
+
+    def _tape_state(self, layouts: Sequence[Layout]) -> list[Value]:
+        return [value for layout in layouts for value in (self.rows[layout], self.counts[layout])]
+
+    def _set_tape_state(self, layouts: Sequence[Layout], state: Sequence[Value]) -> None:
+        self.rows.update(zip(layouts, state[::2], strict=True))
+        self.counts.update(zip(layouts, state[1::2], strict=True))
+
+    def _reserve(self, layout: Layout, more: Value) -> None:
+        self.rows[layout] = self.call(
+            np.ndarray, checks.with_room, self.rows[layout], self.counts[layout], more, name="rows"
+        )
+
+    def _record(self, layout: Layout, values: Sequence[Value]) -> None:
+        record = self.call(np.void, operator.getitem, self.rows[layout], self.counts[layout], name="record")
+        for value, form, fields in zip(values, layout.columns, layout.fields, strict=True):
+            for field, part in zip(fields, self.convert(self._get(value), form), strict=True):
+                self.do(operator.setitem, [record, Const(field), part], ACTS)
+        self.counts[layout] = self.call(np.int64, operator.add, self.counts[layout], Const(1), name="count")
+
+    def _replay(self, node: Loop, after: Value) -> Value:
+        """Read the row before `after`, and give its position."""
+        layout = self.layouts.of(node.tape)
+        row = self.call(np.int64, operator.sub, after, Const(1), name="row")
+        record = self.call(np.void, operator.getitem, self.rows[layout], row, name="record")
+        for value, form, fields in zip(node.replayed, layout.columns, layout.fields, strict=True):
+            self.held[value] = variables(form, value.name)
+            for field, part in zip(fields, self.held[value].parts, strict=True):
+                self.do(operator.getitem, [record, Const(field)], PURE, (part,))
+        return row
+
+
+def _loops(node: Node) -> list[Loop]:
+    return [each for each in Region((node,)).walk() if isinstance(each, Loop)]
+
+
+def _flat(values: Iterable[Held]) -> list[Value]:
+    return [part for held in values for part in held.parts]
+
+
+def _fresh_tape_state(layouts: Sequence[Layout]) -> list[Value]:
+    return [value for _ in layouts for value in (variable(np.ndarray, "rows"), variable(np.int64, "count"))]
+
+
+def _describe(op: Op) -> str:
+    """What an op does, in the user's terms."""
+    function: Any = op.function
+    if isinstance(function, syntax.Scoped):
+        return f"{'assigns' if op.args else 'reads'} `{function.name}`, which may change while it runs"
+    if op.rule in (Role.LOAD, Role.STORE, Role.ENTRY) or function in (syntax.make_list, syntax.make_dict):
+        return "uses a list, a dict or an object"
+    if isinstance(function, syntax.Attribute):
+        return f"reads `.{function.name}`"
+    if isinstance(function, syntax.Method):
+        return f"calls `.{function.name}()`"
+    name, module = getattr(function, "__name__", None), getattr(function, "__module__", None) or ""
+    if name is None or function is operator.call or module.startswith(("s2sgrad", "_operator")):
+        on_arrays = not op.effects.observable and any(value.type.rank for value in (*op.args, *op.results))
+        return "computes with whole arrays" if on_arrays else "calls a function that only Python can run"
+    return f"calls `{name}`"

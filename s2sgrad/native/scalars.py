@@ -1,0 +1,265 @@
+"""Ops on numbers, with the casts and checks under which Numba computes what Python and NumPy do."""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Callable, Sequence
+from functools import partial, reduce
+from typing import Any
+
+import numpy as np
+
+from s2sgrad.ir import syntax
+from s2sgrad.ir.nodes import Const, Op, Value, is_constant
+from s2sgrad.native import checks
+from s2sgrad.native.builder import RAISES, UNBOUNDED, Builder, Held, literal
+from s2sgrad.native.forms import FLOAT, NUMPY, TAGS, Number, Unsupported
+from s2sgrad.runtime import nests, numbers, slopes
+
+Rule = Callable[[Builder, Op, Sequence[Held], Number], Value | Held]
+"""Gives the result, or only its value if its class follows from those of the operands."""
+
+_RULES: dict[Any, Rule] = {}
+_SAFE = 3 << 61
+"""An integer that is known to be smaller cannot have wrapped."""
+
+
+def has_rule(function: Any) -> bool:
+    return (isinstance(function, (syntax.Method, syntax.Attribute)) and function in _RULES) or id(function) in _RULES
+
+
+def lower(b: Builder, op: Op, operands: Sequence[Held], form: Number) -> Held:
+    function = op.function
+    result = (_RULES.get(id(function)) or _RULES[function])(b, op, operands, form)
+    if isinstance(result, Held):
+        return result
+    return Held(form, (result, _fit_tag(b, b.joint_tag(operands), form)) if form.is_tagged else (result,))
+
+
+def _fit_tag(b: Builder, tag: Value, form: Number) -> Value:
+    """Set the bits that all classes of the form have, and clear those that none has."""
+    tags = [TAGS[cls] for cls in form.classes]
+    always, ever = reduce(operator.and_, tags), reduce(operator.or_, tags)
+    tag = tag if ever == NUMPY | FLOAT else b.integer(operator.and_, tag, Const(ever))
+    return b.integer(operator.or_, tag, Const(always)) if always else tag
+
+
+def _register(rule: Rule, *functions: Any) -> None:
+    for function in functions:
+        _RULES[function if isinstance(function, (syntax.Method, syntax.Attribute)) else id(function)] = rule
+
+
+def _named(module: Any, names: str) -> list[Any]:
+    return [getattr(module, name) for name in names.split()]
+
+
+def _apply(b: Builder, function: Any, args: Sequence[Value], cls: type) -> Value:
+    """Numba widens Booleans and small integers, which NumPy wraps."""
+    result = b.call(cls, function, *args)
+    return result if cls in (np.int64, np.float32, np.float64) else b.call(cls, cls, result)
+
+
+def _in_common(b: Builder, operands: Sequence[Held], form: Number) -> list[Value]:
+    return [b.stored(operand, form.storage) for operand in operands]
+
+
+def _is_python_integer(form: Number) -> bool:
+    return int in form.classes and not form.is_float
+
+
+def _unwrapped(b: Builder, function: Any, args: Sequence[Value], bound: int) -> Value:
+    result = b.call(np.int64, function, *args)
+    if bound <= _SAFE:
+        return b.bounded(result, bound)
+    estimate = b.call(np.float64, function, *(b.cast(arg, np.float64) for arg in args))
+    return b.check(np.int64, checks.unwrapped, result, estimate)
+
+
+def _arithmetic(function: Any, b: Builder, op: Op, operands: Sequence[Held], form: Number) -> Value:
+    args = _in_common(b, operands, form)
+    if not _is_python_integer(form):
+        return _apply(b, function, args, form.storage)
+    bounds = list(map(b.bound, args))
+    if function is not operator.mul and (len(args) == 1 or min(bounds) <= 1024):  # no count gets that far
+        return b.bounded(b.call(np.int64, function, *args), sum(bounds))
+    return _unwrapped(b, function, args, math.prod(bounds) if function is operator.mul else sum(bounds))
+
+
+def _division(function: Any, b: Builder, op: Op, operands: Sequence[Held], form: Number) -> Value:
+    if function is not operator.truediv and form.is_float and int in form.classes:
+        raise Unsupported("divides with a remainder a number that is sometimes an integer and sometimes a float")
+    x, y = _in_common(b, operands, form)
+    bound = UNBOUNDED if form.is_float else b.bound(y if function is operator.mod else x)
+    if op.effects.raises and not literal(y) and not isinstance(op.function, np.ufunc):
+        python = b.are_python(operands)
+        if not is_constant(python, False):
+            y = b.call(form.storage, checks.nonzero, y, python, effects=RAISES)
+    return b.bounded(_apply(b, function, [x, y], form.storage), bound)
+
+
+def _power(b: Builder, op: Op, operands: Sequence[Held], form: Number) -> Value | Held:
+    base, exponent = operands
+    x, count = b.stored(base, form.storage), literal(exponent.value)
+    small = type(count) is int and 0 <= count <= 64
+    if not form.is_float:
+        if not small:
+            raise Unsupported("raises a NumPy integer to a power that varies")
+        if _is_python_integer(form):
+            return _unwrapped(b, operator.pow, [x, exponent.value], b.bound(x) ** count)
+        return _apply(b, operator.pow, [x, exponent.value], form.storage)
+    y = exponent.value if small and count <= 16 and form.storage is np.float64 else b.stored(exponent, form.storage)
+    result = b.call(form.storage, operator.pow, x, y)
+    if op.effects.raises and op.function in (operator.pow, pow):
+        python = b.are_python(operands)
+        if not is_constant(python, False):
+            b.may_deviate |= exponent.number.is_float
+            result = b.call(form.storage, checks.real_power, result, x, y, python, effects=RAISES)
+    if small or not form.is_tagged or int not in form.classes:
+        return result
+    inverted = b.call(np.int64, syntax.choose, b.call(np.bool_, operator.lt, y, Const(0)), Const(FLOAT), Const(0))
+    return Held(form, (result, _fit_tag(b, b.integer(operator.or_, b.joint_tag(operands), inverted), form)))
+
+
+def _shift(b: Builder, op: Op, operands: Sequence[Held], form: Number) -> Value:
+    x, count = _in_common(b, operands, form)
+    if form.storage is not np.int64:
+        raise Unsupported("shifts an integer of fewer than 64 bits")
+    if not (isinstance(count, Const) and 0 <= count.value <= 62):
+        count = b.check(np.int64, checks.between, count, Const(0), Const(62))
+    if op.function is operator.rshift:
+        return b.bounded(b.call(np.int64, operator.rshift, x, count), b.bound(x))
+    return _unwrapped(b, operator.mul, [x, b.integer(operator.lshift, Const(1), count)], UNBOUNDED)
+
+
+def _uniform(function: Any, b: Builder, op: Op, operands: Sequence[Held], form: Number) -> Value:
+    """An op whose operands and result are all of one class."""
+    return _apply(b, function or op.function, _in_common(b, operands, form), form.storage)
+
+
+def _rounding(b: Builder, op: Op, operands: Sequence[Held], form: Number) -> Value:
+    (x,) = _in_common(b, operands, form)
+    return b.call(form.storage, op.function, x) if form.is_float else x
+
+
+def _math(check: Any, b: Builder, op: Op, operands: Sequence[Held], form: Number) -> Value:
+    if len(operands) != (2 if op.function in (math.pow, math.atan2, math.hypot, math.copysign, math.fmod) else 1):
+        raise Unsupported(f"calls `math.{op.function.__name__}` with {len(operands)} arguments")
+    args = _in_common(b, operands, form)
+    result = b.call(np.float64, _SAME_IN_NUMPY.get(op.function, op.function), *args)
+    if check is None or not op.effects.raises:
+        return result
+    if check is checks.finite:
+        return b.check(np.float64, check, result)
+    return b.call(np.float64, check, result, *args, effects=RAISES)
+
+
+def _test(b: Builder, op: Op, operands: Sequence[Held], form: Number) -> Value:
+    """Python's numbers take the precision of a NumPy float that they are compared with."""
+    strong = [each.number.storage for each in operands if TAGS[each.number.widest] & NUMPY]
+    weak = [each.number.storage(0).item() for each in operands]
+    cls = np.result_type(*strong, *weak).type
+    if cls is np.float32:
+        return b.call(np.bool_, op.function, *(b.stored(each, cls) for each in operands))
+    return b.call(np.bool_, op.function, *(each.value for each in operands))
+
+
+def _logical(function: Any, b: Builder, op: Op, operands: Sequence[Held], form: Number) -> Value:
+    return b.call(np.bool_, function, *(b.stored(each, np.bool_) for each in operands))
+
+
+def _conversion(b: Builder, op: Op, operands: Sequence[Held], form: Number) -> Held:
+    if len(operands) != 1:
+        raise Unsupported(f"calls `{op.function.__name__}` with {len(operands)} arguments")
+    return Held(form, b.convert(operands[0], form))
+
+
+def _to_integer(rounding: Any, b: Builder, op: Op, operands: Sequence[Held], form: Number) -> Held:
+    if len(operands) == 1 and operands[0].number.is_float:
+        own = operands[0].number
+        operands = [Held(Number(frozenset({own.storage})), (b.call(own.storage, rounding, operands[0].value),))]
+    return _conversion(b, op, operands, form)
+
+
+def _pick(b: Builder, condition: Value, chosen: Held, otherwise: Held, form: Number) -> Held:
+    pairs = zip(form.parts, b.convert(chosen, form), b.convert(otherwise, form), strict=True)
+    picked = Held(form, tuple(b.call(cls, syntax.choose, condition, *pair) for cls, *pair in pairs))
+    if not form.is_float and chosen.parts and otherwise.parts:
+        b.bounded(picked.value, max(b.bound(chosen.value), b.bound(otherwise.value)))
+    return picked
+
+
+def _choice(positions: tuple[int, int], b: Builder, op: Op, operands: Sequence[Held], form: Number) -> Held:
+    chosen, otherwise = (operands[position] for position in positions)
+    return _pick(b, b.stored(operands[0], np.bool_), chosen, otherwise, form)
+
+
+def _extreme(beats: Any, b: Builder, op: Op, operands: Sequence[Held], form: Number) -> Held:
+    """Python's `min` and `max` keep the first of equals, and a `nan` only if it comes first."""
+    if len(operands) < 2:
+        raise Unsupported(f"calls `{op.function.__name__}` on a sequence")
+    return reduce(
+        lambda best, other: _pick(b, b.call(np.bool_, beats, other.value, best.value), other, best, form),
+        [each for each in operands if each.number],
+    )
+
+
+_SAME_IN_NUMPY = {math.cbrt: np.cbrt, math.exp2: np.exp2, math.log2: np.log2, math.fmod: np.fmod}
+
+for _spelled, _ufunc in [
+    (operator.add, np.add),
+    (operator.sub, np.subtract),
+    (operator.mul, np.multiply),
+    (operator.neg, np.negative),
+    (abs, np.absolute),
+]:
+    _register(partial(_arithmetic, _spelled), _spelled, _ufunc)
+_register(partial(_arithmetic, abs), operator.abs)
+_register(partial(_division, operator.truediv), operator.truediv, np.divide, numbers.divide)
+_register(partial(_division, operator.floordiv), operator.floordiv, np.floor_divide)
+_register(partial(_division, operator.mod), operator.mod, np.remainder)
+_register(_power, operator.pow, pow, np.power, np.float_power, numbers.power)
+_register(_shift, operator.lshift, operator.rshift)
+_register(
+    partial(_uniform, None),
+    *_named(operator, "and_ or_ xor invert"),
+    *_named(np, "sqrt cbrt square exp exp2 expm1 log log2 log10 log1p logaddexp logaddexp2 sin cos tan sinh cosh tanh"),
+    *_named(np, "arcsin arccos arctan arctan2 arcsinh arccosh arctanh hypot deg2rad rad2deg radians degrees"),
+    *_named(np, "fabs sign copysign fmod maximum minimum fmax fmin reciprocal"),
+)
+_register(partial(_uniform, checks.zero_wins), numbers.repair)
+_register(partial(_uniform, checks.tie_halved), slopes.halve_ties)
+_register(partial(_uniform, checks.softmax_share), slopes.share)
+_register(_rounding, *_named(np, "floor ceil trunc rint"))
+_register(
+    partial(_math, None), *_named(math, "atan atan2 tanh asinh erf erfc fabs copysign cbrt radians degrees hypot")
+)
+_register(
+    partial(_math, checks.in_domain), *_named(math, "sqrt log log2 log10 log1p sin cos tan asin acos acosh atanh fmod")
+)
+_register(partial(_math, checks.in_range), *_named(math, "exp exp2 expm1 sinh cosh pow"))
+_register(partial(_math, checks.finite), math.gamma, math.lgamma)
+_register(
+    _test,
+    *_named(operator, "lt le gt ge eq ne"),
+    *_named(np, "less less_equal greater greater_equal equal not_equal isnan isinf isfinite signbit"),
+    *_named(math, "isnan isinf isfinite"),
+)
+_register(partial(_logical, operator.not_), operator.not_, np.logical_not)
+_register(partial(_logical, operator.and_), np.logical_and)
+_register(partial(_logical, operator.or_), np.logical_or)
+_register(partial(_logical, operator.xor), np.logical_xor)
+_register(
+    _conversion,
+    *(bool, int, float, operator.truth, operator.index, operator.pos, np.positive, np.bool_, np.int64, np.float32),
+    *(np.float64, np.conjugate, np.real, syntax.same, nests.stop_gradient, nests.snapshot, math.trunc),
+    *(syntax.Method("item"), syntax.Method("conjugate"), syntax.Attribute("real")),
+)
+_register(partial(_to_integer, np.floor), math.floor)
+_register(partial(_to_integer, np.ceil), math.ceil)
+_register(partial(_to_integer, np.rint), round)
+_register(partial(_choice, (1, 2)), syntax.choose, np.where)
+_register(partial(_choice, (0, 1)), syntax.either)
+_register(partial(_choice, (1, 0)), syntax.both)
+_register(partial(_extreme, operator.lt), min)
+_register(partial(_extreme, operator.gt), max)
