@@ -14,7 +14,21 @@ from typing import Any, Final, TypeVar
 
 import numpy as np
 
-from s2sgrad.ir.types import ANY, ARRAY, FOREIGN, NOTHING, OBJECT, SCALAR, TAINTED, TEXT, Place, Type, join, join_all
+from s2sgrad.ir.types import (
+    ANY,
+    ARRAY,
+    FOREIGN,
+    NOTHING,
+    NUMBER,
+    OBJECT,
+    SCALAR,
+    TAINTED,
+    TEXT,
+    Place,
+    Type,
+    join,
+    join_all,
+)
 from s2sgrad.runtime.nests import SEQUENCES, Field
 
 T = TypeVar("T")
@@ -31,6 +45,7 @@ class Heap:
         self.clobbered = False
         """Unseen Python code runs, and may change any global."""
         self.throws_active = False
+        self.blamed: dict[int, Any] = {}
         self.loop_heads: dict[int, dict[Any, Type]] = {}
         """The types of what each loop carries, kept so that the next pass starts from them."""
         self._numbers = numbers
@@ -123,7 +138,9 @@ class Heap:
 
     def is_active(self, type: Type) -> bool:
         """Whether it is, or holds, something that may depend on a source."""
-        return type.active or any(map(self._is_active_itself, self.reachable([type])))
+        if type.active or type.only(NUMBER):
+            return type.active or any(place.active for place in type.places)
+        return any(map(self._is_active_itself, self.reachable([type])))
 
     def _is_active_itself(self, place: Place) -> bool:
         if place.active or any(content.active for content in _contents(place)):
@@ -141,13 +158,15 @@ class Heap:
         """Record a write, and return all the places that it changes."""
         changed = {echo for place in places for echo in (place, *place.echoes)}
         for place in changed:
+            if place.cls is np.ndarray:  # only later analyses ask, so this is no reason for another pass
+                place.written = True
             self.note(place, "written")
         return frozenset(changed)
 
     def share(self, *types: Type) -> None:
         """Code at run time will walk these values, so the adjoints of what they hold must be found by identity."""
         for place in self.reachable(types):
-            self.note(place, "shared")
+            place.shared = True
 
     def escape(self, *types: Type) -> None:
         for place in self.reachable(types):
@@ -162,7 +181,7 @@ class Heap:
         for place in escaped:
             if not is_frozen(place):
                 self.write([place])
-            self.note(place, "shared")
+            place.shared = True
             if self.wild.active and place.inexact and not is_frozen(place):
                 self.note(place, "active")
         if any(self._is_active_itself(place) for place in escaped):

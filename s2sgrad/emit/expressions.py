@@ -47,6 +47,7 @@ _COMPARISONS = {
     id(operator.is_): ast.Is,
     id(operator.is_not): ast.IsNot,
 }
+_OPPOSITES: dict[type, type[ast.cmpop]] = {ast.Is: ast.IsNot, ast.IsNot: ast.Is, ast.In: ast.NotIn, ast.NotIn: ast.In}
 
 
 class _Printer(astor.code_gen.SourceGenerator):  # type: ignore[misc]
@@ -76,8 +77,8 @@ def text_of(node: ast.AST) -> str:
 def negation(test: ast.expr) -> ast.expr:
     if isinstance(test, ast.UnaryOp) and isinstance(test.op, ast.Not):
         return test.operand
-    if isinstance(test, ast.Compare) and isinstance(test.ops[0], (ast.Is, ast.IsNot)):
-        return ast.Compare(test.left, [ast.IsNot() if isinstance(test.ops[0], ast.Is) else ast.Is()], test.comparators)
+    if isinstance(test, ast.Compare) and type(test.ops[0]) in _OPPOSITES:
+        return ast.Compare(test.left, [_OPPOSITES[type(test.ops[0])]()], test.comparators)
     return ast.UnaryOp(ast.Not(), test)
 
 

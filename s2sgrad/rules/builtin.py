@@ -40,7 +40,7 @@ def prod(iterable: Any, /, *, start: Any = 1) -> Any:
 def fsum(iterable: Any, /) -> Any:
     items = list(iterable)
     rough = sum(items, 0.0)
-    return float(peek(math.fsum, items)) + (
+    return float(peek(math.fsum, items)) + float(
         rough - float(peek(float, rough))
     )  # the exact sum, with the plain one's slope
 

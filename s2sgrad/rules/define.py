@@ -9,7 +9,6 @@ Adjoints of complex values are held conjugated, so the rule of a holomorphic op 
 
 from __future__ import annotations
 
-import inspect
 import types
 from collections.abc import Callable, Sequence
 from typing import Any, NoReturn, TypeVar
@@ -83,8 +82,8 @@ def cut(*ops: Any, **facts: Any) -> None:
         REGISTRY.add(Cut(op=op, **facts))
 
 
-def parameters(partial: Rule) -> list[str]:
-    return list(inspect.signature(partial).parameters)
+def parameters(partial: Rule) -> tuple[str, ...]:
+    return partial.__code__.co_varnames[: partial.__code__.co_argcount]
 
 
 # The compiler gives the functions below their meaning. Their bodies say what that is.

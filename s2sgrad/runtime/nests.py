@@ -228,7 +228,7 @@ class Watch:
     @staticmethod
     def _differs(nest: Nest, before: Any) -> bool:
         if isinstance(before, np.ndarray):
-            return is_inexact(before) and not np.array_equal(nest.value, before, equal_nan=True)
+            return bool(nest.value.tobytes() != before.tobytes())
         if nest.parts is None:
             return False
         now = parts_of(nest.value) or {}

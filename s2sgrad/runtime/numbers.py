@@ -62,6 +62,8 @@ def unbroadcast(d: Any, shape: tuple[int, ...]) -> Any:
 
 def in_kind(d: Any, dtype: np.dtype[Any]) -> Any:
     """The part of `d` that belongs to a value of this dtype: all of it, the real part, or nothing."""
+    if dtype.kind not in "biufc":
+        raise Refusal(f"a value that depends on a source is kept in an array of {dtype}", "Use an array of floats, or a list.")
     return d if dtype.kind == "c" else d.real if dtype.kind == "f" else np.zeros(np.shape(d))[()]
 
 

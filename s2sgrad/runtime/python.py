@@ -135,6 +135,14 @@ def unforeseen(value: Any) -> None:
     )
 
 
+def check_kind(value: Any, cls: type, dtype: type | None = None, ndim: int = 0) -> None:
+    if type(value) is not cls or (dtype is not None and (value.dtype.type is not dtype or value.ndim != ndim)):
+        raise Refusal(
+            "a global was replaced by another kind of value while the function ran",
+            "Set it before the derivative is called, or pass it as an argument.",
+        )
+
+
 def no_rule(op: str, advice: str) -> None:
     """An adjoint has reached an op with no rule, on a path that only running the function could show."""
     raise Refusal(no_entry(op), advice, op)

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, NamedTuple
 
 from s2sgrad.analysis.heap import Heap
@@ -96,7 +97,7 @@ class Builder:
         op = Op(
             function=function,
             args=tuple(args),
-            labels=tuple(labels) if any(labels) else (),
+            labels=tuple(labels) if any(label is not None for label in labels) else (),
             results=tuple(map(Value, types)),
             effects=effects,
             rule=rule,
@@ -266,13 +267,14 @@ class Merger:
 
     def __init__(self, builder: Builder, arms: Sequence[Sequence[Node]]) -> None:
         self._builder = builder
-        self._inner = {
-            value
-            for nodes in arms
-            for node in Region(tuple(nodes)).walk()
-            for value in (*node.results, *(param for region in node.regions for param in region.params))
-        }
+        self._arms = arms
         self._columns: dict[tuple[Value, ...], Value] = {}
+
+    @cached_property
+    def _inner(self) -> set[Value]:
+        nodes = [node for arm in self._arms for node in Region(tuple(arm)).walk()]
+        params = {param for node in nodes for region in node.regions for param in region.params}
+        return params.union(*(node.results for node in nodes))
 
     @property
     def results(self) -> tuple[Value, ...]:

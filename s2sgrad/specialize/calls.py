@@ -48,6 +48,9 @@ class Arguments:
         count = len(self.positional)
         return Arguments(list(values[:count]), dict(zip(self.named, values[count:], strict=True)))
 
+    def fit(self, signature: inspect.Signature | None) -> bool:
+        return signature is None or self.bind(signature) is not None
+
     def bind(self, signature: inspect.Signature) -> dict[str, Any] | None:
         try:
             return dict(signature.bind(*self.positional, **self.named).arguments)
@@ -169,9 +172,7 @@ def call_registered(s: Specializer, function: Any, entries: Sequence[Entry], arg
         return opaque.call_custom(s, entries[0], arguments)
     if (written := numeric.call_with_out(s, function, arguments)) is not None:
         return written
-    entry = next(
-        (entry for entry in entries if entry.signature is None or arguments.bind(entry.signature) is not None), None
-    )
+    entry = next((entry for entry in entries if arguments.fit(entry.signature)), None)
     if entry is None:
         return opaque.call_library(s, function, arguments, form=True)
     if any(value.type.may_be(TAINTED) for value in arguments.values) and not isinstance(function, tuple):
@@ -179,7 +180,9 @@ def call_registered(s: Specializer, function: Any, entries: Sequence[Entry], arg
     if not isinstance(entry, Composite):
         return numeric.apply(s, entry, arguments)
     makes_container = isinstance(function, type) and is_plain(function)
-    if entry.structural and (isinstance(function, tuple) or makes_container or containers.worth_following(s, arguments.values)):
+    if entry.structural and (
+        isinstance(function, tuple) or makes_container or containers.worth_following(s, arguments.values)
+    ):
         return call_known(s, entry.definition, arguments)
     if not s.is_active(*arguments.values):
         return numeric.apply_inactive(s, entry, arguments)

@@ -33,7 +33,7 @@ from s2sgrad.rules import protocols
 from s2sgrad.runtime import python
 from s2sgrad.runtime.nests import SEQUENCES, Field
 from s2sgrad.runtime.provenance import is_namedtuple
-from s2sgrad.specialize import arrays, calls, cuts, numeric, objects, opaque
+from s2sgrad.specialize import arrays, calls, cuts, numeric, objects, opaque, variables
 
 if TYPE_CHECKING:
     from s2sgrad.specialize.interpreter import Specializer
@@ -144,14 +144,17 @@ def load(s: Specializer, holder: Value, key: Value, *, as_seen: bool = False) ->
     ):
         return leaf
     found = s.heap.load(holder.type, field, as_seen=as_seen)
-    if s.heap.clobbered and not found.only(INERT):
-        exposed = [place for place in places if place.is_global and not is_frozen(place)]
-        if exposed and not s.heap.is_active(found):
-            found = Type(FOREIGN, places=frozenset(s.heap.place(place, None, is_global=True) for place in exposed))
     present = field is not EVERY and not any(place.resized or place.written for place in places) and bool(found.kinds)
     effects = Effects(reads=places, raises=not (present and len(places) == 1) and not s.backward)
     function = getattr if type(field) is Field else operator.getitem
-    value = s.emit(function, [holder, key], found, effects=effects, rule=Role.LOAD)
+
+    def read(type: Type) -> Value:
+        return s.emit(function, [holder, key], type, effects=effects, rule=Role.LOAD)
+
+    shared = next((place for place in places if place.is_global and not is_frozen(place)), None)
+    if shared is not None and s.heap.clobbered:
+        return variables.exposed(s, shared, found, read)
+    value = read(found)
     if not found.kinds and not s.backward:  # nothing was stored there, so the load raises; if not, nothing is guessed
         s.emit_many(python.unforeseen, [value], [], effects=Effects(observable=True))
     return value

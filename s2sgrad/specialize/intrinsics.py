@@ -71,22 +71,17 @@ _DECORATED: dict[Hashable, Handler] = {}
 
 def _adapt(handler: Callable[..., Value | None]) -> Handler:
     """A handler is written with the parameters of its function. Calls of another form are not its business."""
-    signature = inspect.signature(handler)
-    counts = [n for n in range(9) if _accepts(signature, [None] * (n + 1), {})]
+    code = handler.__code__
+    most = 1 << 30 if code.co_flags & inspect.CO_VARARGS else code.co_argcount - 1
+    counts = range(code.co_argcount - 1 - len(handler.__defaults__ or ()), most + 1)
 
     def handle(s: Specializer, arguments: Arguments) -> Value | None:
         plain = not arguments.named and len(arguments.positional) in counts
-        if plain or _accepts(signature, [s, *arguments.positional], arguments.named):
+        if plain or (arguments.named and arguments.after(Const(None)).fit(inspect.signature(handler))):
             return handler(s, *arguments.positional, **arguments.named)
         return None
 
     return handle
-
-
-def _accepts(signature: inspect.Signature, args: list[Any], named: dict[str, Any]) -> bool:
-    with contextlib.suppress(TypeError):
-        return bool(signature.bind(*args, **named))
-    return False
 
 
 def handles(*functions: Any) -> Callable[[F], F]:
@@ -118,7 +113,9 @@ def _register_operators() -> None:
         table[getattr(operator, f"__{name}__")] = _with(operators.binary, name)
         table[getattr(operator, f"__i{name}__")] = _with(operators.in_place, name)
     table.update({function: _with(operators.compare, function) for function in operators.COMPARISONS})
-    table.update({function: (lambda s, x, /, *, f=function: operators.unary(s, f, x)) for function in operators.UNARY})
+    table.update(
+        {function: (lambda s, x=None, /, *, f=function: operators.unary(s, f, x)) for function in operators.UNARY}
+    )
     _HANDLERS.update({key_of(function): _adapt(handler) for function, handler in table.items()})
 
 
@@ -412,6 +409,11 @@ def _list(s: Specializer, iterable: Value | None = None, /) -> Value | None:
         if items is None or (iterable and containers.family(iterable.type) is not list)
         else _list_display(s, *items)
     )
+
+
+@handles(int)
+def _zero(s: Specializer, /) -> Value:
+    return Const(0)
 
 
 @handles(dict)

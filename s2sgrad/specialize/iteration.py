@@ -77,7 +77,12 @@ def indexed(s: Specializer, value: Value) -> Indexed | None:
         return None
     resized = any(place.resized or (place.escaped and place.cls is list) for place in type.places)
     shown = items_of(value)
-    alike = s.heap.load(type, EVERY).only(SCALAR) and (shown is None or len(shown) > 8)
+    items = s.heap.load(type, EVERY)
+    if shown is not None:
+        alike = items.only(SCALAR) and len(shown) > 8
+    else:  # constant data of one kind stays in a loop; the parts of a source each get a variable
+        data = items.only(NUMBER) or containers.family(items) is not None
+        alike = items.only(SCALAR) or (data and not s.is_active(value))
     count = None if resized or alike else s.heap.length(type)
     unroll = count if count is not None and count <= 16 and count * s.unrolled <= _MOST_UNROLLED else None
     return Indexed(partial(containers.length, s, value), item, resized, unroll)

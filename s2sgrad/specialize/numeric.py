@@ -50,9 +50,9 @@ def emit(
     """An op that computes numbers. An array that it gives is `fresh`, a view, or (given both) either."""
     shared, place = frozenset(view_of), None
     if fresh and any(type.may_be(ARRAY) for type in types):
-        place = s.heap.place(s.site("array"), np.ndarray, inexact=False)
-        if any(type.may_be_inexact for type in types):
-            s.heap.note(place, "inexact")
+        inexact = any(type.may_be_inexact for type in types)
+        place = s.heap.place(s.site("array"), np.ndarray, inexact=inexact, active=active and inexact)
+        s.heap.note(place, "inexact", place.inexact or inexact)
         s.heap.activate([place] if active else [])
     places = shared | {place} if place else shared
     typed = [with_activity(replace(type, places=places) if type.may_be(ARRAY) else type, active) for type in types]

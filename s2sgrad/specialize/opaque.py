@@ -201,7 +201,9 @@ def _call_inactive(s: Specializer, function: Any, arguments: Arguments, writes: 
                 s.heap.store(Type(OBJECT, places=frozenset({place})), EVERY, value.type)
     made = (
         function
-        if isinstance(function, type) and not is_plain(function) and not issubclass(function, (np.generic, np.ndarray))
+        if isinstance(function, type)
+        and not is_plain(function)
+        and not issubclass(function, (np.generic, np.ndarray, float, int, complex))
         else None
     )
     result = cuts.foreign(s, () if is_random or not keeps else values, _result_class(function) or made)
@@ -305,7 +307,15 @@ def _call_without_rule(s: Specializer, function: Any, arguments: Arguments, writ
         return written
     values, name = arguments.values, _spelling(function, arguments)
     tainted = any(value.type.may_be(TAINTED) for value in values)
-    rule = Role.TAINT if tainted else _blocker(s, function, arguments, name, form)
+    writer = _writes_first(function) or "out" in arguments.named
+    if writer and arguments.named.get("out", values[0]).type.may_be(TAINTED):
+        s.refuse(
+            "the result of an op with no rule is written to", "It may be a view of another array. Write to a copy."
+        )
+    site = s.heap.number((s.origin and s.origin.span, name))
+    if not tainted:  # the blame stays here even if, in a loop, the op's own result later comes round as its argument
+        s.heap.blamed[site] = _blocker(s, function, arguments, name, form)
+    rule = s.heap.blamed.get(site, Role.TAINT)
     if not tainted and (typed := _ufunc(s, function, arguments, rule)) is not None:
         return typed
     callbacks = _runs_unseen_code(s, values)
@@ -326,6 +336,11 @@ def _call_without_rule(s: Specializer, function: Any, arguments: Arguments, writ
     result = s.emit(function, values, Type(TAINTED, active=True), labels=arguments.labels, effects=effects, rule=rule)
     _check(s, watch, name)
     return result
+
+
+def _writes_first(function: Any) -> bool:
+    name = function.name if isinstance(function, syntax.Method) else getattr(function, "__name__", "")
+    return function is operator.setitem or name in _WRITERS - {"nan_to_num", "sort", "partition"}
 
 
 def _may_mutate(s: Specializer, value: Value) -> bool:

@@ -57,7 +57,9 @@ def _overloaded(s: Specializer, name: str, function: Any, left: Value, right: Va
     return s.call(protocols.either_side, Const(forward), Const(reflected), left, right)
 
 
-def unary(s: Specializer, function: Any, operand: Value) -> Value | None:
+def unary(s: Specializer, function: Any, operand: Value | None) -> Value | None:
+    if operand is None:
+        return Const(0.0) if function is float else None
     method = objects.special_method(s, operand, UNARY[function])
     return None if method is None else s.call(method, operand)
 

@@ -109,7 +109,7 @@ def _one_pass(request: Request, setting: Setting) -> tuple[Program, Specializer]
     keywords = [parameter.keyword for parameter in request.parameters]
     positional = [arg for arg, keyword in zip(args, keywords, strict=True) if keyword is None]
     arguments = calls.Arguments(
-        positional, {keyword: arg for keyword, arg in zip(keywords, args, strict=True) if keyword}
+        positional, {keyword: arg for keyword, arg in zip(keywords, args, strict=True) if keyword is not None}
     )
     try:
         if setting.nested:

@@ -156,7 +156,11 @@ class Sight:
         if not callable(value):
             return False
         if REGISTRY.find(value):
-            return not isinstance(value, (types.MethodType, types.BuiltinMethodType)) or _is_module_level(value)
+            return (
+                not isinstance(value, (types.MethodType, types.BuiltinMethodType))
+                or _is_module_level(value)
+                or self.is_global
+            )
         if isinstance(value, types.FunctionType):
             top_level = value.__closure__ is None and "<" not in value.__qualname__
             return top_level or (self.is_global and self.alone) or is_library(value.__globals__.get("__name__"))

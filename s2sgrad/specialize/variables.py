@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import builtins
+from collections.abc import Callable
+from dataclasses import replace
 from types import CellType
 from typing import TYPE_CHECKING, Any
 
@@ -11,7 +13,8 @@ import numpy as np
 from s2sgrad.analysis.heap import is_frozen
 from s2sgrad.ir.nodes import UNDEFINED, Const, Effects, Role, Value
 from s2sgrad.ir.syntax import Scoped
-from s2sgrad.ir.types import FOREIGN, INERT, OBJECT, Place, Type, join
+from s2sgrad.ir.types import ARRAY, FOREIGN, INERT, OBJECT, Place, Size, Type, join
+from s2sgrad.runtime import python
 from s2sgrad.runtime.nests import Field
 from s2sgrad.runtime.provenance import is_library
 from s2sgrad.specialize import containers
@@ -75,13 +78,39 @@ def read(s: Specializer, home: Any, name: str) -> Value:
     s.heap.initialise(place, "before", found)
     if sample is ABSENT and s.setting.assuming:  # it may be defined further down the file
         found = s.heap.unknown(active=False)
-    elif (s.heap.clobbered and not _is_code(found)) or (sample is ABSENT and place.rest is None):
-        found = Type(FOREIGN, places=frozenset({s.heap.place(place, None, is_global=True)}))
+    elif sample is ABSENT and place.rest is None:
+        found = _unforeseen(s, place)
     found = join(found, place.rest or found)
-    if found.known is not None:
-        return Const(found.known.value, name=name)
-    effects = Effects(reads=frozenset({place}), raises=sample is ABSENT)
-    value = s.emit(Scoped(name, home), [], found, effects=effects, rule=Role.LOAD)
+
+    def load(type: Type) -> Value:
+        if type.known is not None:
+            return Const(type.known.value, name=name)
+        effects = Effects(reads=frozenset({place}), raises=sample is ABSENT)
+        return s.emit(Scoped(name, home), [], type, effects=effects, rule=Role.LOAD)
+
+    return exposed(s, place, found, load)
+
+
+def _unforeseen(s: Specializer, holder: Place) -> Type:
+    return Type(FOREIGN, places=frozenset({s.heap.place(holder, None, is_global=True)}))
+
+
+def exposed(s: Specializer, holder: Place, found: Type, load: Callable[[Type], Value]) -> Value:
+    """Read global state, which unseen code may have replaced since the call began.
+
+    An array or an object is checked to be of the same kind still, so that writes to it stay in sight.
+    """
+    if not s.heap.clobbered or _is_code(found):
+        return load(found)
+    if found.only(ARRAY) and found.dtypes and len(found.dtypes) == 1 and found.shape is not None:
+        kind = [Const(np.ndarray), Const(next(iter(found.dtypes))), Const(len(found.shape))]
+        found = replace(found, shape=(Size(),) * len(found.shape))
+    elif found.object_class is not None:
+        kind = [Const(found.object_class)]
+    else:
+        return load(found if s.heap.is_active(found) else _unforeseen(s, holder))
+    value = load(found)
+    s.emit_many(python.check_kind, [value, *kind], [], effects=Effects(raises=True))
     return value
 
 
