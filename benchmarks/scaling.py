@@ -11,6 +11,8 @@ import functools
 import gc
 import math
 import runpy
+import signal
+import sys
 import tempfile
 import time
 import tracemalloc
@@ -19,6 +21,17 @@ from pathlib import Path
 import numpy as np
 
 import s2sgrad
+
+PATIENCE = 45
+"""Seconds for one comparison, so that an exponential cost is reported and not waited for."""
+
+
+class TooSlow(BaseException):
+    pass
+
+
+def give_up(*_):
+    raise TooSlow
 
 
 def timed(action):
@@ -29,21 +42,28 @@ def timed(action):
     return 1e3 * (time.process_time() - start), result
 
 
-def traced(action):
-    """Kilobytes still held after the action, and at its peak."""
+def peak_memory(action):
+    """Kilobytes."""
     gc.collect()
     tracemalloc.start()
     try:
         action()
-        gc.collect()
-        return [size / 1e3 for size in tracemalloc.get_traced_memory()]
+        return tracemalloc.get_traced_memory()[1] / 1e3
     finally:
         tracemalloc.stop()
 
 
 def compare(title, size, measure):
-    small, large = measure(size), measure(10 * size)
-    print(f"{title}: {size:,} and {10 * size:,}")
+    print(f"{title}: {size:,} and {10 * size:,}", flush=True)
+    signal.signal(signal.SIGALRM, give_up)
+    signal.alarm(PATIENCE)
+    try:
+        small, large = measure(size), measure(10 * size)
+    except TooSlow:
+        print(f"    no result in {PATIENCE} s", flush=True)
+        return
+    finally:
+        signal.alarm(0)
     for name in small:
         print(f"    {name:22}{small[name]:12.2f}{large[name]:12.2f}{large[name] / small[name]:9.1f}x", flush=True)
 
@@ -162,34 +182,40 @@ def cost_of_calls(transform, function, arguments, size):
     return {
         "first call, ms": first,
         "warm call, ms": min(timed(call)[0] for _ in range(3)),
-        "peak memory, kB": traced(call)[1],
+        "peak memory, kB": peak_memory(call),
     }
 
 
 def calling(transform):
     for title, size, function, arguments in [
-        ("reads of one element in 100,000", 10_000, reads, lambda n: (np.ones(100_000), n)),
-        ("length of an array read 10,000 times", 10_000, reads, lambda n: (np.ones(n), 10_000)),
-        ("writes of one element in 100,000", 10_000, writes, lambda n: (np.ones(100_000), n)),
-        ("length of an array written 10,000 times", 10_000, writes, lambda n: (np.ones(n), 10_000)),
-        ("appends to a list", 10_000, appends, lambda n: (0.5, n)),
+        ("reads of one element in 100,000", 1000, reads, lambda n: (np.ones(100_000), n)),
+        ("length of an array read 1,000 times", 10_000, reads, lambda n: (np.ones(n), 1000)),
+        ("writes of one element in 100,000", 1000, writes, lambda n: (np.ones(100_000), n)),
+        ("length of an array written 1,000 times", 10_000, writes, lambda n: (np.ones(n), 1000)),
+        ("appends to a list", 1000, appends, lambda n: (0.5, n)),
         ("leaves in a list", 1000, squares, lambda n: ([np.ones(3) for _ in range(n)],)),
         ("leaves in a dict", 1000, squares_by_name, lambda n: ({f"w{i}": np.ones(3) for i in range(n)},)),
-        ("trips of a scalar loop", 100_000, recurrence, lambda n: (1.5, n)),
     ]:
         compare(title, size, functools.partial(cost_of_calls, transform, function, arguments))
+
+    # Tracing the memory of a million trips would take longer than all the rest.
+    derivative = transform(recurrence)
+    derivative(1.5, 1000)
+    compare("trips of a scalar loop", 100_000, lambda n: {"warm call, ms": timed(lambda: derivative(1.5, n))[0]})
 
 
 def leaking(transform):
     derivative, x = transform(writes), np.ones(3)
-    derivative(x, 3)
 
-    def repeat(calls):
+    def blocks_after(calls):
         for _ in range(calls):
             derivative(x, 3)
+        gc.collect()
+        return sys.getallocatedblocks()
 
     for calls in (10_000, 100_000):
-        print(f"memory held after {calls:,} calls: {traced(functools.partial(repeat, calls))[0]:.2f} kB", flush=True)
+        before = blocks_after(100)
+        print(f"growth over {calls:,} calls: {blocks_after(calls) - before} blocks of Python's allocator", flush=True)
 
 
 SECTIONS = {section.__name__: section for section in (transforming, nesting, calling, leaking)}
