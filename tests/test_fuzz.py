@@ -45,13 +45,13 @@ def test_random_programs(number):
 @pytest.mark.parametrize(
     ("body", "kind"),
     [
-        ("return s1 * v2[0] * 0.0 + stop_gradient(s1 * v2[0])", "gradient"),
+        ("return s1 * (stop_gradient(s1) + v2[0])", "gradient"),
         ("return stop_gradient(s1 * v2[0])", "not None"),
     ],
 )
 def test_the_judge_notices_a_cut_that_is_ignored(monkeypatch, body, kind):
     monkeypatch.setitem(judging.NAMES, "stop_gradient", lambda value: value)
-    assert judge(Case(f"def f(s1, v2, i3):\n    {body}\n", seed=1)).kind == kind
+    assert judge(Case(f"def f(s1, v2, i3):\n    {body}\n", seed=1, transform="grad")).kind == kind
 
 
 def test_a_failing_program_is_shrunk(monkeypatch):

@@ -119,13 +119,14 @@ def _inline(r: Reverser, op: Op, rule: Callable[..., Any], arguments: calls.Argu
 def _elementwise(r: Reverser, op: Op, entry: Elementwise, d: Value, gate: Value | None) -> None:
     s, out, d = r.s, op.result, narrow(d)
     given = dict(zip(entry.partials, op.args, strict=True)) | {"out": out}
+    unsigned = _without_sign(d)
     unselected = out in r.flow.selected or (entry.overflows and not out.type.may_be_python_number)
     for operand, slope in zip(op.args, entry.partials.values(), strict=True):
         if slope is None or not r.flow.needs_adjoint(operand):
             continue
         args = [d if name == "d" else r.as_read(op, given[name]) for name in define.parameters(slope)]
         part = _inline(r, op, slope, calls.Arguments(args))
-        risk = gate or (d if unselected and not entry.selects and not _is_multiple(part, d) else None)
+        risk = gate or (unsigned if unselected and not entry.selects and not _is_multiple(part, unsigned) else None)
         whole = all(other is operand or other.type.shape == () for other in op.args) or arrays.covers(s, operand, out)
         if risk is not None and not (whole and arrays.covers(s, part, operand)):
             part, risk = r.repaired(part, risk), None
@@ -134,6 +135,12 @@ def _elementwise(r: Reverser, op: Op, entry: Elementwise, d: Value, gate: Value 
         else:
             part = summed_to(r, s.call(numbers.spread, part, s.call(np.shape, out)), operand, out.type)
         r.add(operand, in_kind(r, part, operand, op), risk)
+
+
+def _without_sign(d: Value) -> Value:
+    while d.op is not None and d.op.function is operator.neg:
+        d = d.op.args[0]
+    return d
 
 
 def _is_multiple(product: Value, d: Value) -> bool:

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from s2sgrad.analysis.flow import Flow
+from s2sgrad.analysis.heap import Heap
 from s2sgrad.analysis.storage import Storage, items_of
 from s2sgrad.derive import blame, ops
 from s2sgrad.derive.adjoints import OPTIONAL_SCALAR
@@ -63,11 +64,9 @@ def derive(program: Program, goal: Goal) -> Derived:
     targets = list(_leaves(target)) if goal.form in (Form.GRAD, Form.VALUE_AND_GRAD) else [target]
     flow = Flow(body, heap, [*targets, *(body.params if setting.nested else ())], certain=not setting.nested)
     later = goal.form in (Form.VJP, Form.PAIR)
-    outside = [place for place in heap.places.values() if place.is_external or place.is_global]
     entries = [*body.params, *(value for source in program.sources.values() for value in source.values())]
     walked = [each for each in targets if not each.type.only(NUMBER) and flow.is_active(each)]
-    exposed = [p for p in (*outside, *heap.reachable([result.type])) if p.cls is not tuple] if later else ()
-    storage = Storage(body, heap, flow, entries, walked, exposed)
+    storage = Storage(body, heap, flow, entries, walked, _exposed(heap, result) if later else ())
     sources = [source.value for source in program.sources.values()]
     blockers = [
         *program.blockers,
@@ -77,6 +76,16 @@ def derive(program: Program, goal: Goal) -> Derived:
     if blockers:
         raise refusal(blockers)
     return heap.settle(lambda: _Transform(program, goal, Reverser(setting, flow, storage), targets).run())
+
+
+def _exposed(heap: Heap, result: Value) -> set[Place]:
+    """What a caller can write to before it calls the pullback, on either side of a `stop_gradient`."""
+    outside = [place for place in heap.places.values() if place.is_external or place.is_global]
+    exposed = {place for place in (*outside, *heap.reachable([result.type])) if place.cls is not tuple}
+    aliases = [{place, *place.echoes} for place in heap.places.values() if place.echoes]
+    while joined := [group for group in aliases if not (group <= exposed or group.isdisjoint(exposed))]:
+        exposed.update(*joined)
+    return exposed
 
 
 def _leaves(target: Value) -> Iterator[Value]:

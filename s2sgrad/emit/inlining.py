@@ -23,8 +23,13 @@ class Inlining:
             self.uses.update([*node.args, *(result for region in node.regions for result in region.results)])
             if isinstance(node, Op) and node.function in SUBSCRIPTS and node.rule is not Role.LOAD:
                 subscripts[node.args[1]] += 1
-        for op in reversed(list(function.ops())):  # an index is spelled out at each use
-            if op.function in (syntax.make_tuple, slice) and subscripts[op.result] == self.uses[op.result] > 1:
+        indices = [op for op in function.ops() if op.function in (syntax.make_tuple, slice)]
+        simple: set[Value] = set()  # no part of these is computed in place, so they may be written anywhere
+        for op in indices:
+            if all(isinstance(part, Const) or part.name is not None or part in simple for part in op.args):
+                simple.add(op.result)
+        for op in reversed(indices):  # an index is spelled out at each use
+            if subscripts[op.result] == self.uses[op.result] > (0 if op.result in simple else 1):
                 self.inlined[op.result] = op
                 for part in op.args:
                     self.uses[part] += self.uses[op.result] - 1

@@ -114,9 +114,11 @@ class Names:
             self._define(carried, initial)
             self.of[final] = self.of[carried]
         busy = set(self._busy)
+        backward, self._backward = self._backward, False  # what a tape holds is no adjoint
         for value in (node.item, *node.replayed):
             value.name = value.name or (None if self._inlining.uses[value] else "_")
             self._define(value)
+        self._backward = backward
         used = set(reads(Region(node.body.nodes, node.body.results).free))
         self._release(value for value in node.carried if value not in used)
         self._scan(node.body, lambda value: value in inside or later(value))

@@ -17,17 +17,19 @@ from fuzzing import oracle
 from fuzzing.programs import PRELUDE
 
 POINTS = 4
+TRANSFORMS = ("value_and_grad", "grad", "vjp")
 NAMES = {"np": np, "math": math, "stop_gradient": s2sgrad.stop_gradient}
 _files = itertools.count()
 
 
 @dataclass(frozen=True)
 class Case:
-    """`seed` chooses the transform, the sources and the arguments."""
+    """`seed` chooses the arguments. Without a `transform` it chooses one too, and which arguments are sources."""
 
     text: str
     seed: int
     backend: str = "numpy"
+    transform: str | None = None
 
 
 @dataclass(frozen=True)
@@ -66,6 +68,8 @@ def argument(kind, numbers, module, wrap):
         "i": lambda: int(numbers.integers(4)),
         "l": lambda: [leaf(), leaf(), leaf()],
         "r": lambda: [leaf(4), leaf(4)],
+        "q": lambda: [leaf(), leaf(4)],
+        "b": lambda: [module["Box"](leaf(), leaf(4)) for _ in range(2)],
         "t": lambda: (leaf(), leaf(4)),
         "d": lambda: {"p": leaf(), "q": leaf(), "v": leaf(4)},
         "o": lambda: module["Box"](leaf(), leaf(4)),
@@ -113,13 +117,25 @@ def slope(module, seed, number, direction, cotangent):
     return [leaf.real for leaf in data], total if oracle.sources_of(result) else None
 
 
+def outcome(function, args):
+    """What a call returns, or `ValueError` if the program raised that itself."""
+    try:
+        return function(*args)
+    except ValueError as error:
+        if error.args not in ((), ("too large",)):
+            raise
+        return ValueError
+
+
 def expectations(plain, tracked, seed, wrt, weighted):
     """What one call must give: the value, the state that it leaves, a cotangent, and a slope for each source."""
     args, numbers = arguments(plain, seed), np.random.default_rng(seed + 1)
     sources = {path: np.shape(leaf) for path, leaf in leaves(args).items() if not isinstance(leaf, int)}
     with np.errstate(all="raise", under="ignore"):
-        value = plain["f"](*args)
+        value = outcome(plain["f"], args)
     state = args, list(plain["events"]), plain["store"]
+    if value is ValueError:
+        return value, state, None, None
     cotangent = [numbers.uniform(0.5, 1.5, np.shape(leaf)) if weighted else 1.0 for leaf in leaves(value).values()]
     slopes = {}
     for number, (path, shape) in enumerate(sources.items()):
@@ -147,25 +163,31 @@ def check_gradient(gradient, slopes, zeros):
     arrays = [leaf for leaf in found.values() if isinstance(leaf, np.ndarray)]
     if any(itertools.starmap(np.shares_memory, itertools.combinations(arrays, 2))):
         raise Mismatch("shared memory", "two gradients overlap")
-    for array in arrays:
-        array[...] = np.nan  # the caller owns it, so no later gradient may change with it
+    spoil(gradient)
+
+
+def spoil(nest):
+    """Overwrite arrays that the caller owns. No later gradient may change with them."""
+    for leaf in leaves(nest).values():
+        if isinstance(leaf, np.ndarray):
+            leaf[...] = np.nan
 
 
 def judge(case):
     """A `Fault`, or `None`. Raises `Unfit` if the program can be judged at none of its points."""
     choices = random.Random(case.seed)
-    transform = choices.choice([s2sgrad.value_and_grad] * 3 + [s2sgrad.grad, s2sgrad.vjp])
+    transform = getattr(s2sgrad, case.transform or choices.choice([TRANSFORMS[0]] * 2 + [*TRANSFORMS]))
     zeros, is_vjp = choices.random() < 0.1, transform is s2sgrad.vjp
     with loaded(case.text) as (plain, tracked):
         positions = range(plain["f"].__code__.co_argcount - 1)
-        wrt = [n for n in positions if choices.random() < 0.75] or [choices.choice(positions)]
+        wrt = [n for n in positions if case.transform or choices.random() < 0.75] or [choices.choice(positions)]
         points = {}
         for seed in range(case.seed, case.seed + 2 * POINTS, 2):
             try:
                 points[seed] = expectations(plain, tracked, seed, wrt, is_vjp)
             except (oracle.Unfit, FloatingPointError, OverflowError):
                 continue
-        if not points:
+        if all(value is ValueError for value, *_ in points.values()):
             raise oracle.Unfit
         mode = "zero" if zeros else "none"
         how = f"{transform.__name__}(f, wrt={wrt}, unconnected_gradients={mode!r}, backend={case.backend!r})"
@@ -174,13 +196,19 @@ def judge(case):
             for seed, (value, state, cotangent, slopes) in points.items():
                 args = arguments(plain, seed)
                 call = f"{how} at {list(leaves(args).values())}"
-                given = derivative(*args)
-                if transform is not s2sgrad.grad:
-                    require_close("value", given[0], value)
-                    given = given[1]
-                for _ in range(1 + is_vjp):
-                    check_gradient(given(cotangent) if is_vjp else given, slopes, zeros)
-                    require_close("side effects", (args, plain["events"], plain["store"]), state)
+                given = outcome(derivative, args)
+                if (given is ValueError) != (value is ValueError):
+                    raise Mismatch("exception", f"{given} is not {value}")
+                require_close("side effects", (args, plain["events"], plain["store"]), state)
+                if value is ValueError:
+                    continue
+                result, gradient = (value, given) if transform is s2sgrad.grad else given
+                check_gradient(gradient(cotangent) if is_vjp else gradient, slopes, zeros)
+                require_close("value", result, value)
+                require_close("side effects", (args, plain["events"], plain["store"]), state)
+                if is_vjp:
+                    spoil((args, result, plain["store"]))
+                    check_gradient(gradient(cotangent), slopes, zeros)
         except Mismatch as mismatch:
             return Fault(mismatch.args[0], f"{call}\n{mismatch.args[1]}")
         except s2sgrad.TransformError as error:

@@ -57,6 +57,12 @@ class Tracked:
             return lambda *args, **kwargs: apply(getattr(np.ndarray, name), self, *args, **kwargs)
         raise AttributeError(name)
 
+    def sort(self):
+        self.data.sort()
+        gaps = np.diff(self.data)
+        if np.any((gaps.real < 1e-9) & (gaps.imag != 0)):
+            raise Unfit
+
     def fill(self, value):
         self[...] = value
 
@@ -123,10 +129,20 @@ class _Library:
         return Tracked(np.zeros_like(array.data))
 
 
+def constant(nest):
+    if isinstance(nest, list):
+        return list(map(constant, nest))
+    if isinstance(nest, dict):
+        return {key: constant(item) for key, item in nest.items()}
+    if type(nest).__name__ == "Box":
+        return type(nest)(**constant(vars(nest)))
+    return Tracked(np.real(data_of(nest)))
+
+
 NAMES = {
     "np": _Library(),
     "math": _Library(),
     "float": lambda value: value,
-    "stop_gradient": lambda value: Tracked(np.real(data_of(value))),
+    "stop_gradient": constant,
 }
 """What a program's globals are, when it runs on tracked numbers."""

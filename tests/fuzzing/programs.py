@@ -1,4 +1,4 @@
-"""Write random programs that are smooth between their branches, always end, and raise only what they catch.
+"""Write random programs that are smooth between their branches and always end.
 
 Every expression has a kind, which fixes its shape, so any two of a kind can stand in for each other:
 
@@ -53,6 +53,9 @@ EXPRESSIONS = {
         *("{T}[0]", "{O}.w", "{O}.energy({s})", "{F}({s})", "{F}({s})", "{M}[{j}][{j}]"),
         *("np.sum({u})", "np.sum({U})", "{W}[-1]", "{w}.sum()", "({s} if {N} is None else {first})", "1"),
         *("sum(each_scaled({L}, {s}))", "sum(map({F}, {L}[:2]))", "sorted({L})[0]"),
+        *("stop_gradient({L})[{j}]", "stop_gradient({O}).energy({s})", "stop_gradient({D})['v'][{i}]"),
+        *("checked({s})", "[{F}, {f}][{j}]({s})", "[lambda: e * {S} for e in {H}][0]()", "({s}, {s})[{j}]"),
+        *("sum(np.sum(e) for e in {D}.values())", "max({l})", "[{l}, {L}][{j}][{j}]", "getattr({O}, 'w')"),
     ],
     "v": [
         *["({v} {+} {v})", "({v} {+} {s})", "({s} * {v})"] * 2,
@@ -145,14 +148,17 @@ STATEMENTS = [
     *("{!u} {=} {u}", "{!u} {+=} {v}", "{V}[:] {=} {U}", "{!q}[{j}] {=} {u}", "{!q}.append({u})", "{!n} = {s}") * 3,
     *("{!w} = {w}", "{!w} {+=} {s}", "{!w}[-1] {=} {s}", "{!b}[{j}] = {o}", "{!b}[{j}].w {=} {s}", "{!n} = {n}") * 3,
     *("store[{i}] {=} {s}", "{!s} {+=} store[{i}]", "{!d}.pop('z', None)", "{!l}[:2] = {s}, {s}"),
+    *("{!s}, *{!l} = {v}", "{!h}, {!h} = {M}", "{!l}.extend({h})", "{!r}.reverse()", "{!l}.sort()", "{V}.sort()"),
+    *("{!o}.w, {!o}.w = {s}, {O}.w", "{!r}[0], {first}[1] = {first}[1], {first}[0]", "{!v} = {!v} = {v}"),
 ]
 LOOPS = [
-    *[("for {0} in range({I}):", "i")] * 3,
-    *(("for {0} in range(2):", "i"), ("for {0} in range(3, 0, -1):", "i"), ("for {0} in {V}:", "s")),
-    *(("for {0} in {L}[:3]:", "s"), ("for {0} in {R}[:2]:", "v"), ("for {0} in {M}:", "h")),
-    *(("for {0}, {1} in enumerate({V}):", "is"), ("for {0}, {1} in zip({H}, {L}):", "ss")),
-    ("for {0} in ({V}, {V}):", "v"),
-    *(("for {0} in {B}:", "o"), ("for {0} in each_scaled({H}, {S}):", "s"), ("for {0} in reversed({Q}[:3]):", "u")),
+    *[("range({I})", "i")] * 3,
+    *(("range(2)", "i"), ("range(3, 0, -1)", "i"), ("{V}", "s")),
+    *(("{L}[:3]", "s"), ("{R}[:2]", "v"), ("{M}", "h")),
+    *(("enumerate({V})", "is"), ("zip({H}, {L})", "ss")),
+    ("({V}, {V})", "v"),
+    *(("{B}", "o"), ("each_scaled({H}, {S})", "s"), ("reversed({Q}[:3])", "u")),
+    ("list({D}.values())", "u"),
 ]
 _HOLE = re.compile(r"\{(!?[a-zA-Z]|key|first|\+?=|\+)\}")
 
@@ -172,8 +178,15 @@ class Scope:
 
 
 class Writer:
+    """Each program keeps to a few kinds and templates, so that those few meet each other often."""
+
     def __init__(self, random):
         self.random, self.count, self.budget = random, 0, 0
+        self.kinds = random.sample("ssvvvhhmllrrtdooffbuuuqqnw", 3)
+        self.favoured = {}
+
+    def is_favoured(self, template):
+        return self.favoured.setdefault(template, self.chance(0.3))
 
     def fresh(self, kind):
         self.count += 1
@@ -211,6 +224,8 @@ class Writer:
         """Most often, a template for which no container has to be made on the spot."""
         while True:
             template = self.random.choice(templates)
+            if not (self.is_favoured(template) or self.chance(0.1)):
+                continue
             if all(scope.names(kind, assignable=True) for kind in re.findall(r"\{!(\w)\}", template)) and (
                 all(scope.names(kind.lower()) for kind in re.findall(r"\{([LRTDOFMBUQNW])\}", template))
                 or self.chance(0.1)
@@ -247,7 +262,7 @@ class Writer:
         return [self.fill(self.usable(STATEMENTS, scope), scope, self.random.choice([0, 1, 1, 2]))]
 
     def definition(self, scope):
-        kind = self.random.choice("sssvvvvhhmllrrtdooffbuuuqnw")
+        kind = self.random.choice(["v", *self.kinds])
         name = self.fresh(kind)
         first, second = (f"{name} = {self.expression(kind, scope, self.random.choice([1, 1, 2]))}" for _ in range(2))
         lines = (
@@ -263,7 +278,8 @@ class Writer:
         return [f"{name} = {call}"]
 
     def leave(self, scope):
-        ways = [f"return {self.expression(scope.returns, scope, 1)}", *["break", "continue"] * 2 * scope.in_loop]
+        ways = [f"return {self.expression(scope.returns, scope, 1)}"] * 3 + ["raise ValueError"]
+        ways += ["break", "continue"] * 5 * scope.in_loop
         return [self.fill("if {c}:", scope, 0), f"    {self.random.choice(ways)}"]
 
     def branch(self, scope):
@@ -273,9 +289,12 @@ class Writer:
         return lines + (["else:", *self.block(scope.inner())] if self.chance(0.5) else [])
 
     def for_loop(self, scope):
-        header, kinds = self.random.choice(LOOPS)
+        items, kinds = self.random.choice(LOOPS)
         names = {self.fresh(kind): kind for kind in kinds}
-        lines = [self.fill(header, scope, 0).format(*names), *self.block(scope.inner(names, in_loop=True), 3)]
+        lines = [
+            self.fill(f"for {', '.join(names)} in {items}:", scope, 0),
+            *self.block(scope.inner(names, in_loop=True), 3),
+        ]
         return lines + (["else:", *self.block(scope.inner(), 1)] if self.chance(0.1) else [])
 
     def while_loop(self, scope):
@@ -288,6 +307,8 @@ class Writer:
     def attempt(self, scope):
         body = self.block(scope.inner()) if self.chance(0.6) else []
         risks = ["if {c}: raise ValueError", "{V}[{i}] {=} checked({s})", "{V}[{I} + 2] {=} {s}", "{V}[0] = {L}[{I}]"]
+        if scope.helpers:
+            body += indented(self.invocation(scope.inner()))
         body += ["    " + self.fill(self.random.choice(risks), scope, 1), *self.block(scope.inner(), 1)]
         lines = ["try:", *body, "except (ValueError, IndexError):", *self.block(scope.inner(), 1)]
         if self.chance(0.2):
@@ -304,12 +325,12 @@ class Writer:
         return [*lines, f"    return {self.expression('s', inner, 2)}"]
 
     def helper(self, helpers):
-        name, returns = self.fresh("helper"), self.random.choice("sssvvvtloufh")
+        name, returns = self.fresh("helper"), self.random.choice(["s", "v", *self.kinds])
         params = {
-            self.fresh(kind): kind for kind in ("s", *self.random.sample("svvvlodrufh", self.random.randint(1, 2)))
+            self.fresh(kind): kind for kind in ("s", *self.random.sample(["v", *self.kinds], self.random.randint(1, 2)))
         }
         scope, lines, self.budget = Scope(params, helpers=helpers, returns=returns), [], 2
-        if self.chance(0.3):
+        if self.chance(0.4):
             depth, result = self.fresh("i"), self.fresh(returns)
             lines += [f"    if {depth} <= 0:", f"        return {self.expression(returns, scope, 1)}"]
             lines += self.block(scope, 1) if self.chance(0.5) else []
@@ -348,7 +369,8 @@ class Writer:
             helper, text = self.helper(helpers)
             helpers.append(helper)
             lines += text
-        kinds = ["s", "v", *self.random.sample("sssvvvmlrtdo", self.random.randint(0, 2)), "i"]
+        extra = [kind for kind in ("s", "v", *self.kinds) if kind in "svmlrtdobq" and self.chance(0.4)]
+        kinds = ["s", "v", *extra, "i"]
         params = {self.fresh(kind): kind for kind in kinds}
         scope = Scope(params, helpers=helpers, returns=self.random.choice("sssssvt"))
         lines.append(f"def f({', '.join(params)}):")
