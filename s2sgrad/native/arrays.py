@@ -12,7 +12,7 @@ import numpy as np
 from s2sgrad.ir import syntax
 from s2sgrad.ir.nodes import Const, Op, Value
 from s2sgrad.native import checks
-from s2sgrad.native.builder import RAISES, Builder, Held, literal
+from s2sgrad.native.builder import RAISES, UNBOUNDED, Builder, Held, literal
 from s2sgrad.native.forms import LARGEST_INPUT, Array, Fixed, Form, Number, Range, Unsupported, form_of
 from s2sgrad.runtime import numbers, python
 
@@ -136,14 +136,23 @@ def _read(b: Builder, op: Op, array: Held, index: Held) -> Held:
     form, where = form_of(op.result.type), _index(b, index)
     if not isinstance(form, (Number, Array)):
         raise Unsupported("uses an index that does not fit its array")
-    return Held(form, (b.call(form.parts[0], operator.getitem, array.value, where, effects=op.effects),))
+    item = b.call(form.parts[0], operator.getitem, array.value, where, effects=op.effects)
+    if form.parts == (np.int64,):
+        b.bounds[item] = 2 * UNBOUNDED  # it may be the very largest, as a sentinel is
+    return Held(form, (item,))
 
 
 def _write(b: Builder, op: Op, array: Held, index: Held, new: Held) -> Held:
     assert isinstance(array.form, Array)
     function, dtype = _WRITES[op.function], array.form.dtype
     if function is not operator.setitem and not issubclass(dtype, np.floating):
-        raise Unsupported("updates an array of integers in place")
+        if (
+            new.number.is_float
+            or dtype is np.bool_
+            or (not np.can_cast(new.number.storage, dtype)
+            and new.form != INTEGER)
+        ):
+            raise Unsupported("adds to an array of integers a number of another type")
     b.do(function, [array.value, _index(b, index), b.stored(new, dtype)], op.effects)
     return Held(Fixed())
 

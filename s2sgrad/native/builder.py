@@ -21,6 +21,7 @@ from s2sgrad.native.forms import NUMPY, TAGS, Array, Fixed, Form, Number, Range,
 RAISES = Effects(raises=True)
 ACTS = Effects(observable=True)
 UNBOUNDED = 2**63
+"""The bound of a Python integer that passed its checks. No run is long enough to count from there to overflow."""
 
 
 @dataclass(frozen=True)

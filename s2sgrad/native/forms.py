@@ -173,7 +173,7 @@ def form_of(type: Type, *, tracked: bool = False) -> Form:
     if type.rank:
         if len(classes) > 1:
             raise Unsupported("uses an array whose dtype varies")
-        return Array(np.dtype(*classes).type, type.rank)
+        return Array(np.result_type(*classes).type, type.rank)
     if any(place.written for place in type.places):
         raise Unsupported("uses an array of no axes that is written")
     if tracked and len({TAGS[cls] for cls in classes}) < len(classes):

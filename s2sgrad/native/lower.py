@@ -14,6 +14,7 @@ from s2sgrad.ir import syntax
 from s2sgrad.ir.nodes import PURE, UNDEFINED, Const, If, Loop, Node, Op, Region, Role, Try, Value
 from s2sgrad.ir.types import SCALAR
 from s2sgrad.native import arrays, checks, scalars
+from s2sgrad.native.branches import fuse_branches, sink
 from s2sgrad.native.builder import ACTS, Builder, Held, literal, variable, variables
 from s2sgrad.native.forms import LARGEST_INPUT, Array, Fixed, Form, Items, Number, Range, Unsupported, form_of
 from s2sgrad.native.tapes import Layout, Layouts
@@ -84,7 +85,7 @@ class _Lowering(Builder):
         given = self.call(tuple, syntax.make_tuple, *_flat(outputs), *self._tape_state(recorded))
         native = Region((*self.prologue, *self.nodes), (given,), (*_flat(self.inputs.values()), *tapes))
         return Lowered(
-            drop_dead_code(native),
+            sink(drop_dead_code(fuse_branches(native))),
             self._plain(loop, results),
             {value: held.form for value, held in self.inputs.items()},
             {value: held.form for value, held in zip(results, outputs, strict=True)},
@@ -222,7 +223,7 @@ class _Lowering(Builder):
         counted = sequence is not UNDEFINED and not node.conditional
         if own is not None and counted:
             self._reserve(own, self.call(np.int64, len, sequence))
-        layouts, start = self._recorded_in(node), own and self.counts[own]
+        layouts, start = self._recorded_in(node), None if own is None else self.counts[own]
         settled = self.rows[own] if own is not None and counted else None
 
         carried = self._define(node.carried)
@@ -279,7 +280,8 @@ class _Lowering(Builder):
                 stop = self.integer(operator.add, start, self.integer(operator.mul, trips, step))
             start, stop = self.integer(operator.sub, stop, step), self.integer(operator.sub, start, step)
             step = self.integer(operator.neg, step)
-        return self.call(range, range, start, stop, *([] if literal(step) == 1 else [step]))
+        limits = [start, stop, step] if literal(step) != 1 else [stop] if literal(start) == 0 else [start, stop]
+        return self.call(range, range, *limits)
 
     # Tapes
 

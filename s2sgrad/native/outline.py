@@ -105,7 +105,7 @@ class _Outliner:
         name = "forward_loop" if loop.mirror is None else "backward_loop"
         self.names[name] += 1
         origin = self.origins.get(loop.mirror) or loop.origin
-        note = f"Compiled by Numba: {origin.span.text.strip()}" if origin else "Compiled by Numba."
+        note = f"Compiled by Numba, from line {origin.span.line} of {origin.span.function}." if origin else "Compiled."
         self.kernels.append(Kernel(f"{name}_{self.names[name]}", lowered, written, note))
         return Op(
             function=self.kernels[-1],

@@ -81,7 +81,8 @@ def _arithmetic(function: Any, b: Builder, op: Op, operands: Sequence[Held], for
     if not _is_python_integer(form):
         return _apply(b, function, args, form.storage)
     bounds = list(map(b.bound, args))
-    if function is not operator.mul and (len(args) == 1 or min(bounds) <= 1024):  # no count gets that far
+    is_step = function is not operator.mul and (len(args) == 1 or min(bounds) <= 1024)
+    if is_step and max(bounds) <= UNBOUNDED:
         return b.bounded(b.call(np.int64, function, *args), sum(bounds))
     return _unwrapped(b, function, args, math.prod(bounds) if function is operator.mul else sum(bounds))
 

@@ -151,9 +151,9 @@ class _Linker:
             return True
         is_view = op.rule is Role.INDEX and op.effects.allocates is None and value.type.only(ARRAY)
         numbers = value.type.only(SCALAR) and (value.type.is_integer or self.native) and op.rule is not Role.LOAD
-        square = op.function is operator.pow and op.args[1].type.size == 2
+        product = op.function is operator.pow and op.args[1].type.size in (2, 3, 4)
         if depth > 12 or not (
-            is_view or op.function in _LAYOUT or (numbers and (op.function in _ARITHMETIC or square))
+            is_view or op.function in _LAYOUT or (numbers and (op.function in _ARITHMETIC or product))
         ):
             return False
         return all(self._is_at_hand(arg, home, known, depth + 1) for arg in op.args)
@@ -185,6 +185,7 @@ class _Linker:
 
         def without(region: Region) -> Region:
             for node in filter(is_early, region.nodes):
+                assert isinstance(node, Op)
                 self.additions[home].nodes.append(replace(node, statement=None, effects=Effects()))
                 self._place(node.results, home)
             return replace(
