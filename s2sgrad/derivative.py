@@ -58,20 +58,22 @@ class Derivative:
         self._origin = Origin(locate(inner.__code__) if isinstance(inner, types.FunctionType) else _caller())
         self._unit = dispatch.Unit(getattr(inner, "__globals__", {}), native=options.backend == "numba")
         self._forms: dict[Any, tuple[dispatch.Variants, tuple[Any, ...]]] = {}
-        self._latest: tuple[int, Callable[..., Any], Callable[..., Any]] = (-1, bool, bool)
+        self._latest: tuple[int, tuple[str, ...], Callable[..., Any], Callable[..., Any]] = (-1, (), bool, bool)
+        self._is_vjp = options.form is Form.VJP
         self.source = self._without_arguments()
         """The derivative for arguments that are numbers or arrays of any shape."""
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        count, fits, run = self._latest
-        if kwargs or len(args) != count or not fits(*args):
-            variant, args = self._variant(args, kwargs)
+        count, keywords, fits, run = self._latest
+        values = (*args, *kwargs.values()) if kwargs else args
+        if len(args) != count or ((kwargs or keywords) and tuple(kwargs) != keywords) or not fits(*values):
+            variant, values = self._variant(args, kwargs)
             run = variant.run
         try:
-            result = run(*args)
+            result = run(*values)
         except Refusal as refused:
             raise self._located(refused) from None
-        return (result[0], self._guarded(result[1])) if self._options.form is Form.VJP else result
+        return (result[0], self._guarded(result[1])) if self._is_vjp else result
 
     def source_for(self, /, *args: Any, **kwargs: Any) -> str:
         """The text that runs for such arguments."""
@@ -134,8 +136,8 @@ class Derivative:
             variant = variants.find(values)
         except TransformError as error:
             raise error.with_traceback(None) from None
-        if len(values) == len(args):
-            self._latest = len(args), variant.fits, variant.run
+        if not defaults:
+            self._latest = len(args), tuple(kwargs), variant.fits, variant.run
         return variant, values
 
     def _plan(self, count: int, keywords: list[str]) -> tuple[Request, Goal, tuple[Any, ...]]:
@@ -149,7 +151,7 @@ class Derivative:
         def position(wrt: int | str) -> int:
             if isinstance(wrt, int) and -count <= wrt < count:
                 return wrt % count
-            name = wrt if isinstance(wrt, str) else positional[wrt] if 0 <= wrt < len(positional) else None
+            name = wrt if isinstance(wrt, str) else positional[wrt] if 0 <= wrt < len(positional) else ""
             names = [each.name for each in parameters]
             if name not in names:
                 if name not in declared or declared[name].default is inspect.Parameter.empty:
@@ -184,7 +186,8 @@ class Derivative:
             elif wrt not in self._signature.parameters and not (
                 isinstance(wrt, int) and -count <= wrt < max(count, len(positional))
             ):
-                advice = f"Give the position or the name of a parameter: {', '.join(self._signature.parameters) or 'it has none'}."
+                names = ", ".join(self._signature.parameters) or "it has none"
+                advice = f"Give the position or the name of a parameter: {names}."
                 raise TransformError(Blocker(f"`{self._name}` has no parameter {wrt!r}", self._origin, advice))
         with dispatch.compiling:
             request, goal, _ = self._plan(count, keywords)

@@ -139,8 +139,8 @@ class Unit:
         self.namespace, self.native = namespace, native
         self.callees_write = False
         self._sites: dict[Hashable, Site] = {}
-        self._active_globals: set[Hashable] = set()
-        self._constant_globals: set[Hashable] = set()
+        self._active_globals: set[tuple[int, str]] = set()
+        self._constant_globals: set[tuple[int, str]] = set()
 
     @property
     def has_active_globals(self) -> bool:
@@ -197,7 +197,7 @@ class Unit:
             advice = "Part of this function is compiled apart from the rest. Pass the value as an argument instead."
             raise TransformError(
                 Blocker(f"the global `{min(clash)[1]}` carries a value that depends on a source", origin, advice)
-            )  # type: ignore[index,type-var]
+            )
         self._active_globals |= active
         self._constant_globals |= constant
 

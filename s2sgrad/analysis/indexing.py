@@ -63,7 +63,8 @@ def indexed_type(array: Type, items: tuple[Any, ...] | None) -> Type:
         return Type(NUMBER if only_integers else ARRAY, array.dtypes)
     if only_integers and taken == len(array.shape):
         return Type(SCALAR, array.dtypes, ())
-    remaining, shape = list(array.shape), []
+    remaining = list(array.shape)
+    shape: list[Dim] = []
     for item in items:
         if item is None:
             shape.append(1)

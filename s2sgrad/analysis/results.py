@@ -88,7 +88,7 @@ class _Sampler:
         if argument.may_be(ARRAY) and (dtype not in PYTHON_NUMBERS or not argument.may_be(SCALAR)):
             dims = (Size(), Size()) if argument.shape is None else argument.shape
             shape = tuple(1 if dim == 1 else self.length for dim in dims)
-            array = np.full(shape, 0.25 if kind in "fc" else kind == "b" or self.integer > 0, dtype)
+            array: Any = np.full(shape, 0.25 if kind in "fc" else kind == "b" or self.integer > 0, dtype)
             if kind in "fc" and len(shape) >= 2:
                 array += np.eye(*shape[-2:], dtype=dtype)
             yield array

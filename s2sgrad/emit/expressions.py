@@ -141,7 +141,11 @@ class Expressions:
             return self._call(self.value(args[0]), args[1:], op.labels[1:])
         spelled = None if op.labels else self._syntax(function, args)
         if function is syntax.set_field:
-            return self._call(dotted(self.value(Const(object)), "__setattr__"), (args[0], Const(str(args[1].type.known and args[1].type.known.value)), args[2]), ())
+            return self._call(
+                dotted(self.value(Const(object)), "__setattr__"),
+                (args[0], Const(str(args[1].type.constant)), args[2]),
+                (),
+            )
         return spelled or self._call(self.references.constant(function), args, op.labels)
 
     def _syntax(self, function: Any, args: tuple[Value, ...]) -> ast.expr | None:

@@ -111,13 +111,17 @@ class _Writer:
 
     def _assign(self, targets: Sequence[Value], value: ast.expr) -> ast.stmt:
         names = [variable(self.names[target]) for target in targets]
-        if len(targets) == 1 and targets[0].type.only(SCALAR) and isinstance(value, ast.BinOp):
-            if (
+        if (
+            len(targets) == 1
+            and targets[0].type.only(SCALAR)
+            and isinstance(value, ast.BinOp)
+            and (
                 isinstance(value.left, ast.Name)
                 and value.left.id == self.names[targets[0]]
                 and self._is_scalar_update(targets[0])
-            ):
-                return ast.AugAssign(names[0], value.op, value.right)  # type: ignore[arg-type]
+            )
+        ):
+            return ast.AugAssign(names[0], value.op, value.right)  # type: ignore[arg-type]
         return ast.Assign([names[0] if len(names) == 1 else ast.Tuple(names, ast.Store())], value)
 
     def _is_scalar_update(self, target: Value) -> bool:
@@ -139,9 +143,8 @@ class _Writer:
         if function is syntax.throw:
             return ast.Raise(e.value(args[0]), e.value(args[1]) if len(args) > 1 else None)
         if function is syntax.add_item or function is syntax.subtract_item:
-            return ast.AugAssign(
-                e.item(*args[:2]), ast.Add() if function is syntax.add_item else ast.Sub(), e.value(args[2])
-            )  # type: ignore[arg-type]
+            target = e.item(*args[:2])
+            return ast.AugAssign(target, ast.Add() if function is syntax.add_item else ast.Sub(), e.value(args[2]))
         if id(function) in _IN_PLACE and (args[0] in self.names or args[0] in self.inlining.inlined):
             return ast.AugAssign(e.value(args[0]), _IN_PLACE[id(function)](), e.value(args[1]))  # type: ignore[arg-type]
         if function is operator.setitem:

@@ -26,6 +26,7 @@ _JUMPS = (gast.Return, gast.Break, gast.Continue)
 _NESTED_GUARDS = 12
 """How many guard clauses in a row become `else` branches. Later ones set a flag, to keep the indentation bounded."""
 
+
 def lower_function(code: CodeType, namespace: Mapping[str, Any]) -> core.Function:
     """Raises `SourceUnavailable`. Syntax that is not supported becomes a `Refuse` step."""
     return _lowered(find_definition(code, namespace))
@@ -247,7 +248,9 @@ class _Statements:
 
             if isinstance(node, gast.For):
                 item, iterable = core.Temporary(), lower(w, node.iter)
-                body = w.collect(lambda: (assign(w, node.target, item), self.block(node, trip)))
+                with w.into([]) as body:
+                    assign(w, node.target, item)
+                    self.block(node, trip)
                 w.add(core.For(w.definition.span(node.iter), item, iterable, body))
             else:
                 with w.into([]) as test:

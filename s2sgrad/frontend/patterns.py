@@ -52,7 +52,8 @@ def match(w: Writer, pattern: Syntax, subject: Operand, then: Then) -> None:
                 w.assign_name(pattern, pattern.name, subject)
             then()
         case gast.MatchAs():
-            match(w, pattern.pattern, subject, lambda: (w.assign_name(pattern, pattern.name, subject), then()))
+            name = gast.copy_location(gast.MatchAs(None, pattern.name), pattern)
+            match(w, pattern.pattern, subject, partial(match, w, name, subject, then))
         case gast.MatchOr():
             matched = w.fresh()
             w.assign(pattern, matched, Literal(False))

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, field, replace
-from functools import reduce
+from functools import cache, reduce
 from typing import Any, Final
 
 import numpy as np
@@ -127,13 +127,18 @@ class Type:
         return bool(self.kinds & kinds)
 
     @property
+    def constant(self) -> Any:
+        """The value if it is known, and otherwise `None`."""
+        return None if self.known is None else self.known.value
+
+    @property
     def rank(self) -> int | None:
         return None if self.shape is None else len(self.shape)
 
     def _may_hold(self, codes: str) -> bool:
         if not self.kinds & NUMBER:
             return False
-        return self.dtypes is None or any(np.dtype(dtype).kind in codes for dtype in self.dtypes)
+        return self.dtypes is None or not _kinds_of(self.dtypes).isdisjoint(codes)
 
     @property
     def may_be_inexact(self) -> bool:
@@ -168,6 +173,11 @@ class Type:
     def widened(self) -> Type:
         """Without the constant, if any."""
         return self if self.known is None and self.size is None else replace(self, known=None, size=None)
+
+
+@cache
+def _kinds_of(dtypes: frozenset[type]) -> frozenset[str]:
+    return frozenset(np.dtype(dtype).kind for dtype in dtypes)
 
 
 NOTHING: Final = Type(0)

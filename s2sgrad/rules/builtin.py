@@ -47,7 +47,7 @@ def fsum(iterable: Any, /) -> Any:
 
 @structural(any, samples=SEQUENCES)
 def any_(iterable: Any, /) -> bool:
-    for item in iterable:
+    for item in iterable:  # noqa: SIM110
         if item:
             return True
     return False
@@ -55,7 +55,7 @@ def any_(iterable: Any, /) -> bool:
 
 @structural(all, samples=SEQUENCES)
 def all_(iterable: Any, /) -> bool:
-    for item in iterable:
+    for item in iterable:  # noqa: SIM110
         if not item:
             return False
     return True
@@ -66,7 +66,7 @@ def _extreme(beats: Any, items: Any, key: Any, default: Any, complain: Any) -> A
     found = False
     for item in items:
         score = item if key is None else key(item)
-        if not found or beats(score, best_score):  # type: ignore[has-type, used-before-def]  # noqa: F821
+        if not found or beats(score, best_score):  # type: ignore[has-type]  # noqa: F821
             found, best, best_score = True, item, score  # noqa: F841
     if found:
         return best

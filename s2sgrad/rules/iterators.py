@@ -64,7 +64,7 @@ def pairwise(iterable: Any, /) -> Any:
     started = False
     for item in iterable:
         if started:
-            yield previous, item  # type: ignore[has-type, used-before-def]  # noqa: F821
+            yield previous, item  # type: ignore[has-type]  # noqa: F821
         started, previous = True, item  # noqa: F841
 
 

@@ -123,11 +123,15 @@ class Custom(Entry):
     rule: Rule
 
 
+_BY_VALUE = frozenset({Method, Attribute, tuple})
+_BOUND = frozenset({types.MethodType, types.BuiltinMethodType})
+
+
 def key_of(op: Any) -> Hashable:
     """Identity, except that a bound method is made anew at each lookup."""
-    if isinstance(op, (Method, Attribute, tuple)):
-        return op
-    if isinstance(op, (types.MethodType, types.BuiltinMethodType)) and not isinstance(op.__self__, types.ModuleType):
+    if type(op) in _BY_VALUE:
+        return op  # type: ignore[no-any-return]
+    if type(op) in _BOUND and type(op.__self__) is not types.ModuleType:
         return id(op.__self__), op.__name__
     return id(op)
 
@@ -138,6 +142,7 @@ class Registry:
         """Changes whenever the user changes a rule, so that derivatives already made are made again."""
         self._entries: dict[Hashable, list[Entry]] = {}
         self._unloaded = dict(FAMILIES)
+        self._modules_seen = 0
         self._lock = threading.RLock()
 
     def add(self, entry: Entry) -> None:
@@ -160,8 +165,9 @@ class Registry:
         return (entry for entries in list(self._entries.values()) for entry in entries)
 
     def _load(self) -> None:
-        if any(library in sys.modules for library in list(self._unloaded)):
+        if len(sys.modules) != self._modules_seen:
             with self._lock:
+                self._modules_seen = len(sys.modules)
                 for library in [library for library in self._unloaded if library in sys.modules]:
                     for family in self._unloaded.get(library, ()):
                         importlib.import_module(f"s2sgrad.rules.{family}")

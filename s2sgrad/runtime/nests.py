@@ -8,7 +8,7 @@ import copy
 import sys
 import types
 import warnings
-from collections.abc import Callable, Hashable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterator
 from typing import Any, TypeVar
 
 import numpy as np
@@ -118,8 +118,8 @@ class Nest:
             shadows.add(self.value, key, part.scatter(shadows, d[key]))
         return None
 
-    def _pair(self, cotangent: Any) -> Mapping[Hashable, Any]:
-        given = dict(enumerate(cotangent)) if isinstance(cotangent, np.ndarray) else parts_of(cotangent)
+    def _pair(self, cotangent: Any) -> Any:
+        given: Any = dict(enumerate(cotangent)) if isinstance(cotangent, np.ndarray) else parts_of(cotangent)
         if given is None or self.parts is None or given.keys() != self.parts.keys():
             raise ValueError(f"the cotangent must be nested like the {type(self.value).__name__} that it belongs to")
         return given

@@ -26,7 +26,7 @@ def as_operand(value: Any) -> Any:
             return array
     raise Refusal(
         f"a value of type {type(value).__name__} meets a value that depends on a source",
-        "Only numbers and plain numeric arrays are differentiated. Convert it first, with np.asarray(..., dtype=float).",
+        "Only numbers and plain numeric arrays are differentiated. Convert it with np.asarray(..., dtype=float).",
     )
 
 
@@ -63,7 +63,9 @@ def unbroadcast(d: Any, shape: tuple[int, ...]) -> Any:
 def in_kind(d: Any, dtype: np.dtype[Any]) -> Any:
     """The part of `d` that belongs to a value of this dtype: all of it, the real part, or nothing."""
     if dtype.kind not in "biufc":
-        raise Refusal(f"a value that depends on a source is kept in an array of {dtype}", "Use an array of floats, or a list.")
+        raise Refusal(
+            f"a value that depends on a source is kept in an array of {dtype}", "Use an array of floats, or a list."
+        )
     return d if dtype.kind == "c" else d.real if dtype.kind == "f" else np.zeros(np.shape(d))[()]
 
 
@@ -116,7 +118,7 @@ def repair_product(product: Any, rule: Any, position: int, d: Any, /, *args: Any
 
 def add_at(shadow: Any, index: Any, d: Any) -> None:
     """`shadow[index] += d`, counting every repeat in the index."""
-    if type(index) is int or type(index) is slice or getattr(index, "dtype", None) == bool:
+    if type(index) is int or type(index) is slice or getattr(index, "dtype", None) == np.bool_:
         shadow[index] += d
     else:
         np.add.at(shadow, index, d)
@@ -124,7 +126,7 @@ def add_at(shadow: Any, index: Any, d: Any) -> None:
 
 def last_writes(d: Any, shape: tuple[int, ...], index: Any) -> Any:
     """`d` is the adjoint of `array[index]` after an assignment. Of repeats in the index, only the last was kept."""
-    if np.ndim(d) == 0 or getattr(index, "dtype", None) == bool:
+    if np.ndim(d) == 0 or getattr(index, "dtype", None) == np.bool_:
         return d
     order = np.arange(d.size).reshape(d.shape)
     winners = np.empty(shape, np.intp)

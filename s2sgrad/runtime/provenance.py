@@ -10,6 +10,7 @@ import os
 import sys
 import types
 import typing
+from collections.abc import Callable
 from typing import Any
 
 _LIBRARIES = frozenset(
@@ -40,7 +41,7 @@ def is_namedtuple(cls: type) -> bool:
 
 
 @functools.lru_cache(maxsize=4096)
-def is_plain(cls: type) -> bool:
+def _is_plain(cls: type) -> bool:
     """Whether all the state of an instance is in its items and attributes, where the compiler can follow it."""
     return cls is not object and all(
         base in _PLAIN_BASES
@@ -52,6 +53,7 @@ def is_plain(cls: type) -> bool:
     )
 
 
+is_plain: Callable[[type], bool] = _is_plain
 _IMMUTABLE_TYPE, _HEAP_TYPE = 1 << 8, 1 << 9  # classes written in Python are mutable, and on the heap
 
 

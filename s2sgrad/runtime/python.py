@@ -135,8 +135,8 @@ def unforeseen(value: Any) -> None:
     )
 
 
-def check_kind(value: Any, cls: type, dtype: type | None = None, ndim: int = 0) -> None:
-    if type(value) is not cls or (dtype is not None and (value.dtype.type is not dtype or value.ndim != ndim)):
+def check_kind(value: Any, cls: Any, dtype: type | None = None, ndim: int = 0) -> None:
+    if value.__class__ != cls or (dtype is not None and (value.dtype.type is not dtype or value.ndim != ndim)):
         raise Refusal(
             "a global was replaced by another kind of value while the function ran",
             "Set it before the derivative is called, or pass it as an argument.",

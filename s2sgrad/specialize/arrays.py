@@ -14,7 +14,7 @@ from s2sgrad.analysis.heap import EVERY, array_places
 from s2sgrad.analysis.indexing import Indexing
 from s2sgrad.ir import syntax
 from s2sgrad.ir.nodes import Const, Effects, Op, Region, Role, Value, same_value
-from s2sgrad.ir.types import ARRAY, INERT, INT, NUMBER, OBJECT, SCALAR, TAINTED, Dim, Type, constant_type
+from s2sgrad.ir.types import ARRAY, BOOL, INERT, INT, NUMBER, OBJECT, SCALAR, TAINTED, Dim, Type, constant_type
 from s2sgrad.rules import dims
 from s2sgrad.rules.registry import REGISTRY, Elementwise
 from s2sgrad.runtime import nests, numbers
@@ -126,15 +126,13 @@ def add_at(s: Specializer, sign: Any, array: Value, index: Value, value: Value) 
     return write(s, np.add.at, [array, index, s.call(sign, number) if sign else number], Role.ADD_AT)
 
 
-def can_cast(s: Specializer, source: Value, target: Value, casting: Value) -> Value | None:
-    sources, targets = source.type.dtypes, target.type.dtypes
-    if s.setting.assuming or (sources and targets and casting.type.known is not None):
+def can_cast(s: Specializer, source: Value, target: Value, casting: Value) -> Value:
+    sources, targets, rule = source.type.dtypes, target.type.dtypes, casting.type.constant
+    if s.setting.assuming or (sources and targets and rule):
         pairs = [(a, b) for a in sources or () for b in targets or ()]
-        if all(
-            np.can_cast(np.result_type(a(0), b), b, casting.type.known and casting.type.known.value) for a, b in pairs
-        ):
+        if all(np.can_cast(np.result_type(a(0), b), b, rule) for a, b in pairs):
             return Const(True)
-    return None
+    return s.emit(numbers.can_cast, [source, target, casting], BOOL)
 
 
 # Attributes
@@ -142,23 +140,31 @@ def can_cast(s: Specializer, source: Value, target: Value, casting: Value) -> Va
 
 def same_shaped(s: Specializer, value: Value, past_names: bool = False) -> Value:
     """In a rule, the earliest value that surely has this one's shape. Then this one need not be kept for its shape."""
-    while (
-        s.backward
-        and value.op is not None
-        and (past_names or value.name is None or value.op.function is nests.snapshot)
-    ):
-        op = value.op
-        if op.function in (nests.snapshot, syntax.same, numbers.repair) and op.args[0].type.only(NUMBER):
-            value = op.args[0]
-            continue
-        if not any(isinstance(entry, Elementwise) for entry in REGISTRY.find(op.function)) or value.type.shape == ():
-            break
-        arrays = list(dict.fromkeys(arg for arg in op.args if arg.type.shape != ()))
-        full = arrays if len(arrays) == 1 else [arg for arg in arrays if dims.fills(arg.type.shape, value.type.shape)]
-        if not full:
-            break
-        value = full[0]
+    path = []
+    while s.backward and (value, past_names) not in s.shaped_like and (earlier := _shaped_by(value, past_names)):
+        path.append((value, past_names))
+        value = earlier
+    value = s.shaped_like.get((value, past_names), value)
+    s.shaped_like.update(dict.fromkeys(path, value))
     return value
+
+
+def _is_elementwise(op: Op) -> bool:
+    entries = REGISTRY.find(op.function)
+    return bool(entries) and isinstance(entries[0], Elementwise) and len(op.args) == len(entries[0].partials)
+
+
+def _shaped_by(value: Value, past_names: bool) -> Value | None:
+    op = value.op
+    if op is None or not (past_names or value.name is None or op.function is nests.snapshot):
+        return None
+    if op.function in (nests.snapshot, syntax.same, numbers.repair):
+        return op.args[0] if op.args[0].type.only(NUMBER) else None
+    if value.type.shape == () or not _is_elementwise(op):
+        return None
+    arrays = list(dict.fromkeys(arg for arg in op.args if arg.type.shape != ()))
+    full = arrays if len(arrays) == 1 else [arg for arg in arrays if dims.fills(arg.type.shape, value.type.shape)]
+    return full[0] if full else None
 
 
 def _length_type(dim: Dim) -> Type:
@@ -219,7 +225,7 @@ def spread(s: Specializer, d: Value, shape: Value) -> Value:
         return d
     if d.op is not None and d.op.function is numbers.spread:
         d = d.op.args[0]
-    if like is not None and like.type.dtypes == {np.float32} and d.type.dtypes == {float}:
+    if like is not None and like.type.dtypes == frozenset({np.float32}) and d.type.dtypes == frozenset({float}):
         d = s.call(np.float32, d)  # an array of Python's floats would turn the rest of the sweep into float64
     result = Type(ARRAY if lengths else NUMBER, as_numpy(d.type.dtypes) if lengths else None, lengths)
     return numeric.emit(s, numbers.spread, calls.Arguments([d, shape]), [result], view_of=array_places(d.type))[0]
@@ -229,15 +235,21 @@ def as_numpy(dtypes: frozenset[type] | None) -> frozenset[type] | None:
     return None if dtypes is None else frozenset(np.dtype(dtype).type for dtype in dtypes)
 
 
-def covers(s: Specializer, value: Value, like: Value, depth: int = 0) -> bool:
+def covers(s: Specializer, value: Value, like: Value) -> bool:
     """Given that `value` broadcasts to the shape of `like`: whether it surely has that shape."""
-    if (
-        value is like
-        or same_shaped(s, value, True) is same_shaped(s, like, True)
-        or dims.fills(value.type.shape, like.type.shape)
-    ):
+    if value is like or dims.fills(value.type.shape, like.type.shape):
         return True
-    op = value.op
-    if op is None or depth > 6 or not any(isinstance(entry, Elementwise) for entry in REGISTRY.find(op.function)):
-        return False
-    return any(covers(s, arg, like, depth + 1) for arg in op.args if not isinstance(arg, Const))
+    model, operands = same_shaped(s, like, True), [value]
+    for _ in range(4):  # it has the shape if anything that it was computed from, element by element, has
+        if any(
+            same_shaped(s, each, True) is model or dims.fills(each.type.shape, like.type.shape) for each in operands
+        ):
+            return True
+        operands = [
+            arg
+            for each in operands
+            if each.op and _is_elementwise(each.op)
+            for arg in each.op.args
+            if arg.type.shape != ()
+        ]
+    return False

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -65,18 +64,18 @@ class Builder:
         self._variables: dict[Variable, Value] = {}
         self._before: dict[Variable, Value | None] = {}
         self._position: Hashable = None
-        self._ordinals: Counter[Hashable] = Counter()
+        self._ordinals: dict[Hashable, int] = {}
 
     # Sites name a point of the program the same way in every pass over it.
 
     def site(self, tag: Hashable) -> int:
-        self._ordinals[tag] += 1
-        return self.heap.number((self._position, tag, self._ordinals[tag]))
+        ordinal = self._ordinals[tag] = self._ordinals.get(tag, 0) + 1
+        return self.heap.number((self._position, tag, ordinal))
 
     @contextmanager
     def at(self, position: Hashable) -> Iterator[None]:
         outer = self._position, self._ordinals
-        self._position, self._ordinals = position, Counter()
+        self._position, self._ordinals = position, {}
         try:
             yield
         finally:

@@ -14,7 +14,7 @@ from s2sgrad.ir import syntax
 from s2sgrad.ir.nodes import Const, Effects, Value
 from s2sgrad.ir.types import NOTHING, TAINTED
 from s2sgrad.rules import protocols
-from s2sgrad.rules.registry import REGISTRY, Composite, Custom, Cut, Entry, key_of
+from s2sgrad.rules.registry import REGISTRY, Composite, Custom, Cut, Elementwise, Entry, key_of
 from s2sgrad.runtime import python
 from s2sgrad.runtime.nests import Field
 from s2sgrad.runtime.provenance import is_library, is_plain
@@ -60,6 +60,8 @@ class Arguments:
 
 def call_starred(s: Specializer, callee: Value, args: Sequence[Value], labels: Sequence[str | None]) -> Value:
     """Expand `*` and `**` here if their lengths and keys are known, and at run time if not."""
+    if not any(labels):
+        return call(s, callee, Arguments(list(args)))
     expanded: list[tuple[str | None, Value]] = []
     for label, value in zip(labels, args, strict=True):
         if label == "*" and (items := containers.fixed_items(s, value)) is not None:
@@ -83,7 +85,7 @@ def call_starred(s: Specializer, callee: Value, args: Sequence[Value], labels: S
             s.call(
                 protocols.merge_keywords, keywords, value if label == "**" else containers.dict_of(s, {label: value})
             )
-    function = callee.type.known and callee.type.known.value
+    function = callee.type.constant
     if function is syntax.make_list:
         return gathered
     if function is syntax.make_tuple:
@@ -172,7 +174,9 @@ def call_registered(s: Specializer, function: Any, entries: Sequence[Entry], arg
         return opaque.call_custom(s, entries[0], arguments)
     if (written := numeric.call_with_out(s, function, arguments)) is not None:
         return written
-    entry = next((entry for entry in entries if arguments.fit(entry.signature)), None)
+    first = entries[0]
+    plain = isinstance(first, Elementwise) and not arguments.named and len(arguments.positional) == len(first.partials)
+    entry = first if plain else next((entry for entry in entries if arguments.fit(entry.signature)), None)
     if entry is None:
         return opaque.call_library(s, function, arguments, form=True)
     if any(value.type.may_be(TAINTED) for value in arguments.values) and not isinstance(function, tuple):

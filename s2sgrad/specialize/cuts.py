@@ -97,7 +97,7 @@ def make_text(s: Specializer, function: Any, arguments: Arguments) -> Value:
 
 def from_text(s: Specializer) -> Blocker:
     assert s.origin is not None
-    advice = "Digits carry no gradient. Keep the number itself, or wrap this in stop_gradient(...) to treat it as a constant."
+    advice = "Digits carry no gradient. Keep the number itself, or wrap this in stop_gradient(...)."
     return Blocker("a number that depends on a source comes back from text", s.origin, advice)
 
 

@@ -159,8 +159,8 @@ class _Unwinder:
     def _attemptable(self, nodes: Sequence[Node]) -> int:
         """How many nodes can share one `try`: wherever they fail, the same is rescued and no write needs undoing."""
         state = self._risks(nodes[0])[0]
-        inner = {value for node in Region(nodes[:1]).walk() for region in node.regions for value in region.params}
-        inner.update(value for node in Region(nodes[:1]).walk() for value in node.results)
+        inner = {value for node in Region((nodes[0],)).walk() for region in node.regions for value in region.params}
+        inner.update(value for node in Region((nodes[0],)).walk() for value in node.results)
         if not inner.isdisjoint(state):
             return 0
         for count, node in enumerate(nodes):

@@ -29,8 +29,8 @@ if TYPE_CHECKING:
     from s2sgrad.specialize.interpreter import Binding, Frame, Specializer
 
 _DEEPEST_INLINING = 24
-_INLINED_STEPS = 1500
-"""A function is inlined at each call until its copies hold this many steps. Later calls are real calls."""
+_COPIED_STEPS = 2500
+"""A function is inlined at its first call, and at others until all the copies hold this many steps."""
 
 
 @dataclass
@@ -180,10 +180,11 @@ def _affordable(s: Specializer, function: core.Function, is_rule: bool) -> bool:
         or sum(not frame.is_rule for frame in set(s.stack)) > _DEEPEST_INLINING
     ):
         return False
-    copies, site = s.setting.inlined.setdefault(function, set()), s.site("inlined")
-    if not copies or len(copies) * function.size < (_INLINED_STEPS // 30 if s.setting.nested else _INLINED_STEPS):
-        copies.add(site)
-    return site in copies
+    inlined, site = s.setting.inlined, s.site("inlined")
+    copied = sum((len(sites) - 1) * each.size for each, sites in inlined.items())
+    if function not in inlined or copied < (_COPIED_STEPS // 50 if s.setting.nested else _COPIED_STEPS):
+        inlined.setdefault(function, set()).add(site)
+    return site in inlined[function]
 
 
 def inline(
@@ -202,7 +203,7 @@ def inline(
         function, callee.namespace, s.site(code), s.frames_made, caller, is_rule, consumer=consumer
     )
     frame.scope.update({name: callee.closure(n) for n, name in enumerate(code.co_freevars)})
-    s.frames[frame.site] = frame
+    s.frames[frame.site], frame.live = frame, function.captured
     with s.inside(frame, "call"):
         for name in function.captured - set(code.co_freevars):
             box_if_needed(s, frame, name)

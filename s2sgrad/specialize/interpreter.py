@@ -25,6 +25,8 @@ Binding = Variable | Value | CellType
 """Where a variable lives: in SSA form, in a cell that generated code holds, or in a cell from before the call."""
 
 _NESTED_GUARDS = 8
+_STRAIGHT = (core.Call, core.Read, core.ReadGlobal, core.Assign)
+"""The steps that never start a jump."""
 
 
 @dataclass
@@ -42,7 +44,7 @@ class Setting:
     materialised: set[int] = field(default_factory=set)
     """The closures and iterators that must exist at run time, because they outlive the compiler's sight."""
     boxed: set[Variable] = field(default_factory=set)
-    inlined: dict[Hashable, set[int]] = field(default_factory=dict)
+    inlined: dict[core.Function, set[int]] = field(default_factory=dict)
     globals_active: bool = False
 
 
@@ -79,6 +81,7 @@ class Specializer(Builder):
         """The leaves of a source, read once on entry."""
         self.samples: dict[Value, tuple[str, Any]] = {}
         """For each parameter: how the guard spells it, and the argument of this call."""
+        self.shaped_like: dict[tuple[Value, bool], Value] = {}
         self.frames_made = 0
         self.open_ended = 0
         """How many `while` loops have been met."""
@@ -154,13 +157,21 @@ class Specializer(Builder):
     # Steps
 
     def run(self, steps: Sequence[core.Step]) -> None:
-        self.in_turn([partial(self._step, step) for step in steps], steps)
+        for done, step in enumerate(steps, 1):
+            self._step(step)
+            if type(step) not in _STRAIGHT and done < len(steps) and self._jumps():
+                self.in_turn([partial(self._step, step) for step in steps[done:]], steps[done:])
+                return
 
     def _step(self, step: core.Step) -> None:
-        if not self.frame.is_rule:
-            self.origin = Origin(step.span, self.frame.caller)
-        with self.at((self._context, step)):
-            self._execute(step, self.frame)
+        frame, outer = self.stack[-1], (self._position, self._ordinals)
+        if not frame.is_rule:
+            self.origin = Origin(step.span, frame.caller)
+        self._position, self._ordinals = (self._context, step), {}
+        try:
+            self._execute(step, frame)
+        finally:
+            self._position, self._ordinals = outer
 
     def operand(self, operand: core.Operand) -> Value:
         return self.constant(operand.value) if isinstance(operand, core.Literal) else self.frame.temporaries[operand]
@@ -307,7 +318,8 @@ class Specializer(Builder):
         while done < len(actions) and not any(is_constant(self.get(exit), True) for exit in self._exits):
             flat = self._guards >= _NESTED_GUARDS and all(isinstance(step, core.Line) for step in steps[done:])
             if steps:
-                self.frame.live = frozenset().union(*(step.live for step in steps[done if flat else -1 :]))
+                ahead = steps[done:] if flat else steps[-1:]
+                self.frame.live = frozenset().union(*{id(step.live): step.live for step in ahead}.values())
             self.unless_leaving(while_clear if flat else rest)
             if not flat:
                 return
@@ -372,7 +384,6 @@ class Specializer(Builder):
 def _is_tiny(steps: core.Body) -> bool:
     """Whether a loop's body is a line or two without control flow."""
     lines = [line for step in steps if isinstance(step, core.Block) for line in step.body]
-    simple = (core.Call, core.Read, core.ReadGlobal, core.Assign)
     return 0 < len(lines) <= 2 and all(
-        isinstance(line, core.Line) and all(isinstance(step, simple) for step in line.body) for line in lines
+        isinstance(line, core.Line) and all(isinstance(step, _STRAIGHT) for step in line.body) for line in lines
     )

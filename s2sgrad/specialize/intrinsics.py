@@ -1,4 +1,7 @@
-"""The functions whose meaning the compiler knows itself. A handler that returns `None` leaves the call to the registry."""
+"""The functions whose meaning the compiler knows itself.
+
+A handler that returns `None` leaves the call to the registry.
+"""
 
 from __future__ import annotations
 
@@ -34,6 +37,7 @@ from s2sgrad.ir.types import (
 )
 from s2sgrad.rules import containers as definitions
 from s2sgrad.rules import define, protocols
+from s2sgrad.rules.builtin import MISSING
 from s2sgrad.rules.registry import key_of
 from s2sgrad.runtime import contractions, nests, numbers, python
 from s2sgrad.runtime import opaque as pairs
@@ -50,6 +54,7 @@ from s2sgrad.specialize import (
     opaque,
     operators,
 )
+from s2sgrad.specialize.signature import ABSENT, class_attribute
 
 if TYPE_CHECKING:
     from s2sgrad.specialize.calls import Arguments
@@ -123,10 +128,6 @@ def _with(handler: Callable[..., Value | None], detail: Any) -> Callable[..., Va
     return lambda s, left, right, /: handler(s, detail, left, right)
 
 
-def _constant(value: Value) -> Any:
-    return None if value.type.known is None else value.type.known.value
-
-
 # Syntax
 
 
@@ -147,7 +148,7 @@ def _dict_display(s: Specializer, *parts: Value) -> Value:
 
 @handles(syntax.unpack)
 def _unpack(s: Specializer, value: Value, count: Value, star: Value) -> Value:
-    return containers.unpack(s, value, _constant(count), _constant(star))
+    return containers.unpack(s, value, count.type.constant, star.type.constant)
 
 
 @handles(syntax.throw)
@@ -163,14 +164,14 @@ def _same(s: Specializer, value: Value) -> Value:
 @handles(slice)
 def _slice(s: Specializer, *parts: Value) -> Value:
     if all(part.type.known is not None for part in parts):
-        return Const(slice(*map(_constant, parts)))
+        return Const(slice(*(part.type.constant for part in parts)))
     return s.emit(slice, parts, Type(INERT, cls=slice))
 
 
 @handles(range)
 def _range(s: Specializer, *bounds: Value) -> Value:
     sure = all(bound.type.only(SCALAR) and bound.type.is_integer for bound in bounds) and (
-        len(bounds) < 3 or _constant(bounds[2])
+        len(bounds) < 3 or bounds[2].type.constant
     )
     return s.emit(
         range, bounds, iteration.RANGE, effects=Effects(raises=not (sure or s.backward or s.setting.assuming))
@@ -180,7 +181,7 @@ def _range(s: Specializer, *bounds: Value) -> Value:
 @handles(operator.truth, bool)
 def _truth(s: Specializer, value: Value, /) -> Value:
     if value.type.known is not None and value.type.only(NUMBER | TEXT | NONE):
-        return Const(bool(_constant(value)))
+        return Const(bool(value.type.constant))
     if value.type.only(SCALAR) and value.type.is_boolean:
         return value
     if value in s.virtuals and s.virtuals[value].callee is not None:
@@ -195,7 +196,7 @@ def _truth(s: Specializer, value: Value, /) -> Value:
 @handles(operator.not_)
 def _not(s: Specializer, value: Value, /) -> Value:
     truth = _truth(s, value)
-    return Const(not _constant(truth)) if truth.type.known is not None else s.emit(operator.not_, [truth], BOOL)
+    return Const(not truth.type.constant) if truth.type.known is not None else s.emit(operator.not_, [truth], BOOL)
 
 
 def _identical(s: Specializer, left: Value, right: Value) -> bool | None:
@@ -209,7 +210,7 @@ def _identical(s: Specializer, left: Value, right: Value) -> bool | None:
     if left.type.only(INERT) and right.type.only(INERT) and None not in (left.type.cls, right.type.cls):
         return None if left.type.cls is right.type.cls else False
     is_marker = any(
-        _constant(value) in (NotImplemented, definitions.MISSING) for value in (left, right) if value.type.only(INERT)
+        value.type.constant in (NotImplemented, MISSING) for value in (left, right) if value.type.only(INERT)
     )
     return (
         False
@@ -250,10 +251,10 @@ def _apply(s: Specializer, callee: Value, args: Value, keywords: Value) -> Value
 
 @handles(python.imported)
 def _import(s: Specializer, module: Value, name: Value | None = None, package: Value | None = None) -> Value | None:
-    found = sys.modules.get(_constant(module))
-    if found is None or (name is not None and not hasattr(found, _constant(name))):
+    found = sys.modules.get(module.type.constant)
+    if found is None or (name is not None and not hasattr(found, name.type.constant)):
         return None
-    return Const(found) if name is None else objects.get_attribute(s, Const(found), _constant(name))
+    return Const(found) if name is None else objects.get_attribute(s, Const(found), name.type.constant)
 
 
 @handles(eval, exec, locals, globals)
@@ -265,11 +266,9 @@ def _reflect(s: Specializer, *args: Value, **named: Value) -> Value:
 
 
 def _class_test(s: Specializer, value: Value, test: Callable[[type], bool]) -> Value | None:
-    classes = (
-        {types.FunctionType} if value in s.virtuals and s.virtuals[value].callee else objects.classes_of(s, value.type)
-    )
-    if value in s.virtuals and s.virtuals[value].iterator:
-        classes = {types.GeneratorType}
+    classes = objects.classes_of(s, value.type)
+    if value in s.virtuals:
+        classes = {types.FunctionType if s.virtuals[value].callee else types.GeneratorType}
     answers = {test(cls) for cls in classes or ()}
     return Const(answers.pop()) if len(answers) == 1 else None
 
@@ -291,9 +290,8 @@ def _type(s: Specializer, value: Value, /) -> Value:
 
 @handles(callable)
 def _callable(s: Specializer, value: Value, /) -> Value:
-    return _class_test(s, value, lambda cls: issubclass(cls, collections.abc.Callable)) or s.emit(
-        callable, [value], BOOL
-    )  # type: ignore[arg-type]
+    known = _class_test(s, value, lambda cls: class_attribute(cls, "__call__") is not ABSENT)
+    return known or s.emit(callable, [value], BOOL)
 
 
 @handles(python.is_mapping)
@@ -308,25 +306,25 @@ def _fits_sequence(s: Specializer, value: Value, count: Value, star: Value) -> V
     )
     if kind is None:
         return cuts.look(s, python.fits_sequence, calls.Arguments([value, count, star]), BOOL)
-    if not _constant(kind):
+    if not kind.type.constant:
         return kind
     size = containers.length(s, value)
     return (
         s.call(operator.eq, size, count)
-        if _constant(star) is None
-        else s.call(operator.ge, size, Const(_constant(count) - 1))
+        if star.type.constant is None
+        else s.call(operator.ge, size, Const(count.type.constant - 1))
     )
 
 
 @handles(python.positional_part)
 def _positional_part(s: Specializer, value: Value, cls: Value, position: Value) -> Value:
-    names = getattr(_constant(cls), "__match_args__", None)
-    return value if names is None else objects.get_attribute(s, value, names[_constant(position)])
+    names = getattr(cls.type.constant, "__match_args__", None)
+    return value if names is None else objects.get_attribute(s, value, names[position.type.constant])
 
 
 @handles(python.init_fields)
 def _init_fields(s: Specializer, cls: Value) -> Value | None:
-    return None if cls.type.known is None else s.constant(python.init_fields(_constant(cls)))
+    return None if cls.type.known is None else s.constant(python.init_fields(cls.type.constant))
 
 
 @handles(protocols.has_own_iterator)
@@ -345,7 +343,7 @@ def _name(s: Specializer, name: Value) -> str | None:
         expression, text = s.samples[name]
         s.setting.signature.conditions[f"{expression} == {s.setting.signature.name(text)}"] = None
         return str(text)
-    return None if name.type.known is None else str(_constant(name))
+    return None if name.type.known is None else str(name.type.constant)
 
 
 @handles(getattr)
@@ -382,7 +380,9 @@ def _super(s: Specializer, cls: Value, instance: Value, /) -> Value:
 @handles(object.__new__)
 def _new(s: Specializer, cls: Value, /) -> Value | None:
     return (
-        objects.new_instance(s, object.__new__, _constant(cls)) if cls.type.known and is_plain(_constant(cls)) else None
+        objects.new_instance(s, object.__new__, cls.type.constant)
+        if cls.type.known and is_plain(cls.type.constant)
+        else None
     )
 
 
@@ -403,12 +403,10 @@ def _tuple(s: Specializer, iterable: Value | None = None, /) -> Value | None:
 
 @handles(list, definitions.list_)
 def _list(s: Specializer, iterable: Value | None = None, /) -> Value | None:
-    items = [] if iterable is None else (items_of(iterable) or {}).values() or None
-    return (
-        None
-        if items is None or (iterable and containers.family(iterable.type) is not list)
-        else _list_display(s, *items)
-    )
+    if iterable is None:
+        return _list_display(s)
+    items = items_of(iterable) if containers.family(iterable.type) is list else None
+    return _list_display(s, *items.values()) if items else None
 
 
 @handles(int)
@@ -423,7 +421,7 @@ def _dict(s: Specializer, /, **entries: Value) -> Value:
 
 @handles(definitions.new_container)
 def _new_container(s: Specializer, cls: Value, *args: Value) -> Value:
-    return containers.new_container(s, _constant(cls), args)
+    return containers.new_container(s, cls.type.constant, args)
 
 
 @handles(pairs.copy_of_nest)
@@ -483,7 +481,7 @@ def _itemgetter(s: Specializer, key: Value, /) -> Value:
 
 @handles(operator.attrgetter)
 def _attrgetter(s: Specializer, name: Value, /) -> Value | None:
-    return _partial(s, Const(protocols.attribute_of), name) if "." not in (_constant(name) or ".") else None
+    return _partial(s, Const(protocols.attribute_of), name) if "." not in (name.type.constant or ".") else None
 
 
 for _function in (str, repr, format, ascii, np.array2string, np.array_str, np.array_repr):
@@ -520,14 +518,14 @@ def _is_complex(s: Specializer, value: Value, /) -> Value:
 def _peek(s: Specializer, function: Value, /, *args: Value, **named: Value) -> Value:
     return cuts.look(
         s,
-        _constant(function) or operator.call,
-        calls.Arguments([*([] if _constant(function) else [function]), *args], named),
+        function.type.constant or operator.call,
+        calls.Arguments([*([] if function.type.constant else [function]), *args], named),
     )
 
 
 @handles(define.discard)
 def _discard(s: Specializer, container: Value, method: Value, *args: Value) -> Value:
-    return containers.discard(s, container, syntax.Method(_constant(method)), args)
+    return containers.discard(s, container, syntax.Method(method.type.constant), args)
 
 
 @handles(define.is_literal)
@@ -538,7 +536,7 @@ def _is_literal(s: Specializer, value: Value) -> Value:
 @handles(define.unsupported)
 def _unsupported(s: Specializer, form: Value) -> Value | None:
     problem, advice = (
-        f"this call has no gradient {_constant(form)}",
+        f"this call has no gradient {form.type.constant}",
         "Use another form, or wrap it in stop_gradient(...).",
     )
     if s.rule_depth == s.branch_depth:

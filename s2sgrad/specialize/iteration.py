@@ -66,7 +66,10 @@ def indexed(s: Specializer, value: Value) -> Indexed | None:
     """Calling this consumes an iterator, if the answer is not `None`."""
     virtual = s.virtuals.get(value)
     if virtual is not None:
-        return virtual.iterator and virtual.iterator.indexed and (_consume(s, value) or virtual.iterator).indexed
+        sequence = None if virtual.iterator is None else virtual.iterator.indexed
+        if sequence is not None:
+            _consume(s, value)
+        return sequence
     type, item = value.type, partial(containers.get_item, s, value)
     if type.only(INERT) and type.cls is range:
         counted = value.op is not None and value.op.function is range and len(value.op.args) == 1
@@ -91,7 +94,7 @@ def indexed(s: Specializer, value: Value) -> Indexed | None:
 def _unrolled(s: Specializer, items: Sequence[Callable[[], Value]], body: Body) -> None:
     outer, s.unrolled = s.unrolled, s.unrolled * max(len(items), 1)
     try:
-        s.in_turn([lambda item=item: body(item()) for item in items])  # type: ignore[misc]
+        s.in_turn([partial(lambda item: body(item()), item) for item in items])
     finally:
         s.unrolled = outer
 

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from s2sgrad.analysis import results
-from s2sgrad.analysis.heap import array_places, with_activity
+from s2sgrad.analysis.heap import array_places
 from s2sgrad.ir import syntax
 from s2sgrad.ir.nodes import Const, Effects, Role, Value
 from s2sgrad.ir.types import ANY, ARRAY, FOREIGN, INERT, NONE, NUMBER, SCALAR, TAINTED, TEXT, Place, Shape, Type, join
@@ -55,8 +55,18 @@ def emit(
         s.heap.note(place, "inexact", place.inexact or inexact)
         s.heap.activate([place] if active else [])
     places = shared | {place} if place else shared
-    typed = [with_activity(replace(type, places=places) if type.may_be(ARRAY) else type, active) for type in types]
-    reads = frozenset(s.heap.reachable(value.type for value in arguments.values)) if fresh else frozenset()
+    typed = [
+        Type(
+            each.kinds,
+            each.dtypes,
+            each.shape,
+            places if each.may_be(ARRAY) else frozenset(),
+            active=active and each.may_be(SCALAR) and each.may_be_inexact,
+        )
+        for each in types
+    ]
+    holders = [value.type for value in arguments.values if value.type.places] if fresh else ()
+    reads = frozenset(s.heap.reachable(holders) if holders else ())
     effects = Effects(reads=reads, allocates=place, raises=not s.backward and (raises or bool(s.attempts)))
     return s.emit_many(function, arguments.values, typed, labels=arguments.labels, effects=effects, rule=rule)
 
@@ -96,9 +106,9 @@ def without(s: Specializer, value: Value, kinds: int) -> Value:
 def fold(s: Specializer, function: Any, arguments: Arguments) -> Value | None:
     """The result itself, if the arguments are constants and it is a plain scalar that comes without complaint."""
     known = [value.type.known for value in arguments.values]
-    if None in known or (function in (operator.pow, pow, operator.lshift) and not _is_small(known[-1])):
+    if not all(known) or (function in (operator.pow, pow, operator.lshift) and not _is_small(known[-1])):
         return None
-    constants = arguments.with_values([each and each.value for each in known])
+    constants = arguments.with_values([value.type.constant for value in arguments.values])
     with contextlib.suppress(Exception), np.errstate(all="raise"):
         result = Const(function(*constants.positional, **constants.named))
         return result if result.type.only(SCALAR | TEXT | NONE) or isinstance(result.value, (np.dtype, type)) else None
@@ -298,7 +308,11 @@ def _primitive(s: Specializer, entry: Primitive, arguments: Arguments) -> Value:
     raises = not (entry.total and (found is not None or s.setting.assuming) and _all_known(values, inputs))
     if entry.outputs is not None or isinstance(found, tuple):
         cls, count = (tuple, entry.outputs) if isinstance(entry.outputs, int) else (entry.outputs or found[0], None)
-        types = found[1:] if isinstance(found, tuple) else [results.UNKNOWN_NUMBER] * (count or len(cls._fields))
+        types = (
+            found[1:]
+            if isinstance(found, tuple)
+            else [results.UNKNOWN_NUMBER] * (count or len(containers.field_names(cls)))
+        )
         items = emit(s, function, arguments, types, active=active, raises=raises, rule=rule)
         return s.display(syntax.make_tuple if cls is tuple else cls, cls, items)
     result = found or results.UNKNOWN_NUMBER

@@ -46,7 +46,7 @@ def classes_of(s: Specializer, type: Type) -> set[type] | None:
         {place.cls for place in type.places if place.cls not in (None, np.ndarray)} if type.may_be(OBJECT) else set()
     )
     classes |= {cls for kind, cls in ((ARRAY, np.ndarray), (NONE, types.NoneType)) if type.may_be(kind)}
-    return classes | {type.cls} if type.may_be(TEXT | INERT | FOREIGN) else classes
+    return classes | {type.cls} if type.cls is not None and type.may_be(TEXT | INERT | FOREIGN) else classes
 
 
 def _lookup(s: Specializer, cls: type, name: str, start: type | None = None) -> Any:
@@ -77,7 +77,7 @@ def _after(s: Specializer, proxy: Value) -> tuple[Value, type, list[type]] | Non
     if proxy.op is None or proxy.op.function is not super or proxy.op.args[0].type.known is None:
         return None
     start, instance = proxy.op.args[0].type.known.value, proxy.op.args[1]
-    cls = instance.type.object_class or (instance.type.known and instance.type.known.value)
+    cls = instance.type.object_class or (instance.type.constant)
     return (instance, cls, list(cls.__mro__[cls.__mro__.index(start) + 1 :])) if isinstance(cls, type) else None
 
 
@@ -86,8 +86,8 @@ def _resolve(s: Specializer, receiver: Value, name: str) -> tuple[Value, type, A
         instance, cls, bases = parent
         base = next((base for base in bases if name in vars(base)), object)
         return instance, cls, _lookup(s, cls, name, base)
-    cls = receiver.type.object_class
-    return None if cls is None else (receiver, cls, _lookup(s, cls, name))
+    own = receiver.type.object_class
+    return None if own is None else (receiver, own, _lookup(s, own, name))
 
 
 def call_method(s: Specializer, name: str, receiver: Value, arguments: Arguments, owner: type | None = None) -> Value:
@@ -283,7 +283,7 @@ def has_attribute(s: Specializer, receiver: Value, name: Value) -> Value:
 
 
 def construct(s: Specializer, cls: type, arguments: Arguments) -> Value:
-    if isinstance(getattr(type(cls), "__call__", None), types.FunctionType):
+    if isinstance(class_attribute(type(cls), "__call__"), types.FunctionType):
         return opaque.call_library(s, cls, arguments, writes=True)
     maker = _lookup(s, cls, "__new__")
     maker = getattr(maker, "__func__", maker)

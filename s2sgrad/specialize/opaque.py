@@ -36,15 +36,48 @@ if TYPE_CHECKING:
     from s2sgrad.specialize.interpreter import Specializer
 
 _WRITERS = frozenset(
-    "at copyto fill fill_diagonal itemset nan_to_num partition place put put_along_axis putmask resize "
-    "setfield setflags shuffle sort byteswap permuted nditer".split()
+    [
+        "at",
+        "copyto",
+        "fill",
+        "fill_diagonal",
+        "itemset",
+        "nan_to_num",
+        "partition",
+        "place",
+        "put",
+        "put_along_axis",
+        "putmask",
+        "resize",
+        "setfield",
+        "setflags",
+        "shuffle",
+        "sort",
+        "byteswap",
+        "permuted",
+        "nditer",
+    ]
 )
 """The functions and methods of NumPy that may write to an argument without being given `out`."""
 _READERS = frozenset(
     {"builtins", "math", "cmath", "operator", "_operator", "itertools", "statistics", "struct", "_struct"}
 )
 _MUTATING_METHODS = frozenset(
-    "append extend insert update add put pop remove clear sort fill setdefault appendleft".split()
+    [
+        "append",
+        "extend",
+        "insert",
+        "update",
+        "add",
+        "put",
+        "pop",
+        "remove",
+        "clear",
+        "sort",
+        "fill",
+        "setdefault",
+        "appendleft",
+    ]
 )
 _RANDOM = (np.random.Generator, np.random.RandomState)
 _NEVER_SUPPRESS = (np.errstate, io.IOBase, type(threading.Lock()), warnings.catch_warnings)
@@ -77,7 +110,7 @@ def is_dynamic(s: Specializer, type: Type) -> bool:
 def _runs_unseen_code(s: Specializer, values: list[Value]) -> bool:
     """Whether a library could call back into the user's code through these."""
     for value in values:
-        known = value.type.known and value.type.known.value
+        known = value.type.constant
         if value in s.virtuals or (isinstance(known, (types.FunctionType, type)) and not is_library(known.__module__)):
             return True
     classes = {place.cls for place in s.heap.reachable(value.type for value in values)}
@@ -94,13 +127,15 @@ def _only_reads(function: Any, arguments: Arguments) -> bool:
     if isinstance(function, syntax.Attribute) or function is operator.getitem:
         return True
     if isinstance(function, syntax.Method):
-        trusted = receiver.only(NUMBER) or package_of(receiver.cls and receiver.cls.__module__) in ("numpy", "scipy")
+        trusted = receiver.only(NUMBER) or package_of((receiver.cls or object).__module__) in ("numpy", "scipy")
     else:
         trusted = package_of(_module_of(function)) in {"numpy", "scipy", *_READERS} and name not in ("next", "exec")
     if not trusted or name in _WRITERS or (isinstance(function, np.ufunc) and len(arguments.positional) > function.nin):
         return False
     try:
-        unbound = getattr(receiver.cls or np.ndarray, name) if isinstance(function, syntax.Method) else function
+        unbound = (
+            getattr(receiver.cls or np.ndarray, function.name) if isinstance(function, syntax.Method) else function
+        )
         given = arguments.bind(inspect.signature(unbound)) or arguments.named
     except (TypeError, ValueError, AttributeError):
         given = arguments.named
@@ -128,7 +163,7 @@ def call_library(
     form: bool = False,
     numeric: bool = False,
 ) -> Value:
-    """`form` says that the op has a rule, but not for these arguments; `numeric`, that it gives a number or an array."""
+    """`form`: the op has a rule, but not for these arguments. `numeric`: it gives a number or an array."""
     values = arguments.values
     if s.backward:
         return _call_in_rule(s, function, arguments)

@@ -166,7 +166,7 @@ class Sight:
             return top_level or (self.is_global and self.alone) or is_library(value.__globals__.get("__name__"))
         return _is_module_level(value) or hasattr(type(value), "py_func") or "py_func" in getattr(value, "__dict__", ())
 
-    def _group(self, value: Any) -> Hashable:
+    def _group(self, value: Any) -> Any:
         if type(value) is float:
             return float
         if type(value) is np.ndarray:
@@ -209,7 +209,7 @@ class Sight:
         short = [length if exact and length < 2 else None for length in array.shape]
         tests = [
             f"type({{0}}) is {name(np.ndarray)}",
-            f"{{0}}.dtype == {name(array.dtype)}",
+            f"({{0}}.dtype is {name(array.dtype)} or {{0}}.dtype == {name(array.dtype)})",
             f"{{0}}.ndim == {array.ndim}",
         ]
         if exact and array.ndim == 1:

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from s2sgrad.analysis.heap import is_frozen
+from s2sgrad.analysis.heap import EVERY, is_frozen
 from s2sgrad.ir.nodes import UNDEFINED, Const, Effects, Role, Value
 from s2sgrad.ir.syntax import Scoped
 from s2sgrad.ir.types import ARRAY, FOREIGN, INERT, OBJECT, Place, Size, Type, join
@@ -123,7 +123,7 @@ def _is_code(type: Type) -> bool:
 
 def write(s: Specializer, home: Any, name: str, value: Value) -> None:
     place = _place(s, home, name)
-    s.heap.store(Type(OBJECT, places=frozenset({place})), containers.EVERY, value.type.widened())
+    s.heap.store(Type(OBJECT, places=frozenset({place})), EVERY, value.type.widened())
     effects = Effects(writes=frozenset({place}), observable=True)
     s.emit_many(Scoped(name, home), [value], [], effects=effects, rule=Role.STORE)
 
