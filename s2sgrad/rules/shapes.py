@@ -57,9 +57,9 @@ def convert(d: Any, out: Any, x: Any, /) -> Any:
     return d if np.ndim(x) == 0 else np.reshape(d, np.shape(x))
 
 
-@composite(complex, np.complex128, samples=[call(normal(), normal()), call(complex_normal())])
-def make_complex(real: Any, imag: Any = 0.0, /) -> Any:
-    return real + 1j * imag
+@reverse(complex, np.complex128, inputs=2, samples=[call(normal(), normal()), call(complex_normal())])
+def make_complex(d: Any, out: Any, real: Any = 0.0, imag: Any = 0.0) -> Any:
+    return d, 1j * d
 
 
 @composite(Method("tolist"), typed=False, samples=[call(normal(3)), MATRIX])
@@ -105,7 +105,7 @@ def linspace(d: Any, out: Any, start: Any, stop: Any, num: int = 50, endpoint: b
 @composite(np.arange, samples=[call(uniform(0.1, 0.2), 2.0, uniform(0.51, 0.55)), call(uniform(0.1, 0.9), 3.0)])
 def arange(start: Any, stop: Any = None, step: Any = 1, dtype: Any = None) -> Any:
     first, last = (0, start) if stop is None else (start, stop)
-    values = np.arange(stop_gradient(first), stop_gradient(last), stop_gradient(step), dtype)
+    values = np.arange(stop_gradient(first), stop_gradient(last), stop_gradient(step), dtype=dtype)
     return values + (first - stop_gradient(first)) + np.arange(len(values)) * (step - stop_gradient(step))
 
 
@@ -155,7 +155,7 @@ def ravel(d: Any, out: Any, a: Any, order: Any = "C") -> Any:
 @reverse(
     np.atleast_1d, np.atleast_2d, np.atleast_3d, np.ascontiguousarray, view=View.MAYBE, samples=[call(normal()), MATRIX]
 )
-def same_elements(d: Any, out: Any, a: Any, axis: None | int | tuple[int, ...] = None) -> Any:
+def same_elements(d: Any, out: Any, a: Any, axis: int | tuple[int, ...] | None = None) -> Any:
     return np.reshape(d, np.shape(a))
 
 
@@ -252,7 +252,7 @@ def column_stack(d: Any, out: Any, tup: Any) -> Any:
 
 @composite(np.append, samples=[call(normal(2, 2), normal()), call(normal(2, 2), normal(1, 2), axis=0)])
 def append(arr: Any, values: Any, axis: Any = None) -> Any:
-    return np.concatenate((arr, values), axis)
+    return np.concatenate((np.asarray(arr), np.asarray(values)), axis)
 
 
 # Repeating, reordering and picking

@@ -28,7 +28,7 @@ def flattening_order(a: Any, order: str) -> Any:
     return np.arange(a.size).reshape([a.shape[axis] for axis in slowest_first]).transpose(inverse_order(slowest_first))
 
 
-def cut_like(d: Any, arrays: Sequence[Any], axis: int | None, lift: Callable[[Any], Any] = np.asarray) -> list[Any]:
+def cut_like(d: Any, arrays: Sequence[Any], axis: int | None, lift: Callable[[Any], Any] = np.asarray) -> Any:
     """Undo a concatenation, along `axis`, of the `arrays` after `lift` gave each its rank."""
     pieces, start = [], 0
     before = (slice(None),) * (0 if axis is None else axis % d.ndim)
@@ -36,7 +36,7 @@ def cut_like(d: Any, arrays: Sequence[Any], axis: int | None, lift: Callable[[An
         stop = start + (np.size(array) if axis is None else lift(array).shape[axis])
         pieces.append(d[(*before, slice(start, stop))].reshape(np.shape(array)))
         start = stop
-    return pieces
+    return np.stack(pieces) if isinstance(arrays, np.ndarray) else pieces
 
 
 def as_column(array: Any) -> Any:

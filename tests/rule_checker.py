@@ -1,0 +1,195 @@
+"""Try an entry of the registry on one of its samples, through the public `vjp`.
+
+It compares the value and the writes to arguments with a plain call, and the gradient with central differences.
+It cannot see a slope at a kink, nor whether a result shares memory with an argument.
+"""
+
+import collections
+import copy
+import dataclasses
+import itertools
+import linecache
+import types
+from collections.abc import Iterator, MappingView
+
+import numpy as np
+
+import s2sgrad
+from s2sgrad.ir.syntax import Attribute, Method
+from s2sgrad.rules.samples import Draw
+
+_FILES = itertools.count()
+
+
+def define(source, namespace):
+    """The function `f` in this text, with a source that can be looked up."""
+    name = f"<sample {next(_FILES)}>"
+    linecache.cache[name] = (len(source), None, source.splitlines(keepends=True), name)
+    namespace = {"__name__": "sample", **namespace}
+    exec(compile(source, name, "exec"), namespace)
+    return namespace["f"]
+
+
+class Trial:
+    """A sample, written out as the function that a user would write. Each draw is one of its parameters."""
+
+    def __init__(self, op, sample):
+        self.rng, self.points, self.names = np.random.default_rng(0), [], {"op": op}
+        self._lines, words, watched = [], [], []
+        for label, value in [*((None, value) for value in sample.args), *sample.kwargs.items()]:
+            text = self._spell(value) if words or not isinstance(op, (Method, tuple)) else self._receiver(op, value)
+            if isinstance(op, tuple) and op[0] is tuple and words and isinstance(value, list):
+                text = f"tuple({text})"
+            if isinstance(value, (list, dict)) or (isinstance(value, Draw) and np.ndim(self.points[-1])):
+                self._lines.append(f"a{len(words)} = {text}")
+                watched.append(text := f"a{len(words)}")
+            words.append(text if label is None else f"{label}={text}")
+        self._call = self._spell_call(op, words)
+        lazy = isinstance(self._function(self._call)(*copy.deepcopy(self.points)), (Iterator, MappingView))
+        result = f"list({self._call})" if lazy else self._call
+        self.result = self._function(result)
+        self.result_and_arguments = self._function(", ".join([result, *watched]) + ",")
+
+    def _receiver(self, op, value):
+        """Samples are shared among classes, so the first argument is made one that has the method."""
+        if isinstance(op, Method):
+            text = self._spell(value)
+            if isinstance(value, Draw):
+                self.points[-1] = np.asarray(self.points[-1])[()]
+            return text
+        if op[0] is dict or op[0] is list:
+            return self._spell(value if isinstance(value, op[0]) else dict(enumerate(value)))
+        return f"{self._spell(op[0])}({self._spell(value)})"
+
+    def _spell(self, value):
+        if isinstance(value, Draw):
+            self.points.append(value.make(self.rng))
+            return f"x{len(self.points) - 1}"
+        if type(value) in (list, tuple):
+            items = "".join(f"{self._spell(item)}, " for item in value)
+            return f"[{items}]" if isinstance(value, list) else f"({items})"
+        if type(value) is dict:
+            return "{" + ", ".join(f"{key!r}: {self._spell(item)}" for key, item in value.items()) + "}"
+        if value is None or type(value) in (int, bool, str) or (type(value) is float and np.isfinite(value)):
+            return repr(value)
+        name = f"c{len(self.names)}"
+        if dataclasses.is_dataclass(value) and not isinstance(value, type):
+            self.names[name] = type(value)
+            return f"{name}({', '.join(map(self._spell, vars(value).values()))})"
+        self.names[name] = value
+        return f"{name}.copy()" if isinstance(value, np.ndarray) else name
+
+    def _spell_call(self, op, words):
+        if isinstance(op, Attribute):
+            return f"{words[0]}.{op.name}"
+        if isinstance(op, (Method, tuple)):
+            return f"{words[0]}.{op[1] if isinstance(op, tuple) else op.name}({', '.join(words[1:])})"
+        if isinstance(getattr(op, "__self__", None), (type, np.ufunc)) or isinstance(op, types.MethodType):
+            return f"{self._spell(op.__self__)}.{op.__name__}({', '.join(words)})"
+        return f"op({', '.join(words)})"
+
+    def _function(self, result):
+        parameters = ", ".join(f"x{n}" for n in range(len(self.points)))
+        body = "".join(f"    {line}\n" for line in [*self._lines, f"return {result}"])
+        return define(f"def f({parameters}):\n{body}", self.names)
+
+
+def map_leaves(function, nest):
+    if isinstance(nest, dict):
+        return {key: map_leaves(function, item) for key, item in nest.items()}
+    if isinstance(nest, (list, tuple, collections.deque)):
+        items = [map_leaves(function, item) for item in nest]
+        return type(nest)(*items) if hasattr(nest, "_fields") else type(nest)(items)
+    if dataclasses.is_dataclass(nest) or isinstance(nest, types.SimpleNamespace):
+        return type(nest)(**map_leaves(function, vars(nest)))
+    return function(nest)
+
+
+def leaves(nest):
+    found = []
+    map_leaves(found.append, nest)
+    return found
+
+
+def is_inexact(leaf):
+    return isinstance(leaf, (float, complex, np.ndarray, np.generic)) and np.asarray(leaf).dtype.kind in "fc"
+
+
+def random_like(rng, leaf):
+    if not is_inexact(leaf):
+        return None
+    real, imaginary = rng.normal(size=(2, *np.shape(leaf)))
+    return real + 1j * imaginary if np.iscomplexobj(leaf) else real
+
+
+def pairing(cotangent, value):
+    pairs = zip(leaves(cotangent), leaves(value), strict=True)
+    return sum(np.sum(np.real(np.conj(weight) * leaf)) for weight, leaf in pairs if weight is not None)
+
+
+def differences(target, points, position, step):
+    """The gradient of a real `target` by one argument, as `dL/dx + i dL/dy`."""
+    point = points[position]
+    gradient = np.zeros_like(point)
+
+    def moved(index, by):
+        args, new = copy.deepcopy(points), np.array(point)
+        new[index] += by
+        args[position] = new if isinstance(point, np.ndarray) else type(point)(new)
+        return target(*args)
+
+    for index in np.ndindex(gradient.shape):
+        for way in (1, 1j) if np.iscomplexobj(point) else (1,):
+            gradient[index] += way * (moved(index, way * step) - moved(index, -way * step)) / (2 * step)
+    return gradient
+
+
+def assert_same(got, expected, tolerance):
+    assert type(got) is type(expected)
+    for ours, theirs in zip(leaves(got), leaves(expected), strict=True):
+        assert type(ours) is type(theirs)
+        if is_inexact(theirs):
+            np.testing.assert_allclose(ours, theirs, rtol=tolerance, atol=tolerance, strict=True)
+        else:
+            np.testing.assert_array_equal(ours, theirs, strict=True)
+
+
+def _pull_back(function, points, cotangent, tolerance):
+    ours, theirs = copy.deepcopy(points), copy.deepcopy(points)
+    value, pullback = s2sgrad.vjp(function, wrt=tuple(range(len(points))))(*ours)
+    assert_same(value, function(*theirs), tolerance)
+    assert_same(ours, theirs, tolerance)
+    gradients = pullback(cotangent)
+    others = [leaf for leaf in leaves([ours, value, cotangent]) if isinstance(leaf, np.ndarray)]
+    for gradient, point in zip(gradients, points, strict=True):
+        assert gradient is None or type(gradient) is type(point)
+        if isinstance(gradient, np.ndarray):
+            assert (gradient.shape, gradient.dtype) == (point.shape, point.dtype)
+            assert gradient.flags.writeable and not any(np.shares_memory(gradient, other) for other in others)
+            others.append(gradient)
+    return gradients
+
+
+def _single(point):
+    return point.astype(np.complex64 if np.iscomplexobj(point) else np.float32) if np.ndim(point) else point
+
+
+def check(op, sample, *, writes, single):
+    """The gradient of each draw. `writes` puts the arguments in the target; `single` tries float32 as well."""
+    trial = Trial(op, sample)
+    function, points = trial.result_and_arguments if writes else trial.result, trial.points
+    value = function(*copy.deepcopy(points))
+    cotangent = map_leaves(lambda leaf: random_like(trial.rng, leaf), value)
+    eps = max((float(np.finfo(np.result_type(leaf)).eps) for leaf in leaves(value) if is_inexact(leaf)), default=0)
+    step, tolerance = (1e-6, 1e-6) if eps < 1e-15 else (eps ** (1 / 3), eps ** (1 / 2))
+    gradients = _pull_back(function, points, cotangent, 1e-12)
+    for position, gradient in enumerate(gradients):
+        expected = differences(lambda *args: pairing(cotangent, function(*args)), points, position, step)
+        np.testing.assert_allclose(0 if gradient is None else gradient, expected, rtol=10 * tolerance, atol=tolerance)
+    if single and any(map(np.ndim, points)):
+        rough = _pull_back(function, list(map(_single, points)), cotangent, 1e-4)
+        for got, expected in zip(rough, gradients, strict=True):
+            assert (got is None) == (expected is None)
+            if got is not None:
+                np.testing.assert_allclose(got, expected, rtol=2e-3, atol=2e-3)
+    return gradients
