@@ -13,7 +13,7 @@ import numpy as np
 
 from s2sgrad.errors import Refusal
 from s2sgrad.runtime.nests import Nest, Watch, detach, parts_of, snapshot
-from s2sgrad.runtime.numbers import is_inexact, repair
+from s2sgrad.runtime.numbers import is_inexact, repair, unbroadcast
 from s2sgrad.runtime.provenance import name_of
 from s2sgrad.runtime.shadows import Shadows
 
@@ -70,9 +70,9 @@ def _fitted(op: Any, gradient: Any, arg: Any, out: Any) -> Any:
     if own == shape:
         return gradient
     padded = (1,) * (len(own) - len(shape)) + shape
-    if is_inexact(out) and own == np.shape(out) and len(padded) == len(own):
-        if all(length in (1, full) for length, full in zip(padded, own, strict=True)):
-            return np.sum(gradient, tuple(axis for axis, length in enumerate(padded) if length == 1)).reshape(shape)
+    like_out = is_inexact(out) and own == np.shape(out) and len(padded) == len(own)
+    if like_out and all(length in (1, full) for length, full in zip(padded, own, strict=True)):
+        return unbroadcast(np.asarray(gradient), shape)
     raise Refusal(
         f"the rule for `{name_of(op)}` returned a gradient of shape {own} for an argument of shape {shape}",
         "Make each gradient the shape of its argument.",

@@ -279,9 +279,9 @@ def length(s: Specializer, value: Value) -> Value:
     value = numeric.without(s, value, NONE)
     if value.type.only(NUMBER):
         return arrays.length(s, value)
-    if family(value.type) is list and all(place.outside is None or is_frozen(place) for place in value.type.places):
-        if (count := s.heap.length(value.type)) is not None:
-            return Const(count)
+    own = all(place.outside is None or is_frozen(place) for place in value.type.places)
+    if own and family(value.type) is list and (count := s.heap.length(value.type)) is not None:
+        return Const(count)
     arguments = calls.Arguments([value])
     if family(value.type) is not None:
         return s.emit(len, [value], INT, effects=Effects(reads=value.type.places))

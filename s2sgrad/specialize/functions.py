@@ -163,7 +163,15 @@ def call_function(s: Specializer, value: Value, callee: Callee, arguments: Argum
         return iteration.call_generator(s, value, callee, function, arguments)
     if not _affordable(s, function, is_rule):
         return opaque.call_unseen(s, value, arguments)
-    return inline(s, callee, function, arguments)
+    if active or is_rule or entry:
+        return inline(s, callee, function, arguments)
+    blockers, results = len(s.blockers), []
+    attempt = s.capture(lambda: results.append(inline(s, callee, function, arguments)))
+    if len(s.blockers) > blockers:  # nothing in it depends on a source, so it may be any Python at all
+        del s.blockers[blockers:]
+        return opaque.call_unseen(s, value, arguments)
+    s.splice(attempt)
+    return results[0]
 
 
 def _package(s: Specializer) -> str:

@@ -19,7 +19,7 @@ from s2sgrad.ir.types import ANY, ARRAY, FOREIGN, INERT, NONE, NUMBER, SCALAR, T
 from s2sgrad.rules import dims
 from s2sgrad.rules.registry import Composite, Elementwise, Entry, Primitive, View
 from s2sgrad.runtime import numbers
-from s2sgrad.specialize import calls, containers, opaque
+from s2sgrad.specialize import calls, containers, libraries, opaque
 
 if TYPE_CHECKING:
     from s2sgrad.specialize.calls import Arguments
@@ -149,7 +149,7 @@ def call_with_out(s: Specializer, function: Any, arguments: Arguments) -> Value 
     positional, named = arguments.positional, dict(arguments.named)
     if isinstance(function, np.ufunc) and function.nout == 1 and len(positional) == function.nin + 1:
         *positional, named["out"] = positional
-    if "out" not in named or not opaque.is_numeric_library(function):
+    if "out" not in named or not libraries.is_numeric_library(function):
         return None
     out = named.pop("out")
     if out.type.only(NONE):

@@ -162,15 +162,17 @@ def get_attribute(s: Specializer, receiver: Value, name: str) -> Value:
     type, attribute, arguments = receiver.type, syntax.Attribute(name), calls.Arguments([receiver])
     if type.known is not None:
         return _constant_attribute(s, type.known.value, name)
-    if type.may_be(NUMBER) and type.only(NUMBER | FOREIGN) and (type.only(NUMBER) or s.is_active(receiver)):
-        if numeric.is_coercible(s, receiver) and hasattr(np.ndarray, name):
-            number = numeric.as_number(s, receiver)
-            if (layout := arrays.attribute(s, number, name)) is not None:
-                return layout
-            if entries := REGISTRY.find(attribute):
-                return calls.call_registered(s, attribute, entries, calls.Arguments([number]))
-            if type.only(ARRAY) and callable(getattr(np.ndarray, name)):
-                return bound(s, name, receiver)
+    is_number = type.only(NUMBER) or (
+        type.may_be(NUMBER) and s.is_active(receiver) and numeric.is_coercible(s, receiver)
+    )
+    if is_number and hasattr(np.ndarray, name):
+        number = numeric.as_number(s, receiver)
+        if (layout := arrays.attribute(s, number, name)) is not None:
+            return layout
+        if entries := REGISTRY.find(attribute):
+            return calls.call_registered(s, attribute, entries, calls.Arguments([number]))
+        if type.only(ARRAY) and callable(getattr(np.ndarray, name)):
+            return bound(s, name, receiver)
     if type.only(INERT) and type.cls is range:
         return cuts.look(s, attribute, arguments, INT)
     if name in ("__name__", "__qualname__", "__doc__", "__module__"):

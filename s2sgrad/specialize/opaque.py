@@ -6,92 +6,27 @@ callee and its types are found at run time and compiled then, or the op has no r
 
 from __future__ import annotations
 
-import dis
-import inspect
-import io
-import logging
 import operator
-import threading
 import types
-import warnings
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from s2sgrad.analysis import results
 from s2sgrad.analysis.heap import EVERY, array_places, is_frozen
-from s2sgrad.errors import Blocker, no_entry
 from s2sgrad.ir import syntax
 from s2sgrad.ir.nodes import Const, Effects, Role, Value
 from s2sgrad.ir.types import ANY, FOREIGN, INERT, NONE, NUMBER, OBJECT, TAINTED, TEXT, Type
 from s2sgrad.rules import dims
 from s2sgrad.rules.registry import Custom
-from s2sgrad.runtime import nests, python
+from s2sgrad.runtime import nests
 from s2sgrad.runtime import opaque as pairs
-from s2sgrad.runtime.provenance import is_library, is_plain, name_of, package_of
-from s2sgrad.specialize import cuts, numeric
+from s2sgrad.runtime.provenance import is_library, is_plain, name_of
+from s2sgrad.specialize import cuts, libraries, missing, numeric
 
 if TYPE_CHECKING:
     from s2sgrad.specialize.calls import Arguments
     from s2sgrad.specialize.interpreter import Specializer
-
-_WRITERS = frozenset(
-    [
-        "at",
-        "copyto",
-        "fill",
-        "fill_diagonal",
-        "itemset",
-        "nan_to_num",
-        "partition",
-        "place",
-        "put",
-        "put_along_axis",
-        "putmask",
-        "resize",
-        "setfield",
-        "setflags",
-        "shuffle",
-        "sort",
-        "byteswap",
-        "permuted",
-        "nditer",
-    ]
-)
-"""The functions and methods of NumPy that may write to an argument without being given `out`."""
-_READERS = frozenset(
-    {"builtins", "math", "cmath", "operator", "_operator", "itertools", "statistics", "struct", "_struct"}
-)
-_MUTATING_METHODS = frozenset(
-    [
-        "append",
-        "extend",
-        "insert",
-        "update",
-        "add",
-        "put",
-        "pop",
-        "remove",
-        "clear",
-        "sort",
-        "fill",
-        "setdefault",
-        "appendleft",
-    ]
-)
-_RANDOM = (np.random.Generator, np.random.RandomState)
-_NEVER_SUPPRESS = (np.errstate, io.IOBase, type(threading.Lock()), warnings.catch_warnings)
-
-
-def _module_of(function: Any) -> str:
-    if isinstance(function, np.ufunc) or isinstance(getattr(function, "__self__", None), np.ufunc):
-        return "numpy"
-    owner = getattr(function, "__self__", None)
-    return getattr(function, "__module__", None) or type(function if owner is None else owner).__module__
-
-
-def is_numeric_library(function: Any) -> bool:
-    return isinstance(function, syntax.Method) or package_of(_module_of(function)) in ("numpy", "scipy")
 
 
 def is_dynamic(s: Specializer, type: Type) -> bool:
@@ -107,7 +42,7 @@ def is_dynamic(s: Specializer, type: Type) -> bool:
     )
 
 
-def _runs_unseen_code(s: Specializer, values: list[Value]) -> bool:
+def runs_unseen_code(s: Specializer, values: list[Value]) -> bool:
     """Whether a library could call back into the user's code through these."""
     for value in values:
         known = value.type.constant
@@ -115,31 +50,6 @@ def _runs_unseen_code(s: Specializer, values: list[Value]) -> bool:
             return True
     classes = {place.cls for place in s.heap.reachable(value.type for value in values)}
     return any(cls is not None and (cls is types.FunctionType or not is_library(cls.__module__)) for cls in classes)
-
-
-def _only_reads(function: Any, arguments: Arguments) -> bool:
-    receiver = arguments.positional[0].type if arguments.positional else Type(0)
-    name = (
-        getattr(function, "name", None)
-        if isinstance(function, (syntax.Method, syntax.Attribute))
-        else getattr(function, "__name__", "")
-    )
-    if isinstance(function, syntax.Attribute) or function is operator.getitem:
-        return True
-    if isinstance(function, syntax.Method):
-        trusted = receiver.only(NUMBER) or package_of((receiver.cls or object).__module__) in ("numpy", "scipy")
-    else:
-        trusted = package_of(_module_of(function)) in {"numpy", "scipy", *_READERS} and name not in ("next", "exec")
-    if not trusted or name in _WRITERS or (isinstance(function, np.ufunc) and len(arguments.positional) > function.nin):
-        return False
-    try:
-        unbound = (
-            getattr(receiver.cls or np.ndarray, function.name) if isinstance(function, syntax.Method) else function
-        )
-        given = arguments.bind(inspect.signature(unbound)) or arguments.named
-    except (TypeError, ValueError, AttributeError):
-        given = arguments.named
-    return not any(label in ("out", "output") or label.startswith("overwrite") for label in given)
 
 
 def call_value(s: Specializer, callee: Value, arguments: Arguments) -> Value:
@@ -168,11 +78,11 @@ def call_library(
     if s.backward:
         return _call_in_rule(s, function, arguments)
     if not s.is_active(*values):
-        return _call_inactive(s, function, arguments, writes or not _only_reads(function, arguments))
+        return _call_inactive(s, function, arguments, writes or not libraries.only_reads(function, arguments))
     receiver = values[0].type
     is_syntax = (
         isinstance(function, (syntax.Method, syntax.Attribute))
-        or _module_of(function) == "_operator"
+        or libraries.module_of(function) == "_operator"
         or function is setattr
     )
     if not any(value.type.may_be(TAINTED) for value in values):
@@ -188,22 +98,10 @@ def call_library(
             return call_unseen(
                 s, Const(function), arguments, numeric=numeric and not is_syntax, is_syntax=is_syntax or numeric
             )
-    if _is_sink(function, receiver):
+    if libraries.is_sink(function, receiver):
         return _call_inactive(s, function, arguments, False, keeps=False)
-    return _call_without_rule(s, function, arguments, writes or not _only_reads(function, arguments), form)
-
-
-def _is_sink(function: Any, receiver: Type) -> bool:
-    """Logs, files, plots and progress bars take numbers and give none back."""
-    if not isinstance(function, syntax.Method):
-        return package_of(_module_of(function)) in ("matplotlib", "pprint", "logging")
-    cls = receiver.cls if receiver.only(FOREIGN | INERT) else None
-    if cls is None or issubclass(cls, (io.StringIO, io.BytesIO)):
-        return False
-    return (
-        function.name == "__exit__"
-        or issubclass(cls, (logging.Logger, logging.LoggerAdapter, io.IOBase))
-        or package_of(cls.__module__) == "matplotlib"
+    return missing.call_without_rule(
+        s, function, arguments, writes or not libraries.only_reads(function, arguments), form
     )
 
 
@@ -219,10 +117,12 @@ def _call_inactive(s: Specializer, function: Any, arguments: Arguments, writes: 
     own_class = (
         isinstance(function, type) and not is_library(function.__module__) and not issubclass(function, BaseException)
     )
-    if keeps and (own_class or _runs_unseen_code(s, values) or (writes and any(v.type.may_be(ANY) for v in values))):
+    if keeps and (own_class or runs_unseen_code(s, values) or (writes and any(v.type.may_be(ANY) for v in values))):
         return call_unseen(s, Const(function), arguments)
     reached = frozenset(s.heap.reachable(value.type for value in values))
-    is_random = issubclass(receiver.cls or object, _RANDOM) or isinstance(getattr(function, "__self__", None), _RANDOM)
+    is_random = issubclass(receiver.cls or object, libraries.RANDOM) or isinstance(
+        getattr(function, "__self__", None), libraries.RANDOM
+    )
     if writes:
         s.heap.escape(
             *(
@@ -241,17 +141,13 @@ def _call_inactive(s: Specializer, function: Any, arguments: Arguments, writes: 
         and not issubclass(function, (np.generic, np.ndarray, float, int, complex))
         else None
     )
-    result = cuts.foreign(s, () if is_random or not keeps else values, _result_class(function) or made)
-    if function == syntax.Method("__exit__") and issubclass(receiver.cls or object, _NEVER_SUPPRESS):
+    result = cuts.foreign(s, () if is_random or not keeps else values, libraries.result_class(function) or made)
+    if function == syntax.Method("__exit__") and issubclass(receiver.cls or object, libraries.NEVER_SUPPRESS):
         result = Const(None).type
-    pure = isinstance(function, syntax.Attribute) or (not writes and _module_of(function) == "_operator")
+    pure = isinstance(function, syntax.Attribute) or (not writes and libraries.module_of(function) == "_operator")
     changed = s.heap.write(place for place in reached if not is_frozen(place)) if writes else frozenset()
     effects = Effects(reads=reached, writes=changed, raises=True, observable=not pure)
     return s.emit(function, values, result, labels=arguments.labels, effects=effects)
-
-
-def _result_class(function: Any) -> type | None:
-    return {id(np.random.default_rng): np.random.Generator, id(logging.getLogger): logging.Logger}.get(id(function))
 
 
 def call_unseen(
@@ -294,16 +190,16 @@ def call_custom(s: Specializer, entry: Custom, arguments: Arguments) -> Value:
     if (written := numeric.call_with_out(s, function, arguments)) is not None:
         return written
     if not s.is_active(*arguments.values):
-        return _ufunc(s, function, arguments, None) or call_library(s, function, arguments)
+        return call_ufunc(s, function, arguments, None) or call_library(s, function, arguments)
     if s.is_active(*arguments.named.values()):
         advice = "A rule gives gradients for positional arguments only. Pass this one by position."
         return s.refuse(f"a keyword argument of `{name_of(function)}` depends on a source", advice)
-    return _ufunc(s, function, arguments, entry) or call_pair(
+    return call_ufunc(s, function, arguments, entry) or call_pair(
         s, pairs.by_rule, arguments.after(Const(function), Const(entry.rule))
     )
 
 
-def _ufunc(s: Specializer, function: Any, arguments: Arguments, rule: Any) -> Value | None:
+def call_ufunc(s: Specializer, function: Any, arguments: Arguments, rule: Any) -> Value | None:
     """A ufunc tells the type of its result, even if nothing else is known of it."""
     operands = [value.type for value in arguments.values]
     if not isinstance(function, np.ufunc) or function.nout != 1 or function.signature or arguments.named:
@@ -316,113 +212,11 @@ def _ufunc(s: Specializer, function: Any, arguments: Arguments, rule: Any) -> Va
 
 def call_as_constant(s: Specializer, function: Any, arguments: Arguments) -> Value:
     """An op that the user declared to have no gradient."""
-    if (typed := _ufunc(s, function, arguments, None)) is not None:
+    if (typed := call_ufunc(s, function, arguments, None)) is not None:
         return typed
     s.heap.escape(*(value.type for value in arguments.values if not s.is_active(value)))
-    watch = _watch(s, [value for value in arguments.values if s.is_active(value)])
+    watch = missing.watch_over(s, [value for value in arguments.values if s.is_active(value)])
     result = cuts.look(s, function, arguments, observable=True)
-    _check(s, watch, name_of(function))
+    missing.check_watch(s, watch, name_of(function))
     made = Type(FOREIGN, places=frozenset({s.heap.place(s.site("constant"), None, written=True)}))
     return s.emit(nests.detach, [result], made)
-
-
-def _watch(s: Specializer, values: list[Value]) -> Value | None:
-    mutable = [value for value in values if value.type.places or value in s.virtuals]
-    return s.emit(nests.Watch, mutable, Type(INERT), effects=Effects(observable=True)) if mutable else None
-
-
-def _check(s: Specializer, watch: Value | None, name: str) -> None:
-    if watch is not None:
-        s.emit_many(python.check_unchanged, [watch, Const(name)], [], effects=Effects(observable=True))
-
-
-def _call_without_rule(s: Specializer, function: Any, arguments: Arguments, writes: bool, form: bool) -> Value:
-    assert s.origin is not None
-    if not form and (written := numeric.call_with_out(s, function, arguments)) is not None:
-        return written
-    values, name = arguments.values, _spelling(function, arguments)
-    tainted = any(value.type.may_be(TAINTED) for value in values)
-    writer = _writes_first(function) or "out" in arguments.named
-    if writer and arguments.named.get("out", values[0]).type.may_be(TAINTED):
-        s.refuse(
-            "the result of an op with no rule is written to", "It may be a view of another array. Write to a copy."
-        )
-    site = s.heap.number((s.origin and s.origin.span, name))
-    if not tainted:  # the blame stays here even if, in a loop, the op's own result later comes round as its argument
-        s.heap.blamed[site] = _blocker(s, function, arguments, name, form)
-    rule = s.heap.blamed.get(site, Role.TAINT)
-    if not tainted and (typed := _ufunc(s, function, arguments, rule)) is not None:
-        return typed
-    callbacks = _runs_unseen_code(s, values)
-    stashes = {
-        place for place in values[0].type.places if place.cls is None and writes and values[0].type.only(FOREIGN)
-    }
-    if callbacks and any(_may_mutate(s, value) for value in values):
-        stashes |= {
-            p for p in s.heap.reachable(value.type for value in values) if not is_frozen(p) and p.cls is not np.ndarray
-        }
-    if stashes and s.setting.nested:
-        return s.refuse(f"`{name}` may keep a value that depends on a source", "Keep it in a list or a dict instead.")
-    s.heap.activate(place for place in stashes if place.cls is None)
-    s.heap.store(Type(OBJECT, places=frozenset(stashes)), EVERY, Type(TAINTED, active=True))
-    watch = _watch(s, values) if writes or callbacks else None
-    reads = frozenset(s.heap.reachable(value.type for value in values))
-    effects = Effects(reads=reads, writes=frozenset(stashes), raises=True, observable=True)
-    result = s.emit(function, values, Type(TAINTED, active=True), labels=arguments.labels, effects=effects, rule=rule)
-    _check(s, watch, name)
-    return result
-
-
-def _writes_first(function: Any) -> bool:
-    name = function.name if isinstance(function, syntax.Method) else getattr(function, "__name__", "")
-    return function is operator.setitem or name in _WRITERS - {"nan_to_num", "sort", "partition"}
-
-
-def _may_mutate(s: Specializer, value: Value) -> bool:
-    """Whether it is or holds a closure that looks as if it stores something. A `Watch` catches the others."""
-    functions = [place for place in s.heap.reachable([value.type]) if place.cls is types.FunctionType]
-    codes = [s.heap.load(Type(OBJECT, places=frozenset({place})), nests.Field("__code__")).known for place in functions]
-    return any(
-        code is None or not _MUTATING_METHODS.isdisjoint(code.value.co_names) or _stores(code.value) for code in codes
-    )
-
-
-def _stores(code: types.CodeType) -> bool:
-    steps = list(dis.get_instructions(code))
-    return any(
-        step.opname in ("STORE_SUBSCR", "STORE_ATTR")
-        or (step.opname == "STORE_DEREF" and step.argval in code.co_freevars)
-        for step in steps
-    )
-
-
-def _spelling(function: Any, arguments: Arguments) -> str:
-    first = arguments.values[0].type
-    cls = np.ndarray if first.only(NUMBER) else first.object_class or first.cls
-    owner = "" if cls is None else name_of(cls)
-    if isinstance(function, (syntax.Method, syntax.Attribute)):
-        return f"{owner}.{function.name}"
-    if isinstance(function, tuple):
-        return f"{function[0].__name__}.{function[1]}"
-    return owner if function is operator.call else name_of(function)
-
-
-def _blocker(s: Specializer, function: Any, arguments: Arguments, name: str, form: bool) -> Blocker:
-    assert s.origin is not None
-    if any(value.type.only(TEXT) and value.type.active for value in arguments.values):
-        return cuts.from_text(s)
-    written = s.origin.span.text[s.origin.span.start : s.origin.span.end].partition("(")[0]
-    callable_here = (
-        written
-        if written.replace(".", "_").isidentifier() and not isinstance(function, (syntax.Method, syntax.Attribute))
-        else None
-    )
-    stop = "wrap the call in stop_gradient(...) to treat it as a constant."
-    if form:
-        given = ", ".join([f"{len(arguments.positional)} positional", *(f"`{label}`" for label in arguments.named)])
-        advice = f"It has a rule, but not for these arguments ({given}). Use another form, or {stop}"
-    elif callable_here is not None:
-        advice = f"Give it a rule with @register_gradient({callable_here}), or {stop}"
-    else:
-        advice = f"Move it into a function and give that a rule with @register_gradient, or {stop}"
-    return Blocker(no_entry(name), s.origin, advice, name)

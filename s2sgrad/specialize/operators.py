@@ -51,9 +51,9 @@ def _overloaded(s: Specializer, name: str, function: Any, left: Value, right: Va
     if left.type.may_be(ARRAY) and not defers and not s.setting.assuming:
         advice = f"NumPy would make an array of objects. Set `__array_ufunc__ = None` on `{cls and cls.__name__}`."
         return s.refuse("an array is combined with an object", advice)
-    if forward is not None and reflected is not None and cls is not None and cls is not left.type.object_class:
-        if issubclass(cls, left.type.object_class or type(None)) and f"__r{name}__" in vars(cls):
-            forward, reflected, left, right = reflected, forward, right, left
+    base = left.type.object_class
+    if reflected and cls and base and cls is not base and issubclass(cls, base) and f"__r{name}__" in vars(cls):
+        forward, reflected, left, right = reflected, forward, right, left  # a subclass has the first say
     return s.call(protocols.either_side, Const(forward), Const(reflected), left, right)
 
 

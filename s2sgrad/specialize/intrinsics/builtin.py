@@ -1,0 +1,156 @@
+"""Built-in functions that make containers, functions and text, or that tell of an array."""
+
+from __future__ import annotations
+
+import functools
+import operator
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from s2sgrad.analysis.storage import items_of
+from s2sgrad.ir import syntax
+from s2sgrad.ir.nodes import Const, Value
+from s2sgrad.ir.types import (
+    BOOL,
+    INT,
+    NONE,
+    NUMBER,
+    SCALAR,
+    join_all,
+)
+from s2sgrad.rules import containers as definitions
+from s2sgrad.rules import protocols
+from s2sgrad.runtime import opaque as pairs
+from s2sgrad.runtime import python
+from s2sgrad.runtime.nests import Field
+from s2sgrad.specialize import (
+    arrays,
+    calls,
+    containers,
+    cuts,
+    numeric,
+    objects,
+    opaque,
+)
+from s2sgrad.specialize.intrinsics.table import handles
+
+if TYPE_CHECKING:
+    from s2sgrad.specialize.interpreter import Specializer
+
+
+@handles(tuple)
+def _tuple(s: Specializer, iterable: Value | None = None, /) -> Value | None:
+    if iterable is None:
+        return s.tuple_of([])
+    return containers.to_tuple(s, iterable) if containers.worth_following(s, [iterable]) else None
+
+
+@handles(list, definitions.list_)
+def _list(s: Specializer, iterable: Value | None = None, /) -> Value | None:
+    if iterable is None:
+        return s.call(syntax.make_list)
+    items = items_of(iterable) if containers.family(iterable.type) is list else None
+    return s.call(syntax.make_list, *items.values()) if items else None
+
+
+@handles(int)
+def _zero(s: Specializer, /) -> Value:
+    return Const(0)
+
+
+@handles(dict)
+def _dict(s: Specializer, /, **entries: Value) -> Value:
+    return containers.dict_of(s, entries)
+
+
+@handles(definitions.new_container)
+def _new_container(s: Specializer, cls: Value, *args: Value) -> Value:
+    return containers.new_container(s, cls.type.constant, args)
+
+
+@handles(pairs.copy_of_nest)
+def _copy(s: Specializer, value: Value, deep: Value) -> Value:
+    s.heap.escape(value.type)
+    if not s.is_active(value):
+        return cuts.look(
+            s, pairs.copy_of_nest, calls.Arguments([value, deep]), s.heap.unknown(active=False), observable=True
+        )
+    return opaque.call_pair(s, pairs.by_copy, calls.Arguments([value, deep]))
+
+
+@handles(next)
+def _next(s: Specializer, iterator: Value, *default: Value) -> Value | None:
+    if (method := objects.special_method(s, iterator, "__next__")) is not None:
+        return (
+            s.call(protocols.first_item, s.call(protocols.steps, iterator), *default)
+            if default
+            else s.call(method, iterator)
+        )
+    follow = iterator in s.virtuals or s.is_active(iterator, *default)
+    return s.call(protocols.first_item, iterator, *default) if follow else None
+
+
+@handles(min)
+def _min(s: Specializer, *values: Value) -> Value | None:
+    return _extreme(s, min, values)
+
+
+@handles(max)
+def _max(s: Specializer, *values: Value) -> Value | None:
+    return _extreme(s, max, values)
+
+
+def _extreme(s: Specializer, function: Any, values: tuple[Value, ...]) -> Value | None:
+    if len(values) < 2 or s.is_active(*values) or not all(value.type.only(SCALAR) for value in values):
+        return None
+    folded = numeric.fold(s, function, calls.Arguments(list(values)))
+    return folded or s.emit(function, values, join_all(value.type for value in values).widened())
+
+
+@handles(functools.partial)
+def _partial(s: Specializer, function: Value, /, *args: Value, **named: Value) -> Value:
+    parts = [function, s.tuple_of(args), containers.dict_of(s, named)]
+    return s.display(python.make_partial, functools.partial, parts, list(map(Field, ("func", "args", "keywords"))))
+
+
+@handles(functools.wraps)
+def _wraps(s: Specializer, wrapped: Value) -> Value:
+    return Const(syntax.same)
+
+
+@handles(operator.itemgetter)
+def _itemgetter(s: Specializer, key: Value, /) -> Value:
+    return _partial(s, Const(protocols.item_of), key)
+
+
+@handles(operator.attrgetter)
+def _attrgetter(s: Specializer, name: Value, /) -> Value | None:
+    return _partial(s, Const(protocols.attribute_of), name) if "." not in (name.type.constant or ".") else None
+
+
+for _function in (str, repr, format, ascii, np.array2string, np.array_str, np.array_repr):
+    handles(_function)(
+        lambda s, *args, _f=_function, **named: cuts.make_text(s, _f, calls.Arguments(list(args), named))
+    )
+
+for _attribute in ("shape", "ndim", "size"):
+    handles(getattr(np, _attribute))(lambda s, a, *, _name=_attribute: _layout(s, a, _name))
+
+
+def _layout(s: Specializer, value: Value, name: str) -> Value | None:
+    if value.type.only(NUMBER):
+        return arrays.attribute(s, value, name)
+    if value.type.only(NONE):
+        return s.constant(getattr(np, name)(None))
+    return cuts.look(s, getattr(np, name), calls.Arguments([value]), None if name == "shape" else INT)
+
+
+@handles(np.iscomplexobj)
+def _is_complex(s: Specializer, value: Value, /) -> Value:
+    type = value.type
+    if type.only(NUMBER) and (s.setting.assuming or type.dtypes is not None):
+        answers = {np.dtype(dtype).kind == "c" for dtype in type.dtypes or [float]}
+        if len(answers) == 1:
+            return Const(answers.pop())
+    return cuts.look(s, np.iscomplexobj, calls.Arguments([value]), BOOL)

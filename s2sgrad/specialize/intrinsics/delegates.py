@@ -1,0 +1,56 @@
+"""The functions whose handlers are whole modules of the specializer."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from s2sgrad.ir.nodes import Value
+from s2sgrad.runtime import nests, numbers
+from s2sgrad.specialize import (
+    arrays,
+    containers,
+    cuts,
+    iteration,
+    operators,
+)
+from s2sgrad.specialize.intrinsics.table import handles
+
+if TYPE_CHECKING:
+    pass
+
+
+def register() -> None:
+    """Called on first use, when all of these modules have been imported."""
+    table: dict[Any, Callable[..., Value | None]] = {
+        operator.getitem: containers.get_item,
+        operator.setitem: containers.set_item,
+        operator.delitem: containers.delete_item,
+        operator.contains: containers.contains,
+        len: containers.length,
+        iter: iteration.iterate,
+        enumerate: iteration.enumerate_,
+        reversed: iteration.reversed_,
+        zip: iteration.zip_,
+        nests.stop_gradient: lambda s, x: cuts.stop_gradient(s, x),
+        numbers.spread: arrays.spread,
+        numbers.can_cast: arrays.can_cast,
+        np.add.at: lambda s, array, index, value: arrays.add_at(s, None, array, index, value),
+        np.subtract.at: lambda s, array, index, value: arrays.add_at(s, operator.neg, array, index, value),
+    }
+    for name in operators.BINARY:
+        table[getattr(operator, f"__{name}__")] = _with(operators.binary, name)
+        table[getattr(operator, f"__i{name}__")] = _with(operators.in_place, name)
+    table.update({function: _with(operators.compare, function) for function in operators.COMPARISONS})
+    table.update(
+        {function: (lambda s, x=None, /, *, f=function: operators.unary(s, f, x)) for function in operators.UNARY}
+    )
+    for function, handler in table.items():
+        handles(function)(handler)
+
+
+def _with(handler: Callable[..., Value | None], detail: Any) -> Callable[..., Value | None]:
+    return lambda s, left, right, /: handler(s, detail, left, right)

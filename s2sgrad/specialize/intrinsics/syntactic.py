@@ -1,0 +1,161 @@
+"""Displays, truth, identity and calls: what the front end makes of syntax."""
+
+from __future__ import annotations
+
+import operator
+import sys
+from typing import TYPE_CHECKING
+
+from s2sgrad.ir import syntax
+from s2sgrad.ir.nodes import Const, Effects, Value
+from s2sgrad.ir.types import (
+    ANY,
+    BOOL,
+    FOREIGN,
+    INERT,
+    NONE,
+    NUMBER,
+    SCALAR,
+    TAINTED,
+    TEXT,
+    Type,
+)
+from s2sgrad.rules.builtin import MISSING
+from s2sgrad.runtime import python
+from s2sgrad.specialize import (
+    calls,
+    containers,
+    cuts,
+    iteration,
+    objects,
+)
+from s2sgrad.specialize.intrinsics.table import handles
+
+if TYPE_CHECKING:
+    from s2sgrad.specialize.interpreter import Specializer
+
+
+@handles(syntax.make_tuple)
+def _tuple_display(s: Specializer, *items: Value) -> Value:
+    return s.tuple_of(items)
+
+
+@handles(syntax.make_list)
+def _list_display(s: Specializer, *items: Value) -> Value:
+    return s.display(syntax.make_list, list, items)
+
+
+@handles(syntax.make_dict)
+def _dict_display(s: Specializer, *parts: Value) -> Value:
+    return containers.make_dict(s, parts)
+
+
+@handles(syntax.unpack)
+def _unpack(s: Specializer, value: Value, count: Value, star: Value) -> Value:
+    return containers.unpack(s, value, count.type.constant, star.type.constant)
+
+
+@handles(syntax.throw)
+def _throw(s: Specializer, error: Value, *cause: Value) -> Value:
+    return s.throw(error, *cause)
+
+
+@handles(syntax.same)
+def _same(s: Specializer, value: Value) -> Value:
+    return value
+
+
+@handles(slice)
+def _slice(s: Specializer, *parts: Value) -> Value:
+    if all(part.type.known is not None for part in parts):
+        return Const(slice(*(part.type.constant for part in parts)))
+    return s.emit(slice, parts, Type(INERT, cls=slice))
+
+
+@handles(range)
+def _range(s: Specializer, *bounds: Value) -> Value:
+    sure = all(bound.type.only(SCALAR) and bound.type.is_integer for bound in bounds) and (
+        len(bounds) < 3 or bounds[2].type.constant
+    )
+    return s.emit(
+        range, bounds, iteration.RANGE, effects=Effects(raises=not (sure or s.backward or s.setting.assuming))
+    )
+
+
+@handles(operator.truth, bool)
+def _truth(s: Specializer, value: Value, /) -> Value:
+    if value.type.known is not None and value.type.only(NUMBER | TEXT | NONE):
+        return Const(bool(value.type.constant))
+    if value.type.only(SCALAR) and value.type.is_boolean:
+        return value
+    if value in s.virtuals and s.virtuals[value].callee is not None:
+        return Const(True)
+    if containers.family(value.type) is not None:
+        return s.call(operator.ne, containers.length(s, value), Const(0))
+    if value.type.only(SCALAR):
+        return s.emit(bool, [value], BOOL)
+    return cuts.look(s, bool, calls.Arguments([value]), BOOL)
+
+
+@handles(operator.not_)
+def _not(s: Specializer, value: Value, /) -> Value:
+    truth = _truth(s, value)
+    return Const(not truth.type.constant) if truth.type.known is not None else s.emit(operator.not_, [truth], BOOL)
+
+
+def _identical(s: Specializer, left: Value, right: Value) -> bool | None:
+    if left.type.known is not None and right.type.known is not None:
+        return left.type.known == right.type.known
+    unsure = any(
+        v.type.may_be(ANY | FOREIGN | TAINTED) or (s.setting.assuming and v.type.dtypes is None) for v in (left, right)
+    )
+    if not unsure and not left.type.kinds & right.type.kinds:
+        return False
+    if left.type.only(INERT) and right.type.only(INERT) and None not in (left.type.cls, right.type.cls):
+        return None if left.type.cls is right.type.cls else False
+    is_marker = any(
+        value.type.constant in (NotImplemented, MISSING) for value in (left, right) if value.type.only(INERT)
+    )
+    return (
+        False
+        if is_marker and not any(v.type.may_be(INERT | ANY) and v.type.known is None for v in (left, right))
+        else None
+    )
+
+
+@handles(operator.is_)
+def _is(s: Specializer, left: Value, right: Value, /) -> Value:
+    same = _identical(s, left, right)
+    return s.emit(operator.is_, [left, right], BOOL) if same is None else Const(same)
+
+
+@handles(operator.is_not)
+def _is_not(s: Specializer, left: Value, right: Value, /) -> Value:
+    same = _identical(s, left, right)
+    return s.emit(operator.is_not, [left, right], BOOL) if same is None else Const(not same)
+
+
+@handles(operator.call)
+def _call(s: Specializer, callee: Value, /, *args: Value, **named: Value) -> Value:
+    return calls.call(s, callee, calls.Arguments(list(args), named))
+
+
+@handles(python.generate)
+def _generate(s: Specializer, expression: Value, iterable: Value) -> Value:
+    return calls.call(s, expression, calls.Arguments([iterable]))
+
+
+@handles(python.apply)
+def _apply(s: Specializer, callee: Value, args: Value, keywords: Value) -> Value:
+    positional, named = containers.fixed_items(s, args), containers.fixed_entries(s, keywords, as_seen=True)
+    if positional is None or named is None:
+        return s.refuse("a call has too many keyword arguments", "Pass them in one dict.")
+    return calls.call(s, callee, calls.Arguments(positional, named))
+
+
+@handles(python.imported)
+def _import(s: Specializer, module: Value, name: Value | None = None, package: Value | None = None) -> Value | None:
+    found = sys.modules.get(module.type.constant)
+    if found is None or (name is not None and not hasattr(found, name.type.constant)):
+        return None
+    return Const(found) if name is None else objects.get_attribute(s, Const(found), name.type.constant)

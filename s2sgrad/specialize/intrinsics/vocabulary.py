@@ -1,0 +1,69 @@
+"""The words of `rules.define`."""
+
+from __future__ import annotations
+
+import operator
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from s2sgrad.ir import syntax
+from s2sgrad.ir.nodes import Const, Effects, Value
+from s2sgrad.rules import define
+from s2sgrad.runtime import contractions, numbers, python
+from s2sgrad.specialize import (
+    calls,
+    containers,
+    cuts,
+    numeric,
+)
+from s2sgrad.specialize.intrinsics.table import handles
+
+if TYPE_CHECKING:
+    from s2sgrad.specialize.interpreter import Specializer
+
+
+@handles(define.peek)
+def _peek(s: Specializer, function: Value, /, *args: Value, **named: Value) -> Value:
+    return cuts.look(
+        s,
+        function.type.constant or operator.call,
+        calls.Arguments([*([] if function.type.constant else [function]), *args], named),
+    )
+
+
+@handles(define.discard)
+def _discard(s: Specializer, container: Value, method: Value, *args: Value) -> Value:
+    return containers.discard(s, container, syntax.Method(method.type.constant), args)
+
+
+@handles(define.is_literal)
+def _is_literal(s: Specializer, value: Value) -> Value:
+    return Const(value.type.known is not None)
+
+
+@handles(define.unsupported)
+def _unsupported(s: Specializer, form: Value) -> Value | None:
+    problem, advice = (
+        f"this call has no gradient {form.type.constant}",
+        "Use another form, or wrap it in stop_gradient(...).",
+    )
+    if s.rule_depth == s.branch_depth:
+        s.refuse(problem, advice)
+    s.emit_many(python.refuse, [Const(problem), Const(advice)], [], effects=Effects(observable=True))
+    return Const(None)
+
+
+@handles(define.chain)
+def _chain(s: Specializer, d: Value, slope: Value) -> Value:
+    product = s.call(operator.mul, d, slope)
+    return repaired(s, product, d) if s.selected else product
+
+
+def repaired(s: Specializer, product: Value, d: Value) -> Value:
+    unnamed = replace(product.type, places=frozenset(), known=None)
+    return numeric.emit(s, numbers.repair, calls.Arguments([product, d]), [unnamed], view_of=product.type.places)[0]
+
+
+@handles(contractions.are_plain)
+def _are_plain(s: Specializer, a: Value, b: Value) -> Value:
+    return Const({a.type.rank, b.type.rank} <= {1, 2})

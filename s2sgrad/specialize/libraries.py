@@ -1,0 +1,108 @@
+"""What can be assumed of library code that has no registry entry."""
+
+from __future__ import annotations
+
+import inspect
+import io
+import logging
+import operator
+import threading
+import warnings
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from s2sgrad.ir import syntax
+from s2sgrad.ir.types import FOREIGN, INERT, NUMBER, Type
+from s2sgrad.runtime.provenance import package_of
+
+if TYPE_CHECKING:
+    from s2sgrad.specialize.calls import Arguments
+
+_WRITERS = frozenset(
+    {
+        "at",
+        "byteswap",
+        "copyto",
+        "fill",
+        "fill_diagonal",
+        "nan_to_num",
+        "nditer",
+        "partition",
+        "permuted",
+        "place",
+        "put",
+        "put_along_axis",
+        "putmask",
+        "resize",
+        "setfield",
+        "setflags",
+        "shuffle",
+        "sort",
+    }
+)
+"""The functions and methods of NumPy that may write to an argument without being given `out`."""
+_READERS = frozenset(
+    {"builtins", "math", "cmath", "operator", "_operator", "itertools", "statistics", "struct", "_struct"}
+)
+RANDOM = (np.random.Generator, np.random.RandomState)
+NEVER_SUPPRESS = (np.errstate, io.IOBase, type(threading.Lock()), warnings.catch_warnings)
+
+
+def module_of(function: Any) -> str:
+    if isinstance(function, np.ufunc) or isinstance(getattr(function, "__self__", None), np.ufunc):
+        return "numpy"
+    owner = getattr(function, "__self__", None)
+    return getattr(function, "__module__", None) or type(function if owner is None else owner).__module__
+
+
+def is_numeric_library(function: Any) -> bool:
+    return isinstance(function, syntax.Method) or package_of(module_of(function)) in ("numpy", "scipy")
+
+
+def only_reads(function: Any, arguments: Arguments) -> bool:
+    receiver = arguments.positional[0].type if arguments.positional else Type(0)
+    name = (
+        getattr(function, "name", None)
+        if isinstance(function, (syntax.Method, syntax.Attribute))
+        else getattr(function, "__name__", "")
+    )
+    if isinstance(function, syntax.Attribute) or function is operator.getitem:
+        return True
+    if isinstance(function, syntax.Method):
+        trusted = receiver.only(NUMBER) or package_of((receiver.cls or object).__module__) in ("numpy", "scipy")
+    else:
+        trusted = package_of(module_of(function)) in {"numpy", "scipy", *_READERS} and name not in ("next", "exec")
+    if not trusted or name in _WRITERS or (isinstance(function, np.ufunc) and len(arguments.positional) > function.nin):
+        return False
+    try:
+        unbound = (
+            getattr(receiver.cls or np.ndarray, function.name) if isinstance(function, syntax.Method) else function
+        )
+        given = arguments.bind(inspect.signature(unbound)) or arguments.named
+    except (TypeError, ValueError, AttributeError):
+        given = arguments.named
+    return not any(label in ("out", "output") or label.startswith("overwrite") for label in given)
+
+
+def is_sink(function: Any, receiver: Type) -> bool:
+    """Logs, files, plots and progress bars take numbers and give none back."""
+    if not isinstance(function, syntax.Method):
+        return package_of(module_of(function)) in ("matplotlib", "pprint", "logging")
+    cls = receiver.cls if receiver.only(FOREIGN | INERT) else None
+    if cls is None or issubclass(cls, (io.StringIO, io.BytesIO)):
+        return False
+    return (
+        function.name == "__exit__"
+        or issubclass(cls, (logging.Logger, logging.LoggerAdapter, io.IOBase))
+        or package_of(cls.__module__) == "matplotlib"
+    )
+
+
+def result_class(function: Any) -> type | None:
+    return {id(np.random.default_rng): np.random.Generator, id(logging.getLogger): logging.Logger}.get(id(function))
+
+
+def writes_first(function: Any) -> bool:
+    name = function.name if isinstance(function, syntax.Method) else getattr(function, "__name__", "")
+    return function is operator.setitem or name in _WRITERS - {"nan_to_num", "sort", "partition"}

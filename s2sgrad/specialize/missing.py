@@ -1,0 +1,124 @@
+"""Ops with no rule, called on something that depends on a source. The error waits until a gradient needs one."""
+
+from __future__ import annotations
+
+import dis
+import operator
+import types
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from s2sgrad.analysis.heap import EVERY, is_frozen
+from s2sgrad.errors import Blocker, no_entry
+from s2sgrad.ir import syntax
+from s2sgrad.ir.nodes import Const, Effects, Role, Value
+from s2sgrad.ir.types import FOREIGN, INERT, NUMBER, OBJECT, TAINTED, TEXT, Type
+from s2sgrad.runtime import nests, python
+from s2sgrad.runtime.provenance import name_of
+from s2sgrad.specialize import cuts, libraries, numeric, opaque
+
+if TYPE_CHECKING:
+    from s2sgrad.specialize.calls import Arguments
+    from s2sgrad.specialize.interpreter import Specializer
+
+_MUTATING_METHODS = frozenset(
+    {"add", "append", "appendleft", "extend", "insert", "put", "setdefault", "update", "fill", "sort"}
+)
+
+
+def watch_over(s: Specializer, values: list[Value]) -> Value | None:
+    mutable = [value for value in values if value.type.places or value in s.virtuals]
+    return s.emit(nests.Watch, mutable, Type(INERT), effects=Effects(observable=True)) if mutable else None
+
+
+def check_watch(s: Specializer, watch: Value | None, name: str) -> None:
+    if watch is not None:
+        s.emit_many(python.check_unchanged, [watch, Const(name)], [], effects=Effects(observable=True))
+
+
+def call_without_rule(s: Specializer, function: Any, arguments: Arguments, writes: bool, form: bool) -> Value:
+    assert s.origin is not None
+    if not form and (written := numeric.call_with_out(s, function, arguments)) is not None:
+        return written
+    values, name = arguments.values, _spelling(function, arguments)
+    tainted = any(value.type.may_be(TAINTED) for value in values)
+    writer = libraries.writes_first(function) or "out" in arguments.named
+    if writer and arguments.named.get("out", values[0]).type.may_be(TAINTED):
+        s.refuse(
+            "the result of an op with no rule is written to", "It may be a view of another array. Write to a copy."
+        )
+    site = s.heap.number((s.origin and s.origin.span, name))
+    if not tainted:  # the blame stays here even if, in a loop, the op's own result later comes round as its argument
+        s.heap.blamed[site] = _blocker(s, function, arguments, name, form)
+    rule = s.heap.blamed.get(site, Role.TAINT)
+    if not tainted and (typed := opaque.call_ufunc(s, function, arguments, rule)) is not None:
+        return typed
+    callbacks = opaque.runs_unseen_code(s, values)
+    stashes = {
+        place for place in values[0].type.places if place.cls is None and writes and values[0].type.only(FOREIGN)
+    }
+    if callbacks and any(_may_mutate(s, value) for value in values):
+        stashes |= {
+            p for p in s.heap.reachable(value.type for value in values) if not is_frozen(p) and p.cls is not np.ndarray
+        }
+    if stashes and s.setting.nested:
+        return s.refuse(f"`{name}` may keep a value that depends on a source", "Keep it in a list or a dict instead.")
+    s.heap.activate(place for place in stashes if place.cls is None)
+    s.heap.store(Type(OBJECT, places=frozenset(stashes)), EVERY, Type(TAINTED, active=True))
+    watch = watch_over(s, values) if writes or callbacks else None
+    reads = frozenset(s.heap.reachable(value.type for value in values))
+    effects = Effects(reads=reads, writes=frozenset(stashes), raises=True, observable=True)
+    result = s.emit(function, values, Type(TAINTED, active=True), labels=arguments.labels, effects=effects, rule=rule)
+    check_watch(s, watch, name)
+    return result
+
+
+def _may_mutate(s: Specializer, value: Value) -> bool:
+    """Whether it is or holds a closure that looks as if it stores something. A `Watch` catches the others."""
+    functions = [place for place in s.heap.reachable([value.type]) if place.cls is types.FunctionType]
+    codes = [s.heap.load(Type(OBJECT, places=frozenset({place})), nests.Field("__code__")).known for place in functions]
+    return any(
+        code is None or not _MUTATING_METHODS.isdisjoint(code.value.co_names) or _stores(code.value) for code in codes
+    )
+
+
+def _stores(code: types.CodeType) -> bool:
+    steps = list(dis.get_instructions(code))
+    return any(
+        step.opname in ("STORE_SUBSCR", "STORE_ATTR")
+        or (step.opname == "STORE_DEREF" and step.argval in code.co_freevars)
+        for step in steps
+    )
+
+
+def _spelling(function: Any, arguments: Arguments) -> str:
+    first = arguments.values[0].type
+    cls = np.ndarray if first.only(NUMBER) else first.object_class or first.cls
+    owner = "" if cls is None else name_of(cls)
+    if isinstance(function, (syntax.Method, syntax.Attribute)):
+        return f"{owner}.{function.name}"
+    if isinstance(function, tuple):
+        return f"{function[0].__name__}.{function[1]}"
+    return owner if function is operator.call else name_of(function)
+
+
+def _blocker(s: Specializer, function: Any, arguments: Arguments, name: str, form: bool) -> Blocker:
+    assert s.origin is not None
+    if any(value.type.only(TEXT) and value.type.active for value in arguments.values):
+        return cuts.from_text(s)
+    written = s.origin.span.text[s.origin.span.start : s.origin.span.end].partition("(")[0]
+    callable_here = (
+        written
+        if written.replace(".", "_").isidentifier() and not isinstance(function, (syntax.Method, syntax.Attribute))
+        else None
+    )
+    stop = "wrap the call in stop_gradient(...) to treat it as a constant."
+    if form:
+        given = ", ".join([f"{len(arguments.positional)} positional", *(f"`{label}`" for label in arguments.named)])
+        advice = f"It has a rule, but not for these arguments ({given}). Use another form, or {stop}"
+    elif callable_here is not None:
+        advice = f"Give it a rule with @register_gradient({callable_here}), or {stop}"
+    else:
+        advice = f"Move it into a function and give that a rule with @register_gradient, or {stop}"
+    return Blocker(no_entry(name), s.origin, advice, name)
