@@ -281,13 +281,15 @@ def _write(r: Reverser, op: Op) -> None:
             d = arrays.get_item(s, shadow, index)
             if op.rule is Role.WRITE and not _is_basic(r, op.args[1]):
                 d = _helper(r, numbers.last_writes, d, [s.call(np.shape, array), index], written)
-        d = summed_to(r, s.call(operator.neg, d) if op.rule is Role.SUBTRACT else d, value, written)
+        d = summed_to(r, d, value, written)
         if array.type.may_be_exact and not s.setting.assuming:
             d = _helper(r, numbers.in_kind, d, [s.call(getattr, array, Const("dtype"))], value.type)
         d = in_kind(r, d, value, op)
         added_at_once = op.rule is not Role.WRITE and r.storage.in_memory(value) and value.type.only(ARRAY)
         if not (shadow.type.places.isdisjoint(d.type.places) or added_at_once):
             d = s.call(syntax.Method("copy"), d)
+        if op.rule is Role.SUBTRACT:  # after the copy, since later ops may look through the sign
+            d = s.call(operator.neg, d)
     if op.rule is Role.WRITE and index is not None:
         r.write(operator.setitem, shadow, index, Const(0.0))
     if needed:

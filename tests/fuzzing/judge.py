@@ -17,6 +17,8 @@ from fuzzing import oracle
 from fuzzing.programs import PRELUDE
 
 POINTS = 4
+LIMITS = ("an exception is caught after it left a call",)
+"""Refusals that are by design."""
 TRANSFORMS = ("value_and_grad", "grad", "vjp")
 NAMES = {"np": np, "math": math, "stop_gradient": s2sgrad.stop_gradient}
 _files = itertools.count()
@@ -174,7 +176,7 @@ def spoil(nest):
 
 
 def judge(case):
-    """A `Fault`, or `None`. Raises `Unfit` if the program can be judged at none of its points."""
+    """A `Fault`, or `None`. Raises `Unfit` if the program can be judged at none of its points, or is past a limit."""
     choices = random.Random(case.seed)
     transform = getattr(s2sgrad, case.transform or choices.choice([TRANSFORMS[0]] * 2 + [*TRANSFORMS]))
     zeros, is_vjp = choices.random() < 0.1, transform is s2sgrad.vjp
@@ -212,6 +214,8 @@ def judge(case):
         except Mismatch as mismatch:
             return Fault(mismatch.args[0], f"{call}\n{mismatch.args[1]}")
         except s2sgrad.TransformError as error:
+            if str(error).startswith(LIMITS):
+                raise oracle.Unfit("refused by design") from None
             return Fault(f"refused: {str(error).splitlines()[0][:60]}", f"{how}\n{error}")
         except Exception as error:
             frame = traceback.extract_tb(error.__traceback__)[-1]

@@ -53,7 +53,7 @@ EXPRESSIONS = {
         *("{T}[0]", "{O}.w", "{O}.energy({s})", "{F}({s})", "{F}({s})", "{M}[{j}][{j}]"),
         *("np.sum({u})", "np.sum({U})", "{W}[-1]", "{w}.sum()", "({s} if {N} is None else {first})", "1"),
         *("sum(each_scaled({L}, {s}))", "sum(map({F}, {L}[:2]))", "sorted({L})[0]"),
-        *("stop_gradient({L})[{j}]", "stop_gradient({O}).energy({s})", "stop_gradient({D})['v'][{i}]"),
+        *("stop_gradient({L})[{j}]", "stop_gradient({O}).w", "stop_gradient({D})['v'][{i}]"),
         *("checked({s})", "[{F}, {f}][{j}]({s})", "[lambda: e * {S} for e in {H}][0]()", "({s}, {s})[{j}]"),
         *("sum(np.sum(e) for e in {D}.values())", "max({l})", "[{l}, {L}][{j}][{j}]", "getattr({O}, 'w')"),
     ],

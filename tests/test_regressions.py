@@ -1,0 +1,60 @@
+"""The smallest program of each fault that the fuzzer has found. `fuzzing.programs` explains the names."""
+
+from textwrap import dedent
+
+import pytest
+from fuzzing.judge import TRANSFORMS, Case, judge
+
+PROGRAMS = {
+    "while_with_a_test_and_a_break": """
+        def f(s, v, i):
+            n = 0
+            while n < i:
+                n += 1
+                s = s * v[n]
+                if s > 0.25:
+                    break
+            return s
+    """,
+    "dict_of_a_dict_argument": """
+        def f(d, i):
+            copy = dict(d)
+            return copy["p"] * copy["v"]
+    """,
+    "stopped_argument_is_written_before_the_pullback": """
+        def f(v1, v2, i):
+            return stop_gradient(v1) * v2
+    """,
+    "nonlocal_assigned_in_a_loop": """
+        def f(s1, s2, i):
+            def g():
+                nonlocal s1
+                for _ in range(2):
+                    s1 = -s2
+            g()
+            return s1
+    """,
+    "out_is_the_result_of_a_recursive_call": """
+        def helper(s, v, i):
+            if i <= 0:
+                return v.copy()
+            inner = helper(s, v, i - 1)
+            np.multiply(inner, s, out=inner)
+            return inner
+        def f(s, v, i):
+            return helper(s, v, i)[1]
+    """,
+    "subtract_a_function_of_the_array_itself": """
+        def f(v, i):
+            v -= v * v
+            v[1:] -= v[1:] * v[:-1]
+            return v[2]
+    """,
+}
+
+
+@pytest.mark.parametrize("transform", TRANSFORMS)
+@pytest.mark.parametrize("name", PROGRAMS)
+def test_program(name, transform):
+    fault = judge(Case(dedent(PROGRAMS[name]), seed=0, transform=transform))
+    assert fault is None, f"{fault.kind}\n{fault.detail}"
