@@ -12,7 +12,7 @@ from s2sgrad.derive.transform import Form, Goal
 from s2sgrad.errors import Blocker, Origin, Refusal, TransformError
 from s2sgrad.ir import syntax
 from s2sgrad.ir.nodes import Role
-from s2sgrad.ir.types import ARRAY, Known, Place
+from s2sgrad.ir.types import ARRAY, TEXT, Known, Place
 from s2sgrad.rules.registry import REGISTRY
 from s2sgrad.runtime import overlap
 from s2sgrad.specialize.program import Parameter, Request
@@ -65,6 +65,7 @@ class Variants:
             parameters=parameters,
             widened=self._made > WIDEN_AFTER,
             globals_active=self.unit.has_active_globals,
+            active_text=self.unit.has_active_text,
         )
         version = REGISTRY.version
         compiled = pipeline.compile_derivative(request, self.goal, self.unit.namespace, native=self.unit.native)
@@ -137,7 +138,7 @@ class Unit:
 
     def __init__(self, namespace: dict[str, Any], native: bool) -> None:
         self.namespace, self.native = namespace, native
-        self.callees_write = False
+        self.callees_write = self.has_active_text = False
         self._sites: dict[Hashable, Site] = {}
         self._active_globals: set[tuple[int, str]] = set()
         self._constant_globals: set[tuple[int, str]] = set()
@@ -168,6 +169,7 @@ class Unit:
         """Each piece takes the globals that it reads for constants, so no other piece may store a source in them."""
         program = compiled.program
         heap, ops = program.setting.heap, list(program.body.ops())
+        self.has_active_text |= any(value.type.only(TEXT) and value.type.active for op in ops for value in op.results)
         if program.setting.nested:
             self.callees_write |= any(op.effects.writes and op.rule not in (None, Role.CALL) for op in ops)
         elif not any(op.rule is Role.CALL for op in ops):

@@ -25,7 +25,7 @@ def missing_rules(
             continue
         has_adjoint = op.result.type.only(NUMBER)
         why = _why(op, flow, sources, name)
-        if (op.result in flow.certain and (why or not assuming)) or (
+        if (op.result in flow.certain and (why or not assuming or not op.rule.op)) or (
             op.result in flow.possible and not has_adjoint and not assuming
         ):
             yield replace(op.rule, advice=why + op.rule.advice)

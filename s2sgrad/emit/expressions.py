@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import ast
 import operator
+import warnings
 from typing import Any
-
-import astor.code_gen
 
 from s2sgrad.emit.inlining import Inlining
 from s2sgrad.emit.names import Names, is_name
@@ -14,6 +13,10 @@ from s2sgrad.emit.references import References, dotted, variable
 from s2sgrad.ir import syntax
 from s2sgrad.ir.nodes import Const, Node, Op, Value, is_constant
 from s2sgrad.runtime.nests import stop_gradient
+
+with warnings.catch_warnings():
+    warnings.simplefilter("ignore", DeprecationWarning)  # astor looks up node classes that Python has retired
+    import astor.code_gen
 
 ARITHMETIC: dict[str, type[ast.operator]] = {
     "add": ast.Add,
@@ -125,7 +128,7 @@ class Expressions:
         return ast.Slice(*(None if is_constant(part, None) else self.value(part) for part in parts))
 
     def field(self, holder: Value, name: Value) -> ast.expr | None:
-        plain = isinstance(name, Const) and isinstance(name.value, str) and is_name(name.value)
+        plain = isinstance(name, Const) and isinstance(name.value, str) and is_name(str(name.value))
         return dotted(self.value(holder), str(name.value)) if plain and isinstance(name, Const) else None
 
     def _op(self, function: Any, args: tuple[Value, ...], op: Op) -> ast.expr:
@@ -140,19 +143,17 @@ class Expressions:
         if function is operator.call:
             return self._call(self.value(args[0]), args[1:], op.labels[1:])
         spelled = None if op.labels else self._syntax(function, args)
+        if spelled is None and (function is getattr or function is setattr or function is syntax.set_field):
+            args = (args[0], Const(str(args[1].type.constant)), *args[2:])  # as plain text, not as the key of a slot
         if function is syntax.set_field:
-            return self._call(
-                dotted(self.value(Const(object)), "__setattr__"),
-                (args[0], Const(str(args[1].type.constant)), args[2]),
-                (),
-            )
+            return self._call(dotted(self.value(Const(object)), "__setattr__"), args, ())
         return spelled or self._call(self.references.constant(function), args, op.labels)
 
     def _syntax(self, function: Any, args: tuple[Value, ...]) -> ast.expr | None:
         if function is operator.getitem:
             return self.item(*args)
-        if function is getattr and len(args) == 2:
-            return self.field(*args)
+        if function is getattr and len(args) == 2 and (attribute := self.field(*args)) is not None:
+            return attribute
         if function is syntax.choose:
             return self._conditional(*args)
         if function is operator.not_:

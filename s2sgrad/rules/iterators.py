@@ -95,6 +95,22 @@ def takewhile(keep: Any, iterable: Any, /) -> Any:
         yield item
 
 
+@structural(itertools.dropwhile, samples=[call(bool, [normal(), 0.0, normal()])])
+def dropwhile(drop: Any, iterable: Any, /) -> Any:
+    dropping = True
+    for item in iterable:
+        dropping = dropping and bool(drop(item))
+        if not dropping:
+            yield item
+
+
+@structural(itertools.filterfalse, samples=[call(callable, THREE)])
+def filterfalse(drop: Any, iterable: Any, /) -> Any:
+    for item in iterable:
+        if not (item if drop is None else drop(item)):
+            yield item
+
+
 @structural(itertools.compress, samples=[call(THREE, [1, 0, 1])])
 def compress(data: Any, selectors: Any) -> Any:
     for item, chosen in zip(data, selectors):  # noqa: B905

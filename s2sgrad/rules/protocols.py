@@ -27,6 +27,18 @@ def steps(iterator: Any) -> Any:
         yield item
 
 
+def by_position(sequence: Any) -> Any:
+    """The items of an object that has `__getitem__` and no `__iter__`."""
+    position = 0
+    while True:
+        try:
+            item = sequence[position]
+        except IndexError:
+            return
+        yield item
+        position += 1
+
+
 def take(iterable: Any, most: int) -> Any:
     """Unpacking draws one item more than it needs, and no more."""
     items = []
@@ -55,7 +67,7 @@ def iterable(value: Any) -> Any:
 
 
 def has_own_iterator(value: Any) -> bool:
-    return hasattr(getattr(type(value), "__iter__", None), "__code__")
+    return any(hasattr(getattr(type(value), name, None), "__code__") for name in ("__iter__", "__getitem__"))
 
 
 def attribute_or(instance: Any, name: str, default: Any) -> Any:
@@ -90,12 +102,24 @@ def implemented(result: Any) -> Any:
     return result
 
 
-def item_of(key: Any, holder: Any) -> Any:
-    return holder[key]
+def get_items(keys: Any, holder: Any) -> Any:
+    return holder[keys[0]] if len(keys) == 1 else tuple([holder[key] for key in keys])
 
 
-def attribute_of(name: str, holder: Any) -> Any:
-    return getattr(holder, name)
+def get_attributes(paths: Any, holder: Any) -> Any:
+    found = []
+    for path in paths:
+        value = holder
+        for name in path:
+            value = getattr(value, name)
+        if len(paths) == 1:
+            return value
+        found.append(value)
+    return tuple(found)
+
+
+def call_method(name: str, args: Any, named: Any, holder: Any) -> Any:
+    return getattr(holder, name)(*args, **named)
 
 
 def replaced(record: Any, /, **changes: Any) -> Any:

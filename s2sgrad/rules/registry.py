@@ -142,12 +142,15 @@ class Registry:
         """Changes whenever the user changes a rule, so that derivatives already made are made again."""
         self._entries: dict[Hashable, list[Entry]] = {}
         self._unloaded = dict(FAMILIES)
+        self._owners: set[int] = set()
         self._modules_seen = 0
         self._lock = threading.RLock()
 
     def add(self, entry: Entry) -> None:
         """An op may have several entries. The first whose signature fits a call is used."""
         self._entries.setdefault(key_of(entry.op), []).append(entry)
+        if isinstance(entry.op, types.MethodType):
+            self._owners.add(id(entry.op.__self__))
 
     def replace(self, entry: Entry) -> None:
         with self._lock:
@@ -159,6 +162,11 @@ class Registry:
         """`op` is a callable, a `Method` or `Attribute` of arrays, or (class, name) for a method of a container."""
         self._load()
         return self._entries.get(key_of(op), ())
+
+    def has_methods_of(self, instance: Any) -> bool:
+        """Whether a method of this very object has an entry, as those of `scipy.stats.norm` do."""
+        self._load()
+        return id(instance) in self._owners
 
     def __iter__(self) -> Iterator[Entry]:
         self._load()

@@ -8,7 +8,7 @@ import operator
 import types
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 from s2sgrad.ir import syntax
 from s2sgrad.ir.nodes import Const, Effects, Value
@@ -18,7 +18,8 @@ from s2sgrad.rules.registry import REGISTRY, Composite, Custom, Cut, Elementwise
 from s2sgrad.runtime import python
 from s2sgrad.runtime.nests import Field
 from s2sgrad.runtime.provenance import is_library, is_plain
-from s2sgrad.specialize import containers, cuts, functions, intrinsics, numeric, objects, opaque
+from s2sgrad.specialize import containers, cuts, functions, intrinsics, numeric, objects, opaque, variables
+from s2sgrad.specialize.signature import GETTERS
 
 if TYPE_CHECKING:
     from s2sgrad.specialize.interpreter import Specializer
@@ -147,6 +148,14 @@ def call_known(s: Specializer, function: Any, arguments: Arguments) -> Value:
         return objects.get_attribute(s, arguments.positional[0], function.name)
     if isinstance(function, types.FunctionType) and (is_rule or not is_library(function.__globals__.get("__name__"))):
         return functions.call_function(s, Const(function), functions.callee_of_constant(s, function), arguments)
+    if isinstance(function, GETTERS):
+        maker, parts = cast("Any", function.__reduce__())
+        remade = call(
+            s,
+            variables.described(s, maker, "getter"),
+            Arguments([variables.described(s, part, "key") for part in parts]),
+        )
+        return call(s, remade, arguments)
     if isinstance(function, type) and is_plain(function):
         return objects.construct(s, function, arguments)
     if isinstance(function, (types.MethodDescriptorType, types.WrapperDescriptorType)) and arguments.positional:

@@ -111,7 +111,8 @@ def attempt(s: Specializer, step: core.Attempt) -> None:
 
 def _as_caught(s: Specializer, error: Value, body: Sequence[Node]) -> Value:
     """An exception can carry numbers, and no adjoint follows them."""
-    if s.origin is None or not (s.heap.throws_active or any(op.rule is Role.CALL for op in Region(tuple(body)).ops())):
+    unseen = not s.setting.assuming and any(op.rule is Role.CALL for op in Region(tuple(body)).ops())
+    if s.origin is None or not (s.heap.throws_active or unseen):
         return error
     blocker = Blocker("a value travels inside an exception", s.origin, "Assign it to a variable before raising.")
     return s.emit(same, [error], Type(TAINTED, active=True), rule=blocker)

@@ -164,8 +164,10 @@ def for_each(s: Specializer, value: Value, body: Body, *, tiny: bool = False) ->
             body,
             Effects(writes=s.heap.write(p for p in type.places if p.cls is None), observable=True),
         )
+    elif objects.special_method(s, value, "__getitem__") is not None:
+        for_each(s, s.call(protocols.by_position, value), body)
     elif type.object_class is not None:
-        s.refuse(f"`{type.object_class.__name__}` has no `__iter__`", "Define one, or loop over `range(len(...))`.")
+        s.throw(s.emit(TypeError, [Const(f"{type.object_class.__name__!r} object is not iterable")], Type(INERT)))
     else:
         _dynamically(s, value, body)
 
@@ -229,6 +231,8 @@ def make_iterator(
     if made and s.open_ended == open_ended and not any(op.effects.observable or op.effects.writes - own for op in ops):
         s.splice(ahead)
         return cursor(s, made[0], real())
+    if s.setting.assuming:  # the types of the arguments may yet show that it is harmless
+        return cursor(s, real())
     assert s.origin is not None
     advice = "It has side effects or may never end, so it cannot be run ahead. Loop over it where it is made."
     blocker = Blocker("a generator is stored, or stepped with `next`", s.origin, advice)

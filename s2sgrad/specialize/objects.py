@@ -272,6 +272,8 @@ def set_attribute(s: Specializer, receiver: Value, name: str, value: Value) -> V
 
 def has_attribute(s: Specializer, receiver: Value, name: Value) -> Value:
     classes, known = classes_of(s, receiver.type), name.type.known
+    if known is not None and receiver in s.virtuals and s.virtuals[receiver].iterator is not None:
+        return Const(known.value in ("__iter__", "__next__"))
     if receiver.type.known is not None and known is not None and receiver.type.only(NUMBER | TEXT | NONE):
         return Const(hasattr(receiver.type.known.value, known.value))
     if classes and known is not None and receiver.type.only(NUMBER | OBJECT):

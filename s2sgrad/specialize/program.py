@@ -46,6 +46,7 @@ class Request:
     aliased: bool = False
     """The arguments and globals share memory in ways that matter."""
     globals_active: bool = False
+    active_text: bool = False
 
 
 @dataclass
@@ -79,7 +80,9 @@ def specialize(request: Request) -> Program:
     while True:
         heap = Heap(numbers)
         nested = request.function is None
-        signature = Signature(heap, widened=request.widened, summaries=not nested)
+        signature = Signature(
+            heap, widened=request.widened, summaries=not nested, active_text=nested and request.active_text
+        )
         setting = Setting(heap, signature, request.dispatcher, request.assuming, nested, materialised, boxed)
         program, s = heap.settle(lambda setting=setting: _one_pass(request, setting))  # type: ignore[misc]
         entries = [value for source in program.sources.values() for value in _roots(source)]

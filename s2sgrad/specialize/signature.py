@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import enum
 import functools
+import operator
 import types
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any, Final
@@ -50,6 +51,7 @@ _CONSTANTS = (
     Method,
     Attribute,
 )
+GETTERS = (operator.itemgetter, operator.attrgetter, operator.methodcaller)
 _HOLDERS = (types.FunctionType, types.MethodType, functools.partial, types.CellType)
 
 
@@ -85,7 +87,9 @@ def class_attribute(cls: type, name: str) -> Any:
 class Signature:
     """The conditions under which one specialisation is right."""
 
-    def __init__(self, heap: Heap, *, widened: bool, summaries: bool) -> None:
+    def __init__(self, heap: Heap, *, widened: bool, summaries: bool, active_text: bool) -> None:
+        self.active_text = active_text
+        """A caller has made text of a source, so text among the arguments may be that."""
         self.heap = heap
         self.widened = widened
         """After many variants: stop telling apart lengths of lists, axes shorter than 2 and Boolean arguments."""
@@ -153,6 +157,8 @@ class Sight:
             return True
         if type(value) is bool:
             return self.alone and not self.signature.widened
+        if self.is_global and (isinstance(value, GETTERS) or REGISTRY.has_methods_of(value)):
+            return True
         if not callable(value):
             return False
         if REGISTRY.find(value):
@@ -195,11 +201,11 @@ class Sight:
         odd_array = f" and {{0}}.dtype == {name(value.dtype)}" if cls is np.ndarray else ""
         self._tests.append(lambda v: f"type({v}) is {name(cls)}" + odd_array.format(v))
         if cls in PYTHON_NUMBERS or isinstance(value, (np.number, np.bool_)):
-            size = Size(self) if cls is int and self.alone else None
+            size = Size(object()) if cls is int and self.alone else None
             return Type(SCALAR, frozenset({cls}), (), size=size, active=self.active and is_inexact(value))
         if isinstance(value, (str, bytes, slice, range)):
             laundered = (
-                self.active and self.depth == 0 and not self.signature.summaries and isinstance(value, (str, bytes))
+                self.active and self.depth == 0 and self.signature.active_text and isinstance(value, (str, bytes))
             )
             return Type(constant_type(value).kinds, cls=cls, active=laundered)
         return Type(FOREIGN, places=frozenset({self.new_place(None)}), cls=cls)
@@ -218,14 +224,14 @@ class Sight:
             tests += [f"{{0}}.shape[{axis}] {'> 1' if n is None else f'== {n}'}" for axis, n in enumerate(short)]
         self._tests.append(" and ".join(tests).format)
         shape = tuple(
-            Size((self, axis) if self.alone else None, wide=exact) if n is None else n for axis, n in enumerate(short)
+            Size(object() if self.alone else None, wide=exact) if n is None else n for axis, n in enumerate(short)
         )
         inexact = array.dtype.kind in "fc"
         place = self.new_place(np.ndarray, inexact=inexact, active=self.active and inexact)
         return Type(ARRAY, frozenset({array.dtype.type}), shape, frozenset({place}))
 
     def new_place(self, cls: type | None, **facts: Any) -> Place:
-        site = self, len(self._tests)
+        site = object()
         return self.signature.heap.place(site, cls, is_global=self.is_global, is_external=True, **facts)
 
     def test(self, expression: str) -> str:

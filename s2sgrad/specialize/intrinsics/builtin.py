@@ -120,13 +120,21 @@ def _wraps(s: Specializer, wrapped: Value) -> Value:
 
 
 @handles(operator.itemgetter)
-def _itemgetter(s: Specializer, key: Value, /) -> Value:
-    return _partial(s, Const(protocols.item_of), key)
+def _itemgetter(s: Specializer, *keys: Value) -> Value:
+    return _partial(s, Const(protocols.get_items), s.tuple_of(keys))
 
 
 @handles(operator.attrgetter)
-def _attrgetter(s: Specializer, name: Value, /) -> Value | None:
-    return _partial(s, Const(protocols.attribute_of), name) if "." not in (name.type.constant or ".") else None
+def _attrgetter(s: Specializer, *names: Value) -> Value | None:
+    if not all(isinstance(name.type.constant, str) for name in names):
+        return None
+    paths = tuple(tuple(name.type.constant.split(".")) for name in names)
+    return _partial(s, Const(protocols.get_attributes), s.constant(paths))
+
+
+@handles(operator.methodcaller)
+def _methodcaller(s: Specializer, name: Value, /, *args: Value, **named: Value) -> Value:
+    return _partial(s, Const(protocols.call_method), name, s.tuple_of(args), containers.dict_of(s, named))
 
 
 for _function in (str, repr, format, ascii, np.array2string, np.array_str, np.array_repr):

@@ -98,7 +98,8 @@ def _init_fields(s: Specializer, cls: Value) -> Value | None:
 
 @handles(protocols.has_own_iterator)
 def _has_own_iterator(s: Specializer, value: Value) -> Value:
-    return Const(objects.special_method(s, value, "__iter__") is not None)
+    methods = [objects.special_method(s, value, name) for name in ("__iter__", "__getitem__")]
+    return Const(any(isinstance(method, types.FunctionType) for method in methods))
 
 
 @handles(protocols.implemented)
