@@ -32,7 +32,7 @@ BACKEND = os.environ.get("S2SGRAD_FUZZ_BACKEND", "numpy")
 @given(st.integers(0, 2**48))
 def test_random_programs(number):
     """Hypothesis picks the programs. A failure is shrunk as source, which takes far fewer compilations."""
-    case = Case(write_program(random.Random(number)), number, BACKEND)
+    case = Case(write_program(random.Random(number), BACKEND), number, BACKEND)
     try:
         fault = judge(case)
     except Unfit:

@@ -288,8 +288,11 @@ class Writer:
             lines += [self.fill("elif {c}:", scope, 0), *self.block(scope.inner())]
         return lines + (["else:", *self.block(scope.inner())] if self.chance(0.5) else [])
 
+    def loop_items(self):
+        return self.random.choice(LOOPS)
+
     def for_loop(self, scope):
-        items, kinds = self.random.choice(LOOPS)
+        items, kinds = self.loop_items()
         names = {self.fresh(kind): kind for kind in kinds}
         lines = [
             self.fill(f"for {', '.join(names)} in {items}:", scope, 0),
@@ -385,10 +388,33 @@ class Writer:
         return "\n".join([*lines, f"    return {result}", ""])
 
 
+class LoopWriter(Writer):
+    """Keeps to loops over numbers and arrays, which a native back end can compile."""
+
+    def __init__(self, random):
+        super().__init__(random)
+        self.kinds = random.sample("ssssvvhm", 3)
+        self.scalar = self.chance(0.6)
+
+    def usable(self, templates, scope):
+        holes = "lrtdofbuqnwLRTDOFBUQNW" + "vhm" * self.scalar
+        plain = [each for each in templates if not re.search(rf"\{{!?[{holes}]\}}|events| for |\[\[", each)]
+        return super().usable(plain or templates, scope)
+
+    def statement(self, scope):
+        if scope.in_loop or self.chance(0.3):
+            return super().statement(scope)
+        self.budget -= 1
+        return self.random.choice([self.for_loop, self.for_loop, self.while_loop])(scope)
+
+    def loop_items(self):
+        return self.random.choice([each for each in LOOPS if not re.search(r"\{[LRBQD]\}|each_scaled", each[0])])
+
+
 def indented(lines):
     return [f"    {line}" for line in lines]
 
 
-def write_program(random):
+def write_program(random, backend="numpy"):
     """The text of a module that defines `f`. The first letter of each parameter's name is its kind."""
-    return Writer(random).program()
+    return (LoopWriter if backend == "numba" and random.random() < 0.8 else Writer)(random).program()
