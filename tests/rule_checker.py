@@ -9,10 +9,12 @@ import copy
 import dataclasses
 import itertools
 import linecache
+import sys
 import types
 from collections.abc import Iterator, MappingView
 
 import numpy as np
+from op_list import place_of
 
 import s2sgrad
 from s2sgrad.ir.syntax import Attribute, Method
@@ -84,7 +86,10 @@ class Trial:
             return f"{words[0]}.{op.name}"
         if isinstance(op, (Method, tuple)):
             return f"{words[0]}.{op[1] if isinstance(op, tuple) else op.name}({', '.join(words[1:])})"
-        if isinstance(getattr(op, "__self__", None), (type, np.ufunc)) or isinstance(op, types.MethodType):
+        if isinstance(op, types.MethodType):
+            home, name = place_of(op)
+            return f"{self._spell(sys.modules[home])}.{name}({', '.join(words)})"
+        if isinstance(getattr(op, "__self__", None), (type, np.ufunc)):
             return f"{self._spell(op.__self__)}.{op.__name__}({', '.join(words)})"
         return f"op({', '.join(words)})"
 

@@ -2,22 +2,19 @@
 
 import collections
 import dataclasses
-import importlib
 import math
 
 import numpy as np
 import pytest
+from op_list import PAGE, built_in_entries, is_flat, page, place_of
 from rule_checker import Trial, check, define, is_inexact, leaves
-from scipy import special
+from scipy import special, stats
+from scipy.spatial import distance
 
 import s2sgrad
-from s2sgrad.ir.syntax import Attribute, Method
-from s2sgrad.rules.registry import FAMILIES, REGISTRY, Composite, Custom, Cut, Elementwise
+from s2sgrad.rules.registry import Composite, Elementwise
 from s2sgrad.rules.samples import call, normal
 from s2sgrad.runtime.provenance import name_of
-
-for library in FAMILIES:
-    importlib.import_module(library)
 
 
 @dataclasses.dataclass
@@ -26,18 +23,12 @@ class Point:
     y: float
 
 
-ENTRIES = [entry for entry in REGISTRY if not isinstance(entry, Custom) and not getattr(entry, "declared", False)]
+ENTRIES = built_in_entries()
 OWN_SAMPLES = {dataclasses.replace: [call(Point(normal(), normal(2)), x=normal())]}
 
 
 def label(op):
-    if isinstance(op, (Method, Attribute)):
-        return f"ndarray.{op.name}"
-    return f"{op[0].__name__}.{op[1]}" if isinstance(op, tuple) else name_of(op)
-
-
-def is_flat(entry):
-    return isinstance(entry, Cut) or (isinstance(entry, Elementwise) and not any(entry.partials.values()))
+    return ".".join(place_of(op) or [name_of(op)])
 
 
 def samples_of(entry):
@@ -65,6 +56,10 @@ def test_rule(entry, sample, single):
 
 def test_every_rule_has_samples():
     assert [label(entry.op) for entry in ENTRIES if not is_flat(entry) and not samples_of(entry)] == []
+
+
+def test_the_list_of_ops_is_current():
+    assert PAGE.read_text() == page(), "regenerate docs/ops.md with: python tests/op_list.py"
 
 
 def float_results(entry):
@@ -126,13 +121,76 @@ SPECIAL_POINTS = [
     ("1 / (1 + np.exp(-x))", [-900.0, 0.0, 900.0], [0, 0.25, 0]),
     ("np.logaddexp(x, 0.0)", [-inf, -900.0, 0.0, 900.0], [0, 0, 0.5, 1]),
     ("special.expit(x)", [-900.0, 45.0, 900.0], [0, math.exp(-45), 0]),
+    ("special.logsumexp(x)", [-inf, 900.0, 900.0], [0, 0.5, 0.5]),
+    ("special.logsumexp(special.logsumexp(x, axis=1))", [[-inf, -inf], [0.0, 0.0]], [[0, 0], [0.5, 0.5]]),
+    ("special.logsumexp(np.zeros(2), b=x)", [0.0, 2.0], [0.5, 0.5]),
+    ("special.softmax(x)[1]", [-inf, 0.0, 0.0], [0, 0.25, -0.25]),
+    ("special.log_softmax(x)[1]", [-inf, 0.0, 0.0], [0, 0.5, -0.5]),
+    ("special.xlogy(0.0, x)", [0.0, 2.0], [0, 0]),
+    ("special.log_ndtr(x)", [-1e9, 900.0], [1e9, 0]),
+    ("stats.expon.logpdf(x, scale=2.0)", [-1.0, 1.0], [0, -0.5]),
+    ("np.nansum(x * x)", [nan, 2.0], [0, 4]),
+    ("np.nanmean(np.sqrt(x))", [-1.0, 4.0], [0, 0.25]),
+    ("np.nanstd(x)", [0.1, nan, 0.1, 0.1], [0, 0, 0, 0]),
+    ("np.nanmedian(x)", [nan, 3.0, 1.0], [0, 0.5, 0.5]),
+    ("np.median(x)", [nan, 3.0, 1.0], [nan, nan, nan]),
+    ("np.nan_to_num(np.sqrt(x))", [-1.0, 4.0], [0, 0.25]),
+    ("np.unique(x)", [1.0, 2.0, 1.0], [0.5, 1, 0.5]),
+    ("np.maximum.accumulate(x)", [1.0, 0.0, 1.0, 0.0, 2.0], [3, 0, 1, 0, 1]),
+    ("np.interp(x, [0.0, 1.0, 2.0], [0.0, 1.0, 4.0])", [-1.0, 0.0, 1.0, 2.0, 3.0], [0, 1, 3, 3, 0]),
+    ("np.einsum('ii', np.sqrt(x))", [[4.0, 0.0], [0.0, 4.0]], [[0.25, 0], [0, 0.25]]),
+    ("np.linalg.eigh(x)[0]", [[1.0, 0.0], [0.0, 1.0]], [[1, 0], [0, 1]]),
+    ("np.linalg.svd(x)[1]", [[2.0, 0.0, 0.0], [0.0, 2.0, 0.0]], [[1, 0, 0], [0, 1, 0]]),
+    ("distance.cdist(x, x)", [[0.0, 0.0], [3.0, 4.0]], [[-1.2, -1.6], [1.2, 1.6]]),
 ]
+NAMES = {"np": np, "math": math, "special": special, "stats": stats, "distance": distance}
 
 
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
 @pytest.mark.parametrize(("expression", "point", "slope"), SPECIAL_POINTS)
 def test_slope_at_a_special_point(expression, point, slope):
-    f = define(f"def f(x):\n    return {expression}\n", {"np": np, "math": math, "special": special})
+    f = define(f"def f(x):\n    return {expression}\n", NAMES)
     gradient = s2sgrad.grad(f)(np.array(point) if isinstance(point, list) else point)
     assert is_inexact(gradient)
     np.testing.assert_allclose(gradient, slope, rtol=1e-13, atol=0)
+
+
+@pytest.mark.parametrize(
+    "expression",
+    [
+        "np.pad(x, 1, 'mean')",
+        "np.pad(x, 1, 'reflect', reflect_type='odd')",
+        "np.pad(x, 1, constant_values=x[0, 0])",
+        "np.quantile(x, 0.3, method='nearest')",
+        "np.quantile(x, x[0, 0])",
+        "np.interp(x, [0.0, 1.0], [0.0, 1.0], period=2.0)",
+        "np.linalg.svd(x)[0]",
+        "np.linalg.svd(1j * x, False)[0].real",
+        "np.linalg.qr(x, 'complete')[0]",
+        "np.linalg.lstsq(x, x, 0.5)[0]",
+        "np.fft.fftn(x, (2, 4), (0, 0)).real",
+        "np.atleast_2d(x, 1.0)",
+        "special.jv(x, 2.0)",
+        "distance.cdist(x, x, 'chebyshev')",
+    ],
+)
+def test_a_form_that_the_rule_does_not_handle_is_refused(expression):
+    f = define(f"def f(x):\n    return {expression}\n", NAMES)
+    with pytest.raises(s2sgrad.TransformError):
+        s2sgrad.grad(f)(np.array([[0.5, 0.1], [0.2, 0.9], [0.4, 0.3]]))
+
+
+@pytest.mark.parametrize(
+    "view",
+    [
+        "np.split(y, 2)[1]",
+        "np.array_split(y, [1], axis=1)[0]",
+        "np.einsum('ii->i', y)",
+        "np.rot90(y)[0]",
+        "np.fliplr(y)[:, 0]",
+        "np.linalg.matrix_power(y, 1)[0]",
+    ],
+)
+def test_a_write_through_a_view_reaches_its_base(view):
+    f = define(f"def f(x):\n    y = x * x\n    part = {view}\n    part *= x[0, 1]\n    return np.sin(y)\n", NAMES)
+    check(f, call(normal(2, 2)), writes=False, single=False)

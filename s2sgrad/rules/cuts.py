@@ -14,7 +14,7 @@ from s2sgrad.rules.define import cut, elementwise
 
 
 def named(module: Any, names: str) -> list[Any]:
-    return [getattr(module, name) for name in names.split() if hasattr(module, name)]
+    return [getattr(module, name) for name in names.split()]
 
 
 for op in named(np, "floor ceil trunc rint sign signbit isnan isinf isfinite logical_not invert spacing"):
@@ -33,7 +33,7 @@ cut(*named(np, "zeros_like ones_like empty_like round around fix"), pure=True, n
 cut(
     *named(np, "eye identity tri argmax argmin nanargmax nanargmin argsort argpartition searchsorted digitize"),
     *named(np, "all any count_nonzero flatnonzero argwhere isclose allclose array_equal isin isreal iscomplex"),
-    *named(np, "isposinf isneginf int64 int32 int16 int8 uint64 uint32 uint16 uint8 bool_"),
+    *named(np, "array_equiv isposinf isneginf int64 int32 int16 int8 uint64 uint32 uint16 uint8 bool_"),
     *map(Method, ["argmax", "argmin", "argsort", "argpartition", "searchsorted", "all", "any", "round", "is_integer"]),
     *map(Attribute, ["itemsize", "nbytes"]),
     *named(math, "isclose comb perm factorial gcd lcm isqrt"),
@@ -43,7 +43,7 @@ cut(
 )
 cut(
     *named(np, "nonzero lexsort tril_indices_from triu_indices_from diag_indices_from isscalar result_type can_cast"),
-    *named(np, "shares_memory may_share_memory finfo"),
+    *named(np, "shares_memory may_share_memory finfo isrealobj"),
     *(Method("nonzero"), Attribute("strides")),
     pure=True,
 )

@@ -95,3 +95,14 @@ def multiplied(a: Any, b: Any) -> Shape | None:
     left, right = shape_of(a), shape_of(b)
     stack = broadcast([left[:-2], right[:-2]]) or ()
     return (*stack, *left[-2:-1], *(right[-1:] if len(right) > 1 else ()))
+
+
+def blocked(arrays: Any) -> Shape:
+    """Only the rank: the depth of the nest, or that of its largest block."""
+
+    def rank(nest: Any, depth: int) -> int:
+        return (
+            max(rank(item, depth + 1) for item in nest) if isinstance(nest, tuple) else max(depth, len(shape_of(nest)))
+        )
+
+    return tuple(Size() for _ in range(rank(arrays, 0)))

@@ -9,9 +9,10 @@ from typing import Any
 import numpy as np
 
 from s2sgrad.ir.syntax import Method
-from s2sgrad.rules.define import composite, elementwise, is_literal
-from s2sgrad.rules.samples import call, normal, uniform
+from s2sgrad.rules.define import chain, composite, elementwise, is_literal, reverse
+from s2sgrad.rules.samples import call, complex_normal, normal, uniform
 from s2sgrad.runtime import slopes
+from s2sgrad.runtime.numbers import unbroadcast
 
 POSITIVE, UNIT = (0.3, 2.0), (-0.9, 0.9)
 LN2, LN10 = math.log(2), math.log(10)
@@ -112,12 +113,43 @@ def hypot_of_many(*coordinates: Any) -> Any:
     return length
 
 
+@composite(math.dist, samples=[call([normal(), normal()], normal(2))])
+def dist(p: Any, q: Any, /) -> Any:
+    if len(p) != len(q):
+        raise ValueError("both points must have the same number of dimensions")
+    return float(np.linalg.norm(np.asarray(p, float) - np.asarray(q, float)))
+
+
 # Kinks and selections
 
 elementwise(np.absolute, abs, operator.abs, x=lambda d, x: d * np.conj(np.sign(x)))
 elementwise(np.fabs, math.fabs, complex=False, x=lambda d, x: d * np.sign(x))
 elementwise(np.copysign, math.copysign, complex=False, x=lambda d, out, x: d * np.sign(x) * np.sign(out), y=None)
 elementwise(np.conjugate, Method("conj"), Method("conjugate"), x=lambda d: np.conj(d))
+
+elementwise(np.heaviside, complex=False, selects=True, x=None, y=lambda d, x: np.where(x == 0, d, 0.0))
+
+
+@reverse(np.angle, samples=[call(complex_normal(3)), call(complex_normal(), deg=True), call(normal(2))])
+def angle(d: Any, out: Any, z: Any, deg: bool = False) -> Any:
+    return chain(180 / math.pi * d if deg else d, np.divide(-1j, z)) if np.iscomplexobj(z) else np.zeros_like(d)
+
+
+@composite(np.divmod, samples=[call(normal(3), normal())])
+def divmod_(x: Any, y: Any, /) -> Any:
+    return np.floor_divide(x, y), np.remainder(x, y)
+
+
+@reverse(np.modf, outputs=2, samples=[call(uniform(-3, 3, 4))])
+@reverse(math.modf, outputs=2, samples=[call(uniform(-3, 3))])
+def modf(d: Any, out: Any, x: Any, /) -> Any:
+    return d[0]
+
+
+@reverse(np.ldexp, samples=[call(normal(3), 2), call(normal(), np.arange(3))])
+@reverse(math.ldexp, samples=[call(normal(), -2)])
+def ldexp(d: Any, out: Any, x: Any, exponent: Any, /) -> Any:
+    return unbroadcast(np.ldexp(d, exponent), np.shape(x))
 
 
 def _to_winner(d: Any, wins: Any, x: Any, y: Any) -> Any:

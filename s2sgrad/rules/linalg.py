@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 
 from s2sgrad.rules import dims
-from s2sgrad.rules.define import chain, reverse, unsupported
+from s2sgrad.rules.define import chain, composite, reverse, unsupported
 from s2sgrad.rules.reductions import kept
+from s2sgrad.rules.registry import View
 from s2sgrad.rules.samples import call, complex_normal, normal, positive_definite
 from s2sgrad.runtime import matrices
 from s2sgrad.runtime.numbers import unbroadcast
@@ -49,7 +50,7 @@ def det(d: Any, out: Any, a: Any) -> Any:
 
 @reverse(np.linalg.slogdet, outputs=type(np.linalg.slogdet(np.eye(1))), samples=SQUARE)
 def slogdet(d: Any, out: Any, a: Any) -> Any:
-    scale = d[1] + 1j * np.real(1j * d[0] * out[0]) * -1 if np.iscomplexobj(a) else d[1]
+    scale = d[1] + 1j * np.imag(d[0] * out[0]) if np.iscomplexobj(a) else d[1]
     return chain(_per_matrix(scale), matrices.inverse(a).mT)
 
 
@@ -66,16 +67,72 @@ def cholesky(d: Any, out: Any, a: Any, /, *, upper: bool = False) -> Any:
         call(complex_normal(2, 3)),
         call(normal(2, 3), "fro"),
         call(normal(2, 3), axis=1, keepdims=True),
-        *(call(normal(4, 3), order, 0) for order in (1, 2, 3, np.inf, -np.inf)),
+        *(call(normal(4, 3), order, 0) for order in (0, 1, 2, 3, np.inf, -np.inf)),
+        *(call(normal(2, 3), order) for order in (1, -1, 2, -2, np.inf, "nuc")),
+        call(complex_normal(2, 3, 2), 1, (2, 0), True),
     ],
 )
 def norm(d: Any, out: Any, x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Any:
     d, size = kept(d, axis, keepdims), kept(out, axis, keepdims)
     if ord is None or ord == "fro":
         return chain(d, np.conj(x) / (size + (size == 0)))
-    if isinstance(axis, tuple) or (axis is None and x.ndim != 1):
-        unsupported("as a matrix norm other than Frobenius")
+    if len(axis) == 2 if isinstance(axis, tuple) else axis is None and x.ndim == 2:
+        return chain(d, matrices.norm_slope(x, ord, axis))
+    if ord == 2:
+        return chain(d, np.conj(x) / (size + (size == 0)))
     if ord == np.inf or ord == -np.inf:
         winners = np.abs(x) == size
         return chain(d, np.conj(np.sign(x)) * winners / np.sum(winners, axis, keepdims=True))
     return chain(d, np.conj(np.sign(x)) * (ord != 0) * ((np.abs(x) + (x == 0)) / (size + (size == 0))) ** (ord - 1))
+
+
+@composite(np.linalg.vector_norm, samples=[call(normal(2, 3), ord=1), call(normal(2, 3), axis=0, keepdims=True)])
+def vector_norm(x: Any, /, *, axis: Any = None, keepdims: bool = False, ord: Any = 2) -> Any:
+    if isinstance(axis, tuple):
+        unsupported("over several axes")
+    if axis is not None:
+        return np.linalg.norm(x, ord, axis, keepdims)
+    size = np.linalg.norm(np.ravel(x), ord)
+    return np.reshape(size, (1,) * np.ndim(x)) if keepdims else size
+
+
+@composite(np.linalg.matrix_norm, samples=[call(normal(2, 2, 3)), call(normal(2, 3), ord=2)])
+def matrix_norm(x: Any, /, *, keepdims: bool = False, ord: Any = "fro") -> Any:
+    return np.linalg.norm(x, ord, (-2, -1), keepdims)
+
+
+@reverse(
+    np.linalg.matrix_power,
+    view=View.MAYBE,
+    shape=dims.unchanged,
+    samples=[*(call(normal(2, 2), n) for n in (0, 1, 2, 5)), call(positive_definite(2, 2, 2), -2)],
+)
+def matrix_power(d: Any, out: Any, a: Any, n: int) -> Any:
+    return matrices.power_adjoint(d, a, n)
+
+
+OBLONG = [call(normal(4, 2)), call(normal(2, 2, 3)), call(complex_normal(3, 2))]
+
+
+@reverse(np.linalg.pinv, samples=OBLONG)
+def pinv(d: Any, out: Any, a: Any) -> Any:
+    """Among matrices of the same rank."""
+    return matrices.pinv_adjoint(d, out, a)
+
+
+@reverse(
+    np.linalg.lstsq,
+    inputs=2,
+    outputs=4,
+    samples=[
+        call(normal(4, 2), normal(4), rcond=None),
+        call(normal(2, 3), normal(2, 2)),
+        call(complex_normal(4, 2), normal(4, 2)),
+    ],
+)
+def lstsq(d: Any, out: Any, a: Any, b: Any, rcond: Any = None) -> Any:
+    if rcond is not None and rcond > 0:
+        unsupported("with a positive `rcond`")
+    pseudo = matrices.pinv_of_rank(a, out[2])
+    d_misfit = matrices.misfit_adjoint(d[1], a, b, out[0])
+    return matrices.lstsq_by_matrix(d[0], d_misfit, d[3], pseudo, a, b, out[0]), pseudo.T @ d[0] + d_misfit

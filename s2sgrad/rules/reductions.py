@@ -10,7 +10,7 @@ from s2sgrad.ir.syntax import Method
 from s2sgrad.rules import dims
 from s2sgrad.rules.define import chain, composite, reverse
 from s2sgrad.rules.samples import call, complex_normal, normal
-from s2sgrad.runtime import axes
+from s2sgrad.runtime import axes, slopes
 from s2sgrad.runtime.numbers import spread
 
 ALONG = [call(normal(4)), call(normal(2, 3)), call(normal(2, 3), axis=-1), call(normal(3, 2), 0)]
@@ -98,3 +98,63 @@ def ptp(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
 @composite(np.trace, Method("trace"), samples=[call(normal(3, 3)), call(normal(2, 3, 4), 1, 1, 2)])
 def trace(a: Any, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Any:
     return np.sum(np.diagonal(a, offset, axis1, axis2), axis=-1)
+
+
+MASKED = [call(normal(2, 3), axis=1, where=np.array([True, False, True]))]
+
+
+@composite(np.sum, Method("sum"), samples=[*MASKED, call(normal(3), initial=normal())])
+def sum_where(
+    a: Any, axis: Any = None, dtype: Any = None, *, keepdims: bool = False, initial: Any = 0, where: Any = True
+) -> Any:
+    total = np.sum(np.where(where, a, 0), axis, dtype, keepdims=keepdims)
+    return total + np.asarray(initial, total.dtype)
+
+
+@composite(np.mean, Method("mean"), samples=MASKED)
+def mean_where(a: Any, axis: Any = None, *, keepdims: bool = False, where: Any) -> Any:
+    total = np.sum(np.where(where, a, 0), axis, keepdims=keepdims)
+    return total / np.sum(np.where(where, np.ones_like(a), 0), axis, keepdims=keepdims)
+
+
+# The methods of ufuncs
+
+UFUNC_REDUCTIONS = [call(normal(2, 3)), call(normal(2, 3), axis=None), call(normal(2, 3), 1, keepdims=True)]
+RUNNING = [call(normal(5)), call(normal(3, 4), axis=1)]
+
+
+def _stands_for(method: Any, reduction: Any) -> None:
+    @composite(method, samples=UFUNC_REDUCTIONS)
+    def reduce(array: Any, axis: Any = 0, *, keepdims: bool = False) -> Any:
+        return reduction(array, axis, keepdims=keepdims)
+
+
+_stands_for(np.add.reduce, np.sum)
+_stands_for(np.multiply.reduce, np.prod)
+_stands_for(np.maximum.reduce, np.max)
+_stands_for(np.minimum.reduce, np.min)
+
+
+@reverse(np.logaddexp.reduce, selects=True, samples=UFUNC_REDUCTIONS)
+def logaddexp_reduce(d: Any, out: Any, array: Any, axis: Any = 0, *, keepdims: bool = False) -> Any:
+    return chain(kept(d, axis, keepdims), slopes.shares(array, axis))
+
+
+@composite(np.add.accumulate, samples=RUNNING)
+def add_accumulate(array: Any, axis: int = 0) -> Any:
+    return np.cumsum(array, axis)
+
+
+@composite(np.multiply.accumulate, samples=RUNNING)
+def multiply_accumulate(array: Any, axis: int = 0) -> Any:
+    return np.cumprod(array, axis)
+
+
+@reverse(np.maximum.accumulate, np.minimum.accumulate, selects=True, shape=dims.unchanged, samples=RUNNING)
+def running_extreme(d: Any, out: Any, array: Any, axis: int = 0) -> Any:
+    return axes.running_extreme_adjoint(d, out, array, axis)
+
+
+@reverse(np.add.reduceat, selects=True, samples=[call(normal(6), [1, 4, 2]), call(normal(2, 4), [0, 2, 2], axis=1)])
+def add_reduceat(d: Any, out: Any, array: Any, indices: Any, axis: int = 0) -> Any:
+    return axes.reduceat_adjoint(d, array.shape, indices, axis)

@@ -20,8 +20,19 @@ Rule = Callable[..., Any]
 
 FAMILIES = {
     "builtins": ["builtin", "containers", "iterators"],
-    "numpy": ["cuts", "elementwise", "reductions", "shapes", "products", "linalg"],
+    "numpy": [
+        *("cuts", "elementwise", "reductions", "statistics", "conversions", "views", "joining", "picking", "writes"),
+        *("sequences", "products", "linalg", "decompositions"),
+    ],
+    "numpy.fft": ["fourier"],
+    "cmath": ["complex_math"],
+    "scipy.fft": ["scipy_fourier"],
+    "scipy.linalg": ["solvers"],
+    "scipy.ndimage": ["filters"],
+    "scipy.signal": ["signals"],
+    "scipy.spatial.distance": ["distances"],
     "scipy.special": ["special"],
+    "scipy.stats": ["distributions"],
 }
 """The modules of rules for each library. They are loaded once the user's program has imported it."""
 
@@ -175,11 +186,12 @@ class Registry:
     def _load(self) -> None:
         if len(sys.modules) != self._modules_seen:
             with self._lock:
-                self._modules_seen = len(sys.modules)
+                seen = len(sys.modules)
                 for library in [library for library in self._unloaded if library in sys.modules]:
                     for family in self._unloaded.get(library, ()):
                         importlib.import_module(f"s2sgrad.rules.{family}")
                     self._unloaded.pop(library, None)
+                self._modules_seen = seen
 
 
 REGISTRY = Registry()

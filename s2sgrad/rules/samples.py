@@ -47,3 +47,6 @@ def positive_definite(*shape: int) -> Draw:
         return root @ root.mT + shape[-1] * np.eye(shape[-1])
 
     return Draw(make)
+
+
+MATRIX = call(normal(2, 3))

@@ -25,12 +25,80 @@ def cofactors(a: Any, determinant: Any) -> Any:
     return phase * np.conj((u * product_of_others(s, -1)[..., None, :]) @ vh)
 
 
+def adjoint_of(a: Any) -> Any:
+    """The conjugate transpose."""
+    return np.conj(a.mT)
+
+
 def _lower_half(a: Any) -> Any:
     return np.tril(a) - 0.5 * a * np.eye(a.shape[-1], dtype=bool)
+
+
+def onto_triangle(d: Any, lower: bool) -> Any:
+    """The adjoint of a Hermitian matrix, given to the triangle that it was read from."""
+    both = d + adjoint_of(d)
+    return _lower_half(both) if lower else _lower_half(both.mT).mT
 
 
 def cholesky_adjoint(d: Any, lower: Any) -> Any:
     """The factorisation reads only the lower triangle, so all of the gradient is put there."""
     inverted = inverse(lower)
     whole = inverted.mT @ _lower_half(lower.mT @ np.tril(d)) @ np.conj(inverted)
-    return _lower_half(whole + np.conj(whole.mT))
+    return onto_triangle(whole, True)
+
+
+def norm_slope(x: Any, order: Any, axes: Any) -> Any:
+    """Of a matrix norm other than Frobenius. Ties share equally."""
+    axes = (0, 1) if axes is None else axes
+    x = np.moveaxis(x, axes, (-2, -1))
+    if order in (2, -2, "nuc"):
+        u, sizes, vh = np.linalg.svd(x, full_matrices=False)
+        sizes = sizes[..., None, :]
+    else:
+        sizes = np.sum(np.abs(x), -2 if abs(order) == 1 else -1, keepdims=True)
+    weights = sizes > 0
+    if order != "nuc":
+        winners = sizes == (np.max if order > 0 else np.min)(sizes, (-2, -1), keepdims=True)
+        weights = weights * winners / np.sum(winners, (-2, -1), keepdims=True)
+    slope = (u * weights) @ vh if order in (2, -2, "nuc") else np.sign(x) * weights
+    return np.moveaxis(np.conj(slope), (-2, -1), axes)
+
+
+def power_adjoint(d: Any, a: Any, n: int) -> Any:
+    """The sum of `b**i @ d @ b**(n-1-i)` with `b` the transpose, by repeated squaring."""
+    if n < 0:
+        inverted = inverse(a)
+        return -(inverted.mT @ power_adjoint(d, inverted, -n) @ inverted.mT)
+    if n < 2:
+        return d if n else np.zeros_like(d)
+    if n % 2:
+        return d @ np.linalg.matrix_power(a, n - 1).mT + power_adjoint(a.mT @ d, a, n - 1)
+    d_square = power_adjoint(d, a @ a, n // 2)
+    return d_square @ a.mT + a.mT @ d_square
+
+
+def pinv_adjoint(d: Any, pseudo: Any, a: Any) -> Any:
+    g, p = adjoint_of(d), np.conj(pseudo)
+    left, right = g @ p @ pseudo.mT, pseudo.mT @ p @ g
+    return left - np.conj(a) @ (p @ left) + right - (right @ p) @ np.conj(a) - pseudo.mT @ d @ pseudo.mT
+
+
+def pinv_of_rank(a: Any, rank: Any) -> Any:
+    u, s, vh = np.linalg.svd(a, full_matrices=False)
+    return adjoint_of((u[:, :rank] / s[:rank]) @ vh[:rank])
+
+
+def misfit_adjoint(d_residuals: Any, a: Any, b: Any, x: Any) -> Any:
+    """Of `b - a @ x`, from that of its summed squares, which `lstsq` may leave empty."""
+    return 2.0 * d_residuals * np.conj(b - a @ x) if np.size(d_residuals) else np.zeros_like(b, x.dtype)
+
+
+def lstsq_by_matrix(d_x: Any, d_misfit: Any, d_singular: Any, pseudo: Any, a: Any, b: Any, x: Any) -> Any:
+    d_x, d_misfit, b, x = (each[:, None] if each.ndim == 1 else each for each in (d_x, d_misfit, b, x))
+    total = pinv_adjoint(d_x @ b.T, pseudo, a) - d_misfit @ x.T
+    return total + singular_values_adjoint(d_singular, a) if np.any(d_singular) else total
+
+
+def singular_values_adjoint(d: Any, a: Any) -> Any:
+    u, _, vh = np.linalg.svd(a, full_matrices=False)
+    return np.conj((u * d[..., None, :]) @ vh)

@@ -7,6 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from s2sgrad.runtime.refusals import AdjointRefusal
+
 
 def share(x: Any, y: Any) -> Any:
     """`exp(x) / (exp(x) + exp(y))`, without overflow, and one half where both are the same infinity."""
@@ -14,8 +16,16 @@ def share(x: Any, y: Any) -> Any:
         return 1.0 / (1.0 + np.exp(np.where(x == y, 0, y - x)))
 
 
+def shares(a: Any, axis: Any) -> Any:
+    """`share` among all the elements along an axis: the softmax."""
+    top = np.max(a, axis, keepdims=True, initial=-np.inf)
+    with np.errstate(invalid="ignore"):
+        weights = np.exp(np.where(a == top, 0, a - top))
+    return weights / np.sum(weights, axis, keepdims=True)
+
+
 def halve_ties(gradient: Any, d: Any, x: Any, y: Any) -> Any:
-    """`gradient` is `d` where `x` won and `d * 0` elsewhere. Ties get half, and a loser zero even of an infinite `d`."""
+    """`gradient` is `d` where `x` won and `d * 0` elsewhere. Ties get half; a loser gets zero, even of `inf`."""
     ties = x == y
     if not isinstance(gradient, np.ndarray):
         return 0.5 * d if ties else gradient if gradient == gradient or d != d else type(gradient)(0)
@@ -41,3 +51,10 @@ def digamma(x: float) -> float:
         total, x = total - 1 / x, x + 1
     s = 1 / (x * x)
     return total + math.log(x) - 0.5 / x - s * (1 / 12 - s * (1 / 120 - s * (1 / 252 - s * (1 / 240 - s / 132))))
+
+
+def refuse_order(d: Any) -> Any:
+    raise AdjointRefusal(
+        "this special function has no gradient in its order or shape parameter",
+        "Wrap that argument in stop_gradient(...), or give the function a rule with override=True.",
+    )

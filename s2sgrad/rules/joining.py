@@ -1,0 +1,178 @@
+"""Ops that join arrays, extend them, or split them."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from s2sgrad.rules import dims
+from s2sgrad.rules.conversions import as_array
+from s2sgrad.rules.define import composite, cut, is_literal, reverse, unsupported
+from s2sgrad.rules.samples import MATRIX, call, normal
+from s2sgrad.runtime import axes
+from s2sgrad.runtime.numbers import zeros_for
+
+PAIRS = [call([normal(2), normal(2)]), call((normal(2, 3), normal(2, 3))), call(normal(2, 3))]
+
+
+@reverse(np.stack, sequence=True, samples=[*PAIRS, call([normal(2, 3), normal(2, 3)], axis=-1)])
+def stack(d: Any, out: Any, arrays: Any, axis: int = 0) -> Any:
+    return d if axis == 0 else np.moveaxis(d, axis, 0)
+
+
+@reverse(
+    np.concatenate,
+    sequence=True,
+    samples=[*PAIRS, call([normal(2, 1), normal(2, 3)], -1), call([normal(2, 2), [normal()]], axis=None)],
+)
+def concatenate(d: Any, out: Any, arrays: Any, axis: Any = 0) -> Any:
+    return axes.cut_like(d, arrays, axis)
+
+
+@reverse(np.vstack, sequence=True, samples=[*PAIRS, call([normal(3), normal(2, 3)])])
+def vstack(d: Any, out: Any, tup: Any) -> Any:
+    return axes.cut_like(d, tup, 0, np.atleast_2d)
+
+
+@reverse(np.hstack, sequence=True, samples=[*PAIRS, call([normal(), normal(3)])])
+def hstack(d: Any, out: Any, tup: Any) -> Any:
+    return axes.cut_like(d, tup, 0 if d.ndim == 1 else 1, np.atleast_1d)
+
+
+@reverse(np.column_stack, sequence=True, samples=[*PAIRS, call([normal(2), normal(2, 3)])])
+def column_stack(d: Any, out: Any, tup: Any) -> Any:
+    return axes.cut_like(d, tup, 1, axes.as_column)
+
+
+@reverse(np.dstack, sequence=True, samples=PAIRS)
+def dstack(d: Any, out: Any, tup: Any) -> Any:
+    return axes.cut_like(d, tup, 2, np.atleast_3d)
+
+
+@reverse(
+    np.block,
+    sequence=True,
+    shape=dims.blocked,
+    samples=[call([[normal(2, 2), normal(2, 1)], [normal(2), normal()]]), call([normal(2, 1), np.eye(2)]), MATRIX],
+)
+def block(d: Any, out: Any, arrays: Any) -> Any:
+    return axes.cut_into_blocks(d, arrays)
+
+
+@composite(np.append, samples=[call(normal(2, 2), normal()), call(normal(2, 2), normal(1, 2), axis=0)])
+def append(arr: Any, values: Any, axis: Any = None) -> Any:
+    return np.concatenate((as_array(arr), as_array(values)), axis)
+
+
+@reverse(
+    np.insert,
+    inputs=3,
+    samples=[
+        call(normal(3), 0, normal()),
+        call(normal(2, 3), 1, normal(2), axis=1),
+        call(normal(2, 2), [3, 0, 3], normal(3)),
+    ],
+)
+def insert(d: Any, out: Any, arr: Any, obj: Any, values: Any, axis: Any = None) -> Any:
+    sources = np.insert(axes.numbered(arr), obj, -axes.numbered(values), axis)
+    d_arr = axes.gather_back(d, np.maximum(sources, 0), np.shape(arr))
+    return d_arr, zeros_for(obj), axes.gather_back(d, np.maximum(-sources, 0), np.shape(values))
+
+
+@reverse(
+    np.pad,
+    samples=[
+        call(normal(2, 3), 1),
+        call(normal(2, 3), ((0, 1), (2, 0)), constant_values=3.0),
+        *(call(normal(2, 3), (1, 4), mode) for mode in ("edge", "reflect", "symmetric", "wrap")),
+    ],
+)
+def pad(d: Any, out: Any, array: Any, pad_width: Any, mode: Any = "constant", *, constant_values: Any = 0) -> Any:
+    if mode == "constant":
+        return axes.without_padding(d, pad_width, np.shape(array))
+    if mode != "edge" and mode != "reflect" and mode != "symmetric" and mode != "wrap":
+        unsupported("with this `mode`")
+    return axes.gather_back(d, np.pad(axes.numbered(array), pad_width, mode), np.shape(array))
+
+
+def _along(d: Any, axis: int, like: Any) -> Any:
+    return np.reshape(axes.sum_of_other_axes(d, axis), np.shape(like))
+
+
+@reverse(
+    np.meshgrid,
+    inputs=2,
+    outputs=2,
+    samples=[call(normal(2), normal(3)), call(normal(2), normal(3), indexing="ij", sparse=True)],
+)
+def meshgrid_of_two(d: Any, out: Any, x: Any, y: Any, /, *, indexing: str = "xy", sparse: bool = False) -> Any:
+    return _along(d[0], 1 if indexing == "xy" else 0, x), _along(d[1], 0 if indexing == "xy" else 1, y)
+
+
+@reverse(np.meshgrid, inputs=3, outputs=3, samples=[call(normal(2), normal(3), normal(2))])
+def meshgrid(d: Any, out: Any, x: Any, y: Any, z: Any, /, *, indexing: str = "xy", sparse: bool = False) -> Any:
+    d_x, d_y = meshgrid_of_two(d, out, x, y, indexing=indexing)
+    return d_x, d_y, _along(d[2], 2, z)
+
+
+# Splitting. The pieces are slices, so a write to one reaches the whole.
+
+
+def _piece(a: Any, start: Any, stop: Any, axis: int) -> Any:
+    if axis == 0:
+        return a[start:stop]
+    if axis == -1:
+        return a[..., start:stop]
+    return a[:, start:stop] if axis == 1 else np.swapaxes(np.swapaxes(a, 0, axis)[start:stop], 0, axis)
+
+
+def _unrolled(a: Any, n: Any, count: Any, axis: int) -> Any:
+    """With no loop, the compiler knows which slice each piece is, and need not look for it at run time."""
+    last = _piece(a, (count - 1) * n, count * n, axis)
+    return (last,) if count == 1 else (*_unrolled(a, n, count - 1, axis), last)
+
+
+SPLITS = [call(normal(4, 2, 2), 2), call(normal(3, 3, 3), [1, -1])]
+
+
+@composite(np.array_split, typed=False, samples=[*SPLITS, call(normal(2, 5), 3, axis=-1)])
+def array_split(ary: Any, indices_or_sections: Any, axis: int = 0) -> Any:
+    a = as_array(ary)
+    bounds = axes.split_bounds(a.shape[axis], indices_or_sections)
+    return [_piece(a, bounds[i], bounds[i + 1], axis) for i in range(len(bounds) - 1)]
+
+
+@composite(np.split, typed=False, samples=[*SPLITS, call(normal(2, 6), 3, axis=1), call(normal(5), 5)])
+def split(ary: Any, indices_or_sections: Any, axis: int = 0) -> Any:
+    if not isinstance(indices_or_sections, (int, np.integer)):
+        return array_split(ary, indices_or_sections, axis)
+    a = as_array(ary)
+    if a.shape[axis] % indices_or_sections:
+        raise ValueError("array split does not result in an equal division")
+    n = a.shape[axis] // indices_or_sections
+    if is_literal(indices_or_sections) and 1 <= indices_or_sections <= 4:
+        return [*_unrolled(a, n, indices_or_sections, axis)]
+    return [_piece(a, i * n, (i + 1) * n, axis) for i in range(indices_or_sections)]
+
+
+@composite(np.hsplit, typed=False, samples=[*SPLITS, call(normal(4), 2)])
+def hsplit(ary: Any, indices_or_sections: Any) -> Any:
+    return split(ary, indices_or_sections, 1 if np.ndim(ary) > 1 else 0)
+
+
+@composite(np.vsplit, typed=False, samples=SPLITS)
+def vsplit(ary: Any, indices_or_sections: Any) -> Any:
+    if np.ndim(ary) < 2:
+        raise ValueError("vsplit only works on arrays of 2 or more dimensions")
+    return split(ary, indices_or_sections, 0)
+
+
+@composite(np.dsplit, typed=False, samples=SPLITS)
+def dsplit(ary: Any, indices_or_sections: Any) -> Any:
+    if np.ndim(ary) < 3:
+        raise ValueError("dsplit only works on arrays of 3 or more dimensions")
+    return split(ary, indices_or_sections, 2)
+
+
+cut(axes.split_bounds, pure=True, numeric=True)

@@ -1,0 +1,141 @@
+"""Ops that repeat, reorder or pick elements."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from s2sgrad.ir.syntax import Method
+from s2sgrad.rules import dims
+from s2sgrad.rules.define import composite, peek, reverse
+from s2sgrad.rules.samples import MATRIX, call, normal
+from s2sgrad.runtime import axes
+from s2sgrad.runtime.numbers import unbroadcast
+
+
+@reverse(np.roll, shape=dims.unchanged, samples=[call(normal(2, 3), 2), call(normal(2, 3), (1, -1), axis=(0, 1))])
+def roll(d: Any, out: Any, a: Any, shift: Any, axis: Any = None) -> Any:
+    return np.roll(d, np.negative(shift), axis)
+
+
+@reverse(np.tile, samples=[call(normal(2), 3), call(normal(2, 3), (2, 1, 2))])
+def tile(d: Any, out: Any, A: Any, reps: Any) -> Any:
+    return axes.gather_back(d, np.tile(axes.numbered(A), reps), np.shape(A))
+
+
+@reverse(
+    np.repeat, Method("repeat"), selects=True, samples=[call(normal(2, 2), 2), call(normal(2, 3), [1, 0, 2], axis=1)]
+)
+def repeat(d: Any, out: Any, a: Any, repeats: Any, axis: Any = None) -> Any:
+    return axes.gather_back(d, np.repeat(axes.numbered(a), repeats, axis), np.shape(a))
+
+
+@reverse(
+    np.take,
+    Method("take"),
+    selects=True,
+    samples=[call(normal(2, 3), [0, 4, 0]), call(normal(2, 3), 4, 1, mode="wrap")],
+)
+def take(d: Any, out: Any, a: Any, indices: Any, axis: Any = None, *, mode: Any = "raise") -> Any:
+    return axes.gather_back(d, np.take(axes.numbered(a), indices, axis, mode=mode), np.shape(a))
+
+
+@reverse(np.take_along_axis, selects=True, samples=[call(normal(2, 3), np.array([[0, 0], [2, 1]]), 1)])
+def take_along_axis(d: Any, out: Any, arr: Any, indices: Any, axis: Any = -1) -> Any:
+    return axes.gather_back(d, np.take_along_axis(axes.numbered(arr), indices, axis), arr.shape)
+
+
+@reverse(np.sort, samples=[call(normal(5)), call(normal(3, 4), axis=0), call(normal(2, 3), axis=None)])
+def sort(d: Any, out: Any, a: Any, axis: Any = -1, kind: Any = None, *, stable: Any = None) -> Any:
+    return axes.gather_back(d, np.take_along_axis(axes.numbered(a), np.argsort(a, axis, kind="stable"), axis), a.shape)
+
+
+@reverse(np.partition, samples=[call(normal(6), 2), call(normal(4, 3), [1, 2], axis=0), call(normal(2, 3), 2, None)])
+def partition(d: Any, out: Any, a: Any, kth: Any, axis: Any = -1) -> Any:
+    """`argpartition` may order the elements differently, so they are matched by rank."""
+    return sort(np.take_along_axis(d, np.argsort(out, axis, kind="stable"), axis), out, a, axis)
+
+
+@reverse(np.unique, selects=True, samples=[MATRIX])
+def unique(d: Any, out: Any, ar: Any) -> Any:
+    """Ties share equally."""
+    places = np.searchsorted(out, ar)
+    return (d / np.bincount(np.ravel(places)))[places]
+
+
+@reverse(np.delete, selects=True, samples=[call(normal(2, 3), [0, 4]), call(normal(2, 3), -1, axis=1)])
+def delete(d: Any, out: Any, arr: Any, obj: Any, axis: Any = None) -> Any:
+    return axes.gather_back(d, np.delete(axes.numbered(arr), obj, axis), np.shape(arr))
+
+
+@reverse(np.resize, selects=True, samples=[call(normal(3), (2, 4)), call(normal(2, 3), 4)])
+def resize(d: Any, out: Any, a: Any, new_shape: Any) -> Any:
+    return axes.gather_back(d, np.resize(axes.numbered(a), new_shape), np.shape(a))
+
+
+@composite(np.compress, samples=[call([True, False, True], normal(2, 3), axis=1), call([0, 1], normal(2, 2))])
+def compress(condition: Any, a: Any, axis: Any = None) -> Any:
+    return np.take(a, np.flatnonzero(condition), axis)
+
+
+@composite(np.extract, samples=[call(np.eye(2), normal(2, 2))])
+def extract(condition: Any, arr: Any) -> Any:
+    return np.take(arr, np.flatnonzero(condition))
+
+
+@composite(
+    np.select, samples=[call([np.array([True, False, False]), np.arange(3) < 2], [normal(3), normal()], normal())]
+)
+def select(condlist: Any, choicelist: Any, default: Any = 0) -> Any:
+    if len(condlist) != len(choicelist):
+        raise ValueError("list of cases must be same length as list of conditions")
+    chosen = np.where(condlist[-1], choicelist[-1], default)
+    for i in range(len(condlist) - 2, -1, -1):
+        chosen = np.where(condlist[i], choicelist[i], chosen)
+    return chosen.astype(peek(axes.common_dtype, choicelist, default))
+
+
+@composite(np.diagflat, samples=[call(normal(2, 2), 1)])
+def diagflat(v: Any, k: int = 0) -> Any:
+    return np.diag(np.ravel(v), k)
+
+
+@reverse(np.tril, selects=True, samples=[MATRIX, call(normal(3), -1)])
+def tril(d: Any, out: Any, m: Any, k: int = 0) -> Any:
+    return unbroadcast(np.tril(d, k), m.shape)
+
+
+@reverse(np.triu, selects=True, samples=[MATRIX, call(normal(2, 3, 3), 1)])
+def triu(d: Any, out: Any, m: Any, k: int = 0) -> Any:
+    return unbroadcast(np.triu(d, k), m.shape)
+
+
+@reverse(
+    np.clip,
+    Method("clip"),
+    inputs=3,
+    selects=True,
+    samples=[call(normal(6), -0.5, 0.5), call(normal(2, 3), normal(3), normal()), call(normal(4), None, normal())],
+)
+def clip(d: Any, out: Any, a: Any, a_min: Any = None, a_max: Any = None) -> Any:
+    """On a bound, the gradient goes to `a`."""
+    below = False if a_min is None else a < a_min
+    above = False if a_max is None else (a if a_min is None else np.maximum(a, a_min)) > a_max
+    return (
+        unbroadcast(np.where(below | above, 0.0, d), np.shape(a)),
+        unbroadcast(np.where(above, 0.0, np.where(below, d, 0.0)), np.shape(a_min)),
+        unbroadcast(np.where(above, d, 0.0), np.shape(a_max)),
+    )
+
+
+@composite(np.clip, Method("clip"), samples=[call(normal(6), min=-0.5), call(normal(6), max=normal())])
+def clip_by_keyword(a: Any, min: Any = None, max: Any = None) -> Any:
+    return np.clip(a, min, max)
+
+
+@reverse(np.nan_to_num, selects=True, shape=dims.unchanged, samples=[MATRIX, call(normal(3), nan=1.0)])
+def nan_to_num(d: Any, out: Any, x: Any, *, nan: Any = 0.0, posinf: Any = None, neginf: Any = None) -> Any:
+    if np.iscomplexobj(x):
+        return np.where(np.isfinite(x.real), d.real, 0.0) + 1j * np.where(np.isfinite(x.imag), d.imag, 0.0)
+    return np.where(np.isfinite(x), d, 0.0)

@@ -1,0 +1,197 @@
+"""Differences, integrals, interpolation and convolution of samples, and polynomials."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from s2sgrad.rules import dims
+from s2sgrad.rules.conversions import as_array
+from s2sgrad.rules.define import chain, composite, reverse, unsupported
+from s2sgrad.rules.samples import Draw, call, complex_normal, normal, uniform
+from s2sgrad.runtime import series
+
+KNOTS = Draw(lambda rng: np.cumsum(rng.uniform(0.5, 1.0, 4)))
+
+
+def _steps(a: Any) -> Any:
+    return a[..., 1:] - a[..., :-1]
+
+
+@composite(np.diff, samples=[call(normal(5)), call(normal(4, 3), 2, axis=0)])
+def diff(a: Any, n: int = 1, axis: int = -1) -> Any:
+    last = as_array(a) if axis == -1 else np.swapaxes(a, axis, -1)
+    if n < 0:
+        raise ValueError(f"order must be non-negative but got {n!r}")
+    if n == 1:
+        last = _steps(last)
+    else:
+        for _ in range(n):
+            last = _steps(last)
+    return last if axis == -1 else np.swapaxes(last, axis, -1)
+
+
+def _as_border(value: Any, a: Any, axis: int) -> Any:
+    return np.zeros_like(np.take(a, [0], axis), as_array(value).dtype) + value if np.ndim(value) == 0 else value
+
+
+@composite(np.diff, samples=[call(normal(3), prepend=0), call(normal(2, 3), 1, 0, normal(), normal(1, 3))])
+def diff_with_ends(a: Any, n: int = 1, axis: int = -1, prepend: Any = None, append: Any = None) -> Any:
+    if n == 0:
+        return a
+    front = a if prepend is None else np.concatenate((_as_border(prepend, a, axis), a), axis)
+    return diff(front if append is None else np.concatenate((front, _as_border(append, a, axis)), axis), n, axis)
+
+
+@composite(np.ediff1d, samples=[call(normal(2, 3))])
+def ediff1d(ary: Any) -> Any:
+    return _steps(np.ravel(ary))
+
+
+@reverse(np.unwrap, shape=dims.unchanged, samples=[call(uniform(-9, 9, 6)), call(normal(4, 2), axis=0, period=1.0)])
+def unwrap(d: Any, out: Any, p: Any, discont: Any = None, axis: int = -1, *, period: Any = 2 * np.pi) -> Any:
+    return d
+
+
+def _slope_along(f: Any, spacing: Any, axis: int, edge_order: int) -> Any:
+    """Each slope is that of the parabola through three neighbours."""
+    last = np.swapaxes(f, axis, -1)
+    if edge_order > 2 or last.shape[-1] <= edge_order:
+        raise ValueError("'edge_order' is at most 2, and at least (edge_order + 1) elements are required.")
+    if np.ndim(spacing) == 0:
+        chords = _steps(last) / spacing
+        inner = (last[..., 2:] - last[..., :-2]) / (2.0 * spacing)
+    else:
+        if np.shape(spacing) != last.shape[-1:]:
+            raise ValueError("when 1d, distances must match the length of the corresponding dimension")
+        widths = _steps(as_array(spacing))
+        chords = _steps(last) / widths
+        inner = (widths[1:] * chords[..., :-1] + widths[:-1] * chords[..., 1:]) / (widths[:-1] + widths[1:])
+    start = chords[..., :1] if edge_order == 1 else 2.0 * chords[..., :1] - inner[..., :1]
+    end = chords[..., -1:] if edge_order == 1 else 2.0 * chords[..., -1:] - inner[..., -1:]
+    slopes = np.concatenate(
+        (start, inner, end),
+        -1,
+    )
+    return np.swapaxes(
+        slopes if slopes.dtype == last.dtype else slopes.astype(np.result_type(last.dtype, 0.0)), axis, -1
+    )
+
+
+@composite(
+    np.gradient,
+    samples=[
+        call(normal(4), KNOTS),
+        call(normal(4)),
+        call(normal(3, 4)),
+        call(normal(2, 3, 2), 0.5),
+        call(normal(3, 4), uniform(1, 2), KNOTS, edge_order=2),
+        call(normal(3, 4), 2.0, axis=0),
+        call(normal(3, 4), axis=(1, 0)),
+    ],
+)
+def gradient(f: Any, *varargs: Any, axis: Any = None, edge_order: int = 1) -> Any:
+    a = as_array(f)
+    count = a.ndim if axis is None else len(axis) if isinstance(axis, (tuple, list)) else 1
+    if len(varargs) > 1 and len(varargs) != count:
+        raise TypeError("invalid number of arguments")
+
+    def slope(n: int) -> Any:
+        spacing = 1.0 if len(varargs) == 0 else varargs[0] if len(varargs) == 1 else varargs[n]
+        along = n if axis is None else axis[n] if isinstance(axis, (tuple, list)) else axis
+        return _slope_along(a, spacing, along, edge_order)
+
+    if count == 1:
+        return slope(0)
+    return (slope(0), slope(1)) if count == 2 else tuple([slope(n) for n in range(count)])
+
+
+def trapezoids(y: Any, x: Any, dx: Any, axis: int) -> Any:
+    """The area of each, along the last axis."""
+    last = np.moveaxis(y, axis, -1)
+    widths = dx if x is None else _steps(as_array(x) if np.ndim(x) == 1 else np.moveaxis(x, axis, -1))
+    return widths * (last[..., 1:] + last[..., :-1]) / 2.0
+
+
+AREAS = [call(normal(4), KNOTS), call(normal(3, 2), dx=normal(), axis=0), call(normal(3, 2), normal(3, 2), axis=0)]
+
+
+@composite(np.trapezoid, samples=AREAS)
+def trapezoid(y: Any, x: Any = None, dx: Any = 1.0, axis: int = -1) -> Any:
+    if np.ndim(dx) != 0:
+        unsupported("with an array as `dx`")
+    return np.sum(trapezoids(y, x, dx, axis), axis=-1)
+
+
+@reverse(
+    np.interp,
+    inputs=5,
+    selects=True,
+    samples=[
+        call(uniform(0, 4, 8), KNOTS, normal(4)),
+        call(uniform(1, 2), [0.0, 3.0], complex_normal(2)),
+        call(uniform(0, 4, 3, 3), KNOTS, normal(4), normal(), right=normal()),
+    ],
+)
+def interp(d: Any, out: Any, x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None) -> Any:
+    return (
+        series.interp_by_points(d, x, xp, fp),
+        series.interp_by_knots(d, x, xp, fp),
+        series.interp_by_values(d, x, xp, left, right),
+        np.sum(np.where(x < xp[0], d, 0.0)),
+        np.sum(np.where(x > xp[-1], d, 0.0)),
+    )
+
+
+SIGNALS = [
+    call(normal(5), normal(3)),
+    call(complex_normal(5), complex_normal(2), "same"),
+    call(normal(2), normal(5), "same"),
+    call(normal(3), normal(4), mode="valid"),
+    call(normal(2), normal(3), "full"),
+]
+
+
+def _convolve_back(full: Any, a: Any, v: Any) -> Any:
+    return (
+        np.reshape(np.convolve(full, np.flip(v), "valid"), np.shape(a)),
+        np.reshape(np.convolve(full, np.flip(a), "valid"), np.shape(v)),
+    )
+
+
+@reverse(np.convolve, inputs=2, multilinear=True, samples=SIGNALS)
+def convolve(d: Any, out: Any, a: Any, v: Any, mode: Any = "full") -> Any:
+    return _convolve_back(series.as_full(d, a, v), a, v)
+
+
+@reverse(np.correlate, inputs=2, multilinear=True, samples=SIGNALS)
+def correlate(d: Any, out: Any, a: Any, v: Any, mode: Any = "valid") -> Any:
+    d_a, d_kernel = _convolve_back(series.as_full(d, a, v, len(a) < len(v)), a, np.conj(v[::-1]))
+    return d_a, np.conj(d_kernel[::-1])
+
+
+@reverse(
+    np.polyval,
+    inputs=2,
+    samples=[call(normal(3), normal(2, 2)), call([normal(), 2.0], complex_normal()), call(normal(1), normal())],
+)
+def polyval(d: Any, out: Any, p: Any, x: Any) -> Any:
+    if p.ndim != 1:
+        unsupported("with several polynomials at once")
+    slope = np.polyval(p[:-1] * np.arange(len(p) - 1, 0, -1), x)
+    return series.polyval_by_coefficients(d, len(p), x), chain(d, slope)
+
+
+@composite(np.vander, samples=[call(normal(3)), call(normal(2), 4, increasing=True)])
+def vander(x: Any, N: Any = None, increasing: bool = False) -> Any:
+    powers = np.arange(len(x) if N is None else N)
+    return as_array(x)[:, None] ** (powers if increasing else powers[::-1])
+
+
+@composite(np.polyfit, samples=[call(KNOTS, normal(4), 2), call(KNOTS, normal(4, 2), 1)])
+def polyfit(x: Any, y: Any, deg: int) -> Any:
+    """The columns are scaled as NumPy scales them, which decides the answer where the points are too few."""
+    powers = np.vander(x, deg + 1)
+    scale = np.linalg.norm(powers, axis=0)
+    return (np.linalg.lstsq(powers / scale, y)[0].T / scale).T
