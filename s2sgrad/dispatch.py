@@ -7,12 +7,12 @@ from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from s2sgrad import pipeline
+from s2sgrad import guards, pipeline
 from s2sgrad.derive.transform import Form, Goal
 from s2sgrad.errors import Blocker, Origin, Refusal, TransformError
 from s2sgrad.ir import syntax
 from s2sgrad.ir.nodes import Role
-from s2sgrad.ir.types import ARRAY, TEXT, Known, Place
+from s2sgrad.ir.types import TEXT, Known
 from s2sgrad.rules.registry import REGISTRY
 from s2sgrad.runtime import overlap
 from s2sgrad.specialize.program import Parameter, Request
@@ -70,13 +70,12 @@ class Variants:
         version = REGISTRY.version
         compiled = pipeline.compile_derivative(request, self.goal, self.unit.namespace, native=self.unit.native)
         self.unit.admit(compiled, request.origin)
-        signature = compiled.program.setting.signature
-        fits = _function(compiled, f"{signature.name(REGISTRY)}.version == {version} and {signature.test()}")
+        fits = guards.signature_check(compiled, version)
         return Variant(fits, self._apart(compiled, pipeline.load(compiled, request)), compiled.source, compiled.loops)
 
     def _apart(self, compiled: pipeline.Compiled, run: Callable[..., Any]) -> Callable[..., Any]:
         """`run`, behind a check that its arguments share no memory, if it counts on that."""
-        sources_clash, others_clash = _overlap_checks(compiled)
+        sources_clash, others_clash = guards.overlap_checks(compiled)
         if self.request.aliased:
             others_clash = None
         if sources_clash is None and others_clash is None:
@@ -92,45 +91,6 @@ class Variants:
             return run(*args)
 
         return checked
-
-
-def _function(compiled: pipeline.Compiled, expression: str) -> Callable[..., Any]:
-    """A function of the arguments, from an expression in the terms of the signature."""
-    parameters = ", ".join(f"a{position}" for position in range(len(compiled.program.body.params)))
-    namespace = compiled.program.setting.signature.namespace
-    function: Callable[..., Any] = eval(
-        compile(f"lambda {parameters}: {expression}", "<s2sgrad guard>", "eval"), namespace
-    )
-    return function
-
-
-def _overlap_checks(compiled: pipeline.Compiled) -> tuple[Callable[..., Any] | None, Callable[..., Any] | None]:
-    """Which parts of the sources overlap anything, and whether anything else that is written does."""
-    program, storage = compiled.program, compiled.derived.storage
-    heap, signature = program.setting.heap, program.setting.signature
-    parts: dict[str, list[Place]] = {}
-    for expression, sight in signature.roots.items():
-        if program.setting.nested:  # the guard of an inner call looks no deeper than its code does
-            parts.update({path: [place] for path, place in sight.paths(expression) if place.cls is not tuple})
-        elif sight.type.places and any(place.cls is not None for place in sight.type.places):
-            spelled = expression if sight.type.only(ARRAY) else f"*{signature.name(overlap.holders)}({expression})"
-            parts[spelled] = list(heap.reachable([sight.type]))
-
-    def check(watched: list[str]) -> Callable[..., Any] | None:
-        others = [part for part in parts if part not in watched]
-        if not watched or (
-            not others and len(watched) == 1 and "(" not in watched[0] and not storage.by_identity(parts[watched[0]])
-        ):
-            return None
-        return _function(
-            compiled, f"{signature.name(overlap.overlapping)}([{', '.join(watched)}], [{', '.join(others)}])"
-        )
-
-    written = [part for part, places in parts.items() if any(place.written for place in places)]
-    own = {place for source in program.sources.values() for place in source.value.type.places}
-    sources = [part for part, places in parts.items() if not own.isdisjoint(places)]
-    sensitive = bool(written) or any(storage.by_identity(parts[part]) for part in sources)
-    return check(sources if sensitive else []), check([part for part in written if part not in sources])
 
 
 class Unit:

@@ -348,6 +348,11 @@ class Probe:
             self._key_summary = Sight(self.signature, keys, False, False, self.sight.depth + 1, alone=False)
         return self._key_summary.type
 
+    @property
+    def is_summarised(self) -> bool:
+        """Whether it holds arrays or containers that have no path of their own."""
+        return self._summary is not None and bool(self._summary.type.places)
+
     def seen(self) -> list[Type]:
         return [sight.type for sight in (*self.sights.values(), self._summary) if sight is not None]
 

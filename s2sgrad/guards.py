@@ -1,0 +1,68 @@
+"""The checks that run before generated code: do the arguments fit it, and do they share memory?"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from s2sgrad.ir.types import Place
+from s2sgrad.pipeline import Compiled
+from s2sgrad.rules.registry import REGISTRY
+from s2sgrad.runtime import overlap
+
+Check = Callable[..., Any]
+
+
+def signature_check(compiled: Compiled, version: int) -> Check:
+    """`version` is the registry's when compiling began."""
+    signature = compiled.program.setting.signature
+    return _function(compiled, f"{signature.name(REGISTRY)}.version == {version} and {signature.test()}")
+
+
+def overlap_checks(compiled: Compiled) -> tuple[Check | None, Check | None]:
+    """Which parts of the sources overlap anything, and whether anything else that is written does.
+
+    Only what the code reads is looked at, unless it hands a whole nest to code that is out of sight.
+    """
+    program, storage = compiled.program, compiled.derived.storage
+    heap, signature, nested = program.setting.heap, program.setting.signature, program.setting.nested
+    parts: dict[str, list[Place]] = {}
+    sources: list[str] = []
+    for expression, sight in signature.roots.items():
+        held = [place for place in heap.reachable([sight.type]) if place.is_external or place is heap.wild]
+        if not nested and any(place is heap.wild or (place.outside and _is_walked(place)) for place in held):
+            found = {f"*{signature.name(overlap.holders)}({expression})": held}
+        else:
+            found = {path: [place] for path, place in sight.paths(expression) if _has_identity(place, compiled)}
+        parts.update(found)
+        sources += found if sight.active and not nested else ()
+
+    def check(watched: list[str]) -> Check | None:
+        others = [part for part in parts if part not in watched]
+        lone = len(parts) == len(watched) == 1 and not storage.by_identity(parts[watched[0]])
+        if not watched or (lone and not watched[0].startswith("*")):
+            return None
+        lists = f"[{', '.join(watched)}], [{', '.join(others)}]"
+        return _function(compiled, f"{signature.name(overlap.overlapping)}({lists})")
+
+    written = [part for part, places in parts.items() if any(place.written for place in places)]
+    sensitive = bool(written) or any(storage.by_identity(parts[part]) for part in sources)
+    return check(sources if sensitive else []), check([part for part in written if part not in sources])
+
+
+def _is_walked(container: Place) -> bool:
+    return container.escaped or container.shared or container.outside.is_summarised
+
+
+def _has_identity(place: Place, compiled: Compiled) -> bool:
+    if place.cls is None or not issubclass(place.cls, tuple):
+        return place.cls is not None
+    return not compiled.program.setting.nested and compiled.derived.storage.by_identity([place])
+
+
+def _function(compiled: Compiled, expression: str) -> Check:
+    """A function of the arguments, from an expression in the terms of the signature."""
+    parameters = ", ".join(f"a{position}" for position in range(len(compiled.program.body.params)))
+    code = compile(f"lambda {parameters}: {expression}", "<s2sgrad guard>", "eval")
+    function: Check = eval(code, compiled.program.setting.signature.namespace)
+    return function
