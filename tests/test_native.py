@@ -143,6 +143,30 @@ def through_containers(x, model, options, items):
     return total
 
 
+def oscillator(p, observed):
+    state, error = np.array([1.0, p[2]]), 0.0
+    for t in range(len(observed)):
+        rate = np.zeros(2)
+        rate[0] = state[1]
+        if t % 2:
+            rate[1] -= p[0] * np.sin(state[0])
+        state = state + 0.1 * np.array([[1.0, p[1]], [0.0, 1.0]]).T @ rate
+        error += np.mean((state - observed[t]) ** 2) + state[t % 2] * np.linalg.norm(state)
+    return error
+
+
+def renamed(x, out):
+    """Each array is written after it has a second name, so none may be copied."""
+    position = np.ones(2)
+    for i in range(len(x)):
+        step = np.array([x[i], 1.0])
+        first = step[:1]
+        step[0] *= 2.0
+        position += first[0] * np.tanh(position[::-1])
+        out[i] = position
+    return np.sum(out**2)
+
+
 @pytest.mark.parametrize(
     ("function", "args"),
     [
@@ -152,12 +176,22 @@ def through_containers(x, model, options, items):
         (in_place, (X, np.linspace(0.5, 2, 15).reshape(3, 5))),
         (binned, (X, np.array([5, 0, 0, 2, -1, 3], np.int32), np.zeros(3, np.int32))),
         (through_containers, (X, Model(0.5, X + 1), {"decay": 0.9}, X.tolist())),
+        (oscillator, (X[:3], X.reshape(3, 2))),
     ],
     ids=lambda each: getattr(each, "__name__", ""),
 )
 def test_both_sweeps_compile(watch, function, args):
     check(native(function), *args)
     watch.assert_all_native()
+
+
+def test_a_small_array_keeps_its_identity():
+    check(native(renamed), X, np.zeros((6, 2)))
+
+
+def test_a_length_that_does_not_fit_a_small_array_is_left_to_numpy():
+    with pytest.raises(ValueError, match="broadcast"):
+        native(oscillator)(X[:3], X.reshape(2, 3))
 
 
 def test_a_new_length_does_not_compile_again(watch):

@@ -13,7 +13,7 @@ from s2sgrad.ir import syntax
 from s2sgrad.ir.nodes import Const, Op, Value
 from s2sgrad.native import checks
 from s2sgrad.native.builder import RAISES, UNBOUNDED, Builder, Held, literal
-from s2sgrad.native.forms import LARGEST_INPUT, Array, Fixed, Form, Number, Range, Unsupported, form_of
+from s2sgrad.native.forms import LARGEST_INPUT, Array, Cells, Fixed, Form, Number, Range, Unsupported, form_of
 from s2sgrad.runtime import numbers, python
 
 INTEGER = Number(frozenset({int}))
@@ -23,10 +23,12 @@ _WRITES = {
     syntax.subtract_item: syntax.subtract_item,
     numbers.add_at: syntax.add_item,
 }
+_DISPLAYS: dict[Any, type] = {syntax.make_tuple: tuple, syntax.make_list: list, slice: slice}
 _ALLOCATORS = {
     np.zeros: np.zeros,
     np.ones: np.ones,
     np.empty: np.empty,
+    np.full: np.full,
     np.zeros_like: np.zeros,
     np.ones_like: np.ones,
     np.empty_like: np.empty,
@@ -36,7 +38,7 @@ _ALLOCATORS = {
 
 @dataclass(frozen=True)
 class Display(Form):
-    """A tuple or a slice, known by its items. It cannot leave the kernel."""
+    """A tuple, a list or a slice, known by its items. It cannot leave the kernel."""
 
     cls: type
     items: tuple[Held, ...]
@@ -45,15 +47,15 @@ class Display(Form):
 def lower(b: Builder, op: Op, operands: Sequence[Held]) -> Held | None:
     """The result, or `None` if this is no such op."""
     function, first = op.function, operands[0].form if operands else None
-    if function is syntax.make_tuple or function is slice:
-        return Held(Display(slice if function is slice else tuple, tuple(operands)))
+    if function in (syntax.make_tuple, syntax.make_list, slice):
+        return Held(Display(_DISPLAYS[function], tuple(operands)))
     if function is range:
         return _range(b, operands)
     if function is python.check_count:
         return _check_count(b, operands)
     if any(function is each for each in _ALLOCATORS):
         return _allocate(b, op, operands)
-    if isinstance(first, Display) and first.cls is tuple:
+    if isinstance(first, Display) and first.cls is not slice:
         return _of_tuple(op, first, operands)
     if isinstance(first, Range) and function is len:
         return _length(b.call(np.int64, len, b.call(range, range, *operands[0].parts)), b)
@@ -92,18 +94,19 @@ def _of_tuple(op: Op, display: Display, operands: Sequence[Held]) -> Held | None
     count = len(display.items)
     if op.function is len:
         return Held(INTEGER, (Const(count),))
-    position = literal(operands[1].value) if op.function is operator.getitem and operands[1].parts else None
-    return display.items[position] if type(position) is int and -count <= position < count else None
+    by_number = op.function is operator.getitem and isinstance(operands[1].form, Number)
+    key = literal(operands[1].value) if by_number else None
+    return display.items[key] if type(key) is int and -count <= key < count else None
 
 
-def _position(b: Builder, held: Held) -> Value:
+def position(b: Builder, held: Held) -> Value:
     if not isinstance(held.form, Number) or not issubclass(held.form.storage, np.integer):
         raise Unsupported("uses an index or a length that is not an integer")
     return b.stored(held, np.int64)
 
 
 def _range(b: Builder, operands: Sequence[Held]) -> Held:
-    parts = [_position(b, each) for each in operands]
+    parts = [position(b, each) for each in operands]
     start, stop, step = (Const(0), *parts, Const(1)) if len(parts) == 1 else (*parts, Const(1))[:3]
     if not literal(step):
         b.call(range, range, start, stop, step, effects=RAISES)
@@ -120,16 +123,18 @@ def _check_count(b: Builder, operands: Sequence[Held]) -> Held | None:
 
 def _index(b: Builder, index: Held, outermost: bool = True) -> Value:
     form = index.form
-    if isinstance(form, Fixed) and isinstance(form.value, slice):
+    if isinstance(form, Fixed) and (form.value is None or isinstance(form.value, slice)):
         return Const(form.value)
     if isinstance(form, Display) and form.cls is slice:
-        limits = [Const(None) if each.form == Fixed() else _position(b, each) for each in form.items]
+        limits = [Const(None) if each.form == Fixed() else position(b, each) for each in form.items]
         return b.call(slice, slice, *limits)
-    if isinstance(form, Display) and outermost:
+    if isinstance(form, Display) and form.cls is tuple and outermost:
         return b.call(tuple, syntax.make_tuple, *(_index(b, each, outermost=False) for each in form.items))
-    if isinstance(form, Array):
+    if form == Fixed(...):
+        raise Unsupported("indexes an array with `...`")
+    if isinstance(form, (Array, Cells)):
         raise Unsupported("indexes an array with an array")
-    return _position(b, index)
+    return position(b, index)
 
 
 def _read(b: Builder, op: Op, array: Held, index: Held) -> Held:
@@ -142,17 +147,21 @@ def _read(b: Builder, op: Op, array: Held, index: Held) -> Held:
     return Held(form, (item,))
 
 
+def view(b: Builder, array: Held, index: Held) -> Held:
+    """The part of an array that a write goes to."""
+    assert isinstance(array.form, Array)
+    items = index.form.items if isinstance(index.form, Display) and index.form.cls is tuple else (index,)
+    added = sum((item.form == Fixed()) - isinstance(item.form, Number) for item in items)
+    form = Array(array.form.dtype, array.form.rank + added)
+    return Held(form, (b.call(np.ndarray, operator.getitem, array.value, _index(b, index), effects=RAISES),))
+
+
 def _write(b: Builder, op: Op, array: Held, index: Held, new: Held) -> Held:
     assert isinstance(array.form, Array)
     function, dtype = _WRITES[op.function], array.form.dtype
-    if function is not operator.setitem and not issubclass(dtype, np.floating):
-        if (
-            new.number.is_float
-            or dtype is np.bool_
-            or (not np.can_cast(new.number.storage, dtype)
-            and new.form != INTEGER)
-        ):
-            raise Unsupported("adds to an array of integers a number of another type")
+    fits = dtype is not np.bool_ and (np.can_cast(new.number.storage, dtype) or new.number.classes == {int})
+    if function is not operator.setitem and not (issubclass(dtype, np.floating) or fits):
+        raise Unsupported("adds to an array of integers a number of another type")
     b.do(function, [array.value, _index(b, index), b.stored(new, dtype)], op.effects)
     return Held(Fixed())
 
@@ -162,9 +171,14 @@ def _allocate(b: Builder, op: Op, operands: Sequence[Held]) -> Held:
     if not isinstance(form, Array) or set(op.labels) - {None, "dtype"}:
         raise Unsupported(f"calls `{op.function.__name__}` in a form that is not compiled")
     if _ALLOCATORS[op.function] is not op.function:
-        if not isinstance(given.form, Array):
+        if isinstance(given.form, Cells):
+            given = Held(Display(tuple, tuple(Held(INTEGER, (Const(n),)) for n in given.form.shape)))
+        elif isinstance(given.form, Array):
+            given = _shape(b, given)
+        else:
             raise Unsupported(f"calls `{op.function.__name__}` on what is no array")
-        given = _shape(b, given)
     lengths: Any = given.form.items if isinstance(given.form, Display) else [given]
-    shape = b.call(tuple, syntax.make_tuple, *(_position(b, each) for each in lengths))
-    return Held(form, (b.call(np.ndarray, _ALLOCATORS[op.function], shape, Const(form.dtype), effects=op.effects),))
+    shape = b.call(tuple, syntax.make_tuple, *(position(b, each) for each in lengths))
+    fill = [b.stored(operands[1], form.dtype)] if op.function is np.full else []
+    made = b.call(np.ndarray, _ALLOCATORS[op.function], shape, *fill, Const(form.dtype), effects=op.effects)
+    return Held(form, (made,))

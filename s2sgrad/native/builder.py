@@ -14,12 +14,14 @@ import numpy as np
 from s2sgrad.errors import Origin
 from s2sgrad.ir import syntax
 from s2sgrad.ir.nodes import PURE, Const, Effects, Node, Op, Statement, Value
-from s2sgrad.ir.types import ARRAY, INERT, Type, scalar
+from s2sgrad.ir.types import ARRAY, INERT, Place, Type, scalar
 from s2sgrad.native import checks
-from s2sgrad.native.forms import NUMPY, TAGS, Array, Fixed, Form, Number, Range, Unsupported
+from s2sgrad.native.forms import NUMPY, TAGS, Array, Cells, Fixed, Form, Number, Range, Unsupported
 
 RAISES = Effects(raises=True)
 ACTS = Effects(observable=True)
+_MEMORY = Place(np.ndarray, written=True)
+_READS, _ALLOCATES = Effects(reads=frozenset({_MEMORY})), Effects(allocates=_MEMORY)
 UNBOUNDED = 2**63
 """The bound of a Python integer that passed its checks. No run is long enough to count from there to overflow."""
 
@@ -39,7 +41,7 @@ class Held:
     def number(self) -> Number:
         if not isinstance(self.form, Number):
             raise Unsupported(
-                "computes with whole arrays" if isinstance(self.form, Array) else "uses what is no number"
+                "computes with whole arrays" if isinstance(self.form, (Array, Cells)) else "uses what is no number"
             )
         return self.form
 
@@ -55,9 +57,8 @@ def variable(cls: type, name: str | None = None) -> Value:
 
 
 def variables(form: Form, name: str | None) -> Held:
-    suffixes = ("", "_tag") if isinstance(form, Number) else ("_start", "_stop", "_step")
-    names = [name and name + suffix for suffix in suffixes] if len(form.parts) > 1 else [name]
-    return Held(form, tuple(variable(cls, names[n]) for n, cls in enumerate(form.parts)))
+    names = form.names(name) if name else [None] * len(form.parts)
+    return Held(form, tuple(variable(cls, each) for cls, each in zip(form.parts, names, strict=True)))
 
 
 def storage_of(value: Value) -> type:
@@ -73,6 +74,8 @@ class Builder:
         self.nodes: list[Node] = []
         self.origin: Origin | None = None
         self.statement: Statement | None = None
+        self.held: dict[object, Held] = {}
+        """What holds each value of the derivative, and each tape that is being written."""
         self.bounds: dict[Value, int] = {}
         """For integers, a limit to the absolute value."""
         self.may_deviate = False
@@ -150,18 +153,36 @@ class Builder:
     def stored(self, held: Held, cls: type) -> Value:
         return held.value if held.number.storage is cls else self.cast(held.value, cls)
 
+    def cells(self, array: Held, shape: tuple[int, ...]) -> tuple[Value, ...]:
+        """The elements, as they are now, of an array of this shape."""
+        if not isinstance(array.form, Array):
+            return array.parts
+        return tuple(
+            self.call(array.form.dtype, operator.getitem, array.value, self.index_of(position), effects=_READS)
+            for position in np.ndindex(shape)
+        )
+
+    def index_of(self, position: tuple[int, ...]) -> Value:
+        return self.call(tuple, syntax.make_tuple, *map(Const, position)) if position[1:] else Const(position[0])
+
     def convert(self, held: Held, form: Form) -> tuple[Value, ...]:
-        """The parts of a value where it merges with others. One that is never read gets a stand-in."""
+        """The parts of a value where it merges with others. Zeros stand in for one that is missing."""
         if isinstance(form, Fixed):
             return ()
         if isinstance(held.form, Fixed):
             if isinstance(form, Array):
-                shape = self.call(tuple, syntax.make_tuple, *[Const(0)] * form.rank)
-                return (self.call(np.ndarray, np.empty, shape, Const(form.dtype)),)
+                shape = self.call(tuple, syntax.make_tuple, *map(Const, form.shape or (0,) * form.rank))
+                return (self.call(np.ndarray, np.zeros, shape, Const(form.dtype), effects=_ALLOCATES),)
             return tuple(self.cast(Const(isinstance(form, Range)), cls) for cls in form.parts)
         if isinstance(form, Number):
             value = self.stored(held, form.storage)
             return (value, held.tag) if form.is_tagged else (value,)
+        if isinstance(form, Cells) and isinstance(held.form, Array) and held.form.dtype is form.dtype:
+            return self.cells(held, form.shape)
+        if isinstance(held.form, Cells) and form == Array(held.form.dtype, len(held.form.shape)):
+            row = self.call(tuple, syntax.make_tuple, *held.parts)
+            flat = self.call(np.ndarray, np.array, row, Const(held.form.dtype), effects=_ALLOCATES)
+            return (self.call(np.ndarray, syntax.Method("reshape"), flat, *map(Const, held.form.shape)),)
         if held.form != form:
             raise Unsupported("has a variable that holds values of different kinds")
         return held.parts

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -14,6 +15,8 @@ from s2sgrad.native.checks import Deviation
 
 LARGEST_INPUT = 2**31 - 1
 """No Python integer or length that enters a kernel is larger, so index arithmetic needs no checks."""
+
+MOST_CELLS = 16
 
 # A tag tells which class a number has, where its type allows several. Arithmetic joins tags with `|`.
 INTEGER, FLOAT, NUMPY = 0b001, 0b011, 0b100
@@ -39,6 +42,10 @@ class Form:
     def parts(self) -> tuple[type, ...]:
         """The NumPy class of each part."""
         return ()
+
+    def names(self, name: str) -> list[str]:
+        """A name for each part of the variable with this name."""
+        return [name, f"{name}_tag"][: len(self.parts)]
 
     def split(self, value: Any) -> tuple[Any, ...]:
         """The parts of a Python object. `None` stands for a value that is never read."""
@@ -113,6 +120,8 @@ class Number(Form):
 class Array(Form):
     dtype: type
     rank: int
+    shape: tuple[int, ...] | None = field(default=None, compare=False)
+    """If it is small and fixed."""
 
     @property
     def parts(self) -> tuple[type, ...]:
@@ -121,11 +130,15 @@ class Array(Form):
     def split(self, value: Any) -> tuple[Any, ...]:
         if value is None:
             return (np.empty((0,) * self.rank, self.dtype),)
-        if type(value) is not np.ndarray or value.dtype != self.dtype or value.ndim != self.rank:
+        if type(value) is not np.ndarray or value.dtype != self._dtype or value.ndim != self.rank:
             raise Deviation
-        if max(value.shape) > LARGEST_INPUT:
+        if value.size > LARGEST_INPUT:
             raise Deviation
         return (value,)
+
+    @cached_property
+    def _dtype(self) -> np.dtype[Any]:
+        return np.dtype(self.dtype)
 
 
 @dataclass(frozen=True)
@@ -140,7 +153,35 @@ class Items(Array):
 
 
 @dataclass(frozen=True)
+class Cells(Form):
+    """A small array, with a part for each element."""
+
+    dtype: type
+    shape: tuple[int, ...]
+
+    @property
+    def parts(self) -> tuple[type, ...]:
+        return (self.dtype,) * math.prod(self.shape)
+
+    def names(self, name: str) -> list[str]:
+        return [name + "".join(map(str, position)) for position in np.ndindex(self.shape)]
+
+    def split(self, value: Any) -> tuple[Any, ...]:
+        if value is None or type(value) is float:  # an adjoint that nothing has reached
+            return (value or 0,) * len(self.parts)
+        if type(value) is not np.ndarray or value.dtype != self.dtype or value.shape != self.shape:
+            raise Deviation
+        return tuple(value.ravel().tolist())
+
+    def join(self, parts: Iterator[Any]) -> Any:
+        return np.array([next(parts) for _ in self.parts], self.dtype).reshape(self.shape).copy()
+
+
+@dataclass(frozen=True)
 class Range(Form):
+    def names(self, name: str) -> list[str]:
+        return [f"{name}_start", f"{name}_stop", f"{name}_step"]
+
     @property
     def parts(self) -> tuple[type, ...]:
         return (np.int64,) * 3
@@ -153,6 +194,12 @@ class Range(Form):
 
     def join(self, parts: Iterator[Any]) -> Any:
         return range(next(parts), next(parts), next(parts))
+
+
+def small_shape(type: Type) -> tuple[int, ...] | None:
+    """The shape, if it is fixed and holds few elements."""
+    lengths = tuple(length for length in type.shape or () if isinstance(length, int))
+    return lengths if lengths and len(lengths) == type.rank and 0 < math.prod(lengths) <= MOST_CELLS else None
 
 
 def form_of(type: Type, *, tracked: bool = False) -> Form:
@@ -173,7 +220,7 @@ def form_of(type: Type, *, tracked: bool = False) -> Form:
     if type.rank:
         if len(classes) > 1:
             raise Unsupported("uses an array whose dtype varies")
-        return Array(np.result_type(*classes).type, type.rank)
+        return Array(np.result_type(*classes).type, type.rank, small_shape(type))
     if any(place.written for place in type.places):
         raise Unsupported("uses an array of no axes that is written")
     if tracked and len({TAGS[cls] for cls in classes}) < len(classes):

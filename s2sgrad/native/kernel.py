@@ -13,21 +13,26 @@ from s2sgrad.emit import link
 from s2sgrad.emit.statements import Listing, write_function
 from s2sgrad.native import checks
 from s2sgrad.native.lower import Lowered
-from s2sgrad.native.tapes import Tape, joined
+from s2sgrad.native.tapes import Layout, joined
+
+_MOST_SAVED = 2**16
+"""How many elements may be copied on each trip of a Python loop, in order to run the loop inside it natively."""
 
 
 class Kernel:
     """Runs a loop natively where that gives what Python would, and otherwise in Python."""
 
-    def __init__(self, name: str, lowered: Lowered, written: Sequence[int], note: str) -> None:
-        """`written` holds the positions of the inputs that the loop may write to."""
+    def __init__(self, name: str, lowered: Lowered, written: Sequence[int], note: str, *, once: bool) -> None:
+        """`written` holds the positions of the inputs that the loop may write to. `once`: it is inside no other."""
         self.__name__ = name
         self.listing = write_function(lowered.native, name, {"__name__": __name__}, [note])
         self.failure: Exception | None = None
         """What Numba raised, if it could not compile the loop for some arrays."""
-        self._lowered = lowered
-        self._inputs, self._outputs = list(lowered.inputs.values()), list(lowered.outputs.values())
-        self._classes = [cls for form in self._inputs for cls in form.parts]
+        self._lowered, self._note, self._once = lowered, note, once
+        inputs, self._outputs = list(lowered.inputs.values()), list(lowered.outputs.values())
+        self._splitters = [(n, form.split) for n, form in enumerate(inputs) if form.parts]
+        self._tape = next((n for n, form in enumerate(inputs) if isinstance(form, Layout)), -1)
+        self._classes = [cls for form in inputs for cls in form.parts]
         self._arrays = [n for n, cls in enumerate(self._classes) if cls is np.ndarray]
         self._saved = written if lowered.may_deviate else ()
         self._can_restart = lowered.may_deviate or not written
@@ -53,11 +58,15 @@ class Kernel:
         run = self._compiled[layouts]
         if run is None or "raise" in np.geterr().values():
             return None
-        saved = [(inputs[n], inputs[n].copy()) for n in self._saved if inputs[n] is not None]
+        at_risk = [inputs[n] for n in self._saved if inputs[n] is not None]
+        if at_risk and not self._once and sum(array.size for array in at_risk) > _MOST_SAVED:
+            return None
+        saved = [(array, array.copy()) for array in at_risk]
         try:
             return self._results(run(*args))
-        except Exception:
+        except Exception as error:
             if not self._can_restart:
+                error.add_note(self._note)
                 raise
         for array, before in saved:
             if array.flags.writeable:
@@ -65,16 +74,20 @@ class Kernel:
         return None
 
     def _arguments(self, inputs: tuple[Any, ...]) -> list[Any]:
-        args = [part for form, value in zip(self._inputs, inputs, strict=True) for part in form.split(value)]
-        if self._lowered.replayed:
-            rows = next(value.rows for value in inputs if isinstance(value, Tape))
-            args += [rows[layout] for layout in self._lowered.replayed]
-        return args + [np.empty(room, layout.dtype) for layout, room in self._room.items()]
+        args: list[Any] = []
+        for n, split in self._splitters:
+            args += split(inputs[n])
+        for layout in self._lowered.replayed:
+            args.append(inputs[self._tape].rows[layout])
+        for layout, room in self._room.items():
+            args.append(np.empty(room, layout.dtype))
+        return args
 
     def _results(self, given: tuple[Any, ...]) -> list[Any]:
-        rows, state = {}, iter(given[len(given) - 2 * len(self._room) :])
+        rows, state = {}, -2 * len(self._room)
         for layout in self._lowered.recorded:
-            rows[layout], self._room[layout] = next(state), next(state)
+            rows[layout], self._room[layout] = given[state], given[state + 1]
+            state += 2
         parts = iter(given)
         return [joined(form, parts, rows) for form in self._outputs]
 

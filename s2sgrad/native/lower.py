@@ -12,13 +12,16 @@ import numpy as np
 from s2sgrad.errors import Origin
 from s2sgrad.ir import syntax
 from s2sgrad.ir.nodes import PURE, UNDEFINED, Const, If, Loop, Node, Op, Region, Role, Try, Value
-from s2sgrad.ir.types import SCALAR
-from s2sgrad.native import arrays, checks, scalars
+from s2sgrad.ir.types import NUMBER, SCALAR
+from s2sgrad.native import arrays, checks, scalars, small
 from s2sgrad.native.branches import fuse_branches, sink
 from s2sgrad.native.builder import ACTS, Builder, Held, literal, variable, variables
-from s2sgrad.native.forms import LARGEST_INPUT, Array, Fixed, Form, Items, Number, Range, Unsupported, form_of
-from s2sgrad.native.tapes import Layout, Layouts
+from s2sgrad.native.forms import LARGEST_INPUT, Array, Cells, Fixed, Form, Items, Number, Range, Unsupported, form_of
+from s2sgrad.native.tapes import Layout, Layouts, Recording
 from s2sgrad.optimize.dead_code import drop_dead_code
+from s2sgrad.runtime.numbers import repair_product
+
+_MOST_OPS = 3000
 
 
 @dataclass(frozen=True)
@@ -64,26 +67,26 @@ class _Lowering(Builder):
         self.made, self.layouts, self.once = made, layouts, once
         self.tracked = loop.mirror is None
         self.outside = loop.free
-        self.held: dict[Value, Held] = {}
         self.inputs: dict[Value, Held] = {}
         self.prologue: list[Node] = []
         self.sunk: list[Op] = []
         self.rows: dict[Layout, Value] = {}
-        self.counts: dict[Layout, Value] = {}
         self.origin = loop.origin
 
     def run(self, loop: Loop, results: list[Value]) -> Lowered:
         recorded = self._recorded_in(loop)
         replayed = [self.layouts.of(each.tape) for each in _loops(loop) if each.tape is not UNDEFINED]
         self.rows = {layout: variable(np.ndarray, "rows") for layout in (*replayed, *recorded)}
-        self.counts = {layout: Const(0) for layout in recorded}
-        tapes = list(self.rows.values())
+        self.held.update({layout: Held(Recording(), (self.rows[layout], Const(0))) for layout in recorded})
         self._loop(loop)
         outputs = [self.held[result] for result in results]
         if any(isinstance(output.form, Array) for output in outputs):
             raise Unsupported("leaves a new array in a variable")
-        given = self.call(tuple, syntax.make_tuple, *_flat(outputs), *self._tape_state(recorded))
-        native = Region((*self.prologue, *self.nodes), (given,), (*_flat(self.inputs.values()), *tapes))
+        given = self.call(tuple, syntax.make_tuple, *_flat(outputs), *self._state(recorded))
+        native = Region((*self.prologue, *self.nodes), (given,), (*_flat(self.inputs.values()), *self.rows.values()))
+        if sum(1 for _ in native.ops()) > _MOST_OPS:
+            self.origin = loop.origin
+            raise Unsupported("is so long that compiling it would take minutes")
         return Lowered(
             sink(drop_dead_code(fuse_branches(native))),
             self._plain(loop, results),
@@ -124,7 +127,7 @@ class _Lowering(Builder):
                 self._op(op)
             self.sunk.append(op)
             return self.held[value]
-        form = self._form(value)
+        form = form_of(value.type) if value in self.layouts.settled.targets else self._form(value)
         return Held(form) if isinstance(form, Fixed) else self._input(value, form)
 
     def _input(self, value: Value, form: Form) -> Held:
@@ -135,7 +138,7 @@ class _Lowering(Builder):
         return held
 
     def _define(self, values: Iterable[Value]) -> list[Held]:
-        made = {value: variables(self._form(value), value.name) for value in values}
+        made: dict[object, Held] = {value: variables(self._form(value), value.name) for value in values}
         self.held.update(made)
         return list(made.values())
 
@@ -169,21 +172,23 @@ class _Lowering(Builder):
             raise Unsupported(_describe(op))
         self._admit_items(op)
         try:
-            operands = list(map(self._get, op.args))
+            operands = list(map(self._get, op.args[:1] if op.function is repair_product else op.args))
         except Unsupported:
             if op.function in (operator.getitem, operator.setitem, len) or scalars.has_rule(op.function):
                 raise
             raise Unsupported(_describe(op)) from None
-        result = arrays.lower(self, op, operands)
+        numeric = op.results and op.result.type.only(NUMBER)
+        form = self._form(op.result) if numeric else Fixed()
+        result = small.lower(self, op, operands, form) or arrays.lower(self, op, operands)
         if result is None:
-            if not op.results or op.labels or not scalars.has_rule(op.function):
+            if not numeric or op.labels or not scalars.has_rule(op.function):
                 raise Unsupported(_describe(op))
-            form = Held(self._form(op.result)).number
-            result = scalars.lower(self, op, operands, form)
+            result = scalars.lower(self, op, operands, Held(form).number)
         for value in op.results:
             self.held[value] = result
-            if len(result.parts) in (1, 2) and result.value.op is not None:
-                result.value.name = result.value.name or value.name
+            for part, name in zip(result.parts, result.form.names(value.name) if value.name else (), strict=False):
+                if part.op is not None and not isinstance(result.form, Range):
+                    part.name = part.name or name
 
     def _admit_items(self, op: Op) -> None:
         """A list of numbers that is read by position comes in as an array, if that copy is made only once."""
@@ -198,15 +203,14 @@ class _Lowering(Builder):
 
     def _if(self, node: If) -> None:
         condition = self.stored(self._get(node.condition), np.bool_)
-        layouts = self._recorded_in(node)
-        before, results, arms = self._tape_state(layouts), self._define(node.results), []
+        changed = self._changed_in(node)
+        before, results, arms = {key: self.held[key] for key in changed}, self._define(node.results), []
         for arm in node.regions:
-            self._set_tape_state(layouts, before)
+            self.held.update(before)
             with self.into([]) as nodes:
-                given = (*self._merged(self._region(arm), results), *self._tape_state(layouts))
+                given = (*self._merged(self._region(arm), results), *self._state(changed))
             arms.append(Region(tuple(nodes), given))
-        after = _fresh_tape_state(layouts)
-        self._set_tape_state(layouts, after)
+        after = self._renew(changed)
         self.nodes.append(
             If(
                 args=(condition,),
@@ -223,15 +227,13 @@ class _Lowering(Builder):
         counted = sequence is not UNDEFINED and not node.conditional
         if own is not None and counted:
             self._reserve(own, self.call(np.int64, len, sequence))
-        layouts, start = self._recorded_in(node), None if own is None else self.counts[own]
-        settled = self.rows[own] if own is not None and counted else None
+        changed, tape = self._changed_in(node), self.held.get(own)
 
         carried = self._define(node.carried)
-        initial = [*self._merged(node.initial, carried), *self._tape_state(layouts)]
-        inner = [*_flat(carried), *_fresh_tape_state(layouts)]
-        self._set_tape_state(layouts, inner[len(inner) - 2 * len(layouts) :])
-        if own is not None and settled is not None:
-            self.rows[own] = settled
+        initial = [*self._merged(node.initial, carried), *self._state(changed)]
+        inner = [*_flat(carried), *self._renew(changed)]
+        if tape is not None and counted:
+            self.held[own] = Held(tape.form, (tape.value, self.held[own].parts[1]))
         if node.tape is not UNDEFINED:
             initial.append(self._get(node.tape).parts[1])
             inner.append(variable(np.int64, "row"))
@@ -242,14 +244,14 @@ class _Lowering(Builder):
                 if not counted:
                     self._reserve(own, Const(1))
                 self._record(own, results[len(carried) :])
-            following = [*self._merged(results[: len(carried)], carried), *self._tape_state(layouts), *row]
+            following = [*self._merged(results[: len(carried)], carried), *self._state(changed), *row]
 
         final = _flat(self._define(node.final))
-        after = _fresh_tape_state(layouts)
-        self._set_tape_state(layouts, after)
-        if own is not None and start is not None:
-            self.rows[own] = settled or self.rows[own]
-            self.held[node.results[-1]] = Held(own, (start, self.counts[own]))
+        after = self._renew(changed)
+        if own is not None and tape is not None:
+            rows, count = self.held[own].parts
+            self.held[own] = Held(tape.form, (tape.value if counted else rows, count))
+            self.held[node.results[-1]] = Held(own, (tape.parts[1], count))
         item = self.held[node.item].value if sequence is not UNDEFINED else variable(np.int64)
         self.nodes.append(
             Loop(
@@ -283,29 +285,38 @@ class _Lowering(Builder):
         limits = [start, stop, step] if literal(step) != 1 else [stop] if literal(start) == 0 else [start, stop]
         return self.call(range, range, *limits)
 
+    # What branches and loops change without saying so: tapes, and small arrays that are written
+
+    def _changed_in(self, node: Node) -> list[object]:
+        written = dict.fromkeys(op.args[0] for op in node.ops() if op.effects.writes and op.args)
+        outer = [value for value in written if value in node.free and value in self.held]
+        return [*self._recorded_in(node), *(value for value in outer if isinstance(self.held[value].form, Cells))]
+
+    def _state(self, keys: Sequence[object]) -> list[Value]:
+        return _flat(self.held[key] for key in keys)
+
+    def _renew(self, keys: Sequence[object]) -> list[Value]:
+        for key in keys:
+            self.held[key] = variables(self.held[key].form, key.name if isinstance(key, Value) else "tape")
+        return self._state(keys)
+
     # Tapes
 
     def _recorded_in(self, node: Node) -> list[Layout]:
         return [self.layouts.of(loop.results[-1]) for loop in _loops(node) if loop.records]
 
-    def _tape_state(self, layouts: Sequence[Layout]) -> list[Value]:
-        return [value for layout in layouts for value in (self.rows[layout], self.counts[layout])]
-
-    def _set_tape_state(self, layouts: Sequence[Layout], state: Sequence[Value]) -> None:
-        self.rows.update(zip(layouts, state[::2], strict=True))
-        self.counts.update(zip(layouts, state[1::2], strict=True))
-
     def _reserve(self, layout: Layout, more: Value) -> None:
-        self.rows[layout] = self.call(
-            np.ndarray, checks.with_room, self.rows[layout], self.counts[layout], more, name="rows"
-        )
+        rows, count = self.held[layout].parts
+        rows = self.call(np.ndarray, checks.with_room, rows, count, more, name="rows")
+        self.held[layout] = Held(Recording(), (rows, count))
 
     def _record(self, layout: Layout, values: Sequence[Value]) -> None:
-        record = self.call(np.void, operator.getitem, self.rows[layout], self.counts[layout], name="record")
+        rows, count = self.held[layout].parts
+        record = self.call(np.void, operator.getitem, rows, count, name="record")
         for value, form, fields in zip(values, layout.columns, layout.fields, strict=True):
             for field, part in zip(fields, self.convert(self._get(value), form), strict=True):
                 self.do(operator.setitem, [record, Const(field), part], ACTS)
-        self.counts[layout] = self.call(np.int64, operator.add, self.counts[layout], Const(1), name="count")
+        self.held[layout] = Held(Recording(), (rows, self.call(np.int64, operator.add, count, Const(1), name="count")))
 
     def _replay(self, node: Loop, after: Value) -> Value:
         """Read the row before `after`, and give its position."""
@@ -325,10 +336,6 @@ def _loops(node: Node) -> list[Loop]:
 
 def _flat(values: Iterable[Held]) -> list[Value]:
     return [part for held in values for part in held.parts]
-
-
-def _fresh_tape_state(layouts: Sequence[Layout]) -> list[Value]:
-    return [value for _ in layouts for value in (variable(np.ndarray, "rows"), variable(np.int64, "count"))]
 
 
 def _describe(op: Op) -> str:

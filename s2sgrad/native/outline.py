@@ -66,7 +66,7 @@ class _Outliner:
     def _visit_node(self, node: Node, once: bool) -> Node:
         if isinstance(node, Loop):
             try:
-                call = self._call(node, self._lower(node, once))
+                call = self._call(node, self._lower(node, once), once)
             except Obstacle as obstacle:
                 self._report(node, obstacle)
                 once = False
@@ -95,7 +95,7 @@ class _Outliner:
         limits = [each.value for each in known if each is not None and type(each.value) is int]
         return len(limits) == len(known) and max(map(abs, limits)) <= _FEW_TRIPS
 
-    def _call(self, loop: Loop, lowered: Lowered) -> Op:
+    def _call(self, loop: Loop, lowered: Lowered, once: bool) -> Op:
         writes = frozenset().union(*(op.effects.writes for op in loop.ops()))
         written = [
             position
@@ -106,7 +106,7 @@ class _Outliner:
         self.names[name] += 1
         origin = self.origins.get(loop.mirror) or loop.origin
         note = f"Compiled by Numba, from line {origin.span.line} of {origin.span.function}." if origin else "Compiled."
-        self.kernels.append(Kernel(f"{name}_{self.names[name]}", lowered, written, note))
+        self.kernels.append(Kernel(f"{name}_{self.names[name]}", lowered, written, note, once=once))
         return Op(
             function=self.kernels[-1],
             args=tuple(lowered.inputs),

@@ -252,7 +252,7 @@ _register(partial(_logical, operator.or_), np.logical_or)
 _register(partial(_logical, operator.xor), np.logical_xor)
 _register(
     _conversion,
-    *(bool, int, float, operator.truth, operator.index, operator.pos, np.positive, np.bool_, np.int64, np.float32),
+    *(bool, int, float, operator.truth, operator.pos, np.positive, np.bool_, np.int64, np.float32),
     *(np.float64, np.conjugate, np.real, syntax.same, nests.stop_gradient, nests.snapshot, math.trunc),
     *(syntax.Method("item"), syntax.Method("conjugate"), syntax.Attribute("real")),
 )

@@ -10,7 +10,8 @@ import numpy as np
 
 from s2sgrad.ir.nodes import If, Loop, Region, Try, Value
 from s2sgrad.native.checks import Deviation
-from s2sgrad.native.forms import Array, Form, Unsupported, form_of
+from s2sgrad.native.forms import Array, Cells, Form, Unsupported, form_of
+from s2sgrad.native.settled import Settled
 
 
 class Layout(Form):
@@ -19,7 +20,7 @@ class Layout(Form):
     def __init__(self, columns: list[Form], names: list[str]) -> None:
         self.columns = columns
         self.fields = [
-            [f"{name}_{n}{'abc'[k] * (len(form.parts) > 1) if k < 3 else k}" for k in range(len(form.parts))]
+            [f"{part}_{n}" for part in form.names(name)]
             for n, (name, form) in enumerate(zip(names, columns, strict=True))
         ]
         typed = [
@@ -32,13 +33,27 @@ class Layout(Form):
     def parts(self) -> tuple[type, ...]:
         return np.int64, np.int64
 
+    def names(self, name: str) -> list[str]:
+        return [f"{name}_start", f"{name}_stop"]
+
     def split(self, value: Any) -> tuple[Any, ...]:
         if not isinstance(value, Tape):  # the forward loop ran in Python
             raise Deviation
         return value.start, value.stop
 
 
-@dataclass(frozen=True, slots=True)
+class Recording(Form):
+    """A tape while it is written: its rows, and how many of them are in use."""
+
+    @property
+    def parts(self) -> tuple[type, ...]:
+        return np.ndarray, np.int64
+
+    def names(self, name: str) -> list[str]:
+        return ["rows", "count"]
+
+
+@dataclass(eq=False, slots=True)
 class Tape:
     """The rows of one run of a loop. A backward loop in Python reads it as it would read a list."""
 
@@ -62,12 +77,13 @@ def joined(form: Form, parts: Iterator[Any], rows: Mapping[Layout, np.ndarray[An
 
 
 class Layouts:
-    """The layout of each tape in a function, on which the loop that records and the loop that replays agree."""
+    """The form of each value and tape in a function, on which the loop that records and the one that replays agree."""
 
     def __init__(self, function: Region) -> None:
         self._recorder: dict[Value, Loop] = {}
         self._layouts: dict[Loop, Layout] = {}
         self._loops: dict[object, Loop] = {}
+        self.settled = Settled(function)
         self._follow(function)
 
     def _follow(self, region: Region) -> None:
@@ -94,10 +110,17 @@ class Layouts:
         return self._layouts[loop]
 
     def form_of(self, value: Value, *, tracked: bool = False) -> Form:
-        return self.of(value) if value in self._recorder else form_of(value.type, tracked=tracked)
+        if value in self._recorder:
+            return self.of(value)
+        form = form_of(value.type, tracked=tracked)
+        if isinstance(form, Array) and form.shape is not None and self.settled.holds_for(value.type):
+            return Cells(form.dtype, form.shape)
+        return form
 
     def _column(self, value: Value) -> Form:
         form = self.form_of(value)
         if isinstance(form, Array):
-            raise Unsupported("must keep an array from each trip for the derivative")
+            raise Unsupported(
+                "must keep an array from each trip for the derivative, and its shape is not small and fixed"
+            )
         return form
