@@ -91,7 +91,9 @@ class Reverser(Adjoints):
                 self._undo_node(nodes[start])
             else:
                 may_nest = self.s.branch_depth < 16  # a long chain of early returns would indent without end
-                while may_nest and start and any(self._sole_flag(nodes[start - 1]) is flag for flag in (condition, FALSE)):
+                while (
+                    may_nest and start and any(self._sole_flag(nodes[start - 1]) is flag for flag in (condition, FALSE))
+                ):
                     start -= 1
                 self._undo_if(condition, nodes[start:stop])
             stop = start

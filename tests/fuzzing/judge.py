@@ -17,8 +17,8 @@ from fuzzing import oracle
 from fuzzing.programs import PRELUDE
 
 POINTS = 4
-LIMITS = ("an exception is caught after it left a call",)
-"""Refusals that are by design."""
+LIMITS = ("an exception is caught after it left a call", "the global `store` carries a value that depends on a source")
+"""Refusals that are by design. Both need a call that is not inlined, such as a recursive one."""
 TRANSFORMS = ("value_and_grad", "grad", "vjp")
 NAMES = {"np": np, "math": math, "stop_gradient": s2sgrad.stop_gradient}
 _files = itertools.count()
