@@ -65,7 +65,7 @@ class Derivative:
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         count, keywords, fits, run = self._latest
-        values = (*args, *kwargs.values()) if kwargs else args
+        values = args + tuple(kwargs.values()) if kwargs else args
         if len(args) != count or ((kwargs or keywords) and tuple(kwargs) != keywords) or not fits(*values):
             variant, values = self._variant(args, kwargs)
             run = variant.run

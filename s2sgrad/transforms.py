@@ -12,6 +12,8 @@ from s2sgrad.derive.transform import Form
 from s2sgrad.rules.registry import REGISTRY, Custom, Cut, Entry
 from s2sgrad.runtime.provenance import name_of
 
+REGISTRY.load()  # now, so that the first decorator does not pay for it
+
 F = TypeVar("F", bound=Callable[..., Any])
 
 

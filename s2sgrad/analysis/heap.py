@@ -49,6 +49,7 @@ class Heap:
         self.loop_heads: dict[int, dict[Any, Type]] = {}
         """The types of what each loop carries, kept so that the next pass starts from them."""
         self._numbers = numbers
+        self._asked: set[Place] = set()
         self._changed = False
 
     def number(self, site: Hashable) -> int:
@@ -56,7 +57,7 @@ class Heap:
 
     def settle(self, run: Callable[[], T]) -> T:
         while True:
-            self._changed = False
+            self._changed, self._asked = False, set()
             result = run()
             self._propagate()
             if not self._changed:
@@ -139,17 +140,21 @@ class Heap:
     def is_active(self, type: Type) -> bool:
         """Whether it is, or holds, something that may depend on a source."""
         if type.active or type.only(NUMBER):
+            self._asked.update(type.places)
             return type.active or any(place.active for place in type.places)
         return any(map(self._is_active_itself, self.reachable([type])))
 
     def _is_active_itself(self, place: Place) -> bool:
+        self._asked.add(place)
         if place.active or any(content.active for content in _contents(place)):
             return True
         return place.outside is not None and bool(place.outside.hides_active)
 
     def activate(self, places: Iterable[Place]) -> None:
         for place in places:
-            if place.inexact:
+            if place.cls is np.ndarray and place not in self._asked:  # nothing in this pass has relied on it yet
+                place.active |= place.inexact
+            elif place.inexact:
                 self.note(place, "active")
 
     # Who may change what

@@ -210,6 +210,8 @@ def inline(
     frame = interpreter.Frame(
         function, callee.namespace, s.site(code), s.frames_made, caller, is_rule, consumer=consumer
     )
+    if is_rule and (formula := s.evaluate(function, frame, bound)) is not None:
+        return formula
     frame.scope.update({name: callee.closure(n) for n, name in enumerate(code.co_freevars)})
     s.frames[frame.site], frame.live = frame, function.captured
     with s.inside(frame, "call"):

@@ -6,7 +6,7 @@ import operator
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from functools import partial
+from functools import lru_cache, partial
 from types import CellType
 from typing import Any
 
@@ -174,7 +174,9 @@ class Specializer(Builder):
             self._position, self._ordinals = outer
 
     def operand(self, operand: core.Operand) -> Value:
-        return self.constant(operand.value) if isinstance(operand, core.Literal) else self.frame.temporaries[operand]
+        if isinstance(operand, core.Temporary):
+            return self.stack[-1].temporaries[operand]
+        return self.constant(operand.value) if type(operand.value) is tuple else _literal(operand)
 
     def _execute(self, step: core.Step, frame: Frame) -> None:
         match step:
@@ -216,6 +218,22 @@ class Specializer(Builder):
                 functions.box_if_needed(self, frame, step.name)
             case core.Refuse():
                 self.refuse(step.problem, step.advice)
+
+    def evaluate(self, function: core.Function, frame: Frame, bound: dict[str, Value]) -> Value | None:
+        """The result of a rule that is one expression, which needs no variables; `None` for any other function."""
+        (line, *more) = function.body.body
+        if more or not isinstance(line, core.Line) or not _is_straight(line) or function.captured:
+            return None
+        *steps, last = line.body
+        if any(isinstance(step, core.Assign) for step in steps) or not isinstance(last, core.Assign) or not last.value:
+            return None
+        with self.inside(frame, "call"):
+            for step in steps:
+                if isinstance(step, core.Read):
+                    frame.temporaries[step.target] = bound[step.name]
+                else:
+                    self._step(step)
+            return self.operand(last.value)
 
     def _line(self, step: core.Line, frame: Frame) -> None:
         outer = self.statement
@@ -381,9 +399,16 @@ class Specializer(Builder):
             self.set(jumps[0], TRUE)  # `while True` ends only by a jump
 
 
+@lru_cache(maxsize=1 << 14)
+def _literal(literal: core.Literal) -> Const:
+    return Const(literal.value)
+
+
 def _is_tiny(steps: core.Body) -> bool:
     """Whether a loop's body is a line or two without control flow."""
     lines = [line for step in steps if isinstance(step, core.Block) for line in step.body]
-    return 0 < len(lines) <= 2 and all(
-        isinstance(line, core.Line) and all(isinstance(step, _STRAIGHT) for step in line.body) for line in lines
-    )
+    return 0 < len(lines) <= 2 and all(map(_is_straight, lines))
+
+
+def _is_straight(line: core.Step) -> bool:
+    return isinstance(line, core.Line) and all(isinstance(step, _STRAIGHT) for step in line.body)
