@@ -1,6 +1,7 @@
 """Write docs/ops.md from the registry: `python tests/op_list.py`."""
 
 import collections
+import functools
 import importlib
 import textwrap
 import types
@@ -12,7 +13,11 @@ from s2sgrad.rules.registry import FAMILIES, REGISTRY, Custom, Cut, Elementwise
 PAGE = Path(__file__).parents[1] / "docs" / "ops.md"
 HOMES = [
     *("builtins", "math", "cmath", "operator", "itertools", "functools", "collections", "copy", "dataclasses"),
-    *("logging", "warnings", "numpy", "numpy.linalg", "numpy.fft", "numpy.lib.stride_tricks"),
+    *("logging", "warnings", "numpy", "numpy.linalg", "numpy.fft", "numpy.testing", "numpy.lib.stride_tricks"),
+    *(
+        f"numpy.polynomial.{name}"
+        for name in ("polynomial", "chebyshev", "legendre", "hermite", "hermite_e", "laguerre")
+    ),
     *(library for library in FAMILIES if library.startswith("scipy")),
 ]
 INTRODUCTION = """\
@@ -31,6 +36,7 @@ This page is generated: run `python tests/op_list.py` after changing a rule.
 | `einsum` | With lists of labels, at most two operands. |
 | `pad` | Modes `constant`, `edge`, `reflect`, `symmetric` and `wrap`; no gradient for `constant_values`. |
 | `quantile`, `percentile` | The default method; no gradient for `q`. |
+| `lfilter` | No `zi`. |
 | `meshgrid` | Two or three coordinates. |
 | `eigh`, `svd` | A vector that is used and belongs to a repeated value gives `inf` or `nan`. |
 | `svd` | No gradient for complex singular vectors, nor for the extra vectors of `full_matrices=True`. |
@@ -54,6 +60,15 @@ def is_flat(entry):
     return isinstance(entry, Cut) or (isinstance(entry, Elementwise) and not any(entry.partials.values()))
 
 
+@functools.cache
+def _public_names(home):
+    module, names = importlib.import_module(home), collections.defaultdict(list)
+    for name, value in vars(module).items():
+        if name[0] != "_" and (not home.startswith("scipy") or name in module.__all__):
+            names[id(value)].append(name)
+    return names
+
+
 def place_of(op):
     """The module or class that offers an op, and its name there. `None` for a helper of the rules themselves."""
     if isinstance(op, (Method, Attribute)):
@@ -65,9 +80,9 @@ def place_of(op):
         home, name = place_of(owner)
         return home, f"{name}.{op.__name__}"
     for home in HOMES:
-        names = [name for name, value in vars(importlib.import_module(home)).items() if value is op and name[0] != "_"]
+        names = _public_names(home).get(id(op))
         if names:
-            own = getattr(op, "__name__", None)
+            own = getattr(op, "__name__", "").replace("psi", "digamma")
             return home, own if own in names else min(names)
     return None
 

@@ -48,8 +48,6 @@ def trials():
 
 @pytest.mark.parametrize(("entry", "sample", "single"), list(trials()))
 def test_rule(entry, sample, single):
-    if entry.op is math.fsum and not isinstance(sample.args[0], list):
-        pytest.xfail("the sum of an array is a NumPy float, not Python's")
     writes = isinstance(entry, Composite) and not entry.typed
     check(entry.op, sample, writes=writes, single=single and not getattr(entry, "structural", False))
 

@@ -48,4 +48,3 @@ cut(
     pure=True,
 )
 cut(Attribute("flags"), *named(np, "save savez savez_compressed savetxt"))
-cut(*named(np.testing, "assert_allclose assert_array_equal assert_array_less") if "testing" in vars(np) else ())

@@ -25,11 +25,17 @@ def _rfft_back(d: Any, a: Any, s: Any, axes: Any, norm: Any) -> Any:
 
 
 def _irfft_back(d: Any, a: Any, s: Any, axes: Any, norm: Any) -> Any:
-    return spectra.inverse_real_adjoint(d, a.shape, axes, norm)
+    d_a = spectra.inverse_real_adjoint(d, a.shape, axes, norm)
+    return d_a if np.iscomplexobj(a) else d_a.real
 
 
 def _in_each_rank(library: Any, name: str, back: Any, draw: Any) -> None:
-    along_one = [call(draw(4)), call(draw(6), 5, norm="ortho"), call(draw(3, 2), n=6, axis=0, norm="forward")]
+    along_one = [
+        call(draw(4)),
+        call(normal(3)),
+        call(draw(6), 5, norm="ortho"),
+        call(draw(3, 2), n=6, axis=0, norm="forward"),
+    ]
 
     @reverse(getattr(library, name), samples=along_one)
     def one(d: Any, out: Any, a: Any, /, n: Any = None, axis: int = -1, norm: Any = None) -> Any:

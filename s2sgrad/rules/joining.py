@@ -60,6 +60,16 @@ def block(d: Any, out: Any, arrays: Any) -> Any:
     return axes.cut_into_blocks(d, arrays)
 
 
+@reverse(np.r_.__getitem__, sequence=True, samples=[call((normal(2), normal(), 1.0, slice(2))), call(normal(2, 2))])
+def rows(d: Any, out: Any, key: Any, /) -> Any:
+    return axes.cut_like_key(d, key, 0, np.atleast_1d)
+
+
+@reverse(np.c_.__getitem__, sequence=True, samples=[call((normal(2), slice(2), normal(2, 3))), call(normal(2))])
+def columns(d: Any, out: Any, key: Any, /) -> Any:
+    return axes.cut_like_key(d, key, -1, axes.as_column)
+
+
 @composite(np.append, samples=[call(normal(2, 2), normal()), call(normal(2, 2), normal(1, 2), axis=0)])
 def append(arr: Any, values: Any, axis: Any = None) -> Any:
     return np.concatenate((as_array(arr), as_array(values)), axis)

@@ -67,6 +67,7 @@ def dot(d: Any, out: Any, a: Any, b: Any) -> Any:
 
 @reverse(
     np.tensordot,
+    np.linalg.tensordot,
     inputs=2,
     multilinear=True,
     samples=[call(normal(2, 3, 4), normal(3, 4)), call(normal(2, 3, 4), normal(4, 2, 3), axes=([-1, 1], [0, 2]))],
@@ -75,6 +76,7 @@ def tensordot(d: Any, out: Any, a: Any, b: Any, axes: Any = 2) -> Any:
     return contractions.tensordot_by_first(d, a, b, axes), contractions.tensordot_by_second(d, a, b, axes)
 
 
+@reverse(np.linalg.outer, inputs=2, multilinear=True, samples=[call(normal(2), normal(3))])
 @reverse(np.outer, inputs=2, multilinear=True, samples=[call(normal(2), normal(3)), call(normal(2, 2), normal())])
 def outer(d: Any, out: Any, a: Any, b: Any) -> Any:
     return np.reshape(d @ np.ravel(b), np.shape(a)), np.reshape(np.ravel(a) @ d, np.shape(b))

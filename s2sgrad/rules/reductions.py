@@ -8,7 +8,7 @@ import numpy as np
 
 from s2sgrad.ir.syntax import Method
 from s2sgrad.rules import dims
-from s2sgrad.rules.define import chain, composite, reverse
+from s2sgrad.rules.define import chain, composite, reverse, unsupported
 from s2sgrad.rules.samples import call, complex_normal, normal
 from s2sgrad.runtime import axes, slopes
 from s2sgrad.runtime.numbers import spread
@@ -115,6 +115,23 @@ def sum_where(
 def mean_where(a: Any, axis: Any = None, *, keepdims: bool = False, where: Any) -> Any:
     total = np.sum(np.where(where, a, 0), axis, keepdims=keepdims)
     return total / np.sum(np.where(where, np.ones_like(a), 0), axis, keepdims=keepdims)
+
+
+def _with_initial(ops: Any, reduction: Any) -> None:
+    @composite(*ops, samples=[call(normal(3), initial=0.0), call(normal(2, 3), 0, keepdims=True, initial=normal())])
+    def extreme_from(a: Any, axis: Any = None, *, keepdims: bool = False, initial: Any) -> Any:
+        """It joins the elements, so that it shares a tie with them and fills an empty reduction."""
+        if isinstance(axis, tuple):
+            unsupported("with `initial` and several axes")
+        rows = np.ravel(a) if axis is None else np.moveaxis(a, axis, -1)
+        best = reduction(np.concatenate((rows, np.full((*rows.shape[:-1], 1), initial, rows.dtype)), -1), -1)
+        if not keepdims:
+            return best
+        return np.reshape(best, (1,) * np.ndim(a)) if axis is None else np.expand_dims(best, axis)
+
+
+_with_initial((np.max, np.amax, Method("max")), np.max)
+_with_initial((np.min, np.amin, Method("min")), np.min)
 
 
 # The methods of ufuncs

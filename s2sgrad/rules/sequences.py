@@ -109,7 +109,9 @@ def gradient(f: Any, *varargs: Any, axis: Any = None, edge_order: int = 1) -> An
 
 def trapezoids(y: Any, x: Any, dx: Any, axis: int) -> Any:
     """The area of each, along the last axis."""
-    last = np.moveaxis(y, axis, -1)
+    if np.ndim(dx) != 0:
+        unsupported("with an array as `dx`")
+    last = np.moveaxis(as_array(y), axis, -1)
     widths = dx if x is None else _steps(as_array(x) if np.ndim(x) == 1 else np.moveaxis(x, axis, -1))
     return widths * (last[..., 1:] + last[..., :-1]) / 2.0
 
@@ -119,8 +121,6 @@ AREAS = [call(normal(4), KNOTS), call(normal(3, 2), dx=normal(), axis=0), call(n
 
 @composite(np.trapezoid, samples=AREAS)
 def trapezoid(y: Any, x: Any = None, dx: Any = 1.0, axis: int = -1) -> Any:
-    if np.ndim(dx) != 0:
-        unsupported("with an array as `dx`")
     return np.sum(trapezoids(y, x, dx, axis), axis=-1)
 
 

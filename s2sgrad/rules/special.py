@@ -86,7 +86,8 @@ def weighted_logsumexp(a: Any, axis: Any = None, b: Any = None, keepdims: bool =
     values, weights = as_array(a), as_array(b) if isinstance(b, (list, tuple)) else b
     top = stop_gradient(np.max(np.where(weights != 0, values, -np.inf), axis, keepdims=True))
     shift = np.where(np.isfinite(top), top, 0.0)
-    exponents = np.minimum(values - shift, 80.0)  # only a term of weight 0 is above 0, and it must not overflow
+    largest = 88.0 if values.dtype == np.float32 else 709.0
+    exponents = np.minimum(values - shift, largest)  # only a term of weight 0 is above 0, and it must not overflow
     total = np.log(np.sum(weights * np.exp(exponents), axis, keepdims=True)) + np.where(top == np.inf, top, shift)
     return total if keepdims else np.sum(total, axis)
 

@@ -8,6 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from s2sgrad.runtime.refusals import AdjointRefusal
+
 
 def count(shape: tuple[int, ...], axis: Any) -> int:
     """How many elements a reduction gathers into each result."""
@@ -37,6 +39,18 @@ def cut_like(d: Any, arrays: Sequence[Any], axis: int | None, lift: Callable[[An
         pieces.append(d[(*before, slice(start, stop))].reshape(np.shape(array)))
         start = stop
     return np.stack(pieces) if isinstance(arrays, np.ndarray) else pieces
+
+
+def cut_like_key(d: Any, key: Any, axis: int, lift: Callable[[Any], Any]) -> Any:
+    """Undo `np.r_[key]` or `np.c_[key]`."""
+    if not isinstance(key, tuple):
+        return np.reshape(d, np.shape(key))
+    if any(isinstance(item, str) for item in key):
+        raise AdjointRefusal("`np.r_` and `np.c_` have no gradient with a text directive", "Use np.concatenate.")
+    bounds = [bound for item in key if isinstance(item, slice) for bound in (item.start, item.stop, item.step)]
+    if any(isinstance(bound, (float, np.floating, np.ndarray)) for bound in bounds):
+        raise AdjointRefusal("`np.r_` and `np.c_` have no gradient with a range of floats", "Use np.arange for it.")
+    return cut_like(d, [np.r_[item] if isinstance(item, slice) else item for item in key], axis, lift)
 
 
 def cut_into_blocks(d: Any, arrays: Any) -> Any:

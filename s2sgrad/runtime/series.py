@@ -54,3 +54,9 @@ def polyval_by_coefficients(d: Any, count: int, x: Any) -> Any:
         total[-1 - power] = np.sum(d)
         d = np.where(d == 0, 0, d * x)
     return total
+
+
+def lagged_sums(d: Any, x: Any, taps: Any, axis: int) -> Any:
+    """For each tap, the sum of `d` times `x` delayed by that many steps."""
+    d, x = np.moveaxis(d, axis, 0), np.moveaxis(x, axis, 0)
+    return np.reshape([np.sum(d[lag:] * x[: max(len(x) - lag, 0)]) for lag in range(np.size(taps))], np.shape(taps))
