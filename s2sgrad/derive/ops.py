@@ -86,6 +86,8 @@ def _compute(r: Reverser, op: Op) -> None:
     def undo_reached() -> None:
         d = adjoints[0].value if len(adjoints) > 1 else shaped(r, adjoints[0].value, op.result)
         if isinstance(op.rule, Elementwise):
+            if not isinstance(d, Const):
+                arrays.note_same_shape(r.s, d, op.result)
             _elementwise(r, op, op.rule, d, gate)
         elif isinstance(op.rule, Primitive):
             _primitive(r, op, op.rule, d if len(adjoints) == 1 else r.s.tuple_of(_filled(r, op, adjoints)))

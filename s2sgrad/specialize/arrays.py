@@ -149,6 +149,10 @@ def same_shaped(s: Specializer, value: Value, past_names: bool = False) -> Value
     return value
 
 
+def note_same_shape(s: Specializer, value: Value, like: Value) -> None:
+    s.shaped_like[value, True] = same_shaped(s, like, True)
+
+
 def _is_elementwise(op: Op) -> bool:
     entries = REGISTRY.find(op.function)
     return bool(entries) and isinstance(entries[0], Elementwise) and len(op.args) == len(entries[0].partials)

@@ -62,6 +62,8 @@ class Frame:
     temporaries: dict[core.Temporary, Value] = field(default_factory=dict)
     live: frozenset[str] = frozenset()
     consumer: Callable[[Value], object] | None = None
+    suspended: bool = False
+    """It is a generator at a `yield`, where the body of the loop that consumes it runs."""
 
 
 class Specializer(Builder):
@@ -208,8 +210,11 @@ class Specializer(Builder):
                 self._while(step, frame)
             case core.Yield():
                 assert frame.consumer is not None
-                frame.live = step.live
-                frame.consumer(self.operand(step.value))
+                frame.live, frame.suspended = step.live, True
+                try:
+                    frame.consumer(self.operand(step.value))
+                finally:
+                    frame.suspended = False
             case core.Attempt():
                 exceptions.attempt(self, step)
             case core.MakeFunction():

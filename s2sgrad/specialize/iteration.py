@@ -259,9 +259,8 @@ def call_generator(
     s: Specializer, value: Value, callee: functions.Callee, function: core.Function, arguments: Arguments
 ) -> Value:
     origin, statement = s.origin, s.statement
-    if len({frame for frame in s.stack if frame.function is function}) > (
-        3 if callee.namespace["__name__"].startswith("s2sgrad") else 0
-    ):
+    running = {frame for frame in s.stack if frame.function is function and not frame.suspended}
+    if len(running) > (3 if any(frame.is_rule for frame in running) else 0):
         if s.is_active(value, *arguments.values):
             return s.refuse("a generator calls itself", "Build and return a list instead.")
         return opaque.call_unseen(s, value, arguments)

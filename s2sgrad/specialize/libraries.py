@@ -8,12 +8,13 @@ import logging
 import operator
 import threading
 import warnings
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from s2sgrad.ir import syntax
-from s2sgrad.ir.types import FOREIGN, INERT, NUMBER, Type
+from s2sgrad.ir.types import FOREIGN, INERT, Type
 from s2sgrad.runtime.provenance import package_of
 
 if TYPE_CHECKING:
@@ -70,7 +71,8 @@ def only_reads(function: Any, arguments: Arguments) -> bool:
     if isinstance(function, syntax.Attribute) or function is operator.getitem:
         return True
     if isinstance(function, syntax.Method):
-        trusted = receiver.only(NUMBER) or package_of((receiver.cls or object).__module__) in ("numpy", "scipy")
+        like_array = receiver.cls is None and hasattr(np.ndarray, function.name) and not function.name.startswith("_")
+        trusted = like_array or package_of((receiver.cls or object).__module__) in ("numpy", "scipy")
     else:
         trusted = package_of(module_of(function)) in {"numpy", "scipy", *_READERS} and name not in ("next", "exec")
     if not trusted or name in _WRITERS or (isinstance(function, np.ufunc) and len(arguments.positional) > function.nin):
@@ -82,7 +84,7 @@ def only_reads(function: Any, arguments: Arguments) -> bool:
         given = arguments.bind(inspect.signature(unbound)) or arguments.named
     except (TypeError, ValueError, AttributeError):
         given = arguments.named
-    return not any(label in ("out", "output") or label.startswith("overwrite") for label in given)
+    return not any(label in ("out", "output", "inplace") or label.startswith("overwrite") for label in given)
 
 
 def is_sink(function: Any, receiver: Type) -> bool:
@@ -106,3 +108,13 @@ def result_class(function: Any) -> type | None:
 def writes_first(function: Any) -> bool:
     name = function.name if isinstance(function, syntax.Method) else getattr(function, "__name__", "")
     return function is operator.setitem or name in _WRITERS - {"nan_to_num", "sort", "partition"}
+
+
+def scratch_draw(function: Any, arguments: Arguments) -> Callable[..., Any] | None:
+    """For a random draw: the same draw from a generator of our own, to try on the other arguments."""
+    is_method = isinstance(function, syntax.Method)
+    cls = arguments.positional[0].type.cls if is_method else type(getattr(function, "__self__", None))
+    if cls not in RANDOM:
+        return None
+    generator = np.random.default_rng(0) if cls is np.random.Generator else np.random.RandomState(0)
+    return getattr(generator, function.name if is_method else function.__name__, None)

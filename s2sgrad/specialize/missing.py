@@ -114,6 +114,9 @@ def _blocker(s: Specializer, function: Any, arguments: Arguments, name: str, for
         else None
     )
     stop = "wrap the call in stop_gradient(...) to treat it as a constant."
+    if name.startswith("s2sgrad.derivative."):
+        advice = f"Only first derivatives exist. Write the inner one out by hand, or {stop}"
+        return Blocker("a derivative is differentiated", s.origin, advice)
     if form:
         given = ", ".join([f"{len(arguments.positional)} positional", *(f"`{label}`" for label in arguments.named)])
         advice = f"It has a rule, but not for these arguments ({given}). Use another form, or {stop}"

@@ -45,6 +45,7 @@ def emit(
     view_of: Iterable[Place] = (),
     fresh: bool = True,
     raises: bool = False,
+    observable: bool = False,
     rule: Any = None,
 ) -> tuple[Value, ...]:
     """An op that computes numbers. An array that it gives is `fresh`, a view, or (given both) either."""
@@ -67,7 +68,9 @@ def emit(
     ]
     holders = [value.type for value in arguments.values if value.type.places] if fresh else ()
     reads = frozenset(s.heap.reachable(holders) if holders else ())
-    effects = Effects(reads=reads, allocates=place, raises=not s.backward and (raises or bool(s.attempts)))
+    effects = Effects(
+        reads=reads, allocates=place, raises=not s.backward and (raises or bool(s.attempts)), observable=observable
+    )
     return s.emit_many(function, arguments.values, typed, labels=arguments.labels, effects=effects, rule=rule)
 
 

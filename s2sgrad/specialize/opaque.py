@@ -120,9 +120,11 @@ def _call_inactive(s: Specializer, function: Any, arguments: Arguments, writes: 
     if keeps and (own_class or runs_unseen_code(s, values) or (writes and any(v.type.may_be(ANY) for v in values))):
         return call_unseen(s, Const(function), arguments)
     reached = frozenset(s.heap.reachable(value.type for value in values))
-    is_random = issubclass(receiver.cls or object, libraries.RANDOM) or isinstance(
-        getattr(function, "__self__", None), libraries.RANDOM
-    )
+    draw = libraries.scratch_draw(function, arguments)
+    if draw is not None and not writes:
+        given = arguments.rest if isinstance(function, syntax.Method) else arguments
+        if isinstance(drawn := numeric.infer(s, draw, given, None), Type):
+            return numeric.emit(s, function, arguments, [drawn], raises=True, observable=True)[0]
     if writes:
         s.heap.escape(
             *(
@@ -141,7 +143,7 @@ def _call_inactive(s: Specializer, function: Any, arguments: Arguments, writes: 
         and not issubclass(function, (np.generic, np.ndarray, float, int, complex))
         else None
     )
-    result = cuts.foreign(s, () if is_random or not keeps else values, libraries.result_class(function) or made)
+    result = cuts.foreign(s, () if draw is not None or not keeps else values, libraries.result_class(function) or made)
     if function == syntax.Method("__exit__") and issubclass(receiver.cls or object, libraries.NEVER_SUPPRESS):
         result = Const(None).type
     pure = isinstance(function, syntax.Attribute) or (not writes and libraries.module_of(function) == "_operator")

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from s2sgrad.analysis.heap import Heap
+from s2sgrad.analysis.scalars import narrow_to_scalars
 from s2sgrad.errors import Blocker, Origin
 from s2sgrad.ir.nodes import UNDEFINED, Const, Effects, Region, Role, Value
 from s2sgrad.ir.types import INERT, NUMBER, Known, Place, Type
@@ -89,6 +90,8 @@ def specialize(request: Request) -> Program:
         program.body = drop_dead_code(program.body, keep=entries)
         needed = functions.survivors(s, program.body.ops())
         if not needed:
+            if request.assuming:
+                narrow_to_scalars(program.body)
             program.places = frozenset(heap.places.values())
             return program
         materialised.update(virtual.site for virtual in needed)
