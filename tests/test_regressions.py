@@ -50,6 +50,19 @@ PROGRAMS = {
             v[1:] -= v[1:] * v[:-1]
             return v[2]
     """,
+    "nested_loops_over_one_generator_function": """
+        def f(s, v, i):
+            for outer in each_scaled(v[:2], s):
+                for inner in each_scaled(v[2:], outer):
+                    s += inner
+            return s
+    """,
+    "method_of_a_stopped_recursive_result": """
+        def helper(v, i):
+            return v if i <= 0 else stop_gradient(helper(np.ones(4), i - 1))
+        def f(s, i):
+            return s * helper(np.ones(4), i).sum()
+    """,
 }
 
 
