@@ -52,7 +52,7 @@ def compile_derivative(request: Request, goal: Goal, namespace: dict[str, Any], 
         function = hoist_loads(function) if native else function
         function = drop_dead_code(link_sweeps(function, derived.storage.exposed, native=native))
         after_each_pass(function, True)
-        outlined = outline_loops(function) if native else Outlined(function, [], [])
+        outlined = outline_loops(function, derived.storage) if native else Outlined(function, [], [])
         function = drop_dead_code(outlined.function) if outlined.kernels else function
         after_each_pass(function, True)
         name = f"{goal.form.value}_{goal.name}"

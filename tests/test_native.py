@@ -29,8 +29,8 @@ class Watch:
         self.kernels, self.loops, self.in_python = [], [], []
         outline, natively = pipeline.outline_loops, Kernel._natively
 
-        def outline_loops(function):
-            outlined = outline(function)
+        def outline_loops(*args):
+            outlined = outline(*args)
             self.kernels += outlined.kernels
             self.loops += outlined.loops
             return outlined
@@ -186,7 +186,16 @@ def test_both_sweeps_compile(watch, function, args):
 
 
 def test_a_small_array_keeps_its_identity():
+    def handed_on(x):
+        previous, total = np.ones(2), 0.0
+        for value in x:
+            previous = previous * value
+            previous[0] = total
+            total += previous[0] * value + previous[1]
+        return total
+
     check(native(renamed), X, np.zeros((6, 2)))
+    check(native(handed_on), X)
 
 
 def test_a_length_that_does_not_fit_a_small_array_is_left_to_numpy():

@@ -20,7 +20,10 @@ _MOST_SAVED = 2**16
 
 
 class Kernel:
-    """Runs a loop natively where that gives what Python would, and otherwise in Python."""
+    """Runs a loop natively where that gives what Python would, and otherwise in Python.
+
+    It keeps text and no IR, whose types may refer to the arguments of the first call.
+    """
 
     def __init__(self, name: str, lowered: Lowered, written: Sequence[int], note: str, *, once: bool) -> None:
         """`written` holds the positions of the inputs that the loop may write to. `once`: it is inside no other."""
@@ -28,7 +31,9 @@ class Kernel:
         self.listing = write_function(lowered.native, name, {"__name__": __name__}, [note])
         self.failure: Exception | None = None
         """What Numba raised, if it could not compile the loop for some arrays."""
-        self._lowered, self._note, self._once = lowered, note, once
+        self._plain_listing = write_function(lowered.plain, name, {})
+        self._replayed, self._recorded = lowered.replayed, lowered.recorded
+        self._note, self._once = note, once
         inputs, self._outputs = list(lowered.inputs.values()), list(lowered.outputs.values())
         self._splitters = [(n, form.split) for n, form in enumerate(inputs) if form.parts]
         self._tape = next((n for n, form in enumerate(inputs) if isinstance(form, Layout)), -1)
@@ -77,7 +82,7 @@ class Kernel:
         args: list[Any] = []
         for n, split in self._splitters:
             args += split(inputs[n])
-        for layout in self._lowered.replayed:
+        for layout in self._replayed:
             args.append(inputs[self._tape].rows[layout])
         for layout, room in self._room.items():
             args.append(np.empty(room, layout.dtype))
@@ -85,7 +90,7 @@ class Kernel:
 
     def _results(self, given: tuple[Any, ...]) -> list[Any]:
         rows, state = {}, -2 * len(self._room)
-        for layout in self._lowered.recorded:
+        for layout in self._recorded:
             rows[layout], self._room[layout] = given[state], given[state + 1]
             state += 2
         parts = iter(given)
@@ -110,7 +115,7 @@ class Kernel:
 
     @cached_property
     def _plain(self) -> Callable[..., Any]:
-        return _load(write_function(self._lowered.plain, self.__name__, {}))
+        return _load(self._plain_listing)
 
 
 def _load(listing: Listing) -> Callable[..., Any]:

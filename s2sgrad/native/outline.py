@@ -5,12 +5,14 @@ from __future__ import annotations
 from collections import Counter
 from dataclasses import dataclass, replace
 
+from s2sgrad.analysis.storage import Storage
 from s2sgrad.emit.statements import Line, Listing
 from s2sgrad.errors import Origin
 from s2sgrad.ir.nodes import UNDEFINED, Effects, Loop, Node, Op, Region
 from s2sgrad.native.forms import Array
 from s2sgrad.native.kernel import Kernel
 from s2sgrad.native.lower import Lowered, Obstacle, lower
+from s2sgrad.native.settled import Settled
 from s2sgrad.native.tapes import Layouts
 
 _FEW_TRIPS = 8
@@ -41,15 +43,15 @@ class Outlined:
         return [line for kernel in self.kernels for line in (*kernel.listing.lines, Line(""), Line(""))]
 
 
-def outline_loops(function: Region) -> Outlined:
+def outline_loops(function: Region, storage: Storage) -> Outlined:
     """Compile the outermost loops that can be; where one cannot, try the loops inside it."""
-    outliner = _Outliner(function)
+    outliner = _Outliner(function, storage)
     return Outlined(outliner.visit(function, once=True), outliner.kernels, list(outliner.reports.values()))
 
 
 class _Outliner:
-    def __init__(self, function: Region) -> None:
-        self.layouts = Layouts(function)
+    def __init__(self, function: Region, storage: Storage) -> None:
+        self.layouts = Layouts(function, Settled(function, storage))
         self.made = {result: op for op in function.ops() for result in op.results}
         self.used = set(function.results)
         for node in function.walk():

@@ -5,6 +5,7 @@ from __future__ import annotations
 import operator
 from collections.abc import Iterator
 
+from s2sgrad.analysis.storage import Storage
 from s2sgrad.ir import syntax
 from s2sgrad.ir.nodes import Node, Op, Region, Value
 from s2sgrad.ir.types import OBJECT, Place, Type
@@ -16,7 +17,8 @@ IN_PLACE = (operator.iadd, operator.isub, operator.imul, operator.itruediv)
 class Settled:
     """An array is settled if it is written only at constant positions, and only before it has a second name."""
 
-    def __init__(self, function: Region) -> None:
+    def __init__(self, function: Region, storage: Storage) -> None:
+        self._storage = storage
         self._made = {result: op for op in function.ops() for result in op.results}
         self._restless: set[Place] = set()
         self.targets: set[Value] = set()
@@ -26,14 +28,19 @@ class Settled:
                 self.targets.add(op.args[0])
             else:
                 self._restless |= op.effects.writes
+            if op.function in (id, operator.is_, operator.is_not) and all(arg.type.places for arg in op.args):
+                self._restless.update(*(arg.type.places for arg in op.args))
         self._filled = {place for target in self.targets for place in target.type.places}
         for region in (function, *(region for node in function.walk() for region in node.regions)):
             self._find_late_writes(region)
 
+    def has_identity(self, type: Type) -> bool:
+        """Whether the backward sweep finds its adjoint by its address."""
+        return self._storage.by_identity(type.places)
+
     def holds_for(self, type: Type) -> bool:
-        return not any(
-            place.shared
-            or place.escaped
+        return not self.has_identity(type) and not any(
+            place.escaped
             or place.is_external
             or place.is_global
             or place in self._restless

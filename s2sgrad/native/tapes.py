@@ -10,7 +10,7 @@ import numpy as np
 
 from s2sgrad.ir.nodes import If, Loop, Region, Try, Value
 from s2sgrad.native.checks import Deviation
-from s2sgrad.native.forms import Array, Cells, Form, Unsupported, form_of
+from s2sgrad.native.forms import Array, Cells, Form, Number, Unsupported, form_of
 from s2sgrad.native.settled import Settled
 
 
@@ -79,11 +79,11 @@ def joined(form: Form, parts: Iterator[Any], rows: Mapping[Layout, np.ndarray[An
 class Layouts:
     """The form of each value and tape in a function, on which the loop that records and the one that replays agree."""
 
-    def __init__(self, function: Region) -> None:
+    def __init__(self, function: Region, settled: Settled) -> None:
         self._recorder: dict[Value, Loop] = {}
         self._layouts: dict[Loop, Layout] = {}
         self._loops: dict[object, Loop] = {}
-        self.settled = Settled(function)
+        self.settled = settled
         self._follow(function)
 
     def _follow(self, region: Region) -> None:
@@ -113,6 +113,8 @@ class Layouts:
         if value in self._recorder:
             return self.of(value)
         form = form_of(value.type, tracked=tracked)
+        if isinstance(form, Number) and self.settled.has_identity(value.type):
+            raise Unsupported("uses an array of no axes that has several names")
         if isinstance(form, Array) and form.shape is not None and self.settled.holds_for(value.type):
             return Cells(form.dtype, form.shape)
         return form
