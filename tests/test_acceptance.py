@@ -7,7 +7,7 @@ import casebook
 import pytest
 from run import judge
 
-MUST_HOLD = {"core", "aliasing", "language"}
+MUST_HOLD = {"core", "aliasing", "language", "idioms", "protocols", "escapes"}
 """A case in any other file may be refused with a located error. None may be wrong."""
 
 

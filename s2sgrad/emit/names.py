@@ -28,6 +28,10 @@ class Names:
         self._target: dict[Value, Value] = {}
         self._wanted: dict[Value, str] = {}
         self._backward = False
+        values = [*function.params, *(v for n in function.walk() for r in n.regions for v in r.params)]
+        taken = {value.name for value in (*values, *(v for node in function.walk() for v in node.results))}
+        self._nameless = "tmp" if "t" in taken else "t", "d"
+        """The stem for a value that the user gave no name, in each sweep."""
         for node in function.walk():
             for target, source in merges(node):
                 if not isinstance(source, Const) and (source not in self._target or source.name == target.name):
@@ -41,7 +45,7 @@ class Names:
         while value.name is None and self._target.get(value) not in (None, *seen):
             value = self._target[value]
             seen.add(value)
-        return value.name if value.name and is_name(value.name) else "d" if self._backward else "t"
+        return value.name if value.name and is_name(value.name) else self._nameless[self._backward]
 
     def _define(self, value: Value, *preferred: Value) -> None:
         hint, target = self._hint(value), self._target.get(value)
@@ -116,7 +120,7 @@ class Names:
         busy = set(self._busy)
         backward, self._backward = self._backward, False  # what a tape holds is no adjoint
         for value in (node.item, *node.replayed):
-            value.name = value.name or (None if self._inlining.uses[value] else "_")
+            value.name = value.name if self._inlining.uses[value] else "_"
             self._define(value)
         self._backward = backward
         used = set(reads(Region(node.body.nodes, node.body.results).free))

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from types import CellType
 from typing import Any, NoReturn
 
 
@@ -29,14 +28,13 @@ class Attribute:
 
 @dataclass(frozen=True, eq=False)
 class Scoped:
-    """A variable that lives outside the function, in a module's namespace or in a closure's cell."""
+    """A variable that lives outside the function, in a namespace, a closure's cell or a class.
+
+    An op on it with no argument reads it, and with one assigns it.
+    """
 
     name: str
-    home: dict[str, Any] | CellType
-
-    def __call__(self, *new: Any) -> Any:
-        """Read it, or assign the one argument."""
-        raise NotImplementedError("only the emitter spells this")
+    home: Any
 
 
 def make_tuple(*items: Any) -> tuple[Any, ...]:
@@ -53,7 +51,11 @@ def make_dict(*keys_and_values: Any) -> dict[Any, Any]:
 
 def unpack(iterable: Any, count: int, star: int | None = None) -> tuple[Any, ...]:
     """The values for `count` targets, of which the one at `star` takes a list."""
-    raise NotImplementedError("only the emitter spells this")
+    items = list(iterable)
+    if star is None:
+        return tuple(items)
+    stop = star + len(items) - count + 1
+    return (*items[:star], items[star:stop], *items[stop:])
 
 
 def choose(condition: Any, chosen: Any, otherwise: Any) -> Any:

@@ -54,6 +54,8 @@ def _passed_through(node: Node) -> dict[Value, Value]:
 def _is_shareable(op: Op, distinct: Collection[Place]) -> bool:
     if op.effects.is_volatile or not op.results or isinstance(op.rule, Display) or op.function in (slice, range):
         return False
+    if op.result.type.is_integer and op.result.type.shape == ():  # `i - 1` and `len(x)` read better in place
+        return False
     backward = op.statement is not None and op.statement.undone
     if not backward and (op.effects.allocates is not None or any(result.name for result in op.results)):
         return False
