@@ -2,7 +2,7 @@
 
 Usage: python overhead.py
 
-Each figure is the best of several rounds. Those that depend on a fresh process are taken in one.
+Each figure is processor time, the best of several rounds. Those that depend on a fresh process are taken in one.
 """
 
 import math
@@ -50,9 +50,9 @@ def thirty_lines(w, x, y):
 
 
 def seconds(action):
-    start = time.perf_counter()
+    start = time.process_time()
     result = action()
-    return time.perf_counter() - start, result
+    return time.process_time() - start, result
 
 
 def from_a_fresh_process():
@@ -73,7 +73,7 @@ def added_by_a_warm_call(function, *args, **kwargs):
     derivative, namespace = grad(function), dict(globals())
     exec(derivative.source_for(*args, **kwargs), namespace)
     runs = derivative, namespace[f"grad_{function.__name__}"]
-    timers = [timeit.Timer(lambda run=run: run(*args, **kwargs)) for run in runs]
+    timers = [timeit.Timer(lambda run=run: run(*args, **kwargs), timer=time.process_time) for run in runs]
     rounds = [[timer.timeit(500) / 500 for timer in timers] for _ in range(20 * ROUNDS)]
     return np.min(rounds, axis=0)
 

@@ -23,7 +23,7 @@ import numpy as np
 import s2sgrad
 
 PATIENCE = 45
-"""Seconds for one comparison, so that an exponential cost is reported and not waited for."""
+"""Processor seconds for one comparison, so that an exponential cost is reported and not waited for."""
 
 
 class TooSlow(BaseException):
@@ -55,15 +55,15 @@ def peak_memory(action):
 
 def compare(title, size, measure):
     print(f"{title}: {size:,} and {10 * size:,}", flush=True)
-    signal.signal(signal.SIGALRM, give_up)
-    signal.alarm(PATIENCE)
+    signal.signal(signal.SIGPROF, give_up)
+    signal.setitimer(signal.ITIMER_PROF, PATIENCE)
     try:
         small, large = measure(size), measure(10 * size)
     except TooSlow:
         print(f"    no result in {PATIENCE} s", flush=True)
         return
     finally:
-        signal.alarm(0)
+        signal.setitimer(signal.ITIMER_PROF, 0)
     for name in small:
         print(f"    {name:22}{small[name]:12.2f}{large[name]:12.2f}{large[name] / small[name]:9.1f}x", flush=True)
 
