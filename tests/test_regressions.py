@@ -63,6 +63,18 @@ PROGRAMS = {
         def f(s, i):
             return s * helper(np.ones(4), i).sum()
     """,
+    "add_in_place_to_what_may_be_an_array": """
+        def helper(s, o, i):
+            if i <= 0:
+                return stop_gradient(o).w
+            helper(s, [o, o][1], i - 1)
+            return s
+        def f(s, v, i):
+            d = {"q": 0.5}
+            for item in v[1:3]:
+                d["q"] += helper(s, Box(item, v), i)
+            return d["q"]
+    """,
 }
 
 

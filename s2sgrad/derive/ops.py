@@ -285,7 +285,7 @@ def _write(r: Reverser, op: Op) -> None:
                 d = _helper(r, numbers.last_writes, d, [s.call(np.shape, array), index], written)
         d = summed_to(r, d, value, written)
         if array.type.may_be_exact and not s.setting.assuming:
-            d = _helper(r, numbers.in_kind, d, [s.call(getattr, array, Const("dtype"))], value.type)
+            d = _helper(r, numbers.in_kind, d, [s.emit(np.result_type, [array], Type(INERT))], value.type)
         d = in_kind(r, d, value, op)
         added_at_once = op.rule is not Role.WRITE and r.storage.in_memory(value) and value.type.only(ARRAY)
         if not (shadow.type.places.isdisjoint(d.type.places) or added_at_once):
