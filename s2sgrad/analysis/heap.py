@@ -7,7 +7,6 @@ until a pass adds none: `Heap.settle`.
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterable, Iterator
-from dataclasses import replace
 from functools import partial
 from types import FunctionType, MethodType
 from typing import Any, Final, TypeVar
@@ -21,9 +20,6 @@ from s2sgrad.ir.types import (
     NOTHING,
     NUMBER,
     OBJECT,
-    SCALAR,
-    TAINTED,
-    TEXT,
     Place,
     Type,
     join,
@@ -205,12 +201,6 @@ def _pointer(place: Place) -> Type:
 def _contents(place: Place) -> list[Type]:
     contents = [*place.fields.values(), place.rest or NOTHING]
     return contents if place.outside is None else contents + place.outside.seen()
-
-
-def with_activity(type: Type, active: bool) -> Type:
-    """`type`, depending on a source or not. Integers and Booleans never do."""
-    carries = type.may_be(TEXT | TAINTED | ANY) or (type.may_be(SCALAR) and type.may_be_inexact)
-    return type if type.active == (active and carries) else replace(type, active=active and carries)
 
 
 def array_places(type: Type) -> list[Place]:

@@ -190,7 +190,6 @@ def scalar(*dtypes: type, active: bool = False) -> Type:
 
 BOOL: Final = scalar(bool)
 INT: Final = scalar(int)
-STR: Final = Type(TEXT, cls=str)
 
 
 def constant_type(value: Any) -> Type:

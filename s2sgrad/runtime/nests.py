@@ -47,10 +47,6 @@ def parts_of(value: Any) -> Parts | None:
     return parts
 
 
-def keys_of(value: Any) -> tuple[Hashable, ...]:
-    return tuple(parts_of(value) or ())
-
-
 def rebuild(like: Any, parts: Parts) -> Any:
     """An object of the class of `like` that holds `parts`. No `__init__` runs."""
     cls = type(like)

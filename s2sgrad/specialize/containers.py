@@ -30,6 +30,7 @@ from s2sgrad.ir.types import (
 )
 from s2sgrad.rules import containers as definitions
 from s2sgrad.rules import protocols
+from s2sgrad.rules.registry import REGISTRY
 from s2sgrad.runtime import python
 from s2sgrad.runtime.nests import SEQUENCES, Field
 from s2sgrad.runtime.provenance import is_namedtuple
@@ -242,6 +243,8 @@ def get_item(s: Specializer, holder: Value, key: Value) -> Value:
         return cuts.look(s, operator.getitem, arguments, INT if key.type.only(SCALAR) else None)
     if type.may_be(NUMBER) and numeric.is_coercible(s, holder) and s.is_active(holder) and not key.type.only(TEXT):
         return arrays.get_item(s, numeric.as_number(s, holder), key)
+    if REGISTRY.find(method := getattr(type.constant, "__getitem__", None)) and s.is_active(key):
+        return s.call(method, key)  # `np.r_[...]`
     return opaque.call_library(s, operator.getitem, arguments)
 
 

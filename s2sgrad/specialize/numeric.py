@@ -298,6 +298,8 @@ def _primitive(s: Specializer, entry: Primitive, arguments: Arguments) -> Value:
         elif active or (function is not float and containers.family(value.type) is not list and not s.backward):
             return opaque.call_library(s, function, arguments, numeric=entry.outputs is None)
     arguments = arguments.with_values(values)
+    if function is np.asarray and len(values) == 1 and values[0].type.only(ARRAY):
+        return values[0]
     if not active and (constant := fold(s, function, arguments)) is not None:
         return constant
     found = infer(s, function, arguments, entry.shape, entry.typed)

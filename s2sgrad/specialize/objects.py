@@ -101,6 +101,8 @@ def call_method(s: Specializer, name: str, receiver: Value, arguments: Arguments
     if REGISTRY.find(method) and numeric.is_coercible(s, receiver) and receiver.type.may_be(NUMBER):
         number = numeric.as_number(s, receiver) if s.is_active(*whole.values) else receiver
         return calls.call_registered(s, method, REGISTRY.find(method), arguments.after(number))
+    if (thawed := _thaw(s, receiver, name, arguments)) is not None:
+        return thawed
     if (resolved := _resolve(s, receiver, name)) is None:
         return opaque.call_library(s, method, whole)
     instance, cls, found = resolved
@@ -121,6 +123,17 @@ def call_method(s: Specializer, name: str, receiver: Value, arguments: Arguments
     if isinstance(found, (types.MethodDescriptorType, types.WrapperDescriptorType)):
         return _call_builtin_method(s, found.__objclass__, cls, name, instance, arguments)
     return calls.call(s, get_attribute(s, receiver, name), arguments)
+
+
+def _thaw(s: Specializer, frozen: Value, name: str, arguments: Arguments) -> Value | None:
+    """`stats.norm(loc, scale).logpdf(x)` is `stats.norm.logpdf(x, loc, scale)`."""
+    made = frozen.op
+    if made is None or not REGISTRY.has_methods_of(made.function) or not s.is_active(frozen, *arguments.values):
+        return None
+    if not REGISTRY.find(method := getattr(made.function, name, None)):
+        return None
+    labels = [*arguments.labels, *(made.labels or [None] * len(made.args))]
+    return calls.call_starred(s, Const(method), [*arguments.values, *made.args], labels)
 
 
 def _call_builtin_method(

@@ -69,7 +69,7 @@ def _same(s: Specializer, value: Value) -> Value:
 def _slice(s: Specializer, *parts: Value) -> Value:
     if all(part.type.known is not None for part in parts):
         return Const(slice(*(part.type.constant for part in parts)))
-    return s.emit(slice, parts, Type(INERT, cls=slice))
+    return s.emit(slice, parts, Type(INERT, cls=slice, active=s.is_active(*parts)))  # `np.mgrid` takes floats
 
 
 @handles(range)

@@ -11,6 +11,7 @@ import warnings
 
 import numpy as np
 from casebook import case
+from scipy import stats
 
 import s2sgrad
 
@@ -434,3 +435,23 @@ def many_returns(x):
             if i * j == 6:
                 return x[i] * x[j], {"a": x[0]}
     return x[0], {"a": x[1]}
+
+
+@case(vector, outcome="either")
+def float_bound_of_a_grid(x):
+    return np.sum(np.mgrid[x[0] : 4.0 : 3j] ** 2) + x[1]
+
+
+@case(vector, outcome="either")
+def float_bound_in_a_concatenation(x):
+    return np.sum(np.r_[x[0] : 4.0, x] ** 2)
+
+
+@case(vector)
+def concatenation_by_subscript(x):
+    return weigh(np.r_[x, 1.0, x[0]]) + np.sum(np.c_[x, x * x] ** 2)
+
+
+@case(vector)
+def frozen_distribution(x):
+    return stats.norm(x[0], scale=2.0).logpdf(x).sum() + stats.norm(0, 2.5).logpdf(x[1])
