@@ -1,6 +1,7 @@
 """A refusal points at the user's line, comes as early as it can, and lists every reason."""
 
 import linecache
+import runpy
 import traceback
 from pathlib import Path
 
@@ -194,3 +195,12 @@ def test_the_traceback_does_not_show_the_compiler(action):
     assert {file.name for file in files if package in file.parents} <= {"transforms.py", "derivative.py"}
     assert error.__cause__ is None and (error.__context__ is None or error.__suppress_context__)
     assert str(package) not in str(error)
+
+
+def test_a_function_past_the_limit_of_size_is_refused(tmp_path, monkeypatch):
+    monkeypatch.setattr("s2sgrad.frontend.lower._MOST_BYTECODE", 1000)
+    script = tmp_path / "long.py"
+    script.write_text("def long(x):\n" + "    x = x * x + 1.0\n" * 200 + "    return x\n")
+    with pytest.raises(s2sgrad.TransformError, match="`long` is too long") as refused:
+        s2sgrad.grad(runpy.run_path(str(script))["long"])
+    assert refused.value.line == 1

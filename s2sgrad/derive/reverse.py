@@ -90,7 +90,7 @@ class Reverser(Adjoints):
             if condition is None or condition.type.known is not None:
                 self._undo_node(nodes[start])
             else:
-                may_nest = self.s.branch_depth < 16  # a long chain of early returns would indent without end
+                may_nest = self.s.branch_depth < 6  # a long chain of early returns would indent without end
                 while (
                     may_nest and start and any(self._sole_flag(nodes[start - 1]) is flag for flag in (condition, FALSE))
                 ):

@@ -41,10 +41,10 @@ class Names:
         self._scan(function, lambda value: False)
 
     def _hint(self, value: Value) -> str:
-        seen = {value}
-        while value.name is None and self._target.get(value) not in (None, *seen):
-            value = self._target[value]
+        seen = set()
+        while value.name is None and value in self._target and value not in seen:
             seen.add(value)
+            value = self._target[value]
         return value.name if value.name and is_name(value.name) else self._nameless[self._backward]
 
     def _define(self, value: Value, *preferred: Value) -> None:

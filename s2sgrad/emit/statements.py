@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import operator
 import types
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -157,25 +158,27 @@ class _Writer:
 
     def _move(self, targets: Sequence[Value], sources: Sequence[Value], *, defined: bool = False) -> None:
         """Assign all at once. A variable that is already `defined` needs no stand-in for a missing value."""
-        moves = {
-            target: source
-            for target, source in zip(targets, sources, strict=True)
-            if self.names.get(source) != self.names[target] and not (defined and source is UNDEFINED)
-        }
+        pairs = [pair for pair in zip(targets, sources, strict=True) if self.names.get(pair[1]) != self.names[pair[0]]]
+        moves = {target: source for target, source in pairs if source is not UNDEFINED}
         reads = {
-            target: {self.names[value] for value in self.inlining.variables((source,))}
+            target: {self.names[value] for value in self.inlining.variables((source,))} - {self.names[target]}
             for target, source in moves.items()
         }
+        readers = Counter(name for names in reads.values() for name in names)
         while moves:
-            ready = (t for t in moves if not any(self.names[t] in reads[other] for other in moves if other is not t))
-            if (target := next(ready, None)) is None:
+            target = next((each for each in moves if not readers[self.names[each]]), None)
+            if target is None:
                 self.line(self._assign(list(moves), ast.Tuple(list(map(self.e.value, moves.values())), ast.Load())))
-                return
+                break
             source = moves.pop(target)
+            readers.subtract(reads[target])
             if (made := self.inlining.inlined.get(source)) is not None:
                 self._explain(made.statement)
                 self.origin = made.origin or self.origin
             self.line(ast.Assign([variable(self.names[target])], self.e.value(source)))
+        missing = [] if defined else [self.names[target] for target, source in pairs if source is UNDEFINED]
+        for start in range(0, len(missing), 8):
+            self.line(" = ".join([*missing[start : start + 8], "None"]))
 
     def _arm(self, node: Node, arm: Region, nodes: Sequence[Node] | None = None) -> None:
         self.nodes(self.inlining.statements(arm) if nodes is None else nodes)

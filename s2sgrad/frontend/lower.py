@@ -17,18 +17,21 @@ from s2sgrad.frontend import core, expressions, patterns
 from s2sgrad.frontend.core import Literal, Operand
 from s2sgrad.frontend.expressions import assign, condition, lower
 from s2sgrad.frontend.liveness import mark_liveness
-from s2sgrad.frontend.source import Definition, find_definition
+from s2sgrad.frontend.source import Definition, SourceUnavailable, find_definition
 from s2sgrad.frontend.writer import Syntax, Writer
 from s2sgrad.ir import syntax
 from s2sgrad.runtime import python
 
 _JUMPS = (gast.Return, gast.Break, gast.Continue)
 _NESTED_GUARDS = 12
-"""How many guard clauses in a row become `else` branches. Later ones set a flag, to keep the indentation bounded."""
+"""So many guard clauses in a row become `else` branches. More set a flag instead, to keep the indentation bounded."""
+_MOST_BYTECODE = 2_000_000
 
 
 def lower_function(code: CodeType, namespace: Mapping[str, Any]) -> core.Function:
     """Raises `SourceUnavailable`. Syntax that is not supported becomes a `Refuse` step."""
+    if len(code.co_code) > _MOST_BYTECODE:
+        raise SourceUnavailable(f"`{code.co_name}` is too long", "Use loops for what it repeats, or split it up.")
     return _lowered(find_definition(code, namespace))
 
 
@@ -71,8 +74,9 @@ class _Statements:
         return core.Function(w.definition.code, self.whole, captured, w.size, w.refusals, self.handles_errors)
 
     def statements(self, nodes: list[Syntax]) -> None:
+        guards = sum(isinstance(node, gast.If) and _always_jumps(node.body) for node in nodes)
         for position, node in enumerate(nodes):
-            if isinstance(node, gast.If) and self.guards < _NESTED_GUARDS:
+            if isinstance(node, gast.If) and self.guards + guards <= _NESTED_GUARDS:
                 rest = nodes[position + 1 :]
                 ends = _always_jumps(node.body), _always_jumps(node.orelse)
                 if rest and ends[0] != ends[1]:

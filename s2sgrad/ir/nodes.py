@@ -122,10 +122,12 @@ class Region:
 
     def walk(self) -> Iterator[Node]:
         """Every node, each before the nodes inside it."""
-        for node in self.nodes:
+        pending = list(self.nodes[::-1])
+        while pending:
+            node = pending.pop()
             yield node
-            for region in node.regions:
-                yield from region.walk()
+            for region in node.regions[::-1]:
+                pending += region.nodes[::-1]
 
     def ops(self) -> Iterator[Op]:
         return (node for node in self.walk() if isinstance(node, Op))
@@ -171,7 +173,7 @@ class Node:
         return free
 
     def ops(self) -> Iterator[Op]:
-        return Region((self,)).ops()
+        return Region((self,)).ops() if self.regions or not isinstance(self, Op) else iter((self,))
 
     def map_regions(self, rewrite: Callable[[Region], Region]) -> Any:
         return replace(self, regions=tuple(map(rewrite, self.regions))) if self.regions else self

@@ -28,7 +28,7 @@ if TYPE_CHECKING:
     from s2sgrad.specialize.calls import Arguments
     from s2sgrad.specialize.interpreter import Binding, Frame, Specializer
 
-_DEEPEST_INLINING = 24
+_DEEPEST_INLINING = 16
 _COPIED_STEPS = 2500
 """A function is inlined at its first call, and at others until all the copies hold this many steps."""
 

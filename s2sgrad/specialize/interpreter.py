@@ -24,7 +24,7 @@ from s2sgrad.specialize.signature import Signature
 Binding = Variable | Value | CellType
 """Where a variable lives: in SSA form, in a cell that generated code holds, or in a cell from before the call."""
 
-_NESTED_GUARDS = 8
+_NESTED_GUARDS, _LONG_BLOCK = 8, 32
 _STRAIGHT = (core.Call, core.Read, core.ReadGlobal, core.Assign)
 """The steps that never start a jump."""
 
@@ -339,7 +339,9 @@ class Specializer(Builder):
 
         while_clear()
         while done < len(actions) and not any(is_constant(self.get(exit), True) for exit in self._exits):
-            flat = self._guards >= _NESTED_GUARDS and all(isinstance(step, core.Line) for step in steps[done:])
+            flat = (self._guards >= _NESTED_GUARDS or len(steps) > _LONG_BLOCK) and all(
+                isinstance(step, core.Line) for step in steps[done:]
+            )
             if steps:
                 ahead = steps[done:] if flat else steps[-1:]
                 self.frame.live = frozenset().union(*{id(step.live): step.live for step in ahead}.values())
