@@ -15,10 +15,11 @@ import numpy as np
 
 from s2sgrad.ir import syntax
 from s2sgrad.ir.nodes import UNDEFINED, Const, Effects, Loop, Node, Op, Region, Role, Value
-from s2sgrad.ir.types import ARRAY, INERT, SCALAR, Place, Type
+from s2sgrad.ir.types import ARRAY, INERT, NUMBER, SCALAR, Place, Type
 
 TAPE = Type(INERT, cls=list)
-_LAYOUT = (len, np.shape, np.size, np.ndim, *map(syntax.Attribute, ("shape", "size", "ndim", "dtype")))
+_OF_ANY_NUMBER = (np.shape, np.size, np.ndim)
+_LAYOUT = (len, *_OF_ANY_NUMBER, *map(syntax.Attribute, ("shape", "size", "ndim", "dtype")))
 _ARITHMETIC = (
     operator.add,
     operator.sub,
@@ -181,7 +182,9 @@ class _Linker:
 
         def is_early(node: Node) -> bool:
             array = node.args[0] if isinstance(node, Op) and node.function in _LAYOUT else None
-            return array is not None and self.home.get(array) == home and array.op is not None
+            if array is None or self.home.get(array) != home or array.op is None:
+                return False
+            return array.type.only(ARRAY if getattr(node, "function", None) not in _OF_ANY_NUMBER else NUMBER)
 
         def without(region: Region) -> Region:
             for node in filter(is_early, region.nodes):

@@ -106,3 +106,8 @@ def blocked(arrays: Any) -> Shape:
         )
 
     return tuple(Size() for _ in range(rank(arrays, 0)))
+
+
+def outer(a: Any, b: Any) -> Shape:
+    (rows,), (columns,) = shape_of(a), shape_of(b)
+    return rows, columns

@@ -77,7 +77,13 @@ def tensordot(d: Any, out: Any, a: Any, b: Any, axes: Any = 2) -> Any:
 
 
 @reverse(np.linalg.outer, inputs=2, multilinear=True, samples=[call(normal(2), normal(3))])
-@reverse(np.outer, inputs=2, multilinear=True, samples=[call(normal(2), normal(3)), call(normal(2, 2), normal())])
+@reverse(
+    np.outer,
+    inputs=2,
+    multilinear=True,
+    shape=dims.outer,
+    samples=[call(normal(2), normal(3)), call(normal(2, 2), normal())],
+)
 def outer(d: Any, out: Any, a: Any, b: Any) -> Any:
     return np.reshape(d @ np.ravel(b), np.shape(a)), np.reshape(np.ravel(a) @ d, np.shape(b))
 
