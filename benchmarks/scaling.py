@@ -2,7 +2,7 @@
 
 Usage: python scaling.py [--backend numba] [SECTION ...]
 
-A ratio near 10 is linear, and near 1 is no dependence on that size. Times are processor time.
+A ratio near 10 is linear, and near 1 is no dependence on that size.
 Memory is the peak that `tracemalloc` sees, which counts NumPy's arrays and Python's objects.
 """
 
@@ -37,9 +37,9 @@ def give_up(*_):
 def timed(action):
     """Milliseconds, and the result."""
     gc.collect()
-    start = time.process_time()
+    start = time.perf_counter()
     result = action()
-    return 1e3 * (time.process_time() - start), result
+    return 1e3 * (time.perf_counter() - start), result
 
 
 def peak_memory(action):

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import gc
+import operator
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -12,12 +14,14 @@ from s2sgrad.emit import link
 from s2sgrad.emit.names import is_name
 from s2sgrad.emit.statements import Line, Listing, write_function
 from s2sgrad.errors import Blocker, TransformError
+from s2sgrad.frontend.lower import lower_function
 from s2sgrad.ir.nodes import Region
 from s2sgrad.native.hoist import hoist_loads
 from s2sgrad.native.outline import LoopReport, Outlined, outline_loops
 from s2sgrad.optimize.dead_code import drop_dead_code
 from s2sgrad.optimize.share import share
 from s2sgrad.optimize.tape import link_sweeps
+from s2sgrad.rules.registry import REGISTRY, Elementwise
 from s2sgrad.specialize.program import Program, Request, specialize
 
 ASSUMPTIONS = ("For arguments that are real numbers or arrays, and share no memory.",)
@@ -41,7 +45,7 @@ class Compiled:
 
 
 def compile_derivative(request: Request, goal: Goal, namespace: dict[str, Any], *, native: bool) -> Compiled:
-    with _within_limits(request):
+    with _within_limits(request), _collector_paused():
         program = specialize(request)
         after_each_pass(program.body, True)
         derived = derive(program, goal)
@@ -62,9 +66,29 @@ def compile_derivative(request: Request, goal: Goal, namespace: dict[str, Any], 
         return Compiled(program, derived, listing, link.lines_of(listing, outlined.preamble(listing)), outlined.loops)
 
 
+def warm_up() -> None:
+    """Load the rules and read those of arithmetic, which the first decorator would otherwise pay for."""
+    for op in (operator.add, operator.sub, operator.mul, operator.truediv, operator.pow):
+        entry = REGISTRY.find(op)[0]
+        for partial in filter(None, entry.partials.values() if isinstance(entry, Elementwise) else ()):
+            lower_function(partial.__code__, partial.__globals__)
+
+
 def load(compiled: Compiled, request: Request) -> Callable[..., Any]:
     with _within_limits(request):
         return link.link(compiled.listing, compiled.lines)
+
+
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """The compiler makes many small objects and frees few, so looking for cycles meanwhile only costs time."""
+    enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if enabled:
+            gc.enable()
 
 
 @contextmanager

@@ -7,12 +7,13 @@ import importlib.util
 from collections.abc import Callable
 from typing import Any, Protocol, TypeVar, overload
 
+from s2sgrad import pipeline
 from s2sgrad.derivative import Derivative, Options, map_nest
 from s2sgrad.derive.transform import Form
 from s2sgrad.rules.registry import REGISTRY, Custom, Cut, Entry
 from s2sgrad.runtime.provenance import name_of
 
-REGISTRY.load()  # now, so that the first decorator does not pay for it
+pipeline.warm_up()
 
 F = TypeVar("F", bound=Callable[..., Any])
 

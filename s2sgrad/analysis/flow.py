@@ -11,7 +11,7 @@ from s2sgrad.ir.nodes import Const, Display, Loop, Op, Region, Role, Value, merg
 from s2sgrad.ir.syntax import Scoped
 from s2sgrad.ir.types import OBJECT, Place
 from s2sgrad.rules.registry import Custom, Elementwise, Primitive
-from s2sgrad.runtime.nests import Field
+from s2sgrad.runtime.shadows import Field
 
 WRITES = (Role.WRITE, Role.ADD, Role.SUBTRACT, Role.ADD_AT)
 _ALL = object()

@@ -25,7 +25,8 @@ from s2sgrad.ir.types import (
     join,
     join_all,
 )
-from s2sgrad.runtime.nests import SEQUENCES, Field
+from s2sgrad.runtime.nests import SEQUENCES
+from s2sgrad.runtime.shadows import Field
 
 T = TypeVar("T")
 EVERY: Final = object()

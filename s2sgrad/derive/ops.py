@@ -24,7 +24,8 @@ from s2sgrad.rules import define, dims
 from s2sgrad.rules.registry import Custom, Elementwise, Primitive, View
 from s2sgrad.runtime import numbers, python, shadows
 from s2sgrad.runtime import opaque as pairs
-from s2sgrad.runtime.nests import Field, Nest
+from s2sgrad.runtime.nests import Nest
+from s2sgrad.runtime.shadows import Field
 from s2sgrad.specialize import arrays, calls, containers, numeric
 
 if TYPE_CHECKING:

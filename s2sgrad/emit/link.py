@@ -6,6 +6,7 @@ import ast
 import itertools
 import linecache
 import types
+import warnings
 import weakref
 from collections.abc import Callable
 from typing import Any
@@ -33,7 +34,9 @@ def link(listing: Listing, lines: list[Line]) -> Callable[..., Any]:
     cells = listing.references.cells
     outer: Any = ast.parse(f"def _({', '.join(cells)}): pass")
     outer.body[0].body = [ast.parse(text, file).body[-1]]
-    code = compile(outer, file, "exec", dont_inherit=True)
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", SyntaxWarning)  # a folded constant may stand where a literal looks like a slip
+        code = compile(outer, file, "exec", dont_inherit=True)
     for _ in range(2):
         code = next(constant for constant in code.co_consts if isinstance(constant, types.CodeType))
     code = code.replace(co_qualname=listing.name)

@@ -14,7 +14,7 @@ import numpy as np
 
 from s2sgrad.emit.names import is_name
 from s2sgrad.ir.syntax import Scoped
-from s2sgrad.runtime.nests import Field
+from s2sgrad.runtime.shadows import Field
 
 _MODULES = {
     "numpy": "np",

@@ -168,25 +168,25 @@ class Registry:
 
     def replace(self, entry: Entry) -> None:
         with self._lock:
-            self.load()
+            self._load()
             self._entries[key_of(entry.op)] = [entry]
             self.version += 1
 
     def find(self, op: Any) -> Sequence[Entry]:
         """`op` is a callable, a `Method` or `Attribute` of arrays, or (class, name) for a method of a container."""
-        self.load()
+        self._load()
         return self._entries.get(key_of(op), ())
 
     def has_methods_of(self, instance: Any) -> bool:
         """Whether a method of this very object has an entry, as those of `scipy.stats.norm` do."""
-        self.load()
+        self._load()
         return id(instance) in self._owners
 
     def __iter__(self) -> Iterator[Entry]:
-        self.load()
+        self._load()
         return (entry for entries in list(self._entries.values()) for entry in entries)
 
-    def load(self) -> None:
+    def _load(self) -> None:
         if len(sys.modules) != self._modules_seen:
             with self._lock:
                 seen = len(sys.modules)

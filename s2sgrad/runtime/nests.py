@@ -16,8 +16,7 @@ import numpy as np
 from s2sgrad.errors import NonDifferentiableWarning, Refusal
 from s2sgrad.runtime.numbers import as_cotangent, as_gradient, as_operand, in_kind, is_inexact
 from s2sgrad.runtime.provenance import is_plain
-from s2sgrad.runtime.shadows import Field as Field
-from s2sgrad.runtime.shadows import Shadows, detached
+from s2sgrad.runtime.shadows import Field, Shadows, detached
 
 SEQUENCES = (list, tuple, collections.deque)
 GENERATED = "<s2sgrad "

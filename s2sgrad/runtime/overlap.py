@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from s2sgrad.errors import Refusal
-from s2sgrad.runtime.nests import Field, Nest, Watch, fill, parts_of, rebuild
-from s2sgrad.runtime.shadows import detached, owner
+from s2sgrad.runtime.nests import Nest, Watch, fill, parts_of, rebuild
+from s2sgrad.runtime.shadows import Field, detached, owner
 
 _ATOMS = frozenset({float, int, bool, complex, str, type(None), np.float64, np.float32, np.int64})
 

@@ -16,8 +16,8 @@ from s2sgrad.ir.types import NOTHING, TAINTED
 from s2sgrad.rules import protocols
 from s2sgrad.rules.registry import REGISTRY, Composite, Custom, Cut, Elementwise, Entry, key_of
 from s2sgrad.runtime import python
-from s2sgrad.runtime.nests import Field
 from s2sgrad.runtime.provenance import is_library, is_plain
+from s2sgrad.runtime.shadows import Field
 from s2sgrad.specialize import containers, cuts, functions, intrinsics, numeric, objects, opaque, variables
 from s2sgrad.specialize.signature import GETTERS
 

@@ -32,8 +32,9 @@ from s2sgrad.rules import containers as definitions
 from s2sgrad.rules import protocols
 from s2sgrad.rules.registry import REGISTRY
 from s2sgrad.runtime import python
-from s2sgrad.runtime.nests import SEQUENCES, Field
+from s2sgrad.runtime.nests import SEQUENCES
 from s2sgrad.runtime.provenance import is_namedtuple
+from s2sgrad.runtime.shadows import Field
 from s2sgrad.specialize import arrays, calls, cuts, numeric, objects, opaque, variables
 
 if TYPE_CHECKING:

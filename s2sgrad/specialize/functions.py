@@ -19,8 +19,8 @@ from s2sgrad.frontend.source import SourceUnavailable
 from s2sgrad.ir.nodes import UNDEFINED, Const, Effects, Value
 from s2sgrad.ir.types import INERT, OBJECT, Type
 from s2sgrad.runtime import python
-from s2sgrad.runtime.nests import Field
 from s2sgrad.runtime.provenance import is_library, package_of
+from s2sgrad.runtime.shadows import Field
 from s2sgrad.specialize import containers, interpreter, iteration, opaque, variables
 from s2sgrad.specialize.builder import Variable
 

@@ -16,6 +16,7 @@ from s2sgrad.ir.nodes import Const, Effects, Role, Value
 from s2sgrad.ir.types import FOREIGN, INERT, NUMBER, OBJECT, TAINTED, TEXT, Type
 from s2sgrad.runtime import nests, python
 from s2sgrad.runtime.provenance import name_of
+from s2sgrad.runtime.shadows import Field
 from s2sgrad.specialize import cuts, libraries, numeric, opaque
 
 if TYPE_CHECKING:
@@ -77,7 +78,7 @@ def call_without_rule(s: Specializer, function: Any, arguments: Arguments, write
 def _may_mutate(s: Specializer, value: Value) -> bool:
     """Whether it is or holds a closure that looks as if it stores something. A `Watch` catches the others."""
     functions = [place for place in s.heap.reachable([value.type]) if place.cls is types.FunctionType]
-    codes = [s.heap.load(Type(OBJECT, places=frozenset({place})), nests.Field("__code__")).known for place in functions]
+    codes = [s.heap.load(Type(OBJECT, places=frozenset({place})), Field("__code__")).known for place in functions]
     return any(
         code is None or not _MUTATING_METHODS.isdisjoint(code.value.co_names) or _stores(code.value) for code in codes
     )

@@ -17,8 +17,8 @@ from s2sgrad.ir.types import ARRAY, BOOL, FOREIGN, INERT, INT, NONE, NUMBER, OBJ
 from s2sgrad.rules import protocols
 from s2sgrad.rules.registry import REGISTRY
 from s2sgrad.runtime import python
-from s2sgrad.runtime.nests import Field
 from s2sgrad.runtime.provenance import is_library, is_namedtuple, is_plain
+from s2sgrad.runtime.shadows import Field
 from s2sgrad.specialize import arrays, calls, containers, cuts, numeric, opaque, variables
 from s2sgrad.specialize.signature import ABSENT, class_attribute
 

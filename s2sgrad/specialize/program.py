@@ -15,7 +15,8 @@ from s2sgrad.errors import Blocker, Origin
 from s2sgrad.ir.nodes import UNDEFINED, Const, Effects, Region, Role, Value
 from s2sgrad.ir.types import INERT, NUMBER, Known, Place, Type
 from s2sgrad.optimize.dead_code import drop_dead_code
-from s2sgrad.runtime.nests import Field, Nest, parts_of
+from s2sgrad.runtime.nests import Nest, parts_of
+from s2sgrad.runtime.shadows import Field
 from s2sgrad.specialize import calls, containers, functions, variables
 from s2sgrad.specialize.builder import Unreachable, Variable
 from s2sgrad.specialize.interpreter import Setting, Specializer

@@ -30,9 +30,10 @@ from s2sgrad.ir.types import (
     join_all,
 )
 from s2sgrad.rules.registry import REGISTRY
-from s2sgrad.runtime.nests import SEQUENCES, Field, Nest, parts_of
+from s2sgrad.runtime.nests import SEQUENCES, Nest, parts_of
 from s2sgrad.runtime.numbers import is_inexact
 from s2sgrad.runtime.provenance import is_library, is_plain
+from s2sgrad.runtime.shadows import Field
 
 ABSENT: Final = object()
 _DEEPEST = 12

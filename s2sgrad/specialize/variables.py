@@ -15,8 +15,8 @@ from s2sgrad.ir.nodes import UNDEFINED, Const, Effects, Role, Value
 from s2sgrad.ir.syntax import Scoped
 from s2sgrad.ir.types import ARRAY, FOREIGN, INERT, OBJECT, Place, Size, Type, join
 from s2sgrad.runtime import python
-from s2sgrad.runtime.nests import Field
 from s2sgrad.runtime.provenance import is_library
+from s2sgrad.runtime.shadows import Field
 from s2sgrad.specialize import containers
 from s2sgrad.specialize.signature import ABSENT, part
 

@@ -23,7 +23,7 @@ from s2sgrad.rules import containers as definitions
 from s2sgrad.rules import protocols
 from s2sgrad.runtime import opaque as pairs
 from s2sgrad.runtime import python
-from s2sgrad.runtime.nests import Field
+from s2sgrad.runtime.shadows import Field
 from s2sgrad.specialize import (
     arrays,
     calls,
