@@ -118,3 +118,14 @@ def scratch_draw(function: Any, arguments: Arguments) -> Callable[..., Any] | No
         return None
     generator = np.random.default_rng(0) if cls is np.random.Generator else np.random.RandomState(0)
     return getattr(generator, function.name if is_method else function.__name__, None)
+
+
+def positional_names(function: Any) -> list[str]:
+    """The parameters of a NumPy or SciPy function that may be given by position, as far as it tells."""
+    if isinstance(function, syntax.Method):
+        function = getattr(np, function.name, None)  # the function of the same name takes the same arguments
+    try:
+        parameters = inspect.signature(function).parameters.values() if is_numeric_library(function) else ()
+    except (TypeError, ValueError):
+        return []
+    return [each.name for each in parameters if each.kind <= each.POSITIONAL_OR_KEYWORD]

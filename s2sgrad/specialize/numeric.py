@@ -152,6 +152,10 @@ def call_with_out(s: Specializer, function: Any, arguments: Arguments) -> Value 
     positional, named = arguments.positional, dict(arguments.named)
     if isinstance(function, np.ufunc) and function.nout == 1 and len(positional) == function.nin + 1:
         *positional, named["out"] = positional
+    elif len(positional) > 2 and "out" in (names := libraries.positional_names(function)[: len(positional)]):
+        start = names.index("out")
+        named.update(zip(names[start:], positional[start:], strict=False))
+        positional = positional[:start]
     if "out" not in named or not libraries.is_numeric_library(function):
         return None
     out = named.pop("out")

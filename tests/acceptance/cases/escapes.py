@@ -455,3 +455,13 @@ def concatenation_by_subscript(x):
 @case(vector)
 def frozen_distribution(x):
     return stats.norm(x[0], scale=2.0).logpdf(x).sum() + stats.norm(0, 2.5).logpdf(x[1])
+
+
+@case(vector)
+def out_given_by_position_to_a_function(x):
+    constant, rounded, running = np.arange(4.0), x * x, np.zeros(4)
+    before = x * constant
+    np.round(constant * 2.6, 0, constant)
+    (x * 3).round(0, rounded)
+    np.cumsum(x, 0, None, running)
+    return weigh(before * constant + rounded * x + running)
