@@ -14,7 +14,7 @@ from s2sgrad.ir import syntax
 from s2sgrad.ir.nodes import Const, Effects, Value
 from s2sgrad.ir.types import NOTHING, TAINTED
 from s2sgrad.rules import protocols
-from s2sgrad.rules.registry import REGISTRY, Composite, Custom, Cut, Elementwise, Entry, key_of
+from s2sgrad.rules.registry import REGISTRY, Composite, Custom, Cut, Elementwise, Entry
 from s2sgrad.runtime import python
 from s2sgrad.runtime.provenance import is_library, is_plain
 from s2sgrad.runtime.shadows import Field
@@ -23,6 +23,8 @@ from s2sgrad.specialize.signature import GETTERS
 
 if TYPE_CHECKING:
     from s2sgrad.specialize.interpreter import Specializer
+
+_DISPLAYS = frozenset(map(id, (syntax.make_tuple, syntax.make_list, syntax.make_dict)))
 
 
 @dataclass(frozen=True)
@@ -134,7 +136,7 @@ def never(s: Specializer, function: Any, arguments: Arguments) -> Value:
 def call_known(s: Specializer, function: Any, arguments: Arguments) -> Value:
     entries = REGISTRY.find(function) if not isinstance(function, (syntax.Method, syntax.Attribute)) else ()
     is_rule = isinstance(function, types.FunctionType) and function.__module__.startswith("s2sgrad.rules")
-    if not is_rule and function not in _TAKE_ANYTHING and not all(value.type.kinds for value in arguments.values):
+    if not is_rule and id(function) not in _DISPLAYS and not all(value.type.kinds for value in arguments.values):
         return never(s, function, arguments)
     if entries and isinstance(entries[0], Custom) and not (s.backward and s.frame.is_rule):
         return opaque.call_custom(s, entries[0], arguments)
@@ -163,17 +165,6 @@ def call_known(s: Specializer, function: Any, arguments: Arguments) -> Value:
     if isinstance(source := getattr(function, "py_func", None), types.FunctionType) and s.is_active(*arguments.values):
         return call_known(s, source, arguments)  # `numba.njit`
     return opaque.call_library(s, function, arguments)
-
-
-class _ByIdentity:
-    def __init__(self, *functions: Any) -> None:
-        self._keys = set(map(key_of, functions))
-
-    def __contains__(self, function: Any) -> bool:
-        return key_of(function) in self._keys
-
-
-_TAKE_ANYTHING = _ByIdentity(syntax.make_tuple, syntax.make_list, syntax.make_dict)
 
 
 def call_registered(s: Specializer, function: Any, entries: Sequence[Entry], arguments: Arguments) -> Value:
