@@ -204,3 +204,10 @@ def test_a_function_past_the_limit_of_size_is_refused(tmp_path, monkeypatch):
     with pytest.raises(s2sgrad.TransformError, match="`long` is too long") as refused:
         s2sgrad.grad(runpy.run_path(str(script))["long"])
     assert refused.value.line == 1
+
+
+def test_a_function_from_a_namespace_with_no_name_is_refused_with_advice():
+    namespace = {}
+    exec("def square(x): return x * x", namespace)
+    with pytest.raises(s2sgrad.TransformError, match="the source of `square` was not kept"):
+        s2sgrad.grad(namespace["square"])

@@ -135,7 +135,7 @@ def never(s: Specializer, function: Any, arguments: Arguments) -> Value:
 
 def call_known(s: Specializer, function: Any, arguments: Arguments) -> Value:
     entries = REGISTRY.find(function) if not isinstance(function, (syntax.Method, syntax.Attribute)) else ()
-    is_rule = isinstance(function, types.FunctionType) and function.__module__.startswith("s2sgrad.rules")
+    is_rule = isinstance(function, types.FunctionType) and (function.__module__ or "").startswith("s2sgrad.rules")
     if not is_rule and id(function) not in _DISPLAYS and not all(value.type.kinds for value in arguments.values):
         return never(s, function, arguments)
     if entries and isinstance(entries[0], Custom) and not (s.backward and s.frame.is_rule):

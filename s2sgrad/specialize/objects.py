@@ -304,7 +304,7 @@ def construct(s: Specializer, cls: type, arguments: Arguments) -> Value:
         return opaque.call_library(s, cls, arguments, writes=True)
     maker = _lookup(s, cls, "__new__")
     maker = getattr(maker, "__func__", maker)
-    if is_namedtuple(cls) and maker.__module__.startswith("namedtuple_"):
+    if is_namedtuple(cls) and (maker.__module__ or "").startswith("namedtuple_"):
         given = arguments.bind(inspect.signature(cls))
         if given is None:
             return opaque.call_library(s, cls, arguments)
