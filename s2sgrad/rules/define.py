@@ -112,3 +112,8 @@ def peek(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
 def discard(container: Any, method: str, *args: Any) -> None:
     """Call a method that only removes entries, leaving the others under the keys that they had."""
     getattr(container, method)(*args)
+
+
+def order() -> int:
+    """How many derivatives are being taken of the code that calls this: 1, or 2 inside a Hessian."""
+    return 1

@@ -14,6 +14,7 @@ from functools import cached_property
 from typing import Any
 
 from s2sgrad.ir.syntax import Attribute, Method
+from s2sgrad.rules import scipy
 from s2sgrad.rules.samples import Sample
 
 Rule = Callable[..., Any]
@@ -28,14 +29,7 @@ FAMILIES = {
     "numpy.polynomial": ["polynomials"],
     "numpy.testing": ["assertions"],
     "cmath": ["complex_math"],
-    "scipy.fft": ["scipy_fourier"],
-    "scipy.integrate": ["quadrature"],
-    "scipy.linalg": ["solvers"],
-    "scipy.ndimage": ["filters"],
-    "scipy.signal": ["signals"],
-    "scipy.spatial.distance": ["distances"],
-    "scipy.special": ["special"],
-    "scipy.stats": ["distributions"],
+    **{library: [f"scipy.{name}" for name in names] for library, names in scipy.FAMILIES.items()},
 }
 """The modules of rules for each library. They are loaded once the user's program has imported it."""
 
@@ -91,7 +85,12 @@ class Primitive(Entry):
     """For several results: their namedtuple, or how many the plain tuple holds. `d` and `out` are then tuples."""
     selects: bool = False
     """Some elements of an input may not reach the result at all."""
+    linear: bool = False
+    """In all its inputs together, so its tangent is the op itself, applied to their tangents."""
     multilinear: bool = False
+    """In each input by itself."""
+    tangent: Rule | None = None
+    """`tangent(t, out, *args)`, with a tuple `t` if there are several inputs. Without it, `rule` is transposed."""
     sequence: bool = False
     """The first argument may be a list or a tuple, and its gradient is anything that can be indexed alike."""
     total: bool = False

@@ -46,6 +46,7 @@ class Setting:
     boxed: set[Variable] = field(default_factory=set)
     inlined: dict[core.Function, set[int]] = field(default_factory=dict)
     globals_active: bool = False
+    order: int = 1
 
 
 @dataclass(eq=False)

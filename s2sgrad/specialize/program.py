@@ -49,6 +49,8 @@ class Request:
     """The arguments and globals share memory in ways that matter."""
     globals_active: bool = False
     active_text: bool = False
+    order: int = 1
+    """How many derivatives are taken in all, counting those that will be taken of this one."""
 
 
 @dataclass
@@ -86,6 +88,7 @@ def specialize(request: Request) -> Program:
             heap, widened=request.widened, summaries=not nested, active_text=nested and request.active_text
         )
         setting = Setting(heap, signature, request.dispatcher, request.assuming, nested, materialised, boxed)
+        setting.order = request.order
         program, s = heap.settle(lambda setting=setting: _one_pass(request, setting))  # type: ignore[misc]
         entries = [value for source in program.sources.values() for value in _roots(source)]
         program.body = drop_dead_code(program.body, keep=entries)

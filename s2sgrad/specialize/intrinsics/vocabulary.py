@@ -41,6 +41,11 @@ def _is_literal(s: Specializer, value: Value) -> Value:
     return Const(value.type.known is not None)
 
 
+@handles(define.order)
+def _order(s: Specializer) -> Value:
+    return Const(s.setting.order)
+
+
 @handles(define.unsupported)
 def _unsupported(s: Specializer, form: Value) -> Value | None:
     problem, advice = (
