@@ -3,42 +3,24 @@
 There are three homes, from the cheapest:
 
 - a *value*, summed like any number;
-- a *buffer*, for an array that is indexed or written and has one definition: its views find their parts by repeating
-  on the buffer the op that made them;
+- a *buffer*, for an array that is indexed or written and has one name at a time: its views find their parts by
+  repeating on the buffer the op that made them, and branches and loops hand the buffer from name to name;
 - the *table* of shadows, found by identity at run time. This one is always right.
 """
 
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
-from typing import Any
+from collections.abc import Iterable
 
 from s2sgrad.analysis.flow import Flow
 from s2sgrad.analysis.heap import Heap, array_places
-from s2sgrad.ir.nodes import Const, Display, Loop, Node, Op, Region, Role, Value
+from s2sgrad.analysis.ownership import Ownership, Timeline, base_of, is_written, items_of
+from s2sgrad.ir.nodes import Const, Op, Region, Role, Value
 from s2sgrad.ir.types import ANY, ARRAY, OBJECT, Place
-from s2sgrad.rules.registry import Primitive, View
+from s2sgrad.rules.registry import Primitive
 
-
-def base_of(value: Value) -> Value | None:
-    """The array that this one is a view of, if the op that made it would give the same view of any array."""
-    op = value.op
-    if op is None or op.effects.allocates is not None or not value.type.only(ARRAY):
-        return None
-    return (
-        op.args[0]
-        if op.rule is Role.INDEX or (isinstance(op.rule, Primitive) and op.rule.view is View.ALWAYS)
-        else None
-    )
-
-
-def items_of(value: Value) -> dict[Any, Value] | None:
-    """The entries of a container that was made in sight and never changes."""
-    op = value.op
-    if op is None or not isinstance(op.rule, Display) or any(place.written for place in value.type.places):
-        return None
-    return {key: item for key, item in zip(op.rule.keys, op.args, strict=True) if key is not None}
+__all__ = ["Storage", "base_of", "items_of"]
 
 
 class Storage:
@@ -59,22 +41,15 @@ class Storage:
         self._indexed: set[Value] = set()
         self.exposed = frozenset(exposed)
         self._definitions: dict[Place, list[Value]] = defaultdict(list)
-        self._position: dict[object, int] = {}
-        self._loops: dict[object, tuple[int, ...]] = {}
+        self._timeline = Timeline(function)
+        self._ownership = Ownership(function, self._timeline)
         self._last_write: dict[Place, int] = {}
-        self._define(function.params)
-        self._scan(function.nodes, (), flow)
+        self._scan(function, flow)
         for value in walked:
             self._walk(value)
         roots = set(entries)
-        self._private = {
-            place
-            for place, (value, *others) in self._definitions.items()
-            if not others
-            and len(value.type.places) == 1
-            and (value in roots or (value.op and value.op.effects.allocates is place))
-        }
-        self._table.update(place for place in self._definitions if place.written and place not in self._private)
+        self._owned = {place for place in self._definitions if self._is_owned(place, roots)}
+        self._table.update(place for place in self._definitions if place.written and place not in self._owned)
         pending = list(self._table)
         while pending:  # what may be a shadowed array is shadowed too
             for value in self._definitions.get(pending.pop(), ()):
@@ -87,17 +62,25 @@ class Storage:
             for place in array_places(value.type) if base_of(value) is None else ():
                 self._definitions[place].append(value)
 
-    def _scan(self, nodes: Sequence[Node], loops: tuple[int, ...], flow: Flow) -> None:
-        for node in nodes:
-            here = self._position[node.key] = len(self._position)
-            self._loops[node.key] = loops
+    def _scan(self, function: Region, flow: Flow) -> None:
+        self._define(function.params)
+        for node in function.walk():
             self._define(node.results)
             for region in node.regions:
                 self._define(region.params)
-                self._scan(region.nodes, (*loops, here) if isinstance(node, Loop) else loops, flow)
             if isinstance(node, Op):
-                self._last_write.update(dict.fromkeys(node.effects.writes, here))
+                self._last_write.update(dict.fromkeys(node.effects.writes, self._timeline.start[node.key]))
                 self._note_uses(node, flow)
+
+    def _is_owned(self, place: Place, entries: set[Value]) -> bool:
+        """Whether the memory has one origin, and one name whenever it is written."""
+        names = self._definitions[place]
+        origins = [name for name in names if name not in self._ownership.merged]
+        if len(origins) != 1 or (len(names) > 1 and place in self._ownership.confused):
+            return False
+        (origin,) = origins
+        is_made = origin in entries or (origin.op is not None and origin.op.effects.allocates is place)
+        return is_made and len(origin.type.places) == 1
 
     def _note_uses(self, op: Op, flow: Flow) -> None:
         self._table.update(place for arg in op.args if isinstance(arg, Const) for place in array_places(arg.type))
@@ -128,9 +111,12 @@ class Storage:
 
     def in_memory(self, value: Value) -> bool:
         """Whether its adjoint is gathered in a buffer or in the table."""
-        return (
-            value in self._indexed or self.in_table(value) or any(place.written for place in array_places(value.type))
-        )
+        return value in self._indexed or self.in_table(value) or is_written(value)
+
+    def is_handed_on(self, merged: Value) -> bool:
+        """Whether a branch or loop passes this array's adjoint on as a buffer, with no copy."""
+        is_array = merged in self._ownership.merged and merged not in self._ownership.undefined
+        return is_array and is_written(merged) and not self.in_table(merged)
 
     def by_identity(self, places: Iterable[Place]) -> bool:
         """Whether any of these arrays or containers has adjoints that are found at run time."""
@@ -138,24 +124,31 @@ class Storage:
 
     def changes_after(self, op: Op, value: Value) -> bool:
         """Whether the contents of `value` may be different when the adjoint of `op` runs."""
-        return any(self._written_after(op, place) for place in self._heap.reachable([value.type]))
+        position, loops = self._timeline.start[op.key], self._timeline.loops[op.key]
+        places = list(self._heap.reachable([value.type]))
+        if any(map(self._is_written_unseen, places)):
+            return True
+        written = [place for place in places if place.written]
+        if value.type.only(ARRAY) and self._owned.issuperset(written) and self._ownership.confused.isdisjoint(written):
+            return bool(written) and self._ownership.is_written_after(value, position, loops)
+        return any(
+            self._last_write[place] >= self._timeline.earliest_after(position, loops, self._sole_name(place))
+            for place in written
+        )
 
-    def _written_after(self, op: Op, place: Place) -> bool:
-        if place in self.exposed or (
-            place.written and (place.escaped or place.cls is None or place not in self._last_write)
-        ):
-            return True
+    def _is_written_unseen(self, place: Place) -> bool:
         if not place.written:
-            return False
-        if place.is_global and self._heap.clobbered:
-            return True
-        loops, made = self._loops[op.key], self._definitions[place][0].op if place in self._private else None
-        if made is not None:  # each trip of a loop around the allocation has an array of its own
-            loops = tuple(loop for loop in loops if loop not in self._loops[made.key])
-        return self._last_write[place] >= (loops[0] if loops else self._position[op.key])
+            return place in self.exposed
+        by_others = place in self.exposed or place.escaped or (place.is_global and self._heap.clobbered)
+        return by_others or place.cls is None or place not in self._last_write
+
+    def _sole_name(self, place: Place) -> Value | None:
+        names = self._definitions[place] if place in self._owned else []
+        return names[0] if len(names) == 1 else None
 
     def written_between(self, first: Op, last: Op, places: Iterable[Place], function: Region) -> bool:
-        start, stop, watched = self._position[first.key], self._position[last.key], set(places)
-        if self._loops[first.key] != self._loops[last.key]:
+        position, loops, watched = self._timeline.start, self._timeline.loops, set(places)
+        if loops[first.key] != loops[last.key]:
             return True
-        return any(start < self._position[op.key] < stop and op.effects.writes & watched for op in function.ops())
+        between = range(position[first.key] + 1, position[last.key])
+        return any(position[op.key] in between and op.effects.writes & watched for op in function.ops())

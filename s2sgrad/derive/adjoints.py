@@ -61,9 +61,12 @@ class Adjoints:
         self._memory: dict[Value, tuple[Value, Value | None]] = {}
 
     @contextmanager
-    def undoing(self, region: Region) -> Iterator[None]:
-        """The buffers of the arrays that `region` defines are made at this level, however deep their first use."""
-        own = {*region.params, *(result for node in region.nodes for result in node.results)}
+    def undoing(self, region: Region, borrowed: Iterable[Value] = ()) -> Iterator[None]:
+        """The buffers of the arrays that `region` defines are made at this level, however deep their first use.
+
+        So are those of the `borrowed` arrays, which the caller passes out.
+        """
+        own = {*borrowed, *region.params, *(result for node in region.nodes for result in node.results)}
         self._scopes.append((own, self.s.nodes, self.s.loop_depth))
         yield
         self.repair_all()
@@ -142,7 +145,7 @@ class Adjoints:
         type = Type(ARRAY, array.type.dtypes, array.type.shape, frozenset({place}))
         if in_table and not array.type.only(ARRAY):  # only here is it known to be an array
             return self._look_up(array, type)
-        _, nodes, depth = next((scope for scope in reversed(self._scopes) if array in scope[0]), self._scopes[0])
+        _, nodes, depth = self._scope_of(array)
         outer, s.nodes = s.nodes, nodes
         with s.at(("shadow", array)):
             self._memory[array] = (
@@ -151,6 +154,32 @@ class Adjoints:
         s.nodes = outer
         self._memory[array][0].name = f"d_{array.name}" if array.name else "d"
         return self._memory[array]
+
+    def _scope_of(self, array: Value) -> tuple[set[Value], list[Node], int]:
+        return next((scope for scope in reversed(self._scopes) if array in scope[0]), self._scopes[0])
+
+    def lacks_buffer(self, array: Value) -> bool:
+        """Whether it needs a buffer and has none yet, at the level where one would be made."""
+        if isinstance(array, Const) or array in self._memory or base_of(array) is not None:
+            return False
+        wanted = self.flow.needs_adjoint(array) and self.storage.in_memory(array) and not self.storage.in_table(array)
+        return wanted and array.type.only(ARRAY) and self._scope_of(array)[1] is self.s.nodes
+
+    def adopt(self, array: Value, buffer: Adjoint) -> None:
+        """Take over the buffer of a later name for the same array."""
+        self._memory[array] = buffer.value, None
+        self.reach(array, buffer.reached)
+
+    def hand_back(self, source: Value, merged: Value, adjoint: Adjoint) -> None:
+        """Give the adjoint of what a branch or loop passed on to the value that it came from."""
+        alike = source.type.rank == merged.type.rank and source.type.dtypes == merged.type.dtypes
+        if self.has_own_buffer(merged) and alike and self.lacks_buffer(source) and adjoint.value.type.only(ARRAY):
+            self.adopt(source, adjoint)
+        else:
+            self.pass_back(source, adjoint)
+
+    def has_own_buffer(self, merged: Value) -> bool:
+        return self.storage.is_handed_on(merged) and self.flow.needs_adjoint(merged)
 
     def _look_up(self, array: Value, type: Type) -> tuple[Value, Value]:
         mark = Type(ARRAY, frozenset({np.bool_}), (1,), type.places)
@@ -275,6 +304,11 @@ class Adjoints:
         adjoint = Adjoint(self.shadow(value) if in_buffer else self.s.get(Variable(value, "d")), reached)
         self.forget([value])
         return adjoint
+
+    def take_merged(self, merged: Value) -> Adjoint:
+        """As `take`, but a buffer that is to be handed on exists even if nothing has reached it."""
+        adjoint = self.take(merged)
+        return Adjoint(self.shadow(merged), adjoint.reached) if self.has_own_buffer(merged) else adjoint
 
     def take_whole(self, value: Value) -> Adjoint:
         """The adjoint of a value where its memory is allocated."""

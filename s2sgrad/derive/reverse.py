@@ -15,6 +15,7 @@ from s2sgrad.derive.adjoints import Adjoint, Adjoints
 from s2sgrad.ir.nodes import (
     FALSE,
     TRUE,
+    UNDEFINED,
     Const,
     Display,
     Effects,
@@ -28,9 +29,11 @@ from s2sgrad.ir.nodes import (
     Try,
     Value,
     is_constant,
+    merges,
 )
 from s2sgrad.ir.types import NOTHING, NUMBER, Type
 from s2sgrad.runtime import nests
+from s2sgrad.specialize.builder import Variable
 from s2sgrad.specialize.interpreter import Setting
 
 
@@ -119,7 +122,7 @@ class Reverser(Adjoints):
         """The flag without which the adjoint of this node does nothing, if there is one."""
         if isinstance(node, Op) and node.rule is Role.ENTRY:
             return FALSE
-        if any(map(self._acts_by_itself, node.ops())):
+        if any(map(self._acts_by_itself, node.ops())) or any(map(self.has_own_buffer, node.results)):
             return None
         flags = {self.s.get(self.flag(result)) for result in node.results if not self.is_alias(result)}
         flags = {flag for flag in flags if not is_constant(flag, False)}
@@ -152,44 +155,59 @@ class Reverser(Adjoints):
             elif isinstance(node, (If, Try)):
                 self._undo_branch(node)
 
-    def _undo_region(self, region: Region, adjoints: Sequence[Adjoint], then: Callable[[], object] = list) -> None:
-        with self.undoing(region):
-            for result, adjoint in zip(region.results, adjoints, strict=True):
-                self.pass_back(result, adjoint)
+    def _undo_region(
+        self,
+        node: Node,
+        region: Region,
+        adjoints: Sequence[Adjoint],
+        then: Callable[[], object],
+        borrowed: Sequence[Value] = (),
+    ) -> None:
+        statement = self.s.statement
+        with self.undoing(region, borrowed):
+            for source, merged, adjoint in zip(region.results, node.results, adjoints, strict=True):
+                self.hand_back(source, merged, adjoint)
             self.undo(region.nodes)
             then()
-        self.forget(result for node in region.nodes for result in node.results)
+        self.forget(result for inner in region.nodes for result in inner.results)
+        self.s.statement = statement
 
     def _undo_branch(self, node: If | Try) -> None:
-        adjoints = list(map(self.take, node.results))
+        """An array from outside that the branch renames gets its buffer as a result of the backward branch."""
+        s, adjoints = self.s, list(map(self.take_merged, node.results))
         self.repair_all()
-        statement = self.s.statement
+        renamed = dict.fromkeys(source for merged, source in merges(node) if self.has_own_buffer(merged))
+        buffers = {
+            array: Variable(array, "buffer") for array in renamed if array in node.free and self.lacks_buffer(array)
+        }
 
-        def undo(arm: Region) -> None:
-            self._undo_region(arm, adjoints)
-            self.s.statement = statement
+        def pass_buffers_out() -> None:
+            for array, buffer in buffers.items():
+                s.set(buffer, self.shadow(array))
 
-        self.s.branch(node.condition, *(partial(undo, arm) for arm in node.regions), mirror=node.key)
+        arms = [partial(self._undo_region, node, arm, adjoints, pass_buffers_out, [*buffers]) for arm in node.regions]
+        s.branch(node.condition, *arms, mirror=node.key)
+        for array, buffer in buffers.items():
+            self.adopt(array, Adjoint(s.get(buffer), FALSE))
+            s.set(buffer, UNDEFINED)
 
     def _undo_loop(self, node: Loop) -> None:
         """Between trips, the adjoint of each carried value is kept under the name of its final value."""
         for final in node.final:
-            self.put(final, self.take(final))
+            self.put(final, self.take_merged(final))
         self.repair_all()
-        statement = self.s.statement
 
         def hand_over() -> None:
             for carried, final in zip(node.carried, node.final, strict=True):
-                self.put(final, self.take(carried))
+                self.put(final, self.take_merged(carried) if self.has_own_buffer(final) else self.take(carried))
 
         def trip(_: Value) -> Value:
-            self._undo_region(node.body, list(map(self.peek, node.final)), hand_over)
-            self.s.statement = statement
+            self._undo_region(node, node.body, list(map(self.peek, node.final)), hand_over)
             return TRUE
 
         counted = node.sequence.type.cls is range and not node.conditional
         self.s.loop(node.sequence if counted else Const(None), NOTHING, trip, mirror=node.key)
         adjoints = list(map(self.peek, node.final))
         self.forget(node.final)
-        for initial, adjoint in zip(node.initial, adjoints, strict=True):
-            self.pass_back(initial, adjoint)
+        for initial, final, adjoint in zip(node.initial, node.final, adjoints, strict=True):
+            self.hand_back(initial, final, adjoint)
