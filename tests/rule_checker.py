@@ -18,6 +18,7 @@ from op_list import place_of
 
 import s2sgrad
 from s2sgrad.ir.syntax import Attribute, Method
+from s2sgrad.rules.registry import Primitive
 from s2sgrad.rules.samples import Draw
 
 _FILES = itertools.count()
@@ -105,7 +106,7 @@ def map_leaves(function, nest):
     if isinstance(nest, (list, tuple, collections.deque)):
         items = [map_leaves(function, item) for item in nest]
         return type(nest)(*items) if hasattr(nest, "_fields") else type(nest)(items)
-    if dataclasses.is_dataclass(nest) or isinstance(nest, types.SimpleNamespace):
+    if (dataclasses.is_dataclass(nest) and not isinstance(nest, Draw)) or isinstance(nest, types.SimpleNamespace):
         return type(nest)(**map_leaves(function, vars(nest)))
     return function(nest)
 
@@ -198,3 +199,58 @@ def check(op, sample, *, writes, single):
             if got is not None:
                 np.testing.assert_allclose(got, expected, rtol=2e-3, atol=2e-3)
     return gradients
+
+
+def _run(op, args, kwargs):
+    if isinstance(op, (Method, Attribute)):
+        member = getattr(np.asarray(args[0]), op.name)
+        return member(*args[1:], **kwargs) if isinstance(op, Method) else member
+    return op(*args, **kwargs)
+
+
+def _combined(function, *nests):
+    """`function` of the matching numbers in several nests."""
+    others = [iter(leaves(nest)) for nest in nests[1:]]
+    return map_leaves(lambda leaf: function(leaf, *map(next, others)), nests[0])
+
+
+def check_stated_tangent(entry: Primitive, sample):
+    """What the entry says of its forward mode, as plain Python with no compiler, against differences."""
+    rng, names = np.random.default_rng(0), list(entry.signature.parameters)
+    given = dict(enumerate(sample.args)) | sample.kwargs
+    point = map_leaves(lambda leaf: leaf.make(rng) if isinstance(leaf, Draw) else leaf, given)
+    keys = [n if n in given else names[n] for n in range(len(sample.args) if entry.inputs < 0 else entry.inputs)]
+
+    def direction(leaf, value):
+        if isinstance(leaf, Draw):
+            return random_like(rng, value)
+        return np.zeros_like(value)[()] if isinstance(value, (int, float, np.ndarray)) else value
+
+    step = {key: _combined(direction, given[key], point[key]) for key in keys if key in given}
+    for key in list(step)[entry.sequence :]:  # the compiler makes arrays of these
+        if isinstance(given[key], (list, tuple)):
+            point[key], step[key] = np.array(point[key]), np.array(step[key])
+
+    def split(changes):
+        values = point | changes
+        return [values[n] for n in range(len(sample.args))], {name: values[name] for name in sample.kwargs}
+
+    def at(changes):
+        return _run(entry.op, *split(changes))
+
+    def moved(by):
+        shift = lambda x, t: x + by * t if is_inexact(t) else x  # noqa: E731
+        return at({key: _combined(shift, point[key], step[key]) for key in step})
+
+    if entry.linear:
+        stated = at(step)
+    elif entry.multilinear:
+        stated = sum(at({key: step[key]}) for key in step)
+    else:
+        args, kwargs = split({})
+        t = tuple(step.get(key) for key in keys)
+        stated = entry.tangent(t[0] if entry.inputs == 1 else t, at({}), *args, **kwargs)
+    h = 1e-6 if all(np.finfo(np.result_type(leaf, 0.0)).eps < 1e-15 for leaf in leaves(stated)) else 0.1
+    for got, after, before in zip(leaves(stated), leaves(moved(h)), leaves(moved(-h)), strict=True):
+        assert np.shape(got) == np.shape(after)
+        np.testing.assert_allclose(got, (after - before) / (2 * h), rtol=10 * h, atol=h)

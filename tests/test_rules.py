@@ -7,12 +7,12 @@ import math
 import numpy as np
 import pytest
 from op_list import PAGE, built_in_entries, is_flat, page, place_of
-from rule_checker import Trial, check, define, is_inexact, leaves
+from rule_checker import Trial, check, check_stated_tangent, define, is_inexact, leaves
 from scipy import special, stats
 from scipy.spatial import distance
 
 import s2sgrad
-from s2sgrad.rules.registry import Composite, Elementwise
+from s2sgrad.rules.registry import Composite, Elementwise, Primitive
 from s2sgrad.rules.samples import call, normal
 from s2sgrad.runtime.provenance import name_of
 
@@ -50,6 +50,16 @@ def trials():
 def test_rule(entry, sample, single):
     writes = isinstance(entry, Composite) and not entry.typed
     check(entry.op, sample, writes=writes, single=single and not getattr(entry, "structural", False))
+
+
+def states_its_tangent(entry):
+    return isinstance(entry, Primitive) and bool(entry.linear or entry.multilinear or entry.tangent)
+
+
+@pytest.mark.parametrize("entry", list(filter(states_its_tangent, ENTRIES)), ids=lambda entry: label(entry.op))
+def test_stated_tangent(entry):
+    for sample in entry.samples:
+        check_stated_tangent(entry, sample)
 
 
 def test_every_rule_has_samples():

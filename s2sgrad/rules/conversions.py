@@ -17,12 +17,12 @@ from s2sgrad.runtime.numbers import unbroadcast
 NESTED = [MATRIX, call([normal(), normal()]), call([[normal(), 1.0], normal(2)]), call(normal(2), dtype=complex)]
 
 
-@reverse(np.array, sequence=True, shape=dims.unchanged, samples=NESTED)
+@reverse(np.array, sequence=True, shape=dims.unchanged, linear=True, samples=NESTED)
 def array(d: Any, out: Any, object: Any, dtype: Any = None, *, order: Any = "K") -> Any:
     return d
 
 
-@reverse(np.asarray, np.asanyarray, sequence=True, view=View.MAYBE, shape=dims.unchanged, samples=NESTED)
+@reverse(np.asarray, np.asanyarray, sequence=True, view=View.MAYBE, shape=dims.unchanged, linear=True, samples=NESTED)
 def asarray(d: Any, out: Any, a: Any, dtype: Any = None, order: Any = None) -> Any:
     return d
 
@@ -38,12 +38,12 @@ def array_with_options(object: Any, dtype: Any = None, *, copy: Any = True, orde
     return made if ndmin == 0 else made[(None,) * (ndmin - made.ndim)]
 
 
-@reverse(np.copy, Method("copy"), shape=dims.unchanged, total=True, samples=[MATRIX])
+@reverse(np.copy, Method("copy"), shape=dims.unchanged, total=True, linear=True, samples=[MATRIX])
 def copy(d: Any, out: Any, a: Any, order: Any = None) -> Any:
     return d
 
 
-@reverse(Method("astype"), shape=dims.unchanged, samples=[call(normal(3), complex)])
+@reverse(Method("astype"), shape=dims.unchanged, linear=True, samples=[call(normal(3), complex)])
 def astype(d: Any, out: Any, a: Any, dtype: Any) -> Any:
     return d
 
@@ -53,12 +53,14 @@ def astype_or_share(a: Any, dtype: Any, *, copy: bool = True) -> Any:
     return a.astype(dtype) if copy or a.dtype != dtype else a
 
 
-@reverse(float, np.float64, np.float32, np.float16, np.longdouble, Method("item"), samples=[call(normal())])
+@reverse(
+    float, np.float64, np.float32, np.float16, np.longdouble, Method("item"), linear=True, samples=[call(normal())]
+)
 def convert(d: Any, out: Any, x: Any, /) -> Any:
     return d if np.ndim(x) == 0 else np.reshape(d, np.shape(x))
 
 
-@reverse(complex, np.complex128, inputs=2, samples=[call(normal(), normal()), call(complex_normal())])
+@reverse(complex, np.complex128, inputs=2, linear=True, samples=[call(normal(), normal()), call(complex_normal())])
 def make_complex(d: Any, out: Any, real: Any = 0.0, imag: Any = 0.0) -> Any:
     return d, 1j * d
 
@@ -69,14 +71,26 @@ def tolist(a: Any) -> Any:
 
 
 @reverse(
-    np.real, Attribute("real"), view=View.MAYBE, shape=dims.unchanged, total=True, samples=[call(complex_normal(3))]
+    np.real,
+    Attribute("real"),
+    view=View.MAYBE,
+    shape=dims.unchanged,
+    total=True,
+    linear=True,
+    samples=[call(complex_normal(3))],
 )
 def real(d: Any, out: Any, val: Any) -> Any:
     return d
 
 
 @reverse(
-    np.imag, Attribute("imag"), view=View.UNSAFE, shape=dims.unchanged, total=True, samples=[call(complex_normal(3))]
+    np.imag,
+    Attribute("imag"),
+    view=View.UNSAFE,
+    shape=dims.unchanged,
+    total=True,
+    linear=True,
+    samples=[call(complex_normal(3))],
 )
 def imag(d: Any, out: Any, val: Any) -> Any:
     return -1j * d
@@ -96,7 +110,12 @@ def full_like(a: Any, fill_value: Any, dtype: Any = None) -> Any:
     return filled
 
 
-@reverse(np.linspace, inputs=2, samples=[call(normal(), normal(), 4), call(normal(2), normal(), 3, endpoint=False)])
+@reverse(
+    np.linspace,
+    inputs=2,
+    linear=True,
+    samples=[call(normal(), normal(), 4), call(normal(2), normal(), 3, endpoint=False)],
+)
 def linspace(d: Any, out: Any, start: Any, stop: Any, num: int = 50, endpoint: bool = True) -> Any:
     along = np.linspace(0.0, 1.0, num, endpoint)
     d_start, d_stop = np.tensordot(1.0 - along, d, 1), np.tensordot(along, d, 1)

@@ -130,7 +130,16 @@ elementwise(np.conjugate, Method("conj"), Method("conjugate"), x=lambda d: np.co
 elementwise(np.heaviside, complex=False, selects=True, x=None, y=lambda d, x: np.where(x == 0, d, 0.0))
 
 
-@reverse(np.angle, samples=[call(complex_normal(3)), call(complex_normal(), deg=True), call(normal(2))])
+def _angle_tangent(t: Any, out: Any, z: Any, deg: bool = False) -> Any:
+    turn = np.imag(chain(t, np.divide(1.0, z))) if np.iscomplexobj(z) else np.zeros_like(out)
+    return 180 / math.pi * turn if deg else turn
+
+
+@reverse(
+    np.angle,
+    tangent=_angle_tangent,
+    samples=[call(complex_normal(3)), call(complex_normal(), deg=True), call(normal(2))],
+)
 def angle(d: Any, out: Any, z: Any, deg: bool = False) -> Any:
     return chain(180 / math.pi * d if deg else d, np.divide(-1j, z)) if np.iscomplexobj(z) else np.zeros_like(d)
 
@@ -146,8 +155,8 @@ def modf(d: Any, out: Any, x: Any, /) -> Any:
     return d[0]
 
 
-@reverse(np.ldexp, samples=[call(normal(3), 2), call(normal(), np.arange(3))])
-@reverse(math.ldexp, samples=[call(normal(), -2)])
+@reverse(np.ldexp, linear=True, samples=[call(normal(3), 2), call(normal(), np.arange(3))])
+@reverse(math.ldexp, linear=True, samples=[call(normal(), -2)])
 def ldexp(d: Any, out: Any, x: Any, exponent: Any, /) -> Any:
     return unbroadcast(np.ldexp(d, exponent), np.shape(x))
 

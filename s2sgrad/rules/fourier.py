@@ -37,15 +37,19 @@ def _in_each_rank(library: Any, name: str, back: Any, draw: Any) -> None:
         call(draw(3, 2), n=6, axis=0, norm="forward"),
     ]
 
-    @reverse(getattr(library, name), samples=along_one)
+    @reverse(getattr(library, name), linear=True, samples=along_one)
     def one(d: Any, out: Any, a: Any, /, n: Any = None, axis: int = -1, norm: Any = None) -> Any:
         return back(d, a, n, (axis,), norm)
 
-    @reverse(getattr(library, f"{name}2"), samples=[call(draw(2, 2, 3))])
+    @reverse(getattr(library, f"{name}2"), linear=True, samples=[call(draw(2, 2, 3))])
     def two(d: Any, out: Any, a: Any, /, s: Any = None, axes: Any = (-2, -1), norm: Any = None) -> Any:
         return back(d, a, s, spectra.transformed_axes(a.ndim, s, axes), norm)
 
-    @reverse(getattr(library, f"{name}n"), samples=[call(draw(2, 3)), call(draw(3, 2, 3), (2, 5), (2, 0), "ortho")])
+    @reverse(
+        getattr(library, f"{name}n"),
+        linear=True,
+        samples=[call(draw(2, 3)), call(draw(3, 2, 3), (2, 5), (2, 0), "ortho")],
+    )
     def many(d: Any, out: Any, a: Any, /, s: Any = None, axes: Any = None, norm: Any = None) -> Any:
         return back(d, a, s, spectra.transformed_axes(a.ndim, s, axes), norm)
 
@@ -58,11 +62,11 @@ def transforms_of(library: Any) -> None:
     _in_each_rank(library, "irfft", _irfft_back, complex_normal)
     shifts = [call(normal(5)), call(complex_normal(3, 3), axes=0)]
 
-    @reverse(library.fftshift, shape=dims.unchanged, samples=shifts)
+    @reverse(library.fftshift, shape=dims.unchanged, linear=True, samples=shifts)
     def fftshift(d: Any, out: Any, x: Any, axes: Any = None) -> Any:
         return np.fft.ifftshift(d, axes)
 
-    @reverse(library.ifftshift, shape=dims.unchanged, samples=shifts)
+    @reverse(library.ifftshift, shape=dims.unchanged, linear=True, samples=shifts)
     def ifftshift(d: Any, out: Any, x: Any, axes: Any = None) -> Any:
         return np.fft.fftshift(d, axes)
 

@@ -16,7 +16,7 @@ from s2sgrad.runtime.numbers import zeros_for
 PAIRS = [call([normal(2), normal(2)]), call((normal(2, 3), normal(2, 3))), call(normal(2, 3))]
 
 
-@reverse(np.stack, sequence=True, samples=[*PAIRS, call([normal(2, 3), normal(2, 3)], axis=-1)])
+@reverse(np.stack, sequence=True, linear=True, samples=[*PAIRS, call([normal(2, 3), normal(2, 3)], axis=-1)])
 def stack(d: Any, out: Any, arrays: Any, axis: int = 0) -> Any:
     return d if axis == 0 else np.moveaxis(d, axis, 0)
 
@@ -24,28 +24,29 @@ def stack(d: Any, out: Any, arrays: Any, axis: int = 0) -> Any:
 @reverse(
     np.concatenate,
     sequence=True,
+    linear=True,
     samples=[*PAIRS, call([normal(2, 1), normal(2, 3)], -1), call([normal(2, 2), [normal()]], axis=None)],
 )
 def concatenate(d: Any, out: Any, arrays: Any, axis: Any = 0) -> Any:
     return axes.cut_like(d, arrays, axis)
 
 
-@reverse(np.vstack, sequence=True, samples=[*PAIRS, call([normal(3), normal(2, 3)])])
+@reverse(np.vstack, sequence=True, linear=True, samples=[*PAIRS, call([normal(3), normal(2, 3)])])
 def vstack(d: Any, out: Any, tup: Any) -> Any:
     return axes.cut_like(d, tup, 0, np.atleast_2d)
 
 
-@reverse(np.hstack, sequence=True, samples=[*PAIRS, call([normal(), normal(3)])])
+@reverse(np.hstack, sequence=True, linear=True, samples=[*PAIRS, call([normal(), normal(3)])])
 def hstack(d: Any, out: Any, tup: Any) -> Any:
     return axes.cut_like(d, tup, 0 if d.ndim == 1 else 1, np.atleast_1d)
 
 
-@reverse(np.column_stack, sequence=True, samples=[*PAIRS, call([normal(2), normal(2, 3)])])
+@reverse(np.column_stack, sequence=True, linear=True, samples=[*PAIRS, call([normal(2), normal(2, 3)])])
 def column_stack(d: Any, out: Any, tup: Any) -> Any:
     return axes.cut_like(d, tup, 1, axes.as_column)
 
 
-@reverse(np.dstack, sequence=True, samples=PAIRS)
+@reverse(np.dstack, sequence=True, linear=True, samples=PAIRS)
 def dstack(d: Any, out: Any, tup: Any) -> Any:
     return axes.cut_like(d, tup, 2, np.atleast_3d)
 
@@ -54,6 +55,7 @@ def dstack(d: Any, out: Any, tup: Any) -> Any:
     np.block,
     sequence=True,
     shape=dims.blocked,
+    linear=True,
     samples=[call([[normal(2, 2), normal(2, 1)], [normal(2), normal()]]), call([normal(2, 1), np.eye(2)]), MATRIX],
 )
 def block(d: Any, out: Any, arrays: Any) -> Any:
@@ -75,9 +77,14 @@ def append(arr: Any, values: Any, axis: Any = None) -> Any:
     return np.concatenate((as_array(arr), as_array(values)), axis)
 
 
+def _insert_tangent(t: Any, out: Any, arr: Any, obj: Any, values: Any, axis: Any = None) -> Any:
+    return np.insert(t[0], obj, t[2], axis)
+
+
 @reverse(
     np.insert,
     inputs=3,
+    tangent=_insert_tangent,
     samples=[
         call(normal(3), 0, normal()),
         call(normal(2, 3), 1, normal(2), axis=1),
@@ -90,8 +97,13 @@ def insert(d: Any, out: Any, arr: Any, obj: Any, values: Any, axis: Any = None) 
     return d_arr, zeros_for(obj), axes.gather_back(d, np.maximum(-sources, 0), np.shape(values))
 
 
+def _pad_tangent(t: Any, out: Any, array: Any, pad_width: Any, mode: Any = "constant", **_: Any) -> Any:
+    return np.pad(t, pad_width, mode)
+
+
 @reverse(
     np.pad,
+    tangent=_pad_tangent,
     samples=[
         call(normal(2, 3), 1),
         call(normal(2, 3), ((0, 1), (2, 0)), constant_values=3.0),
@@ -114,13 +126,14 @@ def _along(d: Any, axis: int, like: Any) -> Any:
     np.meshgrid,
     inputs=2,
     outputs=2,
+    linear=True,
     samples=[call(normal(2), normal(3)), call(normal(2), normal(3), indexing="ij", sparse=True)],
 )
 def meshgrid_of_two(d: Any, out: Any, x: Any, y: Any, /, *, indexing: str = "xy", sparse: bool = False) -> Any:
     return _along(d[0], 1 if indexing == "xy" else 0, x), _along(d[1], 0 if indexing == "xy" else 1, y)
 
 
-@reverse(np.meshgrid, inputs=3, outputs=3, samples=[call(normal(2), normal(3), normal(2))])
+@reverse(np.meshgrid, inputs=3, outputs=3, linear=True, samples=[call(normal(2), normal(3), normal(2))])
 def meshgrid(d: Any, out: Any, x: Any, y: Any, z: Any, /, *, indexing: str = "xy", sparse: bool = False) -> Any:
     d_x, d_y = meshgrid_of_two(d, out, x, y, indexing=indexing)
     return d_x, d_y, _along(d[2], 2, z)

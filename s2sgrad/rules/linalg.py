@@ -21,9 +21,16 @@ def _per_matrix(d: Any) -> Any:
     return d if np.ndim(d) == 0 else d[..., None, None]
 
 
+def _solve_tangent(t: Any, out: Any, a: Any, b: Any) -> Any:
+    if b.ndim == 1:
+        return np.linalg.solve(a, t[1][..., None] - t[0] @ out[..., None])[..., 0]
+    return np.linalg.solve(a, t[1] - t[0] @ out)
+
+
 @reverse(
     np.linalg.solve,
     inputs=2,
+    tangent=_solve_tangent,
     samples=[
         call(positive_definite(3, 3), normal(3)),
         call(complex_normal(3, 3), normal(2, 3, 2)),
@@ -38,30 +45,66 @@ def solve(d: Any, out: Any, a: Any, b: Any) -> Any:
     return unbroadcast(-d_b @ out.mT, a.shape), unbroadcast(d_b, b.shape)
 
 
-@reverse(np.linalg.inv, shape=dims.unchanged, samples=SQUARE)
+@reverse(np.linalg.inv, shape=dims.unchanged, tangent=lambda t, out, a: -(out @ t @ out), samples=SQUARE)
 def inv(d: Any, out: Any, a: Any) -> Any:
     return -(out.mT @ d @ out.mT)
 
 
-@reverse(np.linalg.det, samples=SQUARE)
+def _det_tangent(t: Any, out: Any, a: Any) -> Any:
+    return np.sum(t * matrices.cofactors(a, out), (-2, -1))
+
+
+@reverse(np.linalg.det, tangent=_det_tangent, samples=SQUARE)
 def det(d: Any, out: Any, a: Any) -> Any:
     return chain(_per_matrix(d), matrices.cofactors(a, out))
 
 
-@reverse(np.linalg.slogdet, outputs=type(np.linalg.slogdet(np.eye(1))), samples=SQUARE)
+def _slogdet_tangent(t: Any, out: Any, a: Any) -> Any:
+    growth = np.sum(chain(t, matrices.inverse(a).mT), (-2, -1))
+    return (1j * np.imag(growth) * out[0], np.real(growth)) if np.iscomplexobj(a) else (np.zeros_like(growth), growth)
+
+
+@reverse(np.linalg.slogdet, outputs=type(np.linalg.slogdet(np.eye(1))), tangent=_slogdet_tangent, samples=SQUARE)
 def slogdet(d: Any, out: Any, a: Any) -> Any:
     scale = d[1] + 1j * np.imag(d[0] * out[0]) if np.iscomplexobj(a) else d[1]
     return chain(_per_matrix(scale), matrices.inverse(a).mT)
 
 
-@reverse(np.linalg.cholesky, shape=dims.unchanged, samples=[*SQUARE[:2], call(positive_definite(3, 3), upper=True)])
+def _cholesky_tangent(t: Any, out: Any, a: Any, /, *, upper: bool = False) -> Any:
+    return matrices.cholesky_tangent(t.mT, out.mT).mT if upper else matrices.cholesky_tangent(t, out)
+
+
+@reverse(
+    np.linalg.cholesky,
+    shape=dims.unchanged,
+    tangent=_cholesky_tangent,
+    samples=[*SQUARE[:2], call(positive_definite(3, 3), upper=True)],
+)
 def cholesky(d: Any, out: Any, a: Any, /, *, upper: bool = False) -> Any:
     return matrices.cholesky_adjoint(d.mT, out.mT).mT if upper else matrices.cholesky_adjoint(d, out)
+
+
+def _norm_slope(x: Any, size: Any, ord: Any, axis: Any) -> Any:
+    if ord is None or ord == "fro":
+        return np.conj(x) / (size + (size == 0))
+    if len(axis) == 2 if isinstance(axis, tuple) else axis is None and x.ndim == 2:
+        return matrices.norm_slope(x, ord, axis)
+    if ord == 2:
+        return np.conj(x) / (size + (size == 0))
+    if ord == np.inf or ord == -np.inf:
+        winners = np.abs(x) == size
+        return np.conj(np.sign(x)) * winners / np.sum(winners, axis, size.dtype, keepdims=True)
+    return np.conj(np.sign(x)) * (ord != 0) * ((np.abs(x) + (x == 0)) / (size + (size == 0))) ** (ord - 1)
+
+
+def _norm_tangent(t: Any, out: Any, x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Any:
+    return np.real(np.sum(t * _norm_slope(x, kept(out, axis, keepdims), ord, axis), axis, keepdims=keepdims))
 
 
 @reverse(
     np.linalg.norm,
     selects=True,
+    tangent=_norm_tangent,
     samples=[
         call(normal(3)),
         call(complex_normal(2, 3)),
@@ -73,17 +116,7 @@ def cholesky(d: Any, out: Any, a: Any, /, *, upper: bool = False) -> Any:
     ],
 )
 def norm(d: Any, out: Any, x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Any:
-    d, size = kept(d, axis, keepdims), kept(out, axis, keepdims)
-    if ord is None or ord == "fro":
-        return chain(d, np.conj(x) / (size + (size == 0)))
-    if len(axis) == 2 if isinstance(axis, tuple) else axis is None and x.ndim == 2:
-        return chain(d, matrices.norm_slope(x, ord, axis))
-    if ord == 2:
-        return chain(d, np.conj(x) / (size + (size == 0)))
-    if ord == np.inf or ord == -np.inf:
-        winners = np.abs(x) == size
-        return chain(d, np.conj(np.sign(x)) * winners / np.sum(winners, axis, keepdims=True))
-    return chain(d, np.conj(np.sign(x)) * (ord != 0) * ((np.abs(x) + (x == 0)) / (size + (size == 0))) ** (ord - 1))
+    return chain(kept(d, axis, keepdims), _norm_slope(x, kept(out, axis, keepdims), ord, axis))
 
 
 @composite(np.linalg.vector_norm, samples=[call(normal(2, 3), ord=1), call(normal(2, 3), axis=0, keepdims=True)])

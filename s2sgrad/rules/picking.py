@@ -14,18 +14,27 @@ from s2sgrad.runtime import axes
 from s2sgrad.runtime.numbers import unbroadcast
 
 
-@reverse(np.roll, shape=dims.unchanged, samples=[call(normal(2, 3), 2), call(normal(2, 3), (1, -1), axis=(0, 1))])
+@reverse(
+    np.roll,
+    shape=dims.unchanged,
+    linear=True,
+    samples=[call(normal(2, 3), 2), call(normal(2, 3), (1, -1), axis=(0, 1))],
+)
 def roll(d: Any, out: Any, a: Any, shift: Any, axis: Any = None) -> Any:
     return np.roll(d, np.negative(shift), axis)
 
 
-@reverse(np.tile, samples=[call(normal(2), 3), call(normal(2, 3), (2, 1, 2))])
+@reverse(np.tile, linear=True, samples=[call(normal(2), 3), call(normal(2, 3), (2, 1, 2))])
 def tile(d: Any, out: Any, A: Any, reps: Any) -> Any:
     return axes.gather_back(d, np.tile(axes.numbered(A), reps), np.shape(A))
 
 
 @reverse(
-    np.repeat, Method("repeat"), selects=True, samples=[call(normal(2, 2), 2), call(normal(2, 3), [1, 0, 2], axis=1)]
+    np.repeat,
+    Method("repeat"),
+    selects=True,
+    linear=True,
+    samples=[call(normal(2, 2), 2), call(normal(2, 3), [1, 0, 2], axis=1)],
 )
 def repeat(d: Any, out: Any, a: Any, repeats: Any, axis: Any = None) -> Any:
     return axes.gather_back(d, np.repeat(axes.numbered(a), repeats, axis), np.shape(a))
@@ -35,18 +44,25 @@ def repeat(d: Any, out: Any, a: Any, repeats: Any, axis: Any = None) -> Any:
     np.take,
     Method("take"),
     selects=True,
+    linear=True,
     samples=[call(normal(2, 3), [0, 4, 0]), call(normal(2, 3), 4, 1, mode="wrap")],
 )
 def take(d: Any, out: Any, a: Any, indices: Any, axis: Any = None, *, mode: Any = "raise") -> Any:
     return axes.gather_back(d, np.take(axes.numbered(a), indices, axis, mode=mode), np.shape(a))
 
 
-@reverse(np.take_along_axis, selects=True, samples=[call(normal(2, 3), np.array([[0, 0], [2, 1]]), 1)])
+@reverse(np.take_along_axis, selects=True, linear=True, samples=[call(normal(2, 3), np.array([[0, 0], [2, 1]]), 1)])
 def take_along_axis(d: Any, out: Any, arr: Any, indices: Any, axis: Any = -1) -> Any:
     return axes.gather_back(d, np.take_along_axis(axes.numbered(arr), indices, axis), arr.shape)
 
 
-@reverse(np.sort, samples=[call(normal(5)), call(normal(3, 4), axis=0), call(normal(2, 3), axis=None)])
+def _sort_tangent(t: Any, out: Any, a: Any, axis: Any = -1, kind: Any = None, *, stable: Any = None) -> Any:
+    return np.take_along_axis(t, np.argsort(a, axis, kind="stable"), axis)
+
+
+@reverse(
+    np.sort, tangent=_sort_tangent, samples=[call(normal(5)), call(normal(3, 4), axis=0), call(normal(2, 3), axis=None)]
+)
 def sort(d: Any, out: Any, a: Any, axis: Any = -1, kind: Any = None, *, stable: Any = None) -> Any:
     return axes.gather_back(d, np.take_along_axis(axes.numbered(a), np.argsort(a, axis, kind="stable"), axis), a.shape)
 
@@ -64,12 +80,12 @@ def unique(d: Any, out: Any, ar: Any) -> Any:
     return (d / np.bincount(np.ravel(places)))[places]
 
 
-@reverse(np.delete, selects=True, samples=[call(normal(2, 3), [0, 4]), call(normal(2, 3), -1, axis=1)])
+@reverse(np.delete, selects=True, linear=True, samples=[call(normal(2, 3), [0, 4]), call(normal(2, 3), -1, axis=1)])
 def delete(d: Any, out: Any, arr: Any, obj: Any, axis: Any = None) -> Any:
     return axes.gather_back(d, np.delete(axes.numbered(arr), obj, axis), np.shape(arr))
 
 
-@reverse(np.resize, selects=True, samples=[call(normal(3), (2, 4)), call(normal(2, 3), 4)])
+@reverse(np.resize, selects=True, linear=True, samples=[call(normal(3), (2, 4)), call(normal(2, 3), 4)])
 def resize(d: Any, out: Any, a: Any, new_shape: Any) -> Any:
     return axes.gather_back(d, np.resize(axes.numbered(a), new_shape), np.shape(a))
 
@@ -101,14 +117,27 @@ def diagflat(v: Any, k: int = 0) -> Any:
     return np.diag(np.ravel(v), k)
 
 
-@reverse(np.tril, selects=True, samples=[MATRIX, call(normal(3), -1)])
+@reverse(np.tril, selects=True, linear=True, samples=[MATRIX, call(normal(3), -1)])
 def tril(d: Any, out: Any, m: Any, k: int = 0) -> Any:
     return unbroadcast(np.tril(d, k), m.shape)
 
 
-@reverse(np.triu, selects=True, samples=[MATRIX, call(normal(2, 3, 3), 1)])
+@reverse(np.triu, selects=True, linear=True, samples=[MATRIX, call(normal(2, 3, 3), 1)])
 def triu(d: Any, out: Any, m: Any, k: int = 0) -> Any:
     return unbroadcast(np.triu(d, k), m.shape)
+
+
+def _beyond(a: Any, a_min: Any, a_max: Any) -> Any:
+    """Where each bound is taken. On a bound, it is `a` that is."""
+    below = False if a_min is None else a < a_min
+    above = False if a_max is None else (a if a_min is None else np.maximum(a, a_min)) > a_max
+    return below, above
+
+
+def _clip_tangent(t: Any, out: Any, a: Any, a_min: Any = None, a_max: Any = None) -> Any:
+    below, above = _beyond(a, a_min, a_max)
+    raised = t[0] if a_min is None else np.where(below, t[1], t[0])
+    return raised if a_max is None else np.where(above, t[2], raised)
 
 
 @reverse(
@@ -116,12 +145,11 @@ def triu(d: Any, out: Any, m: Any, k: int = 0) -> Any:
     Method("clip"),
     inputs=3,
     selects=True,
+    tangent=_clip_tangent,
     samples=[call(normal(6), -0.5, 0.5), call(normal(2, 3), normal(3), normal()), call(normal(4), None, normal())],
 )
 def clip(d: Any, out: Any, a: Any, a_min: Any = None, a_max: Any = None) -> Any:
-    """On a bound, the gradient goes to `a`."""
-    below = False if a_min is None else a < a_min
-    above = False if a_max is None else (a if a_min is None else np.maximum(a, a_min)) > a_max
+    below, above = _beyond(a, a_min, a_max)
     return (
         unbroadcast(np.where(below | above, 0.0, d), np.shape(a)),
         unbroadcast(np.where(above, 0.0, np.where(below, d, 0.0)), np.shape(a_min)),
@@ -134,8 +162,18 @@ def clip_by_keyword(a: Any, min: Any = None, max: Any = None) -> Any:
     return np.clip(a, min, max)
 
 
-@reverse(np.nan_to_num, selects=True, shape=dims.unchanged, samples=[MATRIX, call(normal(3), nan=1.0)])
-def nan_to_num(d: Any, out: Any, x: Any, *, nan: Any = 0.0, posinf: Any = None, neginf: Any = None) -> Any:
+def _where_finite(d: Any, x: Any) -> Any:
     if np.iscomplexobj(x):
         return np.where(np.isfinite(x.real), d.real, 0.0) + 1j * np.where(np.isfinite(x.imag), d.imag, 0.0)
     return np.where(np.isfinite(x), d, 0.0)
+
+
+@reverse(
+    np.nan_to_num,
+    selects=True,
+    shape=dims.unchanged,
+    tangent=lambda t, out, x, **_: _where_finite(t, x),
+    samples=[MATRIX, call(normal(3), nan=1.0)],
+)
+def nan_to_num(d: Any, out: Any, x: Any, *, nan: Any = 0.0, posinf: Any = None, neginf: Any = None) -> Any:
+    return _where_finite(d, x)

@@ -156,6 +156,7 @@ def cross(d: Any, out: Any, a: Any, b: Any, *, axis: int = -1) -> Any:
     contractions.einsum_of_one,
     view=View.MAYBE,
     selects=True,
+    linear=True,
     samples=[call(normal(3, 3), "ii->i"), call(normal(2, 3), "ij->")],
 )
 def einsum_of_one(d: Any, out: Any, a: Any, subscripts: str) -> Any:

@@ -33,23 +33,42 @@ def gathered(a: Any, axis: Any) -> Any:
     return np.shape(a)[axis] if isinstance(axis, int) else axes.count(np.shape(a), axis)
 
 
-@reverse(np.sum, Method("sum"), shape=dims.reduced, total=True, samples=WITH_COMPLEX)
+@reverse(np.sum, Method("sum"), shape=dims.reduced, total=True, linear=True, samples=WITH_COMPLEX)
 def sum_(d: Any, out: Any, a: Any, axis: Any = None, dtype: Any = None, *, keepdims: bool = False) -> Any:
     return spread(kept(d, axis, keepdims), np.shape(a))
 
 
-@reverse(np.mean, Method("mean"), shape=dims.reduced, total=True, samples=WITH_COMPLEX)
+@reverse(np.mean, Method("mean"), shape=dims.reduced, total=True, linear=True, samples=WITH_COMPLEX)
 def mean(d: Any, out: Any, a: Any, axis: Any = None, dtype: Any = None, *, keepdims: bool = False) -> Any:
     return spread(kept(d, axis, keepdims) / gathered(a, axis), np.shape(a))
 
 
-@reverse(np.prod, Method("prod"), shape=dims.reduced, total=True, samples=WITH_COMPLEX)
+def _prod_tangent(t: Any, out: Any, a: Any, axis: Any = None, dtype: Any = None, *, keepdims: bool = False) -> Any:
+    return np.sum(chain(t, axes.product_of_others(a, axis)), axis, dtype, keepdims=keepdims)
+
+
+@reverse(np.prod, Method("prod"), shape=dims.reduced, total=True, tangent=_prod_tangent, samples=WITH_COMPLEX)
 def prod(d: Any, out: Any, a: Any, axis: Any = None, dtype: Any = None, *, keepdims: bool = False) -> Any:
     return chain(kept(d, axis, keepdims), axes.product_of_others(a, axis))
 
 
+def _extreme_tangent(t: Any, out: Any, a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
+    winners = a == kept(out, axis, keepdims)  # a nan equals nothing, so it gives 0 / 0 and stays loud
+    total = np.sum(np.where(winners, t, 0.0), axis, keepdims=keepdims)
+    return total / np.sum(winners, axis, out.dtype, keepdims=keepdims)
+
+
 @reverse(
-    np.max, np.amax, np.min, np.amin, Method("max"), Method("min"), shape=dims.reduced, selects=True, samples=REDUCTIONS
+    np.max,
+    np.amax,
+    np.min,
+    np.amin,
+    Method("max"),
+    Method("min"),
+    shape=dims.reduced,
+    selects=True,
+    tangent=_extreme_tangent,
+    samples=REDUCTIONS,
 )
 def extreme(d: Any, out: Any, a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
     top = kept(out, axis, keepdims)
@@ -65,25 +84,47 @@ def _deviations(a: Any, axis: Any, ddof: Any) -> Any:
 SPREADS = [*WITH_COMPLEX, call(normal(5), ddof=1)]
 
 
-@reverse(np.var, Method("var"), shape=dims.reduced, samples=SPREADS)
+def _var_tangent(
+    t: Any, out: Any, a: Any, axis: Any = None, dtype: Any = None, *, ddof: Any = 0, keepdims: bool = False
+) -> Any:
+    return 2.0 * np.real(np.sum(t * _deviations(a, axis, ddof), axis, keepdims=keepdims))
+
+
+@reverse(np.var, Method("var"), shape=dims.reduced, tangent=_var_tangent, samples=SPREADS)
 def var(d: Any, out: Any, a: Any, axis: Any = None, dtype: Any = None, *, ddof: Any = 0, keepdims: bool = False) -> Any:
     return chain(2.0 * kept(d, axis, keepdims), _deviations(a, axis, ddof))
 
 
-@reverse(np.std, Method("std"), shape=dims.reduced, samples=SPREADS)
-def std(d: Any, out: Any, a: Any, axis: Any = None, dtype: Any = None, *, ddof: Any = 0, keepdims: bool = False) -> Any:
+def _std_slope(out: Any, a: Any, axis: Any, ddof: Any, keepdims: bool) -> Any:
     varies = np.any(a != np.max(a, axis, keepdims=True), axis, keepdims=True)  # rounding may leave `out` just above 0
-    return chain(kept(d, axis, keepdims), varies * _deviations(a, axis, ddof) / kept(out + (out == 0), axis, keepdims))
+    return varies * _deviations(a, axis, ddof) / kept(out + (out == 0), axis, keepdims)
 
 
-@reverse(np.cumsum, Method("cumsum"), total=True, samples=ALONG)
+def _std_tangent(
+    t: Any, out: Any, a: Any, axis: Any = None, dtype: Any = None, *, ddof: Any = 0, keepdims: bool = False
+) -> Any:
+    return np.real(np.sum(t * _std_slope(out, a, axis, ddof, keepdims), axis, keepdims=keepdims))
+
+
+@reverse(np.std, Method("std"), shape=dims.reduced, tangent=_std_tangent, samples=SPREADS)
+def std(d: Any, out: Any, a: Any, axis: Any = None, dtype: Any = None, *, ddof: Any = 0, keepdims: bool = False) -> Any:
+    return chain(kept(d, axis, keepdims), _std_slope(out, a, axis, ddof, keepdims))
+
+
+@reverse(np.cumsum, Method("cumsum"), total=True, linear=True, samples=ALONG)
 def cumsum(d: Any, out: Any, a: Any, axis: Any = None, dtype: Any = None) -> Any:
     if axis is None:
         return np.reshape(np.cumsum(d[::-1])[::-1], np.shape(a))
     return np.flip(np.cumsum(np.flip(d, axis), axis), axis)
 
 
-@reverse(np.cumprod, Method("cumprod"), total=True, samples=ALONG)
+def _cumprod_tangent(t: Any, out: Any, a: Any, axis: Any = None, dtype: Any = None) -> Any:
+    if axis is None:
+        return axes.cumprod_tangent(np.ravel(t), out, np.ravel(a), 0)
+    return axes.cumprod_tangent(t, out, a, axis)
+
+
+@reverse(np.cumprod, Method("cumprod"), total=True, tangent=_cumprod_tangent, samples=ALONG)
 def cumprod(d: Any, out: Any, a: Any, axis: Any = None, dtype: Any = None) -> Any:
     if axis is None:
         return np.reshape(axes.cumprod_adjoint(d, out, np.ravel(a), 0), np.shape(a))
@@ -152,7 +193,11 @@ _stands_for(np.maximum.reduce, np.max)
 _stands_for(np.minimum.reduce, np.min)
 
 
-@reverse(np.logaddexp.reduce, selects=True, samples=UFUNC_REDUCTIONS)
+def _logaddexp_tangent(t: Any, out: Any, array: Any, axis: Any = 0, *, keepdims: bool = False) -> Any:
+    return np.sum(chain(slopes.shares(array, axis), t), axis, keepdims=keepdims)
+
+
+@reverse(np.logaddexp.reduce, selects=True, tangent=_logaddexp_tangent, samples=UFUNC_REDUCTIONS)
 def logaddexp_reduce(d: Any, out: Any, array: Any, axis: Any = 0, *, keepdims: bool = False) -> Any:
     return chain(kept(d, axis, keepdims), slopes.shares(array, axis))
 
@@ -172,6 +217,11 @@ def running_extreme(d: Any, out: Any, array: Any, axis: int = 0) -> Any:
     return axes.running_extreme_adjoint(d, out, array, axis)
 
 
-@reverse(np.add.reduceat, selects=True, samples=[call(normal(6), [1, 4, 2]), call(normal(2, 4), [0, 2, 2], axis=1)])
+@reverse(
+    np.add.reduceat,
+    selects=True,
+    linear=True,
+    samples=[call(normal(6), [1, 4, 2]), call(normal(2, 4), [0, 2, 2], axis=1)],
+)
 def add_reduceat(d: Any, out: Any, array: Any, indices: Any, axis: int = 0) -> Any:
     return axes.reduceat_adjoint(d, array.shape, indices, axis)

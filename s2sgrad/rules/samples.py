@@ -39,6 +39,11 @@ def complex_normal(*shape: int) -> Draw:
     return Draw(lambda rng: rng.normal(size=shape or None) + 1j * rng.normal(size=shape or None))
 
 
+def by_columns(*shape: int) -> Draw:
+    """In Fortran's layout."""
+    return Draw(lambda rng: np.asfortranarray(rng.normal(size=shape)))
+
+
 def positive_definite(*shape: int) -> Draw:
     """Well conditioned, so it also serves wherever a matrix must be invertible."""
 

@@ -49,7 +49,12 @@ def ediff1d(ary: Any) -> Any:
     return _steps(np.ravel(ary))
 
 
-@reverse(np.unwrap, shape=dims.unchanged, samples=[call(uniform(-9, 9, 6)), call(normal(4, 2), axis=0, period=1.0)])
+@reverse(
+    np.unwrap,
+    shape=dims.unchanged,
+    tangent=lambda t, *_, **__: t,
+    samples=[call(uniform(-9, 9, 6)), call(normal(4, 2), axis=0, period=1.0)],
+)
 def unwrap(d: Any, out: Any, p: Any, discont: Any = None, axis: int = -1, *, period: Any = 2 * np.pi) -> Any:
     return d
 
@@ -124,10 +129,16 @@ def trapezoid(y: Any, x: Any = None, dx: Any = 1.0, axis: int = -1) -> Any:
     return np.sum(trapezoids(y, x, dx, axis), axis=-1)
 
 
+def _interp_tangent(t: Any, out: Any, x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None) -> Any:
+    by_values = np.interp(x, xp, t[2], None if left is None else t[3], None if right is None else t[4])
+    return by_values + series.interp_by_points(t[0] - np.interp(x, xp, t[1]), x, xp, fp)
+
+
 @reverse(
     np.interp,
     inputs=5,
     selects=True,
+    tangent=_interp_tangent,
     samples=[
         call(uniform(0, 4, 8), KNOTS, normal(4)),
         call(uniform(1, 2), [0.0, 3.0], complex_normal(2)),
@@ -171,16 +182,20 @@ def correlate(d: Any, out: Any, a: Any, v: Any, mode: Any = "valid") -> Any:
     return d_a, np.conj(d_kernel[::-1])
 
 
+def _polynomial_slope(p: Any, x: Any) -> Any:
+    if p.ndim != 1:
+        unsupported("with several polynomials at once")
+    return np.polyval(p[:-1] * np.arange(len(p) - 1, 0, -1), x)
+
+
 @reverse(
     np.polyval,
     inputs=2,
+    tangent=lambda t, out, p, x: np.polyval(t[0], x) + chain(t[1], _polynomial_slope(p, x)),
     samples=[call(normal(3), normal(2, 2)), call([normal(), 2.0], complex_normal()), call(normal(1), normal())],
 )
 def polyval(d: Any, out: Any, p: Any, x: Any) -> Any:
-    if p.ndim != 1:
-        unsupported("with several polynomials at once")
-    slope = np.polyval(p[:-1] * np.arange(len(p) - 1, 0, -1), x)
-    return series.polyval_by_coefficients(d, len(p), x), chain(d, slope)
+    return series.polyval_by_coefficients(d, len(p), x), chain(d, _polynomial_slope(p, x))
 
 
 @composite(np.vander, samples=[call(normal(3)), call(normal(2), 4, increasing=True)])

@@ -44,6 +44,7 @@ def average(a: Any, axis: Any = None, weights: Any = None, *, keepdims: bool = F
 @reverse(
     np.bincount,
     inputs=2,
+    tangent=lambda t, out, x, /, weights=None, minlength=0: np.bincount(x, t[1], minlength),
     samples=[call(np.array([2, 0, 2]), normal(3)), call([1, 1], weights=normal(2), minlength=4)],
 )
 def bincount(d: Any, out: Any, x: Any, /, weights: Any = None, minlength: int = 0) -> Any:

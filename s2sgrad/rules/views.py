@@ -8,9 +8,9 @@ import numpy as np
 
 from s2sgrad.ir.syntax import Attribute, Method
 from s2sgrad.rules import dims
-from s2sgrad.rules.define import composite, reverse, unsupported
+from s2sgrad.rules.define import composite, peek, reverse
 from s2sgrad.rules.registry import View
-from s2sgrad.rules.samples import MATRIX, call, normal
+from s2sgrad.rules.samples import MATRIX, by_columns, call, normal
 from s2sgrad.runtime import axes
 from s2sgrad.runtime.axes import inverse_order
 from s2sgrad.runtime.numbers import unbroadcast
@@ -18,66 +18,97 @@ from s2sgrad.runtime.numbers import unbroadcast
 BLOCK = call(normal(2, 3, 4))
 
 
-def _unflatten(d: Any, a: Any, order: Any) -> Any:
-    if order == "C":
-        return np.reshape(d, np.shape(a))
-    if order == "F":
-        return np.reshape(d, np.shape(a), order="F")
-    if np.ndim(d) != 1:
-        unsupported("with this `order`")
-    return d[axes.flattening_order(a, order)]
-
-
-def _reshaped(a: Any, *shape: Any, order: Any = None) -> Any:
+def _reshaped(a: Any, *shape: Any) -> Any:
     return dims.given(shape[0] if len(shape) == 1 else shape)
 
 
-RESHAPES = [call(normal(2, 3), (3, 2)), call(normal(2, 3), -1), call(normal(2, 3), (3, 2), order="F")]
+RESHAPES = [call(normal(2, 3), (3, 2)), call(normal(2, 3), -1)]
+ORDERED = [call(normal(2, 3), (3, 2), order="F"), call(normal(2, 3), -1, order="A"), call(normal(6), (2, 3), copy=True)]
 
 
-@reverse(np.reshape, view=View.MAYBE, shape=dims.second, samples=RESHAPES)
-def reshape(d: Any, out: Any, a: Any, shape: Any, order: Any = "C") -> Any:
-    return _unflatten(d, a, order)
+@reverse(np.reshape, view=View.MAYBE, shape=dims.second, linear=True, samples=RESHAPES)
+def reshape(d: Any, out: Any, a: Any, shape: Any) -> Any:
+    return np.reshape(d, np.shape(a))
 
 
-@reverse(Method("reshape"), view=View.MAYBE, shape=_reshaped, samples=[*RESHAPES, call(normal(6), 2, 3)])
-def reshape_method(d: Any, out: Any, a: Any, *shape: Any, order: Any = "C") -> Any:
-    return _unflatten(d, a, order)
+@composite(np.reshape, samples=ORDERED)
+def reshape_in_order(a: Any, shape: Any, order: Any = "C", *, copy: Any = None) -> Any:
+    """The layout decides here, once, so that no rule has to ask for it."""
+    if order != "C" and peek(axes.is_by_columns, a, order):
+        shaped = np.reshape(np.transpose(a), peek(axes.reversed_shape, shape)).T
+    else:
+        shaped = np.reshape(a, shape)
+    if copy is not None and not copy and np.size(a) and not np.may_share_memory(a, shaped):
+        raise ValueError("Unable to avoid creating a copy while reshaping.")
+    return np.copy(shaped) if copy else shaped
 
 
-ORDERS = [MATRIX, call(normal(2, 3), "F"), call(normal(2, 3), order="K")]
+@reverse(Method("reshape"), view=View.MAYBE, shape=_reshaped, linear=True, samples=[*RESHAPES, call(normal(6), 2, 3)])
+def reshape_method(d: Any, out: Any, a: Any, *shape: Any) -> Any:
+    return np.reshape(d, np.shape(a))
 
 
-@reverse(Method("flatten"), total=True, samples=ORDERS)
-@reverse(np.ravel, Method("ravel"), view=View.MAYBE, total=True, samples=ORDERS)
-def ravel(d: Any, out: Any, a: Any, order: Any = "C") -> Any:
-    return _unflatten(d, a, order)
+@composite(Method("reshape"), samples=[*ORDERED, call(normal(6), 2, 3, order="F")])
+def reshape_method_in_order(a: Any, *shape: Any, order: Any = "C", copy: Any = None) -> Any:
+    return reshape_in_order(a, shape[0] if len(shape) == 1 else shape, order, copy=copy)
+
+
+ORDERS = [call(normal(2, 3), "F"), call(normal(2, 3), "C"), call(by_columns(2, 3, 2), order="K")]
+
+
+@reverse(Method("flatten"), total=True, linear=True, samples=[MATRIX])
+@reverse(np.ravel, Method("ravel"), view=View.MAYBE, total=True, linear=True, samples=[MATRIX])
+def ravel(d: Any, out: Any, a: Any) -> Any:
+    return np.reshape(d, np.shape(a))
+
+
+def _read_in(a: Any, order: Any) -> Any:
+    """A view that, read by rows, is `a` read in this order."""
+    if order == "C":
+        return a
+    return np.transpose(a) if order == "F" else np.transpose(a, peek(axes.reading_order, a, order))
+
+
+@composite(np.ravel, Method("ravel"), samples=ORDERS)
+def ravel_in_order(a: Any, order: Any) -> Any:
+    return np.ravel(_read_in(a, order))
+
+
+@composite(Method("flatten"), samples=ORDERS)
+def flatten_in_order(a: Any, order: Any) -> Any:
+    return _read_in(a, order).flatten()
 
 
 @reverse(
-    np.squeeze, Method("squeeze"), view=View.MAYBE, typed=False, samples=[call(normal(1, 3)), call(normal(2, 1), 1)]
+    np.squeeze,
+    Method("squeeze"),
+    view=View.MAYBE,
+    typed=False,
+    linear=True,
+    samples=[call(normal(1, 3)), call(normal(2, 1), 1)],
 )
-@reverse(np.expand_dims, view=View.MAYBE, samples=[call(normal(3), 0), call(normal(2, 3), (0, -1))])
+@reverse(np.expand_dims, view=View.MAYBE, linear=True, samples=[call(normal(3), 0), call(normal(2, 3), (0, -1))])
 def same_elements(d: Any, out: Any, a: Any, axis: int | tuple[int, ...] | None = None) -> Any:
     return np.reshape(d, np.shape(a))
 
 
-@reverse(np.atleast_1d, np.atleast_2d, np.atleast_3d, view=View.MAYBE, samples=[call(normal()), MATRIX])
+@reverse(np.atleast_1d, np.atleast_2d, np.atleast_3d, view=View.MAYBE, linear=True, samples=[call(normal()), MATRIX])
 def at_least(d: Any, out: Any, a: Any, /) -> Any:
     return np.reshape(d, np.shape(a))
 
 
-@reverse(np.ascontiguousarray, np.asfortranarray, view=View.MAYBE, samples=[call(normal()), MATRIX])
+@reverse(np.ascontiguousarray, np.asfortranarray, view=View.MAYBE, linear=True, samples=[call(normal()), MATRIX])
 def contiguous(d: Any, out: Any, a: Any, dtype: Any = None) -> Any:
     return np.reshape(d, np.shape(a))
 
 
-@reverse(Attribute("T"), view=View.ALWAYS, shape=dims.transposed, total=True, samples=[BLOCK])
+@reverse(Attribute("T"), view=View.ALWAYS, shape=dims.transposed, total=True, linear=True, samples=[BLOCK])
 @reverse(
     np.transpose,
     Method("transpose"),
     view=View.ALWAYS,
     shape=dims.transposed,
+    linear=True,
     samples=[BLOCK, call(normal(2, 3, 4), (1, -1, 0))],
 )
 def transpose(d: Any, out: Any, a: Any, axes: Any = None) -> Any:
@@ -89,22 +120,27 @@ def transpose_method(a: Any, *axes: int) -> Any:
     return np.transpose(a, axes)
 
 
-@reverse(np.swapaxes, Method("swapaxes"), view=View.ALWAYS, samples=[call(normal(2, 3, 4), 0, -1)])
+@reverse(np.swapaxes, Method("swapaxes"), view=View.ALWAYS, linear=True, samples=[call(normal(2, 3, 4), 0, -1)])
 def swapaxes(d: Any, out: Any, a: Any, axis1: int, axis2: int) -> Any:
     return np.swapaxes(d, axis1, axis2)
 
 
-@reverse(Attribute("mT"), np.matrix_transpose, view=View.ALWAYS, samples=[BLOCK])
+@reverse(Attribute("mT"), np.matrix_transpose, view=View.ALWAYS, linear=True, samples=[BLOCK])
 def matrix_transpose(d: Any, out: Any, x: Any) -> Any:
     return d.mT
 
 
-@reverse(np.moveaxis, view=View.ALWAYS, samples=[call(normal(2, 3, 4), 0, -1), call(normal(2, 3, 4), (0, 1), (2, 0))])
+@reverse(
+    np.moveaxis,
+    view=View.ALWAYS,
+    linear=True,
+    samples=[call(normal(2, 3, 4), 0, -1), call(normal(2, 3, 4), (0, 1), (2, 0))],
+)
 def moveaxis(d: Any, out: Any, a: Any, source: Any, destination: Any) -> Any:
     return np.moveaxis(d, destination, source)
 
 
-@reverse(np.flip, view=View.ALWAYS, shape=dims.unchanged, samples=[MATRIX, call(normal(2, 3), axis=-1)])
+@reverse(np.flip, view=View.ALWAYS, shape=dims.unchanged, linear=True, samples=[MATRIX, call(normal(2, 3), axis=-1)])
 def flip(d: Any, out: Any, m: Any, axis: Any = None) -> Any:
     return np.flip(d, axis)
 
@@ -119,24 +155,29 @@ def fliplr(m: Any) -> Any:
     return np.flip(m, 1)
 
 
-@reverse(np.rot90, view=View.ALWAYS, samples=[MATRIX, call(normal(2, 3, 4), 3, (2, 0))])
+@reverse(np.rot90, view=View.ALWAYS, linear=True, samples=[MATRIX, call(normal(2, 3, 4), 3, (2, 0))])
 def rot90(d: Any, out: Any, m: Any, k: int = 1, axes: Any = (0, 1)) -> Any:
     return np.rot90(d, -k, axes)
 
 
 @reverse(
-    np.diagonal, Method("diagonal"), view=View.MAYBE, selects=True, samples=[MATRIX, call(normal(2, 3, 4), 1, 2, 1)]
+    np.diagonal,
+    Method("diagonal"),
+    view=View.MAYBE,
+    selects=True,
+    linear=True,
+    samples=[MATRIX, call(normal(2, 3, 4), 1, 2, 1)],
 )
 def diagonal(d: Any, out: Any, a: Any, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Any:
     return axes.gather_back(d, np.diagonal(axes.numbered(a), offset, axis1, axis2), a.shape)
 
 
-@reverse(np.diag, view=View.MAYBE, selects=True, samples=[MATRIX, call(normal(3)), call(normal(3), -1)])
+@reverse(np.diag, view=View.MAYBE, selects=True, linear=True, samples=[MATRIX, call(normal(3)), call(normal(3), -1)])
 def diag(d: Any, out: Any, v: Any, k: int = 0) -> Any:
     return np.diagonal(d, k).copy() if v.ndim == 1 else axes.gather_back(d, np.diagonal(axes.numbered(v), k), v.shape)
 
 
-@reverse(np.broadcast_to, view=View.UNSAFE, shape=dims.second, samples=[call(normal(2, 1), (4, 2, 3))])
+@reverse(np.broadcast_to, view=View.UNSAFE, shape=dims.second, linear=True, samples=[call(normal(2, 1), (4, 2, 3))])
 def broadcast_to(d: Any, out: Any, array: Any, shape: Any) -> Any:
     return unbroadcast(d, np.shape(array))
 
@@ -144,6 +185,7 @@ def broadcast_to(d: Any, out: Any, array: Any, shape: Any) -> Any:
 @reverse(
     np.lib.stride_tricks.sliding_window_view,
     view=View.UNSAFE,
+    linear=True,
     samples=[call(normal(5), 3), call(normal(3, 4), (2, 2)), call(normal(3, 4), 2, axis=0)],
 )
 def sliding_window_view(d: Any, out: Any, x: Any, window_shape: Any, axis: Any = None) -> Any:

@@ -20,14 +20,28 @@ def inverse_order(axes: Sequence[int]) -> tuple[int, ...]:
     return tuple(sorted(range(len(axes)), key=lambda position: axes[position] % len(axes)))
 
 
-def flattening_order(a: Any, order: str) -> Any:
-    """An array like `a` whose elements give their own positions once it is flattened in this order."""
-    if order == "A":
-        order = "F" if np.isfortran(a) else "C"
-    if order != "K":
-        return np.arange(a.size).reshape(a.shape, order=order)  # type: ignore[call-overload]
-    slowest_first = sorted(range(a.ndim), key=lambda axis: -abs(a.strides[axis]))
-    return np.arange(a.size).reshape([a.shape[axis] for axis in slowest_first]).transpose(inverse_order(slowest_first))
+def is_by_columns(a: Any, order: Any) -> bool:
+    """Whether `reshape` reads `a` in Fortran's order."""
+    return _letter(a, order) == "F"
+
+
+def reversed_shape(shape: Any) -> tuple[int, ...]:
+    return tuple(np.atleast_1d(shape).tolist()[::-1])
+
+
+def reading_order(a: Any, order: Any) -> tuple[int, ...]:
+    """The axes of `a` as `ravel` steps along them, the slowest first."""
+    a, letter = np.asarray(a), _letter(a, order)
+    if letter == "K":
+        return tuple(sorted(range(a.ndim), key=lambda axis: -abs(a.strides[axis])))
+    return tuple(range(a.ndim))[:: -1 if letter == "F" else 1]
+
+
+def _letter(a: Any, order: Any) -> str:
+    letter = str(order or "C").upper()
+    if letter not in ("C", "F", "A", "K"):
+        raise ValueError(f"order must be one of 'C', 'F', 'A', or 'K' (got {order!r})")
+    return ("F" if np.isfortran(np.asarray(a)) else "C") if letter == "A" else letter
 
 
 def cut_like(d: Any, arrays: Sequence[Any], axis: int | None, lift: Callable[[Any], Any] = np.asarray) -> Any:
@@ -134,6 +148,15 @@ def cumprod_adjoint(d: Any, out: Any, a: Any, axis: int) -> Any:
     for i in range(len(a) - 2, -1, -1):
         total[i] += total[i + 1] * a[i + 1]
     total[1:] *= out[:-1]
+    return np.moveaxis(total, 0, axis)
+
+
+def cumprod_tangent(t: Any, out: Any, a: Any, axis: int) -> Any:
+    if np.all(out != 0):
+        return out * np.cumsum(t / a, axis)
+    a, out, total = np.moveaxis(a, axis, 0), np.moveaxis(out, axis, 0), np.moveaxis(t, axis, 0).astype(out.dtype)
+    for i in range(1, len(a)):
+        total[i] = total[i] * out[i - 1] + total[i - 1] * a[i]
     return np.moveaxis(total, 0, axis)
 
 

@@ -47,6 +47,17 @@ def cholesky_adjoint(d: Any, lower: Any) -> Any:
     return onto_triangle(whole, True)
 
 
+def from_triangle(a: Any, lower: bool) -> Any:
+    """The Hermitian matrix that one triangle of `a` stands for."""
+    half = _lower_half(a) if lower else _lower_half(a.mT).mT
+    return half + adjoint_of(half)
+
+
+def cholesky_tangent(t: Any, lower: Any) -> Any:
+    inverted = inverse(lower)
+    return lower @ _lower_half(inverted @ from_triangle(t, True) @ adjoint_of(inverted))
+
+
 def norm_slope(x: Any, order: Any, axes: Any) -> Any:
     """Of a matrix norm other than Frobenius. Ties share equally."""
     axes = (0, 1) if axes is None else axes
