@@ -47,4 +47,12 @@ cut(
     *(Method("nonzero"), Attribute("strides")),
     pure=True,
 )
-cut(Attribute("flags"), *named(np, "save savez savez_compressed savetxt"))
+cut(*named(np, "shape ndim size iscomplexobj"), *map(Attribute, ["shape", "ndim", "size", "dtype"]), pure=True)
+
+# These look at a layout, take only integers, or have effects, so they are never tried on stand-ins.
+cut(
+    *named(np, "isfortran iterable min_scalar_type common_type einsum_path isnat"),
+    *named(np, "save savez savez_compressed savetxt"),
+    *map(Attribute, ["flags", "device"]),
+    *map(Method, ["tofile", "dump"]),
+)

@@ -82,6 +82,12 @@ def cut(*ops: Any, **facts: Any) -> None:
         REGISTRY.add(Cut(op=op, **facts))
 
 
+def refused(*ops: Any, because: str) -> None:
+    """Leave these ops without a rule on purpose. The user's error gives the reason, which ends with what to do."""
+    for op in ops:
+        REGISTRY.refuse(op, because)
+
+
 def parameters(partial: Rule) -> tuple[str, ...]:
     return partial.__code__.co_varnames[: partial.__code__.co_argcount]
 

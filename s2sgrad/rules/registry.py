@@ -13,18 +13,18 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
+import numpy as np
+
 from s2sgrad.ir.syntax import Attribute, Method
 from s2sgrad.rules import scipy
 from s2sgrad.rules.samples import Sample
+from s2sgrad.runtime.provenance import package_of
 
 Rule = Callable[..., Any]
 
 FAMILIES = {
     "builtins": ["builtin", "containers", "iterators"],
-    "numpy": [
-        *("cuts", "elementwise", "reductions", "statistics", "conversions", "views", "joining", "picking", "writes"),
-        *("sequences", "products", "linalg", "decompositions"),
-    ],
+    "numpy": ["cuts", "elementwise", "reductions", "conversions", "views", "joining", "products"],
     "numpy.fft": ["fourier"],
     "numpy.polynomial": ["polynomials"],
     "numpy.testing": ["assertions"],
@@ -32,6 +32,12 @@ FAMILIES = {
     **{library: [f"scipy.{name}" for name in names] for library, names in scipy.FAMILIES.items()},
 }
 """The modules of rules for each library. They are loaded once the user's program has imported it."""
+
+DEFERRED = ("picking", "writes", "linalg", "decompositions", "statistics", "sequences", "refusals")
+"""The rest of NumPy, the commonest first. They are loaded one by one, while an op of NumPy's is looked for in vain.
+
+So all the entries of an op stand in one family.
+"""
 
 
 class View(enum.Enum):
@@ -149,12 +155,24 @@ def key_of(op: Any) -> Hashable:
     return id(op)
 
 
+def _is_numpys(op: Any) -> bool:
+    if isinstance(op, (Method, Attribute)):
+        return hasattr(np.ndarray, op.name)
+    if type(op) is tuple:
+        return bool(op) and _is_numpys(op[0])
+    owner = op.__self__ if type(op) in _BOUND else op
+    home = getattr(op, "__module__", None) if callable(op) else ""
+    return isinstance(owner, np.ufunc) or package_of(str(home or type(owner).__module__)) == "numpy"
+
+
 class Registry:
     def __init__(self) -> None:
         self.version = 0
         """Changes whenever the user changes a rule, so that derivatives already made are made again."""
         self._entries: dict[Hashable, list[Entry]] = {}
         self._unloaded = dict(FAMILIES)
+        self._deferred = list(DEFERRED)
+        self._refusals: dict[Hashable, str] = {}
         self._owners: set[int] = set()
         self._modules_seen = 0
         self._lock = threading.RLock()
@@ -167,14 +185,24 @@ class Registry:
 
     def replace(self, entry: Entry) -> None:
         with self._lock:
-            self._load()
+            self.find(entry.op)
             self._entries[key_of(entry.op)] = [entry]
             self.version += 1
 
     def find(self, op: Any) -> Sequence[Entry]:
         """`op` is a callable, a `Method` or `Attribute` of arrays, or (class, name) for a method of a container."""
         self._load()
-        return self._entries.get(key_of(op), ())
+        key = key_of(op)
+        if self._deferred and _is_numpys(op):
+            self._load_deferred(until=key)
+        return self._entries.get(key, ())
+
+    def refuse(self, op: Any, reason: str) -> None:
+        self._refusals[key_of(op)] = reason
+
+    def refusal(self, op: Any) -> str | None:
+        """Why an op has no entry, if that is on purpose."""
+        return None if self.find(op) else self._refusals.get(key_of(op))
 
     def has_methods_of(self, instance: Any) -> bool:
         """Whether a method of this very object has an entry, as those of `scipy.stats.norm` do."""
@@ -183,6 +211,7 @@ class Registry:
 
     def __iter__(self) -> Iterator[Entry]:
         self._load()
+        self._load_deferred(until=None)
         return (entry for entries in list(self._entries.values()) for entry in entries)
 
     def _load(self) -> None:
@@ -194,6 +223,12 @@ class Registry:
                         importlib.import_module(f"s2sgrad.rules.{family}")
                     self._unloaded.pop(library, None)
                 self._modules_seen = seen
+
+    def _load_deferred(self, until: Hashable) -> None:
+        with self._lock:  # even if it is there, since another thread may be half way through the entries of this op
+            while self._deferred and until not in self._entries:
+                importlib.import_module(f"s2sgrad.rules.{self._deferred[0]}")
+                del self._deferred[0]
 
 
 REGISTRY = Registry()

@@ -170,6 +170,11 @@ def call_with_out(s: Specializer, function: Any, arguments: Arguments) -> Value 
     return out
 
 
+def call_restated(s: Specializer, function: Any, arguments: Arguments) -> Value | None:
+    """A call that no entry fits, as calls that some do."""
+    return None
+
+
 def apply(s: Specializer, entry: Entry, arguments: Arguments) -> Value:
     if isinstance(entry, Elementwise):
         return _elementwise(s, entry, arguments)
