@@ -42,6 +42,8 @@ class Reverser(Adjoints):
         super().__init__(setting, flow, storage)
         self.before: dict[object, list[Node]] = defaultdict(list)
         self.after: dict[object, list[Node]] = defaultdict(list)
+        self.marks: dict[object, Callable[[], object]] = {}
+        """What to do when the sweep comes to the op with this key, before it is undone."""
         self._kept: dict[tuple[object, Any, Value], Value] = {}
         self._statements: dict[int, Statement] = {}
 
@@ -120,15 +122,17 @@ class Reverser(Adjoints):
 
     def _sole_flag(self, node: Node) -> Value | None:
         """The flag without which the adjoint of this node does nothing, if there is one."""
-        if isinstance(node, Op) and node.rule is Role.ENTRY:
-            return FALSE
         if any(map(self._acts_by_itself, node.ops())) or any(map(self.has_own_buffer, node.results)):
             return None
+        if isinstance(node, Op) and node.rule is Role.ENTRY:
+            return FALSE
         flags = {self.s.get(self.flag(result)) for result in node.results if not self.is_alias(result)}
         flags = {flag for flag in flags if not is_constant(flag, False)}
         return FALSE if not flags else flags.pop() if len(flags) == 1 else None
 
     def _acts_by_itself(self, op: Op) -> bool:
+        if op.key in self.marks:
+            return True
         if op.rule is None:
             return False
         if isinstance(op.rule, Display) or op.rule is Role.COPY:
@@ -149,6 +153,7 @@ class Reverser(Adjoints):
         s.origin, s.statement = node.origin or s.origin, self.undone(node.statement)
         with s.at(node.key):
             if isinstance(node, Op):
+                self.marks.get(node.key, list)()
                 ops.undo(self, node)
             elif isinstance(node, Loop):
                 self._undo_loop(node)
@@ -206,7 +211,7 @@ class Reverser(Adjoints):
             return TRUE
 
         counted = node.sequence.type.cls is range and not node.conditional
-        self.s.loop(node.sequence if counted else Const(None), NOTHING, trip, mirror=node.key)
+        self.s.loop(node.sequence if counted else Const(None), NOTHING, trip, mirror=node.key, reverse=True)
         adjoints = list(map(self.peek, node.final))
         self.forget(node.final)
         for initial, final, adjoint in zip(node.initial, node.final, adjoints, strict=True):

@@ -2,13 +2,15 @@
 
 Straight-line code needs nothing. A branch passes the values out as extra results, and a loop records one row of them
 for each trip. The tape of an inner loop is a value like any other, so a backward sweep may skip that loop for free.
+
+A branch or loop may have several mirrors, which share one tape. Each reads it in the order that its `reverse` says.
 """
 
 from __future__ import annotations
 
 import operator
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -38,7 +40,7 @@ Home = tuple[object, int]
 class _Additions:
     nodes: list[Node] = field(default_factory=list)
     saved: dict[Value, Value] = field(default_factory=dict)
-    """For a branch, each value and the result that passes it out. For a loop, the value that replays it."""
+    """The values that leave the region, each with the result that passes it out if the region is a branch's."""
 
 
 def link_sweeps(function: Region, exposed: Collection[Place], *, native: bool) -> Region:
@@ -55,6 +57,8 @@ class _Linker:
         self.order: dict[Value, int] = {}
         self.additions: dict[Home, _Additions] = defaultdict(_Additions)
         self.tapes: dict[object, Value] = {}
+        self.replays: dict[object, dict[Value, Value]] = {}
+        """For each loop that reads a tape: its own name for each column that it uses."""
         self._index(function, None)
 
     def _index(self, region: Region, home: Home | None) -> None:
@@ -77,35 +81,51 @@ class _Linker:
         return replace(region, nodes=tuple(node if node.mirror is None else self._link_node(node) for node in nodes))
 
     def _link_node(self, node: Node) -> Node:
-        forward = self.forward[node.mirror]
-        if not isinstance(node, Loop):
-            return replace(
-                node, regions=tuple(self._supply(arm, (forward.key, n), {}) for n, arm in enumerate(node.regions))
-            )
+        if isinstance(node, Loop):
+            return self._link_loop(node)
+        arms = (self._supply(arm, (node.mirror, n), {}, self._pass_out) for n, arm in enumerate(node.regions))
+        return replace(node, regions=tuple(arms))
+
+    def _pass_out(self, value: Value, home: Home) -> Value:
+        saved = self.additions[home].saved
+        if value not in saved:
+            saved[value] = value.twin()
+            self._place([saved[value]], self.parent[home[0]])
+        return saved[value]
+
+    def _link_loop(self, node: Loop) -> Loop:
+        forward, home = self.forward[node.mirror], (node.mirror, 0)
         assert isinstance(forward, Loop)
+        columns: dict[Value, Value] = {}
+
+        def record(value: Value, home: Home) -> Value:
+            columns[value] = self.additions[home].saved[value] = value.twin()
+            return columns[value]
+
         counted = forward.sequence.type.cls is range and not forward.conditional
         node.item.name, node.item.type = forward.item.name, forward.item.type
-        body = self._supply(node.body, (forward.key, 0), {forward.item: node.item} if counted else {})
-        saved = self.additions[forward.key, 0].saved
-        if counted and not saved:
-            return replace(node, regions=(body,), reverse=True)
-        tape = self.tapes[forward.key] = Value(TAPE, "tape")
-        self._place([tape], self.parent[forward.key])
+        body = self._supply(node.body, home, {forward.item: node.item} if counted else {}, record)
+        if counted and not columns:
+            return replace(node, regions=(body,))
+        if forward.key not in self.tapes:
+            self.tapes[forward.key] = Value(TAPE, "tape")
+            self._place([self.tapes[forward.key]], self.parent[forward.key])
         if counted and not self.native:  # in Python, one more column costs less than a `zip`
-            counted = False
-            if node.item in replace(body, params=()).free:
-                saved[forward.item] = forward.item.twin()
-                body = replace(
-                    replace(body, params=()).substitute({node.item: saved[forward.item]}), params=body.params
-                )
-        body = replace(body, params=(*body.params, *saved.values()))
-        return replace(
-            node, args=(node.sequence if counted else UNDEFINED, tape, *node.initial), regions=(body,), reverse=True
-        )
+            counted, opened = False, replace(body, params=())
+            if node.item in opened.free:  # the column takes the place of the item, under the same name
+                record(forward.item, home)
+                columns[forward.item] = node.item
+                body = replace(body, params=(node.item.twin(), *node.carried))
+        self.replays[node.key] = columns
+        body = replace(body, params=(*body.params, *columns.values()))
+        sequence = node.sequence if counted else UNDEFINED
+        return replace(node, args=(sequence, self.tapes[forward.key], *node.initial), regions=(body,))
 
-    def _supply(self, region: Region, home: Home, known: dict[Value, Value]) -> Region:
+    def _supply(
+        self, region: Region, home: Home, known: dict[Value, Value], store: Callable[[Value, Home], Value]
+    ) -> Region:
         """Make the region read, in place of each value from `home`, one that it can see."""
-        additions, in_loop = self.additions[home], self._innermost_loop(home) is not None
+        in_loop = self._innermost_loop(home) is not None
         if in_loop:
             region = self._measure_early(region, home)
         again: list[Node] = []
@@ -122,9 +142,7 @@ class _Linker:
                         replace(op, args=args, results=(known[value],), effects=effects, key=object(), statement=None)
                     )
                 else:
-                    known[value] = additions.saved[value] = value.twin()
-                    if not isinstance(self.forward[home[0]], Loop):
-                        self._place([known[value]], self.parent[home[0]])
+                    known[value] = store(value, home)
             return known[value]
 
         for value in sorted(
@@ -200,9 +218,17 @@ class _Linker:
     def _extend(self, region: Region) -> Region:
         return replace(region, nodes=tuple(self._extend_node(node.map_regions(self._extend)) for node in region.nodes))
 
+    def _with_whole_rows(self, loop: Loop) -> Loop:
+        """Another mirror may have added columns that this one does not use."""
+        own, every = self.replays[loop.key], self.additions[loop.mirror, 0].saved
+        row = (own.get(value) or value.twin() for value in every)
+        return replace(loop, regions=(replace(loop.body, params=(loop.item, *loop.carried, *row)),))
+
     def _extend_node(self, node: Node) -> Node:
+        if isinstance(node, Loop) and node.key in self.replays:
+            node = self._with_whole_rows(node)
         added = [self.additions.get((node.key, n)) for n in range(len(node.regions))]
-        if not any(added):
+        if not any(added) and node.key not in self.tapes:
             return node
         exports = [(n, value, twin) for n, more in enumerate(added) if more for value, twin in more.saved.items()]
         regions = tuple(
