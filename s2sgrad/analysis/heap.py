@@ -45,6 +45,9 @@ class Heap:
         self.blamed: dict[int, Any] = {}
         self.loop_heads: dict[int, dict[Any, Type]] = {}
         """The types of what each loop carries, kept so that the next pass starts from them."""
+        self.stopped: set[Place] = set()
+        """The insides of the values of unknown type that `stop_gradient` gave."""
+        self._twins: dict[Place, dict[Hashable, Place]] = {}
         self._numbers = numbers
         self._asked: set[Place] = set()
         self._changed = False
@@ -69,6 +72,17 @@ class Heap:
         if (site, cls) not in self.places:
             self.places[site, cls] = Place(cls, **facts)
         return self.places[site, cls]
+
+    def twin(self, site: Hashable, place: Place) -> Place:
+        """The place for the same values behind the cut at `site`. What comes round to that cut again keeps its twin."""
+        ancestors = self._twins.get(place, {})
+        if site in ancestors:
+            if place.cls is not np.ndarray:
+                self.note(ancestors[site], "resized")
+            return ancestors[site]
+        twin = self.place((site, place), place.cls, inexact=place.inexact)
+        self._twins[twin] = {**ancestors, site: twin}
+        return twin
 
     def unknown(self, *, active: bool) -> Type:
         return Type(ANY, None, places=frozenset({self.wild}), active=active)

@@ -16,10 +16,11 @@ from typing import Any
 import numpy as np
 
 from s2sgrad.rules.builtin import MISSING, THREE
-from s2sgrad.rules.define import discard, peek, structural
+from s2sgrad.rules.define import composite, discard, is_literal, peek, structural
+from s2sgrad.rules.protocols import once_typed
 from s2sgrad.rules.samples import call, normal
 from s2sgrad.runtime.opaque import copy_of_nest
-from s2sgrad.runtime.python import init_fields
+from s2sgrad.runtime.python import field_names, init_fields
 
 TABLE = {"a": normal(), "b": normal(2)}
 LISTS = (list, deque)
@@ -313,3 +314,29 @@ def replace(instance: Any, /, **changes: Any) -> Any:
         if name not in changes:
             changes[name] = getattr(instance, name)
     return type(instance)(**changes)
+
+
+@composite(dataclasses.asdict, samples=[], typed=False)
+def as_dict(obj: Any) -> Any:
+    return {name: _unpacked(getattr(obj, name), as_dict) for name in field_names(type(obj))}
+
+
+@composite(dataclasses.astuple, samples=[], typed=False)
+def as_tuple(obj: Any) -> Any:
+    return tuple([_unpacked(getattr(obj, name), as_tuple) for name in field_names(type(obj))])
+
+
+def _unpacked(value: Any, unpack: Any) -> Any:
+    """A deep copy in which `unpack` has taken each dataclass apart."""
+    if not is_literal(type(value)):
+        return once_typed(_unpacked, value, unpack)
+    if isinstance(value, (np.ndarray, np.generic, float, int, complex, str)):
+        return shallow_copy(value) if isinstance(value, np.ndarray) else value
+    if hasattr(value, "__dataclass_fields__"):
+        return unpack(value)
+    if isinstance(value, dict):
+        return type(value)({key: _unpacked(value[key], unpack) for key in value})
+    if isinstance(value, (list, tuple)):
+        items = [_unpacked(item, unpack) for item in value]
+        return type(value)(*items) if hasattr(value, "_fields") else type(value)(items)
+    return deep_copy(value)

@@ -7,7 +7,7 @@ import operator
 from typing import Any
 
 from s2sgrad.rules.builtin import MISSING, THREE
-from s2sgrad.rules.define import peek, structural
+from s2sgrad.rules.define import composite, peek, structural
 from s2sgrad.rules.samples import call, normal
 
 PAIR = call(THREE, normal(2))
@@ -85,6 +85,34 @@ def repeat(object: Any, times: Any = None) -> Any:
     while times is None or given < times:
         yield object
         given += 1
+
+
+@composite(itertools.cycle, samples=[], typed=False)
+def cycle(iterable: Any, /) -> Any:
+    saved = []
+    for item in iterable:
+        yield item
+        saved.append(item)
+    while saved:
+        yield from saved
+
+
+@composite(itertools.groupby, samples=[], typed=False)
+def groupby(iterable: Any, key: Any = None) -> Any:
+    """A group is gathered before it is handed out. As in Python, it is empty once the next has begun."""
+    group: Any = []
+    for item in iterable:
+        label = item if key is None else key(item)
+        if not group:
+            current = label
+        elif label != current:
+            yield current, iter(group)
+            group.clear()
+            group, current = [], label
+        group.append(item)
+    if group:
+        yield current, iter(group)
+        group.clear()
 
 
 @structural(itertools.takewhile, samples=[call(bool, THREE)])

@@ -102,6 +102,11 @@ def implemented(result: Any) -> Any:
     return result
 
 
+def once_typed(function: Any, *args: Any) -> Any:
+    """Tells the compiler to leave this call until running the code has shown the types of its arguments."""
+    return function(*args)
+
+
 def get_items(keys: Any, holder: Any) -> Any:
     return holder[keys[0]] if len(keys) == 1 else tuple([holder[key] for key in keys])
 

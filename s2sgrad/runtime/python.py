@@ -15,6 +15,7 @@ import numpy as np
 from s2sgrad.errors import Refusal, no_entry
 from s2sgrad.runtime.cursors import Cursor
 from s2sgrad.runtime.nests import SEQUENCES, Watch
+from s2sgrad.runtime.shadows import owner
 
 
 def make_function(
@@ -95,6 +96,10 @@ def positional_part(subject: Any, cls: Any, position: int) -> Any:
     return getattr(subject, cls.__match_args__[position]) if hasattr(cls, "__match_args__") else subject
 
 
+def field_names(cls: Any) -> tuple[str, ...]:
+    return tuple(field.name for field in dataclasses.fields(cls))
+
+
 def init_fields(cls: Any) -> tuple[str, ...]:
     return tuple(field.name for field in dataclasses.fields(cls) if field.init)
 
@@ -133,6 +138,15 @@ def unforeseen(value: Any) -> None:
         f"this reads a {type(value).__name__} that was stored where the compiler could not see",
         "Store it in this function or a helper, or before the derivative is called.",
     )
+
+
+def check_not_stopped(target: Any) -> None:
+    """A stopped array borrows its memory from something that is no array."""
+    if isinstance(target, np.ndarray) and owner(target).base is not None:
+        raise Refusal(
+            "the result of `stop_gradient` is written to",
+            "It is the same memory as the original, whose gradient would not see the write. Write to a copy.",
+        )
 
 
 def check_kind(value: Any, cls: Any, dtype: type | None = None, ndim: int = 0) -> None:

@@ -9,7 +9,7 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 from s2sgrad.analysis.heap import Heap
-from s2sgrad.errors import Origin
+from s2sgrad.errors import Blocker, Origin, TransformError
 from s2sgrad.ir.nodes import (
     FALSE,
     PURE,
@@ -32,6 +32,8 @@ from s2sgrad.ir.syntax import make_tuple
 from s2sgrad.ir.types import BOOL, OBJECT, Type, join, join_all
 
 Action = Callable[[], object]
+_DEEPEST_LOOPS = 20
+"""Python compiles no more, so there is no use in going on to make the derivative."""
 
 
 class Unreachable(Exception):
@@ -214,6 +216,10 @@ class Builder:
         self, sequence: Value, item_type: Type, body: Callable[[Value], Value], going: Value = TRUE, **details: Any
     ) -> None:
         """`body` takes the item and says whether to go on. It is built again until the types of variables settle."""
+        if self.loop_depth >= _DEEPEST_LOOPS:
+            assert self.origin is not None
+            advice = f"Counting the calls that lead here, it lies inside {_DEEPEST_LOOPS} loops. Join some into one."
+            raise TransformError(Blocker("this loop is nested too deeply", self.origin, advice))
         site, survives = self.site("loop"), self.survivors()
         proceed = Variable("going", site)
         head = self.heap.loop_heads.setdefault(site, {})

@@ -5,6 +5,7 @@ from __future__ import annotations
 import collections
 import operator
 from collections.abc import Hashable, Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from s2sgrad.analysis import results
@@ -257,8 +258,18 @@ def _get_slice(s: Specializer, holder: Value, key: Value) -> Value:
     return s.call(syntax.make_tuple if is_tuple else syntax.make_list, *items[key.type.known.value])
 
 
+def unstopped(s: Specializer, target: Value) -> Value:
+    """The target of a write. Where only running the code tells whether it is a stopped array, that is checked then."""
+    stopped = target.type.places & s.heap.stopped
+    if not stopped:
+        return target
+    s.emit_many(python.check_not_stopped, [target], [], effects=Effects(observable=True))
+    places = (target.type.places - stopped) or {s.heap.place(s.site("unstopped"), None)}
+    return s.emit(syntax.same, [target], replace(target.type, places=frozenset(places)), rule=Role.SAME)
+
+
 def set_item(s: Specializer, holder: Value, key: Value, value: Value) -> Value:
-    holder = numeric.without(s, holder, NONE)
+    holder = unstopped(s, numeric.without(s, holder, NONE))
     if holder.type.only(NUMBER) and not key.type.only(TEXT):
         return arrays.set_item(s, holder, key, value)
     if family(holder.type) is list and not key.type.only(NUMBER):

@@ -62,14 +62,21 @@ def _place(s: Specializer, home: Any, name: str) -> Place:
     return s.heap.place((id(home), name), Scoped, is_global=True)
 
 
+def current_value(variable: Scoped) -> Any:
+    home, name = variable.home, variable.name
+    if isinstance(home, dict):
+        return home.get(name, ABSENT)
+    return part(home, CONTENTS) if isinstance(home, CellType) else getattr(home, name, ABSENT)
+
+
 def _lookup(s: Specializer, home: Any, name: str) -> tuple[str, Any]:
     """How the guard reads the variable, and its value now."""
-    called = s.setting.signature.name
+    called, value = s.setting.signature.name, current_value(Scoped(name, home))
     if isinstance(home, dict):
-        return f"{called(home)}.get({called(name)}, ABSENT)", home.get(name, ABSENT)
+        return f"{called(home)}.get({called(name)}, ABSENT)", value
     if isinstance(home, CellType):
-        return f"part({called(home)}, {called(CONTENTS)})", part(home, CONTENTS)
-    return f"getattr({called(home)}, {called(name)}, ABSENT)", getattr(home, name, ABSENT)
+        return f"part({called(home)}, {called(CONTENTS)})", value
+    return f"getattr({called(home)}, {called(name)}, ABSENT)", value
 
 
 def read(s: Specializer, home: Any, name: str) -> Value:

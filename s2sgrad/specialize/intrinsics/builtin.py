@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import operator
 from typing import TYPE_CHECKING, Any
 
@@ -89,6 +90,17 @@ def _next(s: Specializer, iterator: Value, *default: Value) -> Value | None:
         )
     follow = iterator in s.virtuals or s.is_active(iterator, *default)
     return s.call(protocols.first_item, iterator, *default) if follow else None
+
+
+@handles(itertools.tee)
+def _tee(s: Specializer, iterable: Value, n: Value | None = None, /) -> Value | None:
+    """Of a sequence, which is read at once: any other iterable may have side effects, or no end."""
+    count = 2 if n is None else n.type.size
+    is_sequence = iterable.type.only(NUMBER) or containers.family(iterable.type) is list
+    if not (isinstance(count, int) and is_sequence and s.is_active(iterable)):
+        return None
+    own = s.call(definitions.list_, iterable)
+    return s.tuple_of([s.call(iter, own) for _ in range(count)])
 
 
 @handles(min)

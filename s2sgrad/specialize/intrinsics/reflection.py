@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import collections.abc
 import contextlib
+import dataclasses
 import operator
 import types
 from collections.abc import Callable
@@ -91,6 +92,12 @@ def _positional_part(s: Specializer, value: Value, cls: Value, position: Value) 
     return value if names is None else objects.get_attribute(s, value, names[position.type.constant])
 
 
+@handles(python.field_names)
+def _field_names(s: Specializer, cls: Value) -> Value | None:
+    known = dataclasses.is_dataclass(cls.type.constant)
+    return s.constant(python.field_names(cls.type.constant)) if known else None
+
+
 @handles(python.init_fields)
 def _init_fields(s: Specializer, cls: Value) -> Value | None:
     return None if cls.type.known is None else s.constant(python.init_fields(cls.type.constant))
@@ -105,6 +112,11 @@ def _has_own_iterator(s: Specializer, value: Value) -> Value:
 @handles(protocols.implemented)
 def _implemented(s: Specializer, value: Value) -> Value:
     return numeric.without(s, value, INERT)
+
+
+@handles(protocols.once_typed)
+def _once_typed(s: Specializer, function: Value, *args: Value) -> Value:
+    return opaque.call_unseen(s, function, calls.Arguments(list(args)))
 
 
 def _name(s: Specializer, name: Value) -> str | None:

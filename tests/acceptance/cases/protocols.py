@@ -370,14 +370,14 @@ def global_getter(x):
     return GET(x) * x[0]
 
 
-@case(vector, outcome="either")
+@case(vector)
 def tee(x):
     a, b = itertools.tee(x)
     next(b)
     return sum(p * q for p, q in zip(a, b))
 
 
-@case(vector, outcome="either")
+@case(vector)
 def cycle(x):
     return (
         sum(v * i for i, v in zip(range(7), itertools.cycle(x)))
@@ -386,7 +386,7 @@ def cycle(x):
     )
 
 
-@case(vector, outcome="either")
+@case(vector)
 def groupby(x):
     return weigh([sum(g) for k, g in itertools.groupby(x, key=lambda v: v > 0)])
 
@@ -433,3 +433,17 @@ def reversed_enumerate_and_strict_zip(x):
         + sum(a * b for a, b in zip(l[::-1], reversed(x), strict=True))
         + sum(abs(v) for row in x.reshape(2, 2).T for v in row)
     )
+
+
+@case(vector)
+def nested_dataclass_taken_apart(x):
+    s = State([x * x, (x[0], 2.0)], State(x, {"k": np.sin(x)}))
+    d, t = dataclasses.asdict(s), dataclasses.astuple(s)
+    d["vel"]["pos"][0] = 0.0
+    return weigh(d["pos"][0] * d["vel"]["pos"] * t[1][1]["k"]) * t[0][1][0] + x[0]
+
+
+@case(vector, outcome="either")
+def groups_that_have_gone_stale(x):
+    groups = list(itertools.groupby(x, key=lambda v: v > 0))
+    return x[0] + sum(sum(group) for _, group in groups)

@@ -1,0 +1,100 @@
+"""The globals of a derivative whose pieces are compiled apart.
+
+Each piece takes the globals that it reads for constants, so no other piece may store a source in them: not by name,
+and not through an argument that turns out to be one.
+"""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+from s2sgrad.analysis.heap import is_frozen
+from s2sgrad.errors import Blocker, Origin, Refusal, TransformError
+from s2sgrad.ir.nodes import Op, Role
+from s2sgrad.ir.syntax import Scoped
+from s2sgrad.ir.types import Place
+from s2sgrad.runtime import overlap
+from s2sgrad.specialize.program import Program
+from s2sgrad.specialize.variables import current_value
+
+Name = tuple[int, str]
+_ADVICE = "Part of this function is compiled apart from the rest. Pass the value as an argument instead."
+
+
+def _problem(name: Name) -> str:
+    return f"the global `{name[1]}` carries a value that depends on a source"
+
+
+class Globals:
+    def __init__(self) -> None:
+        self._stored: set[Name] = set()
+        self._constant: set[Name] = set()
+        self._lent: dict[Name, Scoped] = {}
+        """Those that a piece hands to a call that is resolved at run time. That piece expects them to change."""
+        self._stored_on_loan: set[Name] = set()
+        self._runs_unseen_code = False
+
+    @property
+    def any_active(self) -> bool:
+        return bool(self._stored)
+
+    def admit(self, program: Program, origin: Origin) -> None:
+        heap, ops = program.setting.heap, list(program.body.ops())
+        if not program.setting.nested and not any(op.rule is Role.CALL for op in ops):
+            return
+        given = _given_a_source(program, ops)
+        loads = [op for op in ops if op.results and not op.effects.writes and op.result.type.may_be_inexact]
+        read = {place for op in loads for place in op.effects.reads}
+        stored, constant, lent = set(), set(), {}
+        for op in ops:
+            if isinstance(op.function, Scoped):
+                name = id(op.function.home), op.function.name
+                places = {*op.effects.reads, *op.effects.writes, *heap.reachable(value.type for value in op.results)}
+                if places & given:
+                    stored.add(name)
+                elif any(map(_is_lent, places)):
+                    lent[name] = op.function
+                elif places & read or any(place.cls is None for place in places):
+                    constant.add(name)
+        unseen = any(op.function is operator.call and op.rule is None for op in ops)
+        clash = (stored & {*self._constant, *self._lent}) | ({*constant, *lent} & self._stored)
+        if clash := clash | (self._stored_on_loan if unseen else self._stored_on_loan & constant):
+            raise TransformError(Blocker(_problem(min(clash)), origin, _ADVICE))
+        self._stored |= stored
+        self._constant |= constant
+        self._lent |= lent
+        self._runs_unseen_code |= unseen
+
+    def guard(self, program: Program, run: Callable[..., Any]) -> Callable[..., Any]:
+        """`run`, behind a check of the arguments that it stores a source in, if it is a callee that does."""
+        heap, given = program.setting.heap, _given_a_source(program, list(program.body.ops()))
+        params = program.body.params if program.setting.nested else ()
+        positions = [n for n, param in enumerate(params) if not given.isdisjoint(heap.reachable([param.type]))]
+
+        def checked(*args: Any) -> Any:
+            for name, variable in list(self._lent.items()):
+                written = (holder for n in positions for holder in overlap.holders(args[n]))
+                if _shares_memory(current_value(variable), written):
+                    if name in self._constant or self._runs_unseen_code:
+                        raise Refusal(_problem(name), _ADVICE)
+                    self._stored_on_loan.add(name)
+            return run(*args)
+
+        return checked if positions else run
+
+
+def _given_a_source(program: Program, ops: Sequence[Op]) -> set[Place]:
+    is_active = program.setting.heap.is_active
+    stores = [op for op in ops if op.rule is not Role.CALL and op.args and is_active(op.args[-1].type)]
+    return {place for op in stores for place in op.effects.writes}
+
+
+def _is_lent(place: Place) -> bool:
+    return place.escaped and place.cls is not None and place.inexact and not is_frozen(place)
+
+
+def _shares_memory(nest: Any, others: Iterable[Any]) -> bool:
+    holders = list({id(holder): holder for holder in overlap.holders(nest)}.values())
+    return bool(overlap.overlapping(holders, others) - overlap.overlapping(holders, ()))
