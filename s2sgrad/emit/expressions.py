@@ -12,6 +12,7 @@ from s2sgrad.emit.names import Names, is_name
 from s2sgrad.emit.references import References, dotted, variable
 from s2sgrad.ir import syntax
 from s2sgrad.ir.nodes import Const, Node, Op, Value, is_constant
+from s2sgrad.ir.types import NUMBER
 from s2sgrad.runtime.nests import stop_gradient
 
 with warnings.catch_warnings():
@@ -57,7 +58,14 @@ class _Printer(astor.code_gen.SourceGenerator):  # type: ignore[misc]
     """astor's own handling of constants and slices predates the syntax trees of today's Python."""
 
     def visit_Constant(self, node: ast.Constant) -> None:
-        self.write("..." if node.value is ... else repr(node.value))
+        self.write("..." if node.value is ... else literal(node.value))
+
+    def visit_BinOp(self, node: ast.BinOp) -> None:
+        if not (isinstance(node.op, ast.Pow) and _is_simple(node.left) and _is_simple(node.right)):
+            super().visit_BinOp(node)
+            return
+        with self.delimit(node, node.op):
+            self.write(node.left, "**", node.right)
 
     def visit_Attribute(self, node: ast.Attribute) -> None:
         number = isinstance(node.value, ast.Constant) and isinstance(node.value.value, (int, float, complex))
@@ -69,6 +77,37 @@ class _Printer(astor.code_gen.SourceGenerator):  # type: ignore[misc]
         self.write(node.value, "[")
         self.comma_list(items, trailing=len(items) == 1 and items[0] is not index)
         self.write("]")
+
+
+def literal(value: object) -> str:
+    """As `repr`, but in double quotes where that needs no more escapes."""
+    text = repr(value)
+    return f'"{text[1:-1]}"' if isinstance(value, str) and text[0] == "'" and '"' not in text else text
+
+
+def _is_simple(operand: ast.expr) -> bool:
+    return isinstance(operand, (ast.Name, ast.Constant)) or (
+        isinstance(operand, ast.Attribute) and _is_simple(operand.value)
+    )
+
+
+def without_sign(term: ast.expr) -> ast.expr | None:
+    """`a * b` for `-(a * b)` or `-a * b`; `None` if the term starts with no minus sign."""
+    if isinstance(term, ast.UnaryOp) and isinstance(term.op, ast.USub):
+        return term.operand
+    if isinstance(term, ast.BinOp) and isinstance(term.op, (ast.Mult, ast.Div)):
+        left = without_sign(term.left)
+        return None if left is None else ast.BinOp(left, term.op, term.right)
+    return None
+
+
+def adds_adjoints(op: Op) -> bool:
+    """Such a sum is of floats, so adding a negated term is exactly subtracting it."""
+    return op.statement is not None and op.statement.undone and op.args[-1].type.only(NUMBER) and _is_real(op.args[-1])
+
+
+def _is_real(value: Value) -> bool:
+    return not (value.type.may_be_exact or value.type.may_be_complex)
 
 
 def text_of(node: ast.AST) -> str:
@@ -110,7 +149,11 @@ class Expressions:
             return ast.BoolOp(ast.And(), [self.value(condition), self.value(then)])
         if then is condition or (is_constant(then, True) and otherwise.type.is_boolean):
             return ast.BoolOp(ast.Or(), [self.value(condition), self.value(otherwise)])
-        return ast.IfExp(self.test(condition), self.value(then), self.value(otherwise))
+        chosen = self.value(then)
+        test = self.test(condition)
+        if isinstance(chosen, ast.IfExp) and isinstance(test, ast.Name) and ast.dump(chosen.test) == ast.dump(test):
+            chosen = chosen.body
+        return ast.IfExp(test, chosen, self.value(otherwise))
 
     def item(self, holder: Value, index: Value) -> ast.expr:
         return ast.Subscript(self.value(holder), self._index(index, outermost=True), ast.Load())
@@ -142,6 +185,12 @@ class Expressions:
             return self._call(self._op(syntax.Attribute(function.name), args[:1], op), args[1:], op.labels[1:])
         if function is operator.call:
             return self._call(self.value(args[0]), args[1:], op.labels[1:])
+        if function is operator.add and adds_adjoints(op):
+            left, right = map(self.value, args)
+            unsigned = without_sign(right)
+            return ast.BinOp(left, ast.Add(), right) if unsigned is None else ast.BinOp(left, ast.Sub(), unsigned)
+        if function is slice and len(args) == 3 and is_constant(args[2], None):
+            args = args[1:2] if is_constant(args[0], None) else args[:2]
         spelled = None if op.labels else self._syntax(function, args)
         if spelled is None and (function is getattr or function is setattr or function is syntax.set_field):
             args = (args[0], Const(str(args[1].type.constant)), *args[2:])  # as plain text, not as the key of a slot

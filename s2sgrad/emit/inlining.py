@@ -10,7 +10,7 @@ from s2sgrad.ir import syntax
 from s2sgrad.ir.nodes import Const, If, Node, Op, Region, Role, Try, Value
 
 SUBSCRIPTS = (operator.getitem, operator.setitem, syntax.add_item, syntax.subtract_item)
-_LONGEST = 14
+_LONGEST = 20
 """How many ops one expression may hold."""
 
 
@@ -50,10 +50,15 @@ class Inlining:
 
     def _visit(self, region: Region, boundary: object = None) -> None:
         pending: dict[Value, tuple[Node, bool]] = {}
+        previous = Node()
         for node in region.nodes:
             for inner in node.regions:
                 attempted = [each.key for each in inner.nodes if isinstance(node, Try) and each.key in node.attempted]
                 self._visit(inner, attempted[-1] if attempted else None)
+            if _raises_result_of(previous, node) and previous.key is not boundary and self._is_expression(previous):
+                self.inlined[node.args[0]] = previous
+                pending.pop(node.args[0], None)
+            previous = node
             size, fragile = 1 + sum(self._sizes.get(r, 0) for inner in node.regions for r in inner.results), False
             for position, arg in enumerate(node.args):
                 if (
@@ -81,6 +86,11 @@ class Inlining:
     def is_conditional(self, node: Node) -> bool:
         """Whether a branch can be written as `a if condition else b`."""
         return isinstance(node, If) and len(node.results) == 1 and not any(map(self.statements, node.regions))
+
+
+def _raises_result_of(made: Node, user: Node) -> bool:
+    """`raise Error(...)` is one statement, whatever effects making the error may have."""
+    return isinstance(user, Op) and user.function is syntax.throw and user.args == made.results and not made.regions
 
 
 def _may_stand(made: Node, user: Node, position: int) -> bool:

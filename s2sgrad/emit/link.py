@@ -9,8 +9,11 @@ import types
 import warnings
 import weakref
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
+from s2sgrad.emit.layout import WIDTH, wrapped
+from s2sgrad.emit.references import import_lines
 from s2sgrad.emit.statements import Line, Listing
 from s2sgrad.errors import Origin
 from s2sgrad.runtime.nests import GENERATED
@@ -20,8 +23,13 @@ _origins: dict[str, list[Origin | None]] = {}
 
 
 def lines_of(listing: Listing, preamble: list[Line]) -> list[Line]:
-    header = [Line(text) for text in listing.references.header()]
-    return [*header, *[Line("")] * (2 if header else 0), *preamble, *listing.lines]
+    header = [Line(text) for text in import_lines(listing.references.imports)]
+    lines = [*header, *[Line("")] * (2 if header else 0), *preamble, *listing.lines]
+    return [part for line in lines for part in _wrapped(line)]
+
+
+def _wrapped(line: Line) -> list[Line]:
+    return [line] if len(line.text) <= WIDTH else [replace(line, text=text) for text in wrapped(line.text)]
 
 
 def text_of(lines: list[Line]) -> str:

@@ -2,19 +2,29 @@
 
 from __future__ import annotations
 
+import builtins
 import keyword
+import types
 import unicodedata
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable
 
+from s2sgrad.emit.hints import hint_for
 from s2sgrad.emit.inlining import Inlining
 from s2sgrad.ir.nodes import Closure, Const, Loop, Node, Region, Try, Value, merges
+from s2sgrad.ir.types import NUMBER
 
 Outlives = Callable[[Value], bool]
 
 
 def is_name(text: str) -> bool:
     return text.isidentifier() and not keyword.iskeyword(text) and unicodedata.normalize("NFKC", text) == text
+
+
+def _callees(function: Region) -> set[str]:
+    """The helpers that the text will call by their bare names."""
+    called = (op.function for op in function.ops() if isinstance(op.function, types.FunctionType))
+    return {each.__name__ for each in called if not (each.__module__ or "").startswith("numpy")}
 
 
 class Names:
@@ -31,10 +41,21 @@ class Names:
         values = [*function.params, *(v for n in function.walk() for r in n.regions for v in r.params)]
         taken = {value.name for value in (*values, *(v for node in function.walk() for v in node.results))}
         self._nameless = "tmp" if "t" in taken else "t", "d"
-        """The stem for a value that the user gave no name, in each sweep."""
+        """The stem for a value that nothing describes, in each sweep."""
+        self._spoken_for = {*taken, *reserved, *vars(builtins), *_callees(function)}
+        self._recorded: dict[Value, Value] = {}
+        """For a value that is read from a tape, the one that was written there."""
+        self._source: dict[Value, Value] = {}
+        """For the result of a branch or loop, the first value that may become it."""
+        loops = {node.key: node for node in function.walk() if isinstance(node, Loop) and node.records}
         for node in function.walk():
+            if isinstance(node, Loop) and node.mirror in loops:
+                self._recorded.update(zip(node.replayed, loops[node.mirror].recorded, strict=False))
             for target, source in merges(node):
-                if not isinstance(source, Const) and (source not in self._target or source.name == target.name):
+                if isinstance(source, Const):
+                    continue
+                self._source.setdefault(target, source)
+                if source not in self._target or source.name == target.name:
                     self._target[source] = target
         for param in function.params:
             self._define(param)
@@ -45,7 +66,19 @@ class Names:
         while value.name is None and value in self._target and value not in seen:
             seen.add(value)
             value = self._target[value]
-        return value.name if value.name and is_name(value.name) else self._nameless[self._backward]
+        if value.name and is_name(value.name):
+            return value.name
+        is_adjoint = self._backward and value.type.may_be(NUMBER) and value.type.may_be_inexact
+        hint = None if is_adjoint else hint_for(self._maker(value))
+        return hint if hint and is_name(hint) and hint not in self._spoken_for else self._nameless[is_adjoint]
+
+    def _maker(self, value: Value) -> Value:
+        """The result of an op that reaches this value through tapes and merges."""
+        seen = set()
+        while value.op is None and value not in seen:
+            seen.add(value)
+            value = self._recorded.get(value) or self._source.get(value, value)
+        return value
 
     def _define(self, value: Value, *preferred: Value) -> None:
         hint, target = self._hint(value), self._target.get(value)
@@ -121,7 +154,7 @@ class Names:
         backward, self._backward = self._backward, False  # what a tape holds is no adjoint
         for value in (node.item, *node.replayed):
             value.name = value.name if self._inlining.uses[value] else "_"
-            self._define(value)
+            self._define(value, self._recorded.get(value, value))
         self._backward = backward
         used = set(reads(Region(node.body.nodes, node.body.results).free))
         self._release(value for value in node.carried if value not in used)

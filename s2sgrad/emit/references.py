@@ -7,7 +7,7 @@ import builtins
 import math
 import sys
 import types
-from collections.abc import Collection
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -37,11 +37,36 @@ def variable(name: str) -> ast.expr:
     return ast.Name(name, ast.Load())
 
 
+def _slice_arguments(span: slice) -> tuple[Any, ...]:
+    if span.step is not None:
+        return span.start, span.stop, span.step
+    return (span.stop,) if span.start is None else (span.start, span.stop)
+
+
+def import_lines(imports: Mapping[str, Iterable[str]]) -> list[str]:
+    """In the customary order. `imports` gives the names taken from each module, and whole modules under ""."""
+    groups: dict[int, list[str]] = {}
+
+    def add(module: str, line: str) -> None:
+        package = module.partition(".")[0]
+        group = -1 if package == "__future__" else package not in sys.stdlib_module_names
+        groups.setdefault(group, []).append(line)
+
+    for module in sorted(set(imports.get("", ())), key=str.lower):
+        add(module.split()[0], f"import {module}")
+    for module in sorted(filter(None, imports), key=str.lower):
+        names = sorted(set(imports[module]), key=lambda name: (not name.isupper(), not name[0].isupper(), name.lower()))
+        add(module, f"from {module} import {', '.join(names)}")
+    return [line for group in sorted(groups) for line in ("", *groups[group])][1:]
+
+
 class References:
     def __init__(self, namespace: dict[str, Any], taken: Collection[str]) -> None:
         self.namespace = namespace
         self.cells: dict[str, types.CellType] = {}
         """The free variables of the generated function."""
+        self.variables: set[str] = set()
+        """Those of them that are the user's own cells, whose contents may change."""
         self.imports: dict[str, list[str]] = {}
         self._taken = set(taken)
         self._names: dict[Any, str] = {}
@@ -73,7 +98,9 @@ class References:
         if home is self.namespace:
             return variable(name)
         if isinstance(home, types.CellType):
-            return variable(self._bind(id(home), name, home))
+            name = self._bind(id(home), name, home)
+            self.variables.add(name)
+            return variable(name)
         if not isinstance(home, dict):
             return dotted(self.constant(home), name)
         module = sys.modules.get(home.get("__name__", ""))
@@ -94,7 +121,7 @@ class References:
         if cls is complex and repr(value)[0].isdigit() and math.isfinite(value.imag):
             return ast.Constant(value)
         if cls is complex or cls is slice:
-            parts = (value.real, value.imag) if cls is complex else (value.start, value.stop, value.step)
+            parts = (value.real, value.imag) if cls is complex else _slice_arguments(value)
             return ast.Call(self.constant(cls), list(map(self.constant, parts)), [])
         if isinstance(value, (np.number, np.bool_)) and not isinstance(value.item(), np.generic):
             return ast.Call(self.constant(cls), [self.constant(value.item())], [])
@@ -130,11 +157,3 @@ class References:
         ):
             return self._named(value, name, module, name)
         return self._named(value, name if is_name(name) else hint or "function")
-
-    def header(self) -> list[str]:
-        plain = [f"import {name}" for name in sorted(self.imports.get("", ()))]
-        return plain + [
-            f"from {source} import {', '.join(sorted(names))}"
-            for source, names in sorted(self.imports.items())
-            if source
-        ]

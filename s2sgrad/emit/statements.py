@@ -9,18 +9,21 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import groupby
 from typing import Any
 
-from s2sgrad.emit.expressions import ARITHMETIC, Expressions, negation, text_of
+from s2sgrad.emit.expressions import ARITHMETIC, Expressions, adds_adjoints, negation, text_of, without_sign
 from s2sgrad.emit.inlining import Inlining
+from s2sgrad.emit.layout import WIDTH
 from s2sgrad.emit.names import Names
 from s2sgrad.emit.references import References, variable
 from s2sgrad.errors import Origin
 from s2sgrad.ir import syntax
-from s2sgrad.ir.nodes import UNDEFINED, Closure, If, Loop, Node, Op, Region, Statement, Try, Value
+from s2sgrad.ir.nodes import UNDEFINED, Closure, If, Loop, Node, Op, Region, Role, Statement, Try, Value
 from s2sgrad.ir.types import SCALAR
 
 _IN_PLACE = {id(getattr(operator, f"__i{name}__")): node for name, node in ARITHMETIC.items()}
+_UNREAD = "  # only for the error that it may raise"
 
 
 @dataclass(frozen=True)
@@ -52,6 +55,26 @@ def write_function(function: Region, name: str, namespace: dict[str, Any], notes
     return Listing(name, writer.lines, references)
 
 
+def _headings(nodes: Sequence[Node]) -> list[Statement | None]:
+    """The statement to quote above each node. A buffer that is made ahead of a loop or branch belongs with that."""
+    headings = [node.statement for node in nodes]
+    for n in reversed(range(len(nodes) - 1)):
+        node = nodes[n]
+        if isinstance(node, Op) and node.effects.allocates is not None and not node.effects.reads:
+            is_buffer = getattr(node.function, "__name__", "").startswith("zeros")
+            if is_buffer and node.statement is not None and node.statement.undone:
+                headings[n] = headings[n + 1]
+    return headings
+
+
+def _unpack(ops: Sequence[Op]) -> bool:
+    """Whether these read all the items of a list or tuple, in order."""
+    if len(ops) < 2 or [op.args[1].type.constant for op in ops] != list(range(len(ops))):
+        return False
+    places = ops[0].args[0].type.places
+    return all(place.cls in (list, tuple) and place.outside and place.outside.length() == len(ops) for place in places)
+
+
 class _Writer:
     def __init__(self, expressions: Expressions) -> None:
         self.e, self.names, self.inlining = expressions, expressions.names.of, expressions.inlining
@@ -65,7 +88,8 @@ class _Writer:
 
     def comment(self, text: str) -> None:
         shown = "".join(character if character.isprintable() else ascii(character)[1:-1] for character in text)
-        self.line(f"# {shown if len(shown) <= 110 else shown[:107] + '...'}")
+        room = max(WIDTH - len(self._indent), 40)
+        self.line(f"# {shown if len(shown) <= room else shown[: room - 3] + '...'}")
 
     @contextmanager
     def block(self, header: str) -> Iterator[None]:
@@ -87,13 +111,14 @@ class _Writer:
         self.line(ast.Return(self.e.value(region.results[0])))
 
     def nodes(self, nodes: Sequence[Node]) -> None:
-        for node in nodes:
+        headings = dict(zip(nodes, _headings(nodes), strict=True))
+        for _, (node, *joined) in groupby(nodes, self._group):
             self.origin = node.origin or self.origin
-            self._explain(node.statement)
+            self._explain(headings[node])
             if isinstance(node, Op):
-                self.line(self._op(node))
+                self._ops([node, *joined])
             elif isinstance(node, If):
-                self._if(node, "if")
+                self._if(node, joined)
             elif isinstance(node, Loop):
                 self._loop(node)
             elif isinstance(node, Try):
@@ -101,9 +126,31 @@ class _Writer:
             elif isinstance(node, Closure):
                 self._closure(node)
 
+    def _group(self, node: Node) -> object:
+        """Branches in a row on the same flag are written as one, and so are reads of the items of one source."""
+        if isinstance(node, Op) and node.rule is Role.ENTRY:
+            return Role.ENTRY, node.args[0]
+        is_block = isinstance(node, If) and not self.inlining.is_conditional(node)
+        return node.args[0] if is_block and node.args[0].type.only(SCALAR) else node
+
+    def _ops(self, ops: Sequence[Any]) -> None:
+        if _unpack(ops):
+            self.line(self._assign([op.result for op in ops], self.e.value(ops[0].args[0])))
+            return
+        for op in ops:
+            self.line(self._op(op))
+            self._excuse(op)
+
+    def _excuse(self, op: Op) -> None:
+        """Say why a result that nothing reads is computed."""
+        unread = op.results and not any(map(self.inlining.uses.get, op.results))
+        line = self.lines[-1]
+        if unread and op.effects.raises and not op.effects.changes_state and len(line.text + _UNREAD) <= WIDTH:
+            self.lines[-1] = Line(line.text + _UNREAD, line.origin)
+
     def _explain(self, statement: Statement | None) -> None:
         """Each statement of the user's is quoted above its adjoint."""
-        if statement is None or not statement.undone or not statement.text or statement is self._explained:
+        if statement is None or not statement.undone or not statement.text or statement == self._explained:
             return
         if self._explained is None and not self.lines[-1].text.endswith(":"):
             self.lines.append(Line(""))
@@ -144,10 +191,9 @@ class _Writer:
         if function is syntax.throw:
             return ast.Raise(e.value(args[0]), e.value(args[1]) if len(args) > 1 else None)
         if function is syntax.add_item or function is syntax.subtract_item:
-            target = e.item(*args[:2])
-            return ast.AugAssign(target, ast.Add() if function is syntax.add_item else ast.Sub(), e.value(args[2]))
+            return self._update(op, e.item(*args[:2]), ast.Add if function is syntax.add_item else ast.Sub)
         if id(function) in _IN_PLACE and (args[0] in self.names or args[0] in self.inlining.inlined):
-            return ast.AugAssign(e.value(args[0]), _IN_PLACE[id(function)](), e.value(args[1]))  # type: ignore[arg-type]
+            return self._update(op, e.value(args[0]), _IN_PLACE[id(function)])
         if function is operator.setitem:
             target = e.item(*args[:2])
         elif function is setattr:
@@ -155,6 +201,12 @@ class _Writer:
         elif isinstance(function, syntax.Scoped):
             target = e.references.scoped(function)
         return ast.Expr(e.node(op)) if target is None else ast.Assign([target], e.value(args[-1]))
+
+    def _update(self, op: Op, target: Any, operation: type[ast.operator]) -> ast.stmt:
+        amount = self.e.value(op.args[-1])
+        if operation is ast.Add and adds_adjoints(op) and (unsigned := without_sign(amount)) is not None:
+            operation, amount = ast.Sub, unsigned
+        return ast.AugAssign(target, operation(), amount)
 
     def _move(self, targets: Sequence[Value], sources: Sequence[Value], *, defined: bool = False) -> None:
         """Assign all at once. A variable that is already `defined` needs no stand-in for a missing value."""
@@ -185,24 +237,25 @@ class _Writer:
         pairs = [pair for pair in zip(node.results, arm.results, strict=True) if self.inlining.uses[pair[0]]]
         self._move([target for target, _ in pairs], [source for _, source in pairs])
 
-    def _lines_of(self, node: Node, arm: Region) -> list[Line]:
+    def _lines_of(self, branches: Sequence[Node], arm: int) -> list[Line]:
         outer, self.lines = self.lines, [Line(":")]
         self._indent += "    "
-        self._arm(node, arm)
+        for node in branches:
+            self._arm(node, node.regions[arm])
         self._indent = self._indent[:-4]
         lines, self.lines = self.lines[1:], outer
         return lines
 
-    def _if(self, node: If, keyword: str) -> None:
+    def _if(self, node: If, joined: Sequence[Node]) -> None:
         if self.inlining.is_conditional(node):
             self.line(self._assign(node.results, self.e.node(node)))
             return
         origin, test = self.origin, self.e.test(node.condition)
-        then, otherwise = (self._lines_of(node, arm) for arm in node.regions)
+        then, otherwise = (self._lines_of([node, *joined], arm) for arm in (0, 1))
         if not then:
             test, then, otherwise = negation(test), otherwise, []
         self.origin = origin
-        with self.block(f"{keyword} {text_of(test)}:"):
+        with self.block(f"if {text_of(test)}:"):
             self.lines += then
         heads = [
             line.text.split()[0] for line in otherwise if not line.text.startswith(self._indent + "     ") and line.text
