@@ -10,11 +10,17 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
+import numpy as np
+
 from s2sgrad.analysis.flow import WRITES
 from s2sgrad.analysis.heap import array_places
+from s2sgrad.ir import syntax
 from s2sgrad.ir.nodes import UNDEFINED, Display, If, Loop, Node, Op, Region, Role, Value, merges
 from s2sgrad.ir.types import ARRAY, Place
 from s2sgrad.rules.registry import Primitive, View
+
+LAYOUT = (len, np.shape, np.size, np.ndim, *map(syntax.Attribute, ("shape", "size", "ndim", "dtype")))
+"""The ops that look at an array, and not at its numbers."""
 
 
 def base_of(value: Value) -> Value | None:
@@ -46,6 +52,12 @@ def items_of(value: Value) -> dict[Any, Value] | None:
 
 def is_written(value: Value) -> bool:
     return any(place.written for place in array_places(value.type))
+
+
+def writes_first_argument(op: Op) -> bool:
+    """Whether all that it does is to change that array, as `a[i] = b` and `a *= b` do."""
+    plain = op.rule in WRITES or (bool(op.args) and not op.results and op.args[0].type.only(ARRAY))
+    return plain and not op.effects.observable and op.effects.writes <= op.args[0].type.places
 
 
 class Timeline:
@@ -97,7 +109,7 @@ class Ownership:
                 self.merged.add(target)
                 self._heirs[root_of(source)].append(target)
         if isinstance(node, Op) and node.effects.writes:
-            if node.rule in WRITES and node.effects.writes <= node.args[0].type.places:
+            if writes_first_argument(node):
                 self._last_write[root_of(node.args[0])] = self._timeline.start[node.key]
             else:
                 self.confused |= node.effects.writes
@@ -119,7 +131,7 @@ class Ownership:
             return True
         return any(name in self._last_write for name in self._descendants(root))
 
-    # Liveness, of the uses that an adjoint passes through
+    # Liveness
 
     def _live_before(self, nodes: Sequence[Node], live: set[Value]) -> set[Value]:
         for node in reversed(nodes):
@@ -169,8 +181,8 @@ def _names(values: Iterable[Value]) -> Iterator[Value]:
 
 
 def _used_by(op: Op) -> Iterator[Value]:
-    """A display counts where it is read, and an op with no rule sees no adjoint."""
-    return _names(() if op.rule is None or isinstance(op.rule, Display) else op.args)
+    """A display counts where it is read, and a look at the shape does not count."""
+    return _names(() if isinstance(op.rule, Display) or op.function in LAYOUT else op.args)
 
 
 def _used_inside(node: Node) -> set[Value]:

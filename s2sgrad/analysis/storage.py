@@ -11,7 +11,7 @@ There are three homes, from the cheapest:
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 from s2sgrad.analysis.flow import Flow
 from s2sgrad.analysis.heap import Heap, array_places
@@ -126,7 +126,7 @@ class Storage:
         """Whether the contents of `value` may be different when the adjoint of `op` runs."""
         position, loops = self._timeline.start[op.key], self._timeline.loops[op.key]
         places = list(self._heap.reachable([value.type]))
-        if any(map(self._is_written_unseen, places)):
+        if any(place in self.exposed or self.is_written_unseen(place) for place in places):
             return True
         written = [place for place in places if place.written]
         if value.type.only(ARRAY) and self._owned.issuperset(written) and self._ownership.confused.isdisjoint(written):
@@ -136,11 +136,26 @@ class Storage:
             for place in written
         )
 
-    def _is_written_unseen(self, place: Place) -> bool:
-        if not place.written:
-            return place in self.exposed
-        by_others = place in self.exposed or place.escaped or (place.is_global and self._heap.clobbered)
-        return by_others or place.cls is None or place not in self._last_write
+    def changes_from(self, key: object, place: Place) -> bool:
+        """Whether the memory may change between the node with this key and its adjoint."""
+        if place in self.exposed or self.is_written_unseen(place):
+            return True
+        first = self._timeline.earliest_after(self._timeline.start[key], self._timeline.loops[key])
+        return self._last_write.get(place, -1) >= first
+
+    def is_written_unseen(self, place: Place) -> bool:
+        """Whether it may change during an op that does not declare so."""
+        by_others = place.escaped or (place.is_global and self._heap.clobbered)
+        return place.written and (by_others or place.cls is None or place not in self._last_write)
+
+    def is_private(self, place: Place) -> bool:
+        """Whether each write to this array is in sight, and is made through its only name."""
+        if place not in self._owned or place in self._table or place in self._ownership.confused:
+            return False
+        return not self.is_written_unseen(place)
+
+    def reachable(self, values: Iterable[Value]) -> Iterator[Place]:
+        return self._heap.reachable(value.type for value in values)
 
     def _sole_name(self, place: Place) -> Value | None:
         names = self._definitions[place] if place in self._owned else []

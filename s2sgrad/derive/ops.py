@@ -17,7 +17,7 @@ from s2sgrad.analysis.indexing import Indexing
 from s2sgrad.analysis.storage import items_of
 from s2sgrad.derive.adjoints import OPTIONAL_SCALAR, Adjoint, narrow
 from s2sgrad.errors import Blocker
-from s2sgrad.ir import syntax
+from s2sgrad.ir import checkpoints, syntax
 from s2sgrad.ir.nodes import Const, Display, Effects, Node, Op, Role, Value, is_constant
 from s2sgrad.ir.types import ANY, ARRAY, BOOL, INERT, INT, NUMBER, OBJECT, SCALAR, Type
 from s2sgrad.rules import define, dims
@@ -55,6 +55,10 @@ def undo(r: Reverser, op: Op) -> None:
     elif rule is Role.INDEX or isinstance(rule, (Elementwise, Primitive, Custom, Blocker)):
         if not any(map(r.is_alias, op.results)) and any(map(r.flow.needs_adjoint, op.results)):
             _compute(r, op)
+    elif op.function is checkpoints.end:
+        r.s.emit_many(checkpoints.resume, op.args, [], effects=op.effects)
+    elif op.function is checkpoints.begin:
+        r.s.emit_many(checkpoints.end, op.results, [], effects=op.effects)
     elif rule is not Role.ENTRY:
         r.forget(op.results)
 

@@ -12,6 +12,7 @@ from s2sgrad.analysis.flow import Flow
 from s2sgrad.analysis.storage import Storage
 from s2sgrad.derive import ops
 from s2sgrad.derive.adjoints import Adjoint, Adjoints
+from s2sgrad.ir import checkpoints
 from s2sgrad.ir.nodes import (
     FALSE,
     TRUE,
@@ -126,6 +127,8 @@ class Reverser(Adjoints):
             return None
         if isinstance(node, Op) and node.rule is Role.ENTRY:
             return FALSE
+        if isinstance(node, Op) and node.function in (checkpoints.begin, checkpoints.end):
+            return None
         flags = {self.s.get(self.flag(result)) for result in node.results if not self.is_alias(result)}
         flags = {flag for flag in flags if not is_constant(flag, False)}
         return FALSE if not flags else flags.pop() if len(flags) == 1 else None

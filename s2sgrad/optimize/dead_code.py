@@ -3,14 +3,18 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Set
 from dataclasses import replace
 
 from s2sgrad.ir.nodes import UNDEFINED, Closure, Loop, Node, Op, Region, Try, Value, merges
+from s2sgrad.ir.types import Place
 
 
-def drop_dead_code(function: Region, keep: Iterable[Value] = ()) -> Region:
-    """An op that may write, print or raise stays, as does a loop that may consume an iterator or never end."""
+def drop_dead_code(function: Region, keep: Iterable[Value] = (), scratch: Set[Place] = frozenset()) -> Region:
+    """An op that may write, print or raise stays, as does a loop that may consume an iterator or never end.
+
+    A write to `scratch` memory stays only if something reads that memory.
+    """
     needs: dict[object, list[object]] = defaultdict(list)
     pending: list[object] = [*function.results, *keep]
 
@@ -18,10 +22,13 @@ def drop_dead_code(function: Region, keep: Iterable[Value] = ()) -> Region:
         for node in region.nodes:
             needs[node.key] += [parent and parent.key, node.mirror, *_controls(node)]
             for value in (*node.results, *(param for inner in node.regions for param in inner.params)):
-                needs[value].append(node.key)
+                needs[value] += [node.key, *(scratch and scratch & value.type.places)]
             for target, source in merges(node):
                 needs[target].append(source)
-            if _must_run(node):
+            if isinstance(node, Op) and node.effects.writes and node.effects.writes <= scratch:
+                for place in node.effects.writes:
+                    needs[place].append(node.key)
+            elif _must_run(node):
                 pending.append(node.key)
             for inner in node.regions:
                 link(inner, node)

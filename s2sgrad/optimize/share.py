@@ -40,6 +40,21 @@ def share(function: Region, distinct: Collection[Place]) -> Region:
     return visit(function, ChainMap())
 
 
+def drop_renames(function: Region) -> Region:
+    """Remove the ops that give their argument back, which replays read the forward sweep through."""
+    if not any(op.function is syntax.same for op in function.ops()):
+        return function
+    renamed: dict[Value, Value] = {}
+    nodes = []
+    for node in function.nodes:
+        node = node.substitute(renamed)
+        if isinstance(node, Op) and node.function is syntax.same and node.results and not node.effects.observable:
+            renamed[node.result] = node.args[0]
+        else:
+            nodes.append(node.map_regions(drop_renames))
+    return Region(tuple(nodes), tuple(renamed.get(value, value) for value in function.results), function.params)
+
+
 def _passed_through(node: Node) -> dict[Value, Value]:
     if isinstance(node, Loop):
         rows = zip(node.initial, node.carried, node.following, node.final, strict=True)

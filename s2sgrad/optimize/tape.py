@@ -15,13 +15,13 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from s2sgrad.analysis.ownership import LAYOUT
 from s2sgrad.ir import syntax
 from s2sgrad.ir.nodes import UNDEFINED, Const, Effects, Loop, Node, Op, Region, Role, Value
 from s2sgrad.ir.types import ARRAY, INERT, NUMBER, SCALAR, Place, Type
 
 TAPE = Type(INERT, cls=list)
 _OF_ANY_NUMBER = (np.shape, np.size, np.ndim)
-_LAYOUT = (len, *_OF_ANY_NUMBER, *map(syntax.Attribute, ("shape", "size", "ndim", "dtype")))
 _ARITHMETIC = (
     operator.add,
     operator.sub,
@@ -110,7 +110,7 @@ class _Linker:
         if forward.key not in self.tapes:
             self.tapes[forward.key] = Value(TAPE, "tape")
             self._place([self.tapes[forward.key]], self.parent[forward.key])
-        if counted and not self.native:  # in Python, one more column costs less than a `zip`
+        if counted and node.reverse and not self.native:  # in Python, one more column costs less than a `zip`
             counted, opened = False, replace(body, params=())
             if node.item in opened.free:  # the column takes the place of the item, under the same name
                 record(forward.item, home)
@@ -172,7 +172,7 @@ class _Linker:
         numbers = value.type.only(SCALAR) and (value.type.is_integer or self.native) and op.rule is not Role.LOAD
         product = op.function is operator.pow and op.args[1].type.size in (2, 3, 4)
         if depth > 12 or not (
-            is_view or op.function in _LAYOUT or (numbers and (op.function in _ARITHMETIC or product))
+            is_view or op.function in LAYOUT or (numbers and (op.function in _ARITHMETIC or product))
         ):
             return False
         return all(self._is_at_hand(arg, home, known, depth + 1) for arg in op.args)
@@ -199,7 +199,7 @@ class _Linker:
         """Take shapes in the forward sweep, so that an array is not kept for its shape alone."""
 
         def is_early(node: Node) -> bool:
-            array = node.args[0] if isinstance(node, Op) and node.function in _LAYOUT else None
+            array = node.args[0] if isinstance(node, Op) and node.function in LAYOUT else None
             if array is None or self.home.get(array) != home or array.op is None:
                 return False
             return array.type.only(ARRAY if getattr(node, "function", None) not in _OF_ANY_NUMBER else NUMBER)

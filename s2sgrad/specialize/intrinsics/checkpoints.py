@@ -1,0 +1,68 @@
+"""`checkpointed` and `checkpoint`. They leave marks on code that is otherwise a plain loop and a plain call."""
+
+from __future__ import annotations
+
+import types
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+from s2sgrad.ir import checkpoints as marks
+from s2sgrad.ir.nodes import Const, Effects, Value
+from s2sgrad.ir.types import INERT, INT, NUMBER, Type
+from s2sgrad.runtime import checkpoints
+from s2sgrad.specialize import calls, containers, functions, iteration
+from s2sgrad.specialize.intrinsics.table import Handler, handles
+
+if TYPE_CHECKING:
+    from s2sgrad.specialize.interpreter import Specializer
+
+_MARK = Effects(observable=True)
+
+
+@handles(checkpoints.checkpointed)
+def _checkpointed(s: Specializer, steps: Value, /) -> Value:
+    if steps.type.only(INERT) and steps.type.cls is range:
+        return s.emit(checkpoints.checkpointed, [steps], iteration.RANGE)
+    if steps in s.virtuals or steps.type.only(NUMBER) or containers.family(steps.type) is list:
+        iterator = iteration.Iterator(partial(_for_each, s, steps))
+        real = partial(s.call, iter, steps)
+        return iteration.make_iterator(s, [steps], lambda: iterator, real)
+    return s.call(iter, steps) if s.setting.assuming else _refuse(s)
+
+
+def _for_each(s: Specializer, steps: Value, body: iteration.Body) -> None:
+    sequence = iteration.indexed(s, steps)
+    if sequence is None or sequence.resized:
+        _refuse(s)
+    else:
+        s.repeat(_checkpointed(s, s.call(range, sequence.length())), INT, lambda index: body(sequence.item(index)))
+
+
+def _refuse(s: Specializer) -> Value:
+    return s.refuse(
+        "`checkpointed` is given something whose length is not known when the loop starts",
+        "Loop over `checkpointed(range(n))`, and use `break` to stop early.",
+    )
+
+
+@handles(checkpoints.recomputed)
+def _recomputed(s: Specializer, function: Value, /, *args: Value, **named: Value) -> Value:
+    stretch = s.emit(marks.begin, [], Type(INERT), effects=_MARK)
+    result = calls.call(s, function, calls.Arguments(list(args), named))
+    s.emit_many(marks.end, [stretch], [], effects=_MARK)
+    return result
+
+
+@handles(checkpoints.checkpoint)
+def _checkpoint(s: Specializer, function: Value, /) -> Value:
+    return _inlined(checkpoints.wrap, s, calls.Arguments([function]))
+
+
+def _inlined(function: Any, s: Specializer, arguments: calls.Arguments) -> Value:
+    return functions.call_function(s, Const(function), functions.callee_of_constant(s, function), arguments)
+
+
+def find(function: Any) -> Handler | None:
+    """The handler of a function that `checkpoint` made."""
+    is_wrapper = isinstance(function, types.FunctionType) and checkpoints.is_checkpoint(function)
+    return partial(_inlined, function) if is_wrapper else None
