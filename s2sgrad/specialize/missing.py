@@ -14,10 +14,11 @@ from s2sgrad.errors import Blocker, no_entry
 from s2sgrad.ir import syntax
 from s2sgrad.ir.nodes import Const, Effects, Role, Value
 from s2sgrad.ir.types import FOREIGN, INERT, NUMBER, OBJECT, TAINTED, TEXT, Type
+from s2sgrad.rules.registry import REGISTRY
 from s2sgrad.runtime import nests, python
 from s2sgrad.runtime.provenance import name_of
 from s2sgrad.runtime.shadows import Field
-from s2sgrad.specialize import cuts, libraries, numeric, opaque
+from s2sgrad.specialize import cuts, libraries, models, numeric, opaque
 
 if TYPE_CHECKING:
     from s2sgrad.specialize.calls import Arguments
@@ -96,7 +97,8 @@ def _stores(code: types.CodeType) -> bool:
 def _spelling(function: Any, arguments: Arguments) -> str:
     first = arguments.values[0].type
     cls = np.ndarray if first.only(NUMBER) else first.object_class or first.cls
-    owner = "" if cls is None else name_of(cls)
+    model = models.model_in(first)
+    owner = "" if cls is None else name_of(cls) if model is None else model.kind
     if isinstance(function, (syntax.Method, syntax.Attribute)):
         return f"{owner}.{function.name}"
     if isinstance(function, tuple):
@@ -121,6 +123,8 @@ def _blocker(s: Specializer, function: Any, arguments: Arguments, name: str, for
     if form:
         given = ", ".join([f"{len(arguments.positional)} positional", *(f"`{label}`" for label in arguments.named)])
         advice = f"It has a rule, but not for these arguments ({given}). Use another form, or {stop}"
+    elif (reason := REGISTRY.refusal(function)) is not None:
+        advice = f"{reason} Or {stop}"
     elif callable_here is not None:
         advice = f"Give it a rule with @register_gradient({callable_here}), or {stop}"
     else:

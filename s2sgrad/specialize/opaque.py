@@ -18,11 +18,12 @@ from s2sgrad.ir import syntax
 from s2sgrad.ir.nodes import Const, Effects, Role, Value
 from s2sgrad.ir.types import ANY, FOREIGN, INERT, NONE, NUMBER, OBJECT, TAINTED, TEXT, Type
 from s2sgrad.rules import dims
+from s2sgrad.rules.models import model_of
 from s2sgrad.rules.registry import Custom
 from s2sgrad.runtime import nests
 from s2sgrad.runtime import opaque as pairs
 from s2sgrad.runtime.provenance import is_library, is_plain, name_of
-from s2sgrad.specialize import cuts, libraries, missing, numeric
+from s2sgrad.specialize import cuts, libraries, missing, models, numeric
 
 if TYPE_CHECKING:
     from s2sgrad.specialize.calls import Arguments
@@ -31,7 +32,8 @@ if TYPE_CHECKING:
 
 def is_dynamic(s: Specializer, type: Type) -> bool:
     """Whether running the code would tell more about the value than its type does."""
-    if type.may_be(FOREIGN) and type.cls is None and any(place.escaped and place.active for place in type.places):
+    may_hide_fields = type.cls is None or model_of(type.cls) is not None
+    if type.may_be(FOREIGN) and may_hide_fields and any(place.escaped and place.active for place in type.places):
         return True
     if type.only(NUMBER | FOREIGN) or type.only(TAINTED) or not type.kinds:
         return False
@@ -54,7 +56,8 @@ def runs_unseen_code(s: Specializer, values: list[Value]) -> bool:
 
 def call_value(s: Specializer, callee: Value, arguments: Arguments) -> Value:
     """Call something that is neither a constant nor a function in sight."""
-    if callee.type.may_be(TAINTED) or (callee.type.only(FOREIGN) and callee.type.cls is not None):
+    classed = callee.type.only(FOREIGN) and callee.type.cls is not None
+    if callee.type.may_be(TAINTED) or classed or models.model_in(callee.type) is not None:
         return call_library(s, operator.call, arguments.after(callee), writes=True)
     return call_unseen(s, callee, arguments)
 
@@ -77,8 +80,9 @@ def call_library(
     values = arguments.values
     if s.backward:
         return _call_in_rule(s, function, arguments)
+    writes = (writes or not libraries.only_reads(function, arguments)) and not models.only_reads(function, arguments)
     if not s.is_active(*values):
-        return _call_inactive(s, function, arguments, writes or not libraries.only_reads(function, arguments))
+        return _call_inactive(s, function, arguments, writes)
     receiver = values[0].type
     is_syntax = (
         isinstance(function, (syntax.Method, syntax.Attribute))
@@ -86,6 +90,8 @@ def call_library(
         or function is setattr
     )
     if not any(value.type.may_be(TAINTED) for value in values):
+        if (modelled := models.call_modelled(s, function, arguments)) is not None:
+            return modelled
         unsure = any(is_dynamic(s, value.type) for value in values) and (
             is_syntax or numeric or any(v.type.may_be(ANY) and v.type.active for v in values)
         )
@@ -100,9 +106,7 @@ def call_library(
             )
     if libraries.is_sink(function, receiver):
         return _call_inactive(s, function, arguments, False, keeps=False)
-    return missing.call_without_rule(
-        s, function, arguments, writes or not libraries.only_reads(function, arguments), form
-    )
+    return missing.call_without_rule(s, function, arguments, writes, form)
 
 
 def _call_in_rule(s: Specializer, function: Any, arguments: Arguments) -> Value:
@@ -143,6 +147,7 @@ def _call_inactive(s: Specializer, function: Any, arguments: Arguments, writes: 
         and not issubclass(function, (np.generic, np.ndarray, float, int, complex))
         else None
     )
+    made = models.model_given(s, function, arguments) or made
     result = cuts.foreign(s, () if draw is not None or not keeps else values, libraries.result_class(function) or made)
     if function == syntax.Method("__exit__") and issubclass(receiver.cls or object, libraries.NEVER_SUPPRESS):
         result = Const(None).type

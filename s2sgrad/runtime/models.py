@@ -1,0 +1,80 @@
+"""Library objects that hold numbers in a few fields, such as the `data` of a sparse matrix.
+
+They stay the library's own objects, so whatever is handed one can use it. Only these fields carry gradients.
+"""
+
+from __future__ import annotations
+
+import copy
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from s2sgrad.errors import Refusal
+
+FIELDS: dict[str, tuple[str, ...]] = {
+    "spmatrix": ("data",),
+    "sparray": ("data",),
+    "SuperLU": (),
+    "PPoly": ("c", "x"),
+    "BSpline": ("c", "t"),
+    "interp1d": ("x", "y", "_fill_value_below", "_fill_value_above", "_spline"),
+    "OdeResult": ("t", "y"),
+    "OptimizeResult": ("x",),
+    "RootResults": ("root",),
+}
+"""For each kind of object, named after its base class in SciPy."""
+
+
+@functools.lru_cache(maxsize=4096)
+def _kind_of(cls: type) -> str | None:
+    """A subclass that SciPy did not write has no kind, since it may mean something else by any method."""
+    if not cls.__module__.startswith("scipy.") and cls.__name__ != "SuperLU":
+        return None
+    return next((base.__name__ for base in cls.__mro__ if base.__name__ in FIELDS), None)
+
+
+kind_of: Callable[[type], str | None] = _kind_of
+
+
+def fields_of(value: Any) -> dict[str, Any] | None:
+    """The fields that are followed; `None` for an object that has none."""
+    kind = kind_of(type(value))
+    if kind is None or getattr(value, "format", None) in ("lil", "dok"):  # these keep their numbers in Python objects
+        return None
+    return {name: getattr(value, name) for name in FIELDS[kind] if hasattr(value, name)} or None
+
+
+def followed(kind: str, original: Any, /, **fields: Any) -> Any:
+    """A shallow copy of `original` with these fields."""
+    if kind_of(type(original)) != kind:
+        raise Refusal(
+            f"this gives a {type(original).__name__} where the rule expects a {kind}",
+            "Convert the operands to one kind first, or wrap the call in stop_gradient(...).",
+        )
+    made = copy.copy(original)
+    for name, field in fields.items():
+        setattr(made, name, field)
+    return made
+
+
+def plainly(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    """Call a function whose result is a constant at every order."""
+    return function(*args, **kwargs)
+
+
+def typed(value: Any, dtype: type, rank: int) -> Any:
+    """A constant as a fresh array, or a NumPy scalar, of a type that the compiler can count on."""
+    array: Any = np.array(value, dtype, ndmin=rank)
+    if array.ndim != rank:
+        array = array.reshape(array.shape[array.ndim - rank :])
+    return array[()]
+
+
+def pinned(carrier: Any, value: Any) -> Any:
+    """The numbers of `value`, with the type and the derivatives of `carrier`, which equals it in exact arithmetic."""
+    if isinstance(carrier, np.ndarray):
+        return np.array(value, carrier.dtype).reshape(carrier.shape)
+    return type(carrier)(np.asarray(value).item())

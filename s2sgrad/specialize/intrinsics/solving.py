@@ -1,0 +1,145 @@
+"""The words of `rules.models` and `rules.scipy.callbacks`, for a library's objects and for solvers."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Iterable
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+from s2sgrad.ir import syntax
+from s2sgrad.ir.nodes import Const, Display, Effects, Op, Region, Value
+from s2sgrad.ir.types import ARRAY, FOREIGN, INERT, OBJECT, SCALAR, TAINTED, Size, Type
+from s2sgrad.rules import models as words
+from s2sgrad.rules.registry import Primitive
+from s2sgrad.rules.scipy import callbacks
+from s2sgrad.runtime import models as objects
+from s2sgrad.runtime.provenance import name_of
+from s2sgrad.runtime.shadows import Field
+from s2sgrad.specialize import calls, containers, cuts, libraries, models, numeric, opaque
+from s2sgrad.specialize.intrinsics.table import handles
+
+if TYPE_CHECKING:
+    from s2sgrad.specialize.interpreter import Specializer
+
+_PINNED = Primitive(op=objects.pinned, rule=words.pinned_back, tangent=words.pinned_forward, total=True)
+"""It is not in the registry, since differences cannot check it."""
+
+
+@handles(objects.followed)
+def _followed(s: Specializer, kind: Value, original: Value, /, **fields: Value) -> Value:
+    model, keys = words.MODELS[kind.type.constant], tuple(map(Field, fields))
+    place = s.heap.place(s.site((model.kind, keys)), model, made_with=keys)
+    for key, field in zip(keys, fields.values(), strict=True):
+        s.heap.initialise(place, key, field.type)
+    arguments = calls.Arguments([kind, original], fields)
+    return s.emit(
+        objects.followed,
+        arguments.values,
+        Type(OBJECT, places=frozenset({place})),
+        labels=arguments.labels,
+        effects=Effects(allocates=place),
+        rule=Display((None, None, *keys)),
+    )
+
+
+@handles(objects.plainly)
+def _plainly(s: Specializer, /, *args: Value, **named: Value) -> Value:
+    """Its result has no place, so it stays a constant wherever it is kept."""
+    return cuts.look(s, objects.plainly, calls.Arguments(list(args), named), Type(FOREIGN), observable=not s.backward)
+
+
+@handles(objects.typed)
+def _typed(s: Specializer, value: Value, dtype: Value, rank: Value) -> Value:
+    shape = (Size(),) * rank.type.constant
+    type = Type(ARRAY if shape else SCALAR, frozenset({dtype.type.constant}), shape)
+    return numeric.emit(s, objects.typed, calls.Arguments([value, dtype, rank]), [type])[0]
+
+
+@handles(objects.pinned)
+def _pinned(s: Specializer, carrier: Value, value: Value) -> Value:
+    arguments = calls.Arguments([carrier, value])
+    if carrier.type.may_be(TAINTED):
+        return opaque.call_library(s, objects.pinned, arguments)
+    if not numeric.is_coercible(s, carrier):
+        return opaque.call_unseen(s, Const(objects.pinned), arguments, numeric=True)
+    carrier = numeric.as_number(s, carrier)
+    active, like = s.is_active(carrier), replace(carrier.type, known=None)
+    arguments = calls.Arguments([carrier, value])
+    return numeric.emit(s, objects.pinned, arguments, [like], active=active, rule=_PINNED if active else None)[0]
+
+
+@handles(words.depends)
+def _depends(s: Specializer, *values: Value) -> Value:
+    return Const(s.is_active(*values))
+
+
+@handles(words.kind_of)
+def _kind_of(s: Specializer, value: Value) -> Value:
+    model = models.model_in(value.type)
+    return Const(None if model is None else model.kind)
+
+
+@handles(words.attribute)
+def _attribute(s: Specializer, instance: Value, name: Value) -> Value:
+    model, text = models.model_in(instance.type), name.type.constant
+    assert model is not None
+    if text in objects.FIELDS[model.kind]:
+        return containers.load(s, instance, Const(Field(text)))
+    if text in model.constants:
+        return cuts.look(s, syntax.Attribute(text), calls.Arguments([instance]))
+    if text in model.mutators:
+        advice = "Build a new one instead of changing it."
+        return s.refuse(f"`{text}` changes a {model.kind} that may depend on a source", advice)
+    return opaque.call_library(s, syntax.Attribute(text), calls.Arguments([instance]))
+
+
+@handles(words.settled)
+def _settled(s: Specializer, function: Value, /, *args: Value) -> Value:
+    if any(opaque.is_dynamic(s, arg.type) and not numeric.is_coercible(s, arg) for arg in args):
+        return opaque.call_unseen(s, function, calls.Arguments(list(args)))
+    return calls.call(s, function, calls.Arguments(list(args)))
+
+
+# Callbacks
+
+
+@handles(callbacks.pair_site)
+def _pair_site(s: Specializer, function: Value, *activity: Value) -> Value:
+    assert s.origin is not None
+    flags = (False, *(bool(each.type.constant) for each in activity))
+    nothing = (None,) * len(flags)
+    return Const(s.setting.dispatcher(s.origin, nothing, flags, (function.type.known, *nothing[1:]), False))
+
+
+@handles(callbacks.survey)
+def _survey(s: Specializer, function: Value, /, *args: Value) -> Value:
+    """Inline the call, look at what it would do, and throw it away."""
+    trial = s.capture(lambda: calls.call(s, function, calls.Arguments(list(args))))
+    ops = list(Region(tuple(trial.nodes)).ops())
+    for op in filter(_is_heard_outside, ops):
+        outer, s.origin = s.origin, op.origin
+        advice = "Its derivative takes further calls of the callback, which would repeat this. Move it out."
+        s.refuse(f"the callback of a solver calls `{_name(op.function)}`", advice)
+        s.origin = outer
+    own = {op.effects.allocates for op in ops}
+    writes = any(not op.effects.writes <= own for op in ops)
+    return s.constant((writes, any(_may_switch(s, ops))))
+
+
+def _is_heard_outside(op: Op) -> bool:
+    """Whether it prints, logs, plots or draws a random number."""
+    receiver = op.args[0].type if op.args else Type(INERT)
+    draws = libraries.scratch_draw(op.function, calls.Arguments(list(op.args))) is not None
+    return op.function is print or draws or libraries.is_sink(op.function, receiver)
+
+
+def _may_switch(s: Specializer, ops: Iterable[Op]) -> Iterable[bool]:
+    """For each op: whether it may make a step of something that depends on a source, as a comparison does."""
+    for op in ops:
+        cuts_a_path = op.rule is None and bool(op.results) and op.function not in callbacks.MEASURES
+        yield op.function is operator.call or (cuts_a_path and s.is_active(*op.args))
+
+
+def _name(function: Any) -> str:
+    return function.name if isinstance(function, syntax.Method) else name_of(function)
