@@ -2,7 +2,19 @@
 
 from s2sgrad.errors import NoGradientError, NonDifferentiableWarning, TransformError
 from s2sgrad.runtime.nests import stop_gradient
-from s2sgrad.transforms import UnconnectedGradients, grad, no_gradient, register_gradient, value_and_grad, vjp
+from s2sgrad.transforms import (
+    UnconnectedGradients,
+    grad,
+    hessian,
+    hvp,
+    jacobian,
+    jvp,
+    no_gradient,
+    register_gradient,
+    register_tangent,
+    value_and_grad,
+    vjp,
+)
 
 __all__ = [
     "NoGradientError",
@@ -10,8 +22,13 @@ __all__ = [
     "TransformError",
     "UnconnectedGradients",
     "grad",
+    "hessian",
+    "hvp",
+    "jacobian",
+    "jvp",
     "no_gradient",
     "register_gradient",
+    "register_tangent",
     "stop_gradient",
     "value_and_grad",
     "vjp",

@@ -8,13 +8,15 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from s2sgrad import guards, pipeline
-from s2sgrad.derive.transform import Form, Goal
-from s2sgrad.errors import Blocker, Origin, Refusal, TransformError
-from s2sgrad.ir import syntax
+from s2sgrad.derive.goal import Form, Goal, map_nest
+from s2sgrad.errors import Origin, Refusal, TransformError
 from s2sgrad.ir.nodes import Role
 from s2sgrad.ir.types import TEXT, Known
 from s2sgrad.rules.registry import REGISTRY
 from s2sgrad.runtime import overlap
+from s2sgrad.runtime.nests import snapshot
+from s2sgrad.runtime.provenance import Resolver
+from s2sgrad.specialize.outer import Globals
 from s2sgrad.specialize.program import Parameter, Request
 
 WIDEN_AFTER, MOST_VARIANTS = 8, 64
@@ -33,10 +35,19 @@ class Blocked(Refusal):
 
 @dataclass
 class Variant:
+    """One specialisation."""
+
     fits: Callable[..., bool]
     run: Callable[..., Any]
+    """`function`, behind the checks that it counts on."""
+    function: Any
     source: str
     loops: list[Any]
+    sources_clash: guards.Check | None
+    others_clash: guards.Check | None
+    writes_outside: bool
+    compiled: pipeline.Compiled | None
+    """Only if its unit `keeps` it."""
 
 
 class Variants:
@@ -45,49 +56,78 @@ class Variants:
     def __init__(self, unit: Unit, request: Request, goal: Goal) -> None:
         self.unit, self.request, self.goal = unit, request, goal
         self.known: tuple[Variant, ...] = ()
-        self._aliased: Variants | None = None
+        self.aliased: Variants | None = None
+        """Those for arguments that share memory."""
         self._made = 0
 
-    def find(self, args: Sequence[Any]) -> Variant:
+    def look_up(self, args: Sequence[Any]) -> Variant | None:
         for variant in self.known:
             if variant.fits(*args):
                 return variant
+        return None
+
+    def find(self, args: Sequence[Any]) -> Variant:
+        if (variant := self.look_up(args)) is not None:
+            return variant
         with compiling:
-            variant = next((variant for variant in self.known if variant.fits(*args)), None) or self._compile(args)
+            variant = self.look_up(args) or self._compile(args)
             self.known = (variant, *(other for other in self.known if other is not variant))[:MOST_VARIANTS]
             return variant
 
-    def _compile(self, args: Sequence[Any]) -> Variant:
-        self._made += 1
-        parameters = [replace(each, sample=arg) for each, arg in zip(self.request.parameters, args, strict=True)]
-        request = replace(
+    def resolve(self, args: Sequence[Any]) -> Variant:
+        """The variant whose own `function` serves these arguments, once their sources share no memory."""
+        variant = self.find(args)
+        return self._for_aliases().find(args) if variant.others_clash and variant.others_clash(*args) else variant
+
+    def request_for(self, args: Sequence[Any]) -> Request:
+        parameters = list(self.request.parameters)
+        if parameters and parameters[-1].is_internal:
+            args = [*args, snapshot(map_nest(lambda position: args[position], self.goal.wrt))]
+        return replace(
             self.request,
-            parameters=parameters,
-            widened=self._made > WIDEN_AFTER,
-            globals_active=self.unit.has_active_globals,
+            parameters=[replace(each, sample=arg) for each, arg in zip(parameters, args, strict=True)],
+            widened=self.request.widened or self._made > WIDEN_AFTER,
+            globals_active=self.unit.globals.any_active,
             active_text=self.unit.has_active_text,
         )
-        version = REGISTRY.version
-        compiled = pipeline.compile_derivative(request, self.goal, self.unit.namespace, native=self.unit.native)
-        self.unit.admit(compiled, request.origin)
-        fits = guards.signature_check(compiled, version)
-        return Variant(fits, self._apart(compiled, pipeline.load(compiled, request)), compiled.source, compiled.loops)
 
-    def _apart(self, compiled: pipeline.Compiled, run: Callable[..., Any]) -> Callable[..., Any]:
-        """`run`, behind a check that its arguments share no memory, if it counts on that."""
+    def _compile(self, args: Sequence[Any]) -> Variant:
+        self._made += 1
+        unit, request, version = self.unit, self.request_for(args), REGISTRY.version
+        compiled = pipeline.compile_derivative(
+            request, self.goal, unit.namespace, native=unit.native and request.order == 1
+        )
+        unit.admit(compiled, request.origin)
+        function = pipeline.load(compiled, request)
         sources_clash, others_clash = guards.overlap_checks(compiled)
-        if self.request.aliased:
-            others_clash = None
-        if sources_clash is None and others_clash is None:
-            return run
-        positions = list(compiled.program.sources)
+        variant = Variant(
+            guards.signature_check(compiled, version),
+            unit.globals.guard(compiled.program, function),
+            function,
+            compiled.source,
+            compiled.loops,
+            sources_clash,
+            None if request.aliased else others_clash,
+            any(place.written and place.is_external for place in compiled.program.places),
+            compiled if unit.keeps else None,
+        )
+        if variant.sources_clash or variant.others_clash:
+            variant.run = self._apart(variant, list(compiled.program.sources))
+        return variant
+
+    def _for_aliases(self) -> Variants:
+        self.aliased = self.aliased or Variants(self.unit, replace(self.request, aliased=True), self.goal)
+        return self.aliased
+
+    def _apart(self, variant: Variant, sources: list[int]) -> Callable[..., Any]:
+        """The variant's `run`, behind a check that its arguments share no memory."""
+        run, sources_clash, others_clash = variant.run, variant.sources_clash, variant.others_clash
 
         def checked(*args: Any) -> Any:
             if sources_clash is not None and (shared := sources_clash(*args)):
-                return overlap.call_apart(lambda apart: self.find(apart).run(*apart), args, positions, shared)
+                return overlap.call_apart(lambda apart: self.find(apart).run(*apart), args, sources, shared)
             if others_clash is not None and others_clash(*args):
-                self._aliased = self._aliased or Variants(self.unit, replace(self.request, aliased=True), self.goal)
-                return self._aliased.find(args).run(*args)
+                return self._for_aliases().find(args).run(*args)
             return run(*args)
 
         return checked
@@ -96,16 +136,12 @@ class Variants:
 class Unit:
     """One derivative, with all the callees that are compiled for it while it runs."""
 
-    def __init__(self, namespace: dict[str, Any], native: bool) -> None:
-        self.namespace, self.native = namespace, native
+    def __init__(self, namespace: dict[str, Any], native: bool, *, keeps: bool = False, debug: bool = False) -> None:
+        self.namespace, self.native, self.keeps, self.debug = namespace, native, keeps, debug
+        self.transposer: Any = None
         self.callees_write = self.has_active_text = False
         self._sites: dict[Hashable, Site] = {}
-        self._active_globals: set[tuple[int, str]] = set()
-        self._constant_globals: set[tuple[int, str]] = set()
-
-    @property
-    def has_active_globals(self) -> bool:
-        return bool(self._active_globals)
+        self.globals = Globals()
 
     def site(
         self,
@@ -114,77 +150,56 @@ class Unit:
         activity: tuple[bool, ...],
         constants: tuple[Known | None, ...],
         guarded: bool,
+        *,
+        forward: bool = False,
+        order: int = 1,
     ) -> Site:
-        key = origin.span, labels, activity, constants, guarded
+        key = origin.span, labels, activity, constants, guarded, forward, order
         if key not in self._sites:
             names = ["callee", *(f"arg{position}" for position in range(1, len(labels)))]
             parameters = [
                 Parameter(*each[:2], None, *each[2:]) for each in zip(names, labels, activity, constants, strict=True)
             ]
-            request = Request(None, parameters, origin, self.site)
-            self._sites[key] = Site(Variants(self, request, Goal(Form.PAIR, origin.span.function.strip("<>"))), guarded)
+            request = Request(
+                None, parameters, origin, self.site, forward=forward, transposer=self.transposer, order=order
+            )
+            goal = Goal(Form.PAIR, origin.span.function.strip("<>"), debug=self.debug)
+            self._sites[key] = Site(Variants(self, request, goal), guarded)
         return self._sites[key]
 
     def admit(self, compiled: pipeline.Compiled, origin: Origin) -> None:
-        """Each piece takes the globals that it reads for constants, so no other piece may store a source in them."""
+        """Note what a new piece means for the others."""
         program = compiled.program
-        heap, ops = program.setting.heap, list(program.body.ops())
+        ops = list(program.body.ops())
         self.has_active_text |= any(value.type.only(TEXT) and value.type.active for op in ops for value in op.results)
         if program.setting.nested:
             self.callees_write |= any(op.effects.writes and op.rule not in (None, Role.CALL) for op in ops)
-        elif not any(op.rule is Role.CALL for op in ops):
-            return
-        stored = {
-            p
-            for op in ops
-            if op.rule is not Role.CALL and op.args and heap.is_active(op.args[-1].type)
-            for p in op.effects.writes
-        }
-        read = {
-            p
-            for op in ops
-            if op.results and not op.effects.writes and op.results[0].type.may_be_inexact
-            for p in op.effects.reads
-        }
-        active, constant = set(), set()
-        for op in ops:
-            if isinstance(op.function, syntax.Scoped):
-                name = id(op.function.home), op.function.name
-                places = {*op.effects.reads, *op.effects.writes, *heap.reachable(value.type for value in op.results)}
-                if places & stored:
-                    active.add(name)
-                elif places & read or any(place.cls is None for place in places):
-                    constant.add(name)
-        if clash := (active & self._constant_globals) | (constant & self._active_globals):
-            advice = "Part of this function is compiled apart from the rest. Pass the value as an argument instead."
-            raise TransformError(
-                Blocker(f"the global `{min(clash)[1]}` carries a value that depends on a source", origin, advice)
-            )
-        self._active_globals |= active
-        self._constant_globals |= constant
+        self.globals.admit(program, origin)
 
 
-class Site:
+class Site(Resolver):
     """A call whose callee, or its types, only running the code shows. Given the arguments, it returns the pair."""
 
     hint = "dispatch"
 
     def __init__(self, variants: Variants, guarded: bool) -> None:
-        self._variants, self._guarded = variants, guarded
+        self.variants, self.guarded = variants, guarded
 
     def __call__(self, *args: Any) -> Callable[..., Any]:
         try:
-            run = self._variants.find(args).run
+            if self.variants.request.order > 1:  # the next derivative reads this function, and has checks of its own
+                return self.variants.resolve(args).function  # type: ignore[no-any-return]
+            run = self.variants.find(args).run
         except TransformError as error:
             raise Blocked(error) from None
-        return self._inside_try(run) if self._guarded else run
+        return self._inside_try(run) if self.guarded else run
 
     def _inside_try(self, run: Callable[..., Any]) -> Callable[..., Any]:
         def attempt(*args: Any) -> Any:
             try:
                 return run(*args)
             except Exception as error:
-                if not self._variants.unit.callees_write:
+                if not self.variants.unit.callees_write:
                     raise
                 raise Refusal(
                     "an exception is caught after it left a call that may have written to its arguments",

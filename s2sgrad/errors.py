@@ -53,6 +53,23 @@ class Origin:
         return spans[::-1]
 
 
+GENERATED = "<s2sgrad "
+"""How the file names of generated code start."""
+ORIGINS: dict[str, list[Origin | None]] = {}
+"""For each generated file, the user's line behind each of its lines."""
+
+
+def origin_at(span: Span, caller: Origin | None) -> Origin:
+    """A line of generated code stands for the user's line that it comes from."""
+    lines = ORIGINS.get(span.file)
+    if lines is None:
+        return Origin(span, caller)
+    behind = next(filter(None, lines[span.line - 1 :: -1]), None) or next(filter(None, lines), None)
+    for each in behind.spans() if behind else ():
+        caller = Origin(each, caller)
+    return caller or Origin(span)
+
+
 @dataclass(frozen=True)
 class Blocker:
     """One reason why a function cannot be differentiated."""

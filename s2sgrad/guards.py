@@ -62,7 +62,7 @@ def _has_identity(place: Place, compiled: Compiled) -> bool:
 
 def _function(compiled: Compiled, expression: str) -> Check:
     """A function of the arguments, from an expression in the terms of the signature."""
-    parameters = ", ".join(f"a{position}" for position in range(len(compiled.program.body.params)))
+    parameters = ", ".join(f"a{position}" for position in range(len(compiled.derived.function.params)))
     code = compile(f"lambda {parameters}: {expression}", "<s2sgrad guard>", "eval")
     function: Check = eval(code, compiled.program.setting.signature.namespace)
     return function

@@ -6,22 +6,24 @@ import gc
 import operator
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
-from s2sgrad.derive.transform import Derived, Goal, derive
+from s2sgrad.derive.goal import Derived, Goal
+from s2sgrad.derive.transform import derive
 from s2sgrad.emit import link
 from s2sgrad.emit.names import is_name
 from s2sgrad.emit.statements import Line, Listing, write_function
 from s2sgrad.errors import Blocker, TransformError
 from s2sgrad.frontend.lower import lower_function
-from s2sgrad.ir.nodes import Region
+from s2sgrad.ir.nodes import UNDEFINED, Const, If, Loop, Node, Region, Try, Value
 from s2sgrad.native.hoist import hoist_loads
 from s2sgrad.native.outline import LoopReport, Outlined, outline_loops
 from s2sgrad.optimize.dead_code import drop_dead_code
 from s2sgrad.optimize.share import share
 from s2sgrad.optimize.tape import link_sweeps
 from s2sgrad.rules.registry import REGISTRY, Elementwise
+from s2sgrad.runtime.python import Unset
 from s2sgrad.specialize.program import Program, Request, specialize
 
 ASSUMPTIONS = ("For arguments that are real numbers or arrays, and share no memory.",)
@@ -59,11 +61,35 @@ def compile_derivative(request: Request, goal: Goal, namespace: dict[str, Any], 
         outlined = outline_loops(function, derived.storage) if native else Outlined(function, [], [])
         function = drop_dead_code(outlined.function) if outlined.kernels else function
         after_each_pass(function, True)
+        function = _with_gaps_named(function) if request.order > 1 else function
         name = f"{goal.form.value}_{goal.name}"
         listing = write_function(
             function, name if is_name(name) else goal.form.value, namespace, ASSUMPTIONS * request.assuming
         )
         return Compiled(program, derived, listing, link.lines_of(listing, outlined.preamble(listing)), outlined.loops)
+
+
+def _with_gaps_named(region: Region) -> Region:
+    """The emitter writes `None` where a path gives no value, which the next derivative would take for a value."""
+
+    def named(values: tuple[Value, ...]) -> tuple[Value, ...]:
+        return tuple(Const(Unset.UNSET, name="unset") if value is UNDEFINED else value for value in values)
+
+    def rewrite(node: Node) -> Any:
+        node = node.map_regions(_with_gaps_named)
+        if isinstance(node, Loop):
+            return replace(node, args=(*node.args[:2], *named(node.initial)))
+        if isinstance(node, (If, Try)):
+            return replace(node, regions=tuple(replace(arm, results=named(arm.results)) for arm in node.regions))
+        return node
+
+    return replace(region, nodes=tuple(map(rewrite, region.nodes)))
+
+
+def survey(request: Request) -> Program:
+    """The function alone, specialised, for a transform that chooses its method by what the function does."""
+    with _within_limits(request), _collector_paused():
+        return specialize(request)
 
 
 def warm_up() -> None:

@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
+import dataclasses
 import enum
+import functools
 import importlib.util
+import inspect
 from collections.abc import Callable
 from typing import Any, Protocol, TypeVar, overload
 
-from s2sgrad import pipeline
-from s2sgrad.derivative import Derivative, Options, map_nest
-from s2sgrad.derive.transform import Form
-from s2sgrad.rules.registry import REGISTRY, Custom, Cut, Entry
+from s2sgrad import inner, pipeline
+from s2sgrad.derivative import Derivative
+from s2sgrad.derive.goal import Form, map_nest
+from s2sgrad.plans import Options
+from s2sgrad.rules.registry import REGISTRY, Custom, Cut
 from s2sgrad.runtime.provenance import name_of
 
 pipeline.warm_up()
@@ -35,6 +39,7 @@ class _Transform(Protocol):
         unconnected_gradients: str | UnconnectedGradients = "none",
         has_aux: bool = False,
         backend: str = "numpy",
+        **more: Any,
     ) -> Derivative: ...
 
     @overload
@@ -45,6 +50,7 @@ class _Transform(Protocol):
         unconnected_gradients: str | UnconnectedGradients = "none",
         has_aux: bool = False,
         backend: str = "numpy",
+        **more: Any,
     ) -> Callable[[Callable[..., Any]], Derivative]: ...
 
 
@@ -59,22 +65,39 @@ backend: "numpy", or "numba" to compile the loops that gain.
 """
 
 
+def _options(
+    form: Form,
+    wrt: Any = 0,
+    *,
+    unconnected_gradients: str | UnconnectedGradients = "none",
+    has_aux: bool = False,
+    backend: str = "numpy",
+    mode: str = "auto",
+) -> Options:
+    if mode not in ("auto", "forward", "reverse"):
+        raise ValueError(f'mode is "auto", "forward" or "reverse", not {mode!r}')
+    zeros = _wants_zeros(unconnected_gradients)
+    return Options(form, map_nest(_checked_wrt, wrt), zeros, bool(has_aux), _checked_backend(backend), mode)
+
+
 def _transform(form: Form, summary: str) -> _Transform:
-    def transform(
-        f: Callable[..., Any] | None = None,
-        wrt: Any = 0,
-        *,
-        unconnected_gradients: str | UnconnectedGradients = "none",
-        has_aux: bool = False,
-        backend: str = "numpy",
-    ) -> Any:
-        options = Options(
-            form,
-            map_nest(_checked_wrt, wrt),
-            _wants_zeros(unconnected_gradients),
-            bool(has_aux),
-            _checked_backend(backend),
-        )
+    options_of = functools.partial(_options, form)
+    accepted = [
+        each
+        for each in inspect.signature(options_of).parameters.values()
+        if each.name != "mode" or form is Form.JACOBIAN
+    ]
+    signature = inspect.Signature(
+        [inspect.Parameter("f", inspect.Parameter.POSITIONAL_OR_KEYWORD, default=None), *accepted]
+    )
+
+    def transform(*args: Any, **kwargs: Any) -> Any:
+        try:
+            given = signature.bind(*args, **kwargs).arguments
+        except TypeError as error:
+            raise TypeError(f"{form.value}() {error}") from None
+        f = given.pop("f", None)
+        options = options_of(**given)
 
         def apply(f: Callable[..., Any]) -> Derivative:
             if not callable(f):
@@ -85,6 +108,8 @@ def _transform(form: Form, summary: str) -> _Transform:
 
     transform.__name__ = transform.__qualname__ = form.value
     transform.__doc__ = summary + _OPTIONS.format(name=form.value)
+    transform.__signature__ = signature  # type: ignore[attr-defined]
+    inner.understand(transform, options_of)
     return transform
 
 
@@ -121,11 +146,43 @@ vjp = _transform(
 )
 
 
+jvp = _transform(
+    Form.JVP,
+    "A function that also takes `tangents=`, nested like `wrt`, and returns `(value, tangent)`. It keeps no tape.",
+)
+jacobian = _transform(
+    Form.JACOBIAN,
+    "It returns arrays of shape `out.shape + source.shape`, nested like the result and then like `wrt`.\n\n"
+    '`mode` is "forward", "reverse", or "auto" for the one that needs fewer sweeps.',
+)
+hessian = _transform(Form.HESSIAN, "The `jacobian` of the `jacobian`.")
+hvp = _transform(
+    Form.HVP,
+    "It takes `(x, vector, *rest)`, as SciPy's `hessp` does, and returns the Hessian of `f(x, *rest)` times `vector`.",
+)
+
+
 def register_gradient(op: Callable[..., Any], *, override: bool = False) -> Callable[[F], F]:
     """Decorate `rule(d_out, out, *args, **kwargs)`, which returns a gradient or `None` for each positional argument."""
+    return _registrar(op, "rule", override)
 
+
+def register_tangent(op: Callable[..., Any], *, override: bool = False) -> Callable[[F], F]:
+    """Decorate `rule(tangents, out, *args, **kwargs)`, which returns the tangent of `out`.
+
+    `tangents` is a tuple with one for each positional argument: zeros for a constant, and `None` for what is no float.
+    """
+    return _registrar(op, "tangent", override)
+
+
+def _registrar(op: Callable[..., Any], mode: str, override: bool) -> Callable[[F], F]:
     def register(rule: F) -> F:
-        _register(Custom(op=op, rule=rule), override)
+        entries = list(REGISTRY.find(op))
+        own = entries.pop(0) if entries and isinstance(entries[0], Custom) else Custom(op=op)
+        if entries or getattr(own, mode) is not None:
+            _require_override(op, override)
+        changes: dict[str, Any] = {mode: rule}
+        REGISTRY.replace(dataclasses.replace(own, **changes), *(each for each in entries if not isinstance(each, Cut)))
         return rule
 
     _require_callable(op)
@@ -136,7 +193,9 @@ def no_gradient(op: F, *, override: bool = False) -> F:
     """Declare that the result of `op` is a constant, and return `op`."""
     _require_callable(op)
     if not any(isinstance(entry, Cut) for entry in REGISTRY.find(op)):
-        _register(Cut(op=op, declared=True), override)
+        if REGISTRY.find(op):
+            _require_override(op, override)
+        REGISTRY.replace(Cut(op=op, declared=True))
     return op
 
 
@@ -145,9 +204,6 @@ def _require_callable(op: Any) -> None:
         raise TypeError(f"an op is a function, such as `scipy.special.struve`, not {op!r}")
 
 
-def _register(entry: Entry, override: bool) -> None:
-    if REGISTRY.find(entry.op) and not override:
-        raise KeyError(
-            f"gradient registry already has an entry for: {name_of(entry.op)}; pass override=True to replace it"
-        )
-    REGISTRY.replace(entry)
+def _require_override(op: Any, override: bool) -> None:
+    if not override:
+        raise KeyError(f"gradient registry already has an entry for: {name_of(op)}; pass override=True to replace it")

@@ -87,6 +87,11 @@ class Heap:
     def unknown(self, *, active: bool) -> Type:
         return Type(ANY, None, places=frozenset({self.wild}), active=active)
 
+    def table_of_shadows(self, cls: type) -> Type:
+        """In generated code that is differentiated again. It holds adjoints, which any callee may change."""
+        place = self.place("inner table", cls, written=True, active=True, shared=True, escaped=True)
+        return Type(OBJECT, places=frozenset({place}))
+
     # Contents
 
     def initialise(self, place: Place, key: Hashable, type: Type) -> None:

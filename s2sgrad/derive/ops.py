@@ -51,7 +51,7 @@ def undo(r: Reverser, op: Op) -> None:
         r.pass_back(op.args[0], r.take(op.result))
     elif rule is Role.LOAD:
         adjoint = r.take(op.result)
-        r.when(adjoint.reached, lambda: r.on_table("add", *_slot(r, op), adjoint.value))
+        r.when(adjoint.reached, lambda: r.on_table("add", *slot_of(r, op), adjoint.value))
     elif rule is Role.INDEX or isinstance(rule, (Elementwise, Primitive, Custom, Blocker)):
         if not any(map(r.is_alias, op.results)) and any(map(r.flow.needs_adjoint, op.results)):
             _compute(r, op)
@@ -118,7 +118,7 @@ def _filled(r: Reverser, op: Op, adjoints: Sequence[Adjoint]) -> list[Value]:
     return list(map(filled, op.results, adjoints))
 
 
-def _inline(r: Reverser, op: Op, rule: Callable[..., Any], arguments: calls.Arguments) -> Value:
+def inline(r: Reverser, op: Op, rule: Callable[..., Any], arguments: calls.Arguments) -> Value:
     r.s.rule_depth, r.s.selected = r.s.branch_depth, any(result in r.flow.selected for result in op.results)
     return calls.call_known(r.s, rule, arguments)
 
@@ -132,7 +132,7 @@ def _elementwise(r: Reverser, op: Op, entry: Elementwise, d: Value, gate: Value 
         if slope is None or not r.flow.needs_adjoint(operand):
             continue
         args = [d if name == "d" else r.as_read(op, given[name]) for name in define.parameters(slope)]
-        part = _inline(r, op, slope, calls.Arguments(args))
+        part = inline(r, op, slope, calls.Arguments(args))
         risk = gate or (unsigned if unselected and not entry.selects and not _is_multiple(part, unsigned) else None)
         whole = all(other is operand or other.type.shape == () for other in op.args) or arrays.covers(s, operand, out)
         if risk is not None and not (whole and arrays.covers(s, part, operand)):
@@ -177,10 +177,10 @@ def summed_to(r: Reverser, d: Value, operand: Value, whole: Type) -> Value:
                         syntax.Method("sum"), d, axis=s.constant(axes[0] if len(axes) == 1 else tuple(axes)), **keep
                     )
             return d
-    return _helper(r, numbers.unbroadcast, d, [s.call(np.shape, operand)], operand.type)
+    return helper(r, numbers.unbroadcast, d, [s.call(np.shape, operand)], operand.type)
 
 
-def _helper(r: Reverser, function: Any, d: Value, args: Sequence[Value], like: Type, **named: Value) -> Value:
+def helper(r: Reverser, function: Any, d: Value, args: Sequence[Value], like: Type, **named: Value) -> Value:
     """A runtime function that gives `d` back, or something new in its place."""
     type = Type(like.kinds & NUMBER or NUMBER, d.type.dtypes, like.shape)
     return numeric.emit(r.s, function, calls.Arguments([d, *args], named), [type], view_of=d.type.places)[0]
@@ -209,24 +209,27 @@ def in_kind(r: Reverser, d: Value, value: Value, op: Op) -> Value:
         return d
     if not value.type.may_be_complex:
         return s.call(np.real, d) if d.type.may_be_complex else d
-    return _helper(r, numbers.in_kind, d, [s.call(getattr, value, Const("dtype"))], value.type)
+    return helper(r, numbers.in_kind, d, [s.call(getattr, value, Const("dtype"))], value.type)
+
+
+def arguments_of(op: Op) -> calls.Arguments:
+    labels = op.labels or (None,) * len(op.args)
+    named = {label: arg for label, arg in zip(labels, op.args, strict=True) if label is not None}
+    return calls.Arguments(list(op.args[: len(op.args) - len(named)]), named)
 
 
 def _primitive(r: Reverser, op: Op, entry: Primitive, d: Value) -> None:
-    s = r.s
-    labels = op.labels or (None,) * len(op.args)
-    named = {label: arg for label, arg in zip(labels, op.args, strict=True) if label is not None}
-    given = calls.Arguments(list(op.args[: len(op.args) - len(named)]), named)
+    s, given = r.s, arguments_of(op)
     read = given.with_values([r.as_read(op, arg) for arg in op.args])
     outs = [r.as_read(op, result) for result in op.results]
-    gradients = _inline(r, op, entry.rule, read.after(d, outs[0] if len(outs) == 1 else s.tuple_of(outs)))
+    gradients = inline(r, op, entry.rule, read.after(d, outs[0] if len(outs) == 1 else s.tuple_of(outs)))
     for n, position in enumerate(numeric.differentiated(entry, given)):
         if position < 0 or not r.flow.needs_adjoint(op.args[position]):
             continue
         gradient = gradients if entry.inputs == 1 else containers.get_item(s, gradients, Const(n))
         if entry.multilinear and op.result in r.flow.selected:
             args = [Const(entry.rule), Const(n), d, *read.positional]
-            gradient = _helper(r, numbers.repair_product, gradient, args, op.args[position].type, **read.named)
+            gradient = helper(r, numbers.repair_product, gradient, args, op.args[position].type, **read.named)
         _distribute(r, op, op.args[position], gradient)
 
 
@@ -287,10 +290,10 @@ def _write(r: Reverser, op: Op) -> None:
             written = indexing.indexed_type(array.type, indexing.index_items(s.heap, op.args[1].type))
             d = arrays.get_item(s, shadow, index)
             if op.rule is Role.WRITE and not _is_basic(r, op.args[1]):
-                d = _helper(r, numbers.last_writes, d, [s.call(np.shape, array), index], written)
+                d = helper(r, numbers.last_writes, d, [s.call(np.shape, array), index], written)
         d = summed_to(r, d, value, written)
         if array.type.may_be_exact and not s.setting.assuming:
-            d = _helper(r, numbers.in_kind, d, [s.emit(np.result_type, [array], Type(INERT))], value.type)
+            d = helper(r, numbers.in_kind, d, [s.emit(np.result_type, [array], Type(INERT))], value.type)
         d = in_kind(r, d, value, op)
         added_at_once = op.rule is not Role.WRITE and r.storage.in_memory(value) and value.type.only(ARRAY)
         if not (shadow.type.places.isdisjoint(d.type.places) or added_at_once):
@@ -303,7 +306,7 @@ def _write(r: Reverser, op: Op) -> None:
         r.add(value, d)
 
 
-def _slot(r: Reverser, op: Op) -> tuple[Value, Value]:
+def slot_of(r: Reverser, op: Op) -> tuple[Value, Value]:
     """The holder and the key under which a load or a store finds its adjoint."""
     if isinstance(op.function, syntax.Scoped):
         return Const(op.function.home, name="scope"), Const(op.function.name)
@@ -322,12 +325,16 @@ def take_slot(r: Reverser, holder: Value, key: Value, value: Value) -> None:
         r.add_optional(value, r.on_table("take", holder, key, result=OPTIONAL_SCALAR))
 
 
-def _store(r: Reverser, op: Op) -> None:
-    """The slot is emptied even if the value is a constant: what was read from it is no longer what was there before."""
-    value, places = op.args[-1], op.effects.writes
+def empties_slot(r: Reverser, store: Op) -> bool:
+    """It does even if it stores a constant: what is read from the slot is no longer what was there before."""
+    value, places = store.args[-1], store.effects.writes
     matters = any(place.shared for place in places) or r.s.heap.is_active(Type(OBJECT, places=places))
-    if r.storage.by_identity(places) and matters and value.type.may_be(SCALAR | ANY):
-        r.add_optional(value, r.on_table("take", *_slot(r, op), result=OPTIONAL_SCALAR))
+    return r.storage.by_identity(places) and matters and value.type.may_be(SCALAR | ANY)
+
+
+def _store(r: Reverser, op: Op) -> None:
+    if empties_slot(r, op):
+        r.add_optional(op.args[-1], r.on_table("take", *slot_of(r, op), result=OPTIONAL_SCALAR))
 
 
 def _call(r: Reverser, op: Op) -> None:

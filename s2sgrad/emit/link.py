@@ -15,11 +15,9 @@ from typing import Any
 from s2sgrad.emit.layout import WIDTH, wrapped
 from s2sgrad.emit.references import import_lines
 from s2sgrad.emit.statements import Line, Listing
-from s2sgrad.errors import Origin
-from s2sgrad.runtime.nests import GENERATED
+from s2sgrad.errors import GENERATED, ORIGINS, Origin
 
 _serial = itertools.count(1)
-_origins: dict[str, list[Origin | None]] = {}
 
 
 def lines_of(listing: Listing, preamble: list[Line]) -> list[Line]:
@@ -52,21 +50,21 @@ def link(listing: Listing, lines: list[Line]) -> Callable[..., Any]:
         code, listing.references.namespace, closure=tuple(cells[name] for name in code.co_freevars)
     )
     linecache.cache[file] = len(text), None, text.splitlines(keepends=True), file
-    _origins[file] = [line.origin for line in lines]
+    ORIGINS[file] = [line.origin for line in lines]
     weakref.finalize(code, _forget, file)
     return function
 
 
 def _forget(file: str) -> None:
     linecache.cache.pop(file, None)
-    _origins.pop(file, None)
+    ORIGINS.pop(file, None)
 
 
 def origin_of(traceback: types.TracebackType | None) -> Origin | None:
     """The user's line behind the innermost frame of generated code."""
     found = None
     while traceback is not None:
-        origins = _origins.get(traceback.tb_frame.f_code.co_filename)
+        origins = ORIGINS.get(traceback.tb_frame.f_code.co_filename)
         found = (origins and origins[traceback.tb_lineno - 1]) or found
         traceback = traceback.tb_next
     return found

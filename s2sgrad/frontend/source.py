@@ -19,7 +19,7 @@ from typing import Any
 
 import gast
 
-from s2sgrad.errors import Span
+from s2sgrad.errors import GENERATED, Span
 from s2sgrad.frontend.staleness import Site, best_match, first_line, inner_codes, parse
 
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
@@ -123,7 +123,7 @@ def _search(code: CodeType, namespace: Mapping[str, Any]) -> _Found:
     has_text = False
     for text in _texts(code, namespace):
         has_text = True
-        is_long = text.count("\n") > _LONG_FILE and not code.co_filename.startswith(_PACKAGE)
+        is_long = text.count("\n") > _LONG_FILE and not code.co_filename.startswith((_PACKAGE, GENERATED))
         for file in map(_parse_file, [_excerpt(text, code.co_firstlineno), text] if is_long else [text]):
             if file and (found := file.find(code)):
                 return found
@@ -222,7 +222,7 @@ class _File:
         """Look for `code` on its own line, and then, in case an edit moved it, at the nearest place that fits."""
         line = code.co_firstlineno
         sites = self.sites(code.co_name, line)
-        if len(sites) == 1 and code.co_filename.startswith(_PACKAGE):
+        if len(sites) == 1 and code.co_filename.startswith((_PACKAGE, GENERATED)):
             return self._describe(sites[0], code, code)
         match = best_match((site, code) for site in sites)
         if match is None:

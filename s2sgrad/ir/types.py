@@ -97,6 +97,8 @@ class Place:
     resized: bool = False
     active: bool = False
     """Arrays only: may hold a number that depends on a source."""
+    labelled: bool = False
+    """Arrays only: NumPy would have kept it a pandas object, whose methods mean something else."""
     shared: bool = False
     """Adjoints find it by identity, at run time."""
     escaped: bool = False

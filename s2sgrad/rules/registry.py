@@ -137,9 +137,10 @@ class Composite(Entry):
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Custom(Entry):
-    """A rule that the user registered. It is called, not inlined."""
+    """Rules that the user registered, one for each mode. They are called, not inlined."""
 
-    rule: Rule
+    rule: Rule | None = None
+    tangent: Rule | None = None
 
 
 _BY_VALUE = frozenset({Method, Attribute, tuple})
@@ -183,10 +184,10 @@ class Registry:
         if isinstance(entry.op, types.MethodType):
             self._owners.add(id(entry.op.__self__))
 
-    def replace(self, entry: Entry) -> None:
+    def replace(self, entry: Entry, *behind: Entry) -> None:
         with self._lock:
             self.find(entry.op)
-            self._entries[key_of(entry.op)] = [entry]
+            self._entries[key_of(entry.op)] = [entry, *behind]
             self.version += 1
 
     def find(self, op: Any) -> Sequence[Entry]:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import collections
 import contextlib
-import copy
 import sys
 import types
 import warnings
@@ -13,14 +12,12 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from s2sgrad.errors import NonDifferentiableWarning, Refusal
+from s2sgrad.errors import GENERATED, NonDifferentiableWarning, Refusal
 from s2sgrad.runtime.numbers import as_cotangent, as_gradient, as_operand, in_kind, is_inexact
-from s2sgrad.runtime.provenance import is_plain
+from s2sgrad.runtime.provenance import followed, is_plain
 from s2sgrad.runtime.shadows import Field, Shadows, detached
 
 SEQUENCES = (list, tuple, collections.deque)
-GENERATED = "<s2sgrad "
-"""How the file names of generated code start."""
 
 T = TypeVar("T")
 Parts = dict[Hashable, Any]
@@ -48,6 +45,26 @@ def parts_of(value: Any) -> Parts | None:
 
 def rebuild(like: Any, parts: Parts) -> Any:
     """An object of the class of `like` that holds `parts`. No `__init__` runs."""
+    return assembled(like, parts)
+
+
+def keys_of(value: Any) -> list[Hashable] | None:
+    """With the next three: `parts_of` and `rebuild` in steps, for differentiating code that calls those."""
+    parts = parts_of(value)
+    return None if parts is None else list(parts)
+
+
+def part_at(value: Any, key: Any) -> Any:
+    if type(key) is Field:
+        return object.__getattribute__(value, str(key))
+    return dict.__getitem__(value, key) if isinstance(value, dict) else value[key]
+
+
+def holds(made: Any, key: Hashable, part: Any) -> None:
+    """Marks where an adjoint passes from a slot of something just `assembled` to the part in it."""
+
+
+def assembled(like: Any, parts: Parts) -> Any:
     cls = type(like)
     if isinstance(like, tuple):
         made = tuple.__new__(cls, [part for key, part in parts.items() if type(key) is not Field])
@@ -72,6 +89,7 @@ def fill(empty: Any, parts: Parts) -> None:
             empty.append(part)
 
 
+@followed
 class Nest:
     """A value with its structure as it is now, whatever is done to its containers later."""
 
@@ -179,16 +197,23 @@ def snapshot(value: Any) -> Any:
     if isinstance(value, np.ndarray):
         return value.copy(order="K")
     if type(value) in (list, tuple):
-        return type(value)(map(snapshot, value))
-    return value if isinstance(value, (int, float, slice)) else Nest(value).map(_copy_array)
+        return type(value)([snapshot(item) for item in value])
+    if value is None or isinstance(value, (int, float, complex, np.generic, str, slice)):
+        return value
+    return Nest(value).map(_copy_array)
 
 
 def _copy_array(leaf: Any) -> Any:
-    return copy.copy(leaf) if isinstance(leaf, np.ndarray) else leaf
+    return leaf.copy(order="K") if isinstance(leaf, np.ndarray) else leaf
 
 
 def stop_gradient(x: T) -> T:
     """`x` itself, which may be any nest. Derivatives treat the result as a constant."""
+    return x
+
+
+def constant(x: T) -> T:
+    """`stop_gradient` as generated code keeps it, if that code is to be differentiated again."""
     return x
 
 

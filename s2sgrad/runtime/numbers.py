@@ -103,6 +103,11 @@ def repair(product: Any, d: Any) -> Any:
     return np.where(np.isnan(product) & (d == 0), 0, product) if has_nan(product) else product
 
 
+def mend(d: Any, product: Any, gate: Any) -> Any:
+    """The slope of `repair(product, gate)`, times `d`."""
+    return np.where(np.isnan(product) & (gate == 0), 0, d) if has_nan(product) else d
+
+
 def repair_product(product: Any, rule: Any, position: int, d: Any, /, *args: Any, **kwargs: Any) -> Any:
     """As `repair`, for the gradient that `rule` gave argument `position` of an op that is linear in each argument."""
     if not has_nan(np.asarray(product)):

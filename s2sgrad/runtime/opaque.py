@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from s2sgrad.errors import Refusal
-from s2sgrad.runtime.nests import Nest, Watch, detach, parts_of, snapshot
+from s2sgrad.runtime.nests import Nest, Watch, parts_of, snapshot
 from s2sgrad.runtime.numbers import is_inexact, repair, unbroadcast
 from s2sgrad.runtime.provenance import name_of
 from s2sgrad.runtime.shadows import Shadows
@@ -23,7 +23,7 @@ Pullback = Callable[[Shadows, Any], Sequence[Any]]
 def by_rule(op: Any, rule: Callable[..., Any], /, *args: Any, **kwargs: Any) -> tuple[Any, Pullback]:
     inputs, watch = [Nest(arg) for arg in args], Watch(args)
     saved, saved_keywords = snapshot(args), snapshot(kwargs)
-    result = Nest(detach(op(*args, **kwargs)))  # it may be an argument, or a view of one
+    result = Nest(snapshot(op(*args, **kwargs)))  # it may be an argument, or a view of one
     if watch.changed():
         raise Refusal(f"`{name_of(op)}` has a rule, but writes to an argument", "Make it work on a copy.")
     out = snapshot(result.value)

@@ -23,6 +23,20 @@ _PLAIN_BASES = (
 )
 
 
+_FOLLOWED: set[type] = set()
+C = typing.TypeVar("C", bound=type)
+
+
+def followed(cls: C) -> C:
+    """Mark a class of our own that holds the user's values, so that a derivative of generated code follows them."""
+    _FOLLOWED.add(cls)
+    return cls
+
+
+class Resolver:
+    """A callable of our own that compiles what it needs when it is called. To the compiler, each is a constant."""
+
+
 def package_of(module: str | None) -> str:
     return (module or "").partition(".")[0]
 
@@ -45,6 +59,7 @@ def _is_plain(cls: type) -> bool:
     """Whether all the state of an instance is in its items and attributes, where the compiler can follow it."""
     return cls is not object and all(
         base in _PLAIN_BASES
+        or base in _FOLLOWED
         or is_namedtuple(base)
         or dataclasses.is_dataclass(base)
         or base.__module__ == "collections.abc"

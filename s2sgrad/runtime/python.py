@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import enum
 import functools
 import importlib
 import sys
@@ -15,7 +16,12 @@ import numpy as np
 from s2sgrad.errors import Refusal, no_entry
 from s2sgrad.runtime.cursors import Cursor
 from s2sgrad.runtime.nests import SEQUENCES, Watch
-from s2sgrad.runtime.shadows import owner
+from s2sgrad.runtime.shadows import Field, owner
+
+
+class Unset(enum.Enum):
+    UNSET = enum.auto()
+    """Where a path gives a variable no value, in generated code that is to be differentiated again."""
 
 
 def make_function(
@@ -106,7 +112,7 @@ def init_fields(cls: Any) -> tuple[str, ...]:
 
 def slot(holder: Any, key: Any) -> Any:
     """The key of an item as its slot knows it: positions count from the front."""
-    return int(key) % (len(holder) or 1) if isinstance(holder, SEQUENCES) else key
+    return int(key) % (len(holder) or 1) if isinstance(holder, SEQUENCES) and type(key) is not Field else key
 
 
 def next_slot(items: Any) -> int:

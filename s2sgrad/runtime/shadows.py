@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Hashable
 from typing import Any
 
@@ -11,6 +12,7 @@ from numpy.lib.array_utils import byte_bounds
 from s2sgrad.errors import Refusal
 
 Array = np.ndarray[Any, Any]
+_FIRST_SWEEP = 32
 
 
 class Field(str):
@@ -25,11 +27,6 @@ class Field(str):
         return not self == other
 
     __hash__ = str.__hash__
-
-
-def _slot(holder: Any, key: Hashable) -> tuple[Any, Hashable]:
-    """An attribute shares its slot with the item of `__dict__` that it is."""
-    return (holder.__dict__, str(key)) if type(key) is Field and hasattr(holder, "__dict__") else (holder, key)
 
 
 class _Detached:
@@ -69,17 +66,22 @@ def is_copy(result: Any, *operands: Any) -> bool:
 
 
 class Shadows:
-    """The adjoints of one backward sweep.
+    """The adjoints of one backward sweep, or the tangents of a forward one.
 
     Every allocation has one shadow, and a view finds its part by its own offset and strides. A number in a list,
-    dict or object has its adjoint in a slot, under the key that it was stored with.
+    dict or object has a slot, under the key that it was stored with.
+
+    Only `open`, `address`, `load` and `store` touch the table. To differentiate a derivative, the compiler knows
+    those four, and reads the other methods as it would a user's.
     """
 
-    __slots__ = ("_memory", "_slots")
+    __slots__ = ("_holders", "_memory", "_room", "_slots")
 
     def __init__(self) -> None:
         self._memory: dict[int, tuple[Array, Array, Array]] = {}
-        self._slots: dict[int, tuple[Any, dict[Hashable, Any]]] = {}
+        self._holders: dict[int, Any] = {}
+        self._slots: dict[tuple[int, Hashable], Any] = {}
+        self._room = _FIRST_SWEEP
 
     def open(self, array: Array) -> tuple[Array, Array]:
         """The shadow of an array, and a one-item flag that tells whether any adjoint has reached its memory."""
@@ -96,6 +98,21 @@ class Shadows:
         if array.size == 0:
             return np.zeros_like(array), entry[2]
         return np.ndarray(array.shape, array.dtype, entry[1], offset, array.strides), entry[2]
+
+    def address(self, holder: Any, key: Hashable) -> tuple[int, Hashable]:
+        """An attribute shares its slot with the item of `__dict__` that it is."""
+        if type(key) is Field and hasattr(holder, "__dict__"):
+            holder, key = holder.__dict__, str(key)
+        self._holders[id(holder)] = holder
+        return id(holder), key
+
+    def load(self, address: tuple[int, Hashable]) -> Any:
+        return self._slots.get(address)
+
+    def store(self, address: tuple[int, Hashable], d: Any) -> None:
+        self._slots[address] = d
+
+    # The backward sweep
 
     def give(self, value: Any, d: Any) -> Any:
         """Add `d` to the shadow of an array. The adjoint of anything else comes back, for the caller to keep."""
@@ -116,18 +133,60 @@ class Shadows:
     def add(self, holder: Any, key: Hashable, d: Any) -> None:
         """Add to the adjoint of the number that was read from `holder` under `key`."""
         if d is not None:
-            holder, key = _slot(holder, key)
-            entry = self._slots.get(id(holder)) or self._slots.setdefault(id(holder), (holder, {}))
-            slots = entry[1]
-            slots[key] = slots[key] + d if key in slots else d
+            address = self.address(holder, key)
+            before = self.load(address)
+            self.store(address, d if before is None else before + d)
 
     def take(self, holder: Any, key: Hashable) -> Any:
         """Remove and return the adjoint of the number that was stored there; `None` if nothing has reached it."""
-        holder, key = _slot(holder, key)
-        entry = self._slots.get(id(holder))
-        return None if entry is None else entry[1].pop(key, None)
+        address = self.address(holder, key)
+        d = self.load(address)
+        self.store(address, None)
+        return d
 
     def move(self, copy: Any, original: Any) -> None:
-        """`copy` was made with the items of `original`, under the same keys."""
-        for key, d in self._slots.pop(id(copy), (None, {}))[1].items():
-            self.add(original, key, d)
+        """`copy` was made with the items of `original`, in the same order."""
+        for key in range(len(copy)):
+            self.add(original, key, self.take(copy, key))
+
+    # Forward mode
+
+    def assign(self, value: Any, t: Any, reached: bool = True) -> Any:
+        """Make `t` the tangent of a new array. That of anything else comes back, for the caller to keep."""
+        if not isinstance(value, np.ndarray):
+            return t if reached else None
+        self.release()
+        shadow, mark = self.open(value)
+        shadow[...] = t
+        mark[0] = reached
+        return None
+
+    def get(self, holder: Any, key: Hashable) -> Any:
+        return self.load(self.address(holder, key))
+
+    def put(self, holder: Any, key: Hashable, t: Any) -> None:
+        self.release()
+        self.store(self.address(holder, key), t)
+
+    def copy(self, copy: Any, original: Any) -> None:
+        for key in range(len(copy)):
+            self.put(copy, key, self.get(original, key))
+
+    def release(self) -> None:
+        """Forget what only the table still holds, each time that it has doubled. So it never grows into a tape."""
+        if len(self._memory) + len(self._holders) < self._room:
+            return
+        owners = {key: entry[0] for key, entry in self._memory.items()}
+        for key in _held_only_by(self._holders, 1):
+            del self._holders[key]
+        for key in _held_only_by(owners, 2):
+            del self._memory[key]
+        self._slots = {address: t for address, t in self._slots.items() if address[0] in self._holders}
+        self._room = max(_FIRST_SWEEP, 2 * (len(self._memory) + len(self._holders)), len(self._slots) // 8)
+
+
+def _held_only_by(table: dict[int, Any], references: int) -> list[int]:
+    """The keys of the objects that have no more references than these, the table's own among them."""
+    unshared = {0: object()}
+    most = sys.getrefcount(unshared[0]) + references - 1
+    return [key for key in table if sys.getrefcount(table[key]) <= most]

@@ -10,15 +10,16 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, cast
 
+from s2sgrad.errors import GENERATED
 from s2sgrad.ir import syntax
 from s2sgrad.ir.nodes import Const, Effects, Value
 from s2sgrad.ir.types import NOTHING, TAINTED
 from s2sgrad.rules import protocols
 from s2sgrad.rules.registry import REGISTRY, Composite, Custom, Cut, Elementwise, Entry
 from s2sgrad.runtime import python
-from s2sgrad.runtime.provenance import is_library, is_plain
+from s2sgrad.runtime.provenance import Resolver, is_library, is_plain
 from s2sgrad.runtime.shadows import Field
-from s2sgrad.specialize import containers, cuts, functions, intrinsics, numeric, objects, opaque, variables
+from s2sgrad.specialize import composition, containers, cuts, functions, intrinsics, numeric, objects, opaque, variables
 from s2sgrad.specialize.signature import GETTERS
 
 if TYPE_CHECKING:
@@ -138,8 +139,12 @@ def call_known(s: Specializer, function: Any, arguments: Arguments) -> Value:
     is_rule = isinstance(function, types.FunctionType) and (function.__module__ or "").startswith("s2sgrad.rules")
     if not is_rule and id(function) not in _DISPLAYS and not all(value.type.kinds for value in arguments.values):
         return never(s, function, arguments)
-    if entries and isinstance(entries[0], Custom) and not (s.backward and s.frame.is_rule):
-        return opaque.call_custom(s, entries[0], arguments)
+    if entries and isinstance(entries[0], Custom):
+        entries = _for_this_mode(s, entries)
+        if isinstance(entries[0], Custom) and not (s.backward and s.stack and s.frame.is_rule):
+            return opaque.call_custom(s, entries[0], arguments)
+    if (result := intrinsics.call_runtime(s, function, arguments)) is not None:
+        return result
     if (intrinsic := intrinsics.find(function)) is not None and (result := intrinsic(s, arguments)) is not None:
         return result
     if entries:
@@ -148,8 +153,10 @@ def call_known(s: Specializer, function: Any, arguments: Arguments) -> Value:
         return objects.call_method(s, function.name, arguments.positional[0], arguments.rest)
     if isinstance(function, syntax.Attribute):
         return objects.get_attribute(s, arguments.positional[0], function.name)
-    if isinstance(function, types.FunctionType) and (is_rule or not is_library(function.__globals__.get("__name__"))):
+    if isinstance(function, types.FunctionType) and (is_rule or _is_read(s, function, arguments)):
         return functions.call_function(s, Const(function), functions.callee_of_constant(s, function), arguments)
+    if isinstance(function, Resolver):
+        return composition.call_resolver(s, function, arguments)
     if isinstance(function, GETTERS):
         maker, parts = cast("Any", function.__reduce__())
         remade = call(
@@ -165,6 +172,21 @@ def call_known(s: Specializer, function: Any, arguments: Arguments) -> Value:
     if isinstance(source := getattr(function, "py_func", None), types.FunctionType) and s.is_active(*arguments.values):
         return call_known(s, source, arguments)  # `numba.njit`
     return opaque.call_library(s, function, arguments)
+
+
+def _for_this_mode(s: Specializer, entries: Sequence[Entry]) -> Sequence[Entry]:
+    """A user's rule for one mode leaves the built-in rule in force for the other."""
+    custom, *built_in = entries
+    assert isinstance(custom, Custom)
+    return built_in if built_in and (custom.tangent if s.setting.forward else custom.rule) is None else entries
+
+
+def _is_read(s: Specializer, function: types.FunctionType, arguments: Arguments) -> bool:
+    """Whether the compiler reads its source. Rules call `s2sgrad.runtime` as it is; other code differentiates it."""
+    module = function.__globals__.get("__name__") or ""
+    if module.startswith("s2sgrad.runtime.") and not function.__code__.co_filename.startswith(GENERATED):
+        return not s.backward and (not s.stack or s.is_active(*arguments.values))
+    return not is_library(module) or function.__code__.co_filename.startswith(GENERATED)
 
 
 def call_registered(s: Specializer, function: Any, entries: Sequence[Entry], arguments: Arguments) -> Value:

@@ -122,6 +122,13 @@ def stop_gradient(s: Specializer, value: Value) -> Value:
     return s.emit(function, [value], constant, effects=effects, rule=Role.STOP)
 
 
+def at_every_order(s: Specializer, stopped: Value) -> Value:
+    """What is constant for this derivative may depend on the sources of the next, which must see the cut too."""
+    if s.setting.order == 1 or stopped.type.known is not None or stopped in s.virtuals:
+        return stopped
+    return s.emit(nests.constant, [stopped], stopped.type, rule=Role.SAME)
+
+
 def _as_constant(s: Specializer, type: Type, site: int, twins: dict[Place, Place]) -> Type:
     """The type of the same values behind a cut."""
     if type.may_be(ANY | TAINTED | FOREIGN) or any(

@@ -13,6 +13,7 @@ from types import CellType, CodeType, FunctionType
 from typing import TYPE_CHECKING, Any
 
 from s2sgrad.analysis.storage import items_of
+from s2sgrad.errors import GENERATED
 from s2sgrad.frontend import core
 from s2sgrad.frontend.lower import lower_function
 from s2sgrad.frontend.source import SourceUnavailable
@@ -147,7 +148,7 @@ def callee_of(s: Specializer, value: Value) -> Callee | None:
 def call_function(s: Specializer, value: Value, callee: Callee, arguments: Arguments) -> Value:
     """Inline the call if that is possible and affordable."""
     module, code = callee.namespace.get("__name__"), callee.code
-    is_rule = package_of(module) == "s2sgrad"
+    is_rule = package_of(module) == "s2sgrad" and not code.co_filename.startswith(GENERATED)
     active = s.setting.globals_active or s.is_active(value, *arguments.values)
     try:
         function = lower_function(code, callee.namespace)
@@ -161,7 +162,7 @@ def call_function(s: Specializer, value: Value, callee: Callee, arguments: Argum
         return opaque.call_unseen(s, value, arguments)
     if code.co_flags & inspect.CO_GENERATOR:
         return iteration.call_generator(s, value, callee, function, arguments)
-    if not _affordable(s, function, is_rule):
+    if not _affordable(s, function, is_rule, module):
         return opaque.call_unseen(s, value, arguments)
     if active or is_rule or entry:
         return inline(s, callee, function, arguments)
@@ -178,10 +179,10 @@ def _package(s: Specializer) -> str:
     return next((package_of(frame.namespace.get("__name__")) for frame in reversed(s.stack) if not frame.is_rule), "")
 
 
-def _affordable(s: Specializer, function: core.Function, is_rule: bool) -> bool:
+def _affordable(s: Specializer, function: core.Function, is_rule: bool, module: str | None) -> bool:
     recursions = len({frame for frame in s.stack if frame.function is function})
     if is_rule:
-        return recursions < 6
+        return recursions < (1 if (module or "").startswith("s2sgrad.runtime") else 6)
     if (
         recursions
         or len(s.stack) > 4 * _DEEPEST_INLINING
@@ -205,7 +206,7 @@ def inline(
     code = callee.code
     bound = _bind(s, callee, arguments)
     s.frames_made += 1
-    is_rule = package_of(callee.namespace.get("__name__")) == "s2sgrad"
+    is_rule = package_of(callee.namespace.get("__name__")) == "s2sgrad" and not code.co_filename.startswith(GENERATED)
     caller = s.origin if any(not frame.is_rule for frame in s.stack) or s.setting.nested else None
     frame = interpreter.Frame(
         function, callee.namespace, s.site(code), s.frames_made, caller, is_rule, consumer=consumer

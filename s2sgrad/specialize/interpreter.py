@@ -11,7 +11,7 @@ from types import CellType
 from typing import Any
 
 from s2sgrad.analysis.heap import Heap
-from s2sgrad.errors import Blocker, Origin
+from s2sgrad.errors import ORIGINS, Blocker, Origin, origin_at
 from s2sgrad.frontend import core
 from s2sgrad.ir import syntax
 from s2sgrad.ir.nodes import FALSE, TRUE, UNDEFINED, Const, Effects, Node, Op, Statement, Value, is_constant
@@ -47,6 +47,11 @@ class Setting:
     inlined: dict[core.Function, set[int]] = field(default_factory=dict)
     globals_active: bool = False
     order: int = 1
+    assumed: dict[Hashable, Any] = field(default_factory=dict)
+    """The inner derivatives that were made while `assuming`, so that each pass reads the same code."""
+    forward: bool = False
+    transposer: Any = None
+    """The gradient of `runtime.tangents.paired`."""
 
 
 @dataclass(eq=False)
@@ -169,7 +174,7 @@ class Specializer(Builder):
     def _step(self, step: core.Step) -> None:
         frame, outer = self.stack[-1], (self._position, self._ordinals)
         if not frame.is_rule:
-            self.origin = Origin(step.span, frame.caller)
+            self.origin = origin_at(step.span, frame.caller)
         self._position, self._ordinals = (self._context, step), {}
         try:
             self._execute(step, frame)
@@ -244,7 +249,8 @@ class Specializer(Builder):
     def _line(self, step: core.Line, frame: Frame) -> None:
         outer = self.statement
         if not frame.is_rule:
-            self.statement = Statement(step.text)
+            behind = self.origin.span if self.origin and step.span.file in ORIGINS else None
+            self.statement = Statement(step.text) if behind is None else _statement_of(behind.text.strip())
         try:
             self.run(step.body)
         finally:
@@ -272,7 +278,8 @@ class Specializer(Builder):
         return self.get(binding)
 
     def assign(self, frame: Frame, name: str, value: Value) -> None:
-        binding = self.binding(frame, name)
+        binding, is_unset = self.binding(frame, name), is_constant(value, python.Unset.UNSET)
+        value = UNDEFINED if is_unset else value
         if not isinstance(binding, Variable):
             variables.write_cell(self, binding, name, value)
             return
@@ -280,7 +287,7 @@ class Specializer(Builder):
             value.name = self.name_for(binding)
         self.set(binding, value)
         if not frame.is_rule:
-            self.set(binding._replace(is_flag=True), FALSE if value is UNDEFINED else TRUE)
+            self.set(binding._replace(is_flag=True), FALSE if value is UNDEFINED and not is_unset else TRUE)
 
     # Jumps. Each block has a flag that says it is being left; what follows a jump runs only if no flag is set.
 
@@ -405,6 +412,12 @@ class Specializer(Builder):
         self.repeat_while(test, body)
         if all(is_constant(test, True) for test in tests) and len(jumps := self._jumps()) == 1:
             self.set(jumps[0], TRUE)  # `while True` ends only by a jump
+
+
+@lru_cache(maxsize=1 << 10)
+def _statement_of(text: str) -> Statement:
+    """The lines of generated code that come from one line of the user's are quoted as that line, once."""
+    return Statement(text)
 
 
 @lru_cache(maxsize=1 << 14)

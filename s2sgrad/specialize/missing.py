@@ -117,16 +117,14 @@ def _blocker(s: Specializer, function: Any, arguments: Arguments, name: str, for
         else None
     )
     stop = "wrap the call in stop_gradient(...) to treat it as a constant."
-    if name.startswith("s2sgrad.derivative."):
-        advice = f"Only first derivatives exist. Write the inner one out by hand, or {stop}"
-        return Blocker("a derivative is differentiated", s.origin, advice)
+    register = "register_tangent" if s.setting.forward else "register_gradient"
     if form:
         given = ", ".join([f"{len(arguments.positional)} positional", *(f"`{label}`" for label in arguments.named)])
         advice = f"It has a rule, but not for these arguments ({given}). Use another form, or {stop}"
     elif (reason := REGISTRY.refusal(function)) is not None:
         advice = f"{reason} Or {stop}"
     elif callable_here is not None:
-        advice = f"Give it a rule with @register_gradient({callable_here}), or {stop}"
+        advice = f"Give it a rule with @{register}({callable_here}), or {stop}"
     else:
-        advice = f"Move it into a function and give that a rule with @register_gradient, or {stop}"
+        advice = f"Move it into a function and give that a rule with @{register}, or {stop}"
     return Blocker(no_entry(name), s.origin, advice, name)

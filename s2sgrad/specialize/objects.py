@@ -17,7 +17,7 @@ from s2sgrad.ir.types import ARRAY, BOOL, FOREIGN, INERT, INT, NONE, NUMBER, OBJ
 from s2sgrad.rules import protocols
 from s2sgrad.rules.registry import REGISTRY
 from s2sgrad.runtime import python
-from s2sgrad.runtime.provenance import is_library, is_namedtuple, is_plain
+from s2sgrad.runtime.provenance import Resolver, is_library, is_namedtuple, is_plain
 from s2sgrad.runtime.shadows import Field
 from s2sgrad.specialize import arrays, calls, containers, cuts, numeric, opaque, variables
 from s2sgrad.specialize.signature import ABSENT, class_attribute
@@ -240,7 +240,7 @@ def _through_class(s: Specializer, found: Any, cls: type, instance: Value | None
         return Const(found.__func__)
     if isinstance(found, classmethod):
         return bound(s, found.__func__, Const(cls))
-    if isinstance(found, types.FunctionType):
+    if isinstance(found, (types.FunctionType, Resolver)):
         return Const(found) if instance is None else bound(s, found, instance)
     if hasattr(found, "__get__"):
         return Const(getattr(cls, name)) if instance is None else bound(s, name, instance)
@@ -271,7 +271,7 @@ def set_attribute(s: Specializer, receiver: Value, name: str, value: Value) -> V
         return s.refuse(
             f"`.{name}` of an array is assigned", "Make a new array or view instead, with `reshape` or the like."
         )
-    if cls is None or not is_plain(cls):
+    if cls is None or not (is_plain(cls) or cls is types.CellType):
         return opaque.call_library(s, setattr, calls.Arguments([receiver, Const(name), value]), writes=True)
     hook, found = _lookup(s, cls, "__setattr__"), _lookup(s, cls, name)
     if isinstance(hook, types.FunctionType) and "__create_fn__" not in hook.__code__.co_qualname:

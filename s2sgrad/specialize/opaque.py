@@ -20,7 +20,7 @@ from s2sgrad.ir.types import ANY, FOREIGN, INERT, NONE, NUMBER, OBJECT, TAINTED,
 from s2sgrad.rules import dims
 from s2sgrad.rules.models import model_of
 from s2sgrad.rules.registry import Custom
-from s2sgrad.runtime import nests
+from s2sgrad.runtime import nests, tangents
 from s2sgrad.runtime import opaque as pairs
 from s2sgrad.runtime.provenance import is_library, is_plain, name_of
 from s2sgrad.specialize import cuts, libraries, missing, models, numeric
@@ -173,7 +173,8 @@ def call_unseen(
     heap.note(heap.wild, "active")
     # A constant such as an axis helps an op. For a function, it would make a new callee at each level of a recursion.
     constants = [value.type.known if is_syntax or value is callee else None for value in whole.values]
-    site = s.setting.dispatcher(s.origin, tuple(whole.labels), tuple(activity), tuple(constants), bool(s.attempts))
+    form = s.origin, tuple(whole.labels), tuple(activity), tuple(constants), bool(s.attempts)
+    site = s.setting.dispatcher(*form, forward=s.setting.forward, order=s.setting.order)
     pair = s.emit(site, whole.values, Type(INERT), effects=Effects(observable=True))
     result = heap.unknown(active=True)
     if numeric or (is_syntax and s.setting.assuming):
@@ -183,6 +184,8 @@ def call_unseen(
 
 def call_pair(s: Specializer, pair: Any, arguments: Arguments) -> Value:
     """Call one of `runtime.opaque`, which gives its result and its pullback, and changes no argument."""
+    if s.setting.forward:
+        pair = getattr(tangents, pair.__name__)
     s.heap.share(*(value.type for value in arguments.values))
     s.heap.note(s.heap.wild, "active")
     reads = frozenset(s.heap.reachable(value.type for value in arguments.values))
@@ -198,11 +201,14 @@ def call_custom(s: Specializer, entry: Custom, arguments: Arguments) -> Value:
         return written
     if not s.is_active(*arguments.values):
         return call_ufunc(s, function, arguments, None) or call_library(s, function, arguments)
+    rule = entry.tangent if s.setting.forward else entry.rule
+    if rule is None:
+        return missing.call_without_rule(s, function, arguments, False, False)
     if s.is_active(*arguments.named.values()):
         advice = "A rule gives gradients for positional arguments only. Pass this one by position."
         return s.refuse(f"a keyword argument of `{name_of(function)}` depends on a source", advice)
     return call_ufunc(s, function, arguments, entry) or call_pair(
-        s, pairs.by_rule, arguments.after(Const(function), Const(entry.rule))
+        s, pairs.by_rule, arguments.after(Const(function), Const(rule))
     )
 
 

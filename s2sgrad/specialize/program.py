@@ -33,6 +33,10 @@ class Parameter:
     sample: Any = None
     active: bool = False
     constant: Known | None = None
+    is_direction: bool = False
+    """It holds the tangents of the sources, and the function does not get it."""
+    is_internal: bool = False
+    """Generated code supplies it, with the type of `sample`."""
 
 
 @dataclass(frozen=True)
@@ -49,6 +53,8 @@ class Request:
     """The arguments and globals share memory in ways that matter."""
     globals_active: bool = False
     active_text: bool = False
+    forward: bool = False
+    transposer: Any = None
     order: int = 1
     """How many derivatives are taken in all, counting those that will be taken of this one."""
 
@@ -75,12 +81,21 @@ class Program:
     blockers: list[Blocker] = field(default_factory=list)
     places: frozenset[Place] = frozenset()
     """The memory that the function itself uses."""
+    direction: Value | None = None
+
+    @property
+    def is_pure(self) -> bool:
+        """Whether nobody could tell if it ran twice."""
+        ops = [op for op in self.body.ops() if op.function is not Nest]
+        changed = (place for op in ops for place in op.effects.writes)
+        return not any(op.effects.observable for op in ops) and not any(p.is_external or p.is_global for p in changed)
 
 
 def specialize(request: Request) -> Program:
     materialised: set[int] = set()
     boxed: set[Variable] = set()
     numbers: dict[Hashable, int] = {}
+    assumed: dict[Hashable, Any] = {}
     while True:
         heap = Heap(numbers)
         nested = request.function is None
@@ -88,7 +103,8 @@ def specialize(request: Request) -> Program:
             heap, widened=request.widened, summaries=not nested, active_text=nested and request.active_text
         )
         setting = Setting(heap, signature, request.dispatcher, request.assuming, nested, materialised, boxed)
-        setting.order = request.order
+        setting.assumed = assumed
+        setting.order, setting.forward, setting.transposer = request.order, request.forward, request.transposer
         program, s = heap.settle(lambda setting=setting: _one_pass(request, setting))  # type: ignore[misc]
         entries = [value for source in program.sources.values() for value in _roots(source)]
         program.body = drop_dead_code(program.body, keep=entries)
@@ -116,10 +132,9 @@ def _one_pass(request: Request, setting: Setting) -> tuple[Program, Specializer]
         for position, parameter in enumerate(request.parameters)
         if parameter.active and not setting.nested
     }
-    keywords = [parameter.keyword for parameter in request.parameters]
-    positional = [arg for arg, keyword in zip(args, keywords, strict=True) if keyword is None]
+    passed = [(each.keyword, arg) for each, arg in zip(request.parameters, args, strict=True) if not each.is_direction]
     arguments = calls.Arguments(
-        positional, {keyword: arg for keyword, arg in zip(keywords, args, strict=True) if keyword is not None}
+        [arg for keyword, arg in passed if keyword is None], {keyword: arg for keyword, arg in passed if keyword}
     )
     try:
         if setting.nested:
@@ -143,16 +158,20 @@ def _one_pass(request: Request, setting: Setting) -> tuple[Program, Specializer]
     stored = [place for place in heap.places.values() if place.is_global and place.written and not place.escaped]
     if request.globals_active or any(heap.is_active(Type(INERT, places=frozenset({place}))) for place in stored):
         heap.note(setting, "globals_active")
-    return Program(setting, Region(tuple(s.nodes), (result, target), tuple(params)), sources, s.blockers), s
+    direction = next((param for param, each in zip(params, request.parameters, strict=True) if each.is_direction), None)
+    body = Region(tuple(s.nodes), (result, target), tuple(params))
+    return Program(setting, body, sources, s.blockers, direction=direction), s
 
 
 def _parameter(s: Specializer, position: int, parameter: Parameter) -> Value:
     if parameter.constant is not None:
         return Value(Const(parameter.constant.value).type, parameter.name)
+    if parameter.is_direction:
+        return Value(Type(INERT), parameter.name)
     if s.setting.assuming:
         place = s.heap.place(("parameter", position), np.ndarray, active=parameter.active, is_external=True)
         return Value(Type(NUMBER, None, None, frozenset({place}), active=parameter.active), parameter.name)
-    expression = f"a{position}"
+    expression = s.setting.signature.name(parameter.sample) if parameter.is_internal else f"a{position}"
     value = Value(s.setting.signature.root(expression, parameter.sample, active=parameter.active).type, parameter.name)
     s.samples[value] = expression, parameter.sample
     return value

@@ -15,6 +15,7 @@ from typing import Any, Final
 import numpy as np
 
 from s2sgrad.analysis.heap import EVERY, Heap
+from s2sgrad.errors import GENERATED
 from s2sgrad.ir.syntax import Attribute, Method
 from s2sgrad.ir.types import (
     ARRAY,
@@ -32,8 +33,8 @@ from s2sgrad.ir.types import (
 from s2sgrad.rules.registry import REGISTRY
 from s2sgrad.runtime.nests import SEQUENCES, Nest, parts_of
 from s2sgrad.runtime.numbers import is_inexact
-from s2sgrad.runtime.provenance import is_library, is_plain
-from s2sgrad.runtime.shadows import Field
+from s2sgrad.runtime.provenance import Resolver, is_library, is_plain, package_of
+from s2sgrad.runtime.shadows import Field, Shadows
 
 ABSENT: Final = object()
 _DEEPEST = 12
@@ -51,6 +52,7 @@ _CONSTANTS = (
     type(np.sum),
     Method,
     Attribute,
+    Resolver,
 )
 GETTERS = (operator.itemgetter, operator.attrgetter, operator.methodcaller)
 _HOLDERS = (types.FunctionType, types.MethodType, functools.partial, types.CellType)
@@ -98,6 +100,8 @@ class Signature:
         """Whether the guard may take time to walk a long list."""
         self.roots: dict[str, Sight] = {}
         self.conditions: dict[str, None] = {}
+        self.inner: set[Hashable] = set()
+        """The inner derivatives whose own guards are among the conditions."""
         self.namespace: dict[str, Any] = {"part": part, "items": items, "ABSENT": ABSENT}
         self._names: dict[int, str] = {}
         self._serial = 0
@@ -170,7 +174,8 @@ class Sight:
             )
         if isinstance(value, types.FunctionType):
             top_level = value.__closure__ is None and "<" not in value.__qualname__
-            return top_level or (self.is_global and self.alone) or is_library(value.__globals__.get("__name__"))
+            top_level |= value.__code__.co_filename.startswith(GENERATED) and "<" not in value.__code__.co_qualname
+            return top_level or (self.is_global and self.alone) or _is_the_librarys(value)
         return _is_module_level(value) or hasattr(type(value), "py_func") or "py_func" in getattr(value, "__dict__", ())
 
     def _group(self, value: Any) -> Any:
@@ -201,6 +206,8 @@ class Sight:
             return Type(OBJECT, places=frozenset({probe.place}))
         odd_array = f" and {{0}}.dtype == {name(value.dtype)}" if cls is np.ndarray else ""
         self._tests.append(lambda v: f"type({v}) is {name(cls)}" + odd_array.format(v))
+        if cls is Shadows:
+            return self.signature.heap.table_of_shadows(cls)
         if cls in PYTHON_NUMBERS or isinstance(value, (np.number, np.bool_)):
             size = Size(object()) if cls is int and self.alone else None
             return Type(SCALAR, frozenset({cls}), (), size=size, active=self.active and is_inexact(value))
@@ -249,6 +256,13 @@ class Sight:
         for probe in self.probes:
             for key, sight in probe.sights.items():
                 yield from sight.paths(f"part({expression}, {self.signature.name(key)})")
+
+
+def _is_the_librarys(function: types.FunctionType) -> bool:
+    """Closures that our own code makes hold the user's values."""
+    module = function.__globals__.get("__name__")
+    is_ours = package_of(module) == "s2sgrad" or function.__code__.co_filename.startswith(GENERATED)
+    return is_library(module) and not (is_ours and function.__closure__)
 
 
 def _is_module_level(function: Any) -> bool:

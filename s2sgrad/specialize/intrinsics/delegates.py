@@ -35,7 +35,7 @@ def register() -> None:
         enumerate: iteration.enumerate_,
         reversed: iteration.reversed_,
         zip: iteration.zip_,
-        nests.stop_gradient: lambda s, x: cuts.stop_gradient(s, x),
+        nests.stop_gradient: lambda s, x: cuts.at_every_order(s, cuts.stop_gradient(s, x)),
         numbers.spread: arrays.spread,
         numbers.can_cast: arrays.can_cast,
         np.add.at: lambda s, array, index, value: arrays.add_at(s, None, array, index, value),

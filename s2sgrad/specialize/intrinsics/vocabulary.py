@@ -61,12 +61,22 @@ def _unsupported(s: Specializer, form: Value) -> Value | None:
 @handles(define.chain)
 def _chain(s: Specializer, d: Value, slope: Value) -> Value:
     product = s.call(operator.mul, d, slope)
+    if not s.backward:
+        return s.call(numbers.repair, product, d)
     return repaired(s, product, d) if s.selected else product
 
 
 def repaired(s: Specializer, product: Value, d: Value) -> Value:
     unnamed = replace(product.type, places=frozenset(), known=None)
     return numeric.emit(s, numbers.repair, calls.Arguments([product, d]), [unnamed], view_of=product.type.places)[0]
+
+
+@handles(numbers.mend)
+def _mend(s: Specializer, d: Value, product: Value, gate: Value) -> Value | None:
+    if not s.backward:
+        return None
+    like = replace(d.type, places=frozenset(), known=None)
+    return numeric.emit(s, numbers.mend, calls.Arguments([d, product, gate]), [like], view_of=d.type.places)[0]
 
 
 @handles(contractions.are_plain)

@@ -1,0 +1,155 @@
+"""Reverse mode of a whole function: seed the target, undo the body, and hand back the gradients."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from s2sgrad.derive import boundary, ops
+from s2sgrad.derive.adjoints import OPTIONAL_SCALAR
+from s2sgrad.derive.boundary import OPAQUE, maker_of
+from s2sgrad.derive.goal import Derived, Form, Goal
+from s2sgrad.derive.reverse import Reverser
+from s2sgrad.errors import refusal
+from s2sgrad.ir import syntax
+from s2sgrad.ir.nodes import Const, Effects, Op, Region, Statement, Value, is_constant
+from s2sgrad.ir.types import ARRAY, NUMBER, SCALAR, Place, Type
+from s2sgrad.runtime import nests, numbers
+from s2sgrad.runtime.provenance import is_namedtuple
+from s2sgrad.runtime.shadows import Shadows
+from s2sgrad.specialize import arrays
+from s2sgrad.specialize.program import Program, Source
+
+
+class Pullback:
+    def __init__(self, program: Program, goal: Goal, reverser: Reverser, targets: Sequence[Value]) -> None:
+        self.program, self.goal, self.r, self.s, self.targets = program, goal, reverser, reverser.s, targets
+        self.outputs: set[Place] = set()
+
+    def run(self) -> Derived:
+        r, s, form, body = self.r, self.s, self.goal.form, self.program.body
+        result = body.results[0]
+        targets = [each for each in self.targets if r.flow.is_active(each)]
+        seeds = [
+            each if each.type.only(NUMBER) or form is Form.PAIR else boundary.as_it_is(s, each) for each in targets
+        ]
+        matrix = boundary.Matrix(s, self.program, self.goal) if form in (Form.JACOBIAN, Form.HESSIAN) else None
+        at_return, s.nodes = s.nodes, []
+        s.statement = r.undone(body.nodes[-1].statement if body.nodes else None)
+        cotangent = Value(OPTIONAL_SCALAR if form is Form.PAIR else OPAQUE, "cotangent")
+        if form is not Form.PAIR:
+            s.add(Op(function=Shadows, results=(r.shadows,), effects=Effects(allocates=s.heap.wild)))
+        with r.undoing(body):
+            for each, seed in zip(targets, seeds, strict=True):
+                self._seed(each, seed, cotangent if form.defers else Const(None))
+            r.undo(body.nodes)
+            s.statement = Statement("", undone=True)
+            gradient = self._pair_gradients() if form is Form.PAIR else self._gradients()
+        if s.blockers:
+            raise refusal(s.blockers)
+        nodes = [*r.forward(body).nodes, *at_return]
+        if form.defers:
+            params = (r.shadows, cotangent) if form is Form.PAIR else (cotangent,)
+            gradient = boundary.defer(s, gradient, params, "pullback", optional=form is Form.VJP)
+        if form is Form.HESSIAN and matrix is not None:
+            s.nodes = [*nodes, *s.nodes]
+            return Derived(matrix.of_products(gradient), r.storage, self.outputs)
+        if matrix is not None:
+            nodes, gradient = [*matrix.on_entry, *nodes], matrix.of_rows(gradient)
+        if form in (Form.VALUE_AND_GRAD, Form.VJP, Form.PAIR):
+            gradient = s.tuple_of([result, gradient])
+        elif self.goal.has_aux:
+            gradient = boundary.with_aux(s, gradient, result)
+        return Derived(Region((*nodes, *s.nodes), (gradient,), body.params), r.storage, self.outputs)
+
+    def _seed(self, target: Value, seed: Value, cotangent: Value) -> None:
+        r, s = self.r, self.s
+        if self.goal.form is Form.PAIR:
+            r.add_optional(target, cotangent)
+        elif seed is not target:
+            effects = Effects(observable=True)
+            r.add_optional(
+                target, s.emit(syntax.Method("seed"), [seed, r.shadows, cotangent], OPTIONAL_SCALAR, effects=effects)
+            )
+        elif isinstance(cotangent, Const):
+            r.add(target, s.call(numbers.spread, Const(1.0), s.call(np.shape, target)))
+        else:
+            place = s.heap.place("cotangent", np.ndarray)
+            kinds = SCALAR if target.type.shape == () else target.type.kinds
+            type = Type(kinds, arrays.as_numpy(target.type.dtypes), target.type.shape, frozenset({place}))
+            r.add(
+                target,
+                s.emit(numbers.as_cotangent, [cotangent, target], type, effects=Effects(allocates=place, raises=True)),
+            )
+
+    def _pair_gradients(self) -> Value:
+        return self.s.tuple_of([self.r.optional(self.r.take(param)) for param in self.program.body.params])
+
+    def _gradients(self) -> Value:
+        """A source that is asked for twice gets a gradient of its own each time."""
+        made: dict[int, Value] = {}
+
+        def of(position: Any) -> Value:
+            if position in made:
+                return boundary.make(self.s, nests.snapshot, [made[position]])
+            source = self.program.sources[position]
+            made[position] = self._gradient(source, source.value.name)
+            return made[position]
+
+        return boundary.nested_like(self.s, self.goal.wrt, of)
+
+    def _gradient(self, source: Source, name: str | None) -> Value:
+        r, s, value = self.r, self.s, source.value
+        if source.nest is not None:
+            args = [source.nest, r.shadows, Const(None), Const(self.goal.zeros), Const(name)]
+            return s.emit(syntax.Method("gradient"), args, OPAQUE, effects=Effects(observable=True))
+        if source.parts is None:
+            return self._leaf(value, name)
+        for key, part in source.parts.items():
+            ops.take_slot(r, value, Const(key), part.value)
+        parts = {key: self._gradient(part, nests.part_name(name, key)) for key, part in source.parts.items()}
+        cls = value.type.object_class or object
+        if cls in (tuple, list) or (is_namedtuple(cls) and "_fields" in vars(cls)):
+            return boundary.make(self.s, maker_of(cls), list(parts.values()))
+        table = boundary.make(
+            self.s, syntax.make_dict, [each for key, part in parts.items() for each in (Const(key), part)]
+        )
+        return table if cls is dict else boundary.make(self.s, nests.rebuild, [value, table])
+
+    def _leaf(self, source: Value, name: str | None) -> Value:
+        r, s, type = self.r, self.s, source.type
+        if not (type.only(NUMBER) and type.may_be_inexact):
+            if name is None:
+                return Const(None)
+            args = [source, Const(None), Const(self.goal.zeros), Const(name)]
+            return s.emit(nests.leaf_gradient, args, OPAQUE, effects=Effects(observable=True))
+        in_buffer = r.storage.in_memory(source) and type.only(ARRAY)
+        d, reached = r.take_whole(source)
+        if self.goal.zeros and in_buffer and not is_constant(reached, False):
+            return self._fresh(d, source)
+
+        def unconnected() -> Value:
+            if not self.goal.zeros:
+                return Const(None)
+            return (
+                boundary.make(self.s, np.zeros_like, [source])
+                if type.may_be(ARRAY)
+                else Const(next(iter(type.dtypes or [float]))(0))
+            )
+
+        return s.select(reached, lambda: self._fresh(d, source), unconnected)
+
+    def _fresh(self, d: Value, source: Value) -> Value:
+        """The adjoint as a gradient: of the source's class and dtype, and in memory of its own."""
+        type, places = source.type, d.type.places
+        cls, *others = type.dtypes or [object]
+        if type.only(SCALAR) and not others and cls in (float, np.float64, np.float32):
+            return Const(cls(d.value)) if isinstance(d, Const) else self.s.emit(cls, [d], type.widened())
+        own = bool(places) and places.isdisjoint(self.program.places) and places.isdisjoint(self.outputs)
+        alike = d.type.only(ARRAY) and d.type.dtypes == type.dtypes and not type.may_be_complex and type.rank != 0
+        if own and not any(place.shared for place in places) and (alike or self.s.setting.assuming):
+            self.outputs |= places
+            return d
+        return boundary.make(self.s, numbers.as_gradient, [d, source])

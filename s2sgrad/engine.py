@@ -1,0 +1,141 @@
+"""One transform of one function, by one method: its specialisations, for each form of call and each order."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from s2sgrad import dispatch, pipeline
+from s2sgrad.derive.goal import Form, Goal, flatten
+from s2sgrad.dispatch import Variant, Variants
+from s2sgrad.plans import Options, Plan, Planner
+from s2sgrad.runtime import tangents
+from s2sgrad.specialize.composition import Differentiable, Generated
+from s2sgrad.specialize.program import Program, Request
+
+Call = tuple[int, tuple[str, ...]]
+"""The form of a call: how many positional arguments it has, and its keywords."""
+
+
+class Route(Differentiable):
+    """A way from arguments to the engine that serves them."""
+
+    planner: Planner
+    is_settled_by_types = True
+    """Arguments that fit the same variant take the same way."""
+
+    def engine_for(self, call: Call, values: Sequence[Any], order: int) -> Engine:
+        raise NotImplementedError
+
+    def assumed(self, call: Call | None = None, order: int = 1) -> tuple[pipeline.Compiled, Request, Plan]:
+        """The derivative for arguments that are real numbers or arrays of any shape."""
+        raise NotImplementedError
+
+    def variant(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[Variant, tuple[Any, ...]]:
+        """With the arguments that it takes."""
+        call, values = (len(args), tuple(kwargs)), (*args, *kwargs.values())
+        variants, plan = self.engine_for(call, values, 1).variants(call)
+        return variants.find((*values, *plan.defaults)), (*values, *plan.defaults)
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        variant, values = self.variant(args, kwargs)
+        return variant.run(*values)
+
+    def _generated(
+        self, args: Sequence[Any] | None, labels: Sequence[str | None], order: int, exact: bool
+    ) -> Generated:
+        call = labels.count(None), tuple(label for label in labels if label is not None)
+        if args is None:
+            compiled, request, plan = self.assumed(call, order)
+            return Generated(pipeline.load(compiled, request), bool, plan.defaults)  # type: ignore[arg-type]
+        variants, plan = self.engine_for(call, args, order).variants(call, order, widened=not exact)
+        first, variant = variants.find((*args, *plan.defaults)), variants.resolve((*args, *plan.defaults))
+
+        def clashes(*given: Any) -> list[bool]:
+            checks = first.sources_clash, first.others_clash
+            return [bool(check and check(*given, *plan.defaults)) for check in checks]
+
+        def holds(*given: Any) -> bool:
+            values = (*given, *plan.defaults)
+            return first.fits(*values) and (variant is first or variant.fits(*values)) and clashes(*given) == found
+
+        found = clashes(*args)
+        return Generated(
+            variant.function,
+            holds if first.sources_clash or first.others_clash or plan.defaults else first.fits,
+            plan.defaults,
+            bool(first.sources_clash or first.others_clash),
+            sorted(set(flatten(plan.wrt))) if found[0] else (),
+            variant.writes_outside,
+        )
+
+
+class Engine(Route):
+    """`subject` is what is differentiated, where that is a derivative of the user's `function` and not itself."""
+
+    def __init__(self, function: Any, options: Options, subject: Any = None, *, keeps: bool = False) -> None:
+        self.options, self.planner = options, Planner(function, options)
+        self.subject = function if subject is None else subject
+        self.unit = self._new_unit(native=options.backend == "numba", keeps=keeps)
+        self._variants: dict[Hashable, tuple[Variants, Plan]] = {}
+
+    def engine_for(self, call: Call, values: Sequence[Any], order: int) -> Engine:
+        return self
+
+    def variants(self, call: Call, order: int = 1, *, widened: bool = False) -> tuple[Variants, Plan]:
+        key = call, order, widened
+        if key not in self._variants:
+            with dispatch.compiling:
+                plan = self.planner.plan(*call)
+                request = replace(self._request(plan, self.unit, order), widened=widened)
+                self._variants.setdefault(key, (Variants(self.unit, request, self._goal(plan)), plan))
+        return self._variants[key]
+
+    def has_compiled(self, call: Call, values: Sequence[Any], order: int) -> bool:
+        variants, plan = self.variants(call, order)
+        return variants.look_up((*values, *plan.defaults)) is not None
+
+    def survey(self, call: Call, values: Sequence[Any]) -> Program:
+        variants, plan = self.variants(call)
+        with dispatch.compiling:
+            return pipeline.survey(variants.request_for((*values, *plan.defaults)))
+
+    def assumed(self, call: Call | None = None, order: int = 1) -> tuple[pipeline.Compiled, Request, Plan]:
+        with dispatch.compiling:
+            plan = self.planner.plan(*(call or self.planner.usual_call()), checked=False)
+            request = replace(self._request(plan, self._new_unit(native=False), order), assuming=True)
+            compiled = pipeline.compile_derivative(request, self._goal(plan), self.planner.namespace, native=False)
+            return compiled, request, plan
+
+    def _new_unit(self, *, native: bool, keeps: bool = False) -> dispatch.Unit:
+        unit = dispatch.Unit(self.planner.namespace, native, keeps=keeps, debug=self.options.debug)
+        unit.transposer = _transposer() if self._is_forward else None
+        return unit
+
+    @property
+    def _is_forward(self) -> bool:
+        form = self.options.form
+        return form in (Form.JVP, Form.TANGENT) or (form is Form.JACOBIAN and self.options.mode == "forward")
+
+    def _request(self, plan: Plan, unit: dispatch.Unit, order: int) -> Request:
+        return Request(
+            self.subject,
+            plan.parameters,
+            self.planner.origin,
+            unit.site,
+            self.options.has_aux,
+            forward=self._is_forward,
+            transposer=unit.transposer,
+            order=order,
+        )
+
+    def _goal(self, plan: Plan) -> Goal:
+        options = self.options
+        return Goal(options.form, self.planner.name, plan.wrt, options.zeros, options.has_aux, options.debug)
+
+
+@functools.cache
+def _transposer() -> Engine:
+    return Engine(tangents.paired, Options(Form.GRAD, 0, zeros=True))

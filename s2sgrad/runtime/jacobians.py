@@ -1,0 +1,117 @@
+"""Jacobians, gathered from their rows or their columns.
+
+A Jacobian is nested like the result, and each of its leaves like the sources. A block has the shape of the result's
+leaf followed by that of the source's.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+from s2sgrad.errors import Refusal
+from s2sgrad.runtime.nests import Nest, rebuild
+from s2sgrad.runtime.numbers import is_inexact
+from s2sgrad.runtime.tangents import as_result, part
+
+Sweep = Callable[[Any], Any]
+
+
+def by_columns(pushforward: Sweep, result: Nest, sources: Nest, zeros: bool) -> Any:
+    """For a complex source, a column is found in two directions, so that it follows the gradient's convention."""
+    outs, ins = leaves(result), leaves(sources)
+    blocks = []
+    for n, source in enumerate(ins):
+        columns = _sweeps(pushforward, sources, n, result, 1.0)
+        turned = _sweeps(pushforward, sources, n, result, 1j) if np.iscomplexobj(source) else None
+        stacked = [_joined(columns, turned, m, -1) for m in range(len(outs))]
+        blocks.append([_block(stacked[m], out, source, zeros) for m, out in enumerate(outs)])
+    return holding(result, [holding(sources, [row[m] for row in blocks]) for m in range(len(outs))])
+
+
+def by_products(product: Sweep, result: Nest, sources: Nest, zeros: bool) -> Any:
+    """A Hessian. `product` is compiled for vectors that are nested like the sources, with nothing left out."""
+    return by_columns(lambda seed: product(_filled(sources, seed)), result, sources, zeros)
+
+
+def _filled(nest: Nest, seed: Any) -> Any:
+    if nest.parts is None:
+        return seed if seed is not None else as_result(None, nest.value) if is_inexact(nest.value) else nest.value
+    return rebuild(nest.value, {key: _filled(inner, part(seed, key)) for key, inner in nest.parts.items()})
+
+
+def by_rows(pullback: Sweep, result: Nest, sources: Nest, zeros: bool) -> Any:
+    outs, ins = leaves(result), leaves(sources)
+    blocks = []
+    for m, out in enumerate(outs):
+        rows = _sweeps(pullback, result, m, sources, 1.0)
+        turned = _sweeps(pullback, result, m, sources, 1j) if np.iscomplexobj(out) else None
+        stacked = [_joined(rows, turned, n, 0) for n in range(len(ins))]
+        blocks.append(holding(sources, [_block(stacked[n], out, source, zeros) for n, source in enumerate(ins)]))
+    return holding(result, blocks)
+
+
+def _sweeps(sweep: Sweep, seeded: Nest, position: int, read: Nest, unit: complex) -> list[list[Any]]:
+    """The leaves that `sweep` gives for each element of one leaf in turn."""
+    return [leaves_in(read, sweep(seed)) for seed in seeds(seeded, position, unit)]
+
+
+def seeds(nest: Nest, position: int, unit: complex) -> Iterator[Any]:
+    """Nests that hold `unit` in one element of one leaf, and `None` in the other leaves."""
+    others = leaves(nest)
+    like = others[position]
+    for element in range(np.size(like) if is_inexact(like) else 0):
+        seed = np.zeros(np.shape(like), np.result_type(like))
+        seed.flat[element] = unit
+        leaf = seed if isinstance(like, np.ndarray) else type(like)(seed[()])
+        yield (
+            leaf if nest.parts is None else holding(nest, [leaf if n == position else None for n in range(len(others))])
+        )
+
+
+def _joined(sweeps: list[list[Any]], turned: list[list[Any]] | None, leaf: int, axis: int) -> Any:
+    if not sweeps or sweeps[0][leaf] is None:
+        return None
+    stacked = np.array([found[leaf] for found in sweeps])
+    if turned is not None:
+        stacked = stacked + 1j * np.array([found[leaf] for found in turned])
+    return stacked if axis == 0 else np.moveaxis(stacked, 0, -1).copy()
+
+
+def _block(stacked: Any, out: Any, source: Any, zeros: bool) -> Any:
+    if not (is_inexact(out) and is_inexact(source)):
+        return None
+    if np.iscomplexobj(out) and np.iscomplexobj(source):
+        raise Refusal(
+            "a complex result has no single Jacobian in a complex source",
+            "Return its real and imaginary parts, or take those of the source as two real arguments.",
+        )
+    shape = np.shape(out) + np.shape(source)
+    dtype = np.result_type(source, 1j) if np.iscomplexobj(out) else np.result_type(source)
+    if stacked is None:
+        return np.zeros(shape, dtype) if zeros or 0 in shape else None
+    return stacked.reshape(shape).astype(dtype, copy=False)
+
+
+def leaves(nest: Nest) -> list[Any]:
+    return [nest.value] if nest.parts is None else [leaf for inner in nest.parts.values() for leaf in leaves(inner)]
+
+
+def leaves_in(nest: Nest, value: Any) -> list[Any]:
+    """Those of a value that is nested alike."""
+    if nest.parts is None:
+        return [value]
+    return [leaf for key, inner in nest.parts.items() for leaf in leaves_in(inner, part(value, key))]
+
+
+def holding(nest: Nest, items: list[Any], start: int = 0) -> Any:
+    """A value that is nested alike, with these for leaves."""
+    if nest.parts is None:
+        return items[start]
+    parts = {}
+    for key, inner in nest.parts.items():
+        parts[key] = holding(inner, items, start)
+        start += len(leaves(inner))
+    return rebuild(nest.value, parts)

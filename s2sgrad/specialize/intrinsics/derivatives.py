@@ -1,0 +1,243 @@
+"""The meaning of `s2sgrad.runtime` in generated code that is differentiated again. See `rules.derivatives`."""
+
+from __future__ import annotations
+
+import functools
+import types
+from collections.abc import Callable
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from s2sgrad.analysis.heap import EVERY, array_places
+from s2sgrad.ir import syntax
+from s2sgrad.ir.nodes import Const, Effects, Role, Value
+from s2sgrad.ir.types import ANY, ARRAY, BOOL, INERT, INT, NONE, NUMBER, OBJECT, SCALAR, Type
+from s2sgrad.rules import derivatives as definitions
+from s2sgrad.rules import dims
+from s2sgrad.rules.registry import Entry, Primitive
+from s2sgrad.runtime import jacobians, nests, numbers, python, shadows, tangents
+from s2sgrad.runtime.shadows import Field, Shadows
+from s2sgrad.specialize import arrays, calls, containers, cuts, numeric, objects, opaque
+
+if TYPE_CHECKING:
+    from s2sgrad.specialize.interpreter import Specializer
+
+Meaning = Callable[..., "Value | None"]
+MEANINGS: dict[int, Meaning] = {}
+"""By the identity of a function. None of these applies inside a rule, where helpers are called as they are."""
+_PLACE_OF_SHADOWS = "shadows of an inner derivative"
+
+
+def _means(*functions: Any) -> Callable[[Meaning], Meaning]:
+    def register(meaning: Meaning) -> Meaning:
+        MEANINGS.update(dict.fromkeys(map(id, functions), meaning))
+        return meaning
+
+    return register
+
+
+# Arithmetic
+
+
+def _reshaped(entry: Primitive, s: Specializer, d: Value, shape: Value) -> Value:
+    d = numeric.without(s, d, NONE)
+    if not d.type.only(NUMBER):
+        return opaque.call_unseen(s, Const(entry.op), calls.Arguments([d, shape]), numeric=True)
+    lengths, active = dims.given(containers.describe(s, shape)), s.is_active(d)
+    if dims.fills(d.type.shape, lengths) and dims.fills(lengths, d.type.shape):
+        return d
+    dtypes = d.type.dtypes and frozenset(np.dtype(dtype).type for dtype in d.type.dtypes)
+    if not lengths and dtypes:
+        dtypes |= d.type.dtypes or frozenset()
+    result = Type(ARRAY if lengths else NUMBER, dtypes, lengths)
+    arguments, viewed = calls.Arguments([d, shape]), array_places(d.type)
+    return numeric.emit(s, entry.op, arguments, [result], active=active, view_of=viewed, rule=entry)[0]
+
+
+def _cast(entry: Primitive, s: Specializer, d: Value, like: Value) -> Value | None:
+    type, active = like.type, s.is_active(d)
+    if not type.only(NUMBER) or (active and not d.type.only(NUMBER)) or (type.may_be_exact and not s.setting.assuming):
+        return None
+    result = Type(type.kinds, type.dtypes, type.shape)
+    if entry.op is numbers.as_cotangent:
+        result = Type(SCALAR if type.shape == () else type.kinds, arrays.as_numpy(type.dtypes), type.shape)
+    checks = entry.op in (tangents.as_tangent, numbers.as_cotangent)
+    rule = entry if active else None
+    return numeric.emit(s, entry.op, calls.Arguments([d, like]), [result], active=active, raises=checks, rule=rule)[0]
+
+
+def _elementwise(entry: Entry, s: Specializer, *operands: Value) -> Value:
+    return numeric.apply(s, entry, calls.Arguments([numeric.without(s, each, NONE) for each in operands]))
+
+
+for _entry in (definitions.SPREAD, definitions.UNBROADCAST):
+    _means(_entry.op)(functools.partial(_reshaped, _entry))
+for _entry in definitions.CASTS:
+    _means(_entry.op)(functools.partial(_cast, _entry))
+for _partials in definitions.ELEMENTWISE:
+    _means(_partials.op)(functools.partial(_elementwise, _partials))
+
+
+@_means(numbers.as_operand)
+def _as_operand(s: Specializer, value: Value) -> Value | None:
+    return numeric.as_number(s, value) if numeric.is_coercible(s, value) else None
+
+
+# Cuts, and calls that only look
+
+
+def _looks(function: Any, result: Type | None, s: Specializer, /, *args: Value, **named: Value) -> Value:
+    return cuts.look(s, function, calls.Arguments(list(args), named), result, observable=result is _NOTHING_BACK)
+
+
+_NOTHING_BACK = Type(NONE)
+_LOOKS: dict[Any, Type | None] = {
+    **dict.fromkeys((numbers.has_nan, shadows.is_copy, python.has_field), BOOL),
+    **dict.fromkeys((python.slot, nests.Watch, jacobians.seeds), None),
+    python.next_slot: INT,
+    **dict.fromkeys((python.catch, python.check_kind, python.check_unchanged, python.unforeseen), _NOTHING_BACK),
+    **dict.fromkeys((tangents.check_parts, tangents.check_tangent, Shadows.release), _NOTHING_BACK),
+}
+for _function, _result in _LOOKS.items():
+    _means(_function)(functools.partial(_looks, _function, _result))
+
+
+@_means(numbers.is_inexact)
+def _is_inexact(s: Specializer, value: Value) -> Value:
+    type = value.type
+    if not type.may_be(NUMBER | ANY) and type.only(OBJECT | NONE):
+        return Const(False)
+    if type.only(NUMBER) and type.may_be_inexact != type.may_be_exact:
+        return Const(type.may_be_inexact)
+    return _looks(numbers.is_inexact, BOOL, s, value)
+
+
+@_means(nests.constant)
+def _constant(s: Specializer, value: Value) -> Value:
+    return s.call(nests.stop_gradient, value)
+
+
+def _detached(function: Any, s: Specializer, value: Value) -> Value:
+    """The inner derivative needs the new identity, so the call stays."""
+    stopped = s.call(nests.stop_gradient, value)
+    return cuts.look(s, function, calls.Arguments([stopped]), stopped.type)
+
+
+for _function in (nests.detach, shadows.detached):
+    _means(_function)(functools.partial(_detached, _function))
+
+
+# The table of shadows
+
+
+def table_type(s: Specializer) -> Type:
+    return s.heap.table_of_shadows(Shadows)
+
+
+@_means(Shadows)
+def _new_table(s: Specializer) -> Value:
+    return s.emit(Shadows, [], table_type(s), effects=Effects(observable=True))
+
+
+@_means(Shadows.open)
+def _open(s: Specializer, table: Value, array: Value) -> Value:
+    facts = {"written": True, "shared": True, "escaped": True}
+    memory = s.heap.place(_PLACE_OF_SHADOWS, np.ndarray, active=True, **facts)
+    marks = s.heap.place((_PLACE_OF_SHADOWS, "marks"), np.ndarray, inexact=False, **facts)
+    like = numeric.without(s, array, NONE).type
+    known = like.only(NUMBER) and not like.may_be_exact
+    shadow = Type(ARRAY, like.dtypes if known else None, like.shape if known else None, frozenset({memory}))
+    mark = Type(ARRAY, frozenset({np.bool_}), (1,), frozenset({marks}))
+    return s.tuple_of(s.emit_many(syntax.Method("open"), [table, array], [shadow, mark], effects=Effects(raises=True)))
+
+
+@_means(Shadows.address)
+def _address(s: Specializer, table: Value, holder: Value, key: Value) -> Value:
+    return s.emit(syntax.Method("address"), [table, holder, key], Type(INERT), effects=Effects(observable=True))
+
+
+@_means(Shadows.load)
+def _load(s: Specializer, table: Value, address: Value) -> Value:
+    number, effects = Type(SCALAR | NONE, None, (), active=True), Effects(reads=table_type(s).places)
+    return s.emit(syntax.Method("load"), [table, address], number, effects=effects, rule=Role.LOAD)
+
+
+@_means(Shadows.store)
+def _store(s: Specializer, table: Value, address: Value, d: Value) -> Value:
+    if d.type.may_be(ARRAY | ANY):
+        d = s.call(definitions.number_in, d)
+    d = s.emit(syntax.same, [d], replace(d.type.widened(), kinds=SCALAR | NONE, places=frozenset()), rule=Role.SAME)
+    s.emit_many(
+        syntax.Method("store"), [table, address, d], [], effects=Effects(writes=table.type.places), rule=Role.STORE
+    )
+    return Const(None)
+
+
+# Nests of any class
+
+
+@_means(nests.parts_of)
+def _parts_of(s: Specializer, value: Value) -> Value:
+    return Const(None) if value.type.only(NUMBER | NONE) else s.call(definitions.parts_of, value)
+
+
+@_means(nests.rebuild)
+def _rebuild(s: Specializer, like: Value, parts: Value) -> Value:
+    return s.call(definitions.rebuild, like, parts)
+
+
+def _out_of_sight(s: Specializer, *values: Value) -> Type:
+    s.heap.escape(*(value.type for value in values))
+    if active := s.is_active(*values):
+        s.heap.note(s.heap.wild, "active")
+    return s.heap.unknown(active=active)
+
+
+@_means(nests.part_at)
+def _part_at(s: Specializer, holder: Value, key: Value) -> Value:
+    effects = Effects(reads=holder.type.places | {s.heap.wild}, raises=True)
+    return s.emit(nests.part_at, [holder, key], _out_of_sight(s, holder), effects=effects, rule=Role.LOAD)
+
+
+@_means(nests.assembled)
+def _assembled(s: Specializer, like: Value, parts: Value) -> Value:
+    return s.emit(nests.assembled, [like, parts], _out_of_sight(s, parts), effects=Effects(observable=True))
+
+
+@_means(nests.holds)
+def _holds(s: Specializer, holder: Value, key: Value, value: Value) -> Value:
+    _out_of_sight(s, holder, value)
+    s.heap.store(holder.type, EVERY, value.type)
+    effects = Effects(writes=holder.type.places | {s.heap.wild})
+    s.emit_many(nests.holds, [holder, key, value], [], effects=effects, rule=Role.STORE)
+    return Const(None)
+
+
+# Closures and methods, as generated code spells their making
+
+
+@_means(types.CellType)
+def _cell(s: Specializer) -> Value:
+    place = s.heap.place(s.site("cell"), types.CellType)
+    return s.emit(types.CellType, [], Type(OBJECT, places=frozenset({place})), effects=Effects(allocates=place))
+
+
+@_means(python.make_function)
+def _function_of(s: Specializer, code: Value, namespace: Value, *parts: Value) -> Value | None:
+    read = namespace.op and namespace.op.function
+    if isinstance(read, syntax.Scoped) and isinstance(read.home, types.CellType):
+        namespace = Const(read.home.cell_contents, name="namespace")
+    keys = map(Field, ("__code__", "__globals__", "__closure__", "__defaults__", "__kwdefaults__"))
+    return s.display(python.make_function, types.FunctionType, [code, namespace, *parts], list(keys))
+
+
+@_means(python.make_partial)
+def _partial_of(s: Specializer, *parts: Value) -> Value:
+    return s.display(python.make_partial, functools.partial, parts, list(map(Field, ("func", "args", "keywords"))))
+
+
+@_means(python.bind, types.MethodType)
+def _method_of(s: Specializer, function: Value, receiver: Value) -> Value | None:
+    return None if function.type.known is None else objects.bound(s, function.type.constant, receiver)
