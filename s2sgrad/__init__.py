@@ -1,6 +1,7 @@
 """Source-to-source differentiation of NumPy code, as it was written."""
 
 from s2sgrad.errors import NoGradientError, NonDifferentiableWarning, TransformError
+from s2sgrad.runtime.checkpoints import checkpoint, checkpointed
 from s2sgrad.runtime.nests import stop_gradient
 from s2sgrad.transforms import (
     UnconnectedGradients,
@@ -21,6 +22,8 @@ __all__ = [
     "NonDifferentiableWarning",
     "TransformError",
     "UnconnectedGradients",
+    "checkpoint",
+    "checkpointed",
     "grad",
     "hessian",
     "hvp",

@@ -19,9 +19,8 @@ from s2sgrad.frontend.lower import lower_function
 from s2sgrad.ir.nodes import UNDEFINED, Const, If, Loop, Node, Region, Try, Value
 from s2sgrad.native.hoist import hoist_loads
 from s2sgrad.native.outline import LoopReport, Outlined, outline_loops
+from s2sgrad.optimize import passes
 from s2sgrad.optimize.dead_code import drop_dead_code
-from s2sgrad.optimize.share import share
-from s2sgrad.optimize.tape import link_sweeps
 from s2sgrad.rules.registry import REGISTRY, Elementwise
 from s2sgrad.runtime.python import Unset
 from s2sgrad.specialize.program import Program, Request, specialize
@@ -51,15 +50,16 @@ def compile_derivative(request: Request, goal: Goal, namespace: dict[str, Any], 
         program = specialize(request)
         after_each_pass(program.body, True)
         derived = derive(program, goal)
-        function = derived.function
+        function, typed = derived.function, not request.assuming
         after_each_pass(function, False)
-        function = drop_dead_code(share(function, derived.outputs))
+        function = passes.simplify(function, derived.storage, derived.outputs, typed=typed, native=native)
         after_each_pass(function, False)
         function = hoist_loads(function) if native else function
-        function = drop_dead_code(link_sweeps(function, derived.storage.exposed, native=native))
+        function = passes.link(function, derived.storage, native=native)
         after_each_pass(function, True)
         outlined = outline_loops(function, derived.storage) if native else Outlined(function, [], [])
         function = drop_dead_code(outlined.function) if outlined.kernels else function
+        function = passes.polish(function, typed=typed, final=request.order == 1)
         after_each_pass(function, True)
         function = _with_gaps_named(function) if request.order > 1 else function
         name = f"{goal.form.value}_{goal.name}"

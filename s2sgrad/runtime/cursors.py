@@ -10,12 +10,10 @@ import numpy as np
 from s2sgrad.errors import Refusal
 from s2sgrad.runtime.nests import SEQUENCES, Nest
 from s2sgrad.runtime.numbers import is_inexact
-from s2sgrad.runtime.provenance import followed
 
 _END = object()
 
 
-@followed
 class Cursor:
     """Hands out `items` by position, so that each has a slot for its adjoint.
 

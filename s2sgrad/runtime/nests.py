@@ -13,8 +13,9 @@ from typing import Any, TypeVar
 import numpy as np
 
 from s2sgrad.errors import GENERATED, NonDifferentiableWarning, Refusal
+from s2sgrad.runtime.models import fields_of, followed, kind_of
 from s2sgrad.runtime.numbers import as_cotangent, as_gradient, as_operand, in_kind, is_inexact
-from s2sgrad.runtime.provenance import followed, is_plain
+from s2sgrad.runtime.provenance import is_plain, plain
 from s2sgrad.runtime.shadows import Field, Shadows, detached
 
 SEQUENCES = (list, tuple, collections.deque)
@@ -30,8 +31,11 @@ def parts_of(value: Any) -> Parts | None:
         return dict(enumerate(value))
     if cls is dict:
         return dict(value)
-    if cls is float or cls is np.ndarray or not is_plain(cls):
+    if cls is float or cls is np.ndarray:
         return None
+    if not is_plain(cls):
+        fields = fields_of(value)
+        return None if fields is None else {Field(name): field for name, field in fields.items()}
     parts: Parts = dict(enumerate(value)) if isinstance(value, SEQUENCES) else {}
     if isinstance(value, dict):
         parts.update(dict.items(value))
@@ -56,7 +60,8 @@ def keys_of(value: Any) -> list[Hashable] | None:
 
 def part_at(value: Any, key: Any) -> Any:
     if type(key) is Field:
-        return object.__getattribute__(value, str(key))
+        fields = fields_of(value)
+        return object.__getattribute__(value, str(key)) if fields is None else fields[str(key)]
     return dict.__getitem__(value, key) if isinstance(value, dict) else value[key]
 
 
@@ -66,6 +71,9 @@ def holds(made: Any, key: Hashable, part: Any) -> None:
 
 def assembled(like: Any, parts: Parts) -> Any:
     cls = type(like)
+    if (kind := kind_of(cls)) is not None:
+        fields = {str(key): part for key, part in parts.items()}
+        return None if all(part is None for part in fields.values()) else followed(kind, like, **fields)
     if isinstance(like, tuple):
         made = tuple.__new__(cls, [part for key, part in parts.items() if type(key) is not Field])
         parts = {key: part for key, part in parts.items() if type(key) is Field}
@@ -89,7 +97,7 @@ def fill(empty: Any, parts: Parts) -> None:
             empty.append(part)
 
 
-@followed
+@plain
 class Nest:
     """A value with its structure as it is now, whatever is done to its containers later."""
 

@@ -23,13 +23,13 @@ _PLAIN_BASES = (
 )
 
 
-_FOLLOWED: set[type] = set()
+_OUR_PLAIN_CLASSES: set[type] = set()
 C = typing.TypeVar("C", bound=type)
 
 
-def followed(cls: C) -> C:
+def plain(cls: C) -> C:
     """Mark a class of our own that holds the user's values, so that a derivative of generated code follows them."""
-    _FOLLOWED.add(cls)
+    _OUR_PLAIN_CLASSES.add(cls)
     return cls
 
 
@@ -59,7 +59,7 @@ def _is_plain(cls: type) -> bool:
     """Whether all the state of an instance is in its items and attributes, where the compiler can follow it."""
     return cls is not object and all(
         base in _PLAIN_BASES
-        or base in _FOLLOWED
+        or base in _OUR_PLAIN_CLASSES
         or is_namedtuple(base)
         or dataclasses.is_dataclass(base)
         or base.__module__ == "collections.abc"

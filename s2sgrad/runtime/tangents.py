@@ -102,13 +102,14 @@ def zeros_like_sequence(value: Any) -> Any:
 def transposed(gradient: Any, rule: Any, t: Any, out: Any, /, *args: Any, **kwargs: Any) -> Any:
     """The tangent of an op, from its reverse rule. `gradient` is that of `paired`, which is linear in `d`."""
     if not isinstance(out, tuple):
-        return np.conj(gradient(_zeros_for(out), rule, t, out, args, kwargs))
-    found = gradient(tuple([_zeros_for(each) for each in out]), rule, t, out, args, kwargs)
+        return np.conj(gradient(_ones_for(out), rule, t, out, args, kwargs))
+    found = gradient(tuple([_ones_for(each) for each in out]), rule, t, out, args, kwargs)
     return tuple([np.conj(each) for each in found])
 
 
-def _zeros_for(value: Any) -> Any:
-    return np.zeros(np.shape(value), np.result_type(value, 0.0))[()]
+def _ones_for(value: Any) -> Any:
+    """Any adjoint would do, but for zeros, which a rule may take for something unselected."""
+    return np.ones(np.shape(value), np.result_type(value, 0.0))[()]
 
 
 def paired(d: Any, rule: Any, t: Any, out: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:

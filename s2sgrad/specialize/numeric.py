@@ -17,6 +17,7 @@ from s2sgrad.ir import syntax
 from s2sgrad.ir.nodes import Const, Effects, Role, Value
 from s2sgrad.ir.types import ANY, ARRAY, FOREIGN, INERT, NONE, NUMBER, SCALAR, TAINTED, TEXT, Place, Shape, Type, join
 from s2sgrad.rules import dims
+from s2sgrad.rules.models import model_of
 from s2sgrad.rules.registry import Composite, Elementwise, Entry, Primitive, View
 from s2sgrad.runtime import numbers
 from s2sgrad.specialize import calls, containers, libraries, opaque
@@ -79,7 +80,7 @@ def is_coercible(s: Specializer, value: Value) -> bool:
     type = value.type
     if type.only(NUMBER) or containers.family(type) is list or (type.only(INERT) and type.cls is range):
         return True
-    return type.only(NUMBER | FOREIGN) and not opaque.is_dynamic(s, type)
+    return type.only(NUMBER | FOREIGN) and model_of(type.cls) is None and not opaque.is_dynamic(s, type)
 
 
 def as_number(s: Specializer, value: Value) -> Value:

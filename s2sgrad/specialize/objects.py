@@ -15,6 +15,7 @@ from s2sgrad.ir import syntax
 from s2sgrad.ir.nodes import Const, Value
 from s2sgrad.ir.types import ARRAY, BOOL, FOREIGN, INERT, INT, NONE, NUMBER, OBJECT, SCALAR, TEXT, Type
 from s2sgrad.rules import protocols
+from s2sgrad.rules.models import model_of
 from s2sgrad.rules.registry import REGISTRY
 from s2sgrad.runtime import python
 from s2sgrad.runtime.provenance import Resolver, is_library, is_namedtuple, is_plain
@@ -41,6 +42,8 @@ def classes_of(s: Specializer, type: Type) -> set[type] | None:
         return None
     if (type.may_be(SCALAR) and type.dtypes is None) or (type.may_be(TEXT | INERT | FOREIGN) and type.cls is None):
         return None
+    if any(map(model_of, [type.cls, *(place.cls for place in type.places if type.may_be(OBJECT))])):
+        return None  # a model stands for several of the library's classes
     classes: set[Any] = set(type.dtypes or ()) if type.may_be(SCALAR) else set()
     classes |= (
         {place.cls for place in type.places if place.cls not in (None, np.ndarray)} if type.may_be(OBJECT) else set()

@@ -134,7 +134,8 @@ def _one_pass(request: Request, setting: Setting) -> tuple[Program, Specializer]
     }
     passed = [(each.keyword, arg) for each, arg in zip(request.parameters, args, strict=True) if not each.is_direction]
     arguments = calls.Arguments(
-        [arg for keyword, arg in passed if keyword is None], {keyword: arg for keyword, arg in passed if keyword}
+        [arg for keyword, arg in passed if keyword is None],
+        {keyword: arg for keyword, arg in passed if keyword is not None},
     )
     try:
         if setting.nested:

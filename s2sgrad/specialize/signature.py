@@ -30,7 +30,9 @@ from s2sgrad.ir.types import (
     constant_type,
     join_all,
 )
+from s2sgrad.rules.models import model_of
 from s2sgrad.rules.registry import REGISTRY
+from s2sgrad.runtime.models import fields_of
 from s2sgrad.runtime.nests import SEQUENCES, Nest, parts_of
 from s2sgrad.runtime.numbers import is_inexact
 from s2sgrad.runtime.provenance import Resolver, is_library, is_plain, package_of
@@ -66,6 +68,8 @@ def part(holder: Any, key: Any) -> Any:
         stored = getattr(holder, "__dict__", None)
         if stored is not None and not isinstance(holder, _HOLDERS) and (name := str(key)) in stored:
             return stored[name]
+        if (fields := fields_of(holder)) is not None:
+            return fields.get(str(key), ABSENT)
         if not isinstance(holder, _HOLDERS) and not isinstance(
             getattr(type(holder), str(key), 0), types.MemberDescriptorType
         ):
@@ -195,8 +199,10 @@ class Sight:
             return NOTHING if value is ABSENT else constant_type(value)
         if cls is np.ndarray and value.dtype.kind in "biufc" and value.dtype.isnative:
             return self._describe_array(value)
-        bound = cls is types.BuiltinMethodType and isinstance(value.__self__, (list, dict, np.ndarray))
-        if cls in _HOLDERS or is_plain(cls) or bound:
+        bound = cls is types.BuiltinMethodType and (
+            isinstance(value.__self__, (list, dict, np.ndarray)) or model_of(type(value.__self__)) is not None
+        )
+        if cls in _HOLDERS or is_plain(cls) or bound or (self.active and model_of(cls) and fields_of(value)):
             if self.depth >= _DEEPEST:
                 self._tests.append(lambda v: "True")
                 return self.signature.heap.unknown(active=self.active)
@@ -216,7 +222,7 @@ class Sight:
                 self.active and self.depth == 0 and self.signature.active_text and isinstance(value, (str, bytes))
             )
             return Type(constant_type(value).kinds, cls=cls, active=laundered)
-        return Type(FOREIGN, places=frozenset({self.new_place(None)}), cls=cls)
+        return Type(FOREIGN, places=frozenset({self.new_place(None)}), cls=model_of(cls) or cls)
 
     def _describe_array(self, array: Any) -> Type:
         name, exact = self.signature.name, self.alone and not self.signature.widened
@@ -275,9 +281,8 @@ class Probe:
     def __init__(self, sight: Sight, samples: list[Any]) -> None:
         self.sight, self.samples, self.signature = sight, samples, sight.signature
         first = samples[0]
-        self.place = sight.new_place(
-            types.MethodType if type(first) is types.BuiltinMethodType else type(first), outside=self
-        )
+        cls = types.MethodType if type(first) is types.BuiltinMethodType else model_of(type(first)) or type(first)
+        self.place = sight.new_place(cls, outside=self)
         most = _MOST_KEYS if isinstance(first, dict) else _MOST_ITEMS
         self.keyed = (
             sight.alone and len(items(first)) <= most and not (self.signature.widened and isinstance(first, list))

@@ -10,7 +10,16 @@ from typing import TYPE_CHECKING, Any
 
 from s2sgrad.ir.nodes import Value
 from s2sgrad.rules.registry import key_of
-from s2sgrad.specialize.intrinsics import builtin, delegates, derivatives, reflection, syntactic, vocabulary
+from s2sgrad.specialize.intrinsics import (
+    builtin,
+    checkpoints,
+    delegates,
+    derivatives,
+    reflection,
+    solving,
+    syntactic,
+    vocabulary,
+)
 from s2sgrad.specialize.intrinsics.table import HANDLERS, Handler
 from s2sgrad.specialize.intrinsics.vocabulary import repaired
 
@@ -18,13 +27,13 @@ if TYPE_CHECKING:
     from s2sgrad.specialize.calls import Arguments
     from s2sgrad.specialize.interpreter import Specializer
 
-__all__ = ["builtin", "call_runtime", "find", "reflection", "repaired", "syntactic", "vocabulary"]
+__all__ = ["builtin", "call_runtime", "find", "reflection", "repaired", "solving", "syntactic", "vocabulary"]
 
 
 def find(function: Any) -> Handler | None:
     if id(operator.add) not in HANDLERS:
         delegates.register()
-    return HANDLERS.get(key_of(function))
+    return HANDLERS.get(key_of(function)) or checkpoints.find(function)
 
 
 def call_runtime(s: Specializer, function: Any, arguments: Arguments) -> Value | None:

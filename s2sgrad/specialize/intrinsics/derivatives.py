@@ -18,6 +18,7 @@ from s2sgrad.rules import derivatives as definitions
 from s2sgrad.rules import dims
 from s2sgrad.rules.registry import Entry, Primitive
 from s2sgrad.runtime import jacobians, nests, numbers, python, shadows, tangents
+from s2sgrad.runtime.cursors import Cursor
 from s2sgrad.runtime.shadows import Field, Shadows
 from s2sgrad.specialize import arrays, calls, containers, cuts, numeric, objects, opaque
 
@@ -213,6 +214,15 @@ def _holds(s: Specializer, holder: Value, key: Value, value: Value) -> Value:
     effects = Effects(writes=holder.type.places | {s.heap.wild})
     s.emit_many(nests.holds, [holder, key, value], [], effects=effects, rule=Role.STORE)
     return Const(None)
+
+
+def _walker(function: Any, s: Specializer, *args: Value) -> Value:
+    """What it hands out are containers and keys, from which the numbers are then loaded in the usual way."""
+    return s.emit(function, args, _out_of_sight(s, *args), effects=Effects(observable=True))
+
+
+for _function in (Cursor, python.positions):
+    _means(_function)(functools.partial(_walker, _function))
 
 
 # Closures and methods, as generated code spells their making
