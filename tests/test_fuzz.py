@@ -3,6 +3,7 @@
 S2SGRAD_FUZZ_PROGRAMS   how many programs (default 60)
 S2SGRAD_FUZZ_SEED       which ones (default 0)
 S2SGRAD_FUZZ_BACKEND    "numpy" (default) or "numba"
+S2SGRAD_FUZZ_MODE       "reverse", "forward" or "second" (default: all, with fewer programs for the last two)
 """
 
 import os
@@ -19,27 +20,34 @@ from hypothesis import strategies as st
 PROGRAMS = int(os.environ.get("S2SGRAD_FUZZ_PROGRAMS", "60"))
 SEED = int(os.environ.get("S2SGRAD_FUZZ_SEED", "0"))
 BACKEND = os.environ.get("S2SGRAD_FUZZ_BACKEND", "numpy")
+MODE = os.environ.get("S2SGRAD_FUZZ_MODE")
+SHARES = {MODE: 1} if MODE else {"reverse": 1, "forward": 3, "second": 12}
 
 
-@seed(SEED)
-@settings(
-    max_examples=PROGRAMS,
-    deadline=None,
-    database=None,
-    phases=[Phase.generate],
-    suppress_health_check=list(HealthCheck),
-)
-@given(st.integers(0, 2**48))
-def test_random_programs(number):
+@pytest.mark.parametrize("mode", SHARES)
+def test_random_programs(mode):
     """Hypothesis picks the programs. A failure is shrunk as source, which takes far fewer compilations."""
-    case = Case(write_program(random.Random(number), BACKEND), number, BACKEND)
-    try:
-        fault = judge(case)
-    except Unfit:
-        reject()
-    if fault is not None:
-        case, fault = shrink(case, fault)
-        pytest.fail(f"{fault.kind}, with seed {case.seed}\n\n{case.text}\n{fault.detail}", pytrace=False)
+
+    @seed(SEED)
+    @settings(
+        max_examples=max(1, PROGRAMS // SHARES[mode]),
+        deadline=None,
+        database=None,
+        phases=[Phase.generate],
+        suppress_health_check=list(HealthCheck),
+    )
+    @given(st.integers(0, 2**48))
+    def holds(number):
+        case = Case(write_program(random.Random(number), BACKEND), number, BACKEND, mode=mode)
+        try:
+            fault = judge(case)
+        except Unfit:
+            reject()
+        if fault is not None:
+            case, fault = shrink(case, fault)
+            pytest.fail(f"{fault.kind}, with seed {case.seed}\n\n{case.text}\n{fault.detail}", pytrace=False)
+
+    holds()
 
 
 @pytest.mark.parametrize(

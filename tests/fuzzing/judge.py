@@ -20,18 +20,23 @@ POINTS = 4
 LIMITS = ("an exception is caught after it left a call", "the global `store` carries a value that depends on a source")
 """Refusals that are by design. Both need a call that is not inlined, such as a recursive one."""
 TRANSFORMS = ("value_and_grad", "grad", "vjp")
+MODES = ("reverse", "forward", "second")
 NAMES = {"np": np, "math": math, "stop_gradient": s2sgrad.stop_gradient}
 _files = itertools.count()
 
 
 @dataclass(frozen=True)
 class Case:
-    """`seed` chooses the arguments. Without a `transform` it chooses one too, and which arguments are sources."""
+    """`seed` chooses the arguments. Without a `transform` it chooses one too, and which arguments are sources.
+
+    `mode` is one of `MODES`.
+    """
 
     text: str
     seed: int
     backend: str = "numpy"
     transform: str | None = None
+    mode: str = "reverse"
 
 
 @dataclass(frozen=True)
@@ -175,6 +180,124 @@ def spoil(nest):
             leaf[...] = np.nan
 
 
+def nested(args, wrt, leaf, path=()):
+    """Like the sources among `args`, with `leaf(path)` for each leaf."""
+    if not path:
+        return {n: nested(args[n], wrt, leaf, (n,)) for n in wrt}
+    if type(args).__name__ == "Box":
+        made = copy.copy(args)
+        vars(made).update(nested(vars(args), wrt, leaf, path))
+        return made
+    if isinstance(args, dict):
+        return {key: nested(item, wrt, leaf, (*path, key)) for key, item in args.items()}
+    if isinstance(args, (list, tuple)):
+        return type(args)(nested(item, wrt, leaf, (*path, n)) for n, item in enumerate(args))
+    return leaf(path)
+
+
+def inner_product(nest, others):
+    return sum(
+        np.sum(leaf * other) for leaf, other in zip(leaves(nest).values(), others, strict=True) if leaf is not None
+    )
+
+
+class Trial:
+    """The checks of one program. Each raises `Mismatch`."""
+
+    def __init__(self, case, plain, wrt, options, points):
+        self.case, self.plain, self.wrt, self.options, self.points = case, plain, wrt, options, points
+        self.zeros, self.point = options["unconnected_gradients"] == "zero", None
+
+    def call(self, function, seed):
+        """What the call gives, once its exception and its side effects are found to be the program's own."""
+        value, state, *_ = self.points[seed]
+        self.args = args = arguments(self.plain, seed)
+        self.point = list(leaves(args).values())
+        given = outcome(function, args)
+        if (given is ValueError) != (value is ValueError):
+            raise Mismatch("exception", f"{given} is not {value}")
+        require_close("side effects", (args, self.plain["events"], self.plain["store"]), state)
+        return given
+
+    def reverse(self, transform):
+        derivative, is_vjp = transform(self.plain["f"], self.wrt, **self.options), transform is s2sgrad.vjp
+        for seed, (value, state, cotangent, slopes) in self.points.items():
+            if (given := self.call(derivative, seed)) is ValueError:
+                continue
+            result, gradient = (value, given) if transform is s2sgrad.grad else given
+            check_gradient(gradient(cotangent) if is_vjp else gradient, slopes, self.zeros)
+            require_close("value", result, value)
+            require_close("side effects", (self.args, self.plain["events"], self.plain["store"]), state)
+            if is_vjp:
+                spoil((self.args, result, self.plain["store"]))
+                check_gradient(gradient(cotangent), slopes, self.zeros)
+
+    def forward(self):
+        """`jvp` along one leaf at a time against the oracle, and along all against `vjp`, to rounding."""
+        push, pull = (each(self.plain["f"], self.wrt, **self.options) for each in (s2sgrad.jvp, s2sgrad.vjp))
+        for seed, (value, _, cotangent, slopes) in self.points.items():
+            if value is ValueError:
+                self.along(push, seed, {})
+                continue
+            weights = cotangent if isinstance(value, tuple) else [cotangent]
+            for path, (direction, expected) in slopes.items():
+                result, tangent = self.along(push, seed, {path: direction})
+                require_close("value", result, value)
+                found = [leaf for leaf in leaves(tangent).values() if leaf is not None]
+                if not self.zeros and bool(found) != (expected is not None):
+                    raise Mismatch("not None" if found else "None", f"{path}: {tangent}, where the slope is {expected}")
+                if not np.isclose(inner_product(tangent, weights), expected or 0.0, 1e-6, 1e-7):
+                    raise Mismatch("tangent", f"{path}: {tangent} along {direction} is not {expected}")
+            directions = {path: direction for path, (direction, _) in slopes.items()}
+            forward = inner_product(self.along(push, seed, directions)[1], weights)
+            reverse = inner_product(self.call(pull, seed)[1](cotangent), directions.values())
+            if not np.isclose(forward, reverse, 1e-11, 1e-11):
+                raise Mismatch("dot product", f"{forward} is not {reverse}")
+
+    def along(self, push, seed, directions):
+        return self.call(lambda *args: push(*args, tangents=nested(args, self.wrt, directions.get)), seed)
+
+    def second(self):
+        """Three ways to a Hessian-vector product agree to rounding, and with differences of the gradient."""
+        f, wrt = self.plain["f"], self.wrt
+        gradient = s2sgrad.grad(f, wrt, **self.options)
+        push, pull, product = (
+            transform(function, wrt, **self.options)
+            for transform, function in ((s2sgrad.jvp, gradient), (s2sgrad.vjp, gradient), (s2sgrad.hvp, f))
+        )
+        for seed, (value, _, _, slopes) in list(self.points.items())[:2]:
+            if value is ValueError:
+                continue
+            directions = {path: direction for path, (direction, _) in slopes.items()}
+            vector = nested(arguments(self.plain, seed), wrt, directions.get)
+            found = [
+                self.along(push, seed, directions)[1],
+                self.call(pull, seed)[1](vector),
+                self.call(lambda *args, vector=vector: product(*args, vector=vector), seed),
+            ]
+            curvatures = [inner_product(each, directions.values()) for each in found]
+            if not np.allclose(curvatures, curvatures[0], 1e-10, 1e-10):
+                raise Mismatch("second order", f"jvp of grad, vjp of grad and hvp give {curvatures}")
+            if "stop_gradient" not in self.case.text:
+                near, far = (self.difference(gradient, seed, directions, step) for step in (1e-6, 1e-5))
+                if np.isclose(near, far, 1e-5, 1e-5) and not np.isclose(curvatures[0], near, 1e-4, 1e-4):
+                    raise Mismatch("curvature", f"{curvatures[0]} is not {near}")
+
+    def difference(self, gradient, seed, directions, step):
+        def slope_at(distance):
+            paths = (path for path, leaf in leaves(arguments(self.plain, seed)).items() if not isinstance(leaf, int))
+            paths = iter(list(paths))
+
+            def moved(leaf):
+                there = leaf + distance * directions.get(next(paths), 0.0)
+                return there if np.ndim(leaf) else float(there)
+
+            given = outcome(gradient, arguments(self.plain, seed, moved))
+            return math.nan if given is ValueError else inner_product(given, directions.values())
+
+        return (slope_at(step) - slope_at(-step)) / (2 * step)
+
+
 def judge(case):
     """A `Fault`, or `None`. Raises `Unfit` if the program can be judged at none of its points, or is past a limit."""
     choices = random.Random(case.seed)
@@ -186,33 +309,21 @@ def judge(case):
         points = {}
         for seed in range(case.seed, case.seed + 2 * POINTS, 2):
             try:
-                points[seed] = expectations(plain, tracked, seed, wrt, is_vjp)
+                points[seed] = expectations(plain, tracked, seed, wrt, is_vjp or case.mode == "forward")
             except (oracle.Unfit, FloatingPointError, OverflowError):
                 continue
         if all(value is ValueError for value, *_ in points.values()):
             raise oracle.Unfit
-        mode = "zero" if zeros else "none"
-        how = f"{transform.__name__}(f, wrt={wrt}, unconnected_gradients={mode!r}, backend={case.backend!r})"
+        options = {"unconnected_gradients": "zero" if zeros else "none", "backend": case.backend}
+        trial = Trial(case, plain, {n: n for n in wrt}, options, points)
+        how = f"{transform.__name__ if case.mode == 'reverse' else case.mode}, wrt={wrt}, {options}"
         try:
-            derivative = transform(plain["f"], {n: n for n in wrt}, unconnected_gradients=mode, backend=case.backend)
-            for seed, (value, state, cotangent, slopes) in points.items():
-                args = arguments(plain, seed)
-                call = f"{how} at {list(leaves(args).values())}"
-                given = outcome(derivative, args)
-                if (given is ValueError) != (value is ValueError):
-                    raise Mismatch("exception", f"{given} is not {value}")
-                require_close("side effects", (args, plain["events"], plain["store"]), state)
-                if value is ValueError:
-                    continue
-                result, gradient = (value, given) if transform is s2sgrad.grad else given
-                check_gradient(gradient(cotangent) if is_vjp else gradient, slopes, zeros)
-                require_close("value", result, value)
-                require_close("side effects", (args, plain["events"], plain["store"]), state)
-                if is_vjp:
-                    spoil((args, result, plain["store"]))
-                    check_gradient(gradient(cotangent), slopes, zeros)
+            if case.mode == "reverse":
+                trial.reverse(transform)
+            else:
+                getattr(trial, case.mode)()
         except Mismatch as mismatch:
-            return Fault(mismatch.args[0], f"{call}\n{mismatch.args[1]}")
+            return Fault(mismatch.args[0], f"{how} at {trial.point}\n{mismatch.args[1]}")
         except s2sgrad.TransformError as error:
             if str(error).startswith(LIMITS):
                 raise oracle.Unfit("refused by design") from None

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from s2sgrad.analysis.heap import EVERY
 from s2sgrad.analysis.storage import items_of
 from s2sgrad.ir import syntax
 from s2sgrad.ir.nodes import Const, Value
@@ -17,7 +18,9 @@ from s2sgrad.ir.types import (
     INT,
     NONE,
     NUMBER,
+    OBJECT,
     SCALAR,
+    Type,
     join_all,
 )
 from s2sgrad.rules import containers as definitions
@@ -163,7 +166,12 @@ def _layout(s: Specializer, value: Value, name: str) -> Value | None:
         return arrays.attribute(s, value, name)
     if value.type.only(NONE):
         return s.constant(getattr(np, name)(None))
-    return cuts.look(s, getattr(np, name), calls.Arguments([value]), None if name == "shape" else INT)
+    result = INT
+    if name == "shape":
+        place = s.heap.place(s.site("shape"), tuple)
+        s.heap.initialise(place, EVERY, INT)
+        result = Type(OBJECT, places=frozenset({place}))
+    return cuts.look(s, getattr(np, name), calls.Arguments([value]), result)
 
 
 @handles(np.iscomplexobj)
