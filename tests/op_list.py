@@ -7,13 +7,24 @@ import textwrap
 import types
 from pathlib import Path
 
+import numpy as np
+
 from s2sgrad.ir.syntax import Attribute, Method
 from s2sgrad.rules.registry import FAMILIES, REGISTRY, Custom, Cut, Elementwise
 
 PAGE = Path(__file__).parents[1] / "docs" / "ops.md"
 HOMES = [
     *("builtins", "math", "cmath", "operator", "itertools", "functools", "collections", "copy", "dataclasses"),
-    *("logging", "warnings", "numpy", "numpy.linalg", "numpy.fft", "numpy.testing", "numpy.lib.stride_tricks"),
+    *(
+        "logging",
+        "warnings",
+        "numpy",
+        "numpy.linalg",
+        "numpy.fft",
+        "numpy.random",
+        "numpy.testing",
+        "numpy.lib.stride_tricks",
+    ),
     *(
         f"numpy.polynomial.{name}"
         for name in ("polynomial", "chebyshev", "legendre", "hermite", "hermite_e", "laguerre")
@@ -76,7 +87,7 @@ def place_of(op):
     if isinstance(op, tuple):
         return op[0].__name__, op[1]
     owner = getattr(op, "__self__", None)
-    if owner is not None and not isinstance(owner, types.ModuleType):
+    if owner is not None and not isinstance(owner, (types.ModuleType, np.random.RandomState)):
         home, name = place_of(owner)
         return home, f"{name}.{op.__name__}"
     for home in HOMES:

@@ -1,7 +1,8 @@
-"""Try an entry of the registry on one of its samples, through the public `vjp`.
+"""Try an entry of the registry on one of its samples, through the public transforms.
 
-It compares the value and the writes to arguments with a plain call, and the gradient with central differences.
-It cannot see a slope at a kink, nor whether a result shares memory with an argument.
+It compares the value and the writes to arguments with a plain call, the gradient with central differences, forward
+mode with reverse mode, and second derivatives with differences of the gradient. It cannot see a slope at a kink, nor
+whether a result shares memory with an argument.
 """
 
 import collections
@@ -11,6 +12,7 @@ import itertools
 import linecache
 import sys
 import types
+import warnings
 from collections.abc import Iterator, MappingView
 
 import numpy as np
@@ -19,7 +21,7 @@ from op_list import place_of
 import s2sgrad
 from s2sgrad.ir.syntax import Attribute, Method
 from s2sgrad.rules.registry import Primitive
-from s2sgrad.rules.samples import Draw
+from s2sgrad.rules.samples import Draw, Partial
 
 _FILES = itertools.count()
 
@@ -36,7 +38,8 @@ def define(source, namespace):
 class Trial:
     """A sample, written out as the function that a user would write. Each draw is one of its parameters."""
 
-    def __init__(self, op, sample):
+    def __init__(self, op, sample, writes=False):
+        """`writes` puts the arguments in the target."""
         self.rng, self.points, self.names = np.random.default_rng(0), [], {"op": op}
         self._lines, words, watched = [], [], []
         for label, value in [*((None, value) for value in sample.args), *sample.kwargs.items()]:
@@ -48,10 +51,26 @@ class Trial:
                 watched.append(text := f"a{len(words)}")
             words.append(text if label is None else f"{label}={text}")
         self._call = self._spell_call(op, words)
+        if sample.after is not None:
+            self._call = f"{self._spell(sample.after)}({self._call})"
         lazy = isinstance(self._function(self._call)(*copy.deepcopy(self.points)), (Iterator, MappingView))
         result = f"list({self._call})" if lazy else self._call
-        self.result = self._function(result)
-        self.result_and_arguments = self._function(", ".join([result, *watched]) + ",")
+        self._target = ", ".join([result, *watched]) + "," if writes else result
+        self.function = self._function(self._target)
+        self.value = self.function(*self.fresh())
+        self.wrt = tuple(range(len(self.points)))
+
+    def fresh(self):
+        return copy.deepcopy(self.points)
+
+    def loss(self):
+        """A function of the draws and of a weight for each leaf. With zero weights, its adjoints start as zeros."""
+        terms = ["0.0"]
+        for n, (path, leaf) in enumerate(finite_leaves(self.value)):
+            change = f"(result{path} - {self._spell(copy.deepcopy(leaf))})"
+            terms.append(f"np.sum(np.real(weights[{n}] * {change} + {change} * np.conj({change})))")
+        self.names["np"] = np
+        return self._function(" + ".join(terms), f"result = {self._target}", "weights")
 
     def _receiver(self, op, value):
         """Samples are shared among classes, so the first argument is made one that has the method."""
@@ -62,12 +81,15 @@ class Trial:
             return text
         if op[0] is dict or op[0] is list:
             return self._spell(value if isinstance(value, op[0]) else dict(enumerate(value)))
-        return f"{self._spell(op[0])}({self._spell(value)})"
+        maker = np.random.default_rng if op[0] is np.random.Generator else op[0]
+        return f"{self._spell(maker)}({self._spell(value)})"
 
     def _spell(self, value):
         if isinstance(value, Draw):
             self.points.append(value.make(self.rng))
             return f"x{len(self.points) - 1}"
+        if isinstance(value, Partial):
+            return f"lambda *rest: {self._spell(value.function)}({self._spell(value.first)}, *rest)"
         if type(value) in (list, tuple):
             items = "".join(f"{self._spell(item)}, " for item in value)
             return f"[{items}]" if isinstance(value, list) else f"({items})"
@@ -85,18 +107,22 @@ class Trial:
     def _spell_call(self, op, words):
         if isinstance(op, Attribute):
             return f"{words[0]}.{op.name}"
-        if isinstance(op, (Method, tuple)):
+        if isinstance(op, tuple) and op[1] == "__call__":
+            return f"{words[0]}({', '.join(words[1:])})"
+        if isinstance(getattr(op, "__self__", None), np.random.RandomState):
+            self._lines.append(f"{self._spell(np.random.seed)}(0)")
+        elif isinstance(op, (Method, tuple)):
             return f"{words[0]}.{op[1] if isinstance(op, tuple) else op.name}({', '.join(words[1:])})"
-        if isinstance(op, types.MethodType):
+        elif isinstance(op, types.MethodType):
             home, name = place_of(op)
             return f"{self._spell(sys.modules[home])}.{name}({', '.join(words)})"
         if isinstance(getattr(op, "__self__", None), (type, np.ufunc)):
             return f"{self._spell(op.__self__)}.{op.__name__}({', '.join(words)})"
         return f"op({', '.join(words)})"
 
-    def _function(self, result):
-        parameters = ", ".join(f"x{n}" for n in range(len(self.points)))
-        body = "".join(f"    {line}\n" for line in [*self._lines, f"return {result}"])
+    def _function(self, result, last_step="pass", *extra):
+        parameters = ", ".join([*(f"x{n}" for n in range(len(self.points))), *extra])
+        body = "".join(f"    {line}\n" for line in [*self._lines, last_step, f"return {result}"])
         return define(f"def f({parameters}):\n{body}", self.names)
 
 
@@ -121,6 +147,16 @@ def is_inexact(leaf):
     return isinstance(leaf, (float, complex, np.ndarray, np.generic)) and np.asarray(leaf).dtype.kind in "fc"
 
 
+def finite_leaves(nest, path=""):
+    """Each leaf of finite floats, after the text that leads to it."""
+    if isinstance(nest, (dict, list, tuple, collections.deque)):
+        keyed = nest.items() if isinstance(nest, dict) else enumerate(nest)
+        return [found for key, item in keyed for found in finite_leaves(item, f"{path}[{key!r}]")]
+    if dataclasses.is_dataclass(nest) or isinstance(nest, types.SimpleNamespace):
+        return [found for name, item in vars(nest).items() for found in finite_leaves(item, f"{path}.{name}")]
+    return [(path, nest)] if is_inexact(nest) and np.all(np.isfinite(nest)) else []
+
+
 def random_like(rng, leaf):
     if not is_inexact(leaf):
         return None
@@ -130,7 +166,7 @@ def random_like(rng, leaf):
 
 def pairing(cotangent, value):
     pairs = zip(leaves(cotangent), leaves(value), strict=True)
-    return sum(np.sum(np.real(np.conj(weight) * leaf)) for weight, leaf in pairs if weight is not None)
+    return sum(np.sum(np.real(np.conj(a) * b)) for a, b in pairs if a is not None and b is not None)
 
 
 def differences(target, points, position, step):
@@ -154,6 +190,8 @@ def assert_same(got, expected, tolerance):
     assert type(got) is type(expected)
     for ours, theirs in zip(leaves(got), leaves(expected), strict=True):
         assert type(ours) is type(theirs)
+        if ours is theirs:
+            continue
         if is_inexact(theirs):
             np.testing.assert_allclose(ours, theirs, rtol=tolerance, atol=tolerance, strict=True)
         else:
@@ -176,29 +214,107 @@ def _pull_back(function, points, cotangent, tolerance):
     return gradients
 
 
-def _single(point):
-    return point.astype(np.complex64 if np.iscomplexobj(point) else np.float32) if np.ndim(point) else point
+def _precision(value):
+    return max((float(np.finfo(np.result_type(leaf)).eps) for leaf in leaves(value) if is_inexact(leaf)), default=0)
 
 
-def check(op, sample, *, writes, single):
-    """The gradient of each draw. `writes` puts the arguments in the target; `single` tries float32 as well."""
-    trial = Trial(op, sample)
-    function, points = trial.result_and_arguments if writes else trial.result, trial.points
-    value = function(*copy.deepcopy(points))
-    cotangent = map_leaves(lambda leaf: random_like(trial.rng, leaf), value)
-    eps = max((float(np.finfo(np.result_type(leaf)).eps) for leaf in leaves(value) if is_inexact(leaf)), default=0)
+def _cotangent(trial):
+    return map_leaves(lambda leaf: random_like(trial.rng, leaf), trial.value)
+
+
+def _direction(trial):
+    return tuple(random_like(trial.rng, point) for point in trial.points)
+
+
+def check_reverse(trial):
+    """The gradient of each draw."""
+    function, cotangent, eps = trial.function, _cotangent(trial), _precision(trial.value)
     step, tolerance = (1e-6, 1e-6) if eps < 1e-15 else (eps ** (1 / 3), eps ** (1 / 2))
-    gradients = _pull_back(function, points, cotangent, 1e-12)
-    for position, gradient in enumerate(gradients):
-        expected = differences(lambda *args: pairing(cotangent, function(*args)), points, position, step)
+    for position, gradient in enumerate(_pull_back(function, trial.points, cotangent, 1e-12)):
+        expected = differences(lambda *args: pairing(cotangent, function(*args)), trial.points, position, step)
         np.testing.assert_allclose(0 if gradient is None else gradient, expected, rtol=10 * tolerance, atol=tolerance)
-    if single and any(map(np.ndim, points)):
-        rough = _pull_back(function, list(map(_single, points)), cotangent, 1e-4)
-        for got, expected in zip(rough, gradients, strict=True):
-            assert (got is None) == (expected is None)
-            if got is not None:
-                np.testing.assert_allclose(got, expected, rtol=2e-3, atol=2e-3)
-    return gradients
+
+
+def check_single_precision(trial):
+    """With each array as float32, the value has NumPy's dtype, and the gradient is close to that in float64."""
+    cotangent = _cotangent(trial)
+    single = [x.astype(np.complex64 if np.iscomplexobj(x) else np.float32) if np.ndim(x) else x for x in trial.points]
+    rough = _pull_back(trial.function, single, cotangent, 1e-4)
+    for got, expected in zip(rough, _pull_back(trial.function, trial.points, cotangent, 1e-12), strict=True):
+        assert (got is None) == (expected is None)
+        if got is not None:
+            np.testing.assert_allclose(
+                got, expected, rtol=2e-3, atol=2e-3 * max(1, np.max(np.abs(expected), initial=0))
+            )
+
+
+def check_forward(trial):
+    """The dot-product identity: a cotangent paired with the tangent is the gradient paired with the direction."""
+    cotangent, direction, ours, theirs = _cotangent(trial), _direction(trial), trial.fresh(), trial.fresh()
+    value, tangent = s2sgrad.jvp(trial.function, wrt=trial.wrt)(*ours, tangents=copy.deepcopy(direction))
+    assert_same(value, trial.function(*theirs), 1e-12)
+    assert_same(ours, theirs, 1e-12)
+    gradients = s2sgrad.vjp(trial.function, wrt=trial.wrt)(*trial.fresh())[1](cotangent)
+    if all(leaf is None for leaf in leaves(tangent)):
+        assert pairing(gradients, direction) == 0
+        return
+    for leaf, like in zip(leaves(tangent), leaves(value), strict=True):
+        assert leaf is None or (np.shape(leaf), np.result_type(leaf)) == (np.shape(like), np.result_type(like))
+    tolerance = max(1e-11, 100 * _precision(value))
+    np.testing.assert_allclose(pairing(cotangent, tangent), pairing(gradients, direction), tolerance, tolerance)
+
+
+def check_second_order(trial):
+    """Forward over reverse and reverse over reverse, against differences of the gradient."""
+    gradient = s2sgrad.grad(trial.loss(), wrt=trial.wrt, unconnected_gradients="zero")
+    pushed = s2sgrad.jvp(gradient, wrt=trial.wrt, unconnected_gradients="zero")
+    pulled = s2sgrad.vjp(gradient, wrt=trial.wrt, unconnected_gradients="zero")
+    direction, eps = _direction(trial), _precision(trial.value)
+    step, tolerance = (1e-6, 1e-5) if eps < 1e-15 else (eps ** (1 / 3), 10 * eps ** (1 / 2))
+    weights = [random_like(trial.rng, leaf) for _, leaf in finite_leaves(trial.value)]
+
+    def at(by, weights):
+        moved = [x + by * t for x, t in zip(trial.fresh(), direction, strict=True)]
+        return gradient(
+            *(y if isinstance(x, np.ndarray) else type(x)(y) for x, y in zip(trial.points, moved, strict=True)), weights
+        )
+
+    for each in (tuple(weights), tuple(0 * weight for weight in weights)):
+        expected = [(a - b) / (2 * step) for a, b in zip(at(step, each), at(-step, each), strict=True)]
+        scale = max(1, *(np.max(np.abs(part), initial=0) for part in expected))
+        products = {
+            "forward over reverse": pushed(*trial.fresh(), each, tangents=direction)[1],
+            "reverse over reverse": pulled(*trial.fresh(), each)[1](direction),
+        }
+        for mode, product in products.items():
+            for got, part in zip(product, expected, strict=True):
+                np.testing.assert_allclose(got, part, rtol=0, atol=tolerance * scale, err_msg=mode)
+
+
+def varied(op, sample, writes, change):
+    """The trial with `change` made to each array that is drawn; `None` if the op itself does not take those."""
+
+    def redrawn(leaf):
+        return Draw(lambda rng: change(leaf.make(rng), rng)) if isinstance(leaf, Draw) else leaf
+
+    changed = dataclasses.replace(
+        sample, args=map_leaves(redrawn, sample.args), kwargs=map_leaves(redrawn, sample.kwargs)
+    )
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        try:
+            return Trial(op, changed, writes)
+        except (TypeError, ValueError, Warning):
+            return None
+
+
+def as_complex(drawn, rng):
+    return drawn + 0.2j * rng.normal(size=np.shape(drawn) or None)
+
+
+def in_another_layout(drawn, rng):
+    """The first axis is the fastest."""
+    return np.asfortranarray(drawn) if np.ndim(drawn) else drawn
 
 
 def _run(op, args, kwargs):

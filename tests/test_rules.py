@@ -1,18 +1,25 @@
-"""Every entry of the registry against plain execution and central differences, and exact slopes at special points."""
+"""Every entry of the registry against plain execution and central differences, and exact slopes at special points.
+
+Each sample is checked in reverse mode. Of the other checks, a fixed selection runs; `S2SGRAD_ALL_RULES=1` runs all.
+"""
 
 import collections
 import dataclasses
+import itertools
 import math
+import os
+import zlib
 
 import numpy as np
 import pytest
+import rule_checker as checker
 from op_list import PAGE, built_in_entries, is_flat, page, place_of
-from rule_checker import Trial, check, check_stated_tangent, define, is_inexact, leaves
+from rule_checker import Trial, define, is_inexact, leaves
 from scipy import special, stats
 from scipy.spatial import distance
 
 import s2sgrad
-from s2sgrad.rules.registry import Composite, Elementwise, Primitive
+from s2sgrad.rules.registry import Composite, Primitive
 from s2sgrad.rules.samples import call, normal
 from s2sgrad.runtime.provenance import name_of
 
@@ -24,7 +31,14 @@ class Point:
 
 
 ENTRIES = built_in_entries()
-OWN_SAMPLES = {dataclasses.replace: [call(Point(normal(), normal(2)), x=normal())]}
+POINT = Point(normal(), normal(2))
+OWN_SAMPLES = {
+    dataclasses.replace: [call(POINT, x=normal())],
+    dataclasses.asdict: [call(POINT)],
+    dataclasses.astuple: [call(POINT)],
+    itertools.cycle: [call([normal(), normal()]).then(lambda items: list(itertools.islice(items, 3)))],
+    itertools.groupby: [call(normal(4), np.sign).then(lambda groups: [sum(group) for _, group in groups])],
+}
 
 
 def label(op):
@@ -35,21 +49,54 @@ def samples_of(entry):
     return entry.samples or OWN_SAMPLES.get(entry.op, [])
 
 
-def trials():
+def trials(one_in=1, check=""):
+    """The selection goes by a hash of the name, so a new rule does not change which others are in it."""
     counts = collections.Counter()
     for entry in ENTRIES:
-        for n, sample in enumerate(() if is_flat(entry) else samples_of(entry)):
+        for sample in () if is_flat(entry) else samples_of(entry):
             if entry.op == (collections.deque, "__delitem__") and isinstance(sample.args[1], slice):
                 continue
-            counts[name := label(entry.op)] += 1
-            single = n == (1 if isinstance(entry, Elementwise) else 0)
-            yield pytest.param(entry, sample, single, id=f"{name}-{counts[name]}")
+            counts[label(entry.op)] += 1
+            name = f"{label(entry.op)}-{counts[label(entry.op)]}"
+            if os.environ.get("S2SGRAD_ALL_RULES") or zlib.crc32(f"{check} {name}".encode()) % one_in == 0:
+                yield pytest.param(entry, sample, id=name)
 
 
-@pytest.mark.parametrize(("entry", "sample", "single"), list(trials()))
-def test_rule(entry, sample, single):
-    writes = isinstance(entry, Composite) and not entry.typed
-    check(entry.op, sample, writes=writes, single=single and not getattr(entry, "structural", False))
+def may_write(entry):
+    return isinstance(entry, Composite) and not entry.typed
+
+
+def is_numeric(trial):
+    return not getattr(trial.values[0], "structural", False)
+
+
+@pytest.mark.parametrize(("entry", "sample"), list(trials()))
+def test_rule(entry, sample):
+    checker.check_reverse(Trial(entry.op, sample, may_write(entry)))
+
+
+@pytest.mark.parametrize(("entry", "sample"), list(trials(8, "forward")))
+def test_forward_mode(entry, sample):
+    checker.check_forward(Trial(entry.op, sample, may_write(entry)))
+
+
+@pytest.mark.parametrize(("entry", "sample"), list(trials(80, "second")))
+def test_second_order(entry, sample):
+    checker.check_second_order(Trial(entry.op, sample, may_write(entry)))
+
+
+@pytest.mark.parametrize(("entry", "sample"), list(filter(is_numeric, trials(6, "single"))))
+def test_single_precision(entry, sample):
+    checker.check_single_precision(Trial(entry.op, sample, may_write(entry)))
+
+
+@pytest.mark.parametrize(("entry", "sample"), list(filter(is_numeric, trials(20, "varied"))))
+@pytest.mark.parametrize("change", [checker.as_complex, checker.in_another_layout])
+def test_other_arrays(entry, sample, change):
+    if (trial := checker.varied(entry.op, sample, may_write(entry), change)) is None:
+        pytest.skip("the op does not take them")
+    checker.check_reverse(trial)
+    checker.check_forward(trial)
 
 
 def states_its_tangent(entry):
@@ -59,7 +106,7 @@ def states_its_tangent(entry):
 @pytest.mark.parametrize("entry", list(filter(states_its_tangent, ENTRIES)), ids=lambda entry: label(entry.op))
 def test_stated_tangent(entry):
     for sample in entry.samples:
-        check_stated_tangent(entry, sample)
+        checker.check_stated_tangent(entry, sample)
 
 
 def test_every_rule_has_samples():
@@ -77,7 +124,7 @@ def float_results(entry):
             trial = Trial(entry.op, sample)
         except (TypeError, ValueError, AttributeError, IndexError):
             continue
-        return trial if leaves(trial.result(*trial.points)) else None
+        return trial if leaves(trial.value) else None
     return None
 
 
@@ -87,7 +134,7 @@ def float_results(entry):
 def test_op_without_a_gradient_gives_none(entry):
     if (trial := float_results(entry)) is not None:
         wrt = tuple(range(len(trial.points)))
-        assert s2sgrad.grad(trial.result, wrt)(*trial.points) == (None,) * len(wrt)
+        assert s2sgrad.grad(trial.function, wrt)(*trial.points) == (None,) * len(wrt)
 
 
 inf, nan = math.inf, math.nan
@@ -166,18 +213,9 @@ def test_slope_at_a_special_point(expression, point, slope):
 @pytest.mark.parametrize(
     "expression",
     [
-        "np.pad(x, 1, 'mean')",
-        "np.pad(x, 1, 'reflect', reflect_type='odd')",
-        "np.pad(x, 1, constant_values=x[0, 0])",
-        "np.quantile(x, 0.3, method='nearest')",
-        "np.quantile(x, x[0, 0])",
-        "np.interp(x, [0.0, 1.0], [0.0, 1.0], period=2.0)",
         "np.linalg.svd(x)[0]",
-        "np.linalg.svd(1j * x, False)[0].real",
         "np.linalg.qr(x, 'complete')[0]",
-        "np.linalg.lstsq(x, x, 0.5)[0]",
         "np.fft.fftn(x, (2, 4), (0, 0)).real",
-        "np.atleast_2d(x, 1.0)",
         "special.jv(x, 2.0)",
         "distance.cdist(x, x, 'chebyshev')",
     ],
@@ -201,4 +239,4 @@ def test_a_form_that_the_rule_does_not_handle_is_refused(expression):
 )
 def test_a_write_through_a_view_reaches_its_base(view):
     f = define(f"def f(x):\n    y = x * x\n    part = {view}\n    part *= x[0, 1]\n    return np.sin(y)\n", NAMES)
-    check(f, call(normal(2, 2)), writes=False, single=False)
+    checker.check_reverse(Trial(f, call(normal(2, 2))))

@@ -19,7 +19,7 @@ def named(module: Any, names: str) -> list[Any]:
 
 for op in named(np, "floor ceil trunc rint sign signbit isnan isinf isfinite logical_not invert spacing"):
     elementwise(op, x=None)
-for op in [*named(math, "floor ceil trunc isnan isinf isfinite"), operator.invert]:
+for op in [*named(math, "floor ceil trunc isnan isinf isfinite ulp"), operator.invert]:
     elementwise(op, x=None)
 for op in [
     *named(np, "less less_equal greater greater_equal equal not_equal logical_and logical_or logical_xor floor_divide"),
@@ -36,6 +36,7 @@ cut(
     *named(np, "array_equiv isposinf isneginf int64 int32 int16 int8 uint64 uint32 uint16 uint8 bool_"),
     *map(Method, ["argmax", "argmin", "argsort", "argpartition", "searchsorted", "all", "any", "round", "is_integer"]),
     *map(Attribute, ["itemsize", "nbytes"]),
+    *named(np, "indices ravel_multi_index hanning hamming blackman bartlett intc uintc longlong ulonglong"),
     *named(math, "isclose comb perm factorial gcd lcm isqrt"),
     *(int, round, operator.index, np.linalg.matrix_rank),
     pure=True,
@@ -43,15 +44,16 @@ cut(
 )
 cut(
     *named(np, "nonzero lexsort tril_indices_from triu_indices_from diag_indices_from isscalar result_type can_cast"),
+    *named(np, "tril_indices triu_indices unravel_index ix_ broadcast_shapes"),
     *named(np, "shares_memory may_share_memory finfo isrealobj"),
     *(Method("nonzero"), Attribute("strides")),
     pure=True,
 )
 cut(*named(np, "shape ndim size iscomplexobj"), *map(Attribute, ["shape", "ndim", "size", "dtype"]), pure=True)
 
-# These look at a layout, take only integers, or have effects, so they are never tried on stand-ins.
+# These look at a layout or have effects, so they are never tried on stand-ins.
 cut(
-    *named(np, "isfortran iterable min_scalar_type common_type einsum_path isnat"),
+    *named(np, "isfortran iterable min_scalar_type common_type einsum_path"),
     *named(np, "save savez savez_compressed savetxt"),
     *map(Attribute, ["flags", "device"]),
     *map(Method, ["tofile", "dump"]),

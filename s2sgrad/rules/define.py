@@ -105,6 +105,21 @@ def is_literal(value: Any) -> bool:
     return False
 
 
+def is_active(value: Any) -> bool:
+    """In a composite: whether the value may depend on a source."""
+    return True
+
+
+def is_reached(d: Any) -> bool:
+    """In the rule of an op with several results: false if the target surely does not use the one with this adjoint."""
+    return True
+
+
+def is_selected() -> bool:
+    """In a rule: whether the adjoint may hold zeros because something did not select those elements."""
+    return True
+
+
 def unsupported(form: str) -> NoReturn:
     """Refuse a form of call, such as "with `ord='nuc'`"."""
     raise Refusal(f"no gradient {form}", "Use another form of this call, or wrap it in stop_gradient(...).")

@@ -24,6 +24,14 @@ def shape_of(argument: Any) -> Any:
     return () if isinstance(argument, (int, float, complex, np.generic)) else None
 
 
+def rank_of(argument: Any) -> int | None:
+    if isinstance(argument, tuple):
+        inner = rank_of(argument[0]) if argument else 0
+        return None if inner is None else inner + 1
+    shape = shape_of(argument)
+    return None if shape is None else len(shape)
+
+
 def broadcast(shapes: Iterable[Shape | None]) -> Shape | None:
     result: Shape = ()
     for shape in shapes:
@@ -74,6 +82,10 @@ def second(_: Any, shape: Any, *__: Any, **___: Any) -> Shape | None:
 
 def unchanged(a: Any, *_: Any, shape: Any = None, ndmin: Any = None, **__: Any) -> Any:
     return None if ndmin is not None else shape_of(a) if shape is None else given(shape)
+
+
+def vector(*_: Any) -> Shape:
+    return (Size(),)
 
 
 def reduced(a: Any, axis: Any = None, *rest: Any, keepdims: Any = False, **_: Any) -> Shape | None:

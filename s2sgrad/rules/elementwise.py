@@ -12,6 +12,7 @@ from s2sgrad.ir.syntax import Method
 from s2sgrad.rules.define import chain, composite, elementwise, is_literal, reverse
 from s2sgrad.rules.samples import call, complex_normal, normal, uniform
 from s2sgrad.runtime import slopes
+from s2sgrad.runtime.nests import stop_gradient
 from s2sgrad.runtime.numbers import unbroadcast
 
 POSITIVE, UNIT = (0.3, 2.0), (-0.9, 0.9)
@@ -29,6 +30,8 @@ elementwise(np.sqrt, math.sqrt, domain=POSITIVE, x=lambda d, out: 0.5 * d / out)
 elementwise(np.cbrt, math.cbrt, domain=POSITIVE, complex=False, x=lambda d, out: d / (3.0 * out * out))
 elementwise(np.remainder, operator.mod, complex=False, x=lambda d: d, y=lambda d, x, y: -d * np.floor_divide(x, y))
 elementwise(np.fmod, math.fmod, complex=False, x=lambda d: d, y=lambda d, out, x, y: -d * np.rint((x - out) / y))
+elementwise(math.remainder, x=lambda d: d, y=lambda d, out, x, y: -d * np.rint((x - out) / y))
+elementwise(np.nextafter, math.nextafter, complex=False, x=lambda d: d, y=None)
 
 
 def _power_by_base(d: Any, x: Any, y: Any) -> Any:
@@ -37,10 +40,11 @@ def _power_by_base(d: Any, x: Any, y: Any) -> Any:
     return d * y * (x + ((x == 0) & (y == 0))) ** (y - 1.0)  # x**0 is flat at 0 too, where 0 * 0**-1 is nan
 
 
-def _power_by_exponent(d: Any, out: Any, x: Any) -> Any:
+def _power_by_exponent(d: Any, out: Any, x: Any, y: Any) -> Any:
     if np.iscomplexobj(out):
         return d * out * np.log(x + (x == 0) + 0j)
-    return d * out * np.log(x * (x > 0) + (x <= 0))
+    power = x**y if type(out) is float else out  # a rule's `**` refuses where Python's made a complex number
+    return d * power * np.log(x * (x > 0) + (x <= 0))
 
 
 elementwise(
@@ -98,7 +102,8 @@ elementwise(np.arccosh, math.acosh, domain=(1.2, 3.0), x=lambda d, x: d / (np.sq
 elementwise(np.arctanh, math.atanh, domain=UNIT, x=lambda d, x: d / ((1.0 - x) * (1.0 + x)))
 elementwise(np.deg2rad, np.radians, math.radians, complex=False, x=lambda d: math.pi / 180 * d)
 elementwise(np.rad2deg, np.degrees, math.degrees, complex=False, x=lambda d: 180 / math.pi * d)
-elementwise(np.sinc, complex=False, x=lambda d, x: d * slopes.sinc(x))
+elementwise(np.sinc, x=lambda d, x: d * slopes.sinc(x))
+elementwise(np.i0, complex=False, domain=(-9.0, 9.0), overflows=True, x=lambda d, x: d * slopes.bessel_i1(x))
 elementwise(math.erf, x=lambda d, x: 2 / math.sqrt(math.pi) * d * np.exp(-x * x))
 elementwise(math.erfc, x=lambda d, x: -2 / math.sqrt(math.pi) * d * np.exp(-x * x))
 elementwise(math.lgamma, domain=(-3.0, 9.0), x=lambda d, x: d * slopes.digamma(x))
@@ -130,6 +135,15 @@ elementwise(np.conjugate, Method("conj"), Method("conjugate"), x=lambda d: np.co
 elementwise(np.heaviside, complex=False, selects=True, x=None, y=lambda d, x: np.where(x == 0, d, 0.0))
 
 
+def sign(x: Any) -> Any:
+    """The compiler turns to this where `x` may be complex. Then the sign is `x / abs(x)`, which is not flat."""
+    if not np.iscomplexobj(x):
+        return np.sign(stop_gradient(x))
+    z = np.asarray(x)
+    size = np.abs(z)
+    return z * (size != 0) / (size + (size == 0))
+
+
 def _angle_tangent(t: Any, out: Any, z: Any, deg: bool = False) -> Any:
     turn = np.imag(chain(t, np.divide(1.0, z))) if np.iscomplexobj(z) else np.zeros_like(out)
     return 180 / math.pi * turn if deg else turn
@@ -149,10 +163,26 @@ def divmod_(x: Any, y: Any, /) -> Any:
     return np.floor_divide(x, y), np.remainder(x, y)
 
 
-@reverse(np.modf, outputs=2, samples=[call(uniform(-3, 3, 4))])
-@reverse(math.modf, outputs=2, samples=[call(uniform(-3, 3))])
+@reverse(np.modf, outputs=2, tangent=lambda t, out, x: (t, np.zeros_like(t)), samples=[call(uniform(-3, 3, 4))])
+@reverse(math.modf, outputs=2, tangent=lambda t, out, x: (t, np.zeros_like(t)), samples=[call(uniform(-3, 3))])
 def modf(d: Any, out: Any, x: Any, /) -> Any:
     return d[0]
+
+
+@composite(np.frexp, samples=[call(normal(3))])
+def frexp(x: Any, /) -> Any:
+    exponent = np.frexp(stop_gradient(x))[1]
+    return np.ldexp(x, -exponent), exponent
+
+
+@composite(math.frexp, samples=[call(normal())])
+def frexp_of_float(x: Any, /) -> Any:
+    exponent = int(math.frexp(stop_gradient(x))[1])
+    return math.ldexp(x, -exponent), exponent
+
+
+if hasattr(math, "fma"):
+    elementwise(math.fma, x=lambda d, y: d * y, y=lambda d, x: d * x, z=lambda d: d)
 
 
 @reverse(np.ldexp, linear=True, samples=[call(normal(3), 2), call(normal(), np.arange(3))])

@@ -80,3 +80,17 @@ def transforms_of(library: Any) -> None:
 
 
 transforms_of(np.fft)
+
+
+def _opposite(norm: Any) -> Any:
+    return "ortho" if norm == "ortho" else "backward" if norm == "forward" else "forward"
+
+
+@composite(np.fft.hfft, samples=[call(complex_normal(3)), call(complex_normal(3, 2), 5, 0, "forward")])
+def hfft(a: Any, n: Any = None, axis: int = -1, norm: Any = None) -> Any:
+    return np.fft.irfft(np.conj(a), n, axis, _opposite(norm))
+
+
+@composite(np.fft.ihfft, samples=[call(normal(4)), call(normal(3, 2), 5, 0, "ortho")])
+def ihfft(a: Any, n: Any = None, axis: int = -1, norm: Any = None) -> Any:
+    return np.conj(np.fft.rfft(a, n, axis, _opposite(norm)))

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from s2sgrad.rules import dims
-from s2sgrad.rules.conversions import as_array
-from s2sgrad.rules.define import composite, cut, is_literal, reverse, unsupported
+from s2sgrad.rules.conversions import as_array, cast
+from s2sgrad.rules.define import composite, cut, is_literal, peek, reverse
 from s2sgrad.rules.samples import MATRIX, call, normal
 from s2sgrad.runtime import axes
 from s2sgrad.runtime.numbers import zeros_for
@@ -51,6 +51,23 @@ def dstack(d: Any, out: Any, tup: Any) -> Any:
     return axes.cut_like(d, tup, 2, np.atleast_3d)
 
 
+def _with_dtype(op: Any) -> None:
+    @composite(op, samples=[call([normal(2), normal(2)], dtype=complex)])
+    def joined_as(arrays: Any, /, *rest: Any, dtype: Any = None, casting: Any = "same_kind", **named: Any) -> Any:
+        joined = op(arrays, *rest, **named)
+        return joined if dtype is None else cast(joined, dtype, casting)
+
+
+for _op in (np.stack, np.concatenate, np.vstack, np.hstack):
+    _with_dtype(_op)
+
+if hasattr(np, "row_stack"):
+
+    @composite(np.row_stack, samples=PAIRS[:1])
+    def row_stack(tup: Any, **options: Any) -> Any:
+        return np.vstack(tup, **options)
+
+
 @reverse(
     np.block,
     sequence=True,
@@ -62,14 +79,34 @@ def block(d: Any, out: Any, arrays: Any) -> Any:
     return axes.cut_into_blocks(d, arrays)
 
 
-@reverse(np.r_.__getitem__, sequence=True, samples=[call((normal(2), normal(), 1.0, slice(2))), call(normal(2, 2))])
+@reverse(np.r_.__getitem__, sequence=True, linear=True, samples=[call((normal(2), normal(), 1.0)), call(normal(2, 2))])
 def rows(d: Any, out: Any, key: Any, /) -> Any:
     return axes.cut_like_key(d, key, 0, np.atleast_1d)
 
 
-@reverse(np.c_.__getitem__, sequence=True, samples=[call((normal(2), slice(2), normal(2, 3))), call(normal(2))])
+@reverse(np.c_.__getitem__, sequence=True, linear=True, samples=[call((normal(2), normal(2, 3))), call(normal(2))])
 def columns(d: Any, out: Any, key: Any, /) -> Any:
     return axes.cut_like_key(d, key, -1, axes.as_column)
+
+
+def span(start: Any, stop: Any, step: Any) -> Any:
+    """What a slice stands for in `np.r_` and its kin. An imaginary step is a number of points."""
+    first = 0 if start is None else start
+    if step is not None and np.iscomplexobj(step):
+        return np.linspace(first, stop, int(abs(step)))
+    return np.arange(first, stop, 1 if step is None else step)
+
+
+def joined_as_directed(directive: Any, by_columns: bool, parts: Any) -> Any:
+    axis, rank, place = peek(axes.directed, directive, by_columns)
+    lifted = [np.reshape(part, peek(axes.lifted_shape, np.shape(part), rank, place)) for part in parts]
+    return np.concatenate(lifted, axis).astype(peek(axes.common_dtype, parts, False))
+
+
+def grid(sparse: bool, *spans: Any) -> Any:
+    """`np.ogrid` or `np.mgrid`."""
+    coordinates = np.meshgrid(*spans, indexing="ij", sparse=sparse)
+    return tuple([each + 0.0 for each in coordinates]) if sparse else np.array(coordinates)
 
 
 @composite(np.append, samples=[call(normal(2, 2), normal()), call(normal(2, 2), normal(1, 2), axis=0)])
@@ -97,27 +134,6 @@ def insert(d: Any, out: Any, arr: Any, obj: Any, values: Any, axis: Any = None) 
     return d_arr, zeros_for(obj), axes.gather_back(d, np.maximum(-sources, 0), np.shape(values))
 
 
-def _pad_tangent(t: Any, out: Any, array: Any, pad_width: Any, mode: Any = "constant", **_: Any) -> Any:
-    return np.pad(t, pad_width, mode)
-
-
-@reverse(
-    np.pad,
-    tangent=_pad_tangent,
-    samples=[
-        call(normal(2, 3), 1),
-        call(normal(2, 3), ((0, 1), (2, 0)), constant_values=3.0),
-        *(call(normal(2, 3), (1, 4), mode) for mode in ("edge", "reflect", "symmetric", "wrap")),
-    ],
-)
-def pad(d: Any, out: Any, array: Any, pad_width: Any, mode: Any = "constant", *, constant_values: Any = 0) -> Any:
-    if mode == "constant":
-        return axes.without_padding(d, pad_width, np.shape(array))
-    if mode != "edge" and mode != "reflect" and mode != "symmetric" and mode != "wrap":
-        unsupported("with this `mode`")
-    return axes.gather_back(d, np.pad(axes.numbered(array), pad_width, mode), np.shape(array))
-
-
 def _along(d: Any, axis: int, like: Any) -> Any:
     return np.reshape(axes.sum_of_other_axes(d, axis), np.shape(like))
 
@@ -137,6 +153,17 @@ def meshgrid_of_two(d: Any, out: Any, x: Any, y: Any, /, *, indexing: str = "xy"
 def meshgrid(d: Any, out: Any, x: Any, y: Any, z: Any, /, *, indexing: str = "xy", sparse: bool = False) -> Any:
     d_x, d_y = meshgrid_of_two(d, out, x, y, indexing=indexing)
     return d_x, d_y, _along(d[2], 2, z)
+
+
+@composite(
+    np.meshgrid,
+    typed=False,
+    samples=[call(normal(2)), call(*[normal(2)] * 4), call(normal(2), normal(3), copy=False, sparse=True)],
+)
+def meshgrid_of_many(*xi: Any, copy: bool = True, sparse: bool = False, indexing: str = "xy") -> Any:
+    shapes = peek(axes.mesh_shapes, xi, sparse, indexing)
+    grids = [np.broadcast_to(np.reshape(x, shapes[n][0]), shapes[n][1]) for n, x in enumerate(xi)]
+    return tuple([each.copy() for each in grids] if copy else grids)
 
 
 # Splitting. The pieces are slices, so a write to one reaches the whole.

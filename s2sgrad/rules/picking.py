@@ -8,8 +8,9 @@ import numpy as np
 
 from s2sgrad.ir.syntax import Method
 from s2sgrad.rules import dims
+from s2sgrad.rules.conversions import as_array
 from s2sgrad.rules.define import composite, peek, reverse
-from s2sgrad.rules.samples import MATRIX, call, normal
+from s2sgrad.rules.samples import GAPPED, MATRIX, call, normal
 from s2sgrad.runtime import axes
 from s2sgrad.runtime.numbers import unbroadcast
 
@@ -26,7 +27,7 @@ def roll(d: Any, out: Any, a: Any, shift: Any, axis: Any = None) -> Any:
 
 @reverse(np.tile, linear=True, samples=[call(normal(2), 3), call(normal(2, 3), (2, 1, 2))])
 def tile(d: Any, out: Any, A: Any, reps: Any) -> Any:
-    return axes.gather_back(d, np.tile(axes.numbered(A), reps), np.shape(A))
+    return axes.untiled(d, np.shape(A), reps)
 
 
 @reverse(
@@ -34,9 +35,11 @@ def tile(d: Any, out: Any, A: Any, reps: Any) -> Any:
     Method("repeat"),
     selects=True,
     linear=True,
-    samples=[call(normal(2, 2), 2), call(normal(2, 3), [1, 0, 2], axis=1)],
+    samples=[call(normal(2, 2), 2), call(normal(2, 3), 2, 0), call(normal(2, 3), [1, 0, 2], axis=1)],
 )
 def repeat(d: Any, out: Any, a: Any, repeats: Any, axis: Any = None) -> Any:
+    if isinstance(repeats, int):
+        return axes.unrepeated(d, np.shape(a), repeats, axis)
     return axes.gather_back(d, np.repeat(axes.numbered(a), repeats, axis), np.shape(a))
 
 
@@ -56,30 +59,6 @@ def take_along_axis(d: Any, out: Any, arr: Any, indices: Any, axis: Any = -1) ->
     return axes.gather_back(d, np.take_along_axis(axes.numbered(arr), indices, axis), arr.shape)
 
 
-def _sort_tangent(t: Any, out: Any, a: Any, axis: Any = -1, kind: Any = None, *, stable: Any = None) -> Any:
-    return np.take_along_axis(t, np.argsort(a, axis, kind="stable"), axis)
-
-
-@reverse(
-    np.sort, tangent=_sort_tangent, samples=[call(normal(5)), call(normal(3, 4), axis=0), call(normal(2, 3), axis=None)]
-)
-def sort(d: Any, out: Any, a: Any, axis: Any = -1, kind: Any = None, *, stable: Any = None) -> Any:
-    return axes.gather_back(d, np.take_along_axis(axes.numbered(a), np.argsort(a, axis, kind="stable"), axis), a.shape)
-
-
-@reverse(np.partition, samples=[call(normal(6), 2), call(normal(4, 3), [1, 2], axis=0), call(normal(2, 3), 2, None)])
-def partition(d: Any, out: Any, a: Any, kth: Any, axis: Any = -1) -> Any:
-    """`argpartition` may order the elements differently, so they are matched by rank."""
-    return sort(np.take_along_axis(d, np.argsort(out, axis, kind="stable"), axis), out, a, axis)
-
-
-@reverse(np.unique, selects=True, samples=[MATRIX])
-def unique(d: Any, out: Any, ar: Any) -> Any:
-    """Ties share equally."""
-    places = np.searchsorted(out, ar)
-    return (d / np.bincount(np.ravel(places)))[places]
-
-
 @reverse(np.delete, selects=True, linear=True, samples=[call(normal(2, 3), [0, 4]), call(normal(2, 3), -1, axis=1)])
 def delete(d: Any, out: Any, arr: Any, obj: Any, axis: Any = None) -> Any:
     return axes.gather_back(d, np.delete(axes.numbered(arr), obj, axis), np.shape(arr))
@@ -93,6 +72,26 @@ def resize(d: Any, out: Any, a: Any, new_shape: Any) -> Any:
 @composite(np.compress, samples=[call([True, False, True], normal(2, 3), axis=1), call([0, 1], normal(2, 2))])
 def compress(condition: Any, a: Any, axis: Any = None) -> Any:
     return np.take(a, np.flatnonzero(condition), axis)
+
+
+@composite(Method("compress"), samples=[call(normal(2, 3), [True, False, True], axis=1)])
+def compress_method(a: Any, condition: Any, axis: Any = None) -> Any:
+    return compress(condition, a, axis)
+
+
+@composite(
+    np.choose,
+    samples=[call(np.array([1, 0, 1]), [normal(3), normal()]), call([[5], [-1]], normal(3, 2), mode="wrap")],
+)
+@composite(Method("choose"), samples=[call(np.array([1, 0, 1]), normal(2, 3))])
+def choose(a: Any, choices: Any, *, mode: Any = "raise") -> Any:
+    chosen = np.take(np.concatenate(choices, None), peek(axes.chosen_places, a, choices, mode))
+    return chosen.astype(peek(axes.common_dtype, choices, False))
+
+
+@composite(np.trim_zeros, typed=False, samples=[call(normal(3))])
+def trim_zeros(filt: Any, trim: Any = "fb", axis: Any = None) -> Any:
+    return filt[peek(axes.trimmed_index, filt, trim, axis)]
 
 
 @composite(np.extract, samples=[call(np.eye(2), normal(2, 2))])
@@ -157,9 +156,9 @@ def clip(d: Any, out: Any, a: Any, a_min: Any = None, a_max: Any = None) -> Any:
     )
 
 
-@composite(np.clip, Method("clip"), samples=[call(normal(6), min=-0.5), call(normal(6), max=normal())])
-def clip_by_keyword(a: Any, min: Any = None, max: Any = None) -> Any:
-    return np.clip(a, min, max)
+@composite(np.clip, Method("clip"), samples=[call(normal(6), min=-0.5), call(normal(6), max=normal(), dtype=complex)])
+def clip_by_keyword(a: Any, min: Any = None, max: Any = None, *, dtype: Any = None) -> Any:
+    return np.clip(a, min, max) if dtype is None else np.clip(a, min, max).astype(dtype)
 
 
 def _where_finite(d: Any, x: Any) -> Any:
@@ -177,3 +176,22 @@ def _where_finite(d: Any, x: Any) -> Any:
 )
 def nan_to_num(d: Any, out: Any, x: Any, *, nan: Any = 0.0, posinf: Any = None, neginf: Any = None) -> Any:
     return _where_finite(d, x)
+
+
+def _replaced(x: Any, nan: Any, posinf: Any, neginf: Any) -> Any:
+    largest = np.finfo(x.dtype).max
+    finite = np.where(x == np.inf, largest if posinf is None else posinf, x)
+    finite = np.where(x == -np.inf, -largest if neginf is None else neginf, finite)
+    return np.where(np.isnan(x), nan, finite).astype(x.dtype)
+
+
+@composite(np.nan_to_num, typed=False, samples=[call(normal(2), nan=normal()), call(GAPPED, False)])
+def nan_to_num_with_options(x: Any, copy: Any = True, nan: Any = 0.0, posinf: Any = None, neginf: Any = None) -> Any:
+    a = as_array(x)
+    cleaned = _replaced(a.real, nan, posinf, neginf)
+    if np.iscomplexobj(a):
+        cleaned = cleaned + 1j * _replaced(a.imag, nan, posinf, neginf)
+    if copy:
+        return cleaned[()]
+    a[...] = cleaned
+    return a if a.ndim else a[()]

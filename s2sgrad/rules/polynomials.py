@@ -1,27 +1,189 @@
-"""Series of `numpy.polynomial`, evaluated with one vector of coefficients."""
+"""NumPy's older functions on polynomials, whose coefficients start with the highest power."""
 
 from __future__ import annotations
 
 from typing import Any
 
 import numpy as np
-from numpy.polynomial import chebyshev, hermite, hermite_e, laguerre, legendre, polynomial
 
-from s2sgrad.rules.define import chain, reverse, unsupported
-from s2sgrad.rules.samples import call, complex_normal, normal
-
-
-def _series(evaluate: Any, differentiate: Any, basis: Any) -> None:
-    @reverse(evaluate, inputs=2, samples=[call(normal(2, 3), normal(4)), call(complex_normal(), [normal(), 2.0])])
-    def rule(d: Any, out: Any, x: Any, c: Any) -> Any:
-        if np.ndim(c) != 1:
-            unsupported("unless the coefficients are one vector")
-        return chain(d, evaluate(x, differentiate(c))), np.ravel(d) @ basis(np.ravel(x), len(c) - 1)
+from s2sgrad.rules import dims
+from s2sgrad.rules.conversions import as_array
+from s2sgrad.rules.define import chain, composite, is_active, peek, reverse, unsupported
+from s2sgrad.rules.samples import KNOTS, call, complex_normal, normal, uniform
+from s2sgrad.runtime import series
+from s2sgrad.runtime.nests import stop_gradient
 
 
-_series(polynomial.polyval, polynomial.polyder, polynomial.polyvander)
-_series(chebyshev.chebval, chebyshev.chebder, chebyshev.chebvander)
-_series(legendre.legval, legendre.legder, legendre.legvander)
-_series(hermite.hermval, hermite.hermder, hermite.hermvander)
-_series(hermite_e.hermeval, hermite_e.hermeder, hermite_e.hermevander)
-_series(laguerre.lagval, laguerre.lagder, laguerre.lagvander)
+def _slope(p: Any, x: Any) -> Any:
+    return np.polyval(p[:-1] * np.arange(len(p) - 1, 0, -1, dtype=p.real.dtype), x)
+
+
+@reverse(
+    np.polyval,
+    inputs=2,
+    when=lambda p, x: dims.rank_of(p) in (1, None),
+    tangent=lambda t, out, p, x: np.polyval(t[0], x) + chain(t[1], _slope(p, x)),
+    samples=[call(normal(3), normal(2, 2)), call([normal(), 2.0], complex_normal()), call(normal(1), normal())],
+)
+def polyval(d: Any, out: Any, p: Any, x: Any) -> Any:
+    if p.ndim != 1:
+        unsupported("with several polynomials whose number of axes is not known")
+    return series.polyval_by_coefficients(d, len(p), x), chain(d, _slope(p, x))
+
+
+@composite(np.polyval, samples=[call(normal(3, 2), normal(2, 1))])
+def polyval_of_several(p: Any, x: Any) -> Any:
+    points = as_array(x)
+    total = np.zeros_like(points)
+    for coefficient in as_array(p):
+        total = total * points + coefficient
+    return total
+
+
+@composite(np.vander, samples=[call(normal(3)), call(normal(2), 4, increasing=True)])
+def vander(x: Any, N: Any = None, increasing: bool = False) -> Any:
+    powers = np.arange(len(x) if N is None else N)
+    return as_array(x)[:, None] ** (powers if increasing else powers[::-1])
+
+
+def fitted(basis: Any, y: Any, w: Any, rcond: Any) -> Any:
+    """What `lstsq` gives for the columns of `basis`, and their lengths.
+
+    They are scaled as NumPy scales them, which decides the answer where the points are too few.
+    """
+    columns = basis if w is None else basis * as_array(w)[:, None]
+    targets = as_array(y) if w is None else (as_array(y).T * as_array(w)).T
+    lengths = np.linalg.norm(columns, axis=0)
+    scale = lengths + (lengths == 0)
+    solution, residuals, rank, singular = np.linalg.lstsq(columns / scale, targets, rcond)
+    return (solution.T / scale).T, residuals, rank, singular, columns
+
+
+@composite(
+    np.polyfit,
+    samples=[
+        call(KNOTS, normal(4), 2),
+        call(KNOTS, normal(4, 2), 1, w=uniform(1, 2, 4), cov=True),
+        call(KNOTS, normal(4), 1, 1e-10, True),
+    ],
+)
+def polyfit(x: Any, y: Any, deg: int, rcond: Any = None, full: bool = False, w: Any = None, cov: Any = False) -> Any:
+    cutoff = len(x) * np.finfo(np.result_type(as_array(x), 0.0)).eps if rcond is None else rcond
+    coefficients, residuals, rank, singular, columns = fitted(np.vander(x, deg + 1), y, w, cutoff)
+    if full:
+        return coefficients, residuals, rank, singular, cutoff
+    if not cov:
+        return coefficients
+    if cov != "unscaled" and len(x) <= deg + 1:
+        raise ValueError("the number of data points must exceed order to scale the covariance matrix")
+    scale = np.linalg.norm(columns, axis=0)
+    unscaled = np.linalg.inv((columns / scale).T @ (columns / scale)) / np.outer(scale, scale)
+    noise = 1 if cov == "unscaled" else residuals / (len(x) - deg - 1)
+    return coefficients, (unscaled if np.ndim(y) == 1 else unscaled[:, :, None]) * noise
+
+
+def _coefficients(p: Any) -> Any:
+    return np.atleast_1d(as_array(p))
+
+
+def _lengthened(p: Any, other: Any) -> Any:
+    return np.pad(p, (max(len(other) - len(p), 0), 0))
+
+
+PAIRS = [call(normal(3), normal(2))]
+
+
+@composite(np.polyadd, samples=PAIRS)
+def polyadd(a1: Any, a2: Any) -> Any:
+    p, q = _coefficients(a1), _coefficients(a2)
+    return _lengthened(p, q) + _lengthened(q, p)
+
+
+@composite(np.polysub, samples=PAIRS)
+def polysub(a1: Any, a2: Any) -> Any:
+    p, q = _coefficients(a1), _coefficients(a2)
+    return _lengthened(p, q) - _lengthened(q, p)
+
+
+def _untrimmed(p: Any) -> Any:
+    """NumPy drops leading zeros, and the gradient of such a coefficient would go with it."""
+    coefficients = _coefficients(p)
+    if not is_active(coefficients):
+        return np.asarray(np.poly1d(coefficients).coeffs)
+    if len(coefficients) > 1 and coefficients[0] == 0:
+        unsupported("where a leading coefficient is 0, since NumPy drops it (`np.convolve` does not)")
+    return coefficients
+
+
+@composite(np.polymul, samples=[*PAIRS, call([0.0, 2.0, 1.0], normal(2))])
+def polymul(a1: Any, a2: Any) -> Any:
+    return np.convolve(_untrimmed(a1), _untrimmed(a2))
+
+
+@composite(np.polydiv, samples=[call(normal(4), uniform(1, 2, 2)), call(normal(2), uniform(1, 2, 3))])
+def polydiv(u: Any, v: Any) -> Any:
+    divisor = _coefficients(v) + 0.0
+    remainder = _coefficients(u) + np.zeros_like(divisor[:1])
+    steps = len(remainder) - len(divisor) + 1
+    quotient = np.zeros(max(steps, 1), remainder.dtype)
+    for k in range(steps):
+        quotient[k] = remainder[k] / divisor[0]
+        remainder[k : k + len(divisor)] -= quotient[k] * divisor
+    kept = len(peek(np.polydiv, u, v)[1])
+    if kept < min(len(remainder), len(divisor) - 1):
+        unsupported("where the remainder starts with 0, since NumPy drops that coefficient")
+    return quotient, remainder[len(remainder) - kept :]
+
+
+@composite(np.polyder, samples=[call(normal(4)), call(normal(4), 2)])
+def polyder(p: Any, m: int = 1) -> Any:
+    if m < 0:
+        raise ValueError("Order of derivative must be positive (see polyint)")
+    result = as_array(p)
+    for _ in range(m):
+        result = result[:-1] * np.arange(len(result) - 1, 0, -1)
+    return result
+
+
+@composite(np.polyint, samples=[call(normal(3)), call(normal(2), 2, normal(2)), call(normal(2), 2, k=normal())])
+def polyint(p: Any, m: int = 1, k: Any = None) -> Any:
+    constants = np.atleast_1d(0.0 if k is None else as_array(k))
+    if m < 0 or 1 < len(constants) < m:
+        raise ValueError("Order of integral must be positive, and k a scalar or a rank-1 array of length 1 or >m.")
+    result = as_array(p)
+    for n in range(m):
+        result = np.append(result / np.arange(len(result), 0, -1), constants[n if len(constants) > 1 else 0])
+    return result
+
+
+@composite(np.poly, typed=False, samples=[call(normal(3)), call(complex_normal(2)), call(normal(3, 3))])
+def poly(seq_of_zeros: Any) -> Any:
+    given = _coefficients(seq_of_zeros)
+    if given.ndim == 2:
+        return _characteristic(given)
+    coefficients = np.ones(1, np.result_type(given, 0.0))
+    for zero in given:
+        coefficients = np.append(coefficients, np.zeros_like(zero)) - zero * np.insert(coefficients, 0, 0)
+    return coefficients if np.iscomplexobj(peek(np.poly, given)) else np.real(coefficients).copy()
+
+
+def _characteristic(matrix: Any) -> Any:
+    """NumPy's value, with the slope of the recurrence of Faddeev and LeVerrier, which needs no distinct eigenvalues."""
+    identity = np.eye(len(matrix), dtype=matrix.dtype)
+    exact, term = np.ones(len(matrix) + 1, matrix.dtype), identity
+    for k in range(1, len(matrix) + 1):
+        product = matrix @ term
+        exact[k] = -np.trace(product) / k
+        term = product + exact[k] * identity
+    return np.asarray(peek(np.poly, matrix)) + (exact - stop_gradient(exact))
+
+
+@reverse(
+    np.roots,
+    typed=False,
+    shape=dims.vector,
+    tangent=lambda t, out, p: -np.polyval(t, out) / _slope(p, out),
+    samples=[call(normal(4)), call([1.0, uniform(3, 4), uniform(0, 1)]), call(complex_normal(3))],
+)
+def roots(d: Any, out: Any, p: Any) -> Any:
+    return series.polyval_by_coefficients(chain(d, -1.0 / _slope(p, out)), len(p), out)

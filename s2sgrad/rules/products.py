@@ -9,10 +9,10 @@ import numpy as np
 
 from s2sgrad.ir.syntax import Method
 from s2sgrad.rules import dims
-from s2sgrad.rules.conversions import as_array
-from s2sgrad.rules.define import composite, peek, reverse, unsupported
+from s2sgrad.rules.conversions import as_array, cast
+from s2sgrad.rules.define import composite, peek, reverse
 from s2sgrad.rules.registry import View
-from s2sgrad.rules.samples import call, complex_normal, normal, uniform
+from s2sgrad.rules.samples import call, complex_normal, normal
 from s2sgrad.runtime import contractions
 from s2sgrad.runtime.nests import stop_gradient
 from s2sgrad.runtime.numbers import unbroadcast
@@ -101,9 +101,21 @@ def vdot(a: Any, b: Any, /) -> Any:
 @composite(
     np.vecdot, np.linalg.vecdot, samples=[call(complex_normal(2, 3), normal(3)), call(normal(2, 3), normal(2), axis=0)]
 )
-def vecdot(x1: Any, x2: Any, /, *, axis: int = -1) -> Any:
+def vecdot(x1: Any, x2: Any, /, *, axis: int = -1, keepdims: bool = False) -> Any:
     left, right = np.moveaxis(x1, axis, -1), np.moveaxis(x2, axis, -1)
-    return (np.conj(left)[..., None, :] @ right[..., None])[..., 0, 0][()]
+    total = (np.conj(left)[..., None, :] @ right[..., None])[..., 0, 0][()]
+    return np.expand_dims(total, axis) if keepdims else total
+
+
+if hasattr(np, "matvec"):
+
+    @composite(np.matvec, samples=[call(normal(2, 2, 3), complex_normal(3))])
+    def matvec(x1: Any, x2: Any, /) -> Any:
+        return (x1 @ as_array(x2)[..., None])[..., 0]
+
+    @composite(np.vecmat, samples=[call(complex_normal(2, 2), normal(2, 3))])
+    def vecmat(x1: Any, x2: Any, /) -> Any:
+        return (np.conj(x1)[..., None, :] @ x2)[..., 0, :]
 
 
 @composite(np.linalg.multi_dot, samples=[call([normal(2), normal(2, 3), normal(3, 2)])])
@@ -112,19 +124,6 @@ def multi_dot(arrays: Any) -> Any:
     for i in range(len(arrays) - 3, -1, -1):
         product = np.dot(arrays[i], product)
     return product
-
-
-def _outer_of(ufunc: Any) -> None:
-    @composite(
-        ufunc.outer, samples=[call(uniform(1, 2, 2), uniform(1, 2, 3)), call(uniform(1, 2), uniform(1, 2, 2, 3))]
-    )
-    def outer(a: Any, b: Any, /) -> Any:
-        left, right = as_array(a), as_array(b)
-        return ufunc(left[..., None] if right.ndim == 1 else np.reshape(left, left.shape + (1,) * right.ndim), right)
-
-
-for _ufunc in (np.add, np.subtract, np.multiply, np.divide, np.power, np.maximum, np.minimum, np.hypot, np.logaddexp):
-    _outer_of(_ufunc)
 
 
 @reverse(
@@ -147,6 +146,15 @@ def kron(d: Any, out: Any, a: Any, b: Any) -> Any:
 )
 def cross(d: Any, out: Any, a: Any, b: Any, *, axis: int = -1) -> Any:
     return contractions.cross_by_first(d, a, b, axis), -contractions.cross_by_first(d, b, a, axis)
+
+
+@composite(np.cross, samples=[call(normal(3, 2), normal(2, 3), 0, axisc=0)])
+def cross_along(a: Any, b: Any, axisa: int = -1, axisb: int = -1, axisc: int = -1, axis: Any = None) -> Any:
+    if axis is not None:
+        return np.cross(a, b, axis=axis)
+    left, right = np.moveaxis(a, axisa, -1), np.moveaxis(b, axisb, -1)
+    product = np.cross(left, right)
+    return product if left.shape[-1] == right.shape[-1] == 2 else np.moveaxis(product, -1, axisc)
 
 
 # `einsum`
@@ -193,21 +201,29 @@ def einsum_of_many(d: Any, out: Any, *operands: Any, subscripts: str, optimize: 
         call(",i,ij->j", normal(), normal(2), normal(2, 3)),
         call(normal(3, 3), [0, 0]),
         call(normal(2, 3), [..., 30], normal(3, 2), [30, 1], [1, ...]),
+        call(normal(2), [0], normal(2, 3), [0, 1], normal(3), [1]),
     ],
 )
 def einsum(first: Any, /, *rest: Any, optimize: Any = False) -> Any:
     if not isinstance(first, str):
-        return _einsum_by_lists(first, *rest, optimize=optimize)
+        return _einsum_by_lists((first, *rest), optimize)
     subscripts = stop_gradient(first)  # before the types are known, it may be a source
     if len(rest) == 1:
         return contractions.einsum_of_one(rest[0], subscripts)
     return contractions.einsum(*rest, subscripts=subscripts, optimize=optimize)
 
 
-def _einsum_by_lists(a: Any, labels: Any, *rest: Any, optimize: Any) -> Any:
-    spell = contractions.spell_subscripts
-    if len(rest) < 2:
-        return contractions.einsum_of_one(a, peek(spell, 1, labels, *rest))
-    if len(rest) < 4:
-        return contractions.einsum(a, rest[0], subscripts=peek(spell, 2, labels, *rest[1:]), optimize=optimize)
-    unsupported("with lists of labels for more than two operands")
+@composite(np.einsum, samples=[call("ij,j", normal(2, 2), normal(2), dtype=complex, order="F", casting="same_kind")])
+def einsum_as(*operands: Any, dtype: Any = None, order: Any = "K", casting: Any = "safe", optimize: Any = False) -> Any:
+    result = np.einsum(*operands, optimize=optimize)
+    return np.asarray(result if dtype is None else cast(result, dtype, casting), None, order)[()]
+
+
+def _einsum_by_lists(parts: Any, optimize: Any) -> Any:
+    """Operands and their labels take turns, and the labels of the result may follow."""
+    count = len(parts) // 2
+    operands = parts[: 2 * count : 2]
+    subscripts = peek(contractions.spell_subscripts, count, *parts[1::2], *parts[2 * count :])
+    if count == 1:
+        return contractions.einsum_of_one(operands[0], subscripts)
+    return contractions.einsum(*operands, subscripts=subscripts, optimize=optimize)

@@ -8,9 +8,11 @@ import numpy as np
 
 from s2sgrad.ir.syntax import Method
 from s2sgrad.rules import dims
-from s2sgrad.rules.define import chain, composite, reverse, unsupported
+from s2sgrad.rules.conversions import as_array
+from s2sgrad.rules.define import chain, composite, cut, reverse
 from s2sgrad.rules.samples import call, complex_normal, normal
 from s2sgrad.runtime import axes, slopes
+from s2sgrad.runtime.nests import stop_gradient
 from s2sgrad.runtime.numbers import spread
 
 ALONG = [call(normal(4)), call(normal(2, 3)), call(normal(2, 3), axis=-1), call(normal(3, 2), 0)]
@@ -27,10 +29,28 @@ def kept(reduced: Any, axis: Any, keepdims: bool) -> Any:
     return reduced[..., None] if axis == -1 or axis == np.ndim(reduced) else np.expand_dims(reduced, axis)
 
 
+def as_kept(reduced: Any, a: Any, axis: Any, keepdims: bool) -> Any:
+    """For a composite that has reduced `a`: the result with its axes back, if the caller asks for them."""
+    if not keepdims:
+        return reduced
+    return np.reshape(reduced, (1,) * np.ndim(a)) if axis is None else np.expand_dims(reduced, axis)
+
+
 def gathered(a: Any, axis: Any) -> Any:
     if axis is None:
         return np.size(a)
     return np.shape(a)[axis] if isinstance(axis, int) else axes.count(np.shape(a), axis)
+
+
+@reverse(axes.rows_of, linear=True, samples=[call(normal(2, 3, 2), (2, 0)), call(normal(2, 3), None)])
+def rows_of(d: Any, out: Any, a: Any, axis: Any) -> Any:
+    return axes.from_rows(d, np.shape(a), axis)
+
+
+def rows_after(initial: Any, a: Any, axis: Any) -> Any:
+    """`axes.rows_of`, with `initial` in front of each row."""
+    rows = axes.rows_of(a, axis)
+    return np.concatenate((np.full((*rows.shape[:-1], 1), initial, rows.dtype), rows), -1)
 
 
 @reverse(np.sum, Method("sum"), shape=dims.reduced, total=True, linear=True, samples=WITH_COMPLEX)
@@ -52,29 +72,21 @@ def prod(d: Any, out: Any, a: Any, axis: Any = None, dtype: Any = None, *, keepd
     return chain(kept(d, axis, keepdims), axes.product_of_others(a, axis))
 
 
-def _extreme_tangent(t: Any, out: Any, a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
+def extreme_tangent(t: Any, out: Any, a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
     winners = a == kept(out, axis, keepdims)  # a nan equals nothing, so it gives 0 / 0 and stays loud
     total = np.sum(np.where(winners, t, 0.0), axis, keepdims=keepdims)
-    return total / np.sum(winners, axis, out.dtype, keepdims=keepdims)
+    return total / np.sum(winners, axis, out.real.dtype, keepdims=keepdims)
 
 
 @reverse(
-    np.max,
-    np.amax,
-    np.min,
-    np.amin,
-    Method("max"),
-    Method("min"),
+    *(np.max, np.amax, np.min, np.amin, Method("max"), Method("min")),
     shape=dims.reduced,
     selects=True,
-    tangent=_extreme_tangent,
+    tangent=extreme_tangent,
     samples=REDUCTIONS,
 )
 def extreme(d: Any, out: Any, a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
-    top = kept(out, axis, keepdims)
-    winners = (a == top) | (top != top)  # a nan wins everywhere, and stays loud
-    share = kept(d, axis, keepdims) / np.sum(winners, axis, out.dtype, keepdims=True)
-    return np.where(winners, np.where(top != top, top, share), 0.0)
+    return slopes.share_among_ties(kept(d, axis, keepdims), a, kept(out, axis, keepdims), axis)
 
 
 def _deviations(a: Any, axis: Any, ddof: Any) -> Any:
@@ -111,6 +123,19 @@ def std(d: Any, out: Any, a: Any, axis: Any = None, dtype: Any = None, *, ddof: 
     return chain(kept(d, axis, keepdims), _std_slope(out, a, axis, ddof, keepdims))
 
 
+@composite(np.ptp, samples=REDUCTIONS)
+def ptp(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
+    return np.max(a, axis, keepdims=keepdims) - np.min(a, axis, keepdims=keepdims)
+
+
+@composite(np.trace, Method("trace"), samples=[call(normal(3, 3)), call(normal(2, 3, 4), 1, 1, 2, complex)])
+def trace(a: Any, offset: int = 0, axis1: int = 0, axis2: int = 1, dtype: Any = None) -> Any:
+    return np.sum(np.diagonal(a, offset, axis1, axis2), -1, dtype)
+
+
+# Running sums and products
+
+
 @reverse(np.cumsum, Method("cumsum"), total=True, linear=True, samples=ALONG)
 def cumsum(d: Any, out: Any, a: Any, axis: Any = None, dtype: Any = None) -> Any:
     if axis is None:
@@ -131,97 +156,114 @@ def cumprod(d: Any, out: Any, a: Any, axis: Any = None, dtype: Any = None) -> An
     return axes.cumprod_adjoint(d, out, a, axis)
 
 
-@composite(np.ptp, samples=REDUCTIONS)
-def ptp(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
-    return np.max(a, axis, keepdims=keepdims) - np.min(a, axis, keepdims=keepdims)
+def _cumulative(op: Any, running: Any, identity: int) -> None:
+    @composite(op, samples=[call(normal(3)), call(normal(2, 3), axis=-1, include_initial=True)])
+    def cumulative(x: Any, /, *, axis: Any = None, dtype: Any = None, include_initial: bool = False) -> Any:
+        if axis is None and np.ndim(x) > 1:
+            raise ValueError("For arrays which have more than one dimension ``axis`` argument is required.")
+        totals = running(x, axis, dtype)
+        return np.insert(totals, 0, identity, axis) if include_initial else totals
 
 
-@composite(np.trace, Method("trace"), samples=[call(normal(3, 3)), call(normal(2, 3, 4), 1, 1, 2)])
-def trace(a: Any, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Any:
-    return np.sum(np.diagonal(a, offset, axis1, axis2), axis=-1)
+if hasattr(np, "cumulative_sum"):
+    _cumulative(np.cumulative_sum, np.cumsum, 0)
+    _cumulative(np.cumulative_prod, np.cumprod, 1)
+
+# With `where`, `initial` or a given `mean`
+
+SOME = np.array([True, False, True])
+MASKED = [call(normal(2, 3), axis=1, where=SOME)]
 
 
-MASKED = [call(normal(2, 3), axis=1, where=np.array([True, False, True]))]
+def _filled(a: Any, where: Any, filler: Any) -> Any:
+    return a if where is True else np.where(where, a, filler)
+
+
+def _counted(a: Any, axis: Any, keepdims: bool, where: Any) -> Any:
+    return np.sum(np.where(where, np.ones_like(np.real(a)), 0), axis, keepdims=keepdims)
 
 
 @composite(np.sum, Method("sum"), samples=[*MASKED, call(normal(3), initial=normal())])
 def sum_where(
     a: Any, axis: Any = None, dtype: Any = None, *, keepdims: bool = False, initial: Any = 0, where: Any = True
 ) -> Any:
-    total = np.sum(np.where(where, a, 0), axis, dtype, keepdims=keepdims)
+    total = np.sum(_filled(a, where, 0), axis, dtype, keepdims=keepdims)
     return total + np.asarray(initial, total.dtype)
 
 
+@composite(np.prod, Method("prod"), samples=[*MASKED, call(normal(3), initial=normal())])
+def prod_where(
+    a: Any, axis: Any = None, dtype: Any = None, *, keepdims: bool = False, initial: Any = 1, where: Any = True
+) -> Any:
+    total = np.prod(_filled(a, where, 1), axis, dtype, keepdims=keepdims)
+    return total * np.asarray(initial, total.dtype)
+
+
 @composite(np.mean, Method("mean"), samples=MASKED)
-def mean_where(a: Any, axis: Any = None, *, keepdims: bool = False, where: Any) -> Any:
-    total = np.sum(np.where(where, a, 0), axis, keepdims=keepdims)
-    return total / np.sum(np.where(where, np.ones_like(a), 0), axis, keepdims=keepdims)
+def mean_where(a: Any, axis: Any = None, dtype: Any = None, *, keepdims: bool = False, where: Any) -> Any:
+    total = np.sum(_filled(a, where, 0), axis, dtype, keepdims=keepdims)
+    return total / np.asarray(_counted(a, axis, keepdims, where), total.dtype)
 
 
-def _with_initial(ops: Any, reduction: Any) -> None:
-    @composite(*ops, samples=[call(normal(3), initial=0.0), call(normal(2, 3), 0, keepdims=True, initial=normal())])
-    def extreme_from(a: Any, axis: Any = None, *, keepdims: bool = False, initial: Any) -> Any:
+def _with_initial(ops: Any, reduction: Any, loser: float) -> None:
+    samples = [
+        call(normal(3), initial=0.0),
+        call(normal(2, 2, 3), (0, 2), keepdims=True, initial=normal(), where=SOME),
+    ]
+
+    @composite(*ops, samples=samples)
+    def extreme_from(a: Any, axis: Any = None, *, keepdims: bool = False, initial: Any, where: Any = True) -> Any:
         """It joins the elements, so that it shares a tie with them and fills an empty reduction."""
-        if isinstance(axis, tuple):
-            unsupported("with `initial` and several axes")
-        rows = np.ravel(a) if axis is None else np.moveaxis(a, axis, -1)
-        best = reduction(np.concatenate((rows, np.full((*rows.shape[:-1], 1), initial, rows.dtype)), -1), -1)
-        if not keepdims:
-            return best
-        return np.reshape(best, (1,) * np.ndim(a)) if axis is None else np.expand_dims(best, axis)
+        return as_kept(reduction(rows_after(initial, _filled(a, where, loser), axis), -1), a, axis, keepdims)
 
 
-_with_initial((np.max, np.amax, Method("max")), np.max)
-_with_initial((np.min, np.amin, Method("min")), np.min)
+_with_initial((np.max, np.amax, Method("max")), np.max, -np.inf)
+_with_initial((np.min, np.amin, Method("min")), np.min, np.inf)
+
+GIVEN_MEANS = [*MASKED, call(normal(2, 3), 0, keepdims=True, mean=normal(1, 3), ddof=1)]
 
 
-# The methods of ufuncs
-
-UFUNC_REDUCTIONS = [call(normal(2, 3)), call(normal(2, 3), axis=None), call(normal(2, 3), 1, keepdims=True)]
-RUNNING = [call(normal(5)), call(normal(3, 4), axis=1)]
-
-
-def _stands_for(method: Any, reduction: Any) -> None:
-    @composite(method, samples=UFUNC_REDUCTIONS)
-    def reduce(array: Any, axis: Any = 0, *, keepdims: bool = False) -> Any:
-        return reduction(array, axis, keepdims=keepdims)
-
-
-_stands_for(np.add.reduce, np.sum)
-_stands_for(np.multiply.reduce, np.prod)
-_stands_for(np.maximum.reduce, np.max)
-_stands_for(np.minimum.reduce, np.min)
-
-
-def _logaddexp_tangent(t: Any, out: Any, array: Any, axis: Any = 0, *, keepdims: bool = False) -> Any:
-    return np.sum(chain(slopes.shares(array, axis), t), axis, keepdims=keepdims)
-
-
-@reverse(np.logaddexp.reduce, selects=True, tangent=_logaddexp_tangent, samples=UFUNC_REDUCTIONS)
-def logaddexp_reduce(d: Any, out: Any, array: Any, axis: Any = 0, *, keepdims: bool = False) -> Any:
-    return chain(kept(d, axis, keepdims), slopes.shares(array, axis))
+@composite(np.var, Method("var"), samples=GIVEN_MEANS)
+def var_where(
+    a: Any,
+    axis: Any = None,
+    dtype: Any = None,
+    *,
+    ddof: Any = 0,
+    keepdims: bool = False,
+    where: Any = True,
+    mean: Any = None,
+    correction: Any = None,
+) -> Any:
+    if correction is not None and ddof != 0:
+        raise ValueError("ddof and correction can't be provided simultaneously.")
+    centre = mean_where(a, axis, dtype, keepdims=True, where=where) if mean is None else mean
+    deviations = _filled(as_array(a) - centre, where, 0)
+    total = np.sum(np.real(deviations * np.conj(deviations)), axis, dtype, keepdims=keepdims)
+    freedom = _counted(a, axis, keepdims, where) - (ddof if correction is None else correction)
+    return total / np.asarray(np.maximum(freedom, 0), total.dtype)
 
 
-@composite(np.add.accumulate, samples=RUNNING)
-def add_accumulate(array: Any, axis: int = 0) -> Any:
-    return np.cumsum(array, axis)
+def root_of_variance(variance: Any, varies: Any) -> Any:
+    """Its slope is 0 where nothing `varies`, even if rounding leaves the variance just above 0."""
+    smooth = varies & (variance != 0)
+    return np.where(smooth, np.sqrt(np.where(smooth, variance, 1)), np.sqrt(stop_gradient(variance)))[()]
 
 
-@composite(np.multiply.accumulate, samples=RUNNING)
-def multiply_accumulate(array: Any, axis: int = 0) -> Any:
-    return np.cumprod(array, axis)
+@composite(np.std, Method("std"), samples=GIVEN_MEANS)
+def std_where(
+    a: Any,
+    axis: Any = None,
+    dtype: Any = None,
+    *,
+    ddof: Any = 0,
+    keepdims: bool = False,
+    where: Any = True,
+    mean: Any = None,
+    correction: Any = None,
+) -> Any:
+    variance = var_where(a, axis, dtype, ddof=ddof, keepdims=keepdims, where=where, mean=mean, correction=correction)
+    return root_of_variance(variance, mean is not None or axes.varies(a, axis, keepdims, where))
 
 
-@reverse(np.maximum.accumulate, np.minimum.accumulate, selects=True, shape=dims.unchanged, samples=RUNNING)
-def running_extreme(d: Any, out: Any, array: Any, axis: int = 0) -> Any:
-    return axes.running_extreme_adjoint(d, out, array, axis)
-
-
-@reverse(
-    np.add.reduceat,
-    selects=True,
-    linear=True,
-    samples=[call(normal(6), [1, 4, 2]), call(normal(2, 4), [0, 2, 2], axis=1)],
-)
-def add_reduceat(d: Any, out: Any, array: Any, indices: Any, axis: int = 0) -> Any:
-    return axes.reduceat_adjoint(d, array.shape, indices, axis)
+cut(axes.varies, pure=True, numeric=True)

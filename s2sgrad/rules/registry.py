@@ -26,14 +26,18 @@ FAMILIES = {
     "builtins": ["builtin", "containers", "iterators"],
     "numpy": ["cuts", "elementwise", "reductions", "conversions", "views", "joining", "products"],
     "numpy.fft": ["fourier"],
-    "numpy.polynomial": ["polynomials"],
+    "numpy.polynomial": ["bases"],
+    "numpy.random": ["draws"],
     "numpy.testing": ["assertions"],
     "cmath": ["complex_math"],
     **{library: [f"scipy.{name}" for name in names] for library, names in scipy.FAMILIES.items()},
 }
 """The modules of rules for each library. They are loaded once the user's program has imported it."""
 
-DEFERRED = ("picking", "writes", "linalg", "decompositions", "statistics", "sequences", "refusals")
+DEFERRED = (
+    *("picking", "linalg", "writes", "padding", "sequences", "statistics", "sorting", "decompositions"),
+    *("polynomials", "ufuncs", "mapping", "refusals"),
+)
 """The rest of NumPy, the commonest first. They are loaded one by one, while an op of NumPy's is looked for in vain.
 
 So all the entries of an op stand in one family.
@@ -99,6 +103,8 @@ class Primitive(Entry):
     """`tangent(t, out, *args)`, with a tuple `t` if there are several inputs. Without it, `rule` is transposed."""
     sequence: bool = False
     """The first argument may be a list or a tuple, and its gradient is anything that can be indexed alike."""
+    when: Callable[..., bool] | None = None
+    """Whether the rule handles a call, from its arguments by name, as `shape` sees them. If not, a later entry may."""
     total: bool = False
     """Never raises on arguments whose ranks and dtypes it accepts."""
 

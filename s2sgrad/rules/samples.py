@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -17,9 +17,22 @@ class Draw:
 
 
 @dataclass(frozen=True)
+class Partial:
+    """A function that holds a source, as its first argument."""
+
+    function: Callable[..., Any]
+    first: Draw
+
+
+@dataclass(frozen=True)
 class Sample:
     args: tuple[Any, ...]
     kwargs: dict[str, Any]
+    after: Callable[[Any], Any] | None = None
+
+    def then(self, after: Callable[[Any], Any]) -> Sample:
+        """For an op that gives an object: the checker differentiates the numbers that `after` gets from it."""
+        return replace(self, after=after)
 
 
 def call(*args: Any, **kwargs: Any) -> Sample:
@@ -55,3 +68,5 @@ def positive_definite(*shape: int) -> Draw:
 
 
 MATRIX = call(normal(2, 3))
+KNOTS = Draw(lambda rng: np.cumsum(rng.uniform(0.5, 1.0, 4)))
+GAPPED = Draw(lambda rng: np.where(np.eye(3, 4), np.nan, rng.normal(size=(3, 4))))

@@ -1,4 +1,4 @@
-"""Differences, integrals, interpolation and convolution of samples, and polynomials."""
+"""Differences, integrals, interpolation and convolution of samples."""
 
 from __future__ import annotations
 
@@ -6,13 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from s2sgrad.rules import dims
+from s2sgrad.rules import dims, samples
 from s2sgrad.rules.conversions import as_array
-from s2sgrad.rules.define import chain, composite, reverse, unsupported
-from s2sgrad.rules.samples import Draw, call, complex_normal, normal, uniform
+from s2sgrad.rules.define import composite, reverse
+from s2sgrad.rules.samples import call, complex_normal, normal, uniform
 from s2sgrad.runtime import series
+from s2sgrad.runtime.nests import stop_gradient
 
-KNOTS = Draw(lambda rng: np.cumsum(rng.uniform(0.5, 1.0, 4)))
+KNOTS = samples.KNOTS
 
 
 def _steps(a: Any) -> Any:
@@ -44,9 +45,11 @@ def diff_with_ends(a: Any, n: int = 1, axis: int = -1, prepend: Any = None, appe
     return diff(front if append is None else np.concatenate((front, _as_border(append, a, axis)), axis), n, axis)
 
 
-@composite(np.ediff1d, samples=[call(normal(2, 3))])
-def ediff1d(ary: Any) -> Any:
-    return _steps(np.ravel(ary))
+@composite(np.ediff1d, samples=[call(normal(2, 3)), call(normal(3), normal(2), to_begin=normal())])
+def ediff1d(ary: Any, to_end: Any = None, to_begin: Any = None) -> Any:
+    steps = _steps(np.ravel(ary))
+    front = steps if to_begin is None else np.append(np.asarray(to_begin, steps.dtype), steps)
+    return front if to_end is None else np.append(front, np.asarray(to_end, steps.dtype))
 
 
 @reverse(
@@ -57,6 +60,13 @@ def ediff1d(ary: Any) -> Any:
 )
 def unwrap(d: Any, out: Any, p: Any, discont: Any = None, axis: int = -1, *, period: Any = 2 * np.pi) -> Any:
     return d
+
+
+@composite(np.unwrap, samples=[call(uniform(-9, 9, 4), period=uniform(2, 3))])
+def unwrap_by_period(p: Any, discont: Any = None, axis: int = -1, *, period: Any = 2 * np.pi) -> Any:
+    fixed = stop_gradient(period)
+    unwrapped = np.unwrap(p, stop_gradient(discont), axis, period=fixed)
+    return unwrapped + np.rint((unwrapped - p) / fixed) * (period - fixed)
 
 
 def _slope_along(f: Any, spacing: Any, axis: int, edge_order: int) -> Any:
@@ -75,10 +85,7 @@ def _slope_along(f: Any, spacing: Any, axis: int, edge_order: int) -> Any:
         inner = (widths[1:] * chords[..., :-1] + widths[:-1] * chords[..., 1:]) / (widths[:-1] + widths[1:])
     start = chords[..., :1] if edge_order == 1 else 2.0 * chords[..., :1] - inner[..., :1]
     end = chords[..., -1:] if edge_order == 1 else 2.0 * chords[..., -1:] - inner[..., -1:]
-    slopes = np.concatenate(
-        (start, inner, end),
-        -1,
-    )
+    slopes = np.concatenate((start, inner, end), -1)
     return np.swapaxes(
         slopes if slopes.dtype == last.dtype else slopes.astype(np.result_type(last.dtype, 0.0)), axis, -1
     )
@@ -114,17 +121,18 @@ def gradient(f: Any, *varargs: Any, axis: Any = None, edge_order: int = 1) -> An
 
 def trapezoids(y: Any, x: Any, dx: Any, axis: int) -> Any:
     """The area of each, along the last axis."""
-    if np.ndim(dx) != 0:
-        unsupported("with an array as `dx`")
     last = np.moveaxis(as_array(y), axis, -1)
-    widths = dx if x is None else _steps(as_array(x) if np.ndim(x) == 1 else np.moveaxis(x, axis, -1))
+    if x is not None:
+        widths = _steps(as_array(x) if np.ndim(x) == 1 else np.moveaxis(x, axis, -1))
+    else:
+        widths = dx if np.ndim(dx) == 0 else np.moveaxis(as_array(dx)[(None,) * (last.ndim - np.ndim(dx))], axis, -1)
     return widths * (last[..., 1:] + last[..., :-1]) / 2.0
 
 
 AREAS = [call(normal(4), KNOTS), call(normal(3, 2), dx=normal(), axis=0), call(normal(3, 2), normal(3, 2), axis=0)]
 
 
-@composite(np.trapezoid, samples=AREAS)
+@composite(np.trapezoid, samples=[*AREAS, call(normal(3, 2), dx=normal(2), axis=0)])
 def trapezoid(y: Any, x: Any = None, dx: Any = 1.0, axis: int = -1) -> Any:
     return np.sum(trapezoids(y, x, dx, axis), axis=-1)
 
@@ -155,6 +163,27 @@ def interp(d: Any, out: Any, x: Any, xp: Any, fp: Any, left: Any = None, right: 
     )
 
 
+@composite(np.interp, samples=[call(uniform(-9, 9, 5), KNOTS, normal(4), period=uniform(2, 3))])
+def periodic_interp(x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None, period: Any = None) -> Any:
+    if period is None:
+        return np.interp(x, xp, fp, left, right)
+    if period == 0:
+        raise ValueError("period must be a non-zero value")
+    length = abs(period)
+    wrapped = np.asarray(xp, float) % length
+    order = np.argsort(wrapped)
+    knots, values = wrapped[order], as_array(fp)[order]
+    extended = np.concatenate((knots[-1:] - length, knots, knots[:1] + length))
+    return np.interp(np.asarray(x, float) % length, extended, np.concatenate((values[-1:], values, values[:1])))
+
+
+@composite(np.kaiser, samples=[call(5, uniform(2, 6))])
+def kaiser(M: Any, beta: Any) -> Any:
+    if M <= 1:
+        return np.ones(int(M == 1))
+    return np.i0(beta * np.sqrt(1 - np.linspace(-1.0, 1.0, M) ** 2)) / np.i0(np.float64(beta))
+
+
 SIGNALS = [
     call(normal(5), normal(3)),
     call(complex_normal(5), complex_normal(2), "same"),
@@ -180,33 +209,3 @@ def convolve(d: Any, out: Any, a: Any, v: Any, mode: Any = "full") -> Any:
 def correlate(d: Any, out: Any, a: Any, v: Any, mode: Any = "valid") -> Any:
     d_a, d_kernel = _convolve_back(series.as_full(d, a, v, len(a) < len(v)), a, np.conj(v[::-1]))
     return d_a, np.conj(d_kernel[::-1])
-
-
-def _polynomial_slope(p: Any, x: Any) -> Any:
-    if p.ndim != 1:
-        unsupported("with several polynomials at once")
-    return np.polyval(p[:-1] * np.arange(len(p) - 1, 0, -1), x)
-
-
-@reverse(
-    np.polyval,
-    inputs=2,
-    tangent=lambda t, out, p, x: np.polyval(t[0], x) + chain(t[1], _polynomial_slope(p, x)),
-    samples=[call(normal(3), normal(2, 2)), call([normal(), 2.0], complex_normal()), call(normal(1), normal())],
-)
-def polyval(d: Any, out: Any, p: Any, x: Any) -> Any:
-    return series.polyval_by_coefficients(d, len(p), x), chain(d, _polynomial_slope(p, x))
-
-
-@composite(np.vander, samples=[call(normal(3)), call(normal(2), 4, increasing=True)])
-def vander(x: Any, N: Any = None, increasing: bool = False) -> Any:
-    powers = np.arange(len(x) if N is None else N)
-    return as_array(x)[:, None] ** (powers if increasing else powers[::-1])
-
-
-@composite(np.polyfit, samples=[call(KNOTS, normal(4), 2), call(KNOTS, normal(4, 2), 1)])
-def polyfit(x: Any, y: Any, deg: int) -> Any:
-    """The columns are scaled as NumPy scales them, which decides the answer where the points are too few."""
-    powers = np.vander(x, deg + 1)
-    scale = np.linalg.norm(powers, axis=0)
-    return (np.linalg.lstsq(powers / scale, y)[0].T / scale).T

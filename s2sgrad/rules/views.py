@@ -8,7 +8,8 @@ import numpy as np
 
 from s2sgrad.ir.syntax import Attribute, Method
 from s2sgrad.rules import dims
-from s2sgrad.rules.define import composite, peek, reverse
+from s2sgrad.rules.conversions import as_array
+from s2sgrad.rules.define import composite, cut, peek, reverse, unsupported
 from s2sgrad.rules.registry import View
 from s2sgrad.rules.samples import MATRIX, by_columns, call, normal
 from s2sgrad.runtime import axes
@@ -97,6 +98,28 @@ def at_least(d: Any, out: Any, a: Any, /) -> Any:
     return np.reshape(d, np.shape(a))
 
 
+def _for_several(op: Any) -> None:
+    @composite(op, samples=[call(normal(), normal(2)), call(normal(2), normal(), normal(2, 2))])
+    def at_least_each(first: Any, second: Any, /, *rest: Any) -> Any:
+        return (op(first), op(second)) if len(rest) == 0 else (op(first), op(second), *[op(each) for each in rest])
+
+
+for _op in (np.atleast_1d, np.atleast_2d, np.atleast_3d):
+    _for_several(_op)
+
+
+@composite(Method("view"), samples=[MATRIX, call(normal(3), np.ndarray)])
+def view(a: Any, dtype: Any = None, type: Any = None) -> Any:
+    if not (dtype is None or dtype is np.ndarray or a.dtype == dtype) or not (type is None or type is np.ndarray):
+        unsupported("as another type, which reads the bytes of each number anew")
+    return a[...]
+
+
+@composite(Method("to_device"), samples=[call(normal(2), "cpu")])
+def to_device(a: Any, device: Any, /, *, stream: Any = None) -> Any:
+    return a
+
+
 @reverse(np.ascontiguousarray, np.asfortranarray, view=View.MAYBE, linear=True, samples=[call(normal()), MATRIX])
 def contiguous(d: Any, out: Any, a: Any, dtype: Any = None) -> Any:
     return np.reshape(d, np.shape(a))
@@ -125,7 +148,9 @@ def swapaxes(d: Any, out: Any, a: Any, axis1: int, axis2: int) -> Any:
     return np.swapaxes(d, axis1, axis2)
 
 
-@reverse(Attribute("mT"), np.matrix_transpose, view=View.ALWAYS, linear=True, samples=[BLOCK])
+@reverse(
+    Attribute("mT"), np.matrix_transpose, np.linalg.matrix_transpose, view=View.ALWAYS, linear=True, samples=[BLOCK]
+)
 def matrix_transpose(d: Any, out: Any, x: Any) -> Any:
     return d.mT
 
@@ -138,6 +163,19 @@ def matrix_transpose(d: Any, out: Any, x: Any) -> Any:
 )
 def moveaxis(d: Any, out: Any, a: Any, source: Any, destination: Any) -> Any:
     return np.moveaxis(d, destination, source)
+
+
+@composite(np.rollaxis, samples=[call(normal(2, 3, 4), 2), call(normal(2, 3, 4), 0, -1), call(normal(2, 3), 0, 2)])
+def rollaxis(a: Any, axis: int, start: int = 0) -> Any:
+    before = start + a.ndim if start < 0 else start
+    return np.moveaxis(a, axis, before - 1 if axis % a.ndim < before else before)
+
+
+if hasattr(np, "unstack"):
+
+    @composite(np.unstack, typed=False, samples=[MATRIX, call(normal(2, 3), axis=-1)])
+    def unstack(x: Any, /, *, axis: int = 0) -> Any:
+        return tuple(np.moveaxis(x, axis, 0))
 
 
 @reverse(np.flip, view=View.ALWAYS, shape=dims.unchanged, linear=True, samples=[MATRIX, call(normal(2, 3), axis=-1)])
@@ -182,6 +220,25 @@ def broadcast_to(d: Any, out: Any, array: Any, shape: Any) -> Any:
     return unbroadcast(d, np.shape(array))
 
 
+def _stretched(a: Any, shape: Any) -> Any:
+    return np.broadcast_to(as_array(a), shape)
+
+
+@composite(
+    np.broadcast_arrays,
+    samples=[call(normal(2, 1), normal(3)), call(normal(), np.ones(2), normal(2)), call(*[normal(2)] * 3, [[1.0]])],
+)
+def broadcast_arrays(*args: Any) -> Any:
+    """Two or three are spelled out, so that each keeps its own type."""
+    if len(args) == 2:
+        shape = np.broadcast_shapes(np.shape(args[0]), np.shape(args[1]))
+        return _stretched(args[0], shape), _stretched(args[1], shape)
+    shape = peek(axes.common_shape, args)
+    if len(args) == 3:
+        return _stretched(args[0], shape), _stretched(args[1], shape), _stretched(args[2], shape)
+    return tuple([_stretched(each, shape) for each in args])
+
+
 @reverse(
     np.lib.stride_tricks.sliding_window_view,
     view=View.UNSAFE,
@@ -190,3 +247,46 @@ def broadcast_to(d: Any, out: Any, array: Any, shape: Any) -> Any:
 )
 def sliding_window_view(d: Any, out: Any, x: Any, window_shape: Any, axis: Any = None) -> Any:
     return axes.gather_back(d, np.lib.stride_tricks.sliding_window_view(axes.numbered(x), window_shape, axis), x.shape)
+
+
+@reverse(axes.strided, view=View.UNSAFE, selects=True, linear=True, samples=[call(normal(4), np.array([1, 2, 2]))])
+def strided(d: Any, out: Any, x: Any, sources: Any) -> Any:
+    return axes.gather_back(d, sources, np.shape(x))
+
+
+@composite(
+    np.lib.stride_tricks.as_strided,
+    typed=False,
+    samples=[call(by_columns(2, 3), (2, 2)), call(normal(3), (2, 2), (0, 0), writeable=False)],
+)
+def as_strided(x: Any, shape: Any = None, strides: Any = None, *, writeable: bool = True) -> Any:
+    """The strides are read here, since a rule may be given a copy of `x` with another layout."""
+    return axes.strided(x, axes.strided_sources(x, shape, strides))
+
+
+cut(axes.strided_sources, numeric=True)
+
+# `.flat`. See `specialize.forms`.
+
+
+@reverse(axes.flat, view=View.UNSAFE, total=True, linear=True, samples=[MATRIX])
+def flat(d: Any, out: Any, a: Any) -> Any:
+    return np.reshape(d, np.shape(a))
+
+
+@composite(Attribute("flat"), typed=False, samples=[MATRIX.then(lambda flat: flat[1:4] * flat[-1] + sum(flat))])
+def flat_attribute(a: Any) -> Any:
+    return axes.flat(a)
+
+
+def get_flat(a: Any, key: Any) -> Any:
+    return a[key] if a.ndim == 1 and isinstance(key, int) else np.copy(a[peek(axes.flat_index, a.shape, key)])[()]
+
+
+def set_flat(a: Any, key: Any, value: Any) -> None:
+    """The values are repeated to fill the places, not broadcast."""
+    index = peek(axes.flat_index, a.shape, key)
+    if np.ndim(value) == 0:
+        a[index] = value
+    elif np.size(value):
+        a[index] = np.resize(value, np.shape(index[0]))

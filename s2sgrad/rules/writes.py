@@ -7,19 +7,16 @@ from typing import Any
 import numpy as np
 
 from s2sgrad.ir.syntax import Method
-from s2sgrad.rules.define import composite
+from s2sgrad.rules.define import composite, peek
 from s2sgrad.rules.samples import call, normal
+from s2sgrad.rules.views import set_flat
+from s2sgrad.runtime import axes
 from s2sgrad.runtime.numbers import can_cast
 
 
 @composite(Method("fill"), typed=False, samples=[call(normal(3), normal())])
 def fill(a: Any, value: Any) -> None:
     a[...] = value
-
-
-@composite(Method("sort"), typed=False, samples=[call(normal(5)), call(normal(3, 2), axis=0)])
-def sort_in_place(a: Any, axis: int = -1, kind: Any = None) -> None:
-    a[...] = np.sort(a, axis)
 
 
 @composite(np.copyto, typed=False, samples=[call(normal(2, 3), normal(3)), call(normal(2), 1.0, where=[True, False])])
@@ -29,31 +26,41 @@ def copyto(dst: Any, src: Any, casting: Any = "same_kind", where: Any = True) ->
     dst[...] = src if where is True else np.where(where, src, dst)
 
 
-@composite(np.fill_diagonal, typed=False, samples=[call(normal(3, 3), normal()), call(normal(3, 4), normal(3))])
-def fill_diagonal(a: Any, val: Any) -> None:
-    along = np.arange(min(a.shape))
-    a[(along,) * a.ndim] = val if np.ndim(val) == 0 else np.take(val, along, mode="wrap")
+@composite(
+    np.fill_diagonal,
+    typed=False,
+    samples=[call(normal(3, 3), normal()), call(normal(3, 4), normal(3)), call(normal(5, 2), normal(2), wrap=True)],
+)
+def fill_diagonal(a: Any, val: Any, wrap: bool = False) -> None:
+    if wrap and a.ndim == 2:
+        set_flat(a, slice(None, None, a.shape[1] + 1), val)
+    else:
+        along = np.arange(min(a.shape))
+        a[(along,) * a.ndim] = val if np.ndim(val) == 0 else np.take(val, along, mode="wrap")
 
 
 @composite(np.put_along_axis, typed=False, samples=[call(normal(2, 3), np.array([[2], [0]]), normal(2, 1), 1)])
 def put_along_axis(arr: Any, indices: Any, values: Any, axis: Any) -> None:
-    _put(arr, np.take_along_axis(np.arange(arr.size).reshape(arr.shape), indices, axis), values)
+    places = np.take_along_axis(np.arange(arr.size).reshape(arr.shape), indices, axis)
+    arr[peek(axes.flat_index, arr.shape, places)] = values
 
 
-@composite(np.put, Method("put"), typed=False, samples=[call(normal(2, 3), [4, -1, 0], normal(2))])
-def put(a: Any, ind: Any, v: Any) -> None:
-    places = np.arange(a.size)[np.ravel(ind)]
-    if np.size(v):
-        _put(a, places, np.resize(v, len(places)))
+@composite(
+    np.put,
+    Method("put"),
+    typed=False,
+    samples=[call(normal(2, 3), [4, -1, 0], normal(2)), call(normal(3), 7, normal(), mode="clip")],
+)
+def put(a: Any, ind: Any, v: Any, mode: Any = "raise") -> None:
+    set_flat(a, np.take(np.arange(a.size), np.ravel(ind), mode=mode), v)
+
+
+@composite(np.place, typed=False, samples=[call(normal(2, 2), np.eye(2) == 0, normal(3))])
+def place(arr: Any, mask: Any, vals: Any) -> None:
+    set_flat(arr, np.flatnonzero(np.reshape(mask, arr.shape)), vals)
 
 
 @composite(np.putmask, typed=False, samples=[call(normal(2, 2), np.eye(2, dtype=bool), normal(3))])
 def putmask(a: Any, mask: Any, values: Any) -> None:
     if np.size(values):
         a[...] = np.where(np.reshape(mask, a.shape), np.resize(values, a.shape), a)
-
-
-def _put(a: Any, places: Any, values: Any) -> None:
-    flat = a.flatten()
-    flat[places] = values
-    a[...] = flat.reshape(a.shape)

@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
+from numpy.lib.array_utils import normalize_axis_tuple
 
 from s2sgrad.runtime.refusals import AdjointRefusal
 
@@ -59,12 +60,25 @@ def cut_like_key(d: Any, key: Any, axis: int, lift: Callable[[Any], Any]) -> Any
     """Undo `np.r_[key]` or `np.c_[key]`."""
     if not isinstance(key, tuple):
         return np.reshape(d, np.shape(key))
-    if any(isinstance(item, str) for item in key):
-        raise AdjointRefusal("`np.r_` and `np.c_` have no gradient with a text directive", "Use np.concatenate.")
-    bounds = [bound for item in key if isinstance(item, slice) for bound in (item.start, item.stop, item.step)]
-    if any(isinstance(bound, (float, np.floating, np.ndarray)) for bound in bounds):
-        raise AdjointRefusal("`np.r_` and `np.c_` have no gradient with a range of floats", "Use np.arange for it.")
-    return cut_like(d, [np.r_[item] if isinstance(item, slice) else item for item in key], axis, lift)
+    for item in key:
+        if isinstance(item, (str, slice)):
+            raise AdjointRefusal("this key of `np.r_` or `np.c_` is made elsewhere", "Write it in the brackets.")
+    return cut_like(d, key, axis, lift)
+
+
+def directed(directive: str, by_columns: bool) -> tuple[int, int, int]:
+    """The axis, least rank and place of an item's own axes that a text directive of `np.r_` or `np.c_` asks for."""
+    if directive in ("r", "c"):
+        raise AdjointRefusal("this directive makes a `matrix`, which changes what `*` means", "Use `[None]` instead.")
+    numbers = [int(number) for number in directive.split(",")]
+    axis, rank, place = (*numbers, *((-1, 2, 0) if by_columns else (0, 1, -1))[len(numbers) :])
+    return axis, rank, place
+
+
+def lifted_shape(shape: tuple[int, ...], rank: int, place: int) -> tuple[int, ...]:
+    spare = max(rank - len(shape), 0)
+    before = min(place + spare + 1 if place < 0 else place, spare)
+    return (1,) * before + shape + (1,) * (spare - before)
 
 
 def cut_into_blocks(d: Any, arrays: Any) -> Any:
@@ -98,12 +112,78 @@ def split_bounds(length: int, sections: Any) -> Any:
     return steps * size + np.minimum(steps, extra)
 
 
-def without_padding(d: Any, pad_width: Any, shape: tuple[int, ...]) -> Any:
+def pad_widths(pad_width: Any, rank: int, mode: Any = "constant") -> Any:
+    """A row with the two widths of each axis. Like `np.pad`, it raises for a bad width or mode."""
     if isinstance(pad_width, dict):
-        by_axis = {axis % d.ndim: width for axis, width in pad_width.items()}
-        pad_width = [np.broadcast_to(by_axis.get(axis, 0), 2) for axis in range(d.ndim)]
-    starts = np.broadcast_to(pad_width, (d.ndim, 2))[:, 0].tolist()
+        by_axis = {axis % rank: width for axis, width in pad_width.items()}
+        pad_width = [np.broadcast_to(by_axis.get(axis, 0), 2) for axis in range(rank)]
+    if mode != "constant":
+        np.pad(np.ones(1), 0, mode)
+    return np.broadcast_to(pad_width, (rank, 2))
+
+
+def without_padding(d: Any, pad_width: Any, shape: tuple[int, ...]) -> Any:
+    starts = pad_widths(pad_width, d.ndim)[:, 0].tolist()
     return d[tuple(slice(start, start + length) for start, length in zip(starts, shape, strict=True))]
+
+
+def untiled(d: Any, shape: tuple[int, ...], reps: Any) -> Any:
+    counts = (1,) * (d.ndim - np.size(reps)) + tuple(np.ravel(reps).tolist())
+    lengths = (1,) * (d.ndim - len(shape)) + shape
+    tiles = np.reshape(d, [length for pair in zip(counts, lengths, strict=True) for length in pair])
+    return np.reshape(np.sum(tiles, tuple(range(0, 2 * d.ndim, 2))), shape)
+
+
+def unrepeated(d: Any, shape: tuple[int, ...], repeats: int, axis: int | None) -> Any:
+    after = len(shape) if axis is None or not shape else axis % len(shape) + 1
+    return np.sum(np.reshape(d, (*shape[:after], repeats, *shape[after:])), after)
+
+
+def mesh_shapes(coordinates: Sequence[Any], sparse: bool, indexing: Any) -> list[tuple[Any, Any]]:
+    """For each coordinate of `np.meshgrid`, its shape in a sparse grid and in the one that is asked for."""
+    thin = [each.shape for each in np.meshgrid(*map(numbered, coordinates), sparse=True, indexing=indexing)]
+    return [(shape, shape if sparse else np.broadcast_shapes(*thin)) for shape in thin]
+
+
+def chosen_places(a: Any, choices: Any, mode: Any) -> Any:
+    """Where each result of `np.choose` lies among all the `choices`, flattened and joined."""
+    starts = np.cumsum([0, *map(np.size, choices)])
+    return np.choose(a, [start + numbered(each) - 1 for start, each in zip(starts, choices, strict=False)], mode=mode)
+
+
+def trimmed_index(a: Any, trim: Any, axis: Any) -> Any:
+    """The slices that `np.trim_zeros` keeps."""
+    kept = np.shape(np.trim_zeros(a, trim) if axis is None else np.trim_zeros(a, trim, axis))
+    filled = np.argwhere(a)
+    starts = np.min(filled, 0) if "f" in trim.lower() and len(filled) else [0] * len(kept)
+    index = [
+        slice(None) if length == whole else slice(start, start + length)
+        for start, length, whole in zip(starts, kept, np.shape(a), strict=True)
+    ]
+    return index[0] if len(index) == 1 else tuple(index)
+
+
+def order_with_results_at(axis: int, rank: int, stacked_rank: int) -> tuple[int, ...]:
+    """For `apply_along_axis`: the order that moves the axes of each result from the end to where `axis` was."""
+    return (*range(axis % rank), *range(rank - 1, stacked_rank), *range(axis % rank, rank - 1))
+
+
+def piecewise_masks(conditions: Any, rank: int, count: int) -> Any:
+    """A mask for each of the `count` pieces of `np.piecewise`. One more piece than conditions takes what is left."""
+    is_single = np.isscalar(conditions) or (rank != 0 and not isinstance(conditions[0], (list, np.ndarray)))
+    masks = np.asarray([conditions] if is_single else conditions, bool)
+    if count not in (len(masks), len(masks) + 1):
+        raise ValueError(
+            f"with {len(masks)} condition(s), either {len(masks)} or {len(masks) + 1} functions are expected"
+        )
+    return np.concatenate([masks, ~np.any(masks, 0, keepdims=True)])
+
+
+def size_of_draw(size: Any, *parameters: Any) -> Any:
+    shape = common_shape(parameters)
+    if size is not None and np.broadcast_shapes(shape, size) != np.broadcast_shapes(size):
+        raise ValueError(f"Output size {size} is not compatible with broadcast dimensions of inputs {shape}.")
+    return shape if size is None else size
 
 
 def sum_of_other_axes(d: Any, axis: int) -> Any:
@@ -114,27 +194,47 @@ def common_dtype(choices: Any, default: Any) -> Any:
     return np.result_type(*(each if np.isscalar(each) else np.asarray(each) for each in (*choices, default)))
 
 
+def common_shape(arrays: Sequence[Any]) -> tuple[int, ...]:
+    return np.broadcast_shapes(*map(np.shape, arrays))
+
+
 def as_column(array: Any) -> Any:
     return np.reshape(array, (-1, 1)) if np.ndim(array) < 2 else np.asarray(array)
 
 
-def as_rows(a: Any, axis: Any) -> tuple[Any, Callable[[Any], Any]]:
-    """`a` with the axes of a reduction made into one, the last; and the function that undoes this."""
-    a = np.asarray(a)
-    axes = list(range(a.ndim)) if axis is None else [i % a.ndim for i in np.atleast_1d(axis)]
-    last = list(range(a.ndim - len(axes), a.ndim))
-    moved = np.moveaxis(a, axes, last)
-    rows = moved.reshape(*moved.shape[: a.ndim - len(axes)], count(a.shape, tuple(axes)))
-    return rows, lambda changed: np.moveaxis(changed.reshape(moved.shape), last, axes)
+def _reduced_last(rank: int, axis: Any) -> tuple[list[int], list[int]]:
+    """The axes that a reduction keeps, and those that it gathers."""
+    gathered = list(range(rank) if axis is None else normalize_axis_tuple(axis, rank))
+    return [each for each in range(rank) if each not in gathered], gathered
+
+
+def rows_of(a: Any, axis: Any) -> Any:
+    """A copy of `a` with the axes of a reduction made into one, the last."""
+    shape = np.shape(a)
+    kept, gathered = _reduced_last(len(shape), axis)
+    lengths = [*(shape[each] for each in kept), count(shape, tuple(gathered))]
+    return np.transpose(a, kept + gathered).copy().reshape(lengths)
+
+
+def from_rows(rows: Any, shape: tuple[int, ...], axis: Any) -> Any:
+    """Undo `rows_of`, for an array of this shape."""
+    kept, gathered = _reduced_last(len(shape), axis)
+    return np.transpose(np.reshape(rows, [shape[each] for each in kept + gathered]), inverse_order(kept + gathered))
+
+
+def varies(a: Any, axis: Any, keepdims: bool, where: Any) -> Any:
+    """Whether the elements that a reduction gathers differ."""
+    top = np.max(a, axis, keepdims=True, initial=-np.inf, where=where)
+    return np.any(a != top, axis, keepdims=keepdims, where=where)
 
 
 def product_of_others(a: Any, axis: Any) -> Any:
     """For each element, the product of the others that a reduction gathers it with. Nothing is divided."""
-    rows, restore = as_rows(a, axis)
+    rows = rows_of(a, axis)
     others = np.ones_like(rows)
     others[..., 1:] = np.cumprod(rows[..., :-1], axis=-1)
     others[..., :-1] *= np.cumprod(rows[..., :0:-1], axis=-1)[..., ::-1]
-    return restore(others)
+    return from_rows(others, np.shape(a), axis)
 
 
 def cumprod_adjoint(d: Any, out: Any, a: Any, axis: int) -> Any:
@@ -175,28 +275,43 @@ def running_extreme_adjoint(d: Any, out: Any, a: Any, axis: int) -> Any:
     return np.moveaxis(np.where(wins | np.isnan(np.ravel(a)), total, 0).reshape(a.shape), -1, axis)
 
 
+def running_extreme_tangent(t: Any, out: Any, a: Any, axis: int) -> Any:
+    """The mean over the elements so far that equal each result. They all lie in its run of equal results."""
+    t, out, a = np.moveaxis(t, axis, -1), np.moveaxis(out, axis, -1), np.moveaxis(a, axis, -1)
+    starts = np.ones(a.shape, bool)
+    starts[..., 1:] = out[..., 1:] != out[..., :-1]
+    wins = np.ravel((a == out) | starts)
+    winners = np.flatnonzero(wins)
+    totals, counts = np.ravel(t)[winners], np.ones(len(winners), np.real(t).dtype)
+    for tie in np.flatnonzero(~np.ravel(starts)[winners]):
+        totals[tie] += totals[tie - 1]
+        counts[tie] += counts[tie - 1]
+    means = (totals / counts)[np.cumsum(wins) - 1].reshape(a.shape)
+    return np.moveaxis(np.where(out != out, out, means), -1, axis)
+
+
+def reduceat_bounds(length: int, indices: Any) -> Any:
+    """A row with the start and the stop of each piece that `reduceat` reduces."""
+    starts = np.asarray(indices, np.intp)
+    if np.any((starts < 0) | (starts >= length)):
+        raise IndexError(f"an index of reduceat is out of bounds [0, {length})")
+    return np.stack([starts, np.maximum(np.append(starts[1:], length)[: len(starts)], starts + 1)], axis=1)
+
+
+def rounds_without_repeats(places: Any) -> list[Any]:
+    """Positions in the flattened `places`: of the first mention of each place, then of the second, and so on."""
+    flat = np.ravel(places)
+    order = np.argsort(flat, kind="stable")
+    mentions = np.arange(len(flat)) - np.searchsorted(flat[order], flat[order])
+    return np.split(order[np.argsort(mentions, kind="stable")], np.cumsum(np.bincount(mentions))[:-1])
+
+
 def reduceat_adjoint(d: Any, shape: tuple[int, ...], indices: Any, axis: int) -> Any:
     total = np.zeros(shape, d.dtype)
     rows = np.moveaxis(total, axis, 0)
     for start, stop, part in zip(indices, [*indices[1:], len(rows)], np.moveaxis(d, axis, 0), strict=False):
         rows[start : max(stop, start + 1)] += part
     return total
-
-
-def quantile_adjoint(d: Any, a: Any, q: Any, axis: Any, skip_nan: bool) -> Any:
-    """Each result lies between two neighbours in sorted order. Unless they are skipped, a `nan` stays loud."""
-    rows, restore = as_rows(a, axis)
-    if not rows.size:
-        return np.zeros(np.shape(a))
-    rows = rows.reshape(-1, rows.shape[-1])
-    d, order, each = np.reshape(d, (-1, len(rows))), np.argsort(rows, kind="stable"), np.arange(len(rows))
-    missing = np.isnan(rows)
-    place = np.reshape(q, (-1, 1)) * np.maximum(np.sum(~missing, axis=1) - 1, 0)
-    total, beyond = np.zeros(rows.shape, d.dtype), place % 1
-    np.add.at(total, (each, order[each, np.floor(place).astype(int)]), d * (1 - beyond))
-    np.add.at(total, (each, order[each, np.ceil(place).astype(int)]), d * beyond)
-    spoilt = np.any(missing, axis=1) & np.any(d != 0, axis=0)
-    return restore(np.where(missing, 0, total) if skip_nan else np.where(spoilt[:, None], np.nan, total))
 
 
 def numbered(a: Any) -> Any:
@@ -209,3 +324,38 @@ def gather_back(d: Any, sources: Any, shape: tuple[int, ...]) -> Any:
     total = np.zeros(math.prod(shape) + 1, np.result_type(d, 0.0))
     np.add.at(total, np.ravel(sources), np.ravel(d))
     return total[1:].reshape(shape)
+
+
+def flat(a: Any) -> Any:
+    """`a.flat` as an array. The compiler sends subscripts to `a` itself; a write that it misses must not go unseen."""
+    elements = np.ravel(a).view()
+    elements.flags.writeable = False
+    return elements
+
+
+def flat_index(shape: tuple[int, ...], key: Any) -> tuple[Any, ...]:
+    """The index that `a.flat[key]` stands for."""
+    if isinstance(key, (int, np.integer, slice)):
+        return np.unravel_index(np.asarray(range(math.prod(shape))[key], np.intp), shape)
+    return np.unravel_index(np.arange(math.prod(shape))[key], shape)
+
+
+def strided_sources(x: Any, shape: Any, strides: Any) -> Any:
+    """As `numbered`, for the elements that `as_strided` shows."""
+    view = np.lib.stride_tricks.as_strided(x, shape, strides)
+
+    def offsets(array: Any) -> Any:
+        grids = np.indices(array.shape, sparse=True)
+        return sum((grid * stride for grid, stride in zip(grids, array.strides, strict=True)), np.intp(0))
+
+    own, wanted = np.ravel(offsets(np.asarray(x))), offsets(view)
+    order = np.argsort(own)
+    sources = order[np.minimum(np.searchsorted(own[order], wanted), len(own) - 1)]
+    if np.any(own[sources] != wanted):
+        raise AdjointRefusal("`as_strided` reaches outside its array", "Give it the array that holds those elements.")
+    return sources + 1
+
+
+def strided(x: Any, sources: Any) -> Any:
+    """What `as_strided` shows, as a copy."""
+    return np.take(x, sources - 1)

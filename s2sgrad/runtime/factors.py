@@ -1,4 +1,4 @@
-"""Adjoints of factorisations. Each works on stacks of matrices."""
+"""Derivatives of factorisations. Each works on stacks of matrices."""
 
 from __future__ import annotations
 
@@ -6,72 +6,230 @@ from typing import Any
 
 import numpy as np
 
-from s2sgrad.runtime.matrices import adjoint_of, inverse, onto_triangle
-from s2sgrad.runtime.numbers import repair
+from s2sgrad.runtime.matrices import adjoint_of, from_triangle, inverse, onto_triangle
 from s2sgrad.runtime.refusals import AdjointRefusal
 
 
+def _diagonal(a: Any) -> Any:
+    return np.diagonal(a, 0, -2, -1)
+
+
+def _as_diagonal(values: Any) -> Any:
+    return np.where(np.eye(values.shape[-1], dtype=bool), values[..., None], 0)
+
+
 def _over_gaps(turns: Any, values: Any, used: Any) -> Any:
-    """`turns[i, j] / (values[j] - values[i])` off the diagonal. A tie between two unused vectors does no harm."""
-    matters = (used[..., None, :] | used[..., None]) & ~np.eye(values.shape[-1], dtype=bool)
-    with np.errstate(divide="ignore", invalid="ignore"):
-        return np.where(matters, turns / (values[..., None, :] - values[..., None]), 0)
+    """`turns[i, j] / (values[j] - values[i])` off the diagonal.
+
+    Tied vectors have no derivative, so a tie gives `nan`, unless `used` says that nothing needs either of them.
+    """
+    gaps = values[..., None, :] - values[..., None]
+    tied = gaps == 0
+    loud = tied & (used[..., None, :] | used[..., None]) & ~np.eye(values.shape[-1], dtype=bool)
+    return np.where(loud, np.nan, np.where(tied, 0, turns / np.where(tied, 1, gaps)))
 
 
-def _hold_phases(d: Any, vectors: Any, row: int) -> Any:
-    """LAPACK turns each complex eigenvector so that one row is real. This adds the adjoint of that turn."""
-    twist = np.sum(d * vectors, axis=-2).imag
-    felt = np.abs(twist) > 100 * np.finfo(twist.dtype).eps * np.linalg.norm(d, axis=-2)
-    held = d.astype(vectors.dtype)
-    held[..., row, :] -= 1j * twist * felt / np.where(felt, vectors[..., row, :].real, 1)
-    return held
+def _turns_of_tangent(turns: Any, values: Any) -> Any:
+    """As `_over_gaps`. The `nan` stays in the columns of the tied vectors, and goes if they are not selected."""
+    return _over_gaps(turns, values, np.ones(values.shape, bool))
+
+
+def _used(d_values: Any, d_vectors: Any, reached: bool, selected: bool) -> Any:
+    """Which vectors, the columns of `d_vectors`, the target depends on.
+
+    A zero adjoint does not tell: that of `v @ diag(log(w)) @ v.T` is zero at the identity. So a vector only counts as
+    unused behind a selection, and if its value is unused too.
+    """
+    if not (reached and selected):
+        return np.full(np.shape(d_values), reached)
+    return np.any(d_vectors != 0, axis=-2) | (d_values != 0)
+
+
+# LAPACK turns each complex vector so that one of its elements is real. `real` marks that element in each column.
+
+
+def _row(vectors: Any, row: int) -> Any:
+    count = vectors.shape[-2]
+    return np.arange(count)[:, None] == row % count
+
+
+def _largest_real(vectors: Any) -> Any:
+    chosen = np.argmax(np.where(np.imag(vectors) == 0, np.abs(vectors), -1), axis=-2)
+    return np.arange(vectors.shape[-2])[:, None] == chosen[..., None, :]
+
+
+def _over_marked(amounts: Any, vectors: Any, real: Any) -> Any:
+    """One amount for each column, divided by its marked element. Where that is 0, the phase is not fixed at all."""
+    marked = np.sum(np.where(real, np.real(vectors), 0), axis=-2)
+    loose = np.abs(marked) < 1e3 * np.finfo(marked.dtype).eps
+    return np.where(loose, 0, amounts / np.where(loose, 1, marked))[..., None, :]
+
+
+def _turn_back(t: Any, vectors: Any, real: Any) -> Any:
+    """The turn of each vector that keeps its marked element real, as a factor."""
+    return -1j * _over_marked(np.sum(np.where(real, np.imag(t), 0), axis=-2), vectors, real)
+
+
+def _hold_phases(d: Any, twist: Any, vectors: Any, real: Any) -> Any:
+    """Add the adjoint of that turn. `twist` is how much the target changes with the phase of each vector."""
+    return d - np.where(real, 1j * _over_marked(twist, vectors, real), 0)
+
+
+def _twist(d: Any, vectors: Any) -> Any:
+    return np.imag(np.sum(d * vectors, axis=-2))
+
+
+# Eigenvalues
 
 
 def eigvalsh_adjoint(d: Any, a: Any, lower: bool) -> Any:
-    _, vectors = np.linalg.eigh(a, "L" if lower else "U")
+    vectors = np.linalg.eigh(a, "L" if lower else "U")[1]
     return onto_triangle((np.conj(vectors) * d[..., None, :]) @ vectors.mT, lower)
 
 
-def eigh_adjoint(d_values: Any, d_vectors: Any, values: Any, vectors: Any, lower: bool) -> Any:
+def eigvalsh_tangent(t: Any, a: Any, lower: bool) -> Any:
+    return eigh_values_tangent(t, np.linalg.eigh(a, "L" if lower else "U")[1], lower)
+
+
+def eigh_adjoint(
+    d_values: Any, d_vectors: Any, values: Any, vectors: Any, lower: bool, reached: bool = True, selected: bool = True
+) -> Any:
+    used = _used(d_values, d_vectors, reached, selected)
     if np.iscomplexobj(vectors):
-        d_vectors = _hold_phases(d_vectors, vectors, 0 if lower else -1)
-    inner = _over_gaps(vectors.mT @ d_vectors, values, np.any(d_vectors != 0, axis=-2))
-    inner = inner + d_values[..., None] * np.eye(values.shape[-1], dtype=bool)
+        d_vectors = _hold_phases(d_vectors, _twist(d_vectors, vectors), vectors, _row(vectors, 0 if lower else -1))
+    inner = _over_gaps(vectors.mT @ d_vectors, values, used) + _as_diagonal(d_values)
     return onto_triangle(np.conj(vectors) @ inner @ vectors.mT, lower)
 
 
-def svd_adjoint(d_u: Any, d_s: Any, d_vh: Any, u: Any, s: Any, vh: Any) -> Any:
-    k, row = s.shape[-1], s[..., None, :]
-    if np.any(d_u[..., k:]) or np.any(d_vh[..., k:, :]):
+def eigh_values_tangent(t: Any, vectors: Any, lower: bool) -> Any:
+    return np.real(np.sum(np.conj(vectors) * (from_triangle(t, lower) @ vectors), axis=-2))
+
+
+def eigh_vectors_tangent(t: Any, values: Any, vectors: Any, lower: bool) -> Any:
+    moved = vectors @ _turns_of_tangent(adjoint_of(vectors) @ from_triangle(t, lower) @ vectors, values)
+    if np.iscomplexobj(vectors):
+        return moved + vectors * _turn_back(moved, vectors, _row(vectors, 0 if lower else -1))
+    return moved
+
+
+def eig_adjoint(d_values: Any, d_vectors: Any, values: Any, vectors: Any, reached: bool, selected: bool) -> Any:
+    """Each vector has length 1, and its largest element is real."""
+    used = _used(d_values, d_vectors, reached, selected)
+    held = d_vectors - np.conj(vectors) * np.real(np.sum(d_vectors * vectors, axis=-2, keepdims=True))
+    if np.iscomplexobj(vectors):
+        held = _hold_phases(held, _twist(d_vectors, vectors), vectors, _largest_real(vectors))
+    inner = _over_gaps(vectors.mT @ held, values, used) + _as_diagonal(d_values)
+    return inverse(vectors).mT @ inner @ vectors.mT
+
+
+def eig_values_tangent(t: Any, vectors: Any) -> Any:
+    return np.sum(inverse(vectors).mT * (t @ vectors), axis=-2)
+
+
+def eig_vectors_tangent(t: Any, values: Any, vectors: Any) -> Any:
+    moved = vectors @ _turns_of_tangent(inverse(vectors) @ t @ vectors, values)
+    moved = moved - vectors * np.real(np.sum(np.conj(vectors) * moved, axis=-2, keepdims=True))
+    return moved + vectors * _turn_back(moved, vectors, _largest_real(vectors)) if np.iscomplexobj(vectors) else moved
+
+
+# Singular values. LAPACK makes the first column of `vh` real, or for a wide matrix the first row of `u`.
+
+
+def _refuse_extra(d_extra: Any, factorisation: str, instead: str) -> None:
+    if np.any(d_extra != 0):
         raise AdjointRefusal(
-            "the extra vectors of a full `svd` are not unique, and so have no gradient",
-            "Pass full_matrices=False, or wrap those vectors in stop_gradient(...).",
+            f"the extra vectors of a full `{factorisation}` are not unique, and so have no gradient",
+            f"Pass {instead}, or wrap those vectors in stop_gradient(...).",
         )
-    d_u, u, d_v, v = d_u[..., :k], u[..., :k], d_vh.mT[..., :k], vh.mT[..., :k]
-    left, right = u.mT @ d_u, v.mT @ d_v
+
+
+def _with_extra(t: Any, vectors: Any) -> Any:
+    """The tangent of the extra columns is `nan`, which goes if they are not selected."""
+    return np.concatenate((t, np.full_like(vectors[..., t.shape[-1] :], np.nan)), -1)
+
+
+def svd_adjoint(
+    d_u: Any, d_s: Any, d_vh: Any, u: Any, s: Any, vh: Any, reached: bool = True, selected: bool = True
+) -> Any:
+    if u.shape[-2] < vh.shape[-1]:
+        return _tall_svd_adjoint(d_vh.mT, d_s, d_u, vh.mT, s, u, reached, selected).mT
+    return _tall_svd_adjoint(d_u, d_s, d_vh.mT, u, s, vh.mT, reached, selected)
+
+
+def _tall_svd_adjoint(d_u: Any, d_s: Any, d_w: Any, u: Any, s: Any, w: Any, reached: bool, selected: bool) -> Any:
+    """Of `a = (u * s) @ w.T`, with a square `w`."""
+    k, row = s.shape[-1], s[..., None, :]
+    _refuse_extra(d_u[..., k:], "svd", "full_matrices=False")
+    d_u, u = d_u[..., :k], u[..., :k]
+    used = _used(d_s, np.concatenate((d_u, d_w), -2), reached, selected)
+    over_sizes = np.where(used[..., None, :] & (row == 0), np.nan, 1 / (row + (row == 0)))
+    spin = _as_diagonal(d_s)
     if np.iscomplexobj(u):
-        if np.any(d_u) or np.any(d_v):
-            raise AdjointRefusal(
-                "the singular vectors of a complex matrix have no gradient here",
-                "Use the singular values alone, or `eigh` of the matrix times its conjugate transpose.",
-            )
-        return np.conj((u * d_s[..., None, :]) @ v.mT)
-    used = np.any(d_u != 0, axis=-2) | np.any(d_v != 0, axis=-2)
-    inner = _over_gaps((left - left.mT) * row + row.mT * (right - right.mT), s * s, used)
-    total = u @ (inner + d_s[..., None] * np.eye(k, dtype=bool)) @ v.mT
+        d_w = _hold_phases(d_w, _twist(d_w, w) - _twist(d_u, u), w, _row(w, 0))
+        spin = spin + 1j * _as_diagonal(_twist(d_u, u) * over_sizes[..., 0, :])
+    left, right = u.mT @ d_u, np.conj(w.mT @ d_w)
+    inner = _over_gaps((left - adjoint_of(left)) * row + row.mT * (right - adjoint_of(right)), s * s, used)
+    total = np.conj(u) @ (inner + spin)
     if u.shape[-2] > k:
-        total = total + repair((d_u - u @ left) / row, used[..., None, :]) @ v.mT
-    if v.shape[-2] > k:
-        total = total + u @ repair((d_v - v @ right) / row, used[..., None, :]).mT
-    return total
+        total = total + (d_u - np.conj(u) @ left) * over_sizes
+    return total @ adjoint_of(w)
+
+
+def singular_values_tangent(t: Any, u: Any, vh: Any) -> Any:
+    k = min(t.shape[-2], t.shape[-1])
+    return np.real(np.sum(np.conj(u[..., :k]) * (t @ adjoint_of(vh[..., :k, :])), axis=-2))
+
+
+def svdvals_tangent(t: Any, a: Any) -> Any:
+    u, _, vh = np.linalg.svd(a, False)
+    return singular_values_tangent(t, u, vh)
+
+
+def singular_vectors_tangent(t: Any, u: Any, s: Any, vh: Any, left: bool) -> Any:
+    if u.shape[-2] < vh.shape[-1]:
+        moved = _tall_svd_tangent(t.mT, vh.mT, s, u)
+        return moved[1] if left else moved[0].mT
+    moved = _tall_svd_tangent(t, u, s, vh.mT)
+    return moved[0] if left else moved[1].mT
+
+
+def _tall_svd_tangent(t: Any, whole: Any, s: Any, w: Any) -> tuple[Any, Any]:
+    k, row = s.shape[-1], s[..., None, :]
+    u, pushed = whole[..., :k], t @ np.conj(w)
+    core = adjoint_of(u) @ pushed
+    over_sizes = np.where(row == 0, np.nan, 1 / (row + (row == 0)))
+    t_u = u @ _turns_of_tangent(core * row + adjoint_of(core * row), s * s)
+    t_w = w @ np.conj(_turns_of_tangent(row.mT * core + adjoint_of(row.mT * core), s * s))
+    if u.shape[-2] > k:
+        t_u = t_u + (pushed - u @ core) * over_sizes
+    if np.iscomplexobj(u):
+        turn = _turn_back(t_w, w, _row(w, 0))
+        t_u, t_w = t_u + u * (1j * np.imag(_diagonal(core))[..., None, :] * over_sizes - turn), t_w + w * turn
+    return _with_extra(t_u, whole), t_w
+
+
+# QR. The columns past the square part of a wide matrix are only multiplied by `q`.
 
 
 def qr_adjoint(d_q: Any, d_r: Any, q: Any, r: Any, a: Any) -> Any:
-    """Of the reduced factorisation. The columns past the square part of a wide matrix are only multiplied by `q`."""
-    k = q.shape[-1]
-    if r.shape[-1] > k:
-        d_square = qr_adjoint(d_q + np.conj(a[..., k:] @ d_r[..., k:].mT), d_r[..., :k], q, r[..., :k], a[..., :k])
-        return np.concatenate([d_square, np.conj(q) @ d_r[..., k:]], axis=-1)
-    inner = np.conj(r) @ adjoint_of(np.triu(d_r)) - adjoint_of(d_q) @ np.conj(q)
-    mirrored = np.tril(inner, -1) + adjoint_of(np.tril(inner, -1)) + inner.real * np.eye(k, dtype=bool)
-    return (d_q + np.conj(q) @ mirrored) @ inverse(r).mT
+    k = min(a.shape[-2], a.shape[-1])
+    _refuse_extra(d_q[..., k:], "qr", 'mode="reduced"')
+    d_q, q, d_r, r = d_q[..., :k], q[..., :k], d_r[..., :k, :], r[..., :k, :]
+    d_q = d_q + np.conj(a[..., k:] @ d_r[..., k:].mT)
+    inner = np.conj(r[..., :k]) @ adjoint_of(np.triu(d_r[..., :k])) - adjoint_of(d_q) @ np.conj(q)
+    mirrored = np.tril(inner, -1) + adjoint_of(np.tril(inner, -1)) + _as_diagonal(np.real(_diagonal(inner)))
+    d_square = (d_q + np.conj(q) @ mirrored) @ inverse(r[..., :k]).mT
+    return np.concatenate((d_square, np.conj(q) @ d_r[..., k:]), -1)
+
+
+def q_tangent(t: Any, whole: Any, r: Any) -> Any:
+    k = min(t.shape[-2], t.shape[-1])
+    q, pushed = whole[..., :k], t[..., :k] @ inverse(r[..., :k, :k])
+    core = adjoint_of(q) @ pushed
+    upper = np.triu(core, 1) + adjoint_of(np.tril(core, -1)) + _as_diagonal(np.real(_diagonal(core)))
+    return _with_extra(pushed - q @ upper, whole)
+
+
+def r_tangent(t: Any, t_q: Any, q: Any, a: Any) -> Any:
+    """What lies below the diagonal is dropped, and with it the `nan` of any extra vectors."""
+    return np.triu(adjoint_of(t_q) @ a + adjoint_of(q) @ t)

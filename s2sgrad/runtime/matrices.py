@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from s2sgrad.runtime.axes import product_of_others
+from s2sgrad.runtime.nests import stop_gradient
 
 
 def inverse(a: Any) -> Any:
@@ -94,9 +95,26 @@ def pinv_adjoint(d: Any, pseudo: Any, a: Any) -> Any:
     return left - np.conj(a) @ (p @ left) + right - (right @ p) @ np.conj(a) - pseudo.mT @ d @ pseudo.mT
 
 
+def pinv_tangent(t: Any, pseudo: Any, a: Any) -> Any:
+    left, right = pseudo @ adjoint_of(pseudo) @ adjoint_of(t), adjoint_of(t) @ adjoint_of(pseudo) @ pseudo
+    return left - (left @ a) @ pseudo + right - pseudo @ (a @ right) - pseudo @ t @ pseudo
+
+
 def pinv_of_rank(a: Any, rank: Any) -> Any:
-    u, s, vh = np.linalg.svd(a, full_matrices=False)
-    return adjoint_of((u[:, :rank] / s[:rank]) @ vh[:rank])
+    """With the singular values that `lstsq` kept."""
+    sizes = np.append(np.linalg.svdvals(stop_gradient(a)), 0)
+    if rank == 0:
+        return np.zeros_like(a.T)
+    return np.linalg.pinv(a, (sizes[rank - 1] + sizes[rank]) / (2 * sizes[0]))
+
+
+def cuts_as_usual(a: Any, cutoff: Any, usual: float | None) -> bool:
+    """Whether a cutoff drops the same singular values as the `usual` one, which for `None` is that of `lstsq`."""
+    sizes = np.linalg.svdvals(a)
+    eps = np.finfo(sizes.dtype).eps
+    noise = eps * max(np.shape(a)[-2:]) if usual is None else usual
+    given = np.where(np.less(cutoff, 0), eps, cutoff)[..., None]
+    return bool(np.all((sizes > given * sizes[..., :1]) == (sizes > noise * sizes[..., :1])))
 
 
 def misfit_adjoint(d_residuals: Any, a: Any, b: Any, x: Any) -> Any:
@@ -104,10 +122,12 @@ def misfit_adjoint(d_residuals: Any, a: Any, b: Any, x: Any) -> Any:
     return 2.0 * d_residuals * np.conj(b - a @ x) if np.size(d_residuals) else np.zeros_like(b, x.dtype)
 
 
-def lstsq_by_matrix(d_x: Any, d_misfit: Any, d_singular: Any, pseudo: Any, a: Any, b: Any, x: Any) -> Any:
-    d_x, d_misfit, b, x = (each[:, None] if each.ndim == 1 else each for each in (d_x, d_misfit, b, x))
-    total = pinv_adjoint(d_x @ b.T, pseudo, a) - d_misfit @ x.T
-    return total + singular_values_adjoint(d_singular, a) if np.any(d_singular) else total
+def _as_columns(a: Any) -> Any:
+    return a[:, None] if a.ndim == 1 else a
+
+
+def lstsq_by_matrix(d_x: Any, d_misfit: Any, pseudo: Any, a: Any, b: Any, x: Any) -> Any:
+    return pinv_adjoint(_as_columns(d_x) @ _as_columns(b).T, pseudo, a) - _as_columns(d_misfit) @ _as_columns(x).T
 
 
 def singular_values_adjoint(d: Any, a: Any) -> Any:

@@ -6,6 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from s2sgrad.runtime.numbers import repair
+from s2sgrad.runtime.refusals import AdjointRefusal
+
 
 def _locate(x: Any, xp: Any) -> tuple[Any, Any, Any]:
     """The knots on either side of each point, and how far along it is. Outside, both are the nearest knot."""
@@ -52,11 +55,45 @@ def polyval_by_coefficients(d: Any, count: int, x: Any) -> Any:
     total = np.zeros(count, np.result_type(d, x))
     for power in range(count):
         total[-1 - power] = np.sum(d)
-        d = np.where(d == 0, 0, d * x)
+        d = repair(d * x, d)
     return total
+
+
+def summed_terms(d: Any, terms: Any) -> Any:
+    """The gradient of the coefficients of a series, from a row of its `terms` at each point."""
+    column = np.reshape(d, (-1, 1))
+    return np.sum(repair(column * terms, column), 0)
+
+
+def integration_matrix(
+    integral: Any, shape: tuple[int, ...], result: tuple[int, ...], m: int, lbnd: Any, scl: Any, axis: int
+) -> Any:
+    """What `integral` multiplies the coefficients by. It keeps the series `[0]` short, and then loses a slope."""
+    matrix = integral(np.eye(shape[axis]), m, [], lbnd, scl)
+    if len(matrix) != result[axis]:
+        raise AdjointRefusal("NumPy does not lengthen the series [0] to integrate it", "Give it two coefficients.")
+    return matrix
+
+
+def multiplication_table(multiply: Any, left: int, right: int) -> Any:
+    """`table[k, i, j]` is the part of term `k` in the product of terms `i` and `j` of a basis."""
+    table = np.zeros((left + right - 1, left, right))
+    for i, j in np.ndindex(left, right):
+        table[: i + j + 1, i, j] = multiply(np.eye(i + 1)[i], np.eye(j + 1)[j])
+    return table
 
 
 def lagged_sums(d: Any, x: Any, taps: Any, axis: int) -> Any:
     """For each tap, the sum of `d` times `x` delayed by that many steps."""
     d, x = np.moveaxis(d, axis, 0), np.moveaxis(x, axis, 0)
     return np.reshape([np.sum(d[lag:] * x[: max(len(x) - lag, 0)]) for lag in range(np.size(taps))], np.shape(taps))
+
+
+def bin_places(columns: Any, edges: Any) -> Any:
+    """The flat position of the bin of each sample, or the number of bins for one that lies outside them all."""
+    places, outside, size = 0, False, 1
+    for column, bounds in zip(columns, edges, strict=True):
+        values, count = np.ravel(column), len(bounds) - 1
+        place = np.searchsorted(bounds, values, side="right") - 1 - (values == bounds[-1])
+        places, outside, size = places * count + place, outside | (place < 0) | (place >= count), size * count
+    return np.where(outside, size, places)

@@ -35,6 +35,25 @@ def halve_ties(gradient: Any, d: Any, x: Any, y: Any) -> Any:
     return np.where(ties, 0.5 * d, gradient) if np.any(ties) else gradient
 
 
+def share_among_ties(d: Any, a: Any, extreme: Any, axis: Any) -> Any:
+    """`d` shared equally among the elements of `a` that equal their `extreme`. A `nan` wins everywhere, loudly."""
+    winners = a == extreme
+    if np.count_nonzero(winners) != np.size(extreme) or np.any(extreme != extreme):
+        lost = extreme != extreme
+        winners = winners | lost
+        d = np.where(lost & (d != 0), extreme, d) / np.sum(winners, axis, np.real(extreme).dtype, keepdims=True)
+    return np.where(winners, d, 0.0)
+
+
+def bessel_i1(x: Any) -> Any:
+    """The slope of `np.i0`. The midpoint rule on its integral over a period is exact to rounding until it overflows."""
+    total = np.zeros_like(x, np.result_type(x, 0.0))
+    for node in range(64):
+        cosine = math.cos(math.pi * (node + 0.5) / 128)
+        total = total + np.sinh(cosine * x) * (cosine / 64)
+    return total
+
+
 def sinc(x: Any) -> Any:
     angle = np.pi * x
     near = np.abs(angle) < 0.1

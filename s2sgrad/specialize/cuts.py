@@ -19,7 +19,7 @@ from s2sgrad.rules import containers as definitions
 from s2sgrad.rules import dims
 from s2sgrad.rules.registry import Cut
 from s2sgrad.runtime import nests
-from s2sgrad.specialize import numeric, opaque
+from s2sgrad.specialize import forms, libraries, numeric, opaque
 
 if TYPE_CHECKING:
     from s2sgrad.specialize.calls import Arguments
@@ -45,12 +45,13 @@ def look(
 
 def call_cut(s: Specializer, entry: Cut, arguments: Arguments) -> Value:
     function = entry.op
-    if (written := numeric.call_with_out(s, function, arguments)) is not None:
+    if (written := forms.call_with_out(s, function, arguments)) is not None:
         return written
     if entry.declared:
         return opaque.call_as_constant(s, function, arguments)
     if not entry.pure:
-        return look(s, function, arguments, Type(NONE) if function is print else None, observable=True)
+        result = Type(NONE) if function is print else foreign(s, cls=libraries.result_class(function))
+        return look(s, function, arguments, result, observable=True)
     if (constant := numeric.fold(s, function, arguments) if entry.shape is not dims.given else None) is not None:
         return constant
     found = INT if function is int else numeric.infer(s, function, arguments, entry.shape)
@@ -67,8 +68,8 @@ def call_cut(s: Specializer, entry: Cut, arguments: Arguments) -> Value:
         return look(s, function, arguments)
     if found is None and entry.shape is not None:
         found = Type(ARRAY if entry.shape is dims.given or function.__name__.endswith("_like") else NUMBER, None)
-    (result,) = numeric.emit(s, function, arguments, [found or results.UNKNOWN_NUMBER], raises=True)
-    return result
+    (made,) = numeric.emit(s, function, arguments, [found or results.UNKNOWN_NUMBER], raises=True)
+    return made
 
 
 def make_text(s: Specializer, function: Any, arguments: Arguments) -> Value:
@@ -135,9 +136,10 @@ def _as_constant(s: Specializer, type: Type, site: int, twins: dict[Place, Place
         place.escaped and place.cls is not np.ndarray for place in type.places
     ):
         twin = s.heap.place((site, None), None, written=True)
+        s.heap.stopped.add(twin)
         return Type(FOREIGN, places=frozenset({twin}))
     for place in type.places - twins.keys():
-        twin = twins[place] = s.heap.place((site, place), place.cls, inexact=place.inexact)
+        twin = twins[place] = s.heap.twin(site, place)
         if place.cls is np.ndarray:
             s.heap.note(place, "echoes", place.echoes | {twin})
             s.heap.note(twin, "written", twin.written or place.written)

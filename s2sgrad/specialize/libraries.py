@@ -46,7 +46,6 @@ _WRITERS = frozenset(
 _READERS = frozenset(
     {"builtins", "math", "cmath", "operator", "_operator", "itertools", "statistics", "struct", "_struct"}
 )
-RANDOM = (np.random.Generator, np.random.RandomState)
 NEVER_SUPPRESS = (np.errstate, io.IOBase, type(threading.Lock()), warnings.catch_warnings)
 
 
@@ -102,7 +101,14 @@ def is_sink(function: Any, receiver: Type) -> bool:
 
 
 def result_class(function: Any) -> type | None:
-    return {id(np.random.default_rng): np.random.Generator, id(logging.getLogger): logging.Logger}.get(id(function))
+    if function is logging.getLogger:
+        return logging.Logger
+    return np.random.Generator if _is_random(function) and function is np.random.default_rng else None
+
+
+def _is_random(thing: Any) -> bool:
+    """Asked first, since naming `np.random` imports it."""
+    return str(getattr(thing, "__module__", "")).startswith("numpy.random")
 
 
 def writes_first(function: Any) -> bool:
@@ -114,7 +120,7 @@ def scratch_draw(function: Any, arguments: Arguments) -> Callable[..., Any] | No
     """For a random draw: the same draw from a generator of our own, to try on the other arguments."""
     is_method = isinstance(function, syntax.Method)
     cls = arguments.positional[0].type.cls if is_method else type(getattr(function, "__self__", None))
-    if cls not in RANDOM:
+    if not _is_random(cls) or cls not in (np.random.Generator, np.random.RandomState):
         return None
     generator = np.random.default_rng(0) if cls is np.random.Generator else np.random.RandomState(0)
     return getattr(generator, function.name if is_method else function.__name__, None)

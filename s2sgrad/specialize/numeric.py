@@ -18,9 +18,9 @@ from s2sgrad.ir.nodes import Const, Effects, Role, Value
 from s2sgrad.ir.types import ANY, ARRAY, FOREIGN, INERT, NONE, NUMBER, SCALAR, TAINTED, TEXT, Place, Shape, Type, join
 from s2sgrad.rules import dims
 from s2sgrad.rules.models import model_of
-from s2sgrad.rules.registry import Composite, Elementwise, Entry, Primitive, View
+from s2sgrad.rules.registry import REGISTRY, Composite, Elementwise, Entry, Primitive, View
 from s2sgrad.runtime import numbers
-from s2sgrad.specialize import calls, containers, libraries, opaque
+from s2sgrad.specialize import calls, containers, forms, opaque
 
 if TYPE_CHECKING:
     from s2sgrad.specialize.calls import Arguments
@@ -149,38 +149,35 @@ def _moved_dtypes(function: Any, described: Any) -> Any:
 
 
 def call_with_out(s: Specializer, function: Any, arguments: Arguments) -> Value | None:
-    """`f(..., out=a)` is `f(...)` copied into `a`."""
-    positional, named = arguments.positional, dict(arguments.named)
-    if isinstance(function, np.ufunc) and function.nout == 1 and len(positional) == function.nin + 1:
-        *positional, named["out"] = positional
-    elif len(positional) > 2 and "out" in (names := libraries.positional_names(function)[: len(positional)]):
-        start = names.index("out")
-        named.update(zip(names[start:], positional[start:], strict=False))
-        positional = positional[:start]
-    if "out" not in named or not libraries.is_numeric_library(function):
-        return None
-    out = named.pop("out")
-    if out.type.only(NONE):
-        return calls.call_known(s, function, calls.Arguments(positional, named))
-    if not s.is_active(*arguments.values):
-        result = opaque.call_library(s, function, arguments, writes=True)
-        return out if out.type.only(ARRAY) else result
-    out = containers.get_item(s, out, Const(0)) if out.type.object_class is tuple else out
-    where = {"where": named.pop("where")} if isinstance(function, np.ufunc) and "where" in named else {}
-    s.call(np.copyto, out, calls.call_known(s, function, calls.Arguments(positional, named)), **where)
-    return out
+    return forms.call_with_out(s, function, arguments)
 
 
 def call_restated(s: Specializer, function: Any, arguments: Arguments) -> Value | None:
-    """A call that no entry fits, as calls that some do."""
-    return None
+    return forms.call_restated(s, function, arguments)
 
 
 def apply(s: Specializer, entry: Entry, arguments: Arguments) -> Value:
     if isinstance(entry, Elementwise):
         return _elementwise(s, entry, arguments)
     assert isinstance(entry, Primitive)
-    return _primitive(s, entry, arguments)
+    if not s.is_active(*arguments.values) or _handles(s, entry, arguments):
+        return _primitive(s, entry, arguments)
+    entries = REGISTRY.find(entry.op)
+    later = entries[entries.index(entry) + 1 :]
+    if any(arguments.fit(other.signature) for other in later):
+        return calls.call_registered(s, entry.op, later, arguments)
+    return opaque.call_library(s, entry.op, arguments, form=True)
+
+
+def _handles(s: Specializer, entry: Primitive, arguments: Arguments) -> bool:
+    """Whether the rule gives every gradient that this call needs."""
+    inputs = differentiated(entry, arguments)
+    if s.is_active(*(value for position, value in enumerate(arguments.values) if position not in inputs)):
+        return False
+    if entry.when is None:
+        return True
+    described = arguments.with_values([results.describe(s.heap, value.type) for value in arguments.values])
+    return entry.when(**described.bind(entry.signature) or {})
 
 
 def _elementwise(s: Specializer, entry: Elementwise, arguments: Arguments) -> Value:
@@ -289,8 +286,6 @@ def _primitive(s: Specializer, entry: Primitive, arguments: Arguments) -> Value:
     function, values = entry.op, arguments.values
     inputs = [position for position in differentiated(entry, arguments) if position >= 0]
     active = s.is_active(*(values[position] for position in inputs))
-    if s.is_active(*(value for position, value in enumerate(values) if position not in inputs)):
-        return opaque.call_library(s, function, arguments, form=True)
     for position in inputs:
         value = values[position]
         as_sequence = (

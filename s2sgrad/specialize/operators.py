@@ -9,7 +9,7 @@ import numpy as np
 
 from s2sgrad.ir.nodes import Const, Value
 from s2sgrad.ir.types import ARRAY, BOOL, FOREIGN, INERT, NONE, NUMBER, OBJECT, SCALAR, TEXT
-from s2sgrad.rules import protocols
+from s2sgrad.rules import elementwise, protocols
 from s2sgrad.rules.registry import REGISTRY
 from s2sgrad.specialize import arrays, calls, containers, cuts, numeric, objects, opaque
 
@@ -64,6 +64,13 @@ def unary(s: Specializer, function: Any, operand: Value | None) -> Value | None:
     return None if method is None else s.call(method, operand)
 
 
+def sign(s: Specializer, x: Value, /) -> Value | None:
+    """It is flat only for real numbers."""
+    if s.setting.assuming or not s.is_active(x) or not (x.type.may_be_complex or containers.family(x.type) is list):
+        return None
+    return s.call(elementwise.sign, x)
+
+
 def compare(s: Specializer, function: Any, left: Value, right: Value) -> Value | None:
     if left.type.only(NUMBER) and right.type.only(NUMBER):
         return None
@@ -76,7 +83,7 @@ def compare(s: Specializer, function: Any, left: Value, right: Value) -> Value |
 
 def in_place(s: Specializer, name: str, target: Value, operand: Value) -> Value:
     function = getattr(operator, f"__i{name}__")
-    target = numeric.without(s, target, NONE)
+    target = containers.unstopped(s, numeric.without(s, target, NONE))
     type = target.type
     if type.only(SCALAR | TEXT) or (s.setting.assuming and type.only(NUMBER) and not type.only(ARRAY)):
         return binary(s, name, target, operand)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -14,20 +14,18 @@ from s2sgrad.specialize import (
     arrays,
     containers,
     cuts,
+    forms,
     iteration,
     operators,
 )
 from s2sgrad.specialize.intrinsics.table import handles
 
-if TYPE_CHECKING:
-    pass
-
 
 def register() -> None:
     """Called on first use, when all of these modules have been imported."""
     table: dict[Any, Callable[..., Value | None]] = {
-        operator.getitem: containers.get_item,
-        operator.setitem: containers.set_item,
+        operator.getitem: forms.get_item,
+        operator.setitem: forms.set_item,
         operator.delitem: containers.delete_item,
         operator.contains: containers.contains,
         len: containers.length,
@@ -36,6 +34,7 @@ def register() -> None:
         reversed: iteration.reversed_,
         zip: iteration.zip_,
         nests.stop_gradient: lambda s, x: cuts.at_every_order(s, cuts.stop_gradient(s, x)),
+        np.sign: operators.sign,
         numbers.spread: arrays.spread,
         numbers.can_cast: arrays.can_cast,
         np.add.at: lambda s, array, index, value: arrays.add_at(s, None, array, index, value),

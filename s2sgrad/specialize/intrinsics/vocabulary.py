@@ -6,6 +6,8 @@ import operator
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
+import numpy as np
+
 from s2sgrad.ir import syntax
 from s2sgrad.ir.nodes import Const, Effects, Value
 from s2sgrad.rules import define
@@ -39,6 +41,24 @@ def _discard(s: Specializer, container: Value, method: Value, *args: Value) -> V
 @handles(define.is_literal)
 def _is_literal(s: Specializer, value: Value) -> Value:
     return Const(value.type.known is not None)
+
+
+@handles(define.is_active)
+def _is_active(s: Specializer, value: Value) -> Value:
+    return Const(s.is_active(value))
+
+
+@handles(define.is_reached)
+def _is_reached(s: Specializer, d: Value) -> Value:
+    """A result that nothing reached is given a constant zero, spread to its shape."""
+    while d.op is not None and d.op.function in (syntax.same, numbers.spread, np.float32):
+        d = d.op.args[0]
+    return Const(d.type.constant != 0)
+
+
+@handles(define.is_selected)
+def _is_selected(s: Specializer) -> Value:
+    return Const(s.selected)
 
 
 @handles(define.order)

@@ -1,0 +1,162 @@
+"""Series of `numpy.polynomial`, in each of its bases. Their coefficients start with the lowest degree."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from numpy.polynomial import chebyshev, hermite, hermite_e, laguerre, legendre, polynomial
+
+from s2sgrad.rules import dims
+from s2sgrad.rules.conversions import as_array
+from s2sgrad.rules.define import chain, composite, is_active, peek, reverse, unsupported
+from s2sgrad.rules.polynomials import fitted
+from s2sgrad.rules.samples import KNOTS, call, complex_normal, normal, uniform
+from s2sgrad.runtime import series
+
+BASES = {
+    "poly": polynomial,
+    "cheb": chebyshev,
+    "leg": legendre,
+    "herm": hermite,
+    "herme": hermite_e,
+    "lag": laguerre,
+}
+
+
+def _evaluation(value: Any, vander: Any, derivative: Any) -> None:
+    @reverse(
+        value,
+        inputs=2,
+        when=lambda x, c: dims.rank_of(c) in (1, None),
+        tangent=lambda t, out, x, c: chain(t[0], value(x, derivative(c))) + value(x, t[1]),
+        samples=[call(normal(2, 3), normal(4)), call(complex_normal(), [normal(), 2.0])],
+    )
+    def of_one(d: Any, out: Any, x: Any, c: Any) -> Any:
+        if np.ndim(c) != 1:
+            unsupported("with several series whose number of axes is not known")
+        return chain(d, value(x, derivative(c))), series.summed_terms(d, vander(np.ravel(x), len(c) - 1))
+
+    @composite(value, samples=[call(normal(2), normal(3, 2), False), call(normal(2), normal(2, 3))])
+    def of_several(x: Any, c: Any, tensor: bool = True) -> Any:
+        coefficients = np.atleast_1d(as_array(c))
+        terms = np.reshape(vander(x, len(coefficients) - 1), (*np.shape(x), len(coefficients)))
+        if tensor:
+            return np.tensordot(coefficients, terms, (0, -1))[()]
+        return np.sum(np.moveaxis(coefficients, 0, -1) * terms, -1)
+
+    def slopes(out: Any, deg: Any) -> Any:
+        return out[..., : max(deg, 1)] @ derivative(np.eye(deg + 1, dtype=out.dtype))
+
+    @reverse(
+        vander,
+        tangent=lambda t, out, x, deg: np.asarray(t)[..., None] * slopes(out, deg),
+        samples=[call(normal(2, 2), 3), call(normal(), 0)],
+    )
+    def terms(d: Any, out: Any, x: Any, deg: Any) -> Any:
+        return np.reshape(np.sum(chain(d, slopes(out, deg)), -1), np.shape(x))
+
+
+def _in_two_variables(value: Any, vander: Any, at_points: Any, on_grid: Any, vander2d: Any) -> None:
+    @composite(at_points, samples=[call(normal(2), normal(2), normal(2, 3))])
+    def value2d(x: Any, y: Any, c: Any) -> Any:
+        if np.shape(x) != np.shape(y):
+            raise ValueError("x, y are incompatible")
+        return value(y, value(x, c), False)
+
+    @composite(on_grid, samples=[call(normal(2), normal(3), normal(2, 2))])
+    def grid2d(x: Any, y: Any, c: Any) -> Any:
+        return value(y, value(x, c))
+
+    @composite(vander2d, samples=[call(normal(2), normal(2), [1, 2])])
+    def terms2d(x: Any, y: Any, deg: Any) -> Any:
+        products = vander(x, deg[0])[..., None] * vander(y, deg[1])[..., None, :]
+        return np.reshape(products, (*products.shape[:-2], -1))
+
+
+def _calculus(derivative: Any, integral: Any) -> None:
+    """Both are linear in the coefficients, so each is transposed by applying it to the identity."""
+
+    def back(d: Any, matrix: Any, axis: int) -> Any:
+        return np.moveaxis(np.moveaxis(d, axis, -1) @ matrix, -1, axis)
+
+    @reverse(derivative, linear=True, samples=[call(normal(4)), call(normal(2, 4), 2, 0.5, axis=1)])
+    def differentiated(d: Any, out: Any, c: Any, m: int = 1, scl: Any = 1, axis: int = 0) -> Any:
+        return back(d, derivative(np.eye(c.shape[axis], dtype=out.dtype), m, scl), axis)
+
+    def tangent(t: Any, out: Any, c: Any, m: int = 1, k: Any = (), lbnd: Any = 0, scl: Any = 1, axis: int = 0) -> Any:
+        return back(t, peek(series.integration_matrix, integral, c.shape, out.shape, m, lbnd, scl, axis).T, axis)
+
+    @reverse(integral, tangent=tangent, samples=[call(normal(3)), call(normal(2, 2), 2, [1.0, 2.0], 0.5, axis=1)])
+    def integrated(
+        d: Any, out: Any, c: Any, m: int = 1, k: Any = (), lbnd: Any = 0, scl: Any = 1, axis: int = 0
+    ) -> Any:
+        return back(d, series.integration_matrix(integral, c.shape, out.shape, m, lbnd, scl, axis), axis)
+
+
+def untrimmed(c: Any) -> Any:
+    """NumPy drops trailing zeros, and the gradient of such a coefficient would go with it."""
+    coefficients = np.atleast_1d(as_array(c))
+    if not is_active(coefficients):
+        return np.asarray(polynomial.polytrim(coefficients))
+    if len(coefficients) > 1 and coefficients[-1] == 0:
+        unsupported("where the last coefficient is 0, since NumPy drops it")
+    return coefficients
+
+
+def _summed(c1: Any, c2: Any) -> Any:
+    length = max(len(c1), len(c2))
+    return untrimmed(np.pad(c1, (0, length - len(c1))) + np.pad(c2, (0, length - len(c2))))
+
+
+def _arithmetic(add: Any, subtract: Any, multiply: Any) -> None:
+    pairs = [call(normal(3), normal(2))]
+
+    @composite(add, samples=pairs)
+    def added(c1: Any, c2: Any) -> Any:
+        return _summed(untrimmed(c1), untrimmed(c2))
+
+    @composite(subtract, samples=pairs)
+    def subtracted(c1: Any, c2: Any) -> Any:
+        return _summed(untrimmed(c1), -untrimmed(c2))
+
+    @composite(multiply, samples=pairs)
+    def multiplied(c1: Any, c2: Any) -> Any:
+        left, right = untrimmed(c1), untrimmed(c2)
+        table = peek(series.multiplication_table, multiply, len(left), len(right))
+        return np.asarray(table, np.result_type(left, right, 0.0)) @ right @ left
+
+
+def _inverses(value: Any, vander: Any, derivative: Any, fit: Any, roots: Any) -> None:
+    @composite(fit, samples=[call(KNOTS, normal(4), 2), call(KNOTS, normal(4, 2), 1, None, True, uniform(1, 2, 4))])
+    def least_squares(x: Any, y: Any, deg: Any, rcond: Any = None, full: bool = False, w: Any = None) -> Any:
+        if np.ndim(deg) != 0:
+            unsupported("with a list of degrees")
+        cutoff = len(x) * np.finfo(np.result_type(as_array(x), 0.0)).eps if rcond is None else rcond
+        coefficients, residuals, rank, singular, _ = fitted(vander(x, deg), y, w, cutoff)
+        return (coefficients, [residuals, rank, singular, cutoff]) if full else coefficients
+
+    @reverse(
+        roots,
+        typed=False,
+        shape=dims.vector,
+        tangent=lambda t, out, c: -value(out, t) / value(out, derivative(c)),
+        samples=[call(normal(4))],
+    )
+    def zeros(d: Any, out: Any, c: Any) -> Any:
+        return series.summed_terms(chain(d, -1.0 / value(out, derivative(c))), vander(out, len(c) - 1))
+
+
+def _register(prefix: str) -> None:
+    def ops(names: str) -> list[Any]:
+        return [getattr(BASES[prefix], prefix + name) for name in names.split()]
+
+    _evaluation(*ops("val vander der"))
+    _in_two_variables(*ops("val vander val2d grid2d vander2d"))
+    _calculus(*ops("der int"))
+    _arithmetic(*ops("add sub mul"))
+    _inverses(*ops("val vander der fit roots"))
+
+
+for _prefix in BASES:
+    _register(_prefix)
