@@ -148,12 +148,19 @@ def as_gradient(d: Any, source: Any) -> Any:
 def as_cotangent(cotangent: Any, value: Any) -> Any:
     """The adjoint that a caller gave for `value`, broadcast to its shape. `None` means ones."""
     array = np.asarray(1.0 if cotangent is None else cotangent)
-    if array.dtype.kind not in "biufc":
-        raise TypeError(f"the cotangent of a number or an array must be one too, not {type(cotangent).__name__}")
+    check_cotangent(array, value)
     dtype = np.result_type(value, 0.0)
-    try:
-        return np.broadcast_to(array.conj() if dtype.kind == "c" else array.real, np.shape(value)).astype(dtype)[()]
-    except ValueError:
-        raise ValueError(
-            f"a cotangent of shape {array.shape} does not fit a value of shape {np.shape(value)}"
-        ) from None
+    return np.array(spread(array.conj() if dtype.kind == "c" else array.real, np.shape(value)), dtype)[()]
+
+
+def check_cotangent(array: Any, value: Any) -> None:
+    own, shape = array.shape, np.shape(value)
+    if array.dtype.kind not in "biufc":
+        raise TypeError(f"the cotangent of a number or an array must be one too, not of dtype {array.dtype}")
+    if own != shape and not broadcasts_to(own, shape):
+        raise ValueError(f"a cotangent of shape {own} does not fit a value of shape {shape}")
+
+
+def broadcasts_to(own: tuple[int, ...], shape: tuple[int, ...]) -> bool:
+    pairs = zip(own[::-1], shape[::-1], strict=False)
+    return len(own) <= len(shape) and all(length in (1, full) for length, full in pairs)

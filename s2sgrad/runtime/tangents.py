@@ -9,7 +9,7 @@ import numpy as np
 
 from s2sgrad.errors import Refusal
 from s2sgrad.runtime.nests import Nest, Watch, leaf_gradient, part_at, part_name, parts_of, rebuild, snapshot
-from s2sgrad.runtime.numbers import is_inexact
+from s2sgrad.runtime.numbers import broadcasts_to, is_inexact, spread
 from s2sgrad.runtime.opaque import copy_of_nest
 from s2sgrad.runtime.provenance import name_of
 from s2sgrad.runtime.shadows import Field, Shadows
@@ -29,7 +29,7 @@ def as_tangent(given: Any, source: Any) -> Any:
     check_tangent(array, source)
     if not isinstance(source, np.ndarray):
         return type(source)(array[()])
-    return (array if array.shape == source.shape else np.broadcast_to(array, source.shape)).astype(source.dtype)
+    return np.array(spread(array, source.shape), source.dtype)
 
 
 def check_tangent(array: Any, source: Any) -> None:
@@ -163,10 +163,8 @@ def _fitted(op: Any, t: Any, out: Any) -> Any:
     if t is None or not is_inexact(out) or np.shape(t) == np.shape(out):
         return t
     own, shape = np.shape(t), np.shape(out)
-    if len(own) <= len(shape) and all(
-        length in (1, full) for length, full in zip(own[::-1], shape[::-1], strict=False)
-    ):
-        return np.broadcast_to(t, shape)
+    if broadcasts_to(own, shape):
+        return spread(t, shape)
     raise Refusal(
         f"the rule for `{name_of(op)}` returned a tangent of shape {own} for a result of shape {shape}",
         "Its first parameter is a tuple, with one tangent for each positional argument. Return the result's tangent.",

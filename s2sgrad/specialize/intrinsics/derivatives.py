@@ -99,7 +99,7 @@ _LOOKS: dict[Any, Type | None] = {
     **dict.fromkeys((python.slot, nests.Watch, jacobians.seeds), None),
     python.next_slot: INT,
     **dict.fromkeys((python.catch, python.check_kind, python.check_unchanged, python.unforeseen), _NOTHING_BACK),
-    **dict.fromkeys((tangents.check_parts, tangents.check_tangent, Shadows.release), _NOTHING_BACK),
+    **dict.fromkeys((tangents.check_parts, tangents.check_tangent, numbers.check_cotangent, Shadows.release), _NOTHING_BACK),
 }
 for _function, _result in _LOOKS.items():
     _means(_function)(functools.partial(_looks, _function, _result))
