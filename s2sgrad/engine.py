@@ -7,7 +7,7 @@ from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from s2sgrad import dispatch, pipeline
+from s2sgrad import dispatch, guards, pipeline
 from s2sgrad.derive.goal import Form, Goal, flatten
 from s2sgrad.dispatch import Variant, Variants
 from s2sgrad.plans import Options, Plan, Planner
@@ -51,23 +51,16 @@ class Route(Differentiable):
             compiled, request, plan = self.assumed(call, order)
             return Generated(pipeline.load(compiled, request), bool, plan.defaults)  # type: ignore[arg-type]
         variants, plan = self.engine_for(call, args, order).variants(call, order, widened=not exact)
-        first, variant = variants.find((*args, *plan.defaults)), variants.resolve((*args, *plan.defaults))
-
-        def clashes(*given: Any) -> list[bool]:
-            checks = first.sources_clash, first.others_clash
-            return [bool(check and check(*given, *plan.defaults)) for check in checks]
-
-        def holds(*given: Any) -> bool:
-            values = (*given, *plan.defaults)
-            return first.fits(*values) and (variant is first or variant.fits(*values)) and clashes(*given) == found
-
-        found = clashes(*args)
+        values = (*args, *plan.defaults)
+        first, variant = variants.find(values), variants.resolve(values)
+        clashes = {check: bool(check(*values)) for check in (first.sources_clash, first.others_clash) if check}
+        answers = {first.fits: True, variant.fits: True, **clashes}
         return Generated(
             variant.function,
-            holds if first.sources_clash or first.others_clash or plan.defaults else first.fits,
+            guards.Agreement(list(answers.items()), plan.defaults) if clashes or plan.defaults else first.fits,
             plan.defaults,
-            bool(first.sources_clash or first.others_clash),
-            sorted(set(flatten(plan.wrt))) if found[0] else (),
+            bool(clashes),
+            sorted(set(flatten(plan.wrt))) if first.sources_clash and clashes[first.sources_clash] else (),
             variant.writes_outside,
         )
 

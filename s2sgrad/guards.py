@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 from s2sgrad.ir.types import Place
@@ -11,6 +12,18 @@ from s2sgrad.rules.registry import REGISTRY
 from s2sgrad.runtime import overlap
 
 Check = Callable[..., Any]
+"""A function of the arguments. Export reads its `expression`, whose names are its globals."""
+
+
+@dataclass(frozen=True)
+class Agreement:
+    """Whether some checks give the answers that they gave before, on the arguments and then these `defaults`."""
+
+    answers: Sequence[tuple[Check, bool]]
+    defaults: Sequence[Any]
+
+    def __call__(self, *args: Any) -> bool:
+        return all(bool(check(*args, *self.defaults)) is answer for check, answer in self.answers)
 
 
 def signature_check(compiled: Compiled, version: int) -> Check:
@@ -65,4 +78,5 @@ def _function(compiled: Compiled, expression: str) -> Check:
     parameters = ", ".join(f"a{position}" for position in range(len(compiled.derived.function.params)))
     code = compile(f"lambda {parameters}: {expression}", "<s2sgrad guard>", "eval")
     function: Check = eval(code, compiled.program.setting.signature.namespace)
+    vars(function)["expression"] = expression
     return function

@@ -62,6 +62,7 @@ wrt: the position or name of a parameter, or a list, tuple or dict of those. The
 unconnected_gradients: "none" or "zero", for a source that the target does not depend on in this call.
 has_aux: `f` returns `(target, aux)`, and `aux` is passed through without being differentiated.
 backend: "numpy", or "numba" to compile the loops that gain.
+debug: raise FloatingPointError at the first `nan` or `inf` that a backward sweep makes, naming the expression.
 """
 
 
@@ -73,11 +74,14 @@ def _options(
     has_aux: bool = False,
     backend: str = "numpy",
     mode: str = "auto",
+    debug: bool = False,
 ) -> Options:
     if mode not in ("auto", "forward", "reverse"):
         raise ValueError(f'mode is "auto", "forward" or "reverse", not {mode!r}')
     zeros = _wants_zeros(unconnected_gradients)
-    return Options(form, map_nest(_checked_wrt, wrt), zeros, bool(has_aux), _checked_backend(backend), mode)
+    return Options(
+        form, map_nest(_checked_wrt, wrt), zeros, bool(has_aux), _checked_backend(backend), mode, bool(debug)
+    )
 
 
 def _transform(form: Form, summary: str) -> _Transform:

@@ -8,6 +8,7 @@ from s2sgrad.analysis.flow import Flow
 from s2sgrad.analysis.heap import Heap
 from s2sgrad.analysis.storage import Storage, items_of
 from s2sgrad.derive import blame
+from s2sgrad.derive.debug import Watchful
 from s2sgrad.derive.forward import Pusher
 from s2sgrad.derive.goal import Derived, Form, Goal
 from s2sgrad.derive.pullback import Pullback
@@ -41,7 +42,8 @@ def derive(program: Program, goal: Goal) -> Derived:
     if setting.forward:
         woven = not goal.form.defers
         return heap.settle(lambda: Pushforward(program, goal, Pusher(setting, flow, storage, woven=woven)).run())
-    return heap.settle(lambda: Pullback(program, goal, Reverser(setting, flow, storage), targets).run())
+    reverser = Watchful if goal.debug else Reverser
+    return heap.settle(lambda: Pullback(program, goal, reverser(setting, flow, storage), targets).run())
 
 
 def _exposed(heap: Heap, result: Value) -> set[Place]:

@@ -85,9 +85,15 @@ def divide(x: Any, y: Any) -> Any:
 def power(x: Any, y: Any) -> Any:
     """`x ** y`, with NumPy's `inf` where Python's floats would raise."""
     try:
-        return x**y
+        result = x**y
     except (ZeroDivisionError, OverflowError):
         return np.power(x * 1.0, y)
+    if type(result) is complex and type(x) is not complex and type(y) is not complex:
+        raise Refusal(
+            "a negative float is raised to a fractional power, and Python makes that a complex number",
+            "If that is meant, write `complex(x) ** y`. If not, keep the base from going below 0.",
+        )
+    return result
 
 
 def has_nan(array: Any) -> bool:

@@ -19,7 +19,18 @@ from s2sgrad.rules.registry import REGISTRY, Composite, Custom, Cut, Elementwise
 from s2sgrad.runtime import python
 from s2sgrad.runtime.provenance import Resolver, is_library, is_plain
 from s2sgrad.runtime.shadows import Field
-from s2sgrad.specialize import composition, containers, cuts, functions, intrinsics, numeric, objects, opaque, variables
+from s2sgrad.specialize import (
+    composition,
+    containers,
+    cuts,
+    forms,
+    functions,
+    intrinsics,
+    numeric,
+    objects,
+    opaque,
+    variables,
+)
 from s2sgrad.specialize.signature import GETTERS
 
 if TYPE_CHECKING:
@@ -194,13 +205,13 @@ def call_registered(s: Specializer, function: Any, entries: Sequence[Entry], arg
         return cuts.call_cut(s, entries[0], arguments)
     if isinstance(entries[0], Custom):
         return opaque.call_custom(s, entries[0], arguments)
-    if (written := numeric.call_with_out(s, function, arguments)) is not None:
+    if (written := forms.call_with_out(s, function, arguments)) is not None:
         return written
     first = entries[0]
     plain = isinstance(first, Elementwise) and not arguments.named and len(arguments.positional) == len(first.partials)
     entry = first if plain else next((entry for entry in entries if arguments.fit(entry.signature)), None)
     if entry is None:
-        return opaque.call_library(s, function, arguments, form=True)
+        return forms.call_restated(s, function, arguments) or opaque.call_library(s, function, arguments, form=True)
     if any(value.type.may_be(TAINTED) for value in arguments.values) and not isinstance(function, tuple):
         return opaque.call_library(s, function, arguments)
     if not isinstance(entry, Composite):

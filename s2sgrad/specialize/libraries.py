@@ -7,6 +7,7 @@ import io
 import logging
 import operator
 import threading
+import types
 import warnings
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
@@ -69,6 +70,8 @@ def only_reads(function: Any, arguments: Arguments) -> bool:
     )
     if isinstance(function, syntax.Attribute) or function is operator.getitem:
         return True
+    if module_of(function).startswith("s2sgrad.runtime."):
+        return name not in ("add_at", "fill", "apply") and isinstance(function, types.FunctionType)
     if isinstance(function, syntax.Method):
         like_array = receiver.cls is None and hasattr(np.ndarray, function.name) and not function.name.startswith("_")
         trusted = like_array or package_of((receiver.cls or object).__module__) in ("numpy", "scipy")

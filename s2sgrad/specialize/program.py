@@ -37,6 +37,8 @@ class Parameter:
     """It holds the tangents of the sources, and the function does not get it."""
     is_internal: bool = False
     """Generated code supplies it, with the type of `sample`."""
+    dtypes: frozenset[type] | None = None
+    """In place of a sample: it is any number or array of these classes, which no guard checks."""
 
 
 @dataclass(frozen=True)
@@ -169,9 +171,9 @@ def _parameter(s: Specializer, position: int, parameter: Parameter) -> Value:
         return Value(Const(parameter.constant.value).type, parameter.name)
     if parameter.is_direction:
         return Value(Type(INERT), parameter.name)
-    if s.setting.assuming:
+    if s.setting.assuming or parameter.dtypes is not None:
         place = s.heap.place(("parameter", position), np.ndarray, active=parameter.active, is_external=True)
-        return Value(Type(NUMBER, None, None, frozenset({place}), active=parameter.active), parameter.name)
+        return Value(Type(NUMBER, parameter.dtypes, None, frozenset({place}), active=parameter.active), parameter.name)
     expression = s.setting.signature.name(parameter.sample) if parameter.is_internal else f"a{position}"
     value = Value(s.setting.signature.root(expression, parameter.sample, active=parameter.active).type, parameter.name)
     s.samples[value] = expression, parameter.sample

@@ -99,7 +99,9 @@ _LOOKS: dict[Any, Type | None] = {
     **dict.fromkeys((python.slot, nests.Watch, jacobians.seeds), None),
     python.next_slot: INT,
     **dict.fromkeys((python.catch, python.check_kind, python.check_unchanged, python.unforeseen), _NOTHING_BACK),
-    **dict.fromkeys((tangents.check_parts, tangents.check_tangent, numbers.check_cotangent, Shadows.release), _NOTHING_BACK),
+    **dict.fromkeys(
+        (tangents.check_parts, tangents.check_tangent, numbers.check_cotangent, Shadows.release), _NOTHING_BACK
+    ),
 }
 for _function, _result in _LOOKS.items():
     _means(_function)(functools.partial(_looks, _function, _result))
@@ -113,6 +115,13 @@ def _is_inexact(s: Specializer, value: Value) -> Value:
     if type.only(NUMBER) and type.may_be_inexact != type.may_be_exact:
         return Const(type.may_be_inexact)
     return _looks(numbers.is_inexact, BOOL, s, value)
+
+
+@_means(nests.snapshot)
+def _snapshot(s: Specializer, value: Value) -> Value | None:
+    if value.type.only(ARRAY):
+        return s.call(syntax.Method("copy"), value, order=Const("K"))
+    return None if value.type.places or value.type.may_be(ANY) else value
 
 
 @_means(nests.constant)
