@@ -3,18 +3,21 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, TypeVar
 
 from s2sgrad import dispatch, guards, pipeline
-from s2sgrad.derive.goal import Form, Goal, flatten
+from s2sgrad.derive.goal import Form, Goal
+from s2sgrad.derive.tapes import NestedTapes
 from s2sgrad.dispatch import Variant, Variants
-from s2sgrad.plans import Options, Plan, Planner
+from s2sgrad.explanation import Explanation
+from s2sgrad.plans import Options, Plan, Planner, positions_in
 from s2sgrad.runtime import tangents
 from s2sgrad.specialize.composition import Differentiable, Generated
 from s2sgrad.specialize.program import Program, Request
 
+T = TypeVar("T")
 Call = tuple[int, tuple[str, ...]]
 """The form of a call: how many positional arguments it has, and its keywords."""
 
@@ -39,6 +42,10 @@ class Route(Differentiable):
         variants, plan = self.engine_for(call, values, 1).variants(call)
         return variants.find((*values, *plan.defaults)), (*values, *plan.defaults)
 
+    def explain(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Explanation:
+        loops = self.variant(args, kwargs)[0].loops if args or kwargs else None
+        return Explanation(self.planner.name, self.planner.options.backend, loops)
+
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         variant, values = self.variant(args, kwargs)
         return variant.run(*values)
@@ -60,7 +67,7 @@ class Route(Differentiable):
             guards.Agreement(list(answers.items()), plan.defaults) if clashes or plan.defaults else first.fits,
             plan.defaults,
             bool(clashes),
-            sorted(set(flatten(plan.wrt))) if first.sources_clash and clashes[first.sources_clash] else (),
+            sorted(set(positions_in(plan.wrt))) if first.sources_clash and clashes[first.sources_clash] else (),
             variant.writes_outside,
         )
 
@@ -105,6 +112,7 @@ class Engine(Route):
     def _new_unit(self, *, native: bool, keeps: bool = False) -> dispatch.Unit:
         unit = dispatch.Unit(self.planner.namespace, native, keeps=keeps, debug=self.options.debug)
         unit.transposer = _transposer() if self._is_forward else None
+        unit.taping = self.options.form.has_tapes
         return unit
 
     @property
@@ -119,6 +127,8 @@ class Engine(Route):
             self.planner.origin,
             unit.site,
             self.options.has_aux,
+            taping=unit.taping,
+            wanted=self.planner.wanted,
             forward=self._is_forward,
             transposer=unit.transposer,
             order=order,
@@ -127,6 +137,37 @@ class Engine(Route):
     def _goal(self, plan: Plan) -> Goal:
         options = self.options
         return Goal(options.form, self.planner.name, plan.wrt, options.zeros, options.has_aux, options.debug)
+
+
+class Staged(Route):
+    """A function with tapes. Each level at which they are nested takes one more engine, to read the last one's text."""
+
+    def __init__(self, function: Any, options: Options, keeps: bool) -> None:
+        self._function, self._options, self._keeps = function, options, keeps
+        self._engines = [Engine(function, options, keeps=keeps)]
+        self.planner = self._engines[0].planner
+
+    def assumed(self, call: Call | None = None, order: int = 1) -> tuple[pipeline.Compiled, Request, Plan]:
+        return self._first_to_succeed(lambda engine: engine.assumed(call, order))
+
+    def engine_for(self, call: Call, values: Sequence[Any], order: int) -> Engine:
+        def compiled(engine: Engine) -> Engine:
+            engine.variants(call, order)[0].find(values)
+            return engine
+
+        known = (engine for engine in self._engines if engine.has_compiled(call, values, order))
+        return next(known, None) or self._first_to_succeed(compiled)
+
+    def _first_to_succeed(self, attempt: Callable[[Engine], T]) -> T:
+        with dispatch.compiling:
+            for engine in self._engines:
+                try:
+                    return attempt(engine)
+                except NestedTapes:
+                    if engine is self._engines[-1]:
+                        inner = Engine(self._function, replace(self._options, form=Form.INNER_TAPES), engine.subject)
+                        self._engines.append(Engine(self._function, self._options, inner, keeps=self._keeps))
+        raise AssertionError("each failure adds an engine")
 
 
 @functools.cache

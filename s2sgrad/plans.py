@@ -15,6 +15,7 @@ from s2sgrad.derive.goal import Form, flatten, map_nest
 from s2sgrad.errors import Blocker, Origin, Span, TransformError
 from s2sgrad.frontend.source import locate
 from s2sgrad.runtime.provenance import Resolver
+from s2sgrad.specialize.named import Wanted
 from s2sgrad.specialize.program import Parameter
 
 _POSITIONAL = (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD)
@@ -41,7 +42,7 @@ class Options:
 class Plan:
     parameters: list[Parameter]
     wrt: Any
-    """Positions among the `parameters`."""
+    """Positions among the `parameters`, and the names of other variables."""
     defaults: tuple[Any, ...]
     """Of the sources that the call leaves out. They follow its arguments."""
 
@@ -55,6 +56,28 @@ class Planner:
         self.namespace: dict[str, Any] = getattr(inner, "__globals__", {})
         self._direction = DIRECTIONS.get(options.form)
         self._first = int(options.takes_callee)
+        self.wanted = self._other_variables(inner)
+
+    def _other_variables(self, function: Any) -> Wanted | None:
+        """The names in `wrt` that belong to local, closed-over or global variables."""
+        names = [each for each in flatten(self.options.wrt) if isinstance(each, str)]
+        names = [name for name in names if name not in self.signature.parameters]
+        if not names or not isinstance(function, types.FunctionType):
+            return None
+        takes_any = any(each.kind is each.VAR_KEYWORD for each in self.signature.parameters.values())
+        wanted = Wanted.among(function, names, only_if_read=takes_any)
+        if wanted.locals and self.options.form not in (Form.GRAD, Form.VALUE_AND_GRAD, Form.VJP):
+            advice = "Only `grad`, `value_and_grad` and `vjp` take one. Split the function where it is assigned."
+            raise TransformError(Blocker(f"the source `{wanted.locals[0]}` is a local variable", self.origin, advice))
+        return wanted
+
+    def source(self, position: int | str, values: Sequence[Any]) -> Any:
+        """The value now of a parameter, or of a variable from outside."""
+        assert isinstance(position, int) or self.wanted is not None
+        return values[position] if isinstance(position, int) else self.wanted.value_of(position)  # type: ignore[union-attr]
+
+    def _is_other_variable(self, wrt: int | str) -> bool:
+        return self.wanted is not None and wrt in self.wanted
 
     def plan(self, count: int, keywords: Sequence[str], *, checked: bool = True) -> Plan:
         """For a call with `count` positional arguments."""
@@ -75,7 +98,9 @@ class Planner:
             raise ValueError(f"wrt={self.options.wrt!r} names a source twice, which would give it two tangents")
         vector = Parameter("vector", DIRECTIONS[Form.TANGENT])
         parameters.insert(at, vector if form is Form.HVP else Parameter("tangents", is_direction=True))
-        return replace(plan, wrt=map_nest(lambda position: position + (position >= at), plan.wrt))
+        return replace(
+            plan, wrt=map_nest(lambda each: each if isinstance(each, str) else each + (each >= at), plan.wrt)
+        )
 
     def _direction_position(self, count: int, keywords: Sequence[str]) -> int | None:
         if self._direction is None:
@@ -93,7 +118,9 @@ class Planner:
         parameters += [Parameter(name, keyword=name) for name in keywords]
         defaults = []
 
-        def position(wrt: int | str) -> int:
+        def position(wrt: int | str) -> int | str:
+            if self._is_other_variable(wrt):
+                return wrt
             if isinstance(wrt, int) and self._first - count <= wrt < count - self._first:
                 return wrt + (self._first if wrt >= 0 else count)
             name = wrt if isinstance(wrt, str) else positional[wrt] if 0 <= wrt < len(positional) else ""
@@ -106,7 +133,7 @@ class Planner:
             return [*names, name].index(name)
 
         wrt = map_nest(position, self.options.wrt)
-        for n in flatten(wrt):
+        for n in positions_in(wrt):
             parameters[n] = replace(parameters[n], active=True)
         return Plan(parameters, wrt, tuple(defaults))
 
@@ -121,13 +148,16 @@ class Planner:
             count = max([count, *(n + 1 if n >= 0 else -n for n in wanted if isinstance(n, int))])
         keywords = [each.name for each in declared if each not in positional[:count] and _is_given(each, wanted)]
         for wrt in wanted:
-            if wrt in self.signature.parameters or (
-                isinstance(wrt, int) and -count <= wrt < max(count, len(positional))
+            if (
+                self._is_other_variable(wrt)
+                or wrt in self.signature.parameters
+                or (isinstance(wrt, int) and -count <= wrt < max(count, len(positional)))
             ):
                 continue
             if not isinstance(wrt, str) or inspect.Parameter.VAR_KEYWORD not in kinds:
                 names = ", ".join(self.signature.parameters) or "it has none"
                 advice = f"Give the position or the name of a parameter: {names}."
+                advice += " A name may also be that of a local, closed-over or global variable." * isinstance(wrt, str)
                 raise TransformError(Blocker(f"`{self.name}` has no parameter {wrt!r}", self.origin, advice))
             keywords.append(wrt)
         if self._direction in self.signature.parameters:
@@ -151,6 +181,11 @@ class Planner:
             last = len([each for each in declared if each.kind is not each.VAR_KEYWORD])
             declared.insert(last, inspect.Parameter(self._direction, inspect.Parameter.KEYWORD_ONLY))
         return self.signature.replace(parameters=declared)
+
+
+def positions_in(wrt: Any) -> list[int]:
+    """The sources of a plan that are parameters."""
+    return [each for each in flatten(wrt) if isinstance(each, int)]
 
 
 def _is_given(parameter: inspect.Parameter, wanted: list[Any]) -> bool:

@@ -135,7 +135,13 @@ class Flow:
     def first_source(self, value: Value, sources: Sequence[Value]) -> Value | None:
         upstream = self._upstream(self._whole([value]), avoid=self._heap.wild)
         places = {node[0] if isinstance(node, tuple) else node for node in upstream}
-        return next((source for source in sources if source in upstream or source.type.places & places), None)
+        held = {source: self._heap.reachable([source.type]) for source in sources}
+        return next((source for source in sources if source in upstream or not places.isdisjoint(held[source])), None)
+
+    @property
+    def places_upstream(self) -> set[Hashable]:
+        """The arrays and objects that the target may depend on."""
+        return {node[0] if isinstance(node, tuple) else node for node in self.possible}
 
 
 def _nodes(place: Place) -> list[Hashable]:

@@ -7,6 +7,7 @@ until a pass adds none: `Heap.settle`.
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterable, Iterator
+from dataclasses import replace
 from functools import partial
 from types import FunctionType, MethodType
 from typing import Any, Final, TypeVar
@@ -20,6 +21,7 @@ from s2sgrad.ir.types import (
     NOTHING,
     NUMBER,
     OBJECT,
+    SCALAR,
     Place,
     Type,
     join,
@@ -27,6 +29,7 @@ from s2sgrad.ir.types import (
 )
 from s2sgrad.runtime.nests import SEQUENCES
 from s2sgrad.runtime.shadows import Field
+from s2sgrad.runtime.variables import Variable
 
 T = TypeVar("T")
 EVERY: Final = object()
@@ -47,6 +50,15 @@ class Heap:
         """The types of what each loop carries, kept so that the next pass starts from them."""
         self.stopped: set[Place] = set()
         """The insides of the values of unknown type that `stop_gradient` gave."""
+        self.has_variables = False
+        self.watched: set[Place] = set()
+        """What has become a source while the function runs. All that such a container holds is active."""
+        self.watched_slots: set[Place] = set()
+        """The containers and globals of which one float has."""
+        self.read_on_entry: frozenset[str] = frozenset()
+        """The parameters whose leaves a tape wants, and which are therefore taken apart at once."""
+        self.assumed_variables: frozenset[Place] = frozenset()
+        """The parameters that a tape asks for and never watches, when there are no arguments to look at."""
         self._twins: dict[Place, dict[Hashable, Place]] = {}
         self._numbers = numbers
         self._asked: set[Place] = set()
@@ -132,7 +144,8 @@ class Heap:
             found.append(place.fields.get(key, NOTHING))
             if type(key) is not Field or not issubclass(place.cls or object, (*SEQUENCES, dict)):
                 found.append(place.rest or NOTHING)
-        return join_all(found)
+        loaded = join_all(found)
+        return loaded if self.watched.isdisjoint(holder.places) else self.watch(loaded)
 
     def length(self, holder: Type) -> int | None:
         """The length of a list or tuple, if it is fixed."""
@@ -162,7 +175,11 @@ class Heap:
 
     def _is_active_itself(self, place: Place) -> bool:
         self._asked.add(place)
-        if place.active or any(content.active for content in _contents(place)):
+        if (
+            place.active
+            or (place in self.watched and place.inexact)
+            or any(content.active for content in _contents(place))
+        ):
             return True
         return place.outside is not None and bool(place.outside.hides_active)
 
@@ -172,6 +189,27 @@ class Heap:
                 place.active |= place.inexact
             elif place.inexact:
                 self.note(place, "active")
+
+    def watch(self, type: Type) -> Type:
+        """Make a source of a value, and of all that it holds."""
+        for place in type.places - self.watched:
+            if place.cls is Variable:
+                self.activate(self.reachable(_contents(place)))
+            elif place.cls is np.ndarray or place.cls is None:
+                self.watched.add(place)
+                self.activate([place])
+            elif issubclass(place.cls, tuple) or not is_frozen(place):
+                self.watched.add(place)
+                self._changed = True
+                for content in _contents(place):
+                    self.watch(content)
+        is_float = type.may_be(ANY) or (type.may_be(SCALAR) and type.may_be_inexact)
+        return replace(type.widened(), active=True) if is_float else type
+
+    def watch_slot(self, places: Iterable[Place], key: Hashable, number: Type) -> None:
+        for place in places:
+            self.watched_slots.add(place)
+            self._widen(place, key, number)
 
     # Who may change what
 
@@ -211,7 +249,7 @@ class Heap:
 
 def is_frozen(place: Place) -> bool:
     """Whether the object keeps the fields that it was made with."""
-    return place.cls is not None and issubclass(place.cls, (tuple, FunctionType, MethodType, partial))
+    return place.cls is not None and issubclass(place.cls, (tuple, FunctionType, MethodType, partial, Variable))
 
 
 def _pointer(place: Place) -> Type:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from s2sgrad.analysis.flow import WRITES, Flow
@@ -17,27 +17,27 @@ _ORDINALS = ("first", "second", "third", "fourth", "fifth")
 
 
 def missing_rules(
-    function: Region, flow: Flow, sources: Sequence[Value], name: str, *, assuming: bool
+    function: Region, flow: Flow, sources: Mapping[Value, str | None], target: str, *, assuming: bool
 ) -> Iterator[Blocker]:
     """Where only running the code can tell whether a number matters, its adjoint raises the error instead."""
     for op in function.ops():
         if not isinstance(op.rule, Blocker):
             continue
         has_adjoint = op.result.type.only(NUMBER)
-        why = _why(op, flow, sources, name)
+        why = _why(op, flow, sources, target)
         if (op.result in flow.certain and (why or not assuming or not op.rule.op)) or (
             op.result in flow.possible and not has_adjoint and not assuming
         ):
             yield replace(op.rule, advice=why + op.rule.advice)
 
 
-def _why(op: Op, flow: Flow, sources: Sequence[Value], name: str) -> str:
+def _why(op: Op, flow: Flow, sources: Mapping[Value, str | None], target: str) -> str:
     for position, arg in enumerate(op.args if op.rule.op else ()):
-        if flow.is_active(arg) and (source := flow.first_source(arg, sources)) is not None:
+        if flow.is_active(arg) and (source := flow.first_source(arg, list(sources))) is not None:
             label = op.labels[position] if op.labels else None
             ordinal = _ORDINALS[position] if position < len(_ORDINALS) else f"{position + 1}th"
             which = f"argument `{label}`" if label else "argument" if len(op.args) == 1 else f"{ordinal} argument"
-            return f"Its {which} depends on `{source.name}`, and its result reaches the value that `{name}` returns.\n"
+            return f"Its {which} depends on `{sources[source]}`, and its result reaches {target}.\n"
     return ""
 
 

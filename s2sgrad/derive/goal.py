@@ -23,6 +23,10 @@ class Form(enum.Enum):
     JACOBIAN = "jacobian"
     HVP = "hvp"
     HESSIAN = "hessian"
+    FUNCTION = "function"
+    """The function itself, with a backward sweep for each gradient that it asks of a tape."""
+    INNER_TAPES = "inner"
+    """As `FUNCTION`, but for the sweeps that must pass through another. Those wait until this text is read again."""
     TANGENT = "tangent"
     """`JVP` without the value. Its gradient is a Hessian-vector product."""
     PAIR = "pair"
@@ -32,6 +36,10 @@ class Form(enum.Enum):
     def defers(self) -> bool:
         """Whether the derivative's sweep is a closure, which runs after the function and perhaps many times."""
         return self in (Form.VJP, Form.JACOBIAN, Form.PAIR)
+
+    @property
+    def has_tapes(self) -> bool:
+        return self in (Form.FUNCTION, Form.INNER_TAPES)
 
     @property
     def takes_direction(self) -> bool:
@@ -45,7 +53,7 @@ class Goal:
     name: str
     """Of the user's function."""
     wrt: Any = None
-    """Positions of parameters, nested as the gradient is to be."""
+    """Positions of parameters and names of other variables, nested as the gradient is to be."""
     zeros: bool = False
     has_aux: bool = False
     debug: bool = False

@@ -2,31 +2,34 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
+from s2sgrad.analysis.storage import items_of
 from s2sgrad.derive import boundary, ops
 from s2sgrad.derive.adjoints import OPTIONAL_SCALAR
 from s2sgrad.derive.boundary import OPAQUE, maker_of
 from s2sgrad.derive.goal import Derived, Form, Goal
+from s2sgrad.derive.probes import Locals, Outputs
 from s2sgrad.derive.reverse import Reverser
 from s2sgrad.errors import refusal
 from s2sgrad.ir import syntax
 from s2sgrad.ir.nodes import Const, Effects, Op, Region, Statement, Value, is_constant
-from s2sgrad.ir.types import ARRAY, NUMBER, SCALAR, Place, Type
+from s2sgrad.ir.types import ANY, ARRAY, FOREIGN, NUMBER, OBJECT, SCALAR, TAINTED, Type
 from s2sgrad.runtime import nests, numbers
 from s2sgrad.runtime.provenance import is_namedtuple
 from s2sgrad.runtime.shadows import Shadows
-from s2sgrad.specialize import arrays
+from s2sgrad.specialize import arrays, containers
 from s2sgrad.specialize.program import Program, Source
 
 
 class Pullback:
     def __init__(self, program: Program, goal: Goal, reverser: Reverser, targets: Sequence[Value]) -> None:
         self.program, self.goal, self.r, self.s, self.targets = program, goal, reverser, reverser.s, targets
-        self.outputs: set[Place] = set()
+        self.outputs = Outputs(program.places)
+        self.locals = Locals(reverser, program, goal.zeros, self.outputs)
 
     def run(self) -> Derived:
         r, s, form, body = self.r, self.s, self.goal.form, self.program.body
@@ -42,8 +45,11 @@ class Pullback:
         if form is not Form.PAIR:
             s.add(Op(function=Shadows, results=(r.shadows,), effects=Effects(allocates=s.heap.wild)))
         with r.undoing(body):
-            for each, seed in zip(targets, seeds, strict=True):
-                self._seed(each, seed, cotangent if form.defers else Const(None))
+            for each, nest in zip(targets, seeds, strict=True):
+                if form is Form.PAIR:
+                    r.add_optional(each, cotangent)
+                else:
+                    seed(r, each, nest, cotangent if form.defers else Const(None))
             r.undo(body.nodes)
             s.statement = Statement("", undone=True)
             gradient = self._pair_gradients() if form is Form.PAIR else self._gradients()
@@ -55,47 +61,27 @@ class Pullback:
             gradient = boundary.defer(s, gradient, params, "pullback", optional=form is Form.VJP)
         if form is Form.HESSIAN and matrix is not None:
             s.nodes = [*nodes, *s.nodes]
-            return Derived(matrix.of_products(gradient), r.storage, self.outputs)
+            return Derived(matrix.of_products(gradient), r.storage, self.outputs.places)
         if matrix is not None:
             nodes, gradient = [*matrix.on_entry, *nodes], matrix.of_rows(gradient)
         if form in (Form.VALUE_AND_GRAD, Form.VJP, Form.PAIR):
             gradient = s.tuple_of([result, gradient])
         elif self.goal.has_aux:
             gradient = boundary.with_aux(s, gradient, result)
-        return Derived(Region((*nodes, *s.nodes), (gradient,), body.params), r.storage, self.outputs)
-
-    def _seed(self, target: Value, seed: Value, cotangent: Value) -> None:
-        r, s = self.r, self.s
-        if self.goal.form is Form.PAIR:
-            r.add_optional(target, cotangent)
-        elif seed is not target:
-            effects = Effects(observable=True)
-            r.add_optional(
-                target, s.emit(syntax.Method("seed"), [seed, r.shadows, cotangent], OPTIONAL_SCALAR, effects=effects)
-            )
-        elif isinstance(cotangent, Const):
-            r.add(target, s.call(numbers.spread, Const(1.0), s.call(np.shape, target)))
-        else:
-            place = s.heap.place("cotangent", np.ndarray)
-            kinds = SCALAR if target.type.shape == () else target.type.kinds
-            type = Type(kinds, arrays.as_numpy(target.type.dtypes), target.type.shape, frozenset({place}))
-            r.add(
-                target,
-                s.emit(numbers.as_cotangent, [cotangent, target], type, effects=Effects(allocates=place, raises=True)),
-            )
+        return Derived(Region((*nodes, *s.nodes), (gradient,), body.params), r.storage, self.outputs.places)
 
     def _pair_gradients(self) -> Value:
         return self.s.tuple_of([self.r.optional(self.r.take(param)) for param in self.program.body.params])
 
     def _gradients(self) -> Value:
         """A source that is asked for twice gets a gradient of its own each time."""
-        made: dict[int, Value] = {}
+        made: dict[int | str, Value] = {}
 
         def of(position: Any) -> Value:
             if position in made:
                 return boundary.make(self.s, nests.snapshot, [made[position]])
-            source = self.program.sources[position]
-            made[position] = self._gradient(source, source.value.name)
+            source = self.program.sources.get(position)
+            made[position] = self._gradient(source, source.value.name) if source else self.locals.gradient(position)
             return made[position]
 
         return boundary.nested_like(self.s, self.goal.wrt, of)
@@ -126,30 +112,33 @@ class Pullback:
             args = [source, Const(None), Const(self.goal.zeros), Const(name)]
             return s.emit(nests.leaf_gradient, args, OPAQUE, effects=Effects(observable=True))
         in_buffer = r.storage.in_memory(source) and type.only(ARRAY)
-        d, reached = r.take_whole(source)
-        if self.goal.zeros and in_buffer and not is_constant(reached, False):
-            return self._fresh(d, source)
+        adjoint = r.take_whole(source)
+        if self.goal.zeros and in_buffer and not is_constant(adjoint.reached, False):
+            return self.outputs.fresh(s, adjoint.value, source)
+        return self.outputs.gradient(s, adjoint, source, Const(self.goal.zeros))
 
-        def unconnected() -> Value:
-            if not self.goal.zeros:
-                return Const(None)
-            return (
-                boundary.make(self.s, np.zeros_like, [source])
-                if type.may_be(ARRAY)
-                else Const(next(iter(type.dtypes or [float]))(0))
-            )
 
-        return s.select(reached, lambda: self._fresh(d, source), unconnected)
+def leaves(target: Value) -> Iterator[Value]:
+    """The parts of a target that are in sight, and may hold numbers."""
+    items = items_of(target)
+    if items is not None and containers.family(target.type) is not None:
+        for item in items.values():
+            yield from leaves(item)
+    elif target.type.may_be(NUMBER | OBJECT | ANY | TAINTED | FOREIGN):
+        yield target
 
-    def _fresh(self, d: Value, source: Value) -> Value:
-        """The adjoint as a gradient: of the source's class and dtype, and in memory of its own."""
-        type, places = source.type, d.type.places
-        cls, *others = type.dtypes or [object]
-        if type.only(SCALAR) and not others and cls in (float, np.float64, np.float32):
-            return Const(cls(d.value)) if isinstance(d, Const) else self.s.emit(cls, [d], type.widened())
-        own = bool(places) and places.isdisjoint(self.program.places) and places.isdisjoint(self.outputs)
-        alike = d.type.only(ARRAY) and d.type.dtypes == type.dtypes and not type.may_be_complex and type.rank != 0
-        if own and not any(place.shared for place in places) and (alike or self.s.setting.assuming):
-            self.outputs |= places
-            return d
-        return boundary.make(self.s, numbers.as_gradient, [d, source])
+
+def seed(r: Reverser, target: Value, nest: Value, cotangent: Value) -> None:
+    """`nest` is the target itself if that is a number or an array. A `cotangent` of `None` means ones."""
+    s = r.s
+    if nest is not target:
+        args, effects = [nest, r.shadows, cotangent], Effects(observable=True)
+        r.add_optional(target, s.emit(syntax.Method("seed"), args, OPTIONAL_SCALAR, effects=effects))
+    elif is_constant(cotangent, None):
+        r.add(target, s.call(numbers.spread, Const(1.0), s.call(np.shape, target)))
+    else:
+        place = s.heap.place("cotangent", np.ndarray)
+        kinds = SCALAR if target.type.shape == () else target.type.kinds
+        type = Type(kinds, arrays.as_numpy(target.type.dtypes), target.type.shape, frozenset({place}))
+        effects = Effects(reads=cotangent.type.places, allocates=place, raises=True)
+        r.add(target, s.emit(numbers.as_cotangent, [cotangent, target], type, effects=effects))

@@ -2,39 +2,38 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-
 from s2sgrad.analysis.flow import Flow
 from s2sgrad.analysis.heap import Heap
-from s2sgrad.analysis.storage import Storage, items_of
-from s2sgrad.derive import blame
+from s2sgrad.analysis.storage import Storage
+from s2sgrad.derive import blame, tapes
 from s2sgrad.derive.debug import Watchful
 from s2sgrad.derive.forward import Pusher
 from s2sgrad.derive.goal import Derived, Form, Goal
-from s2sgrad.derive.pullback import Pullback
+from s2sgrad.derive.pullback import Pullback, leaves
 from s2sgrad.derive.pushforward import Pushforward
 from s2sgrad.derive.reverse import Reverser
 from s2sgrad.errors import refusal
 from s2sgrad.ir.nodes import Value
-from s2sgrad.ir.types import ANY, FOREIGN, NUMBER, OBJECT, TAINTED, Place
-from s2sgrad.specialize import containers
+from s2sgrad.ir.types import NUMBER, Place
 from s2sgrad.specialize.program import Program
 
 
 def derive(program: Program, goal: Goal) -> Derived:
+    if goal.form.has_tapes:
+        return tapes.lower(program, whole=goal.form is Form.FUNCTION)
     setting, body = program.setting, program.body
     heap, (result, target) = setting.heap, body.results
-    targets = [target] if goal.form.defers else list(_leaves(target))
+    targets = [target] if goal.form.defers else list(leaves(target))
     flow = Flow(body, heap, [*targets, *(body.params if setting.nested else ())], certain=not setting.nested)
     if goal.form is Form.JACOBIAN:
         flow.selected = flow.possible  # each row selects one element of the result
-    entries = [*body.params, *(value for source in program.sources.values() for value in source.values())]
     walked = [each for each in targets if not each.type.only(NUMBER) and flow.is_active(each)]
-    storage = Storage(body, heap, flow, entries, walked, _exposed(heap, result) if goal.form.defers else ())
-    sources = [source.value for source in program.sources.values()]
+    storage = Storage(body, heap, flow, program.entries, walked, _exposed(heap, result) if goal.form.defers else ())
+    sources = {source.value: source.value.name for source in program.sources.values()}
+    sources.update({op.result: name for name, assignments in program.assignments.items() for op in assignments})
     blockers = [
         *program.blockers,
-        *blame.missing_rules(body, flow, sources, goal.name, assuming=setting.assuming),
+        *blame.missing_rules(body, flow, sources, f"the value that `{goal.name}` returns", assuming=setting.assuming),
         *(() if setting.assuming else blame.unsafe_views(body, flow, storage)),
     ]
     if blockers:
@@ -54,12 +53,3 @@ def _exposed(heap: Heap, result: Value) -> set[Place]:
     while joined := [group for group in aliases if not (group <= exposed or group.isdisjoint(exposed))]:
         exposed.update(*joined)
     return exposed
-
-
-def _leaves(target: Value) -> Iterator[Value]:
-    items = items_of(target)
-    if items is not None and containers.family(target.type) is not None:
-        for item in items.values():
-            yield from _leaves(item)
-    elif target.type.may_be(NUMBER | OBJECT | ANY | TAINTED | FOREIGN):
-        yield target

@@ -140,6 +140,8 @@ class Attempt(Step):
     error: Temporary
     handler: Body
     otherwise: Body
+    manager: Operand | None = None
+    """Of the `with` statement that it stands for."""
     rescued: frozenset[str] = field(default=frozenset(), init=False)
     """The variables that the handler, or what follows it, may read."""
 

@@ -284,7 +284,12 @@ class _Statements:
     # Exceptions
 
     def attempt(
-        self, node: Syntax, body: Callable[[], object], handle: Callable[[], object], otherwise: list[Syntax]
+        self,
+        node: Syntax,
+        body: Callable[[], object],
+        handle: Callable[[], object],
+        otherwise: list[Syntax],
+        manager: Operand | None = None,
     ) -> None:
         w, error = self.w, core.Temporary()
         self.handles_errors = True
@@ -295,7 +300,9 @@ class _Statements:
         handler = w.collect(handle)
         self.caught.pop()
         w.add(
-            core.Attempt(w.definition.span(node), steps, error, handler, w.collect(lambda: self.statements(otherwise)))
+            core.Attempt(
+                w.definition.span(node), steps, error, handler, w.collect(lambda: self.statements(otherwise)), manager
+            )
         )
 
     def try_except(self, node: Syntax) -> None:
@@ -319,7 +326,12 @@ class _Statements:
         self.attempt(node, partial(self.statements, node.body), partial(dispatch, node.handlers), node.orelse)
 
     def with_cleanup(
-        self, node: Syntax, body: Callable[[], object], on_error: Callable[[], object], after: Callable[[], object]
+        self,
+        node: Syntax,
+        body: Callable[[], object],
+        on_error: Callable[[], object],
+        after: Callable[[], object],
+        manager: Operand | None = None,
     ) -> None:
         w = self.w
         cleanup = _Cleanup(core.Block(w.definition.span(node), []))
@@ -330,7 +342,7 @@ class _Statements:
             self.enclosing.pop()
 
         with w.into(cleanup.block.body):
-            self.attempt(node, guarded, on_error, [])
+            self.attempt(node, guarded, on_error, [], manager)
         for flag in cleanup.detours.values():
             w.assign(node, flag, Literal(False))
         w.add(cleanup.block)
@@ -367,7 +379,7 @@ class _Statements:
         def after() -> None:
             w.branch(node, w.read(node, clean), lambda: w.call_method(node, manager, "__exit__", *[Literal(None)] * 3))
 
-        self.with_cleanup(node, body, on_error, after)
+        self.with_cleanup(node, body, on_error, after, manager)
 
 
 def _always_jumps(statements: list[Syntax]) -> bool:

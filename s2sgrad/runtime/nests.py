@@ -17,6 +17,7 @@ from s2sgrad.runtime.models import fields_of, followed, kind_of
 from s2sgrad.runtime.numbers import as_cotangent, as_gradient, as_operand, in_kind, is_inexact
 from s2sgrad.runtime.provenance import is_plain, plain
 from s2sgrad.runtime.shadows import Field, Shadows, detached
+from s2sgrad.runtime.variables import Variable, anchor_of, frozen
 
 SEQUENCES = (list, tuple, collections.deque)
 
@@ -122,7 +123,8 @@ class Nest:
     def seed(self, shadows: Shadows, cotangent: Any = None) -> Any:
         """Hand each leaf its part of a cotangent, or ones. The adjoint of a lone number comes back."""
         if self.parts is None:
-            return shadows.give(self.value, as_cotangent(cotangent, self.value)) if is_inexact(self.value) else None
+            leaf = anchor_of(self.value)
+            return shadows.give(leaf, as_cotangent(cotangent, leaf)) if is_inexact(leaf) else None
         given = None if cotangent is None else self._pair(cotangent)
         for key, part in self.parts.items():
             if given is None or given[key] is not None:
@@ -132,7 +134,8 @@ class Nest:
     def scatter(self, shadows: Shadows, d: Any) -> Any:
         """As `seed`, for lists and tuples that an op read as an array or a sequence of arrays."""
         if self.parts is None:
-            return shadows.give(self.value, in_kind(d, np.result_type(self.value))) if is_inexact(self.value) else None
+            leaf = anchor_of(self.value)
+            return shadows.give(leaf, in_kind(d, np.result_type(leaf))) if is_inexact(leaf) else None
         if not isinstance(self.value, SEQUENCES):
             as_operand(self.value)
         for key, part in self.parts.items():
@@ -148,7 +151,7 @@ class Nest:
     def gradient(self, shadows: Shadows, d: Any, zeros: bool, name: str | None = None) -> Any:
         """What has reached each leaf, nested as the value was. `name` is given where a warning may be due."""
         if self.parts is None:
-            return leaf_gradient(self.value, shadows.find(self.value, d), zeros, name)
+            return leaf_gradient(self.value, shadows.find(anchor_of(self.value), d), zeros, name)
         gradients = {
             key: part.gradient(shadows, shadows.take(self.value, key), zeros, part_name(name, key))
             for key, part in self.parts.items()
@@ -171,6 +174,8 @@ def part_name(name: str | None, key: Hashable) -> str | None:
 
 def leaf_gradient(source: Any, d: Any, zeros: bool, name: str | None = None) -> Any:
     """The gradient of one leaf of a source, given the adjoint that reached it or `None`."""
+    if isinstance(source, Variable):
+        source, name = anchor_of(source), None
     if is_inexact(source) and type(source).__module__ in ("builtins", "numpy") and not isinstance(source, np.matrix):
         return (
             as_gradient(d, source) if d is not None else as_gradient(np.zeros_like(source), source) if zeros else None
@@ -227,10 +232,14 @@ def constant(x: T) -> T:
 
 def detach(value: Any) -> Any:
     """The same numbers in containers of their own, where no adjoint of the original can find them."""
-    return Nest(value).map(detached)
+    return Nest(value).map(_detached_leaf)
 
 
-def _held_by(function: Any) -> Iterator[Any]:
+def _detached_leaf(leaf: Any) -> Any:
+    return frozen(leaf) if isinstance(leaf, Variable) else detached(leaf)
+
+
+def held_by(function: Any) -> Iterator[Any]:
     yield getattr(function, "__self__", None)
     for cell in getattr(function, "__closure__", None) or ():
         with contextlib.suppress(ValueError):  # the cell is empty
@@ -248,7 +257,7 @@ class Watch:
                 self._before.append((nest, _copy_array(nest.value)))
                 if callable(nest.value) and id(nest.value) not in seen:
                     seen.add(id(nest.value))
-                    pending += _held_by(nest.value)
+                    pending += held_by(nest.value)
 
     def changed(self) -> bool:
         return any(self._differs(nest, before) for nest, before in self._before)

@@ -36,6 +36,10 @@ def plain(cls: C) -> C:
 class Resolver:
     """A callable of our own that compiles what it needs when it is called. To the compiler, each is a constant."""
 
+    def _as_written(self) -> Any:
+        """The user's function, if this only compiles the tapes in it."""
+        return None
+
 
 def package_of(module: str | None) -> str:
     return (module or "").partition(".")[0]

@@ -155,6 +155,11 @@ def check_not_stopped(target: Any) -> None:
         )
 
 
+def check_same(now: Any, on_entry: Any) -> None:
+    if now is not on_entry:
+        raise Refusal("a global that is a source was assigned while the function ran", "Pass it as an argument.")
+
+
 def check_kind(value: Any, cls: Any, dtype: type | None = None, ndim: int = 0) -> None:
     if value.__class__ != cls or (dtype is not None and (value.dtype.type is not dtype or value.ndim != ndim)):
         raise Refusal(

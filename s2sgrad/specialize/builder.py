@@ -139,6 +139,9 @@ class Builder:
             self._before[variable] = self._variables.get(variable)
         self._variables[variable] = value
 
+    def values_in_scope(self) -> list[Value]:
+        return list(self._variables.values())
+
     def survivors(self) -> Callable[[Variable], bool]:
         """Called before a branch or loop: which variables will matter after it."""
         return lambda variable: True

@@ -29,6 +29,8 @@ from s2sgrad.specialize import (
     numeric,
     objects,
     opaque,
+    state,
+    tapes,
     variables,
 )
 from s2sgrad.specialize.signature import GETTERS
@@ -150,6 +152,10 @@ def call_known(s: Specializer, function: Any, arguments: Arguments) -> Value:
     is_rule = isinstance(function, types.FunctionType) and (function.__module__ or "").startswith("s2sgrad.rules")
     if not is_rule and id(function) not in _DISPLAYS and not all(value.type.kinds for value in arguments.values):
         return never(s, function, arguments)
+    if s.tapes is not None and (result := tapes.intercept(s, function, arguments)) is not None:
+        return result
+    if s.heap.has_variables and not s.backward and (result := state.intercept(s, function, arguments)) is not None:
+        return result
     if entries and isinstance(entries[0], Custom):
         entries = _for_this_mode(s, entries)
         if isinstance(entries[0], Custom) and not (s.backward and s.stack and s.frame.is_rule):

@@ -29,6 +29,7 @@ from s2sgrad.ir.nodes import (
 from s2sgrad.ir.syntax import same
 from s2sgrad.ir.types import BOOL, FOREIGN, NONE, TAINTED, Type, join_all
 from s2sgrad.runtime import python
+from s2sgrad.specialize import tapes
 from s2sgrad.specialize.builder import Merger, Unreachable, Variable
 
 if TYPE_CHECKING:
@@ -55,6 +56,9 @@ class Attempt:
 
 
 def attempt(s: Specializer, step: core.Attempt) -> None:
+    if step.manager is not None and not s.attempts and tapes.is_manager(s.operand(step.manager)):
+        s.run(step.body)
+        return
     frame, tried = s.frame, Attempt(s, step)
     frame.live = step.live.union(
         *(each.live for each in step.otherwise), step.rescued, *(b.live for b in step.body[-1:])

@@ -22,7 +22,7 @@ from s2sgrad.ir.types import INERT, OBJECT, Type
 from s2sgrad.runtime import python
 from s2sgrad.runtime.provenance import is_library, package_of
 from s2sgrad.runtime.shadows import Field
-from s2sgrad.specialize import containers, interpreter, iteration, opaque, variables
+from s2sgrad.specialize import containers, interpreter, iteration, opaque, tapes, variables
 from s2sgrad.specialize.builder import Variable
 
 if TYPE_CHECKING:
@@ -149,7 +149,7 @@ def call_function(s: Specializer, value: Value, callee: Callee, arguments: Argum
     """Inline the call if that is possible and affordable."""
     module, code = callee.namespace.get("__name__"), callee.code
     is_rule = package_of(module) == "s2sgrad" and not code.co_filename.startswith(GENERATED)
-    active = s.setting.globals_active or s.is_active(value, *arguments.values)
+    active = s.setting.globals_active or s.is_active(value, *arguments.values) or tapes.must_inline(s, code, arguments)
     try:
         function = lower_function(code, callee.namespace)
     except SourceUnavailable as unavailable:
@@ -163,6 +163,9 @@ def call_function(s: Specializer, value: Value, callee: Callee, arguments: Argum
     if code.co_flags & inspect.CO_GENERATOR:
         return iteration.call_generator(s, value, callee, function, arguments)
     if not _affordable(s, function, is_rule, module):
+        if s.tapes is not None and s.tapes.any_recording():
+            with s.tapes.everything_active():  # it may read a global variable
+                return opaque.call_unseen(s, value, arguments)
         return opaque.call_unseen(s, value, arguments)
     if active or is_rule or entry:
         return inline(s, callee, function, arguments)
@@ -218,6 +221,7 @@ def inline(
     with s.inside(frame, "call"):
         for name in function.captured - set(code.co_freevars):
             box_if_needed(s, frame, name)
+        s.named.entered(s, frame)
         for name, argument in bound.items():
             s.assign(frame, name, argument)
         s.run([function.body])

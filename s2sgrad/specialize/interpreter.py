@@ -17,7 +17,7 @@ from s2sgrad.ir import syntax
 from s2sgrad.ir.nodes import FALSE, TRUE, UNDEFINED, Const, Effects, Node, Op, Statement, Value, is_constant
 from s2sgrad.ir.types import BOOL, FOREIGN, INERT, NOTHING, Type
 from s2sgrad.runtime import python
-from s2sgrad.specialize import calls, exceptions, functions, iteration, variables
+from s2sgrad.specialize import calls, exceptions, functions, iteration, named, tapes, variables
 from s2sgrad.specialize.builder import Action, Builder, Unreachable, Variable
 from s2sgrad.specialize.signature import Signature
 
@@ -45,13 +45,22 @@ class Setting:
     """The closures and iterators that must exist at run time, because they outlive the compiler's sight."""
     boxed: set[Variable] = field(default_factory=set)
     inlined: dict[core.Function, set[int]] = field(default_factory=dict)
-    globals_active: bool = False
+    has_active_globals: bool = False
+    taping: bool = False
+    """It is decorated with `function`, or is called from such a one."""
+    tapes: tapes.Tapes | None = None
+    """Those of the latest pass, if it is `taping`."""
     order: int = 1
     assumed: dict[Hashable, Any] = field(default_factory=dict)
     """The inner derivatives that were made while `assuming`, so that each pass reads the same code."""
     forward: bool = False
     transposer: Any = None
     """The gradient of `runtime.tangents.paired`."""
+
+    @property
+    def globals_active(self) -> bool:
+        """Whether any call may meet a source, whatever its arguments."""
+        return self.has_active_globals and (self.tapes is None or self.tapes.any_recording())
 
 
 @dataclass(eq=False)
@@ -96,6 +105,8 @@ class Specializer(Builder):
         self.unrolled = 1
         self.rule_depth = -1
         """The `branch_depth` at which the rule being inlined began."""
+        self.tapes = tapes.Tapes(self) if setting.taping and not backward else None
+        self.named = named.Named()
         self._exits: list[Variable] = []
         self._context = 0
         self._guards = 0
@@ -104,9 +115,9 @@ class Specializer(Builder):
     def frame(self) -> Frame:
         return self.stack[-1]
 
-    def call(self, function: Any, *args: Value, **named: Value) -> Value:
-        """Whatever `function(*args, **named)` would give in the function being specialised."""
-        return calls.call_known(self, function, calls.Arguments(list(args), named))
+    def call(self, function: Any, *args: Value, **keywords: Value) -> Value:
+        """Whatever `function(*args, **keywords)` would give in the function being specialised."""
+        return calls.call_known(self, function, calls.Arguments(list(args), keywords))
 
     def constant(self, value: Any) -> Value:
         return self.tuple_of([self.constant(item) for item in value]) if type(value) is tuple else Const(value)
@@ -117,6 +128,8 @@ class Specializer(Builder):
         return self.emit(syntax.same, [UNDEFINED], Type(FOREIGN))  # go on, to find the other blockers too
 
     def is_active(self, *values: Value) -> bool:
+        if self.tapes is not None and (self.tapes.is_forced or not self.tapes.any_recording()):
+            return self.tapes.is_forced
         return not self.backward and any(functions.is_active(self, value) for value in values)
 
     def throw(self, error: Value, *cause: Value) -> Value:
@@ -127,6 +140,8 @@ class Specializer(Builder):
 
     def add(self, node: Node) -> None:
         super().add(node)
+        if self.tapes is not None and isinstance(node, Op):
+            self.tapes.record(node)
         if self.attempts and isinstance(node, Op) and node.effects.raises:
             self.attempts[-1].record(node)
 
@@ -280,6 +295,8 @@ class Specializer(Builder):
     def assign(self, frame: Frame, name: str, value: Value) -> None:
         binding, is_unset = self.binding(frame, name), is_constant(value, python.Unset.UNSET)
         value = UNDEFINED if is_unset else value
+        if not frame.is_rule and value is not UNDEFINED:
+            value = self.named.assigned(self, binding, tapes.as_name(self, value))
         if not isinstance(binding, Variable):
             variables.write_cell(self, binding, name, value)
             return

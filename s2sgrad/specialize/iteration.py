@@ -20,7 +20,7 @@ from s2sgrad.rules import protocols
 from s2sgrad.rules.builtin import MISSING
 from s2sgrad.runtime import python
 from s2sgrad.runtime.cursors import Cursor
-from s2sgrad.specialize import calls, containers, cuts, functions, numeric, objects, opaque
+from s2sgrad.specialize import calls, containers, cuts, functions, numeric, objects, opaque, state
 from s2sgrad.specialize.builder import Variable
 
 if TYPE_CHECKING:
@@ -131,6 +131,7 @@ def _each_index(s: Specializer, sequence: Indexed, body: Body) -> None:
 def for_each(s: Specializer, value: Value, body: Body, *, tiny: bool = False) -> None:
     """A `tiny` body inside another loop, over the three axes of space or the like, is written out for each."""
     value = numeric.without(s, value, NONE)
+    value = state.read(s, value) if state.is_variable(value.type) else value
     type = value.type
     if not type.kinds:
         return

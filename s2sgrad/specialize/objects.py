@@ -20,7 +20,9 @@ from s2sgrad.rules.registry import REGISTRY
 from s2sgrad.runtime import python
 from s2sgrad.runtime.provenance import Resolver, is_library, is_namedtuple, is_plain
 from s2sgrad.runtime.shadows import Field
-from s2sgrad.specialize import arrays, calls, containers, cuts, numeric, opaque, variables
+from s2sgrad.runtime.tapes import Recording
+from s2sgrad.runtime.variables import Module
+from s2sgrad.specialize import arrays, calls, containers, cuts, numeric, opaque, state, tapes, variables
 from s2sgrad.specialize.signature import ABSENT, class_attribute
 
 if TYPE_CHECKING:
@@ -97,6 +99,8 @@ def call_method(s: Specializer, name: str, receiver: Value, arguments: Arguments
     """`owner` is given for a call such as `list.append(items, x)`, which ignores what a subclass defines."""
     receiver = numeric.without(s, receiver, NONE)
     method, whole = syntax.Method(name), arguments.after(receiver)
+    if receiver.type.only(FOREIGN) and receiver.type.cls is Recording:  # in generated code that is read again
+        return cuts.look(s, method, whole, observable=True)
     if receiver.type.only(TEXT):
         return cuts.make_text(s, method, whole)
     if receiver.type.known is not None:
@@ -178,6 +182,10 @@ def get_attribute(s: Specializer, receiver: Value, name: str) -> Value:
     type, attribute, arguments = receiver.type, syntax.Attribute(name), calls.Arguments([receiver])
     if type.known is not None:
         return _constant_attribute(s, type.known.value, name)
+    if state.is_variable(type):
+        return state.get_attribute(s, receiver, name)
+    if tapes.is_manager(receiver):
+        return tapes.get_attribute(s, receiver, name)
     is_number = type.only(NUMBER) or (
         type.may_be(NUMBER) and s.is_active(receiver) and numeric.is_coercible(s, receiver)
     )
@@ -207,6 +215,8 @@ def _instance_attribute(s: Specializer, instance: Value, cls: type, found: Any, 
         return s.emit(syntax.Attribute(name), [instance], s.heap.unknown(active=s.is_active(instance)))
     if hasattr(getattr(cls, "__getattribute__", None), "__code__"):
         return s.refuse(f"`{cls.__name__}` defines `__getattribute__`", "Use `__getattr__` or a property instead.")
+    if isinstance(found, property) and found is vars(Module).get(name):
+        return state.gather(s, name, instance)
     if isinstance(found, property):
         return s.call(found.fget, instance)
     if isinstance(found, functools.cached_property):
@@ -269,6 +279,8 @@ def set_attribute(s: Specializer, receiver: Value, name: str, value: Value) -> V
         holder = receiver.type.known.value
         variables.write(s, vars(holder) if isinstance(holder, types.ModuleType) else holder, name, value)
         return Const(None)
+    if state.is_variable(receiver.type):
+        return state.set_attribute(s, receiver, name, value)
     cls = receiver.type.object_class
     if receiver.type.only(ARRAY):
         return s.refuse(

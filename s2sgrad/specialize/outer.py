@@ -44,7 +44,7 @@ class Globals:
         heap, ops = program.setting.heap, list(program.body.ops())
         if not program.setting.nested and not any(op.rule is Role.CALL for op in ops):
             return
-        given = _given_a_source(program, ops)
+        given = _given_a_source(program, ops) | heap.watched | heap.watched_slots
         loads = [op for op in ops if op.results and not op.effects.writes and op.result.type.may_be_inexact]
         read = {place for op in loads for place in op.effects.reads}
         stored, constant, lent = set(), set(), {}

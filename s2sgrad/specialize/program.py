@@ -12,15 +12,17 @@ import numpy as np
 from s2sgrad.analysis.heap import Heap
 from s2sgrad.analysis.scalars import narrow_to_scalars
 from s2sgrad.errors import Blocker, Origin
-from s2sgrad.ir.nodes import UNDEFINED, Const, Effects, Region, Role, Value
+from s2sgrad.ir.nodes import UNDEFINED, Const, Effects, Op, Region, Role, Value
 from s2sgrad.ir.types import INERT, NUMBER, Known, Place, Type
 from s2sgrad.optimize.dead_code import drop_dead_code
 from s2sgrad.runtime.nests import Nest, parts_of
 from s2sgrad.runtime.shadows import Field
-from s2sgrad.specialize import calls, containers, functions, variables
+from s2sgrad.specialize import calls, containers, functions, state, variables
 from s2sgrad.specialize.builder import Unreachable, Variable
 from s2sgrad.specialize.interpreter import Setting, Specializer
-from s2sgrad.specialize.signature import Signature
+from s2sgrad.specialize.named import Wanted
+from s2sgrad.specialize.signature import ANCHOR, Signature
+from s2sgrad.specialize.tapes import Tapes
 
 _MOST_LEAVES = 64
 """A source with more parts than this is walked at run time, instead of having a variable for each."""
@@ -55,6 +57,9 @@ class Request:
     """The arguments and globals share memory in ways that matter."""
     globals_active: bool = False
     active_text: bool = False
+    taping: bool = False
+    wanted: Wanted | None = None
+    """The sources that are not parameters."""
     forward: bool = False
     transposer: Any = None
     order: int = 1
@@ -79,11 +84,19 @@ class Program:
     setting: Setting
     body: Region
     """Its results are what the function returns, and the part of that which is the target."""
-    sources: dict[int, Source] = field(default_factory=dict)
+    sources: dict[Any, Source] = field(default_factory=dict)
     blockers: list[Blocker] = field(default_factory=list)
     places: frozenset[Place] = frozenset()
     """The memory that the function itself uses."""
     direction: Value | None = None
+    assignments: dict[str, list[Op]] = field(default_factory=dict)
+    """For each local variable that is a source: the ops that give it a value."""
+    entries: list[Value] = field(default_factory=list)
+    """The values that exist before the call."""
+
+    @property
+    def tapes(self) -> Tapes | None:
+        return self.setting.tapes
 
     @property
     def is_pure(self) -> bool:
@@ -102,13 +115,18 @@ def specialize(request: Request) -> Program:
         heap = Heap(numbers)
         nested = request.function is None
         signature = Signature(
-            heap, widened=request.widened, summaries=not nested, active_text=nested and request.active_text
+            heap,
+            widened=request.widened,
+            summaries=not nested,
+            active_text=nested and request.active_text,
+            taping=request.taping,
         )
         setting = Setting(heap, signature, request.dispatcher, request.assuming, nested, materialised, boxed)
-        setting.assumed = assumed
+        setting.assumed, setting.taping = assumed, request.taping
         setting.order, setting.forward, setting.transposer = request.order, request.forward, request.transposer
         program, s = heap.settle(lambda setting=setting: _one_pass(request, setting))  # type: ignore[misc]
         entries = [value for source in program.sources.values() for value in _roots(source)]
+        entries += [op.result for assignments in program.assignments.values() for op in assignments]
         program.body = drop_dead_code(program.body, keep=entries)
         needed = functions.survivors(s, program.body.ops())
         if not needed:
@@ -126,14 +144,22 @@ def _roots(source: Source) -> list[Value]:
 
 def _one_pass(request: Request, setting: Setting) -> tuple[Program, Specializer]:
     s, heap = Specializer(setting), setting.heap
-    s.origin = request.origin
+    s.origin, setting.tapes = request.origin, s.tapes
     params = [_parameter(s, position, parameter) for position, parameter in enumerate(request.parameters)]
     args = [Const(known.value) if (known := param.type.known) is not None else param for param in params]
-    sources = {
+    sources: dict[Any, Source] = {
         position: _source(s, params[position], parameter.sample)
         for position, parameter in enumerate(request.parameters)
         if parameter.active and not setting.nested
     }
+    if request.wanted is not None:
+        sources |= {name: _source(s, *found) for name, found in s.named.want(s, request.wanted).items()}
+    apart = [
+        _taken_apart(s, param, s.samples[param][1])
+        for param in params
+        if s.samples.get(param, "?")[0] in heap.read_on_entry
+    ]
+    entries = [*params, *(value for source in (*sources.values(), *apart) if source for value in source.values())]
     passed = [(each.keyword, arg) for each, arg in zip(request.parameters, args, strict=True) if not each.is_direction]
     arguments = calls.Arguments(
         [arg for keyword, arg in passed if keyword is None],
@@ -159,11 +185,14 @@ def _one_pass(request: Request, setting: Setting) -> tuple[Program, Specializer]
             heap.escape(*(param.type for param in params))
     heap.share(*(source.value.type for source in sources.values() if source.nest is not None))
     stored = [place for place in heap.places.values() if place.is_global and place.written and not place.escaped]
-    if request.globals_active or any(heap.is_active(Type(INERT, places=frozenset({place}))) for place in stored):
-        heap.note(setting, "globals_active")
+    stores = any(heap.is_active(Type(INERT, places=frozenset({place}))) for place in stored)
+    if request.globals_active or stores or any(place.is_global for place in heap.watched | heap.watched_slots):
+        heap.note(setting, "has_active_globals")
     direction = next((param for param, each in zip(params, request.parameters, strict=True) if each.is_direction), None)
     body = Region(tuple(s.nodes), (result, target), tuple(params))
-    return Program(setting, body, sources, s.blockers, direction=direction), s
+    return Program(
+        setting, body, sources, s.blockers, direction=direction, assignments=s.named.assignments, entries=entries
+    ), s
 
 
 def _parameter(s: Specializer, position: int, parameter: Parameter) -> Value:
@@ -181,22 +210,32 @@ def _parameter(s: Specializer, position: int, parameter: Parameter) -> Value:
 
 
 def _source(s: Specializer, value: Value, sample: Any) -> Source:
-    if s.setting.assuming or parts_of(sample) is None:
+    if s.setting.assuming and value.op is None:
         return Source(value)
+    if (source := _taken_apart(s, value, sample)) is not None:
+        return source
+    nest = s.emit(Nest, [value], Type(INERT), effects=Effects(observable=True))
+    nest.name = f"{value.name}_on_entry"
+    return Source(value, nest=nest)
+
+
+def _taken_apart(s: Specializer, value: Value, sample: Any) -> Source | None:
     found: list[Source] = []
     exploded = s.capture(lambda: found.append(_explode(s, value, sample, iter(range(_MOST_LEAVES)))))
     if exploded.returns:
         s.splice(exploded)
         return found[0]
     s.exploded = {key: leaf for key, leaf in s.exploded.items() if leaf.op not in exploded.nodes}
-    nest = s.emit(Nest, [value], Type(INERT), effects=Effects(observable=True))
-    nest.name = f"{value.name}_on_entry"
-    return Source(value, nest=nest)
+    return None
 
 
 def _explode(s: Specializer, value: Value, sample: Any, budget: Any) -> Source:
     """Read every leaf now. Raises `Unreachable` if there are too many."""
     parts = parts_of(sample)
+    if state.is_variable(value.type):
+        anchor = _read_on_entry(s, value, ANCHOR, s.heap.load(value.type, ANCHOR))
+        anchor.name = value.name
+        return Source(anchor)
     if parts is None:
         return Source(value)
     place = next(iter(value.type.places))
@@ -206,19 +245,19 @@ def _explode(s: Specializer, value: Value, sample: Any, budget: Any) -> Source:
     for key in place.outside.all_keys():
         if next(budget, None) is None or type(key) not in (int, str, Field):
             raise Unreachable
-        function = getattr if type(key) is Field else operator.getitem
-        (leaf,) = s.emit_many(
-            function,
-            [value, Const(key)],
-            [place.outside.load(key)],
-            effects=Effects(reads=value.type.places),
-            rule=Role.ENTRY,
-        )
-        s.exploded[place, key] = Const(leaf.type.known.value) if leaf.type.known is not None else leaf
+        leaf = _read_on_entry(s, value, key, place.outside.load(key))
         if isinstance(key, str) and key.isidentifier():
             leaf.name = str(key)
         found[key] = _explode(s, leaf, parts[key], budget)
     return Source(value, found)
+
+
+def _read_on_entry(s: Specializer, holder: Value, key: Hashable, type: Type) -> Value:
+    function, (place,) = getattr if isinstance(key, Field) else operator.getitem, holder.type.places
+    effects = Effects(reads=holder.type.places)
+    (leaf,) = s.emit_many(function, [holder, Const(key)], [type], effects=effects, rule=Role.ENTRY)
+    s.exploded[place, key] = leaf if type.known is None else Const(type.known.value)
+    return leaf
 
 
 def _without_aux(s: Specializer, result: Value) -> Value:

@@ -33,12 +33,15 @@ from s2sgrad.ir.types import (
 from s2sgrad.rules.models import model_of
 from s2sgrad.rules.registry import REGISTRY
 from s2sgrad.runtime.models import fields_of
-from s2sgrad.runtime.nests import SEQUENCES, Nest, parts_of
+from s2sgrad.runtime.nests import SEQUENCES, Nest, held_by, parts_of
 from s2sgrad.runtime.numbers import is_inexact
 from s2sgrad.runtime.provenance import Resolver, is_library, is_plain, package_of
 from s2sgrad.runtime.shadows import Field, Shadows
+from s2sgrad.runtime.variables import Variable, anchor_of
 
 ABSENT: Final = object()
+ANCHOR: Final = Field("_anchor")
+"""The one field of a `Variable` that is followed."""
 _DEEPEST = 12
 _MOST_KEYS, _MOST_ITEMS = 64, 16
 """Up to these sizes, each entry of a dict or list has a type of its own. Beyond them, all share one."""
@@ -94,7 +97,9 @@ def class_attribute(cls: type, name: str) -> Any:
 class Signature:
     """The conditions under which one specialisation is right."""
 
-    def __init__(self, heap: Heap, *, widened: bool, summaries: bool, active_text: bool) -> None:
+    def __init__(self, heap: Heap, *, widened: bool, summaries: bool, active_text: bool, taping: bool) -> None:
+        self.taping = taping
+        """Every `Variable` is a source."""
         self.active_text = active_text
         """A caller has made text of a source, so text among the arguments may be that."""
         self.heap = heap
@@ -104,6 +109,7 @@ class Signature:
         """Whether the guard may take time to walk a long list."""
         self.roots: dict[str, Sight] = {}
         self.conditions: dict[str, None] = {}
+        self.variables: dict[Place, list[Variable]] = {}
         self.inner: set[Hashable] = set()
         """The inner derivatives whose own guards are among the conditions."""
         self.namespace: dict[str, Any] = {"part": part, "items": items, "ABSENT": ABSENT}
@@ -202,6 +208,8 @@ class Sight:
         bound = cls is types.BuiltinMethodType and (
             isinstance(value.__self__, (list, dict, np.ndarray)) or model_of(type(value.__self__)) is not None
         )
+        if cls is Variable:
+            return self._describe_variable(group)
         if cls in _HOLDERS or is_plain(cls) or bound or (self.active and model_of(cls) and fields_of(value)):
             if self.depth >= _DEEPEST:
                 self._tests.append(lambda v: "True")
@@ -223,6 +231,17 @@ class Sight:
             )
             return Type(constant_type(value).kinds, cls=cls, active=laundered)
         return Type(FOREIGN, places=frozenset({self.new_place(None)}), cls=model_of(cls) or cls)
+
+    def _describe_variable(self, group: list[Any]) -> Type:
+        """It has no path among the arrays, since two positions may hold one variable and still be told all of it."""
+        signature, active = self.signature, self.active or self.signature.taping
+        anchor = Sight(signature, list(map(anchor_of, group)), active, self.is_global, self.depth + 1, self.alone)
+        self._tests.append(lambda v: f"type({v}) is {signature.name(Variable)} and {anchor.test(f'{v}.{ANCHOR}')}")
+        place = self.new_place(Variable, fields={ANCHOR: anchor.type})
+        signature.heap.share(anchor.type)
+        signature.heap.has_variables = True
+        signature.variables[place] = group
+        return Type(OBJECT, places=frozenset({place}))
 
     def _describe_array(self, array: Any) -> Type:
         name, exact = self.signature.name, self.alone and not self.signature.widened
@@ -258,7 +277,8 @@ class Sight:
     def paths(self, expression: str) -> Iterator[tuple[str, Place]]:
         """An expression for each array or container seen, but for the items of long lists, with its place."""
         for place in self.type.places:
-            yield expression, place
+            if place.cls is not Variable:
+                yield expression, place
         for probe in self.probes:
             for key, sight in probe.sights.items():
                 yield from sight.paths(f"part({expression}, {self.signature.name(key)})")
@@ -269,6 +289,19 @@ def _is_the_librarys(function: types.FunctionType) -> bool:
     module = function.__globals__.get("__name__")
     is_ours = package_of(module) == "s2sgrad" or function.__code__.co_filename.startswith(GENERATED)
     return is_library(module) and not (is_ours and function.__closure__)
+
+
+def _holds_a_variable(values: Sequence[Any]) -> bool:
+    pending, seen = list(values), set()
+    while pending:
+        value = pending.pop()
+        if isinstance(value, Variable):
+            return True
+        if id(value) not in seen:
+            seen.add(id(value))
+            pending += (parts_of(value) or {}).values()
+            pending += held_by(value) if callable(value) else ()
+    return False
 
 
 def _is_module_level(function: Any) -> bool:
@@ -379,10 +412,10 @@ class Probe:
     @functools.cached_property
     def hides_active(self) -> bool:
         """Whether it may hold a float of a source, read or not. To say no is to look at all of it."""
-        if not self.sight.active:
-            return False
+        if not self.sight.active:  # a variable that comes unforeseen is noticed when it is read
+            return self.signature.taping and _holds_a_variable(self.samples)
         if not self.keyed or any(
-            is_inexact(nest.value) or callable(nest.value) for nest in Nest(self.samples[0]).walk()
+            is_inexact(anchor_of(nest.value)) or callable(nest.value) for nest in Nest(self.samples[0]).walk()
         ):
             return True
         if isinstance(self.samples[0], _HOLDERS):

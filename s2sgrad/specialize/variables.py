@@ -79,8 +79,25 @@ def _lookup(s: Specializer, home: Any, name: str) -> tuple[str, Any]:
     return f"getattr({called(home)}, {called(name)}, ABSENT)", value
 
 
+def as_source(s: Specializer, variable: Scoped) -> Value:
+    """Read a variable that `wrt` names. It is read this once, on entry, as an argument would be."""
+    place, (expression, sample) = _place(s, variable.home, variable.name), _lookup(s, variable.home, variable.name)
+    found = s.setting.signature.root(expression, sample, active=True, is_global=True).type
+    if sample is ABSENT:
+        found = s.heap.unknown(active=True)
+    s.heap.watched_slots.add(place)
+    (value,) = s.emit_many(variable, [], [found], effects=Effects(reads=frozenset({place}), raises=sample is ABSENT))
+    value.name, s.exploded[place, EVERY] = variable.name, value
+    return value
+
+
 def read(s: Specializer, home: Any, name: str) -> Value:
     place, (expression, sample) = _place(s, home, name), _lookup(s, home, name)
+    if (source := s.exploded.get((place, EVERY))) is not None:
+        if s.heap.clobbered:
+            now = s.emit(Scoped(name, home), [], Type(INERT), effects=Effects(observable=True))
+            s.emit_many(python.check_same, [now, source], [], effects=Effects(raises=True))
+        return source
     found = s.setting.signature.root(expression, sample, is_global=True).type
     s.heap.initialise(place, "before", found)
     if sample is ABSENT and s.setting.assuming:  # it may be defined further down the file
@@ -130,6 +147,8 @@ def _is_code(type: Type) -> bool:
 
 def write(s: Specializer, home: Any, name: str, value: Value) -> None:
     place = _place(s, home, name)
+    if (place, EVERY) in s.exploded:
+        s.refuse(f"`{name}` is a source, and the function assigns it", "Keep the new value under another name.")
     s.heap.store(Type(OBJECT, places=frozenset({place})), EVERY, value.type.widened())
     effects = Effects(writes=frozenset({place}), observable=True)
     s.emit_many(Scoped(name, home), [value], [], effects=effects, rule=Role.STORE)

@@ -37,6 +37,7 @@ from s2sgrad.specialize import (
     objects,
     opaque,
 )
+from s2sgrad.specialize.intrinsics import gradients  # noqa: F401
 from s2sgrad.specialize.intrinsics.table import handles
 
 if TYPE_CHECKING:

@@ -1,0 +1,59 @@
+"""Tapes, variables and `on_gradient`: the public names, and what generated code calls in their place."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from s2sgrad.ir.nodes import Const, Value
+from s2sgrad.ir.types import ANY, FOREIGN, NONE, NUMBER, Type
+from s2sgrad.runtime.tapes import GradientTape, check_target, on_gradient, through_callback
+from s2sgrad.runtime.variables import Variable, anchor_of, read, value_of
+from s2sgrad.specialize import calls, cuts, opaque, state, tapes
+from s2sgrad.specialize.intrinsics.table import handles
+
+if TYPE_CHECKING:
+    from s2sgrad.specialize.interpreter import Specializer
+
+
+@handles(GradientTape)
+def _tape(s: Specializer, *args: Value, **named: Value) -> Value:
+    return tapes.construct(s, calls.Arguments(list(args), named))
+
+
+@handles(Variable)
+def _variable(s: Specializer, value: Value, trainable: Value | None = None, name: Value | None = None) -> Value:
+    return state.construct(s, value, trainable, name)
+
+
+@handles(check_target)
+def _check_target(s: Specializer, target: Value, cotangent: Value) -> Value:
+    return cuts.look(s, check_target, calls.Arguments([target, cotangent]), Type(NONE), observable=True)
+
+
+@handles(on_gradient)
+def _on_gradient(s: Specializer, x: Value, callback: Value) -> Value:
+    return state.on_gradient(s, x, callback)
+
+
+@handles(through_callback)
+def _through_callback(s: Specializer, d: Value, callback: Value) -> Value:
+    return state.through_callback(s, d, callback)
+
+
+@handles(value_of)
+def _value_of(s: Specializer, operand: Value) -> Value:
+    if opaque.is_dynamic(s, operand.type) and operand.type.may_be(ANY | FOREIGN):
+        return opaque.call_unseen(s, Const(value_of), calls.Arguments([operand]))
+    return state.value_of(s, operand)
+
+
+@handles(read)
+def _read(s: Specializer, anchor: Value, variable: Value) -> Value:
+    return _value_of(s, variable)
+
+
+@handles(anchor_of)
+def _anchor_of(s: Specializer, leaf: Value) -> Value | None:
+    if state.is_variable(leaf.type):
+        return state.anchor(s, leaf)
+    return leaf if leaf.type.only(NUMBER | NONE) else None

@@ -1,0 +1,227 @@
+"""Sources that are not parameters: the leaves of a nest, and making them active once the function is under way."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterator
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from s2sgrad.analysis.flow import constant_key
+from s2sgrad.analysis.heap import EVERY, array_places
+from s2sgrad.analysis.storage import items_of
+from s2sgrad.ir import syntax
+from s2sgrad.ir.nodes import Const, Display, Effects, Op, Role, Value
+from s2sgrad.ir.types import ANY, ARRAY, FOREIGN, INERT, NONE, NUMBER, OBJECT, SCALAR, Place, Type, join, join_all
+from s2sgrad.runtime.provenance import is_namedtuple
+from s2sgrad.runtime.shadows import Field
+from s2sgrad.runtime.variables import Variable
+from s2sgrad.specialize import containers, state
+from s2sgrad.specialize.signature import ANCHOR
+
+if TYPE_CHECKING:
+    from s2sgrad.specialize.interpreter import Specializer
+
+
+class Leaf(NamedTuple):
+    value: Value
+    name: str
+    """What the user calls it."""
+
+
+@dataclass
+class Split:
+    """A nest, taken apart as far as its structure is known."""
+
+    leaves: list[Leaf]
+    rebuild: Callable[[Iterator[Value]], Value]
+    """Makes a nest of the same structure from a value for each leaf."""
+    holders: list[Value]
+
+
+def split(s: Specializer, nest: Value, name: str | None = None) -> Split:
+    name, cls = spelling(nest) or name, nest.type.object_class
+    parts: dict[Any, Value] | None = None
+    if cls is dict:
+        parts = containers.fixed_entries(s, nest)
+    elif cls in (list, tuple) or (cls is not None and is_namedtuple(cls) and "_fields" in vars(cls)):
+        items = containers.fixed_items(s, nest)
+        parts = None if items is None else dict(enumerate(items))
+    if parts is None:
+        return Split([Leaf(nest, name or "source")], next, [])
+    if nest in s.samples:
+        s.heap.note(s.heap, "read_on_entry", s.heap.read_on_entry | {s.samples[nest][0]})
+    inner = {key: split(s, part, f"{name or 'sources'}[{key!r}]") for key, part in parts.items()}
+    if name is not None and items_of(nest) is None:
+        for key, part in inner.items():
+            own = spelling(parts[key]) or f"{name}[{key!r}]"
+            part.leaves = [Leaf(value, f"{name}[{key!r}]{text.removeprefix(own)}") for value, text in part.leaves]
+
+    def rebuild(values: Iterator[Value]) -> Value:
+        made = {key: part.rebuild(values) for key, part in inner.items()}
+        if cls is dict:
+            return containers.dict_of(s, made)
+        return s.call(syntax.make_list if cls is list else syntax.make_tuple if cls is tuple else cls, *made.values())
+
+    leaves = [leaf for part in inner.values() for leaf in part.leaves]
+    return Split(leaves, rebuild, [nest, *(holder for part in inner.values() for holder in part.holders)])
+
+
+def spelling(value: Value) -> str | None:
+    """How the user would write a variable, or an attribute or item of one."""
+    op = value.op
+    if value.name is not None or op is None:
+        return value.name
+    if isinstance(op.function, syntax.Scoped):
+        return op.function.name
+    holder = spelling(op.args[0]) if op.args else None
+    if holder is not None and isinstance(op.function, syntax.Attribute):
+        return f"{holder}.{op.function.name}"
+    if holder is None or op.rule not in (Role.LOAD, Role.ENTRY) or (key := constant_key(op.args[1])) is EVERY:
+        return None
+    return f"{holder}.{key}" if type(key) is Field else f"{holder}[{key!r}]"
+
+
+def is_loaded(value: Value) -> bool:
+    return value.op is not None and value.op.rule in (Role.LOAD, Role.ENTRY)
+
+
+def slot_of(op: Op) -> tuple[frozenset[Place], Hashable]:
+    """The places that a load reads, and its key."""
+    return op.effects.reads, EVERY if isinstance(op.function, syntax.Scoped) else constant_key(op.args[1])
+
+
+def is_same(first: Value, second: Value) -> bool:
+    """Whether two values are surely one: as two reads of a global are, if nothing assigns it."""
+    if first is second or not (first.op and second.op and is_loaded(first) and is_loaded(second)):
+        return first is second
+    (places, key), other = slot_of(first.op), slot_of(second.op)
+    if (places, key) != other or any(place.written for place in places):
+        return False
+    return not first.op.args or (key is not EVERY and is_same(first.op.args[0], second.op.args[0]))
+
+
+# Activity
+
+
+def holds(holder: Any, key: Any, value: Any) -> None:
+    """Stands in the IR for a store that was made before the value was watched, so that the sweep can undo it."""
+
+
+class Holdings:
+    """Where each float has been put so far."""
+
+    def __init__(self) -> None:
+        self.of: dict[Value, list[tuple[Value, Hashable]]] = defaultdict(list)
+        self.stores: dict[tuple[Place, Hashable], int] = defaultdict(int)
+        self.out_of_reach: dict[Value, set[Place]] = defaultdict(set)
+        """For a watched float: the holders whose adjoints cannot be passed on to it."""
+
+    def note(self, op: Op) -> None:
+        if isinstance(op.rule, Display):
+            stored = [(op.result, key, item) for key, item in zip(op.rule.keys, op.args, strict=True)]
+        elif op.rule is Role.STORE and op.function is not holds and len(op.args) > 1:
+            stored = [(op.args[0], constant_key(op.args[1]) if len(op.args) == 3 else EVERY, op.args[-1])]
+        else:
+            return
+        for holder, key, item in stored:
+            for place in holder.type.places:
+                self.stores[place, key] += 1
+            if key is not None and item.type.may_be(SCALAR):
+                self.of[item].append((holder, key))
+
+    def is_lasting(self, holder: Value, key: Hashable) -> bool:
+        return all(self.stores[place, key] == 1 and not self.stores[place, EVERY] for place in holder.type.places)
+
+
+def activate(s: Specializer, value: Value) -> None:
+    """From here on the value is active under this name; its arrays and containers are so under any."""
+    type = value.type
+    if isinstance(value, Const) and not type.places:
+        return
+    if type.may_be(FOREIGN | ANY):
+        s.heap.escape(type)
+        s.heap.note(s.heap.wild, "active")
+        value.type = s.heap.unknown(active=True)
+    else:
+        value.type = s.heap.watch(type)
+    if value.op is not None and is_loaded(value) and value.type.may_be(SCALAR):
+        s.heap.watch_slot(*slot_of(value.op), value.type)
+
+
+def other_names(s: Specializer, value: Value) -> list[Value]:
+    """The floats that were read earlier from the slot that this one comes from, or from this container."""
+    inside = set(s.heap.reachable([value.type]))
+
+    def is_other_name(other: Value) -> bool:
+        if other is value or other.op is None or not (is_loaded(other) and other.type.only(SCALAR)):
+            return False
+        places = other.op.effects.reads
+        return is_same(other, value) or (places <= inside and not any(place.written for place in places))
+
+    return list(filter(is_other_name, dict.fromkeys(s.values_in_scope())))
+
+
+def follow_holders(s: Specializer, holdings: Holdings, value: Value, in_sight: list[Value]) -> None:
+    """A watched float may have been put in containers before. What is read from those is a use of it too."""
+    visible = {*in_sight, *s.values_in_scope()}
+    for holder, key in holdings.of.get(value, ()):
+        s.heap.watch_slot(holder.type.places, key, value.type)
+        if holder in visible and holdings.is_lasting(holder, key):
+            effects = Effects(writes=holder.type.places)
+            s.emit_many(holds, [holder, Const(key), value], [], effects=effects, rule=Role.STORE)
+        else:
+            holdings.out_of_reach[value] |= holder.type.places
+
+
+# Gradients
+
+
+def gradient_type(s: Specializer, source: Type, *, optional: bool) -> Type:
+    """The type of the gradient of a source. Each leaf is `None` if it is `optional` and not connected."""
+    heap, site = s.heap, s.site("gradient")
+    made: set[Place] = set()
+
+    def of(type: Type) -> Type:
+        if type.may_be(ANY | FOREIGN) or any(place.escaped and place.cls not in _LEAVES for place in type.places):
+            return heap.unknown(active=False)
+        parts = [of_object(place) for place in type.places if place.cls not in (None, np.ndarray)]
+        if type.may_be(NUMBER):
+            parts.append(of_number(type))
+        if not type.only(NUMBER | OBJECT):
+            parts.append(Type(NONE) if optional or type.only(NONE | INERT) else heap.unknown(active=False))
+        return join_all(parts)
+
+    def of_number(type: Type) -> Type:
+        place = heap.place((site, type.places, type.dtypes), np.ndarray, inexact=type.may_be_inexact)
+        places = frozenset({place} if type.may_be(ARRAY) else ())
+        number = Type(type.kinds & NUMBER, type.dtypes, type.shape, places)
+        return join(number, Type(NONE)) if optional else number
+
+    def of_object(place: Place) -> Type:
+        holder = Type(OBJECT, places=frozenset({place}))
+        if place.cls is Variable:
+            anchor = heap.load(holder, ANCHOR)
+            return of_number(replace(state.value_type(anchor), places=frozenset(array_places(anchor))))
+        if place.cls is None or (
+            place.cls.__module__ in ("builtins", "functools") and place.cls not in (list, tuple, dict)
+        ):
+            return Type(NONE)
+        twin = heap.twin(site, place)
+        if twin not in made:
+            made.add(twin)
+            twin.length = heap.length(holder) if issubclass(place.cls, (list, tuple)) else None
+            twin.keys = containers.key_type(s, Value(holder)) if issubclass(place.cls, dict) else None
+            keys: list[Hashable] = [*place.fields, *([EVERY] if place.rest is not None else [])]
+            if place.outside is not None:
+                keys += place.outside.all_keys() if place.outside.keyed else [EVERY]
+            for key in keys:
+                heap.initialise(twin, key, of(heap.load(holder, key)))
+        return Type(OBJECT, places=frozenset({twin}))
+
+    return of(source)
+
+
+_LEAVES = (np.ndarray, Variable)
