@@ -50,7 +50,7 @@ def with_torch(name, args):
     return run
 
 
-def with_jax(name, args):
+def with_jax(name, args, transform="value_and_grad"):
     import jax
     import jax.numpy as jnp
     from jax import lax
@@ -122,7 +122,7 @@ def with_jax(name, args):
 
     function = rebound(name, jnp) if name in workloads.ARRAY else locals()[name]
     static = [i for i, x in enumerate(args) if isinstance(x, int)]
-    gradient = jax.jit(jax.value_and_grad(function), static_argnums=static)
+    gradient = jax.jit(getattr(jax, transform)(function), static_argnums=static)
     placed = jax.tree.map(lambda x: jnp.asarray(x) if isinstance(x, np.ndarray) else x, args)
     return lambda: jax.block_until_ready(gradient(*placed))
 

@@ -14,7 +14,7 @@ from pathlib import Path
 import numpy as np
 from scipy.optimize import minimize
 
-from s2sgrad import value_and_grad
+from s2sgrad import hessian, value_and_grad
 
 
 def negative_log_likelihood(log_variances, flow):
@@ -44,6 +44,10 @@ def main():
     noise, drift = np.exp(fit.x)
     print(f"observation variance: {noise:.1f}")
     print(f"level variance: {drift:.1f}")
+    # The inverse Hessian is the covariance of the logarithms, and d(variance) = variance * d(logarithm).
+    curvature = hessian(negative_log_likelihood, backend="numba")(fit.x, flow)
+    noise_error, drift_error = np.exp(fit.x) * np.sqrt(np.diag(np.linalg.inv(curvature)))
+    print(f"standard errors: {noise_error:.1f} and {drift_error:.1f}")
     print(f"log likelihood: {-fit.fun:.3f}, after {fit.nfev} evaluations")
 
 
