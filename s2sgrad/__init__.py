@@ -3,6 +3,7 @@
 from s2sgrad.errors import NoGradientError, NonDifferentiableWarning, TransformError
 from s2sgrad.runtime.checkpoints import checkpoint, checkpointed
 from s2sgrad.runtime.nests import stop_gradient
+from s2sgrad.tapes import GradientTape, Module, Variable, function, on_gradient
 from s2sgrad.transforms import (
     UnconnectedGradients,
     grad,
@@ -18,18 +19,23 @@ from s2sgrad.transforms import (
 )
 
 __all__ = [
+    "GradientTape",
+    "Module",
     "NoGradientError",
     "NonDifferentiableWarning",
     "TransformError",
     "UnconnectedGradients",
+    "Variable",
     "checkpoint",
     "checkpointed",
+    "function",
     "grad",
     "hessian",
     "hvp",
     "jacobian",
     "jvp",
     "no_gradient",
+    "on_gradient",
     "register_gradient",
     "register_tangent",
     "stop_gradient",

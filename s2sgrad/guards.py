@@ -48,7 +48,7 @@ def overlap_checks(compiled: Compiled) -> tuple[Check | None, Check | None]:
         else:
             found = {path: [place] for path, place in sight.paths(expression) if _has_identity(place, compiled)}
         parts.update(found)
-        sources += found if sight.active and not nested else ()
+        sources += found if sight.active and not (nested or sight.is_global) else ()
 
     def check(watched: list[str]) -> Check | None:
         others = [part for part in parts if part not in watched]

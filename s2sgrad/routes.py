@@ -14,7 +14,7 @@ import numpy as np
 
 from s2sgrad import pipeline
 from s2sgrad.derive.goal import Form, flatten
-from s2sgrad.engine import Call, Engine, Route
+from s2sgrad.engine import Call, Engine, Route, Staged
 from s2sgrad.errors import NoGradientError
 from s2sgrad.ir.types import NUMBER
 from s2sgrad.plans import Options, Plan
@@ -29,6 +29,8 @@ _FEW_SOURCES, _MOST_REMEMBERED = 32, 256
 
 
 def route(function: Any, options: Options, *, keeps: bool = False) -> Route:
+    if options.form is Form.FUNCTION:
+        return Staged(function, options, keeps)
     if options.form is Form.HVP:
         return _of_tangent(function, options, keeps)
     if options.form is Form.HESSIAN:
@@ -75,7 +77,7 @@ class _Jacobian(Route):
     def engine_for(self, call: Call, values: Sequence[Any], order: int) -> Engine:
         plan = self._reverse.variants(call)[1]
         values = (*values, *plan.defaults)
-        count = sum(_size(values[position]) for position in flatten(plan.wrt))
+        count = sum(_size(self.planner.source(each, values)) for each in flatten(plan.wrt))
         key = call, order, REGISTRY.version, count, *(getattr(value, "shape", None) for value in values)
         if (chosen := self._chosen.get(key)) is None:
             if len(self._chosen) > _MOST_REMEMBERED:

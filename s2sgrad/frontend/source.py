@@ -118,6 +118,9 @@ _found: dict[int, _Found] = {}
 _definitions: weakref.WeakValueDictionary[int, Definition] = weakref.WeakValueDictionary()
 _cache_lock = threading.RLock()
 
+RECEIVED: dict[str, None] = {}
+"""Texts that came in pickles, for functions that were sent from another process as bytecode."""
+
 
 def _search(code: CodeType, namespace: Mapping[str, Any]) -> _Found:
     has_text = False
@@ -151,7 +154,9 @@ def _texts(code: CodeType, namespace: Mapping[str, Any]) -> Iterator[str]:
     """Every text that may hold the source of `code`, the freshest first. None of them is trusted."""
     filename = code.co_filename
     readers: list[Callable[[], str]] = []
-    if not filename.startswith("<") or filename.startswith("<frozen "):
+    if not filename.startswith("<") or filename.startswith(
+        ("<frozen ", "<dynamic-code>")
+    ):  # The second is cloudpickle's.
         readers += [
             lambda: decode_source(Path(filename).read_bytes()),
             lambda: decode_source(namespace["__spec__"].loader.get_data(filename)),
@@ -170,6 +175,7 @@ def _texts(code: CodeType, namespace: Mapping[str, Any]) -> Iterator[str]:
             yield text
     if filename.startswith("<timed "):
         yield from _timed_texts(namespace)
+    yield from reversed(list(RECEIVED))
 
 
 def _join(lines: Iterable[str]) -> str:
