@@ -49,10 +49,17 @@ def link(listing: Listing, lines: list[Line]) -> Callable[..., Any]:
     function = types.FunctionType(
         code, listing.references.namespace, closure=tuple(cells[name] for name in code.co_freevars)
     )
+    vars(function)["listing"] = listing
     linecache.cache[file] = len(text), None, text.splitlines(keepends=True), file
     ORIGINS[file] = [line.origin for line in lines]
     weakref.finalize(code, _forget, file)
     return function
+
+
+def listing_of(value: Any) -> Listing | None:
+    """The text of a function that `link` made."""
+    listing = vars(value).get("listing") if isinstance(value, types.FunctionType) else None
+    return listing if isinstance(listing, Listing) else None
 
 
 def _forget(file: str) -> None:

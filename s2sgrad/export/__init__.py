@@ -1,0 +1,1 @@
+"""Write a derivative as a module that runs without s2sgrad."""

@@ -1,0 +1,102 @@
+"""The compiler's own products in an export: generated functions, and the calls that it resolves at run time."""
+
+from __future__ import annotations
+
+import ast
+import os
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from s2sgrad import dispatch, guards
+from s2sgrad.emit import link
+from s2sgrad.emit.expressions import literal
+from s2sgrad.emit.layout import wrapped
+from s2sgrad.emit.statements import Listing
+from s2sgrad.export import places, scopes
+from s2sgrad.export.assumptions import Translator
+from s2sgrad.export.module import Module, Unexportable
+from s2sgrad.export.values import Values
+from s2sgrad.pipeline import Compiled
+
+
+def block(lines: Sequence[str]) -> str:
+    return "\n".join(part for line in lines for part in wrapped(line))
+
+
+class Pieces:
+    def __init__(self, module: Module) -> None:
+        self.module, self.values = module, Values(module, self._spell)
+        self.has_sites = False
+
+    def _spell(self, value: Any, hint: str) -> str | None:
+        if isinstance(value, dispatch.Site):
+            return self.module.once(id(value), "dispatch", lambda name: self._site(value, name))
+        listing = value if isinstance(value, Listing) else link.listing_of(value)
+        return None if listing is None else self.function(listing, f"_{listing.name}")
+
+    def function(self, listing: Listing, hint: str) -> str:
+        return self.module.once(id(listing), hint, lambda name: self._write(listing, name))
+
+    def note_homes(self, compiled: Compiled) -> None:
+        """The user's modules that the compiler has looked into."""
+        seen = [compiled.listing.references.namespace, *compiled.program.setting.signature.namespace.values()]
+        for each in seen:
+            if (module := places.module_of(getattr(each, "__globals__", each))) is not None:
+                self.values.homes[module.__name__] = None
+
+    def _write(self, listing: Listing, name: str) -> None:
+        self.module.functions[name] = ""  # it stands before the functions that it calls
+        text = link.text_of(listing.lines)
+        (tree,) = ast.parse(text).body
+        hidden, edits = scopes.local_names(tree), []
+        for use in scopes.free_names(tree):
+            try:
+                edits.append(scopes.replacing(use, self._outside(listing, use, hidden)))
+            except Unexportable as error:
+                error.origin = error.origin or listing.lines[use.lineno - 1].origin
+                raise
+        declarations = {node.lineno for node in ast.walk(tree) if isinstance(node, (ast.Global, ast.Nonlocal))}
+        header, *body = scopes.edited(text, edits).rstrip().split("\n")
+        body = [line for n, line in enumerate(body, 2) if n not in declarations]
+        self.module.functions[name] = block([f"def {name}{header[header.index('(') :]}", *body])
+
+    def _outside(self, listing: Listing, use: ast.Name, hidden: set[str]) -> str:
+        """How the export reaches what a generated function has from its closure or the user's globals."""
+        references, name = listing.references, use.id
+        if name in references.cells and name not in references.variables:
+            return self.module.visible(self.values.named(references.cells[name].cell_contents, name), hidden)
+        home = references.cells.get(name, references.namespace)
+        if isinstance(use.ctx, ast.Store) and places.module_of(home) is None:
+            advice = "Return the value instead, or make it a global of a module that can be imported."
+            raise Unexportable(f"the function assigns to `{name}`, which an export cannot reach", advice)
+        return self.values.variable(home, name, hidden)
+
+    def _site(self, site: dispatch.Site, name: str) -> None:
+        """Choose among the specialisations that the example call has made."""
+        self.has_sites, self.module.functions[name] = True, ""
+        request = site.variants.request
+        if site.guarded and site.variants.unit.callees_write:
+            advice = (
+                "The call is not inlined, so its half-done work could not be undone. Catch the exception inside it."
+            )
+            raise Unexportable("a call inside `try` may write to its arguments, so it cannot be exported", advice)
+        parameters = [each.name for each in request.parameters]
+        lines = [f"def {name}({', '.join(parameters)}):"]
+        for compiled, aliased in _specialisations(site.variants):
+            self.note_homes(compiled)
+            pair = self.module.visible(self.function(compiled.listing, f"_{compiled.listing.name}"), parameters)
+            translator = Translator(compiled.program.setting.signature, parameters, self.values, exact=True)
+            tests = [translator.test(each) for each in translator.assumptions()]
+            overlap = None if aliased else guards.overlap_tests(compiled)[1]
+            tests += [f"not {translator.expression(overlap)}"] if overlap else []
+            test = " and ".join(f"({test})" if " or " in test else test for test in tests)
+            lines += [f"    if {test or True}:", f"        return {pair}"]
+        span = request.origin.span
+        where = literal(f"line {span.line} of {os.path.basename(span.file)}")
+        lines.append(f"    return {self.values.helpers.support('unforeseen_call')}({where})")
+        self.module.functions[name] = block(lines)
+
+
+def _specialisations(variants: dispatch.Variants) -> Iterator[tuple[Compiled, bool]]:
+    for each in filter(None, (variants, variants.aliased)):
+        yield from ((variant.compiled, each is not variants) for variant in each.known if variant.compiled)

@@ -1,0 +1,101 @@
+"""What only exports run. Each of these is copied into the modules that use it."""
+
+from __future__ import annotations
+
+import inspect
+import types
+from collections.abc import Callable, Iterator
+from typing import Any, NoReturn
+
+import numpy as np
+
+
+class Refusal(ValueError):
+    """The derivative is not known for these values."""
+
+    def __init__(self, problem: str, advice: str, op: str | None = None) -> None:
+        super().__init__(problem, advice, op)
+
+    def __str__(self) -> str:
+        return f"{self.args[0]}. {self.args[1]}"
+
+
+def is_array(value: Any, dtype: str, shape: tuple[int | str, ...]) -> bool:
+    """In `shape`, "2+" stands for any length from 2 up, and "any" for any length."""
+    if type(value) is not np.ndarray or value.dtype != dtype or value.ndim != len(shape):
+        return False
+    return all(want in (got, "any") or (want == "2+" and got > 1) for want, got in zip(shape, value.shape, strict=True))
+
+
+def expect_array(value: Any, name: str, dtype: str, shape: tuple[int | str, ...]) -> None:
+    if not is_array(value, dtype, shape):
+        mismatch(value, name, f"an array of {dtype} with shape {shape}".replace("'", ""))
+
+
+def expect_type(value: Any, name: str, cls: type) -> None:
+    if type(value) is not cls:
+        mismatch(value, name, f"of type {cls.__name__}")
+
+
+def as_float(value: Any, name: str, cls: type) -> Any:
+    """Python's floats and NumPy's doubles stand in for each other."""
+    if not isinstance(value, float):
+        mismatch(value, name, "a float")
+    return cls(value)
+
+
+def expect_real(value: Any, name: str, kinds: str) -> None:
+    """`kinds` holds NumPy's letters for the kinds of dtype that will do."""
+    is_numeric = type(value) in (np.ndarray, float, int, bool) or isinstance(value, np.generic)
+    if not is_numeric or np.asarray(value).dtype.kind not in kinds:
+        mismatch(value, name, "a float or an array of floats" if kinds == "f" else "a real number or array")
+
+
+def mismatch(value: Any, name: str, expected: str) -> NoReturn:
+    found = f"of type {type(value).__name__}"
+    if type(value) is np.ndarray:
+        found = f"an array of {value.dtype} with shape {value.shape}"
+    raise TypeError(f"`{name}` is {found}, but this derivative was exported for one that is {expected}")
+
+
+def expect(holds: bool, assumption: str) -> None:
+    if not holds:
+        raise ValueError(f"this derivative was exported assuming that {assumption}")
+
+
+def unforeseen_call(where: str) -> NoReturn:
+    raise Refusal(
+        f"the call at {where} was not made with such arguments when this derivative was exported",
+        "Export it again, with example arguments that take this path.",
+    )
+
+
+def inner_codes(function: Any, name: str) -> list[types.CodeType]:
+    """The code of each function of this name that is defined inside another."""
+
+    def inside(code: types.CodeType) -> Iterator[types.CodeType]:
+        for constant in code.co_consts:
+            if isinstance(constant, types.CodeType):
+                yield constant
+                yield from inside(constant)
+
+    return [code for code in inside(inspect.unwrap(function).__code__) if code.co_name == name]
+
+
+def restored(cls: type, attributes: dict[str, Any]) -> Any:
+    """An object with these attributes. No `__init__` runs."""
+    made: Any = object.__new__(cls)
+    for name, value in attributes.items():
+        object.__setattr__(made, name, value)
+    return made
+
+
+def loaded(function: Callable[..., Any]) -> Callable[..., Any]:
+    """The text of a loop is a function already."""
+    return function
+
+
+def compiled(function: Callable[..., Any], **options: Any) -> Any:
+    import numba
+
+    return numba.njit(function, **options)
