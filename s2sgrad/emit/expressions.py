@@ -51,6 +51,8 @@ _COMPARISONS = {
     id(operator.is_): ast.Is,
     id(operator.is_not): ast.IsNot,
 }
+ORIGIN = "origin"
+"""The attribute in which a written op keeps where the user wrote it, since one line may hold ops from several."""
 _OPPOSITES: dict[type, type[ast.cmpop]] = {ast.Is: ast.IsNot, ast.IsNot: ast.Is, ast.In: ast.NotIn, ast.NotIn: ast.In}
 
 
@@ -66,6 +68,15 @@ class _Printer(astor.code_gen.SourceGenerator):  # type: ignore[misc]
             return
         with self.delimit(node, node.op):
             self.write(node.left, "**", node.right)
+
+    def visit_Return(self, node: ast.Return) -> None:
+        items = node.value.elts if isinstance(node.value, ast.Tuple) else None
+        if items is None or (len(items) > 1 and not any(isinstance(item, ast.IfExp) for item in items)):
+            super().visit_Return(node)
+            return
+        self.statement(node, "return (")
+        self.comma_list(items, trailing=len(items) == 1)
+        self.write(")")
 
     def visit_Attribute(self, node: ast.Attribute) -> None:
         number = isinstance(node.value, ast.Constant) and isinstance(node.value.value, (int, float, complex))
@@ -140,7 +151,9 @@ class Expressions:
 
     def node(self, node: Node) -> ast.expr:
         if isinstance(node, Op):
-            return self._op(node.function, node.args, node)
+            expression = self._op(node.function, node.args, node)
+            vars(expression).setdefault(ORIGIN, node.origin)
+            return expression
         then, otherwise = (arm.results[0] for arm in node.regions)
         return self._conditional(node.args[0], then, otherwise)
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import itertools
 import linecache
+import re
 import types
 import warnings
 import weakref
@@ -12,12 +13,14 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
+from s2sgrad.emit import expressions
 from s2sgrad.emit.layout import WIDTH, wrapped
 from s2sgrad.emit.references import import_lines
 from s2sgrad.emit.statements import Line, Listing
 from s2sgrad.errors import GENERATED, ORIGINS, Origin
 
 _serial = itertools.count(1)
+_lines: dict[str, list[Line]] = {}
 
 
 def lines_of(listing: Listing, preamble: list[Line]) -> list[Line]:
@@ -52,6 +55,7 @@ def link(listing: Listing, lines: list[Line]) -> Callable[..., Any]:
     vars(function)["listing"] = listing
     linecache.cache[file] = len(text), None, text.splitlines(keepends=True), file
     ORIGINS[file] = [line.origin for line in lines]
+    _lines[file] = lines
     weakref.finalize(code, _forget, file)
     return function
 
@@ -65,13 +69,29 @@ def listing_of(value: Any) -> Listing | None:
 def _forget(file: str) -> None:
     linecache.cache.pop(file, None)
     ORIGINS.pop(file, None)
+    _lines.pop(file, None)
 
 
 def origin_of(traceback: types.TracebackType | None) -> Origin | None:
-    """The user's line behind the innermost frame of generated code."""
+    """The user's expression behind the innermost frame of generated code."""
     found = None
     while traceback is not None:
-        origins = ORIGINS.get(traceback.tb_frame.f_code.co_filename)
-        found = (origins and origins[traceback.tb_lineno - 1]) or found
+        if (lines := _lines.get(traceback.tb_frame.f_code.co_filename)) is not None:
+            found = _origin_of_instruction(traceback, lines) or lines[traceback.tb_lineno - 1].origin or found
         traceback = traceback.tb_next
     return found
+
+
+def _origin_of_instruction(traceback: types.TracebackType, lines: list[Line]) -> Origin | None:
+    positions = traceback.tb_frame.f_code.co_positions()
+    first, last, start, stop = next(itertools.islice(positions, traceback.tb_lasti // 2, None))
+    if first is None or last is None or stop is None or (tree := lines[first - 1].tree) is None:
+        return None
+    rows = [line.text.encode() for line in lines[first - 1 : last]]
+    failed = _squeezed(b"".join([*rows[:-1], rows[-1][:stop]])[start:].decode(errors="replace"))
+    written = (node for node in ast.walk(tree) if getattr(node, expressions.ORIGIN, None))
+    return next((getattr(n, expressions.ORIGIN) for n in written if _squeezed(expressions.text_of(n)) == failed), None)
+
+
+def _squeezed(expression: str) -> str:
+    return re.sub(r"[\s()]", "", expression)

@@ -8,7 +8,7 @@ import types
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import groupby
 from typing import Any
 
@@ -30,6 +30,7 @@ _UNREAD = "  # only for the error that it may raise"
 class Line:
     text: str
     origin: Origin | None = None
+    tree: ast.AST | None = None
 
 
 @dataclass
@@ -83,8 +84,9 @@ class _Writer:
         self._indent = ""
         self._explained: Statement | None = None
 
-    def line(self, text: str | ast.AST) -> None:
-        self.lines.append(Line(self._indent + (text if isinstance(text, str) else text_of(text)), self.origin))
+    def line(self, code: str | ast.AST) -> None:
+        text, tree = (code, None) if isinstance(code, str) else (text_of(code), code)
+        self.lines.append(Line(self._indent + text, self.origin, tree))
 
     def comment(self, text: str) -> None:
         shown = "".join(character if character.isprintable() else ascii(character)[1:-1] for character in text)
@@ -146,7 +148,7 @@ class _Writer:
         unread = op.results and not any(map(self.inlining.uses.get, op.results))
         line = self.lines[-1]
         if unread and op.effects.raises and not op.effects.changes_state and len(line.text + _UNREAD) <= WIDTH:
-            self.lines[-1] = Line(line.text + _UNREAD, line.origin)
+            self.lines[-1] = replace(line, text=line.text + _UNREAD)
 
     def _explain(self, statement: Statement | None) -> None:
         """Each statement of the user's is quoted above its adjoint."""
@@ -256,13 +258,14 @@ class _Writer:
             test, then, otherwise = negation(test), otherwise, []
         self.origin = origin
         with self.block(f"if {text_of(test)}:"):
+            self.lines[-1] = replace(self.lines[-1], tree=test)
             self.lines += then
         heads = [
             line.text.split()[0] for line in otherwise if not line.text.startswith(self._indent + "     ") and line.text
         ]
         if heads and heads[0] == "if" and all(head in ("elif", "else:") for head in heads[1:]):
-            self.lines.append(Line(f"{self._indent}el{otherwise[0].text.lstrip()}", otherwise[0].origin))
-            self.lines += [Line(line.text[4:], line.origin) for line in otherwise[1:]]
+            self.lines.append(replace(otherwise[0], text=f"{self._indent}el{otherwise[0].text.lstrip()}"))
+            self.lines += [replace(line, text=line.text[4:]) for line in otherwise[1:]]
         elif otherwise:
             with self.block("else:"):
                 self.lines += otherwise

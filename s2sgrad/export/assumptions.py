@@ -1,15 +1,11 @@
-"""Turn the guard of a specialisation into checks that an export can state and make.
-
-A guard also watches the user's code, so as to compile again when that changes. An export has the code built in, and
-keeps only what the guard asks of the arguments and of the data that it still reads.
-"""
+"""Write the conditions of a guard so that a person can read them."""
 
 from __future__ import annotations
 
 import ast
-import re
+import copy
 import types
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import groupby
 from typing import Any
@@ -18,13 +14,10 @@ import numpy as np
 
 from s2sgrad.emit.expressions import literal
 from s2sgrad.emit.names import is_name
-from s2sgrad.export import places
-from s2sgrad.export.helpers import is_ours
+from s2sgrad.export import conditions
 from s2sgrad.export.values import Values
 from s2sgrad.runtime.shadows import Field
-from s2sgrad.specialize.signature import ABSENT, Signature, part
-
-_ARGUMENT = re.compile(r"\ba(\d+)\b")
+from s2sgrad.specialize.signature import ABSENT, part
 
 
 @dataclass
@@ -39,30 +32,24 @@ class Assumption:
 
 
 class Translator:
-    def __init__(self, signature: Signature, parameters: Sequence[str], values: Values, *, exact: bool) -> None:
-        """`exact`: a missing key makes a condition false, where otherwise it raises."""
-        self._signature, self._constants = signature, signature.namespace
-        self._parameters, self._values, self._exact = parameters, values, exact
-        self._temporaries: dict[str, ast.expr] = {}
+    def __init__(self, values: Values, passed: Sequence[str], hidden: Iterable[str] = (), *, exact: bool) -> None:
+        """`passed` names the guard's arguments. `exact`: a missing key makes a condition false, and does not raise."""
+        self._values, self._hidden, self._exact = values, {*passed, *hidden}, exact
+        self._arguments = [conditions.Argument(name) for name in passed]
 
-    def assumptions(self) -> list[Assumption]:
-        tests = []
-        for expression, sight in self._signature.roots.items():
-            if _ARGUMENT.fullmatch(expression):
-                tests += self._conjuncts(_parse(sight.test(expression)))
-            elif self._is_live_data(_parse(expression), sight):
-                found = self._conjuncts(_parse(sight.test(expression)))
-                tests += [test for test in found if not any(map(_is_users_code, self._mentioned(test)))]
-        tests += [_parse(condition) for condition in self._signature.conditions if _ARGUMENT.search(condition)]
-        return list(self._gathered(tests))
+    def assumptions(self, guard: Any) -> list[Assumption]:
+        tests = conditions.conjuncts(conditions.tree_of(guard, self._arguments))
+        found = self._gathered(test for test in tests if conditions.must_be_checked(test, self._values))
+        return list({assumption.test: assumption for assumption in found}.values())
 
-    def expression(self, text: str) -> str:
-        return self._written(_parse(text))
+    def shared_variables(self, guard: Any) -> list[str]:
+        """The user's globals that hold data, and that the export reads on each call."""
+        tests = conditions.conjuncts(conditions.tree_of(guard, self._arguments))
+        nodes = [node for test in tests if conditions.must_be_checked(test, self._values) for node in ast.walk(test)]
+        return list(dict.fromkeys(self._written(node) for node in nodes if conditions.variable_read_by(node)))
 
-    def test(self, assumption: Assumption) -> str:
-        if not assumption.dtype:
-            return assumption.test
-        return f"{self.support('is_array')}({assumption.subject}, {self.array_arguments(assumption)})"
+    def expression(self, check: Any) -> str:
+        return self._written(conditions.tree_of(check, self._arguments))
 
     def array_arguments(self, assumption: Assumption) -> str:
         return f"{literal(assumption.dtype)}, {self.spell(tuple(assumption.shape))}"
@@ -74,130 +61,94 @@ class Translator:
         return self._visible(self._values.spell(value, type(value).__name__.lower()))
 
     def _visible(self, expression: str) -> str:
-        return self._values.module.visible(expression, self._parameters)
+        return self._values.module.visible(expression, self._hidden)
 
-    def _is_live_data(self, root: ast.expr, sight: Any) -> bool:
-        (sample,) = sight.samples
-        is_code = sight.type.known is not None and (callable(sample) or isinstance(sample, types.ModuleType))
-        if is_code or sample is ABSENT:
-            return False
-        if isinstance(root, ast.Name):
-            return not isinstance(sample, types.FunctionType) and self._values.is_live(sample)
-        home = next(each for each in self._mentioned(root) if each is not part)
-        if isinstance(home, (dict, types.CellType)) and places.module_of(home) is None:
-            if sight.type.known is not None:
-                self._values.frozen.update({name: None for name in self._mentioned(root) if type(name) is str})
-            return False
-        return isinstance(home, dict) or self._values.is_live(home)
-
-    def _mentioned(self, node: ast.AST) -> list[Any]:
-        names = sorted(
-            (each for each in ast.walk(node) if isinstance(each, ast.Name)), key=lambda each: each.col_offset
-        )
-        return [self._constants[each.id] for each in names if each.id in self._constants]
-
-    def _conjuncts(self, test: ast.expr) -> list[ast.expr]:
-        """The parts of an `and`. Each temporary of the guard is replaced with what it stands for."""
-        match test:
-            case ast.BoolOp(op=ast.And(), values=parts):
-                return [each for part in parts for each in self._conjuncts(part)]
-            case ast.Compare(left=ast.NamedExpr(target=target, value=value)):
-                self._temporaries[target.id] = value
-                return []
-            case ast.Constant(value=True):
-                return []
-        return [test]
-
-    def _gathered(self, tests: Sequence[ast.expr]) -> Iterator[Assumption]:
+    def _gathered(self, tests: Iterable[ast.expr]) -> Iterator[Assumption]:
         """All that is asked of one array becomes one assumption."""
-        for subject, group in groupby(tests, _subject):
-            first, *rest = group
-            match first:
+        for _, group in groupby(tests, _subject):
+            others = list(group)
+            match first := others[0]:
                 case ast.Compare(
-                    left=ast.Call(func=ast.Name(id="type"), args=[value]), comparators=[ast.Name(id=name)]
+                    left=ast.Call(func=ast.Name(id="type"), args=[value]), comparators=[ast.Constant(cls)]
                 ):
-                    cls = self._constants[name]
-                    found = Assumption("", self._written(value), cls)
-                    rest = [test for test in rest if not (cls is np.ndarray and self._absorb(test, found))]
-                    found.test = "" if found.dtype else self._written(first)
+                    found = Assumption(self._written(first), self._written(value), cls)
+                    others = [test for test in others[1:] if not (found.cls is np.ndarray and _absorb(test, found))]
+                    if found.dtype:
+                        found.test = f"{self.support('is_array')}({found.subject}, {self.array_arguments(found)})"
                     yield found
-                case _:
-                    rest.insert(0, first)
-            yield from (Assumption(self._written(test)) for test in rest)
+            yield from (Assumption(self._written(test)) for test in others)
 
-    def _absorb(self, test: ast.expr, array: Assumption) -> bool:
-        match test:
-            case ast.BoolOp(values=[ast.Compare(left=ast.Attribute(attr="dtype"), comparators=[ast.Name(id=name)]), _]):
-                array.dtype = self._constants[name].name
-            case ast.Compare(left=ast.Attribute(attr="ndim"), comparators=[ast.Constant(value=int(rank))]):
-                array.shape = ["any"] * rank
-            case ast.Compare(left=measured, ops=[comparison], comparators=[ast.Constant(value=int(n))]) if array.shape:
-                axis = ast.literal_eval(measured.slice) if isinstance(measured, ast.Subscript) else 0
-                array.shape[axis] = n if isinstance(comparison, ast.Eq) else f"{n + 1}+"
-            case _:
-                return False
-        return True
+    def _written(self, node: ast.AST) -> str:
+        return ast.unparse(self._plain(node))
 
-    def _written(self, node: ast.expr) -> str:
-        return ast.unparse(_Rewriter(self._rewritten).visit(_parse(ast.unparse(node))))
+    def _plain(self, node: Any) -> Any:
+        """A copy of a tree, in which the objects are names."""
+        if isinstance(node, list):
+            return list(map(self._plain, node))
+        if not isinstance(node, ast.AST):
+            return node
+        if (text := self._special(node)) is not None:
+            return ast.Name(text)
+        twin = copy.copy(node)
+        for name, child in ast.iter_fields(node):
+            setattr(twin, name, self._plain(child))
+        return twin
 
-    def _rewritten(self, node: ast.AST) -> str | None:
-        """The text for a part of a guard, or `None` to look inside it."""
+    def _special(self, node: ast.AST) -> str | None:
+        if (variable := conditions.variable_read_by(node)) is not None and variable[2] is not ABSENT:
+            home, name, _ = variable
+            return (
+                self._values.variable(home, name, self._hidden) if type(home) is dict else f"{self.spell(home)}.{name}"
+            )
         match node:
-            case ast.Name(id=name) if name in self._temporaries:
-                return self._written(self._temporaries[name])
-            case ast.Name(id=name) if name in self._constants:
-                return self.spell(self._constants[name])
-            case ast.Name(id=name) if argument := _ARGUMENT.fullmatch(name):
-                return self._parameters[int(argument[1])]
-            case ast.Name(id=name) if not name.startswith("v"):
-                return self._visible(name)
+            case ast.Constant(value=value):
+                return self.spell(value)
+            case ast.Name(id=name):
+                return name if isinstance(node, conditions.Argument) else self._visible(name)
             case ast.BoolOp(op=ast.And()):
-                return f"({' and '.join(map(self.test, self._gathered(self._conjuncts(node)))) or True})"
-            case ast.Compare(left=left, ops=[ast.Is()], comparators=[ast.Name(id=name)]) if (
-                self._constants.get(name) is ABSENT
-            ):
-                exact, self._exact = self._exact, True
-                text, self._exact = f"{self._written(left)} is {self.spell(ABSENT)}", exact
-                return text
-            case ast.Call(func=ast.Attribute(value=ast.Name(id=home), attr="get"), args=[ast.Name(id=name), _]):
-                return self._values.variable(self._constants[home], self._constants[name], self._parameters)
-            case ast.Call(func=ast.Name(id="part" | "getattr"), args=[holder, ast.Name(id=key), *default]):
-                return self._part(holder, self._constants[key], is_attribute=bool(default))
+                return f"({conjunction(each.test for each in self._gathered(conditions.conjuncts(node)))})"
+            case ast.Compare(left=left, comparators=[ast.Constant(value)]) if value is ABSENT and not self._exact:
+                return Translator(self._values, (), self._hidden, exact=True)._written(node)
+            case ast.Call(func=ast.Constant(function), args=[holder, ast.Constant(key)]) if function is part:
+                return self._part(holder, key)
         return None
 
-    def _part(self, holder: ast.expr, key: Any, *, is_attribute: bool) -> str | None:
-        if isinstance(holder, ast.Name) and isinstance(cell := self._constants.get(holder.id), types.CellType):
-            return self._values.variable(cell, "", self._parameters)
-        if is_attribute or (type(key) is Field and not self._exact):
-            return f"{self._written(holder)}.{key}" if is_name(str(key)) else None
-        return None if self._exact else f"{self._written(holder)}[{self.spell(key)}]"
+    def _part(self, holder: ast.expr, key: Any) -> str | None:
+        if isinstance(holder, ast.Constant) and isinstance(holder.value, types.CellType):
+            return self._values.variable(holder.value, "", self._hidden)
+        if self._exact or (type(key) is Field and not is_name(str(key))):
+            return None
+        return self._written(holder) + (f".{key}" if type(key) is Field else f"[{self.spell(key)}]")
 
 
-class _Rewriter(ast.NodeTransformer):
-    def __init__(self, rewritten: Any) -> None:
-        self._rewritten = rewritten
-
-    def visit(self, node: ast.AST) -> Any:
-        text = self._rewritten(node)
-        return self.generic_visit(node) if text is None else ast.Name(text)
+def conjunction(tests: Iterable[str]) -> str:
+    return " and ".join(f"({test})" if " or " in test else test for test in tests) or "True"
 
 
-def _parse(text: str) -> ast.expr:
-    return ast.parse(text, mode="eval").body
-
-
-def _subject(test: ast.expr) -> str:
+def _subject(test: ast.expr) -> ast.expr:
     """What a test is about: `x`, in `type(x) is c`, `x.ndim == 1`, `len(x) > 1` and `x.shape[0] > 1`."""
     match test.values[0] if isinstance(test, ast.BoolOp) else test:
         case ast.Compare(
             left=ast.Call(args=[value]) | ast.Attribute(value=value) | ast.Subscript(value=ast.Attribute(value=value))
         ):
-            return ast.unparse(value)
-    return ast.unparse(test)
+            return value
+    return test
 
 
-def _is_users_code(value: Any) -> bool:
-    if isinstance(value, types.FunctionType):
-        return not is_ours(value.__module__)
-    return isinstance(value, types.CodeType) or (type(value) is dict and "__builtins__" in value)
+def _absorb(test: ast.expr, array: Assumption) -> bool:
+    """Whether this is a test of the array's dtype or shape, which the assumption now includes."""
+    match test:
+        case ast.BoolOp(values=[ast.Compare(left=ast.Attribute(attr="dtype"), comparators=[ast.Constant(dtype)]), _]):
+            array.dtype = str(dtype)
+        case ast.Compare(left=ast.Attribute(attr="ndim"), comparators=[ast.Constant(int(rank))]):
+            array.shape = ["any"] * rank
+        case ast.Compare(
+            left=ast.Call(func=ast.Name(id="len")) | ast.Subscript(value=ast.Attribute(attr="shape")) as length,
+            ops=[ast.Eq() | ast.Gt() as comparison],
+            comparators=[ast.Constant(int(n))],
+        ) if array.dtype:
+            axis = ast.literal_eval(length.slice) if isinstance(length, ast.Subscript) else 0
+            array.shape[axis] = n if isinstance(comparison, ast.Eq) else f"{n + 1}+"
+        case _:
+            return False
+    return True

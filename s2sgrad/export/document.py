@@ -1,140 +1,89 @@
-"""From a derivative to the text of its export."""
+"""From a function and the options of a transform, to the text of an export."""
 
 from __future__ import annotations
 
-import copy
-import inspect
-import os
+import re
 import sys
 import textwrap
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from s2sgrad import dispatch, guards
-from s2sgrad.errors import Blocker, Origin, TransformError
+from s2sgrad import dispatch
+from s2sgrad.errors import Blocker, TransformError
 from s2sgrad.export import files
-from s2sgrad.export.entry import Entry, Specialisation
+from s2sgrad.export.choice import Example, choose
+from s2sgrad.export.entry import Entry
 from s2sgrad.export.module import Module, Unexportable
 from s2sgrad.export.pieces import Pieces
-from s2sgrad.pipeline import Compiled
+from s2sgrad.plans import Options, Planner
 from s2sgrad.runtime.provenance import is_library
-from s2sgrad.specialize.program import Request
 
-_LINTS = "B018, PLR0124, RUF100"
-"""What generated code does on purpose: it evaluates an expression for its error, and tests for `nan` by `x != x`."""
-
-Example = Sequence[Any] | Mapping[str, Any]
-
-
-@dataclass(frozen=True)
-class Subject:
-    """A derivative, as export sees it."""
-
-    title: str
-    signature: inspect.Signature
-    origin: Origin
-    plan: Callable[[Sequence[Any], Mapping[str, Any]], tuple[dispatch.Variants, Sequence[Any]]]
-    """For the arguments of a call: specialisations that keep their IR, of which none is made yet, and their values."""
-    for_any_arrays: Callable[[], tuple[Request, Compiled]]
+_LINTS = {
+    r"# only for|^ *[\w.]+(\[.*\])?$": "B018",
+    r"(\b[\w.]+) [!=]= \1\b": "PLR0124",
+    r"\bif ": "PLR0133 PLR1730 SIM102 SIM108 SIM114 SIM201 SIM202 SIM210 SIM222 SIM223 SIM300 RUF034",
+    r"\bfor ": "B007 B020 B023 B905 PERF402 PLR1704 SIM113",
+    r"\btry:": "BLE001 B904 F841 S110",
+    r"\braise ": "TRY002 TRY004",
+    r"\.(format|join)\(|\" % ": "FLY002 UP031 UP032",
+    r"\b[lIO]\b": "E741",
+    r"\w, .* = ": "RUF059",
+}
+"""The rules of style that a generated function may break on purpose, or because the user's did, by what it holds."""
 
 
-def export(subject: Subject, path: str | os.PathLike[str], example: Example | None) -> None:
-    files.write(Path(path), text_of(subject, Path(path), example))
+def export(function: Any, options: Options, path: Path, example: Example | None) -> None:
+    files.write(path, text_of(function, options, path.stem, example))
 
 
-def text_of(subject: Subject, path: Path, example: Example | None) -> str:
+def text_of(function: Any, options: Options, stem: str, example: Example | None) -> str:
+    """`stem` is the name that the module will have."""
+    planner, module = Planner(function, options), Module()
     try:
+        choice = choose(function, options, example)
         with dispatch.compiling:
-            chosen = _for_any_arrays(subject) if example is None else _for_example(subject, example)
-            return _assembled(subject, chosen, path.stem)
+            pieces, name = Pieces(module), module.fresh(_public_name(planner))
+            entry = Entry(pieces, choice, planner.public_signature() or planner.signature)
+            generated = [entry.text(name), *module.functions.values()]
     except Unexportable as error:
-        raise TransformError(Blocker(error.problem, error.origin or subject.origin, error.advice)) from None
-
-
-def _calls_at_run_time(compiled: Compiled) -> Iterator[Origin | None]:
-    return (op.origin for op in compiled.derived.function.ops() if isinstance(op.function, dispatch.Site))
-
-
-def _for_any_arrays(subject: Subject) -> Specialisation:
-    request, compiled = subject.for_any_arrays()
-    for origin in _calls_at_run_time(compiled):
-        error = Unexportable("what this does depends on the types of the arguments", "Give `export` example arguments.")
-        error.origin = origin
-        raise error
-    return Specialisation(request, compiled)
-
-
-def _for_example(subject: Subject, example: Example) -> Specialisation:
-    """Numbers that the example leaves at their defaults stay parameters, unless the types hang on them."""
-    if not isinstance(example, (tuple, list, Mapping)):
-        raise TypeError(
-            f"example_args is a tuple of arguments, or a dict of them by name, not {type(example).__name__}"
-        )
-    args, kwargs = ((), dict(example)) if isinstance(example, Mapping) else (tuple(example), {})
-    given = subject.signature.bind_partial(*args, **kwargs).arguments
-    left = [each for each in subject.signature.parameters.values() if each.kind is not each.POSITIONAL_ONLY]
-    defaults = {
-        each.name: each.default for each in left if each.name not in given and type(each.default) in (int, float)
-    }
-    floats = {name: default for name, default in defaults.items() if type(default) is float}
-    if floats.keys() != defaults.keys():
-        try:
-            chosen = _specialised(*subject.plan(args, kwargs | defaults))
-            if not list(_calls_at_run_time(chosen.compiled)):
-                return chosen
-        except TransformError:
-            pass  # the attempt below reports what is still wrong without them
-    variants, values = subject.plan(args, kwargs | floats)
-    chosen = _specialised(variants, values)
-    if list(_calls_at_run_time(chosen.compiled)):
-        _rehearse(variants, values)
-    return chosen
-
-
-def _specialised(variants: dispatch.Variants, values: Sequence[Any]) -> Specialisation:
-    """For arguments that share memory as these do."""
-    compiled = variants.find(values).compiled
-    assert compiled is not None
-    sources_clash, others_clash = guards.overlap_checks(compiled)
-    if others_clash is not None and others_clash(*values) and not variants.request.aliased:
-        variants.aliased = dispatch.Variants(variants.unit, replace(variants.request, aliased=True), variants.goal)
-        return _specialised(variants.aliased, values)
-    return Specialisation(variants.request, compiled, bool(sources_clash and sources_clash(*values)))
-
-
-def _rehearse(variants: dispatch.Variants, values: Sequence[Any]) -> None:
-    """Call the derivative on a copy of the example, which compiles the callees that only running it shows."""
-    try:
-        twins = copy.deepcopy(values)
-    except (TypeError, copy.Error) as error:
-        advice = f"Some of its calls are resolved by running it on a copy of the example, which failed: {error}."
-        raise Unexportable("the example arguments cannot be copied", advice) from None
-    variants.find(twins).run(*twins)
-
-
-def _assembled(subject: Subject, chosen: Specialisation, stem: str) -> str:
-    module = Module()
-    pieces, name = Pieces(module), module.fresh(chosen.compiled.listing.name)
-    entry = Entry(pieces, chosen, subject.signature)
-    definitions = [entry.text(name), *module.functions.values(), *pieces.values.helpers.texts()]
+        raise TransformError(Blocker(error.problem, error.origin or planner.origin, error.advice)) from None
     if stem in module.packages:
         raise ValueError(f"this export imports `{stem}`, so it cannot be called {stem}.py; choose another name")
-    heading = "\n".join([files.MARKER, f"# ruff: noqa: {_LINTS}", _docstring(subject, entry, pieces)])
+    heading = "\n".join([files.MARKER, _exemptions(generated), _docstring(planner, entry, pieces)])
     top = "\n\n".join(filter(None, [heading, module.header(), f'__all__ = ["{name}"]']))
-    return "\n\n\n".join(filter(None, [top, *definitions, "\n".join(module.values)])) + "\n"
+    return (
+        "\n\n\n".join(filter(None, [top, *generated, *pieces.values.helpers.texts(), "\n".join(module.values)])) + "\n"
+    )
 
 
-def _docstring(subject: Subject, entry: Entry, pieces: Pieces) -> str:
-    paragraphs = [_filled(f"{subject.title}.")]
+def _public_name(planner: Planner) -> str:
+    name = f"{planner.options.form.value}_{planner.name}"
+    return name if name.isidentifier() else planner.options.form.value
+
+
+def _exemptions(functions: Iterable[str]) -> str:
+    """RUF100 would object to those that turn out not to be needed."""
+    text = re.sub(r"^ *# .*$", "", "\n".join(functions), flags=re.MULTILINE)
+    codes = [
+        code for pattern, codes in _LINTS.items() if re.search(pattern, text, re.MULTILINE) for code in codes.split()
+    ]
+    return "\n".join(
+        f"# ruff: noqa: {line.rstrip(',')}" for line in textwrap.wrap(", ".join(["RUF100", *sorted(codes)]), 100)
+    )
+
+
+def _docstring(planner: Planner, entry: Entry, pieces: Pieces) -> str:
+    paragraphs = [_filled(f"{planner.options.spelled(planner.name)}, as a module that needs no s2sgrad.")]
     if entry.stated:
         items = [_filled(f"- {statement}", "  ") for statement in entry.stated]
         paragraphs.append("\n".join(["It assumes, and checks on each call, that", *items]))
     if any("2+" in statement for statement in entry.stated):
         paragraphs.append("In a shape, 2+ is any length from 2 up.")
     if own := sorted(name for name in pieces.module.packages - sys.stdlib_module_names if not is_library(name)):
-        paragraphs.append(_filled(f"It imports {', '.join(own)}, for what it does not hold itself."))
+        paragraphs.append(
+            _filled(f"It imports {', '.join(own)}, for the classes, functions and data that it refers to.")
+        )
     if frozen := ", ".join(pieces.values.frozen):
         paragraphs.append(_filled(f"These cannot be imported, and keep the values that they had at export: {frozen}."))
     if pieces.has_sites:
@@ -148,4 +97,4 @@ def _filled(text: str, indent: str = "") -> str:
     """As lines of a docstring, whatever characters the user's names hold."""
     shown = "".join(character if character.isprintable() else ascii(character)[1:-1] for character in text)
     filled = textwrap.fill(shown, 100, subsequent_indent=indent, break_on_hyphens=False)
-    return filled.replace("\\", "\\\\").replace('"""', '\\"\\"\\"')
+    return re.sub(r'^"|"(?="")', r"\"", filled.replace("\\", "\\\\"))

@@ -5,51 +5,34 @@ from __future__ import annotations
 import ast
 import inspect
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from inspect import Parameter
 from typing import Any
 
 import numpy as np
 
-from s2sgrad import guards
 from s2sgrad.emit.expressions import literal
 from s2sgrad.emit.names import is_name
 from s2sgrad.export.assumptions import Assumption, Translator
+from s2sgrad.export.choice import Choice
 from s2sgrad.export.module import Unexportable
 from s2sgrad.export.pieces import Pieces, block
-from s2sgrad.pipeline import Compiled
 from s2sgrad.runtime import overlap
-from s2sgrad.specialize.program import Request
 
 _APART = "arrays and containers that are written to, or whose gradients are asked for, share no memory"
 
 
-@dataclass(frozen=True)
-class Specialisation:
-    """What is exported."""
-
-    request: Request
-    compiled: Compiled
-    sources_overlap: bool = False
-    """In the example, so the export must be able to set them apart."""
-
-
 class Entry:
-    def __init__(self, pieces: Pieces, chosen: Specialisation, declared: inspect.Signature) -> None:
-        self._pieces, self._chosen = pieces, chosen
-        self._passed = [each.name for each in chosen.request.parameters]
-        self._parameters = _parameters(declared, chosen.request)
-        names = [*self._passed, *(each.name for each in self._parameters if each.name not in self._passed)]
-        signature = chosen.compiled.program.setting.signature
-        self._translator = Translator(signature, [*names, "shared", "apart"], pieces.values, exact=False)
+    def __init__(self, pieces: Pieces, choice: Choice, declared: inspect.Signature) -> None:
+        self._pieces, self._choice = pieces, choice
+        self._passed = [each.name for each in choice.parameters]
+        self._parameters = _parameters(declared, choice)
+        self._hidden = ["shared", "apart", *(each.name for each in self._parameters)]
+        self._translator = Translator(pieces.values, self._passed, self._hidden, exact=False)
         self.stated: list[str] = []
         """What it checks, in words."""
 
     def text(self, name: str) -> str:
-        compiled = self._chosen.compiled
-        self._pieces.note_homes(compiled)
-        body = self._pieces.function(compiled.listing, f"_{name}")
-        body = self._pieces.module.visible(body, [each.name for each in self._parameters])
+        body = self._pieces.module.visible(self._pieces.variant(self._choice.variant, f"_{name}"), self._hidden)
         checks = [*self._argument_checks(), *self._default_checks(), *self._overlap_checks(body)]
         lines = [*checks, f"return {body}({', '.join(self._passed)})"]
         return block([f"def {name}{inspect.Signature(self._parameters)}:", *(f"    {line}" for line in lines)])
@@ -59,11 +42,14 @@ class Entry:
         return f"{self._translator.support(helper)}({', '.join(args)})"
 
     def _argument_checks(self) -> Iterator[str]:
-        request = self._chosen.request
-        for each in request.parameters if request.assuming else ():
-            kinds, what = ("f", "a float or an array of floats") if each.active else ("biuf", "a real number or array")
-            yield self._check("expect_real", f"{each.name} is {what}", each.name, literal(each.name), literal(kinds))
-        yield from map(self._assumed, self._translator.assumptions())
+        for each in self._choice.parameters:
+            if each.dtypes is not None:
+                dtypes = tuple(sorted({np.dtype(cls).name for cls in each.dtypes}))
+                statement = f"{each.name} is a number or an array of {' or '.join(dtypes)}"
+                yield self._check(
+                    "expect_numeric", statement, each.name, literal(each.name), self._translator.spell(dtypes)
+                )
+        yield from map(self._assumed, self._translator.assumptions(self._choice.variant.fits))
 
     def _assumed(self, assumption: Assumption) -> str:
         subject, cls, translator = assumption.subject, assumption.cls, self._translator
@@ -95,22 +81,25 @@ class Entry:
                 yield self._expect(test, f"{each.name} is left at its default")
 
     def _overlap_checks(self, body: str) -> Iterator[str]:
-        chosen, translator = self._chosen, self._translator
-        if chosen.request.assuming:
-            watched = [each.name for each in chosen.request.parameters]
-            needed = len(watched) > 1 and chosen.compiled.derived.storage.by_identity(chosen.compiled.program.places)
-            written = any(place.written and place.is_external for place in chosen.compiled.program.places)
-            if needed or written:
-                yield self._expect(f"not {translator.spell(overlap.overlapping)}([{', '.join(watched)}], [])", _APART)
-            return
-        sources, others = guards.overlap_tests(chosen.compiled)
-        tests = [None if chosen.sources_overlap else sources, None if chosen.request.aliased else others]
-        if clashes := [translator.expression(test) for test in tests if test]:
+        choice, variant, translator = self._choice, self._choice.variant, self._translator
+        checks = [None if choice.sources_overlap else variant.sources_clash, variant.others_clash]
+        clashes = [*map(translator.expression, filter(None, checks)), *self._unguarded_clashes()]
+        if clashes:
             yield self._expect(" and ".join(f"not {clash}" for clash in clashes), _APART)
-        if chosen.sources_overlap and sources:
-            call = f"lambda apart: {body}(*apart), [{', '.join(self._passed)}], {list(chosen.compiled.program.sources)}"
-            yield f"if shared := {translator.expression(sources)}:"
+        if choice.sources_overlap:
+            call = f"lambda apart: {body}(*apart), [{', '.join(self._passed)}], {list(choice.compiled.program.sources)}"
+            yield f"if shared := {translator.expression(variant.sources_clash)}:"
             yield f"    return {translator.spell(overlap.call_apart)}({call}, shared)"
+
+    def _unguarded_clashes(self) -> Iterator[str]:
+        """Without an example, the guards know nothing of the arguments."""
+        choice, translator, compiled = self._choice, self._translator, self._choice.compiled
+        watched = [each.name for each in choice.parameters if each.dtypes is not None]
+        outside = [place for place in compiled.program.places if place.is_external]
+        if watched and (choice.variant.writes_outside or compiled.derived.storage.by_identity(outside)):
+            shared = translator.shared_variables(choice.variant.fits)
+            others = [f"*{translator.spell(overlap.holders)}({each})" for each in shared]
+            yield f"{translator.spell(overlap.overlapping)}([{', '.join(watched)}], [{', '.join(others)}])"
 
 
 class _Default(str):
@@ -133,19 +122,22 @@ def _default(value: Any) -> Any:
         return _Default("...")
 
 
-def _parameters(declared: inspect.Signature, request: Request) -> Sequence[Parameter]:
+def _parameters(declared: inspect.Signature, choice: Choice) -> Sequence[Parameter]:
     """The user's, with those that the example passes in place of `*args` and `**kwargs`."""
     named = [each for each in declared.parameters.values() if each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD)]
-    parameters = {each.name: Parameter(each.name, each.kind, default=_default(each.default)) for each in named}
-    for each in request.parameters:
+    extra = [each for each in choice.parameters if all(each.name != other.name for other in named)]
+    for each in extra:
         if not is_name(each.name):
             raise Unexportable(f"the keyword {each.name!r} cannot name a parameter", "Pass such values in a dict.")
-        if each.name not in parameters and each.keyword:
-            parameters[each.name] = Parameter(each.name, Parameter.KEYWORD_ONLY)
-        elif each.name not in parameters:  # what `*args` takes comes after all defaults
-            parameters = {
-                name: other.replace(default=Parameter.empty) if other.kind < other.KEYWORD_ONLY else other
-                for name, other in parameters.items()
-            }
-            parameters[each.name] = Parameter(each.name, Parameter.POSITIONAL_OR_KEYWORD)
-    return sorted(parameters.values(), key=lambda each: each.kind)
+    takes_more = any(each.keyword is None for each in extra)  # and so gives a value for every positional default
+    parameters = [
+        Parameter(each.name, each.kind)
+        if takes_more and each.kind is not each.KEYWORD_ONLY
+        else Parameter(each.name, each.kind, default=_default(each.default))
+        for each in named
+    ]
+    parameters += [
+        Parameter(each.name, Parameter.KEYWORD_ONLY if each.keyword else Parameter.POSITIONAL_OR_KEYWORD)
+        for each in extra
+    ]
+    return sorted(parameters, key=lambda each: each.kind)

@@ -25,7 +25,9 @@ _STAND_INS = {
     ("s2sgrad.native.kernel", "_jit"): "compiled",
 }
 """What an export has from `support` in place of these."""
-_COMPILER = re.compile(r"s2sgrad\.(rules\.registry|frontend|derive|emit|pipeline|dispatch|derivative|transforms)\b")
+_COMPILER = re.compile(
+    r"s2sgrad\.(rules\.registry|frontend|derive|emit|pipeline|dispatch|engine|routes|derivative|transforms)\b"
+)
 _TYPING_COMMENT = re.compile(r"  # type: ignore\S*")
 
 

@@ -16,10 +16,9 @@ from s2sgrad.errors import Origin
 class Unexportable(Exception):
     """Something that the derivative needs cannot be had without s2sgrad, or outside this process."""
 
-    def __init__(self, problem: str, advice: str) -> None:
+    def __init__(self, problem: str, advice: str, origin: Origin | None = None) -> None:
         super().__init__(problem, advice)
-        self.problem, self.advice = problem, advice
-        self.origin: Origin | None = None
+        self.problem, self.advice, self.origin = problem, advice, origin
 
 
 class Module:

@@ -4,19 +4,20 @@ from __future__ import annotations
 
 import ast
 import os
-from collections.abc import Iterator, Sequence
+import types
+from collections.abc import Sequence
 from typing import Any
 
-from s2sgrad import dispatch, guards
+from s2sgrad import dispatch
 from s2sgrad.emit import link
 from s2sgrad.emit.expressions import literal
 from s2sgrad.emit.layout import wrapped
 from s2sgrad.emit.statements import Listing
 from s2sgrad.export import places, scopes
-from s2sgrad.export.assumptions import Translator
+from s2sgrad.export.assumptions import Translator, conjunction
 from s2sgrad.export.module import Module, Unexportable
 from s2sgrad.export.values import Values
-from s2sgrad.pipeline import Compiled
+from s2sgrad.runtime.provenance import Resolver, is_library
 
 
 def block(lines: Sequence[str]) -> str:
@@ -31,18 +32,25 @@ class Pieces:
     def _spell(self, value: Any, hint: str) -> str | None:
         if isinstance(value, dispatch.Site):
             return self.module.once(id(value), "dispatch", lambda name: self._site(value, name))
+        if isinstance(value, Resolver):
+            raise Unexportable(
+                "this needs the compiler at run time, so it cannot be exported", "Call the derivative instead."
+            )
         listing = value if isinstance(value, Listing) else link.listing_of(value)
         return None if listing is None else self.function(listing, f"_{listing.name}")
 
     def function(self, listing: Listing, hint: str) -> str:
         return self.module.once(id(listing), hint, lambda name: self._write(listing, name))
 
-    def note_homes(self, compiled: Compiled) -> None:
-        """The user's modules that the compiler has looked into."""
-        seen = [compiled.listing.references.namespace, *compiled.program.setting.signature.namespace.values()]
-        for each in seen:
-            if (module := places.module_of(getattr(each, "__globals__", each))) is not None:
+    def variant(self, variant: dispatch.Variant, hint: str) -> str:
+        """The name of its function. The user's modules that its guard mentions become places to look for objects."""
+        listing = link.listing_of(variant.function)
+        assert listing is not None
+        for each in [listing.references.namespace, *variant.fits.__globals__.values()]:
+            namespace = each.__globals__ if isinstance(each, types.FunctionType) else each
+            if (module := places.module_of(namespace)) is not None and not is_library(module.__name__):
                 self.values.homes[module.__name__] = None
+        return self.function(listing, hint)
 
     def _write(self, listing: Listing, name: str) -> None:
         self.module.functions[name] = ""  # it stands before the functions that it calls
@@ -82,21 +90,13 @@ class Pieces:
             raise Unexportable("a call inside `try` may write to its arguments, so it cannot be exported", advice)
         parameters = [each.name for each in request.parameters]
         lines = [f"def {name}({', '.join(parameters)}):"]
-        for compiled, aliased in _specialisations(site.variants):
-            self.note_homes(compiled)
-            pair = self.module.visible(self.function(compiled.listing, f"_{compiled.listing.name}"), parameters)
-            translator = Translator(compiled.program.setting.signature, parameters, self.values, exact=True)
-            tests = [translator.test(each) for each in translator.assumptions()]
-            overlap = None if aliased else guards.overlap_tests(compiled)[1]
-            tests += [f"not {translator.expression(overlap)}"] if overlap else []
-            test = " and ".join(f"({test})" if " or " in test else test for test in tests)
-            lines += [f"    if {test or True}:", f"        return {pair}"]
+        translator = Translator(self.values, parameters, exact=True)
+        for variant in [*site.variants.known, *(site.variants.aliased.known if site.variants.aliased else ())]:
+            pair = self.module.visible(self.variant(variant, f"_{variant.function.__name__}"), parameters)
+            tests = [each.test for each in translator.assumptions(variant.fits)]
+            tests += [f"not {translator.expression(variant.others_clash)}"] if variant.others_clash else []
+            lines += [f"    if {conjunction(tests)}:", f"        return {pair}"]
         span = request.origin.span
         where = literal(f"line {span.line} of {os.path.basename(span.file)}")
         lines.append(f"    return {self.values.helpers.support('unforeseen_call')}({where})")
         self.module.functions[name] = block(lines)
-
-
-def _specialisations(variants: dispatch.Variants) -> Iterator[tuple[Compiled, bool]]:
-    for each in filter(None, (variants, variants.aliased)):
-        yield from ((variant.compiled, each is not variants) for variant in each.known if variant.compiled)

@@ -44,11 +44,10 @@ def as_float(value: Any, name: str, cls: type) -> Any:
     return cls(value)
 
 
-def expect_real(value: Any, name: str, kinds: str) -> None:
-    """`kinds` holds NumPy's letters for the kinds of dtype that will do."""
+def expect_numeric(value: Any, name: str, dtypes: tuple[str, ...]) -> None:
     is_numeric = type(value) in (np.ndarray, float, int, bool) or isinstance(value, np.generic)
-    if not is_numeric or np.asarray(value).dtype.kind not in kinds:
-        mismatch(value, name, "a float or an array of floats" if kinds == "f" else "a real number or array")
+    if not is_numeric or np.asarray(value).dtype not in dtypes:
+        mismatch(value, name, f"a number or an array of {' or '.join(dtypes)}")
 
 
 def mismatch(value: Any, name: str, expected: str) -> NoReturn:

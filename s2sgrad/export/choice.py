@@ -1,0 +1,126 @@
+"""Choose and compile the specialisation that an export holds."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from s2sgrad import dispatch, routes
+from s2sgrad.derive.goal import Form, map_nest
+from s2sgrad.engine import Call, Route
+from s2sgrad.errors import Origin, TransformError
+from s2sgrad.export.module import Unexportable
+from s2sgrad.pipeline import Compiled
+from s2sgrad.plans import DIRECTIONS, Options
+from s2sgrad.runtime.nests import snapshot
+from s2sgrad.specialize.program import Parameter
+
+FLOATS = frozenset({float, np.float64, np.float32})
+REALS = FLOATS | {int, bool, np.int64, np.int32, np.bool_}
+"""What a source, and any other argument, may be or hold in an export that was made with no example."""
+_GIVE_EXAMPLE = "Give `export` example arguments."
+
+Example = Sequence[Any] | Mapping[str, Any]
+
+
+@dataclass(frozen=True)
+class Choice:
+    variants: dispatch.Variants
+    variant: dispatch.Variant
+    sources_overlap: bool = False
+    """In the example, so the export must be able to set them apart."""
+
+    @property
+    def parameters(self) -> list[Parameter]:
+        return [each for each in self.variants.request.parameters if not each.is_internal]
+
+    @property
+    def compiled(self) -> Compiled:
+        assert self.variant.compiled is not None
+        return self.variant.compiled
+
+    @property
+    def calls_at_run_time(self) -> list[Origin | None]:
+        return [op.origin for op in self.compiled.derived.function.ops() if isinstance(op.function, dispatch.Site)]
+
+
+def choose(function: Any, options: Options, example: Example | None) -> Choice:
+    if example is None:
+        return _for_any_arrays(function, options)
+    if not isinstance(example, (tuple, list, Mapping)):
+        raise TypeError(
+            f"example_args is a tuple of arguments, or a dict of them by name, not {type(example).__name__}"
+        )
+    args, kwargs = ((), dict(example)) if isinstance(example, Mapping) else (tuple(example), {})
+    return _for_example(routes.route(function, options, keeps=True), args, kwargs)
+
+
+def _for_any_arrays(function: Any, options: Options) -> Choice:
+    """Unlike `.source`, this takes nothing for granted about ranks, views or `+=`."""
+    if options.form in (Form.HVP, Form.HESSIAN):
+        raise Unexportable("a second derivative is exported for the types of given arguments", _GIVE_EXAMPLE)
+    route = routes.route(function, replace(options, mode="reverse") if options.mode == "auto" else options, keeps=True)
+    count, keywords = route.planner.usual_call()
+    call: Call = count, tuple(keywords)
+    general = route.engine_for(call, (), 1).variants(call)[0]
+    parameters = [
+        replace(each, dtypes=FLOATS if each.active or each.is_direction else REALS)
+        for each in general.request.parameters
+    ]
+    variants = dispatch.Variants(general.unit, replace(general.request, parameters=parameters), general.goal)
+    choice = Choice(variants, variants.find([None] * len(parameters)))
+    for origin in choice.calls_at_run_time:
+        raise Unexportable("what this does depends on the types of the arguments", _GIVE_EXAMPLE, origin)
+    return choice
+
+
+def _for_example(route: Route, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Choice:
+    """Numbers that the example leaves at their defaults stay parameters, unless types hang on them, as on an axis."""
+    planner = route.planner
+    signature = planner.public_signature() or planner.signature
+    given = signature.bind_partial(*args, **kwargs).arguments
+    left = [
+        each
+        for each in signature.parameters.values()
+        if each.name not in given and each.kind is not each.POSITIONAL_ONLY
+    ]
+    floats = {each.name: each.default for each in left if type(each.default) is float}
+    integers = {each.name: each.default for each in left if type(each.default) is int}
+    if integers:
+        try:
+            choice, _ = _specialised(route, args, kwargs | floats | integers)
+            if not choice.calls_at_run_time:
+                return choice
+        except TransformError:
+            pass  # what is still wrong without them is reported below
+    choice, values = _specialised(route, args, kwargs | floats)
+    if choice.calls_at_run_time:
+        _rehearse(choice.variants, values)
+    return choice
+
+
+def _specialised(route: Route, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Choice, tuple[Any, ...]]:
+    """With the values that it takes. It serves arguments that share memory as these do."""
+    if route.planner.options.form is Form.JVP and DIRECTIONS[Form.JVP] not in kwargs:
+        plan = route.planner.plan(len(args), [*kwargs, DIRECTIONS[Form.JVP]])
+        values = (*args, *kwargs.values(), None, *plan.defaults)
+        kwargs = {**kwargs, DIRECTIONS[Form.JVP]: snapshot(map_nest(values.__getitem__, plan.wrt))}
+    call, values = (len(args), tuple(kwargs)), (*args, *kwargs.values())
+    variants, plan = route.engine_for(call, values, 1).variants(call)
+    values += plan.defaults
+    variant = variants.resolve(values)
+    return Choice(variants, variant, bool(variant.sources_clash and variant.sources_clash(*values))), values
+
+
+def _rehearse(variants: dispatch.Variants, values: Sequence[Any]) -> None:
+    """Call the derivative on a copy of the example, which compiles the callees that only running it shows."""
+    try:
+        twins = copy.deepcopy(values)
+    except (TypeError, copy.Error) as error:
+        advice = f"Some of its calls are resolved by running it on a copy of the example, which failed: {error}."
+        raise Unexportable("the example arguments cannot be copied", advice) from None
+    variants.find(twins).run(*twins)
