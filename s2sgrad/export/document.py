@@ -74,7 +74,7 @@ def _exemptions(functions: Iterable[str]) -> str:
 
 
 def _docstring(planner: Planner, entry: Entry, pieces: Pieces) -> str:
-    paragraphs = [_filled(f"{planner.options.spelled(planner.name)}, as a module that needs no s2sgrad.")]
+    paragraphs = [_filled(f"{planner.title}, as a module that needs no s2sgrad.")]
     if entry.stated:
         items = [_filled(f"- {statement}", "  ") for statement in entry.stated]
         paragraphs.append("\n".join(["It assumes, and checks on each call, that", *items]))
