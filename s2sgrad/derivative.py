@@ -3,19 +3,25 @@
 from __future__ import annotations
 
 import functools
+import os
 import pickle
 import sys
 import types
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
-from s2sgrad import dispatch, routes
+from s2sgrad import debug, dispatch, routes
 from s2sgrad.derive.goal import Form
-from s2sgrad.emit.link import origin_of
+from s2sgrad.emit.link import origin_of, text_of
 from s2sgrad.errors import Blocker, Refusal, TransformError, refusal
 from s2sgrad.explanation import Explanation
 from s2sgrad.plans import Options
 from s2sgrad.specialize.composition import Differentiable, Generated
+
+if TYPE_CHECKING:
+    from s2sgrad.display import View
+    from s2sgrad.export.choice import Example
 
 PICKLE_FORMAT = 2
 """Format 2 adds `mode` and `debug`, and the transforms after `vjp`."""
@@ -32,10 +38,11 @@ class Derivative(Differentiable):
         self._latest: tuple[int, tuple[str, ...], Callable[..., Any], Callable[..., Any]] = (-1, (), bool, bool)
         self._is_vjp = options.form is Form.VJP
         try:
-            self.source = "" if options.takes_callee else self._route.assumed()[0].source
-            """The derivative for arguments that are numbers or arrays of any shape."""
+            self._lines = [] if options.takes_callee else self._route.assumed()[0].lines
         except TransformError as error:
             raise error.with_traceback(None) from None
+        self.source = text_of(self._lines)
+        """The derivative for arguments that are numbers or arrays of any shape."""
         if (signature := self._route.planner.public_signature()) is not None:
             self.__signature__ = signature
 
@@ -49,16 +56,64 @@ class Derivative(Differentiable):
             result = run(*values)
         except Refusal as refused:
             raise self._located(refused) from None
+        except Exception as error:
+            debug.annotate(error)
+            raise
         return (result[0], self._guarded(result[1])) if self._is_vjp else result
 
     def source_for(self, /, *args: Any, **kwargs: Any) -> str:
         """The text that runs for such arguments."""
-        return self._variant(args, kwargs)[0].source
+        return text_of(self._variant(args, kwargs)[0].lines)
 
     def explain(self, /, *args: Any, **kwargs: Any) -> Explanation:
         """What the compiler did for such arguments: on Numba, which loops stay in Python, and why."""
         loops = self._variant(args, kwargs)[0].loops if args or kwargs else None
         return Explanation(self._route.planner.name, self._options.backend, loops)
+
+    def export(self, path: str | os.PathLike[str], example_args: Example | None = None) -> None:
+        """Write a module that runs without s2sgrad, for arguments of the types of `example_args`.
+
+        Those are a tuple, or a dict by name. Without them, it takes any real numbers and arrays. An existing file is
+        replaced only if it is an export itself.
+        """
+        from s2sgrad.export import files
+
+        files.write(Path(path), self._export_text(Path(path).stem, example_args))
+
+    def _export_text(self, stem: str, example: Example | None) -> str:
+        from s2sgrad.export import document
+
+        try:
+            return document.text_of(self.__wrapped__, self._options, self._title, stem, example)
+        except Refusal as refused:
+            raise self._located(refused) from None
+        except TransformError as error:
+            raise error.with_traceback(None) from None
+
+    def _repr_html_(self) -> str:
+        from s2sgrad import display
+
+        return display.fragment(self._view(None))
+
+    def _view(self, example: Sequence[Any] | None) -> View:
+        from s2sgrad.display import View
+
+        lines = self._lines if example is None else self._variant(tuple(example), {})[0].lines
+        return View(self._title, self._route.planner.origin, lines)
+
+    @property
+    def _title(self) -> str:
+        """The call of a transform that makes this derivative."""
+        options, function = self._options, self.__wrapped__
+        plain = Options(options.form, options.wrt)
+        given = [
+            function._title if isinstance(function, Derivative) else self._route.planner.name,
+            f"wrt={options.wrt!r}",
+        ]
+        given += ["unconnected_gradients='zero'"] * options.zeros
+        for name in ("has_aux", "mode", "backend", "debug"):
+            given += [f"{name}={getattr(options, name)!r}"] * (getattr(options, name) != getattr(plain, name))
+        return f"{options.form.value}({', '.join(given)})"
 
     def __reduce__(self) -> Any:
         """By name where it stands in for its function, as after `@grad`; otherwise as the function and the options."""
@@ -91,6 +146,9 @@ class Derivative(Differentiable):
                 return pullback(cotangent)
             except Refusal as refused:
                 raise self._located(refused) from None
+            except Exception as error:
+                debug.annotate(error)
+                raise
 
         return functools.update_wrapper(guarded, pullback)
 

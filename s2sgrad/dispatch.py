@@ -9,6 +9,7 @@ from typing import Any
 
 from s2sgrad import guards, pipeline
 from s2sgrad.derive.goal import Form, Goal, map_nest
+from s2sgrad.emit.statements import Line
 from s2sgrad.errors import Origin, Refusal, TransformError
 from s2sgrad.ir.nodes import Role
 from s2sgrad.ir.types import TEXT, Known
@@ -41,7 +42,7 @@ class Variant:
     run: Callable[..., Any]
     """`function`, behind the checks that it counts on."""
     function: Any
-    source: str
+    lines: list[Line]
     loops: list[Any]
     sources_clash: guards.Check | None
     others_clash: guards.Check | None
@@ -104,7 +105,7 @@ class Variants:
             guards.signature_check(compiled, version),
             unit.globals.guard(compiled.program, function),
             function,
-            compiled.source,
+            compiled.lines,
             compiled.loops,
             sources_clash,
             None if request.aliased else others_clash,

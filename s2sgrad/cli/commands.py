@@ -19,7 +19,7 @@ from s2sgrad import display
 from s2sgrad.cli import ops, options, targets
 from s2sgrad.cli.targets import UsageError
 from s2sgrad.derivative import Derivative
-from s2sgrad.export import document, files
+from s2sgrad.export import files
 
 DONE, FAILED, MISUSED, INTERRUPTED = 0, 1, 2, 130
 
@@ -77,7 +77,7 @@ def _export(given: argparse.Namespace) -> int:
         raise UsageError("--check needs the file to check: add -o FILE")
     derivative, example = _derivative(given)
     with targets.users_code("the export"):
-        text = document.text_of(derivative.__wrapped__, derivative._options, path.stem if path else "", example)
+        text = derivative._export_text(path.stem if path else "", example)
     if path is None:
         _print_code(given, text)
     elif not given.check:

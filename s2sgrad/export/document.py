@@ -6,7 +6,6 @@ import re
 import sys
 import textwrap
 from collections.abc import Iterable
-from pathlib import Path
 from typing import Any
 
 from s2sgrad import dispatch
@@ -33,11 +32,7 @@ _LINTS = {
 """The rules of style that a generated function may break on purpose, or because the user's did, by what it holds."""
 
 
-def export(function: Any, options: Options, path: Path, example: Example | None) -> None:
-    files.write(path, text_of(function, options, path.stem, example))
-
-
-def text_of(function: Any, options: Options, stem: str, example: Example | None) -> str:
+def text_of(function: Any, options: Options, title: str, stem: str, example: Example | None) -> str:
     """`stem` is the name that the module will have."""
     planner, module = Planner(function, options), Module()
     try:
@@ -50,7 +45,7 @@ def text_of(function: Any, options: Options, stem: str, example: Example | None)
         raise TransformError(Blocker(error.problem, error.origin or planner.origin, error.advice)) from None
     if stem in module.packages:
         raise ValueError(f"this export imports `{stem}`, so it cannot be called {stem}.py; choose another name")
-    heading = "\n".join([files.MARKER, _exemptions(generated), _docstring(planner, entry, pieces)])
+    heading = "\n".join([files.MARKER, _exemptions(generated), _docstring(title, entry, pieces)])
     top = "\n\n".join(filter(None, [heading, module.header(), f'__all__ = ["{name}"]']))
     return (
         "\n\n\n".join(filter(None, [top, *generated, *pieces.values.helpers.texts(), "\n".join(module.values)])) + "\n"
@@ -73,8 +68,8 @@ def _exemptions(functions: Iterable[str]) -> str:
     )
 
 
-def _docstring(planner: Planner, entry: Entry, pieces: Pieces) -> str:
-    paragraphs = [_filled(f"{planner.title}, as a module that needs no s2sgrad.")]
+def _docstring(title: str, entry: Entry, pieces: Pieces) -> str:
+    paragraphs = [_filled(f"{title}, as a module that needs no s2sgrad.")]
     if entry.stated:
         items = [_filled(f"- {statement}", "  ") for statement in entry.stated]
         paragraphs.append("\n".join(["It assumes, and checks on each call, that", *items]))
