@@ -43,8 +43,7 @@ class Derivative(Differentiable):
             raise error.with_traceback(None) from None
         self.source = text_of(self._lines)
         """The derivative for arguments that are numbers or arrays of any shape."""
-        if (signature := self._route.planner.public_signature()) is not None:
-            self.__signature__ = signature
+        self.__signature__ = self._route.planner.public_signature() or self._route.planner.signature
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         count, keywords, fits, run = self._latest

@@ -14,6 +14,7 @@ import os
 import re
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
+from importlib import resources
 
 from pygments.lexers import PythonLexer
 from pygments.token import Comment, Keyword, Name, Number, Operator, String
@@ -31,27 +32,7 @@ _TOKENS = {
     Number: "number",
     Name.Function: "defined",
 }
-_STYLE = """
-.s2sgrad { font: 13px/1.5 system-ui, sans-serif; text-align: left; --rule: color-mix(in srgb, currentColor 22%, transparent); }
-.s2sgrad .panes { display: flex; flex-wrap: wrap; gap: 12px; align-items: flex-start; }
-.s2sgrad .pane { flex: 1 1 26em; min-width: 0; border: 1px solid var(--rule); border-radius: 6px; }
-.s2sgrad .pane.function { position: sticky; top: 8px; }
-.s2sgrad .pane.derivative { flex-grow: 1.6; }
-.s2sgrad .heading { padding: 5px 10px; font-weight: 600; border-bottom: 1px solid var(--rule); overflow-wrap: anywhere; }
-.s2sgrad .scroll { overflow: auto; max-height: 80vh; }
-.s2sgrad .code { padding: 6px 0; min-width: max-content; font-family: ui-monospace, Menlo, Consolas, monospace; }
-.s2sgrad .code + .code { border-top: 1px solid var(--rule); }
-.s2sgrad .line { white-space: pre; padding-right: 10px; outline: none; }
-.s2sgrad .line::before { content: attr(data-line); display: inline-block; width: 4ch; margin-right: 1.5ch; text-align: right; opacity: .55; }
-.s2sgrad .comment { opacity: .68; font-style: italic; }
-.s2sgrad .keyword { color: color-mix(in srgb, #b44bf2 70%, currentColor); }
-.s2sgrad .string { color: color-mix(in srgb, #1fa348 70%, currentColor); }
-.s2sgrad .number { color: color-mix(in srgb, #e8720c 70%, currentColor); }
-.s2sgrad .defined { color: color-mix(in srgb, #2f7df6 70%, currentColor); font-weight: 600; }
-.s2sgrad .unconnected { text-decoration: underline wavy #f0443c; text-underline-offset: 3px; }
-.s2sgrad .cut { box-shadow: inset 3px 0 #f0443c; }
-.s2sgrad .note { margin: 8px 0 0; padding: 2px 10px; border-left: 3px solid #f0443c; overflow-wrap: anywhere; }
-"""
+_STYLE = resources.files("s2sgrad").joinpath("display.css").read_text()
 _LINKED = "background: color-mix(in srgb, #f5b90a 26%, transparent);"
 
 
@@ -102,7 +83,8 @@ def fragment(view: View) -> str:
 
 
 def _pane(kind: str, heading: str, blocks: str) -> str:
-    return f'<div class="pane {kind}"><div class="heading">{html.escape(heading)}</div><div class="scroll">{blocks}</div></div>'
+    content = f'<div class="heading">{html.escape(heading)}</div><div class="scroll">{blocks}</div>'
+    return f'<div class="pane {kind}">{content}</div>'
 
 
 def _block(rows: Iterator[str]) -> str:

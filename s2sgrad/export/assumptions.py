@@ -107,9 +107,9 @@ class Translator:
                 return name if isinstance(node, conditions.Argument) else self._visible(name)
             case ast.BoolOp(op=ast.And()):
                 return f"({conjunction(each.test for each in self._gathered(conditions.conjuncts(node)))})"
-            case ast.Compare(left=left, comparators=[ast.Constant(value)]) if value is ABSENT and not self._exact:
+            case ast.Compare(comparators=[ast.Constant(value)]) if value is ABSENT and not self._exact:
                 return Translator(self._values, (), self._hidden, exact=True)._written(node)
-            case ast.Call(func=ast.Constant(function), args=[holder, ast.Constant(key)]) if function is part:
+            case ast.Call(func=ast.Constant(function), args=[holder, ast.Constant(key)]) if id(function) == id(part):
                 return self._part(holder, key)
         return None
 

@@ -106,7 +106,7 @@ def _is_mutable_data(value: Any) -> bool:
     """Such as the object whose method is differentiated, or a default that is an array."""
     if isinstance(value, (type, types.FunctionType, types.ModuleType, np.dtype, str, int, tuple, frozenset)):
         return False
-    return value is not None and value is not ABSENT
+    return value is not None and value is not ABSENT and not is_ours(type(value).__module__)
 
 
 def _is_users_code(value: Any) -> bool:

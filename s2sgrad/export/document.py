@@ -5,31 +5,17 @@ from __future__ import annotations
 import re
 import sys
 import textwrap
-from collections.abc import Iterable
 from typing import Any
 
 from s2sgrad import dispatch
 from s2sgrad.errors import Blocker, TransformError
-from s2sgrad.export import files
+from s2sgrad.export import files, lints
 from s2sgrad.export.choice import Example, choose
 from s2sgrad.export.entry import Entry
 from s2sgrad.export.module import Module, Unexportable
 from s2sgrad.export.pieces import Pieces
 from s2sgrad.plans import Options, Planner
 from s2sgrad.runtime.provenance import is_library
-
-_LINTS = {
-    r"# only for|^ *[\w.]+(\[.*\])?$": "B018",
-    r"(\b[\w.]+) [!=]= \1\b": "PLR0124",
-    r"\bif ": "PLR0133 PLR1730 SIM102 SIM108 SIM114 SIM201 SIM202 SIM210 SIM222 SIM223 SIM300 RUF034",
-    r"\bfor ": "B007 B020 B023 B905 PERF402 PLR1704 SIM113",
-    r"\btry:": "BLE001 B904 F841 S110",
-    r"\braise ": "TRY002 TRY004",
-    r"\.(format|join)\(|\" % ": "FLY002 UP031 UP032",
-    r"\b[lIO]\b": "E741",
-    r"\w, .* = ": "RUF059",
-}
-"""The rules of style that a generated function may break on purpose, or because the user's did, by what it holds."""
 
 
 def text_of(function: Any, options: Options, title: str, stem: str, example: Example | None) -> str:
@@ -45,27 +31,15 @@ def text_of(function: Any, options: Options, title: str, stem: str, example: Exa
         raise TransformError(Blocker(error.problem, error.origin or planner.origin, error.advice)) from None
     if stem in module.packages:
         raise ValueError(f"this export imports `{stem}`, so it cannot be called {stem}.py; choose another name")
-    heading = "\n".join([files.MARKER, _exemptions(generated), _docstring(title, entry, pieces)])
+    helpers = pieces.values.helpers.texts()
+    heading = "\n".join([files.MARKER, lints.exemptions(generated, helpers), _docstring(title, entry, pieces)])
     top = "\n\n".join(filter(None, [heading, module.header(), f'__all__ = ["{name}"]']))
-    return (
-        "\n\n\n".join(filter(None, [top, *generated, *pieces.values.helpers.texts(), "\n".join(module.values)])) + "\n"
-    )
+    return "\n\n\n".join(filter(None, [top, *generated, *helpers, "\n".join(module.values)])) + "\n"
 
 
 def _public_name(planner: Planner) -> str:
     name = f"{planner.options.form.value}_{planner.name}"
     return name if name.isidentifier() else planner.options.form.value
-
-
-def _exemptions(functions: Iterable[str]) -> str:
-    """RUF100 would object to those that turn out not to be needed."""
-    text = re.sub(r"^ *# .*$", "", "\n".join(functions), flags=re.MULTILINE)
-    codes = [
-        code for pattern, codes in _LINTS.items() if re.search(pattern, text, re.MULTILINE) for code in codes.split()
-    ]
-    return "\n".join(
-        f"# ruff: noqa: {line.rstrip(',')}" for line in textwrap.wrap(", ".join(["RUF100", *sorted(codes)]), 100)
-    )
 
 
 def _docstring(title: str, entry: Entry, pieces: Pieces) -> str:

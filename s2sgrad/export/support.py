@@ -69,6 +69,11 @@ def unforeseen_call(where: str) -> NoReturn:
     )
 
 
+def built_in(*args: Any, **kwargs: Any) -> NoReturn:
+    """Stands in a partial for a function that cannot be imported, and whose work the derivative does itself."""
+    raise Refusal("a function that cannot be imported is called", "Define it in a module, and export again.")
+
+
 def inner_codes(function: Any, name: str) -> list[types.CodeType]:
     """The code of each function of this name that is defined inside another."""
 

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from s2sgrad.emit.expressions import literal
-from s2sgrad.export import places
+from s2sgrad.export import places, support
 from s2sgrad.export.helpers import Helpers, is_ours
 from s2sgrad.export.module import Module, Unexportable
 from s2sgrad.runtime.nests import parts_of
@@ -140,7 +140,7 @@ class Values:
     def _method(self, value: Any) -> str | None:
         if not isinstance(value, _METHODS):
             return None
-        holder = getattr(value, "__self__", None) if hasattr(value, "__self__") else value.__objclass__  # type: ignore[union-attr]
+        holder = value.__self__ if hasattr(value, "__self__") else value.__objclass__
         return f"{self.named(holder, type(holder).__name__.lower())}.{value.__name__}"
 
     def _table(self, entries: dict[Any, Any]) -> str:
@@ -160,7 +160,9 @@ class Values:
         elif cls is np.ndarray and value.dtype.kind in "biufc":
             expression = self._array(value, hint)
         elif cls is functools.partial:
-            expression = f"{self.spell(cls)}({self._each((value.func, *value.args))}, **{self._table(value.keywords)})"
+            is_lost = isinstance(value.func, types.FunctionType) and not self.is_live(value.func)
+            function = support.built_in if is_lost else value.func
+            expression = f"{self.spell(cls)}({self._each((function, *value.args))}, **{self._table(value.keywords)})"
         elif cls is types.SimpleNamespace:
             expression = f"{self.spell(cls)}(**{self._table(vars(value))})"
         elif is_namedtuple(cls):
