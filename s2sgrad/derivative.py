@@ -16,7 +16,7 @@ from s2sgrad.derive.goal import Form
 from s2sgrad.emit.link import origin_of, text_of
 from s2sgrad.errors import Blocker, Refusal, TransformError, refusal
 from s2sgrad.explanation import Explanation
-from s2sgrad.plans import Options
+from s2sgrad.plans import Options, innermost
 from s2sgrad.specialize.composition import Differentiable, Generated
 
 if TYPE_CHECKING:
@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from s2sgrad.export.choice import Example
 
 PICKLE_FORMAT = 2
-"""Format 2 adds `mode` and `debug`, and the transforms after `vjp`."""
+"""Format 2 adds `mode`, `debug` and the `sources` of a script, and the transforms after `vjp`."""
 
 
 class Derivative(Differentiable):
@@ -116,11 +116,11 @@ class Derivative(Differentiable):
 
     def __reduce__(self) -> Any:
         """By name where it stands in for its function, as after `@grad`; otherwise as the function and the options."""
-        found: Any = sys.modules.get(getattr(self, "__module__", ""))
-        for name in getattr(self, "__qualname__", "?").split("."):
-            found = getattr(found, name, None)
-        if found is self:
-            return self.__qualname__
+        module, name = getattr(self, "__module__", ""), getattr(self, "__qualname__", "?")
+        is_named, function = _look_up(module, name) is self, innermost(self.__wrapped__)
+        is_in_script = getattr(function, "__globals__", {}).get("__name__") == "__main__"
+        if is_named and not is_in_script:
+            return name
         options = self._options
         stored = {
             "transform": options.form.value,
@@ -131,7 +131,15 @@ class Derivative(Differentiable):
             "mode": options.mode,
             "debug": options.debug,
         }
-        return restore, (PICKLE_FORMAT, self.__wrapped__, stored)
+        if not is_in_script:
+            return restore, (PICKLE_FORMAT, self.__wrapped__, stored)
+        from s2sgrad.export import scripts
+
+        parts = PICKLE_FORMAT, self.__wrapped__, stored | {"sources": scripts.sources(function)}
+        if not is_named:
+            return restore, parts
+        packed = scripts.by_value(name, parts)
+        return name if packed is None else (restore_named, (name, packed))
 
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
         return self if instance is None else types.MethodType(self, instance)
@@ -186,5 +194,22 @@ def restore(version: int, function: Callable[..., Any], stored: dict[str, Any]) 
         raise pickle.UnpicklingError(
             f"this derivative was pickled by a newer s2sgrad (format {version}); upgrade to open it"
         )
+    if "sources" in stored:
+        from s2sgrad.export import scripts
+
+        scripts.receive(stored["sources"])
     options = {name: stored[name] for name in ("zeros", "has_aux", "backend", "mode", "debug") if name in stored}
     return Derivative(function, Options(Form(stored["transform"]), stored["wrt"], **options))
+
+
+def restore_named(name: str, packed: bytes) -> Derivative:
+    """The script's own derivative, if it is the main module here too. Pickles name this function as well."""
+    found = _look_up("__main__", name)
+    return found if isinstance(found, Derivative) else restore(*pickle.loads(packed))
+
+
+def _look_up(module: str, qualified_name: str) -> Any:
+    found: Any = sys.modules.get(module)
+    for name in qualified_name.split("."):
+        found = getattr(found, name, None)
+    return found

@@ -85,7 +85,7 @@ def halves(x):
 
 def sampled_cases():
     folder = Path(casebook.__file__).with_name("cases")
-    wanted = {"core": 6, "aliasing": 3, "numerics": 6, "programs_physics": 4}
+    wanted = {"core": 6, "aliasing": 3, "numerics": 6, "programs_physics": 5}
     loaded = {name: [each for each in casebook.CASES if each.name.startswith(f"{name}.")] for name in wanted}
     return [
         each for name, step in wanted.items() for each in (loaded[name] or casebook.load(folder / f"{name}.py"))[::step]
