@@ -65,9 +65,11 @@ class Derivative(Differentiable):
         return text_of(self._variant(args, kwargs)[0].lines)
 
     def explain(self, /, *args: Any, **kwargs: Any) -> Explanation:
-        """What the compiler did for such arguments: on Numba, which loops stay in Python, and why."""
-        loops = self._variant(args, kwargs)[0].loops if args or kwargs else None
-        return Explanation(self._route.planner.name, self._options.backend, loops)
+        """Which sources are connected to the target, and why the others are not; on Numba, which loops compile."""
+        try:
+            return self._route.explain(args, kwargs)
+        except TransformError as error:
+            raise error.with_traceback(None) from None
 
     def export(self, path: str | os.PathLike[str], example_args: Example | None = None) -> None:
         """Write a module that runs without s2sgrad, for arguments of the types of `example_args`.
@@ -181,6 +183,9 @@ class Derivative(Differentiable):
         if len(values) == len(args) + len(kwargs) and self._route.is_settled_by_types:
             self._latest = len(args), tuple(kwargs), variant.fits, variant.run
         return variant, values
+
+    def _as_written(self) -> Any:
+        return self.__wrapped__ if self._options.form is Form.FUNCTION else None
 
     def _generated(
         self, args: Sequence[Any] | None, labels: Sequence[str | None], order: int, exact: bool

@@ -140,7 +140,7 @@ class Unit:
     def __init__(self, namespace: dict[str, Any], native: bool, *, keeps: bool = False, debug: bool = False) -> None:
         self.namespace, self.native, self.keeps, self.debug = namespace, native, keeps, debug
         self.transposer: Any = None
-        self.callees_write = self.has_active_text = False
+        self.callees_write = self.has_active_text = self.taping = False
         self._sites: dict[Hashable, Site] = {}
         self.globals = Globals()
 
@@ -162,7 +162,14 @@ class Unit:
                 Parameter(*each[:2], None, *each[2:]) for each in zip(names, labels, activity, constants, strict=True)
             ]
             request = Request(
-                None, parameters, origin, self.site, forward=forward, transposer=self.transposer, order=order
+                None,
+                parameters,
+                origin,
+                self.site,
+                taping=self.taping,
+                forward=forward,
+                transposer=self.transposer,
+                order=order,
             )
             goal = Goal(Form.PAIR, origin.span.function.strip("<>"), debug=self.debug)
             self._sites[key] = Site(Variants(self, request, goal), guarded)

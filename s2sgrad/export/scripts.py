@@ -44,7 +44,7 @@ def _definitions(text: str) -> str:
         statements = ast.parse(text).body
     except (SyntaxError, ValueError):
         return ""
-    kept = set()
+    kept: set[int] = set()
     for statement in statements:
         if any(isinstance(node, _NEEDED) for node in ast.walk(statement)):
             first = min(each.lineno for each in (statement, *getattr(statement, "decorator_list", ())))
