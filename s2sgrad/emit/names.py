@@ -11,7 +11,7 @@ from collections.abc import Callable, Collection, Iterable
 
 from s2sgrad.emit.hints import hint_for
 from s2sgrad.emit.inlining import Inlining
-from s2sgrad.ir.nodes import Closure, Const, Loop, Node, Region, Try, Value, merges
+from s2sgrad.ir.nodes import Closure, Const, Loop, Node, Region, Role, Try, Value, merges
 from s2sgrad.ir.types import NUMBER
 
 Outlives = Callable[[Value], bool]
@@ -38,6 +38,8 @@ class Names:
         self._target: dict[Value, Value] = {}
         self._wanted: dict[Value, str] = {}
         self._backward = False
+        self._of_function: set[Value] = set()
+        """The values that the function itself has, and not only its backward sweep."""
         values = [*function.params, *(v for n in function.walk() for r in n.regions for v in r.params)]
         taken = {value.name for value in (*values, *(v for node in function.walk() for v in node.results))}
         self._nameless = "tmp" if "t" in taken else "t", "d"
@@ -68,7 +70,8 @@ class Names:
             value = self._target[value]
         if value.name and is_name(value.name):
             return value.name
-        is_adjoint = self._backward and value.type.may_be(NUMBER) and value.type.may_be_inexact
+        is_part = value.op is not None and value.op.rule is Role.INDEX and value.op.args[0] in self._of_function
+        is_adjoint = self._backward and value.type.may_be(NUMBER) and value.type.may_be_inexact and not is_part
         hint = None if is_adjoint else hint_for(self._maker(value))
         return hint if hint and is_name(hint) and hint not in self._spoken_for else self._nameless[is_adjoint]
 
@@ -92,6 +95,7 @@ class Names:
             self._counts[hint] += 1
             name = f"{hint}_{9 + self._counts[hint]}"
         self.of[value] = name
+        self._of_function.update(() if self._backward else (value,))
         self._busy.add(name)
         if target is not None:
             self._wanted.setdefault(target, name)

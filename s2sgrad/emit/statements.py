@@ -243,6 +243,7 @@ class _Writer:
         outer, self.lines = self.lines, [Line(":")]
         self._indent += "    "
         for node in branches:
+            self.origin = node.origin or self.origin
             self._arm(node, node.regions[arm])
         self._indent = self._indent[:-4]
         lines, self.lines = self.lines[1:], outer
@@ -301,6 +302,7 @@ class _Writer:
         header = self._header(node)
         with self.block(header or f"while {going}:"):
             self.nodes(self.inlining.statements(node.body))
+            self.origin = origin
             if node.records:
                 row = list(map(self.e.value, node.recorded))
                 append = ast.Attribute(variable(self.names[node.results[-1]]), "append", ast.Load())

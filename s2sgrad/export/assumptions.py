@@ -15,7 +15,7 @@ import numpy as np
 from s2sgrad.emit.expressions import literal
 from s2sgrad.emit.names import is_name
 from s2sgrad.export import conditions
-from s2sgrad.export.values import Values
+from s2sgrad.export.values import Values, refuse_state
 from s2sgrad.runtime.shadows import Field
 from s2sgrad.specialize.signature import ABSENT, part
 
@@ -58,6 +58,7 @@ class Translator:
         return self._visible(self._values.helpers.support(name))
 
     def spell(self, value: Any) -> str:
+        refuse_state(value)
         return self._visible(self._values.spell(value, type(value).__name__.lower()))
 
     def _visible(self, expression: str) -> str:

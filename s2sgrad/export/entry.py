@@ -14,8 +14,8 @@ from s2sgrad.emit.expressions import literal
 from s2sgrad.emit.names import is_name
 from s2sgrad.export.assumptions import Assumption, Translator
 from s2sgrad.export.choice import Choice
-from s2sgrad.export.module import Unexportable
-from s2sgrad.export.pieces import Pieces, block
+from s2sgrad.export.module import Unexportable, block
+from s2sgrad.export.pieces import Pieces
 from s2sgrad.runtime import overlap
 
 _APART = "arrays and containers that are written to, or whose gradients are asked for, share no memory"

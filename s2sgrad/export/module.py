@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 import builtins
 import itertools
-from collections.abc import Callable, Collection, Hashable
+from collections.abc import Callable, Collection, Hashable, Iterable
 
 from s2sgrad.emit.layout import wrapped
 from s2sgrad.emit.names import is_name
@@ -19,6 +19,10 @@ class Unexportable(Exception):
     def __init__(self, problem: str, advice: str, origin: Origin | None = None) -> None:
         super().__init__(problem, advice)
         self.problem, self.advice, self.origin = problem, advice, origin
+
+
+def block(lines: Iterable[str]) -> str:
+    return "\n".join(part for line in lines for part in wrapped(line))
 
 
 class Module:
@@ -51,13 +55,16 @@ class Module:
         return self.once(key, hint, lambda name: self._assign(name, expression()))
 
     def _assign(self, name: str, expression: str) -> None:
-        self.values.append("\n".join(wrapped(f"{name} = {expression}")))
+        self.values.append(block([f"{name} = {expression}"]))
 
-    def imported(self, source: str, original: str, hint: str | None = None) -> str:
-        """`from source import original`, or with no source, `import original`."""
+    def imported(
+        self, source: str, original: str, hint: str | None = None, into: dict[str, list[str]] | None = None
+    ) -> str:
+        """`from source import original`, or with no source, `import original`; at the top, unless `into` is given."""
+        imports = self._imports if into is None else into
 
         def add(name: str) -> None:
-            self._imports.setdefault(source, []).append(original if name == original else f"{original} as {name}")
+            imports.setdefault(source, []).append(original if name == original else f"{original} as {name}")
 
         return self.once((source, original), hint or original, add)
 
@@ -81,4 +88,4 @@ class Module:
         return {module.partition(".")[0] for module in modules}
 
     def header(self) -> str:
-        return "\n".join(line for statement in import_lines(self._imports) for line in wrapped(statement))
+        return block(import_lines(self._imports))

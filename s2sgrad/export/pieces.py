@@ -5,23 +5,17 @@ from __future__ import annotations
 import ast
 import os
 import types
-from collections.abc import Sequence
 from typing import Any
 
 from s2sgrad import dispatch
 from s2sgrad.emit import link
 from s2sgrad.emit.expressions import literal
-from s2sgrad.emit.layout import wrapped
 from s2sgrad.emit.statements import Listing
 from s2sgrad.export import places, scopes
 from s2sgrad.export.assumptions import Translator, conjunction
-from s2sgrad.export.module import Module, Unexportable
+from s2sgrad.export.module import Module, Unexportable, block
 from s2sgrad.export.values import Values
 from s2sgrad.runtime.provenance import Resolver, is_library
-
-
-def block(lines: Sequence[str]) -> str:
-    return "\n".join(part for line in lines for part in wrapped(line))
 
 
 class Pieces:
@@ -36,7 +30,10 @@ class Pieces:
             raise Unexportable(
                 "this needs the compiler at run time, so it cannot be exported", "Call the derivative instead."
             )
-        listing = value if isinstance(value, Listing) else link.listing_of(value)
+        if isinstance(value, Listing):
+            function = self.function(value, f"_{value.name}")
+            return f"{self.values.spell(types.SimpleNamespace)}(name={literal(value.name)}, function={function})"
+        listing = link.listing_of(value)
         return None if listing is None else self.function(listing, f"_{listing.name}")
 
     def function(self, listing: Listing, hint: str) -> str:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 import types
+import warnings
 from collections.abc import Callable, Iterator
 from typing import Any, NoReturn
 
@@ -94,12 +95,20 @@ def restored(cls: type, attributes: dict[str, Any]) -> Any:
     return made
 
 
-def loaded(function: Callable[..., Any]) -> Callable[..., Any]:
+def loaded(listing: Any) -> Any:
     """The text of a loop is a function already."""
-    return function
+    return listing.function
 
 
-def compiled(function: Callable[..., Any], **options: Any) -> Any:
-    import numba
+def compiled(function: Callable[..., Any]) -> Any:
+    """A loop that cannot be compiled runs in Python, so no release of Numba can make this module fail."""
+    try:
+        return load_compiler()(function)
+    except Exception as error:
+        warnings.warn(f"loops run in Python, since Numba cannot compile them: {error!r}", RuntimeWarning, stacklevel=1)
+        raise RuntimeError("Numba is missing, or is of another version") from error
 
-    return numba.njit(function, **options)
+
+def load_compiler() -> Any:
+    """An export has all of `native.jit` in place of this."""
+    raise NotImplementedError

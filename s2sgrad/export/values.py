@@ -16,6 +16,7 @@ from s2sgrad.emit.expressions import literal
 from s2sgrad.export import places, support
 from s2sgrad.export.helpers import Helpers, is_ours
 from s2sgrad.export.module import Module, Unexportable
+from s2sgrad.runtime import variables
 from s2sgrad.runtime.nests import parts_of
 from s2sgrad.runtime.provenance import is_library, is_namedtuple, is_plain, name_of
 from s2sgrad.runtime.shadows import Field
@@ -185,6 +186,10 @@ class Values:
 
     def _instance(self, value: Any, hint: str) -> str:
         cls = type(value)
+        refuse_state(cls)
+        if is_ours(cls.__module__) and "__reduce__" in vars(cls):
+            maker, args = value.__reduce__()
+            return self._call(maker, *args)
         if is_ours(cls.__module__):
             attributes = _attributes(value)
             fields = [field.name for field in dataclasses.fields(cls) if field.init] if _is_dataclass(cls) else None
@@ -196,6 +201,13 @@ class Values:
         else:
             raise Unexportable(f"an export cannot import {_described(value, hint)}", _MOVE_IT)
         return f"{self.helpers.support('restored')}({self.spell(cls, cls.__name__)}, {self._table(attributes)})"
+
+
+def refuse_state(cls: Any) -> None:
+    """An export's copy of such a class would not be the class of the user's objects."""
+    if isinstance(cls, type) and issubclass(cls, (variables.Variable, variables.Module)):
+        advice = "Export a function that takes its parameters as arrays."
+        raise Unexportable(f"a `{cls.__name__}` needs s2sgrad, so this cannot be exported", advice)
 
 
 def _is_dataclass(cls: type) -> bool:
