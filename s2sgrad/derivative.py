@@ -16,6 +16,7 @@ from s2sgrad.derive.goal import Form
 from s2sgrad.emit.link import origin_of, text_of
 from s2sgrad.errors import Blocker, Refusal, TransformError, refusal
 from s2sgrad.explanation import Explanation
+from s2sgrad.frontend.source import RECEIVED
 from s2sgrad.plans import Options, innermost
 from s2sgrad.specialize.composition import Differentiable, Generated
 
@@ -133,7 +134,7 @@ class Derivative(Differentiable):
             "mode": options.mode,
             "debug": options.debug,
         }
-        if not is_in_script:
+        if not (is_in_script or "<" in getattr(function, "__qualname__", "")):
             return restore, (PICKLE_FORMAT, self.__wrapped__, stored)
         from s2sgrad.export import scripts
 
@@ -199,10 +200,7 @@ def restore(version: int, function: Callable[..., Any], stored: dict[str, Any]) 
         raise pickle.UnpicklingError(
             f"this derivative was pickled by a newer s2sgrad (format {version}); upgrade to open it"
         )
-    if "sources" in stored:
-        from s2sgrad.export import scripts
-
-        scripts.receive(stored["sources"])
+    RECEIVED.update(dict.fromkeys(stored.get("sources", ())))
     options = {name: stored[name] for name in ("zeros", "has_aux", "backend", "mode", "debug") if name in stored}
     return Derivative(function, Options(Form(stored["transform"]), stored["wrt"], **options))
 

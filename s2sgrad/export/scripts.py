@@ -1,6 +1,7 @@
 """Send the derivative of a function of a script or a notebook to a process that has neither.
 
-Dask and its like send such a function as bytecode, with cloudpickle. A derivative needs the source as well.
+Dask and its like send such a function as bytecode, with cloudpickle, and so too a local function or a lambda.
+A derivative needs the source as well.
 """
 
 from __future__ import annotations
@@ -12,28 +13,34 @@ import inspect
 import linecache
 import sys
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from typing import Any
+
+from s2sgrad.frontend.source import RECEIVED
 
 _NEEDED = (ast.FunctionDef, ast.Lambda, ast.GeneratorExp, ast.Import, ast.ImportFrom)
 _packing = threading.local()
 
 
-def sources(function: Any) -> dict[str, str]:
-    """The definitions of the script or of each notebook cell, by file name. Arguments may bring any of them in."""
-    namespace = getattr(function, "__globals__", {})
-    files = {each.__code__.co_filename for each in _functions([function, *namespace.values()])}
-    return {file: text for file in sorted(files) if (text := _definitions("".join(linecache.getlines(file))))}
+def sources(function: Any) -> list[str]:
+    """The definitions in the function's file, or in each cell of its notebook. Arguments may bring any of them in."""
+    namespace = function.__globals__
+    found = _functions([function, *namespace.values()], namespace.get("__name__"))
+    texts = ["".join(linecache.getlines(file)) for file in sorted({each.__code__.co_filename for each in found})]
+    passed_on = list(RECEIVED) if not all(texts) else []
+    return [*filter(None, map(_definitions, texts)), *passed_on]
 
 
-def _functions(values: list[Any]) -> Iterator[Any]:
+def _functions(values: Iterable[Any], module: str) -> Iterator[Any]:
     for value in values:
-        if isinstance(value, type) and value.__module__ == "__main__":
+        if isinstance(value, type) and value.__module__ == module:
             members = [getattr(member, "fget", member) for member in vars(value).values()]
-            yield from _functions([member for member in members if not isinstance(member, type)])
-        elif (wrapped := inspect.getattr_static(value, "__wrapped__", None)) is not None:
-            yield from _functions([value.__func__ if isinstance(value, (staticmethod, classmethod)) else wrapped])
-        if inspect.isfunction(value) and value.__globals__.get("__name__") == "__main__":
+            yield from _functions((member for member in members if not isinstance(member, type)), module)
+        elif isinstance(value, (staticmethod, classmethod)):
+            yield from _functions([value.__func__], module)
+        elif callable(value) and callable(wrapped := inspect.getattr_static(value, "__wrapped__", None)):
+            yield from _functions([wrapped], module)
+        if inspect.isfunction(value) and value.__globals__.get("__name__") == module:
             yield value
 
 
@@ -50,13 +57,6 @@ def _definitions(text: str) -> str:
             first = min(each.lineno for each in (statement, *getattr(statement, "decorator_list", ())))
             kept.update(range(first, (statement.end_lineno or first) + 1))
     return "\n".join(line if number in kept else "" for number, line in enumerate(text.split("\n"), 1))
-
-
-def receive(texts: Mapping[str, str]) -> None:
-    """The front end checks any text against the code that it is for, so a wrong one does no harm."""
-    for file, text in texts.items():
-        if not linecache.getlines(file):
-            linecache.cache[file] = len(text), None, text.splitlines(keepends=True), file
 
 
 def by_value(name: str, value: Any) -> bytes | None:
