@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import operator
 from collections.abc import Sequence
 from dataclasses import replace
@@ -27,6 +28,8 @@ from s2sgrad.specialize import arrays, calls, containers, numeric
 
 _DIVISIONS = (operator.truediv, np.divide, numbers.divide)
 _POWERS = (operator.pow, np.power, numbers.power)
+_POLES = (*_DIVISIONS, math.log)
+"""Where the slope of one of these is infinite, so is its value. On a lone number, that is no case for a repair."""
 
 
 def push(p: Tangents, op: Op) -> None:
@@ -119,8 +122,9 @@ def _elementwise(p: Tangents, op: Op, entry: Elementwise) -> Tangent | None:
         part = ops.inline(p, op, slope, calls.Arguments(args))
         gate = p.gates.get(operand, t)
         if not entry.selects and _may_be_singular(s.nodes[start:]):
-            part = part if gate is None else p.repaired(part, gate)
-            if operand in p.overflowing:  # `1 / (1 + inf)` is flat
+            is_pole = op.function in _POLES and out.type.only(SCALAR) and operand not in p.selected
+            part = part if gate is None or is_pole else p.repaired(part, gate)
+            if operand in p.overflowing and op.function in (*_DIVISIONS, *_POWERS):  # `1 / (1 + inf)` is flat
                 part = p.repaired(part, p.as_read(op, out))
         parts.append(part)
         flags.append(tangent.reached)

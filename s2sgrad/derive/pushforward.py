@@ -145,7 +145,7 @@ class Pushforward:
         if tangent is None:
             return self._fresh(Const(None), target) if zeros else Const(None)
         if zeros:
-            return self._fresh(tangent.value, target)
+            return tangent.value if self.goal.form is Form.TANGENT else self._fresh(tangent.value, target)
         return s.select(tangent.reached, lambda: self._fresh(tangent.value, target), lambda: Const(None))
 
     def _fresh(self, t: Value, target: Value) -> Value:

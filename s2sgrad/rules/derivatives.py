@@ -19,7 +19,7 @@ from s2sgrad.runtime import nests, numbers, tangents
 
 
 def _summed(d: Any, out: Any, x: Any, shape: Any) -> Any:
-    return numbers.unbroadcast(d, np.shape(x))
+    return d if np.ndim(d) == 0 and np.ndim(x) == 0 else numbers.unbroadcast(d, np.shape(x))
 
 
 def _stretched(d: Any, out: Any, x: Any, shape: Any) -> Any:

@@ -1,0 +1,221 @@
+"""Derivatives of derivatives, however they are composed."""
+
+import functools
+import inspect
+import math
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from pytest import approx
+from scipy import special
+from scipy.optimize import minimize, rosen_hess, rosen_hess_prod
+
+from s2sgrad import (
+    NoGradientError,
+    grad,
+    hessian,
+    hvp,
+    jacobian,
+    jvp,
+    no_gradient,
+    register_gradient,
+    stop_gradient,
+    value_and_grad,
+    vjp,
+)
+
+X = np.array([0.5, -1.0, 2.0])
+V = np.array([1.0, 0.3, -0.7])
+
+
+def rosenbrock(x):
+    total = 0.0
+    for i in range(len(x) - 1):
+        total += 100.0 * (x[i + 1] - x[i] ** 2) ** 2 + (1.0 - x[i]) ** 2
+    return total
+
+
+def energy(x, stiffness):
+    return np.sum(stiffness * x**4) / 4
+
+
+force = grad(energy)
+
+SECOND = {
+    "grad of grad": lambda f, **options: grad(grad(f, **options), **options),
+    "jvp of grad": lambda f, **options: lambda x, g=jvp(grad(f), **options): g(x, tangents=1.0)[1],  # noqa: B008
+    "hvp": lambda f, **options: lambda x, g=hvp(f, **options): g(x, 1.0),  # noqa: B008
+    "hessian": hessian,
+}
+WAYS = pytest.mark.parametrize("second", SECOND.values(), ids=SECOND)
+
+
+@pytest.mark.parametrize("backend", ["numpy", "numba"])
+def test_hessians_and_their_products(backend):
+    assert_allclose(hessian(rosenbrock, backend=backend)(X), rosen_hess(X))
+    assert_allclose(hvp(rosenbrock, backend=backend)(X, V), rosen_hess_prod(X, V))
+    assert_allclose(jvp(grad(rosenbrock), backend=backend)(X, tangents=V)[1], rosen_hess_prod(X, V))
+    assert_allclose(vjp(grad(rosenbrock), backend=backend)(X)[1](V), rosen_hess_prod(X, V))
+
+
+def test_hvp_takes_its_vector_second_and_nested_like_wrt():
+    product = hvp(energy, wrt=(0, 1))
+    assert list(inspect.signature(product).parameters) == ["x", "vector", "stiffness"]
+    by_x, by_stiffness = product(X, (V, 2.0), 3.0)
+    assert_allclose(by_x, 9 * X**2 * V + 2 * X**3)
+    assert by_stiffness == approx(X**3 @ V)
+
+
+def test_a_hessian_in_blocks_tells_which_are_unconnected():
+    (xx, xs), (sx, ss) = hessian(energy, wrt=(0, 1))(X, 3.0)
+    assert_allclose(xx, np.diag(9 * X**2))
+    assert_allclose([xs, sx], [X**3, X**3])
+    assert ss is None
+    (_, xs), (_, ss) = hessian(energy, wrt=(0, 1), unconnected_gradients="zero")(X, 3.0)
+    assert_allclose(xs, X**3)
+    assert ss == 0
+
+
+def test_the_hessian_of_a_vector_has_three_axes():
+    expected = np.zeros((3, 3, 3))
+    expected[range(3), range(3), range(3)] = 6 * X
+    assert_allclose(hessian(lambda x: x**3)(X), expected)
+
+
+def test_a_hessian_has_the_side_effects_of_one_call():
+    calls = []
+
+    def function(x):
+        calls.append(1)
+        x[0] = x[0] * x[1]
+        return np.sum(x**2)
+
+    x = X.copy()
+    assert_allclose(hessian(function)(x), [[2, -2, 0], [-2, 2.5, 0], [0, 0, 2]])
+    assert_array_equal(x, [-0.5, -1.0, 2.0])
+    assert calls == [1]
+
+
+def test_any_order():
+    def power(x):
+        terms = [1.0]
+        for _ in range(5):
+            terms.append(terms[-1] * x)
+        return terms[-1]
+
+    assert grad(grad(grad(grad(lambda x: math.sin(2 * x)))))(0.3) == approx(16 * math.sin(0.6))
+    assert jvp(grad(grad(power)))(2.0, tangents=1.0)[1] == approx(60 * 2.0**2)
+    assert grad(lambda x: jvp(power)(x, tangents=x)[1])(2.0) == approx(25 * 2.0**4)
+    assert_allclose(jacobian(hessian(energy))(X, 1.0)[range(3), range(3), range(3)], 6 * X)
+
+
+def test_nested_derivatives_keep_their_perturbations_apart():
+    assert grad(lambda x: x * grad(lambda y: x + y)(1.0))(2.0) == 1.0
+    assert grad(lambda x: x * grad(lambda y: x * y)(x))(2.0) == 4.0
+    assert jvp(lambda x: x * jvp(lambda y: x * y)(x, tangents=1.0)[1])(2.0, tangents=1.0)[1] == 4.0
+    assert grad(lambda x: grad(functools.partial(energy, stiffness=x))(x))(2.0) == approx(32.0)
+
+
+@pytest.mark.parametrize("transform", [grad, jacobian])
+def test_forces_from_an_energy_inside_a_simulation(transform):
+    def simulate(stiffness, force):
+        x, v = X.copy(), np.zeros(3)
+        for _ in range(5):
+            v -= 0.1 * force(x, stiffness)
+            x += 0.1 * v
+        return x @ x
+
+    def by_hand(stiffness):
+        return simulate(stiffness, lambda x, stiffness: stiffness * x**3)
+
+    assert transform(simulate)(2.0, force) == approx((by_hand(2 + 1e-6) - by_hand(2 - 1e-6)) / 2e-6)
+
+
+def test_an_unrolled_optimiser_and_a_gradient_penalty():
+    def trained(rate, data):
+        def loss(params):
+            return np.sum((params["w"] - data) ** 2)
+
+        params = {"w": np.zeros(3)}
+        for _ in range(3):
+            params = {"w": params["w"] - rate * grad(loss)(params)["w"]}
+        return loss(params)
+
+    def penalised(stiffness):
+        value, slope = value_and_grad(energy, wrt="x")(X, stiffness)
+        return value + np.sum(slope**2)
+
+    assert grad(trained)(0.1, X) == approx(-12 * 0.8**5 * (X @ X))
+    assert grad(penalised)(2.0) == approx(np.sum(X**4) / 4 + 4 * np.sum(X**6))
+
+
+def test_one_array_in_two_positions_of_an_inner_derivative():
+    def kernel(a, b):
+        return sum(each[0] for each in [a, a * b]) * b[1]
+
+    by_first = grad(kernel)
+    assert_allclose(grad(lambda x: by_first(x, x))(X), [X[1], 1 + X[0], 0])
+
+
+@WAYS
+def test_cuts_hold_at_every_order(second):
+    @no_gradient
+    def frozen(x):
+        return x
+
+    assert second(lambda x: x * x * stop_gradient(x))(3.0) == 6.0
+    assert second(lambda x: x * x * frozen(x))(3.0) == 6.0
+    assert second(lambda x: 3 * x)(3.0) is None
+    assert second(lambda x: 3 * x, unconnected_gradients="zero")(3.0) == 0.0
+
+
+def test_a_cut_of_what_only_the_outer_derivative_follows():
+    assert grad(grad(lambda x, y: x * y * stop_gradient(y)), wrt=1)(1.0, 3.0) == 3.0
+
+
+@WAYS
+@np.errstate(all="ignore")
+def test_kinks_hold_at_every_order(second):
+    assert second(lambda x: np.where(x > 0, np.sqrt(x), 0))(-1.0) == 0
+    assert second(lambda x: np.where(x > 0, np.sqrt(x), 0))(4.0) == approx(-1 / 32)
+    assert second(lambda x: np.where(x > -5, (np.sin(x) - np.sin(1.0)) ** 2, 0))(1.0) == approx(2 * np.cos(1.0) ** 2)
+
+
+def test_a_gradient_rule_is_itself_differentiated():
+    def cube(x):
+        return float(repr(x)) ** 3
+
+    register_gradient(cube)(lambda d, out, x: 3 * d * out / x)
+    assert grad(grad(lambda x: cube(x) * x))(2.0) == approx(48.0)
+    assert hessian(lambda x: cube(x) * x)(2.0) == approx(48.0)
+    with pytest.raises(NoGradientError, match="register_tangent"):
+        hvp(lambda x: cube(x) * x)
+
+
+def test_an_op_that_only_the_outer_derivative_needs_is_located():
+    def function(x, y):
+        return x * special.struve(1, y)
+
+    with pytest.raises(NoGradientError, match="struve") as caught:
+        grad(grad(function), wrt=1)
+    assert (caught.value.file, caught.value.line) == (__file__, function.__code__.co_firstlineno + 1)
+
+
+def test_a_helper_that_is_redefined_reaches_the_outer_derivative():
+    def shape(x):
+        return x**3
+
+    second = grad(grad(lambda x: shape(x)))
+    assert second(2.0) == 12.0
+
+    def shape(x):  # noqa: F811
+        return x**4
+
+    assert second(2.0) == 48.0
+
+
+@pytest.mark.parametrize("curvature", [{"hess": hessian}, {"hessp": hvp}], ids=["hess", "hessp"])
+def test_second_derivatives_go_straight_into_minimize(curvature):
+    given = {name: transform(rosenbrock) for name, transform in curvature.items()}
+    assert_allclose(minimize(rosenbrock, X, method="trust-ncg", jac=grad(rosenbrock), **given).x, 1.0, 1e-4)
