@@ -207,7 +207,7 @@ def test_a_new_length_does_not_compile_again(watch):
     derivative = native(ragged)
     for length in (3, 40, 7):
         check(derivative, np.linspace(0.1, 0.9, length))
-    assert [len(kernel._dispatcher.signatures) for kernel in watch.kernels] == [1, 1]
+    assert [len(kernel._dispatcher.signatures) for kernel in watch.kernels] == [1]
 
 
 def test_globals_are_read_at_each_call(watch, monkeypatch):
@@ -299,7 +299,7 @@ def test_integers_do_not_wrap(watch):
     check(derivative, X[2:4], np.zeros(30), 10)
     watch.assert_all_native()
     check(derivative, X[2:4], np.zeros(30), 30)
-    assert watch.in_python == ["forward_loop_1", "backward_loop_1"]
+    assert watch.in_python == ["kernel_1"]
 
 
 def test_raise_keeps_its_message_and_shows_in_the_traceback(watch):
@@ -346,14 +346,15 @@ def test_an_inner_loop_compiles_when_the_outer_cannot(watch, capsys):
     assert (outer.compiled, inner.compiled, watch.in_python) == (False, True, [])
     assert "`print`" in outer.reason
     assert "for epoch" in outer.origin.span.text
-    assert "def forward_loop_1(" in derivative.source_for(X)
+    assert "def kernel_1(" in derivative.source_for(X)
 
 
-@pytest.mark.parametrize("failing", ["forward_loop_1", "backward_loop_1"])
+@pytest.mark.parametrize("failing", ["kernel_1", "kernel_2"])
 def test_a_kernel_that_numba_rejects_runs_in_python(watch, monkeypatch, failing):
     compile_ = Kernel._compile
     monkeypatch.setattr(Kernel, "_compile", lambda k, args: None if k.__name__ == failing else compile_(k, args))
-    check(native(ragged), X)
+    _, pullback = s2sgrad.vjp(ragged, backend="numba")(X)
+    np.testing.assert_allclose(pullback(), differences(ragged, X), atol=1e-6)
     assert watch.in_python[0] == failing
 
 

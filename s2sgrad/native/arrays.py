@@ -1,184 +1,187 @@
-"""Ops that index, measure or allocate arrays, and those that make ranges, slices and tuples."""
+"""Ops that index, write or measure arrays, and those that make ranges, slices and tuples."""
 
 from __future__ import annotations
 
 import operator
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from s2sgrad.ir import syntax
-from s2sgrad.ir.nodes import Const, Op, Value
-from s2sgrad.native import checks
-from s2sgrad.native.builder import RAISES, UNBOUNDED, Builder, Held, literal
-from s2sgrad.native.forms import LARGEST_INPUT, Array, Cells, Fixed, Form, Number, Range, Unsupported, form_of
+from s2sgrad.ir.nodes import Const, Op
+from s2sgrad.native import indexing, machine, maps
+from s2sgrad.native.affine import ONE, Affine, Length
+from s2sgrad.native.builder import ALLOCATES, INTEGER, RAISES, UNBOUNDED, Builder, Display, Held, literal
+from s2sgrad.native.forms import LARGEST_INPUT, Cells, Fixed, Form, Number, Range, Unsupported
+from s2sgrad.native.settled import IN_PLACE
+from s2sgrad.native.views import View
 from s2sgrad.runtime import numbers, python
 
-INTEGER = Number(frozenset({int}))
-_WRITES = {
-    operator.setitem: operator.setitem,
-    syntax.add_item: syntax.add_item,
-    syntax.subtract_item: syntax.subtract_item,
-    numbers.add_at: syntax.add_item,
+DISPLAYS: dict[Any, type] = {syntax.make_tuple: tuple, syntax.make_list: list, slice: slice}
+WRITES: dict[Any, Any] = {
+    operator.setitem: None,
+    syntax.add_item: operator.add,
+    syntax.subtract_item: operator.sub,
+    numbers.add_at: operator.add,
+    np.add.at: operator.add,
+    np.subtract.at: operator.sub,
+    operator.iadd: operator.add,
+    operator.isub: operator.sub,
+    operator.imul: operator.mul,
+    operator.itruediv: operator.truediv,
 }
-_DISPLAYS: dict[Any, type] = {syntax.make_tuple: tuple, syntax.make_list: list, slice: slice}
-_ALLOCATORS = {
-    np.zeros: np.zeros,
-    np.ones: np.ones,
-    np.empty: np.empty,
-    np.full: np.full,
-    np.zeros_like: np.zeros,
-    np.ones_like: np.ones,
-    np.empty_like: np.empty,
-    numbers.zeros_for: np.zeros,
-}
+"""How each joins the old element with the new."""
+_ELEMENT_WRITES = {None: operator.setitem, operator.add: syntax.add_item, operator.sub: syntax.subtract_item}
 
 
-@dataclass(frozen=True)
-class Display(Form):
-    """A tuple, a list or a slice, known by its items. It cannot leave the kernel."""
-
-    cls: type
-    items: tuple[Held, ...]
-
-
-def lower(b: Builder, op: Op, operands: Sequence[Held]) -> Held | None:
+def lower(b: Builder, op: Op, operands: Sequence[Held], form: Form) -> Held | None:
     """The result, or `None` if this is no such op."""
     function, first = op.function, operands[0].form if operands else None
-    if function in (syntax.make_tuple, syntax.make_list, slice):
-        return Held(Display(_DISPLAYS[function], tuple(operands)))
+    if function in DISPLAYS:
+        return Held(Display(DISPLAYS[function], tuple(operands)))
     if function is range:
         return _range(b, operands)
-    if function is python.check_count:
-        return _check_count(b, operands)
-    if any(function is each for each in _ALLOCATORS):
-        return _allocate(b, op, operands)
+    if function is python.check_count and len(operands) == 2:
+        b.require(b.compare(operator.eq, *(each.value for each in operands)))
+        return Held(Fixed())
     if isinstance(first, Display) and first.cls is not slice:
         return _of_tuple(op, first, operands)
     if isinstance(first, Range) and function is len:
-        return _length(b.call(np.int64, len, b.call(range, range, *operands[0].parts)), b)
-    if not isinstance(first, Array):
+        return _length(b, b.natural(len, b.call(range, range, *operands[0].parts)))
+    if isinstance(first, Number) and function in (np.shape, syntax.Attribute("shape")):
+        return Held(Display(tuple, ()))
+    if not operands or not operands[0].is_array:
         return None
     if function is operator.getitem:
-        return _read(b, op, *operands)
-    if any(function is each for each in _WRITES):
-        return _write(b, op, *operands)
+        return _read(b, b.view(operands[0]), operands[1], form)
+    if function in WRITES and not isinstance(first, Cells):
+        index = Held(Fixed(...)) if function in IN_PLACE else operands[1]
+        _write(b, op, b.view(operands[0]), index, operands[-1])
+        return Held(Fixed())
+    return _measure(b, function, operands[0]) if len(operands) == 1 else None
+
+
+def _length(b: Builder, length: Affine, bound: int = LARGEST_INPUT) -> Held:
+    return Held(INTEGER, (b.bounded(b.spell(length), bound),))
+
+
+def _measure(b: Builder, function: Any, array: Held) -> Held | None:
     if function is len:
-        return _length(b.call(np.int64, len, operands[0].value), b)
-    if function is np.shape or function == syntax.Attribute("shape"):
-        return _shape(b, operands[0])
-    if function == syntax.Attribute("size") or (function is np.size and len(operands) == 1):
-        size = b.call(np.int64, syntax.Attribute("size"), operands[0].value)
-        return Held(INTEGER, (b.bounded(size, LARGEST_INPUT**first.rank),))
-    if function is syntax.same:
-        return operands[0]
+        return _length(b, b.view(array).shape[0])
+    if function in (np.shape, syntax.Attribute("shape")):
+        return Held(Display(tuple, tuple(_length(b, length) for length in b.view(array).shape)))
+    if function in (np.size, syntax.Attribute("size")):
+        return _length(b, b.product(b.view(array).shape), 2**46)
     return None
-
-
-def _length(value: Value, b: Builder) -> Held:
-    return Held(INTEGER, (b.bounded(value, LARGEST_INPUT),))
-
-
-def _shape(b: Builder, array: Held) -> Held:
-    assert isinstance(array.form, Array)
-    lengths = [
-        b.call(np.int64, operator.getitem, b.call(tuple, syntax.Attribute("shape"), array.value), Const(axis))
-        for axis in range(array.form.rank)
-    ]
-    return Held(Display(tuple, tuple(_length(length, b) for length in lengths)))
 
 
 def _of_tuple(op: Op, display: Display, operands: Sequence[Held]) -> Held | None:
     count = len(display.items)
     if op.function is len:
         return Held(INTEGER, (Const(count),))
+    if op.function is syntax.same:
+        return operands[0]
     by_number = op.function is operator.getitem and isinstance(operands[1].form, Number)
     key = literal(operands[1].value) if by_number else None
     return display.items[key] if type(key) is int and -count <= key < count else None
 
 
-def position(b: Builder, held: Held) -> Value:
-    if not isinstance(held.form, Number) or not issubclass(held.form.storage, np.integer):
-        raise Unsupported("uses an index or a length that is not an integer")
-    return b.stored(held, np.int64)
-
-
 def _range(b: Builder, operands: Sequence[Held]) -> Held:
-    parts = [position(b, each) for each in operands]
+    for each in operands:
+        b.position(each)
+    parts = [b.stored(each, np.int64) for each in operands]
     start, stop, step = (Const(0), *parts, Const(1)) if len(parts) == 1 else (*parts, Const(1))[:3]
     if not literal(step):
         b.call(range, range, start, stop, step, effects=RAISES)
     return Held(Range(), (start, stop, step))
 
 
-def _check_count(b: Builder, operands: Sequence[Held]) -> Held | None:
-    if len(operands) != 2:
-        return None
-    length, count = (each.value for each in operands)
-    b.check(np.int64, checks.between, length, count, count)
-    return Held(Fixed())
-
-
-def _index(b: Builder, index: Held, outermost: bool = True) -> Value:
-    form = index.form
-    if isinstance(form, Fixed) and (form.value is None or isinstance(form.value, slice)):
-        return Const(form.value)
-    if isinstance(form, Display) and form.cls is slice:
-        limits = [Const(None) if each.form == Fixed() else position(b, each) for each in form.items]
-        return b.call(slice, slice, *limits)
-    if isinstance(form, Display) and form.cls is tuple and outermost:
-        return b.call(tuple, syntax.make_tuple, *(_index(b, each, outermost=False) for each in form.items))
-    if form == Fixed(...):
-        raise Unsupported("indexes an array with `...`")
-    if isinstance(form, (Array, Cells)):
-        raise Unsupported("indexes an array with an array")
-    return position(b, index)
-
-
-def _read(b: Builder, op: Op, array: Held, index: Held) -> Held:
-    form, where = form_of(op.result.type), _index(b, index)
-    if not isinstance(form, (Number, Array)):
-        raise Unsupported("uses an index that does not fit its array")
-    item = b.call(form.parts[0], operator.getitem, array.value, where, effects=op.effects)
-    if form.parts == (np.int64,):
+def _read(b: Builder, array: View, index: Held, form: Form) -> Held:
+    if not indexing.is_basic(index):
+        return Held.array(indexing.gather(b, indexing.select(b, array, index)))
+    view = indexing.basic(b, array, index)
+    if view.rank:
+        return Held.array(view)
+    if not isinstance(form, Number) or form.boxed:
+        raise Unsupported("takes a view with no axes")
+    item = b.load(view)
+    if view.dtype is np.int64:
         b.bounds[item] = 2 * UNBOUNDED  # it may be the very largest, as a sentinel is
     return Held(form, (item,))
 
 
-def view(b: Builder, array: Held, index: Held) -> Held:
-    """The part of an array that a write goes to."""
-    assert isinstance(array.form, Array)
-    items = index.form.items if isinstance(index.form, Display) and index.form.cls is tuple else (index,)
-    added = sum((item.form == Fixed()) - isinstance(item.form, Number) for item in items)
-    form = Array(array.form.dtype, array.form.rank + added)
-    return Held(form, (b.call(np.ndarray, operator.getitem, array.value, _index(b, index), effects=RAISES),))
-
-
-def _write(b: Builder, op: Op, array: Held, index: Held, new: Held) -> Held:
-    assert isinstance(array.form, Array)
-    function, dtype = _WRITES[op.function], array.form.dtype
-    fits = dtype is not np.bool_ and (np.can_cast(new.number.storage, dtype) or new.number.classes == {int})
-    if function is not operator.setitem and not (issubclass(dtype, np.floating) or fits):
-        raise Unsupported("adds to an array of integers a number of another type")
-    b.do(function, [array.value, _index(b, index), b.stored(new, dtype)], op.effects)
-    return Held(Fixed())
-
-
-def _allocate(b: Builder, op: Op, operands: Sequence[Held]) -> Held:
-    form, given = form_of(op.result.type), operands[0]
-    if not isinstance(form, Array) or set(op.labels) - {None, "dtype"}:
-        raise Unsupported(f"calls `{op.function.__name__}` in a form that is not compiled")
-    if _ALLOCATORS[op.function] is not op.function:
-        if isinstance(given.form, Cells):
-            given = Held(Display(tuple, tuple(Held(INTEGER, (Const(n),)) for n in given.form.shape)))
-        elif isinstance(given.form, Array):
-            given = _shape(b, given)
+def _write(b: Builder, op: Op, array: View, index: Held, new: Held) -> None:
+    combine, dtype = WRITES[op.function], array.dtype
+    if combine is not None and not issubclass(dtype, np.floating):
+        own = b.view(new).dtype if new.is_array else new.number.storage
+        fits = np.can_cast(own, dtype) or new.form == INTEGER or getattr(new.form, "classes", None) == {int}
+        if dtype is np.bool_ or not fits or combine is operator.truediv:
+            raise Unsupported("adds to an array of integers a number of another type")
+    if indexing.is_basic(index):
+        view = indexing.basic(b, array, index)
+        if view.rank or new.is_array:
+            maps.write(b, view, filled_in(b, new, view), combine)
         else:
-            raise Unsupported(f"calls `{op.function.__name__}` on what is no array")
-    lengths: Any = given.form.items if isinstance(given.form, Display) else [given]
-    shape = b.call(tuple, syntax.make_tuple, *(position(b, each) for each in lengths))
-    fill = [b.stored(operands[1], form.dtype)] if op.function is np.full else []
-    made = b.call(np.ndarray, _ALLOCATORS[op.function], shape, *fill, Const(form.dtype), effects=op.effects)
-    return Held(form, (made,))
+            b.store(view, (), b.stored(new, dtype), _ELEMENT_WRITES[combine])
+    elif index.is_array and b.view(index).dtype is np.bool_ and not new.is_array:
+        _write_where(b, array, b.view(index), b.stored(new, dtype), combine)
+    else:
+        chosen = indexing.select(b, array, index)
+        if combine is not None and op.function in (
+            syntax.add_item,
+            syntax.subtract_item,
+        ):  # a repeated index counts once
+            operands = [Held.array(indexing.gather(b, chosen)), maps.stretched(b, new, chosen.shape)]
+            both = maps.elementwise(
+                b, dtype, operands, lambda row: b.apply(dtype, combine, *(b.stored(each, dtype) for each in row))
+            )
+            new, combine = Held.array(both), None
+        indexing.scatter(b, chosen, new, _ELEMENT_WRITES[combine])
+
+
+def _write_where(b: Builder, array: View, mask: View, new: Any, combine: Any) -> None:
+    if mask.rank != array.rank:
+        raise Unsupported("indexes an array with a mask of fewer axes")
+    for length, whole in zip(mask.shape, array.shape, strict=True):
+        b.equate(whole, length)
+
+    def element(row: Sequence[Held]) -> Any:
+        chosen, old = (each.value for each in row)
+        updated = new if combine is None else b.apply(array.dtype, combine, old, new)
+        return b.call(array.dtype, machine.select, chosen, updated, old)
+
+    maps.write(b, array, Held.array(maps.elementwise(b, array.dtype, [Held.array(mask), Held.array(array)], element)))
+
+
+def filled_in(b: Builder, operand: Held, partner: View) -> Held:
+    """An adjoint that may be missing, about to be added to an array. If it is, zeros of that shape stand for it."""
+    view, form = operand.view, operand.form
+    if view is None or not getattr(form, "optional", False):
+        return operand
+    fixed: Sequence[int | None] = getattr(form, "lengths", ())
+    if partner.rank < view.rank:
+        return present(b, operand)
+    others = partner.shape[-view.rank :]
+    if any(own is None and other == ONE for own, other in zip(fixed, others, strict=True)):
+        return present(b, operand)
+    shape = b.shape_of([other if own is None else Affine(own) for own, other in zip(fixed, others, strict=True)])
+    grid = b.call(np.ndarray, machine.or_zeros, b.new_pool(), view.grid, shape, effects=ALLOCATES, name=view.grid.name)
+    return _with_fixed_lengths(
+        b, View.of(grid, view.dtype, [Affine.of(Length(grid, n)) for n in range(view.rank)]), fixed
+    )
+
+
+def present(b: Builder, operand: Held) -> Held:
+    """An adjoint that may be missing, where it must not be."""
+    if operand.view is None or not getattr(operand.form, "optional", False):
+        return operand
+    for length in operand.view.shape:
+        b.require(b.compare(operator.ge, b.spell(length), Const(0)))
+    return _with_fixed_lengths(b, operand.view, getattr(operand.form, "lengths", ()))
+
+
+def _with_fixed_lengths(b: Builder, whole: View, fixed: Sequence[int | None]) -> Held:
+    b.require_lengths(whole, fixed)
+    shape = [length if own is None else Affine(own) for length, own in zip(whole.shape, fixed, strict=True)]
+    return Held.array(View.of(whole.grid, whole.dtype, shape))

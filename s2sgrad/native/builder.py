@@ -15,39 +15,84 @@ from s2sgrad.errors import Origin
 from s2sgrad.ir import syntax
 from s2sgrad.ir.nodes import PURE, Const, Effects, Node, Op, Statement, Value
 from s2sgrad.ir.types import ARRAY, INERT, Place, Type, scalar
-from s2sgrad.native import checks
-from s2sgrad.native.forms import NUMPY, TAGS, Array, Cells, Fixed, Form, Number, Range, Unsupported
+from s2sgrad.native import checks, machine
+from s2sgrad.native.affine import ZERO, Affine, Equalities, Length, Unknown
+from s2sgrad.native.forms import NUMPY, TAGS, Array, Cells, Fixed, Form, Number, Range, Record, Unsupported
+from s2sgrad.native.views import View
 
-RAISES = Effects(raises=True)
-ACTS = Effects(observable=True)
 _MEMORY = Place(np.ndarray, written=True)
-_READS, _ALLOCATES = Effects(reads=frozenset({_MEMORY})), Effects(allocates=_MEMORY)
+READS, WRITES = Effects(reads=frozenset({_MEMORY})), Effects(writes=frozenset({_MEMORY}))
+ALLOCATES, ACTS = Effects(allocates=_MEMORY), Effects(observable=True)
+RAISES = Effects(raises=True)
+DEVIATES = Effects(raises=True)
+"""Of an op that may raise `Deviation`. It is told from `RAISES` by identity."""
 UNBOUNDED = 2**63
 """The bound of a Python integer that passed its checks. No run is long enough to count from there to overflow."""
+INTEGER = Number(frozenset({int}))
 
 
 @dataclass(frozen=True)
 class Held:
-    """A value of the derivative, as the values of the kernel that hold it."""
+    """A value of the derivative, as the values of the kernel that hold it. An array has a `view` instead."""
 
     form: Form
     parts: tuple[Value, ...] = ()
+    view: View | None = None
+
+    @staticmethod
+    def array(view: View) -> Held:
+        return Held(Array(view.dtype, view.rank, tuple(length.literal for length in view.shape)), (), view)
+
+    @staticmethod
+    def element(value: Value, dtype: type) -> Held:
+        return Held(Number(frozenset({dtype})), (value,))
 
     @property
     def value(self) -> Value:
         return self.parts[0]
 
     @property
+    def is_array(self) -> bool:
+        return isinstance(self.form, (Array, Cells))
+
+    @property
     def number(self) -> Number:
         if not isinstance(self.form, Number):
-            raise Unsupported(
-                "computes with whole arrays" if isinstance(self.form, (Array, Cells)) else "uses what is no number"
-            )
+            raise Unsupported("computes with whole arrays" if self.is_array else "uses what is no number")
         return self.form
 
     @property
     def tag(self) -> Value:
         return self.parts[1] if self.number.is_tagged else Const(TAGS[self.number.widest])
+
+    @property
+    def constant(self) -> Any:
+        """The Python object, which the code must fix."""
+        if isinstance(self.form, Display):
+            items = [item.constant for item in self.form.items]
+            return slice(*items) if self.form.cls is slice else self.form.cls(items)
+        if not self.is_constant:
+            raise Unsupported("gives an array op an option that is known only at run time")
+        return self.form.value if isinstance(self.form, Fixed) else literal(self.value)
+
+    @property
+    def is_constant(self) -> bool:
+        if isinstance(self.form, Display):
+            return all(item.is_constant for item in self.form.items)
+        return isinstance(self.form, Fixed) or (isinstance(self.form, Number) and isinstance(self.value, Const))
+
+    @property
+    def items(self) -> tuple[Held, ...]:
+        """Of a tuple or a list. Anything else is its own only item."""
+        return self.form.items if isinstance(self.form, Display) and self.form.cls is not slice else (self,)
+
+
+@dataclass(frozen=True)
+class Display(Form):
+    """A tuple, a list or a slice, known by its items."""
+
+    cls: type
+    items: tuple[Held, ...]
 
 
 def variable(cls: type, name: str | None = None) -> Value:
@@ -56,9 +101,25 @@ def variable(cls: type, name: str | None = None) -> Value:
     return Value(Type(ARRAY) if cls is np.ndarray else Type(INERT, cls=cls), name)
 
 
-def variables(form: Form, name: str | None) -> Held:
+def variables(form: Form, name: str | None) -> tuple[Value, ...]:
     names = form.names(name) if name else [None] * len(form.parts)
-    return Held(form, tuple(variable(cls, each) for cls, each in zip(form.parts, names, strict=True)))
+    return tuple(variable(cls, each) for cls, each in zip(form.parts, names, strict=True))
+
+
+def assemble(form: Form, parts: Sequence[Value]) -> Held:
+    """What these parts hold."""
+    if isinstance(form, Array):
+        fixed = [None] * form.rank if form.optional else form.lengths
+        shape = [Affine.of(Length(parts[0], axis)) if n is None else Affine(n) for axis, n in enumerate(fixed)]
+        return Held(form, (), View.of(parts[0], form.dtype, shape))
+    if isinstance(form, Record):
+        rest = iter(parts)
+        return Held(Display(form.cls, tuple(assemble(item, [next(rest) for _ in item.parts]) for item in form.items)))
+    return Held(form, tuple(parts))
+
+
+def is_grid(value: Value) -> bool:
+    return value.type.only(ARRAY)
 
 
 def storage_of(value: Value) -> type:
@@ -74,18 +135,29 @@ class Builder:
         self.nodes: list[Node] = []
         self.origin: Origin | None = None
         self.statement: Statement | None = None
-        self.held: dict[object, Held] = {}
-        """What holds each value of the derivative, and each tape that is being written."""
+        self.held: dict[Value, Held] = {}
+        """What holds each value of the derivative."""
         self.bounds: dict[Value, int] = {}
         """For integers, a limit to the absolute value."""
-        self.may_deviate = False
+        self.floors: dict[Value, int] = {}
+        """For integers, the least that they can be."""
+        self.sums: dict[Value, Affine] = {}
+        self.equalities = Equalities()
+        self.fresh: dict[Value, View] = {}
+        """The grids that the kernel makes."""
+        self.dense: set[Value] = set()
+        """Other grids whose rows follow each other."""
+        self.memory = variable(object, "memory")
 
     @contextmanager
     def into(self, nodes: list[Node]) -> Iterator[list[Node]]:
-        outer = self.nodes, self.origin, self.statement
-        self.nodes = nodes
-        yield nodes
-        self.nodes, self.origin, self.statement = outer
+        """Write to another list of nodes, outside which the lengths that are checked meanwhile are not known."""
+        outer = self.nodes, self.origin, self.statement, self.equalities
+        self.nodes, self.equalities = nodes, Equalities(self.equalities)
+        try:
+            yield nodes
+        finally:
+            self.nodes, self.origin, self.statement, self.equalities = outer
 
     def do(self, function: Any, args: Sequence[Value], effects: Effects, results: tuple[Value, ...] = ()) -> None:
         self.nodes.append(
@@ -104,19 +176,57 @@ class Builder:
         self.do(function, args, effects, (result,))
         return result
 
+    def tuple_of(self, items: Sequence[Value]) -> Value:
+        return self.call(tuple, syntax.make_tuple, *items)
+
+    # Checks
+
     def check(self, cls: type, function: Any, *args: Value) -> Value:
         """Call a function that may raise `Deviation`."""
-        self.may_deviate = True
-        return self.call(cls, function, *args, effects=RAISES)
+        return self.call(cls, function, *args, effects=DEVIATES)
 
-    def deviate(self) -> None:
-        self.may_deviate = True
-        self.do(syntax.throw, [Const(checks.Deviation)], ACTS)
+    def require(self, condition: Value, error: type[Exception] = checks.Deviation) -> None:
+        if literal(condition) is not True:
+            self.do(machine.require, [condition, Const(error)], DEVIATES if error is checks.Deviation else RAISES)
+
+    def compare(self, function: Any, first: Value, second: Value) -> Value:
+        if isinstance(first, Const) and isinstance(second, Const):
+            return Const(bool(function(first.value, second.value)))
+        return self.call(np.bool_, function, first, second)
+
+    def require_between(self, value: Value, low: int, high: int) -> None:
+        self.require(self.compare(operator.ge, value, Const(low)))
+        self.require(self.compare(operator.le, value, Const(high)))
+
+    def require_natural(self, number: Affine) -> None:
+        if not self.is_natural(number):
+            self.require(self.compare(operator.ge, self.spell(number - number.constant), Const(-number.constant)))
+
+    def equate(self, first: Affine, second: Affine) -> None:
+        """Leave it to Python if two lengths differ, since NumPy then raises or stretches one."""
+        if self.equalities.simplest(first - second).literal:
+            raise Unsupported("combines arrays whose shapes do not fit")
+        if self.equalities.learn(first, second):
+            condition = self.compare(operator.eq, self.spell(first), self.spell(second))
+            self.nodes.append(
+                SameLength(
+                    function=machine.require,
+                    args=(condition, Const(checks.Deviation)),
+                    effects=DEVIATES,
+                    origin=self.origin,
+                    lengths=(first, second),
+                )
+            )
+
+    # Integers
 
     def integer(self, function: Any, *args: Value) -> Value:
         """Arithmetic on tags and positions, which cannot overflow."""
-        if all(isinstance(arg, Const) for arg in args):
+        if all(isinstance(arg, Const) for arg in args) and function is not machine.clamped:
             return Const(function(*map(literal, args)))
+        if function is operator.mul and any(literal(arg) in (0, 1) for arg in args):
+            constant, other = sorted(args, key=lambda arg: not isinstance(arg, Const))
+            return other if literal(constant) else constant
         return self.call(np.int64, function, *args)
 
     def bound(self, value: Value) -> int:
@@ -128,6 +238,56 @@ class Builder:
     def bounded(self, value: Value, bound: int) -> Value:
         self.bounds[value] = min(bound, UNBOUNDED)
         return value
+
+    def affine(self, value: Value) -> Affine:
+        return Affine(int(value.value)) if isinstance(value, Const) else self.sums.get(value) or Affine.of(value)
+
+    def natural(self, function: Any, *args: Value) -> Affine:
+        """Arithmetic on positions whose result cannot be negative."""
+        result = self.integer(function, *args)
+        if not isinstance(result, Const):
+            self.floors[result] = 0
+        return self.affine(result)
+
+    def floor(self, number: Affine) -> int | None:
+        least = number.constant
+        for unknown, factor in number.terms:
+            own = 0 if isinstance(unknown, Length) else self.floors.get(unknown)
+            if own is None or factor < 0:
+                return None
+            least += factor * own
+        return least
+
+    def is_natural(self, number: Affine) -> bool:
+        return (least := self.floor(number)) is not None and least >= 0
+
+    def spell(self, number: Affine) -> Value:
+        terms = [(self._unknown(unknown), factor) for unknown, factor in number.terms]
+        if number.constant:
+            terms.append((Const(abs(number.constant)), 1 if number.constant > 0 else -1))
+        total: Value = Const(0)
+        for value, factor in sorted(terms, key=lambda term: term[1] < 0):
+            term = self.integer(operator.mul, Const(abs(factor)), value)
+            is_first = factor > 0 and literal(total) == 0
+            total = term if is_first else self.integer(operator.add if factor > 0 else operator.sub, total, term)
+        if not isinstance(total, Const):
+            self.sums.setdefault(total, number)
+        return total
+
+    def _unknown(self, unknown: Unknown) -> Value:
+        return self.measure(unknown.grid, "shape", unknown.axis) if isinstance(unknown, Length) else unknown
+
+    def product(self, lengths: Sequence[Affine]) -> Affine:
+        def times(first: Affine, second: Affine) -> Affine:
+            if first.literal is not None:
+                return second * first.literal
+            if second.literal is not None:
+                return first * second.literal
+            return self.natural(operator.mul, self.spell(first), self.spell(second))
+
+        return reduce(times, lengths, Affine(1))
+
+    # Numbers
 
     def cast(self, value: Value, cls: type) -> Value:
         """A number as another class. An integer that does not fit is left to Python."""
@@ -144,48 +304,22 @@ class Builder:
         if narrows and issubclass(own, np.floating):
             return self.cast(self.check(np.int64, checks.whole, value), cls)
         if narrows:
-            limits = np.iinfo(cls)
-            if not (isinstance(value, Const) and limits.min <= value.value <= limits.max):
-                value = self.check(own, checks.between, value, Const(limits.min), Const(limits.max))
+            self.require_between(value, np.iinfo(cls).min, np.iinfo(cls).max)
         result = self.call(cls, cls, value)
         return self.bounded(result, self.bound(value)) if issubclass(cls, np.integer) else result
+
+    def apply(self, cls: type, function: Any, *args: Value) -> Value:
+        """Numba widens Booleans and small integers, which NumPy wraps."""
+        result = self.call(cls, function, *args)
+        return result if cls in (np.int64, np.float32, np.float64) else self.call(cls, cls, result)
 
     def stored(self, held: Held, cls: type) -> Value:
         return held.value if held.number.storage is cls else self.cast(held.value, cls)
 
-    def cells(self, array: Held, shape: tuple[int, ...]) -> tuple[Value, ...]:
-        """The elements, as they are now, of an array of this shape."""
-        if not isinstance(array.form, Array):
-            return array.parts
-        return tuple(
-            self.call(array.form.dtype, operator.getitem, array.value, self.index_of(position), effects=_READS)
-            for position in np.ndindex(shape)
-        )
-
-    def index_of(self, position: tuple[int, ...]) -> Value:
-        return self.call(tuple, syntax.make_tuple, *map(Const, position)) if position[1:] else Const(position[0])
-
-    def convert(self, held: Held, form: Form) -> tuple[Value, ...]:
-        """The parts of a value where it merges with others. Zeros stand in for one that is missing."""
-        if isinstance(form, Fixed):
-            return ()
-        if isinstance(held.form, Fixed):
-            if isinstance(form, Array):
-                shape = self.call(tuple, syntax.make_tuple, *map(Const, form.shape or (0,) * form.rank))
-                return (self.call(np.ndarray, np.zeros, shape, Const(form.dtype), effects=_ALLOCATES),)
-            return tuple(self.cast(Const(isinstance(form, Range)), cls) for cls in form.parts)
-        if isinstance(form, Number):
-            value = self.stored(held, form.storage)
-            return (value, held.tag) if form.is_tagged else (value,)
-        if isinstance(form, Cells) and isinstance(held.form, Array) and held.form.dtype is form.dtype:
-            return self.cells(held, form.shape)
-        if isinstance(held.form, Cells) and form == Array(held.form.dtype, len(held.form.shape)):
-            row = self.call(tuple, syntax.make_tuple, *held.parts)
-            flat = self.call(np.ndarray, np.array, row, Const(held.form.dtype), effects=_ALLOCATES)
-            return (self.call(np.ndarray, syntax.Method("reshape"), flat, *map(Const, held.form.shape)),)
-        if held.form != form:
-            raise Unsupported("has a variable that holds values of different kinds")
-        return held.parts
+    def position(self, held: Held) -> Affine:
+        if not isinstance(held.form, Number) or not issubclass(held.form.storage, np.integer):
+            raise Unsupported("uses an index or a length that is not an integer")
+        return self.affine(self.stored(held, np.int64))
 
     def joint_tag(self, operands: Sequence[Held]) -> Value:
         tags = [operand.tag for operand in operands]
@@ -199,7 +333,119 @@ class Builder:
         """Whether none of these is a NumPy scalar."""
         if any(all(TAGS[cls] & NUMPY for cls in each.number.classes) for each in operands):
             return Const(False)
-        tag = self.joint_tag(operands)
-        return (
-            Const(tag.value < NUMPY) if isinstance(tag, Const) else self.call(np.bool_, operator.lt, tag, Const(NUMPY))
-        )
+        return self.compare(operator.lt, self.joint_tag(operands), Const(NUMPY))
+
+    # Grids
+
+    def measure(self, grid: Value, attribute: str, axis: int) -> Value:
+        return self.call(np.int64, operator.getitem, self.call(tuple, syntax.Attribute(attribute), grid), Const(axis))
+
+    def shape_of(self, lengths: Sequence[Affine]) -> Value:
+        return self.tuple_of(list(map(self.spell, lengths)))
+
+    def new_pool(self) -> Value:
+        """Stands for the pool of one site, until `pools` has chosen it."""
+        return variable(object)
+
+    def allocate(self, dtype: type, shape: Sequence[Affine]) -> View:
+        args = self.new_pool(), Const(dtype), self.shape_of(shape)
+        grid = self.call(np.ndarray, machine.empty, *args, effects=ALLOCATES)
+        self.fresh[grid] = View.of(grid, dtype, shape)
+        return self.fresh[grid]
+
+    def is_dense(self, view: View) -> bool:
+        """Whether its elements are known to follow each other in memory, row by row."""
+        return view.is_whole and (view.grid in self.fresh or view.grid in self.dense)
+
+    def index_of(self, view: View, position: Sequence[Affine]) -> Value:
+        """The index in its grid of one element of a view."""
+        index = [self.spell(t.start if t.axis is None else position[t.axis] * t.step + t.start) for t in view.tracks]
+        return index[0] if len(index) == 1 else self.tuple_of(index)
+
+    def load(self, view: View, position: Sequence[Affine] = ()) -> Value:
+        return self.call(view.dtype, operator.getitem, view.grid, self.index_of(view, position), effects=READS)
+
+    def store(self, view: View, position: Sequence[Affine], new: Value, function: Any = operator.setitem) -> None:
+        self.do(function, [view.grid, self.index_of(view, position), new], WRITES)
+
+    def layout_of(self, view: View) -> tuple[Affine, list[Affine]]:
+        """How many elements into its grid a view starts, and its strides."""
+        offset, strides = ZERO, [ZERO] * view.rank
+        for axis, track in enumerate(view.tracks):
+            stride = self.affine(self.measure(view.grid, "strides", axis))
+            offset += self.affine(self.integer(operator.mul, self.spell(track.start), self.spell(stride)))
+            if track.axis is not None:
+                strides[track.axis] += stride * track.step
+        return offset, strides
+
+    def window(self, view: View, offset: Affine, shape: Sequence[Affine], strides: Sequence[Affine] = ()) -> View:
+        """A grid of its own for some elements of the view's grid."""
+        axes = [self.shape_of(shape), *([self.shape_of(strides)] if strides else [])]
+        grid = self.call(np.ndarray, machine.window, view.grid, self.spell(offset), *axes)
+        self.dense.update([] if strides else [grid])
+        return View.of(grid, view.dtype, shape)
+
+    def grid_of(self, view: View) -> Value:
+        if view.is_whole:
+            return view.grid
+        offset, strides = self.layout_of(view)
+        return self.window(view, offset, view.shape, strides).grid
+
+    def view(self, array: Held) -> View:
+        """A small array that is held as scalars is copied to memory."""
+        if array.view is not None:
+            return array.view
+        if not isinstance(array.form, Cells):
+            raise Unsupported("takes for an array what is none")
+        view = self.allocate(array.form.dtype, list(map(Affine, array.form.shape)))
+        for position, cell in zip(np.ndindex(array.form.shape), array.parts, strict=True):
+            self.store(view, list(map(Affine, position)), cell)
+        return view
+
+    def cells(self, array: Held, shape: tuple[int, ...]) -> tuple[Value, ...]:
+        """The elements, as they are now, of an array that must turn out to have this shape."""
+        if array.view is None:
+            return array.parts
+        self.require_shape(array.view, shape)
+        return tuple(self.load(array.view, list(map(Affine, position))) for position in np.ndindex(shape))
+
+    def require_shape(self, view: View, shape: tuple[int, ...]) -> None:
+        for length, fixed in zip(view.shape, shape, strict=True):
+            self.require(self.compare(operator.eq, self.spell(length), Const(fixed)))
+
+    def convert(self, held: Held, form: Form) -> tuple[Value, ...]:
+        """The parts of a value where it merges with others. Zeros stand in for one that is missing."""
+        if isinstance(form, Fixed):
+            return ()
+        if isinstance(held.form, Fixed):
+            if isinstance(form, Array):
+                shape = self.tuple_of([Const(machine.MISSING)] * form.rank)
+                return (self.call(np.ndarray, machine.grid_at, Const(0), Const(form.dtype), shape),)
+            return tuple(self.cast(Const(isinstance(form, Range)), cls) for cls in form.parts)
+        if isinstance(form, Number):
+            value = self.stored(held, form.storage)
+            return (value, held.tag) if form.is_tagged else (value,)
+        if isinstance(form, Record) and isinstance(held.form, Display) and len(held.form.items) == len(form.items):
+            return tuple(part for pair in zip(held.form.items, form.items, strict=True) for part in self.convert(*pair))
+        if isinstance(form, Cells) and held.form == Array(form.dtype, len(form.shape)):
+            return self.cells(held, form.shape)
+        if isinstance(form, Array) and held.is_array:
+            view = self.view(held)
+            if (view.dtype, view.rank) == (form.dtype, form.rank):
+                self.require_lengths(view, () if form.optional else form.lengths)
+                return (self.grid_of(view),)
+        if held.form != form:
+            raise Unsupported("has a variable that holds values of different kinds")
+        return held.parts
+
+    def require_lengths(self, view: View, fixed: Sequence[int | None]) -> None:
+        for length, expected in zip(view.shape, fixed, strict=False):
+            if expected is not None:
+                self.equate(length, Affine(expected))
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class SameLength(Op):
+    """The check that two lengths are equal."""
+
+    lengths: tuple[Affine, Affine]

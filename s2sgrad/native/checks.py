@@ -13,13 +13,7 @@ import numpy as np
 
 
 class Deviation(Exception):
-    """Native code cannot do what Python would, so the loop must run in Python from its start."""
-
-
-def nonzero(divisor: Any, python: bool) -> Any:
-    if python and divisor == 0:
-        raise ZeroDivisionError("division by zero")
-    return divisor
+    """Native code cannot do what Python would, so the code must run in Python from its start."""
 
 
 def in_domain(result: float, x: float, y: float = 0.0) -> float:
@@ -74,15 +68,9 @@ def whole(x: float) -> int:
     return int(x)
 
 
-def between(x: int, low: int, high: int) -> int:
-    if not low <= x <= high:
-        raise Deviation
-    return x
-
-
-def zero_wins(product: Any, d: Any) -> Any:
-    """`runtime.numbers.repair`, for scalars."""
-    return product if product == product or d != 0 else type(product)(0)
+def mended(d: Any, product: Any, gate: Any) -> Any:
+    """`runtime.numbers.mend`, for scalars."""
+    return d if product == product or gate != 0 else type(d)(0)
 
 
 def tie_halved(gradient: Any, d: Any, x: Any, y: Any) -> Any:
@@ -95,13 +83,3 @@ def tie_halved(gradient: Any, d: Any, x: Any, y: Any) -> Any:
 def softmax_share(x: Any, y: Any) -> Any:
     """`runtime.slopes.share`, for scalars."""
     return type(x)(0.5 if x == y else 1.0 / (1.0 + np.exp(y - x)))
-
-
-def with_room(rows: Any, used: int, more: int) -> Any:
-    """The rows of a tape, moved to a larger array if `more` would not fit."""
-    if used + more <= len(rows):
-        return rows
-    larger = np.empty(max(used + more, 2 * len(rows)), rows.dtype)
-    for row in range(used):
-        larger[row] = rows[row]
-    return larger

@@ -6,12 +6,14 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import islice
 from typing import Any
 
 import numpy as np
 
 from s2sgrad.ir.types import ARRAY, INERT, NONE, NUMBER, OBJECT, SCALAR, TEXT, Type
 from s2sgrad.native.checks import Deviation
+from s2sgrad.native.frames import Frame
 
 LARGEST_INPUT = 2**31 - 1
 """No Python integer or length that enters a kernel is larger, so index arithmetic needs no checks."""
@@ -32,7 +34,7 @@ TAGS: dict[type, int] = {
 
 
 class Unsupported(Exception):
-    """A loop cannot be compiled. The message completes the sentence "It stays in Python because it ..."."""
+    """Some code cannot be compiled. The message completes the sentence "It stays in Python because it ..."."""
 
 
 class Form:
@@ -51,7 +53,7 @@ class Form:
         """The parts of a Python object. `None` stands for a value that is never read."""
         return ()
 
-    def join(self, parts: Iterator[Any]) -> Any:
+    def join(self, parts: Iterator[Any], frame: Frame) -> Any:
         """The Python object, made from as many parts as it takes."""
         raise NotImplementedError
 
@@ -62,7 +64,7 @@ class Fixed(Form):
 
     value: Any = None
 
-    def join(self, parts: Iterator[Any]) -> Any:
+    def join(self, parts: Iterator[Any], frame: Frame) -> Any:
         return self.value
 
 
@@ -105,7 +107,7 @@ class Number(Form):
                 raise Deviation
         return (value, TAGS[cls]) if self.is_tagged else (value,)
 
-    def join(self, parts: Iterator[Any]) -> Any:
+    def join(self, parts: Iterator[Any], frame: Frame) -> Any:
         value, cls = next(parts), self.widest
         if self.is_tagged:
             cls = self._by_tag.get(next(parts), cls)
@@ -118,27 +120,45 @@ class Number(Form):
 
 @dataclass(frozen=True)
 class Array(Form):
+    """It enters a kernel as itself, is a grid inside, and leaves as `machine.described`."""
+
     dtype: type
     rank: int
-    shape: tuple[int, ...] | None = field(default=None, compare=False)
-    """If it is small and fixed."""
+    lengths: tuple[int | None, ...] = field(default=(), compare=False)
+    """For each axis, its length if the code fixes it."""
+    optional: bool = field(default=False, compare=False)
+    """It may be missing: an adjoint that nothing has reached, which Python holds as `0.0`."""
+
+    @property
+    def shape(self) -> tuple[int, ...] | None:
+        """If it is small and fixed."""
+        return if_small(self.lengths)
 
     @property
     def parts(self) -> tuple[type, ...]:
         return (np.ndarray,)
 
     def split(self, value: Any) -> tuple[Any, ...]:
-        if value is None:
-            return (np.empty((0,) * self.rank, self.dtype),)
+        """The array, and for an optional one whether it is present."""
+        if value is None or (self.optional and type(value) is float):
+            return (np.zeros([length or 0 for length in self.lengths], self.dtype), False)[: 1 + self.optional]
         if type(value) is not np.ndarray or value.dtype != self._dtype or value.ndim != self.rank:
             raise Deviation
-        if value.size > LARGEST_INPUT:
+        if value.size > LARGEST_INPUT or any(value.shape[axis] != length for axis, length in self._fixed):
             raise Deviation
-        return (value,)
+        return (value, True) if self.optional else (value,)
+
+    def join(self, parts: Iterator[Any], frame: Frame) -> Any:
+        address, shape, strides = next(parts), tuple(islice(parts, self.rank)), tuple(islice(parts, self.rank))
+        return 0.0 if min(shape) < 0 else frame.find(self._dtype, address, shape, strides)
 
     @cached_property
     def _dtype(self) -> np.dtype[Any]:
         return np.dtype(self.dtype)
+
+    @cached_property
+    def _fixed(self) -> list[tuple[int, int]]:
+        return [(axis, length) for axis, length in enumerate(self.lengths) if length is not None]
 
 
 @dataclass(frozen=True)
@@ -173,7 +193,7 @@ class Cells(Form):
             raise Deviation
         return tuple(value.ravel().tolist())
 
-    def join(self, parts: Iterator[Any]) -> Any:
+    def join(self, parts: Iterator[Any], frame: Frame) -> Any:
         return np.array([next(parts) for _ in self.parts], self.dtype).reshape(self.shape).copy()
 
 
@@ -192,14 +212,45 @@ class Range(Form):
             raise Deviation
         return parts
 
-    def join(self, parts: Iterator[Any]) -> Any:
+    def join(self, parts: Iterator[Any], frame: Frame) -> Any:
         return range(next(parts), next(parts), next(parts))
+
+
+@dataclass(frozen=True)
+class Record(Form):
+    """A tuple, a list or a slice that crosses into or out of a kernel, as a shape does."""
+
+    cls: type
+    items: tuple[Form, ...]
+
+    @property
+    def parts(self) -> tuple[type, ...]:
+        return tuple(cls for item in self.items for cls in item.parts)
+
+    def names(self, name: str) -> list[str]:
+        return [f"{name}{position}" for position in range(len(self.parts))]
+
+    def split(self, value: Any) -> tuple[Any, ...]:
+        values = [None] * len(self.items) if value is None else value
+        return tuple(part for item, each in zip(self.items, values, strict=True) for part in item.split(each))
+
+    def join(self, parts: Iterator[Any], frame: Frame) -> Any:
+        items = [item.join(parts, frame) for item in self.items]
+        return slice(*items) if self.cls is slice else self.cls(items)
+
+
+def _fixed_lengths(type: Type) -> tuple[int | None, ...]:
+    return tuple(length if isinstance(length, int) else None for length in type.shape or ())
+
+
+def if_small(lengths: tuple[int | None, ...]) -> tuple[int, ...] | None:
+    fixed = tuple(length for length in lengths if length is not None)
+    return fixed if fixed and fixed == lengths and 0 < math.prod(fixed) <= MOST_CELLS else None
 
 
 def small_shape(type: Type) -> tuple[int, ...] | None:
     """The shape, if it is fixed and holds few elements."""
-    lengths = tuple(length for length in type.shape or () if isinstance(length, int))
-    return lengths if lengths and len(lengths) == type.rank and 0 < math.prod(lengths) <= MOST_CELLS else None
+    return if_small(_fixed_lengths(type))
 
 
 def form_of(type: Type, *, tracked: bool = False) -> Form:
@@ -220,7 +271,7 @@ def form_of(type: Type, *, tracked: bool = False) -> Form:
     if type.rank:
         if len(classes) > 1:
             raise Unsupported("uses an array whose dtype varies")
-        return Array(np.result_type(*classes).type, type.rank, small_shape(type))
+        return Array(np.result_type(*classes).type, type.rank, _fixed_lengths(type))
     if any(place.written for place in type.places):
         raise Unsupported("uses an array of no axes that is written")
     if tracked and len({TAGS[cls] for cls in classes}) < len(classes):

@@ -1,49 +1,75 @@
-"""The callable that stands for a compiled loop in a derivative."""
+"""The callable that stands for compiled code in a derivative."""
 
 from __future__ import annotations
 
-import inspect
-from collections.abc import Callable, Sequence
-from functools import cache, cached_property
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from s2sgrad.emit import link
-from s2sgrad.emit.statements import Listing, write_function
-from s2sgrad.native import checks
-from s2sgrad.native.lower import Lowered
-from s2sgrad.native.tapes import Layout, joined
+from s2sgrad.emit.statements import Listing
+from s2sgrad.native.checks import Deviation
+from s2sgrad.native.forms import Array, Form, Record
+from s2sgrad.native.frames import SLACK, Frame, Request
+from s2sgrad.native.tapes import Layout, Tape
 
 _MOST_SAVED = 2**16
-"""How many elements may be copied on each trip of a Python loop, in order to run the loop inside it natively."""
+"""How many elements may be copied on each trip of a Python loop, in order to run the code inside it natively."""
+_BULK = 1000
+"""With arrays this large, a kernel gains even if it stands for only a few ops."""
+
+
+@dataclass(frozen=True)
+class Convention:
+    """How a kernel is called. It takes the parts of its inputs, and gives those of its outputs."""
+
+    inputs: list[Form]
+    outputs: list[Form]
+    written: list[int]
+    """The positions, among those parts, of the arrays that it may write to."""
+    apart: list[tuple[int, int]]
+    """The pairs of such positions that it takes to share no memory."""
+    restarts: bool
+    """It may deviate after it has written to one, so these are copied first."""
+    aliased: bool
+    """An array that it gives may be written later, so it must stay the same memory as what a tape holds."""
+    once: bool
+    """It is inside no loop that Python runs."""
+    needs_bulk: bool
+    """NumPy is as fast, unless the arrays are large."""
 
 
 class Kernel:
-    """Runs a loop natively where that gives what Python would, and otherwise in Python.
+    """Runs some code natively where that gives what Python would, and otherwise in Python.
 
     It keeps text and no IR, whose types may refer to the arguments of the first call.
     """
 
-    def __init__(self, name: str, lowered: Lowered, written: Sequence[int], note: str, *, once: bool) -> None:
-        """`written` holds the positions of the inputs that the loop may write to. `once`: it is inside no other."""
-        self.__name__ = name
-        self.listing = write_function(lowered.native, name, {"__name__": __name__}, [note])
+    def __init__(
+        self, listing: Listing, plain: Listing, convention: Convention, requests: Sequence[Request], note: str
+    ) -> None:
+        self.__name__ = listing.name
+        self.listing, self.requests = listing, requests
         self.failure: Exception | None = None
-        """What Numba raised, if it could not compile the loop for some arrays."""
-        self._plain_listing = write_function(lowered.plain, name, {})
-        self._replayed, self._recorded = lowered.replayed, lowered.recorded
-        self._note, self._once = note, once
-        inputs, self._outputs = list(lowered.inputs.values()), list(lowered.outputs.values())
-        self._splitters = [(n, form.split) for n, form in enumerate(inputs) if form.parts]
-        self._tape = next((n for n, form in enumerate(inputs) if isinstance(form, Layout)), -1)
-        self._classes = [cls for form in inputs for cls in form.parts]
+        """What Numba raised, if it could not compile the code for some arrays."""
+        self._plain_listing, self._convention, self._note = plain, convention, note
+        self._splitters = [form.split for form in convention.inputs]
+        self._classes = [cls for form in convention.inputs for cls in _entering(form)]
         self._arrays = [n for n, cls in enumerate(self._classes) if cls is np.ndarray]
-        self._saved = written if lowered.may_deviate else ()
-        self._can_restart = lowered.may_deviate or not written
-        self._room = dict.fromkeys(lowered.recorded, 0)
-        """How many rows each tape took last time."""
+        self._tapes = [n for n, form in enumerate(convention.inputs) if isinstance(form, Layout)]
+        self._given_arrays = [n for n, form in enumerate(convention.outputs) if isinstance(form, Array)]
+        self._shares = convention.aliased and any(
+            isinstance(form, Layout) for form in (*convention.inputs, *convention.outputs)
+        )
+        self._room = 0
+        """How many bytes the last call took."""
         self._compiled: dict[tuple[int, ...], Callable[..., Any] | None] = {}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Kernel, (self.listing, self._plain_listing, self._convention, self.requests, self._note)
 
     def __call__(self, *inputs: Any) -> Any:
         outputs = self._natively(inputs)
@@ -53,57 +79,58 @@ class Kernel:
 
     def _natively(self, inputs: tuple[Any, ...]) -> Sequence[Any] | None:
         """The outputs; or `None`, with every array as it was."""
-        try:
-            args = self._arguments(inputs)
-        except checks.Deviation:
+        convention = self._convention
+        if convention.needs_bulk and self._compiled and not _has_bulk(inputs):
             return None
-        layouts = tuple([args[n].flags.num for n in self._arrays])
+        try:
+            args = [part for split, given in zip(self._splitters, inputs, strict=False) for part in split(given)]
+        except Deviation:
+            return None
+        arrays = [args[n] for n in self._arrays]
+        layouts = tuple([array.flags.num for array in arrays])
         if layouts not in self._compiled:
             self._compiled[layouts] = self._compile(args)
         run = self._compiled[layouts]
-        if run is None or "raise" in np.geterr().values():
+        if run is None or any(np.may_share_memory(args[m], args[n], max_work=1000) for m, n in convention.apart):
             return None
-        at_risk = [inputs[n] for n in self._saved if inputs[n] is not None]
-        if at_risk and not self._once and sum(array.size for array in at_risk) > _MOST_SAVED:
+        at_risk = [args[n] for n in convention.written] if convention.restarts else []
+        if "raise" in np.geterr().values() or (
+            not convention.once and sum(each.size for each in at_risk) > _MOST_SAVED
+        ):
             return None
         saved = [(array, array.copy()) for array in at_risk]
+        frame = Frame(self._room + SLACK, self.requests, arrays)
+        frame.earlier += [inputs[n].frame for n in self._tapes if isinstance(inputs[n], Tape)]
         try:
-            return self._results(run(*args))
+            *given, self._room = run(id(frame), frame.chunks[0], *args)
         except Exception as error:
-            if not self._can_restart:
+            if convention.written and not convention.restarts and not isinstance(error, Deviation):
                 error.add_note(self._note)
                 raise
-        for array, before in saved:
-            if array.flags.writeable:
+            for array, before in saved:
                 array[...] = before
-        return None
+            return None
+        return self._results(given, frame)
 
-    def _arguments(self, inputs: tuple[Any, ...]) -> list[Any]:
-        args: list[Any] = []
-        for n, split in self._splitters:
-            args += split(inputs[n])
-        for layout in self._replayed:
-            args.append(inputs[self._tape].rows[layout])
-        for layout, room in self._room.items():
-            args.append(np.empty(room, layout.dtype))
-        return args
-
-    def _results(self, given: tuple[Any, ...]) -> list[Any]:
-        rows, state = {}, -2 * len(self._room)
-        for layout in self._recorded:
-            rows[layout], self._room[layout] = given[state], given[state + 1]
-            state += 2
-        parts = iter(given)
-        return [joined(form, parts, rows) for form in self._outputs]
+    def _results(self, given: Sequence[Any], frame: Frame) -> list[Any]:
+        parts = iter([number for part in given for number in (part if type(part) is tuple else (part,))])
+        outputs = [form.join(parts, frame) for form in self._convention.outputs]
+        borrowed = [n for n in self._given_arrays if getattr(outputs[n], "base", None) is not None]
+        if borrowed:
+            _move_out(outputs, borrowed, frame, shares=self._shares)
+        return outputs
 
     def _compile(self, args: list[Any]) -> Callable[..., Any] | None:
-        numba = _numba()
-        classes = self._classes + [np.ndarray] * (len(args) - len(self._classes))
+        if not all(args[n].flags.aligned for n in self._arrays) or not all(
+            args[n].flags.writeable for n in self._convention.written
+        ):
+            return None
+        examples = [arg if cls is np.ndarray else cls(0) for cls, arg in zip(self._classes, args, strict=True)]
         try:
-            signature = tuple(
-                numba.typeof(arg if cls is np.ndarray else cls(0)) for cls, arg in zip(classes, args, strict=True)
-            )
+            signature = tuple(map(self._dispatcher.typeof_pyval, (np.int64(0), np.empty(0, np.uint8), *examples)))
             entry: Callable[..., Any] = self._dispatcher.compile(signature)
+        except ImportError:
+            raise
         except Exception as error:
             self.failure = error
             return None
@@ -111,23 +138,83 @@ class Kernel:
 
     @cached_property
     def _dispatcher(self) -> Any:
-        return _numba().njit(_load(self.listing), boundscheck=True, error_model="numpy", nogil=True)
+        return _jit(_load(self.listing))
 
     @cached_property
     def _plain(self) -> Callable[..., Any]:
         return _load(self._plain_listing)
 
 
+def _has_bulk(inputs: Sequence[Any]) -> bool:
+    for given in inputs:  # noqa: SIM110
+        if type(given) is np.ndarray and given.size >= _BULK:
+            return True
+    return False
+
+
+def _entering(form: Form) -> Iterator[type]:
+    """The class of each argument in which an input comes."""
+    if isinstance(form, Record):
+        for item in form.items:
+            yield from _entering(item)
+    else:
+        yield from form.parts
+        yield from [np.bool_] * (isinstance(form, Array) and form.optional)
+
+
+def _move_out(outputs: list[Any], borrowed: Sequence[int], frame: Frame, *, shares: bool) -> None:
+    """Copy the arrays that lie in a pool, unless something could tell, and those whose elements are repeats."""
+    views = {n: outputs[n] for n in borrowed}
+    for n, view in views.items():
+        repeats = any(stride == 0 and length > 1 for stride, length in zip(view.strides, view.shape, strict=True))
+        twin = next(m for m, other in views.items() if other.__array_interface__ == view.__array_interface__)
+        if twin < n:
+            outputs[n] = outputs[twin]
+        elif repeats or (
+            frame.is_pooled(view) and not shares and not any(_overlap(view, each) for each in views.values())
+        ):
+            outputs[n] = view.copy()
+
+
+def _overlap(first: Any, second: Any) -> bool:
+    return first.__array_interface__ != second.__array_interface__ and np.may_share_memory(first, second)
+
+
+class Foreign:
+    """The request to run an op in Python. It is answered with the first result."""
+
+    def __init__(self, listing: Listing, inputs: Sequence[Form], kinds: Sequence[tuple[type, int]]) -> None:
+        """`kinds` holds the dtype and the rank of each result."""
+        self.listing, self._inputs, self._kinds = listing, inputs, kinds
+
+    def __call__(self, frame: Frame, numbers: Sequence[Any]) -> Any:
+        parts = iter(numbers)
+        results = self._function(*[form.join(parts, frame) for form in self._inputs])
+        arrays = frame.latest[self] = [np.require(result, None, ("C", "O")) for result in results]
+        if [(array.dtype, array.ndim) for array in arrays] != list(self._kinds):
+            raise Deviation
+        return arrays[0]
+
+    @cached_property
+    def _function(self) -> Callable[..., Any]:
+        return _load(self.listing)
+
+
+class LaterResult:
+    """The request for a further result of the op that Python last ran for `first`."""
+
+    def __init__(self, first: Foreign, position: int) -> None:
+        self._first, self._position = first, position
+
+    def __call__(self, frame: Frame, numbers: Sequence[Any]) -> Any:
+        return frame.latest[self._first][self._position]
+
+
 def _load(listing: Listing) -> Callable[..., Any]:
     return link.link(listing, link.lines_of(listing, []))
 
 
-@cache
-def _numba() -> Any:
-    """Numba, imported on first use and taught the checks."""
-    import numba
-    from numba.extending import register_jitable
+def _jit(function: Callable[..., Any]) -> Any:
+    from s2sgrad.native import jit  # Numba is imported on first use
 
-    for _, function in inspect.getmembers(checks, inspect.isfunction):
-        register_jitable(error_model="numpy")(function)
-    return numba
+    return jit.dispatcher(function)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import operator
+import sys
 from collections.abc import Callable, Sequence
 from functools import partial, reduce
 from typing import Any
@@ -12,8 +13,8 @@ import numpy as np
 
 from s2sgrad.ir import syntax
 from s2sgrad.ir.nodes import Const, Op, Value, is_constant
-from s2sgrad.native import checks
-from s2sgrad.native.builder import RAISES, UNBOUNDED, Builder, Held, literal
+from s2sgrad.native import checks, machine
+from s2sgrad.native.builder import DEVIATES, RAISES, UNBOUNDED, Builder, Held, literal
 from s2sgrad.native.forms import FLOAT, NUMPY, TAGS, Number, Unsupported
 from s2sgrad.runtime import nests, numbers, slopes
 
@@ -54,12 +55,6 @@ def _named(module: Any, names: str) -> list[Any]:
     return [getattr(module, name) for name in names.split()]
 
 
-def _apply(b: Builder, function: Any, args: Sequence[Value], cls: type) -> Value:
-    """Numba widens Booleans and small integers, which NumPy wraps."""
-    result = b.call(cls, function, *args)
-    return result if cls in (np.int64, np.float32, np.float64) else b.call(cls, cls, result)
-
-
 def _in_common(b: Builder, operands: Sequence[Held], form: Number) -> list[Value]:
     return [b.stored(operand, form.storage) for operand in operands]
 
@@ -79,12 +74,28 @@ def _unwrapped(b: Builder, function: Any, args: Sequence[Value], bound: int) -> 
 def _arithmetic(function: Any, b: Builder, op: Op, operands: Sequence[Held], form: Number) -> Value:
     args = _in_common(b, operands, form)
     if not _is_python_integer(form):
-        return _apply(b, function, args, form.storage)
+        return b.apply(form.storage, function, *args)
     bounds = list(map(b.bound, args))
     is_step = function is not operator.mul and (len(args) == 1 or min(bounds) <= 1024)
     if is_step and max(bounds) <= UNBOUNDED:
-        return b.bounded(b.call(np.int64, function, *args), sum(bounds))
-    return _unwrapped(b, function, args, math.prod(bounds) if function is operator.mul else sum(bounds))
+        result = b.bounded(b.call(np.int64, function, *args), sum(bounds))
+    else:
+        result = _unwrapped(b, function, args, math.prod(bounds) if function is operator.mul else sum(bounds))
+    _note_sum(b, function, args, result)
+    return result
+
+
+def _note_sum(b: Builder, function: Any, args: Sequence[Value], result: Value) -> None:
+    """What is known of an integer tells which slices are alike, and which indices do not count from the end."""
+    terms = list(map(b.affine, args))
+    if function in (operator.add, operator.sub):
+        b.sums[result] = function(*terms)
+    elif function is operator.neg:
+        b.sums[result] = terms[0] * -1
+    elif function is operator.mul and any(isinstance(arg, Const) for arg in args):
+        b.sums[result] = b.product(terms)
+    elif function is abs or all(map(b.is_natural, terms)):
+        b.floors[result] = 0
 
 
 def _division(function: Any, b: Builder, op: Op, operands: Sequence[Held], form: Number) -> Value:
@@ -95,8 +106,10 @@ def _division(function: Any, b: Builder, op: Op, operands: Sequence[Held], form:
     if op.effects.raises and not literal(y) and not isinstance(op.function, np.ufunc):
         python = b.are_python(operands)
         if not is_constant(python, False):
-            y = b.call(form.storage, checks.nonzero, y, python, effects=RAISES)
-    return b.bounded(_apply(b, function, [x, y], form.storage), bound)
+            fails = b.compare(operator.eq, y, Const(0))
+            fails = fails if is_constant(python, True) else b.call(np.bool_, operator.and_, fails, python)
+            b.require(b.call(np.bool_, operator.not_, fails), ZeroDivisionError)
+    return b.bounded(b.apply(form.storage, function, x, y), bound)
 
 
 def _power(b: Builder, op: Op, operands: Sequence[Held], form: Number) -> Value | Held:
@@ -108,17 +121,17 @@ def _power(b: Builder, op: Op, operands: Sequence[Held], form: Number) -> Value 
             raise Unsupported("raises a NumPy integer to a power that varies")
         if _is_python_integer(form):
             return _unwrapped(b, operator.pow, [x, exponent.value], b.bound(x) ** count)
-        return _apply(b, operator.pow, [x, exponent.value], form.storage)
+        return b.apply(form.storage, operator.pow, x, exponent.value)
     y = exponent.value if small and count <= 16 and form.storage is np.float64 else b.stored(exponent, form.storage)
     result = b.call(form.storage, operator.pow, x, y)
     if op.effects.raises and op.function in (operator.pow, pow):
         python = b.are_python(operands)
         if not is_constant(python, False):
-            b.may_deviate |= exponent.number.is_float
-            result = b.call(form.storage, checks.real_power, result, x, y, python, effects=RAISES)
+            effects = DEVIATES if exponent.number.is_float else RAISES
+            result = b.call(form.storage, checks.real_power, result, x, y, python, effects=effects)
     if small or not form.is_tagged or int not in form.classes:
         return result
-    inverted = b.call(np.int64, syntax.choose, b.call(np.bool_, operator.lt, y, Const(0)), Const(FLOAT), Const(0))
+    inverted = b.call(np.int64, machine.select, b.call(np.bool_, operator.lt, y, Const(0)), Const(FLOAT), Const(0))
     return Held(form, (result, _fit_tag(b, b.integer(operator.or_, b.joint_tag(operands), inverted), form)))
 
 
@@ -127,7 +140,7 @@ def _shift(b: Builder, op: Op, operands: Sequence[Held], form: Number) -> Value:
     if form.storage is not np.int64:
         raise Unsupported("shifts an integer of fewer than 64 bits")
     if not (isinstance(count, Const) and 0 <= count.value <= 62):
-        count = b.check(np.int64, checks.between, count, Const(0), Const(62))
+        b.require_between(count, 0, 62)
     if op.function is operator.rshift:
         return b.bounded(b.call(np.int64, operator.rshift, x, count), b.bound(x))
     return _unwrapped(b, operator.mul, [x, b.integer(operator.lshift, Const(1), count)], UNBOUNDED)
@@ -135,7 +148,7 @@ def _shift(b: Builder, op: Op, operands: Sequence[Held], form: Number) -> Value:
 
 def _uniform(function: Any, b: Builder, op: Op, operands: Sequence[Held], form: Number) -> Value:
     """An op whose operands and result are all of one class."""
-    return _apply(b, function or op.function, _in_common(b, operands, form), form.storage)
+    return b.apply(form.storage, function or op.function, *_in_common(b, operands, form))
 
 
 def _rounding(b: Builder, op: Op, operands: Sequence[Held], form: Number) -> Value:
@@ -147,12 +160,22 @@ def _math(check: Any, b: Builder, op: Op, operands: Sequence[Held], form: Number
     if len(operands) != (2 if op.function in (math.pow, math.atan2, math.hypot, math.copysign, math.fmod) else 1):
         raise Unsupported(f"calls `math.{op.function.__name__}` with {len(operands)} arguments")
     args = _in_common(b, operands, form)
+    if op.effects.raises and op.function in _DOMAINS:
+        _check_domain(b, op.function, args[0])
     result = b.call(np.float64, _SAME_IN_NUMPY.get(op.function, op.function), *args)
     if check is None or not op.effects.raises:
         return result
     if check is checks.finite:
         return b.check(np.float64, check, result)
     return b.call(np.float64, check, result, *args, effects=RAISES)
+
+
+def _check_domain(b: Builder, function: Any, x: Value) -> None:
+    """The check looks at the argument alone, so a result that nobody reads is not computed."""
+    error, *outside = _DOMAINS[function]
+    tests = [b.compare(comparison, x, Const(limit)) for comparison, limit in outside]
+    fails = reduce(partial(b.call, np.bool_, operator.and_), tests)
+    b.require(b.call(np.bool_, operator.not_, fails), error)
 
 
 def _test(b: Builder, op: Op, operands: Sequence[Held], form: Number) -> Value:
@@ -184,7 +207,7 @@ def _to_integer(rounding: Any, b: Builder, op: Op, operands: Sequence[Held], for
 
 def _pick(b: Builder, condition: Value, chosen: Held, otherwise: Held, form: Number) -> Held:
     pairs = zip(form.parts, b.convert(chosen, form), b.convert(otherwise, form), strict=True)
-    picked = Held(form, tuple(b.call(cls, syntax.choose, condition, *pair) for cls, *pair in pairs))
+    picked = Held(form, tuple(b.call(cls, machine.select, condition, *pair) for cls, *pair in pairs))
     if not form.is_float and chosen.parts and otherwise.parts:
         b.bounded(picked.value, max(b.bound(chosen.value), b.bound(otherwise.value)))
     return picked
@@ -205,6 +228,13 @@ def _extreme(beats: Any, b: Builder, op: Op, operands: Sequence[Held], form: Num
     )
 
 
+_DOMAINS: dict[Any, tuple[Any, ...]] = {
+    **dict.fromkeys((math.log, math.log2, math.log10), (ValueError, (operator.le, 0.0))),
+    math.log1p: (ValueError, (operator.le, -1.0)),
+    math.sqrt: (ValueError, (operator.lt, 0.0)),
+    math.exp: (OverflowError, (operator.gt, math.log(sys.float_info.max)), (operator.lt, math.inf)),
+}
+"""The error that a function raises where all of the comparisons with its argument hold."""
 _SAME_IN_NUMPY = {math.cbrt: np.cbrt, math.exp2: np.exp2, math.log2: np.log2, math.fmod: np.fmod}
 
 for _spelled, _ufunc in [
@@ -228,17 +258,17 @@ _register(
     *_named(np, "arcsin arccos arctan arctan2 arcsinh arccosh arctanh hypot deg2rad rad2deg radians degrees"),
     *_named(np, "fabs sign copysign fmod maximum minimum fmax fmin reciprocal"),
 )
-_register(partial(_uniform, checks.zero_wins), numbers.repair)
+_register(partial(_uniform, machine.zero_wins), numbers.repair)
+_register(partial(_uniform, checks.mended), numbers.mend)
 _register(partial(_uniform, checks.tie_halved), slopes.halve_ties)
 _register(partial(_uniform, checks.softmax_share), slopes.share)
 _register(_rounding, *_named(np, "floor ceil trunc rint"))
 _register(
     partial(_math, None), *_named(math, "atan atan2 tanh asinh erf erfc fabs copysign cbrt radians degrees hypot")
 )
-_register(
-    partial(_math, checks.in_domain), *_named(math, "sqrt log log2 log10 log1p sin cos tan asin acos acosh atanh fmod")
-)
-_register(partial(_math, checks.in_range), *_named(math, "exp exp2 expm1 sinh cosh pow"))
+_register(partial(_math, None), *_DOMAINS)
+_register(partial(_math, checks.in_domain), *_named(math, "sin cos tan asin acos acosh atanh fmod"))
+_register(partial(_math, checks.in_range), *_named(math, "exp2 expm1 sinh cosh pow"))
 _register(partial(_math, checks.finite), math.gamma, math.lgamma)
 _register(
     _test,

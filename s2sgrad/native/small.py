@@ -15,10 +15,10 @@ import numpy as np
 from s2sgrad.ir import syntax
 from s2sgrad.ir.nodes import Const, Op, Value
 from s2sgrad.ir.syntax import Attribute, Method
-from s2sgrad.native import arrays, checks, scalars
-from s2sgrad.native.arrays import INTEGER, Display
-from s2sgrad.native.builder import RAISES, Builder, Held
-from s2sgrad.native.forms import Array, Cells, Fixed, Form, Number, Unsupported, small_shape
+from s2sgrad.native import checks, indexing, machine, scalars
+from s2sgrad.native.affine import Affine
+from s2sgrad.native.builder import INTEGER, Builder, Display, Held
+from s2sgrad.native.forms import Array, Cells, Fixed, Form, Number, Unsupported, if_small, small_shape
 from s2sgrad.native.settled import IN_PLACE, ITEM_WRITES
 from s2sgrad.runtime import numbers
 
@@ -85,7 +85,7 @@ def lower(b: Builder, op: Op, operands: Sequence[Held], form: Form) -> Held | No
         return None if by_element else _update(b, op, *operands)
     if function is operator.getitem and isinstance(first, Array):
         return None
-    if function is operator.getitem and not _is_constant(operands[1]):
+    if function is operator.getitem and not operands[1].is_constant:
         return _read_anywhere(b, op, *operands)
     if (measured := _measure(op)) is not None:
         return measured
@@ -115,51 +115,26 @@ def _measure(op: Op) -> Held | None:
     return lengths[0] if op.function is len else None
 
 
-def _is_constant(held: Held) -> bool:
-    if isinstance(held.form, Display):
-        return all(map(_is_constant, held.form.items))
-    return isinstance(held.form, Fixed) or (isinstance(held.form, Number) and isinstance(held.value, Const))
-
-
-def _constant(held: Held) -> Any:
-    form = held.form
-    if isinstance(form, Display):
-        items = list(map(_constant, form.items))
-        return slice(*items) if form.cls is slice else form.cls(items)
-    if isinstance(form, Fixed):
-        return form.value
-    if not isinstance(form, Number) or not isinstance(held.value, Const):
-        raise Unsupported(_TOO_LARGE)
-    return held.value.value
-
-
 def _grid(items: Sequence[Any], shape: tuple[int, ...]) -> Any:
     grid = np.empty(len(items), object)
     grid[:] = items
     return grid.reshape(shape)
 
 
-def _spread(b: Builder, held: Held, value: Value, shape: tuple[int, ...]) -> list[Held]:
+def _spread(b: Builder, held: Held, shape: tuple[int, ...]) -> list[Held]:
     """The elements of an operand, broadcast to `shape`. A length that is not fixed must turn out to be that one."""
     if not isinstance(held.form, (Array, Cells)):
         return [held] * int(np.prod(shape))
-    dims = value.type.shape or ()
+    dims = held.form.shape if isinstance(held.form, Cells) else [length.literal for length in b.view(held).shape]
     if len(dims) > len(shape):
         raise Unsupported(_TOO_LARGE)
-    own = tuple(dim if isinstance(dim, int) else length for dim, length in zip(dims, shape[-len(dims) :], strict=True))
-    _require_shape(b, held, own, [axis for axis, dim in enumerate(dims) if not isinstance(dim, int)])
+    own = tuple(dim or length for dim, length in zip(dims, shape[-len(dims) :], strict=True))
     element = Number(frozenset({held.form.dtype}))
     grid = _grid([Held(element, (cell,)) for cell in b.cells(held, own)], own)
     try:
         return list(np.broadcast_to(grid, shape).flat)
     except ValueError:
         raise Unsupported("combines arrays whose shapes do not fit") from None
-
-
-def _require_shape(b: Builder, array: Held, shape: tuple[int, ...], axes: Sequence[int]) -> None:
-    for axis in axes:
-        length = b.call(np.int64, operator.getitem, b.call(tuple, Attribute("shape"), array.value), Const(axis))
-        b.check(np.int64, checks.between, length, Const(shape[axis]), Const(shape[axis]))
 
 
 def _result(b: Builder, op: Op, cells: Sequence[Value], form: Form) -> Held:
@@ -170,14 +145,15 @@ def _result(b: Builder, op: Op, cells: Sequence[Value], form: Form) -> Held:
     assert isinstance(form, (Array, Cells))
     if isinstance(form, Array) and op.result.type.places != {op.effects.allocates}:
         raise Unsupported("takes a view, other than a slice, of an array that is written or comes from outside")
-    return Held(form, b.convert(Held(Cells(form.dtype, shape), tuple(cells)), form))
+    made = Held(Cells(form.dtype, shape), tuple(cells))
+    return made if isinstance(form, Cells) else Held.array(b.view(made))
 
 
 def _elementwise(b: Builder, op: Op, operands: Sequence[Held], form: Array | Cells) -> Held:
     shape = small_shape(op.result.type)
     if shape is None or (op.function is syntax.choose and not isinstance(operands[0].form, Number)):
         raise Unsupported(_TOO_LARGE)
-    columns = [_spread(b, held, value, shape) for held, value in zip(operands, op.args, strict=True)]
+    columns = [_spread(b, held, shape) for held in operands]
     element = Number(frozenset({form.dtype}))
     return _result(b, op, [scalars.lower(b, op, row, element).value for row in zip(*columns, strict=True)], form)
 
@@ -206,7 +182,7 @@ def _by_numpy(b: Builder, op: Op, operands: Sequence[Held], form: Form) -> Held:
         raise Unsupported("computes with whole arrays in a form that is not compiled")
     given = list(map(numbers_of, operands[:count]))
     given = [np.array(each, object) if isinstance(each, _Cell) else each for each in given]
-    rest = [(label, _constant(held)) for label, held in zip(labels[count:], operands[count:], strict=True)]
+    rest = [(label, held.constant) for label, held in zip(labels[count:], operands[count:], strict=True)]
     function = np.broadcast_to if op.function is numbers.spread else op.function
     try:
         grid = np.array(
@@ -230,19 +206,20 @@ def _unrepaired(b: Builder, op: Op, product: Held, form: Form) -> Held:
     shape = () if isinstance(product.form, Number) else small_shape(op.args[0].type)
     if shape is None:
         raise Unsupported(_TOO_LARGE)
-    for cell in _spread(b, product, op.args[0], shape):
+    for cell in _spread(b, product, shape):
         b.check(np.float64, checks.finite, cell.value)
     return product
 
 
 def _read_anywhere(b: Builder, op: Op, array: Held, index: Held) -> Held | None:
     assert isinstance(array.form, Cells)
-    dtype, rank = array.form.dtype, len(array.form.shape)
-    if rank == 1 and isinstance(index.form, Number):
-        row = b.call(tuple, syntax.make_tuple, *array.parts)
-        item = b.call(dtype, operator.getitem, row, arrays.position(b, index), effects=RAISES)
-        return Held(Number(frozenset({dtype})), (item,))
-    return arrays.lower(b, op, [Held(Array(dtype, rank), b.convert(array, Array(dtype, rank))), index])
+    if len(array.form.shape) > 1 or not isinstance(index.form, Number):
+        return None
+    position = b.spell(indexing.checked(b, b.position(index), Affine(len(array.parts))))
+    item = array.parts[0]
+    for n, cell in enumerate(array.parts[1:], start=1):
+        item = b.call(array.form.dtype, machine.select, b.compare(operator.eq, position, Const(n)), cell, item)
+    return Held.element(item, array.form.dtype)
 
 
 def _update(b: Builder, op: Op, target: Held, index: Held, new: Held) -> Held:
@@ -253,12 +230,12 @@ def _update(b: Builder, op: Op, target: Held, index: Held, new: Held) -> Held:
         raise Unsupported("updates a whole array of integers")
 
     def updated(old: Sequence[Value], shape: tuple[int, ...]) -> list[Value]:
-        cells = [b.stored(each, dtype) for each in _spread(b, new, op.args[-1], shape)]
+        cells = [b.stored(each, dtype) for each in _spread(b, new, shape)]
         return cells if function is None else [b.call(dtype, function, *pair) for pair in zip(old, cells, strict=True)]
 
     if isinstance(target.form, Cells):
         try:
-            chosen = np.arange(len(target.parts)).reshape(target.form.shape)[_constant(index)]
+            chosen = np.arange(len(target.parts)).reshape(target.form.shape)[index.constant]
         except (IndexError, ValueError):
             raise Unsupported("uses an index that does not fit its array") from None
         parts, positions = list(target.parts), np.ravel(chosen).tolist()
@@ -266,14 +243,14 @@ def _update(b: Builder, op: Op, target: Held, index: Held, new: Held) -> Held:
             parts[position] = cell
         b.held[op.args[0]] = Held(target.form, tuple(parts))
         return Held(Fixed())
-    whole = op.function in IN_PLACE
-    view = target if whole else arrays.view(b, target, index)
-    fixed = small_shape(op.args[0].type) if whole else None
-    shape = fixed or small_shape(op.args[-1].type)
-    if shape is None or view.form != Array(dtype, len(shape)):
+    view = indexing.basic(b, b.view(target), index)
+    fixed = tuple(length.literal for length in view.shape)
+    stretches = any(length == 1 for length in small_shape(op.args[-1].type) or ())
+    shape = if_small(fixed) or (None if stretches else small_shape(op.args[-1].type))
+    if shape is None or view.rank != len(shape):
         raise Unsupported(_TOO_LARGE)
-    _require_shape(b, view, shape, () if fixed else range(len(shape)))
-    old = b.cells(view, shape) if function is not None else ()
+    b.require_shape(view, shape)
+    old = b.cells(Held.array(view), shape) if function is not None else ()
     for where, cell in zip(np.ndindex(shape), updated(old, shape), strict=True):
-        b.do(operator.setitem, [view.value, b.index_of(where), cell], replace(op.effects, observable=True))
+        b.store(view, list(map(Affine, where)), cell)
     return Held(Fixed())

@@ -1,0 +1,132 @@
+"""From a run of nodes to a kernel: the passes of the native back end, in order."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from s2sgrad.emit.statements import write_function
+from s2sgrad.ir import syntax
+from s2sgrad.ir.nodes import Const, Loop, Node, Op, Region, Value
+from s2sgrad.ir.types import Place
+from s2sgrad.native import machine
+from s2sgrad.native.aliases import Aliases
+from s2sgrad.native.branches import fuse_branches, sink
+from s2sgrad.native.builder import ALLOCATES, DEVIATES, READS, WRITES, Display, Held, is_grid, variable
+from s2sgrad.native.forms import Array, Form, Record, Unsupported
+from s2sgrad.native.kernel import Convention, Kernel
+from s2sgrad.native.lower import Lowering
+from s2sgrad.native.nests import separate_overlaps, write_loops
+from s2sgrad.native.pools import choose_pools
+from s2sgrad.native.tidy import drop_repeats
+from s2sgrad.optimize.dead_code import drop_dead_code
+
+_MOST_OPS = 4000
+_ALWAYS_GAINS = 12
+"""So many ops on arrays take NumPy longer than a call of a kernel takes, however small the arrays are."""
+
+
+@dataclass(frozen=True)
+class Assembled:
+    kernel: Kernel
+    inputs: tuple[Value, ...]
+
+
+def assemble_kernel(b: Lowering, nodes: Sequence[Node], outputs: Sequence[Value], name: str, note: str) -> Assembled:
+    """`b` has lowered the nodes."""
+    forms, parts = zip(*(_leaving(b, b.held[output]) for output in outputs), strict=True) if outputs else ((), ())
+    given = [part for each in parts for part in each]
+    params = [param for _, own in b.inputs.values() for param in own]
+    body = Region((*b.prologue, *b.nodes), tuple(given), (b.memory, *params))
+
+    body = separate_overlaps(b, body, Aliases(body, b.places))
+    body = drop_dead_code(write_loops(b, body, Aliases(body, b.places)))
+    aliases = Aliases(body, b.places)
+    written, apart = _written(body, aliases, params, b.places if b.array_ops else {})
+    restarts = _deviates_after_writing(body, aliases)
+    body = choose_pools(b, body, b.taped, given, b.requests)
+    body = sink(drop_dead_code(drop_repeats(fuse_branches(drop_repeats(_with_entry(b, body))))))
+    if sum(1 for _ in body.ops()) > _MOST_OPS:
+        b.culprit = nodes[0].origin
+        raise Unsupported("is so long that compiling it would take minutes")
+
+    plain, inputs = _plain(b, nodes, outputs)
+    has_loop = any(isinstance(node, Loop) for node in Region(tuple(nodes)).walk())
+    convention = Convention(
+        inputs=[form for form, _ in b.inputs.values()],
+        outputs=list(forms),
+        written=written,
+        apart=apart,
+        restarts=restarts,
+        aliased=any(place.written for output in outputs for place in output.type.places),
+        once=b.once,
+        needs_bulk=not has_loop and b.array_ops < _ALWAYS_GAINS,
+    )
+    listings = write_function(body, name, {"__name__": __name__}, [note]), write_function(plain, name, {})
+    return Assembled(Kernel(*listings, convention, b.requests, note), inputs)
+
+
+def _leaving(b: Lowering, held: Held) -> tuple[Form, list[Value]]:
+    if held.view is not None:
+        return Array(held.view.dtype, held.view.rank), [b.grid_of(held.view)]
+    if isinstance(held.form, Display):
+        items = [_leaving(b, item) for item in held.form.items]
+        return Record(held.form.cls, tuple(form for form, _ in items)), [part for _, own in items for part in own]
+    return held.form, list(held.parts)
+
+
+def _with_entry(b: Lowering, body: Region) -> Region:
+    """A kernel first takes its frame and a block of memory, and last gives how much of that it needed."""
+    frame, block = variable(np.int64, "frame"), variable(np.ndarray, "block")
+    b.statement = None
+    with b.into([]) as nodes:
+        b.do(machine.open_memory, [frame, block], ALLOCATES, (b.memory,))
+        nodes += body.nodes
+        parts = [b.call(tuple, machine.described, part) if is_grid(part) else part for part in body.results]
+        given = b.tuple_of([*parts, b.call(np.int64, machine.taken, b.memory, effects=READS)])
+    return Region(tuple(nodes), (given,), (frame, block, *body.params[1:]))
+
+
+def _stores(nodes: Sequence[Node]) -> Iterator[Value]:
+    return (op.args[0] for op in Region(tuple(nodes)).ops() if op.effects is WRITES)
+
+
+def _written(
+    body: Region, aliases: Aliases, params: Sequence[Value], places: Mapping[Value, frozenset[Place]]
+) -> tuple[list[int], list[tuple[int, int]]]:
+    """The positions of the parameters that the kernel may write to, and the pairs that only the caller can overlap."""
+    stored = set(_stores(body.nodes))
+    grids = {params.index(op.args[0]): op.result for op in body.ops() if op.function is machine.grid}
+    written = [n for n, grid in grids.items() if any(aliases.may_ever_overlap(grid, each) for each in stored)]
+    callers = [n for n, grid in grids.items() if any(p.is_external or p.is_global for p in places.get(grid, ()))]
+    pairs = [(m, n) for m, n in itertools.combinations(callers, 2) if m in written or n in written]
+    return written, [(m, n) for m, n in pairs if not aliases.may_ever_overlap(grids[m], grids[n])]
+
+
+def _deviates_after_writing(body: Region, aliases: Aliases) -> bool:
+    has_written = False
+
+    def deviates(nodes: Sequence[Node]) -> bool:
+        nonlocal has_written
+        for node in nodes:
+            if isinstance(node, (Op, Loop)):
+                has_written = has_written or any(map(aliases.is_given, _stores([node])))
+                if has_written and any(op.effects is DEVIATES for op in node.ops()):
+                    return True
+            elif any(deviates(region.nodes) for region in node.regions):
+                return True
+        return False
+
+    return deviates(body.nodes)
+
+
+def _plain(b: Lowering, nodes: Sequence[Node], outputs: Sequence[Value]) -> tuple[Region, tuple[Value, ...]]:
+    """The nodes as they were, and their inputs. What only an error message reads is one too, and comes last."""
+    given = variable(tuple)
+    body = Region((*b.sunk, *nodes, Op(function=syntax.make_tuple, args=tuple(outputs), results=(given,))))
+    inputs = tuple(dict.fromkeys([*b.inputs, *body.free]))
+    params = tuple(Value(value.type) if isinstance(value, Const) else value for value in inputs)
+    return Region(body.nodes, (given,), params), inputs

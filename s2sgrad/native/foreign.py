@@ -1,0 +1,86 @@
+"""Ops that a kernel hands back to NumPy, so that one call of `np.linalg.solve` does not keep a loop in Python."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from s2sgrad.emit.statements import write_function
+from s2sgrad.ir import syntax
+from s2sgrad.ir.nodes import Const, Effects, Op, Region, Value
+from s2sgrad.native import machine, maps
+from s2sgrad.native.affine import Affine, Length
+from s2sgrad.native.builder import ALLOCATES, Builder, Display, Held, variable
+from s2sgrad.native.forms import Array, Cells, Fixed, Form, Number, Record, Unsupported
+from s2sgrad.native.frames import Request
+from s2sgrad.native.kernel import Foreign, LaterResult
+from s2sgrad.native.views import View
+
+CALLS_BACK = replace(ALLOCATES, raises=True)
+
+
+def is_possible(op: Op, forms: Sequence[Form]) -> bool:
+    """It only computes, and gives numbers or arrays that may as well be copies."""
+    if op.effects.changes_state or not op.results or isinstance(op.function, syntax.Scoped):
+        return False
+    if any(
+        place.written or place.shared for result in op.results for place in result.type.places - {op.effects.allocates}
+    ):
+        return False
+    return all(
+        isinstance(form, (Array, Cells)) or (isinstance(form, Number) and len(form.classes) == 1) for form in forms
+    )
+
+
+def lower(b: Builder, op: Op, operands: Sequence[Held], forms: Sequence[Form], requests: list[Request]) -> list[Held]:
+    sent = [_sent(b, operand) for operand in operands]
+    params = [Value(arg.type, arg.name) for arg in op.args]
+    results, given = tuple(result.twin() for result in op.results), variable(tuple)
+    call = replace(op, args=tuple(params), results=results, statement=None, effects=Effects(observable=True))
+    body = Region((call, Op(function=syntax.make_tuple, args=results, results=(given,))), (given,), tuple(params))
+    listing = write_function(body, f"request_{len(requests) + 1}", {})
+    kinds = [_kind(form) for form in forms]
+    first = Foreign(listing, [form for form, _ in sent], kinds)
+
+    held = []
+    for position, (dtype, rank) in enumerate(kinds):
+        requests.append(LaterResult(first, position) if position else first)
+        args = [] if position else [part for _, parts in sent for part in parts]
+        shape = b.tuple_of([Const(0)] * rank)
+        grid = b.call(
+            np.ndarray,
+            machine.from_python,
+            b.memory,
+            Const(len(requests)),
+            Const(dtype),
+            shape,
+            *args,
+            effects=CALLS_BACK,
+        )
+        view = View.of(grid, dtype, [Affine.of(Length(grid, axis)) for axis in range(rank)])
+        held.append(Held.array(maps.copied(b, view)) if rank else Held(forms[position], (b.load(view),)))
+    return held
+
+
+def _kind(form: Form) -> tuple[type, int]:
+    if isinstance(form, Number):
+        return form.storage, 0
+    assert isinstance(form, (Array, Cells))
+    return form.dtype, form.rank if isinstance(form, Array) else len(form.shape)
+
+
+def _sent(b: Builder, operand: Held) -> tuple[Form, list[Value]]:
+    """The form in which Python gets an operand, and the values that the kernel passes for it."""
+    if operand.is_array:
+        view = b.view(operand)
+        return Array(view.dtype, view.rank), [b.grid_of(view)]
+    if isinstance(operand.form, Display):
+        items = [_sent(b, item) for item in operand.form.items]
+        return Record(operand.form.cls, tuple(form for form, _ in items)), [
+            part for _, parts in items for part in parts
+        ]
+    if not isinstance(operand.form, (Number, Fixed)):
+        raise Unsupported("calls a function that only Python can run")
+    return operand.form, list(operand.parts)

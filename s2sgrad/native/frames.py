@@ -1,0 +1,99 @@
+"""The memory of one call of a kernel, and the way back from its addresses to NumPy's arrays."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import byte_bounds
+
+Array = np.ndarray[Any, Any]
+Request = Callable[["Frame", Sequence[Any]], Array]
+
+SLACK = 64
+"""A chunk has this many bytes to spare, so that the kernel can align what it takes from it."""
+_LEAST_CHUNK = 2**16
+
+
+class _Memory:
+    """Shows NumPy the elements at an address, and keeps their owner alive."""
+
+    def __init__(self, base: Array, address: int, dtype: Any, shape: Sequence[int], strides: Sequence[int]) -> None:
+        self.base = base
+        self.__array_interface__ = {
+            "data": (address, not base.flags.writeable),
+            "typestr": dtype.str,
+            "shape": shape,
+            "strides": strides,
+            "version": 3,
+        }
+
+
+class Frame:
+    """It lives as long as a tape that the call recorded does."""
+
+    __slots__ = ("_requests", "_starts", "arrays", "chunks", "earlier", "latest")
+
+    def __init__(self, size: int, requests: Sequence[Request], arrays: list[Array]) -> None:
+        self.chunks: list[Array] = [np.empty(size, np.uint8)]
+        """What the pools hand out."""
+        self.arrays = arrays
+        """The arguments, and the arrays that the kernel made in order to return them."""
+        self.earlier: list[Frame] = []
+        """The frames of the tapes among the arguments."""
+        self.latest: dict[object, Any] = {}
+        """What each op that Python runs for the kernel gave last."""
+        self._requests = requests
+        self._starts: dict[int, int] = {}
+
+    def answer(self, request: int, *numbers: Any) -> Array:
+        """The kernel calls this. Request 0 is for a further chunk of at least so many bytes."""
+        if request:
+            return self._requests[request - 1](self, numbers)
+        size = max(numbers[0], sum(map(len, self.chunks)) // 4, _LEAST_CHUNK)
+        self.chunks.append(np.empty(size + SLACK, np.uint8))
+        return self.chunks[-1]
+
+    def find(self, dtype: np.dtype[Any], address: int, shape: tuple[int, ...], steps: Sequence[int]) -> Array:
+        """The array with these elements: the very object, if the kernel was given it or made it for its caller."""
+        if 0 in shape:
+            return np.empty(shape, dtype)
+        strides = tuple([step * dtype.itemsize for step in steps])
+        for array in reversed(self.arrays):
+            if array.shape == shape and array.strides == strides and array.dtype == dtype:  # noqa: SIM102
+                if self._start(array) == address:
+                    return array
+        for frame in self._all():
+            for chunk in frame.chunks:
+                if 0 <= (offset := address - self._start(chunk)) < len(chunk):
+                    return np.ndarray(shape, dtype, chunk, offset, strides)
+        for frame in self._all():
+            for array in frame.arrays:
+                low, high = byte_bounds(array)
+                if low <= address < high:
+                    return np.asarray(_Memory(array, address, dtype, shape, strides))
+        raise AssertionError("a kernel gave an address outside its memory")
+
+    def _start(self, array: Array) -> int:
+        if id(array) not in self._starts:
+            self._starts[id(array)] = array.ctypes.data
+        return self._starts[id(array)]
+
+    def is_pooled(self, array: Array) -> bool:
+        """Whether it lies in a chunk, and so would keep all else in that chunk alive."""
+        return array.base is not None and any(array.base is chunk for frame in self._all() for chunk in frame.chunks)
+
+    def _all(self) -> list[Frame]:
+        return [self, *(each for frame in self.earlier for each in frame._all())] if self.earlier else [self]
+
+
+class NewArray:
+    """The request for an array that the kernel will return."""
+
+    def __init__(self, dtype: type) -> None:
+        self.dtype = dtype
+
+    def __call__(self, frame: Frame, shape: Sequence[int]) -> Array:
+        frame.arrays.append(np.empty(shape, self.dtype))
+        return frame.arrays[-1]

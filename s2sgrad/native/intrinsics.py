@@ -1,0 +1,473 @@
+"""Teach Numba the instructions of `machine`, by writing each one in LLVM's IR."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Sequence
+from functools import reduce
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.core.imputils import RefType, iternext_impl
+from numba.core.typing.templates import AbstractTemplate, infer_global
+from numba.extending import lower_builtin, make_attribute_wrapper, models, register_model
+
+from s2sgrad.native import machine
+
+WORD = ir.IntType(64)
+POOL = types.CPointer(types.int64)
+_TOP, _END, _START, _TAKEN, _PARENT, _FRAME = range(6)
+"""The words of a pool: the free bytes of its latest chunk and where that starts, and who gives it more."""
+_ALIGNMENT = 32
+_MOST_BYTES = 2.0**46
+_MESSAGES = {
+    IndexError: "index is out of bounds",
+    ValueError: "math domain error",
+    OverflowError: "math range error",
+    ZeroDivisionError: "division by zero",
+}
+
+
+class Grid(types.Type):  # type: ignore[misc]
+    def __init__(self, dtype: Any, rank: int) -> None:
+        self.dtype, self.rank = dtype, rank
+        super().__init__(f"grid({dtype}, {rank})")
+
+
+class Lanes(types.SimpleIteratorType):  # type: ignore[misc]
+    def __init__(self) -> None:
+        super().__init__("lanes", types.int64)
+
+
+@register_model(Grid)
+class _GridModel(models.StructModel):  # type: ignore[misc]
+    def __init__(self, manager: Any, grid: Grid) -> None:
+        axes = types.UniTuple(types.int64, grid.rank)
+        super().__init__(manager, grid, [("data", types.CPointer(grid.dtype)), ("shape", axes), ("strides", axes)])
+
+
+@register_model(Lanes)
+class _LanesModel(models.StructModel):  # type: ignore[misc]
+    def __init__(self, manager: Any, lanes: Lanes) -> None:
+        super().__init__(manager, lanes, [("next", types.EphemeralPointer(types.int64)), ("count", types.int64)])
+
+
+make_attribute_wrapper(Grid, "shape", "shape")
+make_attribute_wrapper(Grid, "strides", "strides")
+
+
+class Distinct(ir.MDValue):  # type: ignore[misc]
+    """Metadata with an identity of its own, which llvmlite cannot spell."""
+
+    __hash__, __eq__ = object.__hash__, object.__eq__
+
+    def __init__(self, module: Any) -> None:
+        super().__init__(module, (), name=str(len(module.metadata)))
+
+    def descr(self, text: list[str]) -> None:
+        text.append("distinct ")
+        super().descr(text)
+
+
+def grid_accesses(module: Any) -> Distinct:
+    """The mark on each load and store of a grid, by which a loop over `lanes` declares them independent."""
+    return next((node for node in module.metadata if isinstance(node, Distinct)), None) or Distinct(module)
+
+
+def word(number: int) -> Any:
+    return ir.Constant(WORD, number)
+
+
+class Call:
+    """An instruction while it is written."""
+
+    def __init__(self, context: Any, builder: Any, signature: Any) -> None:
+        self.context, self.b, self.types, self.result = context, builder, signature.args, signature.return_type
+
+    def items(self, values: Any) -> list[Any]:
+        return list(cgutils.unpack_tuple(self.b, values))
+
+    def fail_unless(self, condition: Any, error: type[Exception]) -> None:
+        with self.b.if_then(self.b.not_(condition), likely=False):
+            self.context.call_conv.return_user_exc(self.b, error, (_MESSAGES.get(error, ""),))
+
+    def pass_on_error(self, failed: Any) -> None:
+        """Python has raised."""
+        with self.b.if_then(failed, likely=False):
+            self.context.call_conv.return_exc(self.b)
+
+    def size_of(self, dtype: Any) -> int:
+        return int(self.context.get_abi_sizeof(self.context.get_data_type(dtype)))
+
+    def make_grid(self, start: Any, shape: Sequence[Any], strides: Sequence[Any] | None = None) -> Any:
+        if strides is None:
+            strides = [word(1)][: len(shape)]
+            for length in shape[:0:-1]:
+                strides = [self.b.mul(strides[0], length), *strides]
+        made = self.context.get_value_type(self.result)(None)
+        convert = self.b.inttoptr if start.type == WORD else self.b.bitcast
+        made = self.b.insert_value(made, convert(start, made.type.elements[0]), 0)
+        for field, numbers in ((1, shape), (2, strides)):
+            for axis, number in enumerate(numbers):
+                made = self.b.insert_value(made, number, [field, axis])
+        return made
+
+    def address(self, grid: Any) -> Any:
+        return self.b.ptrtoint(self.b.extract_value(grid, 0), WORD)
+
+    def element(self, grid: Any, index: Any) -> Any:
+        offset = word(0)
+        for axis, position in enumerate([index] if index.type == WORD else self.items(index)):
+            step = self.b.mul(position, self.b.extract_value(grid, [2, axis]), flags=["nsw"])
+            offset = self.b.add(offset, step, flags=["nsw"])
+        return self.b.gep(self.b.extract_value(grid, 0), [offset], inbounds=True)
+
+    def take(self, pool: Any, lengths: Sequence[Any], width: Any) -> Any:
+        """The address of new bytes, for items of this width."""
+        b, size = self.b, width
+        estimate = b.sitofp(width, ir.DoubleType())
+        for length in lengths:
+            length = _larger(b, length, word(0))
+            size, estimate = b.mul(size, length), b.fmul(estimate, b.sitofp(length, estimate.type))
+        if len(lengths) > 1:
+            self.fail_unless(b.fcmp_ordered("<", estimate, estimate.type(_MOST_BYTES)), MemoryError)
+        start = b.call(_taker(self.context, b.module), [pool, size])
+        self.pass_on_error(b.icmp_unsigned("==", start, word(0)))
+        return start
+
+
+def instruction(function: Any, result: Any) -> Callable[[Callable[..., Any]], None]:
+    """`result` is a type, or finds one from the types of the arguments."""
+
+    class Template(AbstractTemplate):  # type: ignore[misc]
+        def generic(self, args: Sequence[Any], kwargs: Any) -> Any:
+            args = [types.unliteral(arg) for arg in args]
+            return (result if isinstance(result, types.Type) else result(*args))(*args)
+
+    def register(write: Callable[..., Any]) -> None:
+        def lower(context: Any, builder: Any, signature: Any, args: Sequence[Any]) -> Any:
+            given = write(Call(context, builder, signature), *args)
+            return context.get_dummy_value() if given is None else given
+
+        infer_global(function)(Template)
+        lower_builtin(function, types.VarArg(types.Any))(lower)
+
+    return register
+
+
+def _larger(b: Any, x: Any, y: Any) -> Any:
+    return b.select(b.icmp_signed(">", x, y), x, y)
+
+
+# Grids
+
+
+class _Indexing(AbstractTemplate):  # type: ignore[misc]
+    def generic(self, args: Sequence[Any], kwargs: Any) -> Any:
+        grid, index, *new = args
+        if not isinstance(grid, Grid):
+            return None
+        index = types.int64 if isinstance(index, types.Integer) else types.UniTuple(types.int64, grid.rank)
+        index = index if grid.rank else types.Tuple(())
+        return types.none(grid, index, grid.dtype) if new else grid.dtype(grid, index)
+
+
+for _function in (operator.getitem, operator.setitem):
+    infer_global(_function)(type("Indexing", (_Indexing,), {}))
+
+
+@lower_builtin(operator.getitem, Grid, types.Any)  # type: ignore[untyped-decorator]
+def _load(context: Any, builder: Any, signature: Any, args: Sequence[Any]) -> Any:
+    loaded = builder.load(Call(context, builder, signature).element(*args))
+    loaded.set_metadata("llvm.access.group", grid_accesses(builder.module))
+    return context.data_model_manager[signature.return_type].from_data(builder, loaded)
+
+
+@lower_builtin(operator.setitem, Grid, types.Any, types.Any)  # type: ignore[untyped-decorator]
+def _store(context: Any, builder: Any, signature: Any, args: Sequence[Any]) -> Any:
+    new = context.data_model_manager[signature.args[2]].as_data(builder, args[2])
+    stored = builder.store(new, Call(context, builder, signature).element(*args[:2]))
+    stored.set_metadata("llvm.access.group", grid_accesses(builder.module))
+    return context.get_dummy_value()
+
+
+def _shaped(_: Any, dtype: Any, shape: Any, *__: Any) -> Grid:
+    return Grid(dtype.instance_type, len(shape))
+
+
+@instruction(machine.grid, lambda array, *_: Grid(array.dtype, array.ndim))
+def _grid(c: Call, given: Any, present: Any = cgutils.true_bit) -> Any:
+    array = c.context.make_array(c.types[0])(c.context, c.b, given)
+    shape = [c.b.select(present, length, word(machine.MISSING)) for length in c.items(array.shape)]
+    strides = [c.b.sdiv(stride, word(c.size_of(c.result.dtype))) for stride in c.items(array.strides)]
+    return c.make_grid(array.data, shape, None if c.types[0].layout == "C" else strides)
+
+
+@instruction(machine.grid_at, _shaped)
+def _grid_at(c: Call, start: Any, _: Any, *axes: Any) -> Any:
+    return c.make_grid(start, *map(c.items, axes))
+
+
+@instruction(machine.window, lambda whole, _, shape, *__: Grid(whole.dtype, len(shape)))
+def _window(c: Call, whole: Any, offset: Any, *axes: Any) -> Any:
+    return c.make_grid(c.b.gep(c.b.extract_value(whole, 0), [offset]), *map(c.items, axes))
+
+
+instruction(machine.address, types.int64)(Call.address)
+
+
+def _described(b: Any, grid: Any) -> list[Any]:
+    """How Python is told of a grid: its address, then its lengths, then its strides."""
+    axes = [number for field in (1, 2) for number in cgutils.unpack_tuple(b, b.extract_value(grid, field))]
+    return [b.ptrtoint(b.extract_value(grid, 0), WORD), *axes]
+
+
+@instruction(machine.described, lambda grid: types.UniTuple(types.int64, 1 + 2 * grid.rank))
+def _describe(c: Call, grid: Any) -> Any:
+    return cgutils.pack_array(c.b, _described(c.b, grid))
+
+
+# Pools
+
+
+def _field(b: Any, pool: Any, position: int) -> Any:
+    return b.gep(pool, [word(position)])
+
+
+def _new_pool(c: Call, words: dict[int, Any]) -> Any:
+    pool = cgutils.alloca_once(c.b, WORD, size=_FRAME + 1)
+    for position in range(_FRAME + 1):
+        c.b.store(words.get(position, word(0)), _field(c.b, pool, position))
+    return pool
+
+
+def _aligned(b: Any, number: Any) -> Any:
+    return b.and_(b.add(number, word(_ALIGNMENT - 1)), word(-_ALIGNMENT))
+
+
+def _ask(context: Any, b: Any, memory: Any, numbers: Sequence[Any], array_type: Any) -> tuple[Any, Any]:
+    """Call `Frame.answer`, which keeps the array that it gives alive. Gives that array, and whether it raised."""
+    python = context.get_python_api(b)
+    array = context.make_array(array_type)(context, b)
+    state = python.gil_ensure()
+    boxed = [python.long_from_longlong(n) if n.type == WORD else python.float_from_double(n) for n in numbers]
+    answer = python.call_method(b.inttoptr(b.load(_field(b, memory, _FRAME)), python.pyobj), "answer", boxed)
+    failed = cgutils.is_null(b, answer)
+    with b.if_then(b.not_(failed)):
+        python.numba_array_adaptor(answer, b.bitcast(array._getpointer(), python.voidptr))
+    for each in (*boxed, answer):
+        python.decref(each)
+    python.gil_release(state)
+    return array, failed
+
+
+def _taker(context: Any, module: Any) -> Any:
+    """The function that takes bytes from a pool. It gives 0 if Python raised."""
+    if (take := module.globals.get("s2sgrad_take")) is not None:
+        return take
+    take = ir.Function(module, ir.FunctionType(WORD, [WORD.as_pointer(), WORD]), "s2sgrad_take")
+    take.linkage = "internal"
+    take.attributes.add("noinline")
+    b, pool = ir.IRBuilder(take.append_basic_block()), take.args[0]
+    top, end, start, taken, parent = (_field(b, pool, n) for n in (_TOP, _END, _START, _TAKEN, _PARENT))
+    size = _aligned(b, _larger(b, take.args[1], word(1)))
+    with b.if_then(b.icmp_signed(">", size, b.sub(b.load(end), b.load(top))), likely=False):
+        with b.if_else(b.icmp_unsigned("==", b.load(parent), word(0))) as (outermost, inner):
+            with outermost:
+                array, failed = _ask(context, b, pool, [word(0), size], types.uint8[::1])
+                with b.if_then(failed):
+                    b.ret(word(0))
+                first = b.ptrtoint(array.data, WORD)
+                b.store(_aligned(b, first), start)
+                b.store(b.add(first, array.nitems), end)
+            with inner:  # only the latest chunk is used again, so each is twice the one before
+                room = _larger(b, size, b.mul(word(2), b.sub(b.load(end), b.load(start))))
+                first = b.call(take, [b.inttoptr(b.load(parent), pool.type), room])
+                with b.if_then(b.icmp_unsigned("==", first, word(0))):
+                    b.ret(first)
+                b.store(first, start)
+                b.store(b.add(first, room), end)
+        b.store(b.load(start), top)
+    given = b.load(top)
+    b.store(b.add(given, size), top)
+    b.store(b.add(b.load(taken), size), taken)
+    b.ret(given)
+    return take
+
+
+@instruction(machine.open_memory, POOL)
+def _open_memory(c: Call, frame: Any, given: Any) -> Any:
+    block = c.context.make_array(c.types[1])(c.context, c.b, given)
+    first = c.b.ptrtoint(block.data, WORD)
+    return _new_pool(c, {_TOP: _aligned(c.b, first), _END: c.b.add(first, block.nitems), _FRAME: frame})
+
+
+@instruction(machine.pool, POOL)
+def _pool(c: Call, memory: Any) -> Any:
+    return _new_pool(c, {_PARENT: c.b.ptrtoint(memory, WORD)})
+
+
+def _rewind(c: Call, pool: Any) -> None:
+    c.b.store(c.b.load(_field(c.b, pool, _START)), _field(c.b, pool, _TOP))
+
+
+instruction(machine.rewind, types.none)(_rewind)
+
+
+@instruction(machine.spare, POOL)
+def _spare(c: Call, pools: Any, *held: Any) -> Any:
+    b, (*others, chosen) = c.b, c.items(pools)
+    for pool in reversed(others):
+        start = b.load(_field(b, pool, _START))
+        room = b.sub(b.load(_field(b, pool, _END)), start)
+        free = cgutils.true_bit
+        for grid in held:
+            free = b.and_(free, b.icmp_unsigned(">=", b.sub(c.address(grid), start), room))
+        chosen = b.select(free, pool, chosen)
+    _rewind(c, chosen)
+    return chosen
+
+
+@instruction(machine.taken, types.int64)
+def _taken(c: Call, memory: Any) -> Any:
+    return c.b.load(_field(c.b, memory, _TAKEN))
+
+
+@instruction(machine.empty, _shaped)
+def _empty(c: Call, pool: Any, _: Any, shape: Any) -> Any:
+    return c.make_grid(c.take(pool, c.items(shape), word(c.size_of(c.result.dtype))), c.items(shape))
+
+
+@instruction(machine.or_zeros, lambda _, given, __: given)
+def _or_zeros(c: Call, pool: Any, given: Any, shape: Any) -> Any:
+    b, lengths, width = c.b, c.items(shape), word(c.size_of(c.result.dtype))
+    result = cgutils.alloca_once_value(b, given)
+    with b.if_then(b.icmp_signed("<", reduce(b.or_, c.items(b.extract_value(given, 1))), word(0)), likely=False):
+        start = c.take(pool, lengths, width)
+        size = reduce(b.mul, (_larger(b, length, word(0)) for length in lengths), width)
+        cgutils.memset(b, b.inttoptr(start, cgutils.voidptr_t), size, 0)
+        b.store(c.make_grid(start, lengths), result)
+    return b.load(result)
+
+
+@instruction(machine.from_python, lambda _, *rest: _shaped(*rest))
+def _from_python(c: Call, memory: Any, request: Any, _: Any, __: Any, *args: Any) -> Any:
+    numbers = [request]
+    for arg, type in zip(args, c.types[4:], strict=True):
+        wide = types.float64 if isinstance(type, types.Float) else types.int64
+        numbers += _described(c.b, arg) if isinstance(type, Grid) else [c.context.cast(c.b, arg, type, wide)]
+    array, failed = _ask(c.context, c.b, memory, numbers, types.Array(c.result.dtype, c.result.rank, "C"))
+    c.pass_on_error(failed)
+    return c.make_grid(array.data, c.items(array.shape))
+
+
+# Tapes
+
+
+@instruction(machine.reserve, types.int64)
+def _reserve(c: Call, pool: Any, rows: Any, width: Any) -> Any:
+    return c.take(pool, [rows, word(1)], width)
+
+
+@instruction(machine.with_room, types.int64)
+def _with_room(c: Call, pool: Any, tape: Any, rows: Any, width: Any) -> Any:
+    b, first_rows = c.b, 16
+    moved = cgutils.alloca_once_value(b, tape)
+    is_full = b.icmp_unsigned("==", b.and_(rows, b.or_(b.sub(rows, word(1)), word(first_rows - 1))), word(0))
+    with b.if_then(is_full, likely=False):
+        b.store(c.take(pool, [_larger(b, b.mul(rows, word(2)), word(first_rows))], width), moved)
+        new, old = (b.inttoptr(each, cgutils.voidptr_t) for each in (b.load(moved), tape))
+        cgutils.raw_memcpy(b, new, old, rows, width)
+    return b.load(moved)
+
+
+def _cells(c: Call, tape: Any, row: Any, classes: Sequence[Any]) -> list[Any]:
+    layout = ir.LiteralStructType([c.context.get_data_type(each) for each in classes])
+    rows = c.b.inttoptr(tape, layout.as_pointer())
+    return [c.b.gep(rows, [row, cgutils.int32_t(position)], inbounds=True) for position in range(len(classes))]
+
+
+@instruction(machine.record, types.none)
+def _record(c: Call, tape: Any, row: Any, *numbers: Any) -> None:
+    for cell, number, type in zip(_cells(c, tape, row, c.types[2:]), numbers, c.types[2:], strict=True):
+        c.context.pack_value(c.b, type, number, cell)
+
+
+@instruction(machine.recall, lambda _, __, *classes: _row_type([each.instance_type for each in classes]))
+def _recall(c: Call, tape: Any, row: Any, *_: Any) -> Any:
+    classes = [each.instance_type for each in c.types[2:]]
+    pairs = zip(classes, _cells(c, tape, row, classes), strict=True)
+    numbers = [c.context.unpack_value(c.b, type, cell) for type, cell in pairs]
+    return c.context.make_tuple(c.b, c.result, numbers) if len(numbers) > 1 else numbers[0]
+
+
+def _row_type(classes: Sequence[Any]) -> Any:
+    return types.Tuple(classes) if len(classes) > 1 else classes[0]
+
+
+# Checks and choices
+
+
+@instruction(machine.require, types.none)
+def _require(c: Call, condition: Any, _: Any) -> None:
+    c.fail_unless(condition, c.types[1].exc_class)
+
+
+@instruction(machine.check_index, types.none)
+def _check_index(c: Call, index: Any, length: Any) -> None:
+    c.fail_unless(c.b.icmp_unsigned("<", index, length), IndexError)
+
+
+def _from_front(b: Any, index: Any, length: Any) -> Any:
+    return b.select(b.icmp_signed("<", index, word(0)), b.add(index, length), index)
+
+
+@instruction(machine.wrapped, types.int64)
+def _wrapped(c: Call, index: Any, length: Any, *error: Any) -> Any:
+    position = _from_front(c.b, index, length)
+    c.fail_unless(c.b.icmp_unsigned("<", position, length), c.types[2].exc_class if error else IndexError)
+    return position
+
+
+@instruction(machine.clamped, types.int64)
+def _clamped(c: Call, bound: Any, length: Any, least: Any) -> Any:
+    position, most = _larger(c.b, _from_front(c.b, bound, length), least), c.b.add(length, least)
+    return c.b.select(c.b.icmp_signed("<", position, most), position, most)
+
+
+@instruction(machine.select, lambda _, chosen, __: chosen)
+def _select(c: Call, condition: Any, chosen: Any, otherwise: Any) -> Any:
+    return c.b.select(condition, chosen, c.context.cast(c.b, otherwise, c.types[2], c.result))
+
+
+@instruction(machine.zero_wins, lambda product, _: product)
+def _zero_wins(c: Call, product: Any, d: Any) -> Any:
+    lost = c.b.and_(c.b.fcmp_unordered("!=", product, product), c.b.fcmp_ordered("==", d, d.type(0)))
+    return c.b.select(lost, product.type(0), product)
+
+
+# Loops that may use vector instructions
+
+
+@instruction(machine.summed, lambda total, _: total)
+def _summed(c: Call, total: Any, term: Any) -> Any:
+    return c.b.fadd(total, term, flags=["reassoc"])
+
+
+@instruction(machine.lanes, Lanes())
+def _lanes(c: Call, count: Any) -> Any:
+    lanes = c.context.make_helper(c.b, c.result)
+    lanes.next, lanes.count = cgutils.alloca_once_value(c.b, word(0)), count
+    return lanes._getvalue()
+
+
+@lower_builtin("iternext", Lanes)  # type: ignore[untyped-decorator]
+@iternext_impl(RefType.UNTRACKED)  # type: ignore[untyped-decorator]
+def _next_lane(context: Any, builder: Any, signature: Any, args: Sequence[Any], result: Any) -> None:
+    lanes = context.make_helper(builder, signature.args[0], args[0])
+    position = builder.load(lanes.next)
+    result.set_valid(builder.icmp_signed("<", position, lanes.count))
+    result.yield_(position)
+    builder.store(builder.add(position, word(1), flags=["nsw"]), lanes.next)

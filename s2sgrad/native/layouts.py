@@ -1,0 +1,125 @@
+"""The form of each value and tape in a function, on which all its kernels agree."""
+
+from __future__ import annotations
+
+import operator
+from dataclasses import replace
+
+import numpy as np
+
+from s2sgrad.analysis.storage import Storage
+from s2sgrad.ir import syntax
+from s2sgrad.ir.nodes import UNDEFINED, Const, If, Loop, Op, Region, Try, Value, merges
+from s2sgrad.ir.types import ARRAY, OBJECT, Type, join_all
+from s2sgrad.native.forms import Array, Cells, Form, Number, Record, Unsupported, form_of
+from s2sgrad.native.settled import Settled
+from s2sgrad.native.tapes import Layout, Stored
+from s2sgrad.runtime import numbers
+
+_MOST_ITEMS = 16
+_VIEWS = (operator.getitem, syntax.Attribute("T"), syntax.Attribute("mT"))
+
+
+def is_measure(op: Op) -> bool:
+    return op.function in (len, np.shape, syntax.Attribute("shape"))
+
+
+class Layouts:
+    def __init__(self, function: Region, storage: Storage) -> None:
+        self.settled = Settled(function, storage)
+        self.made = {result: op for op in function.ops() for result in op.results}
+        self.recorders: dict[Value, Loop] = {}
+        """The loop that records each tape."""
+        self._layouts: dict[Loop, Layout] = {}
+        self._passed: list[tuple[Value, Value]] = []
+        """Each (target, source) such that a branch, a loop or a tape may pass the source on as the target."""
+        self._follow(function)
+        self._optional = self._find_optional()
+
+    def _follow(self, region: Region) -> None:
+        for node in region.nodes:
+            self._passed += merges(node)
+            if isinstance(node, Loop) and node.tape in self.recorders and node.replayed:
+                self._pass_on(node.replayed, self.recorders[node.tape].recorded)
+            for inner in node.regions:
+                self._follow(inner)
+                if isinstance(node, (If, Try)):
+                    self._pass_on(node.results, inner.results)
+            if isinstance(node, Loop) and node.records:
+                self.recorders[node.results[-1]] = node
+
+    def _pass_on(self, targets: tuple[Value, ...], sources: tuple[Value, ...]) -> None:
+        for target, source in zip(targets, sources, strict=True):
+            self._passed.append((target, source))
+            if source in self.recorders:
+                self.recorders[target] = self.recorders[source]
+
+    def _find_optional(self) -> set[Value]:
+        """The values that may be the `0.0` that stands for an adjoint which nothing has reached."""
+        found: set[Value] = {
+            source
+            for _, source in self._passed
+            if isinstance(source, Const) and source is not UNDEFINED and not source.type.kinds
+        }
+        sums = [op for op in self.made.values() if op.function in (operator.add, syntax.same)]
+        while True:
+            new = {target for target, source in self._passed if source in found}
+            new.update(op.result for op in sums if found.issuperset(op.args))
+            if new <= found:
+                return found
+            found |= new
+
+    def only_describes(self, op: Op) -> bool:
+        """Whether an op gives an index, a shape or a view, so that it costs little and may run again."""
+        if op.labels or op.effects.observable or len(op.results) != 1:
+            return False
+        if op.function in (range, slice, syntax.make_tuple, syntax.make_list):
+            return not any(place.written for place in op.result.type.places)
+        if is_measure(op):
+            return op.args[0].type.only(ARRAY)
+        if op.function is numbers.spread:
+            return not any(place.written for place in op.result.type.places)
+        is_view = op.function in _VIEWS and op.effects.allocates is None and op.args[0].type.only(ARRAY)
+        return is_view and op.result.type.only(ARRAY) and bool(op.result.type.rank)
+
+    def of(self, tape: Value) -> Layout:
+        if (loop := self.recorders.get(tape)) is None:
+            raise Unsupported("reads a tape that only Python can")
+        if loop not in self._layouts:
+            self._layouts[loop] = Layout([self._column(self.form_of(value), value) for value in loop.recorded])
+        return self._layouts[loop]
+
+    def form_of(self, value: Value, *, tracked: bool = False) -> Form:
+        if value in self.recorders:
+            return self.of(value)
+        form = self._form_of(value.type, tracked)
+        return replace(form, optional=True) if isinstance(form, Array) and value in self._optional else form
+
+    def _form_of(self, type: Type, tracked: bool, depth: int = 0) -> Form:
+        if (items := self._items_of(type)) is not None and depth < 2:
+            return Record(type.object_class or tuple, tuple(self._form_of(item, tracked, depth + 1) for item in items))
+        form = form_of(type, tracked=tracked)
+        if isinstance(form, Number) and self.settled.has_identity(type):
+            raise Unsupported("uses an array of no axes that has several names")
+        if isinstance(form, Array) and form.shape is not None and self.settled.holds_for(type):
+            return Cells(form.dtype, form.shape)
+        return form
+
+    def _items_of(self, type: Type) -> list[Type] | None:
+        """If it is a short tuple or list that nothing could tell from a copy."""
+        if not type.only(OBJECT) or type.object_class not in (tuple, list) or not self.settled.holds_for(type):
+            return None
+        length, *others = {None if place.written else place.length for place in type.places}
+        if others or length is None or length > _MOST_ITEMS:
+            return None
+        items = [[place.fields.get(position, place.rest) for place in type.places] for position in range(length)]
+        return None if any(None in each for each in items) else [join_all(filter(None, each)) for each in items]
+
+    def _column(self, form: Form, value: Value | None) -> Form:
+        if isinstance(form, Record):
+            return Record(form.cls, tuple(self._column(item, None) for item in form.items))
+        if not isinstance(form, Array):
+            return form
+        op = None if value is None else self.made.get(value)
+        is_new = isinstance(op, Op) and op.result.type.places == {op.effects.allocates}
+        return Stored(form, dense=is_new and not any(place.written for place in value.type.places) if value else False)

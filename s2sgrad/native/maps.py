@@ -1,0 +1,192 @@
+"""Array code as maps: one scalar computation for each point of a shape. `fusion` later gathers them into loops."""
+
+from __future__ import annotations
+
+import itertools
+import operator
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from s2sgrad.ir.nodes import Const, Node, Region, Value
+from s2sgrad.native.affine import ONE, ZERO, Affine
+from s2sgrad.native.builder import Builder, Held, is_grid, variable
+from s2sgrad.native.forms import Unsupported
+from s2sgrad.native.views import View
+
+ADDITIONS = (operator.add, operator.sub)
+_MOST_AXES = 6
+
+Compute = Callable[[Sequence[Held], Sequence[Affine]], Value | None]
+"""Writes the scalar code of a map, given an element of each operand and the position along each axis."""
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Map(Node):
+    """At each point of `shape`, whose axes are its loops from the outermost, run `body` and store its result.
+
+    The body takes an element of each source, then the positions. It may also index grids by itself, as a gather does.
+    A map with no axes may give its result as a value of the kernel. No pass may substitute the values in a map.
+    """
+
+    shape: tuple[Affine, ...]
+    sources: tuple[View, ...]
+    body: Region
+    target: View | None = None
+    combine: Any = None
+    """Joins the element of the target with the result. Without it, the result replaces that element."""
+    ordered: bool = False
+    """One point may read or write what an earlier one wrote."""
+
+    @cached_property
+    def free(self) -> dict[Value, None]:
+        views = (*self.sources, *([self.target] if self.target else ()))
+        own = [value for each in (*views, *self.shape) for value in each.values()]
+        return dict.fromkeys([*own, *self.body.free])
+
+    @cached_property
+    def indexed(self) -> list[Value]:
+        """The grids that the body indexes by itself."""
+        return [op.args[0] for op in self.body.ops() if op.effects.reads or op.effects.writes if is_grid(op.args[0])]
+
+    @cached_property
+    def raises(self) -> bool:
+        return any(op.effects.raises for op in self.body.ops())
+
+
+def add_map(
+    b: Builder,
+    shape: Sequence[Affine],
+    operands: Sequence[Held],
+    compute: Compute,
+    target: View | None,
+    combine: Any = None,
+    *,
+    ordered: bool = False,
+) -> None:
+    """The target and the arrays among the operands already have this shape."""
+    if len(shape) > _MOST_AXES:
+        raise Unsupported(f"computes with arrays of more than {_MOST_AXES} axes")
+    views = [operand.view for operand in operands if operand.view is not None]
+    axes = [axis for axis, length in enumerate(shape) if length != ONE]
+    axes = axes if ordered else _in_memory_order(axes, [*views, *([target] if target else [])])
+    loops = tuple(shape[axis] for axis in axes)
+
+    def in_loops(view: View) -> View:
+        return view.laid_over([axes.index(axis) if axis in axes else None for axis in range(len(shape))], loops)
+
+    elements = [
+        each if each.view is None else Held.element(variable(each.view.dtype), each.view.dtype) for each in operands
+    ]
+    counters = {axis: variable(np.int64) for axis in axes}
+    b.floors.update(dict.fromkeys(counters.values(), 0))
+    with b.into([]) as nodes:
+        result = compute(elements, [Affine.of(counters[n]) if n in counters else ZERO for n in range(len(shape))])
+    params = [element.value for element, operand in zip(elements, operands, strict=True) if operand.view is not None]
+    b.nodes.append(
+        Map(
+            shape=loops,
+            sources=tuple(map(in_loops, views)),
+            body=Region(tuple(nodes), () if result is None else (result,), (*params, *counters.values())),
+            target=target and in_loops(target),
+            combine=combine,
+            ordered=ordered,
+            origin=b.origin,
+            statement=b.statement,
+        )
+    )
+
+
+def _in_memory_order(axes: list[int], views: Sequence[View]) -> list[int]:
+    """The order of loops that best follows the grids' own axes. A view that spans more axes counts for more."""
+    wishes = []
+    for view in views:
+        own = [track.axis for track in view.tracks if track.axis in axes]
+        wishes += [(outer, inner, 2 ** len(own)) for outer, inner in itertools.combinations(own, 2)]
+
+    def denied(order: Sequence[int | None]) -> int:
+        return sum(weight for outer, inner, weight in wishes if order.index(outer) > order.index(inner))
+
+    return min(map(list, itertools.permutations(axes)), key=lambda order: denied(order)) if denied(axes) else axes
+
+
+def common_shape(b: Builder, shapes: Sequence[Sequence[Affine]]) -> list[Affine]:
+    """The shape to which these broadcast, where only a length that is known to be 1 is stretched."""
+    columns = itertools.zip_longest(*(shape[::-1] for shape in shapes), fillvalue=ONE)
+    return [common_length(b, column) for column in columns][::-1]
+
+
+def common_length(b: Builder, lengths: Sequence[Affine]) -> Affine:
+    first, *others = sorted((each for each in lengths if each != ONE), key=lambda each: len(each.terms)) or [ONE]
+    for other in others:
+        b.equate(first, other)
+    return first
+
+
+def in_memory(b: Builder, operands: Sequence[Held]) -> list[Held]:
+    return [Held.array(b.view(each)) if each.is_array else each for each in operands]
+
+
+def stretched(b: Builder, operand: Held, shape: Sequence[Affine]) -> Held:
+    """An operand broadcast to a shape that cannot change, as when it is written to an array."""
+    if not operand.is_array:
+        return operand
+    view = b.view(operand)
+    for length, whole in itertools.zip_longest(view.shape[::-1], shape[::-1], fillvalue=ONE):
+        if length != ONE:
+            b.equate(whole, length)
+    return Held.array(view.broadcast(shape))
+
+
+def tabulate(b: Builder, dtype: type, shape: Sequence[Affine], operands: Sequence[Held], compute: Compute) -> View:
+    """A new array of the results."""
+    result = b.allocate(dtype, shape)
+    add_map(b, shape, [stretched(b, each, shape) for each in operands], compute, result)
+    return result
+
+
+def elementwise(b: Builder, dtype: type, operands: Sequence[Held], compute: Callable[[Sequence[Held]], Value]) -> View:
+    operands = in_memory(b, operands)
+    shape = common_shape(b, [each.view.shape for each in operands if each.view is not None])
+    return tabulate(b, dtype, shape, operands, lambda elements, _: compute(elements))
+
+
+def write(b: Builder, target: View, new: Held, combine: Any = None) -> None:
+    """`target[...] = new`. Where the two may overlap, `fusion` makes a copy first."""
+    if not new.is_array:
+        new = Held.element(b.stored(new, target.dtype), target.dtype)
+    operands = [stretched(b, new, target.shape)]
+    add_map(b, target.shape, operands, lambda elements, _: b.stored(elements[0], target.dtype), target, combine)
+
+
+def filled(b: Builder, dtype: type, shape: Sequence[Affine], new: Held) -> View:
+    result = b.allocate(dtype, shape)
+    write(b, result, new)
+    return result
+
+
+def copied(b: Builder, view: View, dtype: type | None = None) -> View:
+    return filled(b, dtype or view.dtype, view.shape, Held.array(view))
+
+
+def number(constant: float) -> Held:
+    return Held.element(Const(constant), type(constant))
+
+
+def read_out(b: Builder, view: View) -> Value:
+    """The one element of a view with no axes."""
+    element, result = variable(view.dtype), variable(view.dtype)
+    b.nodes.append(
+        Map(
+            shape=(),
+            sources=(view,),
+            body=Region((), (element,), (element,)),
+            results=(result,),
+            origin=b.origin,
+            statement=b.statement,
+        )
+    )
+    return result

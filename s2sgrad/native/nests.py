@@ -1,0 +1,273 @@
+"""Write fused maps as scalar loops. An array that one nest makes and uses shrinks to a row, or to a variable."""
+
+from __future__ import annotations
+
+import operator
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from s2sgrad.ir import syntax
+from s2sgrad.ir.nodes import PURE, UNDEFINED, Loop, Node, Op, Region, Value
+from s2sgrad.native import machine, maps
+from s2sgrad.native.affine import ONE, Affine, Equalities
+from s2sgrad.native.aliases import Aliases
+from s2sgrad.native.builder import Builder, SameLength, variable
+from s2sgrad.native.dependence import are_disjoint
+from s2sgrad.native.fusion import Nest, fuse
+from s2sgrad.native.maps import Map
+from s2sgrad.native.views import Track, View
+
+_COUNTERS = "ijklmn"
+
+Spot = tuple[Value, tuple[Track, ...]]
+"""One element of a grid, in the present trip of the loops."""
+
+
+def separate_overlaps(b: Builder, region: Region, aliases: Aliases) -> Region:
+    """NumPy reads all of an operand before it writes any of the target, so an operand that may overlap is copied."""
+
+    def overlaps(source: View, target: View) -> bool:
+        if source.grid is target.grid:
+            return source.tracks != target.tracks and not are_disjoint(source.tracks, target.tracks)
+        return aliases.may_overlap(source.grid, target.grid)
+
+    with b.into([]) as nodes:
+        for node in region.nodes:
+            if isinstance(node, Map) and node.target is not None and not node.ordered:
+                b.origin, b.statement = node.origin, node.statement
+                target = node.target
+                sources = [maps.copied(b, each) if overlaps(each, target) else each for each in node.sources]
+                node = replace(node, sources=tuple(sources))
+            nodes.append(node.map_regions(lambda inner: separate_overlaps(b, inner, aliases)))
+    return replace(region, nodes=tuple(nodes))
+
+
+def write_loops(b: Builder, region: Region, aliases: Aliases, outer: Equalities | None = None) -> Region:
+    """The region with no map left in it. `outer` holds the lengths that were checked on the way to it."""
+    private = _private_grids(b, region)
+    nodes = _without_unread(region, private)
+    eventual = Equalities(outer)
+    for node in nodes:
+        if isinstance(node, SameLength):
+            eventual.learn(*node.lengths)
+    scheduled = fuse(nodes, aliases, eventual) if any(isinstance(node, Map) for node in nodes) else list(nodes)
+    with b.into([]) as written:
+        b.equalities = Equalities(outer)
+        _Writer(b, aliases, _dropped_axes(b, scheduled, private)).items(scheduled)
+    return replace(region, nodes=tuple(written))
+
+
+def _private_grids(b: Builder, region: Region) -> set[Value]:
+    """Those that this region makes, and uses only as the sources and targets of its own maps."""
+    private = {result for node in region.nodes for result in node.results if result in b.fresh} - set(region.results)
+    for node in region.nodes:
+        private.difference_update(node.body.free if isinstance(node, Map) else node.free)
+        if isinstance(node, Map) and node.ordered and node.target is not None:
+            private.discard(node.target.grid)
+    return private
+
+
+def _without_unread(region: Region, private: set[Value]) -> list[Node]:
+    read, kept = set(region.results), []
+    for node in reversed(region.nodes):
+        if isinstance(node, Map) and not node.raises:
+            made = {*node.results} if node.target is None else {node.target.grid} & private
+            if made and read.isdisjoint(made):
+                continue
+        read.update(node.free)
+        kept.append(node)
+    return kept[::-1]
+
+
+def _views(node: Map) -> tuple[View, ...]:
+    return node.sources if node.target is None else (*node.sources, node.target)
+
+
+def _dropped_axes(b: Builder, scheduled: Sequence[Node | Nest], private: set[Value]) -> dict[Value, set[int]]:
+    """For each private grid, the axes along which only one element is in use at a time."""
+    uses: dict[Value, list[tuple[tuple[Nest, ...], View]]] = defaultdict(list)
+
+    def visit(items: Sequence[Node | Nest], path: tuple[Nest, ...]) -> None:
+        for item in items:
+            if isinstance(item, Nest):
+                visit(item.items, (*path, item))
+            elif isinstance(item, Map):
+                for view in _views(item):
+                    uses[view.grid].append((path, view))
+
+    def dropped(grid: Value) -> Iterator[int]:
+        paths, views = zip(*uses[grid], strict=True)
+        alike = [axis for axis, track in enumerate(views[0].tracks) if all(v.tracks[axis] == track for v in views)]
+        for depth, nests in enumerate(zip(*paths, strict=False)):
+            axis = next((axis for axis in alike if views[0].tracks[axis].axis == depth), None)
+            if axis is None or len(set(nests)) > 1:
+                break
+            yield axis
+        yield from (axis for axis, length in enumerate(b.fresh[grid].shape) if length == ONE)
+
+    visit(scheduled, ())
+    return {grid: set(dropped(grid)) for grid in uses if grid in private}
+
+
+class _Writer:
+    def __init__(self, b: Builder, aliases: Aliases, dropped: dict[Value, set[int]]) -> None:
+        self.b, self.aliases, self.dropped = b, aliases, dropped
+        self.position: list[Affine] = []
+        self.variables: dict[Spot, Value] = {}
+        """The elements that need no memory, and those that a loop is summing."""
+        self.cached: dict[Spot, Value] = {}
+        """The elements that this trip has loaded or set since its last inner loop."""
+        self.unstored: dict[Spot, View] = {}
+
+    def items(self, items: Sequence[Node | Nest]) -> None:
+        for item in items:
+            if isinstance(item, Map):
+                self._point(item)
+                continue
+            self._flush()
+            if isinstance(item, Nest):
+                self._loop(item)
+            else:
+                self._other(item)
+        self._flush()
+
+    def _other(self, node: Node) -> None:
+        b = self.b
+        if isinstance(node, SameLength):
+            b.equalities.learn(*node.lengths)
+        if isinstance(node, Op) and node.function is machine.empty:
+            dropped = self.dropped.get(node.result, ())
+            shape = [length for axis, length in enumerate(b.fresh[node.result].shape) if axis not in dropped]
+            node = replace(node, args=(*node.args[:2], b.shape_of(shape))) if dropped else node
+            node.result.name = node.result.name or ("temporary" if shape else None)
+        b.nodes.append(node.map_regions(lambda inner: write_loops(b, inner, self.aliases, b.equalities)))
+
+    # Loops
+
+    def _loop(self, nest: Nest) -> None:
+        b, depth = self.b, len(self.position)
+        b.origin, b.statement = nest.maps[0].origin, None
+        length = nest.maps[0].shape[depth]
+        for each in nest.maps:
+            b.equate(length, each.shape[depth])
+        totals = self._start_totals(nest)
+        updated = (self._spot(each.target) for each in nest.maps if each.target is not None)
+        spots = [spot for spot in dict.fromkeys(updated) if spot in self.variables]
+        initial = [self.variables[spot] for spot in spots]
+        carried = [
+            Value(value.type.widened(), spot[0].name or "total") for spot, value in zip(spots, initial, strict=True)
+        ]
+        outer, counter = dict(self.variables), variable(np.int64, _COUNTERS[depth])
+
+        self.variables.update(zip(spots, carried, strict=True))
+        self.position.append(Affine.of(counter))
+        with b.into([]) as nodes:
+            self.items(nest.items)
+        self.position.pop()
+
+        final = [value.twin() for value in carried]
+        body = Region(tuple(nodes), tuple(self.variables[spot] for spot in spots), (counter, *carried))
+        is_plain = all(len(each.shape) == depth + 1 and not (each.ordered or each.raises) for each in nest.maps)
+        sequence = b.call(range, machine.lanes if is_plain else range, b.spell(length))
+        b.nodes.append(
+            Loop(args=(sequence, UNDEFINED, *initial), regions=(body,), results=tuple(final), origin=b.origin)
+        )
+        self.variables = outer | dict(zip(spots, final, strict=True))
+        for spot, view in totals.items():
+            self._set(view, self.variables.pop(spot))
+
+    def _start_totals(self, nest: Nest) -> dict[Spot, View]:
+        """An element of memory that every trip of an innermost loop updates is kept in a variable meanwhile."""
+        depth, totals = len(self.position), {}
+        for each in nest.maps:
+            if each.target is None or len(each.shape) > depth + 1 or self._spot(each.target) in self.variables:
+                continue
+            if all(track.axis != depth for track in each.target.tracks):
+                totals[self._spot(each.target)] = each.target
+                self.variables[self._spot(each.target)] = self._get(each.target)
+        self._flush()
+        return totals
+
+    # Elements
+
+    def _point(self, node: Map) -> None:
+        b = self.b
+        b.origin, b.statement = node.origin, node.statement
+        if node.indexed or node.ordered:
+            self._flush()
+        given = [*map(self._get, node.sources), *map(b.spell, self.position)]
+        body = replace(node.body, params=()).substitute(dict(zip(node.body.params, given, strict=True)))
+        b.nodes += body.nodes
+        if node.indexed or node.ordered:
+            self._flush()
+        if node.target is not None:
+            new = body.results[0]
+            if node.combine is not None:
+                new = b.apply(
+                    node.target.dtype, self._combination(node.combine, node.target), self._get(node.target), new
+                )
+            if new.op is not None and self._is_variable(node.target):
+                new.name = new.name or node.target.grid.name
+            self._set(node.target, new)
+        elif node.results:
+            b.do(syntax.same, body.results, PURE, node.results)
+
+    def _combination(self, combine: Any, target: View) -> Any:
+        is_total = all(track.axis != len(self.position) - 1 for track in target.tracks) and bool(self.position)
+        return (
+            machine.summed
+            if combine is operator.add and is_total and issubclass(target.dtype, np.floating)
+            else combine
+        )
+
+    def _shrunk(self, view: View) -> View:
+        dropped = self.dropped.get(view.grid, ())
+        return replace(view, tracks=tuple(track for axis, track in enumerate(view.tracks) if axis not in dropped))
+
+    def _spot(self, view: View) -> Spot:
+        return view.grid, self._shrunk(view).tracks
+
+    def _is_variable(self, view: View) -> bool:
+        return self._spot(view) in self.variables or (view.grid in self.dropped and not self._spot(view)[1])
+
+    def _get(self, view: View) -> Value:
+        spot = self._spot(view)
+        if self._is_variable(view):
+            return self.variables[spot]
+        if spot not in self.cached:
+            self._store(self._rivals(spot))
+            self.cached[spot] = self.b.load(self._shrunk(view), self.position)
+        return self.cached[spot]
+
+    def _set(self, view: View, new: Value) -> None:
+        spot = self._spot(view)
+        if self._is_variable(view):
+            self.variables[spot] = new
+            return
+        rivals = self._rivals(spot)
+        self._store(rivals)
+        self.cached = {each: value for each, value in self.cached.items() if each not in rivals} | {spot: new}
+        self.unstored[spot] = view
+
+    def _rivals(self, spot: Spot) -> list[Spot]:
+        """The cached elements that may be this one under another name."""
+
+        def may_be_same(other: Spot) -> bool:
+            if other[0] is spot[0]:
+                return not are_disjoint(other[1], spot[1], len(self.position))
+            return bool(self.aliases.may_overlap(other[0], spot[0]))
+
+        return [other for other in self.cached if other != spot and may_be_same(other)]
+
+    def _store(self, spots: Sequence[Spot]) -> None:
+        for spot in spots:
+            if spot in self.unstored:
+                self.b.store(self._shrunk(self.unstored.pop(spot)), self.position, self.cached[spot])
+
+    def _flush(self) -> None:
+        self._store(list(self.unstored))
+        self.cached = {}

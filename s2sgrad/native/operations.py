@@ -1,0 +1,237 @@
+"""Lower one op: as scalars where its arrays are small, as maps where they are not, or as a call back into NumPy."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from s2sgrad.errors import Origin
+from s2sgrad.ir import syntax
+from s2sgrad.ir.nodes import Const, If, Loop, Op, Region, Role, Value
+from s2sgrad.ir.types import NUMBER, Place, Type
+from s2sgrad.native import arrays, foreign, moves, scalars, small, sums, wholes  # noqa: F401
+from s2sgrad.native.affine import Equalities
+from s2sgrad.native.builder import Builder, Display, Held, assemble, variable
+from s2sgrad.native.forms import Array, Cells, Fixed, Form, Range, Unsupported
+from s2sgrad.native.frames import Request
+from s2sgrad.native.layouts import Layouts
+from s2sgrad.runtime.numbers import repair_product
+
+_TAKE_MISSING = (
+    operator.add,
+    operator.sub,
+    syntax.same,
+    *(each for each, how in arrays.WRITES.items() if how is operator.add),
+)
+_NUMPY_IS_FASTER = (np.sin, np.cos)
+"""In single precision, NumPy has vector code for these and a kernel has none."""
+_BLAS_FROM = 12_000
+"""With more multiplications than this, a product of matrices is worth a call back into NumPy."""
+
+# Rough times, in microseconds, by which to judge whether a loop gains.
+_SCALAR_OP, _ARRAY_OP, _INNER_LOOP, _CALL_BACK = 0.1, 1.0, 10.0, 7.0
+
+
+@dataclass
+class _Trip:
+    """What one trip of a loop saves by being compiled."""
+
+    saving: float = 0.0
+    foreign: Op | None = None
+    """The first op that Python runs for it."""
+
+
+class Operations(Builder):
+    def __init__(self, layouts: Layouts) -> None:
+        super().__init__()
+        self.layouts = layouts
+        self.tracked = True
+        """This is the user's own code, in which the class of a number matters."""
+        self.culprit: Origin | None = None
+        """Where the latest op comes from."""
+        self.loops: list[_Trip] = []
+        self.array_ops = 0
+        self.requests: list[Request] = []
+        self.places: dict[Value, frozenset[Place]] = {}
+        """For a grid, the places of the derivative's arrays that it holds."""
+
+    def get(self, value: Value) -> Held:
+        raise NotImplementedError
+
+    def form(self, value: Value) -> Form:
+        return self.layouts.form_of(value, tracked=self.tracked)
+
+    def note_places(self, held: Held, value: Value) -> None:
+        places = _places_in(value.type) if isinstance(held.form, Display) else value.type.places
+        for grid in _grids_in(held):
+            self.places[grid] = self.places.get(grid, frozenset()).union(places, *(each.echoes for each in places))
+
+    @contextmanager
+    def in_loop(self, loop: Loop) -> Iterator[None]:
+        self.loops.append(trip := _Trip())
+        yield
+        self.loops.pop()
+        if trip.foreign is not None and trip.saving < 0:
+            self.culprit = trip.foreign.origin
+            raise Unsupported(describe(trip.foreign))
+        self._save(_INNER_LOOP)
+
+    def _save(self, time: float) -> None:
+        if self.loops:
+            self.loops[-1].saving += time
+
+    def op(self, op: Op) -> None:
+        if op.effects.observable:
+            raise Unsupported(describe(op))
+        try:
+            operands = list(map(self.get, op.args[:1] if op.function is repair_product else op.args))
+        except Unsupported:
+            if op.function in (operator.getitem, operator.setitem, len) or scalars.has_rule(op.function):
+                raise
+            raise Unsupported(describe(op)) from None
+        if op.function not in _TAKE_MISSING:
+            operands = [arrays.present(self, each) for each in operands]
+        forms = [self.form(result) if result.type.only(NUMBER) else Fixed() for result in op.results]
+        self._check_memory(op, operands)
+        for value, held in zip(op.results, self._results(op, operands, forms), strict=False):
+            self._bind(value, held)
+
+    def _check_memory(self, op: Op, operands: Sequence[Held]) -> None:
+        made = op.effects.allocates
+        if made is None or made.cls is not np.ndarray:
+            return
+        if self.loops and self.layouts.settled.has_identity(Type(0, places=frozenset({made}))):
+            raise Unsupported("makes an array that the derivative can tell from others only at run time")
+        if made in self.layouts.settled.order_matters and any(getattr(each.form, "rank", 0) > 1 for each in operands):
+            raise Unsupported("makes an array whose order in memory matters")
+
+    def _bind(self, value: Value, held: Held) -> None:
+        if held.is_array:
+            form = self.form(value)
+            if isinstance(form, Cells):
+                held = Held(form, self.convert(held, form))
+            elif isinstance(form, Array) and form.optional and held.view is not None:
+                held = Held(form, (), held.view)
+            elif held.view is None and not self.layouts.settled.holds_for(value.type):
+                raise Unsupported("takes a view of a small array that is written")
+        self.held[value] = held
+        if held.view is not None and held.view.grid in self.fresh:
+            self.note_places(held, value)
+            held.view.grid.name = held.view.grid.name or value.name
+        for part, name in zip(held.parts, held.form.names(value.name) if value.name else (), strict=False):
+            if part.op is not None and not isinstance(held.form, Range):
+                part.name = part.name or name
+
+    def _results(self, op: Op, operands: Sequence[Held], forms: Sequence[Form]) -> list[Held]:
+        form, reason = forms[0] if forms else Fixed(), describe(op)
+        ways: list[Callable[[], Held | None]] = [
+            partial(self._on_small_arrays, op, operands, form),
+            partial(arrays.lower, self, op, operands, form),
+            partial(self._on_whole_arrays, op, operands, form),
+            partial(self._on_scalars, op, operands, form),
+        ]
+        for position, way in enumerate(ways if len(forms) < 2 else ()):
+            count, known = len(self.nodes), Equalities(self.equalities)
+            try:
+                result = way()
+            except Unsupported as error:
+                del self.nodes[count:]
+                self.equalities, reason = known, str(error)
+                if position:
+                    break
+            else:
+                if result is not None:
+                    self._count(op, operands, result)
+                    return [result]
+        if not self.loops or op.function is repair_product or not foreign.is_possible(op, forms):
+            raise Unsupported(reason)
+        self.loops[-1].foreign = self.loops[-1].foreign or op
+        self._save(-_CALL_BACK)
+        return foreign.lower(self, op, operands, forms, self.requests)
+
+    def _count(self, op: Op, operands: Sequence[Held], result: Held) -> None:
+        on_arrays = result.is_array or any(each.is_array for each in operands[bool(op.effects.writes) :])
+        computes = (
+            op.effects.allocates is not None or op.effects.writes or (op.results and op.result.type.may_be_inexact)
+        )
+        is_work = on_arrays and bool(computes) and op.rule is not Role.INDEX and not self.layouts.only_describes(op)
+        self.array_ops += is_work
+        self._save(_ARRAY_OP if is_work else _SCALAR_OP)
+
+    def _on_small_arrays(self, op: Op, operands: Sequence[Held], form: Form) -> Held | None:
+        may_be_missing = any(getattr(each.form, "optional", False) for each in operands)
+        return None if may_be_missing and not isinstance(form, Cells) else small.lower(self, op, operands, form)
+
+    def _on_scalars(self, op: Op, operands: Sequence[Held], form: Form) -> Held | None:
+        if isinstance(form, Fixed) or op.labels or not scalars.has_rule(op.function):
+            return None
+        return scalars.lower(self, op, operands, Held(form).number)
+
+    def _on_whole_arrays(self, op: Op, operands: Sequence[Held], form: Form) -> Held | None:
+        if not self.loops and op.function in _NUMPY_IS_FASTER and getattr(form, "dtype", None) is np.float32:
+            raise Unsupported(describe(op))
+        if op.function not in sums.PRODUCTS or len(operands) != 2 or not all(each.is_array for each in operands):
+            return wholes.lower(self, op, operands, form)
+        first, second = map(self.view, operands)
+        if min(first.rank, second.rank) < 2 or not isinstance(form, Array):
+            return wholes.lower(self, op, [Held.array(first), Held.array(second)], form)
+        if not self.loops:
+            raise Unsupported("multiplies matrices")
+        return self._matrix_product(op, [Held.array(first), Held.array(second)], form)
+
+    def _matrix_product(self, op: Op, operands: Sequence[Held], form: Array) -> Held:
+        """Loops for small matrices, and BLAS for large ones."""
+        first, second = map(self.view, operands)
+        work = self.spell(self.product([*first.shape[-2:], second.shape[-1]]))
+        is_small, arms = self.compare(operator.le, work, Const(_BLAS_FROM)), []
+        for natively in (True, False):
+            with self.into([]) as nodes:
+                if natively:
+                    result = wholes.lower(self, op, operands, form)
+                else:
+                    (result,) = foreign.lower(self, op, operands, [form], self.requests)
+                assert result is not None
+                self.note_places(result, op.result)
+                given = self.convert(result, form)
+            arms.append(Region(tuple(nodes), given))
+        grid = variable(np.ndarray, op.result.name)
+        self.nodes.append(If(args=(is_small,), regions=tuple(arms), results=(grid,), origin=self.origin))
+        self.dense.add(grid)
+        return assemble(form, [grid])
+
+
+def _grids_in(held: Held) -> Iterator[Value]:
+    if held.view is not None:
+        yield held.view.grid
+    elif isinstance(held.form, Display):
+        for item in held.form.items:
+            yield from _grids_in(item)
+
+
+def _places_in(type: Type) -> frozenset[Place]:
+    items = [item for place in type.places for item in (*place.fields.values(), place.rest) if item is not None]
+    return type.places.union(*map(_places_in, items))
+
+
+def describe(op: Op) -> str:
+    """What an op does, in the user's terms."""
+    function: Any = op.function
+    if isinstance(function, syntax.Scoped):
+        return f"{'assigns' if op.args else 'reads'} `{function.name}`, which may change while it runs"
+    if op.rule in (Role.LOAD, Role.STORE, Role.ENTRY) or function in (syntax.make_list, syntax.make_dict):
+        return "uses a list, a dict or an object"
+    if isinstance(function, syntax.Attribute):
+        return f"reads `.{function.name}`"
+    if isinstance(function, syntax.Method):
+        return f"calls `.{function.name}()`"
+    name, module = getattr(function, "__name__", None), getattr(function, "__module__", None) or ""
+    if name is None or function is operator.call or module.startswith(("s2sgrad", "_operator")):
+        on_arrays = not op.effects.observable and any(value.type.rank for value in (*op.args, *op.results))
+        return wholes.OTHER_FORM if on_arrays else "calls a function that only Python can run"
+    return f"calls `{name}`"

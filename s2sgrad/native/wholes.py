@@ -1,0 +1,248 @@
+"""The table of ops on whole arrays, and those among them that work element by element or make new arrays."""
+
+from __future__ import annotations
+
+import inspect
+import math
+import operator
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, TypeVar
+
+import numpy as np
+
+from s2sgrad.ir import syntax
+from s2sgrad.ir.nodes import Const, Op, Value
+from s2sgrad.ir.syntax import Attribute, Method
+from s2sgrad.native import arrays, machine, maps, scalars, vector
+from s2sgrad.native.affine import Affine, Length
+from s2sgrad.native.builder import Builder, Display, Held
+from s2sgrad.native.forms import LARGEST_INPUT, Array, Cells, Fixed, Form, Number, Unsupported
+from s2sgrad.native.views import View
+from s2sgrad.rules.registry import key_of
+from s2sgrad.runtime import axes, nests, numbers
+
+OTHER_FORM = "computes with whole arrays in a form that is not compiled"
+NONE, FALSE = Held(Fixed()), Held(Fixed(False))
+FIRST = NOUGHT = maps.number(0)
+ONLY_ON_SCALARS = (min, max, operator.not_, syntax.either, syntax.both, syntax.choose, bool, int, float, operator.truth)
+_VECTOR = {np.exp: vector.exp, np.expm1: vector.expm1, np.log: vector.log, np.log1p: vector.log1p, np.tanh: vector.tanh}
+_MOST_FACTORS = 8
+
+
+@dataclass(frozen=True)
+class Case:
+    """One use of an op. `dtype` is that of its result."""
+
+    b: Builder
+    op: Op
+    dtype: type
+
+    @property
+    def may_copy(self) -> bool:
+        """Whether nothing could tell a copy of its first argument from a view."""
+        return not any(place.written or place.shared for place in self.op.result.type.places)
+
+
+Rule = Callable[..., View | Held]
+"""Takes a `Case`, then the op's arguments as they are held."""
+
+_R = TypeVar("_R", bound=Rule)
+_RULES: dict[Any, Rule] = {}
+
+
+def rule(*functions: Any) -> Callable[[_R], _R]:
+    def register(lowering: _R) -> _R:
+        _RULES.update(dict.fromkeys(map(key_of, functions), lowering))
+        return lowering
+
+    return register
+
+
+def lower(b: Builder, op: Op, operands: Sequence[Held], form: Form) -> Held | None:
+    """The result, or `None` if this is no such op."""
+    on_arrays = isinstance(form, (Array, Cells)) or any(item.is_array for each in operands for item in each.items)
+    lowering = _RULES.get(key_of(op.function))
+    if lowering is None and isinstance(form, (Array, Cells)) and scalars.has_rule(op.function) and not op.labels:
+        lowering = None if op.function in ONLY_ON_SCALARS else _elementwise
+    if lowering is None or not (on_arrays or not scalars.has_rule(op.function)):
+        return None
+    if isinstance(form, Fixed) and op.function is not axes.cut_like:
+        return None
+    labels = op.labels[: len(operands)] or (None,) * len(operands)
+    positional = [each for each, label in zip(operands, labels, strict=True) if label is None]
+    named = {label: each for each, label in zip(operands, labels, strict=True) if label is not None}
+    dtype = form.storage if isinstance(form, Number) else getattr(form, "dtype", object)
+    try:
+        bound = inspect.signature(lowering).bind(Case(b, op, dtype), *positional, **named)
+    except TypeError:
+        raise Unsupported(OTHER_FORM) from None
+    result = lowering(*bound.args, **bound.kwargs)
+    if isinstance(result, View):
+        result = Held.array(result) if result.rank else Held.element(maps.read_out(b, result), result.dtype)
+    if isinstance(form, Number):
+        return Held(form, b.convert(result, form))
+    if result.view is not None and (result.view.dtype, result.view.rank) != (dtype, op.result.type.rank):
+        raise Unsupported(OTHER_FORM)
+    return result
+
+
+def as_view(b: Builder, given: Held, dtype: type) -> View:
+    """A number becomes an array of this dtype with no axes."""
+    return b.view(given) if given.is_array else maps.filled(b, dtype, (), given)
+
+
+def shape_in(b: Builder, given: Held) -> list[Affine]:
+    shape = list(map(b.position, given.items))
+    for length in shape:
+        b.require_natural(length)
+        if not all(isinstance(unknown, Length) for unknown, _ in length.terms):
+            b.require(b.compare(operator.le, b.spell(length), Const(LARGEST_INPUT)))
+    return shape
+
+
+# Element by element
+
+
+def _elementwise(c: Case, *operands: Held) -> View:
+    b, function, element = c.b, c.op.function, Number(frozenset({c.dtype}))
+    if function in (operator.add, operator.sub) and all(each.is_array for each in operands):
+        first = arrays.filled_in(b, operands[0], b.view(operands[1]))
+        operands = first, arrays.filled_in(b, operands[1], b.view(first))
+
+    def compute(row: Sequence[Held]) -> Value:
+        if element.is_float and function in _VECTOR:
+            return b.call(c.dtype, _VECTOR[function], b.stored(row[0], c.dtype))
+        if element.is_float and function in (operator.pow, np.power, numbers.power) and row[1].is_constant:
+            return _power(b, b.stored(row[0], c.dtype), row[1].constant, c.dtype)
+        return scalars.lower(b, c.op, row, element).value
+
+    return maps.elementwise(b, c.dtype, [arrays.present(b, each) for each in operands], compute)
+
+
+def _power(b: Builder, x: Value, exponent: float, dtype: type) -> Value:
+    """With products and roots where they will do, since a call of `pow` takes one element at a time."""
+    one, count = b.cast(Const(1), dtype), abs(exponent)
+    if exponent == 0.5:
+        return b.call(dtype, np.sqrt, x)
+    if not count <= _MOST_FACTORS or count % 0.5:
+        return b.call(dtype, operator.pow, x, b.cast(Const(exponent), dtype))
+    if count % 1:  # `pow` ignores the sign of 0 and of infinity
+        is_edge = b.call(np.bool_, operator.or_, *(b.compare(operator.eq, x, Const(edge)) for edge in (0.0, -math.inf)))
+        x, count = b.call(dtype, np.sqrt, b.call(dtype, machine.select, is_edge, b.call(dtype, abs, x), x)), 2 * count
+    base = x if exponent >= 0 else b.call(dtype, operator.truediv, one, x)
+    result = base if count else one
+    for digit in f"{int(count):b}"[1:]:
+        result = b.call(dtype, operator.mul, result, result)
+        result = b.call(dtype, operator.mul, result, base) if digit == "1" else result
+    return result
+
+
+@rule(np.clip, Method("clip"))
+def _clip(c: Case, a: Held, low: Held = NONE, high: Held = NONE) -> View:
+    limits = [(function, each) for function, each in ((np.maximum, low), (np.minimum, high)) if each != NONE]
+
+    def compute(row: Sequence[Held]) -> Value:
+        x, *bounds = (c.b.stored(each, c.dtype) for each in row)
+        for (function, _), bound in zip(limits, bounds, strict=True):
+            x = c.b.apply(c.dtype, function, x, bound)
+        return x
+
+    return maps.elementwise(c.b, c.dtype, [a, *(each for _, each in limits)], compute)
+
+
+# Copies
+
+
+@rule(syntax.same, nests.stop_gradient, np.real, Attribute("real"))
+def _same(c: Case, a: Held) -> Held:
+    return a
+
+
+@rule(np.copy, Method("copy"), nests.snapshot)
+def _copy(c: Case, a: Held) -> View:
+    return maps.copied(c.b, c.b.view(a))
+
+
+@rule(Method("astype"))
+def _astype(c: Case, a: Held, dtype: Held) -> View:
+    view = c.b.view(a)
+    if issubclass(c.dtype, np.integer) and not np.can_cast(view.dtype, c.dtype, "safe") and c.dtype is not np.int64:
+        raise Unsupported(OTHER_FORM)
+    return maps.copied(c.b, view, c.dtype)
+
+
+@rule(np.array)
+def _array(c: Case, object: Held, dtype: Held = NONE) -> View:
+    if not isinstance(object.form, Display):
+        return _astype(c, object, dtype)
+    rows = [_array(c, item) if isinstance(item.form, Display) else as_view(c.b, item, c.dtype) for item in object.items]
+    return joined(c, [row.with_axis(0) for row in rows], 0)
+
+
+@rule(np.asarray, np.asanyarray)
+def _asarray(c: Case, a: Held, dtype: Held = NONE) -> View | Held:
+    return a if a.is_array and c.b.view(a).dtype is c.dtype else _array(c, a)
+
+
+def joined(c: Case, pieces: Sequence[View], axis: int) -> View:
+    """The pieces one after another along an axis."""
+    if len({piece.rank for piece in pieces}) != 1:
+        raise Unsupported("combines arrays whose shapes do not fit")
+    shape = list(pieces[0].shape)
+    for piece in pieces[1:]:
+        for n, length in enumerate(piece.shape):
+            if n == axis:
+                shape[n] += length
+            else:
+                c.b.equate(shape[n], length)
+    result, start = c.b.allocate(c.dtype, shape), Affine(0)
+    for piece in pieces:
+        maps.write(c.b, result.part(axis, start, piece.shape[axis]), Held.array(piece))
+        start += piece.shape[axis]
+    return result
+
+
+# New arrays
+
+
+def _constant_array(fill: int, c: Case, shape: Held, dtype: Held = NONE) -> View:
+    return maps.filled(c.b, c.dtype, shape_in(c.b, shape), maps.number(fill))
+
+
+def _constant_like(fill: int, c: Case, a: Held, dtype: Held = NONE) -> View:
+    return maps.filled(c.b, c.dtype, c.b.view(a).shape, maps.number(fill))
+
+
+rule(np.zeros, np.empty)(partial(_constant_array, 0))
+rule(np.ones)(partial(_constant_array, 1))
+rule(np.zeros_like, np.empty_like, numbers.zeros_for)(partial(_constant_like, 0))
+rule(np.ones_like)(partial(_constant_like, 1))
+
+
+@rule(np.full)
+def _full(c: Case, shape: Held, fill_value: Held, dtype: Held = NONE) -> View:
+    return maps.filled(c.b, c.dtype, shape_in(c.b, shape), fill_value)
+
+
+@rule(np.full_like)
+def _full_like(c: Case, a: Held, fill_value: Held, dtype: Held = NONE) -> View:
+    return maps.filled(c.b, c.dtype, c.b.view(a).shape, fill_value)
+
+
+@rule(np.eye, np.identity)
+def _eye(c: Case, n: Held, /, *, dtype: Held = NONE) -> View:
+    def compute(_: Sequence[Held], point: Sequence[Affine]) -> Value:
+        return c.b.cast(c.b.compare(operator.eq, *map(c.b.spell, point)), c.dtype)
+
+    return maps.tabulate(c.b, c.dtype, shape_in(c.b, n) * 2, [], compute)
+
+
+@rule(np.arange)
+def _arange(c: Case, first: Held, last: Held = NONE, /, *, dtype: Held = NONE) -> View:
+    b = c.b
+    start, stop = (Affine(0), b.position(first)) if last == NONE else (b.position(first), b.position(last))
+    length = stop - start if b.is_natural(stop - start) else b.natural(max, b.spell(stop - start), Const(0))
+    b.require_between(b.spell(length), 0, LARGEST_INPUT)
+    return maps.tabulate(b, c.dtype, [length], [], lambda _, point: b.cast(b.spell(start + point[0]), c.dtype))
