@@ -3,7 +3,8 @@
     A -> B  (slow),      B + B -> B + C  (very fast),      B + C -> A + C  (fast)
 
 The rates span nine orders of magnitude, so an implicit method is needed, and that needs the Jacobian of the rates.
-The problem is from H. H. Robertson, "The solution of a set of reaction rate equations" (1966). It needs the `scipy` extra.
+The problem is from H. H. Robertson, "The solution of a set of reaction rate equations" (1966).
+It needs the `scipy` extra.
 """
 
 import numpy as np

@@ -18,7 +18,7 @@ from s2sgrad.frontend import core
 from s2sgrad.frontend.lower import lower_function
 from s2sgrad.frontend.source import SourceUnavailable
 from s2sgrad.ir.nodes import UNDEFINED, Const, Effects, Value
-from s2sgrad.ir.types import INERT, OBJECT, Type
+from s2sgrad.ir.types import ANY, INERT, OBJECT, Type
 from s2sgrad.runtime import python
 from s2sgrad.runtime.provenance import is_library, package_of
 from s2sgrad.runtime.shadows import Field
@@ -162,7 +162,7 @@ def call_function(s: Specializer, value: Value, callee: Callee, arguments: Argum
         return opaque.call_unseen(s, value, arguments)
     if code.co_flags & inspect.CO_GENERATOR:
         return iteration.call_generator(s, value, callee, function, arguments)
-    if not _affordable(s, function, is_rule, module):
+    if not _affordable(s, function, is_rule, module) or _is_better_apart(s, module, arguments):
         if s.tapes is not None and s.tapes.any_recording():
             with s.tapes.everything_active():  # it may read a global variable
                 return opaque.call_unseen(s, value, arguments)
@@ -180,6 +180,14 @@ def call_function(s: Specializer, value: Value, callee: Callee, arguments: Argum
 
 def _package(s: Specializer) -> str:
     return next((package_of(frame.namespace.get("__name__")) for frame in reversed(s.stack) if not frame.is_rule), "")
+
+
+def _is_better_apart(s: Specializer, module: str | None, arguments: Arguments) -> bool:
+    """Our own helpers branch on types, and shrink to a few lines once a call at run time has shown those."""
+    if not s.stack or not (module or "").startswith("s2sgrad.runtime."):
+        return False
+    walks_nests = module in ("s2sgrad.runtime.nests", "s2sgrad.runtime.opaque", "s2sgrad.runtime.jacobians")
+    return any(value.type.may_be(ANY) for value in arguments.values) or (walks_nests and not s.setting.nested)
 
 
 def _affordable(s: Specializer, function: core.Function, is_rule: bool, module: str | None) -> bool:
