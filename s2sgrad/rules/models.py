@@ -9,8 +9,8 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable
 from typing import Any, ClassVar
 
-from s2sgrad.rules.define import is_literal, order
-from s2sgrad.rules.registry import key_of
+from s2sgrad.rules.define import is_active, is_literal, order
+from s2sgrad.rules.registry import REGISTRY, key_of
 from s2sgrad.runtime import models
 
 MODELS: dict[str, type[Model]] = {}
@@ -33,7 +33,13 @@ class Model:
 
 
 def model_of(cls: type | None) -> type[Model] | None:
-    return cls if cls is None or issubclass(cls, Model) else MODELS.get(models.kind_of(cls) or "")
+    if cls is None or issubclass(cls, Model):
+        return cls
+    if (kind := models.kind_of(cls)) is None:
+        return None
+    if kind not in MODELS:
+        REGISTRY.find(cls)  # loads the family that holds its model
+    return MODELS.get(kind)
 
 
 def gives(kind: str | Callable[..., str | None], *ops: Any) -> None:
@@ -47,7 +53,7 @@ def gives(kind: str | Callable[..., str | None], *ops: Any) -> None:
 
 def may_vary(value: Any) -> bool:
     """Whether this derivative, or one that will be taken of it, may move the value."""
-    return depends(value) or (order() > 1 and not is_literal(value))
+    return is_active(value) or (order() > 1 and not is_literal(value))
 
 
 def surely(condition: bool) -> bool:
@@ -64,11 +70,6 @@ def pinned_forward(t: Any, out: Any, carrier: Any, value: Any) -> Any:
 
 
 # The compiler gives the functions below their meaning. Their bodies say what that is.
-
-
-def depends(*values: Any) -> bool:
-    """Whether any of them may depend on a source."""
-    return True
 
 
 def kind_of(value: Any) -> Any:

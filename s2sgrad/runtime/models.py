@@ -13,25 +13,30 @@ from typing import Any
 import numpy as np
 
 from s2sgrad.errors import Refusal
+from s2sgrad.runtime.provenance import package_of
 
 FIELDS: dict[str, tuple[str, ...]] = {
     "spmatrix": ("data",),
     "sparray": ("data",),
     "SuperLU": (),
+    "rv_frozen": (),
+    "multivariate_normal_frozen": (),
     "PPoly": ("c", "x"),
     "BSpline": ("c", "t"),
     "interp1d": ("x", "y", "_fill_value_below", "_fill_value_above", "_spline"),
     "OdeResult": ("t", "y"),
     "OptimizeResult": ("x",),
     "RootResults": ("root",),
+    "poly1d": ("_coeffs",),
+    "ABCPolyBase": ("coef", "domain", "window"),
 }
-"""For each kind of object, named after its base class in SciPy."""
+"""For each kind of object, named after its base class."""
 
 
 @functools.lru_cache(maxsize=4096)
 def _kind_of(cls: type) -> str | None:
-    """A subclass that SciPy did not write has no kind, since it may mean something else by any method."""
-    if not cls.__module__.startswith("scipy.") and cls.__name__ != "SuperLU":
+    """A subclass that the library did not write has no kind, since it may mean something else by any method."""
+    if package_of(cls.__module__) not in ("numpy", "scipy") and cls.__name__ != "SuperLU":
         return None
     return next((base.__name__ for base in cls.__mro__ if base.__name__ in FIELDS), None)
 

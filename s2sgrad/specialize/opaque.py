@@ -32,8 +32,11 @@ if TYPE_CHECKING:
 
 def is_dynamic(s: Specializer, type: Type) -> bool:
     """Whether running the code would tell more about the value than its type does."""
-    may_hide_fields = type.cls is None or model_of(type.cls) is not None
-    if type.may_be(FOREIGN) and may_hide_fields and any(place.escaped and place.active for place in type.places):
+    modelled = type.may_be(FOREIGN) and model_of(type.cls) is not None
+    if modelled and not type.only(FOREIGN):
+        return True
+    may_hide_numbers = modelled or (type.may_be(FOREIGN) and type.cls is None)
+    if may_hide_numbers and any(place.escaped and place.active for place in type.places):
         return True
     if type.only(NUMBER | FOREIGN) or type.only(TAINTED) or not type.kinds:
         return False

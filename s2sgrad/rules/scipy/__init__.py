@@ -2,11 +2,15 @@
 
 FAMILIES = {
     "scipy.fft": ["fourier"],
-    "scipy.integrate": ["quadrature"],
-    "scipy.linalg": ["linalg"],
+    "scipy.integrate": ["quadrature", "flows"],
+    "scipy.interpolate": ["splines"],
+    "scipy.linalg": ["linalg", "factorisations", "matrix_functions"],
     "scipy.ndimage": ["filters"],
+    "scipy.optimize": ["roots"],
     "scipy.signal": ["signals"],
+    "scipy.sparse": ["sparse", "sparse_builders"],
+    "scipy.sparse.linalg": ["sparse_solvers"],
     "scipy.spatial.distance": ["distances"],
-    "scipy.special": ["special"],
-    "scipy.stats": ["distributions"],
+    "scipy.special": ["special", "waves"],
+    "scipy.stats": ["continuous", "discrete", "multivariate"],
 }

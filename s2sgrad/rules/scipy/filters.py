@@ -1,4 +1,4 @@
-"""The linear filters of `scipy.ndimage`."""
+"""The linear filters of `scipy.ndimage`, each as correlations."""
 
 from __future__ import annotations
 
@@ -7,80 +7,104 @@ from typing import Any
 import numpy as np
 from scipy import ndimage
 
+from s2sgrad.ir.types import Shape, Size
 from s2sgrad.rules import dims
-from s2sgrad.rules.define import reverse
-from s2sgrad.rules.samples import call, complex_normal, normal
-from s2sgrad.runtime import stencils
+from s2sgrad.rules.define import composite, is_literal, reverse, unsupported
+from s2sgrad.rules.samples import call, complex_normal, normal, uniform
+from s2sgrad.runtime.models import plainly, typed
+from s2sgrad.runtime.scipy import stencils
 
 IMAGE = normal(4, 3)
 KERNELS = [
-    *(call(IMAGE, normal(3, 2), mode=mode) for mode in ("reflect", "mirror", "nearest", "wrap")),
-    call(IMAGE, normal(3, 2), mode="constant", cval=2.0, origin=(1, -1)),
-    call(complex_normal(4), complex_normal(2)),
+    *(call(IMAGE, normal(3, 2), mode, 0) for mode in ("reflect", "mirror", "nearest", "wrap")),
+    call(IMAGE, normal(3, 2), "constant", (1, -1)),
+    call(complex_normal(3), complex_normal(8), "mirror", -2),
 ]
-LINES = [call(IMAGE, normal(3)), call(IMAGE, normal(4), 0, mode="constant", cval=1.0, origin=-1)]
 
 
-def _with_kernel(whole: Any, line: Any, flipped: bool) -> None:
-    @reverse(whole, inputs=2, shape=dims.unchanged, samples=KERNELS)
-    def over_all_axes(
-        d: Any, out: Any, input: Any, weights: Any, *, mode: str = "reflect", cval: Any = 0.0, origin: Any = 0
-    ) -> Any:
-        d_weights = stencils.by_weights(d, input, weights.shape, mode, cval, origin, flipped)
-        return stencils.by_input(d, weights, mode, origin, flipped), d_weights
-
-    @reverse(line, inputs=2, shape=dims.unchanged, samples=LINES)
-    def over_one_axis(
-        d: Any,
-        out: Any,
-        input: Any,
-        weights: Any,
-        axis: int = -1,
-        *,
-        mode: str = "reflect",
-        cval: Any = 0.0,
-        origin: int = 0,
-    ) -> Any:
-        kernel, shift = stencils.along(weights, axis, d.ndim), stencils.only_along(origin, axis, d.ndim)
-        d_input, d_kernel = over_all_axes(d, out, input, kernel, mode=mode, cval=cval, origin=shift)
-        return d_input, np.ravel(d_kernel)
+@reverse(stencils.correlated, inputs=2, multilinear=True, shape=dims.unchanged, samples=KERNELS)
+def correlated_back(d: Any, out: Any, a: Any, kernel: Any, mode: str, origin: Any) -> Any:
+    return stencils.by_input(d, kernel, mode, origin), stencils.by_kernel(d, a, kernel.shape, mode, origin)
 
 
-_with_kernel(ndimage.correlate, ndimage.correlate1d, False)
-_with_kernel(ndimage.convolve, ndimage.convolve1d, True)
+@reverse(stencils.by_input, inputs=2, multilinear=True, shape=dims.unchanged, samples=KERNELS[-2:])
+def by_input_back(d: Any, out: Any, weights: Any, kernel: Any, mode: str, origin: Any) -> Any:
+    return stencils.correlated(d, kernel, mode, origin), stencils.by_kernel(weights, d, kernel.shape, mode, origin)
+
+
+def _of_same_rank(a: Any, *_: Any) -> Shape:
+    return (Size(),) * len(dims.shape_of(a))
 
 
 @reverse(
-    ndimage.gaussian_filter,
-    shape=dims.unchanged,
-    samples=[
-        call(IMAGE, 1.0),
-        call(IMAGE, (0.7, 0), (1, 0), mode=("wrap", "nearest")),
-        call(IMAGE, 2.0, radius=1, axes=(1,)),
-    ],
+    stencils.by_kernel, inputs=2, multilinear=True, shape=_of_same_rank, samples=[call(IMAGE, IMAGE, (2, 3), "wrap", 0)]
 )
-def gaussian_filter(
-    d: Any,
-    out: Any,
-    input: Any,
-    sigma: Any,
-    order: Any = 0,
-    *,
-    mode: Any = "reflect",
-    cval: Any = 0.0,
-    truncate: float = 4.0,
-    radius: Any = None,
-    axes: Any = None,
+def by_kernel_back(d: Any, out: Any, weights: Any, a: Any, shape: Any, mode: str, origin: Any) -> Any:
+    return stencils.correlated(a, d, mode, origin), stencils.by_input(weights, d, mode, origin)
+
+
+def _image(input: Any) -> Any:
+    image = np.asarray(input)
+    if image.dtype.kind != "f" and image.dtype.kind != "c":
+        unsupported("for an image of integers, whose result is rounded")
+    return image
+
+
+def _filtered(image: Any, kernel: Any, mode: Any, cval: Any, origin: Any) -> Any:
+    result = stencils.correlated(image, kernel, mode, origin)
+    if is_literal(cval) and cval == 0:
+        return result
+    missing = np.sum(kernel) - stencils.correlated(np.ones(image.shape), kernel, mode, origin)
+    return result + np.asarray(cval * missing * (mode in ("constant", "grid-constant")), result.dtype)
+
+
+def _along(image: Any, weights: Any, axis: Any, mode: Any, cval: Any, origin: Any = 0) -> Any:
+    line = np.asarray(weights)[(slice(None),) + (None,) * (image.ndim - 1)]
+    shifts = int(origin) * (np.arange(image.ndim) == int(axis) % image.ndim)
+    return _filtered(image, np.moveaxis(line, 0, int(axis)), mode, cval, shifts)
+
+
+def _flipped_origin(origin: Any, shape: Any) -> Any:
+    return np.asarray(shape) % 2 - 1 - np.asarray(origin)
+
+
+WHOLE = [
+    call(IMAGE, normal(3, 2)),
+    call(complex_normal(4, 3), complex_normal(2, 3), mode="constant", cval=normal(), origin=(0, -1)),
+]
+LINES = [call(IMAGE, normal(3)), call(complex_normal(4, 2), complex_normal(4), 0, mode="constant", cval=1.0, origin=-1)]
+
+
+@composite(ndimage.correlate, samples=WHOLE)
+def correlate(input: Any, weights: Any, *, mode: str = "reflect", cval: Any = 0.0, origin: Any = 0) -> Any:
+    return _filtered(_image(input), np.conj(np.asarray(weights)), mode, cval, origin)
+
+
+@composite(ndimage.convolve, samples=WHOLE)
+def convolve(input: Any, weights: Any, *, mode: str = "reflect", cval: Any = 0.0, origin: Any = 0) -> Any:
+    kernel = np.flip(np.asarray(weights))
+    return _filtered(_image(input), kernel, mode, cval, _flipped_origin(origin, kernel.shape))
+
+
+@composite(ndimage.correlate1d, samples=LINES)
+def correlate1d(
+    input: Any, weights: Any, axis: int = -1, *, mode: str = "reflect", cval: Any = 0.0, origin: int = 0
 ) -> Any:
-    return stencils.gaussian_adjoint(d, sigma, order, mode, truncate, radius, axes)
+    return _along(_image(input), np.conj(np.asarray(weights)), axis, mode, cval, origin)
 
 
-@reverse(
-    ndimage.gaussian_filter1d, shape=dims.unchanged, samples=[call(IMAGE, 1.0), call(IMAGE, 0.6, 0, 1, mode="mirror")]
+@composite(ndimage.convolve1d, samples=LINES)
+def convolve1d(
+    input: Any, weights: Any, axis: int = -1, *, mode: str = "reflect", cval: Any = 0.0, origin: int = 0
+) -> Any:
+    return _along(_image(input), np.asarray(weights)[::-1], axis, mode, cval, _flipped_origin(origin, len(weights)))
+
+
+@composite(
+    ndimage.gaussian_filter1d,
+    samples=[call(IMAGE, uniform(0.9, 1.1)), call(IMAGE, uniform(0.4, 0.6), 0, 3, mode="mirror")],
 )
 def gaussian_filter1d(
-    d: Any,
-    out: Any,
     input: Any,
     sigma: Any,
     axis: int = -1,
@@ -91,48 +115,107 @@ def gaussian_filter1d(
     truncate: float = 4.0,
     radius: Any = None,
 ) -> Any:
-    return stencils.gaussian_adjoint(d, sigma, order, mode, truncate, radius, axis)
+    """The gradient in `sigma` is that at a fixed radius."""
+    reach = int(truncate * sigma + 0.5) if radius is None else int(radius)
+    z = np.arange(-reach, reach + 1) / sigma
+    bell = np.exp(-0.5 * z * z)
+    weights = bell / np.sum(bell)
+    if order != 0:
+        weights = (
+            weights
+            * np.polyval(typed(plainly(stencils.hermite_factors, order), np.float64, 1), z)
+            / sigma ** int(order)
+        )
+    return _along(_image(input), weights, axis, mode, cval)
 
 
-@reverse(
-    ndimage.uniform_filter,
-    shape=dims.unchanged,
-    samples=[call(IMAGE), call(IMAGE, (2, 3), mode="constant", origin=(0, 1))],
+@composite(
+    ndimage.gaussian_filter,
+    samples=[
+        call(IMAGE, uniform(0.9, 1.1)),
+        call(IMAGE, (uniform(0.65, 0.8), 0), (1, 0), mode=("wrap", "nearest")),
+        call(IMAGE, 2.0, radius=1, axes=(1,)),
+    ],
 )
-def uniform_filter(
-    d: Any,
-    out: Any,
+def gaussian_filter(
     input: Any,
-    size: Any = 3,
+    sigma: Any,
+    order: Any = 0,
     *,
     mode: Any = "reflect",
     cval: Any = 0.0,
-    origin: Any = 0,
+    truncate: float = 4.0,
+    radius: Any = None,
     axes: Any = None,
 ) -> Any:
-    return stencils.uniform_adjoint(d, size, mode, origin, axes)
+    image = np.copy(_image(input))
+    passes = plainly(stencils.per_axis, axes, image.ndim, order, mode, radius)
+    widths = np.asarray(sigma) + np.zeros(len(passes))
+    for n in range(len(passes)):
+        if widths[n] > 1e-15:
+            each = passes[n]
+            image = gaussian_filter1d(
+                image, widths[n], each[0], each[1], mode=each[2], cval=cval, truncate=truncate, radius=each[3]
+            )
+    return image
 
 
-@reverse(ndimage.uniform_filter1d, shape=dims.unchanged, samples=[call(IMAGE, 4, 0)])
+def _gaussian_derivative(image: Any, sigma: Any, axis: int, order: int, mode: Any, cval: Any, truncate: float) -> Any:
+    orders = order * (np.arange(image.ndim) == axis)
+    return gaussian_filter(image, sigma, orders, mode=_mode_for(mode, axis), cval=cval, truncate=truncate)
+
+
+def _mode_for(mode: Any, axis: int) -> Any:
+    return mode if isinstance(mode, str) else mode[axis]
+
+
+@composite(ndimage.gaussian_laplace, samples=[call(IMAGE, uniform(0.9, 1.1), mode=["wrap", "nearest"])])
+def gaussian_laplace(input: Any, sigma: Any, *, mode: Any = "reflect", cval: Any = 0.0, truncate: float = 4.0) -> Any:
+    image = _image(input)
+    total = np.zeros_like(image)
+    for axis in range(image.ndim):
+        total = total + _gaussian_derivative(image, sigma, axis, 2, mode, cval, truncate)
+    return total
+
+
+@composite(ndimage.uniform_filter1d, samples=[call(IMAGE, 4, 0)])
 def uniform_filter1d(
-    d: Any, out: Any, input: Any, size: int, axis: int = -1, *, mode: str = "reflect", cval: Any = 0.0, origin: int = 0
+    input: Any, size: int, axis: int = -1, *, mode: str = "reflect", cval: Any = 0.0, origin: int = 0
 ) -> Any:
-    return stencils.uniform_adjoint(d, size, mode, origin, axis)
+    return _along(_image(input), np.ones(int(size)) / int(size), axis, mode, cval, origin)
 
 
-EDGES = [call(IMAGE), call(IMAGE, 0, mode="constant")]
+@composite(ndimage.uniform_filter, samples=[call(IMAGE), call(IMAGE, (2, 3), mode="constant", origin=(0, 1))])
+def uniform_filter(
+    input: Any, size: Any = 3, *, mode: Any = "reflect", cval: Any = 0.0, origin: Any = 0, axes: Any = None
+) -> Any:
+    image = np.copy(_image(input))
+    for each in plainly(stencils.per_axis, axes, image.ndim, size, mode, origin):
+        if each[1] > 1:
+            image = uniform_filter1d(image, each[1], each[0], mode=each[2], cval=cval, origin=each[3])
+    return image
 
 
-@reverse(ndimage.laplace, shape=dims.unchanged, samples=[call(IMAGE), call(IMAGE, mode="wrap")])
-def laplace(d: Any, out: Any, input: Any, *, mode: Any = "reflect", cval: Any = 0.0) -> Any:
-    return stencils.laplace_adjoint(d, mode)
+@composite(ndimage.laplace, samples=[call(IMAGE), call(IMAGE, mode="wrap")])
+def laplace(input: Any, *, mode: Any = "reflect", cval: Any = 0.0) -> Any:
+    image = _image(input)
+    total = np.zeros_like(image)
+    for axis in range(image.ndim):
+        total = total + _along(image, (1.0, -2.0, 1.0), axis, _mode_for(mode, axis), cval)
+    return total
 
 
-@reverse(ndimage.sobel, shape=dims.unchanged, samples=EDGES)
-def sobel(d: Any, out: Any, input: Any, axis: int = -1, *, mode: Any = "reflect", cval: Any = 0.0) -> Any:
-    return stencils.edge_adjoint(d, axis, mode, 2)
+def _edge_filter(op: Any, middle: float) -> None:
+    """A difference along one axis that is smoothed, by `[1, middle, 1]`, along the others."""
+
+    @composite(op, samples=[call(IMAGE), call(IMAGE, 0, mode="constant", cval=1.0)])
+    def edges(input: Any, axis: int = -1, *, mode: Any = "reflect", cval: Any = 0.0) -> Any:
+        image = _along(_image(input), (-1.0, 0.0, 1.0), axis, _mode_for(mode, axis), cval)
+        for other in range(image.ndim):
+            if other != axis % image.ndim:
+                image = _along(image, (1.0, middle, 1.0), other, _mode_for(mode, other), cval)
+        return image
 
 
-@reverse(ndimage.prewitt, shape=dims.unchanged, samples=EDGES)
-def prewitt(d: Any, out: Any, input: Any, axis: int = -1, *, mode: Any = "reflect", cval: Any = 0.0) -> Any:
-    return stencils.edge_adjoint(d, axis, mode, 1)
+_edge_filter(ndimage.sobel, 2.0)
+_edge_filter(ndimage.prewitt, 1.0)

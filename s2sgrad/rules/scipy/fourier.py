@@ -4,25 +4,83 @@ from __future__ import annotations
 
 from typing import Any
 
+import numpy as np
 from scipy import fft
 
-from s2sgrad.rules.define import reverse, unsupported
+from s2sgrad.rules.define import composite, reverse
 from s2sgrad.rules.fourier import transforms_of
 from s2sgrad.rules.samples import call, normal
 from s2sgrad.runtime import spectra
+from s2sgrad.runtime.models import plainly
+from s2sgrad.runtime.scipy import cosines
 
 transforms_of(fft)
 
 
-def _orthogonal(transform: Any, inverse: Any) -> None:
-    @reverse(transform, samples=[call(normal(4), norm="ortho"), call(normal(3, 2), 4, 5, 0, "ortho")])
-    def transpose(d: Any, out: Any, x: Any, type: int = 2, n: Any = None, axis: int = -1, norm: Any = None) -> Any:
-        if norm != "ortho":
-            unsupported('without norm="ortho"')
-        return spectra.resized(inverse(d, type, None, axis, "ortho"), x.shape)
+def _real_transforms(one: Any, many: Any, cosine: bool, inverse: bool) -> None:
+    """The transpose of each is the transform of the dual type, but for a half weight at an end or two."""
+
+    def back(d: Any, x: Any, type: int, axes: Any, norm: Any, orthogonalize: Any) -> Any:
+        dual = 5 - type if type == 2 or type == 3 else type
+        if orthogonalize or (orthogonalize is None and norm == "ortho"):
+            return spectra.resized(many(d, dual, None, axes, norm, orthogonalize=True), x.shape)
+        own, other = (dual, type) if inverse else (type, dual)
+        spread = many(d / _weights(d, axes, cosine, other), dual, None, axes, norm, orthogonalize=False)
+        return spectra.resized(spread * _weights(d, axes, cosine, own), x.shape)
+
+    along_one = [
+        call(normal(4), type, norm=norm) for type, norm in ((1, None), (2, "forward"), (3, None), (4, "ortho"))
+    ]
+
+    @reverse(one, linear=True, samples=[*along_one, call(normal(3, 2), 2, 5, 0, "ortho")])
+    def transpose(
+        d: Any,
+        out: Any,
+        x: Any,
+        type: int = 2,
+        n: Any = None,
+        axis: int = -1,
+        norm: Any = None,
+        *,
+        workers: Any = None,
+        orthogonalize: Any = None,
+    ) -> Any:
+        return back(d, x, type, (axis,), norm, orthogonalize)
+
+    @reverse(
+        many, linear=True, samples=[call(normal(3, 2)), call(normal(2, 3), 3, (4,), norm="ortho", orthogonalize=False)]
+    )
+    def transpose_of_many(
+        d: Any,
+        out: Any,
+        x: Any,
+        type: int = 2,
+        s: Any = None,
+        axes: Any = None,
+        norm: Any = None,
+        *,
+        workers: Any = None,
+        orthogonalize: Any = None,
+    ) -> Any:
+        return back(d, x, type, spectra.transformed_axes(x.ndim, s, axes), norm, orthogonalize)
 
 
-_orthogonal(fft.dct, fft.idct)
-_orthogonal(fft.idct, fft.dct)
-_orthogonal(fft.dst, fft.idst)
-_orthogonal(fft.idst, fft.dst)
+def _weights(d: Any, axes: Any, cosine: bool, type: int) -> Any:
+    return np.asarray(plainly(cosines.end_weights, np.shape(d), axes, cosine, type), np.real(d).dtype)
+
+
+_real_transforms(fft.dct, fft.dctn, True, False)
+_real_transforms(fft.idct, fft.idctn, True, True)
+_real_transforms(fft.dst, fft.dstn, False, False)
+_real_transforms(fft.idst, fft.idstn, False, True)
+
+
+def _with_workers(op: Any) -> None:
+    @composite(op, samples=[call(normal(2, 4), workers=1)])
+    def on_one_thread(x: Any, *args: Any, workers: Any, **options: Any) -> Any:
+        return op(x, *args, **options)
+
+
+for _name in ("fft", "ifft", "rfft", "irfft"):
+    for _rank in ("", "2", "n"):
+        _with_workers(getattr(fft, _name + _rank))

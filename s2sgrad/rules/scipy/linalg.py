@@ -1,4 +1,4 @@
-"""`scipy.linalg`."""
+"""The linear systems of `scipy.linalg`, and the matrices that it builds."""
 
 from __future__ import annotations
 
@@ -12,27 +12,52 @@ from s2sgrad.rules import linalg as plain
 from s2sgrad.rules.conversions import as_array
 from s2sgrad.rules.define import composite, reverse, unsupported
 from s2sgrad.rules.samples import Draw, call, complex_normal, normal, positive_definite, uniform
-from s2sgrad.runtime import axes, factors, matrices, systems
-from s2sgrad.runtime.numbers import zeros_for
+from s2sgrad.runtime import matrices
+from s2sgrad.runtime.models import pinned, plainly, typed
+from s2sgrad.runtime.scipy import systems
 
 DEFINITE = positive_definite(3, 3)
-TRIANGLES = [call(DEFINITE), call(DEFINITE, lower=True)]
 
 
-def _require_matrix(a: Any) -> None:
+def require_matrix(a: Any) -> None:
     if np.ndim(a) != 2:
         unsupported("for a stack of matrices")
 
 
 def _require_one_system(a: Any, b: Any) -> None:
     if np.ndim(a) != 2 or np.ndim(b) > 2:
-        unsupported("for a stack of systems")
+        unsupported("for a stack of systems, unlike `numpy.linalg.solve`")
 
 
-@reverse(linalg.solve, inputs=2, samples=[call(normal(3, 3), normal(3)), call(complex_normal(2, 2), normal(2, 3))])
+def _solve_tangent(t: Any, out: Any, a: Any, b: Any, *, check_finite: bool = True) -> Any:
+    _require_one_system(a, b)
+    return np.linalg.solve(a, t[1] - t[0] @ out)
+
+
+@reverse(
+    linalg.solve,
+    inputs=2,
+    tangent=_solve_tangent,
+    samples=[call(normal(3, 3), normal(3)), call(complex_normal(2, 2), normal(2, 3))],
+)
 def solve(d: Any, out: Any, a: Any, b: Any, *, check_finite: bool = True) -> Any:
     _require_one_system(a, b)
     return plain.solve(d, out, a, b)
+
+
+def _as_read(a: Any, lower: bool, structure: str) -> Any:
+    """The matrix that SciPy takes `a` for."""
+    if structure in ("sym", "symmetric"):
+        return np.tril(a) + np.tril(a, -1).mT if lower else np.triu(a) + np.triu(a, 1).mT
+    if structure in ("her", "hermitian"):
+        strict = np.tril(a, -1) if lower else np.triu(a, 1)
+        return strict + np.conj(strict.mT) + np.real(np.tril(np.triu(a)))
+    if structure in ("diagonal", "tridiagonal"):
+        reach = int(structure == "tridiagonal")
+        return np.tril(np.triu(a, -reach), reach)
+    if structure not in ("gen", "general", "banded"):
+        unsupported("with this `assume_a`")
+    return a
 
 
 @composite(
@@ -40,27 +65,43 @@ def solve(d: Any, out: Any, a: Any, b: Any, *, check_finite: bool = True) -> Any
     samples=[
         call(DEFINITE, normal(3), assume_a="pos"),
         call(complex_normal(3, 3), normal(3, 2), True, assume_a="sym"),
-        call(normal(3, 3), normal(3), assume_a="gen"),
+        call(complex_normal(3, 3), normal(3), assume_a="her"),
+        call(normal(3, 3), normal(3), assume_a="gen", transposed=True),
     ],
 )
 def solve_with_structure(
-    a: Any, b: Any, lower: bool = False, *, check_finite: bool = True, assume_a: Any = None
+    a: Any, b: Any, lower: bool = False, *, check_finite: bool = True, assume_a: Any = None, transposed: bool = False
 ) -> Any:
-    """Only one triangle of a symmetric matrix is read."""
-    if assume_a is None or assume_a == "gen" or assume_a == "general":
-        return linalg.solve(a, b, check_finite=check_finite)
-    if assume_a == "pos" or assume_a == "positive definite":
-        return cho_solve((linalg.cholesky(a, lower, check_finite=check_finite), lower), b, check_finite=check_finite)
-    if assume_a != "sym" and assume_a != "symmetric":
-        unsupported("with this `assume_a`")
-    whole = np.tril(a) + np.tril(a, -1).mT if lower else np.triu(a) + np.triu(a, 1).mT
-    return linalg.solve(whole, b, check_finite=check_finite)
+    if assume_a in ("pos", "positive definite"):
+        factor = linalg.cholesky(a, lower, check_finite=check_finite)
+        return cho_solve((np.conj(factor) if transposed else factor, lower), b, check_finite=check_finite)
+    if assume_a in ("lower triangular", "upper triangular"):
+        return linalg.solve_triangular(a, b, int(transposed), assume_a == "lower triangular", check_finite=check_finite)
+    whole = as_array(a) if assume_a is None else _as_read(as_array(a), lower, assume_a)
+    return linalg.solve(whole.mT if transposed else whole, b, check_finite=check_finite)
+
+
+def _triangular_tangent(
+    t: Any,
+    out: Any,
+    a: Any,
+    b: Any,
+    trans: Any = 0,
+    lower: Any = False,
+    unit_diagonal: Any = False,
+    *,
+    check_finite: bool = True,
+) -> Any:
+    _require_one_system(a, b)
+    moved = t[1] - systems.triangle_applied(t[0], trans, lower, unit_diagonal) @ out
+    return linalg.solve_triangular(a, moved, trans, lower, unit_diagonal, check_finite=False)
 
 
 @reverse(
     linalg.solve_triangular,
     inputs=2,
     selects=True,
+    tangent=_triangular_tangent,
     samples=[
         call(DEFINITE, normal(3), lower=True),
         call(DEFINITE, normal(3, 2), "T"),
@@ -83,16 +124,6 @@ def solve_triangular(
     return systems.triangular_by_matrix(d_b, out, trans, lower, unit_diagonal), d_b
 
 
-@reverse(linalg.cholesky, shape=dims.unchanged, samples=TRIANGLES)
-def cholesky(d: Any, out: Any, a: Any, lower: bool = False, *, check_finite: bool = True) -> Any:
-    return plain.cholesky(d, out, a, upper=not lower)
-
-
-@reverse(linalg.cho_factor, outputs=2, samples=TRIANGLES)
-def cho_factor(d: Any, out: Any, a: Any, lower: bool = False, *, check_finite: bool = True) -> Any:
-    return systems.cho_factor_adjoint(d[0], out[0], a, lower)
-
-
 @composite(linalg.cho_solve, samples=[call((DEFINITE, True), normal(3)), call((DEFINITE, False), complex_normal(3, 2))])
 def cho_solve(c_and_lower: Any, b: Any, *, check_finite: bool = True) -> Any:
     c, given = c_and_lower
@@ -101,103 +132,170 @@ def cho_solve(c_and_lower: Any, b: Any, *, check_finite: bool = True) -> Any:
     return linalg.solve_triangular(c, half, 2 if lower else 0, lower, check_finite=False)
 
 
-_LU, _PIVOTS = np.array([[2.0, 1.0], [0.5, 3.0]]), np.array([1, 1], np.int32)
+_PIVOTS = np.array([2, 2, 2], np.int32)
 
 
-@reverse(
-    systems.lu_solve,
-    shape=dims.unchanged,
-    samples=[call(normal(2), _LU, _PIVOTS, 0), call(normal(2, 3), _LU, _PIVOTS, 1)],
+@composite(
+    linalg.lu_solve, samples=[call((DEFINITE, _PIVOTS), normal(3)), call((DEFINITE, _PIVOTS), complex_normal(3, 2), 2)]
 )
-def lu_solve_by_right_side(d: Any, out: Any, b: Any, lu: Any, pivots: Any, trans: int) -> Any:
-    _require_one_system(lu, b)
-    return linalg.lu_solve((np.conj(lu) if trans == 2 else lu, pivots), d, 1 if trans == 0 else 0, check_finite=False)
+def lu_solve(lu_and_piv: Any, b: Any, trans: int = 0, *, check_finite: bool = True) -> Any:
+    lu, pivots = lu_and_piv
+    rows = typed(plainly(systems.pivoted_rows, pivots), np.intp, 1)
+    if trans == 0:
+        half = linalg.solve_triangular(lu, as_array(b)[rows], 0, True, True, check_finite=check_finite)
+        return linalg.solve_triangular(lu, half, check_finite=False)
+    half = linalg.solve_triangular(lu, b, trans, check_finite=check_finite)
+    return linalg.solve_triangular(lu, half, trans, True, True, check_finite=False)[np.argsort(rows)]
 
 
-@composite(linalg.lu_solve, samples=[call((_LU, _PIVOTS), normal(2))])
-def lu_solve(lu_and_piv: Any, b: Any, trans: int = 0) -> Any:
-    """For the factors of a constant matrix."""
-    return systems.lu_solve(b, lu_and_piv[0], lu_and_piv[1], trans)
-
+# Banded systems
 
 _BANDS = Draw(lambda rng: rng.normal(size=(4, 5)) + np.array([[0], [5], [0], [0]]))
 
 
-@reverse(
-    linalg.solve_banded,
-    inputs=3,
-    selects=True,
-    samples=[call((2, 1), _BANDS, normal(5)), call((1, 1), uniform(1, 2, 3, 2), normal(2, 2))],
-)
-def solve_banded(d: Any, out: Any, l_and_u: Any, ab: Any, b: Any, *, check_finite: bool = True) -> Any:
+def _banded_tangent(t: Any, out: Any, ab: Any, b: Any, below: int, above: int, check_finite: bool) -> Any:
     _require_one_system(ab, b)
-    d_b = systems.solve_banded_transposed(l_and_u, ab, d)
-    return zeros_for(l_and_u), systems.banded_by_matrix(l_and_u, d_b, out), d_b
+    return systems.solve_banded(ab, t[1] - systems.banded_product(t[0], out, below, above), below, above, False)
 
 
-@reverse(linalg.inv, shape=dims.unchanged, samples=[call(normal(3, 3))])
+@reverse(
+    systems.solve_banded,
+    inputs=2,
+    selects=True,
+    tangent=_banded_tangent,
+    samples=[call(_BANDS, normal(5), 2, 1, True), call(uniform(1, 2, 3, 2), complex_normal(2, 2), 1, 1, False)],
+)
+def solve_banded_back(d: Any, out: Any, ab: Any, b: Any, below: int, above: int, check_finite: bool) -> Any:
+    _require_one_system(ab, b)
+    d_b = systems.solve_banded(systems.transposed_bands(ab, below, above), d, above, below, False)
+    return systems.banded_by_matrix(d_b, out, below, above), d_b
+
+
+@composite(linalg.solve_banded, samples=[call((2, 1), _BANDS, normal(5))])
+def solve_banded(l_and_u: Any, ab: Any, b: Any, *, check_finite: bool = True) -> Any:
+    return systems.solve_banded(ab, b, int(l_and_u[0]), int(l_and_u[1]), check_finite)
+
+
+def _half_bands(main: int) -> Draw:
+    """Of a positive definite matrix, with its diagonal in this row."""
+    return Draw(lambda rng: rng.uniform(-1, 1, (3, 4)) + 6.0 * (np.arange(3) == main)[:, None])
+
+
+def _mirrored(half: Any, lower: bool) -> Any:
+    """The bands of the conjugate transpose of a triangular matrix."""
+    reach = len(half) - 1
+    return np.conj(systems.transposed_bands(half, reach if lower else 0, 0 if lower else reach))
+
+
+@composite(
+    linalg.solveh_banded, samples=[call(_half_bands(2), normal(4)), call(_half_bands(0), normal(4, 2), lower=True)]
+)
+def solveh_banded(ab: Any, b: Any, *, lower: bool = False, check_finite: bool = True) -> Any:
+    expected = plainly(linalg.solveh_banded, ab, b, lower=lower, check_finite=check_finite)
+    half = as_array(ab)
+    upper, under = (_mirrored(half, True), half) if lower else (half, _mirrored(half, False))
+    whole = np.concatenate((upper[:-1], np.real(upper[-1:]), under[1:]))
+    return pinned(systems.solve_banded(whole, b, len(half) - 1, len(half) - 1, False), expected)
+
+
+@composite(
+    linalg.cho_solve_banded, samples=[call((_half_bands(2), False), normal(4)), call((_half_bands(0), True), normal(4))]
+)
+def cho_solve_banded(cb_and_lower: Any, b: Any, *, check_finite: bool = True) -> Any:
+    half, lower = as_array(cb_and_lower[0]), bool(cb_and_lower[1])
+    upper, under = (_mirrored(half, True), half) if lower else (half, _mirrored(half, False))
+    between = systems.solve_banded(under, b, len(half) - 1, 0, check_finite)
+    return systems.solve_banded(upper, between, 0, len(half) - 1, False)
+
+
+# Inverses, determinants and norms, whose rules are NumPy's
+
+
+@reverse(
+    linalg.inv,
+    shape=dims.unchanged,
+    tangent=lambda t, out, a, *, check_finite=True: -(out @ t @ out),
+    samples=[call(normal(3, 3))],
+)
 def inv(d: Any, out: Any, a: Any, *, check_finite: bool = True) -> Any:
     return plain.inv(d, out, a)
 
 
-@reverse(linalg.det, samples=[call(normal(3, 3))])
+@reverse(
+    linalg.det,
+    tangent=lambda t, out, a, *, check_finite=True: np.sum(t * matrices.cofactors(a, out), (-2, -1)),
+    samples=[call(normal(3, 3))],
+)
 def det(d: Any, out: Any, a: Any, *, check_finite: bool = True) -> Any:
     return plain.det(d, out, a)
 
 
-reverse(linalg.pinv, samples=[call(normal(3, 2))])(plain.pinv)
-reverse(linalg.norm, selects=True, samples=[call(normal(3)), call(normal(2, 3), 1, 0)])(plain.norm)
+@composite(linalg.pinv, samples=[call(normal(3, 2))])
+def pinv(a: Any, *, check_finite: bool = True) -> Any:
+    matrix = as_array(a)
+    return pinned(
+        np.linalg.pinv(matrix, max(matrix.shape[-2:]) * np.finfo(matrix.dtype).eps),
+        plainly(linalg.pinv, a, check_finite=check_finite),
+    )
 
 
-# The default driver may flip a vector's sign at the smallest change, which differences cannot follow.
-@reverse(linalg.eigh, outputs=2, samples=[call(normal(3, 3), lower=lower, driver="evd") for lower in (True, False)])
-def eigh(d: Any, out: Any, a: Any, *, lower: bool = True, driver: Any = None, check_finite: bool = True) -> Any:
-    if np.iscomplexobj(a):
-        unsupported("for a complex matrix, unlike `numpy.linalg.eigh`")
-    return factors.eigh_adjoint(d[0], d[1], out[0], out[1], lower)
+@composite(linalg.norm, samples=[call(normal(3)), call(normal(2, 3), 1, 0)])
+def norm(a: Any, ord: Any = None, axis: Any = None, keepdims: bool = False, check_finite: bool = True) -> Any:
+    if check_finite:
+        plainly(np.asarray_chkfinite, a)
+    size = np.linalg.norm(a, ord, axis, keepdims)
+    return float(size) if axis is None and not keepdims and np.ndim(a) == 1 and (ord is None or ord == 2) else size
 
 
-@reverse(linalg.eigvalsh, samples=[call(normal(3, 3)), call(complex_normal(3, 3), lower=False)])
-def eigvalsh(d: Any, out: Any, a: Any, *, lower: bool = True, check_finite: bool = True) -> Any:
-    return factors.eigvalsh_adjoint(d, a, lower)
+@composite(linalg.lstsq, typed=False, samples=[call(normal(4, 2), normal(4)).then(lambda found: (found[0], found[3]))])
+def lstsq(a: Any, b: Any, *, check_finite: bool = True) -> Any:
+    expected = plainly(linalg.lstsq, a, b, check_finite=check_finite)
+    x, residues, _, singular = np.linalg.lstsq(a, b, -1)
+    residues = residues[0] if np.ndim(b) == 1 and len(residues) > 0 else residues
+    return pinned(x, expected[0]), residues, int(expected[2]), singular
 
 
-@reverse(linalg.svd, outputs=3, samples=[call(normal(3, 2), full_matrices=False)])
-def svd(d: Any, out: Any, a: Any, full_matrices: bool = True, *, check_finite: bool = True) -> Any:
-    return factors.svd_adjoint(d[0], d[1], d[2], out[0], out[1], out[2])
+# Special matrices
 
 
-@reverse(linalg.svdvals, samples=[call(normal(3, 2))])
-def svdvals(d: Any, out: Any, a: Any, *, check_finite: bool = True) -> Any:
-    return matrices.singular_values_adjoint(d, a)
-
-
-@reverse(linalg.expm, shape=dims.unchanged, samples=[call(normal(3, 3)), call(complex_normal(2, 2, 2))])
-def expm(d: Any, out: Any, A: Any) -> Any:
-    return systems.expm_adjoint(d, A)
-
-
-@reverse(linalg.sqrtm, typed=False, samples=[call(DEFINITE)])
-def sqrtm(d: Any, out: Any, A: Any) -> Any:
-    _require_matrix(A)
-    return linalg.solve_sylvester(out.T, out.T, d)
-
-
-@reverse(linalg.block_diag, inputs=-1, samples=[call(normal(2, 2), normal(), normal(3))])
+@reverse(linalg.block_diag, inputs=-1, linear=True, samples=[call(normal(2, 2), normal(), normal(3))])
 def block_diag(d: Any, out: Any, *arrs: Any) -> Any:
-    _require_matrix(d)
+    require_matrix(d)
     return systems.diagonal_blocks(d, *arrs)
+
+
+def _vector(given: Any) -> Any:
+    if np.ndim(given) != 1:
+        unsupported("unless it is given vectors")
+    return as_array(given)
 
 
 @composite(linalg.toeplitz, samples=[call(complex_normal(3)), call(normal(2), normal(3))])
 def toeplitz(c: Any, r: Any = None) -> Any:
-    column = as_array(c)
-    row = np.conj(column) if r is None else as_array(r)
-    if column.ndim != 1 or row.ndim != 1:
-        unsupported("unless it is given vectors")
+    column = _vector(c)
+    row = np.conj(column) if r is None else _vector(r)
     return np.concatenate((row[:0:-1], column))[np.arange(len(column))[:, None] + np.arange(len(row) - 1, -1, -1)]
 
 
-@reverse(linalg.circulant, samples=[call(normal(3))])
-def circulant(d: Any, out: Any, c: Any) -> Any:
-    return axes.gather_back(d, linalg.circulant(axes.numbered(c)), c.shape)
+@composite(linalg.hankel, samples=[call(normal(3)), call(normal(2), normal(3))])
+def hankel(c: Any, r: Any = None) -> Any:
+    column = _vector(c)
+    row = np.zeros_like(column) if r is None else _vector(r)
+    return np.concatenate((column, row[1:]))[np.arange(len(column))[:, None] + np.arange(len(row))]
+
+
+@composite(linalg.circulant, samples=[call(normal(3))])
+def circulant(c: Any) -> Any:
+    column = _vector(c)
+    return column[np.arange(len(column))[:, None] - np.arange(len(column))]
+
+
+@composite(
+    linalg.solve_toeplitz,
+    samples=[call(uniform(1, 2, 3), normal(3)), call((uniform(1, 2, 2), normal(2)), normal(2, 2))],
+)
+def solve_toeplitz(c_or_cr: Any, b: Any, check_finite: bool = True) -> Any:
+    matrix = toeplitz(*c_or_cr) if isinstance(c_or_cr, tuple) else toeplitz(c_or_cr)
+    return pinned(
+        np.linalg.solve(matrix, b) * np.float64(1.0), plainly(linalg.solve_toeplitz, c_or_cr, b, check_finite)
+    )

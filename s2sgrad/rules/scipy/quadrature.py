@@ -1,4 +1,4 @@
-"""The rules of `scipy.integrate` that take samples. Those that take a function have no entry."""
+"""Integrals in `scipy.integrate`: of samples, and of a function."""
 
 from __future__ import annotations
 
@@ -7,9 +7,15 @@ from typing import Any
 import numpy as np
 from scipy import integrate
 
-from s2sgrad.rules.define import composite
-from s2sgrad.rules.samples import call, normal
+from s2sgrad.ir.syntax import Method
+from s2sgrad.rules.define import composite, is_active, order, unsupported
+from s2sgrad.rules.models import may_vary
+from s2sgrad.rules.samples import call, normal, uniform
+from s2sgrad.rules.scipy.callbacks import as_tuple, pair_site, survey
 from s2sgrad.rules.sequences import AREAS, KNOTS, trapezoid, trapezoids
+from s2sgrad.runtime.models import pinned, plainly, typed
+from s2sgrad.runtime.scipy import integrals
+from s2sgrad.runtime.scipy.callbacks import Run
 
 composite(integrate.trapezoid, samples=AREAS)(trapezoid)
 
@@ -21,3 +27,71 @@ def cumulative_trapezoid(y: Any, x: Any = None, dx: Any = 1.0, axis: int = -1, i
     areas = np.cumsum(trapezoids(y, x, dx, axis), axis=-1)
     whole = areas if initial is None else np.concatenate((np.zeros((*areas.shape[:-1], 1), areas.dtype), areas), -1)
     return np.moveaxis(whole, -1, axis)
+
+
+def _integrand(f: Any, args: Any, x: Any) -> Any:
+    return np.sum(f(float(x), *args)) * np.float64(1.0)
+
+
+def _by_rule(f: Any, args: Any, rule: Any) -> Any:
+    nodes, weights, total = typed(rule.nodes, np.float64, 1), typed(rule.weights, np.float64, 1), np.float64(0.0)
+    for n in range(len(nodes)):
+        total = total + weights[n] * _integrand(f, args, nodes[n])
+    return total
+
+
+def _by_moving_ends(f: Any, args: Any, a: Any, b: Any, points: Any) -> Any:
+    """The integrals from where each end is to where it moves. They are zero, and their derivatives are Leibniz's."""
+    if order() > 4:
+        unsupported("in the limits beyond the fourth order")
+    edges = np.concatenate((np.array([a, b], float), np.ravel(np.asarray(points, float))))
+    ends, total = typed(plainly(integrals.ends, a, b, points), np.float64, 2), np.float64(0.0)
+    for n in range(len(ends)):
+        moved, inside = pinned(edges[int(ends[n, 0])], 0.0), ends[n, 1]
+        if order() == 1:
+            height = _integrand(f, args, inside)
+        else:
+            height = sum([_integrand(f, args, inside + node * moved) for node in _GAUSS]) / 2
+        total = total + ends[n, 2] * moved * height
+    return total
+
+
+_GAUSS = (0.5 - 12**-0.5, 0.5 + 12**-0.5)
+
+
+@composite(
+    integrate.quad,
+    typed=False,
+    samples=[
+        call(lambda x, k: np.sin(k * x), normal(), normal(), (normal(),)).then(lambda found: found[0]),
+        call(lambda x, k: np.exp(-k * x * x), -np.inf, normal(), args=uniform(1, 2)).then(lambda found: found[0]),
+    ],
+)
+def quad(
+    func: Any,
+    a: Any,
+    b: Any,
+    args: Any = (),
+    full_output: Any = 0,
+    epsabs: float = 1.49e-8,
+    epsrel: float = 1.49e-8,
+    limit: int = 50,
+    points: Any = None,
+) -> Any:
+    """The estimate of the error, and the rest of the report, are constants."""
+    given = as_tuple(args)
+    writes, switches = survey(_integrand, func, given, typed(0.0, np.float64, 0))
+    run = plainly(Run, writes, integrate.quad, func, a, b, given, full_output, epsabs, epsrel, limit, points)
+    carrier = np.float64(0.0)
+    if may_vary(func) or may_vary(given):
+        site = pair_site(_integrand, is_active(func), is_active(given), False)
+        carrier = _by_rule(
+            func, given, plainly(integrals.rule_for, site, run, func, given, switches, a, b, points, limit)
+        )
+    if may_vary(a) or may_vary(b) or may_vary(points):
+        carrier = carrier + _by_moving_ends(func, given, a, b, () if points is None else points)
+    if writes:
+        func(float(run.last[0]), *given)
+    plainly(Method("check"), run, func, given)
+    value = float(pinned(carrier, run.result[0]))
+    return (value, *run.result[1:]) if full_output else (value, float(run.result[1]))

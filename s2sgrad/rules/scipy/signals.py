@@ -1,4 +1,4 @@
-"""The convolutions and the recursive filter of `scipy.signal`."""
+"""The convolutions and the recursive filters of `scipy.signal`."""
 
 from __future__ import annotations
 
@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 from scipy import signal
 
-from s2sgrad.rules.define import reverse
-from s2sgrad.rules.samples import call, complex_normal, normal, uniform
+from s2sgrad.rules.define import composite, reverse
+from s2sgrad.rules.samples import Draw, call, complex_normal, normal, uniform
 from s2sgrad.runtime import series
+from s2sgrad.runtime.models import pinned, plainly
 
 IMAGES = [
     call(normal(3, 4), normal(2, 3)),
@@ -51,10 +52,46 @@ def correlate2d(d: Any, out: Any, in1: Any, in2: Any, mode: str = "full") -> Any
     return _correlate_back(series.as_full(d, in1, in2, True), in1, in2)
 
 
+def _with_boundary(op: Any, late: bool) -> None:
+    @composite(
+        op,
+        samples=[
+            call(normal(3, 4), normal(2, 3), "same", "symm"),
+            call(normal(3, 3), normal(2, 2), boundary="wrap"),
+            call(normal(3, 3), normal(2, 2), mode="same", fillvalue=normal()),
+        ],
+    )
+    def extended(in1: Any, in2: Any, mode: str = "full", boundary: str = "fill", fillvalue: Any = 0) -> Any:
+        """The image is extended past its edges, and the part of the result that needs no more is taken."""
+        if mode == "valid":
+            return op(in1, in2, mode)
+        image, (height, width) = np.asarray(in1), np.shape(in2)
+        margins = ((height - 1, height - 1), (width - 1, width - 1))
+        if boundary == "fill" or boundary == "pad":
+            padded = (
+                np.pad(image, margins) + np.pad(np.zeros(image.shape, bool), margins, constant_values=True) * fillvalue
+            )
+        else:
+            padded = np.pad(image, margins, "wrap" if boundary == "wrap" or boundary == "circular" else "symmetric")
+        full = op(padded, in2, "valid")
+        top, left = (height - 1 + late) // 2, (width - 1 + late) // 2
+        part = full if mode == "full" else full[top : top + image.shape[0], left : left + image.shape[1]]
+        return pinned(part, plainly(op, in1, in2, mode, boundary, fillvalue))
+
+
+_with_boundary(signal.convolve2d, False)
+_with_boundary(signal.correlate2d, True)
+
+
+def _lfilter_tangent(t: Any, out: Any, b: Any, a: Any, x: Any, axis: int = -1) -> Any:
+    return signal.lfilter(b, a, t[2], axis) + signal.lfilter(t[0], a, x, axis) - signal.lfilter(t[1], a, out, axis)
+
+
 @reverse(
     signal.lfilter,
     inputs=3,
     selects=True,
+    tangent=_lfilter_tangent,
     samples=[call(normal(3), uniform(1, 2, 2), normal(5)), call(normal(4), 2.0, complex_normal(3, 2), axis=0)],
 )
 def lfilter(d: Any, out: Any, b: Any, a: Any, x: Any, axis: int = -1) -> Any:
@@ -63,3 +100,79 @@ def lfilter(d: Any, out: Any, b: Any, a: Any, x: Any, axis: int = -1) -> Any:
     d_drive = np.flip(signal.lfilter(np.ones(1, out.dtype), a, backwards, axis), axis)
     d_x = np.flip(signal.lfilter(b, a, backwards, axis), axis)
     return series.lagged_sums(d_drive, x, b, axis), -series.lagged_sums(d_drive, out, a, axis), d_x
+
+
+def _then_zeros(x: Any, count: Any) -> Any:
+    return np.concatenate((x, np.zeros((*x.shape[:-1], count), x.dtype)), axis=-1)
+
+
+def _continued(b: Any, a: Any, x: Any, state: Any) -> Any:
+    """Along the last axis. The state is what is still to be added to the outputs that follow."""
+    length, delays = x.shape[-1], state.shape[-1]
+    drive = signal.lfilter(b, a[:1], _then_zeros(x, delays)) + _then_zeros(state, length)
+    y = signal.lfilter(a[:1], a, drive[..., :length])
+    return y, (drive - signal.lfilter(a, a[:1], _then_zeros(y, delays)))[..., length:]
+
+
+STABLE = Draw(lambda rng: np.array([1.0, 0.0, 0.0]) + rng.uniform(0.1, 0.3, 3))
+
+
+@composite(
+    signal.lfilter,
+    typed=False,
+    samples=[call(normal(3), STABLE, normal(4), zi=normal(2)), call(normal(2), STABLE, normal(1, 2), 0, normal(2, 2))],
+)
+def lfilter_with_state(b: Any, a: Any, x: Any, axis: int = -1, zi: Any = None) -> Any:
+    if zi is None:
+        return signal.lfilter(b, a, x, axis)
+    expected = plainly(signal.lfilter, b, a, x, axis, zi)
+    y, state = _continued(
+        np.ravel(b), np.ravel(a), np.moveaxis(np.asarray(x), axis, -1), np.moveaxis(np.asarray(zi), axis, -1)
+    )
+    return pinned(np.moveaxis(y, -1, axis), expected[0]), pinned(np.moveaxis(state, -1, axis), expected[1])
+
+
+@composite(signal.lfilter_zi, samples=[call(normal(3), STABLE), call(normal(2), STABLE)])
+def lfilter_zi(b: Any, a: Any) -> Any:
+    """The state after a constant input of 1 has gone on for ever."""
+    top, bottom = np.ravel(b) / np.ravel(a)[0], np.ravel(a) / np.ravel(a)[0]
+    count = max(len(top), len(bottom))
+    terms = _then_zeros(top, count - len(top)) - np.sum(top) / np.sum(bottom) * _then_zeros(bottom, count - len(bottom))
+    return pinned(np.cumsum(terms[:0:-1])[::-1], plainly(signal.lfilter_zi, b, a))
+
+
+@composite(
+    signal.filtfilt,
+    samples=[
+        call(normal(2), STABLE, normal(10)),
+        call(normal(3), STABLE, normal(4, 2), 0, "even", 2),
+        call(normal(2), STABLE, normal(3), padtype=None),
+    ],
+)
+def filtfilt(b: Any, a: Any, x: Any, axis: int = -1, padtype: Any = "odd", padlen: Any = None) -> Any:
+    expected = plainly(signal.filtfilt, b, a, x, axis, padtype, padlen)
+    top, bottom, y = np.ravel(b), np.ravel(a), np.moveaxis(np.asarray(x), axis, -1)
+    margin = 0 if padtype is None else 3 * max(len(top), len(bottom)) if padlen is None else padlen
+    before, after = y[..., margin:0:-1], y[..., -2 : -margin - 2 : -1]
+    if padtype == "odd":
+        before, after = 2 * y[..., :1] - before, 2 * y[..., -1:] - after
+    elif padtype == "constant":
+        before, after = y[..., :1] + np.zeros_like(before), y[..., -1:] + np.zeros_like(after)
+    y, steady = np.concatenate((before, y, after), axis=-1), lfilter_zi(top, bottom)
+    there = _continued(top, bottom, y, steady * y[..., :1])[0][..., ::-1]
+    back = _continued(top, bottom, there, steady * there[..., :1])[0][..., ::-1]
+    return pinned(np.moveaxis(back[..., margin : back.shape[-1] - margin], -1, axis), expected)
+
+
+@composite(
+    signal.sosfilt,
+    samples=[
+        call([[normal(), normal(), 1.0, 1.0, normal(), 0.2], [1.0, 2.0, 1.0, 1.0, 0.1, normal()]], normal(4, 2), 0)
+    ],
+)
+def sosfilt(sos: Any, x: Any, axis: int = -1) -> Any:
+    sections = np.atleast_2d(np.asarray(sos))
+    y = np.asarray(x) * np.ones(1, sections.dtype)
+    for section in sections:
+        y = signal.lfilter(section[:3], np.concatenate((np.ones(1, sections.dtype), section[4:])), y, axis)
+    return pinned(y, plainly(signal.sosfilt, sos, x, axis))

@@ -1,4 +1,4 @@
-"""`scipy.special`."""
+"""The functions of `scipy.special` that statistics is made of. `waves` has those of physics."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from s2sgrad.rules.reductions import REDUCTIONS, kept
 from s2sgrad.rules.samples import call, normal, uniform
 from s2sgrad.runtime import slopes
 from s2sgrad.runtime.nests import stop_gradient
-from s2sgrad.runtime.numbers import unbroadcast
+from s2sgrad.runtime.scipy import fractions
 
 POSITIVE, CHANCE, UNIT = (0.3, 4.0), (0.1, 0.9), (-0.9, 0.9)
 ROOT_PI, ROOT_TAU = math.sqrt(math.pi), math.sqrt(math.tau)
@@ -40,10 +40,19 @@ real(special.ndtri, domain=CHANCE, x=lambda d, out: ROOT_TAU * d * np.exp(0.5 * 
 # The density over `ndtr` is 0 / 0 far to the left.
 elementwise(special.log_ndtr, x=lambda d, x: 2 / ROOT_TAU * d / special.erfcx(-x / math.sqrt(2)))
 
+real(special.ndtri_exp, domain=(-3.0, -0.1), x=lambda d, out, x: ROOT_TAU * d * np.exp(x + 0.5 * out * out))
+real(
+    special.owens_t,
+    h=lambda d, h, a: -0.5 / ROOT_TAU * d * np.exp(-0.5 * h * h) * special.erf(a * h / math.sqrt(2)),
+    a=lambda d, h, a: d * np.exp(-0.5 * h * h * (1.0 + a * a)) / (math.tau * (1.0 + a * a)),
+)
+
 # Logistic functions and entropies
 
 real(special.expit, x=lambda d, out, x: d * out * special.expit(-x))
 real(special.log_expit, x=lambda d, x: d * special.expit(-x))
+if hasattr(special, "softplus"):
+    real(special.softplus, x=lambda d, x: d * special.expit(x))
 real(special.logit, domain=CHANCE, x=lambda d, x: d / (x * (1.0 - x)))
 real(special.expm1, x=lambda d, x: d * np.exp(x))
 real(special.log1p, domain=POSITIVE, x=lambda d, x: d / (1.0 + x))
@@ -72,7 +81,21 @@ real(
 )
 
 
-@reverse(special.logsumexp, selects=True, shape=dims.reduced, samples=REDUCTIONS)
+real(
+    special.pseudo_huber,
+    domain=POSITIVE,
+    delta=lambda d, out, delta, r: d * out * out / (delta * delta * np.hypot(delta, r)),
+    r=lambda d, delta, r: d * delta * r / np.hypot(delta, r),
+)
+
+
+def _logsumexp_tangent(t: Any, out: Any, a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
+    return np.sum(chain(slopes.shares(a, axis), t) if np.ndim(a) else t, axis, keepdims=keepdims).reshape(
+        np.shape(out)
+    )[()]
+
+
+@reverse(special.logsumexp, selects=True, shape=dims.reduced, tangent=_logsumexp_tangent, samples=REDUCTIONS)
 def logsumexp(d: Any, out: Any, a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
     if np.ndim(a) == 0:
         return np.sum(d)
@@ -95,13 +118,22 @@ def weighted_logsumexp(a: Any, axis: Any = None, b: Any = None, keepdims: bool =
 SCORES = [call(normal(2, 3), axis=-1), call(normal(2, 3)), call(normal(2, 3, 2), (0, 1))]
 
 
-@reverse(special.softmax, selects=True, shape=dims.unchanged, samples=SCORES)
+def _softmax_tangent(t: Any, out: Any, x: Any, axis: Any = None) -> Any:
+    """Its Jacobian is symmetric."""
+    return softmax(t, out, x, axis)
+
+
+def _log_softmax_tangent(t: Any, out: Any, x: Any, axis: Any = None) -> Any:
+    return t - np.sum(chain(np.exp(out), t), axis, keepdims=True)
+
+
+@reverse(special.softmax, selects=True, shape=dims.unchanged, tangent=_softmax_tangent, samples=SCORES)
 def softmax(d: Any, out: Any, x: Any, axis: Any = None) -> Any:
     weighted = chain(out, d)
     return weighted - chain(np.sum(weighted, axis, keepdims=True), out)
 
 
-@reverse(special.log_softmax, selects=True, shape=dims.unchanged, samples=SCORES)
+@reverse(special.log_softmax, selects=True, shape=dims.unchanged, tangent=_log_softmax_tangent, samples=SCORES)
 def log_softmax(d: Any, out: Any, x: Any, axis: Any = None) -> Any:
     return d - chain(np.sum(d, axis, keepdims=True), np.exp(out))
 
@@ -148,39 +180,122 @@ def multigammaln(a: Any, d: int) -> Any:
     return total
 
 
-# Integrals and Bessel functions
-
-real(special.exp1, domain=POSITIVE, x=lambda d, x: -d * np.exp(-x) / x)
-real(special.expi, domain=POSITIVE, x=lambda d, x: d * np.exp(x) / x)
-real(special.j0, x=lambda d, x: -d * special.j1(x))
-real(special.j1, x=lambda d, x: 0.5 * d * (special.j0(x) - special.jv(2, x)))
-real(special.y0, domain=POSITIVE, x=lambda d, x: -d * special.y1(x))
-real(special.y1, domain=POSITIVE, x=lambda d, out, x: d * (special.y0(x) - out / x))
-real(special.i0, x=lambda d, x: d * special.i1(x))
-real(special.i1, x=lambda d, x: 0.5 * d * (special.i0(x) + special.iv(2, x)))
-real(special.i0e, x=lambda d, out, x: d * (special.i1e(x) - np.sign(x) * out))
-real(special.i1e, x=lambda d, out, x: d * (0.5 * (special.i0e(x) + special.ive(2, x)) - np.sign(x) * out))
-real(special.k0, domain=POSITIVE, x=lambda d, x: -d * special.k1(x))
-real(special.k1, domain=POSITIVE, x=lambda d, out, x: -d * (special.k0(x) + out / x))
-
-
-def _of_fixed_order(op: Any, slope: Any, order: Any = 1.5) -> None:
-    """`op(order, x)`, differentiated in `x` alone. The refusal is dropped with a gradient that nobody needs."""
-    samples = [call(order, uniform(*POSITIVE, 3)), call(np.full((2, 1), order), uniform(*POSITIVE))]
-
-    @reverse(op, inputs=2, samples=samples)
-    def rule(d: Any, out: Any, order: Any, x: Any, /) -> Any:
-        return slopes.refuse_order(d), unbroadcast(chain(d, slope(order, x)), np.shape(x))
-
-
 def _gamma_density(a: Any, x: Any) -> Any:
     return np.exp(special.xlogy(a - 1.0, x) - x - special.gammaln(a))
 
 
-_of_fixed_order(special.jv, lambda v, x: 0.5 * (special.jv(v - 1, x) - special.jv(v + 1, x)))
-_of_fixed_order(special.yv, lambda v, x: 0.5 * (special.yv(v - 1, x) - special.yv(v + 1, x)))
-_of_fixed_order(special.iv, lambda v, x: 0.5 * (special.iv(v - 1, x) + special.iv(v + 1, x)))
-_of_fixed_order(special.kv, lambda v, x: -0.5 * (special.kv(v - 1, x) + special.kv(v + 1, x)))
-_of_fixed_order(special.polygamma, lambda n, x: special.polygamma(n + 1, x), 1)
-_of_fixed_order(special.gammainc, _gamma_density)
-_of_fixed_order(special.gammaincc, lambda a, x: -_gamma_density(a, x))
+def _beta_density(a: Any, b: Any, x: Any) -> Any:
+    return np.exp(special.xlogy(a - 1.0, x) + special.xlog1py(b - 1.0, -x) - special.betaln(a, b))
+
+
+real(
+    special.gammainc,
+    domain=POSITIVE,
+    a=lambda d, a, x: d * fractions.gamma_by_shape(a, x),
+    x=lambda d, a, x: d * _gamma_density(a, x),
+)
+real(
+    special.gammaincc,
+    domain=POSITIVE,
+    a=lambda d, a, x: -d * fractions.gamma_by_shape(a, x),
+    x=lambda d, a, x: -d * _gamma_density(a, x),
+)
+real(
+    special.gammaincinv,
+    domain=CHANCE,
+    a=lambda d, out, a: -d * fractions.gamma_by_shape(a, out) / _gamma_density(a, out),
+    y=lambda d, out, a: d / _gamma_density(a, out),
+)
+real(
+    special.betainc,
+    domain=CHANCE,
+    a=lambda d, a, b, x: d * fractions.beta_by_first(a, b, x, 1.0 - x),
+    b=lambda d, a, b, x: -d * fractions.beta_by_first(b, a, 1.0 - x, x),
+    x=lambda d, a, b, x: d * _beta_density(a, b, x),
+)
+real(
+    special.betaincc,
+    domain=CHANCE,
+    a=lambda d, a, b, x: -d * fractions.beta_by_first(a, b, x, 1.0 - x),
+    b=lambda d, a, b, x: d * fractions.beta_by_first(b, a, 1.0 - x, x),
+    x=lambda d, a, b, x: -d * _beta_density(a, b, x),
+)
+
+
+def student_log_density(df: Any, t: Any) -> Any:
+    finite = -special.betaln(0.5 * df, 0.5) - 0.5 * np.log(df) - 0.5 * (df + 1.0) * np.log1p(t * t / df)
+    return np.where(df == np.inf, -0.5 * t * t - math.log(ROOT_TAU), finite)[()]
+
+
+def _student_by_freedom(df: Any, t: Any) -> Any:
+    """Each tail is half an incomplete beta function of `df / (df + t**2)`."""
+    by_shape = fractions.beta_by_first(0.5 * df, 0.5, df / (df + t * t), t * t / (df + t * t))
+    return -0.25 * np.sign(t) * by_shape - 0.5 * t / df * np.exp(student_log_density(df, t))
+
+
+real(
+    special.stdtr,
+    domain=POSITIVE,
+    df=lambda d, df, t: d * _student_by_freedom(df, t),
+    t=lambda d, df, t: d * np.exp(student_log_density(df, t)),
+)
+real(
+    special.poch,
+    domain=POSITIVE,
+    z=lambda d, out, z, m: d * out * (special.digamma(z + m) - special.digamma(z)),
+    m=lambda d, out, z, m: d * out * special.digamma(z + m),
+)
+
+
+def _reciprocal_gamma_slope(x: Any) -> Any:
+    """By reflection on the left, where the obvious formula is `0 * inf` at each pole of `gamma`."""
+    left, right = np.where(x < 0.5, x, 0.0), np.where(x < 0.5, 1.0, x)
+    waves = np.cos(np.pi * left) - np.sin(np.pi * left) * special.digamma(1.0 - left) / np.pi
+    return np.where(x < 0.5, special.gamma(1.0 - left) * waves, -special.rgamma(right) * special.digamma(right))[()]
+
+
+real(special.rgamma, x=lambda d, x: d * _reciprocal_gamma_slope(x))
+real(
+    special.binom,
+    domain=POSITIVE,
+    n=lambda d, out, n, k: d * out * (special.digamma(n + 1.0) - special.digamma(n - k + 1.0)),
+    k=lambda d, out, n, k: d * out * (special.digamma(n - k + 1.0) - special.digamma(k + 1.0)),
+)
+
+
+# Power transforms
+
+
+def _exprel_slope(x: Any) -> Any:
+    """By its series near 0, where the quotient cancels."""
+    near = np.abs(x) < 0.05
+    far = np.where(near, 1.0, x)
+    series = 1 / 2 + x * (
+        1 / 3 + x * (1 / 8 + x * (1 / 30 + x * (1 / 144 + x * (1 / 840 + x * (1 / 5760 + x / 45360)))))
+    )
+    return np.where(near, series, (np.exp(far) - special.exprel(far)) / far)[()]
+
+
+def _boxcox_by_power(log: Any, lmbda: Any) -> Any:
+    return log * log * _exprel_slope(lmbda * log)
+
+
+real(special.exprel, x=lambda d, x: d * _exprel_slope(x))
+real(
+    special.boxcox,
+    domain=POSITIVE,
+    x=lambda d, x, lmbda: d * np.power(x, lmbda - 1.0),
+    lmbda=lambda d, x, lmbda: d * _boxcox_by_power(np.log(x), lmbda),
+)
+real(
+    special.boxcox1p,
+    domain=POSITIVE,
+    x=lambda d, x, lmbda: d * np.power(1.0 + x, lmbda - 1.0),
+    lmbda=lambda d, x, lmbda: d * _boxcox_by_power(np.log1p(x), lmbda),
+)
+real(
+    special.inv_boxcox,
+    domain=POSITIVE,
+    y=lambda d, out, lmbda: d * np.power(out, 1.0 - lmbda),
+    lmbda=lambda d, out, lmbda: -d * np.power(out, 1.0 - lmbda) * _boxcox_by_power(np.log(out), lmbda),
+)

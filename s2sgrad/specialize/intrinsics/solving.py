@@ -69,11 +69,6 @@ def _pinned(s: Specializer, carrier: Value, value: Value) -> Value:
     return numeric.emit(s, objects.pinned, arguments, [like], active=active, rule=_PINNED if active else None)[0]
 
 
-@handles(words.depends)
-def _depends(s: Specializer, *values: Value) -> Value:
-    return Const(s.is_active(*values))
-
-
 @handles(words.kind_of)
 def _kind_of(s: Specializer, value: Value) -> Value:
     model = models.model_in(value.type)

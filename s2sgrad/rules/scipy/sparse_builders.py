@@ -1,0 +1,146 @@
+"""The functions of `scipy.sparse` that make matrices, of numbers or of other matrices."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from s2sgrad.rules.define import composite
+from s2sgrad.rules.models import gives, kind_of, settled
+from s2sgrad.rules.samples import Sample, call, complex_normal, normal
+from s2sgrad.rules.scipy.sparse import LAYOUT, entries, kind_among, moved, paired, rearranged
+from s2sgrad.runtime.models import followed, plainly
+from s2sgrad.runtime.scipy import patterns
+
+ROWS, COLUMNS, STARTS = np.array([0, 2, 0, 1]), np.array([1, 0, 1, 1]), np.array([0, 3, 4])
+
+
+def _dense(*samples: Sample) -> list[Sample]:
+    return [sample.then(lambda matrix: matrix.toarray()) for sample in samples]
+
+
+def _cast(values: Any, dtype: Any) -> Any:
+    return np.asarray(values) if dtype is None else np.asarray(values, dtype)
+
+
+def _constructor(cls: Any, triplets: Any, *samples: Sample) -> None:
+    """`triplets` is the class of the same kind that keeps its arguments as they are given."""
+
+    def build(arg1: Any, shape: Any, dtype: Any, copy: bool) -> Any:
+        kind = "sparray" if triplets is sparse.coo_array else "spmatrix"
+        if not isinstance(arg1, tuple):
+            return moved(kind, _cast(entries(arg1), dtype), plainly(patterns.moving, cls, arg1, shape))
+        data = _cast(arg1[0], dtype)
+        if cls is sparse.dia_array or cls is sparse.dia_matrix:
+            return followed(kind, plainly(cls, arg1, shape), data=np.atleast_2d(data))
+        given = triplets if len(arg1) == 2 else cls
+        raw = followed(kind, plainly(given, arg1, shape, copy=True), data=np.copy(data) if copy else data)
+        return raw if cls is triplets else rearranged(cls, raw)
+
+    @composite(cls, typed=False, samples=_dense(*samples, call(normal(2, 3)), call(normal(2, 2), dtype=complex)))
+    def construct(arg1: Any, shape: Any = None, dtype: Any = None, copy: bool = False) -> Any:
+        return settled(build, arg1, shape, dtype, copy)
+
+
+TRIPLETS = call((normal(4), (ROWS, COLUMNS)), shape=(3, 3))
+for _triplets, _suffix in ((sparse.coo_matrix, "matrix"), (sparse.coo_array, "array")):
+    _constructor(_triplets, _triplets, TRIPLETS)
+    _constructor(getattr(sparse, f"csr_{_suffix}"), _triplets, TRIPLETS, call((complex_normal(4), ROWS, STARTS)))
+    _constructor(getattr(sparse, f"csc_{_suffix}"), _triplets, TRIPLETS, call((normal(4), ROWS, STARTS), (3, 2)))
+    _constructor(getattr(sparse, f"dia_{_suffix}"), _triplets, call((normal(2, 3), [0, -1]), shape=(3, 3)))
+
+
+def _all_entries(operands: Any) -> Any:
+    """Those of each operand in a list of them, or of lists of them, in order."""
+    if not isinstance(operands, (list, tuple)):
+        return np.zeros(0, bool) if operands is None else entries(operands)
+    return np.concatenate([_all_entries(each) for each in operands])
+
+
+BANDS = _dense(call(normal(3)), call([normal(2), normal(3)], offsets=[-1, 0], format="csr"))
+STENCIL = _dense(call([normal(), -2.0], offsets=[1, 0], shape=(3, 4)))
+
+
+@composite(sparse.diags, typed=False, samples=[*BANDS, *STENCIL])
+def diags(diagonals: Any, offsets: Any = 0, shape: Any = None, format: Any = None, dtype: Any = None) -> Any:
+    plan = plainly(patterns.moving, sparse.diags, diagonals, offsets, shape, format)
+    return moved("spmatrix", _cast(_all_entries(diagonals), dtype), plan)
+
+
+@composite(sparse.diags_array, typed=False, samples=[*BANDS, *STENCIL])
+def diags_array(diagonals: Any, *, offsets: Any = 0, shape: Any = None, format: Any = None, dtype: Any = None) -> Any:
+    plan = plainly(patterns.moving, sparse.diags_array, diagonals, offsets=offsets, shape=shape, format=format)
+    return moved("sparray", _cast(_all_entries(diagonals), dtype), plan)
+
+
+@composite(sparse.spdiags, typed=False, samples=_dense(call(normal(2, 3), [0, 1], 3, 3), call([normal(3)], 0, 3, 4)))
+def spdiags(data: Any, diags: Any, m: Any = None, n: Any = None, format: Any = None) -> Any:
+    return moved("spmatrix", _all_entries(data), plainly(patterns.moving, sparse.spdiags, data, diags, m, n, format))
+
+
+def _holds_array(operands: Any) -> Any:
+    if not isinstance(operands, (list, tuple)):
+        return kind_of(operands) == "sparray"
+    found = False
+    for each in operands:
+        found = found | _holds_array(each)
+    return found
+
+
+def _assembled(op: Any, blocks: Any, format: Any, dtype: Any) -> Any:
+    """SciPy gives a sparse array if any block is one."""
+    values, plan = _cast(_all_entries(blocks), dtype), plainly(patterns.moving, op, blocks, format=format)
+    if op is sparse.block_array or _holds_array(blocks):
+        return moved("sparray", values, plan)
+    return moved("spmatrix", values, plan)
+
+
+def _assembler(op: Any, sample: Sample) -> None:
+    @composite(op, typed=False, samples=_dense(sample))
+    def assemble(blocks: Any, /, format: Any = None, dtype: Any = None) -> Any:
+        return _assembled(op, blocks, format, dtype)
+
+
+_assembler(sparse.hstack, call([LAYOUT, normal(2, 2)]))
+_assembler(sparse.vstack, call((normal(1, 3), LAYOUT), "csr"))
+_assembler(sparse.block_diag, call([normal(2, 2), LAYOUT]))
+_assembler(sparse.bmat, call([[normal(2, 2), LAYOUT], [None, normal(1, 3)]]))
+_assembler(sparse.block_array, call([[normal(2, 2), None], [None, LAYOUT]], format="csc"))
+
+
+def _kronecker(A: Any, B: Any, format: Any) -> Any:
+    kind = "sparray" if kind_of(A) == "sparray" or kind_of(B) == "sparray" else "spmatrix"
+    return paired(kind, sparse.kron, A, B, format)
+
+
+@composite(sparse.kron, typed=False, samples=_dense(call(normal(2, 2), LAYOUT), call(LAYOUT, normal(1, 2), "csr")))
+def kron(A: Any, B: Any, format: Any = None) -> Any:
+    return settled(_kronecker, A, B, format)
+
+
+def _triangle(op: Any) -> None:
+    def cut_out(A: Any, k: int, format: Any) -> Any:
+        return moved(kind_of(A) or "spmatrix", entries(A), plainly(patterns.moving, op, A, k, format))
+
+    @composite(op, typed=False, samples=_dense(call(normal(3, 3)), call(normal(2, 3), 1, "csr")))
+    def triangle(A: Any, k: int = 0, format: Any = None) -> Any:
+        return settled(cut_out, A, k, format)
+
+
+_triangle(sparse.tril)
+_triangle(sparse.triu)
+
+
+def _kind_of_blocks(blocks: Any, *args: Any, **kwargs: Any) -> str | None:
+    if not isinstance(blocks, tuple):
+        return kind_among(blocks)
+    kinds = set(map(_kind_of_blocks, blocks))
+    return "sparray" if "sparray" in kinds else "spmatrix" if "spmatrix" in kinds else None
+
+
+gives("spmatrix", sparse.diags, sparse.spdiags, sparse.eye, sparse.identity, sparse.random, sparse.rand)
+gives("sparray", sparse.diags_array, sparse.eye_array, sparse.random_array, sparse.block_array)
+gives(_kind_of_blocks, sparse.hstack, sparse.vstack, sparse.block_diag, sparse.bmat, sparse.tril, sparse.triu)
+gives(lambda A, B, format=None: _kind_of_blocks((A, B)), sparse.kron, sparse.kronsum)

@@ -1,0 +1,191 @@
+"""The functions of `scipy.special` that solve the equations of physics: Bessel's, integrals, and polynomials."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+from scipy import special
+
+from s2sgrad.rules.define import chain, composite, elementwise, reverse, unsupported
+from s2sgrad.rules.registry import REGISTRY, Elementwise, Rule
+from s2sgrad.rules.samples import call, normal, uniform
+from s2sgrad.rules.scipy.special import CHANCE, POSITIVE, ROOT_TAU, real
+from s2sgrad.runtime.models import pinned, plainly
+
+
+def _refused(d: Any) -> Any:
+    unsupported("in its order, degree or parameters")
+
+
+def _in_last(op: Any, slope: Rule, domain: tuple[float, float] = POSITIVE, **fixed: Any) -> None:
+    """An op that is differentiated in its last operand, `x`. `fixed` names the others, with a sample of each."""
+    samples = [
+        call(*fixed.values(), uniform(*domain)),
+        call(*(np.full((2, 1), each) for each in fixed.values()), uniform(*domain, 3)),
+    ]
+    REGISTRY.add(Elementwise(op=op, partials={**dict.fromkeys(fixed, _refused), "x": slope}, samples=samples))
+
+
+# Bessel functions
+
+real(special.j0, x=lambda d, x: -d * special.j1(x))
+real(special.j1, x=lambda d, x: 0.5 * d * (special.j0(x) - special.jv(2, x)))
+real(special.y0, domain=POSITIVE, x=lambda d, x: -d * special.y1(x))
+real(special.y1, domain=POSITIVE, x=lambda d, out, x: d * (special.y0(x) - out / x))
+real(special.i0, x=lambda d, x: d * special.i1(x))
+real(special.i1, x=lambda d, x: 0.5 * d * (special.i0(x) + special.iv(2, x)))
+real(special.i0e, x=lambda d, out, x: d * (special.i1e(x) - np.sign(x) * out))
+real(special.i1e, x=lambda d, out, x: d * (0.5 * (special.i0e(x) + special.ive(2, x)) - np.sign(x) * out))
+real(special.k0, domain=POSITIVE, x=lambda d, x: -d * special.k1(x))
+real(special.k1, domain=POSITIVE, x=lambda d, out, x: -d * (special.k0(x) + out / x))
+real(special.k0e, domain=POSITIVE, x=lambda d, out, x: d * (out - special.k1e(x)))
+real(special.k1e, domain=POSITIVE, x=lambda d, out, x: d * (out - special.k0e(x) - out / x))
+
+
+def _cylinder(op: Any, order: Any = 1.5) -> None:
+    _in_last(op, lambda d, v, x: 0.5 * d * (op(v - 1, x) - op(v + 1, x)), v=order)
+
+
+def _scaled_i_slope(out: Any, v: Any, x: Any) -> Any:
+    if np.iscomplexobj(x):
+        unsupported("for complex arguments")
+    return 0.5 * (special.ive(v - 1, x) + special.ive(v + 1, x)) - np.sign(x) * out
+
+
+for _op in (special.jv, special.yv, special.hankel1, special.hankel2):
+    _cylinder(_op)
+_cylinder(special.yn, 2)
+_in_last(special.iv, lambda d, v, x: 0.5 * d * (special.iv(v - 1, x) + special.iv(v + 1, x)), v=1.5)
+_in_last(special.ive, lambda d, out, v, x: d * _scaled_i_slope(out, v, x), v=1.5)
+_in_last(special.kv, lambda d, v, x: -0.5 * d * (special.kv(v - 1, x) + special.kv(v + 1, x)), v=1.5)
+_in_last(special.kn, lambda d, v, x: -0.5 * d * (special.kn(v - 1, x) + special.kn(v + 1, x)), v=2)
+_in_last(special.kve, lambda d, out, v, x: d * (out - 0.5 * (special.kve(v - 1, x) + special.kve(v + 1, x))), v=1.5)
+
+
+def _spherical(op: Any, below: float, above: float) -> None:
+    """The slope is a mean of the neighbouring orders, with these signs."""
+
+    def slope(n: Any, x: Any) -> Any:
+        return (below * n * op(np.maximum(n - 1, 0), x) + above * (n + 1) * op(n + 1, x)) / (2 * n + 1)
+
+    _in_last(op, lambda d, n, x: d * slope(n, x), n=1)
+
+    @composite(op, samples=[call(2, uniform(*POSITIVE, 2), derivative=True)])
+    def with_derivative(n: Any, z: Any, derivative: bool = False) -> Any:
+        return slope(np.asarray(n), z) if derivative else op(n, z)
+
+
+_spherical(special.spherical_jn, 1.0, -1.0)
+_spherical(special.spherical_yn, 1.0, -1.0)
+_spherical(special.spherical_in, 1.0, 1.0)
+_spherical(special.spherical_kn, -1.0, -1.0)
+
+
+def _several(op: Any, count: int, slopes: Rule) -> None:
+    """A ufunc of one operand with several results. `slopes(out, x)` gives the derivative of each."""
+
+    def tangent(t: Any, out: Any, x: Any, /) -> Any:
+        return tuple([chain(t, slope) for slope in slopes(out, x)])
+
+    @reverse(op, outputs=count, tangent=tangent, samples=[call(uniform(*POSITIVE, 3)), call(uniform(*POSITIVE))])
+    def rule(d: Any, out: Any, x: Any, /) -> Any:
+        return sum([np.where(each == 0, 0.0, each * slope) for each, slope in zip(d, slopes(out, x), strict=True)])
+
+
+_several(special.airy, 4, lambda out, x: (out[1], x * out[0], out[3], x * out[2]))
+_several(special.fresnel, 2, lambda out, x: (np.sin(0.5 * np.pi * x * x), np.cos(0.5 * np.pi * x * x)))
+_several(special.sici, 2, lambda out, x: (np.sinc(x / np.pi), np.cos(x) / x))
+
+# Integrals
+
+elementwise(special.exp1, domain=POSITIVE, x=lambda d, x: -d * np.exp(-x) / x)
+elementwise(special.expi, domain=POSITIVE, x=lambda d, x: d * np.exp(x) / x)
+real(special.spence, domain=POSITIVE, x=lambda d, x: -d / special.exprel(np.log(x)))
+_in_last(
+    special.expn,
+    lambda d, n, x: -d * np.where(n == 0, special.expn(0, x) * (1.0 + 1.0 / x), special.expn(np.maximum(n - 1, 0), x)),
+    n=2,
+)
+_in_last(special.polygamma, lambda d, n, x: d * special.polygamma(n + 1, x), n=1)
+_in_last(special.zeta, lambda d, s, x: -d * s * special.zeta(s + 1.0, x), s=2.5)
+
+# The usual formulas for complete elliptic integrals are 0 / 0 at the circle.
+real(special.ellipk, domain=CHANCE, x=lambda d, x: np.pi / 8 * d * special.hyp2f1(1.5, 1.5, 2.0, x))
+real(special.ellipe, domain=CHANCE, x=lambda d, x: -np.pi / 8 * d * special.hyp2f1(0.5, 1.5, 2.0, x))
+real(special.wrightomega, x=lambda d, out: d * out / (1.0 + out))
+
+
+def _lambert_slope(d: Any, out: Any) -> Any:
+    return d * np.exp(-out) / (1.0 + out)
+
+
+@reverse(
+    special.lambertw,
+    tangent=lambda t, out, z, k=0, tol=1e-8: _lambert_slope(t, out),
+    samples=[call(uniform(*POSITIVE, 2), tol=1e-15), call(uniform(-0.3, -0.1), -1, 1e-15)],
+)
+def lambertw(d: Any, out: Any, z: Any, k: Any = 0, tol: float = 1e-8) -> Any:
+    if np.ndim(k) != 0:
+        unsupported("for several branches at once")
+    return _lambert_slope(d, out)
+
+
+@composite(
+    special.voigt_profile, samples=[call(normal(3), uniform(1, 2), uniform(1, 2)), call(normal(), 0.0, uniform(1, 2))]
+)
+def voigt_profile(x: Any, sigma: Any, gamma: Any, /) -> Any:
+    width = np.where(sigma == 0, 1.0, sigma)
+    blurred = np.real(special.wofz((x + 1j * gamma) / (width * math.sqrt(2)))) / (width * ROOT_TAU)
+    sharp = gamma / (np.pi * np.where(sigma == 0, x * x + gamma * gamma, 1.0))
+    return pinned(np.where(sigma == 0, sharp, blurred)[()], plainly(special.voigt_profile, x, sigma, gamma))
+
+
+# Hypergeometric functions, and the orthogonal polynomials among them
+
+INSIDE = (-0.6, 0.6)
+_in_last(special.hyp0f1, lambda d, b, x: d * special.hyp0f1(b + 1.0, x) / b, b=1.5)
+_in_last(special.hyp1f1, lambda d, a, b, x: d * a / b * special.hyp1f1(a + 1.0, b + 1.0, x), a=0.5, b=1.5)
+_in_last(special.hyperu, lambda d, a, b, x: -d * a * special.hyperu(a + 1.0, b + 1.0, x), a=1.0, b=2.0)
+_in_last(
+    special.hyp2f1,
+    lambda d, a, b, c, x: d * a * b / c * special.hyp2f1(a + 1.0, b + 1.0, c + 1.0, x),
+    INSIDE,
+    a=0.5,
+    b=1.2,
+    c=2.5,
+)
+
+
+def _lower(n: Any) -> Any:
+    """The degree of the derivative. At degree 0 any will do, since a factor of `n != 0` meets it."""
+    return n - 1 + (n == 0)
+
+
+def _jacobi_slope(n: Any, alpha: Any, beta: Any, x: Any) -> Any:
+    return 0.5 * (n != 0) * (n + alpha + beta + 1.0) * special.eval_jacobi(_lower(n), alpha + 1.0, beta + 1.0, x)
+
+
+def _gegenbauer_slope(n: Any, alpha: Any, x: Any) -> Any:
+    return 2.0 * (n != 0) * alpha * special.eval_gegenbauer(_lower(n), alpha + 1.0, x)
+
+
+def _laguerre_slope(n: Any, alpha: Any, x: Any) -> Any:
+    return -1.0 * (n != 0) * special.eval_genlaguerre(_lower(n), alpha + 1.0, x)
+
+
+_in_last(special.eval_jacobi, lambda d, n, a, b, x: d * _jacobi_slope(n, a, b, x), INSIDE, n=3, a=0.5, b=1.0)
+_in_last(special.eval_gegenbauer, lambda d, n, a, x: d * _gegenbauer_slope(n, a, x), INSIDE, n=3, a=0.7)
+_in_last(special.eval_legendre, lambda d, n, x: d * _gegenbauer_slope(np.maximum(n, -n - 1), 0.5, x), INSIDE, n=3)
+_in_last(
+    special.eval_chebyu,
+    lambda d, n, x: d * np.sign(n + 1) * _gegenbauer_slope(np.maximum(abs(n + 1) - 1, 0), 1.0, x),
+    INSIDE,
+    n=3,
+)
+_in_last(special.eval_chebyt, lambda d, n, x: d * n * special.eval_chebyu(n - 1, x), INSIDE, n=3)
+_in_last(special.eval_hermite, lambda d, n, x: 2.0 * d * n * special.eval_hermite(_lower(n), x), n=3)
+_in_last(special.eval_hermitenorm, lambda d, n, x: d * n * special.eval_hermitenorm(_lower(n), x), n=3)
+_in_last(special.eval_laguerre, lambda d, n, x: d * _laguerre_slope(n, 0.0, x), n=3)
+_in_last(special.eval_genlaguerre, lambda d, n, a, x: d * _laguerre_slope(n, a, x), n=3, a=0.5)

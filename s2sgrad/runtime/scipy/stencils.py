@@ -1,0 +1,75 @@
+"""SciPy's linear filters as one op: a correlation of an array that was first extended past its edges."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+from scipy import ndimage
+
+_EXTENSIONS = {
+    "reflect": "symmetric",
+    "grid-mirror": "symmetric",
+    "mirror": "reflect",
+    "nearest": "edge",
+    "wrap": "wrap",
+    "grid-wrap": "wrap",
+}
+"""What `np.pad` calls each mode of `ndimage`. The others extend with a constant."""
+
+
+def _margins(shape: Any, origin: Any) -> Any:
+    before = np.asarray(shape) // 2 + origin
+    return np.stack([before, np.asarray(shape) - 1 - before], axis=1)
+
+
+def correlated(a: Any, kernel: Any, mode: str, origin: Any) -> Any:
+    """With zeros for a constant extension, and without the conjugate that SciPy takes of a kernel."""
+    a, kernel = np.asarray(a, np.result_type(a, 0.0)), np.conj(kernel)
+    if kernel.size in kernel.shape:
+        axis = kernel.shape.index(kernel.size)
+        return ndimage.correlate1d(
+            a, kernel.ravel(), axis, mode=mode, origin=np.broadcast_to(origin, a.ndim)[axis].item()
+        )
+    return ndimage.correlate(a, kernel, mode=mode, origin=np.broadcast_to(origin, a.ndim).tolist())
+
+
+def by_input(d: Any, kernel: Any, mode: str, origin: Any) -> Any:
+    """The transpose of `correlated`: a full convolution, whose margins are folded back to where they came from."""
+    margins = _margins(kernel.shape, origin)
+    widened = np.pad(d, np.stack([np.zeros(d.ndim, int), np.asarray(kernel.shape) - 1], axis=1))
+    total = correlated(widened, np.flip(kernel), "constant", (np.asarray(kernel.shape) - 1) // 2)
+    for axis in np.flatnonzero(margins.any(axis=1)):
+        total = np.moveaxis(_folded(np.moveaxis(total, axis, 0), margins[axis], mode), 0, axis)
+    return total
+
+
+def _folded(extended: Any, margins: Any, mode: str) -> Any:
+    before, after = margins
+    length = len(extended) - before - after
+    inside = extended[before : before + length]
+    if mode in _EXTENSIONS and length:
+        sources = np.pad(np.arange(length), (before, after), _EXTENSIONS[mode])  # type: ignore[call-overload]
+        outside = np.r_[:before, before + length : len(extended)]
+        np.add.at(inside, sources[outside], extended[outside])
+    return inside
+
+
+def by_kernel(d: Any, a: Any, shape: tuple[int, ...], mode: str, origin: Any) -> Any:
+    extended = np.pad(a, _margins(shape, origin), _EXTENSIONS.get(mode, "constant"))  # type: ignore[call-overload]
+    labels: Any = list(range(d.ndim))
+    leading: Any = [..., *labels]
+    return np.einsum(sliding_window_view(extended, d.shape), leading, d, labels)
+
+
+def per_axis(axes: Any, rank: int, *options: Any) -> list[tuple[Any, ...]]:
+    """Each chosen axis, with its own value of each option."""
+    chosen = range(rank) if axes is None else np.atleast_1d(axes).tolist()
+    spread = ([option] * len(chosen) if np.ndim(option) == 0 else option for option in options)
+    return list(zip(chosen, *spread, strict=True))
+
+
+def hermite_factors(order: int) -> Any:
+    """The polynomial that a derivative of `exp(-z * z / 2)` is a multiple of it by, highest power first."""
+    return np.polynomial.hermite_e.herme2poly([0] * order + [1])[::-1]
