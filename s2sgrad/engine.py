@@ -8,11 +8,13 @@ from dataclasses import replace
 from typing import Any, TypeVar
 
 from s2sgrad import dispatch, guards, pipeline
-from s2sgrad.derive.goal import Form, Goal
-from s2sgrad.derive.tapes import NestedTapes
+from s2sgrad.derive import tape_causes
+from s2sgrad.derive.goal import Form, Goal, flatten
+from s2sgrad.derive.tape_causes import Verdict
+from s2sgrad.derive.tapes import NestedTapes, waiting
 from s2sgrad.dispatch import Variant, Variants
 from s2sgrad.explanation import Explanation
-from s2sgrad.plans import Options, Plan, Planner, positions_in
+from s2sgrad.plans import DIRECTIONS, Options, Plan, Planner, positions_in
 from s2sgrad.runtime import tangents
 from s2sgrad.specialize.composition import Differentiable, Generated
 from s2sgrad.specialize.program import Program, Request
@@ -43,8 +45,26 @@ class Route(Differentiable):
         return variants.find((*values, *plan.defaults)), (*values, *plan.defaults)
 
     def explain(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Explanation:
-        loops = self.variant(args, kwargs)[0].loops if args or kwargs else None
-        return Explanation(self.planner.name, self.planner.options.backend, loops)
+        """With no arguments, it is for any numbers or arrays, unless the function takes none."""
+        planner, loops = self.planner, None
+        call, values = (len(args), tuple(kwargs)), (*args, *kwargs.values())
+        if values or not planner.signature.parameters:
+            loops = self.variant(args, kwargs)[0].loops
+            verdicts = self.verdicts(call, values)
+        else:
+            verdicts = self.verdicts(planner.usual_call(), None)
+        return Explanation(planner.name, planner.options.backend, loops, verdicts)
+
+    def verdicts(self, call: Call, values: Sequence[Any] | None) -> list[Verdict]:
+        """Whatever the transform, it is the function itself that is followed."""
+        request, plan = Engine(self.planner.function, self.planner.options).request_for(call, values)
+        parameters = [
+            replace(each, is_direction=True) if each.keyword == DIRECTIONS[Form.TANGENT] else each
+            for each in request.parameters
+        ]
+        request = replace(request, parameters=parameters)
+        with dispatch.compiling:
+            return tape_causes.of_derivative(pipeline.survey(request), request, flatten(plan.wrt))
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         variant, values = self.variant(args, kwargs)
@@ -109,6 +129,13 @@ class Engine(Route):
             compiled = pipeline.compile_derivative(request, self._goal(plan), self.planner.namespace, native=False)
             return compiled, request, plan
 
+    def request_for(self, call: Call, values: Sequence[Any] | None) -> tuple[Request, Plan]:
+        if values is None:
+            plan = self.planner.plan(*call, checked=False)
+            return replace(self._request(plan, self._new_unit(native=False), 1), assuming=True), plan
+        variants, plan = self.variants(call)
+        return variants.request_for((*values, *plan.defaults)), plan
+
     def _new_unit(self, *, native: bool, keeps: bool = False) -> dispatch.Unit:
         unit = dispatch.Unit(self.planner.namespace, native, keeps=keeps, debug=self.options.debug)
         unit.transposer = _transposer() if self._is_forward else None
@@ -157,6 +184,17 @@ class Staged(Route):
 
         known = (engine for engine in self._engines if engine.has_compiled(call, values, order))
         return next(known, None) or self._first_to_succeed(compiled)
+
+    def verdicts(self, call: Call, values: Sequence[Any] | None) -> list[Verdict]:
+        verdicts = []
+        with dispatch.compiling:
+            for engine in self._engines:
+                request = engine.request_for(call, values)[0]
+                program = pipeline.survey(request)
+                verdicts += tape_causes.of_tapes(program, request)
+                if not waiting(program):
+                    break
+        return verdicts
 
     def _first_to_succeed(self, attempt: Callable[[Engine], T]) -> T:
         with dispatch.compiling:

@@ -49,7 +49,7 @@ class Plan:
 
 class Planner:
     def __init__(self, function: Any, options: Options) -> None:
-        self.options, self.signature = options, signature_of(function)
+        self.function, self.options, self.signature = function, options, signature_of(function)
         inner = innermost(function)
         self.name: str = getattr(inner, "__name__", type(function).__name__).strip("<>")
         self.origin = Origin(locate(inner.__code__) if isinstance(inner, types.FunctionType) else _caller())
@@ -137,7 +137,7 @@ class Planner:
             parameters[n] = replace(parameters[n], active=True)
         return Plan(parameters, wrt, tuple(defaults))
 
-    def usual_call(self) -> tuple[int, list[str]]:
+    def usual_call(self) -> tuple[int, tuple[str, ...]]:
         """The form of call that `.source` shows."""
         declared = list(self.signature.parameters.values())
         kinds = {each.kind for each in declared}
@@ -166,8 +166,8 @@ class Planner:
                 Blocker(f"`{self.name}` has a parameter `{self._direction}` already", self.origin, advice)
             )
         if self.options.form is Form.HVP and count:
-            return count + 1, keywords
-        return count, [*keywords, *filter(None, [self._direction])]
+            return count + 1, tuple(keywords)
+        return count, (*keywords, *filter(None, [self._direction]))
 
     def public_signature(self) -> inspect.Signature | None:
         """That of the derivative, where it differs from the function's."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
@@ -205,11 +206,18 @@ class Sweep:
         if s.blockers:
             raise refusal(s.blockers)
         for position, result in enumerate(marker.results):
-            given = (answers.kept(position),)
-            s.add(
-                replace(marker, function=syntax.same, args=given, results=(result,), effects=OBSERVABLE, key=object())
-            )
+            result.name = result.name or "grad_" + re.sub(r"\W+", "_", plan.leaves[position].name).strip("_")
+            self._hand_over(answers.kept(position), result)
         return self
+
+    def _hand_over(self, gradient: Value, result: Value) -> None:
+        """The code after the sweep knows the gradient as `result`, in memory that it may write."""
+        nodes, made = self.s.nodes, gradient.op
+        if made is not None and made.function is tapes.gradient_of and made in nodes:
+            nodes[nodes.index(made)] = replace(made, results=(result,))
+        else:
+            marker = replace(self.span.sweep, key=object(), effects=OBSERVABLE)
+            nodes.append(replace(marker, function=syntax.same, args=(gradient,), results=(result,)))
 
     def _set_marks(self, finish: Callable[[], object]) -> None:
         marks, names = self.r.marks, {name for trail in self.trails.values() for name in trail.names}

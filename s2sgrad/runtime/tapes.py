@@ -126,6 +126,12 @@ class Recording:
             )
         self._is_spent = True
 
+    def gradient(self, *args: Any, **kwargs: Any) -> NoReturn:
+        """Only a tape that has left its function is asked."""
+        _undecorated()
+
+    jacobian = stop_recording = __enter__ = __exit__ = gradient
+
     def always_watched(self, variable: Variable) -> bool:
         """Whether all the recorded reads of a source count, and not only those after a call of `watch`."""
         key = id(variable)

@@ -183,9 +183,9 @@ class Builder:
         if condition.type.known is not None and not details:
             (then if condition.type.known.value else otherwise)()
             return
-        survives = self.survivors()
+        survives, origin = self.survivors(), self.origin
         arms = self.capture(then), self.capture(otherwise)
-        details.update(args=(condition,), origin=self.origin, statement=self.statement)
+        details.update(args=(condition,), origin=origin, statement=self.statement)
         if not all(arm.returns for arm in arms):  # what follows is simply the rest of the arm that returns
             rest = arms[0] if arms[0].returns else arms[1]
             self.add(If(regions=tuple(Region(() if arm is rest else tuple(arm.nodes)) for arm in arms), **details))
@@ -223,7 +223,7 @@ class Builder:
             assert self.origin is not None
             advice = f"Counting the calls that lead here, it lies inside {_DEEPEST_LOOPS} loops. Join some into one."
             raise TransformError(Blocker("this loop is nested too deeply", self.origin, advice))
-        site, survives = self.site("loop"), self.survivors()
+        site, survives, origin = self.site("loop"), self.survivors(), self.origin
         proceed = Variable("going", site)
         head = self.heap.loop_heads.setdefault(site, {})
         self.set(proceed, going)
@@ -258,7 +258,7 @@ class Builder:
                 regions=(Region(tuple(arm.nodes), following, (item, *carried.values())),),
                 results=final,
                 conditional=proceed in carried,
-                origin=self.origin,
+                origin=origin,
                 statement=self.statement,
                 **details,
             )

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import lru_cache, partial
 from types import CellType
-from typing import Any
+from typing import Any, NamedTuple
 
 from s2sgrad.analysis.heap import Heap
 from s2sgrad.errors import ORIGINS, Blocker, Origin, origin_at
@@ -81,6 +81,12 @@ class Frame:
     """It is a generator at a `yield`, where the body of the loop that consumes it runs."""
 
 
+class Rebinding(NamedTuple):
+    old: Value
+    new: Value
+    origin: Origin | None
+
+
 class Specializer(Builder):
     def __init__(self, setting: Setting, *, backward: bool = False) -> None:
         super().__init__(setting.heap)
@@ -107,6 +113,7 @@ class Specializer(Builder):
         """The `branch_depth` at which the rule being inlined began."""
         self.tapes = tapes.Tapes(self) if setting.taping and not backward else None
         self.named = named.Named()
+        self.rebindings: list[Rebinding] = []
         self._exits: list[Variable] = []
         self._context = 0
         self._guards = 0
@@ -302,6 +309,8 @@ class Specializer(Builder):
             return
         if value.name is None and not isinstance(value, Const) and name != core.RESULT:
             value.name = self.name_for(binding)
+        if not frame.is_rule and (old := self.get(binding)) is not UNDEFINED:
+            self.rebindings.append(Rebinding(old, value, self.origin))
         self.set(binding, value)
         if not frame.is_rule:
             self.set(binding._replace(is_flag=True), FALSE if value is UNDEFINED and not is_unset else TRUE)

@@ -19,7 +19,7 @@ from s2sgrad.runtime.nests import Nest, parts_of
 from s2sgrad.runtime.shadows import Field
 from s2sgrad.specialize import calls, containers, functions, state, variables
 from s2sgrad.specialize.builder import Unreachable, Variable
-from s2sgrad.specialize.interpreter import Setting, Specializer
+from s2sgrad.specialize.interpreter import Rebinding, Setting, Specializer
 from s2sgrad.specialize.named import Wanted
 from s2sgrad.specialize.signature import ANCHOR, Signature
 from s2sgrad.specialize.tapes import Tapes
@@ -93,6 +93,9 @@ class Program:
     """For each local variable that is a source: the ops that give it a value."""
     entries: list[Value] = field(default_factory=list)
     """The values that exist before the call."""
+    as_written: Region = field(default_factory=Region)
+    """The body with what nobody reads still in it. This and the `rebindings` are for explaining."""
+    rebindings: list[Rebinding] = field(default_factory=list)
 
     @property
     def tapes(self) -> Tapes | None:
@@ -190,9 +193,9 @@ def _one_pass(request: Request, setting: Setting) -> tuple[Program, Specializer]
         heap.note(setting, "has_active_globals")
     direction = next((param for param, each in zip(params, request.parameters, strict=True) if each.is_direction), None)
     body = Region(tuple(s.nodes), (result, target), tuple(params))
-    return Program(
-        setting, body, sources, s.blockers, direction=direction, assignments=s.named.assignments, entries=entries
-    ), s
+    program = Program(setting, body, sources, s.blockers, direction=direction, entries=entries, as_written=body)
+    program.assignments, program.rebindings = s.named.assignments, s.rebindings
+    return program, s
 
 
 def _parameter(s: Specializer, position: int, parameter: Parameter) -> Value:

@@ -82,7 +82,9 @@ def read(s: Specializer, variable: Value) -> Value:
         s.heap.activate([place] if active else [])
     type = replace(type, places=frozenset(filter(None, [place])), active=active and type.may_be(SCALAR))
     effects = Effects(reads=clock(s), allocates=place, observable=s.tapes is not None and is_followed)
-    return s.emit(function, args, type, effects=effects, rule=gradients.READ if active else None)
+    value = s.emit(function, args, type, effects=effects, rule=gradients.READ if active else None)
+    value.name = f"{variable.name}_value" if variable.name else None
+    return value
 
 
 def value_of(s: Specializer, value: Value) -> Value:

@@ -51,6 +51,8 @@ class Tape:
     origin: Origin
     recorded: set[object] = field(default_factory=set)
     """The keys of the ops that run while it records."""
+    is_automatic: bool = True
+    """It may watch the trainable variables that are read."""
     is_generated: bool = False
     """It is in text that an earlier pass wrote."""
     is_assumed: bool = False
@@ -113,7 +115,9 @@ def construct(s: Specializer, arguments: Arguments) -> Value:
         return s.refuse("a tape is made in a recursive or dynamic call while another records", advice)
     assert s.origin is not None
     place = s.heap.place(s.site("tape"), GradientTape)
-    s.tapes.all[place] = Tape(place, s.origin, is_generated=s.frame.function.code.co_filename.startswith(GENERATED))
+    automatic = (arguments.bind(inspect.signature(GradientTape)) or {}).get("watch_accessed_variables", TRUE)
+    tape = s.tapes.all[place] = Tape(place, s.origin, is_automatic=not is_constant(automatic, False))
+    tape.is_generated = s.frame.function.code.co_filename.startswith(GENERATED)
     s.heap.note(s.heap.wild, "active")  # a value of unknown type may be a variable
     return cuts.look(s, GradientTape, arguments, Type(OBJECT, places=frozenset({place})), observable=True)
 
