@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import groupby
@@ -58,8 +59,10 @@ class Explanation:
         parts = []
         for asked, pairs in groupby(zip(self._asked, self.sources, strict=True), key=lambda pair: pair[0]):
             heading = [] if asked is None else [f"For line {asked.span.line}, {asked.span.text.strip()}"]
-            alike = groupby((source for _, source in pairs), key=lambda each: (each.connected, each.why, each.origin))
-            parts.append("\n".join([*heading, *(_paragraph(list(sources)) for _, sources in alike)]))
+            alike = defaultdict(list)
+            for _, source in pairs:
+                alike[source.connected, source.why, source.origin].append(source)
+            parts.append("\n".join([*heading, *map(_paragraph, alike.values())]))
         return "\n\n".join([*parts, self._loop_report()])
 
     __repr__ = __str__
@@ -79,7 +82,7 @@ class Explanation:
 
 
 def _paragraph(sources: Sequence[Connection]) -> str:
-    """For neighbours of which the same is true."""
+    """For leaves of which the same is true."""
     first, names = sources[0], [f"`{source.name}`" for source in sources]
     if len(names) > _MOST_NAMES:
         names = [names[0], f"{len(names) - 2} more", names[-1]]

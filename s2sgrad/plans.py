@@ -73,8 +73,10 @@ class Planner:
 
     def source(self, position: int | str, values: Sequence[Any]) -> Any:
         """The value now of a parameter, or of a variable from outside."""
-        assert isinstance(position, int) or self.wanted is not None
-        return values[position] if isinstance(position, int) else self.wanted.value_of(position)  # type: ignore[union-attr]
+        if isinstance(position, int):
+            return values[position]
+        assert self.wanted is not None
+        return self.wanted.value_of(position)
 
     def _is_other_variable(self, wrt: int | str) -> bool:
         return self.wanted is not None and wrt in self.wanted
@@ -157,7 +159,8 @@ class Planner:
             if not isinstance(wrt, str) or inspect.Parameter.VAR_KEYWORD not in kinds:
                 names = ", ".join(self.signature.parameters) or "it has none"
                 advice = f"Give the position or the name of a parameter: {names}."
-                advice += " A name may also be that of a local, closed-over or global variable." * isinstance(wrt, str)
+                if isinstance(wrt, str):
+                    advice += "\nA name may also be that of a local, closed-over or global variable."
                 raise TransformError(Blocker(f"`{self.name}` has no parameter {wrt!r}", self.origin, advice))
             keywords.append(wrt)
         if self._direction in self.signature.parameters:

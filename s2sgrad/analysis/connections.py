@@ -11,6 +11,7 @@ from dataclasses import replace
 from s2sgrad.analysis.connectivity import Cause, Connected, Link, Links, Reason, at_most, either, joined
 from s2sgrad.analysis.flow import WRITES, constant_key, inputs_of
 from s2sgrad.analysis.heap import EVERY, Heap, array_places
+from s2sgrad.errors import Origin
 from s2sgrad.ir import syntax
 from s2sgrad.ir.nodes import UNDEFINED, Display, If, Loop, Node, Op, Region, Role, Try, Value, is_constant
 from s2sgrad.ir.types import ANY, NUMBER, OBJECT, TEXT, Size
@@ -39,6 +40,7 @@ class Follower:
         """For each source: the first cut that it met, or else its last use."""
         self._loops: list[Loop] = []
         self._read: set[Value] = set()
+        self._undefined: set[Value] = {UNDEFINED}
 
     def follow(self, function: Region) -> None:
         self._read = {arg for node in function.walk() for arg in node.args}
@@ -75,9 +77,14 @@ class Follower:
         what = "a comparison" if name.removeprefix("operator.") in ("lt", "le", "gt", "ge", "eq", "ne") else f"`{name}`"
         return Reason(Cause.NO_GRADIENT, f"it passes through {what}, which has no gradient", op.origin)
 
-    def _define(self, values: Iterable[Value], all_links: Iterable[Links]) -> None:
+    def _define(self, values: Iterable[Value], all_links: Iterable[Links | None]) -> None:
         for value, links in zip(values, all_links, strict=True):
-            self.values[value] = links | self.seeds.get(value, {})
+            self.values[value] = (links or {}) | self.seeds.get(value, {})
+            (self._undefined.add if links is None else self._undefined.discard)(value)
+
+    def _passed_on(self, values: Iterable[Value]) -> list[Links | None]:
+        """`None` is for a value that is never read on this path."""
+        return [None if value in self._undefined else self.of(value) for value in values]
 
     def _run(self, nodes: Iterable[Node]) -> None:
         for node in nodes:
@@ -116,7 +123,7 @@ class Follower:
             links = at_most(self.used(op, joined(map(self.whole, args))), Connected.SOMETIMES, reason)
             self._add([self.heap.wild], links)
             return links
-        else:
+        elif op.function not in (len, isinstance) or args[0].type.only(NUMBER):  # a container's length is not its items
             return self._computed(op)
         return {}
 
@@ -158,8 +165,9 @@ class Follower:
         key, links = constant_key(op.args[1]) if len(op.args) == 3 else EVERY, self.of(op.args[-1])
         if len(op.effects.writes) == 1 and (key is not EVERY or isinstance(op.function, syntax.Scoped)):
             (place,) = op.effects.writes
+            self._stopped(self.memory.get((place, key), {}), _overwritten(op.origin))
             self.memory[place, key] = links
-            self.memory[OVERWRITTEN, place, key] = {OVERWRITTEN: Link(reason=Reason(Cause.REBOUND, "", op.origin))}
+            self.memory[OVERWRITTEN, place, key] = {OVERWRITTEN: Link(reason=_overwritten(op.origin))}
         else:
             self._add([(place, key) for place in op.effects.writes], links)
 
@@ -175,7 +183,7 @@ class Follower:
         }
         for place in places:
             if (written := self.memory.get((OVERWRITTEN, place, key), {}).get(OVERWRITTEN)) is not None:
-                reason = Reason(Cause.REBOUND, "it is overwritten before it is used", (written.reason or op).origin)
+                reason = _overwritten((written.reason or op).origin)
                 left = Connected.NEVER if written.connected == Connected.ALWAYS else Connected.SOMETIMES
                 inside = at_most(inside, left, reason)
         exact = [self.memory.get((place, key), {}) for place in places]
@@ -212,7 +220,7 @@ class Follower:
             self._run(region.nodes)
             last = region.nodes[-1] if region.nodes else None
             if not (isinstance(last, Op) and last.function is syntax.throw):
-                arms.append((self.memory, [None if each is UNDEFINED else self.of(each) for each in region.results]))
+                arms.append((self.memory, self._passed_on(region.results)))
         (memory, results), (other_memory, others) = (arms or [(before, [])])[0], (arms or [(before, [])])[-1]
         why = "only one side of this branch uses it" if isinstance(node, If) else "an exception may skip its use"
         reason = Reason(Cause.BRANCH, why, node.origin or next((op.origin for op in node.ops()), None))
@@ -222,14 +230,14 @@ class Follower:
 
     def _loop(self, node: Loop) -> None:
         reason = Reason(Cause.EMPTY_LOOP, "this loop may end before it is used", node.origin)
-        before, initial = self.memory, [None if each is UNDEFINED else self.of(each) for each in node.initial]
-        start, carried = before, [each or {} for each in initial]
+        before, initial = self.memory, self._passed_on(node.initial)
+        start, carried = before, initial
         self._loops.append(node)
         for _ in range(_MOST_ROUNDS):
             self.memory = dict(start)
             self._define(node.body.params, [self.whole(node.sequence), *carried])
             self._run(node.body.nodes)
-            following = [None if each is UNDEFINED else self.of(each) for each in node.following]
+            following = self._passed_on(node.following)
             earlier = _degrees([*carried, *start.values()])
             carried = [_either(a, b, reason) for a, b in zip(initial, following, strict=True)]
             start = _either_memory(before, self.memory, reason)
@@ -237,21 +245,26 @@ class Follower:
                 break
         self._loops.pop()
 
-        def after(last_trip: Links | None, any_trip: Links) -> Links:
+        def after(last_trip: Links | None, any_trip: Links | None) -> Links | None:
             sure = {label: link for label, link in (last_trip or {}).items() if link.witness is node.key}
-            return last_trip if last_trip is not None and _runs(node) else any_trip | sure
+            return last_trip if last_trip is not None and _runs(node) else any_trip and any_trip | sure
 
-        self.memory = {at: after(self.memory.get(at), links) for at, links in start.items()}
+        self.memory = {at: after(self.memory.get(at), links) or {} for at, links in start.items()}
         self._define(node.final, map(after, following, carried))
 
 
-def _degrees(all_links: Iterable[Links]) -> list[dict[Hashable, Connected]]:
-    return [{label: link.connected for label, link in links.items()} for links in all_links]
+def _overwritten(origin: Origin | None) -> Reason:
+    return Reason(Cause.REBOUND, "it is overwritten before it is used", origin)
 
 
-def _either(first: Links | None, second: Links | None, reason: Reason, condition: Hashable = None) -> Links:
-    """`None` is for a path on which the value is never read."""
-    return (first or second or {}) if first is None or second is None else either(first, second, reason, condition)
+def _degrees(all_links: Iterable[Links | None]) -> list[dict[Hashable, Connected]]:
+    return [{label: link.connected for label, link in (links or {}).items()} for links in all_links]
+
+
+def _either(first: Links | None, second: Links | None, reason: Reason, condition: Hashable = None) -> Links | None:
+    if first is None or second is None:
+        return second if first is None else first
+    return either(first, second, reason, condition)
 
 
 def _either_memory(first: Memory, second: Memory, reason: Reason, condition: Hashable = None) -> Memory:

@@ -98,13 +98,14 @@ class _Inquiry(Follower):
             return Verdict(leaf.name, Connected.NEVER, reason)
         if link is not None:
             return Verdict(leaf.name, link.connected, None if link.connected == Connected.ALWAYS else link.reason)
-        return Verdict(leaf.name, Connected.NEVER, self.dead_ends.get(leaf.label) or self._why_unused(root))
+        return Verdict(leaf.name, Connected.NEVER, self.dead_ends.get(leaf.label) or self._why_unused(leaf, root))
 
-    def _why_unused(self, root: Value) -> Reason:
+    def _why_unused(self, leaf: _Leaf, root: Value) -> Reason:
+        is_made = leaf.sample is ABSENT
         for old, _, origin in self.program.rebindings:
             if old is root:
                 return Reason(Cause.REBOUND, "its name is given another value before it is used", origin)
-        return Reason(Cause.UNUSED, "it is never used", self.made(root))
+        return Reason(Cause.UNUSED, "it is never used", self.made(root) if is_made else self.origin)
 
     def made(self, value: Value) -> Origin:
         return (value.op.origin if value.op else None) or self.origin
@@ -113,7 +114,7 @@ class _Inquiry(Follower):
 def of_derivative(program: Program, request: Request, wrt: Sequence[int | str]) -> list[Verdict]:
     inquiry = _Inquiry(program, request)
     roots = {each: program.body.params[each] for each in wrt if isinstance(each, int)}
-    roots |= {op.function.name: op.result for op in reversed(inquiry.loads) if op.rule is None}
+    roots |= {op.function.name: op.result for op in reversed(inquiry.loads) if op.rule is Role.ENTRY}
     leaves = {each: inquiry.plant(root) for each, root in roots.items()}
     for name, assignments in program.assignments.items():
         for op in assignments:

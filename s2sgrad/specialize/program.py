@@ -13,12 +13,14 @@ from s2sgrad.analysis.heap import Heap
 from s2sgrad.analysis.scalars import narrow_to_scalars
 from s2sgrad.errors import Blocker, Origin
 from s2sgrad.ir.nodes import UNDEFINED, Const, Effects, Op, Region, Role, Value
+from s2sgrad.ir.syntax import Scoped
 from s2sgrad.ir.types import INERT, NUMBER, Known, Place, Type
 from s2sgrad.optimize.dead_code import drop_dead_code
 from s2sgrad.runtime.nests import Nest, parts_of
 from s2sgrad.runtime.shadows import Field
+from s2sgrad.runtime.variables import anchor_of
 from s2sgrad.specialize import calls, containers, functions, state, variables
-from s2sgrad.specialize.builder import Unreachable, Variable
+from s2sgrad.specialize.builder import Builder, Unreachable, Variable
 from s2sgrad.specialize.interpreter import Rebinding, Setting, Specializer
 from s2sgrad.specialize.named import Wanted
 from s2sgrad.specialize.signature import ANCHOR, Signature
@@ -65,6 +67,12 @@ class Request:
     order: int = 1
     """How many derivatives are taken in all, counting those that will be taken of this one."""
 
+    def like_source(self, position: int | str, args: Sequence[Any]) -> Any:
+        """Something of the structure, shapes and dtypes of a source: an argument, or a variable from outside."""
+        outer = self.wanted.outer if self.wanted is not None else {}
+        source = args[position] if isinstance(position, int) else variables.current_value(outer[position])
+        return Nest(source).map(anchor_of)
+
 
 @dataclass
 class Source:
@@ -91,11 +99,19 @@ class Program:
     direction: Value | None = None
     assignments: dict[str, list[Op]] = field(default_factory=dict)
     """For each local variable that is a source: the ops that give it a value."""
+    outer: dict[str, Scoped] = field(default_factory=dict)
+    """The sources that are closed-over or global variables."""
     entries: list[Value] = field(default_factory=list)
     """The values that exist before the call."""
     as_written: Region = field(default_factory=Region)
     """The body with what nobody reads still in it. This and the `rebindings` are for explaining."""
     rebindings: list[Rebinding] = field(default_factory=list)
+
+    def source_as_given(self, s: Builder, position: int | str) -> Value:
+        """For code that runs before the body, which takes the sources apart."""
+        if isinstance(position, int):
+            return self.body.params[position]
+        return s.emit(self.outer[position], [], Type(INERT), effects=Effects(reads=frozenset({s.heap.wild})))
 
     @property
     def tapes(self) -> Tapes | None:
@@ -195,6 +211,7 @@ def _one_pass(request: Request, setting: Setting) -> tuple[Program, Specializer]
     body = Region(tuple(s.nodes), (result, target), tuple(params))
     program = Program(setting, body, sources, s.blockers, direction=direction, entries=entries, as_written=body)
     program.assignments, program.rebindings = s.named.assignments, s.rebindings
+    program.outer = {} if request.wanted is None else request.wanted.outer
     return program, s
 
 

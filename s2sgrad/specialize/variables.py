@@ -86,7 +86,8 @@ def as_source(s: Specializer, variable: Scoped) -> Value:
     if sample is ABSENT:
         found = s.heap.unknown(active=True)
     s.heap.watched_slots.add(place)
-    (value,) = s.emit_many(variable, [], [found], effects=Effects(reads=frozenset({place}), raises=sample is ABSENT))
+    effects = Effects(reads=frozenset({place}), raises=sample is ABSENT)
+    (value,) = s.emit_many(variable, [], [found], effects=effects, rule=Role.ENTRY)
     value.name, s.exploded[place, EVERY] = variable.name, value
     return value
 
