@@ -50,7 +50,8 @@ class Pullback:
                     r.add_optional(each, cotangent)
                 else:
                     seed(r, each, nest, cotangent if form.defers else Const(None))
-            r.undo(body.nodes)
+            given = {source.value for source in self.program.sources.values()}
+            r.undo([node for node in body.nodes if given.isdisjoint(node.results)])  # a global is read by an op
             s.statement = Statement("", undone=True)
             gradient = self._pair_gradients() if form is Form.PAIR else self._gradients()
         if s.blockers:

@@ -114,7 +114,7 @@ class _Inquiry(Follower):
 def of_derivative(program: Program, request: Request, wrt: Sequence[int | str]) -> list[Verdict]:
     inquiry = _Inquiry(program, request)
     roots = {each: program.body.params[each] for each in wrt if isinstance(each, int)}
-    roots |= {op.function.name: op.result for op in reversed(inquiry.loads) if op.rule is Role.ENTRY}
+    roots |= {op.function.name: op.result for op in reversed(inquiry.loads) if op.rule is None}
     leaves = {each: inquiry.plant(root) for each, root in roots.items()}
     for name, assignments in program.assignments.items():
         for op in assignments:

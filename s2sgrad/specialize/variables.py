@@ -87,7 +87,7 @@ def as_source(s: Specializer, variable: Scoped) -> Value:
         found = s.heap.unknown(active=True)
     s.heap.watched_slots.add(place)
     effects = Effects(reads=frozenset({place}), raises=sample is ABSENT)
-    (value,) = s.emit_many(variable, [], [found], effects=effects, rule=Role.ENTRY)
+    (value,) = s.emit_many(variable, [], [found], effects=effects)
     value.name, s.exploded[place, EVERY] = variable.name, value
     return value
 
