@@ -73,6 +73,9 @@ class Equalities:
             result += (Affine.of(unknown) if solved is None else self.simplest(solved)) * factor
         return result
 
+    def knows(self, first: Affine, second: Affine) -> bool:
+        return self.simplest(first - second) == ZERO
+
     def learn(self, first: Affine, second: Affine) -> bool:
         """Whether their being equal is news."""
         difference = self.simplest(first - second)

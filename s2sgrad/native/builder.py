@@ -5,7 +5,7 @@ from __future__ import annotations
 import operator
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import reduce
 from typing import Any
 
@@ -14,10 +14,10 @@ import numpy as np
 from s2sgrad.errors import Origin
 from s2sgrad.ir import syntax
 from s2sgrad.ir.nodes import PURE, Const, Effects, Node, Op, Statement, Value
-from s2sgrad.ir.types import ARRAY, INERT, Place, Type, scalar
+from s2sgrad.ir.types import ARRAY, INERT, Place, Size, Type, scalar
 from s2sgrad.native import checks, machine
 from s2sgrad.native.affine import ZERO, Affine, Equalities, Length, Unknown
-from s2sgrad.native.forms import NUMPY, TAGS, Array, Cells, Fixed, Form, Number, Range, Record, Unsupported
+from s2sgrad.native.forms import NUMPY, TAGS, Array, Cells, Extent, Fixed, Form, Number, Range, Record, Unsupported
 from s2sgrad.native.views import View
 
 _MEMORY = Place(np.ndarray, written=True)
@@ -29,6 +29,7 @@ DEVIATES = Effects(raises=True)
 UNBOUNDED = 2**63
 """The bound of a Python integer that passed its checks. No run is long enough to count from there to overflow."""
 INTEGER = Number(frozenset({int}))
+_EXTENT = replace(scalar(np.int64), size=Size())
 
 
 @dataclass(frozen=True)
@@ -103,6 +104,8 @@ def variable(cls: type, name: str | None = None) -> Value:
 
 def variables(form: Form, name: str | None) -> tuple[Value, ...]:
     names = form.names(name) if name else [None] * len(form.parts)
+    if isinstance(form, Extent) or (isinstance(form, Record) and all(isinstance(each, Extent) for each in form.items)):
+        return tuple(Value(_EXTENT, each) for each in names)
     return tuple(variable(cls, each) for cls, each in zip(form.parts, names, strict=True))
 
 
@@ -115,7 +118,14 @@ def assemble(form: Form, parts: Sequence[Value]) -> Held:
     if isinstance(form, Record):
         rest = iter(parts)
         return Held(Display(form.cls, tuple(assemble(item, [next(rest) for _ in item.parts]) for item in form.items)))
+    if isinstance(form, Extent):
+        return Held(INTEGER, tuple(parts) or (Const(1),))
     return Held(form, tuple(parts))
+
+
+def is_length(unknown: Unknown) -> bool:
+    """Whether it is the length of an array that exists, and so is neither negative nor huge."""
+    return isinstance(unknown, Length) or unknown.type is _EXTENT
 
 
 def is_grid(value: Value) -> bool:
@@ -139,7 +149,7 @@ class Builder:
         """What holds each value of the derivative."""
         self.bounds: dict[Value, int] = {}
         """For integers, a limit to the absolute value."""
-        self.floors: dict[Value, int] = {}
+        self.floors: dict[Unknown, int] = {}
         """For integers, the least that they can be."""
         self.sums: dict[Value, Affine] = {}
         self.equalities = Equalities()
@@ -147,6 +157,8 @@ class Builder:
         """The grids that the kernel makes."""
         self.dense: set[Value] = set()
         """Other grids whose rows follow each other."""
+        self.unsure: set[Unknown] = set()
+        """The lengths that NumPy's own ops decide, and that may well turn out to be 1."""
         self.memory = variable(object, "memory")
 
     @contextmanager
@@ -252,7 +264,7 @@ class Builder:
     def floor(self, number: Affine) -> int | None:
         least = number.constant
         for unknown, factor in number.terms:
-            own = 0 if isinstance(unknown, Length) else self.floors.get(unknown)
+            own = 0 if is_length(unknown) else self.floors.get(unknown)
             if own is None or factor < 0:
                 return None
             least += factor * own
@@ -422,6 +434,9 @@ class Builder:
                 shape = self.tuple_of([Const(machine.MISSING)] * form.rank)
                 return (self.call(np.ndarray, machine.grid_at, Const(0), Const(form.dtype), shape),)
             return tuple(self.cast(Const(isinstance(form, Range)), cls) for cls in form.parts)
+        if isinstance(form, Extent) and form.is_one:
+            self.equate(self.position(held), Affine(1))
+            return ()
         if isinstance(form, Number):
             value = self.stored(held, form.storage)
             return (value, held.tag) if form.is_tagged else (value,)
@@ -442,6 +457,11 @@ class Builder:
         for length, expected in zip(view.shape, fixed, strict=False):
             if expected is not None:
                 self.equate(length, Affine(expected))
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class LateCheck(Op):
+    """A check that may as well come after the code that follows it, which is safe to run either way."""
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

@@ -6,17 +6,16 @@ import enum
 import operator
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from s2sgrad.ir import syntax
 from s2sgrad.ir.nodes import Node, Op, Region, Value
 from s2sgrad.native import machine
 from s2sgrad.native.aliases import Aliases
-from s2sgrad.native.builder import RAISES, is_grid
+from s2sgrad.native.builder import RAISES, LateCheck, is_grid
 from s2sgrad.native.maps import ADDITIONS, Map
 from s2sgrad.native.views import Track
 
-_ITEM_WRITES = (operator.setitem, syntax.add_item, syntax.subtract_item)
 _MEASURES = (syntax.Attribute("shape"), syntax.Attribute("strides"))
 
 
@@ -24,6 +23,9 @@ class Use(enum.Enum):
     READ = enum.auto()
     WRITE = enum.auto()
     ADD = enum.auto()
+
+
+_ITEM_WRITES: dict[Any, Use] = {operator.setitem: Use.WRITE, syntax.add_item: Use.ADD, syntax.subtract_item: Use.ADD}
 
 
 class Access(NamedTuple):
@@ -38,10 +40,10 @@ class Access(NamedTuple):
 def accesses(node: Node) -> Iterator[Access]:
     if isinstance(node, Map):
         yield from (Access(view.grid, Use.READ, view.tracks) for view in node.sources)
-        written = {op.args[0] for op in node.body.ops() if op.effects.writes}
-        yield from (Access(grid, Use.WRITE if grid in written else Use.READ) for grid in node.indexed)
+        uses = {op.args[0]: _ITEM_WRITES[op.function] for op in node.body.ops() if op.effects.writes}
+        yield from (Access(grid, uses.get(grid, Use.READ)) for grid in node.indexed)
         if node.target is not None:
-            use = Use.ADD if node.combine in ADDITIONS else Use.WRITE
+            use = Use.ADD if node.combine in ADDITIONS and not node.ordered else Use.WRITE
             yield Access(node.target.grid, use, None if node.ordered else node.target.tracks)
     elif isinstance(node, Op):
         if node.function not in _MEASURES and node.function is not machine.grid:
@@ -104,7 +106,7 @@ class Dependences:
             is_check = bool(node.regions) or (isinstance(node, Op) and (node.effects.raises or node.effects.observable))
             if is_check or uses or (isinstance(node, Op) and node.effects.is_volatile):
                 self.needs[position] |= checked
-            if is_check:
+            if is_check and not isinstance(node, LateCheck):
                 checked = 1 << position
                 if any(op.effects is RAISES for op in Region((node,)).ops()):
                     self.needs[position] |= outward
@@ -137,7 +139,7 @@ class Dependences:
 
     def _commute(self, before: int, first: Access, after: int, second: Access) -> bool:
         """Additions may be interleaved, except in an innermost loop, whose trips must stay independent."""
-        if first.use is not Use.ADD or second.use is not Use.ADD or first.tracks is None or second.tracks is None:
+        if first.use is not Use.ADD or second.use is not Use.ADD or (first.tracks is None) != (second.tracks is None):
             return False
         maps = [node for node in (self._nodes[before], self._nodes[after]) if isinstance(node, Map)]
         return first[:3] == second[:3] or all(len(each.shape) > self._depth + 1 for each in maps)

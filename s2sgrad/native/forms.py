@@ -119,6 +119,29 @@ class Number(Form):
 
 
 @dataclass(frozen=True)
+class Extent(Number):
+    """The length of an axis."""
+
+    classes: frozenset[type] = frozenset({int})
+    is_one: bool = False
+
+    @property
+    def parts(self) -> tuple[type, ...]:
+        return () if self.is_one else (np.int64,)
+
+    def names(self, name: str) -> list[str]:
+        return [name][: len(self.parts)]
+
+    def split(self, value: Any) -> tuple[Any, ...]:
+        if self.is_one and value not in (1, None):
+            raise Deviation
+        return super().split(value)[: len(self.parts)]
+
+    def join(self, parts: Iterator[Any], frame: Frame) -> Any:
+        return 1 if self.is_one else next(parts)
+
+
+@dataclass(frozen=True)
 class Array(Form):
     """It enters a kernel as itself, is a grid inside, and leaves as `machine.described`."""
 

@@ -11,7 +11,7 @@ from s2sgrad.analysis.storage import Storage
 from s2sgrad.ir import syntax
 from s2sgrad.ir.nodes import UNDEFINED, Const, If, Loop, Op, Region, Try, Value, merges
 from s2sgrad.ir.types import ARRAY, OBJECT, Type, join_all
-from s2sgrad.native.forms import Array, Cells, Form, Number, Record, Unsupported, form_of
+from s2sgrad.native.forms import Array, Cells, Extent, Form, Number, Record, Unsupported, form_of
 from s2sgrad.native.settled import Settled
 from s2sgrad.native.tapes import Layout, Stored
 from s2sgrad.runtime import numbers
@@ -30,6 +30,8 @@ class Layouts:
         self.made = {result: op for op in function.ops() for result in op.results}
         self.recorders: dict[Value, Loop] = {}
         """The loop that records each tape."""
+        self.ones: dict[Value, set[int]] = {}
+        """For the arrays and shapes that have been lowered, the axes of length 1. Their types do not show them all."""
         self._layouts: dict[Loop, Layout] = {}
         self._passed: list[tuple[Value, Value]] = []
         """Each (target, source) such that a branch, a loop or a tape may pass the source on as the target."""
@@ -92,8 +94,13 @@ class Layouts:
     def form_of(self, value: Value, *, tracked: bool = False) -> Form:
         if value in self.recorders:
             return self.of(value)
-        form = self._form_of(value.type, tracked)
-        return replace(form, optional=True) if isinstance(form, Array) and value in self._optional else form
+        form, ones = self._form_of(value.type, tracked), self.ones.get(value, ())
+        if isinstance(form, Record) and value in self.ones:
+            return Record(form.cls, tuple(Extent(is_one=axis in ones) for axis in range(len(form.items))))
+        if isinstance(form, Array):
+            lengths = tuple(1 if axis in ones else length for axis, length in enumerate(form.lengths))
+            return replace(form, lengths=lengths, optional=value in self._optional)
+        return form
 
     def _form_of(self, type: Type, tracked: bool, depth: int = 0) -> Form:
         if (items := self._items_of(type)) is not None and depth < 2:

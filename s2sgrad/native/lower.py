@@ -95,6 +95,8 @@ class Lowering(operations.Operations):
         held = self._enter(form, value.name, params)
         if value.type.size is not None and isinstance(form, Number):
             self.floors[held.value] = 0
+        if value in self.layouts.made and value not in self.layouts.ones:
+            self.doubt_lengths(held.view, value)
         self.note_places(held, value)
         return held
 
@@ -110,7 +112,7 @@ class Lowering(operations.Operations):
         if isinstance(form, Range) or (isinstance(form, Number) and form.classes <= {int, bool}):
             for part in parts:
                 self.bounded(part, LARGEST_INPUT)
-        return Held(form, parts)
+        return assemble(form, parts)
 
     def _admit_items(self, op: Op) -> None:
         """A list of numbers that is read by position comes in as an array, if that copy is made only once."""
@@ -166,12 +168,20 @@ class Lowering(operations.Operations):
     def _if(self, node: If) -> None:
         condition = self.stored(self.get(node.condition), np.bool_)
         changed = self._changed_in(node)
-        before, (forms, results), arms = {key: self.held[key] for key in changed}, self._define(node.results), []
+        before, lowered = {key: self.held[key] for key in changed}, []
         for arm in node.regions:
             self.held.update(before)
             with self.into([]) as nodes:
-                given = (*self._merged(self._region(arm), forms), *self._state(changed))
-            arms.append(Region(tuple(nodes), given))
+                pairs = zip(self._region(arm), node.results, strict=True)
+                given = [self.get(value) if self.form(result).parts else Held(Fixed()) for value, result in pairs]
+            lowered.append((nodes, given, self._state(changed)))
+        for position, result in enumerate(node.results):
+            self.learn_ones(result, [given[position] for _, given, _ in lowered])
+        (forms, results), arms = self._define(node.results), []
+        for nodes, given, state in lowered:
+            with self.into(nodes):
+                parts = [part for pair in zip(given, forms, strict=True) for part in self.convert(*pair)]
+            arms.append(Region(tuple(nodes), (*parts, *state)))
         self.nodes.append(
             If(
                 args=(condition,),
@@ -184,10 +194,13 @@ class Lowering(operations.Operations):
 
     def _loop(self, node: Loop) -> None:
         sequence, changed = self._sequence(node), self._changed_in(node)
+        for start, *names in zip(node.initial, node.carried, node.final, strict=True):
+            for value in names if start.type.rank else ():
+                self.learn_ones(value, [self.get(start)])
         forms, carried = self._define(node.carried)
         initial = [*self._merged(node.initial, forms), *self._state(changed)]
         carried += self._renew(changed)
-        own = _Recorder(self, node, sequence) if node.records else None
+        own = _Recorder(self, node) if node.records else None
         replay = _Replayer(self, node) if node.tape is not UNDEFINED else None
         tapes = [each for each in (replay, own) if each is not None]
 
@@ -200,6 +213,8 @@ class Lowering(operations.Operations):
                 own.write(results[len(forms) :])
 
         final = [*self._define(node.final)[1], *self._renew(changed)]
+        if own is not None:
+            own.reserve(sequence)
         for tape in tapes:
             initial += tape.initial
             carried += tape.carried
@@ -261,18 +276,29 @@ class Lowering(operations.Operations):
 class _Recorder:
     """What a loop carries in order to write its tape: the count of rows, and the address if the tape may grow."""
 
-    def __init__(self, b: Lowering, loop: Loop, sequence: Value) -> None:
-        self.b, self.layout = b, b.layouts.of(loop.results[-1])
-        self.grows = sequence is UNDEFINED or loop.conditional
-        self.pool, self.width = b.new_pool(), Const(self.layout.dtype.itemsize)
-        rows = Const(0) if self.grows else b.call(np.int64, len, sequence)
-        self.start = b.call(np.int64, machine.reserve, self.pool, rows, self.width, effects=ALLOCATES, name="tape")
+    def __init__(self, b: Lowering, loop: Loop) -> None:
+        self.b, self.tape = b, loop.results[-1]
+        self.grows = (loop.sequence is UNDEFINED and loop.tape is UNDEFINED) or loop.conditional
+        self.pool, self.start = b.new_pool(), variable(np.int64, "tape")
         self.initial = [Const(0), *[self.start] * self.grows]
-        self.carried, self.final = (
-            [variable(np.int64, "rows"), *[variable(np.int64, "tape")] * self.grows] for _ in "ab"
-        )
+        self.carried = [variable(np.int64, "rows"), *[variable(np.int64, "tape")] * self.grows]
+        self.final = [value.twin() for value in self.carried]
         self.following: list[Value] = []
-        b.held[loop.results[-1]] = Held(self.layout, (self.final[-1] if self.grows else self.start, self.final[0]))
+
+    @property
+    def layout(self) -> Layout:
+        """It is settled only once the body is lowered, which finds the axes of length 1."""
+        return self.b.layouts.of(self.tape)
+
+    @property
+    def width(self) -> Value:
+        return Const(self.layout.dtype.itemsize)
+
+    def reserve(self, sequence: Value) -> None:
+        b = self.b
+        rows = Const(0) if self.grows else b.call(np.int64, len, sequence)
+        b.do(machine.reserve, [self.pool, rows, self.width], ALLOCATES, (self.start,))
+        b.held[self.tape] = Held(self.layout, (self.final[-1] if self.grows else self.start, self.final[0]))
 
     def write(self, values: Sequence[Value]) -> None:
         b, count, tape = self.b, self.carried[0], self.start
@@ -346,7 +372,7 @@ class _Replayer:
         if isinstance(form, (Stored, Layout)):
             b.taped.append((self.tape, parts[0]))
         if not isinstance(form, Stored):
-            return Held(form, tuple(parts))
+            return assemble(form, parts)
         rank = form.array.rank
         axes = [b.tuple_of(parts[start : start + rank]) for start in range(1, len(parts), rank)]
         return assemble(

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from s2sgrad.ir.nodes import Const, Node, Region, Value
+from s2sgrad.native import machine
 from s2sgrad.native.affine import ONE, ZERO, Affine
 from s2sgrad.native.builder import Builder, Held, is_grid, variable
 from s2sgrad.native.forms import Unsupported
@@ -149,9 +150,41 @@ def tabulate(b: Builder, dtype: type, shape: Sequence[Affine], operands: Sequenc
 
 
 def elementwise(b: Builder, dtype: type, operands: Sequence[Held], compute: Callable[[Sequence[Held]], Value]) -> View:
-    operands = in_memory(b, operands)
+    operands = _with_unsure_stretched(b, in_memory(b, operands))
     shape = common_shape(b, [each.view.shape for each in operands if each.view is not None])
     return tabulate(b, dtype, shape, operands, lambda elements, _: compute(elements))
+
+
+def _with_unsure_stretched(b: Builder, operands: list[Held]) -> list[Held]:
+    """A length that may turn out to be 1 is broadcast at run time, by a stride of 0."""
+
+    def is_unsure(length: Affine) -> bool:
+        return any(unknown in b.unsure for unknown, _ in length.terms)
+
+    def widest(column: Sequence[Affine]) -> Affine:
+        first, *others = sorted(dict.fromkeys(each for each in column if each != ONE), key=is_unsure) or [ONE]
+        for other in others if is_unsure(first) else ():
+            is_one = b.compare(operator.eq, b.spell(first), Const(1))
+            first = b.natural(machine.select, is_one, b.spell(other), b.spell(first))
+            b.unsure.update(unknown for unknown, _ in first.terms)
+        return first
+
+    def fitted(view: View) -> View:
+        wanted = shape[len(shape) - view.rank :]
+        loose = [n for n, own in enumerate(view.shape) if is_unsure(own) and not b.equalities.knows(own, wanted[n])]
+        if not loose:
+            return view
+        (offset, strides), lengths = b.layout_of(view), list(view.shape)
+        for axis in loose:
+            own, lengths[axis] = b.spell(lengths[axis]), wanted[axis]
+            fits = b.compare(operator.eq, own, b.spell(wanted[axis]))
+            b.require(b.call(np.bool_, operator.or_, fits, b.compare(operator.eq, own, Const(1))))
+            strides[axis] = b.affine(b.call(np.int64, machine.select, fits, b.spell(strides[axis]), Const(0)))
+        return b.window(view, offset, lengths, strides)
+
+    shapes = [each.view.shape[::-1] for each in operands if each.view is not None]
+    shape = [widest(column) for column in itertools.zip_longest(*shapes, fillvalue=ONE)][::-1]
+    return [each if each.view is None else Held.array(fitted(each.view)) for each in operands]
 
 
 def write(b: Builder, target: View, new: Held, combine: Any = None) -> None:

@@ -14,13 +14,14 @@ import numpy as np
 from s2sgrad.errors import Origin
 from s2sgrad.ir import syntax
 from s2sgrad.ir.nodes import Const, If, Loop, Op, Region, Role, Value
-from s2sgrad.ir.types import NUMBER, Place, Type
+from s2sgrad.ir.types import NUMBER, Place, Type, is_wide
 from s2sgrad.native import arrays, foreign, moves, scalars, small, sums, wholes  # noqa: F401
-from s2sgrad.native.affine import Equalities
+from s2sgrad.native.affine import ONE, Equalities
 from s2sgrad.native.builder import Builder, Display, Held, assemble, variable
 from s2sgrad.native.forms import Array, Cells, Fixed, Form, Range, Unsupported
 from s2sgrad.native.frames import Request
-from s2sgrad.native.layouts import Layouts
+from s2sgrad.native.layouts import Layouts, is_measure
+from s2sgrad.native.views import View
 from s2sgrad.runtime.numbers import repair_product
 
 _TAKE_MISSING = (
@@ -72,6 +73,22 @@ class Operations(Builder):
         for grid in _grids_in(held):
             self.places[grid] = self.places.get(grid, frozenset()).union(places, *(each.echoes for each in places))
 
+    def learn_ones(self, value: Value, sources: Sequence[Held]) -> None:
+        """A value is taken to have length 1 along each axis where all that may become it does."""
+        maker = self.layouts.made.get(value)
+        shapes = [each.view.shape for each in sources if each.view is not None]
+        if maker is not None and is_measure(maker) and isinstance(sources[0].form, Display):
+            shapes = [tuple(map(self.position, sources[0].items))]
+        if shapes and not any(isinstance(each.form, Cells) for each in sources):
+            columns = enumerate(zip(*shapes, strict=False))
+            self.layouts.ones.setdefault(value, {axis for axis, lengths in columns if set(lengths) == {ONE}})
+
+    def doubt_lengths(self, view: View | None, value: Value) -> None:
+        """For an array that a NumPy op made, of which the kernel knows only the type."""
+        for length, dim in zip(view.shape if view else (), value.type.shape or (), strict=False):
+            if not is_wide(dim):
+                self.unsure.update(unknown for unknown, _ in length.terms)
+
     @contextmanager
     def in_loop(self, loop: Loop) -> Iterator[None]:
         self.loops.append(trip := _Trip())
@@ -121,6 +138,7 @@ class Operations(Builder):
             elif held.view is None and not self.layouts.settled.holds_for(value.type):
                 raise Unsupported("takes a view of a small array that is written")
         self.held[value] = held
+        self.learn_ones(value, [held])
         if held.view is not None and held.view.grid in self.fresh:
             self.note_places(held, value)
             held.view.grid.name = held.view.grid.name or value.name
@@ -153,7 +171,10 @@ class Operations(Builder):
             raise Unsupported(reason)
         self.loops[-1].foreign = self.loops[-1].foreign or op
         self._save(-_CALL_BACK)
-        return foreign.lower(self, op, operands, forms, self.requests)
+        results = foreign.lower(self, op, operands, forms, self.requests)
+        for held, value in zip(results, op.results, strict=True):
+            self.doubt_lengths(held.view, value)
+        return results
 
     def _count(self, op: Op, operands: Sequence[Held], result: Held) -> None:
         on_arrays = result.is_array or any(each.is_array for each in operands[bool(op.effects.writes) :])

@@ -12,9 +12,10 @@ import numpy as np
 
 from s2sgrad.ir.nodes import Const, Value
 from s2sgrad.ir.syntax import Method
-from s2sgrad.native import maps
+from s2sgrad.native import machine, maps
 from s2sgrad.native.affine import ONE, ZERO, Affine
-from s2sgrad.native.builder import Builder, Held
+from s2sgrad.native.builder import DEVIATES, Builder, Held, LateCheck
+from s2sgrad.native.checks import Deviation
 from s2sgrad.native.forms import Unsupported
 from s2sgrad.native.moves import axes_in, axis_in
 from s2sgrad.native.views import View
@@ -194,7 +195,8 @@ def _unrepaired(c: Case, product: Held) -> Held:
     b, view = c.b, c.b.view(product)
     invalid = maps.elementwise(b, np.bool_, [product], lambda row: b.compare(operator.ne, row[0].value, row[0].value))
     found = contract(b, np.bool_, [(invalid, range(view.rank))], [], operator.or_)
-    b.require(b.compare(operator.eq, maps.read_out(b, found), Const(False)))
+    is_valid = b.call(np.bool_, operator.not_, maps.read_out(b, found))
+    b.nodes.append(LateCheck(function=machine.require, args=(is_valid, Const(Deviation)), effects=DEVIATES))
     return product
 
 

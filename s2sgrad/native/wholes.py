@@ -16,8 +16,8 @@ from s2sgrad.ir import syntax
 from s2sgrad.ir.nodes import Const, Op, Value
 from s2sgrad.ir.syntax import Attribute, Method
 from s2sgrad.native import arrays, machine, maps, scalars, vector
-from s2sgrad.native.affine import Affine, Length
-from s2sgrad.native.builder import Builder, Display, Held
+from s2sgrad.native.affine import Affine
+from s2sgrad.native.builder import Builder, Display, Held, is_length
 from s2sgrad.native.forms import LARGEST_INPUT, Array, Cells, Fixed, Form, Number, Unsupported
 from s2sgrad.native.views import View
 from s2sgrad.rules.registry import key_of
@@ -97,7 +97,7 @@ def shape_in(b: Builder, given: Held) -> list[Affine]:
     shape = list(map(b.position, given.items))
     for length in shape:
         b.require_natural(length)
-        if not all(isinstance(unknown, Length) for unknown, _ in length.terms):
+        if not all(is_length(unknown) for unknown, _ in length.terms):
             b.require(b.compare(operator.le, b.spell(length), Const(LARGEST_INPUT)))
     return shape
 
