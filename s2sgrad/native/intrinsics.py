@@ -142,6 +142,8 @@ def instruction(function: Any, result: Any) -> Callable[[Callable[..., Any]], No
     """`result` is a type, or finds one from the types of the arguments."""
 
     class Template(AbstractTemplate):  # type: ignore[misc]
+        key = function
+
         def generic(self, args: Sequence[Any], kwargs: Any) -> Any:
             args = [types.unliteral(arg) for arg in args]
             return (result if isinstance(result, types.Type) else result(*args))(*args)
@@ -151,7 +153,7 @@ def instruction(function: Any, result: Any) -> Callable[[Callable[..., Any]], No
             given = write(Call(context, builder, signature), *args)
             return context.get_dummy_value() if given is None else given
 
-        infer_global(function)(Template)
+        infer_global(function, types.Function(Template))  # as a decorator, it would look `function` up in sys.modules
         lower_builtin(function, types.VarArg(types.Any))(lower)
 
     return register

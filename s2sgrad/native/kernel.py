@@ -18,6 +18,7 @@ from s2sgrad.native.tapes import Layout, Tape
 
 _MOST_SAVED = 2**16
 """How many elements may be copied on each trip of a Python loop, in order to run the code inside it natively."""
+_may_share: Any = np.may_share_memory  # its stubs do not allow a bound on the work
 _BULK = 1000
 """With arrays this large, a kernel gains even if it stands for only a few ops."""
 
@@ -91,7 +92,7 @@ class Kernel:
         if layouts not in self._compiled:
             self._compiled[layouts] = self._compile(args)
         run = self._compiled[layouts]
-        if run is None or any(np.may_share_memory(args[m], args[n], max_work=1000) for m, n in convention.apart):
+        if run is None or any(_may_share(args[m], args[n], max_work=1000) for m, n in convention.apart):
             return None
         at_risk = [args[n] for n in convention.written] if convention.restarts else []
         if "raise" in np.geterr().values() or (
