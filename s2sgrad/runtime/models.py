@@ -52,13 +52,17 @@ def fields_of(value: Any) -> dict[str, Any] | None:
     return {name: getattr(value, name) for name in FIELDS[kind] if hasattr(value, name)} or None
 
 
+def check_kind(value: Any, kind: str) -> None:
+    if kind_of(type(value)) != kind:
+        raise Refusal(
+            f"this is a {type(value).__name__} where the compiler counted on a {kind}",
+            "Convert it to that kind first, or wrap the call in stop_gradient(...).",
+        )
+
+
 def followed(kind: str, original: Any, /, **fields: Any) -> Any:
     """A shallow copy of `original` with these fields."""
-    if kind_of(type(original)) != kind:
-        raise Refusal(
-            f"this gives a {type(original).__name__} where the rule expects a {kind}",
-            "Convert the operands to one kind first, or wrap the call in stop_gradient(...).",
-        )
+    check_kind(original, kind)
     made = copy.copy(original)
     for name, field in fields.items():
         setattr(made, name, field)

@@ -47,23 +47,30 @@ def by_elementwise_rule(op: Any, rule: Callable[..., Any], d: Any, out: Any, /, 
 
 def apply_rule(op: Any, rule: Callable[..., Any], d: Any, out: Any, /, *args: Any, **kwargs: Any) -> Sequence[Any]:
     """The rule's gradients, one for each positional argument, checked and summed back to the arguments' shapes."""
-    given = rule(d, out, *args, **kwargs)
-    lone = len(args) == 1 and not (isinstance(given, (tuple, list)) and len(given) == 1)
-    if len(args) == 1 and isinstance(args[0], (tuple, list)) and len(args[0]) == 1 and not lone:
-        lone = parts_of(given[0]) is None and parts_of(args[0][0]) is None
-    gradients = [given] if lone else given
-    if not isinstance(gradients, (tuple, list)) or len(gradients) != len(args):
-        count = len(gradients) if isinstance(gradients, (tuple, list)) else 1
+    gradients = one_for_each(rule(d, out, *args, **kwargs), args)
+    if len(gradients) != len(args):
         raise Refusal(
-            f"the rule for `{name_of(op)}` returned {count} gradients for {len(args)} positional arguments",
+            f"the rule for `{name_of(op)}` returned {len(gradients)} gradients for {len(args)} positional arguments",
             f"Make `{name_of(rule)}` return a tuple with one gradient, or None, for each.",
         )
     if isinstance(op, np.ufunc):
         gradients = [g if g is None or np.shape(g) != np.shape(d) else repair(g, d) for g in gradients]
-    return [_fitted(op, gradient, arg, out) for gradient, arg in zip(gradients, args, strict=True)]
+    return [fitted(op, gradient, arg, out) for gradient, arg in zip(gradients, args, strict=True)]
 
 
-def _fitted(op: Any, gradient: Any, arg: Any, out: Any) -> Any:
+def one_for_each(given: Any, args: tuple[Any, ...]) -> Any:
+    """The gradient of a lone argument need not come in a tuple."""
+    if not isinstance(given, (tuple, list)):
+        return [given]
+    if len(args) != 1:
+        return given
+    if len(given) != 1:
+        return given if parts_of(args[0]) is None and isinstance(given, tuple) else [given]
+    is_short_list = isinstance(args[0], (tuple, list)) and len(args[0]) == 1
+    return [given] if is_short_list and parts_of(given[0]) is None and parts_of(args[0][0]) is None else given
+
+
+def fitted(op: Any, gradient: Any, arg: Any, out: Any) -> Any:
     if gradient is None or not is_inexact(arg):
         return gradient
     own, shape = np.shape(gradient), np.shape(arg)

@@ -27,6 +27,7 @@ if TYPE_CHECKING:
 _MUTATING_METHODS = frozenset(
     {"add", "append", "appendleft", "extend", "insert", "put", "setdefault", "update", "fill", "sort"}
 )
+_OWN_RULE = "A function of yours can bring its own with @custom_gradient, and check_grad tests any of them."
 
 
 def watch_over(s: Specializer, values: list[Value]) -> Value | None:
@@ -124,7 +125,13 @@ def _blocker(s: Specializer, function: Any, arguments: Arguments, name: str, for
     elif (reason := REGISTRY.refusal(function)) is not None:
         advice = f"{reason} Or {stop}"
     elif callable_here is not None:
-        advice = f"Give it a rule with @{register}({callable_here}), or {stop}"
+        advice = (
+            f"Give it a rule with @{register}({callable_here}), or {stop}\n"
+            f"numerical_gradient({callable_here}) makes a rule of differences. {_OWN_RULE}"
+        )
     else:
-        advice = f"Move it into a function and give that a rule with @{register}, or {stop}"
+        advice = (
+            f"Move it into a function and give that a rule with @{register}, or {stop}\n"
+            f"@numerical_gradient makes a rule of differences. {_OWN_RULE}"
+        )
     return Blocker(no_entry(name), s.origin, advice, name)

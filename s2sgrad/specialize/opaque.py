@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import operator
 import types
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -23,7 +24,8 @@ from s2sgrad.rules.registry import Custom
 from s2sgrad.runtime import nests, tangents
 from s2sgrad.runtime import opaque as pairs
 from s2sgrad.runtime.provenance import is_library, is_plain, name_of
-from s2sgrad.specialize import cuts, libraries, missing, models, numeric
+from s2sgrad.runtime.shadows import Field
+from s2sgrad.specialize import cuts, libraries, missing, models, numeric, variables
 
 if TYPE_CHECKING:
     from s2sgrad.specialize.calls import Arguments
@@ -55,6 +57,44 @@ def runs_unseen_code(s: Specializer, values: list[Value]) -> bool:
             return True
     classes = {place.cls for place in s.heap.reachable(value.type for value in values)}
     return any(cls is not None and (cls is types.FunctionType or not is_library(cls.__module__)) for cls in classes)
+
+
+def reads_active_global(s: Specializer, value: Value) -> bool:
+    """Whether it is a function that names a global which holds a source, itself or through the functions it names."""
+    if not s.setting.globals_active:
+        return False
+    virtual, known = s.virtuals.get(value), value.type.constant
+    if isinstance(known, types.FunctionType):
+        return _names_source(s, known.__code__, known.__globals__, known.__closure__ or (), set())
+    if virtual is not None and virtual.callee is not None:
+        cells = [each for each in virtual.captures if isinstance(each, types.CellType)]
+        return _names_source(s, virtual.callee.code, virtual.callee.namespace, cells, set())
+    if value.type.object_class is not types.FunctionType:
+        return False
+    code, namespace = (s.heap.load(value.type, Field(name)).constant for name in ("__code__", "__globals__"))
+    return code is None or namespace is None or _names_source(s, code, namespace, (), set())
+
+
+def _names_source(s: Specializer, code: types.CodeType, namespace: Any, cells: Iterable[Any], seen: set[Any]) -> bool:
+    if code in seen or is_library(namespace.get("__name__")):
+        return False
+    seen.add(code)
+    found: list[Value] = []
+    homes = [
+        *((namespace, name) for name in code.co_names if name in namespace),
+        *zip(cells, code.co_freevars, strict=False),
+    ]
+    s.capture(lambda: found.extend(variables.read(s, home, name) for home, name in homes))
+    named = [each.type.constant for each in found if isinstance(each.type.constant, types.FunctionType)]
+    return (
+        any(s.heap.is_active(each.type) for each in found)
+        or any(
+            _names_source(s, inner, namespace, (), seen)
+            for inner in code.co_consts
+            if isinstance(inner, types.CodeType)
+        )
+        or any(_names_source(s, each.__code__, each.__globals__, each.__closure__ or (), seen) for each in named)
+    )
 
 
 def call_value(s: Specializer, callee: Value, arguments: Arguments) -> Value:
@@ -183,6 +223,16 @@ def call_unseen(
     if numeric or (is_syntax and s.setting.assuming):
         result = Type(NUMBER, None, None, result.places, active=True)
     return s.emit_many(operator.call, [pair, *whole.values], [result, Type(INERT)], effects=effects, rule=Role.CALL)[0]
+
+
+def call_constant_code(s: Specializer, function: Any, arguments: Arguments) -> Value:
+    """Run Python code out of sight, where it is known to meet no source."""
+    s.heap.escape(*(value.type for value in arguments.values))
+    if not s.setting.assuming:
+        s.heap.note(s.heap, "clobbered")
+    wild = frozenset({s.heap.wild})
+    effects = Effects(reads=wild, writes=wild, raises=True, observable=True)
+    return s.emit(function, arguments.values, s.heap.unknown(active=False), labels=arguments.labels, effects=effects)
 
 
 def call_pair(s: Specializer, pair: Any, arguments: Arguments) -> Value:

@@ -25,9 +25,10 @@ def as_tuple(args: Any) -> Any:
 # The compiler gives the functions below their meaning.
 
 
-def survey(function: Callable[..., Any], /, *args: Any) -> tuple[bool, bool]:
+def survey(function: Callable[..., Any], /, *args: Any, state: Any = None) -> tuple[bool, bool]:
     """Whether the call may write to what it did not make, and whether it may switch on a source. It is not run.
 
+    A `state` is passed last, as an array that depends on a source.
     What could not be taken back afterwards, such as a print or a random draw, is refused.
     """
     return True, True

@@ -1,4 +1,4 @@
-"""The continuous distributions of `scipy.stats`. Each is stated in standard form, as a function of `z` and its shapes."""
+"""The continuous distributions of `scipy.stats`. Each is stated in standard form, in `z` and its shapes."""
 
 from __future__ import annotations
 

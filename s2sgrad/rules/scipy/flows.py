@@ -143,7 +143,7 @@ def solve_ivp(
     if events is not None or vectorized:
         unsupported("with `events` or `vectorized=True`")
     given, start = () if args is None else tuple(args), _initial(y0)
-    facts = survey(_time_first, fun, given, typed(0.0, np.float64, 0), start)
+    facts = survey(_time_first, fun, given, typed(0.0, np.float64, 0), state=start)
     run = plainly(
         Run, facts[0], integrate.solve_ivp, fun, t_span, y0, method, t_eval, dense_output, args=args, **options
     )
@@ -197,7 +197,7 @@ def odeint(
     **options: Any,
 ) -> Any:
     adapter, start, times = _time_first if tfirst else _state_first, _initial(y0), np.asarray(t, float)
-    facts = survey(adapter, func, args, typed(0.0, np.float64, 0), start)
+    facts = survey(adapter, func, args, typed(0.0, np.float64, 0), state=start)
     run = plainly(
         Run,
         facts[0],

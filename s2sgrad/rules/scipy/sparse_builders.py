@@ -8,7 +8,7 @@ import numpy as np
 from scipy import sparse
 
 from s2sgrad.rules.define import composite
-from s2sgrad.rules.models import gives, kind_of, settled
+from s2sgrad.rules.models import gives, kind_of, settled, surely
 from s2sgrad.rules.samples import Sample, call, complex_normal, normal
 from s2sgrad.rules.scipy.sparse import LAYOUT, entries, kind_among, moved, paired, rearranged
 from s2sgrad.runtime.models import followed, plainly
@@ -30,7 +30,7 @@ def _constructor(cls: Any, triplets: Any, *samples: Sample) -> None:
 
     def build(arg1: Any, shape: Any, dtype: Any, copy: bool) -> Any:
         kind = "sparray" if triplets is sparse.coo_array else "spmatrix"
-        if not isinstance(arg1, tuple):
+        if not surely(isinstance(arg1, tuple)):
             return moved(kind, _cast(entries(arg1), dtype), plainly(patterns.moving, cls, arg1, shape))
         data = _cast(arg1[0], dtype)
         if cls is sparse.dia_array or cls is sparse.dia_matrix:
@@ -52,11 +52,15 @@ for _triplets, _suffix in ((sparse.coo_matrix, "matrix"), (sparse.coo_array, "ar
     _constructor(getattr(sparse, f"dia_{_suffix}"), _triplets, call((normal(2, 3), [0, -1]), shape=(3, 3)))
 
 
+def _is_list(operand: Any) -> Any:
+    return kind_of(operand) is None and surely(isinstance(operand, (list, tuple)))
+
+
 def _all_entries(operands: Any) -> Any:
     """Those of each operand in a list of them, or of lists of them, in order."""
-    if not isinstance(operands, (list, tuple)):
-        return np.zeros(0, bool) if operands is None else entries(operands)
-    return np.concatenate([_all_entries(each) for each in operands])
+    if _is_list(operands):
+        return np.concatenate([_all_entries(each) for each in operands])
+    return np.zeros(0, bool) if kind_of(operands) is None and operands is None else entries(operands)
 
 
 BANDS = _dense(call(normal(3)), call([normal(2), normal(3)], offsets=[-1, 0], format="csr"))
@@ -81,7 +85,7 @@ def spdiags(data: Any, diags: Any, m: Any = None, n: Any = None, format: Any = N
 
 
 def _holds_array(operands: Any) -> Any:
-    if not isinstance(operands, (list, tuple)):
+    if not _is_list(operands):
         return kind_of(operands) == "sparray"
     found = False
     for each in operands:

@@ -7,9 +7,11 @@ from collections.abc import Iterable
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from s2sgrad.ir import syntax
 from s2sgrad.ir.nodes import Const, Display, Effects, Op, Region, Value
-from s2sgrad.ir.types import ARRAY, FOREIGN, INERT, OBJECT, SCALAR, TAINTED, Size, Type
+from s2sgrad.ir.types import ARRAY, FOREIGN, INERT, NONE, OBJECT, SCALAR, TAINTED, Size, Type
 from s2sgrad.rules import models as words
 from s2sgrad.rules.registry import Primitive
 from s2sgrad.rules.scipy import callbacks
@@ -47,6 +49,11 @@ def _followed(s: Specializer, kind: Value, original: Value, /, **fields: Value) 
 def _plainly(s: Specializer, /, *args: Value, **named: Value) -> Value:
     """Its result has no place, so it stays a constant wherever it is kept."""
     return cuts.look(s, objects.plainly, calls.Arguments(list(args), named), Type(FOREIGN), observable=not s.backward)
+
+
+@handles(objects.check_kind)
+def _check_kind(s: Specializer, value: Value, kind: Value) -> Value:
+    return cuts.look(s, objects.check_kind, calls.Arguments([value, kind]), Type(NONE), observable=True)
 
 
 @handles(objects.typed)
@@ -108,9 +115,14 @@ def _pair_site(s: Specializer, function: Value, *activity: Value) -> Value:
 
 
 @handles(callbacks.survey)
-def _survey(s: Specializer, function: Value, /, *args: Value) -> Value:
+def _survey(s: Specializer, function: Value, /, *args: Value, state: Value | None = None) -> Value:
     """Inline the call, look at what it would do, and throw it away."""
-    trial = s.capture(lambda: calls.call(s, function, calls.Arguments(list(args))))
+
+    def call() -> None:
+        moving = () if state is None else numeric.emit(s, np.copy, calls.Arguments([state]), [state.type], active=True)
+        calls.call(s, function, calls.Arguments([*args, *moving]))
+
+    trial = s.capture(call)
     ops = list(Region(tuple(trial.nodes)).ops())
     for op in filter(_is_heard_outside, ops):
         outer, s.origin = s.origin, op.origin
@@ -126,6 +138,7 @@ def _is_heard_outside(op: Op) -> bool:
     """Whether it prints, logs, plots or draws a random number."""
     receiver = op.args[0].type if op.args else Type(INERT)
     draws = libraries.scratch_draw(op.function, calls.Arguments(list(op.args))) is not None
+    draws |= op.function == syntax.Method("rvs") or getattr(op.function, "__name__", None) == "rvs"
     return op.function is print or draws or libraries.is_sink(op.function, receiver)
 
 
