@@ -12,7 +12,7 @@ import html
 import linecache
 import os
 import re
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from importlib import resources
 
@@ -34,6 +34,9 @@ _TOKENS = {
 }
 _STYLE = resources.files("s2sgrad").joinpath("display.css").read_text()
 _LINKED = "background: color-mix(in srgb, #f5b90a 26%, transparent);"
+
+Place = tuple[str, int]
+"""A file and a line."""
 
 
 @dataclass(frozen=True)
@@ -64,10 +67,9 @@ def page(view: View) -> str:
 def fragment(view: View) -> str:
     """Pointing at a line, or tabbing to it, lights the lines that match it on the other side."""
     cuts = [each.origin for each in view.unconnected if each.origin]
-    origins = [view.origin, *(line.origin for line in view.lines if line.origin), *cuts]
-    spans = {(span.file, span.line): span for origin in origins for span in origin.spans()}
+    spans = _places([view.origin, *(origin for line in view.lines for origin in _origins(line)), *cuts])
     keys = {place: n for n, place in enumerate(spans)}
-    left = "".join(_function_blocks(view, list(spans.values()), keys))
+    left = "".join(_function_blocks(view, spans, keys))
     right = _block(_derivative_rows(view.lines, keys))
     scope = f"s2sgrad-{hashlib.sha256((left + right).encode(errors='replace')).hexdigest()[:10]}"
     links = [
@@ -100,33 +102,35 @@ def _note(each: Unconnected) -> str:
     return f'<p class="note"><b>{html.escape(each.source)}</b> is unconnected: {html.escape(each.reason)}</p>'
 
 
-def _derivative_rows(lines: Sequence[Line], keys: dict[tuple[str, int], int]) -> Iterator[str]:
+def _origins(line: Line) -> list[Origin]:
+    return [line.origin, *(origin for _, origin in line.parts())] if line.origin and line.text.strip() else []
+
+
+def _places(origins: Iterable[Origin]) -> dict[Place, Span]:
+    """The lines of the ops, and of the calls that led to them."""
+    return {(span.file, span.line): span for origin in origins for span in origin.spans()}
+
+
+def _derivative_rows(lines: Sequence[Line], keys: Mapping[Place, int]) -> Iterator[str]:
     """The margin shows the line of the user's that each comes from."""
     for line, code in zip(lines, _highlighted([line.text for line in lines]), strict=True):
-        spans = line.origin.spans() if line.origin and line.text.strip() else []
-        yield _row(code, spans[-1].line if spans else "", [f"g{keys[span.file, span.line]}" for span in spans])
+        origins = _origins(line)
+        yield _row(code, origins[0].span.line if origins else "", [f"g{keys[place]}" for place in _places(origins)])
 
 
-def _function_blocks(view: View, spans: Sequence[Span], keys: dict[tuple[str, int], int]) -> Iterator[str]:
+def _function_blocks(view: View, spans: Mapping[Place, Span], keys: Mapping[Place, int]) -> Iterator[str]:
     """The function, and then each helper that the derivative has lines from."""
     cuts = {(each.origin.span.file, each.origin.span.line) for each in view.unconnected if each.origin}
-    definitions = {file: _definitions(file) for file in {span.file for span in spans}}
-    shown: set[tuple[str, int]] = set()
-    for span in spans:
-        if (span.file, span.line) in shown:
-            continue
-        texts = _around(span, definitions[span.file])
-        marked = {re.split(r"\W", each.source)[0] for each in view.unconnected} if not shown else set()
-        places = [(span.file, number) for number in texts]
-        shown.update(places)
-        yield _block(
-            _row(
-                code,
-                place[1],
-                [f"u{keys[place]}"] * (place in keys) + ["cut"] * (place in cuts) if place in keys else [],
-            )
-            for place, code in zip(places, _highlighted(list(texts.values()), marked), strict=True)
-        )
+    definitions = {file: _definitions(file) for file in {file for file, _ in spans}}
+    marked = [each.source for each in view.unconnected]
+    shown: set[Place] = set()
+    for place in spans:
+        if place not in shown:
+            texts = _function_at(place, definitions[place[0]], spans)
+            classes = [[f"u{keys[each]}", *["cut"] * (each in cuts)] if each in keys else [] for each in texts]
+            codes = _highlighted(list(texts.values()), () if shown else marked)
+            yield _block(map(_row, codes, (number for _, number in texts), classes))
+            shown.update(texts)
 
 
 def _definitions(file: str) -> list[range]:
@@ -140,12 +144,14 @@ def _definitions(file: str) -> list[range]:
     return [range(first, (node.end_lineno or first) + 1) for first, node in zip(firsts, functions, strict=True)]
 
 
-def _around(span: Span, definitions: Sequence[range]) -> dict[int, str]:
-    """The function that holds a span, by line; or its one line, if the file is gone or has changed."""
-    numbers = next((each for each in definitions if span.line in each), ())
-    if linecache.getline(span.file, span.line).strip() != span.text.strip() or not numbers:
-        return {span.line: span.text}
-    return {number: linecache.getline(span.file, number).rstrip() for number in numbers}
+def _function_at(place: Place, definitions: Sequence[range], spans: Mapping[Place, Span]) -> dict[Place, str]:
+    """Its lines; or only those that the compiler quotes, if the file is gone or has changed."""
+    file, line = place
+    numbers = next((each for each in definitions if line in each), ())
+    texts = {(file, number): linecache.getline(file, number).rstrip() for number in numbers}
+    if texts and all(text == spans[each].text.rstrip() for each, text in texts.items() if each in spans):
+        return texts
+    return {each: spans[each].text for each in sorted(spans) if each in texts or each == place}
 
 
 def _highlighted(lines: Sequence[str], marked: Collection[str] = ()) -> list[str]:

@@ -146,6 +146,10 @@ def test_other_types_are_turned_away(exported, change, message):
         gradient(**dict(zip("wxy", data(), strict=True)) | change)
 
 
+def test_short_axes_are_taken_where_the_code_is_the_same_for_them(exported):
+    assert_allclose(exported(grad(cubes), (X,))(np.array([2.0])), [12])
+
+
 def test_the_docstring_states_the_assumptions(tmp_path):
     grad(loss).export(tmp_path / "g.py", data())
     assert "- x is an array of float64 with shape (2+, 2+)" in runpy.run_path(str(tmp_path / "g.py"))["__doc__"]
@@ -322,6 +326,11 @@ def test_what_cannot_stand_alone_is_refused_at_the_users_line(tmp_path, function
     with pytest.raises(TransformError, match=message) as caught:
         grad(function).export(tmp_path / "g.py", (1.0,))
     assert caught.value.file == __file__
+
+
+def test_variables_are_refused(tmp_path):
+    with pytest.raises(TransformError, match="`Variable` needs s2sgrad"):
+        grad(lambda v: v * v).export(tmp_path / "g.py", (s2sgrad.Variable(2.0),))
 
 
 def test_the_users_names_do_not_collide_with_the_exports(exported):

@@ -162,6 +162,8 @@ class Expressions:
             return ast.BoolOp(ast.And(), [self.value(condition), self.value(then)])
         if then is condition or (is_constant(then, True) and otherwise.type.is_boolean):
             return ast.BoolOp(ast.Or(), [self.value(condition), self.value(otherwise)])
+        if is_constant(then, False) and is_constant(otherwise, True):
+            return negation(self.test(condition))
         chosen = self.value(then)
         test = self.test(condition)
         if isinstance(chosen, ast.IfExp) and isinstance(test, ast.Name) and ast.dump(chosen.test) == ast.dump(test):

@@ -85,12 +85,12 @@ def origin_of(traceback: types.TracebackType | None) -> Origin | None:
 def _origin_of_instruction(traceback: types.TracebackType, lines: list[Line]) -> Origin | None:
     positions = traceback.tb_frame.f_code.co_positions()
     first, last, start, stop = next(itertools.islice(positions, traceback.tb_lasti // 2, None))
-    if first is None or last is None or stop is None or (tree := lines[first - 1].tree) is None:
+    if first is None or last is None or stop is None:
         return None
     rows = [line.text.encode() for line in lines[first - 1 : last]]
     failed = _squeezed(b"".join([*rows[:-1], rows[-1][:stop]])[start:].decode(errors="replace"))
-    written = (node for node in ast.walk(tree) if getattr(node, expressions.ORIGIN, None))
-    return next((getattr(n, expressions.ORIGIN) for n in written if _squeezed(expressions.text_of(n)) == failed), None)
+    parts = lines[first - 1].parts()
+    return next((origin for node, origin in parts if _squeezed(expressions.text_of(node)) == failed), None)
 
 
 def _squeezed(expression: str) -> str:

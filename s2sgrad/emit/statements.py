@@ -12,7 +12,7 @@ from dataclasses import dataclass, replace
 from itertools import groupby
 from typing import Any
 
-from s2sgrad.emit.expressions import ARITHMETIC, Expressions, adds_adjoints, negation, text_of, without_sign
+from s2sgrad.emit.expressions import ARITHMETIC, ORIGIN, Expressions, adds_adjoints, negation, text_of, without_sign
 from s2sgrad.emit.inlining import Inlining
 from s2sgrad.emit.layout import WIDTH
 from s2sgrad.emit.names import Names
@@ -31,6 +31,12 @@ class Line:
     text: str
     origin: Origin | None = None
     tree: ast.AST | None = None
+
+    def parts(self) -> Iterator[tuple[ast.AST, Origin]]:
+        """Each op in it, outermost first, with where the user wrote it."""
+        for node in ast.walk(self.tree) if self.tree else ():
+            if (origin := getattr(node, ORIGIN, None)) is not None:
+                yield node, origin
 
 
 @dataclass

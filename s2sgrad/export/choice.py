@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import copy
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -110,10 +111,21 @@ def _specialised(route: Route, args: tuple[Any, ...], kwargs: dict[str, Any]) ->
         values = (*args, *kwargs.values(), None, *plan.defaults)
         kwargs = {**kwargs, DIRECTIONS[Form.JVP]: snapshot(map_nest(values.__getitem__, plan.wrt))}
     call, values = (len(args), tuple(kwargs)), (*args, *kwargs.values())
-    variants, plan = route.engine_for(call, values, 1).variants(call)
+    engine = route.engine_for(call, values, 1)
+    variants, plan = engine.variants(call)
     values += plan.defaults
+    exact = _resolved(variants, values)
+    if not exact.calls_at_run_time:
+        with contextlib.suppress(TransformError):
+            wide = _resolved(engine.variants(call, widened=True)[0], values)
+            if wide.compiled.source == exact.compiled.source:  # the same code serves axes of any length
+                return wide, values
+    return exact, values
+
+
+def _resolved(variants: dispatch.Variants, values: Sequence[Any]) -> Choice:
     variant = variants.resolve(values)
-    return Choice(variants, variant, bool(variant.sources_clash and variant.sources_clash(*values))), values
+    return Choice(variants, variant, bool(variant.sources_clash and variant.sources_clash(*values)))
 
 
 def _rehearse(variants: dispatch.Variants, values: Sequence[Any]) -> None:
