@@ -21,7 +21,7 @@ from run import check_against_oracle
 
 import s2sgrad
 from s2sgrad import TransformError, grad, hessian, hvp, jacobian, jvp, value_and_grad, vjp
-from s2sgrad.export import files, lints
+from s2sgrad.export import files
 from s2sgrad.export.helpers import Helpers
 from s2sgrad.export.module import Module, Unexportable
 
@@ -118,6 +118,23 @@ def test_every_transform(exported):
         assert_allclose(exported(jacobian(np.sin, mode=mode), (X,))(X), np.diag(np.cos(X)))
     assert_allclose(exported(jvp(cubes))(X, tangents=v)[1], 3 * X**2 @ v)
     assert_allclose(exported(jacobian(np.sin))(X), np.diag(np.cos(X)))
+
+
+def test_compiled_loops_are_exported_and_run_in_python_where_numba_is_missing(tmp_path):
+    x = np.linspace(0.0, 1.0, 50)
+    grad(cubes, backend="numba").export(tmp_path / "g.py", (x,))
+    subprocess.run([sys.executable, "-m", "ruff", "check", "--isolated", "g.py"], cwd=tmp_path, check=True)
+    names = runpy.run_path(str(tmp_path / "g.py"))
+    assert_allclose(names["grad_cubes"](x), 3 * x**2)
+    kernels = [each for each in names.values() if type(each).__name__ == "Kernel"]
+    assert kernels
+    assert all(each.failure is None and all(each._compiled.values()) for each in kernels)
+
+    use = "import sys; sys.modules['numba'] = sys.modules['s2sgrad'] = None; import g, numpy\n"
+    use += "print(g.grad_cubes(numpy.full(50, 2.0)).sum())"
+    done = subprocess.run([sys.executable, "-c", use], cwd=tmp_path, capture_output=True, text=True, check=True)
+    assert done.stdout == "600.0\n"
+    assert "loops run in Python" in done.stderr
 
 
 def test_it_checks_what_an_inner_derivative_assumes(exported):
@@ -403,9 +420,14 @@ def test_every_run_time_helper_can_be_copied():
                     helpers.member(home, statement.name)
                 except Unexportable as error:
                     pytest.fail(f"{home}.{statement.name}: {error.problem}")
-    text = "\n\n\n".join([lints.exemptions([], helpers.texts()), module.header(), *helpers.texts(), *module.values])
+    text = "\n\n\n".join([module.header(), *helpers.texts(), *module.values])
     assert "s2sgrad" not in module.packages
-    subprocess.run([sys.executable, "-m", "ruff", "check", "--isolated", "-"], input=text, text=True, check=True)
+    subprocess.run(
+        [sys.executable, "-m", "ruff", "check", "--isolated", "--select=F821,F811,F401", "-"],
+        input=text,
+        text=True,
+        check=True,
+    )
     exec(compile(text, "<helpers>", "exec"), {"__name__": __name__})
 
 

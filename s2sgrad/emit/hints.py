@@ -6,6 +6,7 @@ import operator
 
 from s2sgrad.ir import syntax
 from s2sgrad.ir.nodes import Const, Op, Value
+from s2sgrad.ir.types import NUMBER
 
 _RESULTS = {
     "add": "summed",
@@ -37,6 +38,8 @@ _RESULTS = {
 }
 """What the result of an op is called, where the name of the op would not do."""
 _PROPERTIES = frozenset({"shape", "ndim", "size", "dtype", "length"})
+_REDUCTIONS = frozenset({"sum", "mean", "max", "min", "prod"})
+_LONGEST = 20
 _MASKS = frozenset({"lt", "le", "gt", "ge", "eq", "ne", "or_", "and_", "invert"})
 
 
@@ -63,6 +66,8 @@ def _result(op: Op) -> str | None:
     name = (
         function.name if isinstance(function, (syntax.Method, syntax.Attribute)) else getattr(function, "__name__", "")
     )
+    if name.startswith("make_"):
+        return _RESULTS.get(name)
     if name in _MASKS:
         return "mask"
     if name == "pow" and op.args[1].type.constant == 2:
@@ -70,11 +75,27 @@ def _result(op: Op) -> str | None:
     result = _RESULTS.get(name, name)
     if result in _PROPERTIES and op.args:
         return _of(op.args[0], result)
-    if name in _RESULTS:
-        return result
     if not name.islower() or name in ("call", "choose"):
         return None
-    return f"{name}_{op.args[0].name}" if len(op.args) == 1 and op.args[0].name else name
+    if name in ("mul", "matmul", "dot") and all(arg.name for arg in op.args):
+        return _short("_".join(str(arg.name) for arg in op.args)) or result
+    is_unary = len(op.args) == 1 or name in _REDUCTIONS
+    if is_unary and name not in ("eye", "range", "slice") and (operand := _telling_name(op.args[0])):
+        return _short(f"{name}_{operand}") or result
+    return result
+
+
+def _telling_name(value: Value) -> str | None:
+    """Its name; or its hint, if that is made of names of the user's."""
+    op = value.op
+    if value.name or op is None or not op.args or not (op.args[0].name and value.type.may_be(NUMBER)):
+        return value.name
+    is_told = len(op.args) == 1 or (op.function is operator.getitem and isinstance(op.args[1], Const))
+    return hint_for(value) if is_told else None
+
+
+def _short(name: str) -> str | None:
+    return name if len(name) <= _LONGEST and not name.startswith("d_") else None
 
 
 def _item(holder: Value, key: Value) -> str:

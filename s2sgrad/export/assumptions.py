@@ -107,10 +107,13 @@ class Translator:
             case ast.Name(id=name):
                 return name if isinstance(node, conditions.Argument) else self._visible(name)
             case ast.BoolOp(op=ast.And()):
-                return f"({conjunction(each.test for each in self._gathered(conditions.conjuncts(node)))})"
+                tests = [each.test for each in self._gathered(conditions.conjuncts(node))]
+                return conjunction(tests) if len(tests) < 2 else f"({conjunction(tests)})"
+            case ast.Call(func=function, args=[ast.GeneratorExp() as items]):
+                return self._written(function) + self._written(items)
             case ast.Compare(comparators=[ast.Constant(value)]) if value is ABSENT and not self._exact:
                 return Translator(self._values, (), self._hidden, exact=True)._written(node)
-            case ast.Call(func=ast.Constant(function), args=[holder, ast.Constant(key)]) if id(function) == id(part):
+            case ast.Call(func=ast.Constant(callee), args=[holder, ast.Constant(key)]) if id(callee) == id(part):
                 return self._part(holder, key)
         return None
 

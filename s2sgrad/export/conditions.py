@@ -43,7 +43,7 @@ class _Expander(ast.NodeTransformer):
         self._scope = scope
 
     def visit_Name(self, node: ast.Name) -> ast.AST:
-        return self._scope.get(node.id, node)
+        return self._scope.setdefault(node.id, node)
 
     def visit_Compare(self, node: ast.Compare) -> ast.AST:
         if not isinstance(node.left, ast.NamedExpr):

@@ -33,7 +33,12 @@ def text_of(function: Any, options: Options, title: str, stem: str, example: Exa
         raise ValueError(f"this export imports `{stem}`, so it cannot be called {stem}.py; choose another name")
     helpers = pieces.values.helpers.texts()
     heading = "\n".join(
-        [files.MARKER, "# fmt: off", lints.exemptions(generated, helpers), _docstring(title, entry, pieces)]
+        [
+            files.MARKER,
+            "# fmt: off",
+            lints.exemptions(generated, [module.header(), *helpers, *module.values]),
+            _docstring(title, entry, pieces),
+        ]
     )
     top = "\n\n".join(filter(None, [heading, module.header(), f'__all__ = ["{name}"]']))
     return "\n\n\n".join(filter(None, [top, *generated, *helpers, "\n".join(module.values)])) + "\n"

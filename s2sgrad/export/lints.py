@@ -10,6 +10,9 @@ _ON_PURPOSE = {
     r"(\b[\w.]+) [!=]= \1\b": "PLR0124",  # a test for `nan`
     r"\bexcept (Base)?Exception\b": "BLE001 S110",
     r"isinstance.*:\n(.*\n)? +raise (?!TypeError)": "TRY004",
+    r'"\n +f?"': "ISC004",
+    r"^ *(from \S+ import|import (?!numpy as np|math$))": "F402 I001",  # each project sorts imports its own way
+    r"^.{121}": "E501",
 }
 _OF_GENERATED_CODE = {
     r"# only for|^ *[\w.]+(\[.*\])?$": "B018",
@@ -25,10 +28,10 @@ _OF_GENERATED_CODE = {
 """It has the user's names and habits, and keeps the order in which their code runs."""
 
 
-def exemptions(generated: Iterable[str], helpers: Iterable[str]) -> str:
+def exemptions(generated: Iterable[str], rest: Iterable[str]) -> str:
     """As comments for Ruff, whose RUF100 would object to those that turn out not to be needed."""
     own = re.sub(r"^ *# .*$", "", "\n".join(generated), flags=re.MULTILINE)
-    codes = {*_due(_ON_PURPOSE, "\n".join([own, *helpers])), *_due(_OF_GENERATED_CODE, own)}
+    codes = {*_due(_ON_PURPOSE, "\n".join([own, *rest])), *_due(_OF_GENERATED_CODE, own)}
     lines = textwrap.wrap(", ".join(["RUF100", *sorted(codes)]), 100)
     return "\n".join(f"# ruff: noqa: {line.rstrip(',')}" for line in lines)
 
