@@ -101,7 +101,8 @@ class Derivative(Differentiable):
         from s2sgrad.display import View
 
         lines = self._lines if example is None else self._variant(tuple(example), {})[0].lines
-        return View(self._title, self._route.planner.origin, lines)
+        unconnected = [each for each in self.explain(*example or ()).sources if each.connected == "never"]
+        return View(self._title, self._route.planner.origin, lines, unconnected)
 
     @property
     def _title(self) -> str:

@@ -83,7 +83,7 @@ class Variants:
     def request_for(self, args: Sequence[Any]) -> Request:
         parameters = list(self.request.parameters)
         if parameters and parameters[-1].is_internal:
-            args = [*args, snapshot(map_nest(lambda position: args[position], self.goal.wrt))]
+            args = [*args, snapshot(map_nest(lambda position: self.request.like_source(position, args), self.goal.wrt))]
         return replace(
             self.request,
             parameters=[replace(each, sample=arg) for each, arg in zip(parameters, args, strict=True)],

@@ -107,9 +107,7 @@ def _for_example(route: Route, args: tuple[Any, ...], kwargs: dict[str, Any]) ->
 def _specialised(route: Route, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Choice, tuple[Any, ...]]:
     """With the values that it takes. It serves arguments that share memory as these do."""
     if route.planner.options.form is Form.JVP and DIRECTIONS[Form.JVP] not in kwargs:
-        plan = route.planner.plan(len(args), [*kwargs, DIRECTIONS[Form.JVP]])
-        values = (*args, *kwargs.values(), None, *plan.defaults)
-        kwargs = {**kwargs, DIRECTIONS[Form.JVP]: snapshot(map_nest(values.__getitem__, plan.wrt))}
+        kwargs = {**kwargs, DIRECTIONS[Form.JVP]: _tangents(route, args, kwargs)}
     call, values = (len(args), tuple(kwargs)), (*args, *kwargs.values())
     engine = route.engine_for(call, values, 1)
     variants, plan = engine.variants(call)
@@ -121,6 +119,14 @@ def _specialised(route: Route, args: tuple[Any, ...], kwargs: dict[str, Any]) ->
             if wide.compiled.source == exact.compiled.source:  # the same code serves axes of any length
                 return wide, values
     return exact, values
+
+
+def _tangents(route: Route, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """Of the types of the sources."""
+    call: Call = len(args), (*kwargs, DIRECTIONS[Form.JVP])
+    variants, plan = route.engine_for(call, (), 1).variants(call)
+    values = (*args, *kwargs.values(), None, *plan.defaults)
+    return snapshot(map_nest(lambda source: variants.request.like_source(source, values), plan.wrt))
 
 
 def _resolved(variants: dispatch.Variants, values: Sequence[Any]) -> Choice:
