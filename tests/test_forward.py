@@ -282,3 +282,13 @@ def test_jacobians_go_straight_into_scipy():
     assert_allclose(root(equations, [1.0, 1.0], jac=jacobian(equations)).x, [2**0.5, 2**-0.5])
     solution = solve_ivp(rates, (0, 1), [1.0, 0.0], "BDF", jac=jacobian(rates, wrt=1), rtol=1e-8, atol=1e-10)
     assert solution.y[1, -1] == approx(50 / 49 * math.exp(-1), rel=1e-5)
+
+
+def test_a_write_connects_only_the_array_that_it_reaches():
+    def function(s, x, first):
+        y = x + 1.0
+        y[1] *= s
+        return y if first > 0 else x
+
+    assert jvp(function, wrt=(0, 1))(2.0, X, 0, tangents=(1.0, None))[1] is None
+    assert_array_equal(jvp(function, wrt=(0, 1))(2.0, X + 1, 1, tangents=(1.0, None))[1], [0, 1, 0])

@@ -118,10 +118,6 @@ class Storage:
         is_array = merged in self._ownership.merged and merged not in self._ownership.undefined
         return is_array and is_written(merged) and not self.in_table(merged)
 
-    def has_one_name(self, place: Place) -> bool:
-        """Whether each array made there is dead before the next is made."""
-        return self._sole_name(place) is not None
-
     def by_identity(self, places: Iterable[Place]) -> bool:
         """Whether any of these arrays or containers has adjoints that are found at run time."""
         return any(place in self._table or place in self._slotted for place in places)

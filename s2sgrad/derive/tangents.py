@@ -15,8 +15,7 @@ from typing import NamedTuple
 import numpy as np
 
 from s2sgrad.analysis.flow import Flow
-from s2sgrad.analysis.heap import array_places
-from s2sgrad.analysis.ownership import is_written
+from s2sgrad.analysis.ownership import base_of, is_written
 from s2sgrad.analysis.storage import Storage
 from s2sgrad.derive.adjoints import OPTIONAL_SCALAR
 from s2sgrad.derive.reverse import Reverser
@@ -71,9 +70,7 @@ class Tangents(Reverser):
         tangent = self._named.get(value)
         if tangent is None or not self._has_buffer(value):
             return tangent
-        written = [self.s.get(_flag(place)) for place in array_places(value.type) if place.written]
-        mixed = value.type.may_be(SCALAR) or len(written) < len(value.type.places)
-        return Tangent(tangent.value, self.any_of([*written, *([tangent.reached] if mixed else [])]))
+        return Tangent(tangent.value, self.s.get(_flag(value)))
 
     def whole(self, value: Value) -> Tangent | None:
         if not self.flow.needs_adjoint(value) or not value.type.may_be(NUMBER | ANY):
@@ -130,6 +127,8 @@ class Tangents(Reverser):
         if tangent.value.name is None and value.name and not isinstance(tangent.value, Const):
             tangent.value.name = f"d_{value.name}"
         self._named[value] = tangent
+        if self._has_buffer(value) and base_of(value) is None:
+            self.s.set(_flag(value), tangent.reached)
 
     def name_optional(self, value: Value, t: Value) -> None:
         """`t` is the tangent of a number, or `None`."""
@@ -148,9 +147,6 @@ class Tangents(Reverser):
                     self.name_optional(value, t)
         elif self._has_buffer(value):
             self.name(value, Tangent(self._buffer(value, tangent, is_new), tangent.reached if tangent else FALSE))
-            for place in array_places(value.type):  # where other arrays share the place, they may still be alive
-                before = [] if self.storage.has_one_name(place) else [s.get(_flag(place))]
-                s.set(_flag(place), self.any_of([*before, tangent.reached if tangent else FALSE]))
         elif tangent is not None:
             t = tangent.value
             if any(place.written for place in t.type.places):
@@ -158,8 +154,7 @@ class Tangents(Reverser):
             self.name(value, Tangent(t, tangent.reached))
 
     def mark_reached(self, array: Value, reached: Value) -> None:
-        for place in array_places(array.type):
-            self.s.set(_flag(place), self.either(self.s.get(_flag(place)), reached))
+        self.s.set(_flag(array), self.either(self.s.get(_flag(array)), reached))
 
     def _has_buffer(self, value: Value) -> bool:
         return is_written(value) and not self.storage.in_table(value)
@@ -182,6 +177,8 @@ class Tangents(Reverser):
         return self.s.heap.place("table", np.ndarray, written=True, shared=True)
 
 
-def _flag(place: Place) -> Variable:
-    """Any name for a buffer may write to it, so the flag belongs to the memory."""
-    return Variable(place, "reached", is_flag=True)
+def _flag(array: Value) -> Variable:
+    """A write may connect a buffer, so its flag is a variable. A view shares its base's."""
+    while (base := base_of(array)) is not None:
+        array = base
+    return Variable(array, "written", is_flag=True)
