@@ -1,8 +1,10 @@
 """Source-to-source differentiation of NumPy code, as it was written."""
 
+from s2sgrad.checking import check_grad, numerical_gradient
 from s2sgrad.errors import NoGradientError, NonDifferentiableWarning, TransformError
 from s2sgrad.runtime.checkpoints import checkpoint, checkpointed
 from s2sgrad.runtime.nests import stop_gradient
+from s2sgrad.runtime.pullbacks import custom_gradient
 from s2sgrad.tapes import GradientTape, Module, Variable, function, on_gradient
 from s2sgrad.transforms import (
     UnconnectedGradients,
@@ -26,8 +28,10 @@ __all__ = [
     "TransformError",
     "UnconnectedGradients",
     "Variable",
+    "check_grad",
     "checkpoint",
     "checkpointed",
+    "custom_gradient",
     "function",
     "grad",
     "hessian",
@@ -35,6 +39,7 @@ __all__ = [
     "jacobian",
     "jvp",
     "no_gradient",
+    "numerical_gradient",
     "on_gradient",
     "register_gradient",
     "register_tangent",

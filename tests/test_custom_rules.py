@@ -1,4 +1,4 @@
-"""`register_gradient` and `no_gradient`."""
+"""`register_gradient`, `no_gradient` and `custom_gradient`."""
 
 import math
 
@@ -8,7 +8,18 @@ from numpy.testing import assert_allclose, assert_array_equal
 from pytest import approx
 from scipy import special
 
-from s2sgrad import NoGradientError, TransformError, grad, no_gradient, register_gradient, value_and_grad, vjp
+from s2sgrad import (
+    NoGradientError,
+    TransformError,
+    custom_gradient,
+    grad,
+    hessian,
+    jvp,
+    no_gradient,
+    register_gradient,
+    value_and_grad,
+    vjp,
+)
 from s2sgrad.rules.registry import REGISTRY
 
 
@@ -156,3 +167,130 @@ def test_a_derivative_already_made_picks_up_no_gradient(backend):
 def test_an_op_is_not_given_by_name(declare):
     with pytest.raises(TypeError, match="function"):
         declare("struve")
+
+
+# custom_gradient
+
+
+@custom_gradient
+def softplus(x):
+    grown = np.exp(x)
+    return np.log1p(grown), lambda d: d * (1 - 1 / (1 + grown))
+
+
+@custom_gradient
+def rounded_through(x):
+    return float(f"{x:.0f}"), lambda d: d
+
+
+@custom_gradient
+def clipped_back(x, limit):
+    return x, lambda d: (np.clip(d, -limit, limit), None)
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+def test_a_pullback_stands_in_for_the_body(backend):
+    assert softplus(0.0) == math.log(2) and softplus.__name__ == "softplus"
+    assert grad(softplus, backend=backend)(1000.0) == 1.0
+    assert value_and_grad(lambda x: rounded_through(x) ** 2, backend=backend)(2.8) == (9.0, 6.0)
+
+
+def test_none_from_a_pullback_leaves_that_argument_unconnected():
+    def function(x, limit):
+        return 5.0 * clipped_back(x, limit)
+
+    assert grad(function, wrt=(0, 1))(1.0, 2.0) == (2.0, None)
+    assert grad(function, wrt=1, unconnected_gradients="zero")(1.0, 2.0) == 0.0
+
+
+def test_the_body_runs_once_and_an_unused_result_has_zeros_for_its_cotangent():
+    seen = []
+
+    @custom_gradient
+    def both(parts):
+        seen.append("body")
+
+        def pullback(d):
+            seen.append(d)
+            return {"a": 2.0 * d[0], "b": d[1]}
+
+        return (2.0 * parts["a"], parts["b"]), pullback
+
+    gradient = grad(lambda parts: 3.0 * both(parts)[0])({"a": 1.0, "b": np.ones(2)})
+    assert gradient["a"] == 6.0 and len(seen) == 2
+    assert_array_equal([gradient["b"], seen[1][1]], np.zeros((2, 2)))
+
+
+def test_a_pullback_sees_its_arguments_as_they_were_at_the_call():
+    square = custom_gradient(lambda x: (x * x, lambda d: 2.0 * d * x))
+
+    def function(x):
+        y = x.copy()
+        out = square(y)
+        y[:] = 0.0
+        return out
+
+    assert_array_equal(grad(function)(np.array([1.0, 2.0])), [2.0, 4.0])
+
+
+def test_a_custom_gradient_may_be_made_inside_the_function_or_be_a_method():
+    class Gain:
+        slope = 7.0
+
+        @custom_gradient
+        def apply(self, x):
+            return x, lambda d: (None, self.slope * d)
+
+    def function(x, gain, factor):
+        @custom_gradient
+        def reversed_(y):
+            return y, lambda d: -factor * d
+
+        return gain.apply(reversed_(x))
+
+    assert grad(function)(1.0, Gain(), 2.0) == -14.0
+    with pytest.raises(TransformError, match="not among its arguments"):
+        grad(function, wrt=2)(1.0, Gain(), 2.0)
+
+
+SCALE = 2.0
+
+
+@custom_gradient
+def scaled(x):
+    return SCALE * x, lambda d: SCALE * d
+
+
+def test_a_source_that_bypasses_the_pullback_is_refused():
+    with pytest.raises(TransformError, match="keyword"):
+        grad(lambda x: clipped_back(1.0, limit=x))(1.0)
+    with pytest.raises(TransformError, match="not among its arguments"):
+        grad(lambda x: scaled(x), wrt="SCALE")(1.0)
+
+
+@pytest.mark.parametrize(
+    ("body", "error", "message"),
+    [
+        (lambda x: (x, lambda d: (d, d)), ValueError, "2 gradients for 1"),
+        (lambda x: (x, lambda d: np.ones(5)), TransformError, "shape"),
+        (lambda x: x, TypeError, "value, pullback"),
+        (lambda x: (x.fill(0.0), lambda d: d), TransformError, "writes to an argument"),
+    ],
+)
+def test_a_custom_gradient_that_breaks_its_terms_is_reported(body, error, message):
+    with pytest.raises(error, match=message):
+        grad(custom_gradient(body))(np.ones(2))
+
+
+def test_higher_derivatives_go_through_the_pullback():
+    share = special.expit(0.3)
+    assert grad(grad(softplus))(0.3) == approx(share * (1 - share))
+    assert_allclose(hessian(lambda x: np.sum(softplus(x)))(np.full(2, 0.3)), share * (1 - share) * np.eye(2))
+    straight = custom_gradient(lambda x: (np.round(x), lambda d: d))
+    assert grad(grad(lambda x: straight(x) ** 3))(2.2) == 12.0
+
+
+def test_forward_mode_transposes_a_pullback_that_is_linear():
+    assert jvp(softplus)(0.3, tangents=2.0)[1] == approx(2 * special.expit(0.3))
+    with pytest.raises(TransformError, match="not linear"):
+        jvp(lambda x: clipped_back(x, 1.0))(0.3, tangents=1.0)

@@ -67,7 +67,7 @@ class Matrix:
     def __init__(self, s: Builder, program: Program, goal: Goal) -> None:
         self._s, self._program, self._zeros = s, program, Const(goal.zeros)
         outer, s.nodes = s.nodes, []
-        self._sources = as_it_is(s, nested_like(s, goal.wrt, lambda position: program.sources[position].value))
+        self._sources = as_it_is(s, nested_like(s, goal.wrt, lambda position: program.source_as_given(s, position)))
         self._sources.name = "sources"
         self.on_entry, s.nodes = s.nodes, outer
         if goal.form is Form.JACOBIAN:

@@ -15,6 +15,7 @@ from s2sgrad.errors import Refusal
 from s2sgrad.runtime.nests import Nest, rebuild
 from s2sgrad.runtime.numbers import is_inexact
 from s2sgrad.runtime.tangents import as_result, part
+from s2sgrad.runtime.variables import anchor_of
 
 Sweep = Callable[[Any], Any]
 
@@ -38,7 +39,8 @@ def by_products(product: Sweep, result: Nest, sources: Nest, zeros: bool) -> Any
 
 def _filled(nest: Nest, seed: Any) -> Any:
     if nest.parts is None:
-        return seed if seed is not None else as_result(None, nest.value) if is_inexact(nest.value) else nest.value
+        leaf = anchor_of(nest.value)
+        return seed if seed is not None else as_result(None, leaf) if is_inexact(leaf) else leaf
     return rebuild(nest.value, {key: _filled(inner, part(seed, key)) for key, inner in nest.parts.items()})
 
 
@@ -96,7 +98,11 @@ def _block(stacked: Any, out: Any, source: Any, zeros: bool) -> Any:
 
 
 def leaves(nest: Nest) -> list[Any]:
-    return [nest.value] if nest.parts is None else [leaf for inner in nest.parts.values() for leaf in leaves(inner)]
+    return (
+        [anchor_of(nest.value)]
+        if nest.parts is None
+        else [leaf for inner in nest.parts.values() for leaf in leaves(inner)]
+    )
 
 
 def leaves_in(nest: Nest, value: Any) -> list[Any]:

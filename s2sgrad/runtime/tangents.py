@@ -13,6 +13,7 @@ from s2sgrad.runtime.numbers import broadcasts_to, is_inexact, spread
 from s2sgrad.runtime.opaque import copy_of_nest
 from s2sgrad.runtime.provenance import name_of
 from s2sgrad.runtime.shadows import Field, Shadows
+from s2sgrad.runtime.variables import anchor_of
 
 Pushforward = Callable[[Shadows, Sequence[Any]], Any]
 
@@ -63,9 +64,10 @@ def part(given: Any, key: Any) -> Any:
 def plant(source: Nest, shadows: Shadows, given: Any, name: str | None = None) -> Any:
     """Hand each leaf its tangent. That of a lone number comes back."""
     if source.parts is None:
-        if not is_inexact(source.value):
+        leaf = anchor_of(source.value)
+        if not is_inexact(leaf):
             return leaf_gradient(source.value, None, False, name)
-        return None if given is None else shadows.assign(source.value, as_tangent(given, source.value))
+        return None if given is None else shadows.assign(leaf, as_tangent(given, leaf))
     check_parts(given, tuple(source.parts))
     for key, inner in source.parts.items():
         shadows.put(source.value, key, plant(inner, shadows, part(given, key), part_name(name, key)))
@@ -75,8 +77,9 @@ def plant(source: Nest, shadows: Shadows, given: Any, name: str | None = None) -
 def gather(nest: Nest, shadows: Shadows, t: Any, zeros: bool) -> Any:
     """The tangent of each leaf, nested as the value was."""
     if nest.parts is None:
-        found = shadows.find(nest.value, t)
-        return as_result(found, nest.value) if zeros or found is not None else None
+        leaf = anchor_of(nest.value)
+        found = shadows.find(leaf, t)
+        return as_result(found, leaf) if zeros or found is not None else None
     parts = {key: gather(inner, shadows, shadows.get(nest.value, key), zeros) for key, inner in nest.parts.items()}
     return rebuild(nest.value, parts)
 

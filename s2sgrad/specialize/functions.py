@@ -65,6 +65,8 @@ def make_virtual(s: Specializer, virtual: Virtual) -> Value:
 
 
 def is_active(s: Specializer, value: Value, seen: frozenset[Value] = frozenset()) -> bool:
+    if opaque.reads_active_global(s, value):
+        return True
     virtual = s.virtuals.get(value)
     if virtual is None:
         items = (items_of(value) or {}).values()

@@ -14,7 +14,8 @@ from s2sgrad.analysis.heap import EVERY, is_frozen
 from s2sgrad.ir.nodes import UNDEFINED, Const, Effects, Role, Value
 from s2sgrad.ir.syntax import Scoped
 from s2sgrad.ir.types import ARRAY, FOREIGN, INERT, OBJECT, Place, Size, Type, join
-from s2sgrad.runtime import python
+from s2sgrad.rules.models import model_of
+from s2sgrad.runtime import models, python
 from s2sgrad.runtime.provenance import is_library
 from s2sgrad.runtime.shadows import Field
 from s2sgrad.specialize import containers
@@ -127,6 +128,10 @@ def exposed(s: Specializer, holder: Place, found: Type, load: Callable[[Type], V
     """
     if not s.heap.clobbered or _is_code(found):
         return load(found)
+    if (model := model_of(found.cls if found.only(FOREIGN) else found.object_class)) is not None:
+        value = load(found)
+        s.emit_many(models.check_kind, [value, Const(model.kind)], [], effects=Effects(raises=True))
+        return value
     if found.only(ARRAY) and found.dtypes and len(found.dtypes) == 1 and found.shape is not None:
         kind = [Const(np.ndarray), Const(next(iter(found.dtypes))), Const(len(found.shape))]
         found = replace(found, shape=(Size(),) * len(found.shape))
