@@ -35,30 +35,46 @@ INTRODUCTION = """\
 # Ops
 
 What the gradient registry holds. Anything else on a path from a source to the target raises `NoGradientError`, and so
-does a form of call that a rule does not handle. `@register_gradient(op)` adds a rule. Operators, indexing,
-`np.add.at`, `np.subtract.at` and `out=` are part of the language and are not listed.
+does a form of call that a rule does not handle. `@register_gradient(op)` adds a rule. [SciPy](scipy.md) has the limits
+of the rules for SciPy.
+
+Operators, indexing, `np.add.at`, `np.subtract.at`, `np.mgrid`, `np.ogrid`, `out=` and the keywords of ufuncs (`where`,
+`dtype`, `casting`, `order`) are part of the language and are not listed. Rules take complex arguments wherever NumPy
+does, and keep float32.
 
 This page is generated: run `python tests/op_list.py` after changing a rule.
 
-## Limits of the rules
+## Limits of the rules for NumPy
 
 | Op | Limit |
 |---|---|
-| `einsum` | With lists of labels, at most two operands. |
-| `pad` | Modes `constant`, `edge`, `reflect`, `symmetric` and `wrap`; no gradient for `constant_values`. |
-| `quantile`, `percentile` | The default method; no gradient for `q`. |
-| `lfilter` | No `zi`. |
-| `meshgrid` | Two or three coordinates. |
-| `eigh`, `svd` | A vector that is used and belongs to a repeated value gives `inf` or `nan`. |
-| `svd` | No gradient for complex singular vectors, nor for the extra vectors of `full_matrices=True`. |
-| `qr` | Modes `reduced` and `r`, at full rank. |
-| `pinv`, `lstsq` | The default cutoff. The gradient is that among matrices of the same rank. |
-| `jv`, `yv`, `iv`, `kv`, `polygamma`, `gammainc`, `gammaincc` | No gradient for the first argument. |
-| `dct`, `dst` and their inverses | `norm="ortho"`. |
-| `scipy.linalg` solvers | One system at a time; `lu_solve` only for a constant matrix. |
-| `cdist`, `pdist` | Metrics `euclidean`, `sqeuclidean`, `cityblock` and `cosine`. |
-| `scipy.ndimage` filters | No gradient for `sigma` or `cval`. |
-"""
+| `eig`, `eigh`, `svd` | A vector that is used and belongs to a repeated value gives `nan`. |
+| `svd`, `qr` | No gradient for the extra vectors of `full_matrices=True` or `mode="complete"`. `qr` needs full rank, and refuses `mode="raw"`. |
+| `pinv`, `lstsq` | With the default cutoff, the gradient is that among matrices of the same rank. |
+| `pad` | No function as `mode`, and no odd reflection wider than the array. |
+| `quantile`, `percentile` | No gradient for `weights`. |
+| `histogram` and its kin | The bin of a sample is a constant. Gradients reach the weights and whatever the edges come from. |
+| `polymul`, `polydiv`, sums and products of series | Refused where NumPy would drop a coefficient that is 0, and its gradient with it. |
+| `poly1d`, `Polynomial` and its kin | Calls, `+`, `-`, `*`, `deriv`, `integ`, roots, `fit` and `convert`. They keep coefficients that are 0. |
+| `matmul`, `vecdot`, `matvec`, `vecmat` | No `axes`. Ufuncs take no `signature`, and those with two results no `out`. |
+| `vectorize` | One result, no keyword arguments, no `signature` or `excluded`. |
+| `ndarray.view` | Only as the same dtype. |
+| `broadcast_to`, `sliding_window_view`, `as_strided`, `.imag` | Refused if the view or its base is written while the view is in use. |
+| Random draws | The same numbers as NumPy draws, to rounding. No gradient for the shape of `gamma`, nor for `cov` unless `method="cholesky"`. |
+| `x ** y` on Python floats | Refused where a negative base makes it complex. Write `complex(x) ** y`. |
+
+## pandas, masked arrays and `matrix`
+
+A constant Series or DataFrame may meet a source. The result is a plain array, on which these mean what they do in pandas:
+
+| Works | Refused |
+|---|---|
+| arithmetic, ufuncs, `@` and `.dot`, between equal labels | different labels; labels that pass through a loop or a container to meet others |
+| `sum`, `mean`, `prod`, `min`, `max`, `var` and `std` of a Series, skipping `nan` | reductions of a DataFrame, subscripts, and other methods |
+| `.values`, `.to_numpy()`, `.abs()`, and functions that read it as an array | a pandas object as a source, or made from one |
+
+A masked array or a `matrix` is refused as a source, and where it meets one.
+"""  # noqa: E501
 
 
 def built_in_entries():
@@ -106,12 +122,22 @@ def _section(title, entries):
     return f"\n## {title}\n\n" + "".join(textwrap.fill(item, 120, subsequent_indent="  ") + "\n" for item in items)
 
 
+def _refusals():
+    groups = collections.defaultdict(list)
+    for op, reason in REGISTRY.refusals():
+        home, name = place_of(op)
+        groups[reason].append(f"`ndarray.{name}`" if home == "numpy.ndarray" else f"`{name}`")
+    rows = [f"| {', '.join(names)} | {reason} |\n" for reason, names in groups.items()]
+    return "\n## Left without a rule\n\n| Op | Why |\n|---|---|\n" + "".join(rows)
+
+
 def page():
     entries = built_in_entries()
     return (
         INTRODUCTION
         + _section("With a gradient", [entry for entry in entries if not is_flat(entry)])
         + _section("Declared to have none", filter(is_flat, entries))
+        + _refusals()
     )
 
 

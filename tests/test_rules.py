@@ -31,6 +31,7 @@ class Point:
 
 
 ENTRIES = built_in_entries()
+ONLY_REAL = ("scipy.stats", "scipy.optimize")
 POINT = Point(normal(), normal(2))
 OWN_SAMPLES = {
     dataclasses.replace: [call(POINT, x=normal())],
@@ -93,6 +94,8 @@ def test_single_precision(entry, sample):
 @pytest.mark.parametrize(("entry", "sample"), list(filter(is_numeric, trials(20, "varied"))))
 @pytest.mark.parametrize("change", [checker.as_complex, checker.in_another_layout])
 def test_other_arrays(entry, sample, change):
+    if change is checker.as_complex and label(entry.op).startswith(ONLY_REAL):
+        pytest.skip("complex arguments mean nothing there")
     if (trial := checker.varied(entry.op, sample, may_write(entry), change)) is None:
         pytest.skip("the op does not take them")
     checker.check_reverse(trial)

@@ -11,7 +11,7 @@ import math
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -56,10 +56,12 @@ def quietly() -> Iterator[None]:
 
 
 class _Sampler:
-    """Makes small stand-ins for arguments. `ranked` is cleared when one had to guess at a rank."""
+    """Makes small stand-ins for arguments. `ranked` or `typed` is cleared when one had to guess a rank or a dtype."""
 
-    def __init__(self, length: int, integer: int) -> None:
-        self.length, self.integer, self.ranked = length, integer, True
+    def __init__(self, length: int, integer: int, scalars: bool) -> None:
+        self.length, self.integer, self.ranked, self.typed = length, integer, True, True
+        self.scalars = scalars
+        """Whether a value of unknown rank is tried as a scalar too, which products and joins do not take."""
 
     def options(self, argument: Any) -> list[Any]:
         if isinstance(argument, Many):
@@ -76,6 +78,9 @@ class _Sampler:
             return [self.length if type(argument) is int and argument > 16 else argument]
         if argument.cls is slice and not argument.may_be(NUMBER):
             return [slice(None)]
+        if argument.dtypes is None and argument.only(ARRAY) and argument.shape is not None:
+            self.typed = False
+            return list(self._numbers(argument, np.float64))
         if not argument.only(NUMBER) or argument.dtypes is None:
             raise _NoSample
         self.ranked &= argument.shape is not None
@@ -83,7 +88,7 @@ class _Sampler:
 
     def _numbers(self, argument: Type, dtype: type) -> Iterator[Any]:
         kind = np.dtype(dtype).kind
-        if argument.may_be(SCALAR):
+        if argument.may_be(SCALAR) and (self.scalars or not argument.may_be(ARRAY) or dtype in PYTHON_NUMBERS):
             yield from [dtype(False), dtype(True)] if kind == "b" else [dtype(self.integer if kind in "iu" else 0.5)]
         if argument.may_be(ARRAY) and (dtype not in PYTHON_NUMBERS or not argument.may_be(SCALAR)):
             dims = (Size(), Size()) if argument.shape is None else argument.shape
@@ -124,10 +129,14 @@ def _unranked(outline: Any) -> Any:
     return Type(NUMBER, outline.dtypes)
 
 
+def _untyped(outline: Any) -> Any:
+    return replace(outline, dtypes=None) if isinstance(outline, Type) else (outline[0], *map(_untyped, outline[1:]))
+
+
 def try_out(function: Callable[..., Any], positional: Sequence[Any], named: Mapping[str, Any]) -> Any:
     """A `Type`, or (class, *types) for a tuple of results, or `None` if the trials do not tell."""
-    for length, integer in ((2, 1), (3, 0), (4, 2)):
-        sampler = _Sampler(length, integer)
+    for length, integer, scalars in ((2, 1, True), (3, 0, True), (4, 2, True), (2, 1, False)):
+        sampler = _Sampler(length, integer, scalars)
         try:
             columns = [sampler.options(argument) for argument in (*positional, *named.values())]
             if not 0 < math.prod(map(len, columns)) <= _MOST_TRIALS:
@@ -138,7 +147,8 @@ def try_out(function: Callable[..., Any], positional: Sequence[Any], named: Mapp
                     for row in itertools.product(*columns)
                 ]
             outline = functools.reduce(_join_outlines, outlines)
-            return outline if sampler.ranked else _unranked(outline)
+            outline = outline if sampler.ranked and scalars else _unranked(outline)
+            return outline if sampler.typed else _untyped(outline)
         except _NoSample:
             return None
         except Exception:  # the stand-ins did not fit each other; other lengths may

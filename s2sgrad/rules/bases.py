@@ -10,18 +10,20 @@ from numpy.polynomial import chebyshev, hermite, hermite_e, laguerre, legendre, 
 from s2sgrad.rules import dims
 from s2sgrad.rules.conversions import as_array
 from s2sgrad.rules.define import chain, composite, is_active, peek, reverse, unsupported
+from s2sgrad.rules.models import Model, kind_of
 from s2sgrad.rules.polynomials import fitted
-from s2sgrad.rules.samples import KNOTS, call, complex_normal, normal, uniform
+from s2sgrad.rules.samples import KNOTS, POINTS, call, complex_normal, normal, uniform
 from s2sgrad.runtime import series
+from s2sgrad.runtime.models import followed, plainly
 
-BASES = {
-    "poly": polynomial,
-    "cheb": chebyshev,
-    "leg": legendre,
-    "herm": hermite,
-    "herme": hermite_e,
-    "lag": laguerre,
-}
+BASES = (
+    polynomial.Polynomial,
+    chebyshev.Chebyshev,
+    legendre.Legendre,
+    hermite.Hermite,
+    hermite_e.HermiteE,
+    laguerre.Laguerre,
+)
 
 
 def _evaluation(value: Any, vander: Any, derivative: Any) -> None:
@@ -133,7 +135,9 @@ def _inverses(value: Any, vander: Any, derivative: Any, fit: Any, roots: Any) ->
         if np.ndim(deg) != 0:
             unsupported("with a list of degrees")
         cutoff = len(x) * np.finfo(np.result_type(as_array(x), 0.0)).eps if rcond is None else rcond
-        coefficients, residuals, rank, singular, _ = fitted(vander(x, deg), y, w, cutoff)
+        coefficients, residuals, rank, singular, _ = fitted(
+            vander(x, deg), y, w, cutoff, lambda z: np.real(z * np.conj(z))
+        )
         return (coefficients, [residuals, rank, singular, cutoff]) if full else coefficients
 
     @reverse(
@@ -147,9 +151,9 @@ def _inverses(value: Any, vander: Any, derivative: Any, fit: Any, roots: Any) ->
         return series.summed_terms(chain(d, -1.0 / value(out, derivative(c))), vander(out, len(c) - 1))
 
 
-def _register(prefix: str) -> None:
+def _register(cls: type) -> None:
     def ops(names: str) -> list[Any]:
-        return [getattr(BASES[prefix], prefix + name) for name in names.split()]
+        return [series.function_of(cls, name) for name in names.split()]
 
     _evaluation(*ops("val vander der"))
     _in_two_variables(*ops("val vander val2d grid2d vander2d"))
@@ -158,5 +162,114 @@ def _register(prefix: str) -> None:
     _inverses(*ops("val vander der fit roots"))
 
 
-for _prefix in BASES:
-    _register(_prefix)
+# The classes. One model stands for them all, so the functions of the basis are found at run time.
+
+
+def _like(p: Any, coef: Any, domain: Any, window: Any) -> Any:
+    return followed("ABCPolyBase", p, coef=coef, domain=domain, window=window)
+
+
+def _with_coefficients(p: Any, coef: Any) -> Any:
+    return _like(p, np.asarray(coef), np.asarray(p.domain), np.asarray(p.window))
+
+
+def _mapping(domain: Any, window: Any) -> Any:
+    """The offset and the scale that take one to the other."""
+    old, new = np.asarray(domain), np.asarray(window)
+    scale = (new[1] - new[0]) / (old[1] - old[0])
+    return new[0] - scale * old[0], scale
+
+
+def _as_floats(values: Any) -> Any:
+    return np.atleast_1d(as_array(values)) + 0.0
+
+
+def _in_the_same_basis(p: Any, other: Any) -> Any:
+    if kind_of(other) != "ABCPolyBase":
+        return _as_floats(other)
+    plainly(series.check_same_basis, p, other)
+    return np.asarray(other.coef)
+
+
+def _sum(p: Any, left: Any, right: Any) -> Any:
+    """Trailing zeros stay, unlike in NumPy, since a coefficient that is 0 has a gradient too."""
+    length = max(len(left), len(right))
+    return _with_coefficients(p, np.pad(left, (0, length - len(left))) + np.pad(right, (0, length - len(right))))
+
+
+class Series(Model):
+    kind = "ABCPolyBase"
+    constants = frozenset({"symbol"})
+
+    def degree(self) -> Any:
+        return len(self.coef) - 1
+
+    def mapparms(self) -> Any:
+        return _mapping(self.domain, self.window)
+
+    def __call__(self, arg: Any) -> Any:
+        offset, scale = _mapping(self.domain, self.window)
+        return np.asarray(plainly(series.function_of, self, "val")(offset + scale * np.asarray(arg), self.coef))[()]
+
+    def deriv(self, m: int = 1) -> Any:
+        scale = _mapping(self.domain, self.window)[1]
+        return _with_coefficients(self, np.asarray(plainly(series.function_of, self, "der")(self.coef, m)) * scale**m)
+
+    def integ(self, m: int = 1, k: Any = None, lbnd: Any = None) -> Any:
+        offset, scale = _mapping(self.domain, self.window)
+        integral = plainly(series.function_of, self, "int")
+        if lbnd is None and k is None:  # then the domain may have a gradient too
+            return _with_coefficients(self, np.asarray(integral(self.coef, m)) / scale**m)
+        start = 0 if lbnd is None else offset + scale * lbnd
+        return _with_coefficients(self, integral(self.coef, m, () if k is None else k, start, 1 / scale))
+
+    def roots(self) -> Any:
+        offset, scale = _mapping(self.domain, self.window)
+        return (np.asarray(plainly(series.function_of, self, "roots")(self.coef)) - offset) / scale
+
+    def convert(self, domain: Any = None, kind: Any = None, window: Any = None) -> Any:
+        if is_active(self.domain) or is_active(self.window) or is_active(domain) or is_active(window):
+            unsupported("where a domain or a window depends on a source")
+        made = plainly(series.conversion, self, domain, kind, window)
+        return _with_coefficients(made[0], np.asarray(made[1]) @ np.asarray(self.coef))
+
+    def __add__(self, other: Any) -> Any:
+        return _sum(self, np.asarray(self.coef), _in_the_same_basis(self, other))
+
+    def __sub__(self, other: Any) -> Any:
+        return _sum(self, np.asarray(self.coef), -_in_the_same_basis(self, other))
+
+    def __rsub__(self, other: Any) -> Any:
+        return _sum(self, -np.asarray(self.coef), _in_the_same_basis(self, other))
+
+    def __mul__(self, other: Any) -> Any:
+        left, right = np.asarray(self.coef), _in_the_same_basis(self, other)
+        table = plainly(series.multiplication_table, plainly(series.function_of, self, "mul"), len(left), len(right))
+        return _with_coefficients(self, np.asarray(table) @ right @ left)
+
+    __radd__, __rmul__ = __add__, __mul__
+
+
+def _makers(cls: Any, fit: Any) -> None:
+    samples = [
+        call(normal(3), [uniform(-1, 0), 2.0]).then(lambda p: (p(POINTS), p.deriv()(0.5), p.degree())),
+        call(normal(3)).then(lambda p: (((2 * p - 1) * p + p.integ()).coef, p.convert([0, 2]).coef, p.roots())),
+    ]
+
+    @composite(cls, typed=False, samples=samples if cls is polynomial.Polynomial else samples[:1])
+    def made(coef: Any, domain: Any = None, window: Any = None, symbol: str = "x") -> Any:
+        plain = plainly(cls, coef, domain, window, symbol)
+        source, target = plain.domain if domain is None else domain, plain.window if window is None else window
+        return _like(plain, _as_floats(coef), _as_floats(source), _as_floats(target))
+
+    @composite(cls.fit, typed=False, samples=[call(KNOTS, normal(4), 2).then(lambda p: p(POINTS))])
+    def fitted_series(x: Any, y: Any, deg: Any, domain: Any = None, *, w: Any = None, window: Any = None) -> Any:
+        plain = plainly(cls, [0.0], None, window)
+        source = np.array([np.min(x), np.max(x)]) if domain is None else domain if len(domain) else plain.domain
+        offset, scale = _mapping(_as_floats(source), plain.window if window is None else window)
+        return made(fit(offset + scale * as_array(x), y, deg, w=w), source, window)
+
+
+for _cls in BASES:
+    _register(_cls)
+    _makers(_cls, series.function_of(_cls, "fit"))

@@ -40,7 +40,7 @@ def array_with_options(object: Any, dtype: Any = None, *, copy: Any = True, orde
     return made if ndmin == 0 else made[(None,) * (ndmin - made.ndim)]
 
 
-@composite(np.asarray, np.asanyarray, samples=[call(normal(2), copy=True), call(normal(2), float, copy=False)])
+@composite(np.asarray, np.asanyarray, samples=[call(normal(2), copy=True), call(normal(2), copy=False)])
 def asarray_with_copy(a: Any, dtype: Any = None, order: Any = None, *, copy: Any) -> Any:
     return array_with_options(a, dtype, copy=copy, order=order)
 

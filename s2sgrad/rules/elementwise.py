@@ -196,33 +196,38 @@ def _to_winner(d: Any, wins: Any, x: Any, y: Any) -> Any:
     return slopes.halve_ties(d * wins, d, x, y)
 
 
+def _exceeds(x: Any, y: Any) -> Any:
+    """NumPy orders complex numbers, and Python does not."""
+    return np.greater(x, y) if np.iscomplexobj(x) or np.iscomplexobj(y) else x > y
+
+
 elementwise(
     np.maximum,
     selects=True,
     complex=False,
-    x=lambda d, x, y: _to_winner(d, x > y, x, y),
-    y=lambda d, x, y: _to_winner(d, y > x, x, y),
+    x=lambda d, x, y: _to_winner(d, _exceeds(x, y), x, y),
+    y=lambda d, x, y: _to_winner(d, _exceeds(y, x), x, y),
 )
 elementwise(
     np.minimum,
     selects=True,
     complex=False,
-    x=lambda d, x, y: _to_winner(d, x < y, x, y),
-    y=lambda d, x, y: _to_winner(d, y < x, x, y),
+    x=lambda d, x, y: _to_winner(d, _exceeds(y, x), x, y),
+    y=lambda d, x, y: _to_winner(d, _exceeds(x, y), x, y),
 )
 elementwise(
     np.fmax,
     selects=True,
     complex=False,
-    x=lambda d, x, y: _to_winner(d, (x > y) | (y != y), x, y),
-    y=lambda d, x, y: _to_winner(d, (y > x) | (x != x), x, y),
+    x=lambda d, x, y: _to_winner(d, _exceeds(x, y) | (y != y), x, y),
+    y=lambda d, x, y: _to_winner(d, _exceeds(y, x) | (x != x), x, y),
 )
 elementwise(
     np.fmin,
     selects=True,
     complex=False,
-    x=lambda d, x, y: _to_winner(d, (x < y) | (y != y), x, y),
-    y=lambda d, x, y: _to_winner(d, (y < x) | (x != x), x, y),
+    x=lambda d, x, y: _to_winner(d, _exceeds(y, x) | (y != y), x, y),
+    y=lambda d, x, y: _to_winner(d, _exceeds(x, y) | (x != x), x, y),
 )
 elementwise(
     np.where,

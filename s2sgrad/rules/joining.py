@@ -28,17 +28,37 @@ def stack(d: Any, out: Any, arrays: Any, axis: int = 0) -> Any:
     samples=[*PAIRS, call([normal(2, 1), normal(2, 3)], -1), call([normal(2, 2), [normal()]], axis=None)],
 )
 def concatenate(d: Any, out: Any, arrays: Any, axis: Any = 0) -> Any:
+    if is_literal(axis) and axis is not None and _are_few_arrays(arrays, d.ndim):
+        return _cut(d, arrays, 0, 0, axis)
     return axes.cut_like(d, arrays, axis)
+
+
+def _are_few_arrays(arrays: Any, rank: Any, first: int = 0) -> bool:
+    """Whether the compiler knows them to be a few arrays of this rank."""
+    if not (isinstance(arrays, (list, tuple)) and is_literal(len(arrays)) and len(arrays) <= 5):
+        return False
+    if first == len(arrays):
+        return True
+    fits = isinstance(arrays[first], np.ndarray) and arrays[first].ndim == rank
+    return is_literal(fits) and fits and _are_few_arrays(arrays, rank, first + 1)
+
+
+def _cut(d: Any, arrays: Any, first: int, start: Any, axis: int) -> Any:
+    """As plain slices, whose types the compiler knows."""
+    stop = start + arrays[first].shape[axis]
+    piece = _piece(d, start, stop, axis)
+    return (piece,) if first + 1 == len(arrays) else (piece, *_cut(d, arrays, first + 1, stop, axis))
 
 
 @reverse(np.vstack, sequence=True, linear=True, samples=[*PAIRS, call([normal(3), normal(2, 3)])])
 def vstack(d: Any, out: Any, tup: Any) -> Any:
-    return axes.cut_like(d, tup, 0, np.atleast_2d)
+    return _cut(d, tup, 0, 0, 0) if _are_few_arrays(tup, d.ndim) else axes.cut_like(d, tup, 0, np.atleast_2d)
 
 
 @reverse(np.hstack, sequence=True, linear=True, samples=[*PAIRS, call([normal(), normal(3)])])
 def hstack(d: Any, out: Any, tup: Any) -> Any:
-    return axes.cut_like(d, tup, 0 if d.ndim == 1 else 1, np.atleast_1d)
+    axis = 0 if d.ndim == 1 else 1
+    return _cut(d, tup, 0, 0, axis) if _are_few_arrays(tup, d.ndim) else axes.cut_like(d, tup, axis, np.atleast_1d)
 
 
 @reverse(np.column_stack, sequence=True, linear=True, samples=[*PAIRS, call([normal(2), normal(2, 3)])])

@@ -190,7 +190,7 @@ def nan_to_num_with_options(x: Any, copy: Any = True, nan: Any = 0.0, posinf: An
     a = as_array(x)
     cleaned = _replaced(a.real, nan, posinf, neginf)
     if np.iscomplexobj(a):
-        cleaned = cleaned + 1j * _replaced(a.imag, nan, posinf, neginf)
+        cleaned = cleaned + 1j * _replaced(a.imag.copy(), nan, posinf, neginf)
     if copy:
         return cleaned[()]
     a[...] = cleaned

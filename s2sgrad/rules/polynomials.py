@@ -9,8 +9,10 @@ import numpy as np
 from s2sgrad.rules import dims
 from s2sgrad.rules.conversions import as_array
 from s2sgrad.rules.define import chain, composite, is_active, peek, reverse, unsupported
-from s2sgrad.rules.samples import KNOTS, call, complex_normal, normal, uniform
+from s2sgrad.rules.models import Model, kind_of
+from s2sgrad.rules.samples import KNOTS, POINTS, call, complex_normal, normal, uniform
 from s2sgrad.runtime import series
+from s2sgrad.runtime.models import followed, plainly
 from s2sgrad.runtime.nests import stop_gradient
 
 
@@ -46,15 +48,15 @@ def vander(x: Any, N: Any = None, increasing: bool = False) -> Any:
     return as_array(x)[:, None] ** (powers if increasing else powers[::-1])
 
 
-def fitted(basis: Any, y: Any, w: Any, rcond: Any) -> Any:
-    """What `lstsq` gives for the columns of `basis`, and their lengths.
+def fitted(basis: Any, y: Any, w: Any, rcond: Any, square: Any) -> Any:
+    """What `lstsq` gives for the columns of `basis`, and those columns with their weights.
 
     They are scaled as NumPy scales them, which decides the answer where the points are too few.
     """
     columns = basis if w is None else basis * as_array(w)[:, None]
     targets = as_array(y) if w is None else (as_array(y).T * as_array(w)).T
-    lengths = np.linalg.norm(columns, axis=0)
-    scale = lengths + (lengths == 0)
+    squares = np.sum(square(columns), 0)
+    scale = np.sqrt(squares + (squares == 0))
     solution, residuals, rank, singular = np.linalg.lstsq(columns / scale, targets, rcond)
     return (solution.T / scale).T, residuals, rank, singular, columns
 
@@ -69,7 +71,7 @@ def fitted(basis: Any, y: Any, w: Any, rcond: Any) -> Any:
 )
 def polyfit(x: Any, y: Any, deg: int, rcond: Any = None, full: bool = False, w: Any = None, cov: Any = False) -> Any:
     cutoff = len(x) * np.finfo(np.result_type(as_array(x), 0.0)).eps if rcond is None else rcond
-    coefficients, residuals, rank, singular, columns = fitted(np.vander(x, deg + 1), y, w, cutoff)
+    coefficients, residuals, rank, singular, columns = fitted(np.vander(x, deg + 1), y, w, cutoff, np.square)
     if full:
         return coefficients, residuals, rank, singular, cutoff
     if not cov:
@@ -83,7 +85,7 @@ def polyfit(x: Any, y: Any, deg: int, rcond: Any = None, full: bool = False, w: 
 
 
 def _coefficients(p: Any) -> Any:
-    return np.atleast_1d(as_array(p))
+    return np.asarray(p._coeffs) if kind_of(p) == "poly1d" else np.atleast_1d(as_array(p))
 
 
 def _lengthened(p: Any, other: Any) -> Any:
@@ -187,3 +189,72 @@ def _characteristic(matrix: Any) -> Any:
 )
 def roots(d: Any, out: Any, p: Any) -> Any:
     return series.polyval_by_coefficients(chain(d, -1.0 / _slope(p, out)), len(p), out)
+
+
+# `poly1d`
+
+
+def _poly1d(coefficients: Any, variable: Any = None) -> Any:
+    """Leading zeros stay, unlike in NumPy, since a coefficient that is 0 has a gradient too."""
+    return followed("poly1d", plainly(np.poly1d, [1.0], False, variable), _coeffs=coefficients)
+
+
+@composite(
+    np.poly1d,
+    typed=False,
+    samples=[
+        call(normal(3)).then(lambda p: (p(POINTS), p.deriv()(0.5), p.integ(k=1.0).coeffs, p.order)),
+        call(normal(2), True).then(lambda p: ((2 * p - 1) * p + p / 3)(POINTS)),
+        call(normal(3)).then(lambda p: p.roots),
+    ],
+)
+def poly1d(c_or_r: Any, r: bool = False, variable: Any = None) -> Any:
+    if np.ndim(c_or_r) > 1 and not r:
+        raise ValueError("Polynomial must be 1d only.")
+    return _poly1d(np.poly(c_or_r) if r else _coefficients(c_or_r), variable)
+
+
+class Poly1d(Model):
+    kind = "poly1d"
+    constants = frozenset({"order", "o", "variable"})
+
+    @property
+    def coeffs(self) -> Any:
+        return self._coeffs
+
+    c = coef = coefficients = coeffs
+
+    @property
+    def roots(self) -> Any:
+        return np.roots(self._coeffs)
+
+    r = roots
+
+    def __call__(self, val: Any) -> Any:
+        return np.polyval(_coefficients(self), val)
+
+    def deriv(self, m: int = 1) -> Any:
+        coefficients = _coefficients(self)
+        return _poly1d(np.polyder(coefficients, m) if m < len(coefficients) else 0 * coefficients[:1])
+
+    def integ(self, m: int = 1, k: Any = 0) -> Any:
+        return _poly1d(np.polyint(_coefficients(self), m, k))
+
+    def __add__(self, other: Any) -> Any:
+        return _poly1d(np.polyadd(_coefficients(self), _coefficients(other)))
+
+    def __sub__(self, other: Any) -> Any:
+        return _poly1d(np.polysub(_coefficients(self), _coefficients(other)))
+
+    def __rsub__(self, other: Any) -> Any:
+        return _poly1d(np.polysub(_coefficients(other), _coefficients(self)))
+
+    def __mul__(self, other: Any) -> Any:
+        return _poly1d(np.convolve(_coefficients(self), _coefficients(other)))
+
+    def __truediv__(self, other: Any) -> Any:
+        if kind_of(other) == "poly1d" or np.ndim(other) != 0:
+            unsupported("for a quotient of polynomials (`np.polydiv` has one)")
+        return _poly1d(_coefficients(self) / other)
+
+    __radd__, __rmul__ = __add__, __mul__

@@ -90,7 +90,11 @@ def outer(d: Any, out: Any, a: Any, b: Any) -> Any:
 
 @composite(np.inner, samples=[call(normal(3), normal(3)), call(normal(2, 3), normal(4, 3)), call(normal(), normal(2))])
 def inner(a: Any, b: Any, /) -> Any:
-    return np.multiply(a, b) if np.ndim(a) == 0 or np.ndim(b) == 0 else np.tensordot(a, b, (-1, -1))[()]
+    return (
+        np.multiply(as_array(a), as_array(b))
+        if np.ndim(a) == 0 or np.ndim(b) == 0
+        else np.tensordot(a, b, (-1, -1))[()]
+    )
 
 
 @composite(np.vdot, samples=[call(complex_normal(2, 3), complex_normal(2, 3))])

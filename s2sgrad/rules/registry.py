@@ -179,7 +179,7 @@ class Registry:
         self._entries: dict[Hashable, list[Entry]] = {}
         self._unloaded = dict(FAMILIES)
         self._deferred = list(DEFERRED)
-        self._refusals: dict[Hashable, str] = {}
+        self._refusals: dict[Hashable, tuple[Any, str]] = {}
         self._owners: set[int] = set()
         self._modules_seen = 0
         self._lock = threading.RLock()
@@ -205,11 +205,15 @@ class Registry:
         return self._entries.get(key, ())
 
     def refuse(self, op: Any, reason: str) -> None:
-        self._refusals[key_of(op)] = reason
+        self._refusals[key_of(op)] = op, reason
 
     def refusal(self, op: Any) -> str | None:
         """Why an op has no entry, if that is on purpose."""
-        return None if self.find(op) else self._refusals.get(key_of(op))
+        return None if self.find(op) else self._refusals.get(key_of(op), (op, None))[1]
+
+    def refusals(self) -> list[tuple[Any, str]]:
+        self._load_deferred(until=None)
+        return list(self._refusals.values())
 
     def has_methods_of(self, instance: Any) -> bool:
         """Whether a method of this very object has an entry, as those of `scipy.stats.norm` do."""

@@ -70,3 +70,4 @@ def positive_definite(*shape: int) -> Draw:
 MATRIX = call(normal(2, 3))
 KNOTS = Draw(lambda rng: np.cumsum(rng.uniform(0.5, 1.0, 4)))
 GAPPED = Draw(lambda rng: np.where(np.eye(3, 4), np.nan, rng.normal(size=(3, 4))))
+POINTS = np.array([-0.4, 0.3, 1.1])

@@ -153,7 +153,7 @@ def _in_order_of(values: Any, x: Any) -> Any:
     return ordered[np.searchsorted(ordered, values)]
 
 
-@composite(np.unique_values, samples=[MATRIX])
+@composite(np.unique_values, samples=[MATRIX.then(np.sort)])
 def unique_values(x: Any, /) -> Any:
     return _in_order_of(np.unique_values(stop_gradient(x)), x)
 

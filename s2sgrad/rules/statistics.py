@@ -180,7 +180,7 @@ def histogram(a: Any, bins: Any = 10, range: Any = None, density: Any = None, we
         if weights is None
         else _weighed(peek(series.bin_places, [a], [edges]), weights, len(edges) - 1)
     )
-    return counts / np.diff(edges) / np.sum(counts) if density else counts, edges
+    return counts / np.diff(edges).astype(float) / np.sum(counts) if density else counts, edges
 
 
 @composite(

@@ -269,7 +269,7 @@ def running_extreme_adjoint(d: Any, out: Any, a: Any, axis: int) -> Any:
     firsts = np.flatnonzero(starts)
     seen = np.cumsum(wins)
     shares = np.ravel(d) / (seen - (seen - wins)[firsts][run])
-    total = np.bincount(run, shares)[run]
+    total = gather_back(shares, run + 1, firsts.shape)[run]
     for later in np.flatnonzero(wins & ~np.ravel(starts)):  # a tie has no part in the results before it
         total[later] -= np.sum(shares[firsts[run[later]] : later])
     return np.moveaxis(np.where(wins | np.isnan(np.ravel(a)), total, 0).reshape(a.shape), -1, axis)

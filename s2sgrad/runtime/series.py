@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from typing import Any
 
 import numpy as np
@@ -81,6 +82,28 @@ def multiplication_table(multiply: Any, left: int, right: int) -> Any:
     for i, j in np.ndindex(left, right):
         table[: i + j + 1, i, j] = multiply(np.eye(i + 1)[i], np.eye(j + 1)[j])
     return table
+
+
+def function_of(series: Any, name: str) -> Any:
+    """For a series or its class, the function of its basis with this ending: "val" gives `chebval` for `Chebyshev`."""
+    module = sys.modules[series.__module__]
+    prefix = next(each for each in module.__all__ if each.endswith("vander")).removesuffix("vander")
+    return getattr(module, prefix + name)
+
+
+def check_same_basis(series: Any, other: Any) -> None:
+    if not (series.has_sametype(other) and series.has_samedomain(other) and series.has_samewindow(other)):
+        raise TypeError("Polynomial types, domains or windows differ")
+
+
+def conversion(series: Any, domain: Any, kind: Any, window: Any) -> tuple[Any, Any]:
+    """A series like the one that `convert` gives, and the matrix that gives its coefficients."""
+    count = len(series.coef)
+    matrix = np.zeros((count, count))
+    for degree in range(count):
+        made = series.basis(degree, series.domain, series.window, series.symbol).convert(domain, kind, window)
+        matrix[: len(made.coef), degree] = made.coef
+    return made, matrix
 
 
 def lagged_sums(d: Any, x: Any, taps: Any, axis: int) -> Any:

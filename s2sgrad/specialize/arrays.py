@@ -18,7 +18,7 @@ from s2sgrad.ir.types import ARRAY, BOOL, INERT, INT, NUMBER, OBJECT, SCALAR, TA
 from s2sgrad.rules import dims
 from s2sgrad.rules.registry import REGISTRY, Elementwise
 from s2sgrad.runtime import nests, numbers
-from s2sgrad.specialize import calls, containers, numeric, opaque, operators
+from s2sgrad.specialize import calls, containers, labelled, numeric, opaque, operators
 
 if TYPE_CHECKING:
     from s2sgrad.specialize.interpreter import Specializer
@@ -28,7 +28,13 @@ def kind_of_index(s: Specializer, index: Value) -> Indexing:
     return indexing.classify(indexing.index_items(s.heap, index.type))
 
 
+def _by_label(s: Specializer, array: Value) -> bool:
+    return labelled.is_labelled(array) and not s.backward and not s.frame.is_rule
+
+
 def get_item(s: Specializer, array: Value, index: Value) -> Value:
+    if _by_label(s, array):
+        return labelled.refuse(s, "a subscript goes by label in")
     items = indexing.index_items(s.heap, index.type)
     kind, result = indexing.classify(items), indexing.indexed_type(array.type, items)
     is_view = kind is Indexing.BASIC and result.only(ARRAY) and not array.type.only(SCALAR)
@@ -70,6 +76,8 @@ def _writable(s: Specializer, value: Value) -> Value | None:
 
 
 def set_item(s: Specializer, array: Value, index: Value, value: Value) -> Value:
+    if _by_label(s, array):
+        return labelled.refuse(s, "a subscript goes by label in")
     made = value.op
     if made is not None and _reads(made, array, index) and made.effects.allocates is None and value.type.only(ARRAY):
         return Const(None)  # the last step of `a[1:] += b` writes a view onto itself
@@ -108,6 +116,8 @@ def _fuse_increment(s: Specializer, array: Value, index: Value, value: Value) ->
 
 def update(s: Specializer, name: str, array: Value, operand: Value) -> Value:
     """`array += operand` and the like."""
+    if _by_label(s, array) and not operand.type.only(SCALAR):
+        return labelled.refuse(s, "an update in place is made to")
     function, active = getattr(operator, f"__i{name}__"), s.is_active(array, operand)
     number = _writable(s, operand)
     if number is None or (not active and not operand.type.only(NUMBER)):

@@ -12,6 +12,7 @@ from s2sgrad.ir.nodes import Value
 from s2sgrad.runtime import nests, numbers
 from s2sgrad.specialize import (
     arrays,
+    calls,
     containers,
     cuts,
     forms,
@@ -47,9 +48,15 @@ def register() -> None:
     table.update(
         {function: (lambda s, x=None, /, *, f=function: operators.unary(s, f, x)) for function in operators.UNARY}
     )
+    for maker in (np.format_float_positional, np.format_float_scientific, np.str_, np.bytes_):
+        table[maker] = _as_text(maker)
     for function, handler in table.items():
         handles(function)(handler)
 
 
 def _with(handler: Callable[..., Value | None], detail: Any) -> Callable[..., Value | None]:
     return lambda s, left, right, /: handler(s, detail, left, right)
+
+
+def _as_text(maker: Any) -> Callable[..., Value]:
+    return lambda s, /, *args, **named: cuts.make_text(s, maker, calls.Arguments(list(args), named))
