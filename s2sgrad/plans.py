@@ -163,8 +163,10 @@ class Planner:
                     advice += "\nA name may also be that of a local, closed-over or global variable."
                 raise TransformError(Blocker(f"`{self.name}` has no parameter {wrt!r}", self.origin, advice))
             keywords.append(wrt)
-        if self._direction in self.signature.parameters:
-            advice = "Rename it, or wrap the function in one that passes it on under another name."
+        own = self.signature.parameters.get(self._direction or "")
+        keywords = [name for name in keywords if name != self._direction]
+        if own is not None and (own.default is own.empty or own.kind is not own.KEYWORD_ONLY):
+            advice = f"Rename it, or give it its value first, as in functools.partial(f, {self._direction}=...)."
             raise TransformError(
                 Blocker(f"`{self.name}` has a parameter `{self._direction}` already", self.origin, advice)
             )
@@ -174,7 +176,7 @@ class Planner:
 
     def public_signature(self) -> inspect.Signature | None:
         """That of the derivative, where it differs from the function's."""
-        declared = list(self.signature.parameters.values())
+        declared = [each for each in self.signature.parameters.values() if each.name != self._direction]
         if self._direction is None:
             return None
         if self.options.form is Form.HVP and declared and declared[0].kind in _POSITIONAL:

@@ -13,6 +13,7 @@ from scipy.optimize import minimize, rosen_hess, rosen_hess_prod
 
 from s2sgrad import (
     NoGradientError,
+    TransformError,
     grad,
     hessian,
     hvp,
@@ -219,3 +220,22 @@ def test_a_helper_that_is_redefined_reaches_the_outer_derivative():
 def test_second_derivatives_go_straight_into_minimize(curvature):
     given = {name: transform(rosenbrock) for name, transform in curvature.items()}
     assert_allclose(minimize(rosenbrock, X, method="trust-ncg", jac=grad(rosenbrock), **given).x, 1.0, 1e-4)
+
+
+def test_a_derivative_that_is_a_method_of_a_source():
+    class Spring:
+        def __init__(self):
+            self.stiffness = 2.0
+
+        @grad(wrt="x")
+        def force(self, x):
+            return energy(x, self.stiffness)
+
+    assert grad(lambda spring: np.sum(spring.force(X) ** 2))(Spring()).stiffness == approx(4 * np.sum(X**6))
+
+
+def test_forward_over_forward():
+    with pytest.raises(TransformError, match="partial"):
+        jvp(jvp(energy))
+    twice = jvp(functools.partial(jvp(energy), tangents=V))
+    assert twice(X, 1.0, tangents=X)[1][1] == approx(3 * X**3 @ V)

@@ -225,7 +225,7 @@ def _instance_attribute(s: Specializer, instance: Value, cls: type, found: Any, 
         return containers.load(s, instance, Const(containers.field_names(cls).index(name)))
     if isinstance(found, (types.MemberDescriptorType, types.GetSetDescriptorType)):
         return containers.load(s, instance, key)
-    if isinstance(getattr(type(found), "__get__", None), types.FunctionType):
+    if isinstance(getattr(type(found), "__get__", None), types.FunctionType) and not isinstance(found, Resolver):
         descriptor = variables.described(s, found, name)
         return s.call(type(found).__get__, descriptor, instance, Const(cls))
     stored = own and bool(s.heap.load(instance.type, Field(name), as_seen=hasattr(found, "__get__")).kinds)
