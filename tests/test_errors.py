@@ -211,3 +211,33 @@ def test_a_function_from_a_namespace_with_no_name_is_refused_with_advice():
     exec("def square(x): return x * x", namespace)
     with pytest.raises(s2sgrad.TransformError, match="the source of `square` was not kept"):
         s2sgrad.grad(namespace["square"])
+
+
+def test_loops_nested_deeper_than_python_compiles_are_refused_by_the_decorator_at_the_loop(tmp_path):
+    def nest(name, innermost):
+        loops = "".join(f"{' ' * depth}for _ in range(n):\n" for depth in range(1, 13))
+        return f"def {name}(x, n):\n{loops}{' ' * 13}x = {innermost}\n return x\n"
+
+    script = tmp_path / "deep.py"
+    script.write_text(nest("inner", "x * x") + nest("outer", "inner(x, n)"))
+    error = refused(lambda: grad(runpy.run_path(str(script))["outer"]))
+    assert "this loop is nested too deeply" in str(error)
+    assert error.line == 10
+
+
+def first(items, depth):
+    return items[0] if depth == 0 else first(items, depth - 1)
+
+
+def adds_to_a_stopped_item(x, depth):
+    items = [2 * x]
+    seen = first(items, depth)
+    total = stop_gradient(items)[0]
+    total += x
+    return np.sum(total * seen)
+
+
+def test_adding_in_place_to_a_stopped_item_is_refused_only_if_it_is_an_array():
+    derivative = grad(adds_to_a_stopped_item)
+    assert derivative(2.0, 1) == 1 * 4 + 6 * 2
+    assert "`stop_gradient` is written to" in str(refused(lambda: derivative(np.ones(2), 1)))

@@ -75,6 +75,23 @@ PROGRAMS = {
                 d["q"] += helper(s, Box(item, v), i)
             return d["q"]
     """,
+    "list_is_given_its_own_stopped_item": """
+        def f(s, v, i):
+            items = [s * v, v]
+            items.append(stop_gradient(items)[0])
+            return np.sum(items[0] * items[2])
+    """,
+    "add_in_place_to_an_item_of_a_stopped_list": """
+        def helper(items, i):
+            return items[0] if i <= 0 else helper(items, i - 1)
+        def f(s, v, i):
+            items = [s * 2, s]
+            total = s if i > 5 else stop_gradient(items)[0] * 1.0
+            for _ in range(2):
+                total += helper(items, i)
+                total = stop_gradient(items)[1] if total > 9 else total
+            return total
+    """,
 }
 
 

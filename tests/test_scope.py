@@ -219,3 +219,49 @@ def test_cells_of_a_jupyter_kernel(tmp_path, monkeypatch):
     finally:
         client.stop_channels()
         kernel.shutdown_kernel(now=True)
+
+
+LENT = np.zeros(3)
+
+
+def store_square(array, x):
+    array[0] = x * x
+
+
+def store_nothing(array, x):
+    pass
+
+
+def times_lent(x):
+    return LENT[0] * x
+
+
+def lent_item():
+    return LENT[0]
+
+
+def read_by_the_lender(x, i):
+    [store_square, store_nothing][i](LENT, x)
+    return LENT[0] * x
+
+
+def read_by_another_piece(x, i):
+    [store_square, store_nothing][i](LENT, x)
+    return [times_lent, float][i](x)
+
+
+def read_by_unseen_code(x, i):
+    [store_square, store_nothing][i](LENT, x)
+    return [lent_item, float][i]() * x
+
+
+def test_a_source_written_into_a_global_argument_reaches_the_caller():
+    assert grad(read_by_the_lender)(2.0, 0) == 12.0
+
+
+@pytest.mark.parametrize("function", [read_by_another_piece, read_by_unseen_code])
+def test_a_source_written_into_a_global_argument_is_refused_if_it_could_be_read_by_name(function):
+    derivative = grad(function)
+    for _ in range(2):
+        with pytest.raises(TransformError, match="the global `LENT` carries"):
+            derivative(2.0, 0)

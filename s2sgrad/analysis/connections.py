@@ -163,6 +163,7 @@ class Follower:
 
     def _store(self, op: Op) -> None:
         key, links = constant_key(op.args[1]) if len(op.args) == 3 else EVERY, self.of(op.args[-1])
+        key = EVERY if isinstance(key, int) and key < 0 else key
         if len(op.effects.writes) == 1 and (key is not EVERY or isinstance(op.function, syntax.Scoped)):
             (place,) = op.effects.writes
             self._stopped(self.memory.get((place, key), {}), _overwritten(op.origin))
@@ -186,12 +187,14 @@ class Follower:
                 reason = _overwritten((written.reason or op).origin)
                 left = Connected.NEVER if written.connected == Connected.ALWAYS else Connected.SOMETIMES
                 inside = at_most(inside, left, reason)
+        is_from_the_end = isinstance(key, int) and key < 0
         exact = [self.memory.get((place, key), {}) for place in places]
-        if key is not EVERY:
+        if key is not EVERY and not is_from_the_end:
             vague = joined(self.memory.get((place, EVERY), {}) for place in places)
             return joined([inside, *exact, self._picked(op, vague), self._escaped(op)])
         stored = [links for at, links in self.memory.items() if isinstance(at, tuple) and at[0] in places]
-        return joined([self._picked(op, joined([inside, *stored])), self._escaped(op)])
+        picked = self._picked(op, joined(stored if is_from_the_end else [inside, *stored]))
+        return joined([inside if is_from_the_end else {}, picked, self._escaped(op)])
 
     def _escaped(self, load: Op) -> Links:
         return self.memory.get(self.heap.wild, {}) if any(place.escaped for place in load.effects.reads) else {}

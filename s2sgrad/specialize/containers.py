@@ -137,12 +137,13 @@ def _field_key(s: Specializer, holder: Value, key: Value) -> tuple[Hashable, Val
 
 def load(s: Specializer, holder: Value, key: Value, *, as_seen: bool = False) -> Value:
     field, key = _field_key(s, holder, key)
+    places = holder.type.places
     if (entries := items_of(holder)) is not None and field in entries:
         return entries[field]
-    places = holder.type.places
     if (
         len(places) == 1
         and not next(iter(places)).written
+        and s.heap.watched.isdisjoint(places)
         and (leaf := s.exploded.get((next(iter(places)), field))) is not None
     ):
         return leaf

@@ -141,6 +141,8 @@ def activate(s: Specializer, value: Value) -> None:
     type = value.type
     if isinstance(value, Const) and not type.places:
         return
+    if items_of(value) is not None:  # its items must be read from their slots from now on
+        s.heap.write(type.places)
     if type.may_be(FOREIGN | ANY):
         s.heap.escape(type)
         s.heap.note(s.heap.wild, "active")
