@@ -26,6 +26,7 @@ from s2sgrad.specialize import (
     forms,
     functions,
     intrinsics,
+    labelled,
     numeric,
     objects,
     opaque,
@@ -211,8 +212,8 @@ def call_registered(s: Specializer, function: Any, entries: Sequence[Entry], arg
         return cuts.call_cut(s, entries[0], arguments)
     if isinstance(entries[0], Custom):
         return opaque.call_custom(s, entries[0], arguments)
-    if (written := forms.call_with_out(s, function, arguments)) is not None:
-        return written
+    if (other := forms.call_with_out(s, function, arguments) or labelled.call(s, function, arguments)) is not None:
+        return other
     first = entries[0]
     plain = isinstance(first, Elementwise) and not arguments.named and len(arguments.positional) == len(first.partials)
     entry = first if plain else next((entry for entry in entries if arguments.fit(entry.signature)), None)

@@ -14,7 +14,7 @@ import numpy as np
 from s2sgrad.ir import syntax
 from s2sgrad.ir.nodes import Const, Value
 from s2sgrad.ir.types import ARRAY, BOOL, FOREIGN, INERT, INT, NONE, NUMBER, OBJECT, SCALAR, TEXT, Type
-from s2sgrad.rules import protocols
+from s2sgrad.rules import protocols, views
 from s2sgrad.rules.models import model_of
 from s2sgrad.rules.registry import REGISTRY
 from s2sgrad.runtime import python
@@ -22,7 +22,7 @@ from s2sgrad.runtime.provenance import Resolver, is_library, is_namedtuple, is_p
 from s2sgrad.runtime.shadows import Field
 from s2sgrad.runtime.tapes import Recording
 from s2sgrad.runtime.variables import Module
-from s2sgrad.specialize import arrays, calls, containers, cuts, numeric, opaque, state, tapes, variables
+from s2sgrad.specialize import arrays, calls, containers, cuts, labelled, numeric, opaque, state, tapes, variables
 from s2sgrad.specialize.signature import ABSENT, class_attribute
 
 if TYPE_CHECKING:
@@ -105,6 +105,8 @@ def call_method(s: Specializer, name: str, receiver: Value, arguments: Arguments
         return cuts.make_text(s, method, whole)
     if receiver.type.known is not None:
         return calls.call(s, get_attribute(s, receiver, name), arguments)
+    if (of_pandas := labelled.member(s, receiver, name, arguments)) is not None:
+        return of_pandas
     if REGISTRY.find(method) and numeric.is_coercible(s, receiver) and receiver.type.may_be(NUMBER):
         number = numeric.as_number(s, receiver) if s.is_active(*whole.values) else receiver
         return calls.call_registered(s, method, REGISTRY.find(method), arguments.after(number))
@@ -186,6 +188,8 @@ def get_attribute(s: Specializer, receiver: Value, name: str) -> Value:
         return state.get_attribute(s, receiver, name)
     if tapes.is_manager(receiver):
         return tapes.get_attribute(s, receiver, name)
+    if (of_pandas := labelled.member(s, receiver, name, None)) is not None:
+        return of_pandas
     is_number = type.only(NUMBER) or (
         type.may_be(NUMBER) and s.is_active(receiver) and numeric.is_coercible(s, receiver)
     )
@@ -282,6 +286,8 @@ def set_attribute(s: Specializer, receiver: Value, name: str, value: Value) -> V
     if state.is_variable(receiver.type):
         return state.set_attribute(s, receiver, name, value)
     cls = receiver.type.object_class
+    if receiver.type.only(ARRAY) and name == "flat":
+        return s.call(views.set_flat, receiver, Const(slice(None)), value)
     if receiver.type.only(ARRAY):
         return s.refuse(
             f"`.{name}` of an array is assigned", "Make a new array or view instead, with `reshape` or the like."
