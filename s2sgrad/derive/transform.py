@@ -28,7 +28,8 @@ def derive(program: Program, goal: Goal) -> Derived:
     if goal.form is Form.JACOBIAN:
         flow.selected = flow.possible  # each row selects one element of the result
     walked = [each for each in targets if not each.type.only(NUMBER) and flow.is_active(each)]
-    storage = Storage(body, heap, flow, program.entries, walked, _exposed(heap, result) if goal.form.defers else ())
+    exposed = _exposed(heap, result) if goal.form in (Form.VJP, Form.PAIR) else ()
+    storage = Storage(body, heap, flow, program.entries, walked, exposed)
     sources = {source.value: source.value.name for source in program.sources.values()}
     sources.update({op.result: name for name, assignments in program.assignments.items() for op in assignments})
     blockers = [

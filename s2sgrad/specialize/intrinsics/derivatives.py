@@ -81,6 +81,12 @@ for _partials in definitions.ELEMENTWISE:
     _means(_partials.op)(functools.partial(_elementwise, _partials))
 
 
+@_means(np.dtype)
+def _dtype(s: Specializer, *args: Value, **named: Value) -> Value | None:
+    """Generated code spells a dtype as a call."""
+    return numeric.fold(s, np.dtype, calls.Arguments(list(args), named))
+
+
 @_means(numbers.as_operand)
 def _as_operand(s: Specializer, value: Value) -> Value | None:
     return numeric.as_number(s, value) if numeric.is_coercible(s, value) else None
