@@ -93,6 +93,8 @@ class Ownership:
         """The arrays that a branch or a loop gives a new name."""
         self.undefined: set[Value] = set()
         """Those of them that some path gives no value."""
+        self.borrowed: dict[Value, Value] = {}
+        """What `reshape` and the like make of a written array. It counts as a copy unless a write could tell."""
         self.confused: set[Place] = set()
         """Memory that may be written while it has two names, or by an op that does not say through which."""
         self._heirs: dict[Value, list[Value]] = defaultdict(list)
@@ -100,7 +102,7 @@ class Ownership:
         for node in function.walk():
             self._note(node)
         self.undefined = set(self._descendants(UNDEFINED))
-        if any(map(is_written, self.merged)):
+        if self.borrowed or any(map(is_written, self.merged)):
             self._live_before(function.nodes, set(_names(function.results)))
 
     def _note(self, node: Node) -> None:
@@ -108,6 +110,8 @@ class Ownership:
             if target.type.only(ARRAY):
                 self.merged.add(target)
                 self._heirs[root_of(source)].append(target)
+        if isinstance(node, Op) and _may_be_view(node) and is_written(node.result):
+            self.borrowed[node.result] = node.args[0]
         if isinstance(node, Op) and node.effects.writes:
             if writes_first_argument(node):
                 self._last_write[root_of(node.args[0])] = self._timeline.start[node.key]
@@ -127,6 +131,8 @@ class Ownership:
     def is_written_after(self, array: Value, position: int, loops: Sequence[int]) -> bool:
         """Whether it may be written from here on, under this name or a later one."""
         root = root_of(array)
+        while root in self.borrowed:
+            root = root_of(self.borrowed[root])
         if self._last_write.get(root, -1) >= self._timeline.earliest_after(position, loops, root):
             return True
         return any(name in self._last_write for name in self._descendants(root))
@@ -138,11 +144,17 @@ class Ownership:
             live.difference_update(node.results)
             if isinstance(node, Op):
                 live.update(_used_by(node))
+                self._check_write(node, live)
             elif isinstance(node, Loop):
                 live = self._live_before_loop(node, live)
             else:
                 live = self._live_before_branch(node, live)
         return live
+
+    def _check_write(self, op: Op, live: set[Value]) -> None:
+        for name in live.intersection(self.borrowed) if op.effects.writes else ():
+            if not op.effects.writes.isdisjoint(name.type.places):
+                self.confused.update(array_places(name.type))
 
     def _live_before_branch(self, node: Node, live: set[Value]) -> set[Value]:
         after = live if isinstance(node, If) else live | _used_inside(node)  # a handler may run at any point
@@ -167,8 +179,13 @@ class Ownership:
         for source in filter(is_written, sources):
             root = root_of(source)
             is_retired = source is root and root not in live and count[root] == 1
-            if not is_retired and self.is_written_after(root, position, loops):
+            if root in self.borrowed or (not is_retired and self.is_written_after(root, position, loops)):
                 self.confused.update(array_places(source.type))
+
+
+def _may_be_view(op: Op) -> bool:
+    is_reshaping = isinstance(op.rule, Primitive) and op.rule.view is View.MAYBE and len(op.results) == 1
+    return is_reshaping and op.result.type.only(ARRAY) and op.args[0].type.only(ARRAY)
 
 
 def _names(values: Iterable[Value]) -> Iterator[Value]:

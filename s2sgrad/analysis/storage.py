@@ -75,12 +75,15 @@ class Storage:
     def _is_owned(self, place: Place, entries: set[Value]) -> bool:
         """Whether the memory has one origin, and one name whenever it is written."""
         names = self._definitions[place]
-        origins = [name for name in names if name not in self._ownership.merged]
+        origins = [name for name in names if name not in self._ownership.merged and not self._borrows(name, place)]
         if len(origins) != 1 or (len(names) > 1 and place in self._ownership.confused):
             return False
         (origin,) = origins
         is_made = origin in entries or (origin.op is not None and origin.op.effects.allocates is place)
         return is_made and len(origin.type.places) == 1
+
+    def _borrows(self, name: Value, place: Place) -> bool:
+        return name in self._ownership.borrowed and name.op is not None and name.op.effects.allocates is not place
 
     def _note_uses(self, op: Op, flow: Flow) -> None:
         self._table.update(place for arg in op.args if isinstance(arg, Const) for place in array_places(arg.type))
@@ -132,7 +135,7 @@ class Storage:
         if value.type.only(ARRAY) and self._owned.issuperset(written) and self._ownership.confused.isdisjoint(written):
             return bool(written) and self._ownership.is_written_after(value, position, loops)
         return any(
-            self._last_write[place] >= self._timeline.earliest_after(position, loops, self._sole_name(place))
+            self._last_write[place] >= self._timeline.earliest_after(position, loops, self.sole_name(place))
             for place in written
         )
 
@@ -157,8 +160,10 @@ class Storage:
     def reachable(self, values: Iterable[Value]) -> Iterator[Place]:
         return self._heap.reachable(value.type for value in values)
 
-    def _sole_name(self, place: Place) -> Value | None:
-        names = self._definitions[place] if place in self._owned else []
+    def sole_name(self, place: Place) -> Value | None:
+        """The array itself, if no branch or loop gives it another name."""
+        names = [name for name in self._definitions[place] if name not in self._ownership.borrowed]
+        names = names if place in self._owned else []
         return names[0] if len(names) == 1 else None
 
     def written_between(self, first: Op, last: Op, places: Iterable[Place], function: Region) -> bool:

@@ -17,8 +17,22 @@ import numpy as np
 from s2sgrad.analysis.flow import Flow
 from s2sgrad.analysis.storage import Storage, base_of
 from s2sgrad.ir import syntax
-from s2sgrad.ir.nodes import FALSE, TRUE, UNDEFINED, Const, Effects, Node, Region, Role, Value, is_constant
+from s2sgrad.ir.nodes import (
+    ACCUMULATION,
+    FALSE,
+    OVERFLOW,
+    TRUE,
+    UNDEFINED,
+    Const,
+    Effects,
+    Node,
+    Region,
+    Role,
+    Value,
+    is_constant,
+)
 from s2sgrad.ir.types import ANY, ARRAY, BOOL, INERT, NONE, NOTHING, NUMBER, SCALAR, Type
+from s2sgrad.optimize.editing import is_new_axis
 from s2sgrad.runtime import numbers
 from s2sgrad.runtime.shadows import Shadows
 from s2sgrad.specialize import arrays, intrinsics
@@ -57,6 +71,8 @@ class Adjoints:
         self.shadows = Value(Type(INERT, cls=Shadows), "shadows")
         self._unrepaired: dict[Value, Value] = {}
         """Adjoints that may hold `0 * inf` where the adjoint given here is zero. A run of products is repaired once."""
+        self.overflowing: set[Value] = set()
+        """Those of the latter that may be zero because something overflowed."""
         self._scopes: list[tuple[set[Value], list[Node], int]] = []
         self._memory: dict[Value, tuple[Value, Value | None]] = {}
 
@@ -257,9 +273,9 @@ class Adjoints:
         if not is_constant(s.get(flag), False):
             sure = is_constant(s.get(flag), True) and is_constant(adjoint.reached, True)
             if sure and narrow(before) is not before and before.op is not None:
-                total = s.call(numbers.spread, s.call(operator.add, narrow(before), narrow(total)), before.op.args[1])
+                total = s.call(numbers.spread, self._plus(narrow(before), narrow(total)), before.op.args[1])
             else:
-                total = s.call(operator.add, before, narrow(total) if sure else total)
+                total = self._plus(before, narrow(total) if sure else total)
         named = narrow(total)
         if (
             named.name is None
@@ -271,10 +287,24 @@ class Adjoints:
         s.set(slot, total)
         s.set(flag, self.either(s.get(flag), adjoint.reached))
 
+    def _plus(self, before: Value, term: Value) -> Value:
+        """The optimiser is told which sums are of adjoints, as against sums inside a rule."""
+        total = self.s.call(operator.add, before, term)
+        return self._labelled(total, ACCUMULATION) if total.op is not None and total.op.args[0] is before else total
+
+    def _labelled(self, value: Value, rule: str) -> Value:
+        if value.op is not None and self.s.nodes and self.s.nodes[-1] is value.op:
+            self.s.nodes[-1] = replace(value.op, rule=rule)
+        return value
+
     # Repairing
 
     def repaired(self, d: Value, gate: Value) -> Value:
-        return intrinsics.repaired(self.s, d, gate)
+        """A sign stays outside, where a subtraction absorbs it."""
+        if d.op is not None and d.op.function is operator.neg and d.name is None:
+            return self.s.call(operator.neg, self.repaired(d.op.args[0], gate))
+        repaired = intrinsics.repaired(self.s, d, gate)
+        return self._labelled(repaired, OVERFLOW) if gate in self.overflowing else repaired
 
     def repair(self, value: Value) -> None:
         if (gate := self._unrepaired.pop(value, None)) is not None:
@@ -345,4 +375,9 @@ class Adjoints:
 
 def narrow(d: Value) -> Value:
     """An adjoint before it was broadcast to its full shape."""
-    return d.op.args[0] if d.op is not None and d.op.function is numbers.spread else d
+    if d.op is None or d.op.function is not numbers.spread:
+        return d
+    part = d.op.args[0]
+    if part.op is not None and is_new_axis(part.op) and (single := narrow(part.op.args[0])).type.only(SCALAR):
+        return single
+    return part

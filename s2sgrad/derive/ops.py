@@ -133,7 +133,11 @@ def _elementwise(r: Reverser, op: Op, entry: Elementwise, d: Value, gate: Value 
             continue
         args = [d if name == "d" else r.as_read(op, given[name]) for name in define.parameters(slope)]
         part = inline(r, op, slope, calls.Arguments(args))
+        if entry.selects and part.op is not None and given.keys() - {"out"} <= set(define.parameters(slope)):
+            arrays.note_same_shape(s, part, out)  # it compares all the operands
         risk = gate or (unsigned if unselected and not entry.selects and not _is_multiple(part, unsigned) else None)
+        if risk is not None and entry.overflows:
+            r.overflowing.add(risk)
         whole = all(other is operand or other.type.shape == () for other in op.args) or arrays.covers(s, operand, out)
         if risk is not None and not (whole and arrays.covers(s, part, operand)):
             part, risk = r.repaired(part, risk), None

@@ -98,6 +98,12 @@ class Role(enum.Enum):
     TAINT = "passes on something that came from a source and is not a number"
 
 
+ACCUMULATION: Final = "accumulation"
+"""The rule of an op of the backward sweep that adds a term to an adjoint so far, or subtracts one."""
+OVERFLOW: Final = "overflow"
+"""The rule of a repair whose zero may come from an overflow, as in `1 / (1 + exp(x))`, and not from a selection."""
+
+
 @dataclass(frozen=True)
 class Display:
     """The rule of an op that makes a container of its arguments: the key of each, or `None` for one that is no item."""

@@ -91,3 +91,7 @@ def throw(error: Any, *cause: Any) -> NoReturn:
 def same(value: Any) -> Any:
     """The value itself, under a narrower type."""
     return value
+
+
+def release(*variables: Any) -> None:
+    """`del`, which lets go of their memory."""

@@ -2,12 +2,21 @@
 
 from __future__ import annotations
 
+import operator
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, TypeGuard
 
-from s2sgrad.ir.nodes import PURE, Effects, Node, Op, Region, Value
-from s2sgrad.ir.types import Type
+import numpy as np
+
+from s2sgrad.analysis.ownership import LAYOUT
+from s2sgrad.ir import syntax
+from s2sgrad.ir.nodes import PURE, Const, Effects, Node, Op, Region, Value, merges
+from s2sgrad.ir.types import ARRAY, NUMBER, Place, Type
+from s2sgrad.rules.registry import REGISTRY, Elementwise
+from s2sgrad.runtime import numbers
+from s2sgrad.runtime.nests import snapshot
 
 
 def regions_of(function: Region) -> Iterator[Region]:
@@ -36,7 +45,7 @@ def spliced(region: Region, replacements: Mapping[object, Sequence[Node]]) -> Re
     return replace(region, nodes=tuple(nodes))
 
 
-def is_call(node: Node | None, *functions: Any) -> bool:
+def is_call(node: Node | None, *functions: Any) -> TypeGuard[Op]:
     return isinstance(node, Op) and node.function in functions
 
 
@@ -58,3 +67,93 @@ class Run:
 
     def make(self, function: Any, args: Sequence[Value], type: Type, name: str | None = None, **details: Any) -> Value:
         return self.do(function, *args, results=(Value(type, name),), **details).result
+
+
+def renamed(region: Region, names: Mapping[Value, Value]) -> Region:
+    """Without the ops that give these values, and with each read as the value that it maps to."""
+
+    if not names:
+        return region
+
+    def resolved(value: Value) -> Value:
+        while value in names:
+            value = names[value]
+        return value
+
+    final = {old: resolved(old) for old in names}
+    for old, new in final.items():
+        new.name = new.name if isinstance(new, Const) else new.name or old.name
+    return spliced(region, {old.op.key: [] for old in names if old.op is not None}).substitute(final)
+
+
+def count_uses(function: Region) -> Counter[Value]:
+    uses = Counter(function.results)
+    for node in function.walk():
+        uses.update([*node.args, *(result for region in node.regions for result in region.results)])
+    return uses
+
+
+def elementwise_entry(op: Op) -> Elementwise | None:
+    entries = REGISTRY.find(op.function)
+    entry = entries[0] if entries else None
+    return entry if isinstance(entry, Elementwise) and len(op.args) == len(entry.partials) else None
+
+
+def index_items(index: Value) -> tuple[Value, ...]:
+    return index.op.args if index.op is not None and index.op.function is syntax.make_tuple else (index,)
+
+
+def is_new_axis(op: Op | None) -> bool:
+    """Whether it is `a[..., None]` or the like, which keeps every element."""
+    if op is None or op.function is not operator.getitem or not op.args[0].type.only(ARRAY):
+        return False
+    return all(isinstance(item, Const) and item.value in (None, ..., slice(None)) for item in index_items(op.args[1]))
+
+
+def followed_by(region: Region, additions: Mapping[object, Sequence[Node]]) -> Region:
+    """With more nodes after each node whose key is given, at any depth."""
+    if not additions:
+        return region
+    nodes = (node.map_regions(lambda inner: followed_by(inner, additions)) for node in region.nodes)
+    return replace(region, nodes=tuple(each for node in nodes for each in (node, *additions.get(node.key, ()))))
+
+
+def preceded_by(region: Region, additions: Mapping[object, Sequence[Node]]) -> Region:
+    """With more ops before each op whose key is given."""
+    changes = {op.key: [*additions[op.key], op] for op in region.ops() if op.key in additions}
+    return spliced(region, changes) if changes else region
+
+
+def saved_copy(run: Run, value: Value, name: str | None = None, place: Place | None = None) -> Value:
+    """A snapshot of a number or an array."""
+    place, name = place or Place(np.ndarray), name or (value.name and f"{value.name}_saved")
+    effects = Effects(reads=value.type.places, allocates=place)
+    return run.make(snapshot, [value], replace(value.type, places=frozenset({place})), name, effects=effects)
+
+
+def only_computes(op: Op) -> bool:
+    """Whether it keeps no hold on its arguments, but for what the types of its results show."""
+    plain = op.function in LAYOUT or all(result.type.only(NUMBER) for result in op.results)
+    return plain and bool(op.results) and not op.effects.changes_state
+
+
+class Adjoints:
+    """An adjoint that nothing has reached is a plain 0.0, whatever its type says. These are the ones that may be."""
+
+    def __init__(self, function: Region) -> None:
+        self.maybe_zero: set[Value] = set()
+        for node in function.walk():
+            if not is_backward(node):
+                continue
+            if not isinstance(node, Op):
+                self.maybe_zero.update(target for target, _ in merges(node))
+            elif not any(map(self.is_array, node.args)) and node.function not in (numbers.spread, np.zeros):
+                self.maybe_zero.update(node.results)
+
+    def is_array(self, value: Value) -> bool:
+        return value.type.only(ARRAY) and value not in self.maybe_zero
+
+
+def holds(value: Value, *dtypes: type) -> bool:
+    """Whether its numbers are surely of one of these classes, and of the same one on every path."""
+    return any(value.type.dtypes == frozenset({dtype}) for dtype in dtypes)

@@ -9,6 +9,7 @@ from dataclasses import replace
 from s2sgrad.ir import syntax
 from s2sgrad.ir.nodes import Const, Display, If, Loop, Node, Op, Region, Role, Value, same_value
 from s2sgrad.ir.types import Place
+from s2sgrad.optimize import editing
 
 
 def share(function: Region, distinct: Collection[Place]) -> Region:
@@ -41,18 +42,9 @@ def share(function: Region, distinct: Collection[Place]) -> Region:
 
 
 def drop_renames(function: Region) -> Region:
-    """Remove the ops that give their argument back, which replays read the forward sweep through."""
-    if not any(op.function is syntax.same for op in function.ops()):
-        return function
-    renamed: dict[Value, Value] = {}
-    nodes = []
-    for node in function.nodes:
-        node = node.substitute(renamed)
-        if isinstance(node, Op) and node.function is syntax.same and node.results and not node.effects.observable:
-            renamed[node.result] = node.args[0]
-        else:
-            nodes.append(node.map_regions(drop_renames))
-    return Region(tuple(nodes), tuple(renamed.get(value, value) for value in function.results), function.params)
+    """Remove the ops that give their argument back, which other passes leave behind."""
+    renames = (op for op in function.ops() if op.function is syntax.same and op.results and not op.effects.observable)
+    return editing.renamed(function, {op.result: op.args[0] for op in renames})
 
 
 def _passed_through(node: Node) -> dict[Value, Value]:

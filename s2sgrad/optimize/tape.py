@@ -10,18 +10,16 @@ from __future__ import annotations
 
 import operator
 from collections import defaultdict
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Hashable
 from dataclasses import dataclass, field, replace
-
-import numpy as np
 
 from s2sgrad.analysis.ownership import LAYOUT
 from s2sgrad.ir import syntax
 from s2sgrad.ir.nodes import UNDEFINED, Const, Effects, Loop, Node, Op, Region, Role, Value
-from s2sgrad.ir.types import ARRAY, INERT, NUMBER, SCALAR, Place, Type
+from s2sgrad.ir.types import ARRAY, INERT, SCALAR, Place, Type
+from s2sgrad.optimize.measures import take_measures
 
 TAPE = Type(INERT, cls=list)
-_OF_ANY_NUMBER = (np.shape, np.size, np.ndim)
 _ARITHMETIC = (
     operator.add,
     operator.sub,
@@ -128,19 +126,23 @@ class _Linker:
         in_loop = self._innermost_loop(home) is not None
         if in_loop:
             region = self._measure_early(region, home)
-        again: list[Node] = []
+        again: dict[Hashable, Op] = {}
+
+        def repeated(op: Op) -> Value:
+            """Forward code spells out each index anew, but one copy serves here."""
+            args = tuple(map(fetch, op.args))
+            key = op.function, op.labels, *(arg.type.known or arg for arg in args)
+            if key not in again:
+                effects, results = replace(op.effects, raises=False), (op.result.twin(),)
+                again[key] = replace(op, args=args, results=results, effects=effects, key=object(), statement=None)
+            return again[key].result
 
         def fetch(value: Value) -> Value:
             if isinstance(value, Const) or self.home.get(value) != home:
                 return value
             if value not in known:
                 if in_loop and self._is_cheaper_again(value, home, known) and value.op is not None:
-                    op, known[value] = value.op, value.twin()
-                    effects = replace(op.effects, raises=False)
-                    args = tuple(map(fetch, op.args))
-                    again.append(
-                        replace(op, args=args, results=(known[value],), effects=effects, key=object(), statement=None)
-                    )
+                    known[value] = repeated(value.op)
                 else:
                     known[value] = store(value, home)
             return known[value]
@@ -150,7 +152,7 @@ class _Linker:
         ):
             fetch(value)
         region = region.substitute(known)
-        return replace(region, nodes=(*again, *region.nodes))
+        return replace(region, nodes=(*again.values(), *region.nodes))
 
     def _innermost_loop(self, home: Home | None) -> Home | None:
         while home is not None and not isinstance(self.forward[home[0]], Loop):
@@ -196,24 +198,14 @@ class _Linker:
         return self._is_cheaper_again(value, home, known, depth)
 
     def _measure_early(self, region: Region, home: Home) -> Region:
-        """Take shapes in the forward sweep, so that an array is not kept for its shape alone."""
+        def is_stored(value: Value) -> bool:
+            return self.home.get(value) == home and value.op is not None
 
-        def is_early(node: Node) -> bool:
-            array = node.args[0] if isinstance(node, Op) and node.function in LAYOUT else None
-            if array is None or self.home.get(array) != home or array.op is None:
-                return False
-            return array.type.only(ARRAY if getattr(node, "function", None) not in _OF_ANY_NUMBER else NUMBER)
-
-        def without(region: Region) -> Region:
-            for node in filter(is_early, region.nodes):
-                assert isinstance(node, Op)
-                self.additions[home].nodes.append(replace(node, statement=None, effects=Effects()))
-                self._place(node.results, home)
-            return replace(
-                region, nodes=tuple(node.map_regions(without) for node in region.nodes if not is_early(node))
-            )
-
-        return without(region) if any(map(is_early, region.walk())) else region
+        region, early = take_measures(region, is_stored, masks=not self.native)
+        for op in early:
+            self.additions[home].nodes.append(replace(op, statement=None, effects=Effects()))
+            self._place(op.results, home)
+        return region
 
     def _extend(self, region: Region) -> Region:
         return replace(region, nodes=tuple(self._extend_node(node.map_regions(self._extend)) for node in region.nodes))

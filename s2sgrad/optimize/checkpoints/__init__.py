@@ -7,7 +7,6 @@ run twice is left out of the copy, which reads its results from the forward swee
 from __future__ import annotations
 
 import warnings
-from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from itertools import dropwhile, takewhile
 
@@ -20,7 +19,7 @@ from s2sgrad.ir.types import Place
 from s2sgrad.optimize.checkpoints.replay import Replay, Stretch
 from s2sgrad.optimize.checkpoints.segments import cut_into_segments
 from s2sgrad.optimize.dead_code import drop_dead_code
-from s2sgrad.optimize.editing import defined_in, is_call, regions_of, spliced
+from s2sgrad.optimize.editing import defined_in, followed_by, is_call, regions_of, spliced
 from s2sgrad.runtime.checkpoints import checkpointed
 
 
@@ -57,18 +56,17 @@ def _replayed(function: Region, begin: Op, resume: Op, replay: Replay) -> Region
     again, redirected = replay.serve(adjoint)
     changes = {node.key: [new] for node, new in zip(adjoint, redirected, strict=True)}
     function = spliced(function, {**changes, resume.key: again, begin.key: [begin, *replay.saved_on_entry]})
-    return _followed_by(function, replay.saved_after)
-
-
-def _followed_by(region: Region, additions: Mapping[object, Sequence[Node]]) -> Region:
-    nodes = (node.map_regions(lambda inner: _followed_by(inner, additions)) for node in region.nodes)
-    return replace(region, nodes=tuple(each for node in nodes for each in (node, *additions.get(node.key, ()))))
+    return followed_by(function, replay.saved_after)
 
 
 def _unmarked(function: Region) -> Region:
+    """Outside loops, the end of a stretch becomes a place to delete variables."""
+    looped = {op.key for node in function.walk() if isinstance(node, Loop) for op in node.ops()}
     changes: dict[object, list[Node]] = {}
     for op in function.ops():
-        if op.function in (marks.begin, marks.end, marks.resume):
+        if op.function is marks.end and op.key not in looped:
+            changes[op.key] = [replace(op, function=syntax.release, args=())]
+        elif op.function in (marks.begin, marks.end, marks.resume):
             changes[op.key] = []
         elif op.function is checkpointed:
             changes[op.key] = [replace(op, function=syntax.same)]

@@ -17,7 +17,7 @@ from s2sgrad.analysis.storage import Storage
 from s2sgrad.ir import syntax
 from s2sgrad.ir.nodes import UNDEFINED, Const, Effects, If, Loop, Node, Op, Region, Role, Statement, Try, Value
 from s2sgrad.ir.types import ARRAY, NONE, NUMBER, Place, Type
-from s2sgrad.optimize.editing import Run, defined_in
+from s2sgrad.optimize.editing import Run, defined_in, saved_copy
 from s2sgrad.runtime.nests import snapshot
 
 _HELD_OUTSIDE = "an array that changes is also held in an object or a container, or has two names. Use plain variables"
@@ -151,12 +151,12 @@ class Replay:
         if not _is_array_or_plain(value) or stretch.is_lost(value) or not stretch.changes(value.type.places):
             return unchanged
         saving = Run(stretch.region.nodes[0])
-        saved = _snapshot(saving, value, Place(np.ndarray), value.name and f"{value.name}_saved")
+        saved = saved_copy(saving, value)
         saves += saving.nodes
         if not self._is_rewritten(value):
             return run.make(syntax.same, [saved], saved.type, saved.name)
         place = next(self.places[place] for place in value.type.places if place in self.places)
-        copy = _snapshot(run, saved, place, value.name)
+        copy = saved_copy(run, saved, value.name, place)
         copy.type = self._retyped(value.type)
         return copy
 
@@ -211,8 +211,3 @@ class Replay:
         self._keep(region.params, head)
         self._copies |= {value: self._originals[value] for value in given}
         return Region((*head.nodes, *self._nodes(region.nodes)), tuple(map(self._read, region.results)))
-
-
-def _snapshot(run: Run, value: Value, place: Place, name: str | None) -> Value:
-    effects = Effects(reads=value.type.places, allocates=place)
-    return run.make(snapshot, [value], replace(value.type, places=frozenset({place})), name, effects=effects)

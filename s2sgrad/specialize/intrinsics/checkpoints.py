@@ -6,8 +6,9 @@ import types
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
+from s2sgrad.frontend.lower import lower_function
 from s2sgrad.ir import checkpoints as marks
-from s2sgrad.ir.nodes import Const, Effects, Value
+from s2sgrad.ir.nodes import Effects, Value
 from s2sgrad.ir.types import INERT, INT, NUMBER, Type
 from s2sgrad.runtime import checkpoints
 from s2sgrad.specialize import calls, containers, functions, iteration
@@ -59,7 +60,9 @@ def _checkpoint(s: Specializer, function: Value, /) -> Value:
 
 
 def _inlined(function: Any, s: Specializer, arguments: calls.Arguments) -> Value:
-    return functions.call_function(s, Const(function), functions.callee_of_constant(s, function), arguments)
+    """At any depth: all wrappers share their code, and that is no recursion."""
+    lowered = lower_function(function.__code__, function.__globals__)
+    return functions.inline(s, functions.callee_of_constant(s, function), lowered, arguments)
 
 
 def find(function: Any) -> Handler | None:

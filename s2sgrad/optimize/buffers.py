@@ -1,0 +1,162 @@
+"""Make fewer arrays in the backward sweep: start a buffer from its first term, and compute into dead arrays."""
+
+from __future__ import annotations
+
+import operator
+from collections import Counter, defaultdict
+from dataclasses import replace
+
+import numpy as np
+
+from s2sgrad.analysis.ownership import base_of
+from s2sgrad.ir import syntax
+from s2sgrad.ir.nodes import Effects, Node, Op, Region, Value
+from s2sgrad.ir.types import SCALAR, Place, join
+from s2sgrad.optimize.editing import Adjoints, Run, count_uses, is_backward, is_call, only_computes
+from s2sgrad.rules import dims
+from s2sgrad.runtime import numbers
+
+_IN_PLACE = {
+    operator.add: operator.iadd,
+    operator.sub: operator.isub,
+    operator.mul: operator.imul,
+    operator.truediv: operator.itruediv,
+}
+_ITEM_UPDATES = (syntax.add_item, syntax.subtract_item)
+
+
+def reuse_buffers(function: Region) -> Region:
+    uses, adjoints = count_uses(function), Adjoints(function)
+
+    def visit(region: Region) -> Region:
+        region = replace(region, nodes=tuple(node.map_regions(visit) for node in region.nodes))
+        region = _started_from_terms(region, uses, adjoints)
+        return _joined_updates(_in_place(region, uses, adjoints))
+
+    return visit(function)
+
+
+def _is_own_array(value: Value, adjoints: Adjoints) -> bool:
+    """Whether it is an array that the backward sweep has computed, and that may be written."""
+    op = value.op
+    if op is None or not is_backward(op) or not adjoints.is_array(value) or len(value.type.dtypes or ()) != 1:
+        return False
+    if op.function is numbers.repair:
+        return _is_own_array(op.args[0], adjoints)
+    is_new = value.type.places == {op.effects.allocates}
+    return is_new and (op.function in (*_IN_PLACE, operator.neg, operator.matmul) or isinstance(op.function, np.ufunc))
+
+
+def _is_like(value: Value, model: Value) -> bool:
+    """Given that it broadcasts to the shape of `model`: whether it has that shape, and that dtype."""
+    return (
+        bool(value.type.rank)
+        and dims.fills(value.type.shape, model.type.shape)
+        and value.type.dtypes == model.type.dtypes
+    )
+
+
+def _started_from_terms(region: Region, uses: Counter[Value], adjoints: Adjoints) -> Region:
+    """`d = zeros_like(a); d += term` is `d = term`."""
+    nodes: dict[object, Node] = {}
+    untouched: dict[Value, Op] = {}
+
+    def maker_of(term: Value, buffer: Value) -> Op | None:
+        made = nodes.get(term.op.key) if term.op is not None and term.op.function is not numbers.repair else None
+        is_free = uses[term] == 1 and _is_own_array(term, adjoints) and _is_like(term, buffer)
+        return made if is_free and isinstance(made, Op) else None
+
+    for node in region.nodes:
+        is_first = is_call(node, operator.iadd) and node.args[0] in untouched
+        if is_first and (made := maker_of(node.args[1], node.args[0])):
+            zeros = untouched.pop(node.args[0])
+            del nodes[zeros.key]
+            effects = replace(made.effects, allocates=zeros.effects.allocates)
+            nodes[made.key] = replace(made, results=zeros.results, effects=effects)
+            continue
+        for value in untouched.keys() & node.free:
+            del untouched[value]
+        if isinstance(node, Op) and node.function in (np.zeros, np.zeros_like) and is_backward(node):
+            untouched[node.result] = node
+        nodes[node.key] = node
+    return replace(region, nodes=tuple(nodes.values()))
+
+
+def _in_place(region: Region, uses: Counter[Value], adjoints: Adjoints) -> Region:
+    """`d = d + term` is `d += term`, if nothing else can see the old array. Within an expression NumPy does this."""
+    last_use = _last_uses(region)
+    names: dict[Value, Value] = {}
+
+    def may_overwrite(op: Op, position: int) -> bool:
+        old, term = op.args
+        array = names.get(old, old)
+        if any(last_use.get(place) != position for place in old.type.places) or old.type.places & term.type.places:
+            return False
+        has_variable = (old.name is not None or uses[old] > 1) and array.name in (None, op.result.name)
+        return has_variable and _is_own_array(array, adjoints) and _is_like(old, op.result)
+
+    nodes: list[Node] = []
+    for position, original in enumerate(region.nodes):
+        node = original.substitute(names)
+        if is_call(original, *_IN_PLACE) and is_backward(original) and may_overwrite(original, position):
+            names[node.result] = node.args[0]
+            node = _as_write(node, original.args[0])
+        nodes.append(node)
+    return replace(region, nodes=tuple(nodes), results=tuple(names.get(value, value) for value in region.results))
+
+
+def _as_write(op: Op, old: Value) -> Op:
+    """The memory of the result is now that of the operand, so reads of both must keep their order with this write."""
+    places = op.args[0].type.places | old.type.places | op.result.type.places
+    for place in places:
+        place.written = True
+    op.args[0].name = op.args[0].name or op.result.name
+    effects = Effects(reads=op.effects.reads, writes=places)
+    return replace(op, function=_IN_PLACE[op.function], results=(), effects=effects, rule=None)
+
+
+def _last_uses(region: Region) -> dict[Place | None, int]:
+    """For the memory that the region's own ops allocate: the position of the last node that can see it."""
+    last: dict[Place | None, int] = {}
+    kept = {place for value in region.results for place in value.type.places}
+    for position, node in enumerate(region.nodes):
+        places = {place for value in node.free for place in value.type.places}
+        last.update(dict.fromkeys(places & last.keys(), position))
+        if not isinstance(node, Op) or not (only_computes(node) or is_call(node, *_IN_PLACE.values(), *_ITEM_UPDATES)):
+            kept |= places
+        if isinstance(node, Op):
+            last[node.effects.allocates] = position
+    return {place: position for place, position in last.items() if place not in kept}
+
+
+def _joined_updates(region: Region) -> Region:
+    """Several additions to one element, with no read between them, become one: an element costs four numbers' time."""
+    groups: list[list[Op]] = []
+    open_groups: dict[Value, dict[int, list[Op]]] = defaultdict(dict)
+    for node in region.nodes:
+        if isinstance(node, Op) and _updates_element(node):
+            group = open_groups[node.args[0]].setdefault(node.args[1].type.constant, [])
+            groups += [group] * (not group)
+            group.append(node)
+        else:
+            touched = {place for value in node.free for place in value.type.places}
+            for array in [array for array in open_groups if touched & array.type.places]:
+                del open_groups[array]
+    changes = {op.key: _joined(group) if op is group[-1] else [] for group in groups if len(group) > 2 for op in group}
+    return replace(region, nodes=tuple(each for node in region.nodes for each in changes.get(node.key, [node])))
+
+
+def _updates_element(op: Op) -> bool:
+    if op.function not in _ITEM_UPDATES or not is_backward(op) or any(place.shared for place in op.effects.writes):
+        return False
+    array, index, amount = op.args
+    return base_of(array) is None and type(index.type.constant) is int and amount.type.only(SCALAR)
+
+
+def _joined(updates: list[Op]) -> list[Node]:
+    first, *others = updates
+    run, total = Run(updates[-1]), first.args[2]
+    for op in others:
+        function = operator.add if op.function is first.function else operator.sub
+        total = run.make(function, [total, op.args[2]], join(total.type, op.args[2].type).widened())
+    return [*run.nodes, replace(updates[-1], function=first.function, args=(*first.args[:2], total))]

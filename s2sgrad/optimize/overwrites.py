@@ -1,0 +1,184 @@
+"""Tell whether a part of an array that a loop has read can be written afterwards.
+
+Indices and loop bounds are understood where they are an integer plus a constant, which covers triangular algorithms and
+recurrences. Every fact is then of the form `x <= y + c`, and such a system has no solution exactly when its graph has a
+negative cycle. Whatever is not understood is left out, which can only make the answer "it may be".
+"""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Hashable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from s2sgrad.analysis.ownership import base_of
+from s2sgrad.ir.nodes import Const, Loop, Op, Region, Role, Value, is_constant
+from s2sgrad.ir.types import SCALAR
+from s2sgrad.optimize.editing import index_items
+
+
+class Term(NamedTuple):
+    """`variable + offset`, where the variable `None` is zero."""
+
+    variable: Hashable
+    offset: int = 0
+
+    def plus(self, amount: int) -> Term:
+        return Term(self.variable, self.offset + amount)
+
+
+Fact = tuple[Term, Term]
+"""The first is at most the second."""
+_ZERO = Term(None)
+
+
+@dataclass(frozen=True)
+class Access:
+    """An op that reads or writes a part of an array."""
+
+    position: int
+    loops: tuple[Loop, ...]
+    items: Sequence[Value]
+    """An integer or a slice for each of the first axes. The part lies within them."""
+
+
+def is_integer(value: Value) -> bool:
+    return value.type.only(SCALAR) and value.type.is_integer
+
+
+def leading_items(array: Value, index: Value | None) -> tuple[list[Value], bool]:
+    """What `array[index]` takes along the first axes of the array's root, and whether that says all of it."""
+    items: list[Value] = []
+    if base_of(array) is not None and array.op is not None:
+        is_index = array.op.rule is Role.INDEX
+        items, exact = leading_items(array.op.args[0], array.op.args[1] if is_index else None)
+        if index is None or not (exact and is_index and all(map(is_integer, items))):
+            return items, index is None and exact and is_index
+    for item in () if index is None else index_items(index):
+        if not (is_integer(item) or item.type.cls is slice):
+            return items, False
+        items.append(item)
+    return items, True
+
+
+class Loops:
+    """Where each op and each value of a function stands."""
+
+    def __init__(self, function: Region) -> None:
+        self.position: dict[object, int] = {}
+        self.around: dict[object, tuple[Loop, ...]] = {}
+        self._index(function, ())
+
+    def _index(self, region: Region, loops: tuple[Loop, ...]) -> None:
+        self.around.update(dict.fromkeys(region.params, loops))
+        for node in region.nodes:
+            self.position[node.key] = len(self.position)
+            self.around.update(dict.fromkeys((node.key, *node.results), loops))
+            for inner in node.regions:
+                self._index(inner, (*loops, node) if isinstance(node, Loop) else loops)
+
+    def access(self, op: Op, array: Value, index: Value | None) -> Access:
+        return Access(self.position[op.key], self.around[op.key], leading_items(array, index)[0])
+
+    def may_overwrite(self, read: Access, write: Access, depth: int) -> bool:
+        """Whether the write may follow the read and meet it, while the first `depth` loops are on the same trip."""
+        common = next(
+            (n for n, pair in enumerate(zip(read.loops, write.loops, strict=False)) if pair[0] is not pair[1]), None
+        )
+        common = min(len(read.loops), len(write.loops)) if common is None else common
+        if common < depth:
+            return False
+        levels = [*range(depth, common), *([common] * (write.position > read.position))]
+        return any(self._may_meet(read, write, level, level < common) for level in levels)
+
+    def _may_meet(self, read: Access, write: Access, level: int, on_later_trip: bool) -> bool:
+        first, second = (_Moment(self, access, level) for access in (read, write))
+        facts = [*first.facts, *second.facts]
+        if on_later_trip and (step := _step(loop := read.loops[level])):
+            trips = [moment.term(loop.item) for moment in (first, second)[::step]]
+            facts.append((trips[0].plus(1), trips[1]))
+        for one, other in zip(read.items, write.items, strict=False):
+            (low, high), (other_low, other_high) = first.extent(one), second.extent(other)
+            facts += [(a, b) for a, b in ((low, other_high), (other_low, high)) if a and b]
+        return _is_satisfiable(facts)
+
+    def is_natural(self, access: Access, item: Value) -> bool:
+        """Whether an index is surely not negative."""
+        return _Moment(self, access, 0).extent(item)[0] is not None
+
+
+class _Moment:
+    """One run of an access. What is defined inside no more than `shared` loops is the same for both of two."""
+
+    def __init__(self, loops: Loops, access: Access, shared: int) -> None:
+        self._loops, self._shared = loops, shared
+        self.facts = [fact for loop in access.loops for fact in self._bounds(loop)]
+
+    def term(self, value: Value) -> Term:
+        if isinstance(value, Const):
+            return Term(None, int(value.value))
+        op = value.op
+        if op is not None and op.function in (operator.add, operator.sub) and all(map(is_integer, op.args)):
+            left, right = op.args
+            if isinstance(right, Const):
+                return self.term(left).plus(int(right.value) * (1 if op.function is operator.add else -1))
+            if isinstance(left, Const) and op.function is operator.add:
+                return self.term(right).plus(int(left.value))
+        return Term(value if len(self._loops.around[value]) <= self._shared else (value, id(self)))
+
+    def _bounds(self, loop: Loop) -> Iterator[Fact]:
+        if (step := _step(loop)) and loop.sequence.op is not None:
+            start, stop = (Const(0), *loop.sequence.op.args[:2])[-2:]
+            item = self.term(loop.item)
+            low, high = (start, stop)[::step]
+            yield from ((self.term(each).plus(step < 0), item) for each in _among(low, max))
+            yield from ((item, self.term(each).plus(-(step > 0))) for each in _among(high, min))
+
+    def _natural(self, value: Value) -> Term | None:
+        """A negative index counts from the end, and so tells nothing."""
+        if not is_integer(value):
+            return None
+        term = self.term(value)
+        return None if _is_satisfiable([*self.facts, (term, _ZERO.plus(-1))]) else term
+
+    def extent(self, item: Value) -> tuple[Term | None, Term | None]:
+        """The first and the last position that an integer or a slice may take, where they are known."""
+        if is_integer(item):
+            return (self._natural(item),) * 2
+        parts = item.op.args if item.op is not None and item.op.function is slice else ()
+        if isinstance(item, Const):
+            parts = tuple(map(Const, (item.value.start, item.value.stop, item.value.step)))
+        if len(parts) != 3 or not is_constant(parts[2], None):
+            return None, None
+        stop = self._natural(parts[1])
+        return self._natural(parts[0]), stop and stop.plus(-1)
+
+
+def _step(loop: Loop) -> int:
+    """1 for a range that counts up, -1 for one that counts down, and 0 for anything else."""
+    made = loop.sequence.op
+    if made is None or made.function is not range or not all(map(is_integer, made.args)):
+        return 0
+    step = made.args[2].type.constant if len(made.args) == 3 else 1
+    return 0 if not step else 1 if step > 0 else -1
+
+
+def _among(value: Value, extreme: object) -> Sequence[Value]:
+    """A `max` is at least each of its arguments, and a `min` at most."""
+    op = value.op
+    return op.args if op is not None and op.function is extreme and all(map(is_integer, op.args)) else [value]
+
+
+def _is_satisfiable(facts: Sequence[Fact]) -> bool:
+    """By Bellman and Ford: lower each variable as far as the facts demand, which ends unless they contradict."""
+    value = dict.fromkeys((term.variable for fact in facts for term in fact), 0)
+    for _ in range(len(value) + 1):
+        settled = True
+        for low, high in facts:
+            most = value[high.variable] + high.offset - low.offset
+            if value[low.variable] > most:
+                value[low.variable], settled = most, False
+        if settled:
+            return True
+    return False
