@@ -69,6 +69,17 @@ def seconds_per_call(run):
     return best
 
 
+def best_seconds(runs, rounds):
+    """The runs take turns, so that a busy spell of the machine falls on all of them."""
+    samples = [[seconds_per_call(run) for run in runs] for _ in range(rounds)]
+    return [min(column) for column in zip(*samples, strict=True)]
+
+
+def markdown(header, rows):
+    lines = [header, ["---", *["--:"] * (len(header) - 1)], *rows]
+    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
+
+
 def measure(name, contenders, rounds=5):
     """Microseconds per call, and seconds up to the first result, for each contender."""
     args, runs, first = workloads.arguments(name), {}, {}
@@ -88,8 +99,7 @@ def measure(name, contenders, rounds=5):
             continue
         except Exception as error:
             print(f"{name}, {label}: {type(error).__name__}: {str(error).strip()[:200]}", file=sys.stderr)
-    samples = [{label: seconds_per_call(run) for label, run in runs.items()} for _ in range(rounds)]
-    return {label: 1e6 * min(s[label] for s in samples) for label in runs}, first
+    return {label: 1e6 * best for label, best in zip(runs, best_seconds(runs.values(), rounds), strict=True)}, first
 
 
 def print_ratios(report, contenders):
