@@ -167,7 +167,7 @@ class Array(Form):
             return (np.zeros([length or 0 for length in self.lengths], self.dtype), False)[: 1 + self.optional]
         if type(value) is not np.ndarray or value.dtype != self._dtype or value.ndim != self.rank:
             raise Deviation
-        if value.size > LARGEST_INPUT or any(value.shape[axis] != length for axis, length in self._fixed):
+        if value.size > LARGEST_INPUT or (self._fixed and any(value.shape[axis] != n for axis, n in self._fixed)):
             raise Deviation
         return (value, True) if self.optional else (value,)
 

@@ -11,9 +11,30 @@ from numpy.lib.array_utils import byte_bounds
 Array = np.ndarray[Any, Any]
 Request = Callable[["Frame", Sequence[Any]], Array]
 
-SLACK = 64
+_SLACK = 64
 """A chunk has this many bytes to spare, so that the kernel can align what it takes from it."""
 _LEAST_CHUNK = 2**16
+_MOST_KEPT = 2**25
+_spare: list[Array] = []
+"""At most one block, kept for the next call of any kernel. Fresh pages can cost ten times what filling them does."""
+
+
+def new_block(size: int) -> Array:
+    return np.empty(size + _SLACK, np.uint8)
+
+
+def borrow_block(size: int) -> Array:
+    try:
+        block = _spare.pop()
+    except IndexError:
+        return new_block(size)
+    return block if len(block) >= size + _SLACK else new_block(size)
+
+
+def return_block(block: Array) -> None:
+    """Nothing may refer to its bytes any more."""
+    if len(block) <= _MOST_KEPT:
+        _spare[:] = [block]
 
 
 class _Memory:
@@ -35,8 +56,8 @@ class Frame:
 
     __slots__ = ("_requests", "_starts", "arrays", "chunks", "earlier", "latest")
 
-    def __init__(self, size: int, requests: Sequence[Request], arrays: list[Array]) -> None:
-        self.chunks: list[Array] = [np.empty(size, np.uint8)]
+    def __init__(self, block: Array, requests: Sequence[Request], arrays: list[Array]) -> None:
+        self.chunks = [block]
         """What the pools hand out."""
         self.arrays = arrays
         """The arguments, and the arrays that the kernel made in order to return them."""
@@ -52,7 +73,7 @@ class Frame:
         if request:
             return self._requests[request - 1](self, numbers)
         size = max(numbers[0], sum(map(len, self.chunks)) // 4, _LEAST_CHUNK)
-        self.chunks.append(np.empty(size + SLACK, np.uint8))
+        self.chunks.append(new_block(size))
         return self.chunks[-1]
 
     def find(self, dtype: np.dtype[Any], address: int, shape: tuple[int, ...], steps: Sequence[int]) -> Array:

@@ -13,7 +13,7 @@ from s2sgrad.emit import link
 from s2sgrad.emit.statements import Listing
 from s2sgrad.native.checks import Deviation
 from s2sgrad.native.forms import Array, Form, Record
-from s2sgrad.native.frames import SLACK, Frame, Request
+from s2sgrad.native.frames import Frame, Request, borrow_block, new_block, return_block
 from s2sgrad.native.tapes import Layout, Tape
 
 _MOST_SAVED = 2**16
@@ -65,6 +65,7 @@ class Kernel:
         self._shares = convention.aliased and any(
             isinstance(form, Layout) for form in (*convention.inputs, *convention.outputs)
         )
+        self._lets_go = not any(map(_refers_to_memory, convention.outputs))
         self._room = 0
         """How many bytes the last call took."""
         self._compiled: dict[tuple[int, ...], Callable[..., Any] | None] = {}
@@ -100,8 +101,9 @@ class Kernel:
         ):
             return None
         saved = [(array, array.copy()) for array in at_risk]
-        frame = Frame(self._room + SLACK, self.requests, arrays)
-        frame.earlier += [inputs[n].frame for n in self._tapes if isinstance(inputs[n], Tape)]
+        frame = Frame((borrow_block if self._lets_go else new_block)(self._room), self.requests, arrays)
+        if self._tapes:
+            frame.earlier += [inputs[n].frame for n in self._tapes if isinstance(inputs[n], Tape)]
         try:
             *given, self._room = run(id(frame), frame.chunks[0], *args)
         except Exception as error:
@@ -119,6 +121,8 @@ class Kernel:
         borrowed = [n for n in self._given_arrays if getattr(outputs[n], "base", None) is not None]
         if borrowed:
             _move_out(outputs, borrowed, frame, shares=self._shares)
+        if self._lets_go and not (borrowed and any(frame.is_pooled(outputs[n]) for n in borrowed)):
+            return_block(frame.chunks[0])
         return outputs
 
     def _compile(self, args: list[Any]) -> Callable[..., Any] | None:
@@ -161,6 +165,12 @@ def _entering(form: Form) -> Iterator[type]:
     else:
         yield from form.parts
         yield from [np.bool_] * (isinstance(form, Array) and form.optional)
+
+
+def _refers_to_memory(form: Form) -> bool:
+    """Whether it is a tape, or holds a tape or an array."""
+    items = form.items if isinstance(form, Record) else ()
+    return isinstance(form, Layout) or any(isinstance(item, Array) or _refers_to_memory(item) for item in items)
 
 
 def _move_out(outputs: list[Any], borrowed: Sequence[int], frame: Frame, *, shares: bool) -> None:
