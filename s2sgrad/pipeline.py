@@ -19,6 +19,7 @@ from s2sgrad.frontend.lower import lower_function
 from s2sgrad.ir.nodes import UNDEFINED, Const, If, Loop, Node, Region, Try, Value
 from s2sgrad.native.hoist import hoist_loads
 from s2sgrad.native.outline import LoopReport, Outlined, outline_loops
+from s2sgrad.native.sweeps import merge_sweeps
 from s2sgrad.optimize import passes
 from s2sgrad.optimize.dead_code import drop_dead_code
 from s2sgrad.rules.registry import REGISTRY, Elementwise
@@ -54,7 +55,7 @@ def compile_derivative(request: Request, goal: Goal, namespace: dict[str, Any], 
         after_each_pass(function, False)
         function = passes.simplify(function, derived.storage, derived.outputs, typed=typed, native=native)
         after_each_pass(function, False)
-        function = hoist_loads(function) if native else function
+        function = merge_sweeps(hoist_loads(function)) if native else function
         function = passes.link(function, derived.storage, native=native)
         after_each_pass(function, True)
         outlined = outline_loops(function, derived.storage) if native else Outlined(function, [], [])

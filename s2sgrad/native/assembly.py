@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -15,8 +15,8 @@ from s2sgrad.ir.types import Place
 from s2sgrad.native import machine
 from s2sgrad.native.aliases import Aliases
 from s2sgrad.native.branches import fuse_branches, sink
-from s2sgrad.native.builder import ALLOCATES, DEVIATES, READS, WRITES, Display, Held, is_grid, variable
-from s2sgrad.native.forms import Array, Form, Record, Unsupported
+from s2sgrad.native.builder import ALLOCATES, DEVIATES, READS, WRITES, Display, Held, is_grid, literal, variable
+from s2sgrad.native.forms import Array, Form, Record, Requested, Unsupported
 from s2sgrad.native.kernel import Convention, Kernel
 from s2sgrad.native.lower import Lowering
 from s2sgrad.native.nests import separate_overlaps, write_loops
@@ -37,8 +37,8 @@ class Assembled:
 
 def assemble_kernel(b: Lowering, nodes: Sequence[Node], outputs: Sequence[Value], name: str, note: str) -> Assembled:
     """`b` has lowered the nodes."""
-    forms, parts = zip(*(_leaving(b, b.held[output]) for output in outputs), strict=True) if outputs else ((), ())
-    given = [part for each in parts for part in each]
+    leaving = [_leaving(b, b.held[output]) for output in outputs]
+    given = [part for _, own in leaving for part in own]
     params = [param for _, own in b.inputs.values() for param in own]
     body = Region((*b.prologue, *b.nodes), tuple(given), (b.memory, *params))
 
@@ -48,6 +48,11 @@ def assemble_kernel(b: Lowering, nodes: Sequence[Node], outputs: Sequence[Value]
     written, apart = _written(body, aliases, params, b.places if b.array_ops else {})
     restarts = _deviates_after_writing(body, aliases)
     body = choose_pools(b, body, b.taped, given, b.requests)
+    leaving = [
+        _directly(form, own, body, b.layouts.may_be_missing(output))
+        for (form, own), output in zip(leaving, outputs, strict=True)
+    ]
+    body = replace(body, results=tuple(part for _, own in leaving for part in own))
     body = sink(drop_dead_code(drop_repeats(fuse_branches(drop_repeats(_with_entry(b, body))))))
     if sum(1 for _ in body.ops()) > _MOST_OPS:
         b.culprit = nodes[0].origin
@@ -57,7 +62,7 @@ def assemble_kernel(b: Lowering, nodes: Sequence[Node], outputs: Sequence[Value]
     has_loop = any(isinstance(node, Loop) for node in Region(tuple(nodes)).walk())
     convention = Convention(
         inputs=[form for form, _ in b.inputs.values()],
-        outputs=list(forms),
+        outputs=[form for form, _ in leaving],
         written=written,
         apart=apart,
         restarts=restarts,
@@ -76,6 +81,18 @@ def _leaving(b: Lowering, held: Held) -> tuple[Form, list[Value]]:
         items = [_leaving(b, item) for item in held.form.items]
         return Record(held.form.cls, tuple(form for form, _ in items)), [part for _, own in items for part in own]
     return held.form, list(held.parts)
+
+
+def _directly(form: Form, parts: list[Value], body: Region, may_be_missing: bool) -> tuple[Form, list[Value]]:
+    """An output that NumPy surely made need not be found by its address."""
+    maker = parts[0].op if isinstance(form, Array) and not may_be_missing else None
+    if (
+        maker is not None
+        and maker.function is machine.from_python
+        and any(parts[0] in node.results for node in body.nodes)
+    ):
+        return Requested(literal(maker.args[1])), []
+    return form, parts
 
 
 def _with_entry(b: Lowering, body: Region) -> Region:

@@ -6,7 +6,6 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
-from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -172,7 +171,8 @@ class Array(Form):
         return (value, True) if self.optional else (value,)
 
     def join(self, parts: Iterator[Any], frame: Frame) -> Any:
-        address, shape, strides = next(parts), tuple(islice(parts, self.rank)), tuple(islice(parts, self.rank))
+        address, *axes = next(parts)
+        shape, strides = tuple(axes[: self.rank]), axes[self.rank :]
         return 0.0 if min(shape) < 0 else frame.find(self._dtype, address, shape, strides)
 
     @cached_property
@@ -182,6 +182,16 @@ class Array(Form):
     @cached_property
     def _fixed(self) -> list[tuple[int, int]]:
         return [(axis, length) for axis, length in enumerate(self.lengths) if length is not None]
+
+
+@dataclass(frozen=True)
+class Requested(Form):
+    """An array that the kernel had NumPy make, in its request with this number."""
+
+    request: int
+
+    def join(self, parts: Iterator[Any], frame: Frame) -> Any:
+        return frame.latest[frame.requests[self.request - 1]]
 
 
 @dataclass(frozen=True)

@@ -54,7 +54,7 @@ class _Memory:
 class Frame:
     """It lives as long as a tape that the call recorded does."""
 
-    __slots__ = ("_requests", "_starts", "arrays", "chunks", "earlier", "latest")
+    __slots__ = ("_starts", "arrays", "chunks", "earlier", "latest", "requests")
 
     def __init__(self, block: Array, requests: Sequence[Request], arrays: list[Array]) -> None:
         self.chunks = [block]
@@ -64,14 +64,14 @@ class Frame:
         self.earlier: list[Frame] = []
         """The frames of the tapes among the arguments."""
         self.latest: dict[object, Any] = {}
-        """What each op that Python runs for the kernel gave last."""
-        self._requests = requests
+        """What each request gave last."""
+        self.requests = requests
         self._starts: dict[int, int] = {}
 
     def answer(self, request: int, *numbers: Any) -> Array:
         """The kernel calls this. Request 0 is for a further chunk of at least so many bytes."""
         if request:
-            return self._requests[request - 1](self, numbers)
+            return self.requests[request - 1](self, numbers)
         size = max(numbers[0], sum(map(len, self.chunks)) // 4, _LEAST_CHUNK)
         self.chunks.append(new_block(size))
         return self.chunks[-1]
@@ -116,5 +116,7 @@ class NewArray:
         self.dtype = dtype
 
     def __call__(self, frame: Frame, shape: Sequence[int]) -> Array:
-        frame.arrays.append(np.empty(shape, self.dtype))
-        return frame.arrays[-1]
+        array = np.empty(shape, self.dtype)
+        frame.latest[self] = array
+        frame.arrays.append(array)
+        return array

@@ -253,8 +253,17 @@ def _ask(context: Any, b: Any, memory: Any, numbers: Sequence[Any], array_type: 
     """Call `Frame.answer`, which keeps the array that it gives alive. Gives that array, and whether it raised."""
     python = context.get_python_api(b)
     array = context.make_array(array_type)(context, b)
+
+    def box(number: Any) -> Any:
+        if not isinstance(number, list):
+            return python.long_from_longlong(number) if number.type == WORD else python.float_from_double(number)
+        items = python.tuple_new(len(number))
+        for position, item in enumerate(number):
+            python.tuple_setitem(items, position, box(item))
+        return items
+
     state = python.gil_ensure()
-    boxed = [python.long_from_longlong(n) if n.type == WORD else python.float_from_double(n) for n in numbers]
+    boxed = list(map(box, numbers))
     answer = python.call_method(b.inttoptr(b.load(_field(b, memory, _FRAME)), python.pyobj), "answer", boxed)
     failed = cgutils.is_null(b, answer)
     with b.if_then(b.not_(failed)):
@@ -359,7 +368,7 @@ def _from_python(c: Call, memory: Any, request: Any, _: Any, __: Any, *args: Any
     numbers = [request]
     for arg, type in zip(args, c.types[4:], strict=True):
         wide = types.float64 if isinstance(type, types.Float) else types.int64
-        numbers += _described(c.b, arg) if isinstance(type, Grid) else [c.context.cast(c.b, arg, type, wide)]
+        numbers.append(_described(c.b, arg) if isinstance(type, Grid) else c.context.cast(c.b, arg, type, wide))
     array, failed = _ask(c.context, c.b, memory, numbers, types.Array(c.result.dtype, c.result.rank, "C"))
     c.pass_on_error(failed)
     return c.make_grid(array.data, c.items(array.shape))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -18,6 +19,7 @@ from s2sgrad.native.tapes import Layout, Tape
 
 _MOST_SAVED = 2**16
 """How many elements may be copied on each trip of a Python loop, in order to run the code inside it natively."""
+_LAYOUT = operator.attrgetter("flags.num")
 _may_share: Any = np.may_share_memory  # its stubs do not allow a bound on the work
 _BULK = 1000
 """With arrays this large, a kernel gains even if it stands for only a few ops."""
@@ -80,32 +82,29 @@ class Kernel:
         return outputs[0] if len(outputs) == 1 else outputs
 
     def _natively(self, inputs: tuple[Any, ...]) -> Sequence[Any] | None:
-        """The outputs; or `None`, with every array as it was."""
+        """The outputs; or `None`, with every array as it was. Small calls spend most of their time here."""
         convention = self._convention
         if convention.needs_bulk and self._compiled and not _has_bulk(inputs):
             return None
+        args: list[Any] = []
         try:
-            args = [part for split, given in zip(self._splitters, inputs, strict=False) for part in split(given)]
+            for split, given in zip(self._splitters, inputs, strict=False):
+                args += split(given)
         except Deviation:
             return None
-        arrays = [args[n] for n in self._arrays]
-        layouts = tuple([array.flags.num for array in arrays])
+        arrays = list(map(args.__getitem__, self._arrays))
+        layouts = tuple(map(_LAYOUT, arrays))
         if layouts not in self._compiled:
             self._compiled[layouts] = self._compile(args)
-        run = self._compiled[layouts]
-        if run is None or any(_may_share(args[m], args[n], max_work=1000) for m, n in convention.apart):
+        run, saved = self._compiled[layouts], self._save(args) if convention.written else []
+        if run is None or saved is None or "raise" in np.geterr().values():
             return None
-        at_risk = [args[n] for n in convention.written] if convention.restarts else []
-        if "raise" in np.geterr().values() or (
-            not convention.once and sum(each.size for each in at_risk) > _MOST_SAVED
-        ):
-            return None
-        saved = [(array, array.copy()) for array in at_risk]
+
         frame = Frame((borrow_block if self._lets_go else new_block)(self._room), self.requests, arrays)
         if self._tapes:
             frame.earlier += [inputs[n].frame for n in self._tapes if isinstance(inputs[n], Tape)]
         try:
-            *given, self._room = run(id(frame), frame.chunks[0], *args)
+            parts = iter(run(id(frame), frame.chunks[0], *args))
         except Exception as error:
             if convention.written and not convention.restarts and not isinstance(error, Deviation):
                 error.add_note(self._note)
@@ -113,12 +112,24 @@ class Kernel:
             for array, before in saved:
                 array[...] = before
             return None
-        return self._results(given, frame)
+        return self._results(parts, frame)
 
-    def _results(self, given: Sequence[Any], frame: Frame) -> list[Any]:
-        parts = iter([number for part in given for number in (part if type(part) is tuple else (part,))])
-        outputs = [form.join(parts, frame) for form in self._convention.outputs]
-        borrowed = [n for n in self._given_arrays if getattr(outputs[n], "base", None) is not None]
+    def _save(self, args: Sequence[Any]) -> list[tuple[Any, Any]] | None:
+        """Each array that a restart would restore, with its copy; or `None` if the kernel must not write them."""
+        convention = self._convention
+        at_risk = [args[n] for n in convention.written] if convention.restarts else []
+        if not convention.once and sum(array.size for array in at_risk) > _MOST_SAVED:
+            return None
+        if any(_may_share(args[m], args[n], max_work=1000) for m, n in convention.apart):
+            return None
+        return [(array, array.copy()) for array in at_risk]
+
+    def _results(self, parts: Iterator[Any], frame: Frame) -> list[Any]:
+        outputs = []
+        for form in self._convention.outputs:
+            outputs.append(form.join(parts, frame))
+        self._room = next(parts)
+        borrowed = self._given_arrays and [n for n in self._given_arrays if _is_view(outputs[n])]
         if borrowed:
             _move_out(outputs, borrowed, frame, shares=self._shares)
         if self._lets_go and not (borrowed and any(frame.is_pooled(outputs[n]) for n in borrowed)):
@@ -148,6 +159,10 @@ class Kernel:
     @cached_property
     def _plain(self) -> Callable[..., Any]:
         return _load(self._plain_listing)
+
+
+def _is_view(output: Any) -> bool:
+    return getattr(output, "base", None) is not None
 
 
 def _has_bulk(inputs: Sequence[Any]) -> bool:

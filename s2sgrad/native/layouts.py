@@ -84,6 +84,9 @@ class Layouts:
         is_view = op.function in _VIEWS and op.effects.allocates is None and op.args[0].type.only(ARRAY)
         return is_view and op.result.type.only(ARRAY) and bool(op.result.type.rank)
 
+    def may_be_missing(self, value: Value) -> bool:
+        return value in self._optional
+
     def of(self, tape: Value) -> Layout:
         if (loop := self.recorders.get(tape)) is None:
             raise Unsupported("reads a tape that only Python can")

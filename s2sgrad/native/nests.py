@@ -127,11 +127,10 @@ class _Writer:
         for item in items:
             if isinstance(item, Map):
                 self._point(item)
-                continue
-            self._flush()
-            if isinstance(item, Nest):
+            elif isinstance(item, Nest):
                 self._loop(item)
             else:
+                self._flush()
                 self._other(item)
         self._flush()
 
@@ -189,6 +188,7 @@ class _Writer:
             if all(track.axis != depth for track in each.target.tracks):
                 totals[self._spot(each.target)] = each.target
                 self.variables[self._spot(each.target)] = self._get(each.target)
+                self.unstored.pop(self._spot(each.target), None)
         self._flush()
         return totals
 

@@ -20,7 +20,7 @@ from s2sgrad.native.forms import Unsupported
 from s2sgrad.native.moves import axes_in, axis_in
 from s2sgrad.native.views import View
 from s2sgrad.native.wholes import FALSE, FIRST, NONE, OTHER_FORM, Case, as_view, rule, shape_in
-from s2sgrad.runtime import contractions, numbers
+from s2sgrad.runtime import contractions, numbers, slopes
 
 PRODUCTS = (operator.matmul, np.matmul, np.linalg.matmul, np.dot, Method("dot"))
 CONTRACTIONS = (*PRODUCTS, contractions.einsum, contractions.einsum_by)
@@ -187,6 +187,27 @@ def _cumsum(c: Case, a: Held, axis: Held = NONE) -> View:
             b, after.shape, [Held.array(before)], lambda row, _: row[0].value, after, operator.add, ordered=True
         )
     return result
+
+
+@rule(slopes.share_among_ties)
+def _share_among_ties(c: Case, d: Held, a: Held, extreme: Held, axis: Held) -> View:
+    b, view = c.b, c.b.view(a)
+    zero, choose = b.cast(Const(0), c.dtype), partial(b.call, c.dtype, machine.select)
+
+    def wins(row: Sequence[Held]) -> Value:
+        x, top = (each.value for each in row)
+        return b.call(np.bool_, operator.or_, b.compare(operator.eq, x, top), b.compare(operator.ne, top, top))
+
+    def share(row: Sequence[Held]) -> Value:
+        given, top, count = (b.stored(each, c.dtype) for each in row)
+        is_lost = b.call(np.bool_, operator.and_, b.compare(operator.ne, top, top), b.compare(operator.ne, given, zero))
+        return b.call(c.dtype, operator.truediv, choose(is_lost, top, given), count)
+
+    winners = maps.elementwise(b, np.bool_, [a, extreme], wins)
+    counts = _reduced(c, winners, axes_in(axis, view.rank), maps.number(True), operator.add)
+    shares = maps.elementwise(b, c.dtype, [d, extreme, Held.array(counts)], share)
+    operands = [Held.array(winners), Held.array(shares)]
+    return maps.elementwise(b, c.dtype, operands, lambda row: choose(row[0].value, row[1].value, zero))
 
 
 @rule(numbers.repair_product)

@@ -173,6 +173,11 @@ def _astype(c: Case, a: Held, dtype: Held) -> View:
     return maps.copied(c.b, view, c.dtype)
 
 
+@rule(numbers.as_gradient)
+def _as_gradient(c: Case, d: Held, source: Held) -> View:
+    return maps.copied(c.b, c.b.view(d), c.dtype)
+
+
 @rule(np.array)
 def _array(c: Case, object: Held, dtype: Held = NONE) -> View:
     if not isinstance(object.form, Display):
