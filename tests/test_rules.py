@@ -76,22 +76,22 @@ def test_rule(entry, sample):
     checker.check_reverse(Trial(entry.op, sample, may_write(entry)))
 
 
-@pytest.mark.parametrize(("entry", "sample"), list(trials(8, "forward")))
+@pytest.mark.parametrize(("entry", "sample"), list(trials(16, "forward")))
 def test_forward_mode(entry, sample):
     checker.check_forward(Trial(entry.op, sample, may_write(entry)))
 
 
-@pytest.mark.parametrize(("entry", "sample"), list(trials(80, "second")))
+@pytest.mark.parametrize(("entry", "sample"), list(trials(160, "second")))
 def test_second_order(entry, sample):
     checker.check_second_order(Trial(entry.op, sample, may_write(entry)))
 
 
-@pytest.mark.parametrize(("entry", "sample"), list(filter(is_numeric, trials(6, "single"))))
+@pytest.mark.parametrize(("entry", "sample"), list(filter(is_numeric, trials(12, "single"))))
 def test_single_precision(entry, sample):
     checker.check_single_precision(Trial(entry.op, sample, may_write(entry)))
 
 
-@pytest.mark.parametrize(("entry", "sample"), list(filter(is_numeric, trials(20, "varied"))))
+@pytest.mark.parametrize(("entry", "sample"), list(filter(is_numeric, trials(60, "varied"))))
 @pytest.mark.parametrize("change", [checker.as_complex, checker.in_another_layout])
 def test_other_arrays(entry, sample, change):
     if change is checker.as_complex and label(entry.op).startswith(ONLY_REAL):
@@ -199,6 +199,22 @@ SPECIAL_POINTS = [
     ("np.einsum('ii', np.sqrt(x))", [[4.0, 0.0], [0.0, 4.0]], [[0.25, 0], [0, 0.25]]),
     ("np.linalg.eigh(x)[0]", [[1.0, 0.0], [0.0, 1.0]], [[1, 0], [0, 1]]),
     ("np.linalg.svd(x)[1]", [[2.0, 0.0, 0.0], [0.0, 2.0, 0.0]], [[1, 0, 0], [0, 1, 0]]),
+    ("np.nan_to_num(x * x, nan=x[1])", [nan, 3.0], [0, 7]),
+    ("np.nanmax(x, axis=1)[1]", [[nan, nan], [1.0, 1.0]], [[0, 0], [0.5, 0.5]]),
+    ("np.nansum(np.nanmean(x, axis=1) + np.nanmedian(x, axis=1))", [[nan, nan], [1.0, 3.0]], [[0, 0], [1, 1]]),
+    ("np.max(x, axis=1)[1]", [[nan, 1.0], [1.0, 2.0]], [[0, 0], [0, 1]]),
+    ("np.max(np.sqrt(x), initial=2.0, where=x > 0)", [-1.0, 4.0], [0, 0.125]),
+    ("np.std(x, where=x < 1)", [0.1, 0.1, 0.1, 5.0], [0, 0, 0, 0]),
+    ("np.median(np.sqrt(x))", [0.0, 4.0, 9.0], [0, 0.25, 0]),
+    ("np.quantile(np.log(x), 1.0)", [0.0, 2.0, 4.0], [0, 0, 0.25]),
+    ("np.quantile([1.0, 2.0, 5.0], x)", [0.0, 0.5, 1.0], [2, 6, 6]),
+    ("np.sort(np.sqrt(x))[1]", [4.0, 0.0], [0.25, 0]),
+    ("np.choose([0, 1], [np.sqrt(x), x])", [4.0, 0.0], [0.25, 1]),
+    ("np.interp(1.0, [0.0, 1.0, 2.0], np.sqrt(x))", [0.0, 4.0, 0.0], [0, 0.25, 0]),
+    ("np.polyval([1.0, 0.0, 0.0], x)", [0.0], [0]),
+    ("np.vander(x, 3)", [0.0], [1]),
+    ("np.poly(x)[1]", [[1.0, 0.0], [0.0, 1.0]], [[-1, 0], [0, -1]]),
+    ("np.i0(x)", [0.0, 1e-9, 500.0], [0, 5e-10, special.i1(500.0)]),
     ("distance.cdist(x, x)", [[0.0, 0.0], [3.0, 4.0]], [[-1.2, -1.6], [1.2, 1.6]]),
 ]
 NAMES = {"np": np, "math": math, "special": special, "stats": stats, "distance": distance}
@@ -211,6 +227,16 @@ def test_slope_at_a_special_point(expression, point, slope):
     gradient = s2sgrad.grad(f)(np.array(point) if isinstance(point, list) else point)
     assert is_inexact(gradient)
     np.testing.assert_allclose(gradient, slope, rtol=1e-13, atol=0)
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+@pytest.mark.parametrize(("expression", "point", "slope"), SPECIAL_POINTS)
+def test_forward_slope_at_a_special_point(expression, point, slope):
+    f = define(f"def f(x):\n    return np.sum({expression})\n", NAMES)
+    x = np.array(point) if isinstance(point, list) else point
+    direction = 1.0 + np.arange(np.size(x)).reshape(np.shape(x)) ** 2
+    tangent = s2sgrad.jvp(f)(x, tangents=direction)[1]
+    np.testing.assert_allclose(tangent, np.sum(np.real(slope) * direction), rtol=1e-13, atol=1e-14)
 
 
 @pytest.mark.parametrize(

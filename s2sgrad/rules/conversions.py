@@ -150,6 +150,16 @@ def imag(d: Any, out: Any, val: Any) -> Any:
     return -1j * d
 
 
+def set_part(z: Any, name: str, value: Any) -> None:
+    """`z.real = value` or `z.imag = value`. No write may go through `.imag`, whose adjoint has the other sign."""
+    if name == "real":
+        z.real[...] = value
+    elif np.iscomplexobj(z):
+        z[...] = z.real + 1j * as_array(value)
+    else:
+        raise TypeError("array does not have imaginary part to set")
+
+
 @composite(np.real_if_close, typed=False, samples=[call(complex_normal(2)), call(normal(2))])
 def real_if_close(a: Any, tol: Any = 100) -> Any:
     given = as_array(a)
