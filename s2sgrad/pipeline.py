@@ -53,14 +53,17 @@ def compile_derivative(request: Request, goal: Goal, namespace: dict[str, Any], 
         derived = derive(program, goal)
         function, typed = derived.function, not request.assuming
         after_each_pass(function, False)
-        function = passes.simplify(function, derived.storage, derived.outputs, typed=typed, native=native)
+        final, forward = request.order == 1, program.setting.forward
+        function = passes.simplify(
+            function, derived.storage, derived.outputs, typed=typed, native=native, final=final, forward=forward
+        )
         after_each_pass(function, False)
         function = merge_sweeps(hoist_loads(function)) if native else function
         function = passes.link(function, derived.storage, native=native)
         after_each_pass(function, True)
         outlined = outline_loops(function, derived.storage) if native else Outlined(function, [], [])
         function = drop_dead_code(outlined.function) if outlined.kernels else function
-        function = passes.polish(function, typed=typed, final=request.order == 1)
+        function = passes.polish(function, typed=typed, final=final)
         after_each_pass(function, True)
         function = _with_gaps_named(function) if request.order > 1 else function
         name = f"{goal.form.value}_{goal.name}"

@@ -207,7 +207,7 @@ def test_a_new_length_does_not_compile_again(watch):
     derivative = native(ragged)
     for length in (3, 40, 7):
         check(derivative, np.linspace(0.1, 0.9, length))
-    assert [len(kernel._dispatcher.signatures) for kernel in watch.kernels] == [1]
+    assert [len(kernel._compiled) for kernel in watch.kernels] == [1]
 
 
 def test_globals_are_read_at_each_call(watch, monkeypatch):

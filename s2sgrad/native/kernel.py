@@ -241,6 +241,6 @@ def _load(listing: Listing) -> Callable[..., Any]:
 
 
 def _jit(function: Callable[..., Any]) -> Any:
-    from s2sgrad.native import jit  # Numba is imported on first use
+    from s2sgrad.native import cache, jit  # Numba is imported on first use
 
-    return jit.dispatcher(function)
+    return cache.CachingDispatcher(function, jit.dispatcher)
