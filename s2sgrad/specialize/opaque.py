@@ -25,7 +25,7 @@ from s2sgrad.runtime import nests, tangents
 from s2sgrad.runtime import opaque as pairs
 from s2sgrad.runtime.provenance import is_library, is_plain, name_of
 from s2sgrad.runtime.shadows import Field
-from s2sgrad.specialize import cuts, libraries, missing, models, numeric, variables
+from s2sgrad.specialize import cuts, labelled, libraries, missing, models, numeric, variables
 
 if TYPE_CHECKING:
     from s2sgrad.specialize.calls import Arguments
@@ -131,6 +131,7 @@ def call_library(
         isinstance(function, (syntax.Method, syntax.Attribute))
         or libraries.module_of(function) == "_operator"
         or function is setattr
+        or function is abs
     )
     if not any(value.type.may_be(TAINTED) for value in values):
         if (modelled := models.call_modelled(s, function, arguments)) is not None:
@@ -207,6 +208,8 @@ def call_unseen(
     heap, whole = s.heap, arguments.after(callee)
     activity = [s.is_active(value) for value in whole.values]
     active = any(activity) or (s.setting.globals_active and not s.backward)
+    if active and any(place.labelled for place in heap.reachable(value.type for value in whole.values)):
+        labelled.refuse(s, "a call that is resolved at run time is given")
     heap.escape(*(value.type for value in whole.values))
     if not s.setting.assuming:
         heap.note(heap, "clobbered")

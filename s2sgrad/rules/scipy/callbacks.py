@@ -6,6 +6,7 @@ solution, to learn how that moves.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -15,6 +16,8 @@ from s2sgrad.ir.syntax import Attribute
 
 MEASURES = (len, np.shape, np.size, np.ndim, np.zeros_like, np.empty_like, *map(Attribute, ("shape", "size", "dtype")))
 """Ops that cut a path without reading any number."""
+KINKS = (abs, np.abs, np.fabs, math.fabs, np.linalg.norm)
+"""Ops that have one without selecting anything."""
 
 
 def as_tuple(args: Any) -> Any:

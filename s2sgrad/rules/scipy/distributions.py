@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from s2sgrad.errors import Refusal, no_entry
-from s2sgrad.rules.define import composite
+from s2sgrad.rules.define import composite, unsupported
 from s2sgrad.rules.models import Model
 from s2sgrad.rules.registry import Rule
 from s2sgrad.rules.samples import Sample
@@ -26,7 +26,9 @@ def where_valid(valid: Any, value: Any) -> Any:
 
 def doubles(value: Any) -> Any:
     """SciPy's results are in double precision."""
-    return np.asarray(value) * np.float64(1.0)
+    if np.iscomplexobj(value):
+        unsupported("for complex arguments")
+    return np.asarray(value, float)
 
 
 def method(family: Any, name: str, parameters: Rule, samples: Sequence[Sample]) -> Callable[[Rule], Rule]:
@@ -68,7 +70,7 @@ def _thawed(frozen: Any, name: str) -> tuple[Rule, tuple[Any, ...]]:
 def _frozen(frozen: Any, name: str, point: Any) -> Any:
     """Which family it is shows only at run time."""
     thawed = plainly(_thawed, frozen, name)
-    return doubles(plainly(tuple.__getitem__, thawed, 0)(point, plainly(tuple.__getitem__, thawed, 1)))[()]
+    return plainly(tuple.__getitem__, thawed, 0)(point, plainly(tuple.__getitem__, thawed, 1))
 
 
 class Frozen(Model):

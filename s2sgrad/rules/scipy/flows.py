@@ -92,7 +92,7 @@ def _solution(
 
     writes, switches = facts
     site = pair_site(adapter, is_active(f), is_active(args), False, True)
-    steps = plainly(flows.steps_for, site, run, f, args, switches, t0, y0, times, states.T, options)
+    steps = plainly(flows.steps_for, site, run, f, args, switches * order(), t0, y0, times, states.T, options)
     explicit = surely(options["method"] in ("RK23", "RK45", "DOP853"))
     outputs = _march(rate, _carried(rate, t0, y0, -1.0) if may_vary(t0) else y0, steps, explicit)
     if may_vary(times):

@@ -96,4 +96,4 @@ def dirichlet(x: Any, alpha: Any) -> Any:
     if len(shares) < len(weights):
         shares = np.concatenate((shares, 1.0 - np.sum(shares, axis=0, keepdims=True)))
     scale = special.gammaln(np.sum(weights)) - np.sum(special.gammaln(weights))
-    return pinned(np.squeeze(scale + np.sum(special.xlogy(weights - 1.0, shares.T), axis=-1))[()], value)
+    return pinned(np.squeeze(scale + np.sum(special.xlogy(weights - 1.0, shares.T), -1, keepdims=True))[()], value)

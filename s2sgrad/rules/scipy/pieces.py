@@ -65,7 +65,7 @@ def laid_out(table: Any, x: Any, trailing: Any, axis: Any) -> Any:
     whole = np.reshape(table, np.shape(x) + trailing)
     if len(trailing) == 0:
         return whole
-    return np.transpose(whole, plainly(pieces.axes_of_result, np.ndim(x), len(trailing), axis))
+    return np.transpose(whole, typed(plainly(pieces.axes_of_result, np.ndim(x), len(trailing), axis), np.intp, 1))
 
 
 def _wrapped(x: Any, start: Any, stop: Any) -> Any:

@@ -45,7 +45,8 @@ def _by_moving_ends(f: Any, args: Any, a: Any, b: Any, points: Any) -> Any:
     if order() > 4:
         unsupported("in the limits beyond the fourth order")
     edges = np.concatenate((np.array([a, b], float), np.ravel(np.asarray(points, float))))
-    ends, total = typed(plainly(integrals.ends, a, b, points), np.float64, 2), np.float64(0.0)
+    moving = may_vary(a), may_vary(b), may_vary(points)
+    ends, total = typed(plainly(integrals.ends, a, b, points, moving), np.float64, 2), np.float64(0.0)
     for n in range(len(ends)):
         moved, inside = pinned(edges[int(ends[n, 0])], 0.0), ends[n, 1]
         if order() == 1:
@@ -86,7 +87,7 @@ def quad(
     if may_vary(func) or may_vary(given):
         site = pair_site(_integrand, is_active(func), is_active(given), False)
         carrier = _by_rule(
-            func, given, plainly(integrals.rule_for, site, run, func, given, switches, a, b, points, limit)
+            func, given, plainly(integrals.rule_for, site, run, func, given, switches * order(), a, b, points, limit)
         )
     if may_vary(a) or may_vary(b) or may_vary(points):
         carrier = carrier + _by_moving_ends(func, given, a, b, () if points is None else points)

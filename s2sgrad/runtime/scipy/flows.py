@@ -94,7 +94,7 @@ def steps_for(
     run: Run,
     callback: Any,
     args: Any,
-    switches: bool,
+    smoothness: int,
     t0: Any,
     y0: Any,
     times: Any,
@@ -108,8 +108,8 @@ def steps_for(
     with np.errstate(all="ignore"):
         probe = _Probe(site, callback, args, np.append(t0, times), np.column_stack((y0, states)))
         solution, stiff = _solve(probe, (t0, times[-1]), y0, options)
-        if switches:
-            _require_smooth(probe, solution)
+        if smoothness:
+            _require_smooth(probe, solution, smoothness > 1)
         steps = _steps(probe, solution, times, stiff)
     run.restore()
     return steps
@@ -158,12 +158,17 @@ def _explicitly(probe: _Probe, span: Any, both: Any, options: Any, chosen: bool)
         return None
 
 
-def _require_smooth(probe: _Probe, solution: Any) -> None:
+def _require_smooth(probe: _Probe, solution: Any, with_slopes: bool) -> None:
     count = len(probe.start)
-    jump = find_jump(lambda t: probe.rate(t, solution.sol(t))[:count], solution.t)
+
+    def rate(t: float) -> Any:
+        both = np.concatenate((solution.sol(t)[:count], probe.start))
+        return probe.rate(t, both)[: None if with_slopes else count]
+
+    jump = find_jump(rate, solution.t)
     if jump is not None:
         raise Refusal(
-            f"the right-hand side jumps near t = {jump:.6g}, at a time that may move with a source",
+            f"the right-hand side, or its slope, jumps near t = {jump:.6g}, at a time that may move with a source",
             "Integrate up to the switch and start again from there, or smooth it, as with np.tanh.",
         )
 

@@ -58,9 +58,12 @@ def _with_size(values: Any) -> Any:
 
 
 def rule_for(
-    site: Any, run: Run, callback: Any, args: Any, switches: bool, a: Any, b: Any, points: Any, limit: int
+    site: Any, run: Run, callback: Any, args: Any, smoothness: int, a: Any, b: Any, points: Any, limit: int
 ) -> Rule:
-    """It resolves the integrand, and its slope along one random direction among all that it may depend on."""
+    """It resolves the integrand, and its slope along one random direction among all that it may depend on.
+
+    `smoothness` is how many of these two must be free of jumps.
+    """
     direction = Direction([callback, args])
 
     def probe(x: float) -> Any:
@@ -71,10 +74,10 @@ def rule_for(
         rules = [
             _rule_between(probe, *ends, 4 * limit) for ends in itertools.pairwise(_edges(float(a), float(b), points))
         ]
-        for rule in rules if switches else ():
-            if (jump := find_jump(lambda x: callback(float(x), *args), rule.nodes)) is not None:
+        for rule in rules if smoothness else ():
+            if (jump := find_jump(lambda x: probe(float(x))[:smoothness], rule.nodes)) is not None:
                 raise Refusal(
-                    f"the integrand jumps near {jump:.6g}, at a place that may move with a source",
+                    f"the integrand, or its slope, jumps near {jump:.6g}, at a place that may move with a source",
                     "List that place in `points=`, or split the integral there.",
                 )
     run.restore()
@@ -82,12 +85,13 @@ def rule_for(
     return Rule(nodes, weights if a <= b else -weights)
 
 
-def ends(a: Any, b: Any, points: Any) -> Any:
-    """For each end of each part: its position in `[a, b, *points]`, a place just inside the part, and its sign."""
-    edges = np.concatenate(([a, b], np.ravel(points)))
-    onwards = np.inf if a <= b else -np.inf
-    rows = [(0, np.nextafter(edges[0], onwards), -1.0), (1, np.nextafter(edges[1], -onwards), 1.0)]
-    for n in range(2, len(edges)):
+def ends(a: Any, b: Any, points: Any, moving: tuple[bool, bool, bool]) -> Any:
+    """For each end that may move: its position in `[a, b, *points]`, a place just inside its part, and its sign."""
+    edges, onwards = np.concatenate(([a, b], np.ravel(points))), 1.0 if a <= b else -1.0
+    sides = [(0, 1.0)] * moving[0] + [(1, -1.0)] * moving[1]
+    for n in range(2, len(edges)) if moving[2] else ():
         if min(a, b) < edges[n] < max(a, b) and edges[n] not in edges[2:n]:
-            rows += [(n, np.nextafter(edges[n], -onwards), 1.0), (n, np.nextafter(edges[n], onwards), -1.0)]
-    return np.array([row for row in rows if np.isfinite(edges[row[0]])]).reshape(-1, 3)
+            sides += [(n, -1.0), (n, 1.0)]
+    gaps = np.maximum(np.spacing(np.abs(np.nan_to_num(edges, posinf=0.0, neginf=0.0))), 1e-60)
+    rows = [(n, edges[n] + side * onwards * gaps[n], -side) for n, side in sides if np.isfinite(edges[n])]
+    return np.reshape(rows, (-1, 3))

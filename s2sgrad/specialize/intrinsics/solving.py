@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Iterable
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
@@ -131,7 +130,7 @@ def _survey(s: Specializer, function: Value, /, *args: Value, state: Value | Non
         s.origin = outer
     own = {op.effects.allocates for op in ops}
     writes = any(not op.effects.writes <= own for op in ops)
-    return s.constant((writes, any(_may_switch(s, ops))))
+    return s.constant((writes, any(_may_switch(s, op) for op in ops)))
 
 
 def _is_heard_outside(op: Op) -> bool:
@@ -142,11 +141,11 @@ def _is_heard_outside(op: Op) -> bool:
     return op.function is print or draws or libraries.is_sink(op.function, receiver)
 
 
-def _may_switch(s: Specializer, ops: Iterable[Op]) -> Iterable[bool]:
-    """For each op: whether it may make a step of something that depends on a source, as a comparison does."""
-    for op in ops:
-        cuts_a_path = op.rule is None and bool(op.results) and op.function not in callbacks.MEASURES
-        yield op.function is operator.call or (cuts_a_path and s.is_active(*op.args))
+def _may_switch(s: Specializer, op: Op) -> bool:
+    """Whether it may make a step of something that depends on a source. For a second derivative, a kink is one too."""
+    cuts_a_path = op.rule is None and bool(op.results) and op.function not in callbacks.MEASURES
+    has_kink = s.setting.order > 1 and (op.function in callbacks.KINKS or getattr(op.rule, "selects", False))
+    return op.function is operator.call or ((cuts_a_path or has_kink) and s.is_active(*op.args))
 
 
 def _name(function: Any) -> str:
