@@ -18,6 +18,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 from run import check_against_oracle
+from scipy import optimize
 
 import s2sgrad
 from s2sgrad import TransformError, grad, hessian, hvp, jacobian, jvp, value_and_grad, vjp
@@ -272,11 +273,14 @@ def test_the_users_classes_and_objects_are_imported(exported, module):
             def loss(self, x):
                 return np.sum(self.w * x * x)
 
+            __call__ = loss
+
         layer = Layer(np.ones(3))
         """,
     )
     by_weights = exported(grad(model.Layer.loss), (model.layer, X))
     assert_allclose(by_weights(model.Layer(np.zeros(3)), X).w, X * X)
+    assert_allclose(exported(grad(model.layer), (X,))(X), 2 * X)
     by_input = exported(grad(model.layer.loss), (X,))
     model.layer.w = np.full(3, 4.0)
     assert_allclose(by_input(X), 8 * X)
@@ -300,6 +304,14 @@ def test_a_users_rule_is_imported(exported, module):
         """,
     )
     assert_allclose(exported(grad(model.loss), (X,))(X), 3.0)
+
+
+def square_root(a):
+    return optimize.brentq(lambda x: x * x - a, 0.0, 5.0)
+
+
+def test_a_solver_is_exported_with_its_callback(exported):
+    assert_allclose(exported(grad(square_root), (2.0,))(4.0), 0.25)
 
 
 Point = collections.namedtuple("Point", "x y")

@@ -75,7 +75,7 @@ def _result(op: Op) -> str | None:
     result = _RESULTS.get(name, name)
     if result in _PROPERTIES and op.args:
         return _of(op.args[0], result)
-    if not name.islower() or name in ("call", "choose"):
+    if not name.islower() or name.startswith("_") or name in ("call", "choose"):
         return None
     if name in ("mul", "matmul", "dot") and all(arg.name for arg in op.args):
         return _short("_".join(str(arg.name) for arg in op.args)) or result

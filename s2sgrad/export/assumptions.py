@@ -8,13 +8,13 @@ import types
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import groupby
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from s2sgrad.emit.expressions import literal
 from s2sgrad.emit.names import is_name
-from s2sgrad.export import conditions
+from s2sgrad.export import conditions, places
 from s2sgrad.export.values import Values, refuse_state
 from s2sgrad.runtime.shadows import Field
 from s2sgrad.specialize.signature import ABSENT, part
@@ -71,7 +71,7 @@ class Translator:
             match first := others[0]:
                 case ast.Compare(
                     left=ast.Call(func=ast.Name(id="type"), args=[value]), comparators=[ast.Constant(cls)]
-                ):
+                ) if not _is_hidden(cls):
                     found = Assumption(self._written(first), self._written(value), cls)
                     others = [test for test in others[1:] if not (found.cls is np.ndarray and _absorb(test, found))]
                     if found.dtype:
@@ -102,6 +102,10 @@ class Translator:
                 self._values.variable(home, name, self._hidden) if type(home) is dict else f"{self.spell(home)}.{name}"
             )
         match node:
+            case ast.Compare(left=ast.Call(func=ast.Name(id="type")), comparators=[ast.Constant(cls)]) if _is_hidden(
+                cls
+            ):
+                return f"{self._written(node.left)}.__qualname__ == {self.spell(cast('type', cls).__qualname__)}"
             case ast.Constant(value=value):
                 return self.spell(value)
             case ast.Name(id=name):
@@ -127,6 +131,11 @@ class Translator:
 
 def conjunction(tests: Iterable[str]) -> str:
     return " and ".join(f"({test})" if " or " in test else test for test in tests) or "True"
+
+
+def _is_hidden(cls: Any) -> bool:
+    """A class written in C, such as that of a list's iterator, which no module offers."""
+    return isinstance(cls, type) and cls.__module__ == "builtins" and places.address_of(cls) is None
 
 
 def _subject(test: ast.expr) -> ast.expr:

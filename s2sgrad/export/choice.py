@@ -15,6 +15,7 @@ from s2sgrad.derive.goal import Form, map_nest
 from s2sgrad.engine import Call, Route
 from s2sgrad.errors import Origin, TransformError
 from s2sgrad.export.module import Unexportable
+from s2sgrad.ir.nodes import Const, Op
 from s2sgrad.pipeline import Compiled
 from s2sgrad.plans import DIRECTIONS, Options
 from s2sgrad.runtime.nests import snapshot
@@ -46,7 +47,12 @@ class Choice:
 
     @property
     def calls_at_run_time(self) -> list[Origin | None]:
-        return [op.origin for op in self.compiled.derived.function.ops() if isinstance(op.function, dispatch.Site)]
+        ops = self.compiled.derived.function.ops()
+        return [op.origin for op in ops if any(isinstance(each, dispatch.Site) for each in _constants(op))]
+
+
+def _constants(op: Op) -> list[Any]:
+    return [op.function, *(arg.value for arg in op.args if isinstance(arg, Const))]
 
 
 def choose(function: Any, options: Options, example: Example | None) -> Choice:

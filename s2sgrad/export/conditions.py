@@ -19,7 +19,7 @@ from s2sgrad import guards
 from s2sgrad.export import places
 from s2sgrad.export.helpers import is_ours
 from s2sgrad.export.values import Values
-from s2sgrad.specialize.signature import ABSENT
+from s2sgrad.specialize.signature import ABSENT, class_attribute
 
 
 class Argument(ast.Name):
@@ -85,6 +85,8 @@ def must_be_checked(test: ast.expr, values: Values) -> bool:
         if not is_shared:
             values.frozen[name] = None
         return is_shared
+    if any(each is class_attribute for each in objects):
+        return False
     data = list(filter(_is_mutable_data, objects))
     return bool(data) and all(map(values.is_live, data)) and not any(map(_is_users_code, objects))
 

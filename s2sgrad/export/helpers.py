@@ -121,7 +121,8 @@ class Helpers:
         if type(value) is object:
             for home in sorted(filter(is_ours, list(sys.modules))):
                 for name in [name for name, each in vars(sys.modules[home]).items() if each is value]:
-                    return self.member(home, name)
+                    if not isinstance(_file(home).bindings[name], ast.ImportFrom):
+                        return self.member(home, name)
         return None
 
     def texts(self) -> list[str]:
