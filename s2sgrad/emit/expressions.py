@@ -206,9 +206,9 @@ class Expressions:
             return ast.BinOp(left, ast.Add(), right) if unsigned is None else ast.BinOp(left, ast.Sub(), unsigned)
         if function is slice and len(args) == 3 and is_constant(args[2], None):
             args = args[1:2] if is_constant(args[0], None) else args[:2]
-        spelled = None if op.labels else self._syntax(function, args)
-        if spelled is None and (function is getattr or function is setattr or function is syntax.set_field):
+        if function is getattr or function is setattr or function is syntax.set_field:
             args = (args[0], Const(str(args[1].type.constant)), *args[2:])  # as plain text, not as the key of a slot
+        spelled = None if any(op.labels) else self._syntax(function, args)
         if function is syntax.set_field:
             return self._call(dotted(self.value(Const(object)), "__setattr__"), args, ())
         return spelled or self._call(self.references.constant(function), args, op.labels)

@@ -76,7 +76,7 @@ def must_be_checked(test: ast.expr, values: Values) -> bool:
     nodes = list(ast.walk(test))
     if any(isinstance(node, Argument) for node in nodes):
         return True
-    objects = [node.value for node in nodes if isinstance(node, ast.Constant)]
+    objects: list[Any] = [node.value for node in nodes if isinstance(node, ast.Constant)]
     for home, name, value in filter(None, map(variable_read_by, nodes)):
         is_shared = places.module_of(home) is not None if isinstance(home, dict) else values.is_live(home)
         is_code = isinstance(value, types.ModuleType) or (callable(value) and any(each is value for each in objects))
