@@ -19,7 +19,9 @@ import numpy as np
 from op_list import place_of
 
 import s2sgrad
+from s2sgrad.analysis import results
 from s2sgrad.ir.syntax import Attribute, Method
+from s2sgrad.ir.types import Type
 from s2sgrad.rules.registry import Primitive
 from s2sgrad.rules.samples import Draw, Partial
 
@@ -370,3 +372,31 @@ def check_stated_tangent(entry: Primitive, sample):
     for got, after, before in zip(leaves(stated), leaves(moved(h)), leaves(moved(-h)), strict=True):
         assert np.shape(got) == np.shape(after)
         np.testing.assert_allclose(got, (after - before) / (2 * h), rtol=10 * h, atol=h)
+
+
+def check_inferred_type(entry, sample):
+    """What small stand-ins tell the compiler of the result must hold for the sample too."""
+    rng = np.random.default_rng(0)
+    args, kwargs = map_leaves(
+        lambda leaf: leaf.make(rng) if isinstance(leaf, Draw) else leaf, (sample.args, sample.kwargs)
+    )
+
+    def described(value):
+        if isinstance(value, (list, tuple)):
+            return tuple(map(described, value))
+        found = results.type_of_number(value) if isinstance(value, np.ndarray) else None
+        return (
+            value
+            if found is None
+            else dataclasses.replace(
+                found, shape=tuple(1 if n == 1 else dim for n, dim in zip(value.shape, found.shape, strict=True))
+            )
+        )
+
+    inferred = results.try_out(entry.op, described(args), {name: described(value) for name, value in kwargs.items()})
+    if inferred is not None:
+        value = _run(entry.op, args, kwargs)
+        for type, part in [(inferred, value)] if isinstance(inferred, Type) else zip(inferred[1:], value, strict=True):
+            if isinstance(type, Type):
+                assert type.rank in (None, np.ndim(part)) or not getattr(entry, "ranked", True)
+                assert np.result_type(part) in map(np.dtype, type.dtypes)

@@ -37,6 +37,7 @@ def function(text):
         "y = np.zeros((3, 3)).T; y.flat[::4] = x[0]; y.flat[1] += x[1, 1]; y @ y",
         "y = x.T * x.T; y.flat[[1, 4]] = x[0, :1]; y.flat[2:], sum(each * each for each in y.flat)",
         "y = x * x; as_strided(y, (2, 2, 2), (y.strides[0], y.strides[1], y.strides[1])).prod(-1)",
+        "np.sum(np.cross(x[0], x[1] ** 2)) + np.sum(np.cross(x[0], [0.0, 1.0, 2.0]))",
         "np.sign(x + 1j * x[0] ** 2), np.sign(x) * x",
         "LINE(x) + SERIES(x) + LINE.deriv()(x)",
         "np.vectorize(lambda u, v: u * x[0, 0] if u > v else v * v)(x, x[1])",

@@ -112,6 +112,17 @@ def test_stated_tangent(entry):
         checker.check_stated_tangent(entry, sample)
 
 
+def test_stand_ins_tell_the_right_types():
+    wrong = set()
+    for entry in ENTRIES:
+        for sample in entry.samples if getattr(entry, "typed", False) and callable(entry.op) else ():
+            try:
+                checker.check_inferred_type(entry, sample)
+            except AssertionError:
+                wrong.add(label(entry.op))
+    assert not wrong
+
+
 def test_every_rule_has_samples():
     assert [label(entry.op) for entry in ENTRIES if not is_flat(entry) and not samples_of(entry)] == []
 

@@ -109,6 +109,13 @@ def multiplied(a: Any, b: Any) -> Shape | None:
     return (*stack, *left[-2:-1], *(right[-1:] if len(right) > 1 else ()))
 
 
+def crossed(a: Any, b: Any) -> Shape | None:
+    """Two vectors in the plane give a scalar, so the rank is known only if one of them surely has three components."""
+    left, right = shape_of(a), shape_of(b)
+    stack = broadcast([left[:-1], right[:-1]])
+    return (*stack, 3) if stack is not None and 3 in (left[-1], right[-1]) else None
+
+
 def blocked(arrays: Any) -> Shape:
     """Only the rank: the depth of the nest, or that of its largest block."""
 

@@ -141,18 +141,16 @@ def kron(d: Any, out: Any, a: Any, b: Any) -> Any:
     return np.reshape(blocks @ np.ravel(b), np.shape(a)), np.reshape(np.ravel(a) @ blocks, np.shape(b))
 
 
-@reverse(
-    np.cross,
-    np.linalg.cross,
-    inputs=2,
-    multilinear=True,
-    samples=[call(normal(3), normal(3)), call(normal(2, 3), normal(3)), call(normal(3), normal(3, 2), axis=0)],
-)
+CROSSED = [call(normal(3), normal(3)), call(normal(2, 3), normal(3)), call(normal(3), normal(3, 2), axis=0)]
+
+
+@reverse(np.linalg.cross, inputs=2, multilinear=True, samples=CROSSED)
+@reverse(np.cross, inputs=2, multilinear=True, ranked=False, shape=dims.crossed, samples=CROSSED)
 def cross(d: Any, out: Any, a: Any, b: Any, *, axis: int = -1) -> Any:
     return contractions.cross_by_first(d, a, b, axis), -contractions.cross_by_first(d, b, a, axis)
 
 
-@composite(np.cross, samples=[call(normal(3, 2), normal(2, 3), 0, axisc=0)])
+@composite(np.cross, typed=False, samples=[call(normal(3, 2), normal(2, 3), 0, axisc=0)])
 def cross_along(a: Any, b: Any, axisa: int = -1, axisb: int = -1, axisc: int = -1, axis: Any = None) -> Any:
     if axis is not None:
         return np.cross(a, b, axis=axis)

@@ -91,6 +91,8 @@ class Primitive(Entry):
     """The shape of the result. See `analysis.results` for how it is called."""
     typed: bool = True
     """The rank and dtype of the result follow from those of the arguments, and from constants."""
+    ranked: bool = True
+    """False if only the dtype follows, since the rank depends on the lengths of axes."""
     outputs: type[tuple[Any, ...]] | int | None = None
     """For several results: their namedtuple, or how many the plain tuple holds. `d` and `out` are then tuples."""
     selects: bool = False

@@ -84,7 +84,7 @@ def flatten_in_order(a: Any, order: Any) -> Any:
     np.squeeze,
     Method("squeeze"),
     view=View.MAYBE,
-    typed=False,
+    ranked=False,
     linear=True,
     samples=[call(normal(1, 3)), call(normal(2, 1), 1)],
 )

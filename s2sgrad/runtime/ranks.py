@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from s2sgrad.runtime.axes import from_rows, gather_back, numbered, rows_of
+from s2sgrad.runtime.models import plainly
 from s2sgrad.runtime.nests import stop_gradient
 from s2sgrad.runtime.numbers import repair
 
@@ -32,24 +33,30 @@ def _rate(op: Any, rows: Any, place: Any, method: Any) -> Any:
 
 
 def _neighbours(op: Any, a: Any, q: Any, axis: Any, method: Any, weights: Any) -> tuple[Any, Any, Any, Any]:
+    """As `_located`. At a higher order, only the distance moves, and only with `q`."""
+    found = plainly(_located, op, a, q, axis, method, weights)
+    rate = np.asarray(found[3])
+    moved = np.reshape(np.subtract(q, stop_gradient(q)), (-1,) + (1,) * (rate.ndim - 1))
+    return np.asarray(found[0]), np.asarray(found[1]), np.asarray(found[2]) + rate * moved, rate
+
+
+def _located(op: Any, a: Any, q: Any, axis: Any, method: Any, weights: Any) -> tuple[Any, Any, Any, Any]:
     """The numbers of the two elements about each result, how far it is past the first, and the slope of that in `q`.
 
     The distance is `nan` where a `nan` spoils the result.
     """
-    rows, level = rows_of(stop_gradient(a), axis), np.reshape(q, -1)
+    rows, level = rows_of(a, axis), np.reshape(q, -1)
     if weights is not None and np.shape(weights) == np.shape(a):
         weights = rows_of(weights, axis)
     elif weights is not None:
         weights = np.ravel(weights)
-    place = _place(op, rows, stop_gradient(level), method, weights)
+    place = _place(op, rows, level, method, weights)
     last = np.maximum(np.sum(~np.isnan(rows), -1) - 1, 0)
     low = np.clip(np.nan_to_num(place).astype(np.intp), 0, np.maximum(last - 1, 0))
     order = np.take_along_axis(rows_of(numbered(a), axis), np.argsort(rows, kind="stable"), -1)[None]
     below = np.take_along_axis(order, low[..., None], -1)[..., 0]
     above = np.take_along_axis(order, np.minimum(low + 1, last)[..., None], -1)[..., 0]
-    rate = _rate(op, rows, place, method)
-    moved = np.reshape(level - stop_gradient(level), (-1,) + (1,) * (rate.ndim - 1))  # for the second derivative
-    return below, above, place - low + rate * moved, rate
+    return below, above, place - low, _rate(op, rows, place, method)
 
 
 def _weighted(values: Any, weights: Any) -> Any:

@@ -124,11 +124,18 @@ def _is_small(known: Any) -> bool:
 
 
 def infer(
-    s: Specializer, function: Any, arguments: Arguments, shape: Callable[..., Any] | None, typed: bool = True
+    s: Specializer,
+    function: Any,
+    arguments: Arguments,
+    shape: Callable[..., Any] | None,
+    typed: bool = True,
+    ranked: bool = True,
 ) -> Any:
     """As `results.try_out`, with the lengths that a shape function knows."""
     described = arguments.with_values([results.describe(s.heap, value.type) for value in arguments.values])
     found = results.try_out(function, described.positional, described.named) if typed else None
+    if not ranked and isinstance(found, Type):
+        found = Type(NUMBER, found.dtypes)
     lengths: Shape | None = None
     with contextlib.suppress(Exception):
         lengths = shape and shape(*described.positional, **described.named)
@@ -307,7 +314,7 @@ def _primitive(s: Specializer, entry: Primitive, arguments: Arguments) -> Value:
         return values[0]
     if not active and (constant := fold(s, function, arguments)) is not None:
         return constant
-    found = infer(s, function, arguments, entry.shape, entry.typed)
+    found = infer(s, function, arguments, entry.shape, entry.typed, entry.ranked)
     if function is np.sum and (s.loop_depth or s.backward) and arguments.positional and values[0].type.only(ARRAY):
         function = syntax.Method("sum")  # half the cost on a small array
     if function is float:
