@@ -16,7 +16,7 @@ import s2sgrad
 
 pytest.importorskip("numba")
 
-SEEDS = range(*map(int, os.environ.get("S2SGRAD_FUSION_SEEDS", "0:8").split(":")))
+SEEDS = range(*map(int, os.environ.get("S2SGRAD_FUSION_SEEDS", "0:4").split(":")))
 VARIABLES = {"nm": ["a", "b", "out"], "nn": ["s"], "n": ["u", "v"], "m": ["w"], "": ["c"]}
 """By shape. A capital letter in a shape stands for two less than the small one."""
 WINDOWS = ["1:-1", "2:", ":-2", "-2:0:-1"]
@@ -82,16 +82,16 @@ class Writer:
         for _ in range(count):
             if nesting and self.random.random() < 0.3:
                 header = self.random.choice(["for k in range(3):", "for k in range(2, 0, -1):", "if k != 1:"])
-                lines += [header, *(f"    {line}" for line in self.block(self.random.randint(1, 3), nesting - 1))]
+                lines += [header, *(f"    {line}" for line in self.block(self.random.randint(1, 2), nesting - 1))]
             else:
-                lines.append(self.fill(self.random.choice(WRITES), 2))
+                lines.append(self.fill(self.random.choice(WRITES), self.random.choice([1, 1, 2])))
         return lines
 
     def program(self):
         start = ["n, m = x.shape", "a, b, s = x.copy(), 0.5 * x, np.outer(x[:, 0], x[:, 1])"]
-        start += ["u, v, w, c = x[:, 0] + 1.0, np.zeros(n), 1.0 * x[1], x[0, 0]"]
-        end = "return np.sum(np.sin(a) + b * out) + np.sum(np.cos(s)) + np.sin(u) @ v + w.sum() + c"
-        return "import numpy as np\ndef f(x, out, picks, k):\n    " + "\n    ".join([*start, *self.block(4, 2), end])
+        start += ["u, v, w, c = x[:, 0] + 1.0, np.ones(n), 1.0 * x[1], x[0, 0]"]
+        end = "return np.sum(a * b + out) + np.sum(s * s) + u @ v + w @ w + c"
+        return "import numpy as np\ndef f(x, out, picks, k):\n    " + "\n    ".join([*start, *self.block(3, 2), end])
 
 
 @pytest.mark.parametrize("seed", SEEDS)

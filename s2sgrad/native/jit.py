@@ -10,7 +10,7 @@ from typing import Any
 
 import numba
 from llvmlite import ir
-from numba.core import compiler, compiler_machinery, lowering, typed_passes
+from numba.core import compiler, compiler_machinery, lowering, typed_passes, untyped_passes
 from numba.core import ir as numba_ir
 from numba.core.analysis import compute_cfg_from_blocks
 from numba.extending import register_jitable
@@ -59,14 +59,17 @@ class _Lowering(typed_passes.NativeLowering):  # type: ignore[misc]
     lowering_class = _Lower
 
 
+_NEEDLESS = (untyped_passes.InlineClosureLikes, typed_passes.NopythonRewrites, typed_passes.InlineOverloads)
+"""Passes for closures and array expressions, of which a kernel has none."""
+
+
 class _Compiler(compiler.CompilerBase):  # type: ignore[misc]
     def define_pipelines(self) -> list[Any]:
-        passes = compiler.DefaultPassBuilder.define_nopython_pipeline(self.state)
-        passes.passes = [
-            (_Lowering if each is typed_passes.NativeLowering else each, note) for each, note in passes.passes
-        ]
-        passes.finalize()
-        return [passes]
+        pipeline = compiler.DefaultPassBuilder.define_nopython_pipeline(self.state)
+        own = {typed_passes.NativeLowering: _Lowering}
+        pipeline.passes = [(own.get(each, each), note) for each, note in pipeline.passes if each not in _NEEDLESS]
+        pipeline.finalize()
+        return [pipeline]
 
 
 def dispatcher(function: Callable[..., Any]) -> Any:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import builtins
 import operator
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -237,6 +238,7 @@ class LaterResult:
 
 
 def _load(listing: Listing) -> Callable[..., Any]:
+    listing.references.namespace.setdefault("__builtins__", builtins)  # NumPy's methods import through the caller's
     return link.link(listing, link.lines_of(listing, []))
 
 
