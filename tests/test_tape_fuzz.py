@@ -31,7 +31,7 @@ def with_a_tape(f, wrt, unconnected_gradients, backend):
         value, gradients = taped(*args)
         after = judge.leaves(args)
         if before.keys() != after.keys() or any(before[path] is not after[path] for path in before):
-            raise oracle.Unfit("a tape is asked for what the containers hold afterwards")
+            pytest.skip("a tape is asked for what the containers hold afterwards")
         return value, dict(enumerate(gradients))
 
     return call

@@ -265,6 +265,29 @@ def test_only_trainable_variables_and_watched_values_are_connected():
     assert run(f, *args, True) == [90.0, 60.0, 36.0, None]
 
 
+def test_a_variable_that_a_branch_makes_the_target_is_connected():
+    def f(x, first, second):
+        with GradientTape() as tape:
+            y = first if x > 0 else second**2
+        return tape.gradient(y, [first, second])
+
+    assert run(f, 1.0, Variable(2.0), Variable(2.0)) == [1.0, None]
+    assert run(f, -1.0, Variable(2.0), Variable(2.0)) == [None, 4.0]
+
+
+def test_what_one_tape_watches_is_a_constant_for_the_next():
+    def f(x):
+        with GradientTape() as first:
+            first.watch(x)
+            y = x * x
+        with GradientTape() as second:
+            square = x * x
+            z = square * square
+        return first.gradient(y, x), second.gradient(z, [x, square])
+
+    assert run(f, 3.0) == (6.0, [None, None])
+
+
 def test_without_automatic_watching_only_watched_variables_connect():
     def f(a, b):
         with GradientTape(watch_accessed_variables=False) as tape:
@@ -573,3 +596,49 @@ def test_jacobian_takes_one_target():
 
     with pytest.raises(TypeError, match="one number or array"):
         run(f, X)
+
+
+@s2sgrad.custom_gradient
+def product(a, b):
+    return a * b, lambda d: (10 * d * b, None)
+
+
+@s2sgrad.custom_gradient
+def both(x):
+    return (no_rule(x), x * x), lambda d: 100 * d[0] + 2 * x * d[1]
+
+
+@pytest.mark.parametrize("kind", [float, Variable])
+def test_a_custom_gradient_may_give_none(kind):
+    x = [kind(2.0), kind(3.0)]
+    assert taped(lambda x: product(*x), x) == [30.0, None]
+    assert taped(lambda x: product(*x), x, unconnected_gradients="zero") == [30.0, 0.0]
+
+
+def test_a_custom_gradient_hides_its_body_and_gets_zeros_for_an_unused_result():
+    assert taped(lambda x: both(x)[1], 3.0) == 6.0
+
+
+def test_a_custom_gradient_is_differentiated_itself():
+    steep = s2sgrad.custom_gradient(lambda x: (x, lambda d: d * x**2))
+    assert twice(steep, 3.0) == (9.0, 6.0)
+
+
+@pytest.mark.parametrize("pullback", [lambda d: (d, d), lambda d: np.ones(2)])
+def test_a_custom_gradient_must_fit_its_arguments(pullback):
+    with pytest.raises((ValueError, TransformError)):
+        taped(s2sgrad.custom_gradient(lambda x: (x * 2, pullback)), X)
+
+
+def test_a_custom_gradient_that_reads_a_variable_by_itself_is_refused():
+    v = Variable(2.0)
+    scaled = s2sgrad.custom_gradient(lambda x: (x * v, lambda d: d * v))
+
+    def reads_a_variable(x):
+        with GradientTape() as tape:
+            tape.watch(x)
+            y = scaled(x)
+        return tape.gradient(y, [x, v])
+
+    with pytest.raises(TransformError, match="not compiled"):
+        run(reads_a_variable, 3.0)

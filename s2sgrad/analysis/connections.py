@@ -38,6 +38,7 @@ class Follower:
         """By the key of an op: what to do in its place."""
         self.dead_ends: dict[Hashable, Reason] = {}
         """For each source: the first cut that it met, or else its last use."""
+        self._origin: Origin | None = None
         self._loops: list[Loop] = []
         self._read: set[Value] = set()
         self._undefined: set[Value] = {UNDEFINED}
@@ -49,8 +50,11 @@ class Follower:
         self._run(function.nodes)
 
     def of(self, value: Value) -> Links:
-        written = [self.memory.get(place, {}) for place in array_places(value.type)]
-        return joined([self.values.get(value, {}), *written])
+        first, *others = [self.memory.get(place, {}) for place in array_places(value.type)] or [{}]
+        for other in others if first or any(others) else ():
+            why = "it is written to an array that this may or may not be"
+            first = either(first, other, Reason(Cause.RUN_TIME, why, self._origin))
+        return joined([self.values.get(value, {}), first])
 
     def whole(self, value: Value) -> Links:
         """With all that it holds."""
@@ -88,6 +92,7 @@ class Follower:
 
     def _run(self, nodes: Iterable[Node]) -> None:
         for node in nodes:
+            self._origin = node.origin or self._origin
             if node.key in self.at:
                 self.at[node.key]()
             elif isinstance(node, Op):

@@ -42,9 +42,9 @@ class Plan:
         self.targets = list(pullback.leaves(self.target)) if self.cotangent.type.only(NONE) else [self.target]
         recorded = {op.key for op in span.recorded}
         self._computing = [op for op in span.recorded if op.rule is not None and not isinstance(op.rule, Display)]
-        self.computed = {result for op in self._computing for result in op.results if self.heap.is_active(result.type)}
-        """What the block made from watched values."""
+        self._computed = {result for op in self._computing for result in op.results if self.heap.is_active(result.type)}
         self._view(span, recorded)
+        self._flow_through_all = self.flow
         if idle := self._missing_rules_off_every_path():
             self._view(span, recorded - idle)
         if span.sweep.function == ROW:
@@ -65,10 +65,21 @@ class Plan:
         if any(op.rule is Role.CALL for op in recorded):
             return set()
         if not all(source.type.only(NUMBER) and not watching.is_loaded(source) for source in origins):
-            reads = [op.result for op in recorded if op.rule is READ]
-            origins = [*origins, *reads, *(op.args[1] for op in self.span.markers(WATCH))]
+            origins = [*origins, *self._origins]
         missing = [op for op in recorded if isinstance(op.rule, Blocker)]
         return {op.key for op in missing if not any(self.flow.first_source(arg, origins) for arg in op.args)}
+
+    @cached_property
+    def _origins(self) -> list[Value]:
+        """Where this tape begins to follow a number."""
+        reads = [op.result for op in self.span.recorded if op.rule is READ]
+        return [*reads, *(op.args[1] for op in self.span.markers(WATCH))]
+
+    def is_tracked(self, value: Value) -> bool:
+        """Whether the block made it from what this tape watches. It may be active for another's sake."""
+        if value not in self._computed or any(op.rule is Role.CALL for op in self._computing):
+            return value in self._computed
+        return self._flow_through_all.first_source(value, self._origins) is not None
 
     def _found_by_identity(self) -> list[Value]:
         """The values that are walked at run time, or whose memory has another name that the sweep could miss."""
@@ -103,7 +114,7 @@ class Plan:
     @cached_property
     def _made(self) -> set[Place | None]:
         computing = self._computing
-        made = {op.effects.allocates for op in computing if not self.computed.isdisjoint(op.results)}
+        made = {op.effects.allocates for op in computing if not self._computed.isdisjoint(op.results)}
         made.update(place for op in computing if op.rule in WRITES for place in self._first_written(op))
         return made | ({self.heap.wild} if any(op.rule is Role.CALL for op in computing) else set())
 
@@ -230,7 +241,7 @@ class Sweep:
     def _at_definition(self, op: Op) -> None:
         for trail in self.trails.values():
             for result in filter(trail.names.__contains__, op.results):
-                if result in self.plan.computed:
+                if self.plan.is_tracked(result):
                     trail.look(result)
                 trail.end(result)
 

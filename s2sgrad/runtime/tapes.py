@@ -98,6 +98,7 @@ class Recording:
         self.unseen: dict[int, Variable] = {}
         """The variables that other code has read."""
         self._watched: dict[int, Variable] = {}
+        self._targets: set[int] = set()
         self._is_spent = False
 
     def start(self) -> None:
@@ -119,12 +120,14 @@ class Recording:
     def reset(self) -> None:
         self.accessed, self.unseen, self._watched, self._is_spent = {}, {}, {}, False
 
-    def spend(self) -> None:
+    def spend(self, target: Any = None) -> None:
+        """A variable that is the target itself is connected to it, whether or not anything has read it."""
         if self._is_spent and not self._persistent:
             raise RuntimeError(
                 "this GradientTape has given its gradient; for more than one, use GradientTape(persistent=True)"
             )
         self._is_spent = True
+        self._targets = set() if target is None else {id(nest.value) for nest in Nest(target).walk()}
 
     def gradient(self, *args: Any, **kwargs: Any) -> NoReturn:
         """Only a tape that has left its function is asked."""
@@ -142,7 +145,7 @@ class Recording:
                 "No gradient follows such a read. Pass the variable, or what holds it, to the function that reads it; "
                 "or make that call under `tape.stop_recording()`.",
             )
-        return bool(self._automatic) and key in self.accessed
+        return key in self._targets or (bool(self._automatic) and key in self.accessed)
 
 
 def wants_zeros(mode: Any) -> bool:

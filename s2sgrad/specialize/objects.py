@@ -14,7 +14,7 @@ import numpy as np
 from s2sgrad.ir import syntax
 from s2sgrad.ir.nodes import Const, Value
 from s2sgrad.ir.types import ARRAY, BOOL, FOREIGN, INERT, INT, NONE, NUMBER, OBJECT, SCALAR, TEXT, Type
-from s2sgrad.rules import protocols, views
+from s2sgrad.rules import conversions, protocols, views
 from s2sgrad.rules.models import model_of
 from s2sgrad.rules.registry import REGISTRY
 from s2sgrad.runtime import python
@@ -286,6 +286,8 @@ def set_attribute(s: Specializer, receiver: Value, name: str, value: Value) -> V
     if state.is_variable(receiver.type):
         return state.set_attribute(s, receiver, name, value)
     cls = receiver.type.object_class
+    if receiver.type.only(ARRAY) and name in ("real", "imag"):
+        return s.call(conversions.set_part, receiver, Const(name), value)
     if receiver.type.only(ARRAY) and name == "flat":
         return s.call(views.set_flat, receiver, Const(slice(None)), value)
     if receiver.type.only(ARRAY):

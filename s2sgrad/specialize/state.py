@@ -20,8 +20,8 @@ from s2sgrad.ir.nodes import Const, Effects, Role, Value
 from s2sgrad.ir.types import ARRAY, BOOL, NONE, NUMBER, OBJECT, SCALAR, Place, Type
 from s2sgrad.rules import gradients
 from s2sgrad.rules.registry import REGISTRY, Composite, Custom, Cut
+from s2sgrad.runtime import pullbacks, variables
 from s2sgrad.runtime import tapes as runtime_tapes
-from s2sgrad.runtime import variables
 from s2sgrad.runtime.provenance import package_of
 from s2sgrad.runtime.variables import Variable
 from s2sgrad.specialize import arrays, calls, containers, cuts, libraries, numeric, objects, opaque, operators
@@ -33,7 +33,7 @@ if TYPE_CHECKING:
 
 ASSIGNMENTS = ("assign", "assign_add", "assign_sub")
 _ON_IDENTITY = (operator.is_, operator.is_not, operator.call, operator.contains, operator.delitem, isinstance)
-_ON_NUMBERS = (abs, float, int, complex, bool, len, iter, reversed, round, range, pow, divmod)
+_ON_NUMBERS = (pullbacks.value_of, abs, float, int, complex, bool, len, iter, reversed, round, range, pow, divmod)
 
 
 def is_variable(type: Type) -> bool:

@@ -235,9 +235,10 @@ def _zeros(s: Specializer, mode: Value | None) -> Value:
 def _spend(s: Specializer, tape: Value, target: Value, cotangent: Value) -> Value:
     """What precedes the sweeps of one call. It gives the target, which is then known not to be `None`."""
     parts = (items_of(target) or {None: target}).values()
-    if not all(part.type.only(NUMBER) for part in parts) or not cotangent.type.only(NUMBER | NONE):
+    is_numeric = all(part.type.only(NUMBER) for part in parts)
+    if not is_numeric or not cotangent.type.only(NUMBER | NONE):
         s.call(runtime.check_target, target, cotangent)
-    s.call(syntax.Method("spend"), tape)
+    s.call(syntax.Method("spend"), tape, *([] if is_numeric else [target]))
     return numeric.without(s, target, NONE)
 
 

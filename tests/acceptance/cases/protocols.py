@@ -447,3 +447,12 @@ def nested_dataclass_taken_apart(x):
 def groups_that_have_gone_stale(x):
     groups = list(itertools.groupby(x, key=lambda v: v > 0))
     return x[0] + sum(sum(group) for _, group in groups)
+
+
+@case(vector)
+def attributes_of_an_array_assigned(x):
+    z, square = np.empty(4, complex), np.zeros((2, 2))
+    z.real = x
+    z.imag = x * x
+    square.flat = abs(z)
+    return weigh(square.ravel())
