@@ -69,7 +69,7 @@ class Inlining:
                     self.inlined[arg], is_fragile = pending.pop(arg)
                     size, fragile = size + self._sizes[arg], fragile or is_fragile
             effects = [op.effects for op in node.ops()]
-            if node.key is boundary:
+            if node.key is boundary or getattr(node, "function", None) is syntax.release:
                 pending.clear()
             elif any(each.changes_state for each in effects):
                 pending = {value: entry for value, entry in pending.items() if not entry[1]}

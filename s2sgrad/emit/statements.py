@@ -196,6 +196,8 @@ class _Writer:
                 if any(map(self.inlining.uses.get, op.results))
                 else ast.Expr(e.node(op))
             )
+        if function is syntax.release:
+            return ast.Delete(list(map(e.value, args)))
         if function is syntax.throw:
             return ast.Raise(e.value(args[0]), e.value(args[1]) if len(args) > 1 else None)
         if function is syntax.add_item or function is syntax.subtract_item:
