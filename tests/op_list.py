@@ -58,6 +58,7 @@ This page is generated: run `python tests/op_list.py` after changing a rule.
 | `poly1d`, `Polynomial` and its kin | Calls, `+`, `-`, `*`, `deriv`, `integ`, roots, `fit` and `convert`. They keep coefficients that are 0. |
 | `matmul`, `vecdot`, `matvec`, `vecmat` | No `axes`. Ufuncs take no `signature`, and those with two results no `out`. |
 | `vectorize` | One result, no keyword arguments, no `signature` or `excluded`. |
+| `sign` | Flat for real numbers. For complex ones it is `z / abs(z)`, and has that gradient. |
 | `ndarray.view` | Only as the same dtype. |
 | `broadcast_to`, `sliding_window_view`, `as_strided`, `.imag` | Refused if the view or its base is written while the view is in use. |
 | Random draws | The same numbers as NumPy draws, to rounding. No gradient for the shape of `gamma`, nor for `cov` unless `method="cholesky"`. |

@@ -13,7 +13,7 @@ import numpy as np
 from s2sgrad.rules.conversions import as_array
 from s2sgrad.rules.define import F, composite, cut, is_active, peek, unsupported
 from s2sgrad.rules.samples import Sample, call, normal, positive_definite, uniform
-from s2sgrad.runtime import axes
+from s2sgrad.runtime import positions
 from s2sgrad.runtime.nests import stop_gradient
 
 cut(np.random.default_rng, np.random.seed)
@@ -27,7 +27,7 @@ def _size(size: Any, first: Any, second: Any = 0) -> Any:
     """The shape of the draw, or `None` for one Python float."""
     if np.ndim(first) == 0 and np.ndim(second) == 0:
         return size
-    return peek(axes.size_of_draw, size, first, second)
+    return peek(positions.size_of_draw, size, first, second)
 
 
 def _as_parameter(value: Any) -> Any:

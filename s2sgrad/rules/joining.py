@@ -10,7 +10,7 @@ from s2sgrad.rules import dims
 from s2sgrad.rules.conversions import as_array, cast
 from s2sgrad.rules.define import composite, cut, is_literal, peek, reverse
 from s2sgrad.rules.samples import MATRIX, call, normal
-from s2sgrad.runtime import axes
+from s2sgrad.runtime import axes, positions
 from s2sgrad.runtime.numbers import zeros_for
 
 PAIRS = [call([normal(2), normal(2)]), call((normal(2, 3), normal(2, 3))), call(normal(2, 3))]
@@ -118,9 +118,9 @@ def span(start: Any, stop: Any, step: Any) -> Any:
 
 
 def joined_as_directed(directive: Any, by_columns: bool, parts: Any) -> Any:
-    axis, rank, place = peek(axes.directed, directive, by_columns)
-    lifted = [np.reshape(part, peek(axes.lifted_shape, np.shape(part), rank, place)) for part in parts]
-    return np.concatenate(lifted, axis).astype(peek(axes.common_dtype, parts, False))
+    axis, rank, place = peek(positions.directed, directive, by_columns)
+    lifted = [np.reshape(part, peek(positions.lifted_shape, np.shape(part), rank, place)) for part in parts]
+    return np.concatenate(lifted, axis).astype(peek(positions.common_dtype, parts, False))
 
 
 def grid(sparse: bool, *spans: Any) -> Any:
@@ -181,7 +181,7 @@ def meshgrid(d: Any, out: Any, x: Any, y: Any, z: Any, /, *, indexing: str = "xy
     samples=[call(normal(2)), call(*[normal(2)] * 4), call(normal(2), normal(3), copy=False, sparse=True)],
 )
 def meshgrid_of_many(*xi: Any, copy: bool = True, sparse: bool = False, indexing: str = "xy") -> Any:
-    shapes = peek(axes.mesh_shapes, xi, sparse, indexing)
+    shapes = peek(positions.mesh_shapes, xi, sparse, indexing)
     grids = [np.broadcast_to(np.reshape(x, shapes[n][0]), shapes[n][1]) for n, x in enumerate(xi)]
     return tuple([each.copy() for each in grids] if copy else grids)
 
@@ -209,7 +209,7 @@ SPLITS = [call(normal(4, 2, 2), 2), call(normal(3, 3, 3), [1, -1])]
 @composite(np.array_split, typed=False, samples=[*SPLITS, call(normal(2, 5), 3, axis=-1)])
 def array_split(ary: Any, indices_or_sections: Any, axis: int = 0) -> Any:
     a = as_array(ary)
-    bounds = axes.split_bounds(a.shape[axis], indices_or_sections)
+    bounds = positions.split_bounds(a.shape[axis], indices_or_sections)
     return [_piece(a, bounds[i], bounds[i + 1], axis) for i in range(len(bounds) - 1)]
 
 
@@ -245,4 +245,4 @@ def dsplit(ary: Any, indices_or_sections: Any) -> Any:
     return split(ary, indices_or_sections, 2)
 
 
-cut(axes.split_bounds, pure=True, numeric=True)
+cut(positions.split_bounds, pure=True, numeric=True)

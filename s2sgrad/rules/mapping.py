@@ -10,7 +10,7 @@ import numpy as np
 from s2sgrad.rules.conversions import as_array
 from s2sgrad.rules.define import composite, peek, unsupported
 from s2sgrad.rules.samples import Partial, call, normal
-from s2sgrad.runtime import axes
+from s2sgrad.runtime import positions
 
 
 @composite(
@@ -28,7 +28,7 @@ def apply_along_axis(func1d: Any, axis: int, arr: Any, *args: Any, **kwargs: Any
         raise ValueError("Cannot apply_along_axis when any iteration dimensions are 0")
     stacked = np.array(results, results[0].dtype)
     gathered = stacked if rows.ndim == 2 else np.reshape(stacked, rows.shape[:-1] + stacked.shape[1:])
-    return np.transpose(gathered, peek(axes.order_with_results_at, axis, rows.ndim, gathered.ndim))
+    return np.transpose(gathered, peek(positions.order_with_results_at, axis, rows.ndim, gathered.ndim))
 
 
 @composite(
@@ -64,7 +64,7 @@ def fromfunction(function: Any, shape: Any, *, dtype: Any = float, **kwargs: Any
 )
 def piecewise(x: Any, condlist: Any, funclist: Any, *args: Any, **kw: Any) -> Any:
     points = as_array(x)
-    masks = np.asarray(peek(axes.piecewise_masks, condlist, points.ndim, len(funclist)), bool)
+    masks = np.asarray(peek(positions.piecewise_masks, condlist, points.ndim, len(funclist)), bool)
     result = np.zeros_like(points)
     for n, piece in enumerate(funclist):
         if not callable(piece):

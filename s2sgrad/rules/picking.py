@@ -11,7 +11,7 @@ from s2sgrad.rules import dims
 from s2sgrad.rules.conversions import as_array
 from s2sgrad.rules.define import composite, peek, reverse
 from s2sgrad.rules.samples import GAPPED, MATRIX, call, normal
-from s2sgrad.runtime import axes
+from s2sgrad.runtime import axes, positions
 from s2sgrad.runtime.numbers import unbroadcast
 
 
@@ -85,13 +85,13 @@ def compress_method(a: Any, condition: Any, axis: Any = None) -> Any:
 )
 @composite(Method("choose"), samples=[call(np.array([1, 0, 1]), normal(2, 3))])
 def choose(a: Any, choices: Any, *, mode: Any = "raise") -> Any:
-    chosen = np.take(np.concatenate(choices, None), peek(axes.chosen_places, a, choices, mode))
-    return chosen.astype(peek(axes.common_dtype, choices, False))
+    chosen = np.take(np.concatenate(choices, None), peek(positions.chosen_places, a, choices, mode))
+    return chosen.astype(peek(positions.common_dtype, choices, False))
 
 
 @composite(np.trim_zeros, typed=False, samples=[call(normal(3))])
 def trim_zeros(filt: Any, trim: Any = "fb", axis: Any = None) -> Any:
-    return filt[peek(axes.trimmed_index, filt, trim, axis)]
+    return filt[peek(positions.trimmed_index, filt, trim, axis)]
 
 
 @composite(np.extract, samples=[call(np.eye(2), normal(2, 2))])
@@ -108,7 +108,7 @@ def select(condlist: Any, choicelist: Any, default: Any = 0) -> Any:
     chosen = np.where(condlist[-1], choicelist[-1], default)
     for i in range(len(condlist) - 2, -1, -1):
         chosen = np.where(condlist[i], choicelist[i], chosen)
-    return chosen.astype(peek(axes.common_dtype, choicelist, default))
+    return chosen.astype(peek(positions.common_dtype, choicelist, default))
 
 
 @composite(np.diagflat, samples=[call(normal(2, 2), 1)])

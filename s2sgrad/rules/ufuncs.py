@@ -14,7 +14,7 @@ from s2sgrad.rules.conversions import as_array
 from s2sgrad.rules.define import chain, composite, cut, peek, reverse
 from s2sgrad.rules.reductions import as_kept, kept, rows_after
 from s2sgrad.rules.samples import call, normal, uniform
-from s2sgrad.runtime import axes, slopes
+from s2sgrad.runtime import axes, positions, slopes
 
 FAMILIAR: dict[Any, Any] = {np.add: np.sum, np.multiply: np.prod, np.maximum: np.max, np.minimum: np.min}
 OTHERS = [np.subtract, np.divide, np.power, np.float_power, np.fmax, np.fmin, np.hypot, np.arctan2, np.logaddexp2]
@@ -117,11 +117,11 @@ def _reduces_pieces(ufunc: np.ufunc) -> None:
     @composite(ufunc.reduceat, samples=[call(uniform(0.5, 1.5, 2, 4), [2, 0, 2], axis=1)])
     def reduceat(array: Any, indices: Any, axis: int = 0, dtype: Any = None) -> Any:
         rows = np.moveaxis(np.asarray(array, dtype), axis, 0)
-        bounds = axes.reduceat_bounds(len(rows), indices)
+        bounds = positions.reduceat_bounds(len(rows), indices)
         return np.stack([ufunc.reduce(rows[start:stop]) for start, stop in bounds], axis)
 
 
-cut(axes.reduceat_bounds, pure=True, numeric=True)
+cut(positions.reduceat_bounds, pure=True, numeric=True)
 
 # `outer` and `at`
 
@@ -142,7 +142,7 @@ def _applies_in_turn(ufunc: np.ufunc) -> None:
         """Each round updates at once all the elements that have an update left."""
         places = np.asarray(np.arange(a.size).reshape(a.shape)[indices])
         operands, elements = np.ravel(np.broadcast_to(b, places.shape)), a.flatten()
-        for chosen in peek(axes.rounds_without_repeats, places):
+        for chosen in peek(positions.rounds_without_repeats, places):
             targets = np.ravel(places)[chosen]
             elements[targets] = ufunc(elements[targets], operands[chosen])
         a[...] = elements.reshape(a.shape)

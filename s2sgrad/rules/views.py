@@ -12,7 +12,7 @@ from s2sgrad.rules.conversions import as_array
 from s2sgrad.rules.define import composite, cut, peek, reverse, unsupported
 from s2sgrad.rules.registry import View
 from s2sgrad.rules.samples import MATRIX, by_columns, call, normal
-from s2sgrad.runtime import axes
+from s2sgrad.runtime import axes, positions
 from s2sgrad.runtime.axes import inverse_order
 from s2sgrad.runtime.numbers import unbroadcast
 
@@ -35,8 +35,8 @@ def reshape(d: Any, out: Any, a: Any, shape: Any) -> Any:
 @composite(np.reshape, samples=ORDERED)
 def reshape_in_order(a: Any, shape: Any, order: Any = "C", *, copy: Any = None) -> Any:
     """The layout decides here, once, so that no rule has to ask for it."""
-    if order != "C" and peek(axes.is_by_columns, a, order):
-        shaped = np.reshape(np.transpose(a), peek(axes.reversed_shape, shape)).T
+    if order != "C" and peek(positions.is_by_columns, a, order):
+        shaped = np.reshape(np.transpose(a), peek(positions.reversed_shape, shape)).T
     else:
         shaped = np.reshape(a, shape)
     if copy is not None and not copy and np.size(a) and not np.may_share_memory(a, shaped):
@@ -67,7 +67,7 @@ def _read_in(a: Any, order: Any) -> Any:
     """A view that, read by rows, is `a` read in this order."""
     if order == "C":
         return a
-    return np.transpose(a) if order == "F" else np.transpose(a, peek(axes.reading_order, a, order))
+    return np.transpose(a) if order == "F" else np.transpose(a, peek(positions.reading_order, a, order))
 
 
 @composite(np.ravel, Method("ravel"), samples=ORDERS)
@@ -233,7 +233,7 @@ def broadcast_arrays(*args: Any) -> Any:
     if len(args) == 2:
         shape = np.broadcast_shapes(np.shape(args[0]), np.shape(args[1]))
         return _stretched(args[0], shape), _stretched(args[1], shape)
-    shape = peek(axes.common_shape, args)
+    shape = peek(positions.common_shape, args)
     if len(args) == 3:
         return _stretched(args[0], shape), _stretched(args[1], shape), _stretched(args[2], shape)
     return tuple([_stretched(each, shape) for each in args])
@@ -261,10 +261,10 @@ def strided(d: Any, out: Any, x: Any, sources: Any) -> Any:
 )
 def as_strided(x: Any, shape: Any = None, strides: Any = None, *, writeable: bool = True) -> Any:
     """The strides are read here, since a rule may be given a copy of `x` with another layout."""
-    return axes.strided(x, axes.strided_sources(x, shape, strides))
+    return axes.strided(x, positions.strided_sources(x, shape, strides))
 
 
-cut(axes.strided_sources, numeric=True)
+cut(positions.strided_sources, numeric=True)
 
 # `.flat`. See `specialize.forms`.
 
@@ -280,12 +280,12 @@ def flat_attribute(a: Any) -> Any:
 
 
 def get_flat(a: Any, key: Any) -> Any:
-    return a[key] if a.ndim == 1 and isinstance(key, int) else np.copy(a[peek(axes.flat_index, a.shape, key)])[()]
+    return a[key] if a.ndim == 1 and isinstance(key, int) else np.copy(a[peek(positions.flat_index, a.shape, key)])[()]
 
 
 def set_flat(a: Any, key: Any, value: Any) -> None:
     """The values are repeated to fill the places, not broadcast."""
-    index = peek(axes.flat_index, a.shape, key)
+    index = peek(positions.flat_index, a.shape, key)
     if np.ndim(value) == 0:
         a[index] = value
     elif np.size(value):

@@ -10,7 +10,7 @@ from s2sgrad.ir.syntax import Method
 from s2sgrad.rules.define import composite, peek
 from s2sgrad.rules.samples import call, normal
 from s2sgrad.rules.views import set_flat
-from s2sgrad.runtime import axes
+from s2sgrad.runtime import positions
 from s2sgrad.runtime.numbers import can_cast
 
 
@@ -42,7 +42,7 @@ def fill_diagonal(a: Any, val: Any, wrap: bool = False) -> None:
 @composite(np.put_along_axis, typed=False, samples=[call(normal(2, 3), np.array([[2], [0]]), normal(2, 1), 1)])
 def put_along_axis(arr: Any, indices: Any, values: Any, axis: Any) -> None:
     places = np.take_along_axis(np.arange(arr.size).reshape(arr.shape), indices, axis)
-    arr[peek(axes.flat_index, arr.shape, places)] = values
+    arr[peek(positions.flat_index, arr.shape, places)] = values
 
 
 @composite(

@@ -159,10 +159,6 @@ def call_with_out(s: Specializer, function: Any, arguments: Arguments) -> Value 
     return forms.call_with_out(s, function, arguments)
 
 
-def call_restated(s: Specializer, function: Any, arguments: Arguments) -> Value | None:
-    return forms.call_restated(s, function, arguments)
-
-
 def apply(s: Specializer, entry: Entry, arguments: Arguments) -> Value:
     if isinstance(entry, Elementwise):
         return _elementwise(s, entry, arguments)
