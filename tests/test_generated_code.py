@@ -4,15 +4,18 @@ import ast
 import io
 import linecache
 import os
+import runpy
 import subprocess
 import sys
 import traceback
+from pathlib import Path
 
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
 from s2sgrad import grad, value_and_grad, vjp
+from s2sgrad.emit.layout import WIDTH, wrapped
 
 PROGRAM = """\
 import math
@@ -88,6 +91,43 @@ def test_the_text_runs_by_itself(typed):
     derivative, (w, x, y), namespace = grad(loss), data(), {}
     exec(derivative.source_for(w, x, y) if typed else derivative.source, namespace)
     assert_allclose(namespace["grad_loss"](w, x, y), 2 * (x @ w - y) @ x / len(y))
+
+
+@pytest.mark.parametrize("name", ["logistic", "rosenbrock", "mixture", "perceptron", "gaussian_process"])
+def test_array_code_stays_short(name):
+    workloads = runpy.run_path(str(Path(__file__).parents[1] / "benchmarks" / "workloads.py"))
+    function = ast.parse(grad(workloads[name]).source_for(*workloads["arguments"](name))).body[-1]
+    assert sum(isinstance(node, ast.stmt) for node in ast.walk(function)) - 1 <= 25
+
+
+def test_values_are_named_after_what_makes_them():
+    def function(theta, logits):
+        return np.log(np.sum(np.exp(logits))) * np.exp(theta[1])
+
+    text = grad(function, wrt=(0, 1)).source_for(np.ones(2), np.ones(3))
+    for line in ("exp_logits = np.exp(logits)", "sum_exp_logits = np.sum(exp_logits)", "exp_theta1 = np.exp(theta[1])"):
+        assert line in text
+
+
+@pytest.mark.parametrize(
+    "statement",
+    [
+        "x[i, j] -= {sum}",
+        "a = b = f(k=[{sum}], s='(, \\' = #') if {sum} else -1",
+        "return {names}",
+        "for {names} in reversed(tape):",
+        "if not g({sum}) == 1 and {sum} > 0:",
+        "table[{sum}] = ({names}), ({sum},)",
+        "raise Error({names}) from cause",
+        "from module import {names}",
+    ],
+)
+def test_a_long_statement_is_broken_without_changing_its_meaning(statement):
+    names = [f"name_{n}" for n in range(30)]
+    line = statement.format(names=", ".join(names), sum=" - ".join(f"{name} * 1e-3 ** -2" for name in names))
+    lines, body = wrapped(line), " pass" * line.endswith(":")
+    assert max(map(len, lines)) <= WIDTH
+    assert ast.dump(ast.parse("\n".join(lines) + body)) == ast.dump(ast.parse(line + body))
 
 
 def test_a_new_length_runs_the_same_text():

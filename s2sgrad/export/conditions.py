@@ -72,7 +72,7 @@ def conjuncts(test: ast.expr) -> Iterator[ast.expr]:
 
 
 def must_be_checked(test: ast.expr, values: Values) -> bool:
-    """Whether it is about an argument, or about data that the export shares with the user's program."""
+    """Whether it is about an argument, or about data that may differ from one call of the export to the next."""
     nodes = list(ast.walk(test))
     if any(isinstance(node, Argument) for node in nodes):
         return True
@@ -84,11 +84,12 @@ def must_be_checked(test: ast.expr, values: Values) -> bool:
             return False
         if not is_shared:
             values.frozen[name] = None
-        return is_shared
+        return is_shared or values.are_written
     if any(each is class_attribute for each in objects):
         return False
     data = list(filter(_is_mutable_data, objects))
-    return bool(data) and all(map(values.is_live, data)) and not any(map(_is_users_code, objects))
+    may_change = values.are_written or all(map(values.is_live, data))
+    return bool(data) and may_change and not any(map(_is_users_code, objects))
 
 
 def variable_read_by(node: ast.AST) -> tuple[Any, str, Any] | None:

@@ -55,9 +55,7 @@ class _File:
         ]
 
     def text_of(self, node: Any) -> str:
-        """A whole statement with its decorators and its last comment, or an expression."""
-        if isinstance(node, ast.expr):
-            return f"({ast.get_source_segment(self.source, node)})"
+        """A whole statement with its decorators and its last comment."""
         return textwrap.dedent("\n".join(self.source.split("\n")[_first_line(node) - 1 : node.end_lineno]))
 
     def definition_of(self, code: types.CodeType) -> Any:
@@ -195,9 +193,10 @@ class Helpers:
         cells = {
             free: cell.cell_contents for free, cell in zip(code.co_freevars, function.__closure__ or (), strict=True)
         }
-        text = _file(home).text_of(node)
         if isinstance(node, ast.Lambda):
             text = f"def function({ast.unparse(node.args)}):\n    return {ast.unparse(node.body)}"
+        else:
+            text = _file(home).text_of(node)
         self._needs.setdefault(home, {})
         self._copies.setdefault(home, {})[node.lineno, name] = self._rewritten(home, text, name, cells)
 

@@ -19,6 +19,7 @@ _OF_GENERATED_CODE = {
     r"\bif ": "PLR0133 PLR1730 RUF034 SIM102 SIM108 SIM114 SIM201 SIM202 SIM210 SIM211 SIM300 SIM401",
     r"\bfor ": "B007 B020 B023 B905 PERF402 PLR1704 SIM113",
     r"return None$": "PLR1711 RET501",
+    r"\b[gs]etattr\(": "B009 B010",
     r"\btry:": "B904 F841",
     r"\braise ": "TRY002",
     r"\.(format|join)\(|\" % ": "FLY002 UP031 UP032",

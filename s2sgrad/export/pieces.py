@@ -47,6 +47,8 @@ class Pieces:
             namespace = each.__globals__ if isinstance(each, types.FunctionType) else each
             if (module := places.module_of(namespace)) is not None and not is_library(module.__name__):
                 self.values.homes[module.__name__] = None
+        memory = variant.compiled.program.places if variant.compiled else ()
+        self.values.are_written |= any(place.written and place.is_global for place in memory)
         return self.function(listing, hint)
 
     def _write(self, listing: Listing, name: str) -> None:

@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from s2sgrad.emit.expressions import literal
+from s2sgrad.emit.names import is_name
 from s2sgrad.export import places, support
 from s2sgrad.export.helpers import Helpers, is_ours
 from s2sgrad.export.module import Module, Unexportable
@@ -36,6 +37,9 @@ class Values:
         """The user's modules, whose globals may be the objects that are asked for."""
         self.frozen: dict[str, None] = {}
         """The names of the user's variables whose values are written into the text."""
+        self.are_written = False
+        """The function writes to data that outlives the call, so even the export's own copies may change."""
+        self._arrays: list[Any] = []
         self._unfinished: set[int] = set()
         self._alive: list[Any] = []
 
@@ -142,7 +146,10 @@ class Values:
         if not isinstance(value, _METHODS):
             return None
         holder = value.__self__ if hasattr(value, "__self__") else value.__objclass__
-        return f"{self.named(holder, type(holder).__name__.lower())}.{value.__name__}"
+        name, owner = getattr(value, "__name__", ""), self.named(holder, type(holder).__name__.lower())
+        if isinstance(value, types.MethodType) and not (is_name(name) and getattr(holder, name, None) == value):
+            return f"{self.spell(types.MethodType)}({self.spell(value.__func__)}, {owner})"
+        return f"{owner}.{name}"
 
     def _table(self, entries: dict[Any, Any]) -> str:
         pairs = (f"{self.spell(key)}: {self.spell(item, str(key).strip('_'))}" for key, item in entries.items())
@@ -176,13 +183,17 @@ class Values:
     def _array(self, array: Any, hint: str) -> str:
         if array.size > MOST_ELEMENTS:
             raise Unexportable(f"`{hint}` has {array.size} elements, too many to write into an export", _MOVE_IT)
+        if self.are_written and any(np.shares_memory(array, other) for other in self._arrays):
+            raise Unexportable(f"`{hint}` shares memory with another array, which copies would not", _MOVE_IT)
+        self._arrays.append(array)
 
         def nested(items: Any) -> str:
             return f"[{', '.join(map(nested, items))}]" if type(items) is list else self.spell(items)
 
         if array.size == 0:
             return self._call(np.empty, array.shape, array.dtype.name)
-        return f"{self.spell(np.array)}({nested(array.tolist())}, {literal(array.dtype.name)})"
+        order = ', order="F"' * np.isfortran(array)
+        return f"{self.spell(np.array)}({nested(array.tolist())}, {literal(array.dtype.name)}{order})"
 
     def _instance(self, value: Any, hint: str) -> str:
         cls = type(value)
@@ -192,8 +203,7 @@ class Values:
             return self._call(maker, *args)
         if is_ours(cls.__module__):
             attributes = _attributes(value)
-            fields = [field.name for field in dataclasses.fields(cls) if field.init] if _is_dataclass(cls) else None
-            if fields == list(attributes) and not hasattr(cls, "__post_init__"):
+            if _is_made_of(cls, list(attributes)):
                 keywords = (f"{name}={self.spell(item, name)}" for name, item in attributes.items())
                 return f"{self.spell(cls)}({', '.join(keywords)})"
         elif is_plain(cls) and not isinstance(value, (list, tuple, dict, type)):
@@ -210,8 +220,11 @@ def refuse_state(cls: Any) -> None:
         raise Unexportable(f"a `{cls.__name__}` needs s2sgrad, so this cannot be exported", advice)
 
 
-def _is_dataclass(cls: type) -> bool:
-    return dataclasses.is_dataclass(cls)
+def _is_made_of(cls: Any, attributes: list[str]) -> bool:
+    """Whether its constructor does nothing but store these."""
+    if not dataclasses.is_dataclass(cls) or hasattr(cls, "__post_init__"):
+        return False
+    return attributes == [field.name for field in dataclasses.fields(cls) if field.init]
 
 
 def _attributes(value: Any) -> dict[str, Any]:
