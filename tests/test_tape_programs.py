@@ -297,6 +297,26 @@ def test_a_module_is_a_source_and_may_be_stopped_whole():
     assert_allclose(second.factor, 2 * X.sum())
 
 
+@pytest.mark.parametrize("backend", ["numpy", "numba"])
+def test_the_gradients_of_variables_share_no_memory_and_survive_the_rest_of_the_sweep(backend):
+    def f(a, b, c):
+        with GradientTape() as tape:
+            y = np.exp(np.sin(c) * 2 + a + b)
+            for _ in range(2):
+                y = np.sin(y + b)
+        return tape.gradient(y, [a, b, c, [a for _ in range(len(c) // 10_000)]])
+
+    def plain(a, b, c):
+        return np.sin(np.sin(np.exp(np.sin(c) * 2 + a + b) + b) + b)
+
+    start = np.linspace(-1, 0, 20_000)
+    *gradients, again = function(f, backend=backend)(*(Variable(start) for _ in range(3)))
+    moves = 1e-6 * np.eye(3)[:, :, None]
+    expected = [(plain(*(start + move)) - plain(*(start - move))) / 2e-6 for move in moves]
+    assert_allclose([*gradients, again[0]], [*expected, expected[0]], atol=1e-7)
+    assert not any(itertools.starmap(np.shares_memory, itertools.combinations([*gradients, *again[:2]], 2)))
+
+
 def power_of_w(n):
     return 1.0 if n == 0 else W * power_of_w(n - 1)
 

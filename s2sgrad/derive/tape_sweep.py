@@ -236,6 +236,9 @@ class Sweep:
             if op.rule is not Role.SAME and not names.isdisjoint(op.results):
                 marks[op.key] = partial(self._at_definition, op)
         marks.update({op.key: partial(self._at_watch, op) for op in self.plan.watches})
+        if self.s.setting.order == 1:  # text that is read again gives the front end less to follow without this
+            reads = [op for op in self.span.recorded if op.rule is READ and probes.has_plain_adjoint(self.r, op.result)]
+            marks.update({op.key: partial(self._at_read, op) for op in reads})
         marks.update({op.key: finish for op in self.span.markers(RESET)})
 
     def _at_definition(self, op: Op) -> None:
@@ -244,6 +247,16 @@ class Sweep:
                 if self.plan.is_tracked(result):
                     trail.look(result)
                 trail.end(result)
+
+    def _at_read(self, op: Op) -> None:
+        self._at_definition(op)
+        d, reached = self.r.take(op.result)
+
+        def keep() -> None:
+            args = [self.seen, op.args[1], self.taken.fresh(self.s, d, op.result)]
+            self.s.emit_many(tapes.see_read, args, [], effects=OBSERVABLE)
+
+        self.r.when(reached, keep)
 
     def _at_watch(self, op: Op) -> None:
         """Only the uses after `watch` count, and those are all that the sweep has undone when it comes there."""

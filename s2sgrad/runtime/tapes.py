@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from contextlib import AbstractContextManager
 
 T = TypeVar("T")
+_READS, _TAKEN = "reads", "taken"
 UNDECORATED = "a GradientTape is used outside a function decorated with @s2sgrad.function"
 DECORATE = """Its block is compiled ahead of time, so the compiler must see it, and the calls of `gradient` too:
     @s2sgrad.function
@@ -196,13 +197,32 @@ def adjoints_now(nest: Nest, shadows: Shadows, d: Any, zeros: bool, name: str | 
     return rebuild(nest.value, parts)
 
 
+def see_read(seen: dict[Any, Any], variable: Variable, gradient: Any) -> None:
+    """The gradient of one read. Most variables have only one, which then needs no shadow and no copy."""
+    before = seen.get((id(variable), _READS))
+    seen[id(variable), _READS] = gradient if before is None else before + gradient
+
+
+def _gradient_so_far(variable: Variable, seen: dict[Any, Any], shadows: Shadows) -> Any:
+    """In memory of its own. Calls that were compiled apart have added to the shadow."""
+    gradient = _leaf_gradient(variable, shadows.find(anchor_of(variable), None), False, None)
+    reads = seen.get((id(variable), _READS))
+    if reads is None or gradient is not None:
+        return gradient if reads is None else gradient + reads
+    is_taken = seen.get((id(variable), _TAKEN)) is not None
+    seen[id(variable), _TAKEN] = True
+    return snapshot(reads) if is_taken else reads
+
+
 def see_watched(seen: dict[Any, Any], shadows: Shadows, nest: Nest) -> None:
     if nest.parts is not None:
         for key, part in nest.parts.items():
             see_slot(seen, shadows, nest.value, key)
             see_watched(seen, shadows, part)
-    elif isinstance(nest.value, (np.ndarray, Variable)):
-        seen[id(nest.value)] = snapshot(shadows.find(anchor_of(nest.value), None))
+    elif isinstance(nest.value, Variable):
+        seen[id(nest.value)] = snapshot(_gradient_so_far(nest.value, seen, shadows))
+    elif isinstance(nest.value, np.ndarray):
+        seen[id(nest.value)] = snapshot(shadows.find(nest.value, None))
 
 
 def see_slot(seen: dict[Any, Any], shadows: Shadows, holder: Any, key: Hashable) -> None:
@@ -216,8 +236,10 @@ def seen_in_slot(seen: dict[Any, Any], holder: Any, key: Hashable) -> Any:
 def gradient_of(source: Any, d: Any, tape: Recording, seen: Any, shadows: Shadows, made: str, zeros: bool) -> Any:
     """`d` is the adjoint of a lone float. `made` tells if the block may have made its "arrays", or "floats" too."""
     if isinstance(source, Variable):
-        d = shadows.find(anchor_of(source), None) if tape.always_watched(source) else seen.get(id(source))
-        return _leaf_gradient(source, d, zeros, None)
+        found = (
+            _gradient_so_far(source, seen, shadows) if tape.always_watched(source) else snapshot(seen.get(id(source)))
+        )
+        return _leaf_gradient(source, None, zeros, None) if found is None else found
     if isinstance(source, np.ndarray):
         return _leaf_gradient(source, shadows.find(source, None) if made else seen.get(id(source)), zeros, None)
     return _gradient_of_parts(source, d, tape, seen, shadows, made, zeros)
