@@ -286,6 +286,8 @@ def test_higher_derivatives_go_through_the_pullback():
     share = special.expit(0.3)
     assert grad(grad(softplus))(0.3) == approx(share * (1 - share))
     assert_allclose(hessian(lambda x: np.sum(softplus(x)))(np.full(2, 0.3)), share * (1 - share) * np.eye(2))
+    both = custom_gradient(lambda x: ((np.sin(x), x * x), lambda d: 100 * d[0] + 2 * x * d[1]))
+    assert grad(grad(lambda x: both(x)[1]))(3.0) == 2.0
     straight = custom_gradient(lambda x: (np.round(x), lambda d: d))
     assert grad(grad(lambda x: straight(x) ** 3))(2.2) == 12.0
 

@@ -4,11 +4,13 @@ import numpy as np
 import pytest
 import scipy.sparse as sp
 from numpy.testing import assert_allclose, assert_array_equal
+from op_list import built_in_entries, place_of
 from rule_checker import define, differences, pairing
 from scipy import interpolate, special, stats
 from scipy.sparse.linalg import eigsh, splu, spsolve
 
 from s2sgrad import NoGradientError, TransformError, check_grad, grad, stop_gradient, value_and_grad, vjp
+from s2sgrad.rules.scipy import libraries_of
 
 ROWS, COLUMNS = np.array([2, 0, 1, 0, 2, 0]), np.array([2, 1, 1, 0, 0, 1])
 POINT = np.array([2.0, 0.5, 3.0, 4.0, -1.0, -0.7])
@@ -122,3 +124,11 @@ def test_outside_its_support_a_distribution_is_flat(family):
     value, gradient = value_and_grad(lambda x: family.cdf(x))(x)
     assert_allclose(value, family.cdf(x))
     assert_allclose(gradient, [0.0, 0.0, family.pdf(0.5), 0.0])
+
+
+def test_every_rule_for_scipy_is_found_from_its_op():
+    """Its family is loaded only then."""
+    for entry in built_in_entries():
+        library = (place_of(entry.op) or ("",))[0]
+        if library.startswith("scipy"):
+            assert library in libraries_of(entry.op), entry.op

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from s2sgrad.errors import Refusal
-from s2sgrad.runtime.nests import Nest, Watch, parts_of, snapshot
+from s2sgrad.runtime.nests import Nest, Watch, leaf_gradient, part_at, parts_of, rebuild, snapshot
 from s2sgrad.runtime.numbers import is_inexact, repair, unbroadcast
 from s2sgrad.runtime.provenance import name_of
 from s2sgrad.runtime.shadows import Shadows
@@ -29,14 +29,27 @@ def by_rule(op: Any, rule: Callable[..., Any], /, *args: Any, **kwargs: Any) -> 
     out = snapshot(result.value)
 
     def pullback(shadows: Shadows, d: Any) -> Sequence[Any]:
-        reached = result.adjoints(shadows, d)
-        gradients = (
-            [None] * len(args) if reached is None else apply_rule(op, rule, reached, out, *saved, **saved_keywords)
-        )
+        found = result.gradient(shadows, d, False)
+        if not _is_reached(result, found):
+            return [None] * (2 + len(args) + len(kwargs))
+        gradients = apply_rule(op, rule, _or_zeros(result, found), out, *saved, **saved_keywords)
         given = [None if g is None else nest.seed(shadows, g) for nest, g in zip(inputs, gradients, strict=True)]
         return [None, None, *given, *[None] * len(kwargs)]
 
     return result.value, pullback
+
+
+def _is_reached(nest: Nest, found: Any) -> bool:
+    if nest.parts is None or found is None:
+        return found is not None
+    return any([_is_reached(part, part_at(found, key)) for key, part in nest.parts.items()])  # noqa: C419
+
+
+def _or_zeros(nest: Nest, found: Any) -> Any:
+    if nest.parts is None:
+        return leaf_gradient(nest.value, None, True) if found is None else found
+    parts = {key: _or_zeros(part, None if found is None else part_at(found, key)) for key, part in nest.parts.items()}
+    return rebuild(nest.value, parts)
 
 
 def by_elementwise_rule(op: Any, rule: Callable[..., Any], d: Any, out: Any, /, *args: Any) -> Sequence[Any]:

@@ -20,7 +20,7 @@ from s2sgrad.ir.nodes import Const, Effects, Role, Value
 from s2sgrad.ir.types import ANY, FOREIGN, INERT, NONE, NUMBER, OBJECT, TAINTED, TEXT, Type
 from s2sgrad.rules import dims
 from s2sgrad.rules.models import model_of
-from s2sgrad.rules.registry import Custom
+from s2sgrad.rules.registry import Custom, key_of
 from s2sgrad.runtime import nests, tangents
 from s2sgrad.runtime import opaque as pairs
 from s2sgrad.runtime.provenance import is_library, is_plain, name_of
@@ -132,6 +132,7 @@ def call_library(
         or libraries.module_of(function) == "_operator"
         or function is setattr
         or function is abs
+        or key_of(function) == key_of(np.add.at)
     )
     if not any(value.type.may_be(TAINTED) for value in values):
         if (modelled := models.call_modelled(s, function, arguments)) is not None:

@@ -16,11 +16,12 @@ from scipy import sparse
 
 from s2sgrad.ir.syntax import Attribute, Method
 from s2sgrad.ir.types import SCALAR, Shape, Type
-from s2sgrad.rules.define import cut, is_active, reverse, unsupported
+from s2sgrad.rules.define import composite, cut, is_active, reverse, unsupported
 from s2sgrad.rules.models import Model, gives, kind_of, may_vary, settled, surely
 from s2sgrad.rules.samples import call, complex_normal, normal
 from s2sgrad.rules.scipy.sums import other_rows, summed
 from s2sgrad.runtime.models import followed, plainly, typed
+from s2sgrad.runtime.nests import stop_gradient
 from s2sgrad.runtime.scipy import patterns
 
 KINDS = ("spmatrix", "sparray")
@@ -56,6 +57,21 @@ def product_back(d: Any, out: Any, data: Any, x: Any, layout: Any, transposed: b
 )
 def sampled_back(d: Any, out: Any, left: Any, right: Any, layout: Any) -> Any:
     return patterns.product(d, right, layout, False), patterns.product(d, left, layout, True)
+
+
+def constant(value: Any) -> Any:
+    """A layout may seem to depend on a source after it has been on a tape, but its numbers are never read."""
+    return plainly(stop_gradient, value)
+
+
+@composite(patterns.product, samples=[call(normal(4), normal(3), LAYOUT, False)])
+def product_by_stored_layout(data: Any, x: Any, layout: Any, transposed: bool) -> Any:
+    return patterns.product(data, x, constant(layout), transposed)
+
+
+@composite(patterns.sampled, samples=[call(normal(2), normal(3), LAYOUT)])
+def sampled_by_stored_layout(left: Any, right: Any, layout: Any) -> Any:
+    return patterns.sampled(left, right, constant(layout))
 
 
 def stored(matrix: Any) -> Any:

@@ -14,7 +14,7 @@ from s2sgrad.rules import dims
 from s2sgrad.rules.define import composite, reverse, unsupported
 from s2sgrad.rules.models import Model, gives, kind_of, settled
 from s2sgrad.rules.samples import call, complex_normal, normal, positive_definite, uniform
-from s2sgrad.rules.scipy.sparse import layout_of, stored
+from s2sgrad.rules.scipy.sparse import constant, layout_of, stored
 from s2sgrad.runtime.models import plainly
 from s2sgrad.runtime.scipy import factored, patterns
 
@@ -54,6 +54,11 @@ def _solved_forward(t: Any, out: Any, data: Any, b: Any, layout: Any, factors: A
 def solved_back(d: Any, out: Any, data: Any, b: Any, layout: Any, factors: Any, transposed: bool) -> Any:
     d_b = factored.solved(data, d, layout, factors, not transposed)
     return -(patterns.sampled(out, d_b, layout) if transposed else patterns.sampled(d_b, out, layout)), d_b
+
+
+@composite(factored.solved, samples=[call(uniform(1, 2, 3), normal(2), SQUARE, None, False)])
+def solved_by_stored_layout(data: Any, b: Any, layout: Any, factors: Any, transposed: bool) -> Any:
+    return factored.solved(data, b, constant(layout), constant(factors), transposed)
 
 
 def _as_sparse(A: Any) -> Any:
@@ -96,10 +101,8 @@ class Factors:
     factors: Any
 
     def solve(self, rhs: Any, trans: str = "N") -> Any:
-        layout, factors = plainly(getattr, self, "layout"), plainly(getattr, self, "factors")
-        return _conjugated_if(
-            trans, factored.solved(self.data, _conjugated_if(trans, rhs), layout, factors, trans != "N")
-        )
+        x = factored.solved(self.data, _conjugated_if(trans, rhs), self.layout, self.factors, trans != "N")
+        return _conjugated_if(trans, x)
 
     __call__ = solve
 
