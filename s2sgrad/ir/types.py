@@ -104,7 +104,7 @@ class Place:
     escaped: bool = False
     """Code that the compiler does not see may hold it."""
     echoes: set[Place] = field(default_factory=set)
-    """Places for the same memory behind a cut: a write here changes them too."""
+    """Places for the same memory, behind a cut or after two ops were found to be one: a write here changes them too."""
 
 
 @dataclass(frozen=True)

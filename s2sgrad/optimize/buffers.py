@@ -43,7 +43,7 @@ def _is_own_array(value: Value, adjoints: Adjoints) -> bool:
         return False
     if op.function is numbers.repair:
         return _is_own_array(op.args[0], adjoints)
-    is_new = value.type.places == {op.effects.allocates}
+    is_new = value.type.places == {op.effects.allocates} and not any(place.echoes for place in value.type.places)
     return is_new and (op.function in (*_IN_PLACE, operator.neg, operator.matmul) or isinstance(op.function, np.ufunc))
 
 

@@ -36,6 +36,8 @@ def share(function: Region, distinct: Collection[Place]) -> Region:
                 nodes.append(node)
             else:
                 rename(node.results, earlier.results)
+                if earlier.effects.allocates is not None and node.effects.allocates is not None:
+                    earlier.effects.allocates.echoes.add(node.effects.allocates)
         return Region(tuple(nodes), tuple(renamed.get(value, value) for value in region.results), region.params)
 
     return visit(function, ChainMap())
