@@ -30,7 +30,7 @@ def _evaluation(value: Any, vander: Any, derivative: Any) -> None:
     @reverse(
         value,
         inputs=2,
-        when=lambda x, c: dims.rank_of(c) in (1, None),
+        when=lambda x, c: dims.is_vector(c),
         tangent=lambda t, out, x, c: chain(t[0], value(x, derivative(c))) + value(x, t[1]),
         samples=[call(normal(2, 3), normal(4)), call(complex_normal(), [normal(), 2.0])],
     )

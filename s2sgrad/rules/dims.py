@@ -14,6 +14,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from s2sgrad.ir.types import Dim, Shape, Size, Type, is_wide, same_dim
+from s2sgrad.rules.models import model_of
 
 
 def shape_of(argument: Any) -> Any:
@@ -24,12 +25,13 @@ def shape_of(argument: Any) -> Any:
     return () if isinstance(argument, (int, float, complex, np.generic)) else None
 
 
-def rank_of(argument: Any) -> int | None:
+def is_vector(argument: Any) -> bool:
+    """Whether it has one axis, or is numbers whose rank is not known."""
     if isinstance(argument, tuple):
-        inner = rank_of(argument[0]) if argument else 0
-        return None if inner is None else inner + 1
-    shape = shape_of(argument)
-    return None if shape is None else len(shape)
+        return not any(isinstance(item, tuple) or shape_of(item) for item in argument[:1])
+    if isinstance(argument, Type):
+        return argument.rank in (1, None) and model_of(argument.cls or argument.object_class) is None
+    return True
 
 
 def broadcast(shapes: Iterable[Shape | None]) -> Shape | None:

@@ -23,7 +23,7 @@ def _slope(p: Any, x: Any) -> Any:
 @reverse(
     np.polyval,
     inputs=2,
-    when=lambda p, x: dims.rank_of(p) in (1, None),
+    when=lambda p, x: dims.is_vector(p),
     tangent=lambda t, out, p, x: np.polyval(t[0], x) + chain(t[1], _slope(p, x)),
     samples=[call(normal(3), normal(2, 2)), call([normal(), 2.0], complex_normal()), call(normal(1), normal())],
 )
@@ -35,6 +35,8 @@ def polyval(d: Any, out: Any, p: Any, x: Any) -> Any:
 
 @composite(np.polyval, samples=[call(normal(3, 2), normal(2, 1))])
 def polyval_of_several(p: Any, x: Any) -> Any:
+    if _is_poly1d(p):
+        return np.polyval(_coefficients(p), x)
     points = as_array(x)
     total = np.zeros_like(points)
     for coefficient in as_array(p):
@@ -84,8 +86,17 @@ def polyfit(x: Any, y: Any, deg: int, rcond: Any = None, full: bool = False, w: 
     return coefficients, (unscaled if np.ndim(y) == 1 else unscaled[:, :, None]) * noise
 
 
+def _is_poly1d(p: Any) -> Any:
+    return kind_of(p) == "poly1d"
+
+
+def _like(coefficients: Any, a1: Any, a2: Any) -> Any:
+    """NumPy gives a `poly1d` if it is given one."""
+    return _poly1d(coefficients) if _is_poly1d(a1) or _is_poly1d(a2) else coefficients
+
+
 def _coefficients(p: Any) -> Any:
-    return np.asarray(p._coeffs) if kind_of(p) == "poly1d" else np.atleast_1d(as_array(p))
+    return np.asarray(p._coeffs) if _is_poly1d(p) else np.atleast_1d(as_array(p))
 
 
 def _lengthened(p: Any, other: Any) -> Any:
@@ -98,13 +109,13 @@ PAIRS = [call(normal(3), normal(2))]
 @composite(np.polyadd, samples=PAIRS)
 def polyadd(a1: Any, a2: Any) -> Any:
     p, q = _coefficients(a1), _coefficients(a2)
-    return _lengthened(p, q) + _lengthened(q, p)
+    return _like(_lengthened(p, q) + _lengthened(q, p), a1, a2)
 
 
 @composite(np.polysub, samples=PAIRS)
 def polysub(a1: Any, a2: Any) -> Any:
     p, q = _coefficients(a1), _coefficients(a2)
-    return _lengthened(p, q) - _lengthened(q, p)
+    return _like(_lengthened(p, q) - _lengthened(q, p), a1, a2)
 
 
 def _untrimmed(p: Any) -> Any:
@@ -119,7 +130,7 @@ def _untrimmed(p: Any) -> Any:
 
 @composite(np.polymul, samples=[*PAIRS, call([0.0, 2.0, 1.0], normal(2))])
 def polymul(a1: Any, a2: Any) -> Any:
-    return np.convolve(_untrimmed(a1), _untrimmed(a2))
+    return _like(np.convolve(_untrimmed(a1), _untrimmed(a2)), a1, a2)
 
 
 @composite(np.polydiv, samples=[call(normal(4), uniform(1, 2, 2)), call(normal(2), uniform(1, 2, 3))])
@@ -134,13 +145,15 @@ def polydiv(u: Any, v: Any) -> Any:
     kept = len(peek(np.polydiv, u, v)[1])
     if kept < min(len(remainder), len(divisor) - 1):
         unsupported("where the remainder starts with 0, since NumPy drops that coefficient")
-    return quotient, remainder[len(remainder) - kept :]
+    return _like(quotient, u, v), _like(remainder[len(remainder) - kept :], u, v)
 
 
 @composite(np.polyder, samples=[call(normal(4)), call(normal(4), 2)])
 def polyder(p: Any, m: int = 1) -> Any:
     if m < 0:
         raise ValueError("Order of derivative must be positive (see polyint)")
+    if _is_poly1d(p):
+        return p.deriv(m)
     result = as_array(p)
     for _ in range(m):
         result = result[:-1] * np.arange(len(result) - 1, 0, -1)
@@ -152,10 +165,10 @@ def polyint(p: Any, m: int = 1, k: Any = None) -> Any:
     constants = np.atleast_1d(0.0 if k is None else as_array(k))
     if m < 0 or 1 < len(constants) < m:
         raise ValueError("Order of integral must be positive, and k a scalar or a rank-1 array of length 1 or >m.")
-    result = as_array(p)
+    result = _coefficients(p)
     for n in range(m):
         result = np.append(result / np.arange(len(result), 0, -1), constants[n if len(constants) > 1 else 0])
-    return result
+    return _like(result, p, p)
 
 
 @composite(np.poly, typed=False, samples=[call(normal(3)), call(complex_normal(2)), call(normal(3, 3))])
@@ -205,7 +218,7 @@ def _poly1d(coefficients: Any, variable: Any = None) -> Any:
     samples=[
         call(normal(3)).then(lambda p: (p(POINTS), p.deriv()(0.5), p.integ(k=1.0).coeffs, p.order)),
         call(normal(2), True).then(lambda p: ((2 * p - 1) * p + p / 3)(POINTS)),
-        call(normal(3)).then(lambda p: p.roots),
+        call(normal(3)).then(lambda p: (p.roots, np.polyval(np.polyadd(np.polyder(p), np.polyint(p)), POINTS))),
     ],
 )
 def poly1d(c_or_r: Any, r: bool = False, variable: Any = None) -> Any:
@@ -253,7 +266,7 @@ class Poly1d(Model):
         return _poly1d(np.convolve(_coefficients(self), _coefficients(other)))
 
     def __truediv__(self, other: Any) -> Any:
-        if kind_of(other) == "poly1d" or np.ndim(other) != 0:
+        if _is_poly1d(other) or np.ndim(other) != 0:
             unsupported("for a quotient of polynomials (`np.polydiv` has one)")
         return _poly1d(_coefficients(self) / other)
 

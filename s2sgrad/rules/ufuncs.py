@@ -136,6 +136,15 @@ def _outer_of(ufunc: np.ufunc) -> None:
         return ufunc(lifted, right, **options)
 
 
+def _repeats_in_turn(ufunc: np.ufunc) -> None:
+    @composite(ufunc.at, typed=False, samples=[call(uniform(0.4, 0.5, 3), [0, 2])])
+    def at(a: Any, indices: Any, /) -> None:
+        places, elements = np.ravel(np.arange(a.size).reshape(a.shape)[indices]), a.flatten()
+        for chosen in peek(positions.rounds_without_repeats, places):
+            elements[places[chosen]] = ufunc(elements[places[chosen]])
+        a[...] = elements.reshape(a.shape)
+
+
 def _applies_in_turn(ufunc: np.ufunc) -> None:
     @composite(ufunc.at, typed=False, samples=[call(TABLE, ([0, 2, 0, 0], 1), uniform(0.5, 1.5, 4))])
     def at(a: Any, indices: Any, b: Any, /) -> None:
@@ -160,6 +169,9 @@ for _ufunc in BINARY:
     if _ufunc not in (np.add, np.subtract):  # the compiler knows those two
         _applies_in_turn(_ufunc)
     _outer_of(_ufunc)
+
+for _ufunc in (np.negative, np.absolute, np.square, np.sqrt, np.reciprocal, np.exp, np.log):
+    _repeats_in_turn(_ufunc)
 
 for _ufunc in FLAT:
     cut(_ufunc.reduce, _ufunc.accumulate, _ufunc.reduceat, _ufunc.outer, pure=True, numeric=True)
