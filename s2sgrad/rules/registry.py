@@ -8,7 +8,7 @@ import inspect
 import sys
 import threading
 import types
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -201,6 +201,7 @@ class Registry:
     def find(self, op: Any) -> Sequence[Entry]:
         """`op` is a callable, a `Method` or `Attribute` of arrays, or (class, name) for a method of a container."""
         self._load()
+        self._load_scipy(scipy.libraries_of(op))
         key = key_of(op)
         if self._deferred and _is_numpys(op):
             self._load_deferred(until=key)
@@ -220,10 +221,12 @@ class Registry:
     def has_methods_of(self, instance: Any) -> bool:
         """Whether a method of this very object has an entry, as those of `scipy.stats.norm` do."""
         self._load()
+        self._load_scipy(scipy.libraries_of(instance))
         return id(instance) in self._owners
 
     def __iter__(self) -> Iterator[Entry]:
         self._load()
+        self._load_scipy(scipy.FAMILIES)
         self._load_deferred(until=None)
         return (entry for entries in list(self._entries.values()) for entry in entries)
 
@@ -231,11 +234,21 @@ class Registry:
         if len(sys.modules) != self._modules_seen:
             with self._lock:
                 seen = len(sys.modules)
-                for library in [library for library in self._unloaded if library in sys.modules]:
-                    for family in self._unloaded.get(library, ()):
-                        importlib.import_module(f"s2sgrad.rules.{family}")
-                    self._unloaded.pop(library, None)
+                for library in [library for library in self._unloaded if library not in scipy.FAMILIES]:
+                    self._load_library(library)
                 self._modules_seen = seen
+
+    def _load_scipy(self, libraries: Iterable[str]) -> None:
+        """Importing one part of SciPy imports most of the others, so that says little about what a program uses."""
+        for library in libraries:
+            with self._lock:
+                self._load_library(library)
+
+    def _load_library(self, library: str) -> None:
+        if library in sys.modules:
+            for family in self._unloaded.get(library, ()):
+                importlib.import_module(f"s2sgrad.rules.{family}")
+            self._unloaded.pop(library, None)
 
     def _load_deferred(self, until: Hashable) -> None:
         with self._lock:  # even if it is there, since another thread may be half way through the entries of this op
