@@ -216,6 +216,41 @@ def test_a_view_and_what_a_library_made_can_be_watched():
     assert_allclose(loaded, X[1] * X[1:])
 
 
+def test_a_view_of_a_watched_array_is_that_array_wherever_it_was_made():
+    def f(x):
+        before = x[::-1]
+        with GradientTape() as tape:
+            inside = x[::-1]
+            tape.watch(x)
+            y = before * OFFSETS + inside * 10
+        return tape.gradient(y, x)
+
+    assert_allclose(function(f)(X), OFFSETS[::-1] + 10)
+
+
+@pytest.mark.parametrize("backend", ["numpy", "numba"])
+@pytest.mark.parametrize("kind", [np.array, Variable])
+def test_each_gradient_is_the_callers_own_and_the_block_keeps_its_values(kind, backend):
+    def f(w, x):
+        kept = []
+        for _ in range(len(x) // 10_000):
+            with GradientTape(persistent=True) as tape:
+                tape.watch(w)
+                h = np.exp(x)
+                y = w * h * 2
+            for _ in range(2):
+                gradient = tape.gradient(y, w)
+                gradient *= 3
+                kept.append(gradient)
+            kept.append(h * 6)
+        return kept
+
+    x = np.linspace(0, 1, 20_000)
+    kept = function(f, backend=backend)(kind(x), x)
+    assert_allclose(kept, [6 * np.exp(x)] * 6)
+    assert not any(itertools.starmap(np.shares_memory, itertools.combinations(kept, 2)))
+
+
 def slope_of(f, x):
     with GradientTape() as tape:
         tape.watch(x)

@@ -85,11 +85,17 @@ class Plan:
         """The values that are walked at run time, or whose memory has another name that the sweep could miss."""
         outer = [value for value in Region(tuple(self.span.nodes)).free if value.type.may_be(ARRAY)]
         made = {result for op in self.span.ops if op.effects.allocates for result in op.results}
+        last_watch = max(map(self.span.ops.index, self.watches), default=0)
+        early_views = [op.result for op in self.span.ops[:last_watch] if tape_span.is_view(op)]
+
+        def is_alone(array: Value, others: list[Value]) -> bool:
+            return all(other is array or array.type.places.isdisjoint(other.type.places) for other in others)
 
         def has_one_name(array: Value) -> bool:
             if array in outer:
-                return all(other is array or array.type.places.isdisjoint(other.type.places) for other in outer)
-            return (array in made and len(array.type.places) == 1) or array in self._unaliased_views
+                return is_alone(array, [*outer, *early_views])
+            is_own = array in made and len(array.type.places) == 1
+            return (is_own or array in self._unaliased_views) and is_alone(array, early_views)
 
         asked = [*self.sources, *(op.args[1] for op in self.watches)]
         nested = [each for each in self.targets if not each.type.only(NUMBER)]

@@ -158,15 +158,6 @@ class Nest:
         }
         return rebuild(self.value, gradients)
 
-    def adjoints(self, shadows: Shadows, d: Any) -> Any:
-        """As `gradient` with zeros, but `None` if nothing has reached any leaf."""
-        found = self.gradient(shadows, d, zeros=False)
-        leaves = [nest.value for nest in Nest(found).walk() if nest.parts is None]
-        if all(leaf is None for leaf in leaves):
-            return None
-        pending = iter(leaves)
-        return self.map(lambda leaf: leaf_gradient(leaf, None, True) if (reached := next(pending)) is None else reached)
-
 
 def part_name(name: str | None, key: Hashable) -> str | None:
     return None if name is None or type(key) is Field else f"{name}[{key!r}]"
