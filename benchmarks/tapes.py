@@ -43,8 +43,8 @@ def main():
     for call in calls.values():
         for found, expected in zip(call()[1], calls["value_and_grad"]()[1], strict=True):
             np.testing.assert_allclose(found, expected, rtol=1e-5, atol=1e-8)
-    rounds = [[timeit.timeit(call, timer=time.process_time, number=CALLS) / CALLS for call in calls.values()] for _ in range(ROUNDS)]
-    best = np.min(rounds, axis=0)
+    timers = [timeit.Timer(call, timer=time.process_time) for call in calls.values()]
+    best = np.min([[timer.timeit(CALLS) / CALLS for timer in timers] for _ in range(ROUNDS)], axis=0)
     for name, seconds in zip(calls, best, strict=True):
         print(f"{name:22}{seconds * 1e6:8.0f} us {seconds / best[0]:6.2f}x")
 
