@@ -8,10 +8,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from s2sgrad.analysis.ownership import base_of
+from s2sgrad.analysis.ownership import LAYOUT, base_of
 from s2sgrad.ir import syntax
 from s2sgrad.ir.nodes import Effects, Node, Op, Region, Value
-from s2sgrad.ir.types import SCALAR, Place, join
+from s2sgrad.ir.types import ARRAY, SCALAR, Place, join
 from s2sgrad.optimize.editing import Adjoints, Run, count_uses, is_backward, is_call, only_computes
 from s2sgrad.rules import dims
 from s2sgrad.runtime import numbers
@@ -29,11 +29,20 @@ def reuse_buffers(function: Region) -> Region:
     uses, adjoints = count_uses(function), Adjoints(function)
 
     def visit(region: Region) -> Region:
-        region = replace(region, nodes=tuple(node.map_regions(visit) for node in region.nodes))
+        region = replace(region, nodes=tuple(_declaring_reads(node.map_regions(visit)) for node in region.nodes))
         region = _started_from_terms(region, uses, adjoints)
         return _joined_updates(_in_place(region, uses, adjoints))
 
     return visit(function)
+
+
+def _declaring_reads(node: Node) -> Node:
+    """An array that nothing wrote could be read without saying so. From here on, the order of reads matters."""
+    if not isinstance(node, Op) or not is_backward(node) or node.function in LAYOUT:
+        return node
+    reads = node.effects.reads.union(*(arg.type.places for arg in node.args if arg.type.may_be(ARRAY)))
+    is_view = bool(node.results) and base_of(node.result) is not None
+    return node if is_view or reads == node.effects.reads else replace(node, effects=replace(node.effects, reads=reads))
 
 
 def _is_own_array(value: Value, adjoints: Adjoints) -> bool:
@@ -43,7 +52,7 @@ def _is_own_array(value: Value, adjoints: Adjoints) -> bool:
         return False
     if op.function is numbers.repair:
         return _is_own_array(op.args[0], adjoints)
-    is_new = value.type.places == {op.effects.allocates} and not any(place.echoes for place in value.type.places)
+    is_new = value.type.places == {op.effects.allocates}
     return is_new and (op.function in (*_IN_PLACE, operator.neg, operator.matmul) or isinstance(op.function, np.ufunc))
 
 

@@ -30,8 +30,8 @@ def simplify(
     *,
     typed: bool,
     native: bool,
-    final: bool = False,
-    forward: bool = True,
+    final: bool,
+    forward: bool,
 ) -> Region:
     """While the backward sweep still reads the forward sweep's values wherever they are defined.
 

@@ -10,7 +10,6 @@ import operator
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
-from s2sgrad.analysis.ownership import is_written
 from s2sgrad.ir import syntax
 from s2sgrad.ir.nodes import ACCUMULATION, OVERFLOW, Closure, Const, Op, Region, Value, merges
 from s2sgrad.optimize.editing import elementwise_entry, is_backward, renamed
@@ -65,14 +64,9 @@ def _conditions(function: Region) -> Iterator[tuple[Value, Sequence[Value], int]
             yield from ((result, *_condition(node)) for result in node.results)
 
 
-def _is_forward(value: Value) -> bool:
-    return value.op is not None and not is_backward(value.op)
-
-
 def _condition(op: Op) -> tuple[Sequence[Value], int]:
+    """A buffer starts as zeros and what is added to it is not followed, so it may always have gaps."""
     entry = elementwise_entry(op)
-    if any(is_written(arg) and not _is_forward(arg) for arg in op.args):
-        return [], 0  # what a buffer holds is not followed
     if op.rule is ACCUMULATION:
         return op.args, len(op.args)
     if op.function in _SPREADING:

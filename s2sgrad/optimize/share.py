@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import ChainMap
-from collections.abc import Collection, Hashable
+from collections.abc import Collection, Hashable, Mapping
 from dataclasses import replace
 
 from s2sgrad.ir import syntax
@@ -15,6 +15,7 @@ from s2sgrad.optimize import editing
 def share(function: Region, distinct: Collection[Place]) -> Region:
     """The forward sweep keeps its own arrays, whose identity the user can see; so do the `distinct` places."""
     renamed: dict[Value, Value] = {}
+    moved: dict[Place, Place] = {}
 
     def rename(values: tuple[Value, ...], replacements: tuple[Value, ...]) -> None:
         for old, new in zip(values, replacements, strict=True):
@@ -27,6 +28,7 @@ def share(function: Region, distinct: Collection[Place]) -> Region:
         for node in region.nodes:
             if any(arg in renamed for arg in node.args):
                 node = replace(node, args=tuple(renamed.get(arg, arg) for arg in node.args))
+            node = _with_places(node, moved) if moved else node
             if not isinstance(node, Op):
                 renamed.update({old: renamed.get(new, new) for old, new in _passed_through(node).items()})
                 nodes.append(node.map_regions(lambda inner: visit(inner, seen.new_child())))
@@ -37,10 +39,24 @@ def share(function: Region, distinct: Collection[Place]) -> Region:
             else:
                 rename(node.results, earlier.results)
                 if earlier.effects.allocates is not None and node.effects.allocates is not None:
-                    earlier.effects.allocates.echoes.add(node.effects.allocates)
+                    moved[node.effects.allocates] = earlier.effects.allocates
         return Region(tuple(nodes), tuple(renamed.get(value, value) for value in region.results), region.params)
 
     return visit(function, ChainMap())
+
+
+def _with_places(node: Node, moved: Mapping[Place, Place]) -> Node:
+    """What read or viewed an array that is no longer made now does so with the array that serves for it."""
+
+    def updated(places: frozenset[Place]) -> frozenset[Place]:
+        return frozenset(moved.get(place, place) for place in places)
+
+    for value in node.results:
+        if not moved.keys().isdisjoint(value.type.places):
+            value.type = replace(value.type, places=updated(value.type.places))
+    if isinstance(node, Op) and not moved.keys().isdisjoint(node.effects.reads):
+        return replace(node, effects=replace(node.effects, reads=updated(node.effects.reads)))
+    return node
 
 
 def drop_renames(function: Region) -> Region:
