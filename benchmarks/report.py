@@ -6,7 +6,6 @@ A table stands between the lines `<!-- SECTION -->` and `<!-- end -->`. The text
 """
 
 import argparse
-import re
 import statistics
 from pathlib import Path
 
@@ -88,8 +87,8 @@ def main():
     for name in parser.parse_args().sections:
         table = SECTIONS[name]()
         print(table, end="\n\n", flush=True)
-        before, after = re.split(rf"(?<=<!-- {name} -->\n).*?(?=<!-- end -->)", PAGE.read_text(), flags=re.DOTALL)
-        PAGE.write_text(f"{before}{table}\n{after}")
+        before, opening, rest = PAGE.read_text().partition(f"<!-- {name} -->\n")
+        PAGE.write_text(f"{before}{opening}{table}\n{rest[rest.index('<!-- end -->') :]}")
 
 
 if __name__ == "__main__":
