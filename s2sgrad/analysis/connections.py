@@ -14,7 +14,7 @@ from s2sgrad.analysis.heap import EVERY, Heap, array_places
 from s2sgrad.errors import Origin
 from s2sgrad.ir import syntax
 from s2sgrad.ir.nodes import UNDEFINED, Display, If, Loop, Node, Op, Region, Role, Try, Value, is_constant
-from s2sgrad.ir.types import ANY, NUMBER, OBJECT, TEXT, Size
+from s2sgrad.ir.types import ANY, ARRAY, NUMBER, OBJECT, TEXT, Size
 from s2sgrad.runtime import variables
 from s2sgrad.runtime.provenance import name_of
 
@@ -51,6 +51,8 @@ class Follower:
 
     def of(self, value: Value) -> Links:
         first, *others = [self.memory.get(place, {}) for place in array_places(value.type)] or [{}]
+        if not value.type.only(ARRAY) and value.type.dtypes is not None:  # it may be a float instead
+            others.append({})
         for other in others if first or any(others) else ():
             why = "it is written to an array that this may or may not be"
             first = either(first, other, Reason(Cause.RUN_TIME, why, self._origin))
