@@ -18,7 +18,7 @@ from s2sgrad.rules.registry import REGISTRY
 from s2sgrad.runtime import nests, python
 from s2sgrad.runtime.provenance import name_of
 from s2sgrad.runtime.shadows import Field
-from s2sgrad.specialize import cuts, libraries, models, numeric, opaque
+from s2sgrad.specialize import cuts, forms, libraries, models, opaque
 
 if TYPE_CHECKING:
     from s2sgrad.specialize.calls import Arguments
@@ -42,7 +42,7 @@ def check_watch(s: Specializer, watch: Value | None, name: str) -> None:
 
 def call_without_rule(s: Specializer, function: Any, arguments: Arguments, writes: bool, form: bool) -> Value:
     assert s.origin is not None
-    if not form and (written := numeric.call_with_out(s, function, arguments)) is not None:
+    if not form and (written := forms.call_with_out(s, function, arguments)) is not None:
         return written
     values, name = arguments.values, _spelling(function, arguments)
     tainted = any(value.type.may_be(TAINTED) for value in values)

@@ -25,7 +25,7 @@ from s2sgrad.runtime import nests, tangents
 from s2sgrad.runtime import opaque as pairs
 from s2sgrad.runtime.provenance import is_library, is_plain, name_of
 from s2sgrad.runtime.shadows import Field
-from s2sgrad.specialize import cuts, labelled, libraries, missing, models, numeric, variables
+from s2sgrad.specialize import cuts, forms, labelled, libraries, missing, models, numeric, variables
 
 if TYPE_CHECKING:
     from s2sgrad.specialize.calls import Arguments
@@ -254,7 +254,7 @@ def call_pair(s: Specializer, pair: Any, arguments: Arguments) -> Value:
 
 def call_custom(s: Specializer, entry: Custom, arguments: Arguments) -> Value:
     function = entry.op
-    if (written := numeric.call_with_out(s, function, arguments)) is not None:
+    if (written := forms.call_with_out(s, function, arguments)) is not None:
         return written
     if not s.is_active(*arguments.values):
         return call_ufunc(s, function, arguments, None) or call_library(s, function, arguments)
