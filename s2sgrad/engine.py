@@ -8,9 +8,9 @@ from dataclasses import replace
 from typing import Any, TypeVar
 
 from s2sgrad import dispatch, guards, pipeline
-from s2sgrad.derive import tape_causes
+from s2sgrad.derive import causes
 from s2sgrad.derive.goal import Form, Goal, flatten
-from s2sgrad.derive.tape_causes import Verdict
+from s2sgrad.derive.causes import Verdict
 from s2sgrad.derive.tapes import NestedTapes, waiting
 from s2sgrad.dispatch import Variant, Variants
 from s2sgrad.explanation import Explanation
@@ -64,7 +64,7 @@ class Route(Differentiable):
         ]
         request = replace(request, parameters=parameters)
         with dispatch.compiling:
-            return tape_causes.of_derivative(pipeline.survey(request), request, flatten(plan.wrt))
+            return causes.of_derivative(pipeline.survey(request), request, flatten(plan.wrt))
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         variant, values = self.variant(args, kwargs)
@@ -191,7 +191,7 @@ class Staged(Route):
             for engine in self._engines:
                 request = engine.request_for(call, values)[0]
                 program = pipeline.survey(request)
-                verdicts += tape_causes.of_tapes(program, request)
+                verdicts += causes.of_tapes(program, request)
                 if not waiting(program):
                     break
         return verdicts

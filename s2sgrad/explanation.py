@@ -9,7 +9,7 @@ from itertools import groupby
 from typing import Any
 
 from s2sgrad.analysis.connectivity import Cause, Connected
-from s2sgrad.derive.tape_causes import Verdict
+from s2sgrad.derive.causes import Verdict
 from s2sgrad.errors import Origin
 
 _MOST_NAMES = 4

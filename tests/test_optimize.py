@@ -6,6 +6,7 @@ import tracemalloc
 
 import numpy as np
 import pytest
+from scipy import special
 from test_optimize_programs import BACKEND, PROGRAMS, load
 
 import s2sgrad
@@ -350,3 +351,9 @@ def test_a_repair_stays_only_where_a_selection_can_leave_a_zero():
     assert "repair" not in checked_source(every, np.linspace(0.1, 1.0, 4), np.ones(4))
     with np.errstate(all="ignore"):
         np.testing.assert_array_equal(s2sgrad.grad(largest)(np.array([0.0, 4.0]), np.ones(2)), [0.0, 0.25])
+
+
+def test_an_array_that_two_rules_share_is_not_overwritten():
+    t = np.array([0.7, 0.2, -1.0])
+    expected = np.sum(special.stdtr(2 + 1e-6, t) - special.stdtr(2 - 1e-6, t)) / 2e-6
+    assert np.isclose(s2sgrad.grad(lambda df: special.stdtr(df, t))(2.0), expected, 1e-6)

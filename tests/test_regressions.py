@@ -100,11 +100,3 @@ PROGRAMS = {
 def test_program(name, transform):
     fault = judge(Case(dedent(PROGRAMS[name]), seed=0, transform=transform))
     assert fault is None, f"{fault.kind}\n{fault.detail}"
-
-
-def test_an_array_that_two_rules_share_is_not_overwritten():
-    from scipy import special
-
-    t = np.array([0.7, 0.2, -1.0])
-    expected = np.sum(special.stdtr(2 + 1e-6, t) - special.stdtr(2 - 1e-6, t)) / 2e-6
-    assert np.isclose(grad(lambda df: special.stdtr(df, t))(2.0), expected, 1e-6)

@@ -10,12 +10,12 @@ import operator
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from typing import Any, NamedTuple
 
 import numpy as np
 
 from s2sgrad.analysis.flow import Flow
 from s2sgrad.analysis.storage import Storage, base_of
+from s2sgrad.derive.sweep import OPTIONAL_SCALAR, ZERO, Adjoint, Sweep, narrow
 from s2sgrad.ir import syntax
 from s2sgrad.ir.nodes import (
     ACCUMULATION,
@@ -31,44 +31,15 @@ from s2sgrad.ir.nodes import (
     Value,
     is_constant,
 )
-from s2sgrad.ir.types import ANY, ARRAY, BOOL, INERT, NONE, NOTHING, NUMBER, SCALAR, Type
-from s2sgrad.optimize.editing import is_new_axis
+from s2sgrad.ir.types import ANY, ARRAY, BOOL, NUMBER, SCALAR, Type
 from s2sgrad.runtime import numbers
-from s2sgrad.runtime.shadows import Shadows
-from s2sgrad.specialize import arrays, intrinsics
 from s2sgrad.specialize.builder import Variable
-from s2sgrad.specialize.interpreter import Setting, Specializer
-
-_ZERO, _NO_ARRAY = Const(0.0), Const(0.0, NOTHING)
-OPTIONAL_SCALAR = Type(SCALAR | NONE, None, ())
+from s2sgrad.specialize.interpreter import Setting
 
 
-class Adjoint(NamedTuple):
-    value: Value
-    reached: Value
-
-
-class Sweep(Specializer):
-    """A specializer for rules, whose variables include the adjoints."""
-
-    def get(self, variable: Variable) -> Value:
-        value = super().get(variable)
-        if value is UNDEFINED and isinstance(variable.owner, Value):
-            return _NO_ARRAY if variable.owner.type.only(ARRAY) else _ZERO
-        return value
-
-    def name_for(self, variable: Variable) -> str | None:
-        if not isinstance(variable.owner, Value):
-            return super().name_for(variable)
-        name = variable.owner.name
-        return (f"{name}_reached" if name else "reached") if variable.is_flag else name and f"d_{name}"
-
-
-class Adjoints:
+class Adjoints(Sweep):
     def __init__(self, setting: Setting, flow: Flow, storage: Storage) -> None:
-        self.s = Sweep(setting, backward=True)
-        self.flow, self.storage = flow, storage
-        self.shadows = Value(Type(INERT, cls=Shadows), "shadows")
+        super().__init__(setting, flow, storage)
         self._unrepaired: dict[Value, Value] = {}
         """Adjoints that may hold `0 * inf` where the adjoint given here is zero. A run of products is repaired once."""
         self.overflowing: set[Value] = set()
@@ -104,15 +75,6 @@ class Adjoints:
     def flag(self, value: Value) -> Variable:
         return Variable(self._root(value), "reached", is_flag=True)
 
-    def either(self, first: Value, second: Value) -> Value:
-        if is_constant(first, False) or is_constant(second, True) or first is second:
-            return second
-        return (
-            first
-            if is_constant(second, False) or is_constant(first, True)
-            else self.s.emit(syntax.either, [first, second], BOOL)
-        )
-
     def memory_reached(self, array: Value) -> Value:
         known = self.s.get(self.flag(array))
         if is_constant(known, True) or not self.storage.in_table(array):
@@ -138,9 +100,6 @@ class Adjoints:
             action()
 
     # Memory
-
-    def write(self, function: Any, *args: Value) -> None:
-        arrays.write(self.s, function, list(args), None)
 
     def shadow(self, array: Value) -> Value:
         """The array in which the adjoint of one that is `in_memory` gathers."""
@@ -197,28 +156,6 @@ class Adjoints:
     def has_own_buffer(self, merged: Value) -> bool:
         return self.storage.is_handed_on(merged) and self.flow.needs_adjoint(merged)
 
-    def _look_up(self, array: Value, type: Type) -> tuple[Value, Value]:
-        mark = Type(ARRAY, frozenset({np.bool_}), (1,), type.places)
-        shadow, reached = self.s.emit_many(syntax.Method("open"), [self.shadows, array], [type, mark])
-        reached.name = f"{array.name}_reached" if array.name else "reached"
-        return shadow, reached
-
-    def _zeros(self, array: Value, type: Type, in_loop: bool) -> Value:
-        s, (place,) = self.s, type.places
-        effects = Effects(allocates=place)
-        if not s.setting.assuming and (array.type.may_be_exact or not array.type.only(ARRAY)):
-            dtypes = None if array.type.may_be_exact else arrays.as_numpy(type.dtypes)
-            return s.emit(numbers.zeros_for, [array], replace(type, dtypes=dtypes), effects=effects)
-        if not in_loop or array.op is None or type.dtypes is None or len(type.dtypes) != 1:
-            return s.emit(np.zeros_like, [array], type, effects=effects)
-        dtype = [Const(dtype) for dtype in type.dtypes if dtype is not np.float64]
-        return s.emit(np.zeros, [s.call(np.shape, array), *dtype], type, effects=effects)
-
-    def on_table(self, method: str, *args: Value, result: Type | None = None) -> Value:
-        types = [] if result is None else [result]
-        given = self.s.emit_many(syntax.Method(method), [self.shadows, *args], types, effects=Effects(observable=True))
-        return given[0] if given else UNDEFINED
-
     # Adding
 
     def add(self, value: Value, d: Value, unrepaired: Value | None = None) -> None:
@@ -252,7 +189,7 @@ class Adjoints:
             d.name = d.name or "d"
             reached = self.s.emit(operator.is_not, [d, Const(None)], BOOL)
             self.pass_back(
-                value, Adjoint(self.s.emit(syntax.choose, [reached, d, _ZERO], Type(SCALAR, None, ())), reached)
+                value, Adjoint(self.s.emit(syntax.choose, [reached, d, ZERO], Type(SCALAR, None, ())), reached)
             )
 
     def _gather(self, value: Value, adjoint: Adjoint) -> None:
@@ -299,11 +236,8 @@ class Adjoints:
 
     # Repairing
 
-    def repaired(self, d: Value, gate: Value) -> Value:
-        """A sign stays outside, where a subtraction absorbs it."""
-        if d.op is not None and d.op.function is operator.neg and d.name is None:
-            return self.s.call(operator.neg, self.repaired(d.op.args[0], gate))
-        repaired = intrinsics.repaired(self.s, d, gate)
+    def _repair(self, product: Value, gate: Value) -> Value:
+        repaired = super()._repair(product, gate)
         return self._labelled(repaired, OVERFLOW) if gate in self.overflowing else repaired
 
     def repair(self, value: Value) -> None:
@@ -361,23 +295,7 @@ class Adjoints:
         self.s.set(Variable(value, "d"), adjoint.value)
         self.s.set(Variable(value, "reached", is_flag=True), adjoint.reached)
 
-    def optional(self, adjoint: Adjoint) -> Value:
-        """The value, or `None` if it was not reached."""
-        if adjoint.reached.type.known is not None:
-            return adjoint.value if adjoint.reached.type.known.value else Const(None)
-        return self.s.emit(syntax.choose, [adjoint.reached, adjoint.value, Const(None)], OPTIONAL_SCALAR)
-
     def forget(self, values: Iterable[Value]) -> None:
         for value in values:
             self.s.set(Variable(value, "d"), UNDEFINED)
             self.s.set(Variable(value, "reached", is_flag=True), FALSE)
-
-
-def narrow(d: Value) -> Value:
-    """An adjoint before it was broadcast to its full shape."""
-    if d.op is None or d.op.function is not numbers.spread:
-        return d
-    part = d.op.args[0]
-    if part.op is not None and is_new_axis(part.op) and (single := narrow(part.op.args[0])).type.only(SCALAR):
-        return single
-    return part

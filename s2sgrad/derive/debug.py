@@ -5,8 +5,8 @@ from __future__ import annotations
 import cmath
 import os
 
-from s2sgrad.derive.adjoints import narrow
 from s2sgrad.derive.reverse import Reverser
+from s2sgrad.derive.sweep import narrow
 from s2sgrad.ir.nodes import TRUE, Const, Effects, Value
 from s2sgrad.runtime.debug import check_finite
 

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial, reduce
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -15,17 +15,17 @@ from s2sgrad.analysis.flow import WRITES
 from s2sgrad.analysis.heap import array_places
 from s2sgrad.analysis.indexing import Indexing
 from s2sgrad.analysis.storage import items_of
-from s2sgrad.derive.adjoints import OPTIONAL_SCALAR, Adjoint, narrow
+from s2sgrad.derive.operands import arguments_of, empties_slot, helper, in_kind, inline, shaped, shaped_as, slot_of
+from s2sgrad.derive.sweep import OPTIONAL_SCALAR, Adjoint, narrow
 from s2sgrad.errors import Blocker
 from s2sgrad.ir import checkpoints, syntax
-from s2sgrad.ir.nodes import Const, Display, Effects, Node, Op, Role, Value, is_constant
-from s2sgrad.ir.types import ANY, ARRAY, BOOL, INERT, INT, NUMBER, OBJECT, SCALAR, Type
+from s2sgrad.ir.nodes import Const, Display, Effects, Op, Role, Value, is_constant
+from s2sgrad.ir.types import ANY, ARRAY, BOOL, INERT, NUMBER, SCALAR, Type
 from s2sgrad.rules import define, dims
-from s2sgrad.rules.registry import Custom, Elementwise, Primitive, View
+from s2sgrad.rules.registry import Custom, Elementwise, Primitive
 from s2sgrad.runtime import numbers, python, shadows
 from s2sgrad.runtime import opaque as pairs
 from s2sgrad.runtime.nests import Nest
-from s2sgrad.runtime.shadows import Field
 from s2sgrad.specialize import arrays, calls, containers, numeric
 
 if TYPE_CHECKING:
@@ -61,18 +61,6 @@ def undo(r: Reverser, op: Op) -> None:
         r.s.emit_many(checkpoints.end, op.results, [], effects=op.effects)
     elif rule is not Role.ENTRY:
         r.forget(op.results)
-
-
-def as_run(r: Reverser, node: Node) -> Node:
-    """The op that the forward sweep runs in place of this one, where its result must not share a shadow."""
-    if not isinstance(node, Op) or not any(map(r.storage.in_table, node.results)):
-        return node
-    if node.rule is Role.STOP and node.result.type.only(NUMBER):
-        return replace(node, function=shadows.detached)
-    if isinstance(node.rule, Primitive) and node.rule.view is View.UNSAFE:
-        args, labels = (Const(node.function), *node.args), node.labels and (None, *node.labels)
-        return replace(node, function=shadows.copy_of, args=args, labels=labels)
-    return node
 
 
 # Ops that compute
@@ -116,11 +104,6 @@ def _filled(r: Reverser, op: Op, adjoints: Sequence[Adjoint]) -> list[Value]:
         return shaped(r, r.s.select(adjoint.reached, lambda: adjoint.value, zeros), result)
 
     return list(map(filled, op.results, adjoints))
-
-
-def inline(r: Reverser, op: Op, rule: Callable[..., Any], arguments: calls.Arguments) -> Value:
-    r.s.rule_depth, r.s.selected = r.s.branch_depth, any(result in r.flow.selected for result in op.results)
-    return calls.call_known(r.s, rule, arguments)
 
 
 def _elementwise(r: Reverser, op: Op, entry: Elementwise, d: Value, gate: Value | None) -> None:
@@ -182,44 +165,6 @@ def summed_to(r: Reverser, d: Value, operand: Value, whole: Type) -> Value:
                     )
             return d
     return helper(r, numbers.unbroadcast, d, [s.call(np.shape, operand)], operand.type)
-
-
-def helper(r: Reverser, function: Any, d: Value, args: Sequence[Value], like: Type, **named: Value) -> Value:
-    """A runtime function that gives `d` back, or something new in its place."""
-    type = Type(like.kinds & NUMBER or NUMBER, d.type.dtypes, like.shape)
-    return numeric.emit(r.s, function, calls.Arguments([d, *args], named), [type], view_of=d.type.places)[0]
-
-
-def shaped(r: Reverser, d: Value, value: Value) -> Value:
-    return shaped_as(r, d, value.type)
-
-
-def shaped_as(r: Reverser, d: Value, like: Type) -> Value:
-    """`d`, known to have this shape whatever its own type says."""
-    if isinstance(d, Const) or (d.type.only(NUMBER) and (like.shape is None or d.type.shape == like.shape)):
-        return d
-    if narrow(d) is not d and d.type.rank == like.rank:
-        return d
-    kinds = SCALAR if like.shape == () else ARRAY if like.shape else NUMBER
-    dtypes = d.type.dtypes if d.type.only(NUMBER) else None
-    return r.s.emit(syntax.same, [d], Type(kinds, dtypes, like.shape, d.type.places))
-
-
-def in_kind(r: Reverser, d: Value, value: Value, op: Op) -> Value:
-    """Only the real part of an adjoint belongs to a real value."""
-    s, dtypes = r.s, value.type.dtypes
-    is_complex = any(each.type.may_be_complex for each in (*op.args, *op.results))
-    if s.setting.assuming or not is_complex or (dtypes and all(np.dtype(dtype).kind == "c" for dtype in dtypes)):
-        return d
-    if not value.type.may_be_complex:
-        return s.call(np.real, d) if d.type.may_be_complex else d
-    return helper(r, numbers.in_kind, d, [s.call(getattr, value, Const("dtype"))], value.type)
-
-
-def arguments_of(op: Op) -> calls.Arguments:
-    labels = op.labels or (None,) * len(op.args)
-    named = {label: arg for label, arg in zip(labels, op.args, strict=True) if label is not None}
-    return calls.Arguments(list(op.args[: len(op.args) - len(named)]), named)
 
 
 def _primitive(r: Reverser, op: Op, entry: Primitive, d: Value) -> None:
@@ -310,30 +255,10 @@ def _write(r: Reverser, op: Op) -> None:
         r.add(value, d)
 
 
-def slot_of(r: Reverser, op: Op) -> tuple[Value, Value]:
-    """The holder and the key under which a load or a store finds its adjoint."""
-    if isinstance(op.function, syntax.Scoped):
-        return Const(op.function.home, name="scope"), Const(op.function.name)
-    holder, key = op.args[:2]
-    if op.function == syntax.Method("append"):
-        return holder, r.in_forward(op, len if holder.type.object_class is list else python.next_slot, [holder], INT)
-    from_the_front = isinstance(key, Const) and key.type.size is not None
-    if containers.family(holder.type) is dict or key.type.cls is Field or from_the_front:
-        return holder, key
-    return holder, r.in_forward(op, python.slot, [holder, key], INT)
-
-
 def take_slot(r: Reverser, holder: Value, key: Value, value: Value) -> None:
     """For a field that has held `value` from the start."""
     if r.storage.by_identity(holder.type.places) and r.flow.needs_adjoint(value) and value.type.may_be(SCALAR | ANY):
         r.add_optional(value, r.on_table("take", holder, key, result=OPTIONAL_SCALAR))
-
-
-def empties_slot(r: Reverser, store: Op) -> bool:
-    """It does even if it stores a constant: what is read from the slot is no longer what was there before."""
-    value, places = store.args[-1], store.effects.writes
-    matters = any(place.shared for place in places) or r.s.heap.is_active(Type(OBJECT, places=places))
-    return r.storage.by_identity(places) and matters and value.type.may_be(SCALAR | ANY)
 
 
 def _store(r: Reverser, op: Op) -> None:

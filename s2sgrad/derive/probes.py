@@ -9,9 +9,9 @@ from functools import partial
 import numpy as np
 
 from s2sgrad.derive import boundary
-from s2sgrad.derive.adjoints import Adjoint
 from s2sgrad.derive.boundary import OPAQUE
 from s2sgrad.derive.reverse import Reverser
+from s2sgrad.derive.sweep import Adjoint
 from s2sgrad.ir import syntax
 from s2sgrad.ir.nodes import (
     FALSE,

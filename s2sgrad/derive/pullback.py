@@ -9,11 +9,11 @@ import numpy as np
 
 from s2sgrad.analysis.storage import items_of
 from s2sgrad.derive import boundary, ops
-from s2sgrad.derive.adjoints import OPTIONAL_SCALAR
 from s2sgrad.derive.boundary import OPAQUE, maker_of
 from s2sgrad.derive.goal import Derived, Form, Goal
 from s2sgrad.derive.probes import Locals, Outputs
 from s2sgrad.derive.reverse import Reverser
+from s2sgrad.derive.sweep import OPTIONAL_SCALAR
 from s2sgrad.errors import refusal
 from s2sgrad.ir import syntax
 from s2sgrad.ir.nodes import Const, Effects, Op, Region, Statement, Value, is_constant

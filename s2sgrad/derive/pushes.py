@@ -13,8 +13,8 @@ import numpy as np
 from s2sgrad.analysis import results
 from s2sgrad.analysis.flow import WRITES
 from s2sgrad.analysis.ownership import base_of, is_written, items_of
-from s2sgrad.derive import ops
-from s2sgrad.derive.adjoints import OPTIONAL_SCALAR, narrow
+from s2sgrad.derive import operands
+from s2sgrad.derive.sweep import OPTIONAL_SCALAR, narrow
 from s2sgrad.derive.tangents import Tangent, Tangents
 from s2sgrad.errors import Blocker
 from s2sgrad.ir import syntax
@@ -41,8 +41,8 @@ def push(p: Tangents, op: Op) -> None:
             if key is not None:
                 fill_slot(p, op.result, Const(key), item)
     elif rule is Role.STORE:
-        if ops.empties_slot(p, op):
-            p.on_table("put", *ops.slot_of(p, op), p.if_reached(op.args[-1]))
+        if operands.empties_slot(p, op):
+            p.on_table("put", *operands.slot_of(p, op), p.if_reached(op.args[-1]))
     elif rule is Role.CALL:
         _call(p, op)
     elif rule is Role.COPY:
@@ -52,7 +52,7 @@ def push(p: Tangents, op: Op) -> None:
         return
     elif rule is Role.LOAD:
         if p.travels_by_name(op.result):
-            p.name_optional(op.result, p.on_table("get", *ops.slot_of(p, op), result=OPTIONAL_SCALAR))
+            p.name_optional(op.result, p.on_table("get", *operands.slot_of(p, op), result=OPTIONAL_SCALAR))
     elif rule is Role.SAME:
         if (tangent := p.named(op.args[0])) is not None:
             p.name(op.result, _narrowed(p, tangent, op.result))
@@ -68,7 +68,7 @@ def _narrowed(p: Tangents, tangent: Tangent, like: Value) -> Tangent:
     t = tangent.value
     if isinstance(t, Const) or not like.type.only(NUMBER) or t.type.only(like.type.kinds) or p.storage.in_table(like):
         return tangent
-    return Tangent(ops.shaped(p, t, like), tangent.reached)
+    return Tangent(operands.shaped(p, t, like), tangent.reached)
 
 
 def _compute(p: Tangents, op: Op) -> Sequence[Tangent | None]:
@@ -97,7 +97,7 @@ def _operand(p: Tangents, value: Value) -> Tangent | None:
     tangent = p.whole(value)
     if tangent is None or (is_constant(tangent.reached, False) and not is_written(value)):
         return None
-    return Tangent(ops.shaped(p, tangent.value, value), tangent.reached)
+    return Tangent(operands.shaped(p, tangent.value, value), tangent.reached)
 
 
 def _indexable(p: Tangents, t: Value) -> Value:
@@ -119,7 +119,7 @@ def _elementwise(p: Tangents, op: Op, entry: Elementwise) -> Tangent | None:
         if not isinstance(tangent.value, Const):
             arrays.note_same_shape(s, tangent.value, operand)
         args = [t if name == "d" else p.as_read(op, given[name]) for name in define.parameters(slope)]
-        part = ops.inline(p, op, slope, calls.Arguments(args))
+        part = operands.inline(p, op, slope, calls.Arguments(args))
         gate = p.gates.get(operand, t)
         if not entry.selects and _may_be_singular(s.nodes[start:]):
             is_pole = op.function in _POLES and out.type.only(SCALAR) and operand not in p.selected
@@ -140,7 +140,7 @@ def _elementwise(p: Tangents, op: Op, entry: Elementwise) -> Tangent | None:
         elif None in gates and out not in p.selected:
             p.gates[out] = None
     total = reduce(partial(s.call, operator.add), parts)
-    return Tangent(ops.in_kind(p, s.call(numbers.spread, total, s.call(np.shape, out)), out, op), p.any_of(flags))
+    return Tangent(operands.in_kind(p, s.call(numbers.spread, total, s.call(np.shape, out)), out, op), p.any_of(flags))
 
 
 def _may_be_singular(slope: Sequence[object]) -> bool:
@@ -160,7 +160,7 @@ def _may_be_singular(slope: Sequence[object]) -> bool:
 
 
 def _primitive(p: Tangents, op: Op, entry: Primitive) -> Sequence[Tangent | None]:
-    s, given = p.s, ops.arguments_of(op)
+    s, given = p.s, operands.arguments_of(op)
     positions = numeric.differentiated(entry, given)
     found = {n: tangent for n in positions if n >= 0 and (tangent := _input(p, op, op.args[n])) is not None}
     if not found:
@@ -188,7 +188,7 @@ def _primitive(p: Tangents, op: Op, entry: Primitive) -> Sequence[Tangent | None
     reached = p.any_of([tangent.reached for tangent in found.values()])
     parts = [t] if len(op.results) == 1 else [containers.get_item(s, t, Const(n)) for n in range(len(op.results))]
     return [
-        Tangent(ops.in_kind(p, ops.shaped(p, part, result), result, op), reached)
+        Tangent(operands.in_kind(p, operands.shaped(p, part, result), result, op), reached)
         if p.flow.needs_adjoint(result)
         else None
         for part, result in zip(parts, op.results, strict=True)
@@ -197,13 +197,13 @@ def _primitive(p: Tangents, op: Op, entry: Primitive) -> Sequence[Tangent | None
 
 def _by_rule(p: Tangents, op: Op, entry: Primitive, inputs: Sequence[Value]) -> Value:
     """A reverse rule is linear in its `d`. Where an entry states no tangent, that is the rule's own adjoint."""
-    s, given = p.s, ops.arguments_of(op)
+    s, given = p.s, operands.arguments_of(op)
     read = given.with_values([p.as_read(op, arg) for arg in op.args])
     outs = [p.as_read(op, result) for result in op.results]
     out = outs[0] if len(outs) == 1 else s.tuple_of(outs)
     t = inputs[0] if entry.inputs == 1 else s.tuple_of(inputs)
     if entry.tangent is not None:
-        return ops.inline(p, op, entry.tangent, read.after(t, out))
+        return operands.inline(p, op, entry.tangent, read.after(t, out))
     arguments = read.after(Const(s.setting.transposer, name="gradient"), Const(entry.rule), t, out)
     types = [replace(result.type, places=frozenset(), known=None) for result in op.results]
     made = numeric.emit(s, tangents.transposed, arguments, types)
@@ -278,7 +278,7 @@ def _write(p: Tangents, op: Op) -> None:
     else:
         return
     if source is not None and array.type.may_be_exact and not s.setting.assuming:
-        t = ops.helper(p, numbers.in_kind, t, [s.emit(np.result_type, [array], Type(INERT))], value.type)
+        t = operands.helper(p, numbers.in_kind, t, [s.emit(np.result_type, [array], Type(INERT))], value.type)
     p.write(op.function, buffer, *index, t)
     if source is not None and p.storage.in_table(array):
         p.when(source.reached, lambda: p.write(operator.setitem, mark, Const(0), TRUE))

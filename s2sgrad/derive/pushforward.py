@@ -11,10 +11,10 @@ import numpy as np
 
 from s2sgrad.analysis.ownership import items_of
 from s2sgrad.derive import boundary, pushes
-from s2sgrad.derive.adjoints import OPTIONAL_SCALAR
 from s2sgrad.derive.boundary import OPAQUE
 from s2sgrad.derive.forward import Pusher
 from s2sgrad.derive.goal import Derived, Form, Goal
+from s2sgrad.derive.sweep import OPTIONAL_SCALAR
 from s2sgrad.derive.tangents import Tangent
 from s2sgrad.errors import refusal
 from s2sgrad.ir import syntax

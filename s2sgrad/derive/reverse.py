@@ -2,16 +2,14 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from functools import partial
-from typing import Any
 
 from s2sgrad.analysis.flow import Flow
 from s2sgrad.analysis.storage import Storage
 from s2sgrad.derive import ops
-from s2sgrad.derive.adjoints import Adjoint, Adjoints
+from s2sgrad.derive.adjoints import Adjoints
+from s2sgrad.derive.sweep import Adjoint
 from s2sgrad.ir import checkpoints
 from s2sgrad.ir.nodes import (
     FALSE,
@@ -19,21 +17,18 @@ from s2sgrad.ir.nodes import (
     UNDEFINED,
     Const,
     Display,
-    Effects,
     If,
     Loop,
     Node,
     Op,
     Region,
     Role,
-    Statement,
     Try,
     Value,
     is_constant,
     merges,
 )
-from s2sgrad.ir.types import NOTHING, NUMBER, Type
-from s2sgrad.runtime import nests
+from s2sgrad.ir.types import NOTHING
 from s2sgrad.specialize.builder import Variable
 from s2sgrad.specialize.interpreter import Setting
 
@@ -41,52 +36,8 @@ from s2sgrad.specialize.interpreter import Setting
 class Reverser(Adjoints):
     def __init__(self, setting: Setting, flow: Flow, storage: Storage) -> None:
         super().__init__(setting, flow, storage)
-        self.before: dict[object, list[Node]] = defaultdict(list)
-        self.after: dict[object, list[Node]] = defaultdict(list)
         self.marks: dict[object, Callable[[], object]] = {}
         """What to do when the sweep comes to the op with this key, before it is undone."""
-        self._kept: dict[tuple[object, Any, Value], Value] = {}
-        self._statements: dict[int, Statement] = {}
-
-    # What the forward sweep must do for the backward one
-
-    def in_forward(self, op: Op, function: Any, args: Sequence[Value], type: Type) -> Value:
-        """`function(*args)`, computed just before `op`; or just after, if it is of the op's result."""
-        if (op.key, function, args[-1]) not in self._kept:
-            reads = frozenset(self.s.heap.reachable(arg.type for arg in args)) | {self.s.heap.wild}
-            result = Value(type, f"{args[0].name}_saved" if args[0].name and function is nests.snapshot else None)
-            made = Op(
-                function=function, args=tuple(args), results=(result,), effects=Effects(reads=reads), origin=op.origin
-            )
-            (self.after if args[-1] in op.results else self.before)[op.key].append(made)
-            self._kept[op.key, function, args[-1]] = result
-        return self._kept[op.key, function, args[-1]]
-
-    def as_read(self, op: Op, value: Value) -> Value:
-        """An argument or result as `op` saw it. The reader saves: writes are never undone."""
-        if not self.storage.changes_after(op, value):
-            return value
-        type = value.type
-        if type.only(NUMBER):
-            type = replace(
-                type, places=frozenset({self.s.heap.place(("saved", op.key, value), next(iter(type.places)).cls)})
-            )
-        return self.in_forward(op, nests.snapshot, [value], type)
-
-    def forward(self, region: Region) -> Region:
-        """The forward sweep, with those additions."""
-        nodes = [
-            each
-            for node in region.nodes
-            for each in (
-                *self.before.get(node.key, ()),
-                ops.as_run(self, node).map_regions(self.forward),
-                *self.after.get(node.key, ()),
-            )
-        ]
-        return replace(region, nodes=tuple(nodes))
-
-    # The walk
 
     def undo(self, nodes: Sequence[Node]) -> None:
         stop = len(nodes)
@@ -145,9 +96,6 @@ class Reverser(Adjoints):
         return op.effects.allocates is not None and any(
             self.storage.in_table(r) and self.flow.needs_adjoint(r) for r in op.results
         )
-
-    def undone(self, statement: Statement | None) -> Statement:
-        return self._statements.setdefault(id(statement), Statement(statement.text if statement else "", undone=True))
 
     def _undo_node(self, node: Node) -> None:
         if self._sole_flag(node) is FALSE:

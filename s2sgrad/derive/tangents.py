@@ -8,34 +8,27 @@ by identity.
 from __future__ import annotations
 
 import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import reduce
-from typing import NamedTuple
 
 import numpy as np
 
 from s2sgrad.analysis.flow import Flow
 from s2sgrad.analysis.ownership import base_of, is_written
 from s2sgrad.analysis.storage import Storage
-from s2sgrad.derive.adjoints import OPTIONAL_SCALAR
-from s2sgrad.derive.reverse import Reverser
+from s2sgrad.derive.sweep import NO_ARRAY, OPTIONAL_SCALAR, ZERO, Adjoint, Sweep
 from s2sgrad.ir import syntax
 from s2sgrad.ir.nodes import FALSE, UNDEFINED, Const, Effects, Op, Statement, Value, is_constant
-from s2sgrad.ir.types import ANY, ARRAY, BOOL, NOTHING, NUMBER, SCALAR, Place, Type
+from s2sgrad.ir.types import ANY, ARRAY, BOOL, NUMBER, SCALAR, Place, Type
 from s2sgrad.runtime import numbers, tangents
 from s2sgrad.specialize import arrays, calls, numeric
 from s2sgrad.specialize.builder import Variable
 from s2sgrad.specialize.interpreter import Setting
 
-_ZERO = Const(0.0)
+Tangent = Adjoint
 
 
-class Tangent(NamedTuple):
-    value: Value
-    reached: Value
-
-
-class Tangents(Reverser):
+class Tangents(Sweep):
     def __init__(self, setting: Setting, flow: Flow, storage: Storage, *, woven: bool) -> None:
         super().__init__(setting, flow, storage)
         self.woven = woven
@@ -55,6 +48,9 @@ class Tangents(Reverser):
 
     def as_read(self, op: Op, value: Value) -> Value:
         return value if self.woven else super().as_read(op, value)
+
+    def when(self, condition: Value, action: Callable[[], object]) -> None:
+        self.s.branch(condition, action)
 
     def any_of(self, flags: Sequence[Value]) -> Value:
         return reduce(self.either, dict.fromkeys([FALSE, *flags]))
@@ -98,14 +94,14 @@ class Tangents(Reverser):
     def if_reached(self, value: Value) -> Value:
         """What a slot or a call takes: the tangent of a number, or `None`."""
         tangent = self.named(value) if value.type.may_be(SCALAR | ANY) else None
-        return Const(None) if tangent is None else self.optional(tangent)  # type: ignore[arg-type]
+        return Const(None) if tangent is None else self.optional(tangent)
 
     def zeros(self, value: Value) -> Value:
         s, type = self.s, value.type
         if type.only(SCALAR):
-            return _ZERO
+            return ZERO
         if type.only(NUMBER):
-            return s.call(numbers.spread, _ZERO, s.call(np.shape, value))
+            return s.call(numbers.spread, ZERO, s.call(np.shape, value))
         found = Type(NUMBER, None, type.shape)
         return numeric.emit(s, tangents.or_zeros, calls.Arguments([Const(None), value]), [found])[0]
 
@@ -114,11 +110,7 @@ class Tangents(Reverser):
         if source is UNDEFINED:
             return UNDEFINED
         if self.storage.in_table(target) or not source.type.may_be(ARRAY):
-            return (
-                Const(0.0, NOTHING)
-                if not source.type.may_be(SCALAR) and not target.type.may_be(SCALAR | ANY)
-                else _ZERO
-            )
+            return NO_ARRAY if not source.type.may_be(SCALAR) and not target.type.may_be(SCALAR | ANY) else ZERO
         return self.zeros(source)
 
     # Defining
@@ -135,7 +127,7 @@ class Tangents(Reverser):
         t.name = t.name or "d"
         reached = self.s.emit(operator.is_not, [t, Const(None)], BOOL)
         dtypes = value.type.dtypes if value.type.only(SCALAR) else None
-        self.name(value, Tangent(self.s.emit(syntax.choose, [reached, t, _ZERO], Type(SCALAR, dtypes, ())), reached))
+        self.name(value, Tangent(self.s.emit(syntax.choose, [reached, t, ZERO], Type(SCALAR, dtypes, ())), reached))
 
     def define(self, value: Value, tangent: Tangent | None, *, is_new: bool = False) -> None:
         """For a value that has memory of its own. `is_new`: nothing else holds the tangent's memory."""

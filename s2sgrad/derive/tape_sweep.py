@@ -12,7 +12,7 @@ import numpy as np
 from s2sgrad.analysis.flow import WRITES, Flow
 from s2sgrad.analysis.heap import array_places
 from s2sgrad.analysis.storage import Storage
-from s2sgrad.derive import blame, boundary, ops, probes, pullback, tape_span
+from s2sgrad.derive import blame, boundary, operands, probes, pullback, tape_span
 from s2sgrad.derive.boundary import OPAQUE
 from s2sgrad.derive.probes import OBSERVABLE, Once, Outputs, Trail
 from s2sgrad.derive.reverse import Reverser
@@ -268,7 +268,7 @@ class Sweep:
         """Only the uses after `watch` count, and those are all that the sweep has undone when it comes there."""
         r, value = self.r, op.args[1]
         if _is_in_slot(value) and value.op is not None:
-            holder, key = ops.slot_of(r, value.op)
+            holder, key = operands.slot_of(r, value.op)
             adjoint = r.take(value)
             r.when(adjoint.reached, lambda: r.on_table("add", holder, key, adjoint.value))
             self._note(tapes.see_slot, holder, key)
@@ -288,7 +288,9 @@ class Sweep:
         r, plan = self.r, self.plan
         d: Value = Const(None)
         if _is_in_slot(source) and source.op is not None:
-            d = self.s.emit(tapes.seen_in_slot, [self.seen, *ops.slot_of(r, source.op)], OPAQUE, effects=OBSERVABLE)
+            d = self.s.emit(
+                tapes.seen_in_slot, [self.seen, *operands.slot_of(r, source.op)], OPAQUE, effects=OBSERVABLE
+            )
         elif probes.has_plain_adjoint(r, source):
             return self.taken.gradient(self.s, self.trails[source].adjoint, source, plan.zeros)
         elif source in self.trails:
