@@ -67,28 +67,23 @@ def _is_like(value: Value, model: Value) -> bool:
 
 def _started_from_terms(region: Region, uses: Counter[Value], adjoints: Adjoints) -> Region:
     """`d = zeros_like(a); d += term` is `d = term`."""
-    nodes: dict[object, Node] = {}
-    untouched: dict[Value, Op] = {}
+    makers = {node.result: node for node in region.nodes if isinstance(node, Op) and len(node.results) == 1}
+    untouched: set[Value] = set()
+    changes: dict[Node, list[Node]] = {}
 
-    def maker_of(term: Value, buffer: Value) -> Op | None:
-        made = nodes.get(term.op.key) if term.op is not None and term.op.function is not numbers.repair else None
-        is_free = uses[term] == 1 and _is_own_array(term, adjoints) and _is_like(term, buffer)
-        return made if is_free and isinstance(made, Op) else None
+    def can_start(buffer: Value, term: Value) -> bool:
+        is_made_here = term in makers and makers[term].function is not numbers.repair
+        return is_made_here and uses[term] == 1 and _is_own_array(term, adjoints) and _is_like(term, buffer)
 
     for node in region.nodes:
-        is_first = is_call(node, operator.iadd) and node.args[0] in untouched
-        if is_first and (made := maker_of(node.args[1], node.args[0])):
-            zeros = untouched.pop(node.args[0])
-            del nodes[zeros.key]
-            effects = replace(made.effects, allocates=zeros.effects.allocates)
-            nodes[made.key] = replace(made, results=zeros.results, effects=effects)
-            continue
-        for value in untouched.keys() & node.free:
-            del untouched[value]
-        if isinstance(node, Op) and node.function in (np.zeros, np.zeros_like) and is_backward(node):
-            untouched[node.result] = node
-        nodes[node.key] = node
-    return replace(region, nodes=tuple(nodes.values()))
+        if is_call(node, operator.iadd) and node.args[0] in untouched and can_start(*node.args):
+            zeros, term = (makers[arg] for arg in node.args)
+            effects = replace(term.effects, allocates=zeros.effects.allocates)
+            changes |= {zeros: [], node: [], term: [replace(term, results=zeros.results, effects=effects)]}
+        untouched.difference_update(node.free)
+        if is_call(node, np.zeros, np.zeros_like) and is_backward(node):
+            untouched.add(node.result)
+    return replace(region, nodes=tuple(each for node in region.nodes for each in changes.get(node, [node])))
 
 
 def _in_place(region: Region, uses: Counter[Value], adjoints: Adjoints) -> Region:
