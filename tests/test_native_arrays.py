@@ -128,15 +128,16 @@ def test_a_bad_index_in_an_array_raises_after_the_writes_before_it(watch):
     assert counts.tolist() == [2, 2]
 
 
-def test_a_loop_calls_back_into_numpy(watch):
+def test_a_loop_solves_small_systems_itself_and_large_ones_with_numpy(watch):
     def relaxed(x, matrix):
         for _ in range(len(x)):
-            step = np.linalg.solve(matrix, x * x + 0.5 * x - 1.0)
-            x = 0.5 * x - 0.1 * step * (1.0 + 0.2 * step) + 0.01 * x * x
+            step = np.linalg.solve(matrix, x * x - 1.0)
+            x = 0.5 * x - 0.1 * step
         return x @ x
 
     derivative = native(relaxed)
-    check(derivative, X[:4], GRID[:, :4] + 3 * np.eye(4))
+    check(derivative, X[:4], GRID[:, :4] + 3 * np.eye(4)[::-1])
+    check(derivative, np.linspace(0, 1, 17), np.tri(17) + np.eye(17))
     watch.assert_all_native()
     with pytest.raises(np.linalg.LinAlgError):
         derivative(X[:4], np.zeros((4, 4)))

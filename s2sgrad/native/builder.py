@@ -26,6 +26,8 @@ ALLOCATES, ACTS = Effects(allocates=_MEMORY), Effects(observable=True)
 RAISES = Effects(raises=True)
 DEVIATES = Effects(raises=True)
 """Of an op that may raise `Deviation`. It is told from `RAISES` by identity."""
+SOLVES = Effects(raises=True, writes=WRITES.writes)
+"""Of an op that overwrites the grids that it is given, and may raise `Deviation`."""
 UNBOUNDED = 2**63
 """The bound of a Python integer that passed its checks. No run is long enough to count from there to overflow."""
 INTEGER = Number(frozenset({int}))

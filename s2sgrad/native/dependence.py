@@ -12,7 +12,7 @@ from s2sgrad.ir import syntax
 from s2sgrad.ir.nodes import Node, Op, Region, Value
 from s2sgrad.native import machine
 from s2sgrad.native.aliases import Aliases
-from s2sgrad.native.builder import RAISES, LateCheck, is_grid
+from s2sgrad.native.builder import RAISES, SOLVES, LateCheck, is_grid
 from s2sgrad.native.maps import ADDITIONS, Map
 from s2sgrad.native.views import Track
 
@@ -47,8 +47,8 @@ def accesses(node: Node) -> Iterator[Access]:
             yield Access(node.target.grid, use, None if node.ordered else node.target.tracks)
     elif isinstance(node, Op):
         if node.function not in _MEASURES and node.function is not machine.grid:
-            use = Use.WRITE if node.function in _ITEM_WRITES else Use.READ
-            yield from (Access(arg, use) for arg in node.args if is_grid(arg))
+            written = node.args if node.effects is SOLVES else node.args[: bool(node.effects.writes)]
+            yield from (Access(arg, Use.WRITE if arg in written else Use.READ) for arg in node.args if is_grid(arg))
     else:
         passed = [*node.args, *(result for region in node.regions for result in region.results)]
         inside = [each for region in node.regions for inner in region.nodes for each in accesses(inner)]

@@ -8,12 +8,15 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
+from s2sgrad.native.checks import Deviation
+
 Array = np.ndarray[Any, Any]
 Request = Callable[["Frame", Sequence[Any]], Array]
 
 _SLACK = 64
 """A chunk has this many bytes to spare, so that the kernel can align what it takes from it."""
 _LEAST_CHUNK = 2**16
+_NO_NUMBERS = np.zeros(0)
 _MOST_KEPT = 2**25
 _spare: list[Array] = []
 """At most one block, kept for the next call of any kernel. Fresh pages can cost ten times what filling them does."""
@@ -91,8 +94,10 @@ class Frame:
                     return np.ndarray(shape, dtype, chunk, offset, strides)
         for frame in self._all():
             for array in frame.arrays:
-                low, high = byte_bounds(array)
-                if low <= address < high:
+                if array.flags.forc:  # the quick way, which BLAS calls in a loop depend on
+                    if 0 <= (offset := address - self._start(array)) < array.nbytes:
+                        return np.ndarray(shape, dtype, array, offset, strides)
+                elif (bounds := byte_bounds(array))[0] <= address < bounds[1]:
                     return np.asarray(_Memory(array, address, dtype, shape, strides))
         raise AssertionError("a kernel gave an address outside its memory")
 
@@ -120,3 +125,36 @@ class NewArray:
         frame.latest[self] = array
         frame.arrays.append(array)
         return array
+
+
+def _found(frame: Frame, dtype: np.dtype[Any], grids: Sequence[Any]) -> list[Array]:
+    return [frame.find(dtype, grid[0], grid[1:3], grid[3:]) for grid in grids]
+
+
+class Product:
+    """The request of `linear.multiply`."""
+
+    def __init__(self, dtype: type) -> None:
+        self.dtype: np.dtype[Any] = np.dtype(dtype)
+
+    def __call__(self, frame: Frame, grids: Sequence[Any]) -> Array:
+        out, a, b = _found(frame, self.dtype, grids)
+        np.matmul(a, b, out=out)
+        return _NO_NUMBERS
+
+
+class Solution:
+    """The request of `linear.solve`."""
+
+    def __init__(self, *, with_determinant: bool) -> None:
+        self.with_determinant = with_determinant
+
+    def __call__(self, frame: Frame, grids: Sequence[Any]) -> Array:
+        b, a = _found(frame, np.dtype(np.float64), grids)
+        try:
+            b[...] = np.linalg.solve(a, b) if b.size else 0.0
+        except np.linalg.LinAlgError:
+            raise Deviation from None
+        answer = np.array(np.linalg.slogdet(a) if self.with_determinant else (1.0, 0.0))
+        frame.latest[self] = answer
+        return answer

@@ -13,11 +13,11 @@ import numpy as np
 
 from s2sgrad.errors import Origin
 from s2sgrad.ir import syntax
-from s2sgrad.ir.nodes import Const, If, Loop, Op, Region, Role, Value
+from s2sgrad.ir.nodes import Loop, Op, Role, Value
 from s2sgrad.ir.types import NUMBER, Place, Type, is_wide
-from s2sgrad.native import arrays, foreign, moves, scalars, small, sums, wholes  # noqa: F401
+from s2sgrad.native import arrays, foreign, matrices, scalars, small, wholes
 from s2sgrad.native.affine import ONE, Equalities
-from s2sgrad.native.builder import Builder, Display, Held, assemble, variable
+from s2sgrad.native.builder import Builder, Display, Held
 from s2sgrad.native.forms import Array, Cells, Fixed, Form, Range, Unsupported
 from s2sgrad.native.frames import Request
 from s2sgrad.native.layouts import Layouts, is_measure
@@ -32,8 +32,6 @@ _TAKE_MISSING = (
 )
 _NUMPY_IS_FASTER = (np.sin, np.cos)
 """In single precision, NumPy has vector code for these and a kernel has none."""
-_BLAS_FROM = 12_000
-"""With more multiplications than this, a product of matrices is worth a call back into NumPy."""
 
 # Rough times, in microseconds, by which to judge whether a loop gains.
 _SCALAR_OP, _ARRAY_OP, _INNER_LOOP, _CALL_BACK = 0.1, 1.0, 10.0, 7.0
@@ -147,6 +145,9 @@ class Operations(Builder):
                 part.name = part.name or name
 
     def _results(self, op: Op, operands: Sequence[Held], forms: Sequence[Form]) -> list[Held]:
+        if self.loops and matrices.is_system(op, operands) and foreign.is_possible(op, forms):
+            self._save(_INNER_LOOP)
+            return matrices.system(self, op, operands, self.requests)
         form, reason = forms[0] if forms else Fixed(), describe(op)
         ways: list[Callable[[], Held | None]] = [
             partial(self._on_small_arrays, op, operands, form),
@@ -197,34 +198,12 @@ class Operations(Builder):
     def _on_whole_arrays(self, op: Op, operands: Sequence[Held], form: Form) -> Held | None:
         if not self.loops and op.function in _NUMPY_IS_FASTER and getattr(form, "dtype", None) is np.float32:
             raise Unsupported(describe(op))
-        if op.function not in sums.PRODUCTS or len(operands) != 2 or not all(each.is_array for each in operands):
-            return wholes.lower(self, op, operands, form)
-        first, second = map(self.view, operands)
-        if min(first.rank, second.rank) < 2 or not isinstance(form, Array):
-            return wholes.lower(self, op, [Held.array(first), Held.array(second)], form)
-        if not self.loops:
-            raise Unsupported("multiplies matrices")
-        return self._matrix_product(op, [Held.array(first), Held.array(second)], form)
-
-    def _matrix_product(self, op: Op, operands: Sequence[Held], form: Array) -> Held:
-        """Loops for small matrices, and BLAS for large ones."""
-        first, second = map(self.view, operands)
-        work = self.spell(self.product([*first.shape[-2:], second.shape[-1]]))
-        is_small, arms = self.compare(operator.le, work, Const(_BLAS_FROM)), []
-        for natively in (True, False):
-            with self.into([]) as nodes:
-                if natively:
-                    result = wholes.lower(self, op, operands, form)
-                else:
-                    (result,) = foreign.lower(self, op, operands, [form], self.requests)
-                assert result is not None
-                self.note_places(result, op.result)
-                given = self.convert(result, form)
-            arms.append(Region(tuple(nodes), given))
-        grid = variable(np.ndarray, op.result.name)
-        self.nodes.append(If(args=(is_small,), regions=tuple(arms), results=(grid,), origin=self.origin))
-        self.dense.add(grid)
-        return assemble(form, [grid])
+        if matrices.is_product(op, operands):
+            if not self.loops:
+                raise Unsupported("multiplies matrices")
+            if (product := matrices.product(self, operands, self.requests)) is not None:
+                return product
+        return wholes.lower(self, op, operands, form)
 
 
 def _grids_in(held: Held) -> Iterator[Value]:

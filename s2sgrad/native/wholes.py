@@ -238,10 +238,14 @@ def _full_like(c: Case, a: Held, fill_value: Held, dtype: Held = NONE) -> View:
 
 @rule(np.eye, np.identity)
 def _eye(c: Case, n: Held, /, *, dtype: Held = NONE) -> View:
-    def compute(_: Sequence[Held], point: Sequence[Affine]) -> Value:
-        return c.b.cast(c.b.compare(operator.eq, *map(c.b.spell, point)), c.dtype)
+    return identity(c.b, c.dtype, *shape_in(c.b, n))
 
-    return maps.tabulate(c.b, c.dtype, shape_in(c.b, n) * 2, [], compute)
+
+def identity(b: Builder, dtype: type, size: Affine) -> View:
+    def compute(_: Sequence[Held], point: Sequence[Affine]) -> Value:
+        return b.cast(b.compare(operator.eq, *map(b.spell, point)), dtype)
+
+    return maps.tabulate(b, dtype, [size, size], [], compute)
 
 
 @rule(np.arange)
