@@ -15,7 +15,17 @@ from s2sgrad.ir.types import Place
 from s2sgrad.native import machine
 from s2sgrad.native.aliases import Aliases
 from s2sgrad.native.branches import fuse_branches, sink
-from s2sgrad.native.builder import ALLOCATES, DEVIATES, READS, SOLVES, WRITES, Display, Held, is_grid, literal, variable
+from s2sgrad.native.builder import (
+    ALLOCATES,
+    READS,
+    WRITES,
+    Display,
+    Held,
+    deviates,
+    is_grid,
+    literal,
+    variable,
+)
 from s2sgrad.native.forms import Array, Form, Record, Requested, Unsupported
 from s2sgrad.native.kernel import Convention, Kernel
 from s2sgrad.native.lower import Lowering
@@ -126,18 +136,18 @@ def _written(
 def _deviates_after_writing(body: Region, aliases: Aliases) -> bool:
     has_written = False
 
-    def deviates(nodes: Sequence[Node]) -> bool:
+    def finds(nodes: Sequence[Node]) -> bool:
         nonlocal has_written
         for node in nodes:
             if isinstance(node, (Op, Loop)):
                 has_written = has_written or any(map(aliases.is_given, _stores([node])))
-                if has_written and any(op.effects is DEVIATES or op.effects is SOLVES for op in node.ops()):
+                if has_written and any(map(deviates, node.ops())):
                     return True
-            elif any(deviates(region.nodes) for region in node.regions):
+            elif any(finds(region.nodes) for region in node.regions):
                 return True
         return False
 
-    return deviates(body.nodes)
+    return finds(body.nodes)
 
 
 def _plain(b: Lowering, nodes: Sequence[Node], outputs: Sequence[Value]) -> tuple[Region, tuple[Value, ...]]:

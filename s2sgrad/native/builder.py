@@ -130,6 +130,10 @@ def is_length(unknown: Unknown) -> bool:
     return isinstance(unknown, Length) or unknown.type is _EXTENT
 
 
+def deviates(op: Op) -> bool:
+    return op.effects is DEVIATES or op.effects is SOLVES
+
+
 def is_grid(value: Value) -> bool:
     return value.type.only(ARRAY)
 

@@ -9,10 +9,10 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from s2sgrad.ir import syntax
-from s2sgrad.ir.nodes import Node, Op, Region, Value
+from s2sgrad.ir.nodes import Node, Op, Value
 from s2sgrad.native import machine
 from s2sgrad.native.aliases import Aliases
-from s2sgrad.native.builder import RAISES, SOLVES, LateCheck, is_grid
+from s2sgrad.native.builder import SOLVES, LateCheck, deviates, is_grid
 from s2sgrad.native.maps import ADDITIONS, Map
 from s2sgrad.native.views import Track
 
@@ -52,8 +52,8 @@ def accesses(node: Node) -> Iterator[Access]:
     else:
         passed = [*node.args, *(result for region in node.regions for result in region.results)]
         inside = [each for region in node.regions for inner in region.nodes for each in accesses(inner)]
-        uses = dict.fromkeys([*((grid, Use.READ) for grid in passed if is_grid(grid)), *(each[:2] for each in inside)])
-        yield from (Access(grid, use, nested=True) for grid, use in uses)
+        every = [*((grid, Use.READ) for grid in passed if is_grid(grid)), *((each.grid, each.use) for each in inside)]
+        yield from (Access(grid, use, nested=True) for grid, use in dict.fromkeys(every))
 
 
 def are_disjoint(first: Sequence[Track], second: Sequence[Track], depth: int = 0) -> bool:
@@ -108,7 +108,7 @@ class Dependences:
                 self.needs[position] |= checked
             if is_check and not isinstance(node, LateCheck):
                 checked = 1 << position
-                if any(op.effects is RAISES for op in Region((node,)).ops()):
+                if any(op.effects.raises and not deviates(op) for op in node.ops()):
                     self.needs[position] |= outward
             if any(use is not Use.READ and self._aliases.is_given(grid) for grid, use, *_ in uses):
                 outward |= 1 << position

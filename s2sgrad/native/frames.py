@@ -121,7 +121,7 @@ class NewArray:
         self.dtype = dtype
 
     def __call__(self, frame: Frame, shape: Sequence[int]) -> Array:
-        array = np.empty(shape, self.dtype)
+        array: Array = np.empty(shape, self.dtype)
         frame.latest[self] = array
         frame.arrays.append(array)
         return array

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -80,7 +81,7 @@ def _diagonal(c: Case, a: Held, *options: Held) -> View:
         raise Unsupported(OTHER_FORM)
     rows, columns = view.shape
     length = rows if rows == columns else c.b.natural(min, c.b.spell(rows), c.b.spell(columns))
-    return view.along([Track(ZERO, 1, 0)] * 2, [length])
+    return replace(view.along([Track(ZERO, 1, 0)] * 2, [length]), read_only=True)
 
 
 # Another shape
@@ -100,7 +101,7 @@ def _broadcast(c: Case, array: Held, shape: Held) -> View | Held:
     if not lengths:
         return array
     view = as_view(c.b, array, c.dtype)
-    return c.b.view(maps.stretched(c.b, Held.array(view), lengths))
+    return replace(c.b.view(maps.stretched(c.b, Held.array(view), lengths)), read_only=True)
 
 
 @rule(np.reshape, Method("reshape"))

@@ -107,7 +107,8 @@ def _dropped_axes(b: Builder, scheduled: Sequence[Node | Nest], private: set[Val
             if axis is None or len(set(nests)) > 1:
                 break
             yield axis
-        yield from (axis for axis, length in enumerate(b.fresh[grid].shape) if length == ONE)
+        fixed = [axis for axis in alike if views[0].tracks[axis].axis is None]
+        yield from (axis for axis in fixed if b.fresh[grid].shape[axis] == ONE)
 
     visit(scheduled, ())
     return {grid: set(dropped(grid)) for grid in uses if grid in private}

@@ -118,6 +118,8 @@ class Operations(Builder):
             self._bind(value, held)
 
     def _check_memory(self, op: Op, operands: Sequence[Held]) -> None:
+        if op.effects.writes and operands and operands[0].view is not None and operands[0].view.read_only:
+            raise Unsupported("writes to a view that is read-only")
         made = op.effects.allocates
         if made is None or made.cls is not np.ndarray:
             return

@@ -26,6 +26,7 @@ class View:
     """One for each axis of the grid. An axis of the view that none of them follows repeats its elements."""
     shape: tuple[Affine, ...]
     is_whole: bool = False
+    read_only: bool = False
 
     @staticmethod
     def of(grid: Value, dtype: type, shape: Sequence[Affine]) -> View:
