@@ -379,6 +379,11 @@ def test_what_cannot_stand_alone_is_refused_at_the_users_line(tmp_path, function
     assert caught.value.file == __file__
 
 
+def test_what_every_call_would_refuse_is_not_exported(tmp_path):
+    with pytest.raises(TransformError, match="view"):
+        grad(lambda x: x.view(np.int64).copy().view(np.float64) * x).export(tmp_path / "g.py", (X,))
+
+
 def test_variables_are_refused(tmp_path):
     with pytest.raises(TransformError, match="`Variable` needs s2sgrad"):
         grad(lambda v: v * v).export(tmp_path / "g.py", (s2sgrad.Variable(2.0),))

@@ -18,6 +18,7 @@ from s2sgrad.export.module import Unexportable
 from s2sgrad.ir.nodes import Const, Op
 from s2sgrad.pipeline import Compiled
 from s2sgrad.plans import DIRECTIONS, Options
+from s2sgrad.runtime import python
 from s2sgrad.runtime.nests import snapshot
 from s2sgrad.specialize.program import Parameter
 
@@ -56,8 +57,15 @@ def _constants(op: Op) -> list[Any]:
 
 
 def choose(function: Any, options: Options, example: Example | None) -> Choice:
-    if example is None:
-        return _for_any_arrays(function, options)
+    choice = _for_any_arrays(function, options) if example is None else _for_arguments(function, options, example)
+    for op in choice.compiled.derived.function.nodes:
+        if isinstance(op, Op) and op.function is python.refuse:  # outside any branch, so no call would get past it
+            problem, advice = (str(arg.type.constant) for arg in op.args)
+            raise Unexportable(problem, advice, op.origin)
+    return choice
+
+
+def _for_arguments(function: Any, options: Options, example: Example) -> Choice:
     if not isinstance(example, (tuple, list, Mapping)):
         raise TypeError(
             f"example_args is a tuple of arguments, or a dict of them by name, not {type(example).__name__}"
