@@ -232,7 +232,7 @@ class _Outliner:
             effects=Effects(writes=writes, raises=True, observable=True),
             origin=first.origin,
             statement=nodes[0].statement,
-            key=first.key,
+            key=nodes[0].key if len(nodes) == 1 else object(),
         )
         return [call, *after]
 
