@@ -175,3 +175,14 @@ def test_vector_functions_are_within_a_few_units_in_the_last_place(dtype):
     for row, function in zip(table, (np.exp, np.expm1, np.tanh, np.log, np.log1p), strict=True):
         expected, limits = function(x.astype(float)).astype(dtype), np.finfo(dtype)
         np.testing.assert_allclose(row, expected, rtol=4 * limits.eps, atol=limits.smallest_subnormal)
+
+
+def test_a_kernel_may_start_with_a_view_that_is_read_after_it():
+    def scattered(x):
+        backwards = x[::-1]
+        np.add.at(x, [0, 0], backwards.reshape(2, 2) @ backwards[1:3] * backwards[:2] + 1.0)
+        return backwards[3]
+
+    value, gradient = native(scattered)(X[:4].copy())
+    assert value == pytest.approx(scattered(X[:4].copy()))
+    np.testing.assert_allclose(gradient, differences(scattered, X[:4]), atol=1e-6)

@@ -1,1 +1,1 @@
-"""Compile the loops that gain with Numba, and leave the rest to NumPy."""
+"""Compile runs of nodes with Numba. `outline` chooses them, and `assembly` holds the passes in their order."""

@@ -9,7 +9,7 @@ from functools import cache
 from s2sgrad.ir.nodes import Const, Loop, Node, Op, Region, Value, merges
 from s2sgrad.ir.types import Place
 from s2sgrad.native import machine
-from s2sgrad.native.builder import is_grid
+from s2sgrad.native.held import is_grid
 
 Edge = tuple[Value, Value]
 """A value, and one that may hold on to its memory."""

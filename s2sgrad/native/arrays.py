@@ -12,8 +12,9 @@ from s2sgrad.ir import syntax
 from s2sgrad.ir.nodes import Const, Op
 from s2sgrad.native import indexing, machine, maps
 from s2sgrad.native.affine import ONE, Affine, Length
-from s2sgrad.native.builder import ALLOCATES, INTEGER, RAISES, UNBOUNDED, Builder, Display, Held, literal
+from s2sgrad.native.builder import ALLOCATES, RAISES, UNBOUNDED, Builder
 from s2sgrad.native.forms import LARGEST_INPUT, Cells, Fixed, Form, Number, Range, Unsupported
+from s2sgrad.native.held import INTEGER, Display, Held, literal
 from s2sgrad.native.settled import IN_PLACE
 from s2sgrad.native.views import View
 from s2sgrad.runtime import numbers, python

@@ -15,18 +15,9 @@ from s2sgrad.ir.types import Place
 from s2sgrad.native import machine
 from s2sgrad.native.aliases import Aliases
 from s2sgrad.native.branches import fuse_branches, sink
-from s2sgrad.native.builder import (
-    ALLOCATES,
-    READS,
-    WRITES,
-    Display,
-    Held,
-    deviates,
-    is_grid,
-    literal,
-    variable,
-)
+from s2sgrad.native.builder import ALLOCATES, READS, WRITES, deviates
 from s2sgrad.native.forms import Array, Form, Record, Requested, Unsupported
+from s2sgrad.native.held import Display, Held, is_grid, literal, variable
 from s2sgrad.native.kernel import Convention, Kernel
 from s2sgrad.native.lower import Lowering
 from s2sgrad.native.nests import separate_overlaps, write_loops

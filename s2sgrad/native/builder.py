@@ -5,7 +5,7 @@ from __future__ import annotations
 import operator
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import reduce
 from typing import Any
 
@@ -14,10 +14,18 @@ import numpy as np
 from s2sgrad.errors import Origin
 from s2sgrad.ir import syntax
 from s2sgrad.ir.nodes import PURE, Const, Effects, Node, Op, Statement, Value
-from s2sgrad.ir.types import ARRAY, INERT, Place, Size, Type, scalar
+from s2sgrad.ir.types import Place
 from s2sgrad.native import checks, machine
 from s2sgrad.native.affine import ZERO, Affine, Equalities, Length, Unknown
 from s2sgrad.native.forms import NUMPY, TAGS, Array, Cells, Extent, Fixed, Form, Number, Range, Record, Unsupported
+from s2sgrad.native.held import (
+    Display,
+    Held,
+    is_length,
+    literal,
+    storage_of,
+    variable,
+)
 from s2sgrad.native.views import View
 
 _MEMORY = Place(np.ndarray, written=True)
@@ -30,120 +38,10 @@ SOLVES = Effects(raises=True, writes=WRITES.writes)
 """Of an op that overwrites the grids that it is given, and may raise `Deviation`."""
 UNBOUNDED = 2**63
 """The bound of a Python integer that passed its checks. No run is long enough to count from there to overflow."""
-INTEGER = Number(frozenset({int}))
-_EXTENT = replace(scalar(np.int64), size=Size())
-
-
-@dataclass(frozen=True)
-class Held:
-    """A value of the derivative, as the values of the kernel that hold it. An array has a `view` instead."""
-
-    form: Form
-    parts: tuple[Value, ...] = ()
-    view: View | None = None
-
-    @staticmethod
-    def array(view: View) -> Held:
-        return Held(Array(view.dtype, view.rank, tuple(length.literal for length in view.shape)), (), view)
-
-    @staticmethod
-    def element(value: Value, dtype: type) -> Held:
-        return Held(Number(frozenset({dtype})), (value,))
-
-    @property
-    def value(self) -> Value:
-        return self.parts[0]
-
-    @property
-    def is_array(self) -> bool:
-        return isinstance(self.form, (Array, Cells))
-
-    @property
-    def number(self) -> Number:
-        if not isinstance(self.form, Number):
-            raise Unsupported("computes with whole arrays" if self.is_array else "uses what is no number")
-        return self.form
-
-    @property
-    def tag(self) -> Value:
-        return self.parts[1] if self.number.is_tagged else Const(TAGS[self.number.widest])
-
-    @property
-    def constant(self) -> Any:
-        """The Python object, which the code must fix."""
-        if isinstance(self.form, Display):
-            items = [item.constant for item in self.form.items]
-            return slice(*items) if self.form.cls is slice else self.form.cls(items)
-        if not self.is_constant:
-            raise Unsupported("gives an array op an option that is known only at run time")
-        return self.form.value if isinstance(self.form, Fixed) else literal(self.value)
-
-    @property
-    def is_constant(self) -> bool:
-        if isinstance(self.form, Display):
-            return all(item.is_constant for item in self.form.items)
-        return isinstance(self.form, Fixed) or (isinstance(self.form, Number) and isinstance(self.value, Const))
-
-    @property
-    def items(self) -> tuple[Held, ...]:
-        """Of a tuple or a list. Anything else is its own only item."""
-        return self.form.items if isinstance(self.form, Display) and self.form.cls is not slice else (self,)
-
-
-@dataclass(frozen=True)
-class Display(Form):
-    """A tuple, a list or a slice, known by its items."""
-
-    cls: type
-    items: tuple[Held, ...]
-
-
-def variable(cls: type, name: str | None = None) -> Value:
-    if cls in TAGS:
-        return Value(scalar(cls), name)
-    return Value(Type(ARRAY) if cls is np.ndarray else Type(INERT, cls=cls), name)
-
-
-def variables(form: Form, name: str | None) -> tuple[Value, ...]:
-    names = form.names(name) if name else [None] * len(form.parts)
-    if isinstance(form, Extent) or (isinstance(form, Record) and all(isinstance(each, Extent) for each in form.items)):
-        return tuple(Value(_EXTENT, each) for each in names)
-    return tuple(variable(cls, each) for cls, each in zip(form.parts, names, strict=True))
-
-
-def assemble(form: Form, parts: Sequence[Value]) -> Held:
-    """What these parts hold."""
-    if isinstance(form, Array):
-        fixed = [None] * form.rank if form.optional else form.lengths
-        shape = [Affine.of(Length(parts[0], axis)) if n is None else Affine(n) for axis, n in enumerate(fixed)]
-        return Held(form, (), View.of(parts[0], form.dtype, shape))
-    if isinstance(form, Record):
-        rest = iter(parts)
-        return Held(Display(form.cls, tuple(assemble(item, [next(rest) for _ in item.parts]) for item in form.items)))
-    if isinstance(form, Extent):
-        return Held(INTEGER, tuple(parts) or (Const(1),))
-    return Held(form, tuple(parts))
-
-
-def is_length(unknown: Unknown) -> bool:
-    """Whether it is the length of an array that exists, and so is neither negative nor huge."""
-    return isinstance(unknown, Length) or unknown.type is _EXTENT
 
 
 def deviates(op: Op) -> bool:
     return op.effects is DEVIATES or op.effects is SOLVES
-
-
-def is_grid(value: Value) -> bool:
-    return value.type.only(ARRAY)
-
-
-def storage_of(value: Value) -> type:
-    return np.dtype(*(value.type.dtypes or ())).type
-
-
-def literal(value: Value) -> Any:
-    return value.value if isinstance(value, Const) else None
 
 
 class Builder:

@@ -12,7 +12,8 @@ from s2sgrad.ir import syntax
 from s2sgrad.ir.nodes import Node, Op, Value
 from s2sgrad.native import machine
 from s2sgrad.native.aliases import Aliases
-from s2sgrad.native.builder import SOLVES, LateCheck, deviates, is_grid
+from s2sgrad.native.builder import SOLVES, LateCheck, deviates
+from s2sgrad.native.held import is_grid
 from s2sgrad.native.maps import ADDITIONS, Map
 from s2sgrad.native.views import Track
 

@@ -12,9 +12,10 @@ from s2sgrad.ir import syntax
 from s2sgrad.ir.nodes import Const, Effects, Op, Region, Value
 from s2sgrad.native import machine, maps
 from s2sgrad.native.affine import Affine, Length
-from s2sgrad.native.builder import ALLOCATES, Builder, Display, Held, variable
+from s2sgrad.native.builder import ALLOCATES, Builder
 from s2sgrad.native.forms import Array, Cells, Fixed, Form, Number, Record, Unsupported
 from s2sgrad.native.frames import Request
+from s2sgrad.native.held import Display, Held, variable
 from s2sgrad.native.kernel import Foreign, LaterResult
 from s2sgrad.native.views import View
 

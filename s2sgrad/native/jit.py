@@ -15,7 +15,7 @@ from numba.core import ir as numba_ir
 from numba.core.analysis import compute_cfg_from_blocks
 from numba.extending import register_jitable
 
-from s2sgrad.native import checks, elementary, intrinsics, linear  # noqa: F401
+from s2sgrad.native import allocation, checks, elementary, intrinsics, linear  # noqa: F401
 
 for _function in (*dict(inspect.getmembers(checks, inspect.isfunction)).values(), linear.multiply, linear.solve):
     register_jitable(error_model="numpy", no_cfunc_wrapper=True, no_cpython_wrapper=True, _nrt=False)(_function)

@@ -12,18 +12,7 @@ from s2sgrad.ir.nodes import UNDEFINED, Const, If, Loop, Node, Op, Region, Role,
 from s2sgrad.ir.types import SCALAR
 from s2sgrad.native import machine, maps, operations
 from s2sgrad.native.aliases import Edge
-from s2sgrad.native.builder import (
-    ACTS,
-    ALLOCATES,
-    INTEGER,
-    READS,
-    Display,
-    Held,
-    assemble,
-    literal,
-    variable,
-    variables,
-)
+from s2sgrad.native.builder import ACTS, ALLOCATES, READS
 from s2sgrad.native.forms import (
     LARGEST_INPUT,
     Array,
@@ -37,6 +26,7 @@ from s2sgrad.native.forms import (
     Unsupported,
     form_of,
 )
+from s2sgrad.native.held import INTEGER, Display, Held, assemble, literal, variable, variables
 from s2sgrad.native.layouts import Layouts
 from s2sgrad.native.tapes import Layout, Stored
 

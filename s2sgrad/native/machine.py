@@ -1,8 +1,9 @@
-"""The instructions that a kernel uses for memory. They exist only in native code: `intrinsics` compiles them.
+"""The instructions that a kernel uses for memory. They exist only in native code.
 
 A *grid* is an array as a kernel holds it: an address, a `.shape`, and `.strides` counted in elements. Indexing one
 checks nothing and no one counts references to it, so the kernel spells out each check, and takes its memory from
 *pools* that it rewinds at the start of a trip. All that memory belongs to the `frames.Frame` of the call.
+`intrinsics` and `allocation` teach these functions to Numba.
 """
 
 from __future__ import annotations

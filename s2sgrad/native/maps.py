@@ -14,8 +14,9 @@ import numpy as np
 from s2sgrad.ir.nodes import Const, Node, Region, Value
 from s2sgrad.native import machine
 from s2sgrad.native.affine import ONE, ZERO, Affine
-from s2sgrad.native.builder import Builder, Held, is_grid, variable
+from s2sgrad.native.builder import Builder
 from s2sgrad.native.forms import Unsupported
+from s2sgrad.native.held import Held, is_grid, variable
 from s2sgrad.native.views import View
 
 ADDITIONS = (operator.add, operator.sub)

@@ -11,9 +11,10 @@ import numpy as np
 from s2sgrad.ir.nodes import Const, Op, Value
 from s2sgrad.native import linear, maps, sums, wholes
 from s2sgrad.native.affine import ZERO
-from s2sgrad.native.builder import SOLVES, WRITES, Builder, Held, variable
+from s2sgrad.native.builder import SOLVES, WRITES, Builder
 from s2sgrad.native.forms import Cells
 from s2sgrad.native.frames import Product, Request, Solution
+from s2sgrad.native.held import Held, variable
 from s2sgrad.runtime import matrices
 
 _SYSTEMS = (np.linalg.solve, np.linalg.inv, np.linalg.det, np.linalg.slogdet, matrices.inverse, matrices.cofactors)

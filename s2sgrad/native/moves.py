@@ -13,8 +13,8 @@ from numpy.lib.array_utils import normalize_axis_tuple
 from s2sgrad.ir.syntax import Attribute, Method
 from s2sgrad.native import maps
 from s2sgrad.native.affine import ONE, ZERO, Affine
-from s2sgrad.native.builder import Display, Held
 from s2sgrad.native.forms import Fixed, Unsupported
+from s2sgrad.native.held import Display, Held
 from s2sgrad.native.views import Track, View
 from s2sgrad.native.wholes import FIRST, NONE, NOUGHT, OTHER_FORM, Case, as_view, joined, rule, shape_in
 from s2sgrad.runtime import axes, numbers

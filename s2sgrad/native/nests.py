@@ -15,9 +15,10 @@ from s2sgrad.ir.nodes import PURE, UNDEFINED, Loop, Node, Op, Region, Value
 from s2sgrad.native import machine, maps
 from s2sgrad.native.affine import ONE, Affine, Equalities
 from s2sgrad.native.aliases import Aliases
-from s2sgrad.native.builder import Builder, SameLength, variable
+from s2sgrad.native.builder import Builder, SameLength
 from s2sgrad.native.dependence import are_disjoint
 from s2sgrad.native.fusion import Nest, fuse
+from s2sgrad.native.held import variable
 from s2sgrad.native.maps import Map
 from s2sgrad.native.views import Track, View
 

@@ -17,9 +17,10 @@ from s2sgrad.ir.nodes import Loop, Op, Role, Value
 from s2sgrad.ir.types import NUMBER, Place, Type, is_wide
 from s2sgrad.native import arrays, foreign, matrices, scalars, small, wholes
 from s2sgrad.native.affine import ONE, Equalities
-from s2sgrad.native.builder import Builder, Display, Held
+from s2sgrad.native.builder import Builder
 from s2sgrad.native.forms import Array, Cells, Fixed, Form, Range, Unsupported
 from s2sgrad.native.frames import Request
+from s2sgrad.native.held import Display, Held
 from s2sgrad.native.layouts import Layouts, is_measure
 from s2sgrad.native.views import View
 from s2sgrad.runtime.numbers import repair_product

@@ -16,8 +16,9 @@ from dataclasses import replace
 from s2sgrad.ir.nodes import Const, Loop, Node, Op, Region, Value
 from s2sgrad.native import machine
 from s2sgrad.native.aliases import Edge, carried_grids, holders_in, reached_from
-from s2sgrad.native.builder import ACTS, ALLOCATES, Builder, literal
+from s2sgrad.native.builder import ACTS, ALLOCATES, Builder
 from s2sgrad.native.frames import NewArray, Request
+from s2sgrad.native.held import literal
 
 _SITES = (machine.empty, machine.or_zeros, machine.reserve)
 

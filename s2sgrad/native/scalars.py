@@ -14,8 +14,9 @@ import numpy as np
 from s2sgrad.ir import syntax
 from s2sgrad.ir.nodes import Const, Op, Value, is_constant
 from s2sgrad.native import checks, machine
-from s2sgrad.native.builder import DEVIATES, RAISES, UNBOUNDED, Builder, Held, literal
+from s2sgrad.native.builder import DEVIATES, RAISES, UNBOUNDED, Builder
 from s2sgrad.native.forms import FLOAT, NUMPY, TAGS, Number, Unsupported
+from s2sgrad.native.held import Held, literal
 from s2sgrad.runtime import nests, numbers, slopes
 
 Rule = Callable[[Builder, Op, Sequence[Held], Number], Value | Held]

@@ -17,8 +17,9 @@ from s2sgrad.ir.nodes import Const, Op, Value
 from s2sgrad.ir.syntax import Attribute, Method
 from s2sgrad.native import checks, indexing, machine, scalars
 from s2sgrad.native.affine import Affine
-from s2sgrad.native.builder import INTEGER, Builder, Display, Held
+from s2sgrad.native.builder import Builder
 from s2sgrad.native.forms import Array, Cells, Fixed, Form, Number, Unsupported, if_small, small_shape
+from s2sgrad.native.held import INTEGER, Display, Held
 from s2sgrad.native.settled import IN_PLACE, ITEM_WRITES
 from s2sgrad.runtime import numbers
 

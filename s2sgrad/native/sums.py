@@ -14,9 +14,10 @@ from s2sgrad.ir.nodes import Const, Value
 from s2sgrad.ir.syntax import Method
 from s2sgrad.native import machine, maps
 from s2sgrad.native.affine import ONE, ZERO, Affine
-from s2sgrad.native.builder import DEVIATES, Builder, Held, LateCheck
+from s2sgrad.native.builder import DEVIATES, Builder, LateCheck
 from s2sgrad.native.checks import Deviation
 from s2sgrad.native.forms import Unsupported
+from s2sgrad.native.held import Held
 from s2sgrad.native.moves import axes_in, axis_in
 from s2sgrad.native.views import View
 from s2sgrad.native.wholes import FALSE, FIRST, NONE, OTHER_FORM, Case, as_view, rule, shape_in

@@ -17,8 +17,9 @@ from s2sgrad.ir.nodes import Const, Op, Value
 from s2sgrad.ir.syntax import Attribute, Method
 from s2sgrad.native import arrays, machine, maps, scalars, vector
 from s2sgrad.native.affine import Affine
-from s2sgrad.native.builder import Builder, Display, Held, is_length
+from s2sgrad.native.builder import Builder
 from s2sgrad.native.forms import LARGEST_INPUT, Array, Cells, Fixed, Form, Number, Unsupported
+from s2sgrad.native.held import Display, Held, is_length
 from s2sgrad.native.views import View
 from s2sgrad.rules.registry import key_of
 from s2sgrad.runtime import axes, nests, numbers
