@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from s2sgrad.runtime.axes import inverse_order
+from s2sgrad.runtime.models import plainly
 from s2sgrad.runtime.numbers import unbroadcast
 
 
@@ -46,16 +47,24 @@ def _split_axes(a: Any, b: Any, axes: Any) -> tuple[list[int], list[int], list[i
     return summed[0], kept[0], summed[1], kept[1]
 
 
-def tensordot_by_first(d: Any, a: Any, b: Any, axes: Any) -> Any:
+def _plan(a: Any, b: Any, axes: Any, by_first: bool) -> tuple[Any, tuple[int, ...]]:
+    """The axes over which the adjoint meets the other operand, and the order that then gives this one's own axes."""
     summed_a, kept_a, summed_b, kept_b = _split_axes(a, b, axes)
-    product = np.tensordot(d, b, (list(range(len(kept_a), np.ndim(d))), kept_b))
-    return product.transpose(inverse_order(kept_a + [summed_a[summed_b.index(axis)] for axis in sorted(summed_b)]))
+    if by_first:
+        order = kept_a + [summed_a[summed_b.index(axis)] for axis in sorted(summed_b)]
+        return (range(len(kept_a), len(kept_a) + len(kept_b)), kept_b), inverse_order(order)
+    order = [summed_b[summed_a.index(axis)] for axis in sorted(summed_a)] + kept_b
+    return (kept_a, range(len(kept_a))), inverse_order(order)
+
+
+def tensordot_by_first(d: Any, a: Any, b: Any, axes: Any) -> Any:
+    plan = plainly(_plan, a, b, axes, True)
+    return np.transpose(np.tensordot(d, b, plan[0]), plan[1])
 
 
 def tensordot_by_second(d: Any, a: Any, b: Any, axes: Any) -> Any:
-    summed_a, kept_a, summed_b, kept_b = _split_axes(a, b, axes)
-    product = np.tensordot(a, d, (kept_a, list(range(len(kept_a)))))
-    return product.transpose(inverse_order([summed_b[summed_a.index(axis)] for axis in sorted(summed_a)] + kept_b))
+    plan = plainly(_plan, a, b, axes, False)
+    return np.transpose(np.tensordot(a, d, plan[0]), plan[1])
 
 
 def kron_blocks(d: Any, a: Any, b: Any) -> Any:

@@ -20,7 +20,7 @@ from s2sgrad.rules import dims
 from s2sgrad.rules.models import model_of
 from s2sgrad.rules.registry import REGISTRY, Composite, Elementwise, Entry, Primitive, View
 from s2sgrad.runtime import numbers
-from s2sgrad.specialize import calls, containers, forms, opaque
+from s2sgrad.specialize import calls, containers, opaque
 
 if TYPE_CHECKING:
     from s2sgrad.specialize.calls import Arguments
@@ -153,10 +153,6 @@ def _moved_dtypes(function: Any, described: Any) -> Any:
     first = described.positional[0]
     reshapes = function in (np.reshape, syntax.Method("reshape"), np.broadcast_to)
     return first.dtypes if reshapes and isinstance(first, Type) and first.only(ARRAY) else None
-
-
-def call_with_out(s: Specializer, function: Any, arguments: Arguments) -> Value | None:
-    return forms.call_with_out(s, function, arguments)
 
 
 def apply(s: Specializer, entry: Entry, arguments: Arguments) -> Value:
