@@ -47,24 +47,28 @@ def _split_axes(a: Any, b: Any, axes: Any) -> tuple[list[int], list[int], list[i
     return summed[0], kept[0], summed[1], kept[1]
 
 
-def _plan(a: Any, b: Any, axes: Any, by_first: bool) -> tuple[Any, tuple[int, ...]]:
-    """The axes over which the adjoint meets the other operand, and the order that then gives this one's own axes."""
+def _meeting_axes(a: Any, b: Any, axes: Any, by_first: bool) -> Any:
+    """Those over which the adjoint is summed with the other operand."""
+    _, kept_a, _, kept_b = _split_axes(a, b, axes)
+    return (range(len(kept_a), len(kept_a) + len(kept_b)), kept_b) if by_first else (kept_a, range(len(kept_a)))
+
+
+def _own_order(a: Any, b: Any, axes: Any, by_first: bool) -> tuple[int, ...]:
+    """The order that takes the axes of that sum to those of this operand."""
     summed_a, kept_a, summed_b, kept_b = _split_axes(a, b, axes)
     if by_first:
-        order = kept_a + [summed_a[summed_b.index(axis)] for axis in sorted(summed_b)]
-        return (range(len(kept_a), len(kept_a) + len(kept_b)), kept_b), inverse_order(order)
-    order = [summed_b[summed_a.index(axis)] for axis in sorted(summed_a)] + kept_b
-    return (kept_a, range(len(kept_a))), inverse_order(order)
+        return inverse_order(kept_a + [summed_a[summed_b.index(axis)] for axis in sorted(summed_b)])
+    return inverse_order([summed_b[summed_a.index(axis)] for axis in sorted(summed_a)] + kept_b)
 
 
 def tensordot_by_first(d: Any, a: Any, b: Any, axes: Any) -> Any:
-    plan = plainly(_plan, a, b, axes, True)
-    return np.transpose(np.tensordot(d, b, plan[0]), plan[1])
+    product = np.tensordot(d, b, plainly(_meeting_axes, a, b, axes, True))
+    return np.transpose(product, plainly(_own_order, a, b, axes, True))
 
 
 def tensordot_by_second(d: Any, a: Any, b: Any, axes: Any) -> Any:
-    plan = plainly(_plan, a, b, axes, False)
-    return np.transpose(np.tensordot(a, d, plan[0]), plan[1])
+    product = np.tensordot(a, d, plainly(_meeting_axes, a, b, axes, False))
+    return np.transpose(product, plainly(_own_order, a, b, axes, False))
 
 
 def kron_blocks(d: Any, a: Any, b: Any) -> Any:
