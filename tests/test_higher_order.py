@@ -239,3 +239,16 @@ def test_forward_over_forward():
         jvp(jvp(energy))
     twice = jvp(functools.partial(jvp(energy), tangents=V))
     assert twice(X, 1.0, tangents=X)[1][1] == approx(3 * X**3 @ V)
+
+
+def test_a_repair_that_returns_its_argument_is_counted_once():
+    def scaled(x, depth):
+        return x * 1.0 if depth == 0 else scaled(x, depth - 1)
+
+    def function(x):
+        weights = np.exp(scaled(x, 1))
+        weights /= weights.sum()
+        return weights[0]
+
+    first = grad(function)
+    assert_allclose(vjp(first)(X)[1](V), (first(X + 1e-6 * V) - first(X - 1e-6 * V)) / 2e-6, 1e-6)

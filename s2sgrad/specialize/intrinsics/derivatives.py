@@ -70,7 +70,11 @@ def _cast(entry: Primitive, s: Specializer, d: Value, like: Value) -> Value | No
 
 
 def _elementwise(entry: Entry, s: Specializer, *operands: Value) -> Value:
-    return numeric.apply(s, entry, calls.Arguments([numeric.without(s, each, NONE) for each in operands]))
+    first, second = (numeric.without(s, each, NONE) for each in operands)
+    result = numeric.apply(s, entry, calls.Arguments([first, second]))
+    if entry.op is numbers.repair and result.type.may_be(ARRAY):  # with nothing to repair, it is the very same array
+        result.type = replace(result.type, places=result.type.places | frozenset(array_places(first.type)))
+    return result
 
 
 for _entry in (definitions.SPREAD, definitions.UNBROADCAST):
