@@ -51,7 +51,8 @@ def test_the_decorator_says_what_where_why_and_what_to_do(transform):
     assert " ".join(lines[7:]) == (
         "Its second argument depends on `radius`, and its result reaches the value that `loss` returns. "
         "Give it a rule with @register_gradient(special.struve), or wrap the call in stop_gradient(...) "
-        "to treat it as a constant."
+        "to treat it as a constant. numerical_gradient(special.struve) makes a rule of differences. "
+        "A function of yours can bring its own with @custom_gradient, and check_grad tests any of them."
     )
 
 
