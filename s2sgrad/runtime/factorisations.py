@@ -20,7 +20,7 @@ def _lapack(dtype: np.dtype[Any]) -> Any:
         from scipy.linalg import get_lapack_funcs
     except ImportError:
         return None
-    return get_lapack_funcs(("getrf", "getrs", "getri", "getri_lwork"), dtype=dtype)
+    return get_lapack_funcs(("getrf", "getrs"), dtype=dtype)
 
 
 class Factorisation:
@@ -53,10 +53,8 @@ class Factorisation:
         return np.ascontiguousarray(_lapack(b.dtype)[1](*self._factors, b, trans=int(transposed))[0])
 
     def inv(self) -> Any:
-        if not self._factored():
-            return np.linalg.inv(self.matrix)
-        invert, measure = _lapack(self.matrix.dtype)[2:]
-        return np.ascontiguousarray(invert(*self._factors, lwork=int(measure(len(self.matrix))[0]))[0])
+        """As NumPy does it. LAPACK's `getri` does less arithmetic, but is far slower on a busy machine."""
+        return self.solve(np.eye(len(self.matrix))) if self._factored() else np.linalg.inv(self.matrix)
 
     def inverse(self) -> Any:
         """For an adjoint, which never raises and never writes to it."""
