@@ -59,21 +59,23 @@ def cholesky_tangent(t: Any, lower: Any) -> Any:
     return lower @ _lower_half(inverted @ from_triangle(t, True) @ adjoint_of(inverted))
 
 
+def _shares(sizes: Any, order: Any) -> Any:
+    """How much of a matrix norm each of these sizes makes up. Ties share equally."""
+    if order == "nuc":
+        return sizes > 0
+    winners = sizes == (np.max if order > 0 else np.min)(sizes, (-2, -1), keepdims=True)
+    return (sizes > 0) * winners / np.sum(winners, (-2, -1), keepdims=True)
+
+
 def norm_slope(x: Any, order: Any, axes: Any) -> Any:
-    """Of a matrix norm other than Frobenius. Ties share equally."""
+    """Of a matrix norm other than Frobenius."""
     axes = (0, 1) if axes is None else axes
     x = np.moveaxis(x, axes, (-2, -1))
     if order in (2, -2, "nuc"):
         u, sizes, vh = np.linalg.svd(x, full_matrices=False)
-        sizes = sizes[..., None, :]
-    else:
-        sizes = np.sum(np.abs(x), -2 if abs(order) == 1 else -1, keepdims=True)
-    weights = sizes > 0
-    if order != "nuc":
-        winners = sizes == (np.max if order > 0 else np.min)(sizes, (-2, -1), keepdims=True)
-        weights = weights * winners / np.sum(winners, (-2, -1), keepdims=True)
-    slope = (u * weights) @ vh if order in (2, -2, "nuc") else np.sign(x) * weights
-    return np.moveaxis(np.conj(slope), (-2, -1), axes)
+        return np.moveaxis(np.conj((u * _shares(sizes[..., None, :], order)) @ vh), (-2, -1), axes)
+    sums = np.sum(np.abs(x), -2 if abs(order) == 1 else -1, keepdims=True)
+    return np.moveaxis(np.conj(np.sign(x)) * _shares(sums, order), (-2, -1), axes)
 
 
 def power_adjoint(d: Any, a: Any, n: int) -> Any:
