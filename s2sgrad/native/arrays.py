@@ -13,7 +13,7 @@ from s2sgrad.ir.nodes import Const, Op
 from s2sgrad.native import indexing, machine, maps
 from s2sgrad.native.affine import ONE, Affine, Length
 from s2sgrad.native.builder import ALLOCATES, RAISES, UNBOUNDED, Builder
-from s2sgrad.native.forms import LARGEST_INPUT, Cells, Fixed, Form, Number, Range, Unsupported
+from s2sgrad.native.forms import LARGEST_INPUT, Array, Cells, Fixed, Form, Number, Range, Unsupported
 from s2sgrad.native.held import INTEGER, Display, Held, literal
 from s2sgrad.native.settled import IN_PLACE
 from s2sgrad.native.views import View
@@ -116,7 +116,7 @@ def _write(b: Builder, op: Op, array: View, index: Held, new: Held) -> None:
     combine, dtype = WRITES[op.function], array.dtype
     if combine is not None and not issubclass(dtype, np.floating):
         own = b.view(new).dtype if new.is_array else new.number.storage
-        fits = np.can_cast(own, dtype) or new.form == INTEGER or getattr(new.form, "classes", None) == {int}
+        fits = np.can_cast(own, dtype) or (isinstance(new.form, Number) and new.form.classes == {int})
         if dtype is np.bool_ or not fits or combine is operator.truediv:
             raise Unsupported("adds to an array of integers a number of another type")
     if indexing.is_basic(index):
@@ -158,9 +158,9 @@ def _write_where(b: Builder, array: View, mask: View, new: Any, combine: Any) ->
 def filled_in(b: Builder, operand: Held, partner: View) -> Held:
     """An adjoint that may be missing, about to be added to an array. If it is, zeros of that shape stand for it."""
     view, form = operand.view, operand.form
-    if view is None or not getattr(form, "optional", False):
+    if view is None or not isinstance(form, Array) or not form.optional:
         return operand
-    fixed: Sequence[int | None] = getattr(form, "lengths", ())
+    fixed = form.lengths
     if partner.rank < view.rank:
         return present(b, operand)
     others = partner.shape[-view.rank :]
@@ -175,11 +175,11 @@ def filled_in(b: Builder, operand: Held, partner: View) -> Held:
 
 def present(b: Builder, operand: Held) -> Held:
     """An adjoint that may be missing, where it must not be."""
-    if operand.view is None or not getattr(operand.form, "optional", False):
+    if operand.view is None or not isinstance(operand.form, Array) or not operand.form.optional:
         return operand
     for length in operand.view.shape:
         b.require(b.compare(operator.ge, b.spell(length), Const(0)))
-    return _with_fixed_lengths(b, operand.view, getattr(operand.form, "lengths", ()))
+    return _with_fixed_lengths(b, operand.view, operand.form.lengths)
 
 
 def _with_fixed_lengths(b: Builder, whole: View, fixed: Sequence[int | None]) -> Held:

@@ -131,5 +131,7 @@ class Layouts:
         if not isinstance(form, Array):
             return form
         op = None if value is None else self.made.get(value)
-        is_new = isinstance(op, Op) and op.result.type.places == {op.effects.allocates}
-        return Stored(form, dense=is_new and not any(place.written for place in value.type.places) if value else False)
+        made = None if op is None else op.effects.allocates
+        return Stored(
+            form, dense=op is not None and made is not None and op.result.type.places == {made} and not made.written
+        )

@@ -109,10 +109,10 @@ def _in_memory_order(axes: list[int], views: Sequence[View]) -> list[int]:
         own = [track.axis for track in view.tracks if track.axis in axes]
         wishes += [(outer, inner, 2 ** len(own)) for outer, inner in itertools.combinations(own, 2)]
 
-    def denied(order: Sequence[int | None]) -> int:
+    def denied(order: list[Any]) -> int:
         return sum(weight for outer, inner, weight in wishes if order.index(outer) > order.index(inner))
 
-    return min(map(list, itertools.permutations(axes)), key=lambda order: denied(order)) if denied(axes) else axes
+    return min(map(list, itertools.permutations(axes)), key=denied) if denied(axes) else axes
 
 
 def common_shape(b: Builder, shapes: Sequence[Sequence[Affine]]) -> list[Affine]:

@@ -23,6 +23,8 @@ Rule = Callable[[Builder, Op, Sequence[Held], Number], Value | Held]
 """Gives the result, or only its value if its class follows from those of the operands."""
 
 _RULES: dict[Any, Rule] = {}
+ONLY_ON_SCALARS = (min, max, bool, int, float, operator.not_, operator.truth, syntax.either, syntax.both, syntax.choose)
+"""These do not work element by element on arrays."""
 _SAFE = 3 << 61
 """An integer that is known to be smaller cannot have wrapped."""
 

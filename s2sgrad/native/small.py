@@ -15,7 +15,7 @@ import numpy as np
 from s2sgrad.ir import syntax
 from s2sgrad.ir.nodes import Const, Op, Value
 from s2sgrad.ir.syntax import Attribute, Method
-from s2sgrad.native import checks, indexing, machine, scalars
+from s2sgrad.native import arrays, checks, indexing, machine, scalars
 from s2sgrad.native.affine import Affine
 from s2sgrad.native.builder import Builder
 from s2sgrad.native.forms import Array, Cells, Fixed, Form, Number, Unsupported, if_small, small_shape
@@ -24,15 +24,6 @@ from s2sgrad.native.settled import IN_PLACE, ITEM_WRITES
 from s2sgrad.runtime import numbers
 
 _TOO_LARGE = "computes with whole arrays that are not of a small, fixed shape"
-_UPDATES = {
-    operator.setitem: None,
-    syntax.add_item: operator.add,
-    syntax.subtract_item: operator.sub,
-    operator.iadd: operator.add,
-    operator.isub: operator.sub,
-    operator.imul: operator.mul,
-    operator.itruediv: operator.truediv,
-}
 _MOVES = (
     *(operator.getitem, np.array, np.asarray, np.copy, np.reshape, np.ravel, np.transpose, np.stack, np.concatenate),
     *(np.flip, np.roll, np.diag, np.expand_dims, np.broadcast_to, numbers.spread, Attribute("T")),
@@ -42,7 +33,6 @@ _SUMS = (
     *(np.sum, np.add.reduce, np.trace, np.dot, np.outer, np.matmul, operator.matmul, numbers.unbroadcast),
     *(np.mean, np.linalg.norm, *map(Method, ("sum", "dot", "mean"))),
 )
-_ONLY_ON_SCALARS = (min, max, operator.not_, syntax.either, syntax.both)
 _FILLS = {
     np.zeros: 0,
     np.zeros_like: 0,
@@ -99,9 +89,15 @@ def lower(b: Builder, op: Op, operands: Sequence[Held], form: Form) -> Held | No
         return _unrepaired(b, op, operands[0], form)
     if function in _MOVES or function in _SUMS:
         return _by_numpy(b, op, operands, form)
-    if isinstance(form, (Array, Cells)) and scalars.has_rule(function) and function not in _ONLY_ON_SCALARS:
+    if isinstance(form, (Array, Cells)) and scalars.has_rule(function) and _is_elementwise(op, operands):
         return None if function is syntax.same or op.labels else _elementwise(b, op, operands, form)
     return None
+
+
+def _is_elementwise(op: Op, operands: Sequence[Held]) -> bool:
+    """A choice between two whole arrays may as well choose each element."""
+    is_choice = op.function is syntax.choose and isinstance(operands[0].form, Number)
+    return is_choice or op.function not in scalars.ONLY_ON_SCALARS
 
 
 def _measure(op: Op) -> Held | None:
@@ -152,7 +148,7 @@ def _result(b: Builder, op: Op, cells: Sequence[Value], form: Form) -> Held:
 
 def _elementwise(b: Builder, op: Op, operands: Sequence[Held], form: Array | Cells) -> Held:
     shape = small_shape(op.result.type)
-    if shape is None or (op.function is syntax.choose and not isinstance(operands[0].form, Number)):
+    if shape is None:
         raise Unsupported(_TOO_LARGE)
     columns = [_spread(b, held, shape) for held in operands]
     element = Number(frozenset({form.dtype}))
@@ -226,7 +222,7 @@ def _read_anywhere(b: Builder, op: Op, array: Held, index: Held) -> Held | None:
 def _update(b: Builder, op: Op, target: Held, index: Held, new: Held) -> Held:
     """Every new element is computed before any is stored, as if the source had been copied."""
     assert isinstance(target.form, (Array, Cells))
-    function, dtype = _UPDATES[op.function], target.form.dtype
+    function, dtype = arrays.WRITES[op.function], target.form.dtype
     if function is not None and not issubclass(dtype, np.floating):
         raise Unsupported("updates a whole array of integers")
 

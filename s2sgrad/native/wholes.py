@@ -27,7 +27,6 @@ from s2sgrad.runtime import axes, nests, numbers
 OTHER_FORM = "computes with whole arrays in a form that is not compiled"
 NONE, FALSE = Held(Fixed()), Held(Fixed(False))
 FIRST = NOUGHT = maps.number(0)
-ONLY_ON_SCALARS = (min, max, operator.not_, syntax.either, syntax.both, syntax.choose, bool, int, float, operator.truth)
 _VECTOR = {np.exp: vector.exp, np.expm1: vector.expm1, np.log: vector.log, np.log1p: vector.log1p, np.tanh: vector.tanh}
 _MOST_FACTORS = 8
 
@@ -66,7 +65,7 @@ def lower(b: Builder, op: Op, operands: Sequence[Held], form: Form) -> Held | No
     on_arrays = isinstance(form, (Array, Cells)) or any(item.is_array for each in operands for item in each.items)
     lowering = _RULES.get(key_of(op.function))
     if lowering is None and isinstance(form, (Array, Cells)) and scalars.has_rule(op.function) and not op.labels:
-        lowering = None if op.function in ONLY_ON_SCALARS else _elementwise
+        lowering = None if op.function in scalars.ONLY_ON_SCALARS else _elementwise
     if lowering is None or not (on_arrays or not scalars.has_rule(op.function)):
         return None
     if isinstance(form, Fixed) and op.function is not axes.cut_like:
