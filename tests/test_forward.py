@@ -292,3 +292,12 @@ def test_a_write_connects_only_the_array_that_it_reaches():
 
     assert jvp(function, wrt=(0, 1))(2.0, X, 0, tangents=(1.0, None))[1] is None
     assert_array_equal(jvp(function, wrt=(0, 1))(2.0, X + 1, 1, tangents=(1.0, None))[1], [0, 1, 0])
+
+
+def test_a_constant_from_a_library_has_a_tangent_of_its_shape():
+    def function(x, given):
+        y = x if given > 0 else np.frombuffer(bytes(24))
+        return np.concatenate([y, x])
+
+    assert_array_equal(jvp(function)(X, 0, tangents=1.0)[1], [0, 0, 0, 1, 1, 1])
+    assert_array_equal(jvp(lambda x, n: np.flip(x if n else np.frombuffer(bytes(24)), 0) + x)(X, 0, tangents=1.0)[1], 1)

@@ -19,7 +19,7 @@ from s2sgrad.analysis.storage import Storage
 from s2sgrad.derive.sweep import NO_ARRAY, OPTIONAL_SCALAR, ZERO, Adjoint, Sweep
 from s2sgrad.ir import syntax
 from s2sgrad.ir.nodes import FALSE, UNDEFINED, Const, Effects, Op, Statement, Value, is_constant
-from s2sgrad.ir.types import ANY, ARRAY, BOOL, NUMBER, SCALAR, Place, Type
+from s2sgrad.ir.types import ANY, ARRAY, BOOL, FOREIGN, NUMBER, SCALAR, Place, Type
 from s2sgrad.runtime import numbers, tangents
 from s2sgrad.specialize import arrays, calls, numeric
 from s2sgrad.specialize.builder import Variable
@@ -109,9 +109,9 @@ class Tangents(Sweep):
         """For a path on which a constant arrives where other paths bring a tangent."""
         if source is UNDEFINED:
             return UNDEFINED
-        if self.storage.in_table(target) or not source.type.may_be(ARRAY):
-            return NO_ARRAY if not source.type.may_be(SCALAR) and not target.type.may_be(SCALAR | ANY) else ZERO
-        return self.zeros(source)
+        if source.type.may_be(ARRAY | FOREIGN) and not self.storage.in_table(target):
+            return self.zeros(source)
+        return ZERO if target.type.may_be(SCALAR | ANY) else NO_ARRAY
 
     # Defining
 

@@ -21,7 +21,9 @@ Pushforward = Callable[[Shadows, Sequence[Any]], Any]
 def or_zeros(t: Any, value: Any) -> Any:
     if t is not None:
         return t
-    return np.zeros(value.shape, np.result_type(value, 0.0)) if isinstance(value, np.ndarray) else 0.0
+    if isinstance(value, np.ndarray):
+        return np.zeros(value.shape, np.result_type(value, 0.0) if value.dtype.kind in "fc" else float)
+    return np.zeros(value.shape) if getattr(value, "ndim", 0) else 0.0
 
 
 def as_tangent(given: Any, source: Any) -> Any:
