@@ -14,11 +14,13 @@ import workloads
 from compare import GROUPS, best_seconds, markdown
 
 import s2sgrad
+from s2sgrad.native import frames
 
 BACKENDS = ("numpy", "numba")
 
 
 def peak_megabytes(run):
+    frames._spare.clear()  # the block that kernels keep between calls counts too
     tracemalloc.start()
     try:
         run()
