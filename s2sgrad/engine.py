@@ -9,8 +9,8 @@ from typing import Any, TypeVar
 
 from s2sgrad import dispatch, guards, pipeline
 from s2sgrad.derive import causes
-from s2sgrad.derive.goal import Form, Goal, flatten
 from s2sgrad.derive.causes import Verdict
+from s2sgrad.derive.goal import Form, Goal, flatten
 from s2sgrad.derive.tapes import NestedTapes, waiting
 from s2sgrad.dispatch import Variant, Variants
 from s2sgrad.explanation import Explanation
