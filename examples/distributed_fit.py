@@ -10,7 +10,7 @@ the gradients travel. It needs the `examples` extra. The data is simulated.
 import argparse
 
 import numpy as np
-from distributed import Client, LocalCluster
+from distributed import Client, LocalCluster, WorkerPlugin, get_worker
 from scipy.optimize import minimize
 
 from s2sgrad import value_and_grad
@@ -30,17 +30,25 @@ def load_shard(number):
     return features, rng.poisson(np.exp(features @ TRUE_WEIGHTS))
 
 
-def on_shard(objective, weights, shard):
-    return objective(weights, *shard)
+class Objective(WorkerPlugin):
+    """Stays on each worker, with what it has compiled. A derivative passed with each task would be made anew."""
+
+    name = "objective"
+
+    def __init__(self, derivative):
+        self.derivative = derivative
+
+
+def on_shard(weights, shard):
+    return get_worker().plugins["objective"].derivative(weights, *shard)
 
 
 def fit(client, shard_count):
     shards = client.map(load_shard, range(shard_count))
-    # One object on each worker, which keeps what it has compiled. Passed with each task, it would be made anew.
-    objective = client.scatter(value_and_grad(negative_log_likelihood), broadcast=True, hash=False)
+    client.register_plugin(Objective(value_and_grad(negative_log_likelihood)))
 
     def total(weights):
-        parts = [client.submit(on_shard, objective, weights, shard, pure=False) for shard in shards]
+        parts = [client.submit(on_shard, weights, shard, pure=False) for shard in shards]
         values, gradients = zip(*client.gather(parts), strict=True)
         return sum(values), sum(gradients)
 

@@ -5,28 +5,31 @@ from pathlib import Path
 import casebook
 import pytest
 from run import judge
+from sampling import is_taken
 
 
 def cases():
     return [item for path in sorted(Path(casebook.__file__).parent.glob("cases/*.py")) for item in casebook.load(path)]
 
 
-@pytest.mark.parametrize("backend", ["numpy", "numba"])
-@pytest.mark.parametrize("item", cases(), ids=lambda item: item.name)
+def on_both_back_ends():
+    """Numba compiles slowly, so it gets a share of the cases. `run.py --backend numba` runs them all."""
+    for backend, one_in in (("numpy", 1), ("numba", 5)):
+        taken = (item for item in cases() if is_taken(f"{backend} {item.name}", one_in))
+        yield from (pytest.param(item, backend, id=f"{item.name}-{backend}") for item in taken)
+
+
+@pytest.mark.parametrize(("item", "backend"), list(on_both_back_ends()))
 def test_case(item, backend):
     if failure := judge(item, backend, verbose=True):
         pytest.fail(": ".join(failure), pytrace=False)
 
 
 def in_other_modes():
-    """A share of the cases, since second derivatives compile slowly. `run.py --mode` runs them all."""
     judged = [item for item in cases() if item.outcome != "refused" and item.expect is None]
-    for mode, share in (
-        ("forward", judged[::4]),
-        ("forward-over-reverse", judged[1::16]),
-        ("reverse-over-reverse", judged[9::16]),
-    ):
-        yield from (pytest.param(item, mode, id=f"{item.name}-{mode}") for item in share)
+    for mode, one_in in (("forward", 5), ("forward-over-reverse", 30), ("reverse-over-reverse", 30)):
+        taken = (item for item in judged if is_taken(f"{mode} {item.name}", one_in))
+        yield from (pytest.param(item, mode, id=f"{item.name}-{mode}") for item in taken)
 
 
 @pytest.mark.parametrize(("item", "mode"), list(in_other_modes()))

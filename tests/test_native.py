@@ -361,3 +361,12 @@ def test_a_kernel_that_numba_rejects_runs_in_python(watch, monkeypatch, failing)
 def test_importing_the_package_does_not_import_numba():
     code = "import sys, s2sgrad; sys.exit('numba' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code], check=False, timeout=60).returncode == 0
+
+
+def test_the_truth_of_a_constant_that_is_no_number():
+    def function(x, activation):
+        for i in range(len(x)):
+            x[i] = activation(x[i]) if activation else x[i]
+        return np.sum(x)
+
+    assert np.allclose(s2sgrad.grad(function, backend="numba")(np.ones(20), np.sin), np.cos(1.0))

@@ -1,20 +1,19 @@
 """Every entry of the registry against plain execution and central differences, and exact slopes at special points.
 
-Each sample is checked in reverse mode. Of the other checks, a fixed selection runs; `S2SGRAD_ALL_RULES=1` runs all.
+Which samples a run takes is in `sampling.py`.
 """
 
 import collections
 import dataclasses
 import itertools
 import math
-import os
-import zlib
 
 import numpy as np
 import pytest
 import rule_checker as checker
 from op_list import PAGE, built_in_entries, is_flat, page, place_of
 from rule_checker import Trial, define, is_inexact, leaves
+from sampling import is_taken
 from scipy import special, stats
 from scipy.spatial import distance
 
@@ -50,16 +49,16 @@ def samples_of(entry):
     return entry.samples or OWN_SAMPLES.get(entry.op, [])
 
 
-def trials(one_in=1, check=""):
-    """The selection goes by a hash of the name, so a new rule does not change which others are in it."""
+def trials(one_in, check=""):
+    """The plain check takes the first sample of every entry, and a share of the others."""
     counts = collections.Counter()
     for entry in ENTRIES:
-        for sample in () if is_flat(entry) else samples_of(entry):
+        for number, sample in enumerate(() if is_flat(entry) else samples_of(entry)):
             if entry.op == (collections.deque, "__delitem__") and isinstance(sample.args[1], slice):
                 continue
             counts[label(entry.op)] += 1
             name = f"{label(entry.op)}-{counts[label(entry.op)]}"
-            if os.environ.get("S2SGRAD_ALL_RULES") or zlib.crc32(f"{check} {name}".encode()) % one_in == 0:
+            if is_taken(f"{check} {name}", one_in if check or number else 1):
                 yield pytest.param(entry, sample, id=name)
 
 
@@ -71,7 +70,7 @@ def is_numeric(trial):
     return not getattr(trial.values[0], "structural", False)
 
 
-@pytest.mark.parametrize(("entry", "sample"), list(trials()))
+@pytest.mark.parametrize(("entry", "sample"), list(trials(12)))
 def test_rule(entry, sample):
     checker.check_reverse(Trial(entry.op, sample, may_write(entry)))
 

@@ -334,6 +334,8 @@ class Builder:
         if isinstance(form, Fixed):
             return ()
         if isinstance(held.form, Fixed):
+            if held.form.value is not None and held.form.value is not False:
+                raise Unsupported("uses what is no number as one")
             if isinstance(form, Array):
                 shape = self.tuple_of([Const(machine.MISSING)] * form.rank)
                 return (self.call(np.ndarray, machine.grid_at, Const(0), Const(form.dtype), shape),)
