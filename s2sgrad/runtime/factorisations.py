@@ -54,7 +54,10 @@ class Factorisation:
 
     def inv(self) -> Any:
         """As NumPy does it. LAPACK's `getri` does less arithmetic, but is far slower on a busy machine."""
-        return self.solve(np.eye(len(self.matrix))) if self._factored() else np.linalg.inv(self.matrix)
+        if not self._factored():
+            return np.linalg.inv(self.matrix)
+        identity = np.eye(len(self.matrix)).T  # in LAPACK's order, so that the inverse takes its place with no copy
+        return _lapack(identity.dtype)[1](*self._factors, identity, trans=1, overwrite_b=True)[0].T
 
     def inverse(self) -> Any:
         """For an adjoint, which never raises and never writes to it."""

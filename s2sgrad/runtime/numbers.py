@@ -8,6 +8,9 @@ import numpy as np
 
 from s2sgrad.errors import Refusal
 
+_LONGEST_DOT = 10_000
+"""A longer dot product wakes the threads of BLAS, which then spin against those of SciPy's own copy."""
+
 
 def is_inexact(value: Any) -> bool:
     """Whether this is a float, a complex number, or an array of either."""
@@ -98,6 +101,8 @@ def power(x: Any, y: Any) -> Any:
 
 def has_nan(array: Any) -> bool:
     flat = array.ravel(order="K")
+    if flat.size > _LONGEST_DOT and flat.dtype.kind == "f":
+        return bool(np.isnan(np.maximum.reduce(flat)))
     square = flat.dot(flat) if flat.dtype.kind == "f" else np.vdot(flat, flat)  # several times faster than `isnan`
     return bool(square != square)
 
