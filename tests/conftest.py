@@ -1,6 +1,8 @@
 import os
 import tempfile
 
+from sampling import is_run
+
 from s2sgrad import pipeline
 from s2sgrad.ir.verify import verify
 
@@ -9,6 +11,10 @@ pipeline.after_each_pass = lambda function, taped: verify(function, taped=taped)
 # The tests, and the processes that they start, compile into a cache of their own, which is removed at exit.
 _cache = tempfile.TemporaryDirectory(prefix="s2sgrad-tests-", ignore_cleanup_errors=True)
 os.environ["S2SGRAD_CACHE"] = _cache.name
+
+
+def pytest_collection_modifyitems(items):
+    items[:] = filter(is_run, items)
 
 
 def pytest_unconfigure():

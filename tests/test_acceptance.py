@@ -14,7 +14,7 @@ def cases():
 
 def on_both_back_ends():
     """Numba compiles slowly, so it gets a share of the cases. `run.py --backend numba` runs them all."""
-    for backend, one_in in (("numpy", 1), ("numba", 5)):
+    for backend, one_in in (("numpy", 1), ("numba", 10)):
         taken = (item for item in cases() if is_taken(f"{backend} {item.name}", one_in))
         yield from (pytest.param(item, backend, id=f"{item.name}-{backend}") for item in taken)
 

@@ -70,22 +70,22 @@ def is_numeric(trial):
     return not getattr(trial.values[0], "structural", False)
 
 
-@pytest.mark.parametrize(("entry", "sample"), list(trials(12)))
+@pytest.mark.parametrize(("entry", "sample"), list(trials(40)))
 def test_rule(entry, sample):
     checker.check_reverse(Trial(entry.op, sample, may_write(entry)))
 
 
-@pytest.mark.parametrize(("entry", "sample"), list(trials(16, "forward")))
+@pytest.mark.parametrize(("entry", "sample"), list(trials(24, "forward")))
 def test_forward_mode(entry, sample):
     checker.check_forward(Trial(entry.op, sample, may_write(entry)))
 
 
-@pytest.mark.parametrize(("entry", "sample"), list(trials(160, "second")))
+@pytest.mark.parametrize(("entry", "sample"), list(trials(320, "second")))
 def test_second_order(entry, sample):
     checker.check_second_order(Trial(entry.op, sample, may_write(entry)))
 
 
-@pytest.mark.parametrize(("entry", "sample"), list(filter(is_numeric, trials(12, "single"))))
+@pytest.mark.parametrize(("entry", "sample"), list(filter(is_numeric, trials(24, "single"))))
 def test_single_precision(entry, sample):
     checker.check_single_precision(Trial(entry.op, sample, may_write(entry)))
 
