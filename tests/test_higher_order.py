@@ -252,3 +252,12 @@ def test_a_repair_that_returns_its_argument_is_counted_once():
 
     first = grad(function)
     assert_allclose(vjp(first)(X)[1](V), (first(X + 1e-6 * V) - first(X - 1e-6 * V)) / 2e-6, 1e-6)
+
+
+def test_a_simple_eigenvector_beside_a_tie():
+    def function(a):
+        return (V @ np.linalg.eigh(a + a.T)[1][:, -1]) ** 2
+
+    first, a, step = grad(function), np.diag([1.0, 1.0, 3.0]), np.outer(X, V)
+    expected = (first(a + 1e-5 * step) - first(a - 1e-5 * step)) / 2e-5
+    assert_allclose(jvp(first)(a, tangents=step)[1], expected, 1e-5, 1e-8)

@@ -75,7 +75,7 @@ def test_rule(entry, sample):
     checker.check_reverse(Trial(entry.op, sample, may_write(entry)))
 
 
-@pytest.mark.parametrize(("entry", "sample"), list(trials(24, "forward")))
+@pytest.mark.parametrize(("entry", "sample"), list(trials(32, "forward")))
 def test_forward_mode(entry, sample):
     checker.check_forward(Trial(entry.op, sample, may_write(entry)))
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from s2sgrad.rules.define import composite, is_reached, is_selected, reverse, unsupported
+from s2sgrad.rules.define import composite, is_reached, is_selected, order, reverse, unsupported
 from s2sgrad.rules.linalg import OBLONG
 from s2sgrad.rules.samples import call, complex_normal, normal, positive_definite
 from s2sgrad.runtime import factors, matrices
@@ -32,7 +32,10 @@ def _eigh_tangent(t: Any, out: Any, a: Any, UPLO: str = "L") -> Any:
 
 @reverse(np.linalg.eigh, outputs=_RESULTS.EighResult, tangent=_eigh_tangent, samples=HERMITIAN)
 def eigh(d: Any, out: Any, a: Any, UPLO: str = "L") -> Any:
-    return factors.eigh_adjoint(d[0], d[1], out[0], out[1], _is_lower(UPLO), is_reached(d[1]), is_selected())
+    options = _is_lower(UPLO), is_reached(d[1]), is_selected()
+    if order() > 1:
+        return factors.eigh_adjoint_beside_ties(d[0], d[1], out[0], out[1], a, *options)
+    return factors.eigh_adjoint(d[0], d[1], out[0], out[1], *options)
 
 
 @reverse(

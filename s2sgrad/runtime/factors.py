@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from s2sgrad.runtime.matrices import adjoint_of, from_triangle, inverse, onto_triangle
+from s2sgrad.runtime.models import plainly
 from s2sgrad.runtime.refusals import AdjointRefusal
 
 
@@ -99,6 +100,32 @@ def eigh_adjoint(
         d_vectors = _hold_phases(d_vectors, _twist(d_vectors, vectors), vectors, _row(vectors, 0 if lower else -1))
     inner = _over_gaps(vectors.mT @ d_vectors, values, used) + _as_diagonal(d_values)
     return onto_triangle(np.conj(vectors) @ inner @ vectors.mT, lower)
+
+
+def eigh_adjoint_beside_ties(
+    d_values: Any, d_vectors: Any, values: Any, vectors: Any, a: Any, lower: bool, reached: bool, selected: bool
+) -> Any:
+    """As `eigh_adjoint`, for differentiating again. Where that would read tied vectors, this solves with `a`."""
+    simple = plainly(_beside_unused_ties, d_values, d_vectors, values, vectors, reached, selected)
+    if simple is None:
+        return eigh_adjoint(d_values, d_vectors, values, vectors, lower, reached, selected)
+    whole, total = from_triangle(a, lower), np.zeros(np.shape(vectors))
+    for n in range(len(simple)):
+        column = int(simple[n])
+        vector, d = vectors[:, column], d_vectors[:, column]
+        shifted = values[column] * np.eye(len(vector)) - whole + np.outer(vector, vector)
+        turned = np.linalg.solve(shifted, d - vector * (vector @ d))
+        total = total + np.outer(turned + d_values[column] * vector, vector)
+    return onto_triangle(total, lower)
+
+
+def _beside_unused_ties(d_values: Any, d_vectors: Any, values: Any, vectors: Any, reached: bool, selected: bool) -> Any:
+    """The columns of the simple eigenvalues of one real matrix, if it has ties and nothing depends on those."""
+    if vectors.ndim != 2 or np.iscomplexobj(vectors):
+        return None
+    tied = np.sum(values[:, None] == values, axis=1) > 1
+    needed = _used(d_values, d_vectors, reached, selected) | (d_values != 0)
+    return np.flatnonzero(~tied) if tied.any() and selected and not (tied & needed).any() else None
 
 
 def eigh_values_tangent(t: Any, vectors: Any, lower: bool) -> Any:

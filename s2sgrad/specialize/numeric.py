@@ -161,11 +161,20 @@ def apply(s: Specializer, entry: Entry, arguments: Arguments) -> Value:
     assert isinstance(entry, Primitive)
     if not s.is_active(*arguments.values) or _handles(s, entry, arguments):
         return _primitive(s, entry, arguments)
+    inputs = differentiated(entry, arguments)
+    options = [each for n, each in enumerate(arguments.values) if n not in inputs and s.is_active(each)]
+    if options and s.stack and all(_only_seems_active(s, option) for option in options):
+        return opaque.call_unseen(s, Const(entry.op), arguments, is_syntax=True)
     entries = REGISTRY.find(entry.op)
     later = entries[entries.index(entry) + 1 :]
     if any(arguments.fit(other.signature) for other in later):
         return calls.call_registered(s, entry.op, later, arguments)
     return opaque.call_library(s, entry.op, arguments, form=True)
+
+
+def _only_seems_active(s: Specializer, option: Value) -> bool:
+    """A list of axes that unseen code has held may hold anything, for all that is known before it runs."""
+    return containers.family(option.type) is list and any(place.escaped for place in s.heap.reachable([option.type]))
 
 
 def _handles(s: Specializer, entry: Primitive, arguments: Arguments) -> bool:

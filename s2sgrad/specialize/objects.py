@@ -103,6 +103,8 @@ def call_method(s: Specializer, name: str, receiver: Value, arguments: Arguments
         return cuts.look(s, method, whole, observable=True)
     if receiver.type.only(TEXT):
         return cuts.make_text(s, method, whole)
+    if receiver.type.known is not None and owner is not None:
+        return opaque.call_library(s, getattr(owner, name), whole, writes=True)
     if receiver.type.known is not None:
         return calls.call(s, get_attribute(s, receiver, name), arguments)
     if (of_pandas := labelled.member(s, receiver, name, arguments)) is not None:

@@ -29,6 +29,9 @@ LAYOUT = sparse.csr_array(np.array([[1.0, 0.0, 1.0], [0.0, 1.0, 1.0]]))
 
 cut(sparse.issparse, sparse.isspmatrix)
 
+_ASFORMAT, _COPY, _DIAGONAL, _MULTIPLY = map(Method, ("asformat", "copy", "diagonal", "multiply"))
+_RESHAPE, _TOARRAY, _TRANSPOSE = map(Method, ("reshape", "toarray", "transpose"))
+
 
 # Products with dense arrays
 
@@ -146,7 +149,7 @@ def _dimensions(matrix: Any) -> Any:
 
 
 def _dense(matrix: Any) -> Any:
-    return np.reshape(_read(Method("toarray"), matrix), _dimensions(matrix))
+    return np.reshape(_read(_TOARRAY, matrix), _dimensions(matrix))
 
 
 @dataclass
@@ -227,7 +230,7 @@ def _is_number(value: Any) -> Any:
 
 
 def _entrywise(matrix: Any, other: Any) -> Any:
-    return _scaled(matrix, other) if _is_number(other) else paired(kind_of(matrix), Method("multiply"), matrix, other)
+    return _scaled(matrix, other) if _is_number(other) else paired(kind_of(matrix), _MULTIPLY, matrix, other)
 
 
 def _dot(a: Any, b: Any) -> Any:
@@ -244,7 +247,7 @@ def _quotient(matrix: Any, other: Any) -> Any:
 
 def _merged(matrix: Any) -> Any:
     """With one slot for each entry, as a function of the entries needs."""
-    return rearranged(Method("copy"), matrix)
+    return rearranged(_COPY, matrix)
 
 
 def _is_integer(index: Any) -> Any:
@@ -263,7 +266,7 @@ def _converter(op: Any) -> Any:
 
 
 def _transposed(matrix: Any) -> Any:
-    return rearranged(Method("transpose"), matrix)
+    return rearranged(_TRANSPOSE, matrix)
 
 
 def _total(matrix: Any, axis: Any) -> Any:
@@ -358,10 +361,10 @@ class Sparse(Model):
     tocoo, todia = _converter(Method("tocoo")), _converter(Method("todia"))
 
     def asformat(self, format: Any, copy: bool = False) -> Any:
-        return rearranged(Method("asformat"), self, format)
+        return rearranged(_ASFORMAT, self, format)
 
     def reshape(self, *shape: Any, order: str = "C") -> Any:
-        return rearranged(Method("reshape"), self, *shape, order=order)
+        return rearranged(_RESHAPE, self, *shape, order=order)
 
     def toarray(self) -> Any:
         return _dense(self)
@@ -370,10 +373,10 @@ class Sparse(Model):
         return _as_given_by(self, _dense(self))
 
     def diagonal(self, k: int = 0) -> Any:
-        return _read(Method("diagonal"), self, k)
+        return _read(_DIAGONAL, self, k)
 
     def trace(self, offset: int = 0) -> Any:
-        return np.sum(_read(Method("diagonal"), self, offset))
+        return np.sum(_read(_DIAGONAL, self, offset))
 
     def sum(self, axis: Any = None) -> Any:
         return _total(self, axis) if axis is None else _as_given_by(self, _total(self, axis))
