@@ -59,6 +59,7 @@ _CONSTANTS = (
     Attribute,
     Resolver,
 )
+_SUBSCRIPTED = frozenset(map(id, (np.r_, np.c_, np.mgrid, np.ogrid)))
 GETTERS = (operator.itemgetter, operator.attrgetter, operator.methodcaller)
 _HOLDERS = (types.FunctionType, types.MethodType, functools.partial, types.CellType)
 
@@ -169,6 +170,8 @@ class Sight:
 
     def _is_constant(self, value: Any) -> bool:
         if value is None or value is ABSENT or isinstance(value, _CONSTANTS):
+            return True
+        if id(value) in _SUBSCRIPTED:
             return True
         if type(value) is bool:
             return self.alone and not self.signature.widened
