@@ -81,6 +81,7 @@ NOT_TAKEN = {
     "signature": "of ufuncs: it picks a loop by its type codes",
     "axes": "of the products that are ufuncs",
     "order": "of sorting: it names the fields of records",
+    "descending": "of sorting: only the newest NumPy has it",
     "ndmax": "of `array`: it makes arrays of objects",
     "excluded": "of `vectorize`",
 }

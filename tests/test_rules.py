@@ -7,6 +7,7 @@ import collections
 import dataclasses
 import itertools
 import math
+import sys
 
 import numpy as np
 import pytest
@@ -126,6 +127,7 @@ def test_every_rule_has_samples():
     assert [label(entry.op) for entry in ENTRIES if not is_flat(entry) and not samples_of(entry)] == []
 
 
+@pytest.mark.skipif(sys.version_info >= (3, 12), reason="the page lists the functions that the oldest Python has")
 def test_the_list_of_ops_is_current():
     assert PAGE.read_text() == page(), "regenerate docs/ops.md with: python tests/op_list.py"
 

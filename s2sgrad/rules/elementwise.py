@@ -185,6 +185,14 @@ if hasattr(math, "fma"):
     elementwise(math.fma, x=lambda d, y: d * y, y=lambda d, x: d * x, z=lambda d: d)
 
 
+def sumprod(p: Any, q: Any, /) -> Any:
+    return math.fsum([x * y for x, y in zip(p, q, strict=True)])
+
+
+if hasattr(math, "sumprod"):
+    composite(math.sumprod, typed=False, samples=[call([normal(), normal()], [normal(), 2.0])])(sumprod)
+
+
 @reverse(np.ldexp, linear=True, samples=[call(normal(3), 2), call(normal(), np.arange(3))])
 @reverse(math.ldexp, linear=True, samples=[call(normal(), -2)])
 def ldexp(d: Any, out: Any, x: Any, exponent: Any, /) -> Any:

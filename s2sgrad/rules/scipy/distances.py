@@ -124,7 +124,8 @@ def _between_vectors(op: Any, formula: Rule, *parameters: Any) -> None:
 
 
 _between_vectors(distance.minkowski, lambda u, v, p=2, w=None: _minkowski(u - v, p, w), 3, WEIGHTS)
-_between_vectors(distance.euclidean, lambda u, v, w=None: float(_minkowski(u - v, 2, w)))
+_Length = type(distance.euclidean([0.0], [1.0]))  # Python's float or NumPy's, by the version of SciPy
+_between_vectors(distance.euclidean, lambda u, v, w=None: _Length(_minkowski(u - v, 2, w)))
 _between_vectors(distance.cityblock, lambda u, v, w=None: _minkowski(u - v, 1, w))
 _between_vectors(distance.chebyshev, lambda u, v: np.max(np.abs(u - v)))
 _between_vectors(
