@@ -261,3 +261,13 @@ def test_a_simple_eigenvector_beside_a_tie():
     first, a, step = grad(function), np.diag([1.0, 1.0, 3.0]), np.outer(X, V)
     expected = (first(a + 1e-5 * step) - first(a - 1e-5 * step)) / 2e-5
     assert_allclose(jvp(first)(a, tangents=step)[1], expected, 1e-5, 1e-8)
+
+
+def test_a_shape_that_a_loop_builds_has_no_fixed_rank():
+    def function(x):
+        ones = []
+        while len(ones) < x.ndim:
+            ones.append(1)
+        return np.sum((x - np.reshape(np.sum(x), tuple(ones))) ** 2)
+
+    assert_allclose(grad(function)(X), 2 * (X - X.sum()) - 2 * np.sum(X - X.sum()))

@@ -65,9 +65,8 @@ class _Sampler:
 
     def options(self, argument: Any) -> list[Any]:
         if isinstance(argument, Many):
-            self.ranked &= not (
-                isinstance(argument.item, Type) and argument.item.is_integer and argument.item.rank == 0
-            )
+            item = argument.item
+            self.ranked &= not (type(item) is int or (isinstance(item, Type) and item.is_integer and item.rank == 0))
             return [[option] * self.length for option in self.options(argument.item)]
         if isinstance(argument, tuple):
             columns = [self.options(item) for item in argument]

@@ -199,7 +199,8 @@ class _Linker:
 
     def _measure_early(self, region: Region, home: Home) -> Region:
         def is_stored(value: Value) -> bool:
-            return self.home.get(value) == home and value.op is not None
+            """What is loaded is kept anyway. From an inner derivative's tape, it may be missing on some trips."""
+            return self.home.get(value) == home and value.op is not None and value.op.rule is not Role.LOAD
 
         region, early = take_measures(region, is_stored, masks=not self.native)
         for op in early:
