@@ -7,7 +7,7 @@ import operator
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from s2sgrad.derive.goal import Derived, Goal
 from s2sgrad.derive.transform import derive
@@ -17,14 +17,14 @@ from s2sgrad.emit.statements import Line, Listing, write_function
 from s2sgrad.errors import Blocker, TransformError
 from s2sgrad.frontend.lower import lower_function
 from s2sgrad.ir.nodes import UNDEFINED, Const, If, Loop, Node, Region, Try, Value
-from s2sgrad.native.hoist import hoist_loads
-from s2sgrad.native.outline import LoopReport, Outlined, outline_loops
-from s2sgrad.native.sweeps import merge_sweeps
 from s2sgrad.optimize import passes
 from s2sgrad.optimize.dead_code import drop_dead_code
 from s2sgrad.rules.registry import REGISTRY, Elementwise
 from s2sgrad.runtime.python import Unset
 from s2sgrad.specialize.program import Program, Request, specialize
+
+if TYPE_CHECKING:
+    from s2sgrad.native.outline import LoopReport, Outlined
 
 ASSUMPTIONS = ("For arguments that are real numbers or arrays, and share no memory.",)
 
@@ -58,11 +58,12 @@ def compile_derivative(request: Request, goal: Goal, namespace: dict[str, Any], 
             function, derived.storage, derived.outputs, typed=typed, native=native, final=final, forward=forward
         )
         after_each_pass(function, False)
-        function = merge_sweeps(hoist_loads(function)) if native else function
-        function = passes.link(function, derived.storage, native=native)
-        after_each_pass(function, True)
-        outlined = outline_loops(function, derived.storage) if native else Outlined(function, [], [])
-        function = drop_dead_code(outlined.function) if outlined.kernels else function
+        outlined = _linked_natively(function, derived) if native else None
+        if outlined is None:
+            function = passes.link(function, derived.storage, native=False)
+            after_each_pass(function, True)
+        else:
+            function = drop_dead_code(outlined.function) if outlined.kernels else outlined.function
         function = passes.polish(function, typed=typed, final=final)
         after_each_pass(function, True)
         function = _with_gaps_named(function) if request.order > 1 else function
@@ -70,7 +71,19 @@ def compile_derivative(request: Request, goal: Goal, namespace: dict[str, Any], 
         listing = write_function(
             function, name if is_name(name) else goal.form.value, namespace, ASSUMPTIONS * request.assuming
         )
-        return Compiled(program, derived, listing, link.lines_of(listing, outlined.preamble(listing)), outlined.loops)
+        lines = link.lines_of(listing, outlined.preamble(listing) if outlined else [])
+        return Compiled(program, derived, listing, lines, outlined.loops if outlined else [])
+
+
+def _linked_natively(function: Region, derived: Derived) -> Outlined:
+    """The native back end is a fifth of the package, so it is imported when it is first used."""
+    from s2sgrad.native.hoist import hoist_loads
+    from s2sgrad.native.outline import outline_loops
+    from s2sgrad.native.sweeps import merge_sweeps
+
+    function = passes.link(merge_sweeps(hoist_loads(function)), derived.storage, native=True)
+    after_each_pass(function, True)
+    return outline_loops(function, derived.storage)
 
 
 def _with_gaps_named(region: Region) -> Region:

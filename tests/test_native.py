@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 import s2sgrad
-from s2sgrad import pipeline
+from s2sgrad.native import outline as outlining
 from s2sgrad.native.kernel import Kernel
 
 pytest.importorskip("numba")
@@ -27,7 +27,7 @@ class Watch:
 
     def __init__(self, monkeypatch):
         self.kernels, self.loops, self.in_python = [], [], []
-        outline, natively = pipeline.outline_loops, Kernel._natively
+        outline, natively = outlining.outline_loops, Kernel._natively
 
         def outline_loops(*args):
             outlined = outline(*args)
@@ -40,7 +40,7 @@ class Watch:
             self.in_python += [kernel.__name__] * (outputs is None)
             return outputs
 
-        monkeypatch.setattr(pipeline, "outline_loops", outline_loops)
+        monkeypatch.setattr(outlining, "outline_loops", outline_loops)
         monkeypatch.setattr(Kernel, "_natively", watched)
 
     def assert_all_native(self):
