@@ -48,7 +48,7 @@ class Compiled:
 
 def compile_derivative(request: Request, goal: Goal, namespace: dict[str, Any], *, native: bool) -> Compiled:
     with _within_limits(request), _collector_paused():
-        program = specialize(request)
+        program = specialize(request, native=native)
         after_each_pass(program.body, True)
         derived = derive(program, goal)
         function, typed = derived.function, not request.assuming

@@ -48,6 +48,8 @@ class Heap:
         self.blamed: dict[int, Any] = {}
         self.loop_heads: dict[int, dict[Any, Type]] = {}
         """The types of what each loop carries, kept so that the next pass starts from them."""
+        self.loop_tuples: dict[int, dict[Any, tuple[type, int] | None]] = {}
+        """The tuples among those, which `specialize.carrying` takes apart."""
         self.stopped: set[Place] = set()
         """The insides of the values of unknown type that `stop_gradient` gave."""
         self.has_variables = False
@@ -74,6 +76,9 @@ class Heap:
             self._propagate()
             if not self._changed:
                 return result
+
+    def unsettle(self) -> None:
+        self._changed = True
 
     def note(self, subject: Any, fact: str, value: Any = True) -> None:
         if getattr(subject, fact) != value:
@@ -125,8 +130,8 @@ class Heap:
             else:
                 place.fields[key] = after
 
-    def store(self, holder: Type, key: Hashable, value: Type) -> None:
-        self.write(holder.places)
+    def store(self, holder: Type, key: Hashable, value: Type, *, followed: bool = False) -> None:
+        self.write(holder.places, followed=followed)
         for place in holder.places:
             self._widen(place, key, value)
 
@@ -213,12 +218,14 @@ class Heap:
 
     # Who may change what
 
-    def write(self, places: Iterable[Place]) -> frozenset[Place]:
-        """Record a write, and return all the places that it changes."""
+    def write(self, places: Iterable[Place], *, followed: bool = False) -> frozenset[Place]:
+        """Record a write, and return all the places that it changes. `specialize.fields` may have `followed` it."""
         changed = {echo for place in places for echo in (place, *place.echoes)}
         for place in changed:
             if place.cls is np.ndarray:  # only later analyses ask, so this is no reason for another pass
                 place.written = True
+            elif not followed:
+                self.note(place, "scattered")
             self.note(place, "written")
         return frozenset(changed)
 

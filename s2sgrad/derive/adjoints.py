@@ -33,6 +33,7 @@ from s2sgrad.ir.nodes import (
 )
 from s2sgrad.ir.types import ANY, ARRAY, BOOL, NUMBER, SCALAR, Type
 from s2sgrad.runtime import numbers
+from s2sgrad.specialize import arrays
 from s2sgrad.specialize.builder import Variable
 from s2sgrad.specialize.interpreter import Setting
 
@@ -151,7 +152,15 @@ class Adjoints(Sweep):
         if self.has_own_buffer(merged) and alike and self.lacks_buffer(source) and adjoint.value.type.only(ARRAY):
             self.adopt(source, adjoint)
         else:
-            self.pass_back(source, adjoint)
+            self.pass_back(source, self._with_rank_of(source, adjoint))
+
+    def _with_rank_of(self, source: Value, adjoint: Adjoint) -> Adjoint:
+        """A branch may give a number or an array. The arm that gives the array knows more of the adjoint."""
+        d = adjoint.value.type
+        if not source.type.rank or d.rank is not None or d.dtypes is None or not is_constant(adjoint.reached, True):
+            return adjoint
+        known = Type(ARRAY, arrays.as_numpy(d.dtypes), source.type.shape, d.places)
+        return Adjoint(self.s.emit(np.asarray, [adjoint.value], known), TRUE)
 
     def has_own_buffer(self, merged: Value) -> bool:
         return self.storage.is_handed_on(merged) and self.flow.needs_adjoint(merged)

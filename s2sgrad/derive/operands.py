@@ -17,7 +17,7 @@ from s2sgrad.ir.nodes import (
 from s2sgrad.ir.types import ANY, ARRAY, INT, NUMBER, OBJECT, SCALAR, Type
 from s2sgrad.runtime import numbers, python
 from s2sgrad.runtime.shadows import Field
-from s2sgrad.specialize import calls, containers, numeric
+from s2sgrad.specialize import arrays, calls, containers, numeric
 
 
 def inline(r: Sweep, op: Op, rule: Callable[..., Any], arguments: calls.Arguments) -> Value:
@@ -27,7 +27,9 @@ def inline(r: Sweep, op: Op, rule: Callable[..., Any], arguments: calls.Argument
 
 def helper(r: Sweep, function: Any, d: Value, args: Sequence[Value], like: Type, **named: Value) -> Value:
     """A runtime function that gives `d` back, or something new in its place."""
-    type = Type(like.kinds & NUMBER or NUMBER, d.type.dtypes, like.shape)
+    type = Type(
+        like.kinds & NUMBER or NUMBER, arrays.as_numpy(d.type.dtypes) if like.shape else d.type.dtypes, like.shape
+    )
     return numeric.emit(r.s, function, calls.Arguments([d, *args], named), [type], view_of=d.type.places)[0]
 
 
@@ -43,7 +45,9 @@ def shaped_as(r: Sweep, d: Value, like: Type) -> Value:
         return d
     kinds = SCALAR if like.shape == () else ARRAY if like.shape else NUMBER
     dtypes = d.type.dtypes if d.type.only(NUMBER) else None
-    return r.s.emit(syntax.same, [d], Type(kinds, dtypes, like.shape, d.type.places))
+    return r.s.emit(
+        syntax.same, [d], Type(kinds, arrays.as_numpy(dtypes) if like.shape else dtypes, like.shape, d.type.places)
+    )
 
 
 def in_kind(r: Sweep, d: Value, value: Value, op: Op) -> Value:

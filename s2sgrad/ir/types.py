@@ -94,6 +94,8 @@ class Place:
     inexact: bool = True
     """False for arrays that surely hold integers or Booleans."""
     written: bool = False
+    scattered: bool = False
+    """Objects only: some write to it is not followed, so what a field holds is known only at run time."""
     resized: bool = False
     active: bool = False
     """Arrays only: may hold a number that depends on a source."""

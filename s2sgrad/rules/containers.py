@@ -49,6 +49,18 @@ def deque_(iterable: Any = ()) -> Any:
     return extend(new_container(deque), iterable)
 
 
+def with_room(rows: Any, count: int, *lengths: int) -> Any:
+    """The first `count` rows of an array, with room for one more. The very first row has these lengths."""
+    if count == len(rows):
+        if count:
+            larger = np.empty((2 * count, *rows.shape[1:]), rows.dtype)
+            larger[:count] = rows
+        else:
+            larger = np.empty((4, *lengths), rows.dtype)
+        rows = larger
+    return rows
+
+
 def new_container(cls: Any, *args: Any) -> Any:
     """An empty container. The compiler gives it a place."""
     return cls(*args)

@@ -241,7 +241,10 @@ def spread(s: Specializer, d: Value, shape: Value) -> Value:
         d = d.op.args[0]
     if like is not None and like.type.dtypes == frozenset({np.float32}) and d.type.dtypes == frozenset({float}):
         d = s.call(np.float32, d)  # an array of Python's floats would turn the rest of the sweep into float64
-    result = Type(ARRAY if lengths else NUMBER, as_numpy(d.type.dtypes) if lengths else None, lengths)
+    dtypes = as_numpy(d.type.dtypes)
+    if not lengths and dtypes is not None:  # it may be `d` itself
+        dtypes = dtypes.union(d.type.dtypes or ())
+    result = Type(ARRAY if lengths else NUMBER, dtypes, lengths)
     return numeric.emit(s, numbers.spread, calls.Arguments([d, shape]), [result], view_of=array_places(d.type))[0]
 
 

@@ -217,8 +217,11 @@ class Builder:
 
     def loop(
         self, sequence: Value, item_type: Type, body: Callable[[Value], Value], going: Value = TRUE, **details: Any
-    ) -> None:
-        """`body` takes the item and says whether to go on. It is built again until the types of variables settle."""
+    ) -> dict[Variable, Value]:
+        """`body` takes the item and says whether to go on. It is built again until the types of variables settle.
+
+        Gives what the loop carries.
+        """
         if self.loop_depth >= _DEEPEST_LOOPS:
             assert self.origin is not None
             advice = f"Counting the calls that lead here, it lies inside {_DEEPEST_LOOPS} loops. Join some into one."
@@ -268,6 +271,7 @@ class Builder:
         self.set(proceed, UNDEFINED)
         if sequence is UNDEFINED and proceed not in carried:
             raise Unreachable
+        return carried
 
 
 class Merger:

@@ -30,6 +30,7 @@ from s2sgrad.specialize import (
     numeric,
     objects,
     opaque,
+    packing,
     state,
     tapes,
     variables,
@@ -154,6 +155,8 @@ def call_known(s: Specializer, function: Any, arguments: Arguments) -> Value:
     if not is_rule and id(function) not in _DISPLAYS and not all(value.type.kinds for value in arguments.values):
         return never(s, function, arguments)
     if s.tapes is not None and (result := tapes.intercept(s, function, arguments)) is not None:
+        return result
+    if s.packed and (result := packing.intercept(s, function, arguments)) is not None:
         return result
     if s.heap.has_variables and not s.backward and (result := state.intercept(s, function, arguments)) is not None:
         return result

@@ -36,7 +36,7 @@ from s2sgrad.runtime import python
 from s2sgrad.runtime.nests import SEQUENCES
 from s2sgrad.runtime.provenance import is_namedtuple
 from s2sgrad.runtime.shadows import Field
-from s2sgrad.specialize import arrays, calls, cuts, numeric, objects, opaque, variables
+from s2sgrad.specialize import arrays, calls, cuts, fields, numeric, objects, opaque, packing, variables
 
 if TYPE_CHECKING:
     from s2sgrad.specialize.interpreter import Specializer
@@ -140,6 +140,8 @@ def load(s: Specializer, holder: Value, key: Value, *, as_seen: bool = False) ->
     places = holder.type.places
     if (entries := items_of(holder)) is not None and field in entries:
         return entries[field]
+    if (latest := fields.recall(s, holder, field)) is not None:
+        return latest
     if (
         len(places) == 1
         and not next(iter(places)).written
@@ -177,7 +179,8 @@ def store(s: Specializer, holder: Value, key: Value, value: Value, function: Any
                 place.outside is not None and field is not EVERY and place.outside.load(field).kinds
             ):
                 s.heap.note(place, "resized")
-    s.heap.store(holder.type, field, value.type)
+    followed = fields.follow_store(s, holder, field, value, by_force=function is syntax.set_field)
+    s.heap.store(holder.type, field, value.type, followed=followed)
     function = function or (setattr if type(field) is Field else operator.setitem)
     effects = Effects(writes=holder.type.places, raises=type(field) is not Field)
     s.emit_many(function, [holder, key, value], [], effects=effects, rule=Role.STORE)
@@ -186,7 +189,9 @@ def store(s: Specializer, holder: Value, key: Value, value: Value, function: Any
 
 def append(s: Specializer, items: Value, value: Value) -> Value:
     s.heap.store(items.type, EVERY, value.type)
-    s.emit_many(syntax.Method("append"), [items, value], [], effects=_resizing(s, items), rule=Role.STORE)
+    effects = _resizing(s, items)
+    if not packing.append(s, items, value):
+        s.emit_many(syntax.Method("append"), [items, value], [], effects=effects, rule=Role.STORE)
     return Const(None)
 
 

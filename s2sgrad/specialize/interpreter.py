@@ -15,11 +15,23 @@ from s2sgrad.errors import ORIGINS, Blocker, Origin, origin_at
 from s2sgrad.frontend import core
 from s2sgrad.ir import syntax
 from s2sgrad.ir.nodes import FALSE, TRUE, UNDEFINED, Const, Effects, Node, Op, Statement, Value, is_constant
-from s2sgrad.ir.types import BOOL, FOREIGN, INERT, NOTHING, Type
+from s2sgrad.ir.types import BOOL, FOREIGN, INERT, NOTHING, Place, Type
 from s2sgrad.runtime import python
-from s2sgrad.specialize import calls, exceptions, functions, iteration, named, tapes, variables
+from s2sgrad.specialize import (
+    calls,
+    carrying,
+    exceptions,
+    fields,
+    functions,
+    iteration,
+    named,
+    packing,
+    tapes,
+    variables,
+)
 from s2sgrad.specialize.builder import Action, Builder, Unreachable, Variable
 from s2sgrad.specialize.signature import Signature
+from s2sgrad.specialize.tactics import Tactics
 
 Binding = Variable | Value | CellType
 """Where a variable lives: in SSA form, in a cell that generated code holds, or in a cell from before the call."""
@@ -44,6 +56,7 @@ class Setting:
     materialised: set[int] = field(default_factory=set)
     """The closures and iterators that must exist at run time, because they outlive the compiler's sight."""
     boxed: set[Variable] = field(default_factory=set)
+    tactics: Tactics = field(default_factory=Tactics)
     inlined: dict[core.Function, set[int]] = field(default_factory=dict)
     has_active_globals: bool = False
     taping: bool = False
@@ -105,7 +118,13 @@ class Specializer(Builder):
         self.samples: dict[Value, tuple[str, Any]] = {}
         """For each parameter: how the guard spells it, and the argument of this call."""
         self.shaped_like: dict[tuple[Value, bool], Value] = {}
-        self.frames_made = 0
+        self.births: dict[Place, fields.Birth] = {}
+        self.lists: dict[Place, int] = {}
+        """The site of each list that is made in sight."""
+        self.packed: dict[Place, packing.PackedList] = {}
+        self.unlike_starts: set[int] = set()
+        """The loops in which a variable has one kind of value on the first trip, and another later."""
+        self.frames_made = self.objects_made = 0
         self.open_ended = 0
         """How many `while` loops have been met."""
         self.unrolled = 1
@@ -152,10 +171,19 @@ class Specializer(Builder):
         if self.attempts and isinstance(node, Op) and node.effects.raises:
             self.attempts[-1].record(node)
 
+    def display(self, function: Any, cls: type, args: Sequence[Value], keys: Sequence[Any] | None = None) -> Value:
+        made = super().display(function, cls, args, keys)
+        if cls is not tuple:
+            fields.note_birth(self, made)
+        return made
+
     def survivors(self) -> Callable[[Variable], bool]:
         made, live = self.frames_made, {frame.site: frame.live for frame in self.stack}
+        objects = self.objects_made
 
         def survives(variable: Variable) -> bool:
+            if isinstance(variable.owner, Place):
+                return self.births[variable.owner].serial <= objects
             frame = self.frames.get(variable.owner)
             if frame is None or frame.serial > made:
                 return frame is None
@@ -164,6 +192,10 @@ class Specializer(Builder):
         return survives
 
     def name_for(self, variable: Variable) -> str | None:
+        if isinstance(variable.owner, Place):
+            return None if variable.is_flag else fields.name_of(variable.name)
+        if isinstance(variable.owner, Variable):
+            return (whole := self.name_for(variable.owner)) and f"{whole}{variable.name}"
         frame = self.frames.get(variable.owner)
         if frame is None or frame.is_rule:
             return variable.owner if isinstance(variable.owner, str) else None
@@ -391,7 +423,7 @@ class Specializer(Builder):
             body(item)
             return self.staying()
 
-        self.loop(sequence, item_type, trip)
+        carrying.loop_by_items(self, sequence, item_type, trip, TRUE)
 
     def repeat_while(self, test: Callable[[], Value], body: Action) -> None:
         def trip(_: Value) -> Value:
@@ -405,7 +437,7 @@ class Specializer(Builder):
 
         going = test()
         if not is_constant(going, False):
-            self.loop(UNDEFINED, NOTHING, trip, going)
+            carrying.loop_by_items(self, UNDEFINED, NOTHING, trip, going)
 
     def _for(self, step: core.For, frame: Frame) -> None:
         origin, statement = self.origin, self.statement

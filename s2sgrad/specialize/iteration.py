@@ -20,7 +20,7 @@ from s2sgrad.rules import protocols
 from s2sgrad.rules.builtin import MISSING
 from s2sgrad.runtime import python
 from s2sgrad.runtime.cursors import Cursor
-from s2sgrad.specialize import calls, containers, cuts, functions, numeric, objects, opaque, state
+from s2sgrad.specialize import calls, carrying, containers, cuts, functions, numeric, objects, opaque, state
 from s2sgrad.specialize.builder import Variable
 
 if TYPE_CHECKING:
@@ -117,7 +117,7 @@ def _each_index(s: Specializer, sequence: Indexed, body: Body) -> None:
     if sequence.unroll is not None:
         _unrolled(s, [partial(sequence.item, Const(index)) for index in range(sequence.unroll)], body)
     elif not sequence.resized:
-        s.repeat(s.call(range, sequence.length()), INT, lambda index: body(sequence.item(index)))
+        carrying.loop_over_range(s, s.call(range, sequence.length()), lambda index: body(sequence.item(index)))
     else:
         _counting(
             s,
@@ -142,7 +142,7 @@ def for_each(s: Specializer, value: Value, body: Body, *, tiny: bool = False) ->
         if tiny and s.loop_depth and len(bounds) == 1 and bounds[0] in (2, 3):
             _unrolled(s, [partial(Const, index) for index in range(bounds[0])], body)
         else:
-            s.repeat(value, INT, body)
+            carrying.loop_over_range(s, value, body)
     elif (sequence := indexed(s, value)) is not None:
         _each_index(s, sequence, body)
     elif containers.family(type) is dict:

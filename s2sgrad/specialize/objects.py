@@ -22,7 +22,19 @@ from s2sgrad.runtime.provenance import Resolver, is_library, is_namedtuple, is_p
 from s2sgrad.runtime.shadows import Field
 from s2sgrad.runtime.tapes import Recording
 from s2sgrad.runtime.variables import Module
-from s2sgrad.specialize import arrays, calls, containers, cuts, labelled, numeric, opaque, state, tapes, variables
+from s2sgrad.specialize import (
+    arrays,
+    calls,
+    containers,
+    cuts,
+    fields,
+    labelled,
+    numeric,
+    opaque,
+    state,
+    tapes,
+    variables,
+)
 from s2sgrad.specialize.signature import ABSENT, class_attribute
 
 if TYPE_CHECKING:
@@ -244,7 +256,8 @@ def _instance_attribute(s: Specializer, instance: Value, cls: type, found: Any, 
         return s.call(protocols.stored_or_computed, instance, Const(name), Const(fallback))
     if not stored:
         return _through_class(s, found, cls, instance, name)
-    if all(place.outside is not None and not place.written for place in instance.type.places):
+    is_as_given = all(place.outside is not None and not place.written for place in instance.type.places)
+    if is_as_given or fields.recall(s, instance, Field(name)) is not None:
         return containers.load(s, instance, key)
     has_it = cuts.look(s, python.has_field, calls.Arguments([instance, Const(name)]), BOOL)
     if dataclasses.is_dataclass(cls) and name in cls.__dataclass_fields__:

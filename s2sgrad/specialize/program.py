@@ -24,6 +24,7 @@ from s2sgrad.specialize.builder import Builder, Unreachable, Variable
 from s2sgrad.specialize.interpreter import Rebinding, Setting, Specializer
 from s2sgrad.specialize.named import Wanted
 from s2sgrad.specialize.signature import ANCHOR, Signature
+from s2sgrad.specialize.tactics import Tactics
 from s2sgrad.specialize.tapes import Tapes
 
 _MOST_LEAVES = 64
@@ -125,7 +126,8 @@ class Program:
         return not any(op.effects.observable for op in ops) and not any(p.is_external or p.is_global for p in changed)
 
 
-def specialize(request: Request) -> Program:
+def specialize(request: Request, *, native: bool = False) -> Program:
+    tactics = Tactics()
     materialised: set[int] = set()
     boxed: set[Variable] = set()
     numbers: dict[Hashable, int] = {}
@@ -140,15 +142,16 @@ def specialize(request: Request) -> Program:
             active_text=nested and request.active_text,
             taping=request.taping,
         )
-        setting = Setting(heap, signature, request.dispatcher, request.assuming, nested, materialised, boxed)
+        setting = Setting(heap, signature, request.dispatcher, request.assuming, nested, materialised, boxed, tactics)
         setting.assumed, setting.taping = assumed, request.taping
         setting.order, setting.forward, setting.transposer = request.order, request.forward, request.transposer
         program, s = heap.settle(lambda setting=setting: _one_pass(request, setting))  # type: ignore[misc]
         entries = [value for source in program.sources.values() for value in _roots(source)]
         entries += [op.result for assignments in program.assignments.values() for op in assignments]
-        program.body = drop_dead_code(program.body, keep=entries)
+        followed = {place for place in s.births if not (place.scattered or place.escaped)}
+        program.body = drop_dead_code(program.body, keep=entries, scratch=followed)
         needed = functions.survivors(s, program.body.ops())
-        if not needed:
+        if not needed and not (native and not request.assuming and tactics.revise(program, s)):
             if request.assuming:
                 narrow_to_scalars(program.body)
             program.places = frozenset(heap.places.values())

@@ -28,6 +28,7 @@ from s2sgrad.specialize import (
     cuts,
     iteration,
     objects,
+    packing,
 )
 from s2sgrad.specialize.intrinsics.table import handles
 
@@ -42,7 +43,7 @@ def _tuple_display(s: Specializer, *items: Value) -> Value:
 
 @handles(syntax.make_list)
 def _list_display(s: Specializer, *items: Value) -> Value:
-    return s.display(syntax.make_list, list, items)
+    return packing.make_list(s, items)
 
 
 @handles(syntax.make_dict)

@@ -1,0 +1,108 @@
+"""Follow the fields of an object that is made in sight as if they were variables.
+
+While every store goes through the very value that made the object, a load is the value that was stored last. The stores
+are emitted all the same, and are dropped with the object if nothing else reads it. So the state of a simulation may sit
+in a dict or behind `self`, and still be carried by its loop like any local.
+"""
+
+from __future__ import annotations
+
+import types
+from collections.abc import Hashable
+from typing import TYPE_CHECKING, NamedTuple
+
+from s2sgrad.analysis.heap import EVERY
+from s2sgrad.ir.nodes import TRUE, Value, is_constant
+from s2sgrad.ir.types import Place
+from s2sgrad.runtime.provenance import is_plain
+from s2sgrad.runtime.shadows import Field
+from s2sgrad.specialize.builder import Variable
+from s2sgrad.specialize.signature import ABSENT, class_attribute
+
+if TYPE_CHECKING:
+    from s2sgrad.specialize.interpreter import Specializer
+
+_MOST_FIELDS = 64
+
+
+class Birth(NamedTuple):
+    """The latest object of a place. Its variables end with the branch or the loop in which it is made."""
+
+    value: Value
+    serial: int
+    attempt: object
+    """A handler does not see what the body of its `try` has assigned, so no store inside a later one is followed."""
+
+
+def note_birth(s: Specializer, made: Value) -> None:
+    (place,) = made.type.places
+    if s.backward or s.tapes is not None or len(place.made_with) > _MOST_FIELDS or not _is_simple(place.cls):
+        return
+    s.objects_made += 1
+    s.births[place] = Birth(made, s.objects_made, _innermost_attempt(s))
+    for key, value in zip(place.made_with, made.op.args if made.op else (), strict=True):
+        if key is not None:
+            _remember(s, place, key, value)
+
+
+def _is_simple(cls: type | None) -> bool:
+    """Whether its own code, which is inlined, is all that sees an instance change."""
+    if cls is None or cls in (list, dict):
+        return cls is not None
+    return is_plain(cls) and not issubclass(cls, (list, tuple, dict)) and not hasattr(cls, "__del__")
+
+
+def _innermost_attempt(s: Specializer) -> object:
+    return s.attempts[-1] if s.attempts else None
+
+
+def place_of(s: Specializer, holder: Value, *, to_change: bool = False) -> Place | None:
+    """If this is the value that made the object."""
+    for place in holder.type.places:
+        birth = s.births.get(place)
+        if (
+            birth is not None
+            and birth.value is holder
+            and not (to_change and birth.attempt is not _innermost_attempt(s))
+        ):
+            return place
+    return None
+
+
+def recall(s: Specializer, holder: Value, key: Hashable) -> Value | None:
+    """What the field holds now, if that is known on every path."""
+    place = place_of(s, holder)
+    if place is None or place.scattered or place.escaped or not is_constant(s.get(Variable(place, key, True)), True):
+        return None
+    return s.get(Variable(place, key))
+
+
+def _remember(s: Specializer, place: Place, key: Hashable, value: Value) -> None:
+    s.set(Variable(place, key), value)
+    s.set(Variable(place, key, is_flag=True), TRUE)
+
+
+def name_of(key: Hashable) -> str | None:
+    return str(key) if isinstance(key, str) and key.isidentifier() else None
+
+
+def follow_store(s: Specializer, holder: Value, key: Hashable, value: Value, *, by_force: bool) -> bool:
+    """Whether the store is followed. It may then be dropped, so it must be one that cannot fail."""
+    place = place_of(s, holder, to_change=True)
+    if place is None or key is EVERY or not _accepts(place, key, by_force):
+        return False
+    if value.name is None and value.op is not None:
+        value.name = name_of(key)
+    _remember(s, place, key, value)
+    return True
+
+
+def _accepts(place: Place, key: Hashable, by_force: bool) -> bool:
+    """`by_force` is through `object.__setattr__`, which a frozen class cannot forbid."""
+    if place.cls is None or type(key) is not Field:
+        return place.cls is dict or (place.cls is list and key in place.made_with)
+    if not by_force and class_attribute(place.cls, "__setattr__") is not object.__setattr__:
+        return False
+    found = class_attribute(place.cls, key)
+    has_room = bool(place.cls.__dictoffset__) and (found is ABSENT or not hasattr(found, "__set__"))
+    return has_room or isinstance(found, types.MemberDescriptorType)

@@ -1,0 +1,69 @@
+"""Rewrites for the native back end that only a finished specialisation can call for, or can show to be wrong."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+from s2sgrad.analysis.flow import Flow
+from s2sgrad.analysis.ownership import Timeline
+from s2sgrad.analysis.storage import Storage
+from s2sgrad.ir import syntax
+from s2sgrad.ir.types import NOTHING, Place
+from s2sgrad.specialize.packing import Row
+
+if TYPE_CHECKING:
+    from s2sgrad.specialize.interpreter import Specializer
+    from s2sgrad.specialize.program import Program
+
+
+@dataclass
+class Tactics:
+    """Both kinds are named by their sites, which stay the same when the function is specialised afresh."""
+
+    peeled: set[int] = field(default_factory=set)
+    """The loops whose first trip stands apart; see `carrying`."""
+    packed: dict[int, Row] = field(default_factory=dict)
+    """The lists that are kept as arrays; see `packing`."""
+    _proposed: bool = False
+
+    def revise(self, program: Program, s: Specializer) -> bool:
+        """Whether the function must be specialised again."""
+        if self._proposed:
+            failed = _failed_lists(program, s)
+            self.packed = {site: row for site, row in self.packed.items() if site not in failed}
+            return bool(failed)
+        if program.blockers or s.tapes is not None:
+            return False
+        self._proposed, self.peeled, self.packed = True, s.unlike_starts, _growing_lists(program, s)
+        return bool(self.peeled or self.packed)
+
+
+def _growing_lists(program: Program, s: Specializer) -> dict[int, Row]:
+    """The lists of numbers, or of arrays, to which a loop appends."""
+    appends = [op for op in program.body.ops() if op.function == syntax.Method("append")]
+    if not appends:
+        return {}
+    loops, found = Timeline(program.body).loops, {}
+    for op in appends:
+        items = op.args[0]
+        for place in items.type.places & s.lists.keys():
+            row = Row.of(place.rest or NOTHING)
+            if row is not None and not place.escaped and items.op is not None and loops[op.key] != loops[items]:
+                found[s.lists[place]] = row
+    return found
+
+
+def _failed_lists(program: Program, s: Specializer) -> set[int]:
+    """Those that are needed after all, or that would have seen a write to one of their items."""
+    if not s.packed:
+        return set()
+    body, heap = program.body, s.heap
+    ops = {op.key: op for op in body.ops()}
+    made: set[Place | None] = {op.effects.allocates for op in ops.values()}
+    storage = Storage(body, heap, Flow(body, heap, body.results, certain=False), program.entries, (), ())
+    return {
+        s.lists[place]
+        for place, packed in s.packed.items()
+        if place in made or any(storage.changes_after(op, op.args[-1]) for op in packed.writes if op.key in ops)
+    }
