@@ -24,6 +24,8 @@ def kept(reduced: Any, axis: Any, keepdims: bool) -> Any:
     """The result of a reduction, ready to broadcast against its input."""
     if axis is None or keepdims or np.ndim(reduced) == 0:
         return reduced
+    if isinstance(axis, tuple):
+        return np.expand_dims(reduced, axis)
     if axis == 0:
         return reduced[None]
     return reduced[..., None] if axis == -1 or axis == np.ndim(reduced) else np.expand_dims(reduced, axis)
