@@ -238,7 +238,7 @@ def _write(r: Reverser, op: Op) -> None:
         if index is not None:
             written = indexing.indexed_type(array.type, indexing.index_items(s.heap, op.args[1].type))
             d = arrays.get_item(s, shadow, index)
-            if op.rule is Role.WRITE and not _is_basic(r, op.args[1]):
+            if op.rule is Role.WRITE and not _is_basic(r, op.args[1]) and not op.args[1].type.is_boolean:
                 d = helper(r, numbers.last_writes, d, [s.call(np.shape, array), index], written)
         d = summed_to(r, d, value, written)
         if array.type.may_be_exact and not s.setting.assuming:

@@ -125,7 +125,7 @@ def _write(b: Builder, op: Op, array: View, index: Held, new: Held) -> None:
             maps.write(b, view, filled_in(b, new, view), combine)
         else:
             b.store(view, (), b.stored(new, dtype), _ELEMENT_WRITES[combine])
-    elif index.is_array and b.view(index).dtype is np.bool_ and not new.is_array:
+    elif index.is_array and (b.view(index).dtype, b.view(index).rank) == (np.bool_, array.rank) and not new.is_array:
         _write_where(b, array, b.view(index), b.stored(new, dtype), combine)
     else:
         chosen = indexing.select(b, array, index)
@@ -142,8 +142,6 @@ def _write(b: Builder, op: Op, array: View, index: Held, new: Held) -> None:
 
 
 def _write_where(b: Builder, array: View, mask: View, new: Any, combine: Any) -> None:
-    if mask.rank != array.rank:
-        raise Unsupported("indexes an array with a mask of fewer axes")
     for length, whole in zip(mask.shape, array.shape, strict=True):
         b.equate(whole, length)
 

@@ -163,14 +163,47 @@ class Selection:
         return position
 
 
+def positions_of(b: Builder, mask: View) -> list[View]:
+    """`np.nonzero`. Every point is written at the cursor, which moves on where the mask is true, so nothing branches."""
+    cursor, room = maps.filled(b, np.int64, [ONE], maps.number(0)), b.product(mask.shape) + 1
+    found = [b.allocate(np.int64, [room]) for _ in mask.shape]
+
+    def note(elements: Sequence[Held], point: Sequence[Affine]) -> None:
+        count = b.load(cursor, [ZERO])
+        for positions, position in zip(found, point, strict=True):
+            b.store(positions, [b.affine(count)], b.spell(position))
+        b.store(cursor, [ZERO], b.integer(operator.add, count, b.cast(b.stored(elements[0], np.bool_), np.int64)))
+
+    maps.add_map(b, mask.shape, [Held.array(mask)], note, None, ordered=True)
+    count = b.load(cursor, [ZERO])
+    b.floors[count] = 0
+    return [positions.part(0, ZERO, b.affine(count)) for positions in found]
+
+
+def _without_masks(b: Builder, index: Held) -> tuple[Held, dict[Held, Affine]]:
+    """The same index with positions for each axis of a mask, and the length that each of those axes must have."""
+    items: list[Held] = []
+    lengths: dict[Held, Affine] = {}
+    for item in index.items if isinstance(index.form, Display) and index.form.cls is tuple else [index]:
+        if item.is_array and (mask := b.view(item)).dtype is np.bool_:
+            items += (own := list(map(Held.array, positions_of(b, mask))))
+            lengths.update(zip(own, mask.shape, strict=True))
+        else:
+            items.append(item)
+    return Held(Display(tuple, tuple(items))), lengths
+
+
 def select(b: Builder, view: View, index: Held) -> Selection:
+    index, masked = _without_masks(b, index)
     items = _items(index, view.rank)
     arrays = [b.view(item) for item in items if item.is_array]
     if not arrays or not all(issubclass(each.dtype, np.integer) for each in arrays):
-        raise Unsupported("indexes an array with a mask or a list")
+        raise Unsupported("indexes an array with a list")
     view = basic(b, view, Held(Display(tuple, tuple(_EVERYTHING if item.is_array else item for item in items))))
     kept = [item for item in items if not isinstance(item.form, Number)]
     axes = [axis for axis, item in enumerate(kept) if item.is_array]
+    for axis in axes:
+        b.equate(view.shape[axis], masked.get(kept[axis], view.shape[axis]))
     written = [n for n, item in enumerate(index.items) if item.is_array or isinstance(item.form, Number)]
     first = axes[0] if written[-1] - written[0] < len(written) else 0
 
