@@ -1,4 +1,4 @@
-"""Further objectives in plain NumPy: stencils, simulations and linear algebra. Each is differentiated in its first argument."""
+"""Stencils, simulations and linear algebra in plain NumPy. Each is differentiated in its first argument."""
 
 import numpy as np
 

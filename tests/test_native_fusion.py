@@ -13,6 +13,7 @@ import pytest
 from test_native import Watch
 
 import s2sgrad
+from s2sgrad.native import sharing
 
 pytest.importorskip("numba")
 
@@ -36,8 +37,8 @@ FORMS = {
     ],
     "m": ["np.mean({nm}, axis=0)", "({nm}.T @ {n})", "{nm}[k]", "np.var({nm}, axis=0)", "np.ones(m)"],
     "": ["np.mean({nm})", "({n} @ {n})", "{nm}[k, -1]", "{n}[k:].sum()", "np.sum({N})", "{m}[::2].mean()", "0.3"],
-    "N": ["{n}[{window}]", "np.diff({n})[1:]"],
-    "NM": ["{nm}[{window}, {window}]"],
+    "N": ["{n}[{window}]", "np.diff({n})[1:]", "(u[{window}] - u[{window}] + u[{window}])"],
+    "NM": ["{nm}[{window}, {window}]", "(a[{window}, {window}] - a[{window}, {window}] + a[{window}, {window}])"],
 }
 ANY_SHAPE = [
     *("({x} + {x})", "({x} - 0.5 * {x})", "({x} * {x})", "np.tanh({x})", "np.exp(-{x} ** 2)", "({x} * {})"),
@@ -51,6 +52,7 @@ WRITES = [
     *("s[k + 1 :, k + 1 :] -= 0.3 * np.outer(s[k + 1 :, k], s[k, k + 1 :])", "np.add.at({name:n}, picks, {n})"),
     *("{name:n}[picks] {update} {n}", "{name:nm}[:, k : k + 1] {update} {}", "a, b = b, a", "u, v = v, u", "v = u"),
     *("a = np.tanh({nm})", "u = np.tanh({n})", "w = np.tanh({m})", "c = np.tanh({})", "c = c + 0.1 * {}"),
+    *("{name:nm}[b > 0.137] {update} {}", "{name:nm}[v > 0.137] {update} {m}", "c = c + {nm}[a > 0.137].sum()"),
 ]
 
 
@@ -99,9 +101,10 @@ def test_fused_code_computes_what_numpy_does(seed, tmp_path, monkeypatch):
     path, watch, generator = tmp_path / "program.py", Watch(monkeypatch), np.random.default_rng(seed)
     path.write_text(text := Writer(seed).program())
     print(text)
+    monkeypatch.setattr(sharing, "_GRAIN", 1)
     function = runpy.run_path(str(path))["f"]
     derivative = s2sgrad.value_and_grad(function, backend="numba")
-    for n, m in [(5, 7), (13, 4)]:
+    for n, m in [(5, 7), (13, 4), (37, 5)]:
         x, out, direction = 0.5 * generator.normal(size=(3, n, m))
         rest = out.copy(), generator.integers(-n, n, n), 2
         x, own, plain = x.copy(), copy.deepcopy(rest), copy.deepcopy(rest)

@@ -52,6 +52,10 @@ class Aliases:
         self.may_overlap = cache(lambda first, second: not self._are_distinct(first, second, set()))
         self._origins = cache(self._find_origins)
 
+    def learn(self, nodes: Sequence[Node]) -> None:
+        """Of further nodes, which make grids and windows."""
+        self._index(Region(tuple(nodes)))
+
     def _index(self, region: Region) -> None:
         self._born.update(dict.fromkeys(region.params, len(self._born)))
         for node in region.nodes:

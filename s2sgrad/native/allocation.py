@@ -14,8 +14,8 @@ from s2sgrad.native import machine
 from s2sgrad.native.intrinsics import WORD, Call, Grid, described, instruction, larger, shaped, word
 
 POOL = types.CPointer(types.int64)
-_TOP, _END, _START, _TAKEN, _PARENT, _FRAME = range(6)
-"""The words of a pool: the free bytes of its latest chunk and where that starts, and who gives it more."""
+_TOP, _END, _START, _TAKEN, _PARENT, _FRAME, BOARD = range(7)
+"""The words of a pool: the free bytes of its latest chunk and where that starts, who gives it more, and the board."""
 _ALIGNMENT = 32
 _MOST_BYTES = 2.0**46
 
@@ -37,14 +37,14 @@ def _take(c: Call, pool: Any, lengths: Sequence[Any], width: Any) -> Any:
     return start
 
 
-def _field(b: Any, pool: Any, position: int) -> Any:
+def field(b: Any, pool: Any, position: int) -> Any:
     return b.gep(pool, [word(position)])
 
 
 def _new_pool(c: Call, words: dict[int, Any]) -> Any:
-    pool = cgutils.alloca_once(c.b, WORD, size=_FRAME + 1)
-    for position in range(_FRAME + 1):
-        c.b.store(words.get(position, word(0)), _field(c.b, pool, position))
+    pool = cgutils.alloca_once(c.b, WORD, size=BOARD + 1)
+    for position in range(BOARD + 1):
+        c.b.store(words.get(position, word(0)), field(c.b, pool, position))
     return pool
 
 
@@ -52,7 +52,7 @@ def _aligned(b: Any, number: Any) -> Any:
     return b.and_(b.add(number, word(_ALIGNMENT - 1)), word(-_ALIGNMENT))
 
 
-def _ask(context: Any, b: Any, memory: Any, numbers: Sequence[Any], array_type: Any) -> tuple[Any, Any]:
+def ask(context: Any, b: Any, memory: Any, numbers: Sequence[Any], array_type: Any) -> tuple[Any, Any]:
     """Call `Frame.answer`, which keeps the array that it gives alive. Gives that array, and whether it raised."""
     python = context.get_python_api(b)
     array = context.make_array(array_type)(context, b)
@@ -67,7 +67,7 @@ def _ask(context: Any, b: Any, memory: Any, numbers: Sequence[Any], array_type: 
 
     state = python.gil_ensure()
     boxed = list(map(box, numbers))
-    answer = python.call_method(b.inttoptr(b.load(_field(b, memory, _FRAME)), python.pyobj), "answer", boxed)
+    answer = python.call_method(b.inttoptr(b.load(field(b, memory, _FRAME)), python.pyobj), "answer", boxed)
     failed = cgutils.is_null(b, answer)
     with b.if_then(b.not_(failed)):
         python.numba_array_adaptor(answer, b.bitcast(array._getpointer(), python.voidptr))
@@ -85,12 +85,12 @@ def _taker(context: Any, module: Any) -> Any:
     take.linkage = "internal"
     take.attributes.add("noinline")
     b, pool = ir.IRBuilder(take.append_basic_block()), take.args[0]
-    top, end, start, taken, parent = (_field(b, pool, n) for n in (_TOP, _END, _START, _TAKEN, _PARENT))
+    top, end, start, taken, parent = (field(b, pool, n) for n in (_TOP, _END, _START, _TAKEN, _PARENT))
     size = _aligned(b, larger(b, take.args[1], word(1)))
     with b.if_then(b.icmp_signed(">", size, b.sub(b.load(end), b.load(top))), likely=False):
         with b.if_else(b.icmp_unsigned("==", b.load(parent), word(0))) as (outermost, inner):
             with outermost:
-                array, failed = _ask(context, b, pool, [word(0), size], types.uint8[::1])
+                array, failed = ask(context, b, pool, [word(0), size], types.uint8[::1])
                 with b.if_then(failed):
                     b.ret(word(0))
                 first = b.ptrtoint(array.data, WORD)
@@ -124,7 +124,7 @@ def _pool(c: Call, memory: Any) -> Any:
 
 
 def _rewind(c: Call, pool: Any) -> None:
-    c.b.store(c.b.load(_field(c.b, pool, _START)), _field(c.b, pool, _TOP))
+    c.b.store(c.b.load(field(c.b, pool, _START)), field(c.b, pool, _TOP))
 
 
 instruction(machine.rewind, types.none)(_rewind)
@@ -134,8 +134,8 @@ instruction(machine.rewind, types.none)(_rewind)
 def _spare(c: Call, pools: Any, *held: Any) -> Any:
     b, (*others, chosen) = c.b, c.items(pools)
     for pool in reversed(others):
-        start = b.load(_field(b, pool, _START))
-        room = b.sub(b.load(_field(b, pool, _END)), start)
+        start = b.load(field(b, pool, _START))
+        room = b.sub(b.load(field(b, pool, _END)), start)
         free = cgutils.true_bit
         for grid in held:
             free = b.and_(free, b.icmp_unsigned(">=", b.sub(c.address(grid), start), room))
@@ -146,7 +146,7 @@ def _spare(c: Call, pools: Any, *held: Any) -> Any:
 
 @instruction(machine.taken, types.int64)
 def _taken(c: Call, memory: Any) -> Any:
-    return c.b.load(_field(c.b, memory, _TAKEN))
+    return c.b.load(field(c.b, memory, _TAKEN))
 
 
 @instruction(machine.empty, shaped)
@@ -166,13 +166,13 @@ def _or_zeros(c: Call, pool: Any, given: Any, shape: Any) -> Any:
     return b.load(result)
 
 
-@instruction(machine.from_python, lambda _, *rest: shaped(*rest))
+@instruction(machine.from_python, lambda _, request, dtype, shape, *__: shaped(request, dtype, shape))
 def _from_python(c: Call, memory: Any, request: Any, _: Any, __: Any, *args: Any) -> Any:
     numbers = [request]
     for arg, type in zip(args, c.types[4:], strict=True):
         wide = types.float64 if isinstance(type, types.Float) else types.int64
         numbers.append(described(c.b, arg) if isinstance(type, Grid) else c.context.cast(c.b, arg, type, wide))
-    array, failed = _ask(c.context, c.b, memory, numbers, types.Array(c.result.dtype, c.result.rank, "C"))
+    array, failed = ask(c.context, c.b, memory, numbers, types.Array(c.result.dtype, c.result.rank, "C"))
     c.pass_on_error(failed)
     return c.make_grid(array.data, c.items(array.shape))
 

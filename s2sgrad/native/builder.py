@@ -305,7 +305,11 @@ class Builder:
         if view.is_whole:
             return view.grid
         offset, strides = self.layout_of(view)
-        return self.window(view, offset, view.shape, strides).grid
+        along_last = [track for track in view.tracks if track.axis == view.rank - 1]
+        if len(along_last) != 1 or view.tracks[-1][1:] != (1, view.rank - 1):
+            return self.window(view, offset, view.shape, strides).grid
+        axes = self.shape_of(view.shape), self.shape_of(strides[:-1])
+        return self.call(np.ndarray, machine.window, view.grid, self.spell(offset), *axes)
 
     def view(self, array: Held) -> View:
         """A small array that is held as scalars is copied to memory."""

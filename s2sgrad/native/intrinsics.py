@@ -11,7 +11,7 @@ from numba import types
 from numba.core import cgutils
 from numba.core.imputils import RefType, iternext_impl
 from numba.core.typing.templates import AbstractTemplate, infer_global
-from numba.extending import lower_builtin, make_attribute_wrapper, models, register_model
+from numba.extending import lower_builtin, lower_cast, make_attribute_wrapper, models, register_model
 
 from s2sgrad.native import machine
 
@@ -25,14 +25,19 @@ _MESSAGES = {
 
 
 class Grid(types.Type):  # type: ignore[misc]
-    def __init__(self, dtype: Any, rank: int) -> None:
-        self.dtype, self.rank = dtype, rank
-        super().__init__(f"grid({dtype}, {rank})")
+    def __init__(self, dtype: Any, rank: int, *, has_rows: bool) -> None:
+        """`has_rows`: the last stride is 1. A loop that another thread runs could not tell so from the value."""
+        self.dtype, self.rank, self.has_rows = dtype, rank, has_rows
+        super().__init__(f"grid({dtype}, {rank}, {has_rows})")
+
+    def unify(self, context: Any, other: Any) -> Grid | None:
+        is_alike = isinstance(other, Grid) and (other.dtype, other.rank) == (self.dtype, self.rank)
+        return Grid(self.dtype, self.rank, has_rows=self.has_rows and other.has_rows) if is_alike else None
 
 
 class Lanes(types.SimpleIteratorType):  # type: ignore[misc]
-    def __init__(self) -> None:
-        super().__init__("lanes", types.int64)
+    def __init__(self, name: str = "lanes") -> None:
+        super().__init__(name, types.int64)
 
 
 @register_model(Grid)
@@ -43,9 +48,12 @@ class _GridModel(models.StructModel):  # type: ignore[misc]
 
 
 @register_model(Lanes)
-class _LanesModel(models.StructModel):  # type: ignore[misc]
+class LanesModel(models.StructModel):  # type: ignore[misc]
+    further: Sequence[tuple[str, Any]] = ()
+
     def __init__(self, manager: Any, lanes: Lanes) -> None:
-        super().__init__(manager, lanes, [("next", types.EphemeralPointer(types.int64)), ("count", types.int64)])
+        own = ("next", types.EphemeralPointer(types.int64)), ("stop", types.int64)
+        super().__init__(manager, lanes, [*own, *self.further])
 
 
 make_attribute_wrapper(Grid, "shape", "shape")
@@ -114,7 +122,8 @@ class Call:
     def element(self, grid: Any, index: Any) -> Any:
         offset = word(0)
         for axis, position in enumerate([index] if index.type == WORD else self.items(index)):
-            step = self.b.mul(position, self.b.extract_value(grid, [2, axis]), flags=["nsw"])
+            is_row = self.types[0].has_rows and axis == self.types[0].rank - 1
+            step = position if is_row else self.b.mul(position, self.b.extract_value(grid, [2, axis]), flags=["nsw"])
             offset = self.b.add(offset, step, flags=["nsw"])
         return self.b.gep(self.b.extract_value(grid, 0), [offset], inbounds=True)
 
@@ -176,11 +185,22 @@ def _store(context: Any, builder: Any, signature: Any, args: Sequence[Any]) -> A
     return context.get_dummy_value()
 
 
-def shaped(_: Any, dtype: Any, shape: Any, *__: Any) -> Grid:
-    return Grid(dtype.instance_type, len(shape))
+@lower_cast(Grid, Grid)  # type: ignore[untyped-decorator]
+def _widened(context: Any, builder: Any, own: Grid, wanted: Grid, grid: Any) -> Any:
+    assert own.has_rows or not wanted.has_rows
+    return grid
 
 
-@instruction(machine.grid, lambda array, *_: Grid(array.dtype, array.ndim))
+def shaped(_: Any, dtype: Any, shape: Any, *strides: Any) -> Grid:
+    return Grid(dtype.instance_type, len(shape), has_rows=not strides)
+
+
+def _window_type(whole: Grid, _: Any, shape: Any, *strides: Any) -> Grid:
+    has_rows = not strides or (whole.has_rows and len(strides[0]) < len(shape))
+    return Grid(whole.dtype, len(shape), has_rows=has_rows)
+
+
+@instruction(machine.grid, lambda array, *_: Grid(array.dtype, array.ndim, has_rows=array.layout == "C"))
 def _grid(c: Call, given: Any, present: Any = cgutils.true_bit) -> Any:
     array = c.context.make_array(c.types[0])(c.context, c.b, given)
     shape = [c.b.select(present, length, word(machine.MISSING)) for length in c.items(array.shape)]
@@ -193,9 +213,12 @@ def _grid_at(c: Call, start: Any, _: Any, *axes: Any) -> Any:
     return c.make_grid(start, *map(c.items, axes))
 
 
-@instruction(machine.window, lambda whole, _, shape, *__: Grid(whole.dtype, len(shape)))
-def _window(c: Call, whole: Any, offset: Any, *axes: Any) -> Any:
-    return c.make_grid(c.b.gep(c.b.extract_value(whole, 0), [offset]), *map(c.items, axes))
+@instruction(machine.window, _window_type)
+def _window(c: Call, whole: Any, offset: Any, *given: Any) -> Any:
+    shape, *strides = map(c.items, given)
+    if strides and len(strides[0]) < len(shape):
+        strides[0].append(c.b.extract_value(whole, [2, c.types[0].rank - 1]))
+    return c.make_grid(c.b.gep(c.b.extract_value(whole, 0), [offset]), shape, *strides)
 
 
 instruction(machine.address, types.int64)(Call.address)
@@ -262,9 +285,9 @@ def _summed(c: Call, total: Any, term: Any) -> Any:
 
 
 @instruction(machine.lanes, Lanes())
-def _lanes(c: Call, count: Any) -> Any:
-    lanes = c.context.make_helper(c.b, c.result)
-    lanes.next, lanes.count = cgutils.alloca_once_value(c.b, word(0)), count
+def _lanes(c: Call, *limits: Any) -> Any:
+    lanes, (start, stop) = c.context.make_helper(c.b, c.result), (word(0), *limits)[-2:]
+    lanes.next, lanes.stop = cgutils.alloca_once_value(c.b, start), stop
     return lanes._getvalue()
 
 
@@ -273,6 +296,6 @@ def _lanes(c: Call, count: Any) -> Any:
 def _next_lane(context: Any, builder: Any, signature: Any, args: Sequence[Any], result: Any) -> None:
     lanes = context.make_helper(builder, signature.args[0], args[0])
     position = builder.load(lanes.next)
-    result.set_valid(builder.icmp_signed("<", position, lanes.count))
+    result.set_valid(builder.icmp_signed("<", position, lanes.stop))
     result.yield_(position)
     builder.store(builder.add(position, word(1), flags=["nsw"]), lanes.next)

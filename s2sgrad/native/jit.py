@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import inspect
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import cached_property
 from typing import Any
 
@@ -12,28 +12,84 @@ import numba
 from llvmlite import ir
 from numba.core import compiler, compiler_machinery, lowering, typed_passes, untyped_passes
 from numba.core import ir as numba_ir
-from numba.core.analysis import compute_cfg_from_blocks
+from numba.core.analysis import compute_cfg_from_blocks, compute_live_map, compute_use_defs
 from numba.extending import register_jitable
 
-from s2sgrad.native import allocation, checks, elementary, intrinsics, linear  # noqa: F401
+from s2sgrad.native import allocation, checks, elementary, intrinsics, linear, posting  # noqa: F401
 
 for _function in (*dict(inspect.getmembers(checks, inspect.isfunction)).values(), linear.multiply, linear.solve):
     register_jitable(error_model="numpy", no_cfunc_wrapper=True, no_cpython_wrapper=True, _nrt=False)(_function)
 
 
 class _Lower(lowering.Lower):  # type: ignore[misc]
-    """Tells LLVM that the trips of a loop over `lanes` are independent, so it tests no addresses before each one."""
+    """Gives their meaning to the loops over `lanes` and `pieces`."""
+
+    function: Any
+    builder: Any
+    varmap: dict[str, Any]
+    blkmap: dict[int, Any]
+
+    def _loops_over(self, iterator: Any) -> Iterator[tuple[Any, str]]:
+        """Each loop, with the name of its iterator. A long loop does not advance that in its first block."""
+        for label, block in self.blocks.items():
+            names = (step.value.name for step in block.find_exprs("iternext"))
+            yield from ((self._graph.in_loops(label)[0], name) for name in names if self.typeof(name) == iterator)
 
     @cached_property
-    def _back_edges(self) -> dict[int, int]:
-        """For each jump to the head of such a loop from inside it, the label of the head."""
-        edges: dict[int, int] = {}
-        for head, loop in compute_cfg_from_blocks(self.blocks).loops().items():
-            steps = self.blocks[head].find_exprs("iternext")
-            if any(isinstance(self.typeof(step.value.name), intrinsics.Lanes) for step in steps):
-                jumps = (self.blocks[label].terminator for label in loop.body)
-                edges |= {id(jump): head for jump in jumps if isinstance(jump, numba_ir.Jump) and jump.target == head}
-        return edges
+    def _graph(self) -> Any:
+        return compute_cfg_from_blocks(self.blocks)
+
+    # The body of a loop over `pieces` becomes a function of its own.
+
+    @cached_property
+    def _shared(self) -> dict[int, tuple[Any, str]]:
+        """For each block of such a loop."""
+        return {id(self.blocks[label]): each for each in self._loops_over(posting.Pieces()) for label in each[0].body}
+
+    @cached_property
+    def _live(self) -> Any:
+        uses = compute_use_defs(self.blocks)
+        return uses.usemap, compute_live_map(self._graph, self.blocks, uses.usemap, uses.defmap)
+
+    def lower_block(self, block: Any) -> None:
+        if id(block) not in self._shared:
+            super().lower_block(block)
+        elif block is self.blocks[(found := self._shared[id(block)])[0].header]:
+            self._lower_shared(*found)
+        else:
+            self.builder.unreachable()
+
+    def _lower_shared(self, loop: Any, iterator: str) -> None:
+        (after,), (used, live) = loop.exits, self._live
+        names = sorted((live[loop.header] & set().union(*(used[label] for label in loop.body))) - {iterator})
+        job = posting.Job(self.context, self.function, list(map(self.loadvar, names)))
+        job.post(self.builder, self.loadvar(iterator))
+        self.builder.branch(self.blkmap[after])
+
+        kernel = self.function, self.builder, self.varmap, self.blkmap
+        self.function, self.builder, self.varmap = job.part, job.builder, {}
+        self.blkmap = {label: job.part.append_basic_block() for label in (*loop.body, after)}
+        for name, value in zip([*names, iterator], [*job.received(), job.own_trip()], strict=True):
+            self.storevar(value, name)
+        self.builder.branch(self.blkmap[loop.header])
+        for label in sorted(loop.body):
+            self.builder.position_at_end(self.blkmap[label])
+            super().lower_block(self.blocks[label])
+        self.builder.position_at_end(self.blkmap[after])
+        self.builder.ret(job.part.return_value.type(0))
+        self.function, self.builder, self.varmap, self.blkmap = kernel
+
+    # LLVM is told that the trips of a loop over `lanes` are independent, so it tests no addresses before each one.
+
+    @cached_property
+    def _back_edges(self) -> set[int]:
+        """The jumps to the head of such a loop from inside it."""
+        return {
+            id(jump)
+            for loop, _ in self._loops_over(intrinsics.Lanes())
+            for jump in (self.blocks[label].terminator for label in loop.body)
+            if isinstance(jump, numba_ir.Jump) and jump.target == loop.header
+        }
 
     def lower_inst(self, inst: Any) -> None:
         super().lower_inst(inst)

@@ -3,7 +3,7 @@
 A *grid* is an array as a kernel holds it: an address, a `.shape`, and `.strides` counted in elements. Indexing one
 checks nothing and no one counts references to it, so the kernel spells out each check, and takes its memory from
 *pools* that it rewinds at the start of a trip. All that memory belongs to the `frames.Frame` of the call.
-`intrinsics` and `allocation` teach these functions to Numba.
+`intrinsics`, `allocation` and `posting` teach these functions to Numba.
 """
 
 from __future__ import annotations
@@ -23,7 +23,7 @@ def grid_at(address: int, dtype: type, shape: tuple[int, ...], strides: tuple[in
 
 
 def window(whole: Any, offset: int, shape: tuple[int, ...], strides: tuple[int, ...] | None = None) -> Any:
-    """Part of a grid, which starts `offset` elements into it."""
+    """Part of a grid, which starts `offset` elements into it. If `strides` lack the last, it is that of the whole."""
 
 
 def address(of: Any) -> Any:
@@ -102,8 +102,20 @@ def select(condition: bool, chosen: Any, otherwise: Any) -> Any:
     """A choice with no branch."""
 
 
-def lanes(count: int) -> Any:
-    """`range(count)`, for a loop in which no trip touches an element that another writes."""
+def lanes(*limits: int) -> Any:
+    """`range(*limits)` with no step, for a loop in which no trip touches an element that another writes."""
+
+
+def count_pieces(grains: int, most: int) -> Any:
+    """Into how many pieces a loop is cut: a power of two, and where that can be, no more than either number."""
+
+
+def pieces(memory: Any, request: int, count: int) -> Any:
+    """`range(count)`, for a loop whose trips other threads may run. They assign to no variable that outlives them."""
+
+
+def border(length: int, piece: int, count: int) -> Any:
+    """Where a piece starts: `length * piece // count`, for a count that is a power of two."""
 
 
 def summed(total: Any, term: Any) -> Any:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import operator
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -11,15 +12,18 @@ from typing import Any
 import numpy as np
 
 from s2sgrad.ir import syntax
-from s2sgrad.ir.nodes import PURE, UNDEFINED, Loop, Node, Op, Region, Value
-from s2sgrad.native import machine, maps
+from s2sgrad.ir.nodes import PURE, UNDEFINED, Const, Loop, Node, Op, Region, Value
+from s2sgrad.native import crew, machine, maps
 from s2sgrad.native.affine import ONE, Affine, Equalities
 from s2sgrad.native.aliases import Aliases
 from s2sgrad.native.builder import Builder, SameLength
 from s2sgrad.native.dependence import are_disjoint
+from s2sgrad.native.frames import Product, Solution
 from s2sgrad.native.fusion import Nest, fuse
 from s2sgrad.native.held import variable
 from s2sgrad.native.maps import Map
+from s2sgrad.native.operations import Operations
+from s2sgrad.native.sharing import Shared, share
 from s2sgrad.native.views import Track, View
 
 _COUNTERS = "ijklmn"
@@ -47,8 +51,10 @@ def separate_overlaps(b: Builder, region: Region, aliases: Aliases) -> Region:
     return replace(region, nodes=tuple(nodes))
 
 
-def write_loops(b: Builder, region: Region, aliases: Aliases, outer: Equalities | None = None) -> Region:
-    """The region with no map left in it. `outer` holds the lengths that were checked on the way to it."""
+def write_loops(
+    b: Operations, region: Region, aliases: Aliases, outer: Equalities | None = None, depth: int = 0
+) -> Region:
+    """The region with no map left in it. It lies in `depth` loops, and `outer` holds the lengths checked so far."""
     private = _private_grids(b, region)
     nodes = _without_unread(region, private)
     eventual = Equalities(outer)
@@ -58,7 +64,7 @@ def write_loops(b: Builder, region: Region, aliases: Aliases, outer: Equalities 
     scheduled = fuse(nodes, aliases, eventual) if any(isinstance(node, Map) for node in nodes) else list(nodes)
     with b.into([]) as written:
         b.equalities = Equalities(outer)
-        _Writer(b, aliases, _dropped_axes(b, scheduled, private)).items(scheduled)
+        _Writer(b, aliases, _dropped_axes(b, scheduled, private), depth).items(scheduled, may_share=True)
     return replace(region, nodes=tuple(written))
 
 
@@ -116,8 +122,10 @@ def _dropped_axes(b: Builder, scheduled: Sequence[Node | Nest], private: set[Val
 
 
 class _Writer:
-    def __init__(self, b: Builder, aliases: Aliases, dropped: dict[Value, set[int]]) -> None:
-        self.b, self.aliases, self.dropped = b, aliases, dropped
+    def __init__(self, b: Operations, aliases: Aliases, dropped: dict[Value, set[int]], depth: int) -> None:
+        self.b, self.aliases, self.dropped, self.depth = b, aliases, dropped, depth
+        self.waiting: dict[Value, Op] = {}
+        """The allocations of grids that have shrunk, which wait for the nest that uses them."""
         self.position: list[Affine] = []
         self.variables: dict[Spot, Value] = {}
         """The elements that need no memory, and those that a loop is summing."""
@@ -125,36 +133,97 @@ class _Writer:
         """The elements that this trip has loaded or set since its last inner loop."""
         self.unstored: dict[Spot, View] = {}
 
-    def items(self, items: Sequence[Node | Nest]) -> None:
+    def items(self, items: Sequence[Node | Nest | Shared], *, may_share: bool = False) -> None:
         for item in items:
             if isinstance(item, Map):
+                self._allocate([item])
                 self._point(item)
-            elif isinstance(item, Nest):
-                self._loop(item)
-            else:
+            elif isinstance(item, Shared):
+                self._flush()
+                self._pieces(item)
+            elif not isinstance(item, Nest):
                 self._flush()
                 self._other(item)
+            elif may_share and (shared := self._shared(item)) is not None:
+                self.items(shared)
+            else:
+                self._allocate(item.maps)
+                self._loop(item)
         self._flush()
 
     def _other(self, node: Node) -> None:
-        b = self.b
+        b, depth = self.b, self.depth + isinstance(node, Loop)
         if isinstance(node, SameLength):
             b.equalities.learn(*node.lengths)
         if isinstance(node, Op) and node.function is machine.empty:
-            dropped = self.dropped.get(node.result, ())
-            shape = [length for axis, length in enumerate(b.fresh[node.result].shape) if axis not in dropped]
-            node = replace(node, args=(*node.args[:2], b.shape_of(shape))) if dropped else node
-            node.result.name = node.result.name or ("temporary" if shape else None)
-        b.nodes.append(node.map_regions(lambda inner: write_loops(b, inner, self.aliases, b.equalities)))
+            if self.dropped.get(node.result):
+                self.waiting[node.result] = node
+                return
+            node.result.name = node.result.name or ("temporary" if b.fresh[node.result].shape else None)
+        b.nodes.append(node.map_regions(lambda inner: write_loops(b, inner, self.aliases, b.equalities, depth)))
+
+    def _rows(self, users: Sequence[Map]) -> dict[Value, Sequence[Affine]]:
+        """The grids of these maps that wait for memory, and what is left of their shapes."""
+        grids = dict.fromkeys(view.grid for each in users for view in _views(each) if view.grid in self.waiting)
+        shapes = {
+            grid: [length for axis, length in enumerate(self.b.fresh[grid].shape) if axis not in self.dropped[grid]]
+            for grid in grids
+        }
+        for grid in grids:
+            grid.name = grid.name or ("temporary" if shapes[grid] else None)
+        return {grid: shape for grid, shape in shapes.items() if shape}
+
+    def _allocate(self, users: Sequence[Map]) -> None:
+        for grid, shape in self._rows(users).items():
+            node = self.waiting.pop(grid)
+            self.b.nodes.append(replace(node, args=(*node.args[:2], self.b.shape_of(shape))))
 
     # Loops
 
-    def _loop(self, nest: Nest) -> None:
+    def _shared(self, nest: Nest) -> Sequence[Node | Nest | Shared] | None:
+        is_row = self.depth > 1 and all(len(each.shape) == 1 for each in nest.maps)
+        if is_row or any(isinstance(request, (Product, Solution)) for request in self.b.requests):
+            return None  # the user's own loops run over the rows; or, if the arrays are large, BLAS has the cores
+        views = (view for each in nest.maps for view in _views(each))
+        temporary = {
+            view.grid for view in views if any(view.tracks[axis].axis == 0 for axis in self.dropped.get(view.grid, ()))
+        }
+        rows = {grid: shape for grid, shape in self._rows(nest.maps).items() if grid in temporary}
+        shared = share(self.b, nest, self.aliases, temporary, rows)
+        for grid in rows if shared else ():
+            del self.waiting[grid]
+        return shared
+
+    def _pieces(self, shared: Shared) -> None:
+        b, nest = self.b, shared.nest
+        self._allocate(nest.maps)
+        self._length(nest)
+        if crew.answer not in b.requests:
+            b.requests.append(crew.answer)
+        args = b.memory, Const(b.requests.index(crew.answer) + 1), shared.count
+        halves = contextlib.nullcontext() if shared.half is None else self._repeated(range, [Const(2)], shared.half)
+        with halves, self._repeated(machine.pieces, args, shared.piece):
+            self.items(shared.start)
+            self._loop(nest, shared.limits)
+            self._flush()
+
+    @contextlib.contextmanager
+    def _repeated(self, function: Any, args: Sequence[Value], counter: Value) -> Iterator[None]:
+        b = self.b
+        with b.into([]) as nodes:
+            yield
+        body = Region(tuple(nodes), (), (counter,))
+        b.nodes.append(Loop(args=(b.call(range, function, *args), UNDEFINED), regions=(body,), origin=b.origin))
+
+    def _length(self, nest: Nest) -> Affine:
         b, depth = self.b, len(self.position)
         b.origin, b.statement = nest.maps[0].origin, None
-        length = nest.maps[0].shape[depth]
         for each in nest.maps:
-            b.equate(length, each.shape[depth])
+            b.equate(nest.maps[0].shape[depth], each.shape[depth])
+        return nest.maps[0].shape[depth]
+
+    def _loop(self, nest: Nest, limits: Sequence[Value] = ()) -> None:
+        b, depth, length = self.b, len(self.position), self._length(nest)
         totals = self._start_totals(nest)
         updated = (self._spot(each.target) for each in nest.maps if each.target is not None)
         spots = [spot for spot in dict.fromkeys(updated) if spot in self.variables]
@@ -173,7 +242,7 @@ class _Writer:
         final = [value.twin() for value in carried]
         body = Region(tuple(nodes), tuple(self.variables[spot] for spot in spots), (counter, *carried))
         is_plain = all(len(each.shape) == depth + 1 and not (each.ordered or each.raises) for each in nest.maps)
-        sequence = b.call(range, machine.lanes if is_plain else range, b.spell(length))
+        sequence = b.call(range, machine.lanes if is_plain else range, *(limits or [b.spell(length)]))
         b.nodes.append(
             Loop(args=(sequence, UNDEFINED, *initial), regions=(body,), results=tuple(final), origin=b.origin)
         )

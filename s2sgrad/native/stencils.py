@@ -1,8 +1,8 @@
 """Turn the adjoint of a stencil from a scatter into a gather.
 
 `d_u[:-2] += d`, `d_u[1:-1] += d` and `d_u[2:] += d` would take a pass each, since no two may share a loop. With `d`
-copied between two margins of zeros, one pass adds to each element of `d_u` all that lands there. Only the innermost axis
-is treated so: terms for other rows already share a loop, and the copy then needs no more than a row of memory.
+copied between two margins of zeros, one pass adds to each element of `d_u` all that lands there. Only the innermost
+axis is treated so: terms for other rows already share a loop, and the copy then needs no more than a row of memory.
 """
 
 from __future__ import annotations
@@ -43,7 +43,12 @@ class _Term:
     def of(node: Node) -> _Term | None:
         if not isinstance(node, Map) or node.target is None or node.combine not in ADDITIONS or not is_backward(node):
             return None
-        if node.ordered or not node.shape or node.body.nodes or node.body.results != node.body.params[: len(node.sources)]:
+        if (
+            node.ordered
+            or not node.shape
+            or node.body.nodes
+            or node.body.results != node.body.params[: len(node.sources)]
+        ):
             return None
         along = [axis for axis, track in enumerate(node.target.tracks) if track.axis == len(node.shape) - 1]
         is_row = len(along) == 1 and node.target.tracks[along[0]].step == 1

@@ -36,7 +36,7 @@ def drop_repeats(kernel: Region) -> Region:
 
 
 def _is_repeatable(op: Op) -> bool:
-    is_used_up = op.function in (range, machine.lanes)
+    is_used_up = op.function in (range, machine.lanes, machine.pieces)
     return not (op.effects.is_volatile or op.effects.allocates is not None or is_used_up or _reads_better_in_place(op))
 
 

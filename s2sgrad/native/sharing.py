@@ -1,0 +1,204 @@
+"""Which nests of loops may be cut into pieces for several threads, and what each piece then needs of its own.
+
+The pieces depend on the lengths alone, and their sums are added in order. So the result is the same whichever threads
+run them, and however many there are.
+"""
+
+from __future__ import annotations
+
+import itertools
+import operator
+from collections import defaultdict
+from collections.abc import Collection, Hashable, Iterator, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from s2sgrad.ir.nodes import Const, Node, Op, Value
+from s2sgrad.native import machine, maps, vector
+from s2sgrad.native.affine import ZERO, Affine
+from s2sgrad.native.aliases import Aliases
+from s2sgrad.native.builder import Builder
+from s2sgrad.native.dependence import Access, Use, accesses, are_disjoint
+from s2sgrad.native.fusion import Nest, fuse
+from s2sgrad.native.held import Held, variable
+from s2sgrad.native.maps import ADDITIONS, Map
+from s2sgrad.native.views import Track, View
+
+_GRAIN = 2**16
+"""The least work for a piece, in additions: some microseconds."""
+_SLOW = {"truediv": 3, "sqrt": 6}
+_MEMORY, _VECTOR_FUNCTION, _LIBRARY_FUNCTION = 3, 20, 100
+_LIBRARY_FUNCTIONS = ("sin", "cos", "tan", "pow", "power", "arctan", "arctan2", "sinh", "cosh", "hypot")
+_GAP = 32
+"""Elements between the memory of two pieces, so that they share no line of the cache."""
+_ROWS_FOR_A_SUM = 8
+"""With fewer rows, a piece would spend too long on clearing and adding a sum of its own."""
+
+
+@dataclass(frozen=True, eq=False)
+class Shared:
+    """A nest whose outermost loop runs in pieces."""
+
+    count: Value
+    piece: Value
+    half: Value | None
+    """If neighbouring pieces add to the same rows, all run their first halves, and then all run their second."""
+    start: Sequence[Node | Nest]
+    """What each piece, or each half, does first."""
+    nest: Nest
+    limits: Sequence[Value]
+
+
+def share(
+    b: Builder, nest: Nest, aliases: Aliases, temporary: Collection[Value], rows: dict[Value, Sequence[Affine]]
+) -> list[Node | Nest | Shared] | None:
+    """What takes the place of a nest. No trip leaves anything in the `temporary` grids, of which `rows` need memory."""
+    reach = _reach(nest, aliases, temporary)
+    if reach is None:
+        return None
+    sums = list(dict.fromkeys(_Sum.of(each) for each in nest.maps if _is_sum(each)))
+    b.origin, b.statement = nest.maps[0].origin, None
+    with b.into([]) as before:
+        count = _count(b, nest, temporary, max(2 * reach, _ROWS_FOR_A_SUM if sums else 1))
+        if count is None:
+            return None
+        piece, half = variable(np.int64, "piece"), variable(np.int64, "half") if reach else None
+        turn, turns = Affine.of(piece), Affine.of(count)
+        turn, turns = (turn, turns) if half is None else (turn * 2 + Affine.of(half), turns * 2)
+        stores = [_Store(b, each.target.dtype, each.shape, turns) for each in sums]
+        stores += [_Store(b, b.fresh[grid].dtype, shape, turns) for grid, shape in rows.items()]
+    with b.into([]) as start:
+        length = nest.maps[0].shape[0]
+        limits = [b.call(np.int64, machine.border, *map(b.spell, (length, turn + n, turns))) for n in (0, 1)]
+        own = {each: store.part(b, turn) for each, store in zip(sums, stores, strict=False)}
+        for view in own.values():
+            view.grid.name = "subtotal"
+            maps.write(b, view, maps.number(0))
+        for grid, store in zip(rows, stores[len(sums) :], strict=True):
+            store.part(b, turn)
+            start[-1] = replace(start[-1], results=(grid,))
+    with b.into([]) as after:
+        for each, store in zip(sums, stores, strict=False):
+            parts = store.parts(b)
+            target = each.target.broadcast(parts.shape)
+            maps.add_map(b, parts.shape, [Held.array(parts)], lambda given, _: given[0].value, target, operator.add)
+    aliases.learn([*before, *(node for node in start if rows.keys().isdisjoint(node.results)), *after])
+    shared = Shared(count, piece, half, fuse(start, aliases, b.equalities), _retargeted(nest, own), limits)
+    return [*before, shared, *fuse(after, aliases, b.equalities)]
+
+
+def _is_sum(node: Map) -> bool:
+    """Every trip of the outermost loop adds to the same elements."""
+    return node.combine in ADDITIONS and node.target is not None and all(t.axis != 0 for t in node.target.tracks)
+
+
+def _reach(nest: Nest, aliases: Aliases, temporary: Collection[Value]) -> int | None:
+    """How far apart two trips may be that add to one element. `None` if trips depend on each other in any other way."""
+    if any(each.ordered for each in nest.maps):
+        return None
+    uses = {
+        (access, _is_sum(each) and access.use is Use.ADD and access.tracks is not None): None
+        for each in nest.maps
+        for access in accesses(each)
+        if access.grid not in temporary
+    }
+    reach = 0
+    for (first, first_sums), (second, second_sums) in itertools.combinations_with_replacement(uses, 2):
+        only_add = first.use is second.use is Use.ADD
+        if first.use is second.use is Use.READ or (only_add and (first_sums or second_sums)):
+            continue
+        if aliases.may_overlap(first.grid, second.grid):
+            distance = _distance(first, second)
+            if distance is None or (distance and not only_add):
+                return None
+            reach = max(reach, distance)
+    return reach
+
+
+def _distance(first: Access, second: Access) -> int | None:
+    """A bound on the trips of the outermost loop between two uses of one element."""
+    if first.grid is not second.grid or first.tracks is None or second.tracks is None:
+        return None
+    if are_disjoint(first.tracks, second.tracks):
+        return 0
+    pairs = zip(first.tracks, second.tracks, strict=True)
+    gaps = [(a.start - b.start).literal for a, b in pairs if a.axis == b.axis == 0 and a.step == b.step != 0]
+    return min((abs(gap) for gap in gaps if gap is not None), default=None)
+
+
+def _count(b: Builder, nest: Nest, temporary: Collection[Value], least_rows: int) -> Value | None:
+    """`None` where the code fixes lengths too small to share."""
+    alike: dict[Hashable, list[Map]] = defaultdict(list)
+    for each in nest.maps:
+        alike[tuple(b.equalities.simplest(length).terms or length for length in each.shape)].append(each)
+    work = sum((b.product(group[0].shape) * _cost(group, temporary) for group in alike.values()), ZERO)
+    grains = b.integer(operator.floordiv, b.spell(work), Const(_GRAIN))
+    length = b.spell(nest.maps[0].shape[0])
+    most = length if least_rows == 1 else b.integer(operator.floordiv, length, Const(least_rows))
+    if any(isinstance(limit, Const) and limit.value < 2 for limit in (grains, most)):
+        return None
+    return b.call(np.int64, machine.count_pieces, grains, most, name="count")
+
+
+def _cost(alike: Sequence[Map], temporary: Collection[Value]) -> int:
+    """Of one point."""
+    grids = {access.grid for each in alike for access in accesses(each) if access.grid not in temporary}
+    return _MEMORY * len(grids) + sum(_cost_of(op) for each in alike for op in each.body.ops())
+
+
+def _cost_of(op: Op) -> int:
+    name = getattr(op.function, "__name__", None)
+    if getattr(op.function, "__module__", None) == vector.__name__:
+        return _VECTOR_FUNCTION
+    return _LIBRARY_FUNCTION if name in _LIBRARY_FUNCTIONS else _SLOW.get(str(name), 1)
+
+
+@dataclass(frozen=True)
+class _Sum:
+    """The elements that a map adds to, as an array with an axis for each of the loops that tell them apart."""
+
+    target: View
+    axes: tuple[int, ...]
+
+    @staticmethod
+    def of(node: Map) -> _Sum:
+        assert node.target is not None
+        axes = tuple(sorted({track.axis for track in node.target.tracks if track.axis is not None}))
+        ways = [Track(ZERO, 1, axes.index(n)) if n in axes else Track(ZERO) for n in range(len(node.shape))]
+        return _Sum(node.target.along(ways, [node.shape[axis] for axis in axes]), axes)
+
+    @property
+    def shape(self) -> Sequence[Affine]:
+        return self.target.shape
+
+
+def _retargeted(nest: Nest, own: dict[_Sum, View]) -> Nest:
+    def target(node: Map) -> View:
+        return own[_Sum.of(node)].laid_over(_Sum.of(node).axes, node.shape)
+
+    changed: dict[Node, Map] = {each: replace(each, target=target(each)) for each in nest.maps if _is_sum(each)}
+
+    def rebuilt(nest: Nest) -> Nest:
+        items = [rebuilt(item) if isinstance(item, Nest) else changed.get(item, item) for item in nest.items]
+        return Nest([changed.get(each, each) for each in nest.maps], items)
+
+    return rebuilt(nest)
+
+
+class _Store:
+    """Memory with an array of one shape for each piece."""
+
+    def __init__(self, b: Builder, dtype: type, shape: Sequence[Affine], count: Affine) -> None:
+        self.shape, self.count, self.stride = shape, count, b.product(shape) + _GAP
+        self.whole = b.allocate(dtype, [self.count, self.stride])
+        self.whole.grid.name = "stores"
+
+    def part(self, b: Builder, piece: Affine) -> View:
+        return b.window(self.whole, b.product([piece, self.stride]), self.shape)
+
+    def parts(self, b: Builder) -> View:
+        strides: Iterator[Affine] = (b.product(self.shape[axis:]) for axis in range(1, len(self.shape)))
+        parts = b.window(self.whole, ZERO, [self.count, *self.shape], [self.stride, *strides])
+        parts.grid.name = "subtotals"
+        return parts
