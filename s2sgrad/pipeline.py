@@ -64,7 +64,7 @@ def compile_derivative(request: Request, goal: Goal, namespace: dict[str, Any], 
             after_each_pass(function, True)
         else:
             function = drop_dead_code(outlined.function) if outlined.kernels else outlined.function
-        function = passes.polish(function, typed=typed, final=final)
+        function = passes.polish(function, typed=typed, native=native, final=final)
         after_each_pass(function, True)
         function = _with_gaps_named(function) if request.order > 1 else function
         name = f"{goal.form.value}_{goal.name}"

@@ -5,17 +5,14 @@ from __future__ import annotations
 import operator
 from collections.abc import Iterator
 
-import numpy as np
-
 from s2sgrad.analysis.storage import Storage
 from s2sgrad.ir import syntax
 from s2sgrad.ir.nodes import Node, Op, Region, Value
 from s2sgrad.ir.types import OBJECT, Place, Type
+from s2sgrad.optimize.editing import shows_order
 
 ITEM_WRITES = (operator.setitem, syntax.add_item, syntax.subtract_item)
 IN_PLACE = (operator.iadd, operator.isub, operator.imul, operator.itruediv)
-_RESHAPES = (np.reshape, np.ravel, np.ascontiguousarray, np.asfortranarray, *map(syntax.Method, ("reshape", "ravel")))
-_LAYOUTS = tuple(map(syntax.Attribute, ("flags", "strides")))
 
 
 class Settled:
@@ -27,7 +24,7 @@ class Settled:
         self._restless: set[Place] = set()
         self.targets: set[Value] = set()
         """The arrays that are filled in that way."""
-        self.order_matters = {place for op in function.ops() if _shows_order(op) for place in op.args[0].type.places}
+        self.order_matters = {place for op in function.ops() if shows_order(op) for place in op.args[0].type.places}
         """The arrays of which it can be seen whether their rows or their columns lie together."""
         for op in function.ops():
             if self._fills(op):
@@ -74,14 +71,6 @@ class Settled:
             for op in node.ops():
                 if op.effects.writes and op.args and op.args[0] in renamed:
                     self._restless |= op.effects.writes
-
-
-def _shows_order(op: Op) -> bool:
-    if not op.args or not op.args[0].type.rank:
-        return False
-    if op.function in _RESHAPES and any(place.written for result in op.results for place in result.type.places):
-        return True
-    return op.function in _LAYOUTS or any(arg.type.constant in ("A", "K") for arg in op.args if arg.type.cls is str)
 
 
 def _passed_on(node: Node) -> Iterator[Value]:

@@ -7,6 +7,7 @@ from collections.abc import Collection
 from s2sgrad.analysis.storage import Storage
 from s2sgrad.ir.nodes import Region
 from s2sgrad.ir.types import Place
+from s2sgrad.optimize.axis_order import lengthen_rows
 from s2sgrad.optimize.buffers import reuse_buffers
 from s2sgrad.optimize.checkpoints import apply_checkpoints
 from s2sgrad.optimize.contractions import contract_sums
@@ -59,8 +60,9 @@ def link(function: Region, storage: Storage, *, native: bool) -> Region:
     return drop_dead_code(drop_renames(link_sweeps(function, storage.exposed, native=native)))
 
 
-def polish(function: Region, *, typed: bool, final: bool) -> Region:
+def polish(function: Region, *, typed: bool, native: bool, final: bool) -> Region:
     """Make cheaper what NumPy is left to run."""
     if typed and final:
         function = reuse_buffers(drop_dead_code(contract_sums(batch_outer_products(function))))
+        function = function if native else lengthen_rows(function)  # a kernel compiles again for a new layout
     return release_dead_arrays(function, wanted=final)
