@@ -10,6 +10,7 @@ from scipy import special
 from test_optimize_programs import BACKEND, PROGRAMS, load
 
 import s2sgrad
+from s2sgrad.runtime import factorisations
 
 
 def checked_source(function, x, *rest):
@@ -239,6 +240,39 @@ def test_sums_of_products_are_right_for_any_broadcast(shape):
         checked_source(broadcast, np.array(numbers.normal(size=shape)), numbers.normal(size=(4, 2, 3)), scale)
 
 
+def nearness(centres, x):
+    return np.sum(np.exp(-np.sum((x[:, None, :] - centres) ** 2, axis=2)))
+
+
+def nearness_through_a_view(centres, x):
+    gap = x[:, None, :] - centres
+    gap.reshape(-1)[::2] = 0.0
+    return np.sum(gap**2)
+
+
+def nearness_kept(centres, x, kept):
+    kept.append(np.tanh(x[:, None, :] - centres))
+    return np.sum(kept[-1] ** 2)
+
+
+@pytest.mark.parametrize(("points", "centres"), [(300, 5), (5, 300), (40, 40), (3, 2)])
+def test_an_outer_broadcast_is_laid_out_along_its_longest_axis(points, centres):
+    numbers = np.random.default_rng(0)
+    args = numbers.normal(size=(centres, 3)), numbers.normal(size=(points, 3))
+    assert "with_long_rows(" in checked_source(nearness, *args)
+    with pytest.raises(ValueError, match=rf"\({points},1,2\) \({centres},3\)"):
+        s2sgrad.grad(nearness)(args[0], args[1][:, :2])
+
+
+def test_a_layout_that_can_be_seen_is_left_alone():
+    numbers, kept = np.random.default_rng(0), []
+    args = numbers.normal(size=(5, 3)), numbers.normal(size=(300, 3))
+    checked_source(nearness_through_a_view, *args)
+    s2sgrad.grad(nearness_kept)(*args, kept)
+    assert kept[0].flags.c_contiguous
+    assert s2sgrad.vjp(lambda centres, x: x[:, None, :] - centres)(*args)[0].flags.c_contiguous
+
+
 def likelihood(a, y):
     return y @ np.linalg.solve(a, y) + np.linalg.slogdet(a)[0] * np.linalg.slogdet(a)[1] + np.sum(np.linalg.inv(a) ** 2)
 
@@ -257,6 +291,11 @@ def test_a_matrix_is_factored_once(function, n):
     source = checked_source(function, a, y)
     assert source.count("Factorisation(") == 1
     assert s2sgrad.value_and_grad(function)(a, y)[0] == pytest.approx(function(a, y), rel=1e-12)
+
+
+def test_without_lapack_each_solve_factors_for_itself(monkeypatch):
+    monkeypatch.setattr(factorisations, "find_lapack", lambda: None)
+    checked_source(likelihood, np.cos(np.arange(900.0)).reshape(30, 30) + 5.0 * np.eye(30), np.ones(30))
 
 
 def test_a_shared_factorisation_raises_what_numpy_does():

@@ -2,25 +2,15 @@
 
 from __future__ import annotations
 
-import functools
 from typing import Any
 
 import numpy as np
 
+from s2sgrad.runtime.lapack import find_lapack
 from s2sgrad.runtime.matrices import inverse
 
 _SMALLEST = 24
 """Below this order a factorisation costs less than the calls around it."""
-
-
-@functools.cache
-def _lapack(dtype: np.dtype[Any]) -> Any:
-    """NumPy does not give out its factors, so they are only kept where SciPy is installed."""
-    try:
-        from scipy.linalg import get_lapack_funcs
-    except ImportError:
-        return None
-    return get_lapack_funcs(("getrf", "getrs"), dtype=dtype)
 
 
 class Factorisation:
@@ -40,24 +30,27 @@ class Factorisation:
         """LAPACK's factors and pivots, or an empty tuple."""
         if self._factors is None:
             a, factors = self.matrix, ()
-            if _SMALLEST <= len(a) == a.shape[1] and _lapack(a.dtype) is not None:
-                lu, pivots, singular = _lapack(a.dtype)[0](a)
-                factors = () if singular or not np.isfinite(lu.diagonal()).all() else (lu, pivots)  # type: ignore[assignment]
+            if _SMALLEST <= len(a) == a.shape[1] and (lapack := find_lapack()) is not None:
+                pivots = lapack.factor(lu := np.array(a, np.float64, order="F"))
+                factors = (lu, pivots) if pivots is not None and np.isfinite(lu.diagonal()).all() else ()  # type: ignore[assignment]
             self._factors = factors
         return self._factors
+
+    def _solved(self, columns: Any, transposed: bool) -> Any:
+        lapack: Any = find_lapack()
+        return lapack.solve(*self._factors, columns, transposed=transposed)
 
     def solve(self, b: Any, transposed: bool = False) -> Any:
         """With a matrix or a vector `b`, of float64."""
         if len(b) != len(self.matrix) or not b.size or not self._factored():
             return np.linalg.solve(self.matrix.T if transposed else self.matrix, b)
-        return np.ascontiguousarray(_lapack(b.dtype)[1](*self._factors, b, trans=int(transposed))[0])
+        return np.ascontiguousarray(self._solved(np.array(b, np.float64, order="F"), transposed))
 
     def inv(self) -> Any:
         """As NumPy does it. LAPACK's `getri` does less arithmetic, but is far slower on a busy machine."""
         if not self._factored():
             return np.linalg.inv(self.matrix)
-        identity = np.eye(len(self.matrix)).T  # in LAPACK's order, so that the inverse takes its place with no copy
-        return _lapack(identity.dtype)[1](*self._factors, identity, trans=1, overwrite_b=True)[0].T
+        return self._solved(np.eye(len(self.matrix), order="F"), transposed=True).T
 
     def inverse(self) -> Any:
         """For an adjoint, which never raises and never writes to it."""
@@ -70,5 +63,5 @@ class Factorisation:
             return np.linalg.slogdet(self.matrix)
         lu, pivots = self._factors
         diagonal = lu.diagonal()
-        flips = np.count_nonzero(pivots != np.arange(len(lu))) + np.count_nonzero(diagonal < 0)
+        flips = np.count_nonzero(pivots != np.arange(1, len(lu) + 1)) + np.count_nonzero(diagonal < 0)
         return np.float64(-1.0 if flips % 2 else 1.0), np.log(np.abs(diagonal)).sum()
