@@ -246,3 +246,15 @@ def test_a_store_that_fails_is_not_dropped():
 
     with pytest.raises(FrozenInstanceError):
         s2sgrad.grad(thaw)(1.0)
+
+
+def by_rank(x, steps):
+    table = 2.0 * np.array([x * step for step in range(steps)])
+    return np.sum(x) * (table.ndim + 10 * len(table.shape)) + np.sum(table**2)
+
+
+@pytest.mark.parametrize("backend", ["numpy", "numba"])
+def test_an_empty_list_of_vectors_makes_a_vector(backend):
+    derivative = s2sgrad.value_and_grad(by_rank, backend=backend)
+    for steps in (0, 3):
+        check(derivative, np.array([0.5, 2.0]), steps)

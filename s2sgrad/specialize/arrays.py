@@ -190,12 +190,35 @@ def _spelled(value: Value, name: str) -> Any:
     return getattr(np, name) if value.type.may_be_python_number else syntax.Attribute(name)
 
 
+def _may_come_of_nothing(s: Specializer, value: Value) -> bool:
+    """`np.array` of a list of vectors is typed as a matrix, but has one axis if that list is empty."""
+    seen, pending = {value}, [] if s.backward or s.frame.is_rule else [value]
+    while pending:
+        each = pending.pop()
+        if each.op is None and any(place.is_external or place.is_global for place in each.type.places):
+            continue
+        if (
+            each.op is None
+            and each.type.rank
+            and any(own.row.rank and not own.first_items for own in s.packed.values())
+        ):
+            return True
+        for arg in each.op.args if each.op is not None else ():
+            is_loose = containers.family(arg.type) is list and s.heap.length(arg.type) is None
+            if is_loose and each.type.only(NUMBER) and s.heap.load(arg.type, EVERY).rank:
+                return True
+            pending += {arg} - seen if arg.type.may_be(ARRAY) else ()
+            seen.add(arg)
+    return False
+
+
 def attribute(s: Specializer, value: Value, name: str) -> Value | None:
     """The attributes that tell of an array's layout, and not of its numbers."""
     shape, dtypes = value.type.shape, value.type.dtypes
     fixed = shape is not None and all(isinstance(dim, int) for dim in shape)
     if name == "ndim":
-        return Const(len(shape)) if shape is not None else s.emit(_spelled(value, name), [same_shaped(s, value)], INT)
+        is_sure = shape is not None and not _may_come_of_nothing(s, value)
+        return Const(value.type.rank) if is_sure else s.emit(_spelled(value, name), [same_shaped(s, value)], INT)
     if name == "size":
         if fixed:
             return Const(math.prod(shape))  # type: ignore[arg-type]

@@ -8,6 +8,8 @@ from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from s2sgrad.analysis import results
 from s2sgrad.analysis.flow import constant_key
 from s2sgrad.analysis.heap import EVERY, is_frozen
@@ -300,6 +302,10 @@ def length(s: Specializer, value: Value) -> Value:
     value = numeric.without(s, value, NONE)
     if value.type.only(NUMBER):
         return arrays.length(s, value)
+    if value.op is not None and value.op.function in (np.shape, syntax.Attribute("shape")):
+        measured = value.op.args[0]
+        if measured.type.only(NUMBER) and measured.type.rank and not s.backward:
+            return s.call(np.ndim, measured)
     own = all(place.outside is None or is_frozen(place) for place in value.type.places)
     if own and family(value.type) is list and (count := s.heap.length(value.type)) is not None:
         return Const(count)
