@@ -43,6 +43,10 @@ class Held:
         return isinstance(self.form, (Array, Cells))
 
     @property
+    def rank(self) -> int:
+        return len(self.form.shape) if isinstance(self.form, Cells) else getattr(self.form, "rank", 0)
+
+    @property
     def number(self) -> Number:
         if not isinstance(self.form, Number):
             raise Unsupported("computes with whole arrays" if self.is_array else "uses what is no number")

@@ -15,7 +15,7 @@ from s2sgrad.native.affine import ONE, ZERO, Affine, Length
 from s2sgrad.native.builder import DEVIATES, RAISES, Builder
 from s2sgrad.native.forms import Fixed, Number, Unsupported
 from s2sgrad.native.held import Display, Held
-from s2sgrad.native.views import Track, View
+from s2sgrad.native.views import View
 
 _EVERYTHING = Held(Fixed(slice(None)))
 
@@ -53,9 +53,13 @@ def _limits(b: Builder, item: Held) -> list[Affine | None] | None:
     return None
 
 
+def _is_sequence(item: Held) -> bool:
+    return isinstance(item.form, Display) and item.form.cls is not slice
+
+
 def is_basic(index: Held) -> bool:
     is_list = isinstance(index.form, Display) and index.form.cls is list
-    return not is_list and not any(item.is_array or (item is not index and not is_basic(item)) for item in index.items)
+    return not is_list and not any(item.is_array or _is_sequence(item) for item in index.items)
 
 
 def basic(b: Builder, view: View, index: Held) -> View:
@@ -64,7 +68,7 @@ def basic(b: Builder, view: View, index: Held) -> View:
     axis = 0
     for item in _items(index, view.rank):
         if isinstance(item.form, Number):
-            view = _at(view, axis, checked(b, b.position(item), view.shape[axis]))
+            view = view.at(axis, checked(b, b.position(item), view.shape[axis]))
             continue
         if item.form == Fixed():
             view = view.with_axis(axis)
@@ -74,11 +78,6 @@ def basic(b: Builder, view: View, index: Held) -> View:
             view = _sliced(b, view, axis, *limits)
         axis += 1
     return view
-
-
-def _at(view: View, axis: int, position: Affine) -> View:
-    ways = [Track(position) if n == axis else Track(ZERO, 1, n - (n > axis)) for n in range(view.rank)]
-    return view.along(ways, (*view.shape[:axis], *view.shape[axis + 1 :]))
 
 
 def _sliced(b: Builder, view: View, axis: int, start: Affine | None, stop: Affine | None, step: Affine | None) -> View:
@@ -164,7 +163,7 @@ class Selection:
 
 
 def positions_of(b: Builder, mask: View) -> list[View]:
-    """`np.nonzero`. Every point is written at the cursor, which moves on where the mask is true, so nothing branches."""
+    """`np.nonzero`. Every point is written at the cursor, which moves on where the mask holds, so nothing branches."""
     cursor, room = maps.filled(b, np.int64, [ONE], maps.number(0)), b.product(mask.shape) + 1
     found = [b.allocate(np.int64, [room]) for _ in mask.shape]
 
@@ -181,15 +180,17 @@ def positions_of(b: Builder, mask: View) -> list[View]:
 
 
 def _without_masks(b: Builder, index: Held) -> tuple[Held, dict[Held, Affine]]:
-    """The same index with positions for each axis of a mask, and the length that each of those axes must have."""
+    """The same index with arrays of positions for its lists and masks, and the lengths that the masks ask for."""
     items: list[Held] = []
     lengths: dict[Held, Affine] = {}
     for item in index.items if isinstance(index.form, Display) and index.form.cls is tuple else [index]:
-        if item.is_array and (mask := b.view(item)).dtype is np.bool_:
-            items += (own := list(map(Held.array, positions_of(b, mask))))
-            lengths.update(zip(own, mask.shape, strict=True))
-        else:
+        if not item.is_array and not _is_sequence(item):
             items.append(item)
+        elif (array := maps.as_array(b, item)).dtype is np.bool_:
+            items += (own := list(map(Held.array, positions_of(b, array))))
+            lengths.update(zip(own, array.shape, strict=True))
+        else:
+            items.append(Held.array(array))
     return Held(Display(tuple, tuple(items))), lengths
 
 
@@ -198,7 +199,7 @@ def select(b: Builder, view: View, index: Held) -> Selection:
     items = _items(index, view.rank)
     arrays = [b.view(item) for item in items if item.is_array]
     if not arrays or not all(issubclass(each.dtype, np.integer) for each in arrays):
-        raise Unsupported("indexes an array with a list")
+        raise Unsupported("uses an index or a length that is not an integer")
     view = basic(b, view, Held(Display(tuple, tuple(_EVERYTHING if item.is_array else item for item in items))))
     kept = [item for item in items if not isinstance(item.form, Number)]
     axes = [axis for axis, item in enumerate(kept) if item.is_array]

@@ -100,10 +100,16 @@ class Layouts:
         form, ones = self._form_of(value.type, tracked), self.ones.get(value, ())
         if isinstance(form, Record) and value in self.ones:
             return Record(form.cls, tuple(Extent(is_one=axis in ones) for axis in range(len(form.items))))
-        if isinstance(form, Array):
-            lengths = tuple(1 if axis in ones else length for axis, length in enumerate(form.lengths))
-            return replace(form, lengths=lengths, optional=value in self._optional)
-        return form
+        if isinstance(form, Record) and value in self.made and self.made[value].function is syntax.make_tuple:
+            return Record(form.cls, tuple(map(self._with_ones, form.items, self.made[value].args)))
+        form = self._with_ones(form, value)
+        return replace(form, optional=value in self._optional) if isinstance(form, Array) else form
+
+    def _with_ones(self, form: Form, value: Value) -> Form:
+        if not isinstance(form, Array):
+            return form
+        ones = self.ones.get(value, ())
+        return replace(form, lengths=tuple(1 if axis in ones else length for axis, length in enumerate(form.lengths)))
 
     def _form_of(self, type: Type, tracked: bool, depth: int = 0) -> Form:
         if (items := self._items_of(type)) is not None and depth < 2:

@@ -316,7 +316,7 @@ class _Recorder:
                 yield from (b.measure(grid, attribute, axis) for axis in range(form.array.rank))
         else:
             parts = b.convert(held, form)
-            b.taped += [(parts[0], self.start)] * isinstance(form, Layout)
+            b.taped += [(parts[0], self.start)] if isinstance(form, Layout) else []
             # Numba may hold a number in a wider class than its own, and a row is laid out by the classes.
             yield from (
                 part if cls in _EXACT else b.call(cls, cls, part) for part, cls in zip(parts, form.parts, strict=True)

@@ -16,7 +16,7 @@ from s2sgrad.native import machine
 from s2sgrad.native.affine import ONE, ZERO, Affine
 from s2sgrad.native.builder import Builder
 from s2sgrad.native.forms import Unsupported
-from s2sgrad.native.held import Held, is_grid, variable
+from s2sgrad.native.held import Display, Held, is_grid, variable
 from s2sgrad.native.views import View
 
 ADDITIONS = (operator.add, operator.sub)
@@ -204,6 +204,36 @@ def filled(b: Builder, dtype: type, shape: Sequence[Affine], new: Held) -> View:
 
 def copied(b: Builder, view: View, dtype: type | None = None) -> View:
     return filled(b, dtype or view.dtype, view.shape, Held.array(view))
+
+
+def joined(b: Builder, dtype: type, pieces: Sequence[View], axis: int) -> View:
+    """The pieces one after another along an axis."""
+    if len({piece.rank for piece in pieces}) != 1:
+        raise Unsupported("combines arrays whose shapes do not fit")
+    shape = list(pieces[0].shape)
+    for piece in pieces[1:]:
+        for n, length in enumerate(piece.shape):
+            if n == axis:
+                shape[n] += length
+            else:
+                b.equate(shape[n], length)
+    result, start = b.allocate(dtype, shape), ZERO
+    for piece in pieces:
+        write(b, result.part(axis, start, piece.shape[axis]), Held.array(piece))
+        start += piece.shape[axis]
+    return result
+
+
+def as_array(b: Builder, given: Held, dtype: type | None = None) -> View:
+    """An array as it is. A number or a nest of lists becomes an array of this dtype, or else of the one NumPy finds."""
+    if given.is_array:
+        return b.view(given)
+    if not isinstance(given.form, Display):
+        return filled(b, dtype or given.number.storage, (), given)
+    if given.form.cls is slice or not given.items:
+        raise Unsupported("takes for an array what is none")
+    rows = [as_array(b, item, dtype).with_axis(0) for item in given.items]
+    return joined(b, dtype or np.result_type(*(row.dtype for row in rows)).type, rows, 0)
 
 
 def number(constant: float) -> Held:

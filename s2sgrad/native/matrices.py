@@ -9,30 +9,30 @@ from functools import partial
 import numpy as np
 
 from s2sgrad.ir.nodes import Const, Op, Value
-from s2sgrad.native import linear, maps, sums, wholes
+from s2sgrad.native import linear, makers, maps, products
 from s2sgrad.native.affine import ZERO
 from s2sgrad.native.builder import SOLVES, WRITES, Builder
-from s2sgrad.native.forms import Cells
+from s2sgrad.native.forms import Unsupported
 from s2sgrad.native.frames import Product, Request, Solution
 from s2sgrad.native.held import Held, variable
+from s2sgrad.native.views import View
 from s2sgrad.runtime import matrices
 
 _SYSTEMS = (np.linalg.solve, np.linalg.inv, np.linalg.det, np.linalg.slogdet, matrices.inverse, matrices.cofactors)
 
 
-def _rank(held: Held) -> int:
-    return len(held.form.shape) if isinstance(held.form, Cells) else getattr(held.form, "rank", 0)
-
-
 def is_product(op: Op, operands: Sequence[Held]) -> bool:
-    return op.function in sums.PRODUCTS and len(operands) == 2 and min(map(_rank, operands)) >= 2
+    """Whether it is one that BLAS does far faster than a plain nest of loops."""
+    if op.function in products.TENSORDOTS:
+        return products.tensordot(op, operands).is_matrix_product
+    return op.function in products.PRODUCTS and len(operands) == 2 and min(each.rank for each in operands) >= 2
 
 
 def is_system(op: Op, operands: Sequence[Held]) -> bool:
     """One matrix, in double precision."""
-    if op.function not in _SYSTEMS or op.labels or not operands or _rank(operands[0]) != 2:
+    if op.function not in _SYSTEMS or op.labels or not operands or operands[0].rank != 2:
         return False
-    if op.function is np.linalg.solve and _rank(operands[-1]) not in (1, 2):
+    if op.function is np.linalg.solve and operands[-1].rank not in (1, 2):
         return False
     return all(getattr(each.form, "dtype", np.float64) is np.float64 for each in operands)
 
@@ -42,20 +42,51 @@ def _request(requests: list[Request], request: Request) -> Value:
     return Const(len(requests))
 
 
-def product(b: Builder, operands: Sequence[Held], requests: list[Request]) -> Held | None:
+def product(b: Builder, op: Op, operands: Sequence[Held], requests: list[Request]) -> Held | None:
     """`None` for stacks of matrices, and for dtypes that BLAS does not take."""
+    if op.function in products.TENSORDOTS:
+        return _of_tensors(b, products.tensordot(op, operands), requests)
     first, second = map(b.view, operands)
-    if (
-        (first.rank, second.rank) != (2, 2)
-        or first.dtype is not second.dtype
-        or not issubclass(first.dtype, np.floating)
-    ):
+    if (first.rank, second.rank) != (2, 2) or not _suit_blas(first, second):
         return None
+    return Held.array(_multiplied(b, first, second, requests))
+
+
+def _suit_blas(first: View, second: View) -> bool:
+    return first.dtype is second.dtype and issubclass(first.dtype, np.floating)
+
+
+def _multiplied(b: Builder, first: View, second: View, requests: list[Request]) -> View:
     b.equate(first.shape[1], second.shape[0])
     out = b.allocate(first.dtype, [first.shape[0], second.shape[1]])
     args = out.grid, b.grid_of(first), b.grid_of(second), b.memory, _request(requests, Product(first.dtype))
     b.do(linear.multiply, args, WRITES)
-    return Held.array(out)
+    return out
+
+
+def _of_tensors(b: Builder, plan: products.Tensordot, requests: list[Request]) -> Held:
+    """Each operand becomes a matrix, as in NumPy."""
+    first, second = b.view(plan.first), b.view(plan.second)
+    if not _suit_blas(first, second):
+        raise Unsupported("multiplies matrices")
+    rows, inner, columns = plan.groups
+    left = first.transposed([plan.left.index(label) for label in (*rows, *inner)])
+    right = second.transposed([plan.right.index(label) for label in (*inner, *columns)])
+    for own, other in zip(left.shape[len(rows) :], right.shape, strict=False):
+        b.equate(own, other)
+    result = _multiplied(b, _as_matrix(b, left, len(rows)), _as_matrix(b, right, len(inner)), requests)
+    if len(plan.kept) > 2:
+        result = b.window(result, ZERO, [*left.shape[: len(rows)], *right.shape[len(inner) :]])
+    result = result.transposed([[*rows, *columns].index(label) for label in plan.kept])
+    return Held.array(result if result.is_whole else maps.copied(b, result))
+
+
+def _as_matrix(b: Builder, view: View, count: int) -> View:
+    """So many axes make the rows."""
+    if view.rank == 2:
+        return view
+    dense = view if b.is_dense(view) else maps.copied(b, view)
+    return b.window(dense, ZERO, [b.product(view.shape[:count]), b.product(view.shape[count:])])
 
 
 def system(b: Builder, op: Op, operands: Sequence[Held], requests: list[Request]) -> list[Held]:
@@ -68,7 +99,7 @@ def system(b: Builder, op: Op, operands: Sequence[Held], requests: list[Request]
     elif function in (np.linalg.det, np.linalg.slogdet):
         solution = b.allocate(np.float64, [size, ZERO])
     else:
-        solution = wholes.identity(b, np.float64, size)
+        solution = makers.identity(b, np.float64, [size, size])
     columns = b.grid_of(solution if solution.rank == 2 else solution.with_axis(1))
     request = Solution(with_determinant=function in (np.linalg.det, np.linalg.slogdet, matrices.cofactors))
     sign, logarithm = variable(np.float64, "sign"), variable(np.float64, "logarithm")

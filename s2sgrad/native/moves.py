@@ -1,23 +1,27 @@
-"""Ops on whole arrays that only move elements: views in another shape or order, joins and shifts."""
+"""Ops that show the elements of an array in another shape or order."""
 
 from __future__ import annotations
 
 import operator
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
+from functools import partial, reduce
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
+from s2sgrad.ir.nodes import Const
 from s2sgrad.ir.syntax import Attribute, Method
 from s2sgrad.native import maps
 from s2sgrad.native.affine import ONE, ZERO, Affine
-from s2sgrad.native.forms import Fixed, Unsupported
+from s2sgrad.native.builder import Builder
+from s2sgrad.native.forms import LARGEST_INPUT, Unsupported
 from s2sgrad.native.held import Display, Held
 from s2sgrad.native.views import Track, View
-from s2sgrad.native.wholes import FIRST, NONE, NOUGHT, OTHER_FORM, Case, as_view, joined, rule, shape_in
-from s2sgrad.runtime import axes, numbers
+from s2sgrad.native.wholes import FIRST, NONE, NOUGHT, OTHER_FORM, Case, rule, shape_in
+from s2sgrad.runtime import numbers
+
+_SECOND = maps.number(1)
 
 
 def axes_in(given: Held, rank: int) -> tuple[int, ...]:
@@ -61,27 +65,67 @@ def _matrix_transpose(c: Case, a: Held) -> View:
 @rule(np.moveaxis)
 def _moveaxis(c: Case, a: Held, source: Held, destination: Held) -> View:
     view = c.b.view(a)
-    order = list(range(view.rank))
-    order.insert(axis_in(destination, view.rank), order.pop(axis_in(source, view.rank)))
+    sources, destinations = axes_in(source, view.rank), axes_in(destination, view.rank)
+    if NONE in (source, destination) or len(sources) != len(destinations):
+        raise Unsupported(OTHER_FORM)
+    order = [axis for axis in range(view.rank) if axis not in sources]
+    for position, axis in sorted(zip(destinations, sources, strict=True)):
+        order.insert(position, axis)
     return view.transposed(order)
 
 
 @rule(np.flip)
 def _flip(c: Case, m: Held, axis: Held = NONE) -> View:
     view = c.b.view(m)
-    for n in axes_in(axis, view.rank):
-        view = view.part(n, view.shape[n] - 1, view.shape[n], -1)
-    return view
+    return reduce(View.flipped, axes_in(axis, view.rank), view)
+
+
+rule(np.flipud)(partial(_flip, axis=FIRST))
+rule(np.fliplr)(partial(_flip, axis=_SECOND))
+
+
+def diagonal(b: Builder, view: View, offset: Affine, axes: Sequence[int] = (0, 1)) -> View:
+    """The diagonal becomes the last axis."""
+    if len(set(axes)) < 2:
+        raise Unsupported(OTHER_FORM)
+    starts = at_least_zero(b, offset * -1), at_least_zero(b, offset)
+    rows, columns = (view.shape[axis] - start for axis, start in zip(axes, starts, strict=True))
+    gap = b.equalities.simplest(rows - columns).literal
+    if gap is None:
+        length = b.natural(max, b.integer(min, b.spell(rows), b.spell(columns)), Const(0))
+    else:
+        length = at_least_zero(b, columns if gap > 0 else rows)
+    rest = [axis for axis in range(view.rank) if axis not in axes]
+    ways = [
+        Track(starts[axes.index(n)], 1, len(rest)) if n in axes else Track(ZERO, 1, rest.index(n))
+        for n in range(view.rank)
+    ]
+    return view.along(ways, [*(view.shape[axis] for axis in rest), length])
+
+
+def at_least_zero(b: Builder, number: Affine) -> Affine:
+    return number if b.is_natural(number) else b.natural(max, b.spell(number), Const(0))
 
 
 @rule(np.diagonal, Method("diagonal"))
-def _diagonal(c: Case, a: Held, *options: Held) -> View:
+def shown_diagonal(c: Case, a: Held, offset: Held = NOUGHT, axis1: Held = FIRST, axis2: Held = _SECOND) -> View:
     view = c.b.view(a)
-    if view.rank != 2 or [each.constant for each in options] != [0, 0, 1][: len(options)]:
+    axes = [axis_in(axis, view.rank) for axis in (axis1, axis2)]
+    return replace(diagonal(c.b, view, c.b.position(offset), axes), read_only=True)
+
+
+@rule(np.diag)
+def _diag(c: Case, v: Held, k: Held = NOUGHT) -> View:
+    b, view, offset = c.b, c.array(v), c.b.position(k)
+    if view.rank == 2:
+        return shown_diagonal(c, v, k)
+    if view.rank != 1:
         raise Unsupported(OTHER_FORM)
-    rows, columns = view.shape
-    length = rows if rows == columns else c.b.natural(min, c.b.spell(rows), c.b.spell(columns))
-    return replace(view.along([Track(ZERO, 1, 0)] * 2, [length]), read_only=True)
+    starts = at_least_zero(b, offset * -1), at_least_zero(b, offset)
+    b.require_between(b.spell(offset), -LARGEST_INPUT, LARGEST_INPUT)
+    result = maps.filled(b, c.dtype, [view.shape[0] + starts[0] + starts[1]] * 2, NOUGHT)
+    maps.write(b, result.along([Track(start, 1, 0) for start in starts], view.shape), Held.array(view))
+    return result
 
 
 # Another shape
@@ -89,10 +133,28 @@ def _diagonal(c: Case, a: Held, *options: Held) -> View:
 
 @rule(np.expand_dims)
 def _expand_dims(c: Case, a: Held, axis: Held) -> View:
-    view = as_view(c.b, a, c.dtype)
+    view = c.array(a)
     for n in sorted(axes_in(axis, view.rank + len(axis.items))):
         view = view.with_axis(n)
     return view
+
+
+@rule(np.squeeze, Method("squeeze"))
+def _squeeze(c: Case, a: Held, axis: Held = NONE) -> View:
+    view, lengths = c.b.view(a), c.op.args[0].type.shape or ()
+    ones = [n for n, length in enumerate(lengths) if length == 1] if axis == NONE else axes_in(axis, view.rank)
+    for n in sorted(ones, reverse=True):
+        c.b.equate(view.shape[n], ONE)
+        view = view.at(n, ZERO)
+    return view
+
+
+def _at_least(rank: int, c: Case, a: Held, /) -> View:
+    return c.array(a).with_rank(rank)
+
+
+rule(np.atleast_1d)(partial(_at_least, 1))
+rule(np.atleast_2d)(partial(_at_least, 2))
 
 
 @rule(numbers.spread, np.broadcast_to)
@@ -100,13 +162,13 @@ def _broadcast(c: Case, array: Held, shape: Held) -> View | Held:
     lengths = shape_in(c.b, shape)
     if not lengths:
         return array
-    view = as_view(c.b, array, c.dtype)
+    view = c.array(array)
     return replace(c.b.view(maps.stretched(c.b, Held.array(view), lengths)), read_only=True)
 
 
 @rule(np.reshape, Method("reshape"))
 def _reshape(c: Case, a: Held, *shape: Held) -> View:
-    b, view = c.b, as_view(c.b, a, c.dtype)
+    b, view = c.b, c.array(a)
     lengths = [b.position(item) for each in shape for item in each.items]
     size = b.product(view.shape)
     known = [length for length in lengths if length != Affine(-1)]
@@ -119,10 +181,10 @@ def _reshape(c: Case, a: Held, *shape: Held) -> View:
         lengths[lengths.index(Affine(-1))] = rest
     elif len(known) < len(lengths):
         raise Unsupported(OTHER_FORM)
-    return _in_shape(c, view, lengths)
+    return in_shape(c, view, lengths)
 
 
-def _in_shape(c: Case, view: View, shape: Sequence[Affine]) -> View:
+def in_shape(c: Case, view: View, shape: Sequence[Affine]) -> View:
     b = c.b
     old, new = ([n for n, length in enumerate(each) if length != ONE] for each in (view.shape, shape))
     lengths = [[b.equalities.simplest(each[n]) for n in wide] for each, wide in ((view.shape, old), (shape, new))]
@@ -152,124 +214,31 @@ def _regrouped(c: Case, view: View, shape: Sequence[Affine]) -> View:
 
 @rule(np.ravel, Method("ravel"))
 def _ravel(c: Case, a: Held) -> View:
-    view = as_view(c.b, a, c.dtype)
+    view = c.array(a)
     if not c.may_copy and not c.b.is_dense(view):  # NumPy copies whatever has gaps
         raise Unsupported("reshapes an array that is written, and whose layout is known only at run time")
-    return _in_shape(c, view, [c.b.product(view.shape)])
+    return in_shape(c, view, [c.b.product(view.shape)])
+
+
+def flat(c: Case, view: View) -> View:
+    """For an op that only reads it."""
+    if sum(length != ONE for length in view.shape) > 1 and not c.b.is_dense(view):
+        view = maps.copied(c.b, view)
+    return in_shape(c, view, [c.b.product(view.shape)])
+
+
+def flat_position(b: Builder, point: Sequence[Affine], shape: Sequence[Affine]) -> Affine:
+    total = ZERO
+    for position, length in zip(point, shape, strict=True):
+        total = b.product([total, length]) + position
+    return total
+
+
+def along_axis(c: Case, view: View, axis: Held) -> tuple[View, int]:
+    """With no axis, an op works along the flattened array."""
+    return (flat(c, view), 0) if axis == NONE else (view, axis_in(axis, view.rank))
 
 
 @rule(Method("flatten"))
 def _flatten(c: Case, a: Held) -> View:
-    view = maps.copied(c.b, c.b.view(a))
-    return _in_shape(c, view, [c.b.product(view.shape)])
-
-
-# Joins
-
-
-def _pieces(c: Case, arrays: Held) -> list[View]:
-    if not isinstance(arrays.form, Display) or not arrays.items:
-        raise Unsupported(OTHER_FORM)
-    return [_piece(c, item) for item in arrays.items]
-
-
-def _piece(c: Case, item: Held) -> View:
-    if isinstance(item.form, Display):
-        return joined(c, [piece.with_axis(0) for piece in _pieces(c, item)], 0)
-    return as_view(c.b, item, c.dtype)
-
-
-@rule(np.concatenate)
-def _concatenate(c: Case, arrays: Held, axis: Held = FIRST) -> View:
-    pieces = _pieces(c, arrays)
-    return joined(c, pieces, axis_in(axis, pieces[0].rank))
-
-
-@rule(np.stack)
-def _stack(c: Case, arrays: Held, axis: Held = FIRST) -> View:
-    pieces = _pieces(c, arrays)
-    position = axis_in(axis, pieces[0].rank + 1)
-    return joined(c, [piece.with_axis(position) for piece in pieces], position)
-
-
-@rule(np.hstack)
-def _hstack(c: Case, tup: Held) -> View:
-    pieces = [piece if piece.rank else piece.with_axis(0) for piece in _pieces(c, tup)]
-    return joined(c, pieces, min(pieces[0].rank - 1, 1))
-
-
-@rule(axes.cut_like)
-def _cut_like(c: Case, d: Held, arrays: Held, axis: Held, lift: Held = NONE) -> Held:
-    view, start, pieces = c.b.view(d), ZERO, []
-    along = axis_in(axis, view.rank)
-    if not isinstance(arrays.form, Display):
-        raise Unsupported(OTHER_FORM)
-    for item in arrays.items:
-        shape = _shape_of(c, item)
-        if len(shape) != view.rank:
-            raise Unsupported(OTHER_FORM)
-        pieces.append(Held.array(view.part(along, start, shape[along])))
-        start += shape[along]
-    c.b.equate(start, view.shape[along])
-    return Held(Display(list, tuple(pieces)))
-
-
-def _shape_of(c: Case, item: Held) -> Sequence[Affine]:
-    if isinstance(item.form, Display) and item.items:
-        return [Affine(len(item.items)), *_shape_of(c, item.items[0])]
-    return c.b.view(item).shape if item.is_array else ()
-
-
-# Shifts
-
-
-@rule(np.roll)
-def _roll(c: Case, a: Held, shift: Held, axis: Held = NONE) -> View:
-    b, view = c.b, c.b.view(a)
-    along = 0 if axis == NONE and view.rank == 1 else axis_in(axis, view.rank)
-    count, length = b.position(shift), view.shape[along]
-    if count.literal is None:
-        b.require_natural(length - 1)
-        count = b.natural(operator.mod, b.spell(count), b.spell(length))
-    else:
-        b.require_natural(length - abs(count.literal))
-        count = count if count.literal >= 0 else count + length
-    return joined(c, [view.part(along, length - count, count), view.part(along, ZERO, length - count)], along)
-
-
-def _widths(given: Held, rank: int) -> Any:
-    try:
-        widths = np.broadcast_to(given.constant, (rank, 2))
-    except ValueError:
-        raise Unsupported(OTHER_FORM) from None
-    if widths.dtype.kind != "i" or (widths < 0).any():
-        raise Unsupported(OTHER_FORM)
-    return widths.tolist()
-
-
-def _inside(view: View, widths: Any, shape: Sequence[Affine]) -> View:
-    for axis, (before, _) in enumerate(widths):
-        view = view.part(axis, Affine(before), shape[axis])
-    return view
-
-
-@rule(np.pad)
-def _pad(c: Case, array: Held, pad_width: Held, mode: Held = NONE, *, constant_values: Held = NOUGHT) -> View:
-    view = c.b.view(array)
-    if mode not in (NONE, Held(Fixed("constant"))) or constant_values.is_array:
-        raise Unsupported(OTHER_FORM)
-    widths = _widths(pad_width, view.rank)
-    shape = [length + sum(pair) for length, pair in zip(view.shape, widths, strict=True)]
-    result = maps.filled(c.b, c.dtype, shape, constant_values)
-    maps.write(c.b, _inside(result, widths, view.shape), array)
-    return result
-
-
-@rule(axes.without_padding)
-def _without_padding(c: Case, d: Held, pad_width: Held, shape: Held) -> View:
-    view = c.b.view(d)
-    widths = _widths(pad_width, view.rank)
-    lengths = [length - sum(pair) for length, pair in zip(view.shape, widths, strict=True)]
-    for length in lengths:
-        c.b.require_natural(length)
-    return _inside(view, widths, lengths)
+    return flat(c, maps.copied(c.b, c.b.view(a)))

@@ -15,7 +15,7 @@ from s2sgrad.errors import Origin
 from s2sgrad.ir import syntax
 from s2sgrad.ir.nodes import Loop, Op, Role, Value
 from s2sgrad.ir.types import NUMBER, Place, Type, is_wide
-from s2sgrad.native import arrays, foreign, matrices, scalars, small, wholes
+from s2sgrad.native import arrays, foreign, joins, matrices, picks, scalars, scans, shifts, signals, small, wholes  # noqa: F401
 from s2sgrad.native.affine import ONE, Equalities
 from s2sgrad.native.builder import Builder
 from s2sgrad.native.forms import Array, Cells, Fixed, Form, Range, Unsupported
@@ -152,13 +152,15 @@ class Operations(Builder):
             self._save(_INNER_LOOP)
             return matrices.system(self, op, operands, self.requests)
         form, reason = forms[0] if forms else Fixed(), describe(op)
-        ways: list[Callable[[], Held | None]] = [
+        ways: list[Callable[[], Held | list[Held] | None]] = [
             partial(self._on_small_arrays, op, operands, form),
             partial(arrays.lower, self, op, operands, form),
             partial(self._on_whole_arrays, op, operands, form),
             partial(self._on_scalars, op, operands, form),
         ]
-        for position, way in enumerate(ways if len(forms) < 2 else ()):
+        if len(forms) > 1:
+            ways = [partial(wholes.lower_several, self, op, operands)]
+        for position, way in enumerate(ways):
             count, known = len(self.nodes), Equalities(self.equalities)
             try:
                 result = way()
@@ -169,8 +171,9 @@ class Operations(Builder):
                     break
             else:
                 if result is not None:
-                    self._count(op, operands, result)
-                    return [result]
+                    results = result if isinstance(result, list) else [result]
+                    self._count(op, operands, results[0])
+                    return results
         if not self.loops or op.function is repair_product or not foreign.is_possible(op, forms):
             raise Unsupported(reason)
         self.loops[-1].foreign = self.loops[-1].foreign or op
@@ -183,7 +186,7 @@ class Operations(Builder):
     def _count(self, op: Op, operands: Sequence[Held], result: Held) -> None:
         on_arrays = result.is_array or any(each.is_array for each in operands[bool(op.effects.writes) :])
         computes = (
-            op.effects.allocates is not None or op.effects.writes or (op.results and op.result.type.may_be_inexact)
+            op.effects.allocates is not None or op.effects.writes or (op.results and op.results[0].type.may_be_inexact)
         )
         is_work = on_arrays and bool(computes) and op.rule is not Role.INDEX and not self.layouts.only_describes(op)
         self.array_ops += is_work
@@ -204,7 +207,7 @@ class Operations(Builder):
         if matrices.is_product(op, operands):
             if not self.loops:
                 raise Unsupported("multiplies matrices")
-            if (product := matrices.product(self, operands, self.requests)) is not None:
+            if (product := matrices.product(self, op, operands, self.requests)) is not None:
                 return product
         return wholes.lower(self, op, operands, form)
 

@@ -1,10 +1,11 @@
-"""Ops on whole arrays that gather many elements into one: reductions, running sums and products of tensors."""
+"""Ops on whole arrays that gather many elements into one."""
 
 from __future__ import annotations
 
 import math
 import operator
 from collections.abc import Callable, Hashable, Sequence
+from dataclasses import replace
 from functools import partial, reduce
 from typing import Any
 
@@ -17,20 +18,18 @@ from s2sgrad.native.affine import ONE, ZERO, Affine
 from s2sgrad.native.builder import DEVIATES, Builder, LateCheck
 from s2sgrad.native.checks import Deviation
 from s2sgrad.native.forms import Unsupported
+from s2sgrad.native.formulas import Term, formula, table
 from s2sgrad.native.held import Held
-from s2sgrad.native.moves import axes_in, axis_in
+from s2sgrad.native.moves import axes_in, axis_in, flat_position, shown_diagonal
 from s2sgrad.native.views import View
-from s2sgrad.native.wholes import FALSE, FIRST, NONE, OTHER_FORM, Case, as_view, rule, shape_in
-from s2sgrad.runtime import contractions, numbers, slopes
-
-PRODUCTS = (operator.matmul, np.matmul, np.linalg.matmul, np.dot, Method("dot"))
-CONTRACTIONS = (*PRODUCTS, contractions.einsum, contractions.einsum_by)
+from s2sgrad.native.wholes import FALSE, FIRST, LAST, NONE, OTHER_FORM, TRUE, Case, rule, shape_in
+from s2sgrad.runtime import axes, numbers, slopes
 
 Labels = Sequence[Hashable]
 """A name for each axis of an array. Axes with the same name move together."""
 
 
-def _wide(dtype: type) -> type:
+def wide_for(dtype: type) -> type:
     """A sum of floats is kept in double precision, so that a long one is as accurate as NumPy's."""
     return np.float64 if issubclass(dtype, np.floating) else dtype
 
@@ -60,7 +59,7 @@ def contract(
     order = [*kept, *(label for label in lengths if label not in kept)]
     shape = [lengths.get(label, ONE) for label in order]
     reduces = any(length != ONE for length in shape[len(kept) :])
-    wide = _wide(dtype) if combine is operator.add and reduces else dtype
+    wide = wide_for(dtype) if combine is operator.add and reduces else dtype
 
     def compute(elements: Sequence[Held], _: object) -> Value:
         factors = [b.stored(each, dtype) for each in elements]
@@ -84,12 +83,12 @@ def _reduced(c: Case, view: View, axes: Sequence[int], keepdims: Held, combine: 
 
 
 def _total(combine: Any, c: Case, a: Held, axis: Held = NONE, dtype: Held = NONE, *, keepdims: Held = FALSE) -> View:
-    view = as_view(c.b, a, c.dtype)
+    view = c.array(a)
     return _reduced(c, view, axes_in(axis, view.rank), keepdims, combine)
 
 
 def _extreme(combine: Any, c: Case, a: Held, axis: Held = NONE, *, keepdims: Held = FALSE) -> View:
-    view = as_view(c.b, a, c.dtype)
+    view = c.array(a)
     for n in axes_in(axis, view.rank) if combine in (np.maximum, np.minimum) else ():
         c.b.require_natural(view.shape[n] - 1)
     return _reduced(c, view, axes_in(axis, view.rank), keepdims, combine)
@@ -115,8 +114,7 @@ def _each(c: Case, view: View, function: Any, *others: Value) -> View:
 
 
 def _averaged(c: Case, total: View, view: View, axes: Sequence[int], fewer: Affine = ZERO) -> View:
-    if not issubclass(c.dtype, np.floating):
-        raise Unsupported(OTHER_FORM)
+    c.require_floats()
     count = c.b.product([view.shape[n] for n in axes]) - fewer
     c.b.require_natural(count)
     return _each(c, total, operator.truediv, c.b.cast(c.b.spell(count), c.dtype))
@@ -124,7 +122,7 @@ def _averaged(c: Case, total: View, view: View, axes: Sequence[int], fewer: Affi
 
 @rule(np.mean, Method("mean"))
 def _mean(c: Case, a: Held, axis: Held = NONE, dtype: Held = NONE, *, keepdims: Held = FALSE) -> View:
-    view = as_view(c.b, a, c.dtype)
+    view = c.array(a)
     axes = axes_in(axis, view.rank)
     return _averaged(c, _reduced(c, view, axes, keepdims, operator.add), view, axes)
 
@@ -137,7 +135,7 @@ def _square(c: Case, factors: Sequence[Value]) -> Value:
 def _var(c: Case, a: Held, axis: Held = NONE, *, ddof: Held = NONE, keepdims: Held = FALSE) -> View:
     b, view = c.b, c.b.view(a)
     axes = axes_in(axis, view.rank)
-    mean = _averaged(c, _reduced(c, view, axes, maps.number(True), operator.add), view, axes)
+    mean = _averaged(c, _reduced(c, view, axes, TRUE, operator.add), view, axes)
 
     def deviation(row: Sequence[Held]) -> Value:
         return b.call(c.dtype, operator.sub, *(b.stored(each, c.dtype) for each in row))
@@ -156,9 +154,52 @@ def _std(c: Case, a: Held, axis: Held = NONE, *, ddof: Held = NONE, keepdims: He
 def _norm(c: Case, x: Held, ord: Held = NONE, axis: Held = NONE, keepdims: Held = FALSE) -> View:
     view = c.b.view(x)
     axes = axes_in(axis, view.rank)
-    if not (ord == NONE or (ord.constant == 2 and len(axes) == 1)) or (axis != NONE and len(axes) not in (1, 2)):
+    order = ord.constant
+    if axis != NONE and len(axes) not in (1, 2):
         raise Unsupported(OTHER_FORM)
-    return _each(c, _reduced(c, view, axes, keepdims, operator.add, partial(_square, c)), np.sqrt)
+    if order is None or (order, len(axes)) in ((2, 1), ("fro", 2)):
+        return _each(c, _reduced(c, view, axes, keepdims, operator.add, partial(_square, c)), np.sqrt)
+    if len(axes) != 1 or order not in (1, math.inf, -math.inf):
+        raise Unsupported(OTHER_FORM)
+    sizes = Held.array(formula(c.b, c.dtype, lambda each: each.cast(c.dtype).apply(abs), view))
+    if order == 1:
+        return _total(operator.add, c, sizes, axis, keepdims=keepdims)
+    return _extreme(np.maximum if order > 0 else np.minimum, c, sizes, axis, keepdims=keepdims)
+
+
+@rule(np.trace, Method("trace"))
+def _trace(c: Case, a: Held, *options: Held) -> View:
+    if len(options) > 3:
+        raise Unsupported(OTHER_FORM)
+    return _total(operator.add, c, Held.array(shown_diagonal(c, a, *options)), LAST)
+
+
+@rule(np.count_nonzero)
+def _count_nonzero(c: Case, a: Held, axis: Held = NONE, *, keepdims: Held = FALSE) -> View:
+    return _total(operator.add, c, Held.array(maps.copied(c.b, c.b.view(a), np.bool_)), axis, keepdims=keepdims)
+
+
+def _place_of(combine: Any, c: Case, a: Held, axis: Held = NONE, *, keepdims: Held = FALSE) -> View:
+    """The first element that equals the extreme, or the first `nan`."""
+    b, view = c.b, c.b.view(a)
+    axes = range(view.rank) if axis == NONE else [axis_in(axis, view.rank)]
+    extreme = _extreme(combine, replace(c, dtype=view.dtype), a, axis, keepdims=TRUE)
+
+    def candidate(at: Sequence[Affine], x: Term, top: Term) -> Term:
+        place = Term.integer(b, flat_position(b, [at[n] for n in axes], [view.shape[n] for n in axes]))
+        return place.where(x.equals(top) | x.differs(x), np.iinfo(np.int64).max)
+
+    return _reduced(c, table(b, np.int64, view.shape, candidate, view, extreme), axes, keepdims, np.minimum)
+
+
+rule(np.argmax, Method("argmax"))(partial(_place_of, np.maximum))
+rule(np.argmin, Method("argmin"))(partial(_place_of, np.minimum))
+
+
+@rule(axes.sum_of_other_axes)
+def _sum_of_other_axes(c: Case, d: Held, axis: Held) -> View:
+    view = c.b.view(d)
+    return contract(c.b, c.dtype, [(view, range(view.rank))], [axis_in(axis, view.rank)])
 
 
 @rule(numbers.unbroadcast)
@@ -166,28 +207,16 @@ def _unbroadcast(c: Case, d: Held, shape: Held) -> View | Held:
     lengths = shape_in(c.b, shape)
     if not d.is_array and not lengths:
         return d
-    view = as_view(c.b, d, c.dtype)
-    while view.rank < len(lengths):
-        view = view.with_axis(0)
-    kept = []
+    return summed_to(c, c.array(d), lengths)
+
+
+def summed_to(c: Case, view: View, lengths: Sequence[Affine]) -> View:
+    view, kept = view.with_rank(len(lengths)), []
     for axis, length in enumerate(lengths, start=view.rank - len(lengths)):
         kept.append(~axis if length == ONE != view.shape[axis] else axis)
         if length != ONE:
             c.b.equate(view.shape[axis], length)
     return view if kept == list(range(view.rank)) else contract(c.b, c.dtype, [(view, range(view.rank))], kept)
-
-
-@rule(np.cumsum, Method("cumsum"))
-def _cumsum(c: Case, a: Held, axis: Held = NONE) -> View:
-    b, view = c.b, c.b.view(a)
-    along = 0 if axis == NONE and view.rank == 1 else axis_in(axis, view.rank)
-    result, steps = maps.copied(b, view, c.dtype), view.shape[along] - 1
-    if steps != ZERO:
-        before, after = result.part(along, ZERO, steps), result.part(along, ONE, steps)
-        maps.add_map(
-            b, after.shape, [Held.array(before)], lambda row, _: row[0].value, after, operator.add, ordered=True
-        )
-    return result
 
 
 @rule(slopes.share_among_ties)
@@ -205,7 +234,7 @@ def _share_among_ties(c: Case, d: Held, a: Held, extreme: Held, axis: Held) -> V
         return b.call(c.dtype, operator.truediv, choose(is_lost, top, given), count)
 
     winners = maps.elementwise(b, np.bool_, [a, extreme], wins)
-    counts = _reduced(c, winners, axes_in(axis, view.rank), maps.number(True), operator.add)
+    counts = _reduced(c, winners, axes_in(axis, view.rank), TRUE, operator.add)
     shares = maps.elementwise(b, c.dtype, [d, extreme, Held.array(counts)], share)
     operands = [Held.array(winners), Held.array(shares)]
     return maps.elementwise(b, c.dtype, operands, lambda row: choose(row[0].value, row[1].value, zero))
@@ -220,67 +249,3 @@ def _unrepaired(c: Case, product: Held) -> Held:
     is_valid = b.call(np.bool_, operator.not_, maps.read_out(b, found))
     b.nodes.append(LateCheck(function=machine.require, args=(is_valid, Const(Deviation)), effects=DEVIATES))
     return product
-
-
-# Products
-
-
-def _product(c: Case, first: View, second: View) -> View:
-    """Matrices, vectors, and stacks of matrices."""
-    if not first.rank or not second.rank:
-        raise Unsupported(OTHER_FORM)
-    left, right = ["row", "inner"][-first.rank :], ["inner", "column"][: second.rank]
-    stack = maps.common_shape(c.b, [first.shape[:-2], second.shape[:-2]])
-
-    def stacked(view: View, labels: list[str]) -> tuple[View, Labels]:
-        if len(labels) == 1:
-            return view, labels
-        return view.broadcast([*stack, *view.shape[-2:]]), [*range(len(stack)), *labels]
-
-    kept = [*range(len(stack)), *left[:-1], *right[1:]]
-    return contract(c.b, c.dtype, [stacked(first, left), stacked(second, right)], kept)
-
-
-@rule(operator.matmul, np.matmul, np.linalg.matmul)
-def _matmul(c: Case, a: Held, b: Held, /) -> View:
-    return _product(c, c.b.view(a), c.b.view(b))
-
-
-@rule(np.dot, Method("dot"))
-def _dot(c: Case, a: Held, b: Held) -> View:
-    if c.b.view(b).rank > 2:
-        raise Unsupported(OTHER_FORM)
-    return _product(c, c.b.view(a), c.b.view(b))
-
-
-@rule(np.outer, np.linalg.outer)
-def _outer(c: Case, a: Held, b: Held) -> View:
-    first, second = c.b.view(a), c.b.view(b)
-    if (first.rank, second.rank) != (1, 1):
-        raise Unsupported(OTHER_FORM)
-    return contract(c.b, c.dtype, [(first, "i"), (second, "j")], "ij")
-
-
-def _subscripts(c: Case, text: Held, operands: Sequence[Held]) -> tuple[list[tuple[View, Labels]], str]:
-    """Only the explicit form, with no dots."""
-    inputs, arrow, output = str(text.constant).replace(" ", "").partition("->")
-    labelled = list(zip(map(c.b.view, operands), inputs.split(","), strict=False))
-    fits = len(operands) == inputs.count(",") + 1 and all(view.rank == len(labels) for view, labels in labelled)
-    if not (arrow and fits and inputs.replace(",", "").isalpha() and len(set(output) & set(inputs)) == len(output)):
-        raise Unsupported(OTHER_FORM)
-    return list(labelled), output
-
-
-@rule(contractions.einsum)
-def _einsum(c: Case, first: Held, second: Held, /, *, subscripts: Held, optimize: Held = FALSE) -> View:
-    return contract(c.b, c.dtype, *_subscripts(c, subscripts, [first, second]))
-
-
-@rule(contractions.einsum_by)
-def _einsum_by(c: Case, position: Held, d: Held, subscripts: Held, first: Held, second: Held) -> View:
-    labelled, output = _subscripts(c, subscripts, [first, second])
-    view, labels = labelled.pop(position.constant)
-    if len(set(labels)) < len(labels):
-        raise Unsupported(OTHER_FORM)
-    result = contract(c.b, c.dtype, [(as_view(c.b, d, c.dtype), output), *labelled], labels)
-    return c.b.view(maps.stretched(c.b, Held.array(result), view.shape))

@@ -77,6 +77,17 @@ class View:
         ways = [Track(start, step, n) if n == axis else Track(ZERO, 1, n) for n in range(self.rank)]
         return self.along(ways, (*self.shape[:axis], length, *self.shape[axis + 1 :]))
 
+    def at(self, axis: int, position: Affine) -> View:
+        ways = [Track(position) if n == axis else Track(ZERO, 1, n - (n > axis)) for n in range(self.rank)]
+        return self.along(ways, (*self.shape[:axis], *self.shape[axis + 1 :]))
+
+    def flipped(self, axis: int) -> View:
+        return self.part(axis, self.shape[axis] - 1, self.shape[axis], -1)
+
+    def with_rank(self, rank: int) -> View:
+        """With leading axes of length 1, if it has fewer."""
+        return self.broadcast([*[ONE] * (rank - self.rank), *self.shape])
+
     def with_axis(self, axis: int) -> View:
         """With a new axis of length 1 at this position."""
         return self.laid_over(

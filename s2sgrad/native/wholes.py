@@ -1,4 +1,4 @@
-"""The table of ops on whole arrays, and those among them that work element by element or make new arrays."""
+"""The table of ops on whole arrays, and those among them that work element by element or copy."""
 
 from __future__ import annotations
 
@@ -7,7 +7,6 @@ import math
 import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import partial
 from typing import Any, TypeVar
 
 import numpy as np
@@ -22,11 +21,12 @@ from s2sgrad.native.forms import LARGEST_INPUT, Array, Cells, Fixed, Form, Numbe
 from s2sgrad.native.held import Display, Held, is_length
 from s2sgrad.native.views import View
 from s2sgrad.rules.registry import key_of
-from s2sgrad.runtime import axes, nests, numbers
+from s2sgrad.runtime import nests, numbers
 
 OTHER_FORM = "computes with whole arrays in a form that is not compiled"
-NONE, FALSE = Held(Fixed()), Held(Fixed(False))
+NONE, FALSE, TRUE = Held(Fixed()), Held(Fixed(False)), Held(Fixed(True))
 FIRST = NOUGHT = maps.number(0)
+LAST = maps.number(-1)
 _VECTOR = {np.exp: vector.exp, np.expm1: vector.expm1, np.log: vector.log, np.log1p: vector.log1p, np.tanh: vector.tanh}
 _MOST_FACTORS = 8
 
@@ -44,8 +44,16 @@ class Case:
         """Whether nothing could tell a copy of its first argument from a view."""
         return not any(place.written or place.shared for place in self.op.result.type.places)
 
+    def array(self, given: Held) -> View:
+        """An array keeps its dtype. A number or a list becomes an array with that of the result."""
+        return maps.as_array(self.b, given, self.dtype)
 
-Rule = Callable[..., View | Held]
+    def require_floats(self) -> None:
+        if not issubclass(self.dtype, np.floating):
+            raise Unsupported(OTHER_FORM)
+
+
+Rule = Callable[..., View | Held | Sequence[View]]
 """Takes a `Case`, then the op's arguments as they are held."""
 
 _R = TypeVar("_R", bound=Rule)
@@ -68,19 +76,14 @@ def lower(b: Builder, op: Op, operands: Sequence[Held], form: Form) -> Held | No
         lowering = None if op.function in scalars.ONLY_ON_SCALARS else _elementwise
     if lowering is None or not (on_arrays or not scalars.has_rule(op.function)):
         return None
-    if isinstance(form, Fixed) and op.function is not axes.cut_like:
+    if isinstance(form, Fixed):
         return None
-    labels = op.labels[: len(operands)] or (None,) * len(operands)
-    positional = [each for each, label in zip(operands, labels, strict=True) if label is None]
-    named = {label: each for each, label in zip(operands, labels, strict=True) if label is not None}
     dtype = form.storage if isinstance(form, Number) else getattr(form, "dtype", object)
-    try:
-        bound = inspect.signature(lowering).bind(Case(b, op, dtype), *positional, **named)
-    except TypeError:
-        raise Unsupported(OTHER_FORM) from None
-    result = lowering(*bound.args, **bound.kwargs)
+    result = _applied(lowering, Case(b, op, dtype), operands)
     if isinstance(result, View):
         result = Held.array(result) if result.rank else Held.element(maps.read_out(b, result), result.dtype)
+    if not isinstance(result, Held):
+        raise Unsupported(OTHER_FORM)
     if isinstance(form, Number):
         return Held(form, b.convert(result, form))
     if result.view is not None and (result.view.dtype, result.view.rank) != (dtype, op.result.type.rank):
@@ -88,13 +91,35 @@ def lower(b: Builder, op: Op, operands: Sequence[Held], form: Form) -> Held | No
     return result
 
 
-def as_view(b: Builder, given: Held, dtype: type) -> View:
-    """A number becomes an array of this dtype with no axes."""
-    return b.view(given) if given.is_array else maps.filled(b, dtype, (), given)
+def lower_several(b: Builder, op: Op, operands: Sequence[Held]) -> list[Held] | None:
+    """The results of an op that gives several arrays, or `None` if this is no such op."""
+    if (lowering := _RULES.get(key_of(op.function))) is None:
+        return None
+    views = _applied(lowering, Case(b, op, object), operands)
+    kinds = [(frozenset({view.dtype}), view.rank) for view in views]
+    if kinds != [(result.type.dtypes, result.type.rank) for result in op.results]:
+        raise Unsupported(OTHER_FORM)
+    return list(map(Held.array, views))
+
+
+def _applied(lowering: Rule, c: Case, operands: Sequence[Held]) -> Any:
+    labels = c.op.labels[: len(operands)] or (None,) * len(operands)
+    positional = [each for each, label in zip(operands, labels, strict=True) if label is None]
+    named = {label: each for each, label in zip(operands, labels, strict=True) if label is not None}
+    try:
+        bound = inspect.signature(lowering).bind(c, *positional, **named)
+    except TypeError:
+        raise Unsupported(OTHER_FORM) from None
+    return lowering(*bound.args, **bound.kwargs)
+
+
+def integers_in(b: Builder, given: Held) -> list[Affine]:
+    """One integer, or a tuple or a list of them."""
+    return list(map(b.position, given.items))
 
 
 def shape_in(b: Builder, given: Held) -> list[Affine]:
-    shape = list(map(b.position, given.items))
+    shape = integers_in(b, given)
     for length in shape:
         b.require_natural(length)
         if not all(is_length(unknown) for unknown, _ in length.terms):
@@ -180,78 +205,9 @@ def _as_gradient(c: Case, d: Held, source: Held) -> View:
 
 @rule(np.array)
 def _array(c: Case, object: Held, dtype: Held = NONE) -> View:
-    if not isinstance(object.form, Display):
-        return _astype(c, object, dtype)
-    rows = [_array(c, item) if isinstance(item.form, Display) else as_view(c.b, item, c.dtype) for item in object.items]
-    return joined(c, [row.with_axis(0) for row in rows], 0)
+    return c.array(object) if isinstance(object.form, Display) else _astype(c, object, dtype)
 
 
 @rule(np.asarray, np.asanyarray)
 def _asarray(c: Case, a: Held, dtype: Held = NONE) -> View | Held:
     return a if a.is_array and c.b.view(a).dtype is c.dtype else _array(c, a)
-
-
-def joined(c: Case, pieces: Sequence[View], axis: int) -> View:
-    """The pieces one after another along an axis."""
-    if len({piece.rank for piece in pieces}) != 1:
-        raise Unsupported("combines arrays whose shapes do not fit")
-    shape = list(pieces[0].shape)
-    for piece in pieces[1:]:
-        for n, length in enumerate(piece.shape):
-            if n == axis:
-                shape[n] += length
-            else:
-                c.b.equate(shape[n], length)
-    result, start = c.b.allocate(c.dtype, shape), Affine(0)
-    for piece in pieces:
-        maps.write(c.b, result.part(axis, start, piece.shape[axis]), Held.array(piece))
-        start += piece.shape[axis]
-    return result
-
-
-# New arrays
-
-
-def _constant_array(fill: int, c: Case, shape: Held, dtype: Held = NONE) -> View:
-    return maps.filled(c.b, c.dtype, shape_in(c.b, shape), maps.number(fill))
-
-
-def _constant_like(fill: int, c: Case, a: Held, dtype: Held = NONE) -> View:
-    return maps.filled(c.b, c.dtype, c.b.view(a).shape, maps.number(fill))
-
-
-rule(np.zeros, np.empty)(partial(_constant_array, 0))
-rule(np.ones)(partial(_constant_array, 1))
-rule(np.zeros_like, np.empty_like, numbers.zeros_for)(partial(_constant_like, 0))
-rule(np.ones_like)(partial(_constant_like, 1))
-
-
-@rule(np.full)
-def _full(c: Case, shape: Held, fill_value: Held, dtype: Held = NONE) -> View:
-    return maps.filled(c.b, c.dtype, shape_in(c.b, shape), fill_value)
-
-
-@rule(np.full_like)
-def _full_like(c: Case, a: Held, fill_value: Held, dtype: Held = NONE) -> View:
-    return maps.filled(c.b, c.dtype, c.b.view(a).shape, fill_value)
-
-
-@rule(np.eye, np.identity)
-def _eye(c: Case, n: Held, /, *, dtype: Held = NONE) -> View:
-    return identity(c.b, c.dtype, *shape_in(c.b, n))
-
-
-def identity(b: Builder, dtype: type, size: Affine) -> View:
-    def compute(_: Sequence[Held], point: Sequence[Affine]) -> Value:
-        return b.cast(b.compare(operator.eq, *map(b.spell, point)), dtype)
-
-    return maps.tabulate(b, dtype, [size, size], [], compute)
-
-
-@rule(np.arange)
-def _arange(c: Case, first: Held, last: Held = NONE, /, *, dtype: Held = NONE) -> View:
-    b = c.b
-    start, stop = (Affine(0), b.position(first)) if last == NONE else (b.position(first), b.position(last))
-    length = stop - start if b.is_natural(stop - start) else b.natural(max, b.spell(stop - start), Const(0))
-    b.require_between(b.spell(length), 0, LARGEST_INPUT)
-    return maps.tabulate(b, c.dtype, [length], [], lambda _, point: b.cast(b.spell(start + point[0]), c.dtype))

@@ -43,8 +43,8 @@ cut(
     numeric=True,
 )
 cut(
-    *named(np, "nonzero lexsort tril_indices_from triu_indices_from diag_indices_from isscalar result_type can_cast"),
-    *named(np, "tril_indices triu_indices unravel_index ix_ broadcast_shapes"),
+    *named(np, "lexsort tril_indices_from triu_indices_from diag_indices_from isscalar result_type can_cast"),
+    *named(np, "diag_indices tril_indices triu_indices unravel_index ix_ broadcast_shapes"),
     *named(np, "shares_memory may_share_memory finfo isrealobj"),
     *(Method("nonzero"), Attribute("strides")),
     pure=True,

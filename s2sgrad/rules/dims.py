@@ -105,6 +105,14 @@ def transposed(a: Any, axes: Any = None) -> Shape:
     return shape[::-1] if axes is None else tuple(shape[axis] for axis in axes)
 
 
+def squeezed(a: Any, axis: Any = None) -> Shape | None:
+    """With no `axis`, it must be known of every length whether it is 1."""
+    shape: Shape = shape_of(a)
+    if axis is not None:
+        return tuple(dim for n, dim in enumerate(shape) if n not in normalize_axis_tuple(axis, len(shape)))
+    return tuple(filter(is_wide, shape)) if all(dim == 1 or is_wide(dim) for dim in shape) else None
+
+
 def multiplied(a: Any, b: Any) -> Shape | None:
     left, right = shape_of(a), shape_of(b)
     stack = broadcast([left[:-2], right[:-2]]) or ()

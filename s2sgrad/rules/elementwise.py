@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from s2sgrad.ir.syntax import Method
-from s2sgrad.rules.define import chain, composite, elementwise, is_literal, reverse
+from s2sgrad.rules.define import chain, composite, elementwise, is_literal, peek, reverse, structural
 from s2sgrad.rules.samples import call, complex_normal, normal, uniform
 from s2sgrad.runtime import slopes
 from s2sgrad.runtime.nests import stop_gradient
@@ -244,3 +244,11 @@ elementwise(
     x=lambda d, condition: np.where(condition, d, 0.0),
     y=lambda d, condition: np.where(condition, 0.0, d),
 )
+
+
+@structural(np.nonzero, np.where, samples=[call(normal(3)), call(normal(2, 2))])
+def nonzero(condition: Any, /) -> Any:
+    """A tuple of one array is spelled out, since only an op with several results has a type for each."""
+    if not (is_literal(isinstance(condition, np.ndarray)) and isinstance(condition, np.ndarray)):
+        return peek(np.nonzero, condition)
+    return (np.flatnonzero(condition),) if is_literal(condition.ndim) and condition.ndim == 1 else condition.nonzero()

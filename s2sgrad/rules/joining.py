@@ -13,6 +13,7 @@ from s2sgrad.rules.samples import MATRIX, call, normal
 from s2sgrad.runtime import axes, positions
 from s2sgrad.runtime.numbers import zeros_for
 
+_NUMBERS = (int, float, complex, np.number)
 PAIRS = [call([normal(2), normal(2)]), call((normal(2, 3), normal(2, 3))), call(normal(2, 3))]
 
 
@@ -28,47 +29,79 @@ def stack(d: Any, out: Any, arrays: Any, axis: int = 0) -> Any:
     samples=[*PAIRS, call([normal(2, 1), normal(2, 3)], -1), call([normal(2, 2), [normal()]], axis=None)],
 )
 def concatenate(d: Any, out: Any, arrays: Any, axis: Any = 0) -> Any:
-    if is_literal(axis) and axis is not None and _are_few_arrays(arrays, d.ndim):
-        return _cut(d, arrays, 0, 0, axis)
+    if is_literal(axis) and _are_few(arrays):
+        return _cut(d, arrays, axis, _size if axis is None else _length)
     return axes.cut_like(d, arrays, axis)
 
 
-def _are_few_arrays(arrays: Any, rank: Any, first: int = 0) -> bool:
-    """Whether the compiler knows them to be a few arrays of this rank."""
-    if not (isinstance(arrays, (list, tuple)) and is_literal(len(arrays)) and len(arrays) <= 5):
+def _are_few(arrays: Any, first: int = 0) -> bool:
+    """Whether the compiler knows them to be a few numbers, arrays of known rank, or lists of numbers."""
+    if not (isinstance(arrays, (list, tuple)) and is_literal(len(arrays)) and 0 < len(arrays) <= 5):
         return False
-    if first == len(arrays):
-        return True
-    fits = isinstance(arrays[first], np.ndarray) and arrays[first].ndim == rank
-    return is_literal(fits) and fits and _are_few_arrays(arrays, rank, first + 1)
+    return first == len(arrays) or (_has_known_rank(arrays[first]) and _are_few(arrays, first + 1))
 
 
-def _cut(d: Any, arrays: Any, first: int, start: Any, axis: int) -> Any:
-    """As plain slices, whose types the compiler knows."""
-    stop = start + arrays[first].shape[axis]
-    piece = _piece(d, start, stop, axis)
-    return (piece,) if first + 1 == len(arrays) else (piece, *_cut(d, arrays, first + 1, stop, axis))
+def _has_known_rank(item: Any) -> bool:
+    if is_literal(isinstance(item, (list, tuple))) and isinstance(item, (list, tuple)):
+        return is_literal(len(item)) and len(item) > 0 and _is_known(isinstance(item[0], _NUMBERS))
+    if _is_known(isinstance(item, np.ndarray)):
+        return _is_known(item.ndim <= 5)
+    return _is_known(isinstance(item, _NUMBERS))
+
+
+def _is_known(fact: bool) -> bool:
+    return is_literal(fact) and fact
+
+
+def _shape(item: Any) -> Any:
+    return (len(item),) if isinstance(item, (list, tuple)) else item.shape if isinstance(item, np.ndarray) else ()
+
+
+def _cut(d: Any, arrays: Any, axis: Any, extent: Any, first: int = 0, start: Any = 0) -> Any:
+    """As plain slices, whose types the compiler knows. `extent` tells how far an item reaches along the axis."""
+    shape = _shape(arrays[first])
+    stop = start + extent(shape, axis)
+    if len(shape) == 0 and d.ndim == 1:
+        piece = d[start]
+    else:
+        piece = _piece(d, start, stop, 0 if axis is None else axis)
+        piece = piece if len(shape) == d.ndim else np.reshape(piece, shape) if len(shape) > 0 else np.sum(piece)
+    return (piece,) if first + 1 == len(arrays) else (piece, *_cut(d, arrays, axis, extent, first + 1, stop))
+
+
+def _size(shape: Any, axis: None, first: int = 0) -> Any:
+    return 1 if first == len(shape) else shape[first] * _size(shape, axis, first + 1)
+
+
+def _length(shape: Any, axis: int) -> Any:
+    """An item gets the axes that it lacks after its own."""
+    return shape[axis] if len(shape) > 0 and len(shape) > axis else 1
+
+
+def _length_beside_vectors(shape: Any, axis: int) -> Any:
+    """A vector lies across the axis."""
+    return shape[axis] if len(shape) > 1 else 1
 
 
 @reverse(np.vstack, sequence=True, linear=True, samples=[*PAIRS, call([normal(3), normal(2, 3)])])
 def vstack(d: Any, out: Any, tup: Any) -> Any:
-    return _cut(d, tup, 0, 0, 0) if _are_few_arrays(tup, d.ndim) else axes.cut_like(d, tup, 0, np.atleast_2d)
+    return _cut(d, tup, 0, _length_beside_vectors) if _are_few(tup) else axes.cut_like(d, tup, 0, np.atleast_2d)
 
 
 @reverse(np.hstack, sequence=True, linear=True, samples=[*PAIRS, call([normal(), normal(3)])])
 def hstack(d: Any, out: Any, tup: Any) -> Any:
     axis = 0 if d.ndim == 1 else 1
-    return _cut(d, tup, 0, 0, axis) if _are_few_arrays(tup, d.ndim) else axes.cut_like(d, tup, axis, np.atleast_1d)
+    return _cut(d, tup, axis, _length) if _are_few(tup) else axes.cut_like(d, tup, axis, np.atleast_1d)
 
 
 @reverse(np.column_stack, sequence=True, linear=True, samples=[*PAIRS, call([normal(2), normal(2, 3)])])
 def column_stack(d: Any, out: Any, tup: Any) -> Any:
-    return axes.cut_like(d, tup, 1, axes.as_column)
+    return _cut(d, tup, 1, _length) if _are_few(tup) else axes.cut_like(d, tup, 1, axes.as_column)
 
 
 @reverse(np.dstack, sequence=True, linear=True, samples=PAIRS)
 def dstack(d: Any, out: Any, tup: Any) -> Any:
-    return axes.cut_like(d, tup, 2, np.atleast_3d)
+    return _cut(d, tup, 2, _length) if _are_few(tup) else axes.cut_like(d, tup, 2, np.atleast_3d)
 
 
 def _with_dtype(op: Any) -> None:
@@ -101,11 +134,15 @@ def block(d: Any, out: Any, arrays: Any) -> Any:
 
 @reverse(np.r_.__getitem__, sequence=True, linear=True, samples=[call((normal(2), normal(), 1.0)), call(normal(2, 2))])
 def rows(d: Any, out: Any, key: Any, /) -> Any:
+    if isinstance(key, tuple) and _are_few(key):
+        return _cut(d, key, 0, _length)
     return axes.cut_like_key(d, key, 0, np.atleast_1d)
 
 
 @reverse(np.c_.__getitem__, sequence=True, linear=True, samples=[call((normal(2), normal(2, 3))), call(normal(2))])
 def columns(d: Any, out: Any, key: Any, /) -> Any:
+    if isinstance(key, tuple) and _are_few(key):
+        return _cut(d, key, -1, _length_beside_vectors)
     return axes.cut_like_key(d, key, -1, axes.as_column)
 
 

@@ -10,8 +10,7 @@ from s2sgrad.rules.conversions import as_array
 from s2sgrad.rules.define import composite, cut, reverse, unsupported
 from s2sgrad.rules.samples import call, normal
 from s2sgrad.runtime import axes
-
-COPYING = ("edge", "reflect", "symmetric", "wrap")
+from s2sgrad.runtime.axes import COPYING
 
 
 def _pad_tangent(t: Any, out: Any, array: Any, pad_width: Any, mode: Any = "constant", **_: Any) -> Any:
@@ -31,7 +30,7 @@ def _pad_tangent(t: Any, out: Any, array: Any, pad_width: Any, mode: Any = "cons
 def pad(d: Any, out: Any, array: Any, pad_width: Any, mode: Any = "constant", *, constant_values: Any = 0) -> Any:
     if mode == "constant":
         return axes.without_padding(d, pad_width, np.shape(array))
-    return axes.gather_back(d, np.pad(axes.numbered(array), pad_width, mode), np.shape(array))
+    return axes.folded_padding(d, np.shape(array), pad_width, mode)
 
 
 def _statistic(rows: Any, mode: Any) -> Any:

@@ -10,7 +10,7 @@ import numpy as np
 from s2sgrad.ir.syntax import Method
 from s2sgrad.rules import dims
 from s2sgrad.rules.conversions import as_array, cast
-from s2sgrad.rules.define import composite, peek, reverse
+from s2sgrad.rules.define import composite, is_literal, peek, reverse
 from s2sgrad.rules.registry import View
 from s2sgrad.rules.samples import call, complex_normal, normal
 from s2sgrad.runtime import contractions
@@ -65,6 +65,15 @@ def dot(d: Any, out: Any, a: Any, b: Any) -> Any:
     return tensordot(d, out, a, b, (-1, -1 if b.ndim == 1 else -2))
 
 
+def _is_short_sequence(axes: Any) -> bool:
+    return is_literal(isinstance(axes, (list, tuple))) and isinstance(axes, (list, tuple)) and is_literal(len(axes))
+
+
+def _as_tuple(axes: Any) -> Any:
+    """Constants stay constants in a tuple, while a list would go on the tape."""
+    return (*axes,) if _is_short_sequence(axes) else axes
+
+
 @reverse(
     np.tensordot,
     np.linalg.tensordot,
@@ -73,7 +82,8 @@ def dot(d: Any, out: Any, a: Any, b: Any) -> Any:
     samples=[call(normal(2, 3, 4), normal(3, 4)), call(normal(2, 3, 4), normal(4, 2, 3), axes=([-1, 1], [0, 2]))],
 )
 def tensordot(d: Any, out: Any, a: Any, b: Any, axes: Any = 2) -> Any:
-    return contractions.tensordot_by_first(d, a, b, axes), contractions.tensordot_by_second(d, a, b, axes)
+    pair = (_as_tuple(axes[0]), _as_tuple(axes[1])) if _is_short_sequence(axes) else axes
+    return contractions.tensordot_by_first(d, a, b, pair), contractions.tensordot_by_second(d, a, b, pair)
 
 
 @reverse(np.linalg.outer, inputs=2, multilinear=True, samples=[call(normal(2), normal(3))])
@@ -90,11 +100,9 @@ def outer(d: Any, out: Any, a: Any, b: Any) -> Any:
 
 @composite(np.inner, samples=[call(normal(3), normal(3)), call(normal(2, 3), normal(4, 3)), call(normal(), normal(2))])
 def inner(a: Any, b: Any, /) -> Any:
-    return (
-        np.multiply(as_array(a), as_array(b))
-        if np.ndim(a) == 0 or np.ndim(b) == 0
-        else np.tensordot(a, b, (-1, -1))[()]
-    )
+    if np.ndim(a) == 0 or np.ndim(b) == 0:
+        return np.multiply(as_array(a), as_array(b))
+    return np.dot(a, b if np.ndim(b) == 1 else np.swapaxes(b, -1, -2))
 
 
 @composite(np.vdot, samples=[call(complex_normal(2, 3), complex_normal(2, 3))])
@@ -130,6 +138,14 @@ def multi_dot(arrays: Any) -> Any:
     return product
 
 
+def _kron_blocks(d: Any, a: Any, b: Any) -> Any:
+    """Vectors and matrices are spelled out, so that the compiler knows the type."""
+    if not contractions.are_plain(a, b) or a.ndim != b.ndim:
+        return contractions.kron_blocks(d, a, b)
+    paired = d if a.ndim == 1 else np.swapaxes(np.reshape(d, (a.shape[0], b.shape[0], a.shape[1], b.shape[1])), 1, 2)
+    return np.reshape(paired, (a.size, b.size))
+
+
 @reverse(
     np.kron,
     inputs=2,
@@ -137,7 +153,7 @@ def multi_dot(arrays: Any) -> Any:
     samples=[call(normal(2, 3), normal(2, 2)), call(normal(2), complex_normal(2, 3)), call(normal(2), normal())],
 )
 def kron(d: Any, out: Any, a: Any, b: Any) -> Any:
-    blocks = contractions.kron_blocks(d, a, b)
+    blocks = _kron_blocks(d, a, b)
     return np.reshape(blocks @ np.ravel(b), np.shape(a)), np.reshape(np.ravel(a) @ blocks, np.shape(b))
 
 
@@ -174,6 +190,14 @@ def einsum_of_one(d: Any, out: Any, a: Any, subscripts: str) -> Any:
     return contractions.einsum_by(0, d, subscripts, a)
 
 
+def _einsum_by_each(first: int, d: Any, subscripts: str, operands: Any) -> Any:
+    """With no loop, a gradient that nobody needs is dropped."""
+    gradient = contractions.einsum_by(first, d, subscripts, *operands)
+    return (
+        (gradient,) if first + 1 == len(operands) else (gradient, *_einsum_by_each(first + 1, d, subscripts, operands))
+    )
+
+
 @reverse(
     contractions.einsum,
     inputs=-1,
@@ -182,10 +206,9 @@ def einsum_of_one(d: Any, out: Any, a: Any, subscripts: str) -> Any:
     samples=[call(*[normal(2)] * count, subscripts=",".join("ijij"[:count])) for count in (2, 3, 4)],
 )
 def einsum_of_many(d: Any, out: Any, *operands: Any, subscripts: str, optimize: Any = False) -> Any:
-    by = contractions.einsum_by
-    if len(operands) == 2:  # spelled out, so that a gradient that nobody needs is dropped
-        return by(0, d, subscripts, *operands), by(1, d, subscripts, *operands)
-    return [by(position, d, subscripts, *operands) for position in range(len(operands))]
+    if is_literal(len(operands)) and len(operands) <= 5:
+        return _einsum_by_each(0, d, subscripts, operands)
+    return [contractions.einsum_by(position, d, subscripts, *operands) for position in range(len(operands))]
 
 
 @composite(

@@ -78,7 +78,7 @@ def _slope_along(f: Any, spacing: Any, axis: int, edge_order: int) -> Any:
         chords = _steps(last) / spacing
         inner = (last[..., 2:] - last[..., :-2]) / (2.0 * spacing)
     else:
-        if np.shape(spacing) != last.shape[-1:]:
+        if np.ndim(spacing) != 1 or len(spacing) != last.shape[-1]:
             raise ValueError("when 1d, distances must match the length of the corresponding dimension")
         widths = _steps(as_array(spacing))
         chords = _steps(last) / widths

@@ -9,7 +9,7 @@ import numpy as np
 from s2sgrad.ir.syntax import Attribute, Method
 from s2sgrad.rules import dims
 from s2sgrad.rules.conversions import as_array
-from s2sgrad.rules.define import composite, cut, peek, reverse, unsupported
+from s2sgrad.rules.define import composite, cut, is_literal, peek, reverse, unsupported
 from s2sgrad.rules.registry import View
 from s2sgrad.rules.samples import MATRIX, by_columns, call, normal
 from s2sgrad.runtime import axes, positions
@@ -85,6 +85,7 @@ def flatten_in_order(a: Any, order: Any) -> Any:
     Method("squeeze"),
     view=View.MAYBE,
     ranked=False,
+    shape=dims.squeezed,
     linear=True,
     samples=[call(normal(1, 3)), call(normal(2, 1), 1)],
 )
@@ -125,6 +126,11 @@ def contiguous(d: Any, out: Any, a: Any, dtype: Any = None) -> Any:
     return np.reshape(d, np.shape(a))
 
 
+def _first_axes(count: int) -> tuple[int, ...]:
+    """`tuple(range(count))`, in a way that the compiler can work out."""
+    return () if count == 0 else (*_first_axes(count - 1), count - 1)
+
+
 @reverse(Attribute("T"), view=View.ALWAYS, shape=dims.transposed, total=True, linear=True, samples=[BLOCK])
 @reverse(
     np.transpose,
@@ -135,7 +141,11 @@ def contiguous(d: Any, out: Any, a: Any, dtype: Any = None) -> Any:
     samples=[BLOCK, call(normal(2, 3, 4), (1, -1, 0))],
 )
 def transpose(d: Any, out: Any, a: Any, axes: Any = None) -> Any:
-    return np.transpose(d) if axes is None else np.transpose(d, inverse_order(axes))
+    if axes is None:
+        return np.transpose(d)
+    if isinstance(axes, (tuple, list)) and is_literal(len(axes)) and len(axes) <= 5:
+        return np.moveaxis(d, _first_axes(len(axes)), axes)
+    return np.transpose(d, inverse_order(axes))
 
 
 @composite(Method("transpose"), samples=[call(normal(2, 3, 4), 2, 0, 1)])

@@ -34,9 +34,10 @@ def copyto(dst: Any, src: Any, casting: Any = "same_kind", where: Any = True) ->
 def fill_diagonal(a: Any, val: Any, wrap: bool = False) -> None:
     if wrap and a.ndim == 2:
         set_flat(a, slice(None, None, a.shape[1] + 1), val)
-    else:
-        along = np.arange(min(a.shape))
-        a[(along,) * a.ndim] = val if np.ndim(val) == 0 else np.take(val, along, mode="wrap")
+        return
+    along = np.arange(min(a.shape[0], a.shape[1]) if a.ndim == 2 else min(a.shape))
+    index = (along, along) if a.ndim == 2 else (along,) * a.ndim
+    a[index] = val if np.ndim(val) == 0 else np.take(val, along, mode="wrap")
 
 
 @composite(np.put_along_axis, typed=False, samples=[call(normal(2, 3), np.array([[2], [0]]), normal(2, 1), 1)])

@@ -11,6 +11,9 @@ from numpy.lib.array_utils import normalize_axis_tuple
 
 from s2sgrad.runtime.refusals import AdjointRefusal
 
+COPYING = ("edge", "reflect", "symmetric", "wrap")
+"""The modes in which `np.pad` fills the borders with elements of the array."""
+
 
 def count(shape: tuple[int, ...], axis: Any) -> int:
     """How many elements a reduction gathers into each result."""
@@ -75,6 +78,18 @@ def pad_widths(pad_width: Any, rank: int, mode: Any = "constant") -> Any:
 def without_padding(d: Any, pad_width: Any, shape: tuple[int, ...]) -> Any:
     starts = pad_widths(pad_width, d.ndim)[:, 0].tolist()
     return d[tuple(slice(start, start + length) for start, length in zip(starts, shape, strict=True))]
+
+
+def folded_padding(d: Any, shape: tuple[int, ...], pad_width: Any, mode: Any) -> Any:
+    """Add each border to the elements that it is a copy of."""
+    for axis, (before, after) in enumerate(pad_widths(pad_width, d.ndim).tolist()):
+        if before or after:
+            rows, stop = np.swapaxes(d, 0, axis), before + shape[axis]
+            sources, total = np.pad(np.arange(shape[axis]), (before, after), mode), np.copy(rows[before:stop])
+            np.add.at(total, sources[:before], rows[:before])
+            np.add.at(total, sources[stop:], rows[stop:])
+            d = np.swapaxes(total, 0, axis)
+    return d
 
 
 def untiled(d: Any, shape: tuple[int, ...], reps: Any) -> Any:

@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import operator
 from dataclasses import replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from s2sgrad.analysis import results
 from s2sgrad.ir import syntax
 from s2sgrad.ir.nodes import Const, Effects, Value
-from s2sgrad.rules import define
-from s2sgrad.runtime import contractions, numbers, python
+from s2sgrad.ir.types import ARRAY, Type
+from s2sgrad.rules import define, dims
+from s2sgrad.runtime import axes, contractions, numbers, python
 from s2sgrad.specialize import (
     calls,
     containers,
@@ -97,6 +99,22 @@ def _mend(s: Specializer, d: Value, product: Value, gate: Value) -> Value | None
         return None
     like = replace(d.type, places=frozenset(), known=None)
     return numeric.emit(s, numbers.mend, calls.Arguments([d, product, gate]), [like], view_of=d.type.places)[0]
+
+
+def _gives_adjoint_in_shape(function: Any) -> None:
+    """The type of its result is stated, since stand-ins for its arguments would seldom fit each other."""
+
+    @handles(function)
+    def in_shape(s: Specializer, d: Value, shape: Value, *options: Value) -> Value | None:
+        lengths = results.describe(s.heap, shape.type)
+        if not (s.backward and d.type.only(ARRAY) and isinstance(lengths, tuple) and lengths):
+            return None
+        like = Type(ARRAY, d.type.dtypes, dims.given(lengths))
+        return numeric.emit(s, function, calls.Arguments([d, shape, *options]), [like], view_of=d.type.places)[0]
+
+
+for _function in (axes.untiled, axes.unrepeated, axes.folded_padding):
+    _gives_adjoint_in_shape(_function)
 
 
 @handles(contractions.are_plain)

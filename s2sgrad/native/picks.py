@@ -1,0 +1,187 @@
+"""Ops that find positions, pick elements by them, or add elements up at them."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from s2sgrad.ir import syntax
+from s2sgrad.ir.syntax import Method
+from s2sgrad.native import indexing, maps
+from s2sgrad.native.affine import ONE, ZERO, Affine
+from s2sgrad.native.builder import Builder
+from s2sgrad.native.forms import LARGEST_INPUT, Fixed, Unsupported
+from s2sgrad.native.formulas import Term, at_each_point, formula, table
+from s2sgrad.native.held import Held
+from s2sgrad.native.moves import along_axis, flat, flat_position, in_shape
+from s2sgrad.native.sums import contract
+from s2sgrad.native.views import View
+from s2sgrad.native.wholes import LAST, NONE, NOUGHT, OTHER_FORM, Case, rule, shape_in
+from s2sgrad.runtime import axes, numbers
+
+_RAISE, _TWO = Held(Fixed("raise")), maps.number(2)
+
+
+def _indices(b: Builder, given: Held) -> View:
+    view = maps.as_array(b, given)
+    if not issubclass(view.dtype, np.integer):
+        raise Unsupported(OTHER_FORM)
+    return view
+
+
+def _counting(b: Builder, shape: Sequence[Affine], first: int = 0) -> View:
+    return table(b, np.int64, shape, lambda at: Term.integer(b, flat_position(b, at, shape) + first))
+
+
+# Positions
+
+
+@rule(np.nonzero, Method("nonzero"))
+def _nonzero(c: Case, a: Held) -> list[View]:
+    return indexing.positions_of(c.b, c.b.view(a))
+
+
+@rule(np.flatnonzero)
+def _flatnonzero(c: Case, a: Held) -> View:
+    return indexing.positions_of(c.b, flat(c, c.b.view(a)))[0]
+
+
+@rule(np.ix_)
+def _ix(c: Case, *args: Held) -> list[View]:
+    """NumPy gives views of its arguments, so these must not change."""
+    vectors = [_indices(c.b, each) for each in args]
+    if any(vector.rank != 1 for vector in vectors) or any(p.written for arg in c.op.args for p in arg.type.places):
+        raise Unsupported(OTHER_FORM)
+    shapes = [[vector.shape[0] if n == axis else ONE for n in range(len(args))] for axis, vector in enumerate(vectors)]
+    return [maps.copied(c.b, vector.laid_over([axis], shapes[axis])) for axis, vector in enumerate(vectors)]
+
+
+@rule(np.diag_indices)
+def _diag_indices(c: Case, n: Held, ndim: Held = _TWO) -> list[View]:
+    return [_counting(c.b, shape_in(c.b, n))] * len(c.op.results)
+
+
+def _in_triangle(b: Builder, is_upper: bool, at: Sequence[Affine], offset: Affine) -> Term:
+    column, diagonal = Term.integer(b, at[-1]), Term.integer(b, at[-2] + offset)
+    return column >= diagonal if is_upper else column <= diagonal
+
+
+def _triangle_indices(is_upper: bool, c: Case, n: Held, k: Held = NOUGHT, m: Held = NONE) -> list[View]:
+    b, offset = c.b, c.b.position(k)
+    shape = [*shape_in(b, n), *shape_in(b, n if m == NONE else m)]
+    return indexing.positions_of(b, table(b, np.bool_, shape, lambda at: _in_triangle(b, is_upper, at, offset)))
+
+
+def _triangle(is_upper: bool, c: Case, m: Held, k: Held = NOUGHT) -> View:
+    b, view, offset = c.b, c.b.view(m), c.b.position(k)
+    shape = view.shape * 2 if view.rank == 1 else view.shape
+    return table(b, c.dtype, shape, lambda at, x: x.where(_in_triangle(b, is_upper, at, offset), 0), view)
+
+
+rule(np.triu_indices)(partial(_triangle_indices, True))
+rule(np.tril_indices)(partial(_triangle_indices, False))
+rule(np.triu)(partial(_triangle, True))
+rule(np.tril)(partial(_triangle, False))
+
+
+# Gathering
+
+
+def _placed(index: Term, length: Affine, mode: Any) -> Affine:
+    if mode == "raise":
+        return index.within(length).position
+    index, size = index.cast(np.int64), Term.integer(index.b, length)
+    return (index % size if mode == "wrap" else index.at_least(0).at_most(size - 1)).position
+
+
+@rule(np.take, Method("take"))
+def _take(c: Case, a: Held, indices: Held, axis: Held = NONE, *, mode: Held = _RAISE) -> View:
+    b, chosen = c.b, _indices(c.b, indices)
+    view, along = along_axis(c, c.array(a), axis)
+    if mode.constant not in ("raise", "wrap", "clip"):
+        raise Unsupported(OTHER_FORM)
+    if mode != _RAISE:
+        b.require_natural(view.shape[along] - 1)
+    shape, after = [*view.shape[:along], *chosen.shape, *view.shape[along + 1 :]], along + chosen.rank
+
+    def element(at: Sequence[Affine], index: Term) -> Term:
+        position = [*at[:along], _placed(index, view.shape[along], mode.constant), *at[after:]]
+        return Term(b, b.load(view, position), view.dtype)
+
+    return table(b, c.dtype, shape, element, chosen.laid_over(range(along, after), shape))
+
+
+@rule(np.take_along_axis)
+def _take_along_axis(c: Case, arr: Held, indices: Held, axis: Held = LAST) -> View:
+    b, chosen = c.b, _indices(c.b, indices)
+    view, along = along_axis(c, b.view(arr), axis)
+    if chosen.rank != view.rank:
+        raise Unsupported(OTHER_FORM)
+    shape = maps.common_shape(b, [view.part(along, ZERO, ONE).shape, chosen.shape])
+    source = view.broadcast([*shape[:along], view.shape[along], *shape[along + 1 :]])
+
+    def element(at: Sequence[Affine], index: Term) -> Term:
+        position = [*at[:along], index.within(view.shape[along]).position, *at[along + 1 :]]
+        return Term(b, b.load(source, position), view.dtype)
+
+    return table(b, c.dtype, shape, element, chosen)
+
+
+# Scattering
+
+
+def _totals(b: Builder, dtype: type, length: Affine, places: View, terms: Held) -> View:
+    """The sum of the terms at each place."""
+    totals = maps.filled(b, dtype, [length], NOUGHT)
+
+    def add(_: object, place: Term, term: Term) -> None:
+        b.store(totals, [place.within(length).position], term.cast(dtype).value, syntax.add_item)
+
+    at_each_point(b, places.shape, add, places, terms)
+    return totals
+
+
+@rule(np.bincount)
+def _bincount(c: Case, x: Held, /, weights: Held = NONE, minlength: Held = NOUGHT) -> View:
+    b, places = c.b, _indices(c.b, x)
+    terms = None if weights == NONE else maps.as_array(b, weights)
+    if places.rank != 1 or (terms is not None and terms.rank != 1):
+        raise Unsupported(OTHER_FORM)
+    if terms is not None:
+        b.equate(places.shape[0], terms.shape[0])
+        b.require_natural(places.shape[0] - 1)  # with no weights to add, NumPy gives integers
+    low, high = (
+        Term(b, maps.read_out(b, contract(b, np.int64, [(places, "i")], "", each)), np.int64)
+        for each in (np.minimum, np.maximum)
+    )
+    ((low >= 0) & (high < LARGEST_INPUT)).require()
+    length = b.natural(max, (high.at_least(-1) + 1).value, b.spell(*shape_in(b, minlength)))
+    return _totals(b, c.dtype, length, places, maps.number(1) if terms is None else Held.array(terms))
+
+
+@rule(axes.numbered)
+def _numbered(c: Case, a: Held) -> View:
+    return _counting(c.b, maps.as_array(c.b, a).shape, 1)
+
+
+@rule(axes.gather_back)
+def _gather_back(c: Case, d: Held, sources: Held, shape: Held) -> View:
+    b, lengths, terms = c.b, shape_in(c.b, shape), c.array(d)
+    places, size = in_shape(c, _indices(b, sources), terms.shape), b.product(lengths)
+    totals = _totals(b, c.dtype, size + 1, places, Held.array(terms))
+    return b.window(totals, ONE, lengths) if lengths else totals.at(0, ONE)
+
+
+@rule(numbers.last_writes)
+def _last_writes(c: Case, d: Held, shape: Held, index: Held) -> View | Held:
+    b = c.b
+    if not d.is_array or indexing.is_basic(index):
+        return d
+    chosen = indexing.select(b, b.allocate(np.int64, shape_in(b, shape)), index)
+    order = _counting(b, chosen.shape)
+    indexing.scatter(b, chosen, Held.array(order), operator.setitem)
+    return formula(b, c.dtype, lambda x, own, last: x.where(own.equals(last), 0), d, order, indexing.gather(b, chosen))

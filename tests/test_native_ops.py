@@ -1,0 +1,216 @@
+"""Ops on whole arrays inside compiled loops, against plain NumPy and differences. None may call back into Python.
+
+To try every family with every kind of argument: `S2SGRAD_OPS=all pytest tests/test_native_ops.py`.
+"""
+
+import copy
+import os
+import runpy
+
+import numpy as np
+import pytest
+from test_native import Watch, native
+
+from s2sgrad.native.kernel import Foreign
+
+pytest.importorskip("numba")
+pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
+
+FAMILIES = {
+    "masks": [
+        *("x[x > 0]", "A[x > 0]", "A[:, y > 0]", "A[A > 9]", "T[A > 0]", "A[x > 0, 0]"),
+        "r = x.copy(); m = r > 0; r[m] += r[::-1][m] ** 2",
+        "r = A.copy(); r[x > 0] = y",
+        "r = x.copy(); r[r > 0] *= c",
+    ],
+    "positions": [
+        *("x[np.where(x > 0)]", "A[np.nonzero(A > 0)]", "np.flatnonzero(A.T > 0) * c", "np.count_nonzero(A > 0, 0)"),
+        *(
+            "x[np.argmax(x)]",
+            "np.argmin(A.T)",
+            "np.rint(A).argmax(-1, keepdims=True)",
+            "A[np.triu_indices(n, 1, len(y))]",
+        ),
+    ],
+    "picks": [
+        *(
+            "x[[0, -1, 0]]",
+            "A[:, [-1, 0]]",
+            "A[np.ix_(i, [0, -1])]",
+            "np.take(A, i, axis=-2)",
+            "A.take(i + 9, mode='wrap')",
+        ),
+        *("np.take(x, 2 * i, mode='clip')", "np.take_along_axis(A, np.argmax(A, 1)[:, None], 1)"),
+    ],
+    "scatters": [
+        "r = A.copy(); r[[0, -1]] = r[[-1, 0]]",
+        "r = x.copy(); r[i] = x[i] * np.arange(len(i))",
+        "r = S.copy(); r[np.ix_(i, i)] += c; r[np.diag_indices(n)] -= x",
+        "r = S.copy(); np.fill_diagonal(r, y)",
+        *("np.bincount(i % n, x[i], minlength=k)", "np.bincount(i % n)"),
+    ],
+    "diagonals": [
+        *(
+            "np.trace(A)",
+            "np.diag(x, -1)",
+            "np.diag(A, k)",
+            "np.diagonal(T, -1, 2, 0)",
+            "np.tril(A, -1)",
+            "np.triu(T, k)",
+        ),
+        "np.eye(n, 3, k)",
+    ],
+    "rolls": [
+        *(
+            "np.roll(A, (1, -1), (0, 1))",
+            "np.roll(A, k)",
+            "np.roll(T, (-7, k, 2), (0, -2, 0))",
+            "np.roll(A, i[:2], (1, 0))",
+        ),
+        "np.roll(x, -3)",
+    ],
+    "pads": [
+        *("np.pad(A, 1, 'wrap')", "np.pad(A, ((k, 0), (1, 3)), 'edge')", "np.pad(A, (1, 2), 'reflect')"),
+        *("np.pad(x, (k, 1), mode='symmetric')", "np.pad(A, k, constant_values=((1, 2), (3, 4)))"),
+    ],
+    "joins": [
+        *("np.append(A, c)", "np.vstack((A, y))", "np.hstack((c, x))", "np.column_stack((x, A))", "np.dstack((A, T))"),
+        *("np.concatenate(([c, 1.0], x, [0.0]))", "np.r_[c, x, 0.0]", "np.c_[A, x]"),
+    ],
+    "repeats": [
+        *("np.tile(x, (k, 2))", "np.tile(A, 3)", "np.repeat(A, k, axis=-2)", "A.T.repeat(2)", "np.kron(A, S)"),
+        *("X, Y = np.meshgrid(x, y); r = X * Y + X", "X, Y = np.meshgrid(x, y, indexing='ij', sparse=True); r = X - Y"),
+    ],
+    "shapes": [
+        *("np.squeeze(A[:, None], -2)", "np.transpose(T, (2, 0, -2))", "np.atleast_2d(x)", "np.fliplr(np.flipud(A))"),
+        *(
+            "np.linspace(c, x[0], n)",
+            "np.linspace(0, c, k, endpoint=False)",
+            "np.arange(0.1, k, 0.3)",
+            "np.arange(n, -k, -2)",
+        ),
+    ],
+    "einsum": [
+        *("np.einsum('ii', S)", "np.einsum('iij->ji', S[..., None] * y)", "np.einsum('ij,jk', S, A)"),
+        *("np.einsum('i,ij,jk->k', x, S, A)", "np.einsum('...j,...j', A[:1], A)"),
+    ],
+    "products": [
+        *("np.tensordot(A, A)", "np.tensordot(T, S, ([0], [-1]))", "np.inner(A, y)", "np.vdot(A.T, A)"),
+        *("np.linalg.cross(T, T[0, ::-1])", "np.cross(T, np.array([c, 1.0, 2.0]))"),
+    ],
+    "signals": [
+        *("np.convolve(y, x, 'same')", "np.convolve(x, [1.0, c], 'valid')", "np.correlate(y, x, 'same')"),
+        "np.correlate(x, y, 'full')",
+    ],
+    "tables": [
+        *("np.interp(4 * A, np.cumsum(1 + x * x) - 3, x, right=c)", "np.interp(c, np.arange(n), x)"),
+        *("np.searchsorted(np.arange(n), i)", "np.cumsum(x * x).searchsorted(c, side='right')"),
+    ],
+    "scans": [
+        *("np.cumprod(A, -2)", "np.cumprod(x * (x > -0.5))", "np.cumsum(A.T)", "np.prod(A, 1)", "np.prod(A)"),
+        *("np.polyval(y, A)", "np.polyval([1.0, c], x[0])"),
+    ],
+    "norms": [
+        *("np.linalg.norm(A, 1, -1)", "np.linalg.norm(x, np.inf)", "np.linalg.norm(A, 'fro')"),
+        *("np.gradient(A, np.cumsum(1 + x * x), axis=0)", "X, Y = np.gradient(A); r = X * Y", "np.diff(i, 2)"),
+    ],
+}
+"""Each case is an expression, or statements that set `r`."""
+
+WEIGHTS = np.sin(np.arange(1.0, 200_000.0))
+PROGRAM = """
+import numpy as np
+
+def program(x, y, A, S, T, c, i, k, totals):
+    n = len(x)
+    for _ in range(k - 1):
+{cases}
+    return np.sum(totals)
+"""
+CASE = """
+        {statements}
+        totals[{number}] += weighed(r)
+"""
+
+
+@pytest.fixture
+def watch(monkeypatch):
+    return Watch(monkeypatch)
+
+
+def program_of(cases, folder):
+    blocks = [
+        CASE.format(statements=case if "r = " in case else f"r = {case}", number=number)
+        for number, case in enumerate(cases)
+    ]
+    path = folder / "program.py"
+    path.write_text(PROGRAM.format(cases="".join(blocks)))
+    return runpy.run_path(str(path), {"weighed": weighed})["program"]
+
+
+def weighed(r):
+    """Every element counts, with a weight for its position."""
+    return r if np.ndim(r) == 0 else r.flatten() @ WEIGHTS[: r.size] + len(r)
+
+
+def arguments(cases, n, m, dtype=float):
+    random = np.random.default_rng(n + m)
+    arrays = [random.normal(size=shape) for shape in (n, m, (n, m), (n, n), (n, m, 3))]
+    arrays = [(2 * each if dtype is int else each).astype(dtype) for each in arrays]
+    picks = np.array([n - 1, 0, -1, n // 2, 0][: 5 * bool(n)], int)
+    return [*arrays, 0.7, picks, 2, np.zeros(len(cases))]
+
+
+def compare(derivative, args):
+    """What NumPy raises is raised, and otherwise each total and the slope by each argument are right."""
+    function, plain, own = derivative.__wrapped__, copy.deepcopy(args), copy.deepcopy(args)
+    try:
+        function(*plain)
+    except (ValueError, IndexError) as error:
+        with pytest.raises(type(error)):
+            derivative(*own)
+        return
+    _, gradients = derivative(*own)
+    is_single = args[0].dtype == np.float32
+    np.testing.assert_allclose(own[-1], plain[-1], rtol=1e-11, atol=1e-4 if is_single else 1e-11)
+    for position, gradient in zip(sources_of(args), gradients, strict=True):
+        direction = np.cos(np.arange(np.size(args[position]))).reshape(np.shape(args[position]))
+
+        def at(step, position=position, direction=direction):
+            moved = [each.astype(float) if is_single and n < 5 else copy.copy(each) for n, each in enumerate(args)]
+            moved[position] = moved[position] + step * direction
+            return function(*moved)
+
+        slope = 0.0 if gradient is None else np.sum(gradient * direction)
+        tolerance = 1e-3 if is_single else 1e-6
+        assert slope == pytest.approx((at(1e-6) - at(-1e-6)) / 2e-6, rel=tolerance, abs=tolerance), position
+
+
+def sources_of(args):
+    return (5,) if args[0].dtype == int else tuple(range(6))
+
+
+def assert_no_python(watch):
+    watch.assert_all_native()
+    requests = [request for kernel in watch.kernels for request in kernel.requests]
+    assert [request.listing.lines[1].text for request in requests if isinstance(request, Foreign)] == []
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_ops_compile_once_for_every_length(family, watch, tmp_path):
+    cases = FAMILIES[family]
+    derivative = native(program_of(cases, tmp_path), wrt=tuple(range(6)))
+    for n, m in [(5, 4), (3, 6), (4, 4), (21, 19)]:
+        compare(derivative, arguments(cases, n, m))
+    assert_no_python(watch)
+    assert all(len(kernel._compiled) == 1 for kernel in watch.kernels)
+
+
+UNUSUAL = {"single": (5, 4, np.float32), "integer": (5, 4, int), "one": (1, 1), "row": (1, 3), "empty": (0, 3)}
+EVERY = [(kind, family, FAMILIES[family]) for kind in UNUSUAL for family in FAMILIES]
+
+
+@pytest.mark.parametrize(("kind", "family", "cases"), EVERY if os.environ.get("S2SGRAD_OPS") else [])
+def test_unusual_arguments(kind, family, cases, tmp_path):
+    args = arguments(cases, *UNUSUAL[kind])
+    compare(native(program_of(cases, tmp_path), wrt=sources_of(args)), args)
