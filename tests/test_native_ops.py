@@ -108,7 +108,7 @@ FAMILIES = {
     ],
     "scans": [
         *("np.cumprod(A, -2)", "np.cumprod(x * (x > -0.5))", "np.cumsum(A.T)", "np.prod(A, 1)", "np.prod(A)"),
-        *("np.polyval(y, A)", "np.polyval([1.0, c], x[0])"),
+        *("np.polyval(y, A / 4)", "np.polyval([1.0, c], x[0])"),
     ],
     "norms": [
         *("np.linalg.norm(A, 1, -1)", "np.linalg.norm(x, np.inf)", "np.linalg.norm(A, 'fro')"),
@@ -207,10 +207,21 @@ def test_ops_compile_once_for_every_length(family, watch, tmp_path):
 
 
 UNUSUAL = {"single": (5, 4, np.float32), "integer": (5, 4, int), "one": (1, 1), "row": (1, 3), "empty": (0, 3)}
-EVERY = [(kind, family, FAMILIES[family]) for kind in UNUSUAL for family in FAMILIES]
+EVERY = [(kind, family) for kind in UNUSUAL for family in FAMILIES]
+SOME = [("single", "rolls"), ("integer", "tables"), ("one", "scans"), ("empty", "masks")]
 
 
-@pytest.mark.parametrize(("kind", "family", "cases"), EVERY if os.environ.get("S2SGRAD_OPS") else [])
-def test_unusual_arguments(kind, family, cases, tmp_path):
+def is_accepted(case, kind, folder):
+    try:
+        program_of([case], folder)(*arguments([case], *UNUSUAL[kind]))
+    except (ValueError, IndexError, TypeError, ZeroDivisionError):
+        return False
+    return True
+
+
+@pytest.mark.parametrize(("kind", "family"), EVERY if os.environ.get("S2SGRAD_OPS") else SOME)
+def test_unusual_arguments(kind, family, watch, tmp_path):
+    cases = [case for case in FAMILIES[family] if is_accepted(case, kind, tmp_path)]
     args = arguments(cases, *UNUSUAL[kind])
     compare(native(program_of(cases, tmp_path), wrt=sources_of(args)), args)
+    assert_no_python(watch)
