@@ -24,6 +24,7 @@ from s2sgrad.native.nests import separate_overlaps, write_loops
 from s2sgrad.native.pools import choose_pools
 from s2sgrad.native.stencils import gather_stencils
 from s2sgrad.native.tidy import drop_repeats
+from s2sgrad.native.vectorise import vectorise
 from s2sgrad.optimize.dead_code import drop_dead_code
 
 _MOST_OPS = 4000
@@ -44,6 +45,7 @@ def assemble_kernel(b: Lowering, nodes: Sequence[Node], outputs: Sequence[Value]
     params = [param for _, own in b.inputs.values() for param in own]
     body = Region((*b.prologue, *b.nodes), tuple(given), (b.memory, *params))
 
+    body = vectorise(b, body, Aliases(body, b.places))
     body = separate_overlaps(b, body, Aliases(body, b.places))
     body = gather_stencils(b, body, Aliases(body, b.places))
     body = drop_dead_code(write_loops(b, body, Aliases(body, b.places)))

@@ -21,7 +21,7 @@ from s2sgrad.native.aliases import Aliases
 from s2sgrad.native.builder import Builder
 from s2sgrad.native.dependence import Access, Use, accesses, are_disjoint
 from s2sgrad.native.fusion import Nest, fuse
-from s2sgrad.native.held import Held, variable
+from s2sgrad.native.held import Held, literal, variable
 from s2sgrad.native.maps import ADDITIONS, Map
 from s2sgrad.native.views import Track, View
 
@@ -151,7 +151,8 @@ def _cost_of(op: Op) -> int:
     name = getattr(op.function, "__name__", None)
     if getattr(op.function, "__module__", None) == vector.__name__:
         return _VECTOR_FUNCTION
-    return _LIBRARY_FUNCTION if name in _LIBRARY_FUNCTIONS else _SLOW.get(str(name), 1)
+    is_product = op.function is operator.pow and type(literal(op.args[1])) is int
+    return _LIBRARY_FUNCTION if name in _LIBRARY_FUNCTIONS and not is_product else _SLOW.get(str(name), 1)
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,208 @@
+"""Turn loops over elements into maps, so that they are fused, vectorised and shared as array code is.
+
+Each write then runs for all trips before the next begins. The loops stay, for the calls in which they have few trips or
+an index is out of bounds, or counts from the end. So errors and partial writes are still Python's.
+"""
+
+from __future__ import annotations
+
+import itertools
+import math
+import operator
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import reduce
+
+import numpy as np
+
+from s2sgrad.ir.nodes import Const, If, Loop, Node, Region, Value, is_constant
+from s2sgrad.native import maps, vector
+from s2sgrad.native.affine import ONE, ZERO, Affine
+from s2sgrad.native.aliases import Aliases
+from s2sgrad.native.builder import Builder
+from s2sgrad.native.dependence import are_disjoint
+from s2sgrad.native.elements import Access, Irregular, Reading, Step, extent
+from s2sgrad.native.held import Held, storage_of
+from s2sgrad.native.lower import Lowering
+from s2sgrad.native.views import Track, View
+
+_FEWEST_TRIPS = 16
+_MOST_OPS = 1000
+"""A longer kernel takes long enough to compile with one version of each loop."""
+_MOST_AXES = 4
+_VECTOR = {
+    getattr(module, name): getattr(vector, name)
+    for module in (math, np)
+    for name in ("exp", "expm1", "log", "log1p", "tanh")
+}
+
+
+def vectorise(b: Lowering, kernel: Region, aliases: Aliases) -> Region:
+    def visit(region: Region) -> Region:
+        nodes: list[Node] = []
+        for node in region.nodes:
+            versions = _versions(b, node, aliases) if isinstance(node, Loop) else None
+            nodes += versions or [node.map_regions(visit)]
+        return replace(region, nodes=tuple(nodes))
+
+    return visit(kernel) if sum(1 for _ in kernel.ops()) <= _MOST_OPS else kernel
+
+
+def _versions(b: Lowering, loop: Loop, aliases: Aliases) -> list[Node] | None:
+    """A choice between maps and the loop."""
+    try:
+        with b.into([]) as nodes:
+            b.origin, b.statement = loop.origin, None
+            reading = Reading(b, loop)
+            may_fail = not is_constant(reading.has_failed, False)
+            if (may_fail and not b.once) or not _are_independent(b, reading.steps, aliases):
+                return None
+            condition = _condition(b, reading)
+            with b.into(reading.allocations) as fast:
+                writing = _Writing(b, reading, aliases)
+                results = list(map(writing.final, reading.results))
+                if may_fail:
+                    b.require(b.call(np.bool_, operator.not_, writing.final(reading.has_failed)))
+    except Irregular:
+        return None
+    b.array_ops += 1
+    slow = replace(loop, results=tuple(result.twin() for result in loop.results))
+    arms = Region(tuple(fast), tuple(results)), Region((slow,), slow.results)
+    return [*nodes, If(args=(condition,), regions=arms, results=loop.results, origin=loop.origin)]
+
+
+def _condition(b: Builder, reading: Reading) -> Value:
+    deepest = max((step.path for step in reading.steps), key=len, default=())
+    if not 0 < len(deepest) <= _MOST_AXES:
+        raise Irregular
+    trips = b.product([axis.length for axis in deepest])
+    tightest: dict[Affine, int] = {}
+    for number in (trips - _FEWEST_TRIPS, *reading.naturals):
+        if (number.literal or 0) < 0:
+            raise Irregular
+        if not b.is_natural(number):
+            unknowns = number - number.constant
+            tightest[unknowns] = min(tightest.get(unknowns, number.constant), number.constant)
+
+    def test(unknowns: Affine, constant: int) -> Value:
+        lesser = Affine(-constant, tuple((unknown, -factor) for unknown, factor in unknowns.terms if factor < 0))
+        return b.compare(operator.ge, b.spell(unknowns + lesser + constant), b.spell(lesser))
+
+    tests = [*dict.fromkeys(reading.conditions), *itertools.starmap(test, tightest.items())]
+    return reduce(lambda first, second: b.call(np.bool_, operator.and_, first, second), tests or [Const(True)])
+
+
+def _may_meet(b: Builder, first: Access, second: Access, aliases: Aliases) -> bool:
+    if first.is_private or second.is_private:
+        return False
+    if first.grid is not second.grid:
+        return bool(aliases.may_overlap(first.grid, second.grid))
+    for own, other in zip(first.tracks, second.tracks, strict=True):
+        (low, high), (least, most) = extent(own, first.path), extent(other, second.path)
+        if b.is_natural(least - high - 1) or b.is_natural(low - most - 1):
+            return False
+    return not are_disjoint(first.tracks, second.tracks)
+
+
+def _are_independent(b: Builder, steps: Sequence[Step], aliases: Aliases) -> bool:
+    """Whether two uses of one element, unless both read or both add, lie in one trip of the loops that they share."""
+    for first, second in itertools.combinations_with_replacement([s for s in steps if isinstance(s, Access)], 2):
+        if not (first.writes or second.writes) or (first.combine and second.combine):
+            continue
+        if _may_meet(b, first, second, aliases):
+            shared = sum(own is other for own, other in zip(first.path, second.path, strict=False))
+            pairs = zip(first.tracks, second.tracks, strict=True) if first.grid is second.grid else ()
+            if not {own.axis for own, other in pairs if own == other} >= set(range(shared)):
+                return False
+    return True
+
+
+class _Writing:
+    """One map for each write, which computes all that it needs; but for the values that go through memory."""
+
+    def __init__(self, b: Builder, reading: Reading, aliases: Aliases) -> None:
+        self.b, self.reading = b, reading
+        self.stored: dict[Value, Access] = {}
+        accesses = [step for step in reading.steps if isinstance(step, Access)]
+        self.most_axes = max((_count_axes(each) for each in accesses if not each.is_private), default=0)
+        """So that no new array has more axes than the loops' own."""
+        if any(_count_axes(each) > max(self.most_axes, 1) for each in accesses):
+            raise Irregular
+        shared = self._shared()
+        for position, step in enumerate(reading.steps):
+            b.origin, b.statement = step.source.origin, step.source.statement
+            if not isinstance(step, Access):
+                if step.value in shared and len(reading.varying[step.value]) <= self.most_axes:
+                    self._keep(step)
+            elif step.writes:
+                self._write(step)
+            else:
+                self.stored[step.value] = step
+                later = (each for each in reading.steps[position:] if isinstance(each, Access) and each.writes)
+                if any(_may_meet(b, step, each, aliases) for each in later):
+                    self._keep(step)
+
+    def _shared(self) -> set[Value]:
+        """The values that an op computes for several writes, other than through one later value."""
+        users: dict[Value, set[Step]] = defaultdict(set)
+        uses: Counter[Value] = Counter()
+        for step in reversed(self.reading.steps):
+            if isinstance(step, Access) and step.writes:
+                needed, served = [step.value], set[Step]([step])
+            else:
+                needed, served = list(step.value.op.args if step.value.op else ()), users[step.value]
+            for value in dict.fromkeys(needed if served else ()):
+                uses[value] += not served <= users[value]
+                users[value] |= served
+        return {value for value, count in uses.items() if count > 1 and value.op is not None}
+
+    def final(self, value: Value) -> Value:
+        if value not in self.reading.varying:
+            return value
+        self._keep(Step(path=(), value=value, source=self.reading.node))
+        return maps.read_out(self.b, _view(self.stored[value], ()))
+
+    def _keep(self, step: Step) -> None:
+        depths, dtype = self.reading.varying[step.value], storage_of(step.value)
+        grid = self.b.allocate(dtype, [axis.length for n, axis in enumerate(step.path) if n in depths]).grid
+        grid.name = step.value.name
+        tracks = tuple(Track(ZERO, 1, depth) for depth in sorted(depths))
+        kept = Access(path=step.path, value=step.value, source=step.source, grid=grid, dtype=dtype, tracks=tracks)
+        self._write(kept, [axis.length if n in depths else ONE for n, axis in enumerate(step.path)])
+        self.stored[step.value] = kept
+
+    def _write(self, target: Access, shape: Sequence[Affine] | None = None) -> None:
+        b, shape = self.b, [axis.length for axis in target.path] if shape is None else shape
+        needed, pending = set(), [target.value]
+        while pending:
+            if (value := pending.pop()) in self.reading.varying and value not in needed:
+                needed.add(value)
+                pending += value.op.args if value.op is not None and value not in self.stored else ()
+        in_order = [value for value in self.reading.varying if value in needed]
+        sources = [value for value in in_order if value in self.stored]
+
+        def compute(elements: Sequence[Held], positions: Sequence[Affine]) -> Value:
+            own = {value: element.value for value, element in zip(sources, elements, strict=True)}
+            at = {axis.position: position for axis, position in zip(target.path, positions, strict=True)}
+            for value in (value for value in in_order if value not in self.stored):
+                if (op := value.op) is None:
+                    number = self.reading.sums[value]
+                    terms = (at.get(each, Affine.of(each)) * factor for each, factor in number.terms)  # type: ignore[arg-type]
+                    own[value] = b.spell(sum(terms, Affine(number.constant)))
+                else:
+                    own[value], args = value.twin(), tuple(own.get(arg, arg) for arg in op.args)
+                    function = _VECTOR.get(op.function, op.function)
+                    b.nodes.append(replace(op, function=function, args=args, results=(own[value],), key=object()))
+            return b.cast(own.get(target.value, target.value), target.dtype)
+
+        operands = [Held.array(_view(self.stored[value], shape)) for value in sources]
+        maps.add_map(b, shape, operands, compute, _view(target, shape), target.combine)
+
+
+def _count_axes(access: Access) -> int:
+    return len({track.axis for track in access.tracks} - {None})
+
+
+def _view(access: Access, shape: Sequence[Affine]) -> View:
+    return View(access.grid, access.dtype, access.tracks, tuple(shape))
