@@ -82,7 +82,7 @@ FAMILIES = {
         *("X, Y = np.meshgrid(x, y); r = X * Y + X", "X, Y = np.meshgrid(x, y, indexing='ij', sparse=True); r = X - Y"),
     ],
     "shapes": [
-        *("np.squeeze(A[:, None], -2)", "np.transpose(T, (2, 0, -2))", "np.atleast_2d(x)", "np.fliplr(np.flipud(A))"),
+        *("np.squeeze(T[:, :1], -2)", "np.transpose(T, (2, 0, -2))", "np.atleast_2d(x)", "np.fliplr(np.flipud(A))"),
         *(
             "np.linspace(c, x[0], n)",
             "np.linspace(0, c, k, endpoint=False)",

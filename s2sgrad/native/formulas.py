@@ -38,9 +38,10 @@ class Term:
     def integer(b: Builder, number: Affine) -> Term:
         return Term(b, b.spell(number), np.int64)
 
-    @property
-    def held(self) -> Held:
-        return Held.element(self.value, self.cls)
+    @staticmethod
+    def at(b: Builder, view: View, position: Sequence[Affine]) -> Term:
+        """An element, whose position is not checked."""
+        return Term(b, b.load(view, position), view.dtype)
 
     @property
     def position(self) -> Affine:
@@ -54,7 +55,8 @@ class Term:
 
     def apply(self, function: Any, *others: Term | float, cls: type | None = None) -> Term:
         args = [self.value, *(self.like(other).value for other in others)]
-        return Term(self.b, self.b.call(cls or self.cls, function, *args), cls or self.cls)
+        result = self.b.apply(self.cls, function, *args) if cls is None else self.b.call(cls, function, *args)
+        return Term(self.b, result, cls or self.cls)
 
     __add__, __sub__, __mul__ = _binary(operator.add), _binary(operator.sub), _binary(operator.mul)
     __truediv__, __floordiv__, __mod__ = _binary(operator.truediv), _binary(operator.floordiv), _binary(operator.mod)
@@ -74,8 +76,7 @@ class Term:
         return Term(self.b, self.b.call(np.int64, machine.wrapped, *args, effects=DEVIATES), np.int64)
 
     def pick(self, vector: View) -> Term:
-        """The element at this position, which is not checked."""
-        return Term(self.b, self.b.load(vector, [self.position]), vector.dtype)
+        return Term.at(self.b, vector, [self.position])
 
     def require(self) -> None:
         self.b.require(self.value)

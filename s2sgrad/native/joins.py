@@ -10,13 +10,15 @@ import numpy as np
 from s2sgrad.ir.syntax import Method
 from s2sgrad.native import maps
 from s2sgrad.native.affine import ONE, ZERO, Affine
-from s2sgrad.native.forms import LARGEST_INPUT, Unsupported
+from s2sgrad.native.forms import LARGEST_INPUT, Fixed, Unsupported
 from s2sgrad.native.held import Display, Held
 from s2sgrad.native.moves import along_axis, axis_in, flat, in_shape
 from s2sgrad.native.sums import contract
 from s2sgrad.native.views import View
 from s2sgrad.native.wholes import FALSE, FIRST, NONE, OTHER_FORM, Case, rule, shape_in
 from s2sgrad.runtime import axes
+
+_XY = Held(Fixed("xy"))
 
 
 def _pieces(c: Case, arrays: Held) -> list[View]:
@@ -62,11 +64,17 @@ def _lifted(lift: Callable[[View], View], axis: int, c: Case, tup: Held) -> View
     return maps.joined(c.b, c.dtype, pieces, axis % pieces[0].rank)
 
 
+def _by_key(lift: Callable[[View], View], axis: int, c: Case, key: Held) -> View:
+    """A list is one piece, and not the pieces."""
+    is_tuple = isinstance(key.form, Display) and key.form.cls is tuple
+    return _lifted(lift, axis, c, key if is_tuple else Held(Display(tuple, (key,))))
+
+
 rule(np.vstack)(partial(_lifted, lambda view: view.with_rank(2), 0))
 rule(np.column_stack)(partial(_lifted, _as_column, 1))
 rule(np.dstack)(partial(_lifted, _as_solid, 2))
-rule(np.r_.__getitem__)(partial(_lifted, lambda view: view.with_rank(1), 0))
-rule(np.c_.__getitem__)(partial(_lifted, _as_column, -1))
+rule(np.r_.__getitem__)(partial(_by_key, lambda view: view.with_rank(1), 0))
+rule(np.c_.__getitem__)(partial(_by_key, _as_column, -1))
 
 
 # Repeats. The result is seen with an axis of its own for the copies.
@@ -135,11 +143,11 @@ def _unrepeated(c: Case, d: Held, shape: Held, repeats: Held, axis: Held) -> Vie
 
 
 @rule(np.meshgrid)
-def _meshgrid(c: Case, *xi: Held, indexing: Held = NONE, sparse: Held = FALSE) -> list[View]:
+def _meshgrid(c: Case, *xi: Held, indexing: Held = _XY, sparse: Held = FALSE) -> list[View]:
     vectors, order = [flat(c, maps.as_array(c.b, each)) for each in xi], list(range(len(xi)))
-    if indexing.constant not in (None, "xy", "ij") or len(xi) < 2:
+    if indexing.constant not in ("xy", "ij") or len(xi) < 2:
         raise Unsupported(OTHER_FORM)
-    if indexing.constant != "ij":
+    if indexing == _XY:
         order[:2] = 1, 0
     full = [vectors[n].shape[0] for n in order]
 

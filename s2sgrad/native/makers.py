@@ -11,7 +11,7 @@ import numpy as np
 
 from s2sgrad.ir.nodes import Const
 from s2sgrad.native import maps
-from s2sgrad.native.affine import ONE, ZERO, Affine
+from s2sgrad.native.affine import ZERO, Affine
 from s2sgrad.native.builder import Builder
 from s2sgrad.native.forms import LARGEST_INPUT, Unsupported
 from s2sgrad.native.formulas import Term, table
@@ -106,6 +106,6 @@ def _linspace(c: Case, start: Held, stop: Held, num: Held = _FIFTY, endpoint: He
     def element(at: Sequence[Affine]) -> Term:
         position = Term.integer(b, at[0])
         inner = step * position + first
-        return last.where(position.equals(steps), inner) if is_closed and count != ONE else inner
+        return last.where(position.equals(steps), inner) if is_closed else inner
 
     return table(b, c.dtype, [count], element)

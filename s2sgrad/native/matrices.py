@@ -12,7 +12,6 @@ from s2sgrad.ir.nodes import Const, Op, Value
 from s2sgrad.native import linear, makers, maps, products
 from s2sgrad.native.affine import ZERO
 from s2sgrad.native.builder import SOLVES, WRITES, Builder
-from s2sgrad.native.forms import Unsupported
 from s2sgrad.native.frames import Product, Request, Solution
 from s2sgrad.native.held import Held, variable
 from s2sgrad.native.views import View
@@ -47,13 +46,10 @@ def product(b: Builder, op: Op, operands: Sequence[Held], requests: list[Request
     if op.function in products.TENSORDOTS:
         return _of_tensors(b, products.tensordot(op, operands), requests)
     first, second = map(b.view, operands)
-    if (first.rank, second.rank) != (2, 2) or not _suit_blas(first, second):
+    suit_blas = first.dtype is second.dtype and issubclass(first.dtype, np.floating)
+    if (first.rank, second.rank) != (2, 2) or not suit_blas:
         return None
     return Held.array(_multiplied(b, first, second, requests))
-
-
-def _suit_blas(first: View, second: View) -> bool:
-    return first.dtype is second.dtype and issubclass(first.dtype, np.floating)
 
 
 def _multiplied(b: Builder, first: View, second: View, requests: list[Request]) -> View:
@@ -64,11 +60,13 @@ def _multiplied(b: Builder, first: View, second: View, requests: list[Request]) 
     return out
 
 
-def _of_tensors(b: Builder, plan: products.Tensordot, requests: list[Request]) -> Held:
+def _of_tensors(b: Builder, plan: products.Tensordot, requests: list[Request]) -> Held | None:
     """Each operand becomes a matrix, as in NumPy."""
     first, second = b.view(plan.first), b.view(plan.second)
-    if not _suit_blas(first, second):
-        raise Unsupported("multiplies matrices")
+    dtype = np.result_type(first.dtype, second.dtype).type
+    if not issubclass(dtype, np.floating):
+        return None
+    first, second = (view if view.dtype is dtype else maps.copied(b, view, dtype) for view in (first, second))
     rows, inner, columns = plan.groups
     left = first.transposed([plan.left.index(label) for label in (*rows, *inner)])
     right = second.transposed([plan.right.index(label) for label in (*inner, *columns)])

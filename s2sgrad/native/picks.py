@@ -40,7 +40,7 @@ def _counting(b: Builder, shape: Sequence[Affine], first: int = 0) -> View:
 # Positions
 
 
-@rule(np.nonzero, Method("nonzero"))
+@rule(Method("nonzero"))
 def _nonzero(c: Case, a: Held) -> list[View]:
     return indexing.positions_of(c.b, c.b.view(a))
 
@@ -110,7 +110,7 @@ def _take(c: Case, a: Held, indices: Held, axis: Held = NONE, *, mode: Held = _R
 
     def element(at: Sequence[Affine], index: Term) -> Term:
         position = [*at[:along], _placed(index, view.shape[along], mode.constant), *at[after:]]
-        return Term(b, b.load(view, position), view.dtype)
+        return Term.at(b, view, position)
 
     return table(b, c.dtype, shape, element, chosen.laid_over(range(along, after), shape))
 
@@ -126,7 +126,7 @@ def _take_along_axis(c: Case, arr: Held, indices: Held, axis: Held = LAST) -> Vi
 
     def element(at: Sequence[Affine], index: Term) -> Term:
         position = [*at[:along], index.within(view.shape[along]).position, *at[along + 1 :]]
-        return Term(b, b.load(source, position), view.dtype)
+        return Term.at(b, source, position)
 
     return table(b, c.dtype, shape, element, chosen)
 

@@ -90,7 +90,7 @@ def _polyval_by_coefficients(c: Case, d: Held, count: Held, x: Held) -> View:
     totals, shape = maps.filled(b, wide_for(c.dtype), [length], NOUGHT), [length, *terms.shape]
 
     def next_power(at: Sequence[Affine], point: Term) -> Term:
-        term = Term(b, b.load(terms, at[1:]), c.dtype)
+        term = Term.at(b, terms, at[1:])
         b.store(terms, at[1:], (term * point).apply(machine.zero_wins, term).value)
         return term
 

@@ -13,9 +13,9 @@ from s2sgrad.ir.nodes import Const
 from s2sgrad.native import maps
 from s2sgrad.native.affine import ONE, ZERO, Affine
 from s2sgrad.native.builder import Builder
-from s2sgrad.native.forms import Fixed, Unsupported
+from s2sgrad.native.forms import Fixed, Number, Unsupported
 from s2sgrad.native.formulas import Term, at_each_point, formula
-from s2sgrad.native.held import Display, Held
+from s2sgrad.native.held import Held
 from s2sgrad.native.moves import at_least_zero, axis_in, flat, in_shape
 from s2sgrad.native.views import View
 from s2sgrad.native.wholes import LAST, NONE, NOUGHT, OTHER_FORM, Case, rule, shape_in
@@ -83,9 +83,7 @@ def _copy_rows(b: Builder, target: View, source: View, counts: dict[int, Affine]
         return moved.where(moved >= 0, Term.integer(b, moved.position + source.shape[axis])).position
 
     def element(at: Sequence[Affine]) -> Term:
-        return Term(
-            b, b.load(source, [origin(each, n) if n in counts else each for n, each in enumerate(at)]), source.dtype
-        )
+        return Term.at(b, source, [origin(each, n) if n in counts else each for n, each in enumerate(at)])
 
     if counts:
         at_each_point(b, target.shape, element, into=target)
@@ -112,18 +110,19 @@ def _by_side(given: Held, rank: int) -> Any:
     """A row of two numbers for each axis."""
 
     def nest(each: Held) -> Any:
-        return list(map(nest, each.items)) if isinstance(each.form, Display) else each
+        return each if each.items == (each,) else list(map(nest, each.items))
 
     try:
-        return np.broadcast_to(np.array(nest(given), object), (rank, 2)).tolist()
+        rows = np.broadcast_to(np.array(nest(given), object), (rank, 2))
     except ValueError:
         raise Unsupported(OTHER_FORM) from None
+    if not all(isinstance(each, Held) and isinstance(each.form, Number) for each in rows.flat):
+        raise Unsupported(OTHER_FORM)
+    return rows.tolist()
 
 
 def _widths(b: Builder, given: Held, rank: int) -> Widths:
-    if any(not isinstance(each, Held) or each.is_array for pair in _by_side(given, rank) for each in pair):
-        raise Unsupported(OTHER_FORM)
-    return [shape_in(b, Held(Display(tuple, tuple(pair)))) for pair in _by_side(given, rank)]
+    return [[*shape_in(b, before), *shape_in(b, after)] for before, after in _by_side(given, rank)]
 
 
 def _inside(view: View, widths: Widths, shape: Sequence[Affine], first: int = 0) -> View:
@@ -149,8 +148,6 @@ def _original(b: Builder, mode: Any, axis: int, side: int, border: View, middle:
     if mode == "edge":
         b.require_natural(length - 1)
         return middle.part(axis, length - 1 if side else ZERO, ONE).broadcast(border.shape)
-    if mode not in ("wrap", "reflect", "symmetric"):
-        raise Unsupported(OTHER_FORM)
     b.require_natural(length - width - skipped)
     if mode == "wrap":
         return middle.part(axis, ZERO if side else length - width, width)
@@ -161,8 +158,6 @@ def _original(b: Builder, mode: Any, axis: int, side: int, border: View, middle:
 def _pad(c: Case, array: Held, pad_width: Held, mode: Held = _CONSTANT, *, constant_values: Held = NOUGHT) -> View:
     b, view = c.b, c.b.view(array)
     widths, fills = _widths(b, pad_width, view.rank), _by_side(constant_values, view.rank)
-    if any(not isinstance(fill, Held) or fill.is_array for pair in fills for fill in pair):
-        raise Unsupported(OTHER_FORM)
     if mode != _CONSTANT and (constant_values is not NOUGHT or mode.constant not in axes.COPYING):
         raise Unsupported(OTHER_FORM)
     shape = [length + before + after for length, (before, after) in zip(view.shape, widths, strict=True)]

@@ -112,7 +112,7 @@ def _require_sorted(b: Builder, knots: View) -> None:
     """Otherwise the result depends on the very steps that NumPy takes."""
     rises = formula(b, np.bool_, operator.le, *(knots.part(0, start, knots.shape[0] - 1) for start in (ZERO, ONE)))
     b.require(maps.read_out(b, contract(b, np.bool_, [(rises, "i")], "", operator.and_)))
-    first = Term.integer(b, ZERO).pick(knots)
+    first = Term.at(b, knots, [ZERO])
     first.equals(first).require()
 
 
@@ -164,7 +164,7 @@ class _Knots:
         self.b, self.knots, self.points = b, _vector(b, xp), maps.as_array(b, x)
         self.counts = _counts_before(b, self.knots, self.points, with_equals=True)
         self.last = Term.integer(b, self.knots.shape[0] - 1)
-        self.ends = self.last.like(0).pick(self.knots), self.last.pick(self.knots)
+        self.ends = Term.at(b, self.knots, [ZERO]), self.last.pick(self.knots)
 
     def values(self, fp: Held) -> View:
         view = _vector(self.b, fp)

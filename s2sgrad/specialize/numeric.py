@@ -151,7 +151,7 @@ def infer(
 def _moved_dtypes(function: Any, described: Any) -> Any:
     """Stand-ins seldom fit a reshape, which keeps its dtype."""
     first = described.positional[0]
-    reshapes = function in (np.reshape, syntax.Method("reshape"), np.broadcast_to)
+    reshapes = function in (np.reshape, syntax.Method("reshape"), np.broadcast_to, np.squeeze, syntax.Method("squeeze"))
     return first.dtypes if reshapes and isinstance(first, Type) and first.only(ARRAY) else None
 
 
