@@ -3,13 +3,15 @@
 To try every family with every kind of argument: `S2SGRAD_OPS=all pytest tests/test_native_ops.py`.
 """
 
+import contextlib
 import copy
 import os
 import runpy
+import warnings
 
 import numpy as np
 import pytest
-from test_native import Watch, native
+from test_native import Watch, check, native
 
 from s2sgrad.native.kernel import Foreign
 
@@ -96,7 +98,7 @@ FAMILIES = {
     ],
     "products": [
         *("np.tensordot(A, A)", "np.tensordot(T, S, ([0], [-1]))", "np.inner(A, y)", "np.vdot(A.T, A)"),
-        *("np.linalg.cross(T, T[0, ::-1])", "np.cross(T, np.array([c, 1.0, 2.0]))"),
+        *("np.cross(T, T[0, ::-1])", "np.cross(T, np.array([c, 1.0, 2.0]))"),
     ],
     "signals": [
         *("np.convolve(y, x, 'same')", "np.convolve(x, [1.0, c], 'valid')", "np.correlate(y, x, 'same')"),
@@ -225,3 +227,18 @@ def test_unusual_arguments(kind, family, watch, tmp_path):
     args = arguments(cases, *UNUSUAL[kind])
     compare(native(program_of(cases, tmp_path), wrt=sources_of(args)), args)
     assert_no_python(watch)
+
+
+def test_vectors_in_the_plane_are_told_from_those_in_space(watch):
+    def turning(r, v, steps):
+        total = 0.0
+        for _ in range(steps):
+            r = r + 0.1 * v
+            total += np.sum(np.cross(r, v * v, axis=0) ** 2)
+        return total
+
+    derivative, solid = native(turning), np.sin(np.arange(12.0)).reshape(3, 4)
+    check(derivative, solid, solid[::-1] + 1.0, 2)
+    assert_no_python(watch)
+    with warnings.catch_warnings(action="ignore"), contextlib.suppress(ValueError):  # a later NumPy refuses them
+        check(derivative, solid[:2], solid[1:], 2)

@@ -25,7 +25,10 @@ def is_array(value: Any, dtype: str, shape: tuple[int | str, ...]) -> bool:
     """In `shape`, "2+" stands for any length from 2 up, and "any" for any length."""
     if type(value) is not np.ndarray or value.dtype != dtype or value.ndim != len(shape):
         return False
-    return all(want in (got, "any") or (want == "2+" and got > 1) for want, got in zip(shape, value.shape, strict=True))
+    return all(
+        want in (got, "any") or (isinstance(want, str) and got >= int(want.removesuffix("+")))
+        for want, got in zip(shape, value.shape, strict=True)
+    )
 
 
 def expect_array(value: Any, name: str, dtype: str, shape: tuple[int | str, ...]) -> None:

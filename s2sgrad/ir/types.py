@@ -38,6 +38,19 @@ class Size:
     """Known not to be 1, so the axis is never stretched by broadcasting. With a symbol, it is not 0 either."""
 
 
+class GivenAxis:
+    """The symbol for an axis of an argument, whose length the guard holds to at least `least`."""
+
+    def __init__(self, length: int) -> None:
+        self._length, self.least = length, 2
+
+    def reaches(self, length: int) -> bool:
+        """If it is this long now, the guard will require that of later calls."""
+        if self._length >= length:
+            self.least = max(self.least, length)
+        return self._length >= length
+
+
 Dim = int | Size
 Shape = tuple[Dim, ...]
 

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
-from s2sgrad.ir.types import Dim, Shape, Size, Type, is_wide, same_dim
+from s2sgrad.ir.types import Dim, GivenAxis, Shape, Size, Type, is_wide, same_dim
 from s2sgrad.rules.models import model_of
 
 
@@ -119,11 +119,22 @@ def multiplied(a: Any, b: Any) -> Shape | None:
     return (*stack, *left[-2:-1], *(right[-1:] if len(right) > 1 else ()))
 
 
-def crossed(a: Any, b: Any) -> Shape | None:
+def crossed(a: Any, b: Any, axis: int = -1) -> Shape | None:
     """Two vectors in the plane give a scalar, so the rank is known only if one of them surely has three components."""
-    left, right = shape_of(a), shape_of(b)
-    stack = broadcast([left[:-1], right[:-1]])
-    return (*stack, 3) if stack is not None and 3 in (left[-1], right[-1]) else None
+    left, right = list(shape_of(a)), list(shape_of(b))
+    components = sorted((left.pop(axis), right.pop(axis)), key=lambda dim: dim != 3)
+    solid = next(filter(_exceeds_two, components), None)
+    if solid is None:
+        return None
+    shape = list(broadcast([tuple(left), tuple(right)]) or ())
+    shape.insert(axis % (len(shape) + 1), solid)
+    return tuple(shape)
+
+
+def _exceeds_two(dim: Dim) -> bool:
+    if isinstance(dim, int):
+        return dim > 2
+    return isinstance(dim.symbol, GivenAxis) and dim.symbol.reaches(3 + dim.shrink)
 
 
 def blocked(arrays: Any) -> Shape:

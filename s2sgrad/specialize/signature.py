@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import enum
 import functools
+import itertools
 import operator
 import types
 from collections.abc import Callable, Hashable, Iterator, Sequence
@@ -24,6 +25,7 @@ from s2sgrad.ir.types import (
     OBJECT,
     PYTHON_NUMBERS,
     SCALAR,
+    GivenAxis,
     Place,
     Size,
     Type,
@@ -248,20 +250,20 @@ class Sight:
 
     def _describe_array(self, array: Any) -> Type:
         name, exact = self.signature.name, self.alone and not self.signature.widened
-        short = [length if exact and length < 2 else None for length in array.shape]
         tests = [
             f"type({{0}}) is {name(np.ndarray)}",
             f"({{0}}.dtype is {name(array.dtype)} or {{0}}.dtype == {name(array.dtype)})",
             f"{{0}}.ndim == {array.ndim}",
         ]
-        if exact and array.ndim == 1:
-            tests.append(f"len({{0}}) {'> 1' if short[0] is None else f'== {short[0]}'}")
-        elif exact:
-            tests += [f"{{0}}.shape[{axis}] {'> 1' if n is None else f'== {n}'}" for axis, n in enumerate(short)]
-        self._tests.append(" and ".join(tests).format)
-        shape = tuple(
-            Size(object() if self.alone else None, wide=exact) if n is None else n for axis, n in enumerate(short)
-        )
+        axes = [length if length < 2 else GivenAxis(length) for length in array.shape] if exact else []
+
+        def test_length(n: int, axis: int | GivenAxis) -> str:
+            length = "len({0})" if len(axes) == 1 else f"{{0}}.shape[{n}]"
+            return f"{length} == {axis}" if isinstance(axis, int) else f"{length} > {axis.least - 1}"
+
+        self._tests.append(lambda v: " and ".join([*tests, *itertools.starmap(test_length, enumerate(axes))]).format(v))
+        shape = tuple(axis if isinstance(axis, int) else Size(axis, wide=True) for axis in axes)
+        shape = shape or tuple(Size(object() if self.alone else None) for _ in array.shape)
         inexact = array.dtype.kind in "fc"
         place = self.new_place(np.ndarray, inexact=inexact, active=self.active and inexact)
         return Type(ARRAY, frozenset({array.dtype.type}), shape, frozenset({place}))
