@@ -2,20 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from s2sgrad.emit.statements import write_function
 from s2sgrad.ir import syntax
-from s2sgrad.ir.nodes import Const, Effects, Op, Region, Value
+from s2sgrad.ir.nodes import Const, Effects, If, Op, Region, Value
 from s2sgrad.native import machine, maps
 from s2sgrad.native.affine import Affine, Length
 from s2sgrad.native.builder import ALLOCATES, Builder
 from s2sgrad.native.forms import Array, Cells, Fixed, Form, Number, Record, Unsupported
 from s2sgrad.native.frames import Request
-from s2sgrad.native.held import Display, Held, variable
+from s2sgrad.native.held import Display, Held, literal, variable
 from s2sgrad.native.kernel import Foreign, LaterResult
 from s2sgrad.native.views import View
 
@@ -63,6 +63,21 @@ def lower(b: Builder, op: Op, operands: Sequence[Held], forms: Sequence[Form], r
         view = View.of(grid, dtype, [Affine.of(Length(grid, axis)) for axis in range(rank)])
         held.append(Held.array(maps.copied(b, view)) if rank else Held(forms[position], (b.load(view),)))
     return held
+
+
+def unless(b: Builder, condition: Value, own: Callable[[], View], handed_back: Callable[[], Held]) -> View:
+    """The kernel's own result where the condition holds, and otherwise NumPy's. The operands must fix its shape."""
+    if literal(condition) is True:
+        return own()
+    with b.into([]) as first:
+        view = own()
+    result = b.allocate(view.dtype, view.shape)
+    with b.into(first):
+        maps.write(b, result, Held.array(view))
+    with b.into([]) as second:
+        maps.write(b, result, handed_back())
+    b.nodes.append(If(args=(condition,), regions=(Region(tuple(first)), Region(tuple(second))), origin=b.origin))
+    return result
 
 
 def _kind(form: Form) -> tuple[type, int]:

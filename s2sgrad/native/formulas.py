@@ -1,19 +1,20 @@
-"""The scalar code of a map, written with Python's operators."""
+"""Scalar code, such as that of a map, written with Python's operators."""
 
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from s2sgrad.ir.nodes import Const, Value
+from s2sgrad.ir.nodes import UNDEFINED, Const, Loop, Region, Value
 from s2sgrad.native import checks, machine, maps
 from s2sgrad.native.affine import Affine
 from s2sgrad.native.builder import DEVIATES, Builder
-from s2sgrad.native.held import Held
+from s2sgrad.native.held import Held, variable
 from s2sgrad.native.views import View
 
 
@@ -119,3 +120,13 @@ def table(
     result = b.allocate(dtype, shape)
     at_each_point(b, shape, compute, *operands, into=result)
     return result
+
+
+@contextmanager
+def counting(b: Builder, count: Affine) -> Iterator[Affine]:
+    """A loop, outside all maps, that passes nothing from trip to trip but through memory. It gives the counter."""
+    counter, sequence = variable(np.int64), b.call(range, range, b.spell(count))
+    b.floors[counter] = 0
+    with b.into([]) as nodes:
+        yield Affine.of(counter)
+    b.nodes.append(Loop(args=(sequence, UNDEFINED), regions=(Region(tuple(nodes), (), (counter,)),), origin=b.origin))

@@ -13,9 +13,22 @@ import numpy as np
 
 from s2sgrad.errors import Origin
 from s2sgrad.ir import syntax
-from s2sgrad.ir.nodes import Loop, Op, Role, Value
+from s2sgrad.ir.nodes import Const, Loop, Op, Role, Value
 from s2sgrad.ir.types import NUMBER, Place, Type, is_wide
-from s2sgrad.native import arrays, foreign, joins, matrices, picks, scalars, scans, shifts, signals, small, wholes  # noqa: F401
+from s2sgrad.native import (  # noqa: F401
+    arrays,
+    foreign,
+    joins,
+    matrices,
+    picks,
+    scalars,
+    scans,
+    shifts,
+    signals,
+    small,
+    triangles,
+    wholes,
+)
 from s2sgrad.native.affine import ONE, Equalities
 from s2sgrad.native.builder import Builder
 from s2sgrad.native.forms import Array, Cells, Fixed, Form, Range, Unsupported
@@ -204,12 +217,25 @@ class Operations(Builder):
     def _on_whole_arrays(self, op: Op, operands: Sequence[Held], form: Form) -> Held | None:
         if not self.loops and op.function in _NUMPY_IS_FASTER and getattr(form, "dtype", None) is np.float32:
             raise Unsupported(describe(op))
+        if self.loops and (rule := triangles.rule_for(op, operands)) and foreign.is_possible(op, [form]):
+            return self._on_triangles(rule, op, operands, form)
         if matrices.is_product(op, operands):
             if not self.loops:
                 raise Unsupported("multiplies matrices")
             if (product := matrices.product(self, op, operands, self.requests)) is not None:
                 return product
         return wholes.lower(self, op, operands, form)
+
+    def _on_triangles(self, rule: wholes.Rule, op: Op, operands: Sequence[Held], form: Form) -> Held:
+        rows = self.spell(self.view(operands[0]).shape[0])
+        result = foreign.unless(
+            self,
+            self.compare(operator.le, rows, Const(triangles.MOST_ROWS)),
+            partial(wholes.applied, rule, wholes.Case(self, op, np.float64), operands),
+            lambda: foreign.lower(self, op, operands, [form], self.requests)[0],
+        )
+        self._save(_INNER_LOOP)
+        return Held.array(result)
 
 
 def _grids_in(held: Held) -> Iterator[Value]:

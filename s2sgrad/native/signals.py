@@ -16,7 +16,7 @@ from s2sgrad.native.builder import Builder
 from s2sgrad.native.forms import Fixed, Unsupported
 from s2sgrad.native.formulas import Term, at_each_point, formula
 from s2sgrad.native.held import Held
-from s2sgrad.native.sums import contract, wide_for
+from s2sgrad.native.sums import require_all, wide_for
 from s2sgrad.native.views import View
 from s2sgrad.native.wholes import FALSE, NONE, NOUGHT, OTHER_FORM, Case, rule
 from s2sgrad.runtime import series
@@ -111,7 +111,7 @@ def _as_full(c: Case, d: Held, a: Held, b: Held, late: Held = FALSE) -> View:
 def _require_sorted(b: Builder, knots: View) -> None:
     """Otherwise the result depends on the very steps that NumPy takes."""
     rises = formula(b, np.bool_, operator.le, *(knots.part(0, start, knots.shape[0] - 1) for start in (ZERO, ONE)))
-    b.require(maps.read_out(b, contract(b, np.bool_, [(rises, "i")], "", operator.and_)))
+    require_all(b, rises)
     first = Term.at(b, knots, [ZERO])
     first.equals(first).require()
 

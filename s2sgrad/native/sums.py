@@ -73,6 +73,10 @@ def contract(
     return result if wide is dtype else maps.copied(b, result, dtype)
 
 
+def require_all(b: Builder, conditions: View) -> None:
+    b.require(maps.read_out(b, contract(b, np.bool_, [(conditions, range(conditions.rank))], [], operator.and_)))
+
+
 # Reductions
 
 

@@ -79,7 +79,7 @@ def lower(b: Builder, op: Op, operands: Sequence[Held], form: Form) -> Held | No
     if isinstance(form, Fixed):
         return None
     dtype = form.storage if isinstance(form, Number) else getattr(form, "dtype", object)
-    result = _applied(lowering, Case(b, op, dtype), operands)
+    result = applied(lowering, Case(b, op, dtype), operands)
     if isinstance(result, View):
         result = Held.array(result) if result.rank else Held.element(maps.read_out(b, result), result.dtype)
     if not isinstance(result, Held):
@@ -95,14 +95,14 @@ def lower_several(b: Builder, op: Op, operands: Sequence[Held]) -> list[Held] | 
     """The results of an op that gives several arrays, or `None` if this is no such op."""
     if (lowering := _RULES.get(key_of(op.function))) is None:
         return None
-    views = _applied(lowering, Case(b, op, object), operands)
+    views = applied(lowering, Case(b, op, object), operands)
     kinds = [(frozenset({view.dtype}), view.rank) for view in views]
     if kinds != [(result.type.dtypes, result.type.rank) for result in op.results]:
         raise Unsupported(OTHER_FORM)
     return list(map(Held.array, views))
 
 
-def _applied(lowering: Rule, c: Case, operands: Sequence[Held]) -> Any:
+def applied(lowering: Rule, c: Case, operands: Sequence[Held]) -> Any:
     labels = c.op.labels[: len(operands)] or (None,) * len(operands)
     positional = [each for each, label in zip(operands, labels, strict=True) if label is None]
     named = {label: each for each, label in zip(operands, labels, strict=True) if label is not None}
