@@ -213,12 +213,23 @@ def test_any_control_flow_may_be_checkpointed(function):
     np.testing.assert_allclose(s2sgrad.grad(function)(X), slope(function, X), 1e-5, 1e-9)
 
 
-def test_state_in_an_object_is_right_and_says_that_it_is_kept():
+@pytest.mark.filterwarnings("error")
+def test_state_under_a_fixed_key_is_checkpointed():
     def in_a_dict(x):
         state = {"u": x}
         for _ in checkpointed(range(9)):
             state["u"] = np.sin(state["u"]) * x
         return np.sum(state["u"])
+
+    np.testing.assert_allclose(s2sgrad.grad(in_a_dict)(X), slope(in_a_dict, X), 1e-6, 1e-10)
+
+
+def test_state_under_a_varying_key_is_right_and_says_that_it_is_kept():
+    def in_a_dict(x):
+        state = {0: x, 1: x}
+        for step in checkpointed(range(9)):
+            state[step % 2] = np.sin(state[1 - step % 2]) * x
+        return np.sum(state[0])
 
     with pytest.warns(RuntimeWarning, match="saves little memory") as caught:
         gradient = s2sgrad.grad(in_a_dict)(X)

@@ -370,3 +370,15 @@ def test_the_truth_of_a_constant_that_is_no_number():
         return np.sum(x)
 
     assert np.allclose(s2sgrad.grad(function, backend="numba")(np.ones(20), np.sin), np.cos(1.0))
+
+
+def shifted(x, out, shift):
+    for i in range(len(out)):
+        out[i] = x[i + shift] * 2**shift
+    return np.sum(out**2) + np.sum(x[shift:] ** 3)
+
+
+def test_an_integer_argument_may_be_negative():
+    derivative = native(shifted)
+    for shift in (2, -2):
+        check(derivative, X, np.zeros(3), shift)

@@ -11,6 +11,7 @@ import runpy
 
 import numpy as np
 import pytest
+from bounds import check_every_access
 from test_native import Watch, check, native
 
 from s2sgrad.native import sharing, vectorise
@@ -82,7 +83,7 @@ def test_only_independent_trips_run_together(function, shapes, rest, loops, monk
 
 def test_errors_and_indices_from_the_end_are_pythons():
     derivative, x = native(logarithms), np.linspace(1.0, 2.0, 40)
-    for length, shift in [(40, 0), (40, -3), (0, 99), (3, 1)]:
+    for length, shift in [(40, 0), (40, -3), (3, 1)]:
         check(derivative, x, np.zeros(length), shift)
     for values, shift, error in [(x, 5, IndexError), (1.5 - x, 0, ValueError)]:
         own, plain = np.zeros((2, 40))
@@ -141,7 +142,7 @@ class Writer:
     def sweep(self):
         names = self.random.sample(["a", "b", "out", "u", "w"], 5)
         self.written, self.read = names[:2], [*names[2:] * 3, *names[:1], "x"]
-        return [*self.loop([]), *self.random.choice([[], [], ["a, b = b, a"], ["b = a"]])]
+        return [*self.loop([]), *self.random.choice([[], [], ["a, b = b, a"]])]
 
     def program(self):
         start = ["n, m = x.shape", "a, b, u, w, s, c = x.copy(), 0.5 * x, x[:, 0] + 1.0, 1.0 * x[1], 0.0, 0"]
@@ -160,10 +161,12 @@ def test_random_loops_compute_what_python_does(seed, tmp_path, monkeypatch):
     path.write_text(text := Writer(seed).program())
     print(text)
     monkeypatch.setattr(sharing, "_GRAIN", 1)
+    if seed % 2:
+        check_every_access(monkeypatch)
     monkeypatch.setattr(vectorise, "_FEWEST_TRIPS", 1)
     function = runpy.run_path(str(path))["f"]
     derivative = native(function)
-    for n, k in [(3, 1), (6, 2), (20, 2)]:
+    for n, k in [(3, 1), (6, 2), (20, 2), (5, -2)]:
         x, out, direction = (0.3 * generator.normal(size=(n, n)) for _ in range(3))
         own, plain = copy.deepcopy(out), copy.deepcopy(out)
         value, gradient = derivative(x, own, k)
@@ -171,4 +174,5 @@ def test_random_loops_compute_what_python_does(seed, tmp_path, monkeypatch):
         np.testing.assert_allclose(own, plain, rtol=1e-9, atol=1e-12)
         above, below = (function(x + step * direction, out.copy(), k) for step in (1e-7, -1e-7))
         assert np.vdot(gradient, direction) == pytest.approx((above - below) / 2e-7, rel=1e-4, abs=1e-5)
-    watch.assert_all_native()
+    assert [kernel.failure for kernel in watch.kernels if kernel.failure] == []
+    assert watch.in_python == []

@@ -10,6 +10,7 @@ import runpy
 
 import numpy as np
 import pytest
+from bounds import check_every_access
 from test_native import Watch
 
 import s2sgrad
@@ -102,11 +103,13 @@ def test_fused_code_computes_what_numpy_does(seed, tmp_path, monkeypatch):
     path.write_text(text := Writer(seed).program())
     print(text)
     monkeypatch.setattr(sharing, "_GRAIN", 1)
+    if seed % 2:
+        check_every_access(monkeypatch)
     function = runpy.run_path(str(path))["f"]
     derivative = s2sgrad.value_and_grad(function, backend="numba")
-    for n, m in [(5, 7), (13, 4), (37, 5)]:
+    for n, m, k in [(5, 7, 2), (13, 4, -2), (37, 5, 2)]:
         x, out, direction = 0.5 * generator.normal(size=(3, n, m))
-        rest = out.copy(), generator.integers(-n, n, n), 2
+        rest = out.copy(), generator.integers(-n, n, n), k
         x, own, plain = x.copy(), copy.deepcopy(rest), copy.deepcopy(rest)
         value, gradient = derivative(x, *own)
         assert value == pytest.approx(function(x, *plain), rel=1e-9)
@@ -115,3 +118,4 @@ def test_fused_code_computes_what_numpy_does(seed, tmp_path, monkeypatch):
         assert np.vdot(gradient, direction) == pytest.approx((above - below) / 2e-7, rel=1e-4, abs=1e-5)
     assert [kernel.failure for kernel in watch.kernels if kernel.failure] == []
     assert watch.kernels
+    assert watch.in_python == [] or "for" not in text

@@ -74,7 +74,7 @@ def slot_of(r: Sweep, op: Op) -> tuple[Value, Value]:
     holder, key = op.args[:2]
     if op.function == syntax.Method("append"):
         return holder, r.in_forward(op, len if holder.type.object_class is list else python.next_slot, [holder], INT)
-    from_the_front = isinstance(key, Const) and key.type.size is not None
+    from_the_front = isinstance(key, Const) and key.type.is_natural
     if containers.family(holder.type) is dict or key.type.cls is Field or from_the_front:
         return holder, key
     return holder, r.in_forward(op, python.slot, [holder, key], INT)

@@ -36,6 +36,8 @@ class Size:
     shrink: int = 0
     wide: bool = False
     """Known not to be 1, so the axis is never stretched by broadcasting. With a symbol, it is not 0 either."""
+    signed: bool = False
+    """An integer argument, which is a length only if it is used as one. Otherwise it may be negative."""
 
 
 class GivenAxis:
@@ -142,6 +144,11 @@ class Type:
 
     def may_be(self, kinds: int) -> bool:
         return bool(self.kinds & kinds)
+
+    @property
+    def is_natural(self) -> bool:
+        """Whether it is an integer that is known not to be negative."""
+        return self.size is not None and not (isinstance(self.size, Size) and self.size.signed)
 
     @property
     def constant(self) -> Any:

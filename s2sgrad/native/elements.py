@@ -93,7 +93,6 @@ class Reading:
         """Whether the branches around this point are taken."""
         self._renamed: dict[Value, Value] = {}
         self._totals: dict[Value, _Total] = {}
-        self._tapes: dict[tuple[Value, type], Value] = {}
         self._failures = _Total((), FALSE, None)
         self._loop(loop)
         self.results = [self._get(result) for result in loop.results]
@@ -326,11 +325,10 @@ class Reading:
             raise Irregular
         layout = np.dtype([("", cls) for cls in classes], align=True)
         for cls, (own, offset, *_) in zip(classes, (layout.fields or {}).values(), strict=True):
-            if (tape, cls) not in self._tapes:
-                details = tape, Const(cls), self.b.shape_of([ZERO])
-                self._tapes[tape, cls] = self.b.call(np.ndarray, machine.grid_at, *details, name="columns")
             index = self._affine(row) * (layout.itemsize // own.itemsize) + offset // own.itemsize
-            yield self._access(self._tapes[tape, cls], cls, [index], is_private=True)
+            shape = self.b.shape_of([extent(self._track(index), self.path)[1] + 1])
+            column = self.b.call(np.ndarray, machine.grid_at, tape, Const(cls), shape, name="column")
+            yield self._access(column, cls, [index], is_private=True)
 
     def _read(self, element: Access) -> Value:
         element = replace(element, value=variable(element.dtype), writes=False, combine=None)

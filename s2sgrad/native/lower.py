@@ -83,7 +83,7 @@ class Lowering(operations.Operations):
         params: list[Value] = []
         self.inputs[value] = form, params
         held = self._enter(form, value.name, params)
-        if value.type.size is not None and isinstance(form, Number):
+        if value.type.is_natural and isinstance(form, Number):
             self.floors[held.value] = 0
         if value in self.layouts.made and value not in self.layouts.ones:
             self.doubt_lengths(held.view, value)

@@ -192,7 +192,7 @@ def _spelled(value: Value, name: str) -> Any:
 
 def _may_come_of_nothing(s: Specializer, value: Value) -> bool:
     """`np.array` of a list of vectors is typed as a matrix, but has one axis if that list is empty."""
-    seen, pending = {value}, [] if s.backward or s.frame.is_rule else [value]
+    seen, pending = {value}, [] if s.backward or (s.stack and s.frame.is_rule) else [value]
     while pending:
         each = pending.pop()
         if each.op is None and any(place.is_external or place.is_global for place in each.type.places):

@@ -209,7 +209,7 @@ def _elementwise(s: Specializer, entry: Elementwise, arguments: Arguments) -> Va
     if on_scalars and result.dtypes is None:
         result = results.elementwise_type(function, [Type(SCALAR, frozenset({float}), ())] * len(operands), ())
     python_may_raise = function in _MAY_RAISE_ON_PYTHON_NUMBERS and _python_may_raise(function, *operands)
-    if function in (operator.pow, pow) and result.dtypes and int in result.dtypes and operands[1].type.size is None:
+    if function in (operator.pow, pow) and result.dtypes and int in result.dtypes and not operands[1].type.is_natural:
         result = join(result, Type(SCALAR, frozenset({float}), ()))  # 2 ** -1
     if python_may_raise and s.backward and not s.setting.assuming:
         function = _MAY_RAISE_ON_PYTHON_NUMBERS[function]

@@ -228,7 +228,7 @@ class Sight:
         if cls is Shadows:
             return self.signature.heap.table_of_shadows(cls)
         if cls in PYTHON_NUMBERS or isinstance(value, (np.number, np.bool_)):
-            size = Size(object()) if cls is int and self.alone else None
+            size = Size(object(), signed=True) if cls is int and self.alone else None
             return Type(SCALAR, frozenset({cls}), (), size=size, active=self.active and is_inexact(value))
         if isinstance(value, (str, bytes, slice, range)):
             laundered = (
