@@ -13,7 +13,7 @@ from s2sgrad.ir import syntax
 from s2sgrad.ir.nodes import FALSE, PURE, TRUE, Const, If, Loop, Node, Op, Region, Value, is_constant, same_value
 from s2sgrad.ir.types import SCALAR
 from s2sgrad.native import machine
-from s2sgrad.native.affine import ONE, ZERO, Affine, Length
+from s2sgrad.native.affine import ONE, Affine, Length
 from s2sgrad.native.builder import READS, Builder
 from s2sgrad.native.held import literal, storage_of, variable
 from s2sgrad.native.views import Track
