@@ -1,6 +1,6 @@
 """Ops on whole arrays inside compiled loops, against plain NumPy and differences. None may call back into Python.
 
-To try every family with every kind of argument: `S2SGRAD_TESTS=all pytest tests/test_native_ops.py`.
+Every family is lowered, but only some are compiled and run; see `sampling.py`.
 """
 
 import contextlib
@@ -9,9 +9,10 @@ import warnings
 
 import numpy as np
 import pytest
-from sampling import LEVEL
+from sampling import LEVEL, is_taken
 from test_native import Watch, check, native
 
+from s2sgrad.native import nests
 from s2sgrad.native.kernel import Foreign
 
 pytest.importorskip("numba")
@@ -29,7 +30,7 @@ FAMILIES = {
         *(
             "x[np.argmax(x)]",
             "np.argmin(A.T)",
-            "np.rint(A).argmax(-1, keepdims=True)",
+            "np.round(A).argmax(-1, keepdims=True)",
             "A[np.triu_indices(n, 1, len(y))]",
         ),
     ],
@@ -108,7 +109,14 @@ FAMILIES = {
         *("np.searchsorted(np.arange(n), i)", "np.cumsum(x * x).searchsorted(c, side='right')"),
     ],
     "scans": [
-        *("np.cumprod(A, -2)", "np.cumprod(x * (x > -0.5))", "np.cumsum(A.T)", "np.prod(A, 1)", "np.prod(A)"),
+        *(
+            "np.cumprod(A, -2)",
+            "np.cumprod(x * (x > -0.5))",
+            "np.cumsum(A.T)",
+            "np.prod(A, 1)",
+            "np.prod(A)",
+            "np.average(x, weights=x * x)",
+        ),
         *("np.polyval(y, A / 4)", "np.polyval([1.0, c], x[0])"),
     ],
     "norms": [
@@ -136,6 +144,8 @@ CASE = """
 
 @pytest.fixture
 def watch(monkeypatch):
+    if LEVEL != "all":  # the code that shares loops between threads takes as long to compile as all the rest
+        monkeypatch.setattr(nests, "share", lambda *_: None)
     return Watch(monkeypatch)
 
 
@@ -185,24 +195,25 @@ def sources_of(args):
 
 
 def assert_no_python(watch):
-    watch.assert_all_native()
     requests = [request for kernel in watch.kernels for request in kernel.requests]
     assert [request.listing.lines[1].text for request in requests if isinstance(request, Foreign)] == []
+    watch.assert_all_native()
 
 
 @pytest.mark.parametrize("family", FAMILIES)
 def test_ops_compile_once_for_every_length(family, watch, tmp_path):
     cases = FAMILIES[family]
     derivative = native(program_of(cases, tmp_path), wrt=tuple(range(6)))
-    for n, m in [(5, 4), (3, 6), (4, 4), (21, 19)]:
+    derivative.source_for(*arguments(5, 4))
+    for n, m in [(5, 4), (3, 6), (4, 4), (21, 19)] if is_taken(family, 3) else []:
         compare(derivative, arguments(n, m))
     assert_no_python(watch)
-    assert all(len(kernel._compiled) == 1 for kernel in watch.kernels)
+    assert all(len(kernel._compiled) <= 1 for kernel in watch.kernels)
 
 
 UNUSUAL = {"single": (5, 4, np.float32), "integer": (5, 4, int), "one": (1, 1), "row": (1, 3), "empty": (0, 3)}
 EVERY = [(kind, family) for kind in UNUSUAL for family in FAMILIES]
-SOME = [("single", "rolls"), ("integer", "tables"), ("one", "scans"), ("empty", "masks")]
+SOME = [("single", "rolls"), ("integer", "tables"), ("one", "scans"), ("empty", "positions")]
 
 
 def is_accepted(case, kind, folder):
@@ -256,3 +267,43 @@ def test_small_triangles_are_solved_in_the_kernel_and_large_ones_by_lapack(watch
     args[3][2, 2] = -100.0
     with pytest.raises(np.linalg.LinAlgError):
         derivative(*args)
+
+
+def masked(x, mask, new):
+    for _ in range(2):
+        x[mask] += x[::-1][mask] * new
+        mask[mask] = mask[::-1][mask]
+    return np.sum(x * x)
+
+
+def test_masks_may_be_empty_or_overlap_their_target_but_must_fit(watch):
+    derivative, x = native(masked, wrt=2), np.sin(np.arange(8.0)).reshape(4, 2)
+    for mask in ([True, True, False, True], [False] * 4):
+        own, plain = ([x.copy(), np.array(mask)] for _ in range(2))
+        slope = (masked(x.copy(), np.array(mask), 0.5 + 1e-6) - masked(x.copy(), np.array(mask), 0.5 - 1e-6)) / 2e-6
+        assert derivative(*own, 0.5) == pytest.approx((masked(*plain, 0.5), slope))
+        np.testing.assert_equal(own, plain)
+    assert_no_python(watch)
+    for length in (3, 5):
+        with pytest.raises(IndexError, match="boolean index did not match"):
+            derivative(x, np.ones(length, bool), 0.5)
+
+
+def fragile(x, knots, picks, width):
+    total = 0.0
+    for _ in range(2):
+        total += np.sum(np.take(x, picks)) * len(np.bincount(picks)) + np.interp(0.3, knots, x)
+        total += np.sum(np.pad(x, width, "reflect") ** 2)
+    return total
+
+
+def test_what_native_code_cannot_do_is_left_to_numpy(watch):
+    derivative, knots, picks = native(fragile), np.array([0.0, 0.2, 0.5]), np.array([2, 0])
+    check(derivative, np.cos(knots), knots, picks, 2)
+    assert_no_python(watch)
+    check(derivative, np.cos(knots), knots, picks, 7)
+    check(derivative, np.cos(knots), knots[::-1].copy(), picks, 2)
+    assert len(watch.in_python) == 2
+    for error, bad, width in [(IndexError, picks + 1, 1), (ValueError, picks - 1, 1), (ValueError, picks, -1)]:
+        with pytest.raises(error):
+            derivative(np.cos(knots), knots, bad, width)

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from s2sgrad.ir import syntax
-from s2sgrad.ir.nodes import Const, Op
+from s2sgrad.ir.nodes import Const, Op, Value
 from s2sgrad.native import indexing, machine, maps
 from s2sgrad.native.affine import ONE, Affine, Length
 from s2sgrad.native.builder import ALLOCATES, RAISES, UNBOUNDED, Builder
@@ -47,7 +47,7 @@ def lower(b: Builder, op: Op, operands: Sequence[Held], form: Form) -> Held | No
         b.require(b.compare(operator.eq, *(each.value for each in operands)))
         return Held(Fixed())
     if isinstance(first, Display) and first.cls is not slice:
-        return _of_tuple(op, first, operands)
+        return _are_equal(b, op, operands) if function in (operator.eq, operator.ne) else _of_tuple(op, first, operands)
     if isinstance(first, Range) and function is len:
         return _length(b, b.natural(len, b.call(range, range, *operands[0].parts)))
     if isinstance(first, Number) and function in (np.shape, syntax.Attribute("shape")):
@@ -86,6 +86,17 @@ def _of_tuple(op: Op, display: Display, operands: Sequence[Held]) -> Held | None
     by_number = op.function is operator.getitem and isinstance(operands[1].form, Number)
     key = literal(operands[1].value) if by_number else None
     return display.items[key] if type(key) is int and -count <= key < count else None
+
+
+def _are_equal(b: Builder, op: Op, operands: Sequence[Held]) -> Held | None:
+    """For two tuples of integers, such as shapes."""
+    if not all(isinstance(each.form, Display) and each.form.cls is tuple for each in operands):
+        return None
+    first, second = ([b.spell(b.position(item)) for item in each.items] for each in operands)
+    result: Value = Const(len(first) == len(second))
+    for pair in zip(first, second, strict=False):
+        result = b.call(np.bool_, operator.and_, result, b.compare(operator.eq, *pair))
+    return Held.element(result if op.function is operator.eq else b.call(np.bool_, operator.not_, result), bool)
 
 
 def _range(b: Builder, operands: Sequence[Held]) -> Held:

@@ -18,6 +18,7 @@ from s2sgrad.native import arrays, machine, maps, scalars, vector
 from s2sgrad.native.affine import Affine
 from s2sgrad.native.builder import Builder
 from s2sgrad.native.forms import LARGEST_INPUT, Array, Cells, Fixed, Form, Number, Unsupported
+from s2sgrad.native.formulas import formula
 from s2sgrad.native.held import Display, Held, is_length
 from s2sgrad.native.views import View
 from s2sgrad.rules.registry import key_of
@@ -175,6 +176,14 @@ def _clip(c: Case, a: Held, low: Held = NONE, high: Held = NONE) -> View:
         return x
 
     return maps.elementwise(c.b, c.dtype, [a, *(each for _, each in limits)], compute)
+
+
+@rule(np.round, np.around, Method("round"))
+def _round(c: Case, a: Held, decimals: Held = NOUGHT) -> View:
+    if decimals.constant != 0:
+        raise Unsupported(OTHER_FORM)
+    c.require_floats()
+    return formula(c.b, c.dtype, lambda x: x.apply(np.rint), c.array(a))
 
 
 # Copies
