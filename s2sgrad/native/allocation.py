@@ -206,14 +206,14 @@ def _cells(c: Call, tape: Any, row: Any, classes: Sequence[Any]) -> list[Any]:
 @instruction(machine.record, types.none)
 def _record(c: Call, tape: Any, row: Any, *numbers: Any) -> None:
     for cell, number, type in zip(_cells(c, tape, row, c.types[2:]), numbers, c.types[2:], strict=True):
-        c.context.pack_value(c.b, type, number, cell)
+        c.store(type, number, cell)
 
 
 @instruction(machine.recall, lambda _, __, *classes: _row_type([each.instance_type for each in classes]))
 def _recall(c: Call, tape: Any, row: Any, *_: Any) -> Any:
     classes = [each.instance_type for each in c.types[2:]]
     pairs = zip(classes, _cells(c, tape, row, classes), strict=True)
-    numbers = [c.context.unpack_value(c.b, type, cell) for type, cell in pairs]
+    numbers = [c.load(type, cell) for type, cell in pairs]
     return c.context.make_tuple(c.b, c.result, numbers) if len(numbers) > 1 else numbers[0]
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -14,7 +14,8 @@ from s2sgrad.ir.nodes import FALSE, PURE, TRUE, Const, If, Loop, Node, Op, Regio
 from s2sgrad.ir.types import SCALAR
 from s2sgrad.native import machine
 from s2sgrad.native.affine import ONE, Affine, Length
-from s2sgrad.native.builder import READS, Builder
+from s2sgrad.native.aliases import Edge
+from s2sgrad.native.builder import ALLOCATES, READS, Builder
 from s2sgrad.native.held import literal, storage_of, variable
 from s2sgrad.native.views import Track
 from s2sgrad.optimize.editing import is_backward
@@ -54,7 +55,11 @@ class Access(Step):
     writes: bool = False
     combine: Any = None
     is_private: bool = False
-    """Each trip has its own elements, or only adds to them."""
+    """It is the cell of a total."""
+
+
+class Record(Step):
+    """Writes a row of the tape `value`, as its `source` does."""
 
 
 @dataclass(eq=False)
@@ -88,11 +93,13 @@ class Reading:
         self.conditions: list[Value] = []
         """The steps do what the loops do if these hold, and none of the `naturals` is negative."""
         self.allocations: list[Node] = []
+        self.taped: list[Edge] = []
         self.path: tuple[Axis, ...] = ()
         self.predicate: Value = TRUE
         """Whether the branches around this point are taken."""
         self._renamed: dict[Value, Value] = {}
         self._totals: dict[Value, _Total] = {}
+        self._reserved: set[Value] = set()
         self._failures = _Total((), FALSE, None)
         self._loop(loop)
         self.results = [self._get(result) for result in loop.results]
@@ -155,6 +162,11 @@ class Reading:
         self.sums[value] = number
         return value
 
+    def _plus(self, value: Value, number: Affine) -> Value:
+        if value in self.varying and value not in self.sums:
+            return self._call(np.int64, operator.add, value, self._of_sum(number))
+        return self._of_sum(self._affine(value) + number)
+
     def _track(self, number: Affine) -> Track:
         factors = dict(number.terms)
         followed = [(n, axis.position) for n, axis in enumerate(self.path) if axis.position in factors]
@@ -195,11 +207,10 @@ class Reading:
             self._write(self._element(op, args[1]), args[2], _WRITES[op.function])
         elif op.function is operator.getitem and op.effects is READS:
             results = [self._read(self._element(op, args[1]))]
-        elif op.function is machine.record:
-            for column, number in zip(self._row(args, list(map(storage_of, args[2:]))), args[2:], strict=True):
-                self._write(column, number, None)
-        elif op.function is machine.recall:
-            results = list(map(self._read, self._row(args, list(map(literal, args[2:])))))
+        elif op.function is machine.reserve:
+            results = [self._reserve(op, *args[1:])]
+        elif op.function in (machine.record, machine.recall):
+            results = list(self._use_tape(op, args))
         elif op.effects == PURE and len(op.results) == 1:
             results = [self._computed(op, args)]
         else:
@@ -279,9 +290,9 @@ class Reading:
         counters, totals = {}, {}
         for position, (initial, carried) in enumerate(zip(loop.initial, loop.carried, strict=True)):
             initial = self._own(initial)
-            if not outer and (increment := _increment(loop, position)):
-                self._renamed[carried] = self._of_sum(self._affine(initial) + trip * increment)
-                counters[position] = self._affine(initial) + axis.length * increment
+            if initial not in self._totals and (increment := _increment(loop, position)):
+                self._renamed[carried] = self._plus(initial, trip * increment)
+                counters[position] = initial, axis.length * increment
             elif not carried.type.only(SCALAR) or (
                 initial in self._totals and self._totals[initial].latest is not initial
             ):
@@ -296,7 +307,7 @@ class Reading:
                 self._set(total, self._get(following), self.predicate)
 
         self.path, self.node = outer, loop
-        self._renamed.update((loop.final[position], self._of_sum(number)) for position, number in counters.items())
+        self._renamed.update((loop.final[position], self._plus(*terms)) for position, terms in counters.items())
         for position, total in totals.items():
             if total.path == outer:
                 self._renamed[loop.final[position]] = self._outcome(total)
@@ -318,18 +329,6 @@ class Reading:
             self._check(position, Affine.of(Length(grid, axis)))
         return self._access(grid, storage_of(op.results[0] if op.results else op.args[2]), positions)
 
-    def _row(self, args: Sequence[Value], classes: Sequence[type]) -> Iterator[Access]:
-        """A tape's column is every so many elements of a grid."""
-        tape, row, *_ = args
-        if tape in self.varying or self.predicate is not TRUE or len(self.path) > 1:
-            raise Irregular
-        layout = np.dtype([("", cls) for cls in classes], align=True)
-        for cls, (own, offset, *_) in zip(classes, (layout.fields or {}).values(), strict=True):
-            index = self._affine(row) * (layout.itemsize // own.itemsize) + offset // own.itemsize
-            shape = self.b.shape_of([extent(self._track(index), self.path)[1] + 1])
-            column = self.b.call(np.ndarray, machine.grid_at, tape, Const(cls), shape, name="column")
-            yield self._access(column, cls, [index], is_private=True)
-
     def _read(self, element: Access) -> Value:
         element = replace(element, value=variable(element.dtype), writes=False, combine=None)
         self.varying[element.value] = frozenset(track.axis for track in element.tracks if track.axis is not None)
@@ -342,6 +341,38 @@ class Reading:
             old = self._read(element) if combine is None else Const(element.dtype(zero))
             new = self._choose(self.predicate, new, old, element.dtype)
         self.steps.append(replace(element, value=new, writes=True, combine=combine))
+
+    # Tapes
+
+    def _reserve(self, op: Op, rows: Value, width: Value) -> Value:
+        """The tapes of all trips lie one after another."""
+        if rows in self.varying or self.predicate is not TRUE:
+            raise Irregular
+        b = self.b
+        number: Value = Const(0)
+        with b.into(self.allocations):
+            total = b.product([self._affine(rows), *(axis.length for axis in self.path)])
+            start = b.call(
+                np.int64, machine.reserve, b.new_pool(), b.spell(total), width, effects=ALLOCATES, name="tapes"
+            )
+        self.taped.append((start, op.result))
+        for depth, axis in enumerate(self.path):
+            earlier = self._call(np.int64, operator.mul, number, b.spell(axis.length)) if depth else number
+            number = self._plus(earlier, Affine.of(axis.position))
+        offset = self._call(np.int64, operator.mul, number, b.integer(operator.mul, rows, width))
+        self._reserved.add(tape := self._call(np.int64, operator.add, start, offset))
+        return tape
+
+    def _use_tape(self, op: Op, args: Sequence[Value]) -> Sequence[Value]:
+        """Each trip has its own row. A tape that they also read would have to be kept for all trips at once."""
+        if self.predicate is not TRUE or (op.function is machine.recall and args[0] in self._reserved):
+            raise Irregular
+        own = replace(op, args=tuple(args), results=tuple(each.twin() for each in op.results), key=object())
+        for result in own.results:
+            self._step(result, frozenset(range(len(self.path))))
+        if not own.results:
+            self.steps.append(Record(path=self.path, value=args[0], source=own))
+        return own.results
 
     # Totals
 

@@ -74,7 +74,7 @@ class Distinct(ir.MDValue):  # type: ignore[misc]
 
 
 def grid_accesses(module: Any) -> Distinct:
-    """The mark on each load and store of a grid, by which a loop over `lanes` declares them independent."""
+    """The mark on each load and store of a grid or a tape, by which a loop over `lanes` declares them independent."""
     return next((node for node in module.metadata if isinstance(node, Distinct)), None) or Distinct(module)
 
 
@@ -118,6 +118,15 @@ class Call:
 
     def address(self, grid: Any) -> Any:
         return self.b.ptrtoint(self.b.extract_value(grid, 0), WORD)
+
+    def load(self, type: Any, pointer: Any) -> Any:
+        loaded = self.b.load(pointer)
+        loaded.set_metadata("llvm.access.group", grid_accesses(self.b.module))
+        return self.context.data_model_manager[type].from_data(self.b, loaded)
+
+    def store(self, type: Any, number: Any, pointer: Any) -> None:
+        stored = self.b.store(self.context.data_model_manager[type].as_data(self.b, number), pointer)
+        stored.set_metadata("llvm.access.group", grid_accesses(self.b.module))
 
     def element(self, grid: Any, index: Any) -> Any:
         offset = word(0)
@@ -172,16 +181,14 @@ for _function in (operator.getitem, operator.setitem):
 
 @lower_builtin(operator.getitem, Grid, types.Any)  # type: ignore[untyped-decorator]
 def _load(context: Any, builder: Any, signature: Any, args: Sequence[Any]) -> Any:
-    loaded = builder.load(Call(context, builder, signature).element(*args))
-    loaded.set_metadata("llvm.access.group", grid_accesses(builder.module))
-    return context.data_model_manager[signature.return_type].from_data(builder, loaded)
+    c = Call(context, builder, signature)
+    return c.load(c.result, c.element(*args))
 
 
 @lower_builtin(operator.setitem, Grid, types.Any, types.Any)  # type: ignore[untyped-decorator]
 def _store(context: Any, builder: Any, signature: Any, args: Sequence[Any]) -> Any:
-    new = context.data_model_manager[signature.args[2]].as_data(builder, args[2])
-    stored = builder.store(new, Call(context, builder, signature).element(*args[:2]))
-    stored.set_metadata("llvm.access.group", grid_accesses(builder.module))
+    c = Call(context, builder, signature)
+    c.store(c.types[2], args[2], c.element(*args[:2]))
     return context.get_dummy_value()
 
 

@@ -9,20 +9,21 @@ from __future__ import annotations
 import itertools
 import math
 import operator
-from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import reduce
+from functools import partial, reduce
+from typing import Any
 
 import numpy as np
 
 from s2sgrad.ir.nodes import Const, If, Loop, Node, Region, Value, is_constant
 from s2sgrad.native import maps, vector
-from s2sgrad.native.affine import ONE, ZERO, Affine
+from s2sgrad.native.affine import ONE, ZERO, Affine, Unknown
 from s2sgrad.native.aliases import Aliases
 from s2sgrad.native.builder import Builder
 from s2sgrad.native.dependence import are_disjoint
-from s2sgrad.native.elements import Access, Irregular, Reading, Step, extent
+from s2sgrad.native.elements import Access, Irregular, Reading, Record, Step, extent
 from s2sgrad.native.held import Held, storage_of
 from s2sgrad.native.lower import Lowering
 from s2sgrad.native.views import Track, View
@@ -67,6 +68,7 @@ def _versions(b: Lowering, loop: Loop, aliases: Aliases) -> list[Node] | None:
     except Irregular:
         return None
     b.array_ops += 1
+    b.taped += reading.taped
     slow = replace(loop, results=tuple(result.twin() for result in loop.results))
     arms = Region(tuple(fast), tuple(results)), Region((slow,), slow.results)
     return [*nodes, If(args=(condition,), regions=arms, results=loop.results, origin=loop.origin)]
@@ -125,15 +127,16 @@ class _Writing:
         self.b, self.reading = b, reading
         self.stored: dict[Value, Access] = {}
         accesses = [step for step in reading.steps if isinstance(step, Access)]
-        self.most_axes = max((_count_axes(each) for each in accesses if not each.is_private), default=0)
-        """So that no new array has more axes than the loops' own."""
-        if any(_count_axes(each) > max(self.most_axes, 1) for each in accesses):
+        most_axes = max([1, *(_count_axes(each) for each in accesses if not each.is_private)])
+        if any(_count_axes(each) > most_axes for each in accesses):  # no new array has more axes than the loops' own
             raise Irregular
         shared = self._shared()
         for position, step in enumerate(reading.steps):
             b.origin, b.statement = step.source.origin, step.source.statement
-            if not isinstance(step, Access):
-                if step.value in shared and len(reading.varying[step.value]) <= self.most_axes:
+            if isinstance(step, Record):
+                self._map(step, step.source.args, partial(self._record, step.source))
+            elif not isinstance(step, Access):
+                if step.value in shared and len(reading.varying[step.value]) <= most_axes:
                     self._keep(step)
             elif step.writes:
                 self._write(step)
@@ -144,18 +147,21 @@ class _Writing:
                     self._keep(step)
 
     def _shared(self) -> set[Value]:
-        """The values that an op computes for several writes, other than through one later value."""
+        """The values that an op computes for an inner loop, or for writes that have no later value in common."""
         users: dict[Value, set[Step]] = defaultdict(set)
-        uses: Counter[Value] = Counter()
+        shared = set()
+        depths = {step.value: len(step.path) for step in self.reading.steps if type(step) is Step and step.value.op}
         for step in reversed(self.reading.steps):
-            if isinstance(step, Access) and step.writes:
-                needed, served = [step.value], set[Step]([step])
-            else:
-                needed, served = list(step.value.op.args if step.value.op else ()), users[step.value]
-            for value in dict.fromkeys(needed if served else ()):
-                uses[value] += not served <= users[value]
+            needed, served = step.value.op.args if step.value.op else (), users[step.value]
+            if isinstance(step, Record):
+                needed, served = step.source.args, {step}
+            elif isinstance(step, Access) and step.writes:
+                needed, served = (step.value,), {step}
+            for value in depths.keys() & needed if served else ():
+                if depths[value] < len(step.path) or (users[value] and users[value] != served):
+                    shared.add(value)
                 users[value] |= served
-        return {value for value, count in uses.items() if count > 1 and value.op is not None}
+        return shared
 
     def final(self, value: Value) -> Value:
         if value not in self.reading.varying:
@@ -173,8 +179,15 @@ class _Writing:
         self.stored[step.value] = kept
 
     def _write(self, target: Access, shape: Sequence[Affine] | None = None) -> None:
-        b, shape = self.b, [axis.length for axis in target.path] if shape is None else shape
-        needed, pending = set(), [target.value]
+        self._map(target, [target.value], lambda value: self.b.cast(value, target.dtype), shape)
+
+    def _record(self, model: Node, *args: Value) -> None:
+        self.b.nodes.append(replace(model, args=args))
+
+    def _map(
+        self, step: Step, wanted: Sequence[Value], finish: Callable[..., Any], shape: Sequence[Affine] | None = None
+    ) -> None:
+        b, needed, pending = self.b, set(), list(wanted)
         while pending:
             if (value := pending.pop()) in self.reading.varying and value not in needed:
                 needed.add(value)
@@ -182,22 +195,25 @@ class _Writing:
         in_order = [value for value in self.reading.varying if value in needed]
         sources = [value for value in in_order if value in self.stored]
 
-        def compute(elements: Sequence[Held], positions: Sequence[Affine]) -> Value:
+        def compute(elements: Sequence[Held], positions: Sequence[Affine]) -> Any:
             own = {value: element.value for value, element in zip(sources, elements, strict=True)}
-            at = {axis.position: position for axis, position in zip(target.path, positions, strict=True)}
-            for value in (value for value in in_order if value not in self.stored):
+            at: dict[Unknown, Affine] = {axis.position: each for axis, each in zip(step.path, positions, strict=True)}
+            for value in (value for value in in_order if value not in own):
                 if (op := value.op) is None:
                     number = self.reading.sums[value]
-                    terms = (at.get(each, Affine.of(each)) * factor for each, factor in number.terms)  # type: ignore[arg-type]
+                    terms = (at.get(each, Affine.of(each)) * factor for each, factor in number.terms)
                     own[value] = b.spell(sum(terms, Affine(number.constant)))
-                else:
-                    own[value], args = value.twin(), tuple(own.get(arg, arg) for arg in op.args)
-                    function = _VECTOR.get(op.function, op.function)
-                    b.nodes.append(replace(op, function=function, args=args, results=(own[value],), key=object()))
-            return b.cast(own.get(target.value, target.value), target.dtype)
+                    continue
+                args, results = tuple(own.get(arg, arg) for arg in op.args), tuple(each.twin() for each in op.results)
+                function = _VECTOR.get(op.function, op.function)
+                b.nodes.append(replace(op, function=function, args=args, results=results, key=object()))
+                own.update(zip(op.results, results, strict=True))
+            return finish(*(own.get(value, value) for value in wanted))
 
+        shape = [axis.length for axis in step.path] if shape is None else shape
         operands = [Held.array(_view(self.stored[value], shape)) for value in sources]
-        maps.add_map(b, shape, operands, compute, _view(target, shape), target.combine)
+        written = (_view(step, shape), step.combine) if isinstance(step, Access) else (None, None)
+        maps.add_map(b, shape, operands, compute, *written)
 
 
 def _count_axes(access: Access) -> int:
