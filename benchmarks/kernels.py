@@ -1,5 +1,7 @@
 """Stencils, simulations and linear algebra in plain NumPy. Each is differentiated in its first argument."""
 
+import math
+
 import numpy as np
 
 # Stencils
@@ -58,7 +60,18 @@ def gray_scott(feed, u, v, steps):
     return np.sum(v**2)
 
 
-# Simulations
+def conduction(conductivity, start, steps):
+    u, new = start.copy(), start.copy()
+    for _ in range(steps):
+        for i in range(1, u.shape[0] - 1):
+            for j in range(1, u.shape[1] - 1):
+                around = u[i + 1, j] + u[i - 1, j] + u[i, j + 1] + u[i, j - 1]
+                new[i, j] = u[i, j] + conductivity[i, j] * (around - 4.0 * u[i, j])
+        u, new = new, u
+    return np.sum(u**2)
+
+
+# Simulations and fits
 
 
 def acceleration(position, mass):
@@ -84,6 +97,16 @@ def option_price(theta, noise):
 def radial_basis(centres, weights, x, y):
     squared = np.sum((x[:, None, :] - centres) ** 2, axis=2)
     return np.mean((np.sum(weights * np.exp(-squared), axis=1) - y) ** 2)
+
+
+def kernel_density(centres, points):
+    total = 0.0
+    for i in range(len(points)):
+        density = 0.0
+        for j in range(len(centres)):
+            density += math.exp(-0.5 * (points[i] - centres[j]) ** 2)
+        total += math.log(density)
+    return total
 
 
 # Linear algebra
@@ -142,6 +165,8 @@ def arguments(name):
         "maxwell": lambda: (0.6 + 0.1 * r.random((200, 200)), np.sin(0.3 * np.arange(60))),
         "burgers": lambda: (1.0 + 0.5 * np.sin(np.linspace(0.0, 6.0, 2000)), 500),
         "gray_scott": lambda: (0.03 + 0.01 * r.random((128, 128)), *(0.5 * r.random((2, 128, 128))), 50),
+        "conduction": lambda: (0.1 + 0.1 * r.random((150, 150)), r.normal(size=(150, 150)), 30),
+        "kernel_density": lambda: tuple(r.normal(size=(2, 700))),
         "gravity": lambda: (*r.normal(size=(2, 200, 3)), r.random(200), 10),
         "option_price": lambda: (np.array([0.05, 0.2]), r.normal(size=(50, 20_000))),
         "radial_basis": lambda: (r.normal(size=(200, 3)), r.normal(size=200), r.normal(size=(5000, 3)), r.random(5000)),

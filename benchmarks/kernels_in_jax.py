@@ -58,6 +58,18 @@ def gray_scott(feed, u, v, steps):
     return jnp.sum(repeated(step, (u, v), steps)[1] ** 2)
 
 
+def conduction(conductivity, start, steps):
+    def step(u):
+        around = u[2:, 1:-1] + u[:-2, 1:-1] + u[1:-1, 2:] + u[1:-1, :-2]
+        return u + jnp.pad(conductivity[1:-1, 1:-1] * (around - 4.0 * u[1:-1, 1:-1]), 1)
+
+    return jnp.sum(repeated(step, start, steps) ** 2)
+
+
+def kernel_density(centres, points):
+    return jnp.sum(jnp.log(jnp.sum(jnp.exp(-0.5 * (points[:, None] - centres) ** 2), axis=1)))
+
+
 def gravity(velocity, position, mass, steps):
     def step(state):
         velocity = state[0] + 0.01 * same.acceleration(state[1], mass)

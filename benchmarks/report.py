@@ -10,6 +10,7 @@ import statistics
 from pathlib import Path
 
 import compare
+import compare_kernels
 import first_result
 import matplotlib.pyplot as plt
 import memory
@@ -78,7 +79,7 @@ def speed():
     return f"{markdown(['workload', *labels], rows)}\n\n{ratios(report)}"
 
 
-SECTIONS = {"speed": speed, "first_result": first_result.table, **memory.SECTIONS}
+SECTIONS = {"speed": speed, "kernels": compare_kernels.table, "first_result": first_result.table, **memory.SECTIONS}
 
 
 def main():

@@ -57,7 +57,7 @@ def simplify(
 
 def link(function: Region, storage: Storage, *, native: bool) -> Region:
     """Give the backward sweep what it reads: from a tape, or computed again."""
-    return drop_dead_code(drop_renames(link_sweeps(function, storage.exposed, native=native)))
+    return drop_dead_code(drop_renames(link_sweeps(function, storage, native=native)))
 
 
 def polish(function: Region, *, typed: bool, native: bool, final: bool) -> Region:

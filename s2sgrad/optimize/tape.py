@@ -14,9 +14,10 @@ from collections.abc import Callable, Collection, Hashable
 from dataclasses import dataclass, field, replace
 
 from s2sgrad.analysis.ownership import LAYOUT
+from s2sgrad.analysis.storage import Storage
 from s2sgrad.ir import syntax
 from s2sgrad.ir.nodes import UNDEFINED, Const, Effects, Loop, Node, Op, Region, Role, Value
-from s2sgrad.ir.types import ARRAY, INERT, SCALAR, Place, Type
+from s2sgrad.ir.types import ARRAY, INERT, NUMBER, SCALAR, Type
 from s2sgrad.optimize.measures import take_measures
 
 TAPE = Type(INERT, cls=list)
@@ -41,14 +42,16 @@ class _Additions:
     """The values that leave the region, each with the result that passes it out if the region is a branch's."""
 
 
-def link_sweeps(function: Region, exposed: Collection[Place], *, native: bool) -> Region:
-    """`exposed` may be written between the sweeps. In `native` loops, arithmetic is cheaper than memory."""
-    return _Linker(function, exposed, native).run()
+def link_sweeps(function: Region, storage: Storage, *, native: bool) -> Region:
+    """In `native` loops, arithmetic is cheaper than memory."""
+    return _Linker(function, storage, native).run()
 
 
 class _Linker:
-    def __init__(self, function: Region, exposed: Collection[Place], native: bool) -> None:
-        self.function, self.exposed, self.native = function, exposed, native
+    def __init__(self, function: Region, storage: Storage, native: bool) -> None:
+        self.function, self.storage, self.native = function, storage, native
+        self.exposed = storage.exposed
+        """What may be written between the sweeps."""
         self.forward: dict[object, Node] = {}
         self.parent: dict[object, Home | None] = {}
         self.home: dict[Value, Home | None] = {}
@@ -173,11 +176,18 @@ class _Linker:
         is_view = op.rule is Role.INDEX and op.effects.allocates is None and value.type.only(ARRAY)
         numbers = value.type.only(SCALAR) and (value.type.is_integer or self.native) and op.rule is not Role.LOAD
         product = op.function is operator.pow and op.args[1].type.size in (2, 3, 4)
-        if depth > 12 or not (
-            is_view or op.function in LAYOUT or (numbers and (op.function in _ARITHMETIC or product))
-        ):
+        is_cheap = (numbers or self._is_fusable(op)) and (op.function in _ARITHMETIC or product)
+        if depth > 12 or not (is_view or op.function in LAYOUT or is_cheap):
             return False
         return all(self._is_at_hand(arg, home, known, depth + 1) for arg in op.args)
+
+    def _is_fusable(self, op: Op) -> bool:
+        """It makes an array that a kernel can compute element by element where it is used."""
+        places = op.result.type.places
+        is_plain = places == {op.effects.allocates} and not self.storage.by_identity(places)
+        is_quick = op.function not in (operator.getitem, operator.truediv)
+        on_numbers = all(arg.type.only(NUMBER) for arg in op.args)
+        return self.native and is_plain and is_quick and on_numbers and places.isdisjoint(self.exposed)
 
     def _is_index(self, value: Value) -> bool:
         """A tuple with no adjoints in its slots, whose identity therefore does not matter."""
