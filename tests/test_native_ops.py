@@ -55,7 +55,7 @@ FAMILIES = {
         *(
             "np.trace(A)",
             "np.diag(x, -1)",
-            "np.diag(A, k)",
+            "np.diag(A, -k)",
             "np.diagonal(T, -1, 2, 0)",
             "np.tril(A, -1)",
             "np.triu(T, k)",
@@ -213,7 +213,7 @@ def test_ops_compile_once_for_every_length(family, watch, tmp_path):
 
 UNUSUAL = {"single": (5, 4, np.float32), "integer": (5, 4, int), "one": (1, 1), "row": (1, 3), "empty": (0, 3)}
 EVERY = [(kind, family) for kind in UNUSUAL for family in FAMILIES]
-SOME = [("single", "rolls"), ("integer", "tables"), ("one", "scans"), ("empty", "positions")]
+SOME = [("single", "diagonals"), ("integer", "tables"), ("one", "picks"), ("empty", "positions")]
 
 
 def is_accepted(case, kind, folder):
@@ -252,10 +252,9 @@ def test_vectors_in_the_plane_are_told_from_those_in_space(watch):
 
 def test_small_triangles_are_solved_in_the_kernel_and_large_ones_by_lapack(watch, tmp_path, monkeypatch):
     cases = [
-        "L = np.linalg.cholesky(np.tril(S) / n + 4 * np.eye(n)); r = L",
-        "solve(L + np.triu(S, 1), x, lower=True)",
+        "solve(np.linalg.cholesky(S / n + 4 * np.eye(n)) + np.triu(S, 1), x, lower=True)",
         "solve(S / n, A, 'T', unit_diagonal=True)",
-    ]
+    ][: 2 if LEVEL == "all" else 1]
     program = program_of(cases, tmp_path, solve=pytest.importorskip("scipy.linalg").solve_triangular)
     derivative, calls, call = native(program, wrt=tuple(range(6))), [], Foreign.__call__
     monkeypatch.setattr(Foreign, "__call__", lambda *args: calls.append(1) or call(*args))
