@@ -196,7 +196,8 @@ def sources_of(args):
 
 def assert_no_python(watch):
     requests = [request for kernel in watch.kernels for request in kernel.requests]
-    assert [request.listing.lines[1].text for request in requests if isinstance(request, Foreign)] == []
+    calls = [request.listing.lines[1].text for request in requests if isinstance(request, Foreign)]
+    assert [call for call in calls if "argm" not in call] == []  # those are only for large arrays
     watch.assert_all_native()
 
 
@@ -205,7 +206,7 @@ def test_ops_compile_once_for_every_length(family, watch, tmp_path):
     cases = FAMILIES[family]
     derivative = native(program_of(cases, tmp_path), wrt=tuple(range(6)))
     derivative.source_for(*arguments(5, 4))
-    for n, m in [(5, 4), (3, 6), (4, 4), (21, 19)] if is_taken(family, 3) else []:
+    for n, m in [(5, 4), (3, 6), (4, 4), (70, 60) if family == "positions" else (21, 19)] * is_taken(family, 3):
         compare(derivative, arguments(n, m))
     assert_no_python(watch)
     assert all(len(kernel._compiled) <= 1 for kernel in watch.kernels)

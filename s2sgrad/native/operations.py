@@ -26,16 +26,18 @@ from s2sgrad.native import (  # noqa: F401
     shifts,
     signals,
     small,
+    sums,
     triangles,
     wholes,
 )
-from s2sgrad.native.affine import ONE, Equalities
+from s2sgrad.native.affine import ONE, Affine, Equalities
 from s2sgrad.native.builder import Builder
 from s2sgrad.native.forms import Array, Cells, Fixed, Form, Range, Unsupported
 from s2sgrad.native.frames import Request
 from s2sgrad.native.held import Display, Held
 from s2sgrad.native.layouts import Layouts, is_measure
 from s2sgrad.native.views import View
+from s2sgrad.rules.registry import key_of
 from s2sgrad.runtime.numbers import repair_product
 
 _TAKE_MISSING = (
@@ -46,6 +48,8 @@ _TAKE_MISSING = (
 )
 _NUMPY_IS_FASTER = (np.sin, np.cos)
 """In single precision, NumPy has vector code for these and a kernel has none."""
+_MOST_SEARCHED = 2500
+"""Elements. Beyond this, the vector code of `np.argmax` makes up for the call."""
 
 # Rough times, in microseconds, by which to judge whether a loop gains.
 _SCALAR_OP, _ARRAY_OP, _INNER_LOOP, _CALL_BACK = 0.1, 1.0, 10.0, 7.0
@@ -218,7 +222,13 @@ class Operations(Builder):
         if not self.loops and op.function in _NUMPY_IS_FASTER and getattr(form, "dtype", None) is np.float32:
             raise Unsupported(describe(op))
         if self.loops and (rule := triangles.rule_for(op, operands)) and foreign.is_possible(op, [form]):
-            return self._on_triangles(rule, op, operands, form)
+            self._save(_INNER_LOOP)
+            return self._if_small(self.view(operands[0]).shape[0], triangles.MOST_ROWS, rule, op, operands, form)
+        if key_of(op.function) in sums.PLACES and operands[0].is_array:
+            if not self.loops or not foreign.is_possible(op, [form]):
+                raise Unsupported(describe(op))
+            size = self.product(self.view(operands[0]).shape)
+            return self._if_small(size, _MOST_SEARCHED, sums.PLACES[key_of(op.function)], op, operands, form)
         if matrices.is_product(op, operands):
             if not self.loops:
                 raise Unsupported("multiplies matrices")
@@ -226,16 +236,17 @@ class Operations(Builder):
                 return product
         return wholes.lower(self, op, operands, form)
 
-    def _on_triangles(self, rule: wholes.Rule, op: Op, operands: Sequence[Held], form: Form) -> Held:
-        rows = self.spell(self.view(operands[0]).shape[0])
+    def _if_small(
+        self, size: Affine, most: int, rule: wholes.Rule, op: Op, operands: Sequence[Held], form: Form
+    ) -> Held:
+        """For an op that NumPy does faster beyond some size."""
         result = foreign.unless(
             self,
-            self.compare(operator.le, rows, Const(triangles.MOST_ROWS)),
-            partial(wholes.applied, rule, wholes.Case(self, op, np.float64), operands),
+            self.compare(operator.le, self.spell(size), Const(most)),
+            partial(wholes.applied, rule, wholes.Case(self, op, wholes.dtype_of(form)), operands),
             lambda: foreign.lower(self, op, operands, [form], self.requests)[0],
         )
-        self._save(_INNER_LOOP)
-        return Held.array(result)
+        return wholes.as_result(self, op, result, form)
 
 
 def _grids_in(held: Held) -> Iterator[Value]:

@@ -22,7 +22,8 @@ from s2sgrad.native.formulas import Term, formula, table
 from s2sgrad.native.held import Held
 from s2sgrad.native.moves import axes_in, axis_in, flat_position, shown_diagonal
 from s2sgrad.native.views import View
-from s2sgrad.native.wholes import FALSE, FIRST, LAST, NONE, OTHER_FORM, TRUE, Case, rule, shape_in
+from s2sgrad.native.wholes import FALSE, FIRST, LAST, NONE, OTHER_FORM, TRUE, Case, Rule, rule, shape_in
+from s2sgrad.rules.registry import key_of
 from s2sgrad.runtime import axes, numbers, slopes
 
 Labels = Sequence[Hashable]
@@ -196,8 +197,10 @@ def _place_of(combine: Any, c: Case, a: Held, axis: Held = NONE, *, keepdims: He
     return _reduced(c, table(b, np.int64, view.shape, candidate, view, extreme), axes, keepdims, np.minimum)
 
 
-rule(np.argmax, Method("argmax"))(partial(_place_of, np.maximum))
-rule(np.argmin, Method("argmin"))(partial(_place_of, np.minimum))
+PLACES: dict[Any, Rule] = {
+    **dict.fromkeys((key_of(np.argmax), Method("argmax")), partial(_place_of, np.maximum)),
+    **dict.fromkeys((key_of(np.argmin), Method("argmin")), partial(_place_of, np.minimum)),
+}
 
 
 @rule(axes.sum_of_other_axes)

@@ -79,15 +79,22 @@ def lower(b: Builder, op: Op, operands: Sequence[Held], form: Form) -> Held | No
         return None
     if isinstance(form, Fixed):
         return None
-    dtype = form.storage if isinstance(form, Number) else getattr(form, "dtype", object)
-    result = applied(lowering, Case(b, op, dtype), operands)
+    return as_result(b, op, applied(lowering, Case(b, op, dtype_of(form)), operands), form)
+
+
+def dtype_of(form: Form) -> type:
+    return form.storage if isinstance(form, Number) else getattr(form, "dtype", object)
+
+
+def as_result(b: Builder, op: Op, result: Any, form: Form) -> Held:
+    """What a rule gave, in the form that the op's type asks for."""
     if isinstance(result, View):
         result = Held.array(result) if result.rank else Held.element(maps.read_out(b, result), result.dtype)
     if not isinstance(result, Held):
         raise Unsupported(OTHER_FORM)
     if isinstance(form, Number):
         return Held(form, b.convert(result, form))
-    if result.view is not None and (result.view.dtype, result.view.rank) != (dtype, op.result.type.rank):
+    if result.view is not None and (result.view.dtype, result.view.rank) != (dtype_of(form), op.result.type.rank):
         raise Unsupported(OTHER_FORM)
     return result
 
