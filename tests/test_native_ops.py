@@ -131,7 +131,7 @@ PROGRAM = """
 import numpy as np
 
 def program(x, y, A, S, T, c, i, k):
-    n, total = len(x), 0.0
+    n, total = len(x), np.float64(0.0)
     for _ in range(k):
 {cases}
     return total
