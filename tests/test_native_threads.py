@@ -32,11 +32,20 @@ def pairs(x, steps):
     return np.sum(np.sin(x))
 
 
+def now_and_then(x, steps):
+    u, count = x.copy(), 0
+    for step in range(3 * steps):
+        if step % 2:
+            count += step
+            u += np.sin(u)
+    return count * np.sum(u)
+
+
 def looked_up(x, where):
     return np.sum(np.tanh(x[where]) * np.cos(x[where]) + x[where] ** 2)
 
 
-@pytest.mark.parametrize("function", [plate, pairs])
+@pytest.mark.parametrize("function", [plate, pairs, now_and_then])
 def test_pieces_of_any_number_give_the_slope(function, monkeypatch):
     monkeypatch.setattr(sharing, "_GRAIN", 1)
     watch, derivative = Watch(monkeypatch), native(function)

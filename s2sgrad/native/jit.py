@@ -64,6 +64,10 @@ class _Lower(lowering.Lower):  # type: ignore[misc]
         names = sorted((live[loop.header] & set().union(*(used[label] for label in loop.body))) - {iterator})
         job = posting.Job(self.context, self.function, list(map(self.loadvar, names)))
         job.post(self.builder, self.loadvar(iterator))
+        for label in loop.body & {label for label, _ in self._graph.predecessors(after)}:
+            for copy in self.blocks[label].find_insts(numba_ir.Assign):
+                if copy.target.name in live[after]:  # where paths join after the loop, Numba sets the variables here
+                    self.lower_inst(copy)
         self.builder.branch(self.blkmap[after])
 
         kernel = self.function, self.builder, self.varmap, self.blkmap
