@@ -36,8 +36,9 @@ def now_and_then(x, steps):
     u, count = x.copy(), 0
     for step in range(3 * steps):
         if step % 2:
-            count += step
-            u += np.sin(u)
+            count += 1
+            u += x
+        u[0] *= 0.5
     return count * np.sum(u)
 
 
