@@ -72,7 +72,7 @@ def counts_vector_loops(monkeypatch):
 
 @pytest.mark.parametrize(
     ("function", "shapes", "rest", "loops"),
-    [(upwind, [(4, 21), (4, 21)], [2], 2), (product, [(3, 5), (5, 4)], [], 2), (running, [(20,)], [], 0)],
+    [(upwind, [(4, 21), (4, 21)], [2], 2), (product, [(2, 13), (13, 3)], [], 2), (running, [(20,)], [], 0)],
 )
 def test_only_independent_trips_run_together(function, shapes, rest, loops, monkeypatch):
     watch, count = Watch(monkeypatch), counts_vector_loops(monkeypatch)

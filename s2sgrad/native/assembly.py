@@ -22,6 +22,7 @@ from s2sgrad.native.kernel import Convention, Kernel
 from s2sgrad.native.lower import Lowering
 from s2sgrad.native.nests import separate_overlaps, write_loops
 from s2sgrad.native.pools import choose_pools
+from s2sgrad.native.sharing import Setting
 from s2sgrad.native.stencils import gather_stencils
 from s2sgrad.native.tidy import drop_repeats
 from s2sgrad.native.vectorise import vectorise
@@ -48,7 +49,7 @@ def assemble_kernel(b: Lowering, nodes: Sequence[Node], outputs: Sequence[Value]
     body = vectorise(b, body, Aliases(body, b.places))
     body = separate_overlaps(b, body, Aliases(body, b.places))
     body = gather_stencils(b, body, Aliases(body, b.places))
-    body = drop_dead_code(write_loops(b, body, Aliases(body, b.places)))
+    body = drop_dead_code(write_loops(b, body, Aliases(body, b.places), Setting.of(body, b.requests)))
     aliases = Aliases(body, b.places)
     written, apart = _written(body, aliases, params, b.places if b.array_ops else {})
     restarts = _deviates_after_writing(body, aliases)

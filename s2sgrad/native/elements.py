@@ -12,7 +12,7 @@ import numpy as np
 from s2sgrad.ir import syntax
 from s2sgrad.ir.nodes import FALSE, PURE, TRUE, Const, If, Loop, Node, Op, Region, Value, is_constant, same_value
 from s2sgrad.ir.types import SCALAR
-from s2sgrad.native import machine
+from s2sgrad.native import costs, machine
 from s2sgrad.native.affine import ONE, Affine, Length
 from s2sgrad.native.aliases import Edge
 from s2sgrad.native.builder import ALLOCATES, READS, Builder
@@ -125,6 +125,8 @@ class Reading:
         op = replace(model, args=tuple(args), results=(model.result.twin(),), key=object())
         if self.varying.keys().isdisjoint(args):
             self.b.nodes.append(replace(op, statement=None))
+        elif self.predicate is not TRUE and costs.cost_of(op) >= costs.CALL:
+            raise Irregular  # it would run on every trip, and no faster
         elif op.result.type.only(SCALAR):
             self._step(op.result, frozenset().union(*(self.varying.get(arg, ()) for arg in args)))
         elif op.function is syntax.make_tuple:

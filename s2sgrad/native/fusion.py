@@ -114,4 +114,4 @@ class _Groups:
 
 
 def _is_costly(node: Map) -> bool:
-    return any(getattr(op.function, "__module__", None) == vector.__name__ for op in node.body.ops())
+    return any(op.function in vector.TWINS.values() for op in node.body.ops())

@@ -75,7 +75,8 @@ class Distinct(ir.MDValue):  # type: ignore[misc]
 
 def grid_accesses(module: Any) -> Distinct:
     """The mark on each load and store of a grid or a tape, by which a loop over `lanes` declares them independent."""
-    return next((node for node in module.metadata if isinstance(node, Distinct)), None) or Distinct(module)
+    marks = (node for node in module.metadata if isinstance(node, Distinct) and not node.operands)
+    return next(marks, None) or Distinct(module)
 
 
 def word(number: int) -> Any:
@@ -284,6 +285,9 @@ def _zero_wins(c: Call, product: Any, d: Any) -> Any:
 
 
 # Loops that may use vector instructions
+
+
+instruction(machine.seldom, types.none)(lambda _: None)
 
 
 @instruction(machine.summed, lambda total, _: total)

@@ -15,14 +15,16 @@ from numba.core import ir as numba_ir
 from numba.core.analysis import compute_cfg_from_blocks, compute_live_map, compute_use_defs
 from numba.extending import register_jitable
 
-from s2sgrad.native import allocation, checks, elementary, intrinsics, linear, posting  # noqa: F401
+from s2sgrad.native import allocation, checks, elementary, intrinsics, linear, machine, posting  # noqa: F401
+
+_ONE = ir.IntType(32)(1)
 
 for _function in (*dict(inspect.getmembers(checks, inspect.isfunction)).values(), linear.multiply, linear.solve):
     register_jitable(error_model="numpy", no_cfunc_wrapper=True, no_cpython_wrapper=True, _nrt=False)(_function)
 
 
 class _Lower(lowering.Lower):  # type: ignore[misc]
-    """Gives their meaning to the loops over `lanes` and `pieces`."""
+    """Gives their meaning to `lanes`, `pieces` and `seldom`."""
 
     function: Any
     builder: Any
@@ -83,34 +85,40 @@ class _Lower(lowering.Lower):  # type: ignore[misc]
         self.builder.ret(job.part.return_value.type(0))
         self.function, self.builder, self.varmap, self.blkmap = kernel
 
-    # LLVM is told that the trips of a loop over `lanes` are independent, so it tests no addresses before each one.
+    # Hints to LLVM. Rows are often short, and each further copy of a loop's body takes time to compile.
 
     @cached_property
-    def _back_edges(self) -> set[int]:
-        """The jumps to the head of such a loop from inside it."""
-        return {
-            id(jump)
-            for loop, _ in self._loops_over(intrinsics.Lanes())
-            for jump in (self.blocks[label].terminator for label in loop.body)
-            if isinstance(jump, numba_ir.Jump) and jump.target == loop.header
-        }
+    def _hints(self) -> dict[int, list[Any]]:
+        """For the jumps back to the head of each loop. With independent trips, no addresses are tested before it."""
+        lanes, loops = [loop for loop, _ in self._loops_over(intrinsics.Lanes())], self._graph.loops()
+        seldom = {label for label, block in self.blocks.items() if self._calls(block, machine.seldom)}
+        hints: dict[int, list[Any]] = {}
+        for head, loop in loops.items():
+            if loop in lanes:
+                own = [["parallel_accesses", intrinsics.grid_accesses(self.module)], ["interleave.count", _ONE]]
+                own += [["unroll.runtime.disable"]]
+            elif seldom & self._graph.dominators()[head]:
+                own = [["unroll.disable"], ["vectorize.width", _ONE], ["interleave.count", _ONE]]
+            elif any(inner.header in loop.body and inner is not loop for inner in lanes):
+                own = [["unroll.disable"]]
+            else:
+                continue
+            jumps = (self.blocks[label].terminator for label in loop.body)
+            hints |= {id(jump): own for jump in jumps if isinstance(jump, numba_ir.Jump) and jump.target == head}
+        return hints
+
+    def _calls(self, block: Any, function: Any) -> bool:
+        return any(
+            getattr(self.typeof(call.func.name), "typing_key", None) is function for call in block.find_exprs("call")
+        )
 
     def lower_inst(self, inst: Any) -> None:
         super().lower_inst(inst)
-        if id(inst) in self._back_edges:
-            self.builder.block.terminator.set_metadata("llvm.loop", self._hints())
-
-    def _hints(self) -> Any:
-        """Rows are often short, and each further copy of a loop's body takes time to compile."""
-        module = self.builder.module
-        hints = [
-            ["llvm.loop.parallel_accesses", intrinsics.grid_accesses(module)],
-            ["llvm.loop.interleave.count", ir.IntType(32)(1)],
-            ["llvm.loop.unroll.runtime.disable"],
-        ]
-        loop = intrinsics.Distinct(module)
-        loop.operands = (loop, *map(module.add_metadata, hints))
-        return loop
+        if id(inst) in self._hints:
+            loop = intrinsics.Distinct(self.module)
+            hints = ([f"llvm.loop.{name}", *args] for name, *args in self._hints[id(inst)])
+            loop.operands = (loop, *map(self.module.add_metadata, hints))
+            self.builder.block.terminator.set_metadata("llvm.loop", loop)
 
 
 @compiler_machinery.register_pass(mutates_CFG=True, analysis_only=False)

@@ -106,6 +106,10 @@ def lanes(*limits: int) -> Any:
     """`range(*limits)` with no step, for a loop in which no trip touches an element that another writes."""
 
 
+def seldom() -> None:
+    """The loops that follow are not worth the time that making them fast would take."""
+
+
 def count_pieces(grains: int, most: int) -> Any:
     """Into how many pieces a loop is cut: a power of two, and where that can be, no more than either number."""
 

@@ -18,12 +18,11 @@ from s2sgrad.native.affine import ONE, Affine, Equalities
 from s2sgrad.native.aliases import Aliases
 from s2sgrad.native.builder import Builder, SameLength
 from s2sgrad.native.dependence import are_disjoint
-from s2sgrad.native.frames import Product, Solution
 from s2sgrad.native.fusion import Nest, fuse
 from s2sgrad.native.held import variable
 from s2sgrad.native.maps import Map
 from s2sgrad.native.operations import Operations
-from s2sgrad.native.sharing import Shared, share
+from s2sgrad.native.sharing import Setting, Shared, share
 from s2sgrad.native.views import Track, View
 
 _COUNTERS = "ijklmn"
@@ -52,9 +51,9 @@ def separate_overlaps(b: Builder, region: Region, aliases: Aliases) -> Region:
 
 
 def write_loops(
-    b: Operations, region: Region, aliases: Aliases, outer: Equalities | None = None, depth: int = 0
+    b: Operations, region: Region, aliases: Aliases, setting: Setting, outer: Equalities | None = None
 ) -> Region:
-    """The region with no map left in it. It lies in `depth` loops, and `outer` holds the lengths checked so far."""
+    """The region with no map left in it. `outer` holds the lengths that were checked on the way to it."""
     private = _private_grids(b, region)
     nodes = _without_unread(region, private)
     eventual = Equalities(outer)
@@ -64,7 +63,7 @@ def write_loops(
     scheduled = fuse(nodes, aliases, eventual) if any(isinstance(node, Map) for node in nodes) else list(nodes)
     with b.into([]) as written:
         b.equalities = Equalities(outer)
-        _Writer(b, aliases, _dropped_axes(b, scheduled, private), depth).items(scheduled, may_share=True)
+        _Writer(b, aliases, _dropped_axes(b, scheduled, private), setting).items(scheduled, may_share=True)
     return replace(region, nodes=tuple(written))
 
 
@@ -122,8 +121,8 @@ def _dropped_axes(b: Builder, scheduled: Sequence[Node | Nest], private: set[Val
 
 
 class _Writer:
-    def __init__(self, b: Operations, aliases: Aliases, dropped: dict[Value, set[int]], depth: int) -> None:
-        self.b, self.aliases, self.dropped, self.depth = b, aliases, dropped, depth
+    def __init__(self, b: Operations, aliases: Aliases, dropped: dict[Value, set[int]], setting: Setting) -> None:
+        self.b, self.aliases, self.dropped, self.setting = b, aliases, dropped, setting
         self.waiting: dict[Value, Op] = {}
         """The allocations of grids that have shrunk, which wait for the nest that uses them."""
         self.position: list[Affine] = []
@@ -152,7 +151,7 @@ class _Writer:
         self._flush()
 
     def _other(self, node: Node) -> None:
-        b, depth = self.b, self.depth + isinstance(node, Loop)
+        b = self.b
         if isinstance(node, SameLength):
             b.equalities.learn(*node.lengths)
         if isinstance(node, Op) and node.function is machine.empty:
@@ -160,7 +159,8 @@ class _Writer:
                 self.waiting[node.result] = node
                 return
             node.result.name = node.result.name or ("temporary" if b.fresh[node.result].shape else None)
-        b.nodes.append(node.map_regions(lambda inner: write_loops(b, inner, self.aliases, b.equalities, depth)))
+        setting = self.setting.inside(node)
+        b.nodes.append(node.map_regions(lambda inner: write_loops(b, inner, self.aliases, setting, b.equalities)))
 
     def _rows(self, users: Sequence[Map]) -> dict[Value, Sequence[Affine]]:
         """The grids of these maps that wait for memory, and what is left of their shapes."""
@@ -181,9 +181,8 @@ class _Writer:
     # Loops
 
     def _shared(self, nest: Nest) -> Sequence[Node | Nest | Shared] | None:
-        is_row = self.depth > 1 and all(len(each.shape) == 1 for each in nest.maps)
-        if is_row or any(isinstance(request, (Product, Solution)) for request in self.b.requests):
-            return None  # the user's own loops run over the rows; or, if the arrays are large, BLAS has the cores
+        if not self.setting.is_worth_sharing(nest):
+            return None
         views = (view for each in nest.maps for view in _views(each))
         temporary = {
             view.grid for view in views if any(view.tracks[axis].axis == 0 for axis in self.dropped.get(view.grid, ()))

@@ -14,26 +14,58 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from s2sgrad.ir.nodes import Const, Node, Op, Value
-from s2sgrad.native import machine, maps, vector
+from s2sgrad.ir.nodes import Const, Loop, Node, Region, Value
+from s2sgrad.native import costs, machine, maps
 from s2sgrad.native.affine import ZERO, Affine
 from s2sgrad.native.aliases import Aliases
 from s2sgrad.native.builder import Builder
 from s2sgrad.native.dependence import Access, Use, accesses, are_disjoint
+from s2sgrad.native.frames import Product, Request, Solution
 from s2sgrad.native.fusion import Nest, fuse
-from s2sgrad.native.held import Held, literal, variable
+from s2sgrad.native.held import Held, variable
 from s2sgrad.native.maps import ADDITIONS, Map
 from s2sgrad.native.views import Track, View
 
 _GRAIN = 2**16
 """The least work for a piece, in additions: some microseconds."""
-_SLOW = {"truediv": 3, "sqrt": 6}
-_MEMORY, _VECTOR_FUNCTION, _LIBRARY_FUNCTION = 3, 20, 100
-_LIBRARY_FUNCTIONS = ("sin", "cos", "tan", "pow", "power", "arctan", "arctan2", "sinh", "cosh", "hypot")
+_NEVER = 99
 _GAP = 32
 """Elements between the memory of two pieces, so that they share no line of the cache."""
 _ROWS_FOR_A_SUM = 8
 """With fewer rows, a piece would spend too long on clearing and adding a sum of its own."""
+
+
+@dataclass(frozen=True)
+class Setting:
+    """Where a nest lies. Sharing one takes time to compile, so it is kept for those that may do most of the work."""
+
+    least_axes: int
+    """The most that any map has in the outermost loop around it, or in the kernel. Two are always enough."""
+    least_depth: int
+    """1 if loops hold maps with as many axes as any."""
+    depth: int = 0
+
+    @staticmethod
+    def of(kernel: Region, requests: Sequence[Request]) -> Setting:
+        if any(isinstance(request, (Product, Solution)) for request in requests):
+            return Setting(0, _NEVER)  # if the arrays are large, BLAS has the cores
+        loops = [node for node in kernel.walk() if isinstance(node, Loop)]
+        return Setting(_most_axes(kernel), int(_most_axes(Region(tuple(loops))) == _most_axes(kernel)))
+
+    def inside(self, node: Node) -> Setting:
+        if not isinstance(node, Loop):
+            return self
+        # Inside two loops, those are taken to run over the rows, and a row to be too short to share.
+        return Setting(
+            max(self.least_axes, 2) if self.depth else _most_axes(node.body), self.least_depth, self.depth + 1
+        )
+
+    def is_worth_sharing(self, nest: Nest) -> bool:
+        return self.depth >= self.least_depth and _most_axes(Region(tuple(nest.maps))) >= min(self.least_axes, 2)
+
+
+def _most_axes(region: Region) -> int:
+    return max((len(node.shape) for node in region.walk() if isinstance(node, Map)), default=0)
 
 
 @dataclass(frozen=True, eq=False)
@@ -144,15 +176,7 @@ def _count(b: Builder, nest: Nest, temporary: Collection[Value], least_rows: int
 def _cost(alike: Sequence[Map], temporary: Collection[Value]) -> int:
     """Of one point."""
     grids = {access.grid for each in alike for access in accesses(each) if access.grid not in temporary}
-    return _MEMORY * len(grids) + sum(_cost_of(op) for each in alike for op in each.body.ops())
-
-
-def _cost_of(op: Op) -> int:
-    name = getattr(op.function, "__name__", None)
-    if getattr(op.function, "__module__", None) == vector.__name__:
-        return _VECTOR_FUNCTION
-    is_product = op.function is operator.pow and type(literal(op.args[1])) is int
-    return _LIBRARY_FUNCTION if name in _LIBRARY_FUNCTIONS and not is_product else _SLOW.get(str(name), 1)
+    return costs.MEMORY * len(grids) + sum(costs.cost_of(op) for each in alike for op in each.body.ops())
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,10 @@ They exist only in native code: `elementary` compiles them. Each is within a few
 
 from __future__ import annotations
 
+import math
 from typing import Any
+
+import numpy as np
 
 
 def exp(x: Any) -> Any:
@@ -26,3 +29,7 @@ def log1p(x: Any) -> Any:
 
 def tanh(x: Any) -> Any:
     """`np.tanh`"""
+
+
+TWINS = {getattr(module, each.__name__): each for module in (math, np) for each in (exp, expm1, log, log1p, tanh)}
+"""By the function of `math` or of NumPy."""

@@ -7,7 +7,6 @@ an index is out of bounds, or counts from the end. So errors and partial writes 
 from __future__ import annotations
 
 import itertools
-import math
 import operator
 from collections import defaultdict
 from collections.abc import Callable, Sequence
@@ -17,26 +16,22 @@ from typing import Any
 
 import numpy as np
 
-from s2sgrad.ir.nodes import Const, If, Loop, Node, Region, Value, is_constant
-from s2sgrad.native import maps, vector
+from s2sgrad.ir.nodes import Const, If, Loop, Node, Op, Region, Value, is_constant
+from s2sgrad.native import machine, maps, vector
 from s2sgrad.native.affine import ONE, ZERO, Affine, Unknown
 from s2sgrad.native.aliases import Aliases
-from s2sgrad.native.builder import Builder
+from s2sgrad.native.builder import ACTS, Builder
 from s2sgrad.native.dependence import are_disjoint
 from s2sgrad.native.elements import Access, Irregular, Reading, Record, Step, extent
 from s2sgrad.native.held import Held, storage_of
 from s2sgrad.native.lower import Lowering
 from s2sgrad.native.views import Track, View
 
-_FEWEST_TRIPS = 16
+_FEWEST_TRIPS = 12
+"""Of each innermost loop."""
 _MOST_OPS = 1000
 """A longer kernel takes long enough to compile with one version of each loop."""
 _MOST_AXES = 4
-_VECTOR = {
-    getattr(module, name): getattr(vector, name)
-    for module in (math, np)
-    for name in ("exp", "expm1", "log", "log1p", "tanh")
-}
 
 
 def vectorise(b: Lowering, kernel: Region, aliases: Aliases) -> Region:
@@ -57,7 +52,8 @@ def _versions(b: Lowering, loop: Loop, aliases: Aliases) -> list[Node] | None:
             b.origin, b.statement = loop.origin, None
             reading = Reading(b, loop)
             may_fail = not is_constant(reading.has_failed, False)
-            if (may_fail and not b.once) or not _are_independent(b, reading.steps, aliases):
+            accesses = [step for step in reading.steps if isinstance(step, Access)]
+            if (may_fail and not b.once) or not _run_along_rows(accesses) or not _are_independent(b, accesses, aliases):
                 return None
             condition = _condition(b, reading)
             with b.into(reading.allocations) as fast:
@@ -70,17 +66,20 @@ def _versions(b: Lowering, loop: Loop, aliases: Aliases) -> list[Node] | None:
     b.array_ops += 1
     b.taped += reading.taped
     slow = replace(loop, results=tuple(result.twin() for result in loop.results))
-    arms = Region(tuple(fast), tuple(results)), Region((slow,), slow.results)
+    arms = (
+        Region(tuple(fast), tuple(results)),
+        Region((Op(function=machine.seldom, effects=ACTS, origin=loop.origin), slow), slow.results),
+    )
     return [*nodes, If(args=(condition,), regions=arms, results=loop.results, origin=loop.origin)]
 
 
 def _condition(b: Builder, reading: Reading) -> Value:
-    deepest = max((step.path for step in reading.steps), key=len, default=())
-    if not 0 < len(deepest) <= _MOST_AXES:
+    paths = dict.fromkeys(step.path for step in reading.steps if step.path)
+    innermost = [path[-1] for path in paths if not any(path[-1] in other[:-1] for other in paths)]
+    if not 0 < max(map(len, paths), default=0) <= _MOST_AXES:
         raise Irregular
-    trips = b.product([axis.length for axis in deepest])
     tightest: dict[Affine, int] = {}
-    for number in (trips - _FEWEST_TRIPS, *reading.naturals):
+    for number in (*(axis.length - _FEWEST_TRIPS for axis in innermost), *reading.naturals):
         if (number.literal or 0) < 0:
             raise Irregular
         if not b.is_natural(number):
@@ -95,6 +94,13 @@ def _condition(b: Builder, reading: Reading) -> Value:
     return reduce(lambda first, second: b.call(np.bool_, operator.and_, first, second), tests or [Const(True)])
 
 
+def _run_along_rows(accesses: Sequence[Access]) -> bool:
+    """Whether one of the loops moves along no axis but the last. Vector code gains nothing on scattered elements."""
+    deepest = max((len(each.path) for each in accesses), default=0)
+    inner = (each for each in accesses if len(each.path) == deepest)
+    return bool(set(range(deepest)) - {track.axis for each in inner for track in each.tracks[:-1]})
+
+
 def _may_meet(b: Builder, first: Access, second: Access, aliases: Aliases) -> bool:
     if first.is_private or second.is_private:
         return False
@@ -107,9 +113,9 @@ def _may_meet(b: Builder, first: Access, second: Access, aliases: Aliases) -> bo
     return not are_disjoint(first.tracks, second.tracks)
 
 
-def _are_independent(b: Builder, steps: Sequence[Step], aliases: Aliases) -> bool:
+def _are_independent(b: Builder, accesses: Sequence[Access], aliases: Aliases) -> bool:
     """Whether two uses of one element, unless both read or both add, lie in one trip of the loops that they share."""
-    for first, second in itertools.combinations_with_replacement([s for s in steps if isinstance(s, Access)], 2):
+    for first, second in itertools.combinations_with_replacement(accesses, 2):
         if not (first.writes or second.writes) or (first.combine and second.combine):
             continue
         if _may_meet(b, first, second, aliases):
@@ -205,7 +211,7 @@ class _Writing:
                     own[value] = b.spell(sum(terms, Affine(number.constant)))
                     continue
                 args, results = tuple(own.get(arg, arg) for arg in op.args), tuple(each.twin() for each in op.results)
-                function = _VECTOR.get(op.function, op.function)
+                function = vector.TWINS.get(op.function, op.function)
                 b.nodes.append(replace(op, function=function, args=args, results=results, key=object()))
                 own.update(zip(op.results, results, strict=True))
             return finish(*(own.get(value, value) for value in wanted))

@@ -28,7 +28,6 @@ OTHER_FORM = "computes with whole arrays in a form that is not compiled"
 NONE, FALSE, TRUE = Held(Fixed()), Held(Fixed(False)), Held(Fixed(True))
 FIRST = NOUGHT = maps.number(0)
 LAST = maps.number(-1)
-_VECTOR = {np.exp: vector.exp, np.expm1: vector.expm1, np.log: vector.log, np.log1p: vector.log1p, np.tanh: vector.tanh}
 _MOST_FACTORS = 8
 
 
@@ -145,8 +144,8 @@ def _elementwise(c: Case, *operands: Held) -> View:
         operands = first, arrays.filled_in(b, operands[1], b.view(first))
 
     def compute(row: Sequence[Held]) -> Value:
-        if element.is_float and function in _VECTOR:
-            return b.call(c.dtype, _VECTOR[function], b.stored(row[0], c.dtype))
+        if element.is_float and function in vector.TWINS:
+            return b.call(c.dtype, vector.TWINS[function], b.stored(row[0], c.dtype))
         if element.is_float and function in (operator.pow, np.power, numbers.power) and row[1].is_constant:
             return _power(b, b.stored(row[0], c.dtype), row[1].constant, c.dtype)
         return scalars.lower(b, c.op, row, element).value
