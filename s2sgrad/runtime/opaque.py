@@ -20,19 +20,24 @@ from s2sgrad.runtime.shadows import Shadows
 Pullback = Callable[[Shadows, Any], Sequence[Any]]
 
 
-def by_rule(op: Any, rule: Callable[..., Any], /, *args: Any, **kwargs: Any) -> tuple[Any, Pullback]:
+def call_ruled(op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[list[Nest], Nest, Any, Any]:
+    """Gives the nests of the arguments and the result; and for the rule, copies of `(result, *args)` and `kwargs`."""
     inputs, watch = [Nest(arg) for arg in args], Watch(args)
     saved, saved_keywords = snapshot(args), snapshot(kwargs)
     result = Nest(snapshot(op(*args, **kwargs)))  # it may be an argument, or a view of one
     if watch.changed():
         raise Refusal(f"`{name_of(op)}` has a rule, but writes to an argument", "Make it work on a copy.")
-    out = snapshot(result.value)
+    return inputs, result, (snapshot(result.value), *saved), saved_keywords
+
+
+def by_rule(op: Any, rule: Callable[..., Any], /, *args: Any, **kwargs: Any) -> tuple[Any, Pullback]:
+    inputs, result, saved, saved_keywords = call_ruled(op, args, kwargs)
 
     def pullback(shadows: Shadows, d: Any) -> Sequence[Any]:
         found = result.gradient(shadows, d, False)
         if not _is_reached(result, found):
             return [None] * (2 + len(args) + len(kwargs))
-        gradients = apply_rule(op, rule, _or_zeros(result, found), out, *saved, **saved_keywords)
+        gradients = apply_rule(op, rule, _or_zeros(result, found), *saved, **saved_keywords)
         given = [None if g is None else nest.seed(shadows, g) for nest, g in zip(inputs, gradients, strict=True)]
         return [None, None, *given, *[None] * len(kwargs)]
 
@@ -103,10 +108,15 @@ def copy_of_nest(value: Any, deep: bool) -> Any:
     return copy.deepcopy(value) if deep else copy.copy(value)
 
 
-def by_copy(value: Any, deep: bool) -> tuple[Any, Pullback]:
+def with_copy(value: Any, deep: bool) -> tuple[Nest, Nest]:
     original, twin = Nest(value), Nest(copy_of_nest(value, deep))
     if [list(nest.parts or ()) for nest in original.walk()] != [list(nest.parts or ()) for nest in twin.walk()]:
         raise Refusal("this copy differs from its original in structure", "Build the new object with its constructor.")
+    return original, twin
+
+
+def by_copy(value: Any, deep: bool) -> tuple[Any, Pullback]:
+    original, twin = with_copy(value, deep)
 
     def pullback(shadows: Shadows, d: Any) -> Sequence[Any]:
         seen: set[int] = set()

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from s2sgrad.errors import Refusal
-from s2sgrad.runtime.nests import Nest, Watch, leaf_gradient, part_at, part_name, parts_of, rebuild, snapshot
+from s2sgrad.runtime.nests import Nest, leaf_gradient, part_at, part_name, parts_of, rebuild
 from s2sgrad.runtime.numbers import broadcasts_to, is_inexact, spread
-from s2sgrad.runtime.opaque import copy_of_nest
+from s2sgrad.runtime.opaque import call_ruled, with_copy
 from s2sgrad.runtime.provenance import name_of
 from s2sgrad.runtime.shadows import Field, Shadows
 from s2sgrad.runtime.variables import anchor_of
@@ -137,18 +137,13 @@ def _inner_product(gradient: Any, t: Any) -> Any:
 
 
 def by_rule(op: Any, rule: Callable[..., Any], /, *args: Any, **kwargs: Any) -> tuple[Any, Pushforward]:
-    inputs, watch = [Nest(arg) for arg in args], Watch(args)
-    saved, saved_keywords = snapshot(args), snapshot(kwargs)
-    result = Nest(snapshot(op(*args, **kwargs)))  # it may be an argument, or a view of one
-    if watch.changed():
-        raise Refusal(f"`{name_of(op)}` has a rule, but writes to an argument", "Make it work on a copy.")
-    out = snapshot(result.value)
+    inputs, result, saved, saved_keywords = call_ruled(op, args, kwargs)
 
     def pushforward(shadows: Shadows, given: Sequence[Any]) -> Any:
         if all(_is_unreached(nest, shadows, given[n + 2]) for n, nest in enumerate(inputs)):
             return None
         tangents = tuple([gather(nest, shadows, given[n + 2], True) for n, nest in enumerate(inputs)])
-        return plant(result, shadows, _fitted(op, rule(tangents, out, *saved, **saved_keywords), out))
+        return plant(result, shadows, _fitted(op, rule(tangents, *saved, **saved_keywords), saved[0]))
 
     return result.value, pushforward
 
@@ -177,9 +172,7 @@ def _fitted(op: Any, t: Any, out: Any) -> Any:
 
 
 def by_copy(value: Any, deep: bool) -> tuple[Any, Pushforward]:
-    original, twin = Nest(value), Nest(copy_of_nest(value, deep))
-    if [list(nest.parts or ()) for nest in original.walk()] != [list(nest.parts or ()) for nest in twin.walk()]:
-        raise Refusal("this copy differs from its original in structure", "Build the new object with its constructor.")
+    original, twin = with_copy(value, deep)
     return twin.value, lambda shadows, given: _carry(original, twin, shadows, given[0])
 
 
