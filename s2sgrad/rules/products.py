@@ -10,10 +10,11 @@ import numpy as np
 from s2sgrad.ir.syntax import Method
 from s2sgrad.rules import dims
 from s2sgrad.rules.conversions import as_array, cast
-from s2sgrad.rules.define import composite, is_literal, peek, reverse
+from s2sgrad.rules.define import composite, is_literal, reverse
 from s2sgrad.rules.registry import View
 from s2sgrad.rules.samples import call, complex_normal, normal
 from s2sgrad.runtime import contractions
+from s2sgrad.runtime.models import plainly
 from s2sgrad.runtime.nests import stop_gradient
 from s2sgrad.runtime.numbers import unbroadcast
 
@@ -248,7 +249,7 @@ def _einsum_by_lists(parts: Any, optimize: Any) -> Any:
     """Operands and their labels take turns, and the labels of the result may follow."""
     count = len(parts) // 2
     operands = parts[: 2 * count : 2]
-    subscripts = peek(contractions.spell_subscripts, count, *parts[1::2], *parts[2 * count :])
+    subscripts = plainly(contractions.spell_subscripts, count, *parts[1::2], *parts[2 * count :])
     if count == 1:
         return contractions.einsum_of_one(operands[0], subscripts)
     return contractions.einsum(*operands, subscripts=subscripts, optimize=optimize)
