@@ -20,6 +20,7 @@ from s2sgrad.native.forms import Array, Form, Record, Requested, Unsupported
 from s2sgrad.native.held import Display, Held, is_grid, literal, variable
 from s2sgrad.native.kernel import Convention, Kernel
 from s2sgrad.native.lower import Lowering
+from s2sgrad.native.matrices import wakes_blas
 from s2sgrad.native.nests import separate_overlaps, write_loops
 from s2sgrad.native.pools import choose_pools
 from s2sgrad.native.sharing import Setting
@@ -49,7 +50,8 @@ def assemble_kernel(b: Lowering, nodes: Sequence[Node], outputs: Sequence[Value]
     body = vectorise(b, body, Aliases(body, b.places))
     body = separate_overlaps(b, body, Aliases(body, b.places))
     body = gather_stencils(b, body, Aliases(body, b.places))
-    body = drop_dead_code(write_loops(b, body, Aliases(body, b.places), Setting.of(body, b.requests)))
+    setting = Setting.of(body, beside_blas=any(map(wakes_blas, b.layouts.made.values())))
+    body = drop_dead_code(write_loops(b, body, Aliases(body, b.places), setting))
     aliases = Aliases(body, b.places)
     written, apart = _written(body, aliases, params, b.places if b.array_ops else {})
     restarts = _deviates_after_writing(body, aliases)

@@ -16,6 +16,7 @@ from s2sgrad.native.frames import Product, Request, Solution
 from s2sgrad.native.held import Held, variable
 from s2sgrad.native.views import View
 from s2sgrad.runtime import matrices
+from s2sgrad.runtime.factorisations import Factorisation
 
 _SYSTEMS = (np.linalg.solve, np.linalg.inv, np.linalg.det, np.linalg.slogdet, matrices.inverse, matrices.cofactors)
 
@@ -25,6 +26,13 @@ def is_product(op: Op, operands: Sequence[Held]) -> bool:
     if op.function in products.TENSORDOTS:
         return products.tensordot(op, operands).is_matrix_product
     return op.function in products.PRODUCTS and len(operands) == 2 and min(each.rank for each in operands) >= 2
+
+
+def wakes_blas(op: Op) -> bool:
+    """Whether Python, in running it, may start threads of the library's own."""
+    ranks = [arg.type.rank or 0 for arg in op.args]
+    is_matrix_product = op.function in products.PRODUCTS and min(ranks, default=0) >= 2
+    return is_matrix_product or op.function in (*_SYSTEMS, np.linalg.cholesky, Factorisation)
 
 
 def is_system(op: Op, operands: Sequence[Held]) -> bool:

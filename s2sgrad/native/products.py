@@ -203,7 +203,7 @@ def _subscripts(c: Case, text: Held, operands: Sequence[Held]) -> tuple[list[Lab
         np.einsum(text.constant, *(np.ones((1,) * view.rank) for view in views))
     except (TypeError, ValueError):
         raise Unsupported(OTHER_FORM) from None
-    terms, output = contractions._explicit(text.constant, tuple(view.rank for view in views))
+    terms, output = contractions.explicit_labels(text.constant, tuple(view.rank for view in views))
     return list(zip(views, terms, strict=True)), output
 
 

@@ -15,12 +15,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from s2sgrad.ir.nodes import Const, Loop, Node, Region, Value
-from s2sgrad.native import costs, machine, maps
+from s2sgrad.native import costs, linear, machine, maps
 from s2sgrad.native.affine import ZERO, Affine
 from s2sgrad.native.aliases import Aliases
 from s2sgrad.native.builder import Builder
 from s2sgrad.native.dependence import Access, Use, accesses, are_disjoint
-from s2sgrad.native.frames import Product, Request, Solution
 from s2sgrad.native.fusion import Nest, fuse
 from s2sgrad.native.held import Held, variable
 from s2sgrad.native.maps import ADDITIONS, Map
@@ -42,15 +41,16 @@ class Setting:
     least_axes: int
     """The most that any map has in the outermost loop around it, or in the kernel. Two are always enough."""
     least_depth: int
-    """1 if loops hold maps with as many axes as any."""
+    """1 where only the nests inside loops count."""
     depth: int = 0
 
     @staticmethod
-    def of(kernel: Region, requests: Sequence[Request]) -> Setting:
-        if any(isinstance(request, (Product, Solution)) for request in requests):
-            return Setting(0, _NEVER)  # if the arrays are large, BLAS has the cores
-        loops = [node for node in kernel.walk() if isinstance(node, Loop)]
-        return Setting(_most_axes(kernel), int(_most_axes(Region(tuple(loops))) == _most_axes(kernel)))
+    def of(kernel: Region, *, beside_blas: bool) -> Setting:
+        """The threads of BLAS keep the cores for a while after each call, so only a kernel's own loops outlast them."""
+        loops = Region(tuple(node for node in kernel.walk() if isinstance(node, Loop)))
+        if any(op.function in (linear.multiply, linear.solve) for op in kernel.ops()):
+            return Setting(0, _NEVER)
+        return Setting(_most_axes(kernel), int(beside_blas or _most_axes(loops) == _most_axes(kernel)))
 
     def inside(self, node: Node) -> Setting:
         if not isinstance(node, Loop):

@@ -110,7 +110,7 @@ def spell_subscripts(count: int, *lists: Any) -> str:
 
 
 @functools.lru_cache(maxsize=1024)
-def _explicit(subscripts: str, ranks: tuple[int, ...]) -> tuple[tuple[str, ...], str]:
+def explicit_labels(subscripts: str, ranks: tuple[int, ...]) -> tuple[tuple[str, ...], str]:
     """The labels of each operand and of the result, with a letter for every axis."""
     given, arrow, result = subscripts.replace(" ", "").partition("->")
     terms = given.split(",")
@@ -124,7 +124,7 @@ def _explicit(subscripts: str, ranks: tuple[int, ...]) -> tuple[tuple[str, ...],
 
 def einsum_by(position: int, d: Any, subscripts: str, *operands: Any) -> Any:
     """The gradient of the operand at this position."""
-    terms, result = _explicit(subscripts, tuple(map(np.ndim, operands)))
+    terms, result = explicit_labels(subscripts, tuple(map(np.ndim, operands)))
     own, shape = terms[position], np.shape(operands[position])
     others, factors = (
         [result, *terms[:position], *terms[position + 1 :]],

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from s2sgrad.runtime.numbers import has_nan
 from s2sgrad.runtime.refusals import AdjointRefusal
 
 
@@ -29,8 +30,7 @@ def halve_ties(gradient: Any, d: Any, x: Any, y: Any) -> Any:
     ties = x == y
     if not isinstance(gradient, np.ndarray):
         return 0.5 * d if ties else gradient if gradient == gradient or d != d else type(gradient)(0)
-    flat = gradient.ravel(order="K")
-    if not np.isfinite(flat.dot(flat)):
+    if has_nan(gradient):
         gradient = np.where(np.isnan(gradient) & ~np.isnan(d), 0, gradient)
     return np.where(ties, 0.5 * d, gradient) if np.any(ties) else gradient
 
