@@ -7,14 +7,13 @@ import copy
 import math
 import os
 import random
-import runpy
 
 import numpy as np
 import pytest
-from bounds import check_every_access
+from fuzzing.kernels import load_strictly
 from test_native import Watch, check, native
 
-from s2sgrad.native import sharing, vectorise
+from s2sgrad.native import vectorise
 
 pytest.importorskip("numba")
 
@@ -157,14 +156,8 @@ def indented(lines):
 
 @pytest.mark.parametrize("seed", SEEDS)
 def test_random_loops_compute_what_python_does(seed, tmp_path, monkeypatch):
-    path, watch, generator = tmp_path / "program.py", Watch(monkeypatch), np.random.default_rng(seed)
-    path.write_text(text := Writer(seed).program())
-    print(text)
-    monkeypatch.setattr(sharing, "_GRAIN", 1)
-    if seed % 2:
-        check_every_access(monkeypatch)
-    monkeypatch.setattr(vectorise, "_FEWEST_TRIPS", 1)
-    function = runpy.run_path(str(path))["f"]
+    watch, generator = Watch(monkeypatch), np.random.default_rng(seed)
+    function = load_strictly(Writer(seed).program(), tmp_path, monkeypatch, checked=seed % 2)
     derivative = native(function)
     for n, k in [(3, 1), (6, 2), (20, 2), (5, -2)]:
         x, out, direction = (0.3 * generator.normal(size=(n, n)) for _ in range(3))

@@ -6,15 +6,13 @@ To run more of them: `S2SGRAD_FUSION_SEEDS=100:400 pytest tests/test_native_fusi
 import copy
 import os
 import random
-import runpy
 
 import numpy as np
 import pytest
-from bounds import check_every_access
+from fuzzing.kernels import load_strictly
 from test_native import Watch
 
 import s2sgrad
-from s2sgrad.native import sharing
 
 pytest.importorskip("numba")
 
@@ -99,13 +97,8 @@ class Writer:
 
 @pytest.mark.parametrize("seed", SEEDS)
 def test_fused_code_computes_what_numpy_does(seed, tmp_path, monkeypatch):
-    path, watch, generator = tmp_path / "program.py", Watch(monkeypatch), np.random.default_rng(seed)
-    path.write_text(text := Writer(seed).program())
-    print(text)
-    monkeypatch.setattr(sharing, "_GRAIN", 1)
-    if seed % 2:
-        check_every_access(monkeypatch)
-    function = runpy.run_path(str(path))["f"]
+    watch, generator = Watch(monkeypatch), np.random.default_rng(seed)
+    function = load_strictly(Writer(seed).program(), tmp_path, monkeypatch, checked=seed % 2)
     derivative = s2sgrad.value_and_grad(function, backend="numba")
     for n, m, k in [(5, 7, 2), (13, 4, -2), (37, 5, 2)]:
         x, out, direction = 0.5 * generator.normal(size=(3, n, m))

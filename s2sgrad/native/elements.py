@@ -1,4 +1,8 @@
-"""Read a nest of loops over elements as a list of steps, each of which does one thing on every trip."""
+"""Read a nest of loops over elements as `steps`.
+
+Branches become choices between values, checks of indices become conditions on the loops' limits, and each variable that
+a loop carries must be a counter or a total.
+"""
 
 from __future__ import annotations
 
@@ -13,53 +17,15 @@ from s2sgrad.ir import syntax
 from s2sgrad.ir.nodes import FALSE, PURE, TRUE, Const, If, Loop, Node, Op, Region, Value, is_constant, same_value
 from s2sgrad.ir.types import SCALAR
 from s2sgrad.native import costs, machine
-from s2sgrad.native.affine import ONE, Affine, Length
+from s2sgrad.native.affine import Affine, Length
 from s2sgrad.native.aliases import Edge
 from s2sgrad.native.builder import ALLOCATES, READS, Builder
 from s2sgrad.native.held import literal, storage_of, variable
+from s2sgrad.native.steps import Access, Axis, Irregular, Record, Step, extent
 from s2sgrad.native.views import Track
 from s2sgrad.optimize.editing import is_backward
 
 _WRITES = {operator.setitem: None, syntax.add_item: operator.add, syntax.subtract_item: operator.sub}
-
-
-class Irregular(Exception):
-    """The loops do what steps cannot."""
-
-
-@dataclass(frozen=True, eq=False)
-class Axis:
-    """One of the loops. `position` counts from 0 towards larger indices, whichever way the loop runs."""
-
-    position: Value
-    length: Affine
-
-
-@dataclass(frozen=True, eq=False, kw_only=True)
-class Step:
-    """Gives `value` on each trip of the loops in `path`. If no op makes that, it is a sum of their positions."""
-
-    path: tuple[Axis, ...]
-    value: Value
-    source: Node
-    """What it comes from."""
-
-
-@dataclass(frozen=True, eq=False, kw_only=True)
-class Access(Step):
-    """Reads `value`, or writes it."""
-
-    grid: Value
-    dtype: type
-    tracks: tuple[Track, ...]
-    writes: bool = False
-    combine: Any = None
-    is_private: bool = False
-    """It is the cell of a total."""
-
-
-class Record(Step):
-    """Writes a row of the tape `value`, as its `source` does."""
 
 
 @dataclass(eq=False)
@@ -431,12 +397,6 @@ class Reading:
         if is_constant(total.constant, True):
             return self._either(total.initial, is_set)
         return self._choose(is_set, total.constant, total.initial, storage_of(total.constant))
-
-
-def extent(track: Track, path: Sequence[Axis]) -> tuple[Affine, Affine]:
-    """The least and the greatest index."""
-    last = track.start if track.axis is None else track.start + (path[track.axis].length - ONE) * track.step
-    return (track.start, last) if track.step >= 0 else (last, track.start)
 
 
 def _is_word(value: Value) -> bool:

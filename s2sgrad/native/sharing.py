@@ -9,7 +9,7 @@ from __future__ import annotations
 import itertools
 import operator
 from collections import defaultdict
-from collections.abc import Collection, Hashable, Iterator, Sequence
+from collections.abc import Collection, Hashable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -56,9 +56,7 @@ class Setting:
         if not isinstance(node, Loop):
             return self
         # Inside two loops, those are taken to run over the rows, and a row to be too short to share.
-        return Setting(
-            max(self.least_axes, 2) if self.depth else _most_axes(node.body), self.least_depth, self.depth + 1
-        )
+        return replace(self, least_axes=2 if self.depth else _most_axes(node.body), depth=self.depth + 1)
 
     def is_worth_sharing(self, nest: Nest) -> bool:
         return self.depth >= self.least_depth and _most_axes(Region(tuple(nest.maps))) >= min(self.least_axes, 2)
@@ -223,7 +221,7 @@ class _Store:
         return b.window(self.whole, b.product([piece, self.stride]), self.shape)
 
     def parts(self, b: Builder) -> View:
-        strides: Iterator[Affine] = (b.product(self.shape[axis:]) for axis in range(1, len(self.shape)))
+        strides = (b.product(self.shape[axis:]) for axis in range(1, len(self.shape)))
         parts = b.window(self.whole, ZERO, [self.count, *self.shape], [self.stride, *strides])
         parts.grid.name = "subtotals"
         return parts

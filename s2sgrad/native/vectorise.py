@@ -1,7 +1,7 @@
 """Turn loops over elements into maps, so that they are fused, vectorised and shared as array code is.
 
 Each write then runs for all trips before the next begins. The loops stay, for the calls in which they have few trips or
-an index is out of bounds, or counts from the end. So errors and partial writes are still Python's.
+an index is out of bounds, or counts from the end. Any other error is found afterwards, and left to Python.
 """
 
 from __future__ import annotations
@@ -22,9 +22,10 @@ from s2sgrad.native.affine import ONE, ZERO, Affine, Unknown
 from s2sgrad.native.aliases import Aliases
 from s2sgrad.native.builder import ACTS, Builder
 from s2sgrad.native.dependence import are_disjoint
-from s2sgrad.native.elements import Access, Irregular, Reading, Record, Step, extent
+from s2sgrad.native.elements import Reading
 from s2sgrad.native.held import Held, storage_of
 from s2sgrad.native.lower import Lowering
+from s2sgrad.native.steps import Access, Irregular, Record, Step, extent
 from s2sgrad.native.views import Track, View
 
 _FEWEST_TRIPS = 12

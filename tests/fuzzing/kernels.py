@@ -1,6 +1,10 @@
-"""Make kernels check each element that they touch, which they otherwise take on trust."""
+"""For random programs on the native back end: make small arrays take the paths of large ones, and trust no index."""
+
+import runpy
 
 import pytest
+
+from s2sgrad.native import sharing, vectorise
 
 
 class StrayAccess(BaseException):
@@ -18,3 +22,14 @@ def check_every_access(monkeypatch):
 
     monkeypatch.setattr(intrinsics.Call, "element", checked)
     monkeypatch.setenv("S2SGRAD_CACHE", "off")
+
+
+def load_strictly(text, folder, monkeypatch, *, checked):
+    """The function `f` of this text. The checks keep LLVM from using vector instructions, so some runs go without."""
+    print(text)
+    (folder / "program.py").write_text(text)
+    monkeypatch.setattr(sharing, "_GRAIN", 1)
+    monkeypatch.setattr(vectorise, "_FEWEST_TRIPS", 1)
+    if checked:
+        check_every_access(monkeypatch)
+    return runpy.run_path(str(folder / "program.py"))["f"]
