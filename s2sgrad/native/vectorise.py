@@ -96,10 +96,11 @@ def _condition(b: Builder, reading: Reading) -> Value:
 
 
 def _run_along_rows(accesses: Sequence[Access]) -> bool:
-    """Whether one of the loops moves along no axis but the last. Vector code gains nothing on scattered elements."""
+    """Whether one of the loops only goes from an element to the next. Vector code gains nothing on scattered ones."""
     deepest = max((len(each.path) for each in accesses), default=0)
-    inner = (each for each in accesses if len(each.path) == deepest)
-    return bool(set(range(deepest)) - {track.axis for each in inner for track in each.tracks[:-1]})
+    inner = [each.tracks for each in accesses if len(each.path) == deepest]
+    leaping = {track.axis for tracks in inner for track in tracks if track is not tracks[-1] or abs(track.step) > 1}
+    return bool(set(range(deepest)) - leaping)
 
 
 def _may_meet(b: Builder, first: Access, second: Access, aliases: Aliases) -> bool:
