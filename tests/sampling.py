@@ -8,7 +8,15 @@ import os
 import zlib
 
 LEVEL = os.environ.get("S2SGRAD_TESTS", "usual")
-BY_VERSION = ("test_cli", "test_debug", "test_errors", "test_generated_code", "test_scope", "test_source")
+BY_VERSION = (
+    "test_cli",
+    "test_debug",
+    "test_errors",
+    "test_generated_code",
+    "test_native_threads",
+    "test_scope",
+    "test_source",
+)
 
 
 def is_taken(name, one_in):

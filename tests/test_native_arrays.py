@@ -186,3 +186,22 @@ def test_a_kernel_may_start_with_a_view_that_is_read_after_it():
     value, gradient = native(scattered)(X[:4].copy())
     assert value == pytest.approx(scattered(X[:4].copy()))
     np.testing.assert_allclose(gradient, differences(scattered, X[:4]), atol=1e-6)
+
+
+def leapfrog(x, same):
+    old = x.copy()
+    new, counts = x.copy(), np.arange(6.0)
+    other = counts if same else np.ones(6)
+    for _ in range(3):
+        print(end="")
+        for _ in range(2):
+            old[1:-1] = new[2:] * new[:-2] - old[1:-1] + counts[1:-1]
+            old, new = new, old
+            counts[1:] = other[:-1] + 0.5 * counts[1:]
+            counts, other = other, counts
+    return np.sum(new**2)
+
+
+@pytest.mark.parametrize("same", [0, 1])
+def test_arrays_that_a_python_loop_swaps_may_still_be_one(same):
+    check(native(leapfrog), np.linspace(0.1, 0.3, 6), same)

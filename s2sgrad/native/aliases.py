@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import cache
 
 from s2sgrad.ir.nodes import Const, Loop, Node, Op, Region, Value, merges
@@ -41,9 +41,11 @@ def reached_from(start: Value, holders: Mapping[Value, Sequence[Value]]) -> set[
 
 
 class Aliases:
-    def __init__(self, kernel: Region, places: Mapping[Value, frozenset[Place]]) -> None:
+    def __init__(
+        self, kernel: Region, places: Mapping[Value, frozenset[Place]], apart: Collection[frozenset[Value]]
+    ) -> None:
         """`places` are those of the arrays that a grid holds, if it is given, made, or recalled from a tape."""
-        self._places = places
+        self._places, self._apart = places, apart
         self._makers: dict[Value, Op] = {}
         self._sources: dict[Value, list[Value]] = defaultdict(list)
         self._born: dict[Value, int] = {}
@@ -99,7 +101,7 @@ class Aliases:
         if first is second:
             return True
         kinds = {self._makers[origin].function for origin in (first, second)}
-        if machine.grid_at not in kinds and kinds != {machine.grid}:
+        if (machine.grid_at not in kinds and kinds != {machine.grid}) or frozenset((first, second)) in self._apart:
             return False
         return not self._places.get(first, frozenset()).isdisjoint(self._places.get(second, ()))
 

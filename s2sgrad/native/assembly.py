@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
@@ -47,13 +48,14 @@ def assemble_kernel(b: Lowering, nodes: Sequence[Node], outputs: Sequence[Value]
     params = [param for _, own in b.inputs.values() for param in own]
     body = Region((*b.prologue, *b.nodes), tuple(given), (b.memory, *params))
 
-    body = vectorise(b, body, Aliases(body, b.places))
-    body = separate_overlaps(b, body, Aliases(body, b.places))
-    body = gather_stencils(b, body, Aliases(body, b.places))
+    siblings = b.apart() if b.array_ops else set()
+    aliases_in = partial(Aliases, places=b.places, apart=siblings)
+    for rewrite in (vectorise, separate_overlaps, gather_stencils):
+        body = rewrite(b, body, aliases_in(body))
     setting = Setting.of(body, beside_blas=any(map(wakes_blas, b.layouts.made.values())))
-    body = drop_dead_code(write_loops(b, body, Aliases(body, b.places), setting))
-    aliases = Aliases(body, b.places)
-    written, apart = _written(body, aliases, params, b.places if b.array_ops else {})
+    body = drop_dead_code(write_loops(b, body, aliases_in(body), setting))
+    aliases = aliases_in(body)
+    written, apart = _written(body, aliases, params, b.places if b.array_ops else {}, siblings)
     restarts = _deviates_after_writing(body, aliases)
     body = choose_pools(b, body, b.taped, given, b.requests)
     leaving = [
@@ -120,14 +122,22 @@ def _stores(nodes: Sequence[Node]) -> Iterator[Value]:
 
 
 def _written(
-    body: Region, aliases: Aliases, params: Sequence[Value], places: Mapping[Value, frozenset[Place]]
+    body: Region,
+    aliases: Aliases,
+    params: Sequence[Value],
+    places: Mapping[Value, frozenset[Place]],
+    siblings: Collection[frozenset[Value]],
 ) -> tuple[list[int], list[tuple[int, int]]]:
-    """The positions of the parameters that the kernel may write to, and the pairs that only the caller can overlap."""
+    """The positions of the parameters that the kernel may write to, and the pairs that it takes to lie apart."""
     stored = set(_stores(body.nodes))
     grids = {params.index(op.args[0]): op.result for op in body.ops() if op.function is machine.grid}
     written = [n for n, grid in grids.items() if any(aliases.may_ever_overlap(grid, each) for each in stored)]
     callers = [n for n, grid in grids.items() if any(p.is_external or p.is_global for p in places.get(grid, ()))]
-    pairs = [(m, n) for m, n in itertools.combinations(callers, 2) if m in written or n in written]
+    pairs = [
+        (m, n)
+        for m, n in itertools.combinations(grids, 2)
+        if (m in written or n in written) and ({m, n} <= {*callers} or frozenset((grids[m], grids[n])) in siblings)
+    ]
     return written, [(m, n) for m, n in pairs if not aliases.may_ever_overlap(grids[m], grids[n])]
 
 

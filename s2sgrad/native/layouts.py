@@ -32,6 +32,12 @@ class Layouts:
         """The loop that records each tape."""
         self.ones: dict[Value, set[int]] = {}
         """For the arrays and shapes that have been lowered, the axes of length 1. Their types do not show them all."""
+        self.siblings: dict[Value, tuple[Value, ...]] = {}
+        """For each array that a loop carries, all that it carries. They may be swapped, but should not overlap."""
+        for loop in (node for node in function.walk() if isinstance(node, Loop)):
+            for values in (loop.carried, loop.final):
+                own = tuple(each for each in values if each.type.rank and not storage.by_identity(each.type.places))
+                self.siblings.update(dict.fromkeys(own, own))
         self._layouts: dict[Loop, Layout] = {}
         self._passed: list[tuple[Value, Value]] = []
         """Each (target, source) such that a branch, a loop or a tape may pass the source on as the target."""

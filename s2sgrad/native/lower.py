@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import operator
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
@@ -89,6 +90,12 @@ class Lowering(operations.Operations):
             self.doubt_lengths(held.view, value)
         self.note_places(held, value)
         return held
+
+    def apart(self) -> set[frozenset[Value]]:
+        """Pairs of given grids that are taken to share no memory, whatever their places. Each call checks them."""
+        grids = {value: self.held[value].view for value in self.inputs if value in self.layouts.siblings}
+        pairs = itertools.combinations([(value, view.grid) for value, view in grids.items() if view is not None], 2)
+        return {frozenset((a, b)) for (first, a), (second, b) in pairs if second in self.layouts.siblings[first]}
 
     def _enter(self, form: Form, name: str | None, params: list[Value]) -> Held:
         if isinstance(form, Record):
