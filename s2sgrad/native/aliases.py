@@ -97,6 +97,10 @@ class Aliases:
         """As `may_overlap`, for grids that need not be in sight together."""
         return any(self._origins_meet(a, b) for a in self._origins(first) for b in self._origins(second))
 
+    def may_meet(self, first: Value, second: Value, *, nested: bool) -> bool:
+        """`nested`: one of them is used inside a branch or a loop."""
+        return self.may_ever_overlap(first, second) if nested else self.may_overlap(first, second)
+
     def _origins_meet(self, first: Value, second: Value) -> bool:
         if first is second:
             return True

@@ -33,7 +33,7 @@ WRITES: dict[Any, Any] = {
     operator.itruediv: operator.truediv,
 }
 """How each joins the old element with the new."""
-_ELEMENT_WRITES = {None: operator.setitem, operator.add: syntax.add_item, operator.sub: syntax.subtract_item}
+ELEMENT_WRITES = {None: operator.setitem, operator.add: syntax.add_item, operator.sub: syntax.subtract_item}
 
 
 def lower(b: Builder, op: Op, operands: Sequence[Held], form: Form) -> Held | None:
@@ -135,7 +135,7 @@ def _write(b: Builder, op: Op, array: View, index: Held, new: Held) -> None:
         if view.rank or new.is_array:
             maps.write(b, view, filled_in(b, new, view), combine)
         else:
-            b.store(view, (), b.stored(new, dtype), _ELEMENT_WRITES[combine])
+            b.store(view, (), b.stored(new, dtype), ELEMENT_WRITES[combine])
     elif index.is_array and (b.view(index).dtype, b.view(index).rank) == (np.bool_, array.rank) and not new.is_array:
         _write_where(b, array, b.view(index), b.stored(new, dtype), combine)
     else:
@@ -149,7 +149,7 @@ def _write(b: Builder, op: Op, array: View, index: Held, new: Held) -> None:
                 b, dtype, operands, lambda row: b.apply(dtype, combine, *(b.stored(each, dtype) for each in row))
             )
             new, combine = Held.array(both), None
-        indexing.scatter(b, chosen, new, _ELEMENT_WRITES[combine])
+        indexing.scatter(b, chosen, new, ELEMENT_WRITES[combine])
 
 
 def _write_where(b: Builder, array: View, mask: View, new: Any, combine: Any) -> None:

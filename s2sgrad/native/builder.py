@@ -13,7 +13,7 @@ import numpy as np
 
 from s2sgrad.errors import Origin
 from s2sgrad.ir import syntax
-from s2sgrad.ir.nodes import PURE, Const, Effects, Node, Op, Statement, Value
+from s2sgrad.ir.nodes import PURE, UNDEFINED, Const, Effects, Loop, Node, Op, Region, Statement, Value
 from s2sgrad.ir.types import Place
 from s2sgrad.native import checks, machine
 from s2sgrad.native.affine import ZERO, Affine, Equalities, Length, Unknown
@@ -91,6 +91,15 @@ class Builder:
         result = variable(cls, name)
         self.do(function, args, effects, (result,))
         return result
+
+    @contextmanager
+    def repeating(self, counter: Value, function: Any, *args: Value) -> Iterator[None]:
+        """`for counter in function(*args)`, a loop that passes nothing from trip to trip but through memory."""
+        with self.into([]) as nodes:
+            yield
+        body = Region(tuple(nodes), (), (counter,))
+        sequence = self.call(range, function, *args)
+        self.nodes.append(Loop(args=(sequence, UNDEFINED), regions=(body,), origin=self.origin))
 
     def tuple_of(self, items: Sequence[Value]) -> Value:
         return self.call(tuple, syntax.make_tuple, *items)

@@ -88,7 +88,7 @@ def _crew_of(process: int) -> _Crew:
 
 def answer(frame: Any, numbers: Sequence[int]) -> Any:
     """The request for the board, with the address of the code that watches it; or, with none, to wait for its loop."""
-    crew = frame.latest.get(_Crew) or frame.latest.setdefault(_Crew, _crew_of(os.getpid()))
+    crew = _crew_of(os.getpid())
     if numbers:
         crew.wake(*numbers)
     while not numbers and crew.board[LEFT]:

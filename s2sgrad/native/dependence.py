@@ -120,8 +120,8 @@ class Dependences:
             own = list(accesses(node))
             for access in own:
                 for (grid, nested), others in earlier.items():
-                    test = self._aliases.may_ever_overlap if nested or access.nested else self._aliases.may_overlap
-                    for other in others if test(grid, access.grid) else ():
+                    may_meet = self._aliases.may_meet(grid, access.grid, nested=nested or access.nested)
+                    for other in others if may_meet else ():
                         self._relate(*other, position, access)
             for access in own:
                 earlier[access.grid, access.nested].append((position, access))

@@ -19,13 +19,14 @@ from s2sgrad.ir.types import SCALAR
 from s2sgrad.native import costs, machine
 from s2sgrad.native.affine import Affine, Length
 from s2sgrad.native.aliases import Edge
+from s2sgrad.native.arrays import ELEMENT_WRITES
 from s2sgrad.native.builder import ALLOCATES, READS, Builder
 from s2sgrad.native.held import literal, storage_of, variable
 from s2sgrad.native.steps import Access, Axis, Irregular, Record, Step, extent
 from s2sgrad.native.views import Track
 from s2sgrad.optimize.editing import is_backward
 
-_WRITES = {operator.setitem: None, syntax.add_item: operator.add, syntax.subtract_item: operator.sub}
+_WRITES = {function: combine for combine, function in ELEMENT_WRITES.items()}
 
 
 @dataclass(eq=False)

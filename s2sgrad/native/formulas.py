@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from s2sgrad.ir.nodes import UNDEFINED, Const, Loop, Region, Value
+from s2sgrad.ir.nodes import Const, Value
 from s2sgrad.native import checks, machine, maps
 from s2sgrad.native.affine import Affine
 from s2sgrad.native.builder import DEVIATES, Builder
@@ -124,9 +124,8 @@ def table(
 
 @contextmanager
 def counting(b: Builder, count: Affine) -> Iterator[Affine]:
-    """A loop, outside all maps, that passes nothing from trip to trip but through memory. It gives the counter."""
-    counter, sequence = variable(np.int64), b.call(range, range, b.spell(count))
+    """A loop outside all maps. It gives the counter."""
+    counter = variable(np.int64)
     b.floors[counter] = 0
-    with b.into([]) as nodes:
+    with b.repeating(counter, range, b.spell(count)):
         yield Affine.of(counter)
-    b.nodes.append(Loop(args=(sequence, UNDEFINED), regions=(Region(tuple(nodes), (), (counter,)),), origin=b.origin))

@@ -99,7 +99,7 @@ class _Lower(lowering.Lower):  # type: ignore[misc]
                 own += [["unroll.runtime.disable"]]
             elif seldom & self._graph.dominators()[head]:
                 own = [["unroll.disable"], ["vectorize.width", _ONE], ["interleave.count", _ONE]]
-            elif any(inner.header in loop.body and inner is not loop for inner in lanes):
+            elif any(inner.header in loop.body for inner in lanes):
                 own = [["unroll.disable"]]
             else:
                 continue

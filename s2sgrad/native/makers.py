@@ -16,6 +16,7 @@ from s2sgrad.native.builder import Builder
 from s2sgrad.native.forms import LARGEST_INPUT, Unsupported
 from s2sgrad.native.formulas import Term, table
 from s2sgrad.native.held import Held
+from s2sgrad.native.moves import at_least_zero
 from s2sgrad.native.views import View
 from s2sgrad.native.wholes import NONE, NOUGHT, OTHER_FORM, TRUE, Case, rule, shape_in
 from s2sgrad.runtime import numbers
@@ -71,7 +72,7 @@ def _arange(c: Case, first: Held, last: Held = NONE, /, step: Held = _UNIT, *, d
     if not stride:
         raise Unsupported(OTHER_FORM)
     span = stop - start if stride > 0 else start - stop
-    length = span if b.is_natural(span) else b.natural(max, b.spell(span), Const(0))
+    length = at_least_zero(b, span)
     b.require_between(b.spell(length), 0, LARGEST_INPUT)
     if abs(stride) > 1:
         length = b.natural(operator.floordiv, b.spell(length + abs(stride) - 1), Const(abs(stride)))

@@ -200,19 +200,11 @@ class _Writer:
         if crew.answer not in b.requests:
             b.requests.append(crew.answer)
         args = b.memory, Const(b.requests.index(crew.answer) + 1), shared.count
-        halves = contextlib.nullcontext() if shared.half is None else self._repeated(range, [Const(2)], shared.half)
-        with halves, self._repeated(machine.pieces, args, shared.piece):
+        halves = contextlib.nullcontext() if shared.half is None else b.repeating(shared.half, range, Const(2))
+        with halves, b.repeating(shared.piece, machine.pieces, *args):
             self.items(shared.start)
             self._loop(nest, shared.limits)
             self._flush()
-
-    @contextlib.contextmanager
-    def _repeated(self, function: Any, args: Sequence[Value], counter: Value) -> Iterator[None]:
-        b = self.b
-        with b.into([]) as nodes:
-            yield
-        body = Region(tuple(nodes), (), (counter,))
-        b.nodes.append(Loop(args=(b.call(range, function, *args), UNDEFINED), regions=(body,), origin=b.origin))
 
     def _length(self, nest: Nest) -> Affine:
         b, depth = self.b, len(self.position)

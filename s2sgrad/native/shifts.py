@@ -18,7 +18,7 @@ from s2sgrad.native.formulas import Term, at_each_point, formula
 from s2sgrad.native.held import Held
 from s2sgrad.native.moves import at_least_zero, axis_in, flat, in_shape
 from s2sgrad.native.views import View
-from s2sgrad.native.wholes import LAST, NONE, NOUGHT, OTHER_FORM, Case, rule, shape_in
+from s2sgrad.native.wholes import LAST, NONE, NOUGHT, OTHER_FORM, Case, integers_in, rule, shape_in
 from s2sgrad.runtime import axes
 
 _CONSTANT, _ONCE = Held(Fixed("constant")), maps.number(1)
@@ -46,7 +46,7 @@ def _roll(c: Case, a: Held, shift: Held, axis: Held = NONE) -> View:
 def _shifts(b: Builder, shift: Held, count: int = 1) -> list[Affine]:
     """An array of them, if the code does not fix its length, is taken to have one for each of `count` axes."""
     if not shift.is_array:
-        return list(map(b.position, shift.items))
+        return integers_in(b, shift)
     if shift.rank != 1:
         raise Unsupported(OTHER_FORM)
     dtype, (length,) = b.view(shift).dtype, b.view(shift).shape

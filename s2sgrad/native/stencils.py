@@ -8,7 +8,7 @@ axis is treated so: terms for other rows already share a loop, and the copy then
 from __future__ import annotations
 
 import operator
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -19,7 +19,7 @@ from s2sgrad.native import machine, maps
 from s2sgrad.native.affine import ONE, Affine, Length
 from s2sgrad.native.aliases import Aliases
 from s2sgrad.native.builder import Builder
-from s2sgrad.native.dependence import Use, accesses
+from s2sgrad.native.dependence import Access, Use, accesses
 from s2sgrad.native.held import Held
 from s2sgrad.native.maps import ADDITIONS, Map
 from s2sgrad.native.views import View
@@ -75,12 +75,12 @@ def _span(group: Sequence[_Term]) -> int:
     return max(term.shift for term in group) - min(term.shift for term in group)
 
 
+def _may_touch(uses: Iterable[Access], view: View, aliases: Aliases) -> bool:
+    return any(aliases.may_meet(each.grid, view.grid, nested=each.nested) for each in uses)
+
+
 def _may_change(node: Node, view: View, aliases: Aliases) -> bool:
-    return any(each.use is not Use.READ and _may_meet(each.grid, view, each.nested, aliases) for each in accesses(node))
-
-
-def _may_meet(grid: Value, view: View, nested: bool, aliases: Aliases) -> bool:
-    return bool((aliases.may_ever_overlap if nested else aliases.may_overlap)(grid, view.grid))
+    return _may_touch((each for each in accesses(node) if each.use is not Use.READ), view, aliases)
 
 
 def _groups(nodes: Sequence[Node], aliases: Aliases) -> list[list[_Term]]:
@@ -90,9 +90,7 @@ def _groups(nodes: Sequence[Node], aliases: Aliases) -> list[list[_Term]]:
     for node in nodes:
         for kind, (first, *_) in list(open_groups.items()):
             looks = (each for each in accesses(node) if each.use is not Use.ADD)
-            if _may_change(node, first.source, aliases) or any(
-                _may_meet(each.grid, first.target, each.nested, aliases) for each in looks
-            ):
+            if _may_change(node, first.source, aliases) or _may_touch(looks, first.target, aliases):
                 del open_groups[kind]
         if (term := _Term.of(node)) is not None and not aliases.may_overlap(term.source.grid, term.target.grid):
             if term.kind not in open_groups:

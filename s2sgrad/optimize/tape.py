@@ -50,8 +50,6 @@ def link_sweeps(function: Region, storage: Storage, *, native: bool) -> Region:
 class _Linker:
     def __init__(self, function: Region, storage: Storage, native: bool) -> None:
         self.function, self.storage, self.native = function, storage, native
-        self.exposed = storage.exposed
-        """What may be written between the sweeps."""
         self.forward: dict[object, Node] = {}
         self.parent: dict[object, Home | None] = {}
         self.home: dict[Value, Home | None] = {}
@@ -168,7 +166,7 @@ class _Linker:
             op is None
             or len(op.results) != 1
             or op.effects.is_volatile
-            or not op.effects.reads.isdisjoint(self.exposed)
+            or not op.effects.reads.isdisjoint(self.storage.exposed)
         ):
             return False
         if op.function in (slice, range) or (op.function is syntax.make_tuple and self._is_index(value)):
@@ -187,7 +185,7 @@ class _Linker:
         is_plain = places == {op.effects.allocates} and not self.storage.by_identity(places)
         is_quick = op.function not in (operator.getitem, operator.truediv)
         on_numbers = all(arg.type.only(NUMBER) for arg in op.args)
-        return self.native and is_plain and is_quick and on_numbers and places.isdisjoint(self.exposed)
+        return self.native and is_plain and is_quick and on_numbers and places.isdisjoint(self.storage.exposed)
 
     def _is_index(self, value: Value) -> bool:
         """A tuple with no adjoints in its slots, whose identity therefore does not matter."""
