@@ -1,7 +1,8 @@
 import os
 import tempfile
 
-from sampling import is_run
+import pytest
+import sampling
 
 from s2sgrad import pipeline
 from s2sgrad.ir.verify import verify
@@ -14,7 +15,16 @@ os.environ["S2SGRAD_CACHE"] = _cache.name
 
 
 def pytest_collection_modifyitems(items):
-    items[:] = filter(is_run, items)
+    sampling.choose(items)
+
+
+def pytest_runtest_setup(item):
+    sampling.skip_if_late(item)
+
+
+@pytest.fixture(params=["numpy", "numba"])
+def backend(request):
+    return request.param
 
 
 def pytest_unconfigure():

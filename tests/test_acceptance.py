@@ -5,7 +5,6 @@ from pathlib import Path
 import casebook
 import pytest
 from run import judge
-from sampling import is_taken
 
 
 def cases():
@@ -13,10 +12,10 @@ def cases():
 
 
 def on_both_back_ends():
-    """Numba compiles slowly, so it gets a share of the cases. `run.py --backend numba` runs them all."""
+    """Numba compiles slowly, so the quick tier gives it a share of the cases."""
     for backend, one_in in (("numpy", 1), ("numba", 10)):
-        taken = (item for item in cases() if is_taken(f"{backend} {item.name}", one_in))
-        yield from (pytest.param(item, backend, id=f"{item.name}-{backend}") for item in taken)
+        share = pytest.mark.sampled(one_in=one_in)
+        yield from (pytest.param(item, backend, id=f"{item.name}-{backend}", marks=share) for item in cases())
 
 
 @pytest.mark.parametrize(("item", "backend"), list(on_both_back_ends()))
@@ -28,8 +27,8 @@ def test_case(item, backend):
 def in_other_modes():
     judged = [item for item in cases() if item.outcome != "refused" and item.expect is None]
     for mode, one_in in (("forward", 5), ("forward-over-reverse", 30), ("reverse-over-reverse", 30)):
-        taken = (item for item in judged if is_taken(f"{mode} {item.name}", one_in))
-        yield from (pytest.param(item, mode, id=f"{item.name}-{mode}") for item in taken)
+        share = pytest.mark.sampled(one_in=one_in)
+        yield from (pytest.param(item, mode, id=f"{item.name}-{mode}", marks=share) for item in judged)
 
 
 @pytest.mark.parametrize(("item", "mode"), list(in_other_modes()))

@@ -1,6 +1,6 @@
 """Ops on whole arrays inside compiled loops, against plain NumPy and differences. None may call back into Python.
 
-Every family is lowered, but only some are compiled and run; see `sampling.py`.
+The quick tier takes a share of the families; see `sampling.py`.
 """
 
 import contextlib
@@ -9,7 +9,7 @@ import warnings
 
 import numpy as np
 import pytest
-from sampling import LEVEL, is_taken
+from sampling import TIER
 from test_native import Watch, check, native
 
 from s2sgrad.native import nests
@@ -144,7 +144,7 @@ CASE = """
 
 @pytest.fixture
 def watch(monkeypatch):
-    if LEVEL != "all":  # the code that shares loops between threads takes as long to compile as all the rest
+    if TIER != "all":  # the code that shares loops between threads takes as long to compile as all the rest
         monkeypatch.setattr(nests, "share", lambda *_: None)
     return Watch(monkeypatch)
 
@@ -201,20 +201,20 @@ def assert_no_python(watch):
     watch.assert_all_native()
 
 
+@pytest.mark.sampled(one_in=4)
 @pytest.mark.parametrize("family", FAMILIES)
 def test_ops_compile_once_for_every_length(family, watch, tmp_path):
     cases = FAMILIES[family]
     derivative = native(program_of(cases, tmp_path), wrt=tuple(range(6)))
     derivative.source_for(*arguments(5, 4))
-    for n, m in [(5, 4), (3, 6), (4, 4), (70, 60) if family == "positions" else (21, 19)] * is_taken(family, 3):
+    for n, m in [(5, 4), (3, 6), (4, 4), (70, 60) if family == "positions" else (21, 19)]:
         compare(derivative, arguments(n, m))
     assert_no_python(watch)
     assert all(len(kernel._compiled) <= 1 for kernel in watch.kernels)
 
 
 UNUSUAL = {"single": (5, 4, np.float32), "integer": (5, 4, int), "one": (1, 1), "row": (1, 3), "empty": (0, 3)}
-EVERY = [(kind, family) for kind in UNUSUAL for family in FAMILIES]
-SOME = [("single", "diagonals"), ("integer", "tables"), ("one", "picks"), ("empty", "positions")]
+ALL_NATIVE = [("single", "diagonals"), ("integer", "tables"), ("one", "picks"), ("empty", "positions")]
 
 
 def is_accepted(case, kind, folder):
@@ -225,14 +225,16 @@ def is_accepted(case, kind, folder):
     return True
 
 
-@pytest.mark.parametrize(("kind", "family"), EVERY if LEVEL == "all" else SOME)
+@pytest.mark.sampled(one_in=20)
+@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize("kind", UNUSUAL)
 def test_unusual_arguments(kind, family, watch, tmp_path):
     cases = [case for case in FAMILIES[family] if is_accepted(case, kind, tmp_path)]
     if not cases:
         pytest.skip("NumPy refuses them all")
     args = arguments(*UNUSUAL[kind])
     compare(native(program_of(cases, tmp_path), wrt=sources_of(args)), args)
-    if (kind, family) in SOME:
+    if (kind, family) in ALL_NATIVE:
         assert_no_python(watch)
 
 
@@ -255,7 +257,7 @@ def test_small_triangles_are_solved_in_the_kernel_and_large_ones_by_lapack(watch
     cases = [
         "solve(np.linalg.cholesky(S / n + 4 * np.eye(n)) + np.triu(S, 1), x, lower=True)",
         "solve(S / n, A, 'T', unit_diagonal=True)",
-    ][: 2 if LEVEL == "all" else 1]
+    ][: 2 if TIER == "all" else 1]
     program = program_of(cases, tmp_path, solve=pytest.importorskip("scipy.linalg").solve_triangular)
     derivative, calls, call = native(program, wrt=tuple(range(6))), [], Foreign.__call__
     monkeypatch.setattr(Foreign, "__call__", lambda *args: calls.append(1) or call(*args))

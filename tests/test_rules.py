@@ -14,7 +14,6 @@ import pytest
 import rule_checker as checker
 from op_list import PAGE, built_in_entries, is_flat, page, place_of
 from rule_checker import Trial, define, is_inexact, leaves
-from sampling import is_taken
 from scipy import special, stats
 from scipy.spatial import distance
 
@@ -59,8 +58,8 @@ def trials(one_in, check=""):
                 continue
             counts[label(entry.op)] += 1
             name = f"{label(entry.op)}-{counts[label(entry.op)]}"
-            if is_taken(f"{check} {name}", one_in if check or number else 1):
-                yield pytest.param(entry, sample, id=name)
+            share = pytest.mark.sampled(one_in=one_in if check or number else 1)
+            yield pytest.param(entry, sample, id=name, marks=share)
 
 
 def may_write(entry):
