@@ -15,6 +15,7 @@ from s2sgrad.analysis.flow import WRITES
 from s2sgrad.analysis.heap import array_places
 from s2sgrad.analysis.indexing import Indexing
 from s2sgrad.analysis.storage import items_of
+from s2sgrad.derive import promotion
 from s2sgrad.derive.operands import arguments_of, empties_slot, helper, in_kind, inline, shaped, shaped_as, slot_of
 from s2sgrad.derive.sweep import OPTIONAL_SCALAR, Adjoint, narrow
 from s2sgrad.errors import Blocker
@@ -26,7 +27,7 @@ from s2sgrad.rules.registry import Custom, Elementwise, Primitive
 from s2sgrad.runtime import numbers, python, shadows
 from s2sgrad.runtime import opaque as pairs
 from s2sgrad.runtime.nests import Nest
-from s2sgrad.specialize import arrays, calls, containers, numeric
+from s2sgrad.specialize import arrays, containers, numeric
 
 if TYPE_CHECKING:
     from s2sgrad.derive.reverse import Reverser
@@ -108,15 +109,13 @@ def _filled(r: Reverser, op: Op, adjoints: Sequence[Adjoint]) -> list[Value]:
 
 def _elementwise(r: Reverser, op: Op, entry: Elementwise, d: Value, gate: Value | None) -> None:
     s, out, d = r.s, op.result, narrow(d)
-    given = dict(zip(entry.partials, op.args, strict=True)) | {"out": out}
     unsigned = _without_sign(d)
     unselected = out in r.flow.selected or (entry.overflows and not out.type.may_be_python_number)
     for operand, slope in zip(op.args, entry.partials.values(), strict=True):
         if slope is None or not r.flow.needs_adjoint(operand):
             continue
-        args = [d if name == "d" else r.as_read(op, given[name]) for name in define.parameters(slope)]
-        part = inline(r, op, slope, calls.Arguments(args))
-        if entry.selects and part.op is not None and given.keys() - {"out"} <= set(define.parameters(slope)):
+        part = inline(r, op, slope, promotion.for_partial(r, op, entry, slope, d))
+        if entry.selects and part.op is not None and entry.partials.keys() <= set(define.parameters(slope)):
             arrays.note_same_shape(s, part, out)  # it compares all the operands
         risk = gate or (unsigned if unselected and not entry.selects and not _is_multiple(part, unsigned) else None)
         if risk is not None and entry.overflows:
@@ -168,8 +167,7 @@ def summed_to(r: Reverser, d: Value, operand: Value, whole: Type) -> Value:
 
 
 def _primitive(r: Reverser, op: Op, entry: Primitive, d: Value) -> None:
-    s, given = r.s, arguments_of(op)
-    read = given.with_values([r.as_read(op, arg) for arg in op.args])
+    s, given, read = r.s, arguments_of(op), promotion.for_rule(r, op, entry)
     outs = [r.as_read(op, result) for result in op.results]
     gradients = inline(r, op, entry.rule, read.after(d, outs[0] if len(outs) == 1 else s.tuple_of(outs)))
     for n, position in enumerate(numeric.differentiated(entry, given)):

@@ -13,14 +13,13 @@ import numpy as np
 from s2sgrad.analysis import results
 from s2sgrad.analysis.flow import WRITES
 from s2sgrad.analysis.ownership import base_of, is_written, items_of
-from s2sgrad.derive import operands
+from s2sgrad.derive import operands, promotion
 from s2sgrad.derive.sweep import OPTIONAL_SCALAR, narrow
 from s2sgrad.derive.tangents import Tangent, Tangents
 from s2sgrad.errors import Blocker
 from s2sgrad.ir import syntax
 from s2sgrad.ir.nodes import TRUE, Const, Display, Effects, Op, Role, Value, is_constant
 from s2sgrad.ir.types import ANY, ARRAY, BOOL, INERT, NUMBER, OBJECT, SCALAR, Type
-from s2sgrad.rules import define
 from s2sgrad.rules.registry import REGISTRY, Custom, Elementwise, Primitive, View
 from s2sgrad.runtime import numbers, python, tangents
 from s2sgrad.runtime.nests import Nest
@@ -110,16 +109,15 @@ def _indexable(p: Tangents, t: Value) -> Value:
 
 def _elementwise(p: Tangents, op: Op, entry: Elementwise) -> Tangent | None:
     s, out = p.s, op.result
-    given = dict(zip(entry.partials, op.args, strict=True)) | {"out": out}
     parts, flags, gates = [], [], set()
     for operand, slope in zip(op.args, entry.partials.values(), strict=True):
         if slope is None or (tangent := _operand(p, operand)) is None:
             continue
-        t, start = narrow(tangent.value), len(s.nodes)
+        t = narrow(tangent.value)
         if not isinstance(tangent.value, Const):
             arrays.note_same_shape(s, tangent.value, operand)
-        args = [t if name == "d" else p.as_read(op, given[name]) for name in define.parameters(slope)]
-        part = operands.inline(p, op, slope, calls.Arguments(args))
+        arguments, start = promotion.for_partial(p, op, entry, slope, t), len(s.nodes)
+        part = operands.inline(p, op, slope, arguments)
         gate = p.gates.get(operand, t)
         if not entry.selects and _may_be_singular(s.nodes[start:]):
             is_pole = op.function in _POLES and out.type.only(SCALAR) and operand not in p.selected
@@ -197,8 +195,7 @@ def _primitive(p: Tangents, op: Op, entry: Primitive) -> Sequence[Tangent | None
 
 def _by_rule(p: Tangents, op: Op, entry: Primitive, inputs: Sequence[Value]) -> Value:
     """A reverse rule is linear in its `d`. Where an entry states no tangent, that is the rule's own adjoint."""
-    s, given = p.s, operands.arguments_of(op)
-    read = given.with_values([p.as_read(op, arg) for arg in op.args])
+    s, read = p.s, promotion.for_rule(p, op, entry)
     outs = [p.as_read(op, result) for result in op.results]
     out = outs[0] if len(outs) == 1 else s.tuple_of(outs)
     t = inputs[0] if entry.inputs == 1 else s.tuple_of(inputs)

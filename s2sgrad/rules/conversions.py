@@ -12,7 +12,7 @@ from s2sgrad.rules.define import composite, peek, reverse
 from s2sgrad.rules.registry import View
 from s2sgrad.rules.samples import MATRIX, call, complex_normal, normal, uniform
 from s2sgrad.runtime.nests import stop_gradient
-from s2sgrad.runtime.numbers import can_cast, unbroadcast
+from s2sgrad.runtime.numbers import can_cast, is_inexact, unbroadcast
 
 NESTED = [MATRIX, call([normal(), normal()]), call([[normal(), 1.0], normal(2)]), call(normal(2), dtype=complex)]
 
@@ -30,6 +30,12 @@ def asarray(d: Any, out: Any, a: Any, dtype: Any = None, order: Any = None) -> A
 def as_array(a: Any) -> Any:
     """`np.asarray` for composites. Nothing is left of it where `a` is known to be an array."""
     return a if isinstance(a, np.ndarray) else np.asarray(a)
+
+
+def as_floats(a: Any) -> Any:
+    """Data as a composite must take it, if its op converts to floats before it computes. A number stays a number."""
+    given = a if isinstance(a, (np.ndarray, np.generic, int, float, complex)) else np.asarray(a)
+    return given if is_inexact(given) else 1.0 * given
 
 
 @composite(np.array, samples=[call(normal(2), copy=True), call(normal(2), ndmin=2), call(normal(2), copy=None)])

@@ -178,6 +178,7 @@ def _insert_tangent(t: Any, out: Any, arr: Any, obj: Any, values: Any, axis: Any
 @reverse(
     np.insert,
     inputs=3,
+    indices=("obj",),
     tangent=_insert_tangent,
     samples=[
         call(normal(3), 0, normal()),

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from s2sgrad.rules import dims
-from s2sgrad.rules.conversions import as_array
+from s2sgrad.rules.conversions import as_array, as_floats
 from s2sgrad.rules.define import chain, composite, is_active, peek, reverse, unsupported
 from s2sgrad.rules.models import Model, kind_of
 from s2sgrad.rules.samples import KNOTS, POINTS, call, complex_normal, normal, uniform
@@ -56,7 +56,7 @@ def fitted(basis: Any, y: Any, w: Any, rcond: Any, square: Any) -> Any:
     They are scaled as NumPy scales them, which decides the answer where the points are too few.
     """
     columns = basis if w is None else basis * as_array(w)[:, None]
-    targets = as_array(y) if w is None else (as_array(y).T * as_array(w)).T
+    targets = as_floats(y) if w is None else (as_floats(y).T * as_array(w)).T
     squares = np.sum(square(columns), 0)
     scale = np.sqrt(squares + (squares == 0))
     solution, residuals, rank, singular = np.linalg.lstsq(columns / scale, targets, rcond)
@@ -73,7 +73,7 @@ def fitted(basis: Any, y: Any, w: Any, rcond: Any, square: Any) -> Any:
 )
 def polyfit(x: Any, y: Any, deg: int, rcond: Any = None, full: bool = False, w: Any = None, cov: Any = False) -> Any:
     cutoff = len(x) * np.finfo(np.result_type(as_array(x), 0.0)).eps if rcond is None else rcond
-    coefficients, residuals, rank, singular, columns = fitted(np.vander(x, deg + 1), y, w, cutoff, np.square)
+    coefficients, residuals, rank, singular, columns = fitted(np.vander(as_floats(x), deg + 1), y, w, cutoff, np.square)
     if full:
         return coefficients, residuals, rank, singular, cutoff
     if not cov:

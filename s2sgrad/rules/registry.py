@@ -86,6 +86,8 @@ class Primitive(Entry):
     rule: Rule
     inputs: int = 1
     """Negative for all the positional arguments."""
+    indices: tuple[str, ...] = ()
+    """The parameters among the inputs that are positions. Other integer inputs reach the rule as floats."""
     view: View = View.NEVER
     shape: Callable[..., Any] | None = None
     """The shape of the result. See `analysis.results` for how it is called."""

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from s2sgrad.rules import dims, samples
-from s2sgrad.rules.conversions import as_array
+from s2sgrad.rules.conversions import as_array, as_floats
 from s2sgrad.rules.define import composite, reverse
 from s2sgrad.rules.samples import call, complex_normal, normal, uniform
 from s2sgrad.runtime import series
@@ -80,15 +80,13 @@ def _slope_along(f: Any, spacing: Any, axis: int, edge_order: int) -> Any:
     else:
         if np.ndim(spacing) != 1 or len(spacing) != last.shape[-1]:
             raise ValueError("when 1d, distances must match the length of the corresponding dimension")
-        widths = _steps(as_array(spacing))
+        widths = _steps(as_floats(spacing))
         chords = _steps(last) / widths
         inner = (widths[1:] * chords[..., :-1] + widths[:-1] * chords[..., 1:]) / (widths[:-1] + widths[1:])
     start = chords[..., :1] if edge_order == 1 else 2.0 * chords[..., :1] - inner[..., :1]
     end = chords[..., -1:] if edge_order == 1 else 2.0 * chords[..., -1:] - inner[..., -1:]
     slopes = np.concatenate((start, inner, end), -1)
-    return np.swapaxes(
-        slopes if slopes.dtype == last.dtype else slopes.astype(np.result_type(last.dtype, 0.0)), axis, -1
-    )
+    return np.swapaxes(slopes if slopes.dtype == last.dtype else slopes.astype(last.dtype), axis, -1)
 
 
 @composite(
@@ -104,7 +102,7 @@ def _slope_along(f: Any, spacing: Any, axis: int, edge_order: int) -> Any:
     ],
 )
 def gradient(f: Any, *varargs: Any, axis: Any = None, edge_order: int = 1) -> Any:
-    a = as_array(f)
+    a = as_floats(as_array(f))
     count = a.ndim if axis is None else len(axis) if isinstance(axis, (tuple, list)) else 1
     if len(varargs) > 1 and len(varargs) != count:
         raise TypeError("invalid number of arguments")
@@ -169,7 +167,7 @@ def periodic_interp(x: Any, xp: Any, fp: Any, left: Any = None, right: Any = Non
         return np.interp(x, xp, fp, left, right)
     if period == 0:
         raise ValueError("period must be a non-zero value")
-    length = abs(period)
+    length = abs(as_floats(period))
     wrapped = np.asarray(xp, float) % length
     order = np.argsort(wrapped)
     knots, values = wrapped[order], as_array(fp)[order]
