@@ -1,53 +1,40 @@
 """Random programs against plain execution and an independent oracle.
 
-S2SGRAD_FUZZ_PROGRAMS   how many programs (default 60)
-S2SGRAD_FUZZ_SEED       which ones (default 0)
-S2SGRAD_FUZZ_BACKEND    "numpy" (default) or "numba"
-S2SGRAD_FUZZ_MODE       "reverse", "forward" or "second" (default: all, with fewer programs for the last two)
+For more programs, run `python -m fuzzing --seeds 0:10000` in this directory. It also takes `--backend` and `--mode`.
 """
-
-import os
-import random
 
 import pytest
 from fuzzing import judge as judging
-from fuzzing.judge import Case, judge, shrink
+from fuzzing.campaign import case_of, report
+from fuzzing.judge import Case, judge
 from fuzzing.oracle import Unfit
-from fuzzing.programs import write_program
-from hypothesis import HealthCheck, Phase, given, reject, seed, settings
-from hypothesis import strategies as st
+from fuzzing.shrinking import shrink
 
-PROGRAMS = int(os.environ.get("S2SGRAD_FUZZ_PROGRAMS", "60"))
-SEED = int(os.environ.get("S2SGRAD_FUZZ_SEED", "0"))
-BACKEND = os.environ.get("S2SGRAD_FUZZ_BACKEND", "numpy")
-MODE = os.environ.get("S2SGRAD_FUZZ_MODE")
-SHARES = {MODE: 1} if MODE else {"reverse": 1, "forward": 3, "second": 12}
+BATCHES = 8
+PROGRAMS_IN_A_BATCH = {
+    ("numpy", "reverse"): 40,
+    ("numpy", "forward"): 10,
+    ("numpy", "second"): 4,
+    ("numba", "reverse"): 2,
+}
 
 
-@pytest.mark.parametrize("mode", SHARES)
-def test_random_programs(mode):
-    """Hypothesis picks the programs. A failure is shrunk as source, which takes far fewer compilations."""
-
-    @seed(SEED)
-    @settings(
-        max_examples=max(1, PROGRAMS // SHARES[mode]),
-        deadline=None,
-        database=None,
-        phases=[Phase.generate],
-        suppress_health_check=list(HealthCheck),
-    )
-    @given(st.integers(0, 2**48))
-    def holds(number):
-        case = Case(write_program(random.Random(number), BACKEND), number, BACKEND, mode=mode)
+@pytest.mark.parametrize(
+    "batch", [0, *(pytest.param(n, marks=pytest.mark.sampled(one_in=100)) for n in range(1, BATCHES))]
+)
+@pytest.mark.parametrize(("backend", "mode"), PROGRAMS_IN_A_BATCH)
+def test_random_programs(backend, mode, batch):
+    size, judged = PROGRAMS_IN_A_BATCH[backend, mode], 0
+    for seed in range(batch * size, (batch + 1) * size):
+        case = case_of(seed, backend, mode)
         try:
             fault = judge(case)
         except Unfit:
-            reject()
+            continue
         if fault is not None:
-            case, fault = shrink(case, fault)
-            pytest.fail(f"{fault.kind}, with seed {case.seed}\n\n{case.text}\n{fault.detail}", pytrace=False)
-
-    holds()
+            pytest.fail(report(*shrink(case, fault)), pytrace=False)
+        judged += 1
+    assert judged >= size / 2
 
 
 @pytest.mark.parametrize(

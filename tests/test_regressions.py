@@ -1,4 +1,4 @@
-"""The smallest program of each fault that the fuzzer has found. `fuzzing.programs` explains the names."""
+"""The smallest program of each fault that the fuzzer has found. `fuzzing.grammar` explains the names."""
 
 from textwrap import dedent
 

@@ -7,13 +7,16 @@ import os
 import random
 
 import pytest
-from fuzzing import judge, oracle
+from fuzzing import judge, oracle, topics
 from fuzzing.programs import write_program
+from fuzzing.shrinking import shrink
 
 import s2sgrad
 from s2sgrad import value_and_grad
 
 FIRST, COUNT = int(os.environ.get("S2SGRAD_FUZZ_SEED", 0)), int(os.environ.get("S2SGRAD_FUZZ_PROGRAMS", 8))
+TOPICS = (topics.CHECKPOINTS, topics.BUILTINS, topics.LAYOUTS, topics.ALIASES, topics.SURROUNDINGS)
+"""With these, every argument but the last is a source."""
 REFUSED_BY_DESIGN = ("a float that the block computed is asked for through", "the source `")
 
 
@@ -69,11 +72,11 @@ def explained(f, wrt, **options):
 def test_program(seed, transform, monkeypatch):
     monkeypatch.setattr(s2sgrad, "value_and_grad", transform)
     monkeypatch.setattr(judge, "LIMITS", (*judge.LIMITS, *REFUSED_BY_DESIGN))
-    case = judge.Case(write_program(random.Random(seed), "numpy"), seed, transform="value_and_grad")
+    case = judge.Case(write_program(random.Random(seed), topics=TOPICS), seed, transform="value_and_grad")
     try:
         fault = judge.judge(case)
     except oracle.Unfit:
         pytest.skip("the program cannot be judged")
     if fault is not None:
-        case, fault = judge.shrink(case, fault)
+        case, fault = shrink(case, fault)
         pytest.fail(f"{fault.kind}\n{case.text}\n{fault.detail}", pytrace=False)

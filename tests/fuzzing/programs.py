@@ -1,166 +1,21 @@
-"""Write random programs that are smooth between their branches and always end.
+"""Write random programs that are smooth between their branches and always end."""
 
-Every expression has a kind, which fixes its shape, so any two of a kind can stand in for each other:
-
-    s  a float              v  an array of 4          h  an array of 2        m  an array of 2 by 2
-    i  an int in range(4)   l  a list of 2+ floats    r  a list of 2+ `v`     t  a tuple of `s` and `v`
-    o  a `Box`              d  a dict of floats under "p" and "q", and a `v` under "v"
-    b  a list of 2 `Box`    w  an array whose length varies           f  a function from `s` to `s`
-    u  either `s` or `v`    q  a list of 2+ `u`                       n  either `s` or `None`
-"""
-
+import functools
 import re
 
-PRELUDE = """\
-class Box:
-    def __init__(self, w, v):
-        self.w = w
-        self.v = v
+from fuzzing.calls import SOURCES
+from fuzzing.grammar import CORE, USES, WORDS
+from fuzzing.topics import CHECKPOINTS, HUGE_INTEGERS, INDICES, INTEGER_LISTS, LAYOUTS, NARROW_DATA, TOPICS
 
-    def energy(self, z):
-        return self.w * z + self.v[1]
-
-    def push(self, z):
-        self.v[0] = self.w * z
-        self.w = z
-
-    @property
-    def head(self):
-        return self.v[:2]
+LITERALS = {kind: text for topic in (CORE, *TOPICS) for kind, text in topic.literals.items()}
+_HOLE = re.compile(r"\{(!?[a-zA-Z]+|\+?=|\+)\}")
+_ALWAYS_AT_HAND = {"s", "v", "h", "i", "c"}
 
 
-def checked(z):
-    if z > 0.3:
-        raise ValueError("too large")
-    return z * z
-
-
-def each_scaled(items, z):
-    for item in items:
-        yield item * z
-"""
-
-# `{s}` is any expression of that kind, and `{S}` one that names something which exists already.
-# `{c}` is a condition, `{k}` a float literal, `{j}` an index into two items, and `{+}` an arithmetic operator.
-EXPRESSIONS = {
-    "s": [
-        *["({s} {+} {s})"] * 6,
-        *["{V}[{i}]"] * 3,
-        *("np.sin({s})", "math.tanh({s})", "(-{s})", "({s} / (2.0 + np.cos({s})))", "({S} ** 2)", "float({s})"),
-        *("np.sum({v})", "{h}.sum()", "np.mean({m})", "({v} @ {v})", "np.dot({h}, {h})", "{M}[{j}, {j}]", "{H}[{j}]"),
-        *("({s} if {c} else {s})", "max({s}, {s})", "min({s}, {s})", "stop_gradient({s})", "({s} * {i})", "{k}"),
-        *("{L}[{j}]", "{L}[-1]", "sum({l})", "sum(e * {S} for e in {L})", "{D}[{key}]", "{D}.get('z', {s})"),
-        *("{T}[0]", "{O}.w", "{O}.energy({s})", "{F}({s})", "{F}({s})", "{M}[{j}][{j}]"),
-        *("np.sum({u})", "np.sum({U})", "{W}[-1]", "{w}.sum()", "({s} if {N} is None else {first})", "1"),
-        *("sum(each_scaled({L}, {s}))", "sum(map({F}, {L}[:2]))", "sorted({L})[0]"),
-        *("stop_gradient({L})[{j}]", "stop_gradient({O}).w", "stop_gradient({D})['v'][{i}]"),
-        *("checked({s})", "[{F}, {f}][{j}]({s})", "[lambda: e * {S} for e in {H}][0]()", "({s}, {s})[{j}]"),
-        *("sum(np.sum(e) for e in {D}.values())", "max({l})", "[{l}, {L}][{j}][{j}]", "getattr({O}, 'w')"),
-    ],
-    "v": [
-        *["({v} {+} {v})", "({v} {+} {s})", "({s} * {v})"] * 2,
-        *("np.tanh({v})", "{V}.copy()", "{V}[::-1]", "{V}[:]", "{M}.reshape(4)", "{M}.ravel()", "{M}.T.ravel()"),
-        *("({V} if {c} else {V})", "({v} if {c} else {v})", "np.zeros(4)", "np.ones(4)", "np.zeros_like({V})"),
-        *("np.array([{s}, {s}, {k}, {S}])", "np.concatenate([{h}, {h}])", "{V}[[0, 2, 2, 1]]", "np.cumsum({v})"),
-        *("np.where({V} > 0.1, {v}, {v})", "(stop_gradient({v}) * {v})", "np.asarray({V})"),
-        *("{R}[{j}]", "{R}[-1]", "{D}['v']", "{T}[1]", "{O}.v") * 2,
-        *("({U} * {v})", "({V} + {u})", "({W}[:1] * {v})", "({m} * {M}[:, :1]).ravel()"),
-    ],
-    "h": [
-        *("{V}[:2]", "{V}[2:]", "{V}[1:3]", "{V}[::2]", "{V}[{j}::2]", "{M}[{j}]", "{M}[:, {j}]", "{H}[::-1]"),
-        *("({h} {+} {h})", "({h} * {s})", "({m} @ {h})", "{m}.sum(axis=0)", "{V}[[3, 0]]", "{O}.head"),
-        *("np.array({L}[:2])", "({H} if {c} else {H})"),
-    ],
-    "m": [
-        *["{v}.reshape(2, 2)"] * 2,
-        *("{M}.T", "({m} {+} {m})", "({m} * {h})", "({m} @ {m})", "np.outer({h}, {h})", "np.stack([{h}, {h}])"),
-    ],
-    "i": ["0", "1", "2", "3", "(({I} + 1) % 4)", "(3 - {I})", "(1 if {c} else 2)"],
-    "l": [
-        *["[{s}, {s}]"] * 3,
-        *("[{s}, {s}, {s}]", "[{s}] * 2", "list({L})", "{L}[::-1]", "({L} + [{s}])", "[e * {S} for e in {L}]"),
-        *("[np.sin(e) for e in {V}]", "({L} if {c} else {l})"),
-    ],
-    "r": [*["[{v}, {v}]"] * 3, "[{V}] * 2", "[e * {S} for e in {R}]", "list({R})", "({R} if {c} else {r})"],
-    "t": [*["({s}, {v})"] * 3, "({T} if {c} else {t})"],
-    "d": [*["{'p': {s}, 'q': {s}, 'v': {v}}"] * 3, "dict({D})", "{**{D}, 'q': {s}}", "({D} if {c} else {d})"],
-    "o": [*["Box({s}, {v})"] * 3, "({O} if {c} else {o})", *["{B}[{j}]"] * 3],
-    "b": ["[{o}, {o}]", "[Box(e, {v}) for e in {H}]"],
-    "u": ["{s}", "{v}", "({s} if {c} else {v})", "({u} {+} {u})", "np.sin({U})", "({U} * {s})", *["{Q}[{j}]"] * 2],
-    "q": ["[{u}, {u}]", "[{s}, {v}]", "[{s}] * 2"],
-    "n": ["None", "({s} if {c} else None)"],
-    "w": [
-        "{V}[{i}:]",
-        "{V}[: {i} + 1]",
-        "({w} * {s})",
-        "np.sin({w})",
-        "np.concatenate([{w}, {h}])",
-        "{W}[::-1]",
-        "{h}",
-    ],
-    "f": ["(lambda z: z * {S})", "(lambda z: z + {V}[{j}])", "(lambda z, w={S}: w * z)", "np.sin", "{O}.energy"],
-    "c": [
-        *["{S} > {k}", "{s} < {s}", "{I} > 1", "{I} % 2 == 0", "{V}[{j}] > 0.0"] * 2,
-        *("({c} and {c})", "({c} or {c})", "(not {c})"),
-    ],
-}
-LITERALS = {
-    "s": "{k}",
-    "v": "np.full(4, {k})",
-    "h": "{V}[1:3]",
-    "m": "{V}.reshape(2, 2)",
-    "i": "{j}",
-    "l": "[{S}, {S}]",
-    "r": "[{V}, {V}]",
-    "t": "({S}, {V})",
-    "d": "{'p': {S}, 'q': {S}, 'v': {V}}",
-    "o": "Box({S}, {V})",
-    "f": "np.sin",
-    "b": "[{O}, {O}]",
-    "u": "{S}",
-    "q": "[{S}, {V}]",
-    "n": "({S} if {I} > 1 else None)",
-    "w": "{V}[{I}:]",
-    "c": "{S} > {k}",
-}
-WORDS = {
-    "k": ["0.5", "-0.3", "0.7", "1.2", "-0.8", "0.25"],
-    "+": ["+", "-", "*", "*"],
-    "=": ["=", "=", "+=", "-=", "*="],
-    "+=": ["+=", "-=", "*="],
-    "j": ["0", "1", "0", "1", "{I} % 2"],
-    "key": ["'p'", "'q'", "'p'", "'q'", "('p' if {c} else 'q')"],
-}
-# `{!s}` is a variable of that kind that may be assigned. A statement is used only if its variables exist.
-STATEMENTS = [
-    *["{!s} {=} {s}", "{!v} {=} {v}", "{V}[{i}] {=} {s}"] * 4,
-    *("{!v} {+=} {s}", "{!h} {=} {h}", "{!m} {=} {m}", "{!s}, {!s} = {s}, {s}", "{!v}, {!v} = {V}, {V}"),
-    *("{V}[:] {=} {v}", "{V}[1:3] {=} {h}", "{V}[::2] {=} {s}", "{V}[1:] {=} {V}[:-1]", "{V}[[0, 3]] {=} {h}"),
-    *("{V}[[1, 1]] = {h}", "{V}[{V} > 0.2] {=} {s}", "{V}[0], {V}[{i}] = {V}[{i}], {s}", "{H}[{j}] {=} {s}"),
-    *("{!h}[:] {=} {h}", "{M}[{j}, {j}] {=} {s}", "{M}[{j}] {=} {h}", "{!m}[:, {j}] {=} {h}"),
-    *("np.add.at({V}, [0, 0], {h})", "np.multiply({v}, {s}, out={V})", "{V}.fill({s})", "events.append({i})"),
-    *("{!l}[{j}] {=} {s}", "{!l}[-1] {=} {s}", "{!l}.append({s})", "{!l}.reverse()", "{!l} = {l}") * 2,
-    *("{!l}.insert(0, {s})", "{!l} += [{s}]", "if len({!l}) > 2: {V}[{i}] = {first}.pop()"),
-    *("{!r}[{j}] {=} {v}", "{!r}.append({v})", "{!r}[{j}][{i}] {=} {s}", "{!r} = {r}") * 2,
-    *("{!d}[{key}] {=} {s}", "{!d}['v'] {=} {v}", "{!d}['z'] = {s}", "{!d} = {d}", "{!d}.update(p={s})") * 2,
-    *("{!o}.w {=} {s}", "{!o}.v {=} {v}", "{!o}.v[{i}] {=} {s}", "{!o}.push({s})", "{!o} = {o}") * 2,
-    *("{!s}, {!v} = {t}", "{!t} = {t}", "{!i} = {i}", "{!f} = {f}"),
-    *("{!u} {=} {u}", "{!u} {+=} {v}", "{V}[:] {=} {U}", "{!q}[{j}] {=} {u}", "{!q}.append({u})", "{!n} = {s}") * 3,
-    *("{!w} = {w}", "{!w} {+=} {s}", "{!w}[-1] {=} {s}", "{!b}[{j}] = {o}", "{!b}[{j}].w {=} {s}", "{!n} = {n}") * 3,
-    *("store[{i}] {=} {s}", "{!s} {+=} store[{i}]", "{!d}.pop('z', None)", "{!l}[:2] = {s}, {s}"),
-    *("{!s}, *{!l} = {v}", "{!h}, {!h} = {M}", "{!l}.extend({h})", "{!r}.reverse()", "{!l}.sort()", "{V}.sort()"),
-    *("{!o}.w, {!o}.w = {s}, {O}.w", "{!r}[0], {first}[1] = {first}[1], {first}[0]", "{!v} = {!v} = {v}"),
-]
-LOOPS = [
-    *[("range({I})", "i")] * 3,
-    *(("range(2)", "i"), ("range(3, 0, -1)", "i"), ("{V}", "s")),
-    *(("{L}[:3]", "s"), ("{R}[:2]", "v"), ("{M}", "h")),
-    *(("enumerate({V})", "is"), ("zip({H}, {L})", "ss")),
-    ("({V}, {V})", "v"),
-    *(("{B}", "o"), ("each_scaled({H}, {S})", "s"), ("reversed({Q}[:3])", "u")),
-    ("list({D}.values())", "u"),
-]
-_HOLE = re.compile(r"\{(!?[a-zA-Z]|key|first|\+?=|\+)\}")
+@functools.cache
+def holes(template):
+    """The holes that an expression or a variable fills."""
+    return [word for word in _HOLE.findall(template) if word not in (*WORDS, "first", "last")]
 
 
 class Scope:
@@ -176,17 +31,38 @@ class Scope:
     def names(self, kind, assignable=False):
         return [name for name, own in self.kinds.items() if own == kind and not (assignable and name in self.fixed)]
 
+    def can_fill(self, template):
+        return all(
+            self.names(hole[1:], assignable=True)
+            if hole[0] == "!"
+            else hole.lower() in LITERALS or self.names(hole.lower())
+            for hole in holes(template)
+        )
+
+    def has_all_for(self, template):
+        """Whether no container has to be made on the spot."""
+        return all(
+            self.names(hole.lower()) or hole.lower() in _ALWAYS_AT_HAND for hole in holes(template) if hole.isupper()
+        )
+
 
 class Writer:
-    """Each program keeps to a few kinds and templates, so that those few meet each other often."""
+    """Each program keeps to a few topics, kinds and templates, so that those few meet each other often.
 
-    def __init__(self, random):
-        self.random, self.count, self.budget = random, 0, 0
-        self.kinds = random.sample("ssvvvhhmllrrtdooffbuuuqqnw", 3)
+    `size` is about the most statements that `f` has after its first definitions.
+    """
+
+    KINDS = "ssvvvhhmllrrtdooffbuuuqqnw"
+
+    def __init__(self, random, topics, size):
+        self.random, self.topics, self.size, self.count, self.budget = random, topics, size, 0, 0
+        self.kinds = random.sample(self.KINDS, 2 if topics else 3)
         self.favoured = {}
 
     def is_favoured(self, template):
-        return self.favoured.setdefault(template, self.chance(0.3))
+        if template not in self.favoured:
+            self.favoured[template] = self.chance(0.3)
+        return self.favoured[template]
 
     def fresh(self, kind):
         self.count += 1
@@ -202,10 +78,10 @@ class Writer:
             word = match[1]
             if word in WORDS:
                 return self.fill(self.random.choice(WORDS[word]), scope, 0)
-            if word == "first":
-                return named[0]
+            if word in ("first", "last"):
+                return named[0 if word == "first" else -1]
             if word[0] == "!":
-                named.append(self.random.choice(scope.names(word[1], assignable=True)))
+                named.append(self.random.choice(scope.names(word[1:], assignable=True)))
             elif word.isupper():
                 named.append(self.existing(word.lower(), scope))
             else:
@@ -218,19 +94,22 @@ class Writer:
         names = scope.names(kind)
         if names:
             return self.random.choice(names + names[-2:])
-        return self.random.choice("0123") if kind == "i" else self.fill(LITERALS[kind], scope, 0)
+        return self.random.choice("0123") if kind == "i" else f"({self.fill(LITERALS[kind], scope, 0)})"
 
     def usable(self, templates, scope):
-        """Most often, a template for which no container has to be made on the spot."""
-        while True:
-            template = self.random.choice(templates)
-            if not (self.is_favoured(template) or self.chance(0.1)):
-                continue
-            if all(scope.names(kind, assignable=True) for kind in re.findall(r"\{!(\w)\}", template)) and (
-                all(scope.names(kind.lower()) for kind in re.findall(r"\{([LRTDOFMBUQNW])\}", template))
-                or self.chance(0.1)
-            ):
+        """One of the templates that can be filled here, or `None`."""
+        fit = [each for each in templates if scope.can_fill(each)]
+        weights = [(1 if self.is_favoured(each) else 0.1) * (1 if scope.has_all_for(each) else 0.05) for each in fit]
+        return self.random.choices(fit, weights)[0] if fit else None
+
+    def production(self, templates_of, scope, topical=0.5):
+        """A template of one of the program's topics, with the probability `topical`, or else of the core."""
+        own = [each for each in map(templates_of, self.topics) if each]
+        if own and (self.chance(topical) or not templates_of(CORE)):
+            template = self.usable(self.random.choice(own), scope)
+            if template is not None:
                 return template
+        return self.usable(templates_of(CORE), scope)
 
     def expression(self, kind, scope, depth):
         if kind != "c" and (depth <= 0 or (scope.names(kind) and self.chance(0.3))):
@@ -238,7 +117,8 @@ class Writer:
         helpers = [helper for helper in scope.helpers if helper[2] == kind]
         if helpers and self.chance(0.3):
             return self.call(self.random.choice(helpers), scope, depth - 1)
-        return self.fill(self.usable(EXPRESSIONS[kind], scope) if depth >= 0 else LITERALS[kind], scope, depth - 1)
+        template = self.production(lambda topic: topic.expressions.get(kind, ()), scope, 0.4) if depth >= 0 else None
+        return self.existing(kind, scope) if template is None else self.fill(template, scope, depth - 1)
 
     def call(self, helper, scope, depth):
         name, kinds, _ = helper
@@ -252,17 +132,26 @@ class Writer:
 
     def statement(self, scope):
         self.budget -= 1
-        simple = [self.simple] * 9 + [self.definition] * 4 + [self.leave] + [self.invocation] * 2 * bool(scope.helpers)
+        simple = [self.simple] * 9 + [self.definition] * 3 + [self.leave] + [self.invocation] * 2 * bool(scope.helpers)
+        simple += [self.use] * 6 * bool(self.topics) + [self.leave] * 2 * scope.in_loop
         compound = [self.branch] * 3 + [self.for_loop] * 3 + [self.while_loop, self.attempt, self.closure]
-        return self.random.choice(simple + [self.leave] * 2 * scope.in_loop + compound * (self.budget > 0))(scope)
+        compound += [self.with_block] * 4 * any(topic.managers for topic in self.topics)
+        if scope.in_loop:
+            compound += [self.while_loop, self.while_loop, self.attempt] * 2 * (CHECKPOINTS in self.topics)
+        else:
+            compound += [self.for_loop] * (12 if CHECKPOINTS in self.topics else 3)
+        return self.random.choice(simple + compound * (self.budget > 0))(scope)
 
     def simple(self, scope):
-        if not scope.names("s") and not scope.names("v"):
-            return self.definition(scope)
-        return [self.fill(self.usable(STATEMENTS, scope), scope, self.random.choice([0, 1, 1, 2]))]
+        template = self.production(lambda topic: topic.statements, scope, 0.6)
+        return [self.fill(template, scope, self.random.choice([0, 1, 1, 2]))]
 
-    def definition(self, scope):
-        kind = self.random.choice(["v", *self.kinds])
+    def use(self, scope):
+        """A statement that turns on an expression of one of the program's topics."""
+        return [self.fill(self.production(uses, scope, 1) or "pass", scope, self.random.choice([0, 0, 1]))]
+
+    def definition(self, scope, kind=None):
+        kind = kind or self.random.choice(["v", *self.kinds])
         name = self.fresh(kind)
         first, second = (f"{name} = {self.expression(kind, scope, self.random.choice([1, 1, 2]))}" for _ in range(2))
         lines = (
@@ -288,12 +177,14 @@ class Writer:
             lines += [self.fill("elif {c}:", scope, 0), *self.block(scope.inner())]
         return lines + (["else:", *self.block(scope.inner())] if self.chance(0.5) else [])
 
-    def loop_items(self):
-        return self.random.choice(LOOPS)
+    def with_block(self, scope):
+        manager = self.production(lambda topic: topic.managers, scope)
+        return [self.fill(f"with {manager}:", scope, 0), *self.block(scope.inner())] if manager else self.simple(scope)
 
     def for_loop(self, scope):
-        items, kinds = self.loop_items()
-        names = {self.fresh(kind): kind for kind in kinds}
+        items = self.production(lambda topic: [items for items, _ in topic.loops], scope, 0.8)
+        kinds = next(kinds for topic in (*self.topics, CORE) for each, kinds in topic.loops if each == items)
+        names = {self.fresh(kind): kind for kind in kinds.split()}
         lines = [
             self.fill(f"for {', '.join(names)} in {items}:", scope, 0),
             *self.block(scope.inner(names, in_loop=True), 3),
@@ -302,7 +193,7 @@ class Writer:
 
     def while_loop(self, scope):
         n = self.fresh("i")
-        test = self.fill(self.random.choice([f"{n} < {{I}}", f"{n} < 3 and {{c}}", "True"]), scope, 0)
+        test = self.fill(self.random.choice([f"{n} < {{i}}", f"{n} < 3 and {{c}}", "True"]), scope, 1)
         end = [f"    if {n} > 1:", "        break"] if test == "True" else []
         body = self.block(scope.inner({n: "i"}, fixed=scope.fixed | {n}, in_loop=True), 3)
         return [f"{n} = 0", f"while {test}:", *end, f"    {n} += 1", *body]
@@ -318,11 +209,14 @@ class Writer:
             lines += [self.random.choice(["else:", "finally:"]), *indented(self.simple(scope))]
         return lines
 
+    def decorators(self):
+        return ["@checkpoint"] if CHECKPOINTS in self.topics and self.chance(0.7) else []
+
     def closure(self, scope):
         name, z = self.fresh("g"), self.fresh("s")
         shared = [each for each in scope.kinds if each not in scope.fixed and self.chance(0.25)]
         inner = scope.inner({z: "s"}, fixed=set(scope.kinds) - set(shared), returns="s", in_loop=False)
-        lines = [f"def {name}({z}):", *([f"    nonlocal {', '.join(shared)}"] if shared else [])]
+        lines = [*self.decorators(), f"def {name}({z}):", *([f"    nonlocal {', '.join(shared)}"] if shared else [])]
         lines += self.block(inner) if self.chance(0.7) else []
         scope.helpers.append((name, "s", "s"))
         return [*lines, f"    return {self.expression('s', inner, 2)}"]
@@ -341,80 +235,106 @@ class Writer:
             lines.append(f"    {result} = {name}({', '.join(args)}, {depth} - 1)")
             params[depth], scope.kinds[result] = "i", returns
         lines += self.block(scope)
-        lines = [f"def {name}({', '.join(params)}):", *lines, f"    return {self.expression(returns, scope, 1)}"]
+        lines = [
+            *self.decorators(),
+            f"def {name}({', '.join(params)}):",
+            *lines,
+            f"    return {self.expression(returns, scope, 1)}",
+        ]
         return (name, list(params.values()), returns), lines
 
     def result(self, scope):
         """Reads several variables, so that most of what the program did matters."""
-        readings = {
-            **{"s": "{}", "v": "{0}[1] * {0}.sum()", "h": "{0}[0] * {0}[1]", "m": "{0}[0] @ {0}[:, 1]"},
-            **{"l": "{0}[0] * sum({0})", "r": "{0}[0] @ {0}[-1]", "t": "{0}[0] * {0}[1][2]", "f": "{}(0.5)"},
-            **{
-                "d": "{0}['p'] * {0}['v'][0] + {0}['q']",
-                "o": "{0}.w * {0}.v.sum()",
-                "n": "(0.5 if {0} is None else {0})",
-            },
-            **{
-                "u": "np.sum({0} * {0})",
-                "q": "np.sum({0}[0] * {0}[-1])",
-                "w": "{0} @ {0}",
-                "b": "{0}[0].energy({0}[1].w)",
-            },
-        }
-        names = [name for name, kind in scope.kinds.items() if kind != "i"]
-        chosen = self.random.sample(names, min(len(names), self.random.randint(1, 4)))
-        total = " + ".join(readings[scope.kinds[name]].format(name) for name in chosen)
-        return self.fill({"s": total, "v": f"{{v}} * ({total})", "t": f"({total}, {{v}})"}[scope.returns], scope, 1)
+        readings = {kind: text for topic in (CORE, *self.topics) for kind, text in topic.readings.items()}
+        names = [name for name, kind in scope.kinds.items() if kind in readings]
+        chosen = self.random.sample(names, min(len(names), self.random.randint(2, 4)))
+        terms = [readings[scope.kinds[name]].format(name) for name in chosen]
+        total = " + ".join(
+            terms + [self.production(lambda topic: topic.expressions.get("s", ()), scope, 1)] * bool(self.topics)
+        )
+        return self.fill({"s": total, "v": f"{{v}} * ({total})", "t": f"({total}, {{v}})"}[scope.returns], scope, 0)
+
+    def introductions(self):
+        """The kinds that `f` is given, with the sources first, and those that it starts by making."""
+        given, made = ["s", "v", *(kind for kind in self.kinds if kind in SOURCES and self.chance(0.4))], []
+        for topic in self.topics:
+            offered = list(dict.fromkeys(topic.parameters + topic.variables))
+            for kinds in self.random.sample(offered, min(len(offered), 2 + (len(offered) > 4))):
+                is_given = kinds in topic.parameters and (kinds not in topic.variables or self.chance(0.5))
+                if is_given:
+                    given += [kind for kind in kinds.split() if kind not in given]
+                else:
+                    made.append(kinds)
+        made += [self.random.choice(["v", *self.kinds]) for _ in range(self.random.randrange(2 if self.topics else 3))]
+        self.kinds += [kind for kind in made + given if kind in LITERALS and kind not in CORE.literals][:2]
+        return [*sorted(given, key=lambda kind: kind not in SOURCES), "i"], made
 
     def program(self):
+        given, made = self.introductions()
         helpers, lines = [], []
-        for _ in range(self.random.choice([0, 0, 0, 1, 1, 2])):
+        for _ in range(self.random.choice([0, 0, 0, 0, 1, 1, 2]) if self.size > 4 else self.chance(0.1)):
             helper, text = self.helper(helpers)
             helpers.append(helper)
             lines += text
-        extra = [kind for kind in ("s", "v", *self.kinds) if kind in "svmlrtdobq" and self.chance(0.4)]
-        kinds = ["s", "v", *extra, "i"]
-        params = {self.fresh(kind): kind for kind in kinds}
+        params = {self.fresh(kind): kind for kind in given}
         scope = Scope(params, helpers=helpers, returns=self.random.choice("sssssvt"))
         lines.append(f"def f({', '.join(params)}):")
-        self.budget = self.random.randint(2, 7)
-        for _ in range(self.random.randrange(3)):
-            lines += indented(self.definition(scope))
+        self.budget = self.random.randint(2, self.size)
+        for kind in made:
+            lines += indented(self.definition(scope, kind))
         while self.budget > 0:
             lines += indented(self.statement(scope))
         if helpers:
             lines += indented(self.invocation(scope))
-        result = self.expression(scope.returns, scope, 1) if self.chance(0.1) else self.result(scope)
+        result = self.expression(scope.returns, scope, 1) if self.chance(0.05) else self.result(scope)
         return "\n".join([*lines, f"    return {result}", ""])
 
 
 class LoopWriter(Writer):
     """Keeps to loops over numbers and arrays, which a native back end can compile."""
 
-    def __init__(self, random):
-        super().__init__(random)
-        self.kinds = random.sample("ssssvvhm", 3)
-        self.scalar = self.chance(0.6)
+    KINDS = "ssssvvhm"
+    TOPICS = (CHECKPOINTS, INTEGER_LISTS, NARROW_DATA, HUGE_INTEGERS, LAYOUTS, INDICES)
+    """The topics that it takes more often than the others."""
+
+    def __init__(self, random, topics, size):
+        super().__init__(random, topics, size)
+        self.avoided = set("lrtdofbuqnwLRTDOFBUQNW" + "vhm" * self.chance(0.5))
 
     def usable(self, templates, scope):
-        holes = "lrtdofbuqnwLRTDOFBUQNW" + "vhm" * self.scalar
-        plain = [each for each in templates if not re.search(rf"\{{!?[{holes}]\}}|events| for |\[\[", each)]
-        return super().usable(plain or templates, scope)
+        plain = [
+            each
+            for each in templates
+            if self.avoided.isdisjoint(hole.lstrip("!") for hole in holes(each))
+            and not re.search(r"events| for |\[\[|each_scaled|checked", each)
+        ]
+        return super().usable(plain, scope) or super().usable(templates, scope)
 
     def statement(self, scope):
-        if scope.in_loop or self.chance(0.3):
+        if scope.in_loop or self.chance(0.2):
             return super().statement(scope)
         self.budget -= 1
-        return self.random.choice([self.for_loop, self.for_loop, self.while_loop])(scope)
+        return self.random.choice([self.for_loop] * 4 + [self.while_loop])(scope)
 
-    def loop_items(self):
-        return self.random.choice([each for each in LOOPS if not re.search(r"\{[LRBQD]\}|each_scaled", each[0])])
+
+@functools.cache
+def uses(topic):
+    return [
+        use.replace("@", f"({each})", 1)
+        for kind in USES
+        for use in USES[kind]
+        for each in topic.expressions.get(kind, ())
+    ]
 
 
 def indented(lines):
     return [f"    {line}" for line in lines]
 
 
-def write_program(random, backend="numpy"):
-    """The text of a module that defines `f`. The first letter of each parameter's name is its kind."""
-    return (LoopWriter if backend == "numba" and random.random() < 0.8 else Writer)(random).program()
+def write_program(random, backend="numpy", size=6, topics=TOPICS):
+    """The text of a module that defines `f`. Each parameter is named by its kind and a number."""
+    writer = LoopWriter if backend == "numba" and random.random() < 0.9 else Writer
+    often = LoopWriter.TOPICS * 3 if writer is LoopWriter else (CHECKPOINTS,) * 2
+    lots = [topic for topic in (*topics, *often) if topic in topics]
+    chosen = random.sample(lots, min(len(lots), random.choice([0, 1, 1, 1, 2, 2, 2, 2, 3, 3])))
+    return writer(random, list(dict.fromkeys(chosen)), size).program()

@@ -1,0 +1,118 @@
+"""What every random program finds among its globals. Each copy of a program runs this file afresh."""
+
+import enum
+
+gain = 1.0
+settings = {"scale": 1.0}
+
+
+class Box:
+    def __init__(self, w, v):
+        self.w = w
+        self.v = v
+
+    def energy(self, z):
+        return self.w * z + self.v[1]
+
+    def push(self, z):
+        self.v[0] = self.w * z
+        self.w = z
+
+    @property
+    def head(self):
+        return self.v[:2]
+
+
+class Flags:
+    def __init__(self):
+        self.on = False
+        self.level = 1
+
+
+class classproperty:
+    def __init__(self, getter):
+        self.getter = getter
+
+    def __get__(self, instance, owner):
+        return self.getter(owner)
+
+
+class Base:
+    rate = 1.0
+    shared = 0.5
+
+    @classproperty
+    def step(cls):
+        return cls.rate / 2
+
+    @classmethod
+    def faster(cls, z):
+        return cls.rate * z
+
+
+class Child(Base):
+    pass
+
+
+class Material(enum.Enum):
+    STEEL = 1.5
+    WOOD = 0.5
+
+    @property
+    def stiffness(self):
+        return settings["scale"] * self.value
+
+
+Level = enum.IntEnum("Level", ["NONE", "LOW", "HIGH", "FULL"], start=0)
+
+
+class Squaring(float):
+    def __mul__(self, other):
+        return other * other + self.real
+
+    __rmul__ = __mul__
+
+
+class Doubling(dict):
+    def __getitem__(self, key):
+        return 2 * dict.__getitem__(self, key)
+
+
+class Stepping:
+    """A context manager that advances a generator on the way in and on the way out."""
+
+    def __init__(self, steps):
+        self.steps = steps
+
+    def __enter__(self):
+        next(self.steps)
+
+    def __exit__(self, *error):
+        next(self.steps)
+
+
+def checked(z):
+    if z > 0.3:
+        raise ValueError("too large")
+    return z * z
+
+
+def each_scaled(items, z):
+    for item in items:
+        yield item * z
+
+
+def scaled(z, by=0.5, *, shift=0.0):
+    return z * (z * by + shift)
+
+
+def squared(z):
+    return z * z
+
+
+def damper(damping):
+    return lambda z: z * damping
+
+
+damped = damper(0.5)
+activation = squared
