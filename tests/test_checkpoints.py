@@ -4,14 +4,17 @@ import math
 import pickle
 import random
 import re
+import warnings
 
 import numpy as np
 import pytest
+from oracle import check
 from test_optimize import peak_bytes
 from test_optimize_programs import BLOCKS, PROGRAMS, SEED, check_program, write_program
 
 import s2sgrad
 from s2sgrad import checkpoint, checkpointed
+from s2sgrad.native import frames
 
 X = np.linspace(0.1, 0.9, 6)
 saves_memory = pytest.mark.filterwarnings("error:a checkpoint saves little")
@@ -211,6 +214,204 @@ def catches(x):
 @saves_memory
 def test_any_control_flow_may_be_checkpointed(function):
     np.testing.assert_allclose(s2sgrad.grad(function)(X), slope(function, X), 1e-5, 1e-9)
+
+
+def solves_each_step(x):
+    y = 1.0
+    for _ in checkpointed(range(5)):
+        z = y
+        while abs(z + 0.1 * x[0] * z**3 - y) > 1e-13:
+            z = z - (z + 0.1 * x[0] * z**3 - y) / (1 + 0.3 * x[0] * z * z)
+        y = z
+    return y
+
+
+def counts_inside(x):
+    u = x
+    for t in checkpointed(range(5)):
+        k = 0
+        while k <= t % 3:
+            u = np.sin(u) * x
+            k += 1
+    return np.sum(u)
+
+
+def breaks_inside(x):
+    u = x
+    for t in checkpointed(range(7)):
+        for _ in range(2):
+            for k in range(9):
+                if t % 2:
+                    u = np.sin(u + k) * x
+                if k >= t % 4:
+                    break
+    return np.sum(u)
+
+
+@checkpoint
+def relaxed(u, x):
+    for _ in range(2):
+        while u[0] < 0.4:
+            u = 1.3 * u + 0.1 * x * x
+        u = np.sin(u) * x
+    return u
+
+
+def loops_in_a_marked_call(x):
+    return np.sum(relaxed(relaxed(x, x), x))
+
+
+@pytest.mark.parametrize("function", [solves_each_step, counts_inside, breaks_inside, loops_in_a_marked_call])
+@pytest.mark.parametrize("backend", ["numpy", pytest.param("numba", marks=pytest.mark.sampled(one_in=2))])
+@saves_memory
+def test_a_loop_that_decides_its_own_length_runs_as_often_again(function, backend):
+    check(function, X, backend=backend)
+
+
+@pytest.mark.parametrize("fails", [0, 1])
+def test_an_array_that_only_a_handler_reads_is_measured_only_if_that_runs(fails):
+    def f(x, fails):
+        u, s = x * 1.0, x[0]
+        for _ in checkpointed(range(3)):
+            try:
+                u = 0.4 * x + 0.1 * u
+                if fails:
+                    raise KeyError
+            except KeyError:
+                s = np.mean(u)
+        return s + np.sum(u)
+
+    check(f, X, fails)
+
+
+def test_an_array_that_a_try_fills_is_not_made_again_empty():
+    def f(x):
+        u = x
+        for t in checkpointed(range(8)):
+            weights = np.ones(len(x))
+            try:
+                weights[t] = 0.5
+            except IndexError:
+                u = 0.9 * u
+            u = np.sin(u * weights)
+        return np.sum(u)
+
+    with warnings.catch_warnings(action="ignore"):
+        check(f, X)
+
+
+# Trajectories
+
+
+def by_rows(x, steps, mark):
+    out = np.zeros((steps, len(x)))
+    for t in mark(range(1, steps)):
+        out[t] = 0.9 * np.sin(out[t - 1]) + x
+    return np.sum(out)
+
+
+def by_a_counter(x, steps, mark):
+    out, k = np.zeros((len(x), steps + 1)), 0
+    for _ in mark(range(steps)):
+        out[:, k + 1] = 0.9 * np.sin(out[:, k]) + x
+        k = k + 1
+    return np.sum(out)
+
+
+def by_slices(x, steps, mark):
+    n = len(x)
+    out = np.zeros(n * steps)
+    for t in mark(range(1, steps)):
+        out[t * n : (t + 1) * n] = 0.9 * np.sin(out[(t - 1) * n : t * n]) + x
+    return np.sum(out)
+
+
+def by_elements(x, steps, mark):
+    out = np.zeros((steps, len(x)))
+    for t in mark(range(steps - 1)):
+        for i in range(1, 3):
+            out[t + 1, i] = 0.9 * math.sin(out[t, i] * out[t + 1, i - 1]) + x[i]
+    return np.sum(out)
+
+
+def overwritten_afterwards(x, steps, mark):
+    out = np.zeros((steps, len(x)))
+    for t in mark(range(1, steps)):
+        out[t] = 0.9 * np.sin(out[t - 1]) + x
+        out[t - 1] *= np.cos(out[t])
+    out[1] = 0.0
+    return np.sum(out)
+
+
+def advance(out, t, x):
+    out[t] = 0.9 * np.sin(out[t - 1]) + x
+
+
+marked_advance = checkpoint(advance)
+
+
+def by_calls(x, steps, mark):
+    out, step = np.zeros((steps, len(x))), marked_advance if mark is checkpointed else advance
+    for t in range(1, steps):
+        step(out, t, x)
+    return np.sum(out)
+
+
+def as_a_list(x, steps, mark):
+    out = [x]
+    for _ in mark(range(steps)):
+        out.append(0.9 * np.sin(out[-1]) + x)
+    return np.sum(np.array(out))
+
+
+FILLERS = [by_rows, by_a_counter, by_slices, by_elements, overwritten_afterwards, by_calls]
+
+
+@pytest.mark.parametrize("function", [*FILLERS, as_a_list])
+@pytest.mark.parametrize("backend", ["numpy", pytest.param("numba", marks=pytest.mark.sampled(one_in=7))])
+@pytest.mark.filterwarnings("ignore:a checkpoint saves little")
+def test_checkpoints_do_not_copy_a_trajectory(function, backend, monkeypatch):
+    monkeypatch.setattr(frames, "_MOST_KEPT", 0)  # a block kept between calls would not be seen
+    derivative, wide = s2sgrad.value_and_grad(function, backend=backend), np.linspace(0.1, 0.9, 50)
+    check(function, X, 11, checkpointed, derivative=derivative)
+    assert peak_bytes(derivative, wide, 900, checkpointed) < 2 * peak_bytes(derivative, wide, 900, unmarked)
+
+
+@saves_memory
+def test_a_trajectory_is_all_that_a_checkpointed_loop_keeps():
+    def f(x, steps):
+        out = np.zeros((steps, len(x)))
+        for t in checkpointed(range(1, steps)):
+            out[t] = np.sin(np.sin(np.sin(np.sin(out[t - 1] * x)))) + x
+        return np.sum(out)
+
+    x = np.linspace(0.1, 0.9, 500)
+    assert peak_bytes(s2sgrad.grad(f), x, 400) < 3 * 400 * x.nbytes
+
+
+@saves_memory
+def test_a_ring_buffer_is_still_kept_only_at_checkpoints():
+    def f(x, steps):
+        ring = np.zeros((2, len(x)))
+        for t in checkpointed(range(steps)):
+            ring[1 - t % 2] = np.sin(ring[t % 2]) + x
+        return np.sum(ring)
+
+    x = np.linspace(0.1, 0.9, 2000)
+    assert peak_bytes(s2sgrad.grad(f), x, 900) < 5 * math.sqrt(900) * x.nbytes
+
+
+@saves_memory
+def test_a_pullback_does_not_read_a_trajectory_that_the_caller_holds():
+    def f(x):
+        out = np.zeros((9, len(x)))
+        for t in checkpointed(range(1, 9)):
+            out[t] = np.sin(np.sin(out[t - 1]) * x) + x
+        return out
+
+    out, pullback = s2sgrad.vjp(f)(X)
+    out[:] = 7.0
+    np.testing.assert_allclose(pullback(), slope(lambda x: f(x).sum(), X), 1e-6)
 
 
 @pytest.mark.filterwarnings("error")

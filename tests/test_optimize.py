@@ -77,6 +77,18 @@ def peak_bytes(function, *args):
         tracemalloc.stop()
 
 
+def test_arrays_that_a_branch_compares_need_not_fit_where_it_is_not_taken():
+    def f(x):
+        total = 0.0
+        for n in range(2, 5):
+            a, b = x[:n] * 2.0, x[:3] + 1.0
+            if n == 3:
+                total += np.sum(np.maximum(a, b))
+        return total
+
+    np.testing.assert_allclose(s2sgrad.grad(f)(np.array([0.5, 1.25, 0.75, 1.5])), [1, 2, 1, 0])
+
+
 def test_a_reshaped_look_at_a_written_array_needs_no_table():
     def glances(x, steps):
         u, total = np.outer(x, x), 0.0

@@ -25,9 +25,15 @@ def take_measures(region: Region, is_stored: Callable[[Value], bool], *, masks: 
     """
     shapes = [op for op in region.ops() if op.function in LAYOUT and _is_measurable(op, is_stored)]
     region = _without(region, shapes)
-    if masks and (compared := [op for op in region.ops() if _is_mask(op, is_stored)]):
+    guarded = {op.key for node in region.walk() if node.mirror is not None for op in node.ops()}
+
+    def is_mask(op: Op) -> bool:
+        """Two arrays that only a branch or an inner loop compares need not fit each other on the other paths."""
+        return 0 < len(_compared_arrays(op, is_stored)) <= (1 if op.key in guarded else 2)
+
+    if masks and (compared := list(filter(is_mask, region.ops()))):
         plain = spliced(region, {op.key: _with_ties(op) for op in compared if op.function is slopes.halve_ties})
-        found = [op for op in plain.ops() if op.function in _COMPARISONS and _is_mask(op, is_stored)]
+        found = [op for op in plain.ops() if op.function in _COMPARISONS and is_mask(op)]
         rest = _without(plain, found)
         if rest.free.keys().isdisjoint(arg for op in found for arg in op.args):
             return rest, [*shapes, *found]
@@ -42,11 +48,12 @@ def _is_measurable(op: Op, is_stored: Callable[[Value], bool]) -> bool:
     return is_stored(op.args[0]) and op.args[0].type.only(NUMBER if op.function in _OF_ANY_NUMBER else ARRAY)
 
 
-def _is_mask(op: Op, is_stored: Callable[[Value], bool]) -> bool:
+def _compared_arrays(op: Op, is_stored: Callable[[Value], bool]) -> list[Value]:
+    """The arrays that the op only compares, if all its operands are stored and never change."""
     operands = op.args[2:] if op.function is slopes.halve_ties else op.args if op.function in _COMPARISONS else ()
     arrays = [arg for arg in operands if not isinstance(arg, Const)]
     is_settled = not any(place.written for arg in arrays for place in arg.type.places)
-    return bool(arrays) and is_settled and all(is_stored(arg) and arg.type.only(ARRAY) for arg in arrays)
+    return arrays if is_settled and all(is_stored(arg) and arg.type.only(ARRAY) for arg in arrays) else []
 
 
 def _with_ties(op: Op) -> list[Node]:

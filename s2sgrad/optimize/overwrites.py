@@ -8,14 +8,18 @@ negative cycle. Whatever is not understood is left out, which can only make the 
 from __future__ import annotations
 
 import operator
+from collections import defaultdict
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from s2sgrad.analysis.ownership import base_of
+from s2sgrad.analysis.ownership import base_of, writes_first_argument
+from s2sgrad.analysis.storage import Storage
+from s2sgrad.ir import syntax
 from s2sgrad.ir.nodes import Const, Loop, Op, Region, Role, Value, is_constant
-from s2sgrad.ir.types import SCALAR
-from s2sgrad.optimize.editing import index_items
+from s2sgrad.ir.types import SCALAR, Place
+from s2sgrad.optimize.editing import index_items, is_call
+from s2sgrad.runtime.checkpoints import checkpointed
 
 
 class Term(NamedTuple):
@@ -60,6 +64,12 @@ def leading_items(array: Value, index: Value | None) -> tuple[list[Value], bool]
             return items, False
         items.append(item)
     return items, True
+
+
+def index_of(op: Op, array: Value) -> Value | None:
+    """The index by which an op reads or writes only a part of this argument."""
+    is_indexed = op.rule is Role.INDEX or op.function in (operator.setitem, syntax.add_item, syntax.subtract_item)
+    return op.args[1] if is_indexed and array is op.args[0] and array not in op.args[1:] else None
 
 
 class Loops:
@@ -108,6 +118,34 @@ class Loops:
         return _Moment(self, access, 0).extent(item)[0] is not None
 
 
+class Writes:
+    """The writes to each array of a function."""
+
+    def __init__(self, function: Region, storage: Storage) -> None:
+        self.loops, self._storage = Loops(function), storage
+        self._writers: dict[Place, list[Op]] = defaultdict(list)
+        for op in function.ops():
+            for place in op.effects.writes:
+                self._writers[place].append(op)
+
+    def are_known(self, root: Value) -> bool:
+        """Whether every write to the array is in sight, with its index."""
+        storage, written = self._storage, [place for place in root.type.places if place.written]
+        return all(storage.is_private(place) and storage.sole_name(place) is root for place in written) and all(
+            map(writes_first_argument, (op for place in written for op in self._writers[place]))
+        )
+
+    def to(self, root: Value) -> list[Access]:
+        writers = (op for place in root.type.places for op in self._writers[place])
+        return [self.loops.access(op, op.args[0], index_of(op, op.args[0])) for op in writers]
+
+    def spare(self, read: Access, root: Value) -> bool:
+        """Whether what is read of an array, whose writes are known, stays as it is until the last adjoint has run."""
+        if not self._storage.exposed.isdisjoint(root.type.places):
+            return False
+        return not any(self.loops.may_overwrite(read, write, len(self.loops.around[root])) for write in self.to(root))
+
+
 class _Moment:
     """One run of an access. What is defined inside no more than `shared` loops is the same for both of two."""
 
@@ -128,8 +166,8 @@ class _Moment:
         return Term(value if len(self._loops.around[value]) <= self._shared else (value, id(self)))
 
     def _bounds(self, loop: Loop) -> Iterator[Fact]:
-        if (step := _step(loop)) and loop.sequence.op is not None:
-            start, stop = (Const(0), *loop.sequence.op.args[:2])[-2:]
+        if step := _step(loop):
+            start, stop = (Const(0), *_limits(loop)[:2])[-2:]
             item = self.term(loop.item)
             low, high = (start, stop)[::step]
             yield from ((self.term(each).plus(step < 0), item) for each in _among(low, max))
@@ -155,12 +193,19 @@ class _Moment:
         return self._natural(parts[0]), stop and stop.plus(-1)
 
 
+def _limits(loop: Loop) -> Sequence[Value]:
+    """The arguments of the range that the loop runs over, if they are in sight."""
+    made = loop.sequence.op
+    while is_call(made, checkpointed):
+        made = made.args[0].op
+    return made.args if is_call(made, range) and all(map(is_integer, made.args)) else ()
+
+
 def _step(loop: Loop) -> int:
     """1 for a range that counts up, -1 for one that counts down, and 0 for anything else."""
-    made = loop.sequence.op
-    if made is None or made.function is not range or not all(map(is_integer, made.args)):
+    if not (limits := _limits(loop)):
         return 0
-    step = made.args[2].type.constant if len(made.args) == 3 else 1
+    step = limits[2].type.constant if len(limits) == 3 else 1
     return 0 if not step else 1 if step > 0 else -1
 
 

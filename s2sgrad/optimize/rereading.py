@@ -10,13 +10,13 @@ import operator
 from collections import defaultdict
 from dataclasses import dataclass, replace
 
-from s2sgrad.analysis.ownership import root_of, writes_first_argument
+from s2sgrad.analysis.ownership import root_of
 from s2sgrad.analysis.storage import Storage
 from s2sgrad.ir import syntax
 from s2sgrad.ir.nodes import Const, Display, Effects, Loop, Node, Op, Region, Role, Value
 from s2sgrad.ir.types import ARRAY, INERT, INT, OBJECT, SCALAR, Place, Size, Type
 from s2sgrad.optimize.editing import Run, defined_in, followed_by, saved_copy
-from s2sgrad.optimize.overwrites import Access, Loops, is_integer, leading_items
+from s2sgrad.optimize.overwrites import Access, Writes, is_integer, leading_items
 from s2sgrad.runtime.nests import snapshot
 
 _ARITHMETIC = (operator.add, operator.sub, operator.mul, operator.truediv, operator.neg)
@@ -43,12 +43,9 @@ def read_again(function: Region, storage: Storage, *, native: bool) -> Region:
 
 class _Reader:
     def __init__(self, function: Region, storage: Storage, native: bool) -> None:
-        self.storage, self.native, self.loops = storage, native, Loops(function)
+        self.native, self.writes = native, Writes(function, storage)
+        self.loops = self.writes.loops
         self.forward = {node.key: node for node in function.walk() if node.regions}
-        self.writers: dict[Place, list[Op]] = defaultdict(list)
-        for op in function.ops():
-            for place in op.effects.writes:
-                self.writers[place].append(op)
         self.copies: dict[object, list[Node]] = defaultdict(list)
         self._sources: dict[Value, _Source | None] = {}
         self._saved: dict[tuple[object, ...], Value] = {}
@@ -129,33 +126,21 @@ class _Reader:
         if moment is None or read is None or read.rule is not Role.INDEX or not read.args[0].type.only(ARRAY):
             return None
         root, (items, exact) = root_of(read.args[0]), leading_items(*read.args)
-        if not exact or isinstance(root, Const) or root.type.rank is None or not self._is_followed(root):
+        if not exact or isinstance(root, Const) or root.type.rank is None or not self.writes.are_known(root):
             return None
         access = self.loops.access(moment, *read.args)
         outside = len(self.loops.around[root])
         if len(access.loops) == outside:
             return None
         axes = value.type.rank or 0
-        writes = [self._access(op) for place in root.type.places for op in self.writers[place]]
-        if self.storage.exposed.isdisjoint(root.type.places) and not self._is_overwritten(access, writes, outside):
+        if self.writes.spare(access, root):
             return _Source(read, len(access.loops) - outside + axes > root.type.rank)
         for depth, loop in list(enumerate(access.loops))[outside:]:
-            inside = [write for write in writes if loop in write.loops]
+            inside = [write for write in self.writes.to(root) if loop in write.loops]
             free = root.type.rank - sum(self._is_fixed(item, access, depth) for item in items)
             if len(access.loops) - depth + axes > free and not self._is_overwritten(access, inside, depth):
                 return _Source(read, True, loop) if all(map(_may_be_long, access.loops[depth:])) else None
         return None
-
-    def _is_followed(self, root: Value) -> bool:
-        """Whether every write to the array is known, with its index."""
-        storage, written = self.storage, [place for place in root.type.places if place.written]
-        return all(storage.is_private(place) and storage.sole_name(place) is root for place in written) and all(
-            map(writes_first_argument, (op for place in written for op in self.writers[place]))
-        )
-
-    def _access(self, write: Op) -> Access:
-        indexed = write.function in (operator.setitem, syntax.add_item, syntax.subtract_item)
-        return self.loops.access(write, write.args[0], write.args[1] if indexed else None)
 
     def _is_overwritten(self, read: Access, writes: list[Access], depth: int) -> bool:
         return any(self.loops.may_overwrite(read, write, depth) for write in writes)

@@ -18,6 +18,7 @@ from s2sgrad.analysis.storage import Storage
 from s2sgrad.ir import syntax
 from s2sgrad.ir.nodes import UNDEFINED, Const, Effects, Loop, Node, Op, Region, Role, Value
 from s2sgrad.ir.types import ARRAY, INERT, NUMBER, SCALAR, Type
+from s2sgrad.optimize.editing import is_call
 from s2sgrad.optimize.measures import take_measures
 
 TAPE = Type(INERT, cls=list)
@@ -207,8 +208,11 @@ class _Linker:
 
     def _measure_early(self, region: Region, home: Home) -> Region:
         def is_stored(value: Value) -> bool:
-            """What is loaded is kept anyway. From an inner derivative's tape, it may be missing on some trips."""
-            return self.home.get(value) == home and value.op is not None and value.op.rule is not Role.LOAD
+            """What a branch gives, or an inner derivative's tape, may be missing on the trips that do not read it."""
+            made = value.op
+            while is_call(made, syntax.same):
+                made = made.args[0].op
+            return self.home.get(value) == home and made is not None and made.rule is not Role.LOAD
 
         region, early = take_measures(region, is_stored, masks=not self.native)
         for op in early:

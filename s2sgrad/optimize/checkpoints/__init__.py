@@ -7,8 +7,10 @@ run twice is left out of the copy, which reads its results from the forward swee
 from __future__ import annotations
 
 import warnings
+from collections import defaultdict
 from dataclasses import replace
 from itertools import dropwhile, takewhile
+from typing import TypeGuard
 
 from s2sgrad.analysis.storage import Storage
 from s2sgrad.errors import Origin
@@ -17,9 +19,11 @@ from s2sgrad.ir import syntax
 from s2sgrad.ir.nodes import Loop, Node, Op, Region, Value
 from s2sgrad.ir.types import Place
 from s2sgrad.optimize.checkpoints.replay import Replay, Stretch
-from s2sgrad.optimize.checkpoints.segments import cut_into_segments
+from s2sgrad.optimize.checkpoints.segments import cut_into_segments, is_checkpointed
+from s2sgrad.optimize.checkpoints.trajectories import Trajectories, find_trajectories
 from s2sgrad.optimize.dead_code import drop_dead_code
 from s2sgrad.optimize.editing import defined_in, followed_by, is_call, regions_of, spliced
+from s2sgrad.optimize.overwrites import Writes
 from s2sgrad.runtime.checkpoints import checkpointed
 
 
@@ -27,11 +31,13 @@ def apply_checkpoints(function: Region, storage: Storage, *, warn: bool) -> Regi
     """The sweeps must not be linked yet. With `warn`, a checkpoint that has to keep arrays after all says so."""
     if not any(op.function in (checkpointed, marks.begin) for op in function.ops()):
         return function
+    trajectories = _trajectories(function, storage)
     function, anchors = cut_into_segments(function)
     scratch: set[Place] = set()
     held: dict[Value, tuple[Origin | None, str]] = {}
     for begin in reversed([op for op in function.ops() if op.function is marks.begin]):  # inner stretches first
-        stretch = Stretch(_marked(function, begin, begin.result), anchors.get(begin.result, begin.key), storage)
+        anchor = anchors.get(begin.result, begin.key)
+        stretch = Stretch(_marked(function, begin, begin.result), anchor, storage, trajectories[anchor])
         for resume in [op for op in function.ops() if op.function is marks.resume and op.args == begin.results]:
             function = _replayed(function, begin, resume, replay := Replay(stretch, resume))
             scratch.update(replay.places.values())
@@ -40,6 +46,18 @@ def apply_checkpoints(function: Region, storage: Storage, *, warn: bool) -> Regi
     if warn:
         _warn_of(held, function)
     return _detached(function, {node.key: node for node in function.walk()})
+
+
+def _trajectories(function: Region, storage: Storage) -> dict[object, Trajectories]:
+    """By the key of each checkpointed loop, and of each mark. The limits of a loop are plain only before it is cut."""
+    writes = Writes(function, storage)
+    found: dict[object, Trajectories] = defaultdict(Trajectories)
+    for node in function.walk():
+        if is_checkpointed(node):
+            found[node.key] = find_trajectories([node], node, writes)
+        elif is_call(node, marks.begin) and (around := writes.loops.around[node.key]):
+            found[node.key] = find_trajectories(_marked(function, node, node.result), around[-1], writes)
+    return found
 
 
 def _marked(function: Region, opening: Op, stretch: Value) -> tuple[Node, ...]:
@@ -74,16 +92,22 @@ def _unmarked(function: Region) -> Region:
 
 
 def _detached(region: Region, nodes: dict[object, Node]) -> Region:
-    """A copy of a counted loop that reads nothing from the original is a loop in its own right."""
+    """A copy of a counted loop that reads nothing from the original is a loop in its own right.
+
+    A copy inside it that is still tied to its original will read a tape, if only to count its trips.
+    """
 
     def detach(original: Node) -> Node:
         node: Node = original.map_regions(lambda inner: _detached(inner, nodes))
-        is_copy = isinstance(node, Loop) and node.mirror is not None and not node.reverse
-        if is_copy and node.args[0].type.cls is range and defined_in([nodes[node.mirror]]).isdisjoint(node.free):
-            return replace(node, mirror=None)
-        return node
+        if not _is_copy(node) or node.sequence.type.cls is not range or any(map(_is_copy, node.body.walk())):
+            return node
+        return replace(node, mirror=None) if defined_in([nodes[node.mirror]]).isdisjoint(node.free) else node
 
     return replace(region, nodes=tuple(map(detach, region.nodes)))
+
+
+def _is_copy(node: Node) -> TypeGuard[Loop]:
+    return isinstance(node, Loop) and node.mirror is not None and not node.reverse
 
 
 def _warn_of(held: dict[Value, tuple[Origin | None, str]], function: Region) -> None:

@@ -17,6 +17,7 @@ from s2sgrad.analysis.storage import Storage
 from s2sgrad.ir import syntax
 from s2sgrad.ir.nodes import UNDEFINED, Const, Effects, If, Loop, Node, Op, Region, Role, Statement, Try, Value
 from s2sgrad.ir.types import ARRAY, NONE, NUMBER, Place, Type
+from s2sgrad.optimize.checkpoints.trajectories import Trajectories
 from s2sgrad.optimize.editing import Run, defined_in, saved_copy
 from s2sgrad.runtime.nests import snapshot
 
@@ -27,14 +28,14 @@ _NOT_INLINED = "this call is resolved at run time, as a recursive one is. Put th
 class Stretch:
     """Some nodes of the forward sweep, and which of their ops can run again."""
 
-    def __init__(self, nodes: Sequence[Node], anchor: object, storage: Storage) -> None:
+    def __init__(self, nodes: Sequence[Node], anchor: object, storage: Storage, trajectories: Trajectories) -> None:
         """`anchor` is the key under which `storage` knows the first node."""
         self.region, self.storage, self._anchor = Region(tuple(nodes)), storage, anchor
-        self.own = defined_in(nodes)
+        self.own, self._trajectories = defined_in(nodes), trajectories
         ops = list(self.region.ops())
         self.written = frozenset().union(*(op.effects.writes for op in ops))
         self._protected = {op.key for node in self.region.walk() if isinstance(node, Try) for op in node.ops()}
-        self._lost = {place for place in self.written if not storage.is_private(place)}
+        self._lost = {place for place in self.written if not storage.is_private(place)} | trajectories.places
         while spoiled := {place for op in ops if not self.can_repeat(op) for place in op.effects.writes} - self._lost:
             self._lost |= spoiled
         self._allocated = {op.effects.allocates for op in ops}
@@ -57,7 +58,10 @@ class Stretch:
             return made or not self.changes([*op.effects.reads, *self.storage.reachable((*op.args, *op.results))])
         others = () if op.function is snapshot else op.effects.reads.difference(self.storage.reachable(op.args))
         is_view = bool(op.results) and base_of(op.result) is not None
-        return all(map(self._is_faithful, op.args[is_view:])) and not self.changes(others)
+        if not is_view and any(map(self.is_lost, op.results)):  # a copy would lack what is written to it later
+            return False
+        read = (arg for arg in op.args[is_view:] if (op.key, arg) not in self._trajectories.intact)
+        return all(map(self._is_faithful, read)) and not self.changes(others)
 
     def _is_faithful(self, value: Value) -> bool:
         """Whether the copy has what the original had here."""
@@ -72,7 +76,10 @@ class Stretch:
             yield op.results[1], _NOT_INLINED
         elif op.results and op.result.type.only(ARRAY) and not op.effects.observable:
             is_state = op.rule is Role.LOAD and not self._allocated.isdisjoint(op.result.type.places)
-            if is_state or (op.effects.allocates and any(self.is_lost(arg) for arg in op.args if arg.type.only(ARRAY))):
+            arrays = (
+                arg for arg in op.args if arg.type.only(ARRAY) and not arg.type.places <= self._trajectories.places
+            )
+            if is_state or (op.effects.allocates and any(map(self.is_lost, arrays))):
                 yield op.result, _HELD_OUTSIDE
 
 

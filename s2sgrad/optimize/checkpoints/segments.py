@@ -6,6 +6,7 @@ import math
 import operator
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import TypeGuard
 
 from s2sgrad.ir import checkpoints as marks
 from s2sgrad.ir.nodes import UNDEFINED, Const, Effects, Loop, Node, Region, Value
@@ -20,7 +21,7 @@ _MARK = Effects(observable=True)
 def cut_into_segments(function: Region) -> tuple[Region, dict[Value, object]]:
     """Each segment is marked as a stretch. Also gives, for the name of each, the key of the loop that it came from."""
     anchors: dict[Value, object] = {}
-    for key in [node.key for node in function.walk() if _is_checkpointed(node)]:
+    for key in [node.key for node in function.walk() if is_checkpointed(node)]:
         loops = [node for node in function.walk() if isinstance(node, Loop)]
         (loop,) = (each for each in loops if each.key is key)
         adjoints = [each for each in loops if each.mirror is key and each.reverse]
@@ -33,7 +34,7 @@ def cut_into_segments(function: Region) -> tuple[Region, dict[Value, object]]:
     return function, anchors
 
 
-def _is_checkpointed(node: Node) -> bool:
+def is_checkpointed(node: Node) -> TypeGuard[Loop]:
     return isinstance(node, Loop) and node.mirror is None and node.sequence.type.cls is range and _marked(node.sequence)
 
 
