@@ -119,6 +119,8 @@ class Follower:
             self._store(op)
         elif rule is Role.COPY:
             self._add([(place, EVERY) for place in op.result.type.places], self.whole(args[0]))
+        elif rule is Role.SHIFT:
+            self._add([(place, EVERY) for place in op.effects.writes], self.whole(args[0]))
         elif op.function in _GATHERERS and op.result.type.object_class is tuple:
             return self._gathered(args[0])
         elif op.function in _ASSIGNERS:

@@ -102,6 +102,9 @@ class Flow:
         elif rule is Role.COPY:
             for place in op.args[0].type.places:
                 self._store(op.result.type.places, EVERY, (place, _ALL))
+        elif rule is Role.SHIFT:
+            for place in op.args[0].type.places:
+                self._store([place], EVERY, (place, _ALL))
         elif rule in WRITES:
             for place in array_places(op.args[0].type):
                 feeds[place].append(op.args[-1])

@@ -91,6 +91,8 @@ class Reverser(Adjoints):
             return False
         if isinstance(op.rule, Display) or op.rule is Role.COPY:
             return self.storage.by_identity(op.result.type.places) and self.flow.is_active(op.result)
+        if op.rule is Role.SHIFT:
+            return self.storage.by_identity(op.effects.writes)
         if op.effects.writes or op.rule is Role.CALL:
             return not op.args or op.rule in (Role.STORE, Role.CALL) or self.flow.needs_adjoint(op.args[0])
         return op.effects.allocates is not None and any(

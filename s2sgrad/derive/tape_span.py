@@ -17,7 +17,7 @@ from s2sgrad.specialize.libraries import writes_first
 from s2sgrad.specialize.state import is_in_place
 from s2sgrad.specialize.tapes import RESET, ROW, SWEEP, Tape
 
-_MOVES = (Role.SAME, Role.LOAD, Role.ENTRY, Role.STORE, Role.COPY, Role.STOP, None)
+_MOVES = (Role.SAME, Role.LOAD, Role.ENTRY, Role.STORE, Role.COPY, Role.SHIFT, Role.STOP, None)
 
 
 def is_sweep(node: Node) -> bool:

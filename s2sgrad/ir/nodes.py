@@ -93,6 +93,7 @@ class Role(enum.Enum):
     ENTRY = "reads (holder, key) of a source on entry, and so stands for what was stored there"
     STORE = "writes (holder, key, value)"
     COPY = "makes a tuple of a list"
+    SHIFT = "(sequence, count) moves each item that many positions towards the front"
     STOP = "gives its argument back as a constant"
     CALL = "calls a function that is found at run time, giving its result and its pullback"
     TAINT = "passes on something that came from a source and is not a number"

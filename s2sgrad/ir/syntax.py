@@ -58,6 +58,11 @@ def unpack(iterable: Any, count: int, star: int | None = None) -> tuple[Any, ...
     return (*items[:star], items[star:stop], *items[stop:])
 
 
+def is_true(condition: Any) -> Any:
+    """The truth of a condition. Unlike `bool`, it may leave a NumPy Boolean as it is."""
+    return bool(condition)
+
+
 def choose(condition: Any, chosen: Any, otherwise: Any) -> Any:
     return chosen if condition else otherwise
 

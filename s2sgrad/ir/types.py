@@ -112,6 +112,8 @@ class Place:
     scattered: bool = False
     """Objects only: some write to it is not followed, so what a field holds is known only at run time."""
     resized: bool = False
+    shrunk: bool = False
+    """Containers only: an item may be taken out."""
     active: bool = False
     """Arrays only: may hold a number that depends on a source."""
     labelled: bool = False
@@ -138,6 +140,10 @@ class Type:
     """For an integer that is the length of an axis."""
     active: bool = False
     """May depend on a source. Arrays and objects keep this fact in their places."""
+    base: type | None = None
+    """For a subclass of a built-in container, as the methods of that built-in see it: they ignore what it overrides."""
+    if_empty: frozenset[tuple[type, tuple[int, ...]]] = frozenset()
+    """Other dtypes and shapes that an array may have, all with no elements. See `specialize.emptiness`."""
 
     def only(self, kinds: int) -> bool:
         return bool(self.kinds) and not self.kinds & ~kinds
@@ -192,7 +198,7 @@ class Type:
     def object_class(self) -> type | None:
         """The class, if this is surely an object of one class."""
         classes = {place.cls for place in self.places}
-        return classes.pop() if self.only(OBJECT) and len(classes) == 1 else None
+        return self.base or classes.pop() if self.only(OBJECT) and len(classes) == 1 else None
 
     def widened(self) -> Type:
         """Without the constant, if any."""
@@ -247,6 +253,8 @@ def join(a: Type, b: Type) -> Type:
         a.known if a.known == b.known else None,
         a.size if a.size == b.size else None,
         a.active or b.active,
+        a.base if a.base is b.base else None,
+        a.if_empty | b.if_empty,
     )
 
 

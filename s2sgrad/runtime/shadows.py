@@ -71,16 +71,17 @@ class Shadows:
     Every allocation has one shadow, and a view finds its part by its own offset and strides. A number in a list,
     dict or object has a slot, under the key that it was stored with.
 
-    Only `open`, `address`, `load` and `store` touch the table. To differentiate a derivative, the compiler knows
-    those four, and reads the other methods as it would a user's.
+    Only `open`, `address`, `shift`, `load` and `store` touch the table. To differentiate a derivative, the compiler
+    knows those five, and reads the other methods as it would a user's.
     """
 
-    __slots__ = ("_holders", "_memory", "_room", "_slots")
+    __slots__ = ("_holders", "_memory", "_origins", "_room", "_slots")
 
     def __init__(self) -> None:
         self._memory: dict[int, tuple[Array, Array, Array]] = {}
         self._holders: dict[int, Any] = {}
         self._slots: dict[tuple[int, Hashable], Any] = {}
+        self._origins: dict[int, int] = {}
         self._room = _FIRST_SWEEP
 
     def open(self, array: Array) -> tuple[Array, Array]:
@@ -104,7 +105,16 @@ class Shadows:
         if type(key) is Field and hasattr(holder, "__dict__"):
             holder, key = holder.__dict__, str(key)
         self._holders[id(holder)] = holder
+        if self._origins and id(holder) in self._origins and isinstance(key, (int, np.integer)):
+            key = int(key) + self._origins[id(holder)]
         return id(holder), key
+
+    def shift(self, sequence: Any, count: int) -> None:
+        """Each item moves `count` positions towards the front, and keeps its slot. So a queue costs no copying."""
+        for position in range(count):
+            self._slots.pop(self.address(sequence, position), None)
+        self._holders[id(sequence)] = sequence
+        self._origins[id(sequence)] = self._origins.get(id(sequence), 0) + count
 
     def load(self, address: tuple[int, Hashable]) -> Any:
         return self._slots.get(address)
@@ -179,6 +189,7 @@ class Shadows:
         owners = {key: entry[0] for key, entry in self._memory.items()}
         for key in _held_only_by(self._holders, 1):
             del self._holders[key]
+            self._origins.pop(key, None)
         for key in _held_only_by(owners, 2):
             del self._memory[key]
         self._slots = {address: t for address, t in self._slots.items() if address[0] in self._holders}
