@@ -6,12 +6,14 @@ import operator
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from s2sgrad.analysis.flow import Flow
 from s2sgrad.analysis.storage import Storage
+from s2sgrad.derive.uses import ALL, Uses
 from s2sgrad.ir import syntax
 from s2sgrad.ir.nodes import (
     UNDEFINED,
@@ -27,12 +29,14 @@ from s2sgrad.ir.nodes import (
 )
 from s2sgrad.ir.types import ARRAY, BOOL, INERT, NONE, NOTHING, NUMBER, SCALAR, Type
 from s2sgrad.optimize.editing import is_new_axis
+from s2sgrad.rules import singularities
 from s2sgrad.rules.registry import Primitive, View
 from s2sgrad.runtime import nests, numbers, shadows
 from s2sgrad.runtime.shadows import Shadows
 from s2sgrad.specialize import arrays, intrinsics
 from s2sgrad.specialize.builder import Variable
 from s2sgrad.specialize.interpreter import Setting, Specializer
+from s2sgrad.specialize.intrinsics.table import handles
 
 ZERO, NO_ARRAY = Const(0.0), Const(0.0, NOTHING)
 OPTIONAL_SCALAR = Type(SCALAR | NONE, None, ())
@@ -48,6 +52,10 @@ class Adjoint(NamedTuple):
 class _RuleSpecializer(Specializer):
     """A specializer for rules, whose variables include the adjoints."""
 
+    sweep: Sweep
+    op: Op | None = None
+    """The op whose rule is being inlined."""
+
     def get(self, variable: Variable) -> Value:
         value = super().get(variable)
         if value is UNDEFINED and isinstance(variable.owner, Value):
@@ -61,15 +69,36 @@ class _RuleSpecializer(Specializer):
         return (f"{name}_reached" if name else "reached") if variable.is_flag else name and f"d_{name}"
 
 
+@handles(singularities.is_forward)
+def _is_forward(s: Specializer) -> Value:
+    return Const(s.setting.forward)
+
+
+@handles(singularities.used)
+def _used(s: Specializer, out: Value) -> Value:
+    return s.sweep.uses.mask(out) if isinstance(s, _RuleSpecializer) and not s.setting.forward else ALL
+
+
+@handles(singularities.may_saturate)
+def _may_saturate(s: Specializer, factor: Value) -> Value:
+    if not isinstance(s, _RuleSpecializer) or s.op is None or s.setting.assuming:
+        return Const(False)
+    return Const(s.sweep.uses.may_saturate(s.op, factor))
+
+
 class Sweep:
     def __init__(self, setting: Setting, flow: Flow, storage: Storage) -> None:
         self.s = _RuleSpecializer(setting, backward=True)
-        self.flow, self.storage = flow, storage
+        self.s.sweep, self.flow, self.storage = self, flow, storage
         self.shadows = Value(Type(INERT, cls=Shadows), "shadows")
         self.before: dict[object, list[Node]] = defaultdict(list)
         self.after: dict[object, list[Node]] = defaultdict(list)
         self._kept: dict[tuple[object, Any, Value], Value] = {}
         self._statements: dict[int, Statement] = {}
+
+    @cached_property
+    def uses(self) -> Uses:
+        return Uses(self, self.storage.function)
 
     def undone(self, statement: Statement | None) -> Statement:
         return self._statements.setdefault(id(statement), Statement(statement.text if statement else "", undone=True))

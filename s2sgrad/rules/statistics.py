@@ -133,6 +133,7 @@ def corrcoef(x: Any, y: Any = None, rowvar: bool = True, *, dtype: Any = None) -
 @reverse(
     np.bincount,
     inputs=2,
+    indices=("x",),
     tangent=lambda t, out, x, /, weights=None, minlength=0: np.bincount(x, t[1], minlength),
     samples=[call(np.array([2, 0, 2]), normal(3)), call([1, 1], weights=normal(2), minlength=4)],
 )

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from s2sgrad.runtime.nests import stop_gradient
 from s2sgrad.runtime.numbers import has_nan
 from s2sgrad.runtime.refusals import AdjointRefusal
 
@@ -19,10 +20,49 @@ def share(x: Any, y: Any) -> Any:
 
 def shares(a: Any, axis: Any) -> Any:
     """`share` among all the elements along an axis: the softmax."""
-    top = np.max(a, axis, keepdims=True, initial=-np.inf)
+    top = stop_gradient(np.max(a, axis, keepdims=True, initial=-np.inf))
     with np.errstate(invalid="ignore"):
-        weights = np.exp(np.where(a == top, 0, a - top))
+        weights = np.exp(np.where((a == top) & np.isinf(top), 0, a - top))
     return weights / np.sum(weights, axis, keepdims=True)
+
+
+def finite_or_zero(x: Any) -> Any:
+    """`x` with 0 in place of each infinity. An array that has none is given back itself."""
+    if type(x) is not np.ndarray:
+        return x if abs(x) != math.inf else type(x)(0)
+    infinite = np.isinf(x)
+    return np.where(infinite, 0, x) if np.count_nonzero(infinite) else x
+
+
+def shortest_length(dtype: Any) -> float:
+    """Below this, the squares that a 2-norm adds up have lost digits to underflow."""
+    return 1e-150 if dtype.itemsize >= 8 and dtype != np.complex64 else 1e-17
+
+
+def direction(x: Any, size: Any) -> Any:
+    """`x / size`, or 0 for a zero vector. `size` is the 2-norm, with its axes kept, and may have over- or underflowed."""
+    least = shortest_length(x.dtype)
+    if np.ndim(size) == 0 and least <= size < math.inf:
+        return x / size
+    spoilt = (size < least) | (size == math.inf)
+    if not np.count_nonzero(spoilt):
+        return x / size
+    if np.any(x, where=spoilt):
+        axes = tuple(axis for axis in range(-x.ndim, 0) if np.ndim(size) < -axis or np.shape(size)[axis] == 1)
+        largest = np.max(np.abs(x), axes, keepdims=True)
+        x = x / np.where(spoilt & (largest > 0), largest, 1)
+        size = np.where(spoilt, np.sqrt(np.sum(np.abs(x) ** 2, axes, keepdims=True)), size)
+    return x / (size + (size == 0))
+
+
+def radial_adjoint(d: Any, x: Any, size: Any) -> Any:
+    """`d * x / size`, and 0 where `size` is. Its own derivative is `nan` there; see `rules.singularities`."""
+    return d * (x * (size != 0) / (size + (size == 0)))
+
+
+def radial_tangent(t: Any, x: Any, size: Any) -> Any:
+    """As `radial_adjoint`. Its own derivative is `nan` only where `t` is not 0."""
+    return radial_adjoint(t, x, size)
 
 
 def halve_ties(gradient: Any, d: Any, x: Any, y: Any) -> Any:
@@ -63,8 +103,10 @@ def sinc(x: Any) -> Any:
 
 
 def digamma(x: float) -> float:
+    if x == -math.inf:
+        return math.nan
     if x <= 0:
-        return digamma(1 - x) - math.pi / math.tan(math.pi * (x % 1)) if x % 1 else math.nan
+        return digamma(1 - x) - math.pi / math.tan(math.pi * (x - round(x))) if x != round(x) else math.nan
     total = 0.0
     while x < 14:
         total, x = total - 1 / x, x + 1

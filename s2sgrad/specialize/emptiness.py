@@ -172,7 +172,9 @@ def has_run(s: Specializer, is_wanted: Callable[[Op], bool]) -> bool:
     def runs_in(node: Node) -> bool:
         if isinstance(node, Loop):
             starts = runs(node.body.nodes) and (not node.conditional or _holds(s, node.initial[0]))
-            return starts and (node.sequence is UNDEFINED or _before(s, node, lambda: has_at_least(s, node.sequence, 1)))
+            return starts and (
+                node.sequence is UNDEFINED or _before(s, node, lambda: has_at_least(s, node.sequence, 1))
+            )
         if isinstance(node, If):
             then, otherwise = node.regions
             return runs(then.nodes) and (runs(otherwise.nodes) or _holds(s, node.condition))

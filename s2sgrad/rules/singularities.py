@@ -1,0 +1,130 @@
+"""What rules share for infinite arguments, and for the apex of a cone such as a norm."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable
+from typing import Any
+
+import numpy as np
+
+from s2sgrad.rules.define import F, chain, is_selected, order
+from s2sgrad.rules.registry import Elementwise, Rule, key_of
+from s2sgrad.runtime import slopes
+from s2sgrad.runtime.numbers import repair
+
+# `derive.sweep` gives these three their meaning in a rule. Their bodies say what holds anywhere else.
+
+
+def is_forward() -> bool:
+    """Whether the rule is computing a tangent."""
+    return False
+
+
+def used(out: Any) -> Any:
+    """In reverse mode: nonzero for each element of this result that the target may use. It broadcasts against `out`.
+
+    An adjoint cannot tell that, since it may be zero by arithmetic.
+    """
+    return 1.0
+
+
+def may_saturate(factor: Any) -> bool:
+    """Whether this operand or result may be infinite, while the op's result goes on to one that is `saturating`."""
+    return False
+
+
+def picked(mask: Any, array: Any, index: Any) -> Any:
+    """What is `used` of an array, given what is of `array[index]`."""
+    marks = np.zeros(np.shape(array))
+    np.add.at(marks, index, mask)
+    return marks
+
+
+# Infinite arguments
+
+SATURATING: set[Hashable] = set()
+
+
+def saturating(*ops: Any) -> None:
+    """Declare that these ops are flat at an infinite argument, as `tanh` is. Their own slopes must be 0 there."""
+    SATURATING.update(map(key_of, ops))
+
+
+def finite(factor: Any) -> Any:
+    """A factor of a slope. `inf * x` does not move with `x`, so `tanh(inf * x)` has slope 0 and not `0 * inf`.
+
+    An infinity that comes from a pole stays loud, through the slope of the op that made it.
+    """
+    return slopes.finite_or_zero(factor) if may_saturate(factor) else factor
+
+
+# Cones. The second derivative of `g(norm(x))` at 0 is `g''(0)`, which the chain rule loses with a slope of 0.
+
+SQUARES: dict[Hashable, Rule] = {}
+
+
+def square_of(*ops: Any) -> Callable[[F], F]:
+    """Register a smooth formula for the square of these ops. It takes their arguments, and may give `None` for none.
+
+    In code that is differentiated twice, it stands in for the square however that is spelled.
+    """
+
+    def register(definition: F) -> F:
+        SQUARES.update(dict.fromkeys(map(key_of, ops), definition))
+        return definition
+
+    return register
+
+
+def squared_size(x: Any) -> Any:
+    """`abs(x) ** 2`, without the kink."""
+    return x.real * x.real + x.imag * x.imag if np.iscomplexobj(x) else x * x
+
+
+def radial(d: Any, x: Any, size: Any, is_used: Any) -> Any:
+    """`d * x / size` for differentiating again, where `x` is a coordinate of a vector of length `size`.
+
+    At the apex it is 0, and its own slope is `nan` if the vector moves and `is_used`.
+    """
+    if is_forward():
+        return slopes.radial_tangent(d, x, size)
+    product = slopes.radial_adjoint(d, x, size + ((size == 0) & (is_used == 0)))
+    return repair(product, d) if is_selected() else product
+
+
+def by_coordinate(d: Any, x: Any, out: Any) -> Any:
+    """The partial derivative of an elementwise length, such as `hypot`."""
+    return radial(d, x, out, used(out)) if order() > 1 else d * (x / (out + (out == 0)))
+
+
+def _over(d: Any, numerator: Any, size: Any) -> Any:
+    return chain(d, numerator * (size != 0) / (size + (size == 0)))
+
+
+def _loud_at_apex(slope: Any, size: Any, moves: Any) -> Any:
+    quiet = (size != 0) | (moves == 0)
+    return slope * quiet / quiet
+
+
+def _adjoint_by_coordinate(d: Any, weight: Any, size: Any) -> Any:
+    return _loud_at_apex(_over(d, weight, size), size, d)
+
+
+def _tangent_by_coordinate(d: Any, out: Any, weight: Any, size: Any) -> Any:
+    moves = (weight != 0) & ((d if is_forward() else used(out)) != 0)
+    return _loud_at_apex(_over(d, weight, size), size, moves)
+
+
+RADIAL = [
+    Elementwise(
+        op=op,
+        selects=True,
+        partials={
+            "weight": lambda d, x, size: _over(d, x, size),
+            "x": by_x,
+            "size": lambda d, out, size: -_over(d, out, size),
+        },
+    )
+    for op, by_x in [(slopes.radial_adjoint, _adjoint_by_coordinate), (slopes.radial_tangent, _tangent_by_coordinate)]
+]
+"""They count as selections, so that no repair takes their `nan` for that of an unselected element."""
