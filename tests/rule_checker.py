@@ -1,11 +1,12 @@
 """Try an entry of the registry on one of its samples, through the public transforms.
 
 It compares the value and the writes to arguments with a plain call, the gradient with central differences, forward
-mode with reverse mode, and second derivatives with differences of the gradient. It cannot see a slope at a kink, nor
-whether a result shares memory with an argument.
+mode with reverse mode, and second derivatives with differences of the gradient. It cannot see a slope at a kink.
+`data_checker` and `alias_checker` vary the samples' dtypes, lengths and memory.
 """
 
 import collections
+import contextlib
 import copy
 import dataclasses
 import itertools
@@ -35,6 +36,16 @@ def define(source, namespace):
     namespace = {"__name__": "sample", **namespace}
     exec(compile(source, name, "exec"), namespace)
     return namespace["f"]
+
+
+@contextlib.contextmanager
+def noting(variant):
+    """Say which variant of a sample an error comes from."""
+    try:
+        yield
+    except BaseException as error:
+        error.add_note(f"with {variant}")
+        raise
 
 
 class Trial:
@@ -216,21 +227,21 @@ def _pull_back(function, points, cotangent, tolerance):
     return gradients
 
 
-def _precision(value):
+def precision(value):
     return max((float(np.finfo(np.result_type(leaf)).eps) for leaf in leaves(value) if is_inexact(leaf)), default=0)
 
 
-def _cotangent(trial):
+def random_cotangent(trial):
     return map_leaves(lambda leaf: random_like(trial.rng, leaf), trial.value)
 
 
-def _direction(trial):
+def random_direction(trial):
     return tuple(random_like(trial.rng, point) for point in trial.points)
 
 
 def check_reverse(trial):
     """The gradient of each draw."""
-    function, cotangent, eps = trial.function, _cotangent(trial), _precision(trial.value)
+    function, cotangent, eps = trial.function, random_cotangent(trial), precision(trial.value)
     step, tolerance = (1e-6, 1e-6) if eps < 1e-15 else (eps ** (1 / 3), eps ** (1 / 2))
     for position, gradient in enumerate(_pull_back(function, trial.points, cotangent, 1e-12)):
         expected = differences(lambda *args: pairing(cotangent, function(*args)), trial.points, position, step)
@@ -239,7 +250,7 @@ def check_reverse(trial):
 
 def check_single_precision(trial):
     """With each array as float32, the value has NumPy's dtype, and the gradient is close to that in float64."""
-    cotangent = _cotangent(trial)
+    cotangent = random_cotangent(trial)
     single = [x.astype(np.complex64 if np.iscomplexobj(x) else np.float32) if np.ndim(x) else x for x in trial.points]
     rough = _pull_back(trial.function, single, cotangent, 1e-4)
     for got, expected in zip(rough, _pull_back(trial.function, trial.points, cotangent, 1e-12), strict=True):
@@ -252,7 +263,7 @@ def check_single_precision(trial):
 
 def check_forward(trial):
     """The dot-product identity: a cotangent paired with the tangent is the gradient paired with the direction."""
-    cotangent, direction, ours, theirs = _cotangent(trial), _direction(trial), trial.fresh(), trial.fresh()
+    cotangent, direction, ours, theirs = random_cotangent(trial), random_direction(trial), trial.fresh(), trial.fresh()
     value, tangent = s2sgrad.jvp(trial.function, wrt=trial.wrt)(*ours, tangents=copy.deepcopy(direction))
     assert_same(value, trial.function(*theirs), 1e-12)
     assert_same(ours, theirs, 1e-12)
@@ -262,7 +273,7 @@ def check_forward(trial):
         return
     for leaf, like in zip(leaves(tangent), leaves(value), strict=True):
         assert leaf is None or (np.shape(leaf), np.result_type(leaf)) == (np.shape(like), np.result_type(like))
-    tolerance = max(1e-11, 100 * _precision(value))
+    tolerance = max(1e-11, 100 * precision(value))
     np.testing.assert_allclose(pairing(cotangent, tangent), pairing(gradients, direction), tolerance, tolerance)
 
 
@@ -271,7 +282,7 @@ def check_second_order(trial):
     gradient = s2sgrad.grad(trial.loss(), wrt=trial.wrt, unconnected_gradients="zero")
     pushed = s2sgrad.jvp(gradient, wrt=trial.wrt, unconnected_gradients="zero")
     pulled = s2sgrad.vjp(gradient, wrt=trial.wrt, unconnected_gradients="zero")
-    direction, eps = _direction(trial), _precision(trial.value)
+    direction, eps = random_direction(trial), precision(trial.value)
     step, tolerance = (1e-6, 1e-5) if eps < 1e-15 else (eps ** (1 / 3), 10 * eps ** (1 / 2))
     weights = [random_like(trial.rng, leaf) for _, leaf in finite_leaves(trial.value)]
 
@@ -319,7 +330,7 @@ def in_another_layout(drawn, rng):
     return np.asfortranarray(drawn) if np.ndim(drawn) else drawn
 
 
-def _run(op, args, kwargs):
+def run(op, args, kwargs):
     if isinstance(op, (Method, Attribute)):
         member = getattr(np.asarray(args[0]), op.name)
         return member(*args[1:], **kwargs) if isinstance(op, Method) else member
@@ -354,7 +365,7 @@ def check_stated_tangent(entry: Primitive, sample):
         return [values[n] for n in range(len(sample.args))], {name: values[name] for name in sample.kwargs}
 
     def at(changes):
-        return _run(entry.op, *split(changes))
+        return run(entry.op, *split(changes))
 
     def moved(by):
         shift = lambda x, t: x + by * t if is_inexact(t) else x  # noqa: E731
@@ -374,6 +385,18 @@ def check_stated_tangent(entry: Primitive, sample):
         np.testing.assert_allclose(got, (after - before) / (2 * h), rtol=10 * h, atol=h)
 
 
+def described(value):
+    """Arguments as the compiler describes them to a shape function, or to `results.try_out`."""
+    if isinstance(value, dict):
+        return {name: described(item) for name, item in value.items()}
+    if isinstance(value, (list, tuple)):
+        return tuple(map(described, value))
+    if not isinstance(value, np.ndarray) or (found := results.type_of_number(value)) is None:
+        return value
+    shape = tuple(1 if n == 1 else dim for n, dim in zip(value.shape, found.shape, strict=True))
+    return dataclasses.replace(found, shape=shape)
+
+
 def check_inferred_type(entry, sample):
     """What small stand-ins tell the compiler of the result must hold for the sample too."""
     rng = np.random.default_rng(0)
@@ -381,21 +404,9 @@ def check_inferred_type(entry, sample):
         lambda leaf: leaf.make(rng) if isinstance(leaf, Draw) else leaf, (sample.args, sample.kwargs)
     )
 
-    def described(value):
-        if isinstance(value, (list, tuple)):
-            return tuple(map(described, value))
-        found = results.type_of_number(value) if isinstance(value, np.ndarray) else None
-        return (
-            value
-            if found is None
-            else dataclasses.replace(
-                found, shape=tuple(1 if n == 1 else dim for n, dim in zip(value.shape, found.shape, strict=True))
-            )
-        )
-
-    inferred = results.try_out(entry.op, described(args), {name: described(value) for name, value in kwargs.items()})
+    inferred = results.try_out(entry.op, described(args), described(kwargs))
     if inferred is not None:
-        value = _run(entry.op, args, kwargs)
+        value = run(entry.op, args, kwargs)
         for type, part in [(inferred, value)] if isinstance(inferred, Type) else zip(inferred[1:], value, strict=True):
             if isinstance(type, Type):
                 assert type.rank in (None, np.ndim(part)) or not getattr(entry, "ranked", True)

@@ -56,6 +56,12 @@ class Storage:
                 joined = [place for place in array_places(value.type) if place not in self._table]
                 self._table.update(joined)
                 pending += joined
+        self._picks: set[object] = set()
+        self._reshaped: dict[Value, Value] = {}
+        self._by_rows: set[Value] = set()
+        for op in reversed(list(function.ops())):
+            if isinstance(op.rule, Primitive) and flow.needs_adjoint(op.results[0]):
+                self._note_partial_read(op, op.rule)
 
     def _define(self, values: Iterable[Value]) -> None:
         for value in values:
@@ -95,12 +101,53 @@ class Storage:
         elif op.rule is Role.COPY:
             self._slotted.update(op.args[0].type.places)
         elif op.rule is Role.INDEX:
-            array: Value | None = op.args[0]
-            while array is not None and array not in self._indexed:
-                self._indexed.add(array)
-                array = base_of(array)
+            self._index(op.args[0])
         elif isinstance(op.rule, Primitive) and op.args[0].type.may_be(OBJECT):
             self._walk(op.args[0], in_sight=True)
+
+    def _index(self, array: Value | None) -> None:
+        while array is not None and array not in self._indexed:
+            self._indexed.add(array)
+            array = base_of(array)
+
+    def _note_partial_read(self, op: Op, entry: Primitive) -> None:
+        """A loop that reads a few elements of an array must not make a whole adjoint for it in each trip.
+
+        So `np.take(x, k)` adds to the buffer of `x` as `x[k]` does. So does `x.ravel()[k]`: while neither array is
+        written, nothing can tell whether the one is a view of the other.
+        """
+        array, result = op.args[0], op.results[0]
+        if not array.type.only(ARRAY) or array.type.rank == 0 or (op.labels and op.labels[0] is not None):
+            return
+        if entry.picks is not None and (self.in_memory(array) or self._outlives_trip(array, op)):
+            self._picks.add(op.key)
+            self._index(array)
+        elif _is_regrouped(result) and result in self._indexed and self._outlives_trip(array, op):
+            while array.op is not None and _is_regrouped(array):
+                array = array.op.args[0]
+            has_one_stride = base_of(array) is None or array.type.rank == 1
+            if has_one_stride and not (is_written(result) or self.in_table(result)):
+                self._reshaped[result] = array
+                self._by_rows.add(array)
+                self._index(array)
+
+    def _outlives_trip(self, array: Value, op: Op) -> bool:
+        """Whether its memory was made outside the innermost loop around `op`."""
+        while array.op is not None and (base_of(array) is not None or _is_regrouped(array)):
+            array = array.op.args[0]
+        return len(self._timeline.loops.get(array, ())) < len(self._timeline.loops[op.key])
+
+    def is_pick(self, op: Op) -> bool:
+        """Whether its adjoint goes straight to the elements that its entry `picks`."""
+        return op.key in self._picks
+
+    def reshaped_from(self, value: Value) -> Value | None:
+        """The array whose buffer, in another shape, is this one's."""
+        return self._reshaped.get(value)
+
+    def is_by_rows(self, array: Value) -> bool:
+        """Whether its buffer must be a vector underneath, so that any other shape is a view of it."""
+        return array in self._by_rows and array.type.rank != 1
 
     def _walk(self, nest: Value, in_sight: bool = False) -> None:
         if in_sight and (items := items_of(nest)) is not None:
@@ -172,3 +219,12 @@ class Storage:
             return True
         between = range(position[first.key] + 1, position[last.key])
         return any(position[op.key] in between and op.effects.writes & watched for op in function.ops())
+
+
+def _is_regrouped(value: Value) -> bool:
+    """Whether it is an array with just the elements of the one that it was made from, in the same order."""
+    op = value.op
+    if op is None or not (isinstance(op.rule, Primitive) and op.rule.reshapes) or (op.labels and op.labels[0]):
+        return False
+    made, given = value.type, op.args[0].type
+    return made.only(ARRAY) and given.only(ARRAY) and made.dtypes == given.dtypes and len(made.dtypes or ()) == 1

@@ -31,7 +31,7 @@ from s2sgrad.ir.nodes import (
     Value,
     is_constant,
 )
-from s2sgrad.ir.types import ANY, ARRAY, BOOL, NUMBER, SCALAR, Type
+from s2sgrad.ir.types import ANY, ARRAY, BOOL, NUMBER, SCALAR, Size, Type
 from s2sgrad.runtime import numbers
 from s2sgrad.specialize import arrays
 from s2sgrad.specialize.builder import Variable
@@ -66,12 +66,13 @@ class Adjoints(Sweep):
 
     def _root(self, value: Value) -> Value:
         while self.is_alias(value):
-            value = base_of(value) or value
+            value = base_of(value) or self.storage.reshaped_from(value) or value
         return value
 
     def is_alias(self, value: Value) -> bool:
         """Whether it is a view whose adjoint is a part of its base's."""
-        return base_of(value) is not None and self.storage.in_memory(value)
+        is_view = base_of(value) is not None or self.storage.reshaped_from(value) is not None
+        return is_view and self.storage.in_memory(value)
 
     def flag(self, value: Value) -> Variable:
         return Variable(self._root(value), "reached", is_flag=True)
@@ -106,12 +107,16 @@ class Adjoints(Sweep):
         """The array in which the adjoint of one that is `in_memory` gathers."""
         if not self.is_alias(array) or array.op is None:
             return self._open(array)[0]
-        op = array.op
-        base = self.shadow(op.args[0])
+        op, regrouped = array.op, self.storage.reshaped_from(array)
+        base = self.shadow(regrouped or op.args[0])
         view = replace(array.type, places=base.type.places)
-        return self.s.emit(
-            op.function, [base, *op.args[1:]], view, labels=op.labels, rule=op.rule if op.rule is Role.INDEX else None
-        )
+        if regrouped is not None:
+            vector = base.op.args[0] if base.op is not None and self.storage.is_by_rows(regrouped) else base
+            if array.type.rank == vector.type.rank == 1:
+                return vector
+            return self.s.emit(np.reshape, [vector, self.s.call(np.shape, array)], view)
+        args = [base, *(self.as_read(op, arg) for arg in op.args[1:])]
+        return self.s.emit(op.function, args, view, labels=op.labels, rule=op.rule if op.rule is Role.INDEX else None)
 
     def _open(self, array: Value) -> tuple[Value, Value | None]:
         if array in self._memory:
@@ -124,19 +129,30 @@ class Adjoints(Sweep):
         _, nodes, depth = self._scope_of(array)
         outer, s.nodes = s.nodes, nodes
         with s.at(("shadow", array)):
-            self._memory[array] = (
-                self._look_up(array, type) if in_table else (self._zeros(array, type, depth > 0), None)
-            )
+            if in_table:
+                self._memory[array] = self._look_up(array, type)
+            elif self.storage.is_by_rows(array):
+                self._memory[array] = self._zeros_by_rows(array, type), None
+            else:
+                self._memory[array] = self._zeros(array, type, depth > 0), None
         s.nodes = outer
         self._memory[array][0].name = f"d_{array.name}" if array.name else "d"
         return self._memory[array]
+
+    def _zeros_by_rows(self, array: Value, type: Type) -> Value:
+        """A buffer that is a vector underneath. A later pass may replace plain zeros by an array of any layout."""
+        s, (place,), (dtype,) = self.s, type.places, type.dtypes or ()
+        vector, effects = replace(type, shape=(Size(),)), Effects(allocates=place)
+        zeros = s.emit(np.zeros, [s.call(np.size, array), Const(dtype)], vector, effects=effects)
+        zeros.name = f"d_{array.name}_flat" if array.name else "d_flat"
+        return s.emit(np.reshape, [zeros, s.call(np.shape, array)], type)
 
     def _scope_of(self, array: Value) -> tuple[set[Value], list[Node], int]:
         return next((scope for scope in reversed(self._scopes) if array in scope[0]), self._scopes[0])
 
     def lacks_buffer(self, array: Value) -> bool:
         """Whether it needs a buffer and has none yet, at the level where one would be made."""
-        if isinstance(array, Const) or array in self._memory or base_of(array) is not None:
+        if isinstance(array, Const) or array in self._memory or base_of(array) is not None or self.is_alias(array):
             return False
         wanted = self.flow.needs_adjoint(array) and self.storage.in_memory(array) and not self.storage.in_table(array)
         return wanted and array.type.only(ARRAY) and self._scope_of(array)[1] is self.s.nodes

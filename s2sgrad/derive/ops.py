@@ -83,6 +83,8 @@ def _compute(r: Reverser, op: Op) -> None:
             if not isinstance(d, Const):
                 arrays.note_same_shape(r.s, d, op.result)
             _elementwise(r, op, op.rule, d, gate)
+        elif r.storage.is_pick(op):
+            _pick(r, op, d)
         elif isinstance(op.rule, Primitive):
             _primitive(r, op, op.rule, d if len(adjoints) == 1 else r.s.tuple_of(_filled(r, op, adjoints)))
         elif isinstance(op.rule, Custom):
@@ -92,7 +94,7 @@ def _compute(r: Reverser, op: Op) -> None:
                 python.no_rule, [Const(op.rule.op), Const(op.rule.advice)], [], effects=Effects(observable=True)
             )
         else:
-            _index(r, op, d)
+            _index(r, op.args[0], r.as_read(op, op.args[1]), d)
 
     r.when(reached, undo_reached)
 
@@ -216,9 +218,15 @@ def _is_basic(r: Reverser, index: Value) -> bool:
     return arrays.kind_of_index(r.s, index) is Indexing.BASIC
 
 
-def _index(r: Reverser, op: Op, d: Value) -> None:
-    array, index, d = op.args[0], r.as_read(op, op.args[1]), narrow(d)
-    if not _is_basic(r, op.args[1]):
+def _pick(r: Reverser, op: Op, d: Value) -> None:
+    """The index needs only the shape of the array, so that is not saved from later writes."""
+    options = promotion.for_rule(r, op, op.rule, unsaved=op.args[0])
+    _index(r, op.args[0], inline(r, op, op.rule.picks, options), d)
+
+
+def _index(r: Reverser, array: Value, index: Value, d: Value) -> None:
+    d = narrow(d)
+    if not _is_basic(r, index):
         r.write(numbers.add_at, r.shadow(array), index, d)
     elif d.op is not None and d.op.function is operator.neg and d.name is None:
         r.write(syntax.subtract_item, r.shadow(array), index, d.op.args[0])

@@ -43,8 +43,8 @@ def for_partial(r: Sweep, op: Op, entry: Elementwise, partial: Rule, d: Value) -
     return calls.Arguments(list(map(argument, define.parameters(partial))))
 
 
-def for_rule(r: Sweep, op: Op, entry: Primitive) -> calls.Arguments:
-    """The arguments of the op, for its reverse rule or its tangent."""
+def for_rule(r: Sweep, op: Op, entry: Primitive, unsaved: Value | None = None) -> calls.Arguments:
+    """The arguments of the op, for one of its rules. Of the one that is `unsaved`, only the shape counts."""
     given = arguments_of(op)
     inputs = [n for n in numeric.differentiated(entry, given) if n >= 0]
     data = [op.args[n] for n in inputs]
@@ -52,6 +52,8 @@ def for_rule(r: Sweep, op: Op, entry: Primitive) -> calls.Arguments:
     indices = [bound.get(name) for name in (("x",) if op.function is np.bincount else entry.indices)]
 
     def argument(position: int, value: Value) -> Value:
+        if value is unsaved:
+            return value
         if position not in inputs or value in indices:
             return _as_count(r, r.as_read(op, value))
         return r.as_read(op, value) if entry.linear or entry.multilinear else _as_data(r, op, value, data)

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.polynomial import chebyshev, hermite, hermite_e, laguerre, legendre, polynomial
 
 from s2sgrad.rules import dims
-from s2sgrad.rules.conversions import as_array
+from s2sgrad.rules.conversions import as_array, as_floats
 from s2sgrad.rules.define import chain, composite, is_active, peek, reverse, unsupported
 from s2sgrad.rules.models import Model, kind_of
 from s2sgrad.rules.polynomials import fitted
@@ -98,7 +98,7 @@ def _calculus(derivative: Any, integral: Any) -> None:
 
 def untrimmed(c: Any) -> Any:
     """NumPy drops trailing zeros, and the gradient of such a coefficient would go with it."""
-    coefficients = np.atleast_1d(as_array(c))
+    coefficients = np.atleast_1d(as_floats(c))
     if not is_active(coefficients):
         return np.asarray(polynomial.polytrim(coefficients))
     if len(coefficients) > 1 and coefficients[-1] == 0:

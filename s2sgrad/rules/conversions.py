@@ -2,19 +2,23 @@
 
 from __future__ import annotations
 
+import operator
 from typing import Any
 
 import numpy as np
 
 from s2sgrad.ir.syntax import Attribute, Method
 from s2sgrad.rules import dims
-from s2sgrad.rules.define import composite, peek, reverse
+from s2sgrad.rules.define import composite, is_literal, peek, reverse
 from s2sgrad.rules.registry import View
 from s2sgrad.rules.samples import MATRIX, call, complex_normal, normal, uniform
+from s2sgrad.runtime import positions
 from s2sgrad.runtime.nests import stop_gradient
 from s2sgrad.runtime.numbers import can_cast, is_inexact, unbroadcast
 
 NESTED = [MATRIX, call([normal(), normal()]), call([[normal(), 1.0], normal(2)]), call(normal(2), dtype=complex)]
+CASTS: dict[str, Any] = {"view": View.MAYBE, "reshapes": True, "shape": dims.unchanged, "linear": True}
+"""The facts of an op that hands back the very array that it is given, if that has the right dtype."""
 
 
 @reverse(np.array, sequence=True, shape=dims.unchanged, linear=True, samples=NESTED)
@@ -22,7 +26,7 @@ def array(d: Any, out: Any, object: Any, dtype: Any = None, *, order: Any = "K")
     return d
 
 
-@reverse(np.asarray, np.asanyarray, sequence=True, view=View.MAYBE, shape=dims.unchanged, linear=True, samples=NESTED)
+@reverse(np.asarray, np.asanyarray, sequence=True, **CASTS, samples=NESTED)
 def asarray(d: Any, out: Any, a: Any, dtype: Any = None, order: Any = None) -> Any:
     return d
 
@@ -107,20 +111,45 @@ def astype_or_share(a: Any, dtype: Any, order: Any = "K", casting: Any = "unsafe
 
 
 @reverse(float, Method("item"), linear=True, samples=[call(normal())])
-@reverse(np.float64, np.float32, np.float16, np.longdouble, linear=True, samples=[call(normal())])
-@reverse(np.complex64, np.clongdouble, linear=True, samples=[call(complex_normal())])
 def convert(d: Any, out: Any, x: Any, /) -> Any:
     return d if np.ndim(x) == 0 else np.reshape(d, np.shape(x))
+
+
+@reverse(np.float64, np.float32, np.float16, np.longdouble, **CASTS, samples=[call(normal()), MATRIX])
+@reverse(np.complex64, np.complex128, np.clongdouble, **CASTS, samples=[call(complex_normal()), MATRIX])
+def to_scalar_type(d: Any, out: Any, x: Any, /) -> Any:
+    return d
 
 
 @composite(Method("item"), samples=[call(normal(2, 3), 4), call(normal(2, 3), 1, -1), call(normal(2, 3), (0, 1))])
 def item(a: Any, first: Any, /, *rest: Any) -> Any:
     if len(rest) > 0:
         return a[(first, *rest)].item()
-    return (a[first] if isinstance(first, tuple) else np.ravel(a)[first]).item()
+    return a[first].item() if isinstance(first, tuple) else element_at(a, first).item()
 
 
-@reverse(complex, np.complex128, inputs=2, linear=True, samples=[call(normal(), normal()), call(complex_normal())])
+def element_at(a: Any, position: Any) -> Any:
+    """`np.ravel(a)[position]` for one integer, with no copy of `a` whatever its layout."""
+    index = position if isinstance(position, (int, np.int64)) else operator.index(position)
+    return np.ravel(a)[index] if a.ndim == 0 else a[unravelled(index, a.shape)]
+
+
+def unravelled(position: Any, shape: Any) -> Any:
+    """The index of the elements at these positions, counted by rows. For a known rank it is plain arithmetic."""
+    if not is_literal(len(shape)) or not 0 < len(shape) <= 5:
+        return peek(positions.flat_index, shape, position)
+    return position if len(shape) == 1 else _unravelled_to(len(shape) - 1, position, shape)
+
+
+def _unravelled_to(axis: int, position: Any, shape: Any) -> Any:
+    if axis == 0:
+        return (position,)
+    length = max(shape[axis], 1)
+    return (*_unravelled_to(axis - 1, position // length, shape), position % length)
+
+
+@reverse(np.complex128, inputs=2, linear=True, samples=[call(normal(), normal())])
+@reverse(complex, inputs=2, linear=True, samples=[call(normal(), normal()), call(complex_normal())])
 def make_complex(d: Any, out: Any, real: Any = 0.0, imag: Any = 0.0) -> Any:
     return d, 1j * d
 
@@ -130,15 +159,7 @@ def tolist(a: Any) -> Any:
     return a.item() if a.ndim == 0 else [row.tolist() for row in a]
 
 
-@reverse(
-    np.real,
-    Attribute("real"),
-    view=View.MAYBE,
-    shape=dims.unchanged,
-    total=True,
-    linear=True,
-    samples=[call(complex_normal(3))],
-)
+@reverse(np.real, Attribute("real"), **CASTS, total=True, samples=[call(complex_normal(3)), call(normal())])
 def real(d: Any, out: Any, val: Any) -> Any:
     return d
 
@@ -150,10 +171,10 @@ def real(d: Any, out: Any, val: Any) -> Any:
     shape=dims.unchanged,
     total=True,
     linear=True,
-    samples=[call(complex_normal(3))],
+    samples=[call(complex_normal(3)), call(normal())],
 )
 def imag(d: Any, out: Any, val: Any) -> Any:
-    return -1j * d
+    return -1j * d if np.iscomplexobj(val) else np.zeros_like(d)
 
 
 def set_part(z: Any, name: str, value: Any) -> None:
@@ -224,7 +245,12 @@ def linspace_with_options(
 def arange(start: Any, stop: Any = None, step: Any = 1, dtype: Any = None) -> Any:
     first, last = (0, start) if stop is None else (start, stop)
     values = np.arange(stop_gradient(first), stop_gradient(last), stop_gradient(step), dtype=dtype)
-    return values + (first - stop_gradient(first)) + np.arange(len(values)) * (step - stop_gradient(step))
+    return values + _moved(first) + np.arange(len(values)) * _moved(step)
+
+
+def _moved(x: Any) -> Any:
+    """Zero, with the gradient of `x`."""
+    return x - stop_gradient(x) if is_inexact(x) else 0
 
 
 @composite(
@@ -259,3 +285,10 @@ def geomspace_with_options(
 ) -> Any:
     is_complex = dtype is not None and np.issubdtype(dtype, np.complexfloating)  # then the ends may differ in sign
     return _placed(np.geomspace(start + 0j if is_complex else start, stop, num, endpoint), dtype, axis)
+
+
+def conjugate_or_share(a: Any) -> Any:
+    """`a.conj()`, which unlike `np.conj(a)` is `a` itself if that is real."""
+    if not np.iscomplexobj(a):
+        return a
+    return complex(np.conj(a)) if type(a) is complex else np.conj(a)

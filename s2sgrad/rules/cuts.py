@@ -29,14 +29,16 @@ for op in [
     elementwise(op, x=None, y=None)
 
 cut(*named(np, "zeros ones empty"), pure=True, numeric=True, shape=dims.given)
-cut(*named(np, "zeros_like ones_like empty_like round around fix"), pure=True, numeric=True, shape=dims.unchanged)
+cut(*named(np, "zeros_like ones_like empty_like fix"), pure=True, numeric=True, shape=dims.unchanged)
+cut(np.round, np.around, pure=True, numeric=True, shares=True, shape=dims.unchanged)  # before NumPy 2.4, for integers
+cut(Method("round"), pure=True, numeric=True, shares=True)
 cut(
     *named(np, "eye identity tri argmax argmin nanargmax nanargmin argsort argpartition searchsorted digitize"),
     *named(np, "all any count_nonzero flatnonzero argwhere isclose allclose array_equal isin isreal iscomplex"),
-    *named(np, "array_equiv isposinf isneginf int64 int32 int16 int8 uint64 uint32 uint16 uint8 bool_"),
-    *map(Method, ["argmax", "argmin", "argsort", "argpartition", "searchsorted", "all", "any", "round", "is_integer"]),
+    *named(np, "array_equiv isposinf isneginf"),
+    *map(Method, ["argmax", "argmin", "argsort", "argpartition", "searchsorted", "all", "any", "is_integer"]),
     *map(Attribute, ["itemsize", "nbytes"]),
-    *named(np, "indices ravel_multi_index hanning hamming blackman bartlett intc uintc longlong ulonglong"),
+    *named(np, "indices ravel_multi_index hanning hamming blackman bartlett"),
     *named(math, "isclose comb perm factorial gcd lcm isqrt"),
     *(int, round, operator.index, np.linalg.matrix_rank),
     pure=True,
@@ -44,11 +46,18 @@ cut(
 )
 cut(
     *named(np, "lexsort tril_indices_from triu_indices_from diag_indices_from isscalar result_type can_cast"),
-    *named(np, "diag_indices tril_indices triu_indices unravel_index ix_ broadcast_shapes"),
+    *named(np, "diag_indices tril_indices triu_indices unravel_index broadcast_shapes"),
     *named(np, "shares_memory may_share_memory finfo isrealobj"),
     *(Method("nonzero"), Attribute("strides")),
     pure=True,
 )
+cut(
+    *named(np, "int64 int32 int16 int8 uint64 uint32 uint16 uint8 bool_ intc uintc longlong ulonglong"),
+    pure=True,
+    numeric=True,
+    shares=True,
+)
+cut(np.ix_, pure=True, shares=True)
 cut(*named(np, "shape ndim size iscomplexobj"), *map(Attribute, ["shape", "ndim", "size", "dtype"]), pure=True)
 
 # These look at a layout or have effects, so they are never tried on stand-ins.

@@ -1,34 +1,69 @@
 """Shapes of results, for the ops where more than the rank is worth knowing.
 
 A shape function takes the op's arguments: a constant as itself, a tuple as a tuple, anything else as its `Type`.
-It returns `None`, or raises, when it cannot tell.
+It returns `None`, or raises `Unknown`, when it cannot tell. Any other exception is a fault in it.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+import functools
+import inspect
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import zip_longest
 from typing import Any
 
 import numpy as np
-from numpy.lib.array_utils import normalize_axis_tuple
 
 from s2sgrad.ir.types import Dim, GivenAxis, Shape, Size, Type, is_wide, same_dim
 from s2sgrad.rules.models import model_of
 
 
-def shape_of(argument: Any) -> Any:
+class Unknown(Exception):
+    """The arguments do not tell the shape, or the op will reject them."""
+
+
+def of_call(shape: Callable[..., Any], positional: Sequence[Any], named: Mapping[str, Any]) -> Shape | None:
+    """What a shape function says of a call, which may be of a form that it does not have."""
+    try:
+        _signature(shape).bind(*positional, **named)
+    except TypeError:
+        return None
+    try:
+        return shape(*positional, **named)  # type: ignore[no-any-return]
+    except Unknown:
+        return None
+
+
+_signature = functools.cache(inspect.signature)
+
+
+def shape_of(argument: Any) -> Shape:
+    if (shape := _shape_or_none(argument)) is None:
+        raise Unknown
+    return shape  # type: ignore[no-any-return]
+
+
+def known_axes(axes: Any, rank: int) -> tuple[int, ...]:
+    """One axis or several, counted from the front, if they are constants that an array of this rank has."""
+    given = axes if isinstance(axes, tuple) else (axes,)
+    if not all(isinstance(axis, (int, np.integer)) and -rank <= axis < rank for axis in given):
+        raise Unknown
+    return tuple(int(axis) % rank for axis in given)
+
+
+def _shape_or_none(argument: Any) -> Any:
     if isinstance(argument, Type):
         return argument.shape
     if isinstance(argument, tuple):
-        return (len(argument), *shape_of(argument[0])) if argument else (0,)
+        inner = _shape_or_none(argument[0]) if argument else ()
+        return None if inner is None else (len(argument), *inner)
     return () if isinstance(argument, (int, float, complex, np.generic)) else None
 
 
 def is_vector(argument: Any) -> bool:
     """Whether it has one axis, or is numbers whose rank is not known."""
     if isinstance(argument, tuple):
-        return not any(isinstance(item, tuple) or shape_of(item) for item in argument[:1])
+        return not any(isinstance(item, tuple) or _shape_or_none(item) for item in argument[:1])
     if isinstance(argument, Type):
         return argument.rank in (1, None) and model_of(argument.cls or argument.object_class) is None
     return True
@@ -73,9 +108,10 @@ def as_dim(length: Any) -> Dim:
 
 def given(shape: Any, *_: Any, **__: Any) -> Shape | None:
     """The shape is the first argument."""
-    if isinstance(shape, tuple):
-        return tuple(map(as_dim, shape))
-    return (as_dim(shape),) if shape_of(shape) == () else None
+    lengths = shape if isinstance(shape, tuple) else (shape,) if _shape_or_none(shape) == () else None
+    if lengths is None or not all(isinstance(length, (Type, int, np.integer)) for length in lengths):
+        return None
+    return tuple(map(as_dim, lengths))
 
 
 def second(_: Any, shape: Any, *__: Any, **___: Any) -> Shape | None:
@@ -83,7 +119,7 @@ def second(_: Any, shape: Any, *__: Any, **___: Any) -> Shape | None:
 
 
 def unchanged(a: Any, *_: Any, shape: Any = None, ndmin: Any = None, **__: Any) -> Any:
-    return None if ndmin is not None else shape_of(a) if shape is None else given(shape)
+    return None if ndmin is not None else _shape_or_none(a) if shape is None else given(shape)
 
 
 def vector(*_: Any) -> Shape:
@@ -96,20 +132,20 @@ def reduced(a: Any, axis: Any = None, *rest: Any, keepdims: Any = False, **_: An
     if axis is None and not keepdims:
         return ()
     shape = shape_of(a)
-    axes = range(len(shape)) if axis is None else normalize_axis_tuple(axis, len(shape))
+    axes = range(len(shape)) if axis is None else known_axes(axis, len(shape))
     return tuple(1 if i in axes else dim for i, dim in enumerate(shape) if keepdims or i not in axes)
 
 
 def transposed(a: Any, axes: Any = None) -> Shape:
-    shape: Shape = shape_of(a)
-    return shape[::-1] if axes is None else tuple(shape[axis] for axis in axes)
+    shape = shape_of(a)
+    return shape[::-1] if axes is None else tuple(shape[axis] for axis in known_axes(axes, len(shape)))
 
 
 def squeezed(a: Any, axis: Any = None) -> Shape | None:
     """With no `axis`, it must be known of every length whether it is 1."""
-    shape: Shape = shape_of(a)
+    shape = shape_of(a)
     if axis is not None:
-        return tuple(dim for n, dim in enumerate(shape) if n not in normalize_axis_tuple(axis, len(shape)))
+        return tuple(dim for n, dim in enumerate(shape) if n not in known_axes(axis, len(shape)))
     return tuple(filter(is_wide, shape)) if all(dim == 1 or is_wide(dim) for dim in shape) else None
 
 
@@ -122,6 +158,7 @@ def multiplied(a: Any, b: Any) -> Shape | None:
 def crossed(a: Any, b: Any, axis: int = -1) -> Shape | None:
     """Two vectors in the plane give a scalar, so the rank is known only if one of them surely has three components."""
     left, right = list(shape_of(a)), list(shape_of(b))
+    known_axes((axis,), min(len(left), len(right)))
     components = sorted((left.pop(axis), right.pop(axis)), key=lambda dim: dim != 3)
     solid = next(filter(_exceeds_two, components), None)
     if solid is None:
@@ -141,13 +178,17 @@ def blocked(arrays: Any) -> Shape:
     """Only the rank: the depth of the nest, or that of its largest block."""
 
     def rank(nest: Any, depth: int) -> int:
-        return (
-            max(rank(item, depth + 1) for item in nest) if isinstance(nest, tuple) else max(depth, len(shape_of(nest)))
-        )
+        if isinstance(nest, tuple):
+            return max((rank(item, depth + 1) for item in nest), default=depth)
+        return max(depth, len(shape_of(nest)))
 
     return tuple(Size() for _ in range(rank(arrays, 0)))
 
 
-def outer(a: Any, b: Any) -> Shape:
-    (rows,), (columns,) = shape_of(a), shape_of(b)
-    return rows, columns
+def dotted(a: Any, b: Any) -> Shape | None:
+    return multiplied(a, b) if {len(shape_of(a)), len(shape_of(b))} <= {1, 2} else None
+
+
+def outer(a: Any, b: Any) -> Shape | None:
+    rows, columns = shape_of(a), shape_of(b)
+    return (*rows, *columns) if len(rows) == len(columns) == 1 else None

@@ -10,13 +10,15 @@ from typing import Any
 
 import numpy as np
 
+from s2sgrad.rules import dims
 from s2sgrad.rules.conversions import as_array
 from s2sgrad.rules.define import F, composite, cut, is_active, peek, unsupported
-from s2sgrad.rules.samples import Sample, call, normal, positive_definite, uniform
+from s2sgrad.rules.samples import Sample, by_columns, call, normal, positive_definite, uniform
 from s2sgrad.runtime import positions
 from s2sgrad.runtime.nests import stop_gradient
 
 cut(np.random.default_rng, np.random.seed)
+cut(positions.numbered_in_layout, pure=True, numeric=True, shape=dims.unchanged)
 
 SCALE = uniform(0.5, 2.0)
 MOVED = [call(normal(), SCALE), call(normal(2), uniform(0.5, 2.0, 2, 1)), call(scale=SCALE, size=3)]
@@ -142,6 +144,7 @@ def choice(rng: Any, a: Any, size: Any = None, replace: bool = True, p: Any = No
     return np.take(as_array(a), rng.choice(np.shape(a)[axis], size, replace, stop_gradient(p), **rest), axis)
 
 
-@_draws("permuted", [call(normal(2, 3), axis=1)], legacy=False)
+@_draws("permuted", [call(normal(2, 3), axis=1), call(by_columns(2, 3))], legacy=False)
 def permuted(rng: Any, x: Any, *, axis: Any = None) -> Any:
-    return np.take(x, rng.permuted(np.arange(np.size(x)).reshape(np.shape(x)), axis=axis))
+    """With no `axis`, NumPy shuffles the elements in the order in which they lie in memory."""
+    return np.take(x, rng.permuted(positions.numbered_in_layout(as_array(x)), axis=axis))

@@ -96,4 +96,4 @@ def pad_axis_by_axis(
     return padded.copy()
 
 
-cut(axes.pad_widths, pure=True, numeric=True)
+cut(axes.pad_widths, pure=True, numeric=True, shares=True)

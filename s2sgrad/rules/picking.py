@@ -8,8 +8,8 @@ import numpy as np
 
 from s2sgrad.ir.syntax import Method
 from s2sgrad.rules import dims
-from s2sgrad.rules.conversions import as_array
-from s2sgrad.rules.define import composite, peek, reverse
+from s2sgrad.rules.conversions import as_array, unravelled
+from s2sgrad.rules.define import composite, is_literal, peek, reverse
 from s2sgrad.rules.samples import GAPPED, MATRIX, call, normal
 from s2sgrad.runtime import axes, positions
 from s2sgrad.runtime.numbers import unbroadcast
@@ -43,9 +43,27 @@ def repeat(d: Any, out: Any, a: Any, repeats: Any, axis: Any = None) -> Any:
     return axes.gather_back(d, np.repeat(axes.numbered(a), repeats, axis), np.shape(a))
 
 
+def _taken(a: Any, indices: Any, axis: Any = None, *, mode: Any = "raise") -> Any:
+    given = indices if isinstance(indices, int) and not isinstance(indices, bool) else np.asarray(indices, np.intp)
+    length = a.size if axis is None else a.shape[axis]
+    places = np.clip(given, 0, length - 1) if mode == "clip" else given % length if mode == "wrap" else given
+    if axis is None:
+        return unravelled(places, a.shape)
+    if is_literal(axis) and -1 <= axis <= 2:
+        whole = slice(None)
+        return places if axis == 0 else (..., places) if axis == -1 else (*_several(whole, axis), places)
+    return peek(positions.index_on_axis, places, axis, a.ndim)
+
+
+def _several(item: Any, count: int) -> Any:
+    """`(item,) * count`, in a way that the compiler can work out."""
+    return () if count == 0 else (item, *_several(item, count - 1))
+
+
 @reverse(
     np.take,
     Method("take"),
+    picks=_taken,
     selects=True,
     linear=True,
     samples=[call(normal(2, 3), [0, 4, 0]), call(normal(2, 3), 4, 1, mode="wrap")],
@@ -54,7 +72,29 @@ def take(d: Any, out: Any, a: Any, indices: Any, axis: Any = None, *, mode: Any 
     return axes.gather_back(d, np.take(axes.numbered(a), indices, axis, mode=mode), np.shape(a))
 
 
-@reverse(np.take_along_axis, selects=True, linear=True, samples=[call(normal(2, 3), np.array([[0, 0], [2, 1]]), 1)])
+def _taken_along(arr: Any, indices: Any, axis: Any = -1) -> Any:
+    if axis is None:
+        return unravelled(indices, arr.shape)
+    if is_literal(axis) and is_literal(arr.ndim) and arr.ndim <= 5:
+        return _grid_around(indices, axis % arr.ndim, arr.shape, 0)
+    return peek(positions.index_along_axis, arr.shape, indices, axis)
+
+
+def _grid_around(indices: Any, axis: int, shape: Any, first: int) -> Any:
+    """`indices` on its own axis, and a range on each of the others."""
+    if first == len(shape):
+        return ()
+    own = indices if first == axis else np.arange(shape[first])[(slice(None), *_several(None, len(shape) - 1 - first))]
+    return (own, *_grid_around(indices, axis, shape, first + 1))
+
+
+@reverse(
+    np.take_along_axis,
+    picks=_taken_along,
+    selects=True,
+    linear=True,
+    samples=[call(normal(2, 3), np.array([[0, 0], [2, 1]]), 1), call(normal(2, 3), np.array([5, 0]), None)],
+)
 def take_along_axis(d: Any, out: Any, arr: Any, indices: Any, axis: Any = -1) -> Any:
     return axes.gather_back(d, np.take_along_axis(axes.numbered(arr), indices, axis), arr.shape)
 

@@ -55,7 +55,7 @@ def matmul(d: Any, out: Any, a: Any, b: Any, /) -> Any:
     Method("dot"),
     inputs=2,
     multilinear=True,
-    shape=lambda a, b: dims.multiplied(a, b) if {a.rank, b.rank} <= {1, 2} else None,
+    shape=dims.dotted,
     samples=[*MATRICES, call(normal(3), normal()), call(normal(2, 2, 3), normal(4, 3, 2))],
 )
 def dot(d: Any, out: Any, a: Any, b: Any) -> Any:

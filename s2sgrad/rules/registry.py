@@ -76,6 +76,8 @@ class Cut(Entry):
     """It only computes, so trying it on small arguments is a safe way to learn the type of its result."""
     numeric: bool = False
     """The result is a fresh number or array, even where its dtype and rank are not known."""
+    shares: bool = False
+    """The result may be an argument, or a view of one, where that holds integers or Booleans."""
     shape: Callable[..., Any] | None = None
 
 
@@ -89,6 +91,10 @@ class Primitive(Entry):
     indices: tuple[str, ...] = ()
     """The parameters among the inputs that are positions. Other integer inputs reach the rule as floats."""
     view: View = View.NEVER
+    reshapes: bool = False
+    """Read by rows, the result has the elements of the first argument, unless it has another dtype."""
+    picks: Rule | None = None
+    """`picks(*args)` is an index that gives the result from the first argument. A loop adds to those elements only."""
     shape: Callable[..., Any] | None = None
     """The shape of the result. See `analysis.results` for how it is called."""
     typed: bool = True

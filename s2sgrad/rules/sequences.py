@@ -66,7 +66,7 @@ def unwrap(d: Any, out: Any, p: Any, discont: Any = None, axis: int = -1, *, per
 def unwrap_by_period(p: Any, discont: Any = None, axis: int = -1, *, period: Any = 2 * np.pi) -> Any:
     fixed = stop_gradient(period)
     unwrapped = np.unwrap(p, stop_gradient(discont), axis, period=fixed)
-    return unwrapped + np.rint((unwrapped - p) / fixed) * (period - fixed)
+    return unwrapped + np.rint((unwrapped - p) / fixed) * (as_floats(period) - fixed)
 
 
 def _slope_along(f: Any, spacing: Any, axis: int, edge_order: int) -> Any:
@@ -121,7 +121,7 @@ def trapezoids(y: Any, x: Any, dx: Any, axis: int) -> Any:
     """The area of each, along the last axis."""
     last = np.moveaxis(as_array(y), axis, -1)
     if x is not None:
-        widths = _steps(as_array(x) if np.ndim(x) == 1 else np.moveaxis(x, axis, -1))
+        widths = np.diff(as_array(x) if np.ndim(x) == 1 else np.moveaxis(x, axis, -1))
     else:
         widths = dx if np.ndim(dx) == 0 else np.moveaxis(as_array(dx)[(None,) * (last.ndim - np.ndim(dx))], axis, -1)
     return widths * (last[..., 1:] + last[..., :-1]) / 2.0

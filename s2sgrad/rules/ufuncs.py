@@ -15,6 +15,7 @@ from s2sgrad.rules.define import chain, composite, cut, peek, reverse
 from s2sgrad.rules.reductions import as_kept, kept, rows_after
 from s2sgrad.rules.samples import call, normal, uniform
 from s2sgrad.runtime import axes, positions, slopes
+from s2sgrad.runtime.numbers import is_inexact
 
 FAMILIAR: dict[Any, Any] = {np.add: np.sum, np.multiply: np.prod, np.maximum: np.max, np.minimum: np.min}
 OTHERS = [np.subtract, np.divide, np.power, np.float_power, np.fmax, np.fmin, np.hypot, np.arctan2, np.logaddexp2]
@@ -43,6 +44,8 @@ def _reduces_in_turn(ufunc: np.ufunc) -> None:
         array: Any, axis: Any = 0, dtype: Any = None, *, keepdims: bool = False, initial: Any = None, where: Any = True
     ) -> Any:
         a = np.asarray(array, dtype)
+        if not is_inexact(a):  # `initial` is cast to the dtype that the ufunc computes in
+            a = a.astype(ufunc(np.ones(1, a.dtype), np.ones(1, a.dtype)).dtype)
         start = ufunc.identity if initial is None else initial
         rows = np.moveaxis(axes.rows_of(a, axis) if start is None else rows_after(start, a, axis), -1, 0)
         if len(rows) == 0 or (start is None and where is not True):

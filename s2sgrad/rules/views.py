@@ -8,7 +8,7 @@ import numpy as np
 
 from s2sgrad.ir.syntax import Attribute, Method
 from s2sgrad.rules import dims
-from s2sgrad.rules.conversions import as_array
+from s2sgrad.rules.conversions import as_array, element_at
 from s2sgrad.rules.define import composite, cut, is_literal, peek, reverse, unsupported
 from s2sgrad.rules.registry import View
 from s2sgrad.rules.samples import MATRIX, by_columns, call, normal
@@ -17,6 +17,8 @@ from s2sgrad.runtime.axes import inverse_order
 from s2sgrad.runtime.numbers import unbroadcast
 
 BLOCK = call(normal(2, 3, 4))
+REGROUPS: dict[str, Any] = {"view": View.MAYBE, "reshapes": True, "linear": True}
+"""The facts of an op that only splits, merges or adds axes."""
 
 
 def _reshaped(a: Any, *shape: Any) -> Any:
@@ -27,7 +29,7 @@ RESHAPES = [call(normal(2, 3), (3, 2)), call(normal(2, 3), -1)]
 ORDERED = [call(normal(2, 3), (3, 2), order="F"), call(normal(2, 3), -1, order="A"), call(normal(6), (2, 3), copy=True)]
 
 
-@reverse(np.reshape, view=View.MAYBE, shape=dims.second, linear=True, samples=RESHAPES)
+@reverse(np.reshape, **REGROUPS, shape=dims.second, samples=RESHAPES)
 def reshape(d: Any, out: Any, a: Any, shape: Any) -> Any:
     return np.reshape(d, np.shape(a))
 
@@ -44,7 +46,7 @@ def reshape_in_order(a: Any, shape: Any, order: Any = "C", *, copy: Any = None) 
     return np.copy(shaped) if copy else shaped
 
 
-@reverse(Method("reshape"), view=View.MAYBE, shape=_reshaped, linear=True, samples=[*RESHAPES, call(normal(6), 2, 3)])
+@reverse(Method("reshape"), **REGROUPS, shape=_reshaped, samples=[*RESHAPES, call(normal(6), 2, 3)])
 def reshape_method(d: Any, out: Any, a: Any, *shape: Any) -> Any:
     return np.reshape(d, np.shape(a))
 
@@ -58,7 +60,7 @@ ORDERS = [call(normal(2, 3), "F"), call(normal(2, 3), "C"), call(by_columns(2, 3
 
 
 @reverse(Method("flatten"), total=True, linear=True, samples=[MATRIX])
-@reverse(np.ravel, Method("ravel"), view=View.MAYBE, total=True, linear=True, samples=[MATRIX])
+@reverse(np.ravel, Method("ravel"), **REGROUPS, total=True, samples=[MATRIX])
 def ravel(d: Any, out: Any, a: Any) -> Any:
     return np.reshape(d, np.shape(a))
 
@@ -83,18 +85,17 @@ def flatten_in_order(a: Any, order: Any) -> Any:
 @reverse(
     np.squeeze,
     Method("squeeze"),
-    view=View.MAYBE,
+    **REGROUPS,
     ranked=False,
     shape=dims.squeezed,
-    linear=True,
     samples=[call(normal(1, 3)), call(normal(2, 1), 1)],
 )
-@reverse(np.expand_dims, view=View.MAYBE, linear=True, samples=[call(normal(3), 0), call(normal(2, 3), (0, -1))])
+@reverse(np.expand_dims, **REGROUPS, samples=[call(normal(3), 0), call(normal(2, 3), (0, -1))])
 def same_elements(d: Any, out: Any, a: Any, axis: int | tuple[int, ...] | None = None) -> Any:
     return np.reshape(d, np.shape(a))
 
 
-@reverse(np.atleast_1d, np.atleast_2d, np.atleast_3d, view=View.MAYBE, linear=True, samples=[call(normal()), MATRIX])
+@reverse(np.atleast_1d, np.atleast_2d, np.atleast_3d, **REGROUPS, samples=[call(normal()), MATRIX])
 def at_least(d: Any, out: Any, a: Any, /) -> Any:
     return np.reshape(d, np.shape(a))
 
@@ -121,7 +122,7 @@ def to_device(a: Any, device: Any, /, *, stream: Any = None) -> Any:
     return a
 
 
-@reverse(np.ascontiguousarray, np.asfortranarray, view=View.MAYBE, linear=True, samples=[call(normal()), MATRIX])
+@reverse(np.ascontiguousarray, np.asfortranarray, **REGROUPS, samples=[call(normal()), MATRIX])
 def contiguous(d: Any, out: Any, a: Any, dtype: Any = None) -> Any:
     return np.reshape(d, np.shape(a))
 
@@ -290,7 +291,9 @@ def flat_attribute(a: Any) -> Any:
 
 
 def get_flat(a: Any, key: Any) -> Any:
-    return a[key] if a.ndim == 1 and isinstance(key, int) else np.copy(a[peek(positions.flat_index, a.shape, key)])[()]
+    if isinstance(key, (int, np.integer)):
+        return element_at(a, key)
+    return np.copy(a[peek(positions.flat_index, a.shape, key)])[()]
 
 
 def set_flat(a: Any, key: Any, value: Any) -> None:
@@ -300,3 +303,9 @@ def set_flat(a: Any, key: Any, value: Any) -> None:
         a[index] = value
     elif np.size(value):
         a[index] = np.resize(value, np.shape(index[0]))
+
+
+def reorder_as(function: Any, a: Any, axis: Any, /, **options: Any) -> None:
+    """Do to `a` what `function(a, **options)` does, where `overwrite_input` is among those."""
+    if isinstance(a, np.ndarray):
+        a[...] = np.take(a, np.asarray(peek(positions.reordered_by, function, a, axis, **options), np.intp))

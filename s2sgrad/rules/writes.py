@@ -42,8 +42,10 @@ def fill_diagonal(a: Any, val: Any, wrap: bool = False) -> None:
 
 @composite(np.put_along_axis, typed=False, samples=[call(normal(2, 3), np.array([[2], [0]]), normal(2, 1), 1)])
 def put_along_axis(arr: Any, indices: Any, values: Any, axis: Any) -> None:
-    places = np.take_along_axis(np.arange(arr.size).reshape(arr.shape), indices, axis)
-    arr[peek(positions.flat_index, arr.shape, places)] = values
+    if axis is None:
+        arr[peek(positions.flat_index, arr.shape, indices)] = values
+    else:
+        arr[peek(positions.index_along_axis, arr.shape, indices, axis)] = values
 
 
 @composite(
@@ -53,7 +55,7 @@ def put_along_axis(arr: Any, indices: Any, values: Any, axis: Any) -> None:
     samples=[call(normal(2, 3), [4, -1, 0], normal(2)), call(normal(3), 7, normal(), mode="clip")],
 )
 def put(a: Any, ind: Any, v: Any, mode: Any = "raise") -> None:
-    set_flat(a, np.take(np.arange(a.size), np.ravel(ind), mode=mode), v)
+    set_flat(a, np.ravel(peek(positions.taken_positions, ind, a.size, mode)), v)
 
 
 @composite(np.place, typed=False, samples=[call(normal(2, 2), np.eye(2) == 0, normal(3))])

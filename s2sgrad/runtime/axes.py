@@ -100,8 +100,9 @@ def untiled(d: Any, shape: tuple[int, ...], reps: Any) -> Any:
 
 
 def unrepeated(d: Any, shape: tuple[int, ...], repeats: int, axis: int | None) -> Any:
+    """NumPy lets a negative count pass if there is nothing to repeat."""
     after = len(shape) if axis is None or not shape else axis % len(shape) + 1
-    return np.sum(np.reshape(d, (*shape[:after], repeats, *shape[after:])), after)
+    return np.sum(np.reshape(d, (*shape[:after], max(repeats, 0), *shape[after:])), after)
 
 
 def sum_of_other_axes(d: Any, axis: int) -> Any:

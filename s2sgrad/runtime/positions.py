@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import math
+import warnings
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from numpy.lib.array_utils import normalize_axis_index
 
-from s2sgrad.runtime.axes import numbered
+from s2sgrad.runtime.axes import from_rows, numbered, rows_of
 from s2sgrad.runtime.refusals import AdjointRefusal
 
 
@@ -38,9 +40,62 @@ def _letter(a: Any, order: Any) -> str:
 
 def flat_index(shape: tuple[int, ...], key: Any) -> tuple[Any, ...]:
     """The index that `a.flat[key]` stands for."""
+    size = math.prod(shape)
     if isinstance(key, (int, np.integer, slice)):
-        return np.unravel_index(np.asarray(range(math.prod(shape))[key], np.intp), shape)
-    return np.unravel_index(np.arange(math.prod(shape))[key], shape)
+        return np.unravel_index(np.asarray(range(size)[key], np.intp), shape)
+    if isinstance(key, (list, np.ndarray)) and np.asarray(key).dtype.kind in "iu":
+        return np.unravel_index(taken_positions(key, size, "raise"), shape)
+    return np.unravel_index(np.arange(size)[key], shape)
+
+
+def taken_positions(indices: Any, length: int, mode: Any) -> Any:
+    """What `np.take` picks from `np.arange(length)`, in a time that does not grow with that length."""
+    np.take(np.empty((length, 0)), indices, 0, mode=mode)  # for its errors
+    given = np.asarray(indices, np.intp)
+    return np.clip(given, 0, length - 1) if mode == "clip" else given % max(length, 1)
+
+
+def index_on_axis(index: Any, axis: int, rank: int) -> tuple[Any, ...]:
+    """The index that applies `index` to one axis, and keeps the others whole."""
+    return (*[slice(None)] * (axis % rank), index)
+
+
+def index_along_axis(shape: tuple[int, ...], indices: Any, axis: int) -> tuple[Any, ...]:
+    """The index that `np.take_along_axis` and `np.put_along_axis` stand for."""
+    if np.ndim(indices) != len(shape):
+        raise ValueError("`indices` and `arr` must have the same number of dimensions")
+    along = normalize_axis_index(axis, len(shape))
+    grids = np.indices((*shape[:along], 1, *shape[along + 1 :]), sparse=True)
+    return (*grids[:along], indices, *grids[along + 1 :])
+
+
+def numbered_in_layout(a: Any) -> Any:
+    """The position of each element, counted by rows, in an array that is laid out as a copy of `a` would be."""
+    places = np.empty_like(a, np.intp)
+    places[...] = numbered(places) - 1
+    return places
+
+
+def reordered_by(function: Any, a: Any, axis: Any, /, **options: Any) -> Any:
+    """For each element of `a` after a call with `overwrite_input=True`, its position before. `a` is left as it was.
+
+    Such a call moves elements within the lanes that it reduces. Where it drops a `nan`, it repeats another element.
+    """
+    before = a.copy()
+    with warnings.catch_warnings():  # the call that gives the result has warned
+        warnings.simplefilter("ignore")
+        function(a, **options)
+    old, new, places = (rows_of(each, axis) for each in (before, a, numbered(a) - 1))
+    if a.flags.writeable:
+        a[...] = before
+    sources = np.empty_like(places)
+    for lane in np.ndindex(old.shape[:-1]):
+        old_order, new_order = np.argsort(old[lane], kind="stable"), np.argsort(new[lane], kind="stable")
+        known, wanted = old[lane][old_order], new[lane][new_order]
+        nth_equal = np.arange(len(wanted)) - np.searchsorted(wanted, wanted)
+        found = np.minimum(np.searchsorted(known, wanted) + nth_equal, np.searchsorted(known, wanted, "right") - 1)
+        sources[lane][new_order] = places[lane][old_order[found]]
+    return from_rows(sources, a.shape, axis)
 
 
 def strided_sources(x: Any, shape: Any, strides: Any) -> Any:
@@ -68,7 +123,7 @@ def trimmed_index(a: Any, trim: Any, axis: Any) -> Any:
         slice(None) if length == whole else slice(start, start + length)
         for start, length, whole in zip(starts, kept, np.shape(a), strict=True)
     ]
-    return index[0] if len(index) == 1 else tuple(index)
+    return index[0] if len(index) == 1 else tuple(index) or ...
 
 
 def chosen_places(a: Any, choices: Any, mode: Any) -> Any:

@@ -9,20 +9,22 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from s2sgrad.analysis.ownership import items_of
 from s2sgrad.ir import syntax
-from s2sgrad.ir.nodes import Const, Value
-from s2sgrad.ir.types import ARRAY, NONE, NUMBER, SCALAR, TEXT, Size, Type
+from s2sgrad.ir.nodes import Const, Effects, Value
+from s2sgrad.ir.types import ARRAY, INERT, NONE, NUMBER, SCALAR, TEXT, Size, Type
 from s2sgrad.rules import conversions, joining, views
 from s2sgrad.rules.registry import REGISTRY, Elementwise
-from s2sgrad.runtime import axes
+from s2sgrad.runtime import axes, nests
 from s2sgrad.specialize import calls, containers, cuts, libraries, numeric, opaque
 
 if TYPE_CHECKING:
     from s2sgrad.specialize.calls import Arguments
     from s2sgrad.specialize.interpreter import Specializer
 
-INERT_PARAMETERS = frozenset({"subok", "like", "device", "overwrite_input"})
-"""They change nothing for the plain arrays that are differentiated, or only allow NumPy to spoil one."""
+INERT_PARAMETERS = frozenset({"subok", "like", "device"})
+"""They change nothing for the plain arrays that are differentiated."""
+_OUT_IS_SECOND = (np.fix, np.isposinf, np.isneginf)
 
 
 def call_with_out(s: Specializer, function: Any, arguments: Arguments) -> Value | None:
@@ -31,12 +33,16 @@ def call_with_out(s: Specializer, function: Any, arguments: Arguments) -> Value 
     is_ufunc = isinstance(function, np.ufunc)
     if is_ufunc and function.nout == 1 and len(positional) == function.nin + 1:
         *positional, named["out"] = positional
-    elif len(positional) > 2 and "out" in (names := libraries.positional_names(function)[: len(positional)]):
+    elif len(positional) > (1 if function in _OUT_IS_SECOND else 2) and "out" in (
+        names := libraries.positional_names(function)[: len(positional)]
+    ):
         start = names.index("out")
         named.update(zip(names[start:], positional[start:], strict=False))
         positional = positional[:start]
-    if "out" not in named or not libraries.is_numeric_library(function):
+    if named.keys().isdisjoint(("out", "overwrite_input")) or not libraries.is_numeric_library(function):
         return None
+    if "overwrite_input" in named:
+        return _call_overwriting(s, function, calls.Arguments(positional, named))
     out = named.pop("out")
     if out.type.only(NONE):
         return calls.call_known(s, function, calls.Arguments(positional, named))
@@ -54,6 +60,22 @@ def call_with_out(s: Specializer, function: Any, arguments: Arguments) -> Value 
         positional = _harmless_outside(s, positional, options["where"])
     s.call(np.copyto, out, calls.call_known(s, function, calls.Arguments(positional, named)), **options)
     return out
+
+
+def _call_overwriting(s: Specializer, function: Any, arguments: Arguments) -> Value | None:
+    """`np.median` and its kin may reorder their input. That is the plain call, and then a write of the new order."""
+    named = dict(arguments.named)
+    is_off = (flag := named.pop("overwrite_input").type).known is not None and not flag.constant
+    if not is_off and not s.is_active(*arguments.values):
+        return opaque.call_library(s, function, arguments, writes=True)
+    bound = arguments.bind(inspect.signature(function))
+    if bound is None or "a" not in bound:
+        return None
+    result = calls.call_known(s, function, calls.Arguments(arguments.positional, named))
+    if not is_off:
+        options = {name: value for name, value in bound.items() if name not in ("a", "out")}
+        s.call(views.reorder_as, Const(function), bound["a"], bound.get("axis", Const(None)), **options)
+    return result
 
 
 def _harmless_outside(s: Specializer, operands: Sequence[Value], where: Value) -> list[Value]:
@@ -138,6 +160,8 @@ _DOUBLE = frozenset({int, np.int64, float, np.float64, complex})
 
 def get_item(s: Specializer, holder: Value, key: Value) -> Value:
     maker = holder.type.constant
+    if holder.type.may_be(ARRAY):
+        key = _with_fixed_bounds(s, key)
     if (array := _flattened(holder)) is not None and s.is_active(array):
         return s.call(views.get_flat, array, key)
     if (maker is np.r_ or maker is np.c_) and s.is_active(key) and (joined := _join(s, maker, key)) is not None:
@@ -148,9 +172,26 @@ def get_item(s: Specializer, holder: Value, key: Value) -> Value:
 
 
 def set_item(s: Specializer, holder: Value, key: Value, value: Value) -> Value:
+    if holder.type.may_be(ARRAY):
+        key = _with_fixed_bounds(s, key)
     if (array := _flattened(holder)) is not None and s.is_active(array, value):
         return s.call(views.set_flat, array, key, value)
     return containers.set_item(s, holder, key, value)
+
+
+def _with_fixed_bounds(s: Specializer, key: Value) -> Value:
+    """A bound of a slice may be an array of no axes, which may change. Later passes take slices for immutable."""
+
+    def may_change(item: Value) -> bool:
+        return item.type.cls is slice and bool(item.type.places)
+
+    if may_change(key):
+        fixed = Type(INERT, cls=slice)
+        return s.emit(nests.snapshot, [key], fixed, effects=Effects(reads=key.type.places))
+    items = items_of(key) if key.type.object_class is tuple else None
+    if items is None or not any(map(may_change, items.values())):
+        return key
+    return s.tuple_of([_with_fixed_bounds(s, item) for item in items.values()])
 
 
 def _flattened(value: Value) -> Value | None:

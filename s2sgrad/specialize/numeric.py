@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import contextlib
 import operator
 import types
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -15,8 +15,8 @@ from s2sgrad.analysis import results
 from s2sgrad.analysis.heap import array_places
 from s2sgrad.ir import syntax
 from s2sgrad.ir.nodes import Const, Effects, Role, Value
-from s2sgrad.ir.types import ANY, ARRAY, FOREIGN, INERT, NONE, NUMBER, SCALAR, TAINTED, TEXT, Place, Shape, Type, join
-from s2sgrad.rules import dims
+from s2sgrad.ir.types import ANY, ARRAY, FOREIGN, INERT, NONE, NUMBER, SCALAR, TAINTED, TEXT, Place, Type, join
+from s2sgrad.rules import conversions, dims
 from s2sgrad.rules.models import model_of
 from s2sgrad.rules.registry import REGISTRY, Composite, Elementwise, Entry, Primitive, View
 from s2sgrad.runtime import numbers
@@ -34,6 +34,7 @@ _MAY_RAISE_ON_PYTHON_NUMBERS = {
     operator.floordiv: np.floor_divide,
 }
 """Each with what a rule uses in its place, since a derivative raises nothing of its own."""
+_CONJUGATES = (syntax.Method("conj"), syntax.Method("conjugate"))
 
 
 def emit(
@@ -113,10 +114,13 @@ def fold(s: Specializer, function: Any, arguments: Arguments) -> Value | None:
     if not all(known) or (function in (operator.pow, pow, operator.lshift) and not _is_small(known[-1])):
         return None
     constants = arguments.with_values([value.type.constant for value in arguments.values])
-    with contextlib.suppress(Exception), np.errstate(all="raise"):
-        result = Const(function(*constants.positional, **constants.named))
-        return result if result.type.only(SCALAR | TEXT | NONE) or isinstance(result.value, (np.dtype, type)) else None
-    return None
+    try:
+        with np.errstate(all="raise"):
+            value = function(*constants.positional, **constants.named)
+    except results.BAD_ARGUMENTS:  # the op stays in the code, and raises if it is reached
+        return None
+    result = Const(value)
+    return result if result.type.only(SCALAR | TEXT | NONE) or isinstance(value, (np.dtype, type)) else None
 
 
 def _is_small(known: Any) -> bool:
@@ -136,9 +140,7 @@ def infer(
     found = results.try_out(function, described.positional, described.named) if typed else None
     if not ranked and isinstance(found, Type):
         found = Type(NUMBER, found.dtypes)
-    lengths: Shape | None = None
-    with contextlib.suppress(Exception):
-        lengths = shape and shape(*described.positional, **described.named)
+    lengths = None if shape is None else dims.of_call(shape, described.positional, described.named)
     if lengths is None or isinstance(found, tuple):
         return found
     if found is None or found.shape is None:
@@ -150,7 +152,7 @@ def infer(
 
 def _moved_dtypes(function: Any, described: Any) -> Any:
     """Stand-ins seldom fit a reshape, which keeps its dtype."""
-    first = described.positional[0]
+    first = described.values[0]
     reshapes = function in (np.reshape, syntax.Method("reshape"), np.broadcast_to, np.squeeze, syntax.Method("squeeze"))
     return first.dtypes if reshapes and isinstance(first, Type) and first.only(ARRAY) else None
 
@@ -190,7 +192,7 @@ def _handles(s: Specializer, entry: Primitive, arguments: Arguments) -> bool:
 
 def _elementwise(s: Specializer, entry: Elementwise, arguments: Arguments) -> Value:
     function, operands = entry.op, arguments.positional
-    active = s.is_active(*(x for x, partial in zip(operands, entry.partials.values(), strict=True) if partial))
+    active = s.is_active(*(x for x, slope in zip(operands, entry.partials.values(), strict=True) if slope))
     if not all(operand.type.only(NUMBER) for operand in operands):
         if not active and not s.backward:
             return opaque.call_on_constants(s, function, arguments)
@@ -200,6 +202,8 @@ def _elementwise(s: Specializer, entry: Elementwise, arguments: Arguments) -> Va
         arguments = calls.Arguments(operands)
     if (constant := fold(s, function, arguments)) is not None:
         return constant
+    if function in _CONJUGATES and operands[0].type.may_be(ARRAY):
+        return s.call(conversions.conjugate_or_share, operands[0])
     if s.backward and (simpler := _simplify(s, function, operands)) is not None:
         return simpler
     shapes = [operand.type.shape for operand in operands]
@@ -211,11 +215,29 @@ def _elementwise(s: Specializer, entry: Elementwise, arguments: Arguments) -> Va
     python_may_raise = function in _MAY_RAISE_ON_PYTHON_NUMBERS and _python_may_raise(function, *operands)
     if function in (operator.pow, pow) and result.dtypes and int in result.dtypes and not operands[1].type.is_natural:
         result = join(result, Type(SCALAR, frozenset({float}), ()))  # 2 ** -1
+    if python_may_raise and function in (operator.pow, pow) and not active:
+        _refuse_complex_power(s, operands[0], operands[1], result)
     if python_may_raise and s.backward and not s.setting.assuming:
         function = _MAY_RAISE_ON_PYTHON_NUMBERS[function]
     raises = on_scalars or python_may_raise or result.dtypes is None or not dims.surely_broadcast(shapes)
     rule = entry if active else None
     return emit(s, function, arguments, [result], active=active, raises=raises and not s.setting.assuming, rule=rule)[0]
+
+
+def _refuse_complex_power(s: Specializer, base: Value, exponent: Value, result: Type) -> None:
+    """Python's power of two floats is typed as a float, but is complex for a negative base and a fractional exponent.
+
+    Where it depends on a source, its rule makes this check.
+    """
+    if s.backward or s.setting.assuming or (s.stack and s.frame.is_rule) or base.type.is_natural:
+        return
+    is_whole = isinstance(exponent.type.constant, float) and exponent.type.constant.is_integer()
+    if is_whole or not all(each.type.only(SCALAR) and each.type.dtypes for each in (base, exponent)):
+        return
+    bases, exponents = base.type.dtypes or (), exponent.type.dtypes or ()
+    if (float in bases or int in bases) and float in exponents and not base.type.may_be_complex:
+        check = partial(emit, s, numbers.power, calls.Arguments([base, exponent]), [result], raises=True)
+        s.branch(s.call(operator.lt, base, Const(0)), check)
 
 
 def _simplify(s: Specializer, function: Any, operands: list[Value]) -> Value | None:
@@ -294,8 +316,11 @@ def _primitive(s: Specializer, entry: Primitive, arguments: Arguments) -> Value:
     function, values = entry.op, arguments.values
     inputs = [position for position in differentiated(entry, arguments) if position >= 0]
     active = s.is_active(*(values[position] for position in inputs))
+    bound = (arguments.bind(entry.signature) or {}) if entry.indices else {}
     for position in inputs:
         value = values[position]
+        if any(value is bound.get(name) for name in entry.indices):  # as an array, an empty list would hold floats
+            continue
         as_sequence = (
             entry.sequence and position == 0 and (containers.family(value.type) is list or value.type.only(ANY))
         )
@@ -334,12 +359,20 @@ def _primitive(s: Specializer, entry: Primitive, arguments: Arguments) -> Value:
         items = emit(s, function, arguments, types, active=active, raises=raises, rule=rule)
         return s.display(syntax.make_tuple if cls is tuple else cls, cls, items)
     result = found or results.UNKNOWN_NUMBER
-    first = values[inputs[0]].type
-    viewed = array_places(first) if entry.view in (View.ALWAYS, View.MAYBE) else []
+    first = values[inputs[0]].type if inputs else result
+    viewed = array_places(first) if entry.view in (View.ALWAYS, View.MAYBE) or _has_no_axes(s, entry, values) else []
     fresh = not (entry.view is View.ALWAYS and first.only(ARRAY))
     return emit(s, function, arguments, [result], active=active, view_of=viewed, fresh=fresh, raises=raises, rule=rule)[
         0
     ]
+
+
+def _has_no_axes(s: Specializer, entry: Primitive, values: Sequence[Value]) -> bool:
+    """A transform such as `fftn` hands back its argument if that has no axes, or if it is told to transform none."""
+    if not (entry.linear and entry.view is View.NEVER and "axes" in entry.signature.parameters):
+        return False
+    options = (results.describe(s.heap, value.type) for value in values[1:])
+    return not values[0].type.rank or any(each == () or isinstance(each, results.Many) for each in options)
 
 
 def _all_known(values: Sequence[Value], inputs: Sequence[int]) -> bool:

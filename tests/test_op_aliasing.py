@@ -1,0 +1,122 @@
+"""Ops that hand back their argument or write to it, and arguments that change after an op has read them."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from oracle import X, check, differences
+from rule_checker import define
+
+from s2sgrad import TransformError, grad, jvp
+
+
+def check_both_modes(f, x=X):
+    check(f, x)
+    assert_allclose(jvp(f)(x.copy(), tangents=x)[1], np.sum(differences(f, x) * x), rtol=2e-6)
+
+
+@pytest.mark.parametrize(
+    ("alias", "shares"),
+    [
+        ("u.conj()", True),
+        ("u.conjugate()", True),
+        ("np.conj(u)", False),
+        ("np.float64(u)", True),
+        ("np.double(u[::2])", True),
+        ("np.longdouble(u)", False),
+        ("np.real_if_close(u)", True),
+        ("np.diff(u, 0)", True),
+        ("np.fft.fftn(u, axes=())", True),
+        ("u.astype(float, copy=False)", True),
+        ("np.nan_to_num(u, copy=False)", True),
+    ],
+)
+def test_a_write_through_what_an_op_hands_back(alias, shares):
+    body = f"u = x * x\n    v = {alias}\n    v *= x[0]\n    return np.sum(np.sin(u)) + float(v[1])"
+    f = define(f"def f(x):\n    {body}\n", {"np": np})
+    assert np.shares_memory(eval(alias, {"np": np, "u": X}), X) == shares
+    check_both_modes(f)
+
+
+def test_the_conjugate_of_a_complex_array_is_a_copy():
+    def f(x):
+        u = x * (1 + 2j)
+        v = u.conj()
+        v *= x[0]
+        return np.sum((u * v).imag) + np.sum(u.imag)
+
+    check_both_modes(f)
+
+
+def test_a_cast_in_a_call_that_is_resolved_at_run_time():
+    def as_double(a):
+        return np.float64(a)
+
+    def f(x):
+        return np.sum(3.0 * [as_double, np.sin][int(x[0] > 10)](x * x))
+
+    check_both_modes(f)
+
+
+def test_axes_that_change_after_a_view_was_made():
+    def f(x):
+        axes = [1, 0]
+        view = np.transpose(x.reshape(2, 2) ** 2, axes)
+        total = view[0, 1] * view[1, 1]
+        axes[0], axes[1] = 0, 1
+        return total
+
+    check_both_modes(f)
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        "np.median(u, overwrite_input=True)",
+        "np.median(u, 0, None, True)",
+        "np.quantile(u, 0.3, axis=1, overwrite_input=True)",
+        "np.nanpercentile(a=u.T, q=80, overwrite_input=True)",
+        "np.nanmedian(u, overwrite_input=x[0, 0] > 100)",
+    ],
+)
+def test_overwrite_input_leaves_the_order_that_numpy_leaves(call):
+    body = f"u = x * x\n    middle = np.sum({call})\n    return middle + np.sum(u * np.arange(15).reshape(3, 5))"
+    check_both_modes(define(f"def f(x):\n    {body}\n", {"np": np}), np.random.default_rng(0).normal(size=(3, 5)))
+
+
+def test_overwrite_input_on_a_constant_that_a_rule_has_read():
+    def f(x, data):
+        return np.sum(x * data) + np.nanmedian(data, overwrite_input=True)
+
+    ours, theirs = np.array([4.0, 3.0, 2.0, 1.0]), np.array([4.0, 3.0, 2.0, 1.0])
+    f(X, theirs)
+    assert_array_equal(grad(f)(X, ours), [4.0, 3.0, 2.0, 1.0])
+    assert_array_equal(ours, theirs)
+
+
+def test_an_out_that_is_given_second():
+    def f(x):
+        whole = np.ones(4)
+        total = np.sum(x * whole)
+        np.fix(3 * X, whole)
+        return total + np.sum(x * x * whole)
+
+    check_both_modes(f)
+
+
+def test_a_write_through_flat():
+    def f(x):
+        u = (x * x).reshape(2, 2)
+        elements = u.flat
+        u[0, 1] *= x[0]
+        elements[2] = x[3]
+        return np.sum(np.sin(u)) + elements[1]
+
+    check_both_modes(f)
+
+
+@pytest.mark.parametrize("written", ["u", "windows"])
+def test_a_write_under_overlapping_windows_is_refused(written):
+    lines = ["u = x * x", "windows = as_strided(u, (3, 2), (8, 8))", f"{written}[1] = x[0]", "return windows * u[:2]"]
+    f = define("\n    ".join(["def f(x):", *lines]) + "\n", {"as_strided": np.lib.stride_tricks.as_strided})
+    with pytest.raises(TransformError):
+        grad(f)(X)

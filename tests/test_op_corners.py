@@ -1,0 +1,64 @@
+"""Calls of registered ops at the corners of what NumPy and Python accept."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from oracle import X, check
+
+from s2sgrad import TransformError, grad, vjp
+
+
+def test_a_constant_power_that_turns_complex_is_refused(backend):
+    def f(x, c):
+        total = 0.0
+        for i in range(len(x)):
+            total += abs(x[i] * c**0.5 + 1)
+        return total
+
+    check(f, X, 8.0, backend=backend)
+    with pytest.raises(TransformError, match=r"complex\(x\) \*\* y"):
+        grad(f, backend=backend)(X, -8.0)
+
+
+def test_a_negative_base_may_have_a_whole_or_a_complex_power():
+    def f(x, c, n):
+        return np.sum(np.abs(x * complex(c) ** 0.5 + c**n))
+
+    check(f, X, -8.0, 2.0)
+
+
+def test_repeat_of_an_empty_array():
+    def f(x, y):
+        return np.sum(np.repeat(x[:1], len(x) - 1) * y)
+
+    assert grad(f, unconnected_gradients="zero")(np.zeros(0), np.ones(1)).shape == (0,)
+
+
+def test_insert_at_no_positions():
+    check(lambda x: np.sum(np.insert(x, [], 0.0, 0) ** 2))
+
+
+def test_imaginary_part_of_a_real_number():
+    assert vjp(np.imag, unconnected_gradients="zero")(1.0)[1](1.0) == 0.0
+
+
+def test_einsum_with_starred_lists_of_labels():
+    def f(*operands):
+        return np.einsum(*operands)
+
+    assert_allclose(grad(f)(np.eye(2), (0, 1), (1, 0)), np.ones((2, 2)))
+
+
+def test_permuted_of_an_array_in_fortran_order():
+    def f(a):
+        return np.sum(np.random.default_rng(0).permuted(a.T) * np.arange(12.0).reshape(4, 3))
+
+    check(f, np.arange(12.0).reshape(3, 4))
+
+
+def test_a_shape_by_keyword_whose_length_shows_at_run_time():
+    def f(x):
+        late = [np.sin, np.cos][int(x[0] > 10)](x)
+        return np.zeros(shape=(late.shape[0], 2)) + x[:, None] ** 2
+
+    check(f)
