@@ -85,7 +85,7 @@ NOT_TAKEN = {
     "ndmax": "of `array`: it makes arrays of objects",
     "excluded": "of `vectorize`",
 }
-HANDLED_ONCE = {"self", "out", *forms.INERT_PARAMETERS}
+HANDLED_ONCE = {"self", "out", "overwrite_input", *forms.INERT_PARAMETERS}
 UFUNC_KEYWORDS = {"where", "casting", "dtype", "axis", "keepdims"}
 """The specializer handles the first three. NumPy lists the others for every product, but only `vecdot` takes them."""
 

@@ -6,6 +6,8 @@ from numpy.testing import assert_allclose
 from oracle import X, check
 
 from s2sgrad import TransformError, grad, vjp
+from s2sgrad.errors import Refusal
+from s2sgrad.runtime.numbers import as_operand
 
 
 def test_a_constant_power_that_turns_complex_is_refused(backend):
@@ -62,3 +64,20 @@ def test_a_shape_by_keyword_whose_length_shows_at_run_time():
         return np.zeros(shape=(late.shape[0], 2)) + x[:, None] ** 2
 
     check(f)
+
+
+class Metres(float):
+    unit = "m"
+
+
+class Squaring(float):
+    def __rmul__(self, other):
+        return other * other
+
+
+def test_a_subclass_is_an_operand_only_if_it_leaves_arithmetic_alone():
+    assert type(as_operand(Metres(2.0))) is float
+    assert type(as_operand(X.view(type("Tagged", (np.ndarray,), {"tag": 1})))) is np.ndarray
+    for value, method in [(Squaring(2.0), "__rmul__"), (np.ma.array(X), "MaskedArray")]:
+        with pytest.raises(Refusal, match=method):
+            as_operand(value)

@@ -35,7 +35,7 @@ class Storage:
     ) -> None:
         """`entries` exist before the call; `walked` are nests that are walked at run time; `exposed` may be written
         between the two sweeps."""
-        self._heap = heap
+        self.function, self._heap = function, heap
         self._table = {place for place in (heap.wild, *heap.places.values()) if place.shared}
         self._slotted: set[Place] = set()
         self._indexed: set[Value] = set()

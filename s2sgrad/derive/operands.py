@@ -21,6 +21,7 @@ from s2sgrad.specialize import arrays, calls, containers, numeric
 
 
 def inline(r: Sweep, op: Op, rule: Callable[..., Any], arguments: calls.Arguments) -> Value:
+    r.s.op = op
     r.s.rule_depth, r.s.selected = r.s.branch_depth, any(result in r.flow.selected for result in op.results)
     return calls.call_known(r.s, rule, arguments)
 

@@ -48,6 +48,8 @@ def undo(r: Reverser, op: Op) -> None:
         _call(r, op)
     elif rule is Role.COPY:
         r.on_table("move", op.result, op.args[0])
+    elif rule is Role.SHIFT:
+        r.on_table("shift", op.args[0], Const(-op.args[1].type.constant))
     elif rule is Role.SAME:
         r.pass_back(op.args[0], r.take(op.result))
     elif rule is Role.LOAD:

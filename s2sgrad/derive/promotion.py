@@ -49,7 +49,7 @@ def for_rule(r: Sweep, op: Op, entry: Primitive, unsaved: Value | None = None) -
     inputs = [n for n in numeric.differentiated(entry, given) if n >= 0]
     data = [op.args[n] for n in inputs]
     bound = given.bind(entry.signature) or {}
-    indices = [bound.get(name) for name in (("x",) if op.function is np.bincount else entry.indices)]
+    indices = [bound.get(name) for name in entry.indices]
 
     def argument(position: int, value: Value) -> Value:
         if value is unsaved:

@@ -47,6 +47,9 @@ def push(p: Tangents, op: Op) -> None:
     elif rule is Role.COPY:
         if p.storage.by_identity(op.result.type.places) and p.flow.is_active(op.result):
             p.on_table("copy", op.result, op.args[0])
+    elif rule is Role.SHIFT:
+        if p.storage.by_identity(op.effects.writes):
+            p.on_table("shift", *op.args)
     elif not any(map(p.flow.needs_adjoint, op.results)) or rule is Role.ENTRY:
         return
     elif rule is Role.LOAD:

@@ -10,6 +10,13 @@ from s2sgrad.errors import Refusal
 
 _LONGEST_DOT = 10_000
 """A longer dot product wakes the threads of BLAS, which then spin against those of SciPy's own copy."""
+_OPERATORS = ("add", "sub", "mul", "truediv", "floordiv", "mod", "divmod", "pow", "matmul")
+_ARITHMETIC = frozenset(
+    {side + name for name in _OPERATORS for side in ("", "r", "i")}
+    | {"neg", "pos", "abs", "lt", "le", "gt", "ge", "eq", "ne", "float", "complex", "int", "bool", "getitem"}
+    | {"array_ufunc", "array_function"}
+)
+"""The special methods, without their underscores, by which a subclass changes what its numbers mean."""
 
 
 def is_inexact(value: Any) -> bool:
@@ -21,16 +28,42 @@ def is_inexact(value: Any) -> bool:
 
 def as_operand(value: Any) -> Any:
     """A value from a library, about to meet a source in arithmetic. It must mean what a number or an array means."""
-    if isinstance(value, (float, int, complex, np.number, np.bool_)):
+    cls = type(value)
+    if cls in (float, int, complex, bool) or (cls.__module__ == "numpy" and isinstance(value, (np.number, np.bool_))):
         return value
-    if type(value) in (np.ndarray, np.memmap, list, tuple, range):
-        array = np.asarray(value)
-        if array.dtype.kind in "biufc":
-            return array
+    is_plain = cls in (np.ndarray, np.memmap, list, tuple, range)
+    if is_plain or isinstance(value, (np.ndarray, np.number, float, int, complex)):
+        plain = np.asarray(value) if is_plain else _as_base_class(value)
+        if not isinstance(plain, np.ndarray) or plain.dtype.kind in "biufc":
+            return plain
     raise Refusal(
         f"a value of type {type(value).__name__} meets a value that depends on a source",
         "Only numbers and plain numeric arrays are differentiated. Convert it with np.asarray(..., dtype=float).",
     )
+
+
+def _base_class(cls: type) -> type:
+    """The class of Python's or NumPy's that a class of numbers or arrays is derived from."""
+    return next(
+        each
+        for each in cls.__mro__
+        if each in (np.ndarray, float, int, complex) or (each.__module__ == "numpy" and issubclass(each, np.number))
+    )
+
+
+def _as_base_class(value: Any) -> Any:
+    """An instance of a subclass as a plain number or array, provided that the subclass leaves arithmetic as it is."""
+    cls = type(value)
+    base = _base_class(cls)
+    for own in cls.__mro__[: cls.__mro__.index(base)]:
+        for name in vars(own) if own is not np.memmap else ():
+            is_special = name.startswith("__") and name.strip("_") in _ARITHMETIC
+            if is_special or (not name.startswith("_") and hasattr(base, name)):
+                raise Refusal(
+                    f"a value of type {cls.__name__} meets a value that depends on a source, and has its own `{name}`",
+                    "Only numbers and plain numeric arrays are differentiated. Convert it with np.asarray(...).",
+                )
+    return np.asarray(value) if base is np.ndarray else base(value)
 
 
 def can_cast(source: Any, target: Any, casting: Any) -> bool:
@@ -151,9 +184,13 @@ def last_writes(d: Any, shape: tuple[int, ...], index: Any) -> Any:
 
 
 def as_gradient(d: Any, source: Any) -> Any:
-    """A fresh copy of `d`, of the class and dtype of `source`."""
+    """A fresh copy of `d`, of the dtype and the plain class of `source`."""
     d = np.conj(d) if np.iscomplexobj(source) else d.real
-    return np.array(d, source.dtype) if isinstance(source, np.ndarray) else type(source)(d)
+    if isinstance(source, np.ndarray):
+        return np.array(d, source.dtype)
+    return (
+        type(source)(d) if isinstance(source, np.generic) else complex(d) if isinstance(source, complex) else float(d)
+    )
 
 
 def as_cotangent(cotangent: Any, value: Any) -> Any:

@@ -20,7 +20,7 @@ from s2sgrad.rules import conversions, dims
 from s2sgrad.rules.models import model_of
 from s2sgrad.rules.registry import REGISTRY, Composite, Elementwise, Entry, Primitive, View
 from s2sgrad.runtime import numbers
-from s2sgrad.specialize import calls, containers, opaque
+from s2sgrad.specialize import calls, containers, emptiness, opaque
 
 if TYPE_CHECKING:
     from s2sgrad.specialize.calls import Arguments
@@ -51,6 +51,7 @@ def emit(
     rule: Any = None,
 ) -> tuple[Value, ...]:
     """An op that computes numbers. An array that it gives is `fresh`, a view, or (given both) either."""
+    types = types if observable else emptiness.allow_for(s, function, arguments, types)
     shared, place = frozenset(view_of), None
     if fresh and any(type.may_be(ARRAY) for type in types):
         inexact = any(type.may_be_inexact for type in types)
@@ -65,6 +66,7 @@ def emit(
             each.shape,
             places if each.may_be(ARRAY) else frozenset(),
             active=active and each.may_be(SCALAR) and each.may_be_inexact,
+            if_empty=each.if_empty,
         )
         for each in types
     ]
