@@ -26,8 +26,8 @@ class Tally:
         faults = {kind: len(seeds) for kind, seeds in self.faults.items()}
         return (
             f"{self.judged} judged ({self.kernels} with kernels), {self.unfit.total()} unfit, "
-            f"{self.refused.total()} refused by design, {sum(faults.values())} faults{f' {faults}' if faults else ''}; "
-            f"{self.seconds:.0f} s of CPU"
+            f"{self.refused.total()} refused by design, {sum(faults.values())} faults, in {self.seconds:.0f} s of CPU"
+            + (f": {faults}" if faults else "")
         )
 
     def details(self):

@@ -1,6 +1,7 @@
 """From a seed to a verdict, in this process or in one that may crash or hang."""
 
 import contextlib
+import gc
 import multiprocessing
 import random
 import time
@@ -13,8 +14,8 @@ from fuzzing.programs import write_program
 def case_of(seed, backend="numpy", mode="reverse"):
     """The program of this seed. Where compiling is slow, programs are small and their calls seldom change form."""
     choices, is_slow = random.Random(f"{seed} {backend} {mode}"), backend == "numba" or mode == "second"
-    text = write_program(choices, backend, size=4 if is_slow else 6)
-    churn = choices.choice([0.0, 0.0, 0.0, 0.05] if is_slow else [0.0, 0.05, 0.2])
+    text = write_program(choices, backend, size=3 if is_slow else 5)
+    churn = choices.choice([0.0, 0.0, 0.0, 0.05] if is_slow else [0.0, 0.0, 0.05, 0.2])
     return Case(text, seed, backend, mode=mode, churn=churn)
 
 
@@ -66,6 +67,7 @@ class Worker:
 
 def _serve(pipe, other_end):
     other_end.close()
+    gc.set_threshold(50_000)  # the default spends a seventh of the time on collections
     while True:
         try:
             case = pipe.recv()

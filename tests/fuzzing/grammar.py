@@ -105,8 +105,8 @@ EXPRESSIONS = {
     ],
     "f": ["(lambda z: z * {S})", "(lambda z: z + {V}[{j}])", "(lambda z, w={S}: w * z)", "np.sin", "{O}.energy"],
     "c": [
-        *["{S} > {k}", "{s} < {s}", "{I} > 1", "{I} % 2 == 0", "{V}[{j}] > 0.0"] * 2,
-        *("({c} and {c})", "({c} or {c})", "(not {c})"),
+        *["{S} > {k}", "{s} < {V}[{j}]", "{I} > 1", "{I} % 2 == 0", "{V}[{j}] > 0.0"] * 2,
+        *("{s} < {s}", "({c} and {c})", "({c} or {c})", "(not {c})"),
     ],
 }
 LITERALS = {
@@ -164,6 +164,11 @@ READINGS = {
 }
 CORE = Topic("core", EXPRESSIONS, STATEMENTS, LOOPS, literals=LITERALS, readings=READINGS)
 
+RECURRENCES = [
+    *("{!s} = np.sin({first}) * {s} + {k}", "{!s} += {s} * {V}[{I}]"),
+    *("{!v} = np.sin({first}) * {s} + {v}", "{V}[{I}] += {first}[{last} - 1] * {s}"),
+]
+"""Statements through which each trip of a loop leaves a mark on the derivative."""
 USES = {
     "s": ["{!s} {+=} {S} * @", "{V}[{i}] {+=} {S} * @"],
     "v": ["{!v} = {V} * @", "{!v} = @", "{V}[:] {+=} @", "{!s} += @ @ {V}"],

@@ -1,10 +1,11 @@
 """Write random programs that are smooth between their branches and always end."""
 
+import collections
 import functools
 import re
 
 from fuzzing.calls import SOURCES
-from fuzzing.grammar import CORE, USES, WORDS
+from fuzzing.grammar import CORE, RECURRENCES, USES, WORDS
 from fuzzing.topics import CHECKPOINTS, HUGE_INTEGERS, INDICES, INTEGER_LISTS, LAYOUTS, NARROW_DATA, TOPICS
 
 LITERALS = {kind: text for topic in (CORE, *TOPICS) for kind, text in topic.literals.items()}
@@ -57,7 +58,7 @@ class Writer:
     def __init__(self, random, topics, size):
         self.random, self.topics, self.size, self.count, self.budget = random, topics, size, 0, 0
         self.kinds = random.sample(self.KINDS, 2 if topics else 3)
-        self.favoured = {}
+        self.favoured, self.mentions = {}, collections.Counter()
 
     def is_favoured(self, template):
         if template not in self.favoured:
@@ -86,6 +87,7 @@ class Writer:
                 named.append(self.existing(word.lower(), scope))
             else:
                 return self.expression(word, scope, depth)
+            self.mentions[named[-1]] += 1 + (match.start() == 0)
             return named[-1]
 
         return _HOLE.sub(hole, template)
@@ -144,7 +146,8 @@ class Writer:
 
     def simple(self, scope):
         template = self.production(lambda topic: topic.statements, scope, 0.6)
-        return [self.fill(template, scope, self.random.choice([0, 1, 1, 2]))]
+        line = self.fill(template, scope, self.random.choice([0, 1, 1, 2]))
+        return [self.fill(template, scope, 1) if re.fullmatch(r"(\w+) = \1", line) else line]
 
     def use(self, scope):
         """A statement that turns on an expression of one of the program's topics."""
@@ -181,13 +184,20 @@ class Writer:
         manager = self.production(lambda topic: topic.managers, scope)
         return [self.fill(f"with {manager}:", scope, 0), *self.block(scope.inner())] if manager else self.simple(scope)
 
+    def loop_body(self, scope):
+        recurrence = self.usable(RECURRENCES, scope) if self.chance(0.6) else None
+        parts = [indented([self.fill(recurrence, scope, self.random.randrange(2))])] if recurrence else []
+        self.budget -= len(parts) / 2
+        parts.append(self.block(scope, 3 - len(parts)))
+        return [line for part in self.random.sample(parts, len(parts)) for line in part]
+
     def for_loop(self, scope):
         items = self.production(lambda topic: [items for items, _ in topic.loops], scope, 0.8)
         kinds = next(kinds for topic in (*self.topics, CORE) for each, kinds in topic.loops if each == items)
         names = {self.fresh(kind): kind for kind in kinds.split()}
         lines = [
             self.fill(f"for {', '.join(names)} in {items}:", scope, 0),
-            *self.block(scope.inner(names, in_loop=True), 3),
+            *self.loop_body(scope.inner(names, in_loop=True)),
         ]
         return lines + (["else:", *self.block(scope.inner(), 1)] if self.chance(0.1) else [])
 
@@ -195,7 +205,7 @@ class Writer:
         n = self.fresh("i")
         test = self.fill(self.random.choice([f"{n} < {{i}}", f"{n} < 3 and {{c}}", "True"]), scope, 1)
         end = [f"    if {n} > 1:", "        break"] if test == "True" else []
-        body = self.block(scope.inner({n: "i"}, fixed=scope.fixed | {n}, in_loop=True), 3)
+        body = self.loop_body(scope.inner({n: "i"}, fixed=scope.fixed | {n}, in_loop=True))
         return [f"{n} = 0", f"while {test}:", *end, f"    {n} += 1", *body]
 
     def attempt(self, scope):
@@ -247,7 +257,8 @@ class Writer:
         """Reads several variables, so that most of what the program did matters."""
         readings = {kind: text for topic in (CORE, *self.topics) for kind, text in topic.readings.items()}
         names = [name for name, kind in scope.kinds.items() if kind in readings]
-        chosen = self.random.sample(names, min(len(names), self.random.randint(2, 4)))
+        names.sort(key=lambda name: -(1 + self.mentions[name]) * self.random.uniform(0.3, 1))
+        chosen = names[: self.random.randint(2, 3)]
         terms = [readings[scope.kinds[name]].format(name) for name in chosen]
         total = " + ".join(
             terms + [self.production(lambda topic: topic.expressions.get("s", ()), scope, 1)] * bool(self.topics)
@@ -272,7 +283,7 @@ class Writer:
     def program(self):
         given, made = self.introductions()
         helpers, lines = [], []
-        for _ in range(self.random.choice([0, 0, 0, 0, 1, 1, 2]) if self.size > 4 else self.chance(0.1)):
+        for _ in range(self.random.choice([0] * 7 + [1, 1, 2]) if self.size > 4 else self.chance(0.1)):
             helper, text = self.helper(helpers)
             helpers.append(helper)
             lines += text

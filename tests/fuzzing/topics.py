@@ -16,7 +16,6 @@ CHECKPOINTS = Topic(
     statements=[
         *["{PATH}[{STEP}] = np.tanh({first}[{last} - 1]) * {s} + {v}"] * 3,
         *("{PATH}[{STEP}] {=} {v}", "{PATH}[{STEP}, {i}] {=} {s}"),
-        *["{!v} = np.sin({first}) * {s} + {v}", "{!s} = np.sin({first}) * {s} + {k}"] * 3,
     ],
     loops=[
         *[("checkpointed(range(5))", "step"), ("checkpointed(range(1, 6))", "step")] * 3,
