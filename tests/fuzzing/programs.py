@@ -138,14 +138,12 @@ class Writer:
         simple += [self.use] * 6 * bool(self.topics) + [self.leave] * 2 * scope.in_loop
         compound = [self.branch] * 3 + [self.for_loop] * 3 + [self.while_loop, self.attempt, self.closure]
         compound += [self.with_block] * 4 * any(topic.managers for topic in self.topics)
-        if scope.in_loop:
-            compound += [self.while_loop, self.while_loop, self.attempt] * 2 * (CHECKPOINTS in self.topics)
-        else:
+        if not scope.in_loop:
             compound += [self.for_loop] * (12 if CHECKPOINTS in self.topics else 3)
         return self.random.choice(simple + compound * (self.budget > 0))(scope)
 
-    def simple(self, scope):
-        template = self.production(lambda topic: topic.statements, scope, 0.6)
+    def simple(self, scope, topical=0.6):
+        template = self.production(lambda topic: topic.statements, scope, topical)
         line = self.fill(template, scope, self.random.choice([0, 1, 1, 2]))
         return [self.fill(template, scope, 1) if re.fullmatch(r"(\w+) = \1", line) else line]
 
@@ -184,12 +182,17 @@ class Writer:
         manager = self.production(lambda topic: topic.managers, scope)
         return [self.fill(f"with {manager}:", scope, 0), *self.block(scope.inner())] if manager else self.simple(scope)
 
-    def loop_body(self, scope):
-        recurrence = self.usable(RECURRENCES, scope) if self.chance(0.6) else None
-        parts = [indented([self.fill(recurrence, scope, self.random.randrange(2))])] if recurrence else []
-        self.budget -= len(parts) / 2
-        parts.append(self.block(scope, 3 - len(parts)))
-        return [line for part in self.random.sample(parts, len(parts)) for line in part]
+    def loop_body(self, scope, nests=False):
+        """Most faults need several things in one loop, so a body has a chance of each. With `nests`, one is compound."""
+        chances = {self.recurrence: 0.7, self.use: 0.4 * bool(self.topics), self.statement: 0.6 * (self.budget > 0)}
+        chances[functools.partial(self.simple, topical=1)] = 0.6 * bool(self.topics)
+        chances[self.random.choice([self.while_loop, self.while_loop, self.attempt, self.leave])] = 0.5 * nests
+        writers = [write for write, chance in chances.items() if self.chance(chance)] or [self.statement]
+        self.budget -= len(writers) / 2
+        return indented(line for write in self.random.sample(writers, len(writers)) for line in write(scope))
+
+    def recurrence(self, scope):
+        return [self.fill(self.usable(RECURRENCES, scope), scope, self.random.randrange(2))]
 
     def for_loop(self, scope):
         items = self.production(lambda topic: [items for items, _ in topic.loops], scope, 0.8)
@@ -197,7 +200,7 @@ class Writer:
         names = {self.fresh(kind): kind for kind in kinds.split()}
         lines = [
             self.fill(f"for {', '.join(names)} in {items}:", scope, 0),
-            *self.loop_body(scope.inner(names, in_loop=True)),
+            *self.loop_body(scope.inner(names, in_loop=True), nests="checkpointed" in items),
         ]
         return lines + (["else:", *self.block(scope.inner(), 1)] if self.chance(0.1) else [])
 
