@@ -1,7 +1,7 @@
 """Source-to-source differentiation of NumPy code, as it was written."""
 
 from s2sgrad.checking import check_grad, numerical_gradient
-from s2sgrad.errors import NoGradientError, NonDifferentiableWarning, TransformError
+from s2sgrad.errors import KernelWarning, NoGradientError, NonDifferentiableWarning, TransformError
 from s2sgrad.runtime.checkpoints import checkpoint, checkpointed
 from s2sgrad.runtime.nests import stop_gradient
 from s2sgrad.runtime.pullbacks import custom_gradient
@@ -22,6 +22,7 @@ from s2sgrad.transforms import (
 
 __all__ = [
     "GradientTape",
+    "KernelWarning",
     "Module",
     "NoGradientError",
     "NonDifferentiableWarning",

@@ -117,6 +117,10 @@ class NonDifferentiableWarning(UserWarning):
     """A source is an integer, a Boolean or text, so its gradient is `None`."""
 
 
+class KernelWarning(UserWarning):
+    """A kernel fails through a fault of s2sgrad's. Its statements run in Python, so the results are right."""
+
+
 def no_entry(*ops: str) -> str:
     return f"gradient registry has no entry for: {', '.join(ops)}"
 

@@ -46,7 +46,8 @@ class Explanation:
         self._name, self._backend = name, backend
         self._asked = [verdict.asked for verdict in verdicts]
         self.sources = [Connection.of(verdict) for verdict in verdicts]
-        self.loops = loops
+        reports = (loop.tried() for loop in loops or ())
+        self.loops = None if loops is None else [each for each in reports if each.is_loop or not each.compiled]
         """What became of each loop on Numba, if there were arguments: its `origin`, `compiled` and `reason`."""
 
     def __getitem__(self, name: str) -> Connection:

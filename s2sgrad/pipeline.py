@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
-from s2sgrad.derive.goal import Derived, Goal
+from s2sgrad.derive.goal import Derived, Form, Goal
 from s2sgrad.derive.transform import derive
 from s2sgrad.emit import link
 from s2sgrad.emit.names import is_name
@@ -58,7 +58,7 @@ def compile_derivative(request: Request, goal: Goal, namespace: dict[str, Any], 
             function, derived.storage, derived.outputs, typed=typed, native=native, final=final, forward=forward
         )
         after_each_pass(function, False)
-        outlined = _linked_natively(function, derived) if native else None
+        outlined = _linked_natively(function, derived, goal) if native else None
         if outlined is None:
             function = passes.link(function, derived.storage, native=False)
             after_each_pass(function, True)
@@ -75,7 +75,7 @@ def compile_derivative(request: Request, goal: Goal, namespace: dict[str, Any], 
         return Compiled(program, derived, listing, lines, outlined.loops if outlined else [])
 
 
-def _linked_natively(function: Region, derived: Derived) -> Outlined:
+def _linked_natively(function: Region, derived: Derived, goal: Goal) -> Outlined:
     """The native back end is a fifth of the package, so it is imported when it is first used."""
     from s2sgrad.native.hoist import hoist_loads
     from s2sgrad.native.outline import outline_loops
@@ -83,7 +83,7 @@ def _linked_natively(function: Region, derived: Derived) -> Outlined:
 
     function = passes.link(merge_sweeps(hoist_loads(function)), derived.storage, native=True)
     after_each_pass(function, True)
-    return outline_loops(function, derived.storage)
+    return outline_loops(function, derived.storage, goal.form is Form.PAIR)
 
 
 def _with_gaps_named(region: Region) -> Region:

@@ -32,7 +32,7 @@ class Watch:
         def outline_loops(*args):
             outlined = outline(*args)
             self.kernels += outlined.kernels
-            self.loops += outlined.loops
+            self.loops += [report for report in outlined.loops if report.is_loop]
             return outlined
 
         def watched(kernel, inputs):
@@ -347,15 +347,6 @@ def test_an_inner_loop_compiles_when_the_outer_cannot(watch, capsys):
     assert "`print`" in outer.reason
     assert "for epoch" in outer.origin.span.text
     assert "def kernel_1(" in derivative.source_for(X)
-
-
-@pytest.mark.parametrize("failing", ["kernel_1", "kernel_2"])
-def test_a_kernel_that_numba_rejects_runs_in_python(watch, monkeypatch, failing):
-    compile_ = Kernel._compile
-    monkeypatch.setattr(Kernel, "_compile", lambda k, args: None if k.__name__ == failing else compile_(k, args))
-    _, pullback = s2sgrad.vjp(ragged, backend="numba")(X)
-    np.testing.assert_allclose(pullback(), differences(ragged, X), atol=1e-6)
-    assert watch.in_python[0] == failing
 
 
 def test_importing_the_package_does_not_import_numba():

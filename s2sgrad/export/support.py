@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import inspect
 import types
-import warnings
 from collections.abc import Callable, Iterator
 from typing import Any, NoReturn
 
@@ -107,9 +106,8 @@ def compiled(function: Callable[..., Any]) -> Any:
     """A loop that cannot be compiled runs in Python, so no release of Numba can make this module fail."""
     try:
         return load_compiler()(function)
-    except Exception as error:
-        warnings.warn(f"loops run in Python, since Numba cannot compile them: {error!r}", RuntimeWarning, stacklevel=1)
-        raise RuntimeError("Numba is missing, or is of another version") from error
+    except ImportError as error:
+        raise RuntimeError(f"Numba is missing, or is of another version: {error}") from error
 
 
 def load_compiler() -> Any:

@@ -72,6 +72,8 @@ def _measure(b: Builder, function: Any, array: Held) -> Held | None:
         return _length(b, b.view(array).shape[0])
     if function in (np.shape, syntax.Attribute("shape")):
         return Held(Display(tuple, tuple(_length(b, length) for length in b.view(array).shape)))
+    if function in (np.ndim, syntax.Attribute("ndim")):
+        return Held(INTEGER, (Const(array.rank),))
     if function in (np.size, syntax.Attribute("size")):
         return _length(b, b.product(b.view(array).shape), 2**46)
     return None

@@ -17,7 +17,7 @@ from s2sgrad.native import machine
 from s2sgrad.native.aliases import Aliases
 from s2sgrad.native.branches import fuse_branches, sink
 from s2sgrad.native.builder import ALLOCATES, READS, WRITES, deviates
-from s2sgrad.native.forms import Array, Form, Record, Requested, Unsupported
+from s2sgrad.native.forms import Array, Cells, Form, Record, Requested, Unsupported
 from s2sgrad.native.held import Display, Held, is_grid, literal, variable
 from s2sgrad.native.kernel import Convention, Kernel
 from s2sgrad.native.lower import Lowering
@@ -73,6 +73,7 @@ def assemble_kernel(b: Lowering, nodes: Sequence[Node], outputs: Sequence[Value]
     convention = Convention(
         inputs=[form for form, _ in b.inputs.values()],
         outputs=[form for form, _ in leaving],
+        in_rows=[n for n, value in enumerate(b.inputs) if _must_lie_in_rows(b, value)],
         written=written,
         apart=apart,
         restarts=restarts,
@@ -82,6 +83,11 @@ def assemble_kernel(b: Lowering, nodes: Sequence[Node], outputs: Sequence[Value]
     )
     listings = write_function(body, name, {"__name__": __name__}, [note]), write_function(plain, name, {})
     return Assembled(Kernel(*listings, convention, b.requests, note), inputs)
+
+
+def _must_lie_in_rows(b: Lowering, value: Value) -> bool:
+    """A small array that is held as scalars leaves the kernel in C order, even if it only passes through."""
+    return value in b.layouts.order_shows and (b.needs_rows or isinstance(b.inputs[value][0], Cells))
 
 
 def _leaving(b: Lowering, held: Held) -> tuple[Form, list[Value]]:

@@ -17,7 +17,20 @@ from s2sgrad.ir.nodes import PURE, UNDEFINED, Const, Effects, Loop, Node, Op, Re
 from s2sgrad.ir.types import Place
 from s2sgrad.native import checks, machine
 from s2sgrad.native.affine import ZERO, Affine, Equalities, Length, Unknown
-from s2sgrad.native.forms import NUMPY, TAGS, Array, Cells, Extent, Fixed, Form, Number, Range, Record, Unsupported
+from s2sgrad.native.forms import (
+    LARGEST_WHOLE,
+    NUMPY,
+    TAGS,
+    Array,
+    Cells,
+    Extent,
+    Fixed,
+    Form,
+    Number,
+    Range,
+    Record,
+    Unsupported,
+)
 from s2sgrad.native.held import (
     Display,
     Held,
@@ -36,12 +49,14 @@ DEVIATES = Effects(raises=True)
 """Of an op that may raise `Deviation`. It is told from `RAISES` by identity."""
 SOLVES = Effects(raises=True, writes=WRITES.writes)
 """Of an op that overwrites the grids that it is given, and may raise `Deviation`."""
+CALLS_BACK = Effects(raises=True, allocates=_MEMORY)
+"""Of an op that has Python compute an array, and raises `Deviation` if that fails."""
 UNBOUNDED = 2**63
 """The bound of a Python integer that passed its checks. No run is long enough to count from there to overflow."""
 
 
 def deviates(op: Op) -> bool:
-    return op.effects is DEVIATES or op.effects is SOLVES
+    return any(op.effects is each for each in (DEVIATES, SOLVES, CALLS_BACK))
 
 
 class Builder:
@@ -122,6 +137,11 @@ class Builder:
     def require_between(self, value: Value, low: int, high: int) -> None:
         self.require(self.compare(operator.ge, value, Const(low)))
         self.require(self.compare(operator.le, value, Const(high)))
+
+    def require_exact(self, integer: Value) -> None:
+        """That a float can stand for it."""
+        if self.bound(integer) > LARGEST_WHOLE:
+            self.require_between(integer, -LARGEST_WHOLE, LARGEST_WHOLE)
 
     def require_natural(self, number: Affine) -> None:
         if not self.is_natural(number):
@@ -357,6 +377,8 @@ class Builder:
             self.equate(self.position(held), Affine(1))
             return ()
         if isinstance(form, Number):
+            if form.is_float and form.limits and not held.number.is_float:
+                self.require_exact(held.value)
             value = self.stored(held, form.storage)
             return (value, held.tag) if form.is_tagged else (value,)
         if isinstance(form, Record) and isinstance(held.form, Display) and len(held.form.items) == len(form.items):

@@ -1,8 +1,8 @@
 """Keep compiled kernels on disk, so that the next process need not compile them again.
 
 An entry is machine code, so it is only read from a file that no other user could have written. It is named by a digest
-of all that the code depends on, holds a digest of itself, and appears by an atomic rename. Whatever goes wrong, the
-kernel is compiled as if there were no cache.
+of all that the code depends on, holds a digest of itself, and appears by an atomic rename. If the file is damaged or
+cannot be reached, the kernel is compiled as if there were no cache.
 """
 
 from __future__ import annotations
@@ -17,6 +17,7 @@ import sys
 import tempfile
 import threading
 import types
+import warnings
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
@@ -24,6 +25,7 @@ from typing import Any
 import numpy as np
 
 from s2sgrad.emit import link
+from s2sgrad.errors import KernelWarning
 from s2sgrad.runtime.provenance import is_library
 
 _FORMAT = "kernels-1"
@@ -109,14 +111,24 @@ class CachingDispatcher:
         context = self._dispatcher.targetctx
         key = self._code and _digest(self._code, signature, _versions(), context.codegen().magic_tuple())
         if key and (content := read(key)) is not None:
-            with contextlib.suppress(Exception), global_compiler_lock:
+            with _or_warning("read from"), global_compiler_lock:
                 return _rebuilt(content, context)
         with _announced():
             entry = self._dispatcher.compile(signature)
         if key:
-            with contextlib.suppress(Exception), global_compiler_lock:
+            with _or_warning("written to"), global_compiler_lock:
                 _store(key, self._dispatcher.overloads[signature])
         return entry
+
+
+@contextlib.contextmanager
+def _or_warning(how: str) -> Iterator[None]:
+    """Entries pass through parts of Numba that are not public, and that a new release may change."""
+    try:
+        yield
+    except (AttributeError, TypeError, RuntimeError, pickle.PickleError) as error:
+        message = f"a kernel cannot be {how} the disk cache, so each process compiles it again: {error!r}"
+        warnings.warn(message, KernelWarning, stacklevel=1)
 
 
 def _rebuilt(content: bytes, context: Any) -> Any:

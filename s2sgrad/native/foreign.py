@@ -12,14 +12,12 @@ from s2sgrad.ir import syntax
 from s2sgrad.ir.nodes import Const, Effects, If, Op, Region, Value
 from s2sgrad.native import machine, maps
 from s2sgrad.native.affine import Affine, Length
-from s2sgrad.native.builder import ALLOCATES, Builder
+from s2sgrad.native.builder import CALLS_BACK, Builder
 from s2sgrad.native.forms import Array, Cells, Fixed, Form, Number, Record, Unsupported
 from s2sgrad.native.frames import Request
 from s2sgrad.native.held import Display, Held, literal, variable
 from s2sgrad.native.kernel import Foreign, LaterResult
 from s2sgrad.native.views import View
-
-CALLS_BACK = replace(ALLOCATES, raises=True)
 
 
 def is_possible(op: Op, forms: Sequence[Form]) -> bool:

@@ -17,6 +17,9 @@ from s2sgrad.native.frames import Frame
 LARGEST_INPUT = 2**31 - 1
 """No Python integer or length that enters a kernel is larger, so index arithmetic needs no checks."""
 
+LARGEST_WHOLE = 2**52
+"""No integer that is held as a float is larger. A sum with one that a float cannot hold then gives itself away."""
+
 MOST_CELLS = 16
 
 # A tag tells which class a number has, where its type allows several. Arithmetic joins tags with `|`.
@@ -92,6 +95,17 @@ class Number(Form):
     def is_float(self) -> bool:
         return issubclass(self.storage, np.floating)
 
+    @cached_property
+    def limits(self) -> dict[type, tuple[int, int]]:
+        """For each class of integers that is not the storage's own, the range in which the two compute alike."""
+
+        def limits_of(cls: type) -> tuple[int, int]:
+            low, high = (0, 1) if cls is np.bool_ else (np.iinfo(cls).min, np.iinfo(cls).max)
+            return (max(low, -LARGEST_WHOLE), min(high, LARGEST_WHOLE)) if self.is_float else (low, high)
+
+        exact = (cls for cls in TAGS if cls in self.classes and cls is not bool and np.dtype(cls).kind != "f")
+        return {cls: limits_of(cls) for cls in exact if np.dtype(cls) != self.storage}
+
     @property
     def parts(self) -> tuple[type, ...]:
         return (self.storage, np.int64) if self.is_tagged else (self.storage,)
@@ -104,6 +118,8 @@ class Number(Form):
             value = self.storage(0) if value is None else np.asarray(value)[()]
             if (cls := type(value)) not in TAGS:
                 raise Deviation
+        if cls is np.int64 and self.is_float and not -LARGEST_WHOLE <= value <= LARGEST_WHOLE:
+            raise Deviation
         return (value, TAGS[cls]) if self.is_tagged else (value,)
 
     def join(self, parts: Iterator[Any], frame: Frame) -> Any:

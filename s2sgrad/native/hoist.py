@@ -32,6 +32,8 @@ def hoist_loads(function: Region) -> Region:
         ready, moved = set(loop.free), []
 
         def without(region: Region) -> Region:
+            if throws(region):  # what it writes first is not counted above
+                return region
             kept = []
             for node in region.nodes:
                 invariant = isinstance(node, Op) and ready.issuperset(node.free)

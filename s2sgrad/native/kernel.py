@@ -4,19 +4,21 @@ from __future__ import annotations
 
 import builtins
 import operator
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from s2sgrad.emit import link
 from s2sgrad.emit.statements import Listing
+from s2sgrad.errors import KernelWarning
 from s2sgrad.native.checks import Deviation
 from s2sgrad.native.forms import Array, Form, Record
 from s2sgrad.native.frames import Frame, Request, borrow_block, new_block, return_block
 from s2sgrad.native.tapes import Layout, Tape
+from s2sgrad.runtime.locks import fork_safe_lock
 
 _MOST_SAVED = 2**16
 """How many elements may be copied on each trip of a Python loop, in order to run the code inside it natively."""
@@ -24,6 +26,12 @@ _LAYOUT = operator.attrgetter("flags.num")
 _may_share: Any = np.may_share_memory  # its stubs do not allow a bound on the work
 _BULK = 1000
 """With arrays this large, a kernel gains even if it stands for only a few ops."""
+_compiling = fork_safe_lock()
+"""Held while Numba is imported, too."""
+_CHECKED = (ArithmeticError, IndexError, ValueError, MemoryError)
+"""What a kernel raises where Python would."""
+_HARMLESS = frozenset({"ignore", "warn", "print"})
+"""The settings of `np.errstate` under which an invalid operation neither raises nor calls the user's code."""
 
 
 @dataclass(frozen=True)
@@ -32,14 +40,16 @@ class Convention:
 
     inputs: list[Form]
     outputs: list[Form]
+    in_rows: list[int]
+    """The positions of the inputs that must be in C order, since the layout of what NumPy makes of them would show."""
     written: list[int]
-    """The positions, among those parts, of the arrays that it may write to."""
+    """The positions, among the parts, of the arrays that it may write to."""
     apart: list[tuple[int, int]]
     """The pairs of such positions that it takes to share no memory."""
     restarts: bool
     """It may deviate after it has written to one, so these are copied first."""
     aliased: bool
-    """An array that it gives may be written later, so it must stay the same memory as what a tape holds."""
+    """An array that it gives may be written later, so it must stay the same memory as what a tape or a list holds."""
     once: bool
     """It is inside no loop that Python runs."""
     needs_bulk: bool
@@ -59,15 +69,16 @@ class Kernel:
         self.listing, self.requests = listing, requests
         self.failure: Exception | None = None
         """What Numba raised, if it could not compile the code for some arrays."""
+        self._has_warned = False
+        self._dispatcher: Any = None
+        self._plain: Callable[..., Any] | None = None
         self._plain_listing, self._convention, self._note = plain, convention, note
         self._splitters = [form.split for form in convention.inputs]
         self._classes = [cls for form in convention.inputs for cls in _entering(form)]
         self._arrays = [n for n, cls in enumerate(self._classes) if cls is np.ndarray]
         self._tapes = [n for n, form in enumerate(convention.inputs) if isinstance(form, Layout)]
         self._given_arrays = [n for n, form in enumerate(convention.outputs) if isinstance(form, Array)]
-        self._shares = convention.aliased and any(
-            isinstance(form, Layout) for form in (*convention.inputs, *convention.outputs)
-        )
+        self._shares = convention.aliased and any(map(_refers_to_memory, (*convention.inputs, *convention.outputs)))
         self._lets_go = not any(map(_refers_to_memory, convention.outputs))
         self._room = 0
         """How many bytes the last call took."""
@@ -79,13 +90,15 @@ class Kernel:
     def __call__(self, *inputs: Any) -> Any:
         outputs = self._natively(inputs)
         if outputs is None:
-            outputs = self._plain(*inputs)
+            outputs = self._in_python(inputs)
         return outputs[0] if len(outputs) == 1 else outputs
 
     def _natively(self, inputs: tuple[Any, ...]) -> Sequence[Any] | None:
         """The outputs; or `None`, with every array as it was. Small calls spend most of their time here."""
         convention = self._convention
         if convention.needs_bulk and self._compiled and not _has_bulk(inputs):
+            return None
+        if convention.in_rows and not all(_lies_in_rows(inputs[n]) for n in convention.in_rows):
             return None
         args: list[Any] = []
         try:
@@ -98,7 +111,9 @@ class Kernel:
         if layouts not in self._compiled:
             self._compiled[layouts] = self._compile(args)
         run, saved = self._compiled[layouts], self._save(args) if convention.written else []
-        if run is None or saved is None or "raise" in np.geterr().values():
+        if run is None and self.failure is not None:
+            self._warn(f"Numba cannot compile it ({summary_of(self.failure)})")
+        if run is None or saved is None or not _HARMLESS.issuperset(np.geterr().values()):
             return None
 
         frame = Frame((borrow_block if self._lets_go else new_block)(self._room), self.requests, arrays)
@@ -106,14 +121,31 @@ class Kernel:
             frame.earlier += [inputs[n].frame for n in self._tapes if isinstance(inputs[n], Tape)]
         try:
             parts = iter(run(id(frame), frame.chunks[0], *args))
-        except Exception as error:
-            if convention.written and not convention.restarts and not isinstance(error, Deviation):
+        except Deviation:
+            raised = None
+        except _CHECKED as error:
+            if convention.written and not convention.restarts:
                 error.add_note(self._note)
                 raise
-            for array, before in saved:
-                array[...] = before
+            raised = None if isinstance(error, MemoryError) else summary_of(error)
+        else:
+            return self._results(parts, frame)
+        for array, before in saved:
+            array[...] = before
+        if raised is None:
             return None
-        return self._results(parts, frame)
+        outputs = self._in_python(inputs)  # this raises the same, with Python's message and traceback
+        self._warn(f"it raises what Python does not ({raised})")
+        return outputs
+
+    def _warn(self, problem: str) -> None:
+        if not self._has_warned:
+            self._has_warned = True
+            warnings.warn(
+                f"a kernel's loops run in Python, since {problem}. The results are right all the same. [{self._note}]",
+                KernelWarning,
+                stacklevel=4,
+            )
 
     def _save(self, args: Sequence[Any]) -> list[tuple[Any, Any]] | None:
         """Each array that a restart would restore, with its copy; or `None` if the kernel must not write them."""
@@ -137,29 +169,47 @@ class Kernel:
             return_block(frame.chunks[0])
         return outputs
 
+    def try_compiling(self) -> Exception | None:
+        """The `failure`. A kernel that has not been called yet is compiled for arrays in C order."""
+        if not self._compiled and self.failure is None:
+            self._compile([part for split in self._splitters for part in split(None)])
+        return self.failure
+
     def _compile(self, args: list[Any]) -> Callable[..., Any] | None:
         if not all(args[n].flags.aligned for n in self._arrays) or not all(
             args[n].flags.writeable for n in self._convention.written
         ):
             return None
         examples = [arg if cls is np.ndarray else cls(0) for cls, arg in zip(self._classes, args, strict=True)]
-        try:
-            signature = tuple(map(self._dispatcher.typeof_pyval, (np.int64(0), np.empty(0, np.uint8), *examples)))
-            entry: Callable[..., Any] = self._dispatcher.compile(signature)
-        except ImportError:
-            raise
-        except Exception as error:
-            self.failure = error
-            return None
+        with _compiling:
+            try:
+                self._dispatcher = self._dispatcher or _jit(_load(self.listing))
+                signature = tuple(map(self._dispatcher.typeof_pyval, (np.int64(0), np.empty(0, np.uint8), *examples)))
+                entry: Callable[..., Any] = self._dispatcher.compile(signature)
+            except (ImportError, KernelWarning):
+                raise
+            except Exception as error:  # Numba and LLVM raise errors of every class; none of these stays hidden
+                self.failure = error
+                return None
         return entry
 
-    @cached_property
-    def _dispatcher(self) -> Any:
-        return _jit(_load(self.listing))
+    def _in_python(self, inputs: Sequence[Any]) -> Sequence[Any]:
+        self._plain = self._plain or _load(self._plain_listing)
+        outputs: Sequence[Any] = self._plain(*inputs)
+        return outputs
 
-    @cached_property
-    def _plain(self) -> Callable[..., Any]:
-        return _load(self._plain_listing)
+
+def summary_of(error: Exception) -> str:
+    """Numba's messages start by naming their pipeline, and go on for pages."""
+    lines = [line for line in str(error).splitlines() if line.strip() and not line.startswith("Failed in ")]
+    return ": ".join([type(error).__name__, *lines[:1]])
+
+
+def _lies_in_rows(given: Any) -> bool:
+    """Whether each axis has longer strides than the next. There may be gaps."""
+    pairs = zip(getattr(given, "strides", ()), getattr(given, "shape", ()), strict=True)
+    strides = [abs(stride) for stride, length in pairs if length > 1]
+    return strides == sorted(strides, reverse=True)
 
 
 def _is_view(output: Any) -> bool:
@@ -213,18 +263,20 @@ class Foreign:
     def __init__(self, listing: Listing, inputs: Sequence[Form], kinds: Sequence[tuple[type, int]]) -> None:
         """`kinds` holds the dtype and the rank of each result."""
         self.listing, self._inputs, self._kinds = listing, inputs, kinds
+        self._function: Callable[..., Any] | None = None
 
     def __call__(self, frame: Frame, numbers: Sequence[Any]) -> Any:
         parts = iter(numbers)
-        results = self._function(*[form.join(parts, frame) for form in self._inputs])
+        self._function = self._function or _load(self.listing)
+        operands = [form.join(parts, frame) for form in self._inputs]
+        try:
+            results = self._function(*operands)
+        except Exception:  # it is the user's op that failed, and will again when Python runs the statements
+            raise Deviation from None
         arrays = frame.latest[self] = [np.require(result, None, ("C", "O")) for result in results]
         if [(array.dtype, array.ndim) for array in arrays] != list(self._kinds):
             raise Deviation
         return arrays[0]
-
-    @cached_property
-    def _function(self) -> Callable[..., Any]:
-        return _load(self.listing)
 
 
 class LaterResult:

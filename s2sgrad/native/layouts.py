@@ -14,6 +14,7 @@ from s2sgrad.ir.types import ARRAY, OBJECT, Type, join_all
 from s2sgrad.native.forms import Array, Cells, Extent, Form, Number, Record, Unsupported, form_of
 from s2sgrad.native.settled import Settled
 from s2sgrad.native.tapes import Layout, Stored
+from s2sgrad.optimize.memory_order import arrays_with_visible_order
 from s2sgrad.runtime import numbers
 
 _MOST_ITEMS = 16
@@ -25,8 +26,12 @@ def is_measure(op: Op) -> bool:
 
 
 class Layouts:
-    def __init__(self, function: Region, storage: Storage) -> None:
+    def __init__(self, function: Region, storage: Storage, *, nested: bool) -> None:
+        """A `nested` function returns to another, which may look at the layout of what it gets."""
         self.settled = Settled(function, storage)
+        visible = arrays_with_visible_order(function, storage, function.results if nested else ())
+        self.order_shows = {value for value in visible if value.type.rank not in (0, 1)}
+        """The arrays of which it can be seen whether their rows or their columns lie together."""
         self.made = {result: op for op in function.ops() for result in op.results}
         self.recorders: dict[Value, Loop] = {}
         """The loop that records each tape."""

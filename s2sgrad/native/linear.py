@@ -49,6 +49,7 @@ def solve(b: Any, a: Any, memory: Any, request: int) -> tuple[float, float]:
         pivot = a[best, k]
         require(abs(pivot) > 1e-13 * largest, Deviation)
         determinant *= pivot if best == k else -pivot
+        require(1e-290 < abs(determinant) < math.inf, Deviation)  # digits that it loses now do not come back
         for j in range(k, n):
             a[best, j], a[k, j] = a[k, j], a[best, j]
         for j in range(columns):
@@ -65,5 +66,4 @@ def solve(b: Any, a: Any, memory: Any, request: int) -> tuple[float, float]:
             for i in range(k + 1, n):
                 total -= a[k, i] * b[i, j]
             b[k, j] = total / a[k, k]
-    require(1e-290 < abs(determinant) < math.inf, Deviation)
     return math.copysign(1.0, determinant), math.log(abs(determinant))

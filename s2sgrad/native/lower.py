@@ -30,10 +30,24 @@ from s2sgrad.native.forms import (
 from s2sgrad.native.held import INTEGER, Display, Held, assemble, literal, variable, variables
 from s2sgrad.native.layouts import Layouts
 from s2sgrad.native.tapes import Layout, Stored
+from s2sgrad.runtime.provenance import package_of
 
 
 def throws(region: Region) -> bool:
     return any(isinstance(node, Op) and node.function is syntax.throw for node in region.nodes)
+
+
+def _takes_as_array(node: Node, items: Value) -> bool:
+    """Whether an array copied from a list beforehand would serve this node as the list does."""
+    if not isinstance(node, Op):
+        return items not in (*node.args, *(value for region in node.regions for value in region.results))
+    if items not in node.args:
+        return node.effects.writes.isdisjoint(items.type.places)
+    if node.function is operator.getitem:
+        return node.args[1].type.only(SCALAR)
+    converts = package_of(getattr(node.function, "__module__", None) or "") == "numpy"
+    is_kept = any(place.written for result in node.results for place in result.type.places)
+    return node.function is len or (converts and not is_kept and not node.effects.writes)
 
 
 class Lowering(operations.Operations):
@@ -41,7 +55,8 @@ class Lowering(operations.Operations):
         """The ops in `describing` only give an array another shape or an index a name, so they are run again inside."""
         super().__init__(layouts)
         self.describing, self.once = describing, once
-        self.outside = Region(tuple(nodes)).free
+        self._code = Region(tuple(nodes))
+        self.outside = self._code.free
         self.inputs: dict[Value, tuple[Form, list[Value]]] = {}
         """The form of each, and the parameters of the kernel that it comes in."""
         self.prologue: list[Node] = []
@@ -120,6 +135,8 @@ class Lowering(operations.Operations):
             return
         item = self.form(op.result)
         if key.type.known is None and isinstance(item, Number) and len(item.classes) == 1 and not item.boxed:
+            if not all(_takes_as_array(node, holder) for node in self._code.walk()):
+                raise Unsupported("changes a list that it also reads, or uses it as a whole")
             with self.into(self.prologue):
                 self.held[holder] = self._input(holder, Items(item.storage, 1, (None,)))
 

@@ -14,12 +14,13 @@ import numpy as np
 from s2sgrad.errors import Origin
 from s2sgrad.ir import syntax
 from s2sgrad.ir.nodes import Const, Loop, Op, Role, Value
-from s2sgrad.ir.types import NUMBER, Place, Type, is_wide
+from s2sgrad.ir.types import NUMBER, OBJECT, Place, Type, is_wide
 from s2sgrad.native import (  # noqa: F401
     arrays,
     foreign,
     joins,
     matrices,
+    orders,
     picks,
     scalars,
     scans,
@@ -37,6 +38,7 @@ from s2sgrad.native.frames import Request
 from s2sgrad.native.held import Display, Held
 from s2sgrad.native.layouts import Layouts, is_measure
 from s2sgrad.native.views import View
+from s2sgrad.optimize.memory_order import makes_rows
 from s2sgrad.rules.registry import key_of
 from s2sgrad.runtime.numbers import repair_product
 
@@ -74,6 +76,8 @@ class Operations(Builder):
         """Where the latest op comes from."""
         self.loops: list[_Trip] = []
         self.array_ops = 0
+        self.needs_rows = False
+        """NumPy would lay out some array as the kernel does only if the kernel's inputs are in C order."""
         self.requests: list[Request] = []
         self.places: dict[Value, frozenset[Place]] = {}
         """For a grid, the places of the derivative's arrays that it holds."""
@@ -120,7 +124,7 @@ class Operations(Builder):
             self.loops[-1].saving += time
 
     def op(self, op: Op) -> None:
-        if op.effects.observable:
+        if op.effects.observable or (op.function in arrays.DISPLAYS and any(map(self._has_identity, op.args))):
             raise Unsupported(describe(op))
         try:
             operands = list(map(self.get, op.args[:1] if op.function is repair_product else op.args))
@@ -135,16 +139,22 @@ class Operations(Builder):
         for value, held in zip(op.results, self._results(op, operands, forms), strict=False):
             self._bind(value, held)
 
+    def _has_identity(self, item: Value) -> bool:
+        """Whether it is a container that can be told from a copy, which is what would leave the kernel in another."""
+        return item.type.may_be(OBJECT) and not self.layouts.settled.holds_for(item.type)
+
     def _check_memory(self, op: Op, operands: Sequence[Held]) -> None:
         if op.effects.writes and operands and operands[0].view is not None and operands[0].view.read_only:
             raise Unsupported("writes to a view that is read-only")
         made = op.effects.allocates
+        if not self.layouts.order_shows.isdisjoint(op.results):
+            if not orders.keeps_rows(op):
+                raise Unsupported("makes an array whose order in memory matters")
+            self.needs_rows |= made is not None and not makes_rows(op)
         if made is None or made.cls is not np.ndarray:
             return
         if self.loops and self.layouts.settled.has_identity(Type(0, places=frozenset({made}))):
             raise Unsupported("makes an array that the derivative can tell from others only at run time")
-        if made in self.layouts.settled.order_matters and any(getattr(each.form, "rank", 0) > 1 for each in operands):
-            raise Unsupported("makes an array whose order in memory matters")
 
     def _bind(self, value: Value, held: Held) -> None:
         if held.is_array:

@@ -14,7 +14,7 @@ from s2sgrad.ir.nodes import UNDEFINED, Effects, Loop, Node, Op, Region, Try, Va
 from s2sgrad.ir.types import SCALAR
 from s2sgrad.native.assembly import assemble_kernel
 from s2sgrad.native.forms import Unsupported
-from s2sgrad.native.kernel import Foreign, Kernel
+from s2sgrad.native.kernel import Foreign, Kernel, summary_of
 from s2sgrad.native.layouts import Layouts, is_measure
 from s2sgrad.native.lower import Lowering
 
@@ -33,6 +33,18 @@ class LoopReport:
     origin: Origin
     compiled: bool
     reason: str = ""
+    kernels: tuple[Kernel, ...] = field(default=(), repr=False, compare=False)
+    """Those that hold it."""
+    is_loop: bool = True
+    """A run of array code is worth a report only if Numba fails on it."""
+
+    def tried(self) -> LoopReport:
+        """The report once Numba has had its say, which takes compiling the kernels that have not run yet."""
+        failure = next(filter(None, (kernel.try_compiling() for kernel in self.kernels)), None)
+        if failure is None:
+            return self
+        reason = f"Numba cannot compile it ({summary_of(failure)}). That is a fault of s2sgrad, not of the function"
+        return replace(self, compiled=False, reason=reason)
 
 
 @dataclass(frozen=True)
@@ -56,10 +68,11 @@ class Outlined:
         return lines
 
 
-def outline_loops(function: Region, storage: Storage) -> Outlined:
+def outline_loops(function: Region, storage: Storage, nested: bool) -> Outlined:
     """Compile the longest runs that can be. Where a loop or a branch cannot, try the runs inside it."""
-    outliner = _Outliner(function, storage)
-    return Outlined(outliner.visit(function, once=True), outliner.kernels, list(outliner.reports.values()))
+    outliner = _Outliner(function, Layouts(function, storage, nested=nested))
+    function = outliner.visit(function, once=True)
+    return Outlined(function, outliner.kernels, [*outliner.reports.values(), *outliner.runs])
 
 
 class _Obstacle(Exception):
@@ -106,12 +119,13 @@ def _loops(nodes: Sequence[Node]) -> list[Loop]:
 
 
 class _Outliner:
-    def __init__(self, function: Region, storage: Storage) -> None:
-        self.layouts = Layouts(function, storage)
+    def __init__(self, function: Region, layouts: Layouts) -> None:
+        self.layouts = layouts
         self.describing = {result: op for result, op in self.layouts.made.items() if self.layouts.only_describes(op)}
         self.uses = _uses(function.nodes) + Counter(function.results)
         self.kernels: list[Kernel] = []
         self.reports: dict[Origin, LoopReport] = {}
+        self.runs: list[LoopReport] = []
         self.origins = {loop.key: loop.origin for loop in _loops(function.nodes)}
         self.readers: dict[object, list[Loop]] = {}
         for loop in _loops(function.nodes):
@@ -218,7 +232,9 @@ class _Outliner:
             raise _Obstacle(str(error), lowering.culprit) from None
         self.kernels.append(assembled.kernel)
         for loop in loops:
-            self._report(loop, None)
+            self._report(loop, assembled.kernel)
+        if not loops and origin is not None:
+            self.runs.append(LoopReport(origin, compiled=True, kernels=(assembled.kernel,), is_loop=False))
         for node in set(nodes) - set(after):
             for result in node.results:
                 self.describing.pop(result, None)
@@ -250,15 +266,16 @@ class _Outliner:
                 outputs[:0] = used
         return outputs, after
 
-    def _report(self, loop: Loop, obstacle: _Obstacle | None) -> None:
+    def _report(self, loop: Loop, outcome: _Obstacle | Kernel) -> None:
         """Copies of one loop share a report, which gives the first obstacle."""
         origin = self.origins.get(loop.mirror) or loop.origin
         if origin is None or (origin in self.reports and not self.reports[origin].compiled):
             return
-        if obstacle is None:
-            self.reports[origin] = LoopReport(origin, compiled=True)
+        if isinstance(outcome, Kernel):
+            earlier = self.reports[origin].kernels if origin in self.reports else ()
+            self.reports[origin] = LoopReport(origin, compiled=True, kernels=(*earlier, outcome))
             return
         subject = "it" if loop.mirror is None else "its derivative"
-        cause = obstacle.origin
+        cause = outcome.origin
         where = f" (line {cause.span.line})" if cause is not None and cause.span.line != origin.span.line else ""
-        self.reports[origin] = LoopReport(origin, False, f"{subject} {obstacle.reason}{where}")
+        self.reports[origin] = LoopReport(origin, False, f"{subject} {outcome.reason}{where}")

@@ -13,9 +13,9 @@ import numpy as np
 
 from s2sgrad.ir import syntax
 from s2sgrad.ir.nodes import Const, Op, Value, is_constant
-from s2sgrad.native import checks, machine
+from s2sgrad.native import checks, machine, singularities
 from s2sgrad.native.builder import DEVIATES, RAISES, UNBOUNDED, Builder
-from s2sgrad.native.forms import FLOAT, NUMPY, TAGS, Number, Unsupported
+from s2sgrad.native.forms import FLOAT, LARGEST_WHOLE, NUMPY, TAGS, Number, Unsupported
 from s2sgrad.native.held import Held, literal
 from s2sgrad.runtime import nests, numbers, slopes
 
@@ -38,7 +38,26 @@ def lower(b: Builder, op: Op, operands: Sequence[Held], form: Number) -> Held:
     result = (_RULES.get(id(function)) or _RULES[function])(b, op, operands, form)
     if isinstance(result, Held):
         return result
-    return Held(form, (result, _fit_tag(b, b.joint_tag(operands), form)) if form.is_tagged else (result,))
+    return _computed(b, result, b.joint_tag(operands) if form.is_tagged else None, operands, form)
+
+
+def _computed(b: Builder, result: Value, tag: Value | None, operands: Sequence[Held], form: Number) -> Held:
+    """A number whose class varies was computed in the widest. Where its own would give another, Python takes over."""
+    tag = tag and _fit_tag(b, tag, form)
+    for cls, (low, high) in form.limits.items():
+        whole = [each.value for each in operands if each.number.limits or not each.number.is_float]
+        tests = [
+            b.compare(comparison, value, Const(limit))
+            for value in (*whole, result)
+            for comparison, limit in ((operator.ge, low), (operator.le, high))
+        ]
+        fits = reduce(partial(b.call, np.bool_, operator.and_), (test for test in tests if not is_constant(test, True)))
+        b.require(b.call(np.bool_, operator.or_, fits, b.compare(operator.ne, tag, Const(TAGS[cls]))) if tag else fits)
+    if tag and form.is_float and form.limits:  # no integer is -0.0
+        is_float = b.compare(operator.eq, b.integer(operator.and_, tag, Const(FLOAT)), Const(FLOAT))
+        unsigned = b.call(form.storage, operator.add, result, b.cast(Const(0), form.storage))
+        result = b.call(form.storage, machine.select, is_float, result, unsigned)
+    return Held(form, (result, tag) if tag else (result,))
 
 
 def _fit_tag(b: Builder, tag: Value, form: Number) -> Value:
@@ -135,7 +154,7 @@ def _power(b: Builder, op: Op, operands: Sequence[Held], form: Number) -> Value 
     if small or not form.is_tagged or int not in form.classes:
         return result
     inverted = b.call(np.int64, machine.select, b.call(np.bool_, operator.lt, y, Const(0)), Const(FLOAT), Const(0))
-    return Held(form, (result, _fit_tag(b, b.integer(operator.or_, b.joint_tag(operands), inverted), form)))
+    return _computed(b, result, b.integer(operator.or_, b.joint_tag(operands), inverted), operands, form)
 
 
 def _shift(b: Builder, op: Op, operands: Sequence[Held], form: Number) -> Value:
@@ -152,6 +171,18 @@ def _shift(b: Builder, op: Op, operands: Sequence[Held], form: Number) -> Value:
 def _uniform(function: Any, b: Builder, op: Op, operands: Sequence[Held], form: Number) -> Value:
     """An op whose operands and result are all of one class."""
     return b.apply(form.storage, function or op.function, *_in_common(b, operands, form))
+
+
+def _fmod(b: Builder, op: Op, operands: Sequence[Held], form: Number) -> Value:
+    """The remainder has the sign of the dividend. Numba's `fmod` takes integers for unsigned."""
+    x, y = _in_common(b, operands, form)
+    if form.is_float:
+        return b.call(form.storage, np.fmod, x, y)
+    x, y = b.cast(x, np.int64), b.cast(y, np.int64)
+    floored = b.call(np.int64, operator.mod, x, y)
+    differ = b.compare(operator.lt, b.call(np.int64, operator.xor, x, y), Const(0))
+    is_past = b.call(np.bool_, operator.and_, differ, b.compare(operator.ne, floored, Const(0)))
+    return b.apply(form.storage, machine.select, is_past, b.call(np.int64, operator.sub, floored, y), floored)
 
 
 def _rounding(b: Builder, op: Op, operands: Sequence[Held], form: Number) -> Value:
@@ -183,6 +214,10 @@ def _check_domain(b: Builder, function: Any, x: Value) -> None:
 
 def _test(b: Builder, op: Op, operands: Sequence[Held], form: Number) -> Value:
     """Python's numbers take the precision of a NumPy float that they are compared with."""
+    for own, other in zip(operands, operands[::-1], strict=True):  # Python compares an `int` with a `float` exactly
+        is_large = not isinstance(other.value, Const) or abs(other.value.value) > LARGEST_WHOLE
+        if _is_python_integer(own.number) and float in other.number.classes and is_large:
+            b.require_exact(own.value)
     strong = [each.number.storage for each in operands if TAGS[each.number.widest] & NUMPY]
     weak = [each.number.storage(0).item() for each in operands]
     cls = np.result_type(*strong, *weak).type
@@ -259,12 +294,15 @@ _register(
     *_named(operator, "and_ or_ xor invert"),
     *_named(np, "sqrt cbrt square exp exp2 expm1 log log2 log10 log1p logaddexp logaddexp2 sin cos tan sinh cosh tanh"),
     *_named(np, "arcsin arccos arctan arctan2 arcsinh arccosh arctanh hypot deg2rad rad2deg radians degrees"),
-    *_named(np, "fabs sign copysign fmod maximum minimum fmax fmin reciprocal"),
+    *_named(np, "fabs sign copysign maximum minimum fmax fmin reciprocal"),
 )
 _register(partial(_uniform, machine.zero_wins), numbers.repair)
 _register(partial(_uniform, checks.mended), numbers.mend)
 _register(partial(_uniform, checks.tie_halved), slopes.halve_ties)
 _register(partial(_uniform, checks.softmax_share), slopes.share)
+for _helper, _rule in singularities.RULES.items():
+    _register(_rule, _helper)
+_register(_fmod, np.fmod)
 _register(_rounding, *_named(np, "floor ceil trunc rint"))
 _register(
     partial(_math, None), *_named(math, "atan atan2 tanh asinh erf erfc fabs copysign cbrt radians degrees hypot")

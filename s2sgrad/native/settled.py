@@ -9,7 +9,6 @@ from s2sgrad.analysis.storage import Storage
 from s2sgrad.ir import syntax
 from s2sgrad.ir.nodes import Node, Op, Region, Value
 from s2sgrad.ir.types import OBJECT, Place, Type
-from s2sgrad.optimize.editing import shows_order
 
 ITEM_WRITES = (operator.setitem, syntax.add_item, syntax.subtract_item)
 IN_PLACE = (operator.iadd, operator.isub, operator.imul, operator.itruediv)
@@ -24,8 +23,6 @@ class Settled:
         self._restless: set[Place] = set()
         self.targets: set[Value] = set()
         """The arrays that are filled in that way."""
-        self.order_matters = {place for op in function.ops() if shows_order(op) for place in op.args[0].type.places}
-        """The arrays of which it can be seen whether their rows or their columns lie together."""
         for op in function.ops():
             if self._fills(op):
                 self.targets.add(op.args[0])

@@ -13,7 +13,8 @@ import numpy as np
 
 from s2sgrad.ir.nodes import Const, Op, Region, Value
 from s2sgrad.ir.types import ARRAY, Place
-from s2sgrad.optimize.editing import Adjoints, holds, is_backward, only_computes, shows_order, spliced
+from s2sgrad.optimize.editing import Adjoints, holds, is_backward, only_computes, spliced
+from s2sgrad.optimize.memory_order import shows_order
 from s2sgrad.runtime.broadcasts import with_long_rows
 
 _UFUNCS = {

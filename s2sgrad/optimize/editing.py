@@ -18,9 +18,6 @@ from s2sgrad.rules.registry import REGISTRY, Elementwise
 from s2sgrad.runtime import numbers
 from s2sgrad.runtime.nests import snapshot
 
-_RESHAPES = (np.reshape, np.ravel, np.ascontiguousarray, np.asfortranarray, *map(syntax.Method, ("reshape", "ravel")))
-_LAYOUTS = tuple(map(syntax.Attribute, ("flags", "strides")))
-
 
 def regions_of(function: Region) -> Iterator[Region]:
     """The function and every region in it, each before those inside it."""
@@ -138,15 +135,6 @@ def only_computes(op: Op) -> bool:
     """Whether it keeps no hold on its arguments, but for what the types of its results show."""
     plain = op.function in LAYOUT or all(result.type.only(NUMBER) for result in op.results)
     return plain and bool(op.results) and not op.effects.changes_state
-
-
-def shows_order(op: Op) -> bool:
-    """Whether its outcome may depend on how its first argument is laid out in memory."""
-    if not op.args or not op.args[0].type.rank:
-        return False
-    if op.function in _RESHAPES and any(place.written for result in op.results for place in result.type.places):
-        return True
-    return op.function in _LAYOUTS or any(arg.type.constant in ("A", "K") for arg in op.args if arg.type.cls is str)
 
 
 class Adjoints:

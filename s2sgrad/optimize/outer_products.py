@@ -91,11 +91,17 @@ def _outer_product(value: Value) -> tuple[Value, Value, list[Value]] | None:
         return None
     left, right = op.args
     if op.function is operator.mul:
-        if left.op is None or not is_new_axis(left.op) or index_items(left.op.args[1])[-1].type.constant is not None:
+        if left.op is None or not is_new_axis(left.op) or not _adds_last_axis(left.op):
             return None
         left = left.op.args[0]
     fits = all(_is_settled_vector(each, value) for each in (left, right)) and value.type.rank == 2
     return (left, right, []) if fits else None
+
+
+def _adds_last_axis(op: Op) -> bool:
+    """`a[:, None]` does, and `a[None]` does not."""
+    *first, last = index_items(op.args[1])
+    return bool(first) and last.type.constant is None
 
 
 def _is_settled_vector(vector: Value, product: Value) -> bool:

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -17,7 +17,7 @@ from s2sgrad.ir import syntax
 from s2sgrad.ir.nodes import FALSE, TRUE, Const, Op, Role, Value
 from s2sgrad.ir.types import ARRAY, INERT, INT, SCALAR, Place, Size, Type
 from s2sgrad.rules import containers as definitions
-from s2sgrad.specialize import arrays, calls, fields
+from s2sgrad.specialize import arrays, calls, emptiness, fields
 from s2sgrad.specialize.builder import Variable
 
 if TYPE_CHECKING:
@@ -56,6 +56,8 @@ class PackedList:
     first_items: Sequence[Value]
     writes: list[Op]
     """The ops that copy an item. A list would have seen what is written to that item later."""
+    counts: list[Op | None] = field(default_factory=list)
+    """The ops that count an item in."""
 
     def __getitem__(self, name: Any) -> Value:
         return self.s.get(Variable(self.place, name))
@@ -90,6 +92,7 @@ class PackedList:
 
         s.branch(fits, write, lambda: self.__setitem__("is_ragged", TRUE))
         self["count"] = s.call(operator.add, count, Const(1))
+        self.counts.append(self["count"].op)
         if not self.row.rank:
             self["total"] = s.call(operator.add, self["total"], item)
         for key in self.recent:
@@ -109,10 +112,13 @@ class PackedList:
             if self.first_items or options.values:
                 return first
             like = Type(ARRAY, frozenset({row.dtype}), (Size(),) * (1 + row.rank), first.type.places)
+            like = replace(like, if_empty=frozenset({(np.float64, (0,))}))
             return s.emit(syntax.same, [first], like, rule=Role.SAME)
 
         is_alike = all(Row.of(item.type) == row for item in self.first_items)
         if is_alike and (self.first_items or (row == Row(np.float64, 0) and function is not np.stack)):
+            return filled()
+        if is_alike and emptiness.has_run(s, self.counts.__contains__):
             return filled()
         return s.select(s.call(operator.gt, count, Const(len(self.first_items))), filled, as_at_first)
 
