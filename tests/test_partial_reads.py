@@ -63,6 +63,48 @@ def test_the_second_derivative_is_right(read):
     assert_allclose(hvp(f)(x, x), np.tensordot(differences(grad(f), x), x), rtol=1e-6)
 
 
+def written_matrix(x):
+    y = x * x
+    for k in range(1, len(y)):
+        y[k, 0] = np.sin(y.reshape(-1)[2 * k - 1]) * np.take(y, 2 * k - 2)
+    return np.sum(y * y)
+
+
+def swapped_vectors(x):
+    old, new = x[:, 0] * 1, x[:, 1] * 1
+    for k in range(len(x)):
+        new[k] = np.asarray(old, float)[k - 1] * new.reshape(-1, 2)[k // 2, 0]
+        old, new = new, old
+    return np.sum(old * new)
+
+
+def view_that_sees_a_write(x):
+    y, total = x * x, 0.0
+    for k in range(len(y)):
+        flat = y.ravel()
+        y[k, 0] *= y[k, 1]
+        total += flat[2 * k] ** 2
+    return total
+
+
+@pytest.mark.parametrize("f", [written_matrix, swapped_vectors, view_that_sees_a_write])
+def test_reads_of_an_array_that_the_loop_writes(f):
+    check(f, matrix(4))
+    check(lambda x: f(np.asfortranarray(x)), matrix(4))
+
+
+def test_a_reshaped_array_is_a_source_of_its_own():
+    def f(x):
+        total = 0.0
+        for k in range(2):
+            flat = x.reshape(-1)
+            total += flat[k] ** 2 + x[0, 0]
+        return total
+
+    x = matrix(2)
+    assert_allclose(grad(f, wrt="flat")(x), [0, 2 * x[0, 1], 0, 0])
+
+
 class Tally:
     """A gradient rule that notes how much memory the backward sweep has allocated and freed since its last call."""
 

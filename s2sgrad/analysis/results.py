@@ -21,8 +21,6 @@ from s2sgrad.ir.types import ARRAY, NUMBER, PYTHON_NUMBERS, SCALAR, Shape, Size,
 
 _MOST_TRIALS = 48
 UNKNOWN_NUMBER = Type(NUMBER, None)
-BAD_ARGUMENTS = (ArithmeticError, LookupError, TypeError, ValueError, AttributeError, MemoryError, Warning)
-"""What an op raises for arguments that it does not take."""
 
 
 @dataclass(frozen=True)

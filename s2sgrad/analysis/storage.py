@@ -113,8 +113,8 @@ class Storage:
     def _note_partial_read(self, op: Op, entry: Primitive) -> None:
         """A loop that reads a few elements of an array must not make a whole adjoint for it in each trip.
 
-        So `np.take(x, k)` adds to the buffer of `x` as `x[k]` does. So does `x.ravel()[k]`: while neither array is
-        written, nothing can tell whether the one is a view of the other.
+        So `np.take(x, k)` adds to the buffer of `x` as `x[k]` does. So does `x.ravel()[k]`: unless a write could tell
+        a view from a copy, and then both arrays are in the table.
         """
         array, result = op.args[0], op.results[0]
         if not array.type.only(ARRAY) or array.type.rank == 0 or (op.labels and op.labels[0] is not None):
@@ -122,14 +122,19 @@ class Storage:
         if entry.picks is not None and (self.in_memory(array) or self._outlives_trip(array, op)):
             self._picks.add(op.key)
             self._index(array)
-        elif _is_regrouped(result) and result in self._indexed and self._outlives_trip(array, op):
+        elif _is_regrouped(result) and result in self._indexed and not self.in_table(result):
             while array.op is not None and _is_regrouped(array):
                 array = array.op.args[0]
-            has_one_stride = base_of(array) is None or array.type.rank == 1
-            if has_one_stride and not (is_written(result) or self.in_table(result)):
+            is_carried = is_written(array) and array in self._ownership.merged
+            if (is_carried or self._outlives_trip(array, op)) and self._can_have_one_stride(array):
                 self._reshaped[result] = array
                 self._by_rows.add(array)
                 self._index(array)
+
+    def _can_have_one_stride(self, array: Value) -> bool:
+        """Whether its adjoint is a vector, or a buffer whose layout is free: no view, and not handed on by a loop."""
+        has_one_name = not is_written(array) or all(self.sole_name(place) is array for place in array.type.places)
+        return array.type.rank == 1 or (base_of(array) is None and has_one_name)
 
     def _outlives_trip(self, array: Value, op: Op) -> bool:
         """Whether its memory was made outside the innermost loop around `op`."""

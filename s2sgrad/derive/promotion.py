@@ -18,9 +18,10 @@ from s2sgrad.ir.nodes import Const, Op, Value
 from s2sgrad.ir.types import ARRAY, NUMBER, PYTHON_NUMBERS
 from s2sgrad.rules import define
 from s2sgrad.rules.registry import Elementwise, Primitive, Rule
+from s2sgrad.runtime import numbers
 from s2sgrad.specialize import calls, numeric
 
-_SCALINGS = (operator.mul, operator.truediv, np.multiply, np.divide)
+_SCALINGS = (operator.mul, operator.truediv, np.multiply, np.divide, numbers.divide)
 """Their partials only scale `d` by an operand, which promotes it without a copy. So do multilinear rules."""
 _SINGLE = frozenset({np.float32, np.complex64})
 _WIDE = frozenset({int, np.int64, np.int32})

@@ -44,7 +44,11 @@ def repeat(d: Any, out: Any, a: Any, repeats: Any, axis: Any = None) -> Any:
 
 
 def _taken(a: Any, indices: Any, axis: Any = None, *, mode: Any = "raise") -> Any:
-    given = indices if isinstance(indices, int) and not isinstance(indices, bool) else np.asarray(indices, np.intp)
+    given = (
+        indices
+        if isinstance(indices, (int, np.int64)) and not isinstance(indices, bool)
+        else np.asarray(indices, np.intp)
+    )
     length = a.size if axis is None else a.shape[axis]
     places = np.clip(given, 0, length - 1) if mode == "clip" else given % length if mode == "wrap" else given
     if axis is None:

@@ -307,5 +307,5 @@ def set_flat(a: Any, key: Any, value: Any) -> None:
 
 def reorder_as(function: Any, a: Any, axis: Any, /, **options: Any) -> None:
     """Do to `a` what `function(a, **options)` does, where `overwrite_input` is among those."""
-    if isinstance(a, np.ndarray):
+    if isinstance(a, np.ndarray) and options["overwrite_input"]:
         a[...] = np.take(a, np.asarray(peek(positions.reordered_by, function, a, axis, **options), np.intp))

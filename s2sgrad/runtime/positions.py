@@ -86,15 +86,15 @@ def reordered_by(function: Any, a: Any, axis: Any, /, **options: Any) -> Any:
         warnings.simplefilter("ignore")
         function(a, **options)
     old, new, places = (rows_of(each, axis) for each in (before, a, numbered(a) - 1))
-    if a.flags.writeable:
-        a[...] = before
-    sources = np.empty_like(places)
-    for lane in np.ndindex(old.shape[:-1]):
-        old_order, new_order = np.argsort(old[lane], kind="stable"), np.argsort(new[lane], kind="stable")
-        known, wanted = old[lane][old_order], new[lane][new_order]
-        nth_equal = np.arange(len(wanted)) - np.searchsorted(wanted, wanted)
-        found = np.minimum(np.searchsorted(known, wanted) + nth_equal, np.searchsorted(known, wanted, "right") - 1)
-        sources[lane][new_order] = places[lane][old_order[found]]
+    a[...] = before
+    ascending, lanes = np.sort(before, None), (numbered(old) - 1) // max(old.shape[-1], 1)
+    known, wanted = (np.ravel(lanes * a.size + np.searchsorted(ascending, each)) for each in (old, new))
+    old_order, new_order = np.argsort(known, kind="stable"), np.argsort(wanted, kind="stable")
+    known, wanted = known[old_order], wanted[new_order]
+    nth_equal = np.arange(a.size) - np.searchsorted(wanted, wanted)
+    found = np.minimum(np.searchsorted(known, wanted) + nth_equal, np.searchsorted(known, wanted, "right") - 1)
+    sources = np.empty(a.size, np.intp)
+    sources[new_order] = np.ravel(places)[old_order[found]]
     return from_rows(sources, a.shape, axis)
 
 

@@ -42,7 +42,8 @@ def call_with_out(s: Specializer, function: Any, arguments: Arguments) -> Value 
     if named.keys().isdisjoint(("out", "overwrite_input")) or not libraries.is_numeric_library(function):
         return None
     if "overwrite_input" in named:
-        return _call_overwriting(s, function, calls.Arguments(positional, named))
+        whole = calls.Arguments(positional, named)
+        return None if isinstance(function, syntax.Method) else _call_overwriting(s, function, whole)
     out = named.pop("out")
     if out.type.only(NONE):
         return calls.call_known(s, function, calls.Arguments(positional, named))

@@ -119,7 +119,7 @@ def fold(s: Specializer, function: Any, arguments: Arguments) -> Value | None:
     try:
         with np.errstate(all="raise"):
             value = function(*constants.positional, **constants.named)
-    except results.BAD_ARGUMENTS:  # the op stays in the code, and raises if it is reached
+    except Exception:  # the op's own error: it stays in the code, and raises that if it is reached
         return None
     result = Const(value)
     return result if result.type.only(SCALAR | TEXT | NONE) or isinstance(value, (np.dtype, type)) else None
@@ -204,7 +204,7 @@ def _elementwise(s: Specializer, entry: Elementwise, arguments: Arguments) -> Va
         arguments = calls.Arguments(operands)
     if (constant := fold(s, function, arguments)) is not None:
         return constant
-    if function in _CONJUGATES and operands[0].type.may_be(ARRAY):
+    if function in _CONJUGATES and operands[0].type.may_be(ARRAY) and not (s.backward or s.setting.assuming):
         return s.call(conversions.conjugate_or_share, operands[0])
     if s.backward and (simpler := _simplify(s, function, operands)) is not None:
         return simpler
@@ -374,7 +374,9 @@ def _has_no_axes(s: Specializer, entry: Primitive, values: Sequence[Value]) -> b
     if not (entry.linear and entry.view is View.NEVER and "axes" in entry.signature.parameters):
         return False
     options = (results.describe(s.heap, value.type) for value in values[1:])
-    return not values[0].type.rank or any(each == () or isinstance(each, results.Many) for each in options)
+    return not values[0].type.rank or any(
+        isinstance(each, results.Many) or (isinstance(each, tuple) and not each) for each in options
+    )
 
 
 def _all_known(values: Sequence[Value], inputs: Sequence[int]) -> bool:
