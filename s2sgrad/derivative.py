@@ -180,6 +180,8 @@ class Derivative(Differentiable):
     def _variant(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> tuple[dispatch.Variant, tuple[Any, ...]]:
         try:
             variant, values = self._route.variant(args, kwargs)
+        except Refusal as refused:
+            raise self._located(refused) from None
         except TransformError as error:
             raise error.with_traceback(None) from None
         if len(values) == len(args) + len(kwargs) and self._route.is_settled_by_types:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import threading
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -15,6 +14,7 @@ from s2sgrad.ir.nodes import Role
 from s2sgrad.ir.types import TEXT, Known
 from s2sgrad.rules.registry import REGISTRY
 from s2sgrad.runtime import overlap
+from s2sgrad.runtime.locks import fork_safe_lock
 from s2sgrad.runtime.nests import snapshot
 from s2sgrad.runtime.provenance import Resolver
 from s2sgrad.specialize.outer import Globals
@@ -22,7 +22,7 @@ from s2sgrad.specialize.program import Parameter, Request
 
 WIDEN_AFTER, MOST_VARIANTS = 8, 64
 
-compiling = threading.RLock()
+compiling = fork_safe_lock()
 """Held while anything is compiled. Calls that find their specialisation take no lock."""
 
 

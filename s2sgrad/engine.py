@@ -42,7 +42,8 @@ class Route(Differentiable):
         """With the arguments that it takes."""
         call, values = (len(args), tuple(kwargs)), (*args, *kwargs.values())
         variants, plan = self.engine_for(call, values, 1).variants(call)
-        return variants.find((*values, *plan.defaults)), (*values, *plan.defaults)
+        values += plan.defaults
+        return variants.find(values), values
 
     def explain(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Explanation:
         """With no arguments, it is for any numbers or arrays, unless the function takes none."""
@@ -84,7 +85,7 @@ class Route(Differentiable):
         answers = {first.fits: True, variant.fits: True, **clashes}
         return Generated(
             variant.function,
-            guards.Agreement(list(answers.items()), plan.defaults) if clashes or plan.defaults else first.fits,
+            guards.Agreement(list(answers.items()), plan, plan.defaults) if clashes or plan.left_out else first.fits,
             plan.defaults,
             bool(clashes),
             sorted(set(positions_in(plan.wrt))) if first.sources_clash and clashes[first.sources_clash] else (),

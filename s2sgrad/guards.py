@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from types import CellType
 from typing import Any
 
 from s2sgrad.ir.types import Place
 from s2sgrad.pipeline import Compiled
+from s2sgrad.plans import Plan
 from s2sgrad.rules.registry import REGISTRY
 from s2sgrad.runtime import overlap
 
@@ -20,9 +23,12 @@ class Agreement:
     """Whether some checks give the answers that they gave before, on the arguments and then these `defaults`."""
 
     answers: Sequence[tuple[Check, bool]]
+    plan: Plan
     defaults: Sequence[Any]
 
     def __call__(self, *args: Any) -> bool:
+        if any(map(operator.is_not, self.plan.defaults, self.defaults)):
+            return False
         return all(bool(check(*args, *self.defaults)) is answer for check, answer in self.answers)
 
 
@@ -46,21 +52,33 @@ def overlap_checks(compiled: Compiled) -> tuple[Check | None, Check | None]:
         if not nested and any(place is heap.wild or (place.outside and _is_walked(place)) for place in held):
             found = {f"*{signature.name(overlap.holders)}({expression})": held}
         else:
-            found = {path: [place] for path, place in sight.paths(expression) if _has_identity(place, compiled)}
+            found = {
+                part.expression: [place]
+                for part in sight.parts(expression)
+                for place in part.places
+                if not part.is_walked and _has_identity(place, compiled)
+            }
         parts.update(found)
         sources += found if sight.active and not (nested or sight.is_global) else ()
 
-    def check(watched: list[str]) -> Check | None:
+    if any(place.cls is CellType and place.is_external for place in program.places):  # it may be one of these
+        cells = {place: each.home for place, each in heap.scoped.items() if isinstance(each.home, CellType)}
+        parts.update({signature.name(cell): [place] for place, cell in cells.items()})
+
+    def check(test: Callable[..., Any], watched: list[str]) -> Check | None:
         others = [part for part in parts if part not in watched]
         lone = len(parts) == len(watched) == 1 and not storage.by_identity(parts[watched[0]])
         if not watched or (lone and not watched[0].startswith("*")):
             return None
         lists = f"[{', '.join(watched)}], [{', '.join(others)}]"
-        return _function(compiled, f"{signature.name(overlap.overlapping)}({lists})")
+        return _function(compiled, f"{signature.name(test)}({lists})")
 
     written = [part for part, places in parts.items() if any(place.written for place in places)]
     sensitive = bool(written) or any(storage.by_identity(parts[part]) for part in sources)
-    return check(sources if sensitive else []), check([part for part in written if part not in sources])
+    if program.setting.taping:  # a use of a view of a watched array is a use of that array
+        written += [part for part, places in parts.items() if part not in written and heap.watched.intersection(places)]
+    others = [part for part in written if part not in sources]
+    return check(overlap.overlapping, sources if sensitive else []), check(overlap.aliased, others)
 
 
 def _is_walked(container: Place) -> bool:

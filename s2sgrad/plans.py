@@ -43,8 +43,14 @@ class Plan:
     parameters: list[Parameter]
     wrt: Any
     """Positions among the `parameters`, and the names of other variables."""
-    defaults: tuple[Any, ...]
-    """Of the sources that the call leaves out. They follow its arguments."""
+    function: Any
+    left_out: tuple[str, ...]
+    """The sources that the call leaves to their defaults, which follow its arguments."""
+
+    @property
+    def defaults(self) -> tuple[Any, ...]:
+        declared = signature_of(self.function).parameters if self.left_out else {}
+        return tuple(declared[name].default for name in self.left_out)
 
 
 class Planner:
@@ -118,7 +124,7 @@ class Planner:
         positional = [each.name for each in declared.values() if each.kind in _POSITIONAL]
         parameters = [Parameter(positional[n] if n < len(positional) else f"arg{n}") for n in range(count)]
         parameters += [Parameter(name, keyword=name) for name in keywords]
-        defaults = []
+        left_out = []
 
         def position(wrt: int | str) -> int | str:
             if self._is_other_variable(wrt):
@@ -131,13 +137,13 @@ class Planner:
                 if name not in declared or declared[name].default is inspect.Parameter.empty:
                     raise TypeError(f"wrt={wrt!r}, but this call of {self.name} has no such argument")
                 parameters.append(Parameter(name, keyword=name))
-                defaults.append(declared[name].default)
+                left_out.append(name)
             return [*names, name].index(name)
 
         wrt = map_nest(position, self.options.wrt)
         for n in positions_in(wrt):
             parameters[n] = replace(parameters[n], active=True)
-        return Plan(parameters, wrt, tuple(defaults))
+        return Plan(parameters, wrt, self.function, tuple(left_out))
 
     def usual_call(self) -> tuple[int, tuple[str, ...]]:
         """The form of call that `.source` shows."""

@@ -14,6 +14,7 @@ from typing import Any, Final, TypeVar
 
 import numpy as np
 
+from s2sgrad.ir.syntax import Scoped
 from s2sgrad.ir.types import (
     ANY,
     ARRAY,
@@ -44,6 +45,14 @@ class Heap:
         """Whatever a value of unknown type may point to, which includes all that has escaped."""
         self.clobbered = False
         """Unseen Python code runs, and may change any global."""
+        self.exposed: set[Place] = set()
+        """What such code was found to reach, and so may change; see `specialize.exposure`."""
+        self.guarded_sources: frozenset[Place] = frozenset()
+        """The sources that it reaches. They are checked to stay as they were."""
+        self.scripted: set[Place] = set()
+        """The foreign values from outside whose every use may run the user's code."""
+        self.scoped: dict[Place, Scoped] = {}
+        """The globals, closure cells and attributes of classes that the function names."""
         self.throws_active = False
         self.blamed: dict[int, Any] = {}
         self.loop_heads: dict[int, dict[Any, Type]] = {}
@@ -104,6 +113,10 @@ class Heap:
     def unknown(self, *, active: bool) -> Type:
         return Type(ANY, None, places=frozenset({self.wild}), active=active)
 
+    def unforeseen(self, holder: Place) -> Type:
+        """Whatever unseen code has stored there."""
+        return Type(FOREIGN, places=frozenset({self.place(holder, None, is_global=True)}))
+
     def table_of_shadows(self, cls: type) -> Type:
         """In generated code that is differentiated again. It holds adjoints, which any callee may change."""
         place = self.place("inner table", cls, written=True, active=True, shared=True, escaped=True)
@@ -150,6 +163,8 @@ class Heap:
             if type(key) is not Field or not issubclass(place.cls or object, (*SEQUENCES, dict)):
                 found.append(place.rest or NOTHING)
         loaded = join_all(found)
+        if not (loaded.kinds or as_seen) and (exposed := self.exposed & holder.places):
+            return join_all(map(self.unforeseen, exposed))
         return loaded if self.watched.isdisjoint(holder.places) else self.watch(loaded)
 
     def length(self, holder: Type) -> int | None:
@@ -237,6 +252,17 @@ class Heap:
     def escape(self, *types: Type) -> None:
         for place in self.reachable(types):
             self.note(place, "escaped")
+
+    def expose(self, places: Iterable[Place]) -> None:
+        for place in places:
+            if place not in self.exposed and not is_frozen(place):
+                self.exposed.add(place)
+                self.write([place])
+                place.resized, self._changed = True, True
+
+    def is_exposed(self, place: Place) -> bool:
+        """Whether unseen code may change it without having been handed it."""
+        return place in self.exposed or (place.is_global and self.clobbered)
 
     def _propagate(self) -> None:
         """Close the facts over what objects hold. Anything that has escaped may be any other thing that has."""

@@ -107,7 +107,7 @@ class Pullback:
 
     def _leaf(self, source: Value, name: str | None) -> Value:
         r, s, type = self.r, self.s, source.type
-        if not (type.only(NUMBER) and type.may_be_inexact):
+        if not (type.only(NUMBER | FOREIGN) and type.may_be_inexact):
             if name is None:
                 return Const(None)
             args = [source, Const(None), Const(self.goal.zeros), Const(name)]

@@ -112,8 +112,8 @@ class Pushforward:
             for (key, part), piece in zip(source.parts.items(), self._split(given, list(source.parts)), strict=True):
                 self._plant(part, piece, nests.part_name(name, key), alone)
                 pushes.fill_slot(p, value, Const(key), part.value)
-        elif value.type.only(NUMBER) and value.type.may_be_inexact:
-            type = replace(value.type, places=frozenset(), known=None)
+        elif value.type.only(NUMBER | FOREIGN) and value.type.may_be_inexact:
+            type = replace(value.type, kinds=value.type.kinds & NUMBER, places=frozenset(), known=None)
             (t,) = numeric.emit(s, tangents.as_tangent, calls.Arguments([given, value]), [type], raises=True)
             reached = TRUE if alone else s.emit(operator.is_not, [given, Const(None)], BOOL)
             if p.flow.needs_adjoint(value):

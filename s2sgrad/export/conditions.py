@@ -19,6 +19,7 @@ from s2sgrad import guards
 from s2sgrad.export import places
 from s2sgrad.export.helpers import is_ours
 from s2sgrad.export.values import Values
+from s2sgrad.specialize.exposure import OutOfReach
 from s2sgrad.specialize.signature import ABSENT, class_attribute
 
 
@@ -74,6 +75,8 @@ def conjuncts(test: ast.expr) -> Iterator[ast.expr]:
 def must_be_checked(test: ast.expr, values: Values) -> bool:
     """Whether it is about an argument, or about data that may differ from one call of the export to the next."""
     nodes = list(ast.walk(test))
+    if any(map(_watches_code, nodes)):
+        return False
     if any(isinstance(node, Argument) for node in nodes):
         return True
     objects: list[Any] = [node.value for node in nodes if isinstance(node, ast.Constant)]
@@ -90,6 +93,14 @@ def must_be_checked(test: ast.expr, values: Values) -> bool:
     data = list(filter(_is_mutable_data, objects))
     may_change = values.are_written or all(map(values.is_live, data))
     return bool(data) and may_change and not any(map(_is_users_code, objects))
+
+
+def _watches_code(node: ast.AST) -> bool:
+    """Whether it asks what unseen code can reach, or for an entry of a library's module or of a function's defaults."""
+    match node:
+        case ast.Call(func=ast.Attribute(value=ast.Constant(value=dict()), attr="get"), args=[_]):
+            return True
+    return isinstance(node, ast.Constant) and isinstance(node.value, OutOfReach)
 
 
 def variable_read_by(node: ast.AST) -> tuple[Any, str, Any] | None:

@@ -6,7 +6,6 @@ import enum
 import importlib
 import inspect
 import sys
-import threading
 import types
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -18,6 +17,7 @@ import numpy as np
 from s2sgrad.ir.syntax import Attribute, Method
 from s2sgrad.rules import scipy
 from s2sgrad.rules.samples import Sample
+from s2sgrad.runtime.locks import fork_safe_lock
 from s2sgrad.runtime.provenance import package_of
 
 Rule = Callable[..., Any]
@@ -192,7 +192,7 @@ class Registry:
         self._refusals: dict[Hashable, tuple[Any, str]] = {}
         self._owners: set[int] = set()
         self._modules_seen = 0
-        self._lock = threading.RLock()
+        self._lock = fork_safe_lock()
 
     def add(self, entry: Entry) -> None:
         """An op may have several entries. The first whose signature fits a call is used."""

@@ -44,7 +44,8 @@ def parts_of(value: Any) -> Parts | None:
         for name, member in vars(base).items() if "__slots__" in vars(base) else ():
             if isinstance(member, types.MemberDescriptorType) and hasattr(value, name):
                 parts[Field(name)] = getattr(value, name)
-    parts.update({Field(name): part for name, part in getattr(value, "__dict__", {}).items()})
+    if (stored := getattr(value, "__dict__", {})) is not value:
+        parts.update({Field(name): part for name, part in stored.items()})
     return parts
 
 
@@ -84,6 +85,8 @@ def assembled(like: Any, parts: Parts) -> Any:
         made = cls(like.default_factory)
     else:
         made = next(base for base in (dict, list, types.SimpleNamespace, object) if isinstance(like, base)).__new__(cls)
+    if getattr(like, "__dict__", None) is like:
+        object.__setattr__(made, "__dict__", made)
     fill(made, parts)
     return made
 
@@ -167,7 +170,7 @@ def leaf_gradient(source: Any, d: Any, zeros: bool, name: str | None = None) -> 
     """The gradient of one leaf of a source, given the adjoint that reached it or `None`."""
     if isinstance(source, Variable):
         source, name = anchor_of(source), None
-    if is_inexact(source) and type(source).__module__ in ("builtins", "numpy") and not isinstance(source, np.matrix):
+    if is_inexact(source):
         return (
             as_gradient(d, source) if d is not None else as_gradient(np.zeros_like(source), source) if zeros else None
         )
@@ -261,3 +264,11 @@ class Watch:
             return False
         now = parts_of(nest.value) or {}
         return list(now) != list(nest.parts) or any(now[key] is not part.value for key, part in nest.parts.items())
+
+
+def check_sources_unchanged(watch: Watch) -> None:
+    if watch.changed():
+        raise Refusal(
+            "a source changes during the call, and code that the compiler cannot see holds it too",
+            "That may be a generator, a context manager, or a function that names it as a global. Pass a copy.",
+        )

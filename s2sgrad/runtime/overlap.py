@@ -6,12 +6,14 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
+from numpy.lib.array_utils import byte_bounds
 
 from s2sgrad.errors import Refusal
 from s2sgrad.runtime.nests import Nest, Watch, fill, parts_of, rebuild
-from s2sgrad.runtime.shadows import Field, detached, owner
+from s2sgrad.runtime.shadows import Field, _Detached, detached, owner
 
 _ATOMS = frozenset({float, int, bool, complex, str, type(None), np.float64, np.float32, np.int64})
+_MOST_PAIRED = 4
 
 
 def holders(value: Any, _within: tuple[int, ...] = ()) -> Iterator[Any]:
@@ -32,21 +34,113 @@ def holders(value: Any, _within: tuple[int, ...] = ()) -> Iterator[Any]:
 
 def overlapping(watched: Iterable[Any], others: Iterable[Any]) -> set[int]:
     """The ids of those `watched` arrays and containers that share memory with any other of either kind."""
-    groups: dict[int, list[Any]] = {}
-    found: set[int] = set()
-    for is_watched, values in ((True, watched), (False, others)):
-        for value in values:
-            is_array = isinstance(value, np.ndarray)
-            base = owner(value) if is_array and value.base is not None else value
-            key = id(base if not is_array or base.base is None else getattr(base.base, "obj", base.base))
-            for other in groups.get(key, ()):
-                if not is_array or np.shares_memory(value, other):
-                    found.update((id(other), id(value)) if is_watched else (id(other),))
-            if is_watched:
-                groups.setdefault(key, []).append(value)
-                if is_array and value.base is not None and 0 in value.strides and value.size > 1:
-                    found.add(id(value))
+    watched = list(watched)
+    found = {id(value) for value in watched if isinstance(value, np.ndarray) and _repeats_elements(value)}
+    for own, rest in _neighbours(watched, others):
+        found.update(_sharing(own, [*own, *rest], 2))
     return found
+
+
+def shared_with(watched: Sequence[Any], others: Iterable[Any]) -> set[int]:
+    """The ids of those `watched` arrays and containers that share memory with one of the `others`."""
+    return {each for own, rest in _neighbours(watched, others) for each in _sharing(own, rest, 1)}
+
+
+def _neighbours(watched: Sequence[Any], others: Iterable[Any]) -> list[tuple[list[Any], list[Any]]]:
+    """Groups of the two kinds, such that nothing shares memory with a member of another group."""
+    keys = [[(_origin(value), value) for value in values] for values in (watched, others)]
+    is_lent = any(key is None for keyed in keys for key, _ in keyed)  # such memory may be that of any array
+    groups: dict[int | None, tuple[list[Any], list[Any]]] = {}
+    for side, keyed in enumerate(keys):
+        for key, value in keyed:
+            joins = is_lent and isinstance(value, np.ndarray) and not is_detached(value)
+            groups.setdefault(None if joins else key, ([], []))[side].append(value)
+    return [(own, rest) for own, rest in groups.values() if own and len(own) + len(rest) > 1]
+
+
+def _origin(value: Any) -> int | None:
+    """The id of what owns the memory. `None` if that is no array, as for a file or a buffer of C's."""
+    if not isinstance(value, np.ndarray):
+        return id(getattr(value, "__dict__", value))  # `vars(value)` may be another of the containers
+    base = value if value.base is None else owner(value)
+    return id(base) if base.base is None or is_detached(base) else None
+
+
+def is_detached(array: Any) -> bool:
+    return isinstance(owner(array).base, _Detached)
+
+
+def _sharing(own: Sequence[Any], among: Sequence[Any], least: int) -> Iterable[int]:
+    """The ids of those of `own` with an element that is in at least so many of `among`."""
+    if not isinstance(own[0], np.ndarray):
+        return map(id, own) if len(among) >= least else ()
+    if min(len(own), len(among)) <= _MOST_PAIRED:
+        return [id(each) for each in own if sum(np.shares_memory(each, other) for other in among) >= least]
+    found = []
+    for run in _runs([*own, *among]):
+        first = len(own)
+        found += _crowded([own[n] for n in run if n < first], [among[n - first] for n in run if n >= first], least)
+    return found
+
+
+def _runs(arrays: Sequence[Any]) -> list[list[int]]:
+    """The positions of the arrays, in groups whose ranges of addresses meet."""
+    runs: list[list[int]] = []
+    end = 0
+    for (low, high), position in sorted((byte_bounds(array), n) for n, array in enumerate(arrays) if array.size):
+        if low >= end:
+            runs.append([])
+        runs[-1].append(position)
+        end = max(end, high)
+    return runs
+
+
+def _crowded(own: Sequence[Any], among: Sequence[Any], least: int) -> list[int]:
+    """As `_sharing`, by counting the users of each byte, since the columns of a matrix all lie in one range."""
+    if not own or len(among) < least:
+        return []
+    lows, highs = zip(*map(byte_bounds, [*own, *among]), strict=True)
+    start = min(lows)
+    users = np.zeros(max(highs) - start, np.uint8)
+
+    def bytes_of(array: Any) -> Any:
+        return np.ndarray(
+            (*array.shape, array.itemsize), np.uint8, users, array.ctypes.data - start, (*array.strides, 1)
+        )
+
+    for array in among:
+        counts = bytes_of(array)
+        counts[...] = np.minimum(counts + 1, least)
+    return [id(array) for array in own if bytes_of(array).max() >= least]
+
+
+def _repeats_elements(array: Any) -> bool:
+    """Whether two indices may lead to one element, as in a broadcast or a sliding window."""
+    if array.flags.forc:
+        return False
+    extent = array.itemsize
+    for stride, length in sorted(zip(map(abs, array.strides), array.shape, strict=True)):
+        if length > 1 and stride < extent:
+            return True
+        extent += stride * (length - 1)
+    return False
+
+
+def aliased(watched: Sequence[Any], others: Sequence[Any]) -> bool:
+    """Whether any of `watched` is `overlapping`. Adjoints must then find the memory by its owner, and as floats."""
+    if not overlapping(watched, others):
+        return False
+    kinds: dict[tuple[int, bool], list[Any]] = {}
+    for array in (*watched, *others):
+        if isinstance(array, np.ndarray):
+            kinds.setdefault((id(owner(array)), array.dtype.kind in "fc"), []).append(array)
+    for kind, own in kinds.items():
+        if kind[1] and shared_with(own, (each for other, rest in kinds.items() if other != kind for each in rest)):
+            raise Refusal(
+                "two arrays share memory through a buffer or a reinterpreted view, and the function writes to one",
+                "Make one a plain view of the other, or pass a copy.",
+            )
+    return True
 
 
 def call_apart(call: Callable[[list[Any]], Any], args: Sequence[Any], sources: Iterable[int], shared: set[int]) -> Any:
@@ -60,7 +154,7 @@ def call_apart(call: Callable[[list[Any]], Any], args: Sequence[Any], sources: I
     def stand_in(nest: Nest, inside: bool) -> Any:
         inside = inside or id(nest.value) in shared
         if isinstance(nest.value, np.ndarray) and inside:
-            made = nest.value.copy() if 0 in nest.value.strides else detached(nest.value)
+            made = nest.value.copy() if _repeats_elements(nest.value) else detached(nest.value)
         elif nest.parts is None:
             return nest.value
         else:

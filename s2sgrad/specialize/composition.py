@@ -85,7 +85,7 @@ def _call_derivative(s: Specializer, derivative: Differentiable, arguments: call
 
 def _globals_are_as_on_entry(s: Specializer) -> bool:
     rebound = any(place.cls is Scoped and place.written for place in s.heap.places.values())
-    return not (rebound or s.heap.clobbered)
+    return not (rebound or s.heap.clobbered or s.heap.exposed)
 
 
 def _inline(s: Specializer, generated: Generated, arguments: calls.Arguments) -> Value:

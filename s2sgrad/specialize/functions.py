@@ -116,7 +116,10 @@ def callee_of_constant(s: Specializer, function: FunctionType) -> Callee:
 
     def default(key: int | str) -> Value | None:
         given: Any = (function.__kwdefaults__ or {}) if isinstance(key, str) else (function.__defaults__ or ())
+        if not library and isinstance(key, str) and given:
+            signature.require_entry(given, key)
         if key not in given if isinstance(key, str) else -key > len(given):
+            signature.require_same(getattr, function, "__kwdefaults__" if isinstance(key, str) else "__defaults__")
             return None
         return s.constant(given[key]) if library else variables.described(s, given[key], "default")
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import collections
 import dataclasses
+import enum
 import functools
 import inspect
 import types
@@ -72,7 +73,7 @@ def _lookup(s: Specializer, cls: type, name: str, start: type | None = None) -> 
         return _RECORD_METHODS[name]
     if is_library(cls.__module__) and not dataclasses.is_dataclass(cls):
         return class_attribute(start or cls, name)
-    return s.setting.signature.require_same(class_attribute, start or cls, name)
+    return s.setting.signature.require_member(start or cls, name)
 
 
 def _builtin_method(cls: type, name: str) -> tuple[type, str] | None:
@@ -235,19 +236,20 @@ def _instance_attribute(s: Specializer, instance: Value, cls: type, found: Any, 
         return s.refuse(f"`{cls.__name__}` defines `__getattribute__`", "Use `__getattr__` or a property instead.")
     if isinstance(found, property) and found is vars(Module).get(name):
         return state.gather(s, name, instance)
-    if isinstance(found, property):
-        return s.call(found.fget, instance)
     if isinstance(found, functools.cached_property):
         return s.call(protocols.cached, instance, Const(name), Const(found.func))
+    if _is_computed(found):
+        compute = functools.partial(_compute, s, found, instance, cls, name)
+        if not own or inspect.isdatadescriptor(found) or not s.heap.load(instance.type, Field(name)).kinds:
+            return compute()
+        has_it = cuts.look(s, python.has_field, calls.Arguments([instance, Const(name)]), BOOL)
+        return s.select(has_it, lambda: containers.load(s, instance, key), compute)
     if name in containers.field_names(cls):
         return containers.load(s, instance, Const(containers.field_names(cls).index(name)))
     if isinstance(found, (types.MemberDescriptorType, types.GetSetDescriptorType)):
         return containers.load(s, instance, key)
-    if isinstance(getattr(type(found), "__get__", None), types.FunctionType) and not isinstance(found, Resolver):
-        descriptor = variables.described(s, found, name)
-        return s.call(type(found).__get__, descriptor, instance, Const(cls))
     stored = own and bool(s.heap.load(instance.type, Field(name), as_seen=hasattr(found, "__get__")).kinds)
-    if found is ABSENT:
+    if found is ABSENT and not any(variables.is_assigned(s, base, name) for base in cls.__mro__):
         fallback = _lookup(s, cls, "__getattr__")
         if fallback is ABSENT:
             return containers.load(s, instance, key)
@@ -267,29 +269,85 @@ def _instance_attribute(s: Specializer, instance: Value, cls: type, found: Any, 
     )
 
 
+def _is_computed(found: Any) -> bool:
+    """Whether it is a property, or a descriptor that is written in Python."""
+    getter = class_attribute(type(found), "__get__")
+    return isinstance(found, property) or (isinstance(getter, types.FunctionType) and not isinstance(found, Resolver))
+
+
+def _compute(s: Specializer, descriptor: Any, instance: Value, cls: type, name: str) -> Value:
+    getter = _lookup(s, type(descriptor), "__get__")
+    if type(descriptor) is enum.property or not isinstance(getter, types.FunctionType):
+        return s.call(descriptor.fget, instance)
+    return s.call(getter, variables.described(s, descriptor, name), instance, Const(cls))
+
+
 def _through_class(s: Specializer, found: Any, cls: type, instance: Value | None, name: str) -> Value:
     if isinstance(found, staticmethod):
         return Const(found.__func__)
+    if isinstance(found, classmethod) and isinstance(found.__func__, property):  # what that means varies by version
+        return opaque.call_constant_code(s, syntax.Attribute(name), calls.Arguments([Const(cls)]))
     if isinstance(found, classmethod):
         return bound(s, found.__func__, Const(cls))
     if isinstance(found, (types.FunctionType, Resolver)):
         return Const(found) if instance is None else bound(s, found, instance)
+    if instance is None and _is_computed(found) and not is_library(getattr(found.__get__, "__module__", "builtins")):
+        return _compute(s, found, Const(None), cls, name)
     if hasattr(found, "__get__"):
         return Const(getattr(cls, name)) if instance is None else bound(s, name, instance)
-    return s.constant(found) if name in ("_fields", "__match_args__") else variables.read(s, cls, name)
+    return s.constant(found) if name in ("_fields", "__match_args__") else variables.read_inherited(s, cls, name)
 
 
 def _constant_attribute(s: Specializer, holder: Any, name: str) -> Value:
-    if isinstance(holder, types.ModuleType) and not is_library(holder.__name__):
-        return variables.read(s, vars(holder), name) if name in vars(holder) else variables.read(s, holder, name)
-    if isinstance(holder, type) and is_plain(holder) and (found := _lookup(s, holder, name)) is not ABSENT:
-        return _through_class(s, found, holder, None, name)
-    own = isinstance(holder, (type, types.FunctionType)) and not is_library(holder.__module__)
-    if own and not name.startswith("__"):
+    is_module = isinstance(holder, types.ModuleType)
+    home = holder.__name__ if is_module else getattr(holder, "__module__", "builtins")
+    if is_library(home) or not (is_module or isinstance(holder, (type, types.FunctionType, enum.Enum))):
+        return _library_attribute(s, holder, name)
+    if name == "__dict__" and not isinstance(holder, enum.Enum):
+        return variables.namespace_of(s, holder)
+    if is_module:
+        return _module_attribute(s, holder, name)
+    if isinstance(holder, types.FunctionType):
         return variables.read(s, holder, name)
+    cls = type(holder)
+    found = ABSENT if is_library(cls.__module__) else _lookup(s, cls, name)
+    own = _lookup(s, holder, name) if isinstance(holder, type) else vars(holder).get(name, ABSENT)
+    if _is_computed(found) and not is_library(getattr(getattr(found, "fget", found), "__module__", None)):
+        if own is ABSENT or inspect.isdatadescriptor(found):
+            return _compute(s, found, Const(holder), cls, name)
+    elif own is ABSENT and isinstance(found, (types.FunctionType, staticmethod, classmethod)):
+        if not is_library(found.__module__):
+            return _through_class(s, found, cls, Const(holder), name)
+    elif isinstance(holder, enum.Enum) and name in ("name", "value", "_name_", "_value_", "__class__"):
+        return variables.described(s, getattr(holder, name), name)
+    if isinstance(holder, type) and is_plain(holder) and own is not ABSENT:
+        return _through_class(s, own, holder, None, name)
+    if name.startswith("__"):
+        return _library_attribute(s, holder, name)
+    return variables.read_inherited(s, holder, name) if isinstance(holder, type) else variables.read(s, holder, name)
+
+
+def _module_attribute(s: Specializer, module: types.ModuleType, name: str) -> Value:
+    namespace = vars(module)
+    if name not in namespace and "__getattr__" in namespace and not variables.is_assigned(s, namespace, name):
+        is_lazy_import = isinstance(getattr(module, name, None), types.ModuleType)
+        if name not in namespace and not is_lazy_import:
+            s.setting.signature.require_entry(namespace, name)
+            return calls.call(s, variables.read(s, namespace, "__getattr__"), calls.Arguments([Const(name)]))
+    is_own = name in namespace or variables.is_assigned(s, namespace, name)
+    return variables.read(s, namespace if is_own else module, name)
+
+
+def _library_attribute(s: Specializer, holder: Any, name: str) -> Value:
     if not hasattr(holder, name):
         return cuts.look(s, syntax.Attribute(name), calls.Arguments([Const(holder)]))
-    return variables.library_constant(s, getattr(holder, name))
+    if isinstance(holder, types.ModuleType):
+        return variables.read_library(s, holder, name)
+    value = getattr(holder, name)
+    has_state = hasattr(holder, "__dict__") and not isinstance(holder, (type, enum.Enum, np.ufunc))
+    if has_state and not callable(value) and not name.startswith("__") and s.stack and not s.frame.is_rule:
+        return cuts.look(s, syntax.Attribute(name), calls.Arguments([Const(holder)]), observable=True)
+    return variables.library_constant(s, value)
 
 
 def set_attribute(s: Specializer, receiver: Value, name: str, value: Value) -> Value:
@@ -318,6 +376,9 @@ def set_attribute(s: Specializer, receiver: Value, name: str, value: Value) -> V
         return s.call(found.fset, receiver, value)
     if isinstance(getattr(type(found), "__set__", None), types.FunctionType):
         return s.call(type(found).__set__, variables.described(s, found, name), receiver, value)
+    if name in ("__dict__", "__class__"):  # all its attributes change at once
+        s.heap.escape(receiver.type, value.type)
+        s.heap.note(s.heap.wild, "active", s.heap.wild.active or s.is_active(receiver, value))
     return containers.store(s, receiver, Const(Field(name)), value)
 
 
@@ -346,7 +407,8 @@ def construct(s: Specializer, cls: type, arguments: Arguments) -> Value:
         given = arguments.bind(inspect.signature(cls))
         if given is None:
             return opaque.call_library(s, cls, arguments)
-        defaults = cls._field_defaults  # type: ignore[attr-defined]
+        s.setting.signature.require_function(maker)
+        defaults = {name: each.default for name, each in inspect.signature(cls).parameters.items()}
         return s.display(
             cls,
             cls,

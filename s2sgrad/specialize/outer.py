@@ -96,5 +96,4 @@ def _is_lent(place: Place) -> bool:
 
 
 def _shares_memory(nest: Any, others: Iterable[Any]) -> bool:
-    holders = list({id(holder): holder for holder in overlap.holders(nest)}.values())
-    return bool(overlap.overlapping(holders, others) - overlap.overlapping(holders, ()))
+    return bool(overlap.shared_with(list(overlap.holders(nest)), others))

@@ -14,12 +14,12 @@ from s2sgrad.analysis.scalars import narrow_to_scalars
 from s2sgrad.errors import Blocker, Origin
 from s2sgrad.ir.nodes import UNDEFINED, Const, Effects, Op, Region, Role, Value
 from s2sgrad.ir.syntax import Scoped
-from s2sgrad.ir.types import INERT, NUMBER, Known, Place, Type
+from s2sgrad.ir.types import ARRAY, FOREIGN, INERT, NUMBER, OBJECT, Known, Place, Type
 from s2sgrad.optimize.dead_code import drop_dead_code
 from s2sgrad.runtime.nests import Nest, parts_of
 from s2sgrad.runtime.shadows import Field
 from s2sgrad.runtime.variables import anchor_of
-from s2sgrad.specialize import calls, containers, functions, state, variables
+from s2sgrad.specialize import calls, containers, exposure, functions, state, variables
 from s2sgrad.specialize.builder import Builder, Unreachable, Variable
 from s2sgrad.specialize.interpreter import Rebinding, Setting, Specializer
 from s2sgrad.specialize.named import Wanted
@@ -143,7 +143,7 @@ def specialize(request: Request, *, native: bool = False) -> Program:
             taping=request.taping,
         )
         setting = Setting(heap, signature, request.dispatcher, request.assuming, nested, materialised, boxed, tactics)
-        setting.assumed, setting.taping = assumed, request.taping
+        setting.assumed, setting.taping, setting.aliased = assumed, request.taping, request.aliased
         setting.order, setting.forward, setting.transposer = request.order, request.forward, request.transposer
         program, s = heap.settle(lambda setting=setting: _one_pass(request, setting))  # type: ignore[misc]
         entries = [value for source in program.sources.values() for value in _roots(source)]
@@ -187,12 +187,14 @@ def _one_pass(request: Request, setting: Setting) -> tuple[Program, Specializer]
         [arg for keyword, arg in passed if keyword is None],
         {keyword: arg for keyword, arg in passed if keyword is not None},
     )
+    watch = exposure.watch_sources(s, entries)
     try:
         if setting.nested:
             result = target = calls.call(s, args[0], arguments.rest)
         else:
             result = target = calls.call(s, variables.described(s, request.function, "function"), arguments)
         s.origin = request.origin
+        exposure.check_sources(s, watch)
         if request.has_aux:
             target = _without_aux(s, result)
     except Unreachable:
@@ -201,6 +203,9 @@ def _one_pass(request: Request, setting: Setting) -> tuple[Program, Specializer]
     outside = [sight.type for sight in setting.signature.roots.values()]
     if request.aliased:
         heap.escape(*outside)
+    for place in list(heap.places.values()):  # only the table of adjoints knows that two such keys are one
+        if place.outside and place.outside.is_own_namespace and (place.written or place.outside.sight.active):
+            heap.escape(Type(OBJECT, places=frozenset({place})))
     if setting.nested:
         heap.share(result.type, *(param.type for param in params))
         if heap.clobbered:
@@ -212,6 +217,7 @@ def _one_pass(request: Request, setting: Setting) -> tuple[Program, Specializer]
         heap.note(setting, "has_active_globals")
     direction = next((param for param, each in zip(params, request.parameters, strict=True) if each.is_direction), None)
     body = Region(tuple(s.nodes), (result, target), tuple(params))
+    exposure.expose(s, body)
     program = Program(setting, body, sources, s.blockers, direction=direction, entries=entries, as_written=body)
     program.assignments, program.rebindings = s.named.assignments, s.rebindings
     program.outer = {} if request.wanted is None else request.wanted.outer
@@ -253,12 +259,14 @@ def _taken_apart(s: Specializer, value: Value, sample: Any) -> Source | None:
 
 
 def _explode(s: Specializer, value: Value, sample: Any, budget: Any) -> Source:
-    """Read every leaf now. Raises `Unreachable` if there are too many."""
+    """Read every leaf now. Raises `Unreachable` if there are too many, or one is an unusual array."""
     parts = parts_of(sample)
     if state.is_variable(value.type):
         anchor = _read_on_entry(s, value, ANCHOR, s.heap.load(value.type, ANCHOR))
         anchor.name = value.name
         return Source(anchor)
+    if value.type.kinds == ARRAY | FOREIGN:
+        raise Unreachable
     if parts is None:
         return Source(value)
     place = next(iter(value.type.places))

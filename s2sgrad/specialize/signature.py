@@ -11,7 +11,7 @@ import itertools
 import operator
 import types
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from typing import Any, Final
+from typing import Any, Final, NamedTuple
 
 import numpy as np
 
@@ -38,6 +38,7 @@ from s2sgrad.runtime.models import fields_of
 from s2sgrad.runtime.nests import SEQUENCES, Nest, held_by, parts_of
 from s2sgrad.runtime.numbers import is_inexact
 from s2sgrad.runtime.provenance import Resolver, is_library, is_plain, package_of
+from s2sgrad.runtime.reach import is_sealed
 from s2sgrad.runtime.shadows import Field, Shadows
 from s2sgrad.runtime.variables import Variable, anchor_of
 
@@ -86,7 +87,9 @@ def part(holder: Any, key: Any) -> Any:
             return ABSENT
     if isinstance(holder, dict):
         return dict.get(holder, key, ABSENT)
-    return holder[key] if isinstance(key, int) and -len(holder) <= key < len(holder) else ABSENT
+    base: Any = next((base for base in SEQUENCES if isinstance(holder, base)), type(holder))
+    length = base.__len__(holder) if isinstance(key, int) else 0
+    return base.__getitem__(holder, key) if length and -length <= key < length else ABSENT
 
 
 def items(holder: Any) -> Any:
@@ -95,6 +98,17 @@ def items(holder: Any) -> Any:
 
 def class_attribute(cls: type, name: str) -> Any:
     return next((vars(base)[name] for base in cls.__mro__ if name in vars(base)), ABSENT)
+
+
+class Part(NamedTuple):
+    """An array, an object or a container among the arguments and globals, as the guard spells it."""
+
+    expression: str
+    sample: Any
+    places: frozenset[Place]
+    is_source: bool = False
+    is_walked: bool = False
+    """It is the items of a long list, with all that they hold."""
 
 
 class Signature:
@@ -112,6 +126,8 @@ class Signature:
         """Whether the guard may take time to walk a long list."""
         self.roots: dict[str, Sight] = {}
         self.conditions: dict[str, None] = {}
+        self.out_of_reach: list[str] = []
+        """The conditions on what unseen code can get at."""
         self.variables: dict[Place, list[Variable]] = {}
         self.inner: set[Hashable] = set()
         """The inner derivatives whose own guards are among the conditions."""
@@ -141,16 +157,30 @@ class Signature:
         self.conditions[f"{self.name(getter)}({', '.join(map(self.name, args))}) is {self.name(answer)}"] = None
         return answer
 
+    def require_member(self, cls: type, name: str) -> Any:
+        """What the class has under this name. Data is read when it is used, so only its class must stay the same."""
+        found = class_attribute(cls, name)
+        if found is ABSENT or name.startswith(("__", "_fields")) or callable(found) or hasattr(found, "__get__"):
+            return self.require_same(class_attribute, cls, name)
+        lookup = f"{self.name(class_attribute)}({self.name(cls)}, {self.name(name)})"
+        self.conditions[f"type({lookup}) is {self.name(type(found))}"] = None
+        return found
+
     def require_function(self, function: Any) -> None:
         for attribute in ("__code__", "__defaults__", "__kwdefaults__"):
-            if getattr(function, attribute):
-                self.conditions[f"{self.name(function)}.{attribute} is {self.name(getattr(function, attribute))}"] = (
-                    None
-                )
+            if (value := getattr(function, attribute)) is not None:
+                self.conditions[f"{self.name(function)}.{attribute} is {self.name(value)}"] = None
+
+    def require_entry(self, table: dict[str, Any], key: str) -> None:
+        """Hold later calls to the entry that a module or a function has under this key, or to its absence."""
+        self.conditions[f"{self.name(table)}.get({self.name(key)}) is {self.name(table.get(key))}"] = None
 
     def test(self) -> str:
         checks = [sight.test(expression) for expression, sight in self.roots.items()]
-        return " and ".join([*checks, *self.conditions]) or "True"
+        return " and ".join([*checks, *self.conditions, *self.out_of_reach]) or "True"
+
+    def parts(self) -> Iterator[Part]:
+        return (each for expression, sight in self.roots.items() for each in sight.parts(expression))
 
 
 class Sight:
@@ -196,8 +226,8 @@ class Sight:
     def _group(self, value: Any) -> Any:
         if type(value) is float:
             return float
-        if type(value) is np.ndarray:
-            return value.dtype, value.ndim
+        if isinstance(value, np.ndarray):
+            return type(value), value.dtype, value.ndim
         if self._is_constant(value):
             return id(value)
         return (value.__code__, id(value.__globals__)) if isinstance(value, types.FunctionType) else type(value)
@@ -223,11 +253,11 @@ class Sight:
             self.probes.append(probe)
             self._tests.append(lambda v: f"type({v}) is {name(cls)}{probe.test(v)}")
             return Type(OBJECT, places=frozenset({probe.place}))
-        odd_array = f" and {{0}}.dtype == {name(value.dtype)}" if cls is np.ndarray else ""
+        odd_array = f" and {{0}}.dtype == {name(value.dtype)}" if isinstance(value, np.ndarray) else ""
         self._tests.append(lambda v: f"type({v}) is {name(cls)}" + odd_array.format(v))
         if cls is Shadows:
             return self.signature.heap.table_of_shadows(cls)
-        if cls in PYTHON_NUMBERS or isinstance(value, (np.number, np.bool_)):
+        if cls in PYTHON_NUMBERS or (isinstance(value, (np.number, np.bool_)) and is_library(cls.__module__)):
             size = Size(object(), signed=True) if cls is int and self.alone else None
             return Type(SCALAR, frozenset({cls}), (), size=size, active=self.active and is_inexact(value))
         if isinstance(value, (str, bytes, slice, range)):
@@ -235,7 +265,14 @@ class Sight:
                 self.active and self.depth == 0 and self.signature.active_text and isinstance(value, (str, bytes))
             )
             return Type(constant_type(value).kinds, cls=cls, active=laundered)
-        return Type(FOREIGN, places=frozenset({self.new_place(None)}), cls=model_of(cls) or cls)
+        if self.active and is_inexact(value):  # a subclass, or an array of swapped bytes
+            if not isinstance(value, np.ndarray):
+                return Type(SCALAR | FOREIGN, None, cls=cls, active=True)
+            return Type(ARRAY | FOREIGN, None, places=frozenset({self.new_place(np.ndarray, active=True)}), cls=cls)
+        place = self.new_place(None)
+        if not is_sealed(cls) and (callable(value) or hasattr(cls, "__next__") or not is_library(cls.__module__)):
+            self.signature.heap.scripted.add(place)
+        return Type(FOREIGN, places=frozenset({place}), cls=model_of(cls) or cls)
 
     def _describe_variable(self, group: list[Any]) -> Type:
         """It has no path among the arrays, since two positions may hold one variable and still be told all of it."""
@@ -279,14 +316,11 @@ class Sight:
         test = " or ".join(test(variable) for test in self._tests)
         return f"({test})" if variable == expression else f"(({variable} := {expression}) is {variable} and ({test}))"
 
-    def paths(self, expression: str) -> Iterator[tuple[str, Place]]:
-        """An expression for each array or container seen, but for the items of long lists, with its place."""
-        for place in self.type.places:
-            if place.cls is not Variable:
-                yield expression, place
+    def parts(self, expression: str) -> Iterator[Part]:
+        if places := frozenset(place for place in self.type.places if place.is_external and place.cls is not Variable):
+            yield Part(expression, self.samples[0], places, self.active)
         for probe in self.probes:
-            for key, sight in probe.sights.items():
-                yield from sight.paths(f"part({expression}, {self.signature.name(key)})")
+            yield from probe.parts(expression)
 
 
 def _is_the_librarys(function: types.FunctionType) -> bool:
@@ -329,6 +363,10 @@ class Probe:
         self._summary: Sight | None = None
         self._key_summary: Sight | None = None
         self._tests: dict[str, Callable[[str], str]] = {}
+        self.is_own_namespace = isinstance(first, dict) and any(getattr(x, "__dict__", 0) is x for x in samples)
+        """Its attributes are its items, as after `self.__dict__ = self`."""
+        if isinstance(first, dict) and hasattr(first, "__dict__") and not self.is_own_namespace:
+            self._tests["namespace"] = lambda v: f"vars({v}) is not {v}"
 
     def _look(self, samples: Sequence[Any], alone: bool) -> Sight:
         return Sight(self.signature, samples, self.sight.active, self.sight.is_global, self.sight.depth + 1, alone)
@@ -382,10 +420,10 @@ class Probe:
 
     def item_keys(self) -> Sequence[Hashable]:
         """The keys of a container that is `keyed`."""
-        first, name = self.samples[0], self.signature.name
+        first = self.samples[0]
         if isinstance(first, dict):
             keys = tuple(first)
-            self._tests["keys"] = lambda v: f"tuple({v}) == {name(keys)}"
+            self._require_keys("keys", keys, lambda v: v)
             return keys
         self._tests["length"] = lambda v: f"len({v}) == {len(items(first))}" if isinstance(first, SEQUENCES) else "True"
         return range(len(items(first)))
@@ -395,8 +433,16 @@ class Probe:
         if type(self.samples[0]) in (list, tuple, dict):
             return self.item_keys()
         keys, name = tuple(parts_of(self.samples[0]) or ()), self.signature.name
-        self._tests["all"] = lambda v: f"tuple({name(parts_of)}({v})) == {name(keys)}"
+        self._require_keys("all", keys, lambda v: f"{name(parts_of)}({v})")
         return keys
+
+    def _require_keys(self, label: str, keys: tuple[Hashable, ...], table: Callable[[str], str]) -> None:
+        """`1`, `1.0` and `True` are one key to a dict, and three values to a loop over it."""
+        name = self.signature.name
+        self._tests[label] = lambda v: f"tuple({table(v)}) == {name(keys)}"
+        if keys and isinstance(self.samples[0], dict):
+            classes = tuple(map(type, keys))
+            self._tests[f"{label} classes"] = lambda v: f"tuple(map(type, {table(v)})) == {name(classes)}"
 
     def key_type(self) -> Type:
         if not self._may_walk():
@@ -410,6 +456,14 @@ class Probe:
     def is_summarised(self) -> bool:
         """Whether it holds arrays or containers that have no path of their own."""
         return self._summary is not None and bool(self._summary.type.places)
+
+    def parts(self, expression: str) -> Iterator[Part]:
+        for key, sight in self.sights.items():
+            yield from sight.parts(f"part({expression}, {self.signature.name(key)})")
+        if self._summary is not None and self.is_summarised:
+            held = self.signature.heap.reachable([self._summary.type])
+            places = frozenset(place for place in held if place.is_external)
+            yield Part(f"items({expression})", items(self.samples[0]), places, self.sight.active, is_walked=True)
 
     def seen(self) -> list[Type]:
         return [sight.type for sight in (*self.sights.values(), self._summary) if sight is not None]

@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 import builtins
+import io
+import sys
 from collections.abc import Callable
 from dataclasses import replace
-from types import CellType
+from types import CellType, FunctionType, ModuleType
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from s2sgrad.analysis.heap import EVERY, is_frozen
 from s2sgrad.ir.nodes import UNDEFINED, Const, Effects, Role, Value
-from s2sgrad.ir.syntax import Scoped
-from s2sgrad.ir.types import ARRAY, FOREIGN, INERT, OBJECT, Place, Size, Type, join
+from s2sgrad.ir.syntax import Attribute, Scoped
+from s2sgrad.ir.types import ARRAY, BOOL, FOREIGN, INERT, OBJECT, Place, Size, Type, join
 from s2sgrad.rules.models import model_of
 from s2sgrad.runtime import models, python
 from s2sgrad.runtime.provenance import is_library
@@ -34,12 +36,24 @@ def read_global(s: Specializer, namespace: dict[str, Any], name: str) -> Value:
     if name not in namespace and hasattr(builtins, name):
         signature = s.setting.signature
         signature.conditions[f"{signature.name(name)} not in {signature.name(namespace)}"] = None
-        return Const(getattr(builtins, name))
+        return read_library(s, builtins, name)
     return read(s, namespace, name)
 
 
+def read_library(s: Specializer, module: ModuleType, name: str) -> Value:
+    """An attribute of a library's module. Tests replace its functions, and programs its streams and settings."""
+    value = getattr(module, name)
+    if not s.stack or s.frame.is_rule or vars(module).get(name) is not value:
+        return library_constant(s, value)
+    if isinstance(value, io.IOBase) or (module is sys and name.startswith("std")):
+        place = s.heap.place((id(module), name), None, is_global=True, written=True)
+        stream = Type(FOREIGN, places=frozenset({place}), cls=io.IOBase)
+        return s.emit(Attribute(name), [Const(module)], stream, effects=Effects(observable=True))
+    s.setting.signature.require_entry(vars(module), name)
+    return library_constant(s, value)
+
+
 def library_constant(s: Specializer, value: Any) -> Value:
-    """Libraries are trusted not to rebind their names."""
     if isinstance(value, (np.ndarray, list, dict, set)):
         return Const(value, Type(FOREIGN, places=frozenset({s.heap.place(id(value), None, is_global=True)})))
     return s.constant(value)
@@ -60,7 +74,9 @@ def _is_immutable(value: Any) -> bool:
 
 
 def _place(s: Specializer, home: Any, name: str) -> Place:
-    return s.heap.place((id(home), name), Scoped, is_global=True)
+    place = s.heap.place((id(home), name), Scoped, is_global=True)
+    s.heap.scoped.setdefault(place, Scoped(name, home))
+    return place
 
 
 def current_value(variable: Scoped) -> Any:
@@ -96,7 +112,7 @@ def as_source(s: Specializer, variable: Scoped) -> Value:
 def read(s: Specializer, home: Any, name: str) -> Value:
     place, (expression, sample) = _place(s, home, name), _lookup(s, home, name)
     if (source := s.exploded.get((place, EVERY))) is not None:
-        if s.heap.clobbered:
+        if s.heap.is_exposed(place):
             now = s.emit(Scoped(name, home), [], Type(INERT), effects=Effects(observable=True))
             s.emit_many(python.check_same, [now, source], [], effects=Effects(raises=True))
         return source
@@ -105,7 +121,7 @@ def read(s: Specializer, home: Any, name: str) -> Value:
     if sample is ABSENT and s.setting.assuming:  # it may be defined further down the file
         found = s.heap.unknown(active=False)
     elif sample is ABSENT and place.rest is None:
-        found = _unforeseen(s, place)
+        found = s.heap.unforeseen(place)
     found = join(found, place.rest or found)
 
     def load(type: Type) -> Value:
@@ -117,16 +133,40 @@ def read(s: Specializer, home: Any, name: str) -> Value:
     return exposed(s, place, found, load)
 
 
-def _unforeseen(s: Specializer, holder: Place) -> Type:
-    return Type(FOREIGN, places=frozenset({s.heap.place(holder, None, is_global=True)}))
+def read_inherited(s: Specializer, cls: type, name: str) -> Value:
+    """An attribute of a class. If the function assigns it, the class that holds it at the time has its adjoint."""
+    if not any(is_assigned(s, base, name) for base in cls.__mro__):
+        return read(s, cls, name)
+
+    def among(first: type, *rest: type) -> Value:
+        if not rest:
+            return read(s, first, name)
+        has_it = s.emit(python.has_field, [Const(first), Const(name)], BOOL, effects=Effects(observable=True))
+        return s.select(has_it, lambda: read(s, first, name), lambda: among(*rest))
+
+    defines = [s.setting.signature.require_same(python.has_field, base, name) for base in cls.__mro__]
+    bases = cls.__mro__[: defines.index(True) + 1] if True in defines else cls.__mro__
+    return among(*(base for base in bases if name in vars(base) or is_assigned(s, base, name)))
+
+
+def namespace_of(s: Specializer, holder: Any) -> Value:
+    """`vars` of a module, a class or a function. Its entries are the variables that are otherwise read by name."""
+    home = vars(holder) if isinstance(holder, ModuleType) else holder
+    table = Const(vars(holder)) if isinstance(holder, type) else described(s, vars(holder), "namespace")
+    assigned = [place.rest for place, each in s.heap.scoped.items() if each.home is home and place.rest is not None]
+    is_stale = any(map(s.heap.is_active, assigned)) if isinstance(holder, type) else bool(assigned)
+    if is_stale or any(place.fields or place.rest for place in table.type.places):
+        problem = f"the variables of `{holder.__name__}` are assigned, and are also reached through its `__dict__`"
+        return s.refuse(problem, "Read and assign them as attributes, or keep them in a dict.")
+    return table
 
 
 def exposed(s: Specializer, holder: Place, found: Type, load: Callable[[Type], Value]) -> Value:
-    """Read global state, which unseen code may have replaced since the call began.
+    """Read state from outside, which unseen code may have replaced since the call began.
 
     An array or an object is checked to be of the same kind still, so that writes to it stay in sight.
     """
-    if not s.heap.clobbered or _is_code(found):
+    if not s.heap.is_exposed(holder) or (_is_code(found) and holder not in s.heap.exposed):
         return load(found)
     if (model := model_of(found.cls if found.only(FOREIGN) else found.object_class)) is not None:
         value = load(found)
@@ -135,20 +175,26 @@ def exposed(s: Specializer, holder: Place, found: Type, load: Callable[[Type], V
     if found.only(ARRAY) and found.dtypes and len(found.dtypes) == 1 and found.shape is not None:
         kind = [Const(np.ndarray), Const(next(iter(found.dtypes))), Const(len(found.shape))]
         found = replace(found, shape=(Size(),) * len(found.shape))
-    elif found.object_class is not None:
+    elif found.object_class is not None and found.object_class is not FunctionType:
         kind = [Const(found.object_class)]
     else:
-        return load(found if s.heap.is_active(found) else _unforeseen(s, holder))
+        return load(found if s.heap.is_active(found) else s.heap.unforeseen(holder))
     value = load(found)
     s.emit_many(python.check_kind, [value, *kind], [], effects=Effects(raises=True))
     return value
 
 
 def _is_code(type: Type) -> bool:
-    """Unseen code is taken to rebind data, not the functions and modules that it uses."""
+    """These are read as constants, unless unseen code was found to assign their names."""
     if type.only(INERT) and type.known is not None:
         return True
     return type.only(OBJECT) and all(is_frozen(place) and place.cls is not tuple for place in type.places)
+
+
+def is_assigned(s: Specializer, home: Any, name: str) -> bool:
+    """Whether the function assigns the variable anywhere."""
+    place = s.heap.places.get(((id(home), name), Scoped))
+    return place is not None and place.rest is not None
 
 
 def write(s: Specializer, home: Any, name: str, value: Value) -> None:
@@ -161,11 +207,21 @@ def write(s: Specializer, home: Any, name: str, value: Value) -> None:
 
 
 def read_cell(s: Specializer, cell: Value | CellType, name: str) -> Value:
+    cell = _by_identity(s, cell, name)
     return read(s, cell, name) if isinstance(cell, CellType) else containers.load(s, cell, Const(CONTENTS))
 
 
 def write_cell(s: Specializer, cell: Value | CellType, name: str, value: Value) -> None:
+    cell = _by_identity(s, cell, name)
     if isinstance(cell, CellType):
         write(s, cell, name, value)
     elif value is not UNDEFINED:
         containers.store(s, cell, Const(CONTENTS), value)
+
+
+def _by_identity(s: Specializer, cell: Value | CellType, name: str) -> Value | CellType:
+    """A closure among the arguments may hold the same cell, if arguments share memory. Code stays a constant."""
+    if not (s.setting.aliased and isinstance(cell, CellType)) or (_place(s, cell, name), EVERY) in s.exploded:
+        return cell
+    value = part(cell, CONTENTS)
+    return cell if callable(value) or isinstance(value, ModuleType) else described(s, cell, f"{name}_cell")

@@ -1,0 +1,150 @@
+"""What some Python code could read or change if it ran: a walk over the objects that it holds and the names it uses."""
+
+from __future__ import annotations
+
+import dis
+import functools
+import gc
+import io
+import types
+from collections.abc import Container, Iterable, Iterator, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from s2sgrad.runtime.provenance import is_library, package_of
+
+CELL = "cell_contents"
+"""Stands among the assigned names for any closed-over variable."""
+_REFLECTION = frozenset({"__dict__", "delattr", "eval", "exec", "getattr", "globals", "setattr", "vars"})
+_SEALED = frozenset({"logging", "matplotlib", "numba", "s2sgrad", "_thread"})
+_ATOMS = frozenset({bool, int, float, complex, str, bytes, type(None), np.float64, types.CodeType})
+
+
+class Mentions(NamedTuple):
+    globals: frozenset[str]
+    names: frozenset[str]
+    """Of globals and attributes alike."""
+    assigned: frozenset[str]
+
+
+@functools.lru_cache(maxsize=4096)
+def mentions(code: types.CodeType) -> Mentions:
+    """The names that this code uses, with those of the functions that it defines."""
+    steps = list(dis.get_instructions(code))
+    inner = [mentions(each) for each in code.co_consts if isinstance(each, types.CodeType)]
+    stores = [step for step in steps if step.opname.startswith(("STORE_", "DELETE_"))]
+    assigned = {step.argval for step in stores if step.opname.endswith(("_GLOBAL", "_ATTR"))}
+    if any(step.opname.endswith("_DEREF") and step.argval in code.co_freevars for step in stores):
+        assigned.add(CELL)
+    loaded = frozenset(step.argval for step in steps if step.opname in ("LOAD_GLOBAL", "LOAD_NAME"))
+    return Mentions(
+        loaded.union(*(each.globals for each in inner)),
+        frozenset(code.co_names).union(*(each.names for each in inner)),
+        frozenset(assigned).union(*(each.assigned for each in inner)),
+    )
+
+
+def is_sealed(cls: type) -> bool:
+    """Whether an instance keeps to its own state, as a file, a logger, a lock or a figure does."""
+    return package_of(cls.__module__) in _SEALED or (is_library(cls.__module__) and issubclass(cls, io.IOBase))
+
+
+class Reach:
+    """All that can be got at from some functions, classes and objects, by the user's code that is found on the way.
+
+    An attribute of the user's objects, classes and modules is followed only if some of that code names it. The globals
+    of an installed package are followed only if it is among `packages`, since it cannot name anybody else's.
+    """
+
+    def __init__(
+        self, roots: Iterable[Any], packages: Container[str], classes: Iterable[type], methods: Iterable[str]
+    ) -> None:
+        """Instances of the `classes` are handed over too, and the `methods` are called on them or on the roots."""
+        self.held: dict[int, Any] = {}
+        self.names = set(methods)
+        self.assigned: set[str] = set()
+        self.has_code = False
+        self._packages = packages
+        self._scopes: dict[int, Mapping[str, Any]] = {}
+        for cls in classes:
+            self._open_class(cls)
+        pending = [*roots, *self._named()]
+        while pending:
+            while pending:
+                value = pending.pop()
+                if type(value) not in _ATOMS and id(value) not in self.held:
+                    self.held[id(value)] = value
+                    pending += self._behind(value)
+            pending = [value for value in self._named() if type(value) not in _ATOMS and id(value) not in self.held]
+
+    @property
+    def is_reflective(self) -> bool:
+        return not _REFLECTION.isdisjoint(self.names)
+
+    @property
+    def arrays(self) -> list[Any]:
+        return [value for value in self.held.values() if issubclass(type(value), np.ndarray)]
+
+    def may_read(self, names: Iterable[str]) -> bool:
+        return any(name in self.names or name == CELL or self.is_reflective for name in names)
+
+    def may_assign(self, names: Iterable[str]) -> bool:
+        by_text = self.is_reflective and _REFLECTION & self.names != {"getattr"}
+        return any(name in self.assigned or by_text for name in names)
+
+    def _named(self) -> Iterator[Any]:
+        everything = self.is_reflective
+        for scope in self._scopes.values():
+            for name, value in scope.items():
+                if everything or name in self.names or (callable(value) and _is_implicit(name)):
+                    yield value
+
+    def _behind(self, value: Any) -> Iterable[Any]:
+        cls = type(value)
+        if cls is types.FunctionType:
+            return self._behind_function(value)
+        if issubclass(cls, types.ModuleType):
+            if self._is_followed(vars(value)):
+                self._scopes[id(value)] = {name: each for name, each in vars(value).items() if name[:2] != "__"}
+            return ()
+        if issubclass(cls, type):
+            self._open_class(value)
+            self.names.update(() if is_library(value.__module__) else ("__init__", "__new__", "__post_init__"))
+            return ()
+        if is_sealed(cls):
+            return [getattr(value, "__wrapped__", None)]
+        referents = gc.get_referents(value)
+        if is_library(cls.__module__) and cls is not types.SimpleNamespace:
+            return referents
+        self._open_class(cls)
+        if any(is_library(base.__module__) for base in cls.__mro__[1:-1]) or not cls.__dictoffset__:
+            return [each for each in referents if each is not cls]  # the library's methods may use any of it
+        self._scopes[id(value)] = vars(value)
+        return ()
+
+    def _behind_function(self, function: types.FunctionType) -> Iterator[Any]:
+        yield from (function.__closure__, function.__defaults__, function.__kwdefaults__)
+        namespace = function.__globals__
+        if is_library(namespace.get("__name__")):
+            return
+        used = mentions(function.__code__)
+        self.has_code = True
+        self.names |= used.names
+        self.assigned |= used.assigned
+        self._scopes[id(function)] = vars(function)
+        if self._is_followed(namespace):
+            yield from map(namespace.get, list(namespace) if "globals" in used.globals else used.globals)
+
+    def _open_class(self, cls: type) -> None:
+        self._scopes.update({id(base): vars(base) for base in cls.__mro__ if not is_library(base.__module__)})
+
+    def _is_followed(self, namespace: Mapping[str, Any]) -> bool:
+        module = namespace.get("__name__")
+        is_installed = "site-packages" in (namespace.get("__file__") or "")
+        return not is_library(module) and (not is_installed or package_of(module) in self._packages)
+
+
+def _is_implicit(name: Any) -> bool:
+    """Whether Python calls a method of this name for some piece of syntax, once the instance exists."""
+    return str(name).startswith("__") and name not in ("__init__", "__new__", "__post_init__", "__wrapped__")

@@ -1,0 +1,243 @@
+"""Find the arguments and globals that code out of the compiler's sight can reach, though it is never handed them.
+
+    def loss(x, buffer, steps):
+        for _ in steps:              # a generator, which holds `buffer` too and refills it
+            total += x @ buffer
+
+No type shows that, so the objects of this call are walked (`runtime.reach`), and the guard walks those of each later
+call. What the unseen code may change is *exposed*: it is read anew each time, and copied where an adjoint needs it. A
+source is checked to stay as it was. A value that depends on a source may not be stored where that code could read it.
+"""
+
+from __future__ import annotations
+
+import functools
+import types
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from s2sgrad.errors import Blocker
+from s2sgrad.ir import syntax
+from s2sgrad.ir.nodes import Const, Effects, Op, Region, Role, Value
+from s2sgrad.ir.types import ANY, FOREIGN, INERT, NOTHING, Place, Type
+from s2sgrad.rules.registry import REGISTRY, Cut
+from s2sgrad.runtime import overlap, python
+from s2sgrad.runtime.nests import SEQUENCES, Nest, Watch, check_sources_unchanged
+from s2sgrad.runtime.provenance import is_library, package_of
+from s2sgrad.runtime.reach import CELL, Reach, is_sealed
+from s2sgrad.runtime.shadows import Field
+from s2sgrad.specialize.signature import Part
+
+if TYPE_CHECKING:
+    from s2sgrad.specialize.interpreter import Specializer
+
+_CALLABLES = (types.FunctionType, types.MethodType, functools.partial)
+
+
+class Roots(NamedTuple):
+    """Where some unseen code starts."""
+
+    functions: tuple[Any, ...]
+    classes: tuple[type, ...]
+    """Of the objects that it is handed. Their methods may run, but their fields have escaped already."""
+    parts: tuple[int, ...]
+    """Positions among the parts of the arguments and globals."""
+    methods: frozenset[str]
+
+
+class Subject(NamedTuple):
+    """Something that the function uses: the part at a position, or else a variable."""
+
+    position: int | None
+    names: frozenset[str] | None
+    """The attributes that matter, where `None` is any; or the name of the variable."""
+
+
+@dataclass(frozen=True, eq=False)
+class OutOfReach:
+    """A condition of the guard, which takes the value of each part: this code gets at none of these subjects."""
+
+    roots: Roots
+    subjects: Sequence[Subject]
+    may_read: bool
+    """Only a change would matter."""
+    walked: frozenset[int]
+    packages: frozenset[str]
+
+    def __call__(self, *values: Any) -> bool:
+        return not self.reached(values)
+
+    def reached(self, values: Sequence[Any]) -> list[Subject]:
+        def contents(position: int) -> list[Any]:
+            value = values[position]
+            return [nest.value for nest in Nest(list(value)).walk()] if position in self.walked else [value]
+
+        functions, classes, parts, methods = self.roots
+        given = [each for n in parts for each in contents(n) if n not in self.walked or _holds_code(each)]
+        reach = Reach([*functions, *given], self.packages, classes, methods)
+        uses = reach.may_assign if self.may_read else reach.may_read
+        held = {subject: contents(subject.position) for subject in self.subjects if subject.position is not None}
+        arrays = [each for found in held.values() for each in found if isinstance(each, np.ndarray)]
+        shared = overlap.shared_with(arrays, reach.arrays)
+
+        def is_reached(value: Any, names: frozenset[str] | None) -> bool:
+            if id(value) in shared or id(getattr(value, "__dict__", None)) in reach.held:
+                return True
+            if id(value) not in reach.held or isinstance(value, (tuple, *_CALLABLES)):
+                return False
+            return names is None or isinstance(value, (*SEQUENCES, dict)) or uses(names)
+
+        variables = [subject for subject in self.subjects if subject not in held and uses(subject.names or ())]
+        return variables + [each for each, found in held.items() if any(is_reached(x, each.names) for x in found)]
+
+
+def _holds_code(value: Any) -> bool:
+    return callable(value) or hasattr(type(value), "__next__") or hasattr(type(value), "__exit__")
+
+
+def expose(s: Specializer, body: Region) -> None:
+    """Learn from a finished pass what it leaves to unseen code."""
+    s.setting.signature.out_of_reach = []
+    if not s.setting.assuming and not (s.setting.nested and s.heap.clobbered):
+        _Exposure(s, list(body.ops())).run()
+
+
+class _Exposure:
+    def __init__(self, s: Specializer, ops: list[Op]) -> None:
+        self.s, self.heap, self.signature, self.ops = s, s.heap, s.setting.signature, ops
+        self.unseen = [op for op in ops if self._may_run_code(op)]
+        self.packages = frozenset(package_of(frame.namespace.get("__name__")) for frame in s.frames.values())
+        self.parts = list(self.signature.parts()) if self.unseen else []
+        self.variables: dict[Place, str] = {}
+        for place, variable in self.heap.scoped.items():
+            if isinstance(variable.home, types.CellType):
+                self.parts.append(Part(self.signature.name(variable.home), variable.home, frozenset({place})))
+            else:
+                self.variables[place] = variable.name
+
+    def run(self) -> None:
+        if (roots := self._roots(self.unseen)) is not None:
+            self._find_changes(roots)
+            self._find_leaks()
+
+    def _find_changes(self, roots: Roots) -> None:
+        heap, nested = self.heap, self.s.setting.nested
+        sources = {place for part in self.parts if part.is_source and not nested for place in part.places}
+        guarded = self._subjects(lambda place, type: place in sources and heap.is_active(type))
+        exposed = self._subjects(lambda place, type: place not in sources or not heap.is_active(type))
+        for subject in self._reached(roots, [*guarded, *exposed], may_read=True):
+            heap.note(heap, "guarded_sources", heap.guarded_sources | guarded.get(subject, set()))
+            heap.expose(exposed.get(subject, ()))
+
+    def _find_leaks(self) -> None:
+        """A callee that is compiled at run time follows what has escaped, and `specialize.outer` minds its globals."""
+        heap = self.heap
+        written = {place for op in self.ops if op.rule not in (None, Role.CALL) for place in op.effects.writes}
+        private = {place for place in written if not (place.escaped or place.is_global)}
+        compiled = [op for op in self.unseen if op.rule is Role.CALL and not isinstance(op.args[0], Const)]
+        for ops, places in ((list(filter(_is_taken_for_constant, self.unseen)), written), (compiled, private)):
+            subjects = self._subjects(lambda place, type: place in places and heap.is_active(type))  # noqa: B023
+            if subjects and (roots := self._roots(ops)) and self._reached(roots, list(subjects), may_read=False):
+                origin = next(op.origin for op in ops if op.origin is not None and self._roots([op]))
+                problem = "this runs code that was made before the call, and can read a value that depends on a source"
+                advice = "Make that generator or function inside this one, or hand it the value as an argument."
+                self.s.blockers.append(Blocker(problem, origin, advice))
+
+    def _subjects(self, matters: Callable[[Place, Type], bool]) -> dict[Subject, set[Place]]:
+        """`matters` is asked of each attribute of an object, and of anything else as a whole."""
+        found: dict[Subject, set[Place]] = {}
+        for position, part in enumerate(self.parts):
+            for place in part.places:
+                whole = Type(INERT, places=frozenset({place}))
+                if part.is_walked or place.outside is None or issubclass(place.cls or object, (*SEQUENCES, dict)):
+                    names = frozenset({CELL}) if place.cls is syntax.Scoped else None
+                    subjects = [Subject(position, names)] if matters(place, whole) else []
+                else:
+                    keys = [key for key in (*place.fields, *place.outside.sights) if type(key) is Field]
+                    keys = [key for key in keys if matters(place, self.heap.load(whole, key, as_seen=True))]
+                    subjects = [Subject(position, frozenset(map(str, keys)))] if keys else []
+                for subject in subjects:
+                    found.setdefault(subject, set()).add(place)
+        for place, name in self.variables.items():
+            if matters(place, Type(INERT, places=frozenset({place}))):
+                found.setdefault(Subject(None, frozenset({name})), set()).add(place)
+        return found
+
+    def _reached(self, roots: Roots, subjects: list[Subject], *, may_read: bool) -> list[Subject]:
+        """Those that the code gets at in this call. The guard holds it off the others."""
+        walked = frozenset(n for n, part in enumerate(self.parts) if part.is_walked)
+        condition = functools.partial(OutOfReach, roots, may_read=may_read, walked=walked, packages=self.packages)
+        reached = condition(subjects).reached([part.sample for part in self.parts])
+        if clear := [subject for subject in subjects if subject not in reached]:
+            values = ", ".join(part.expression for part in self.parts)
+            self.signature.out_of_reach.append(f"{self.signature.name(condition(clear))}({values})")
+        return reached
+
+    def _may_run_code(self, op: Op) -> bool:
+        """Our own helpers run only the functions that they are given."""
+        if self.heap.scripted and any(not self.heap.scripted.isdisjoint(arg.type.places) for arg in op.args):
+            return True
+        if not op.effects.observable or not _is_ours(op.function):
+            return op.effects.observable
+        return any(callable(arg.type.constant) or arg.type.object_class in _CALLABLES for arg in op.args)
+
+    def _roots(self, ops: Sequence[Op]) -> Roots | None:
+        places = set(self.heap.reachable(arg.type for op in ops for arg in op.args))
+        named = [each for op in ops for each in (op.function, *(arg.type.constant for arg in op.args))]
+        named += [_without_cells(place) for place in places if place.cls is types.FunctionType]
+        named += [content.constant for place in places for content in place.fields.values()]
+        roots = Roots(
+            tuple({id(each): each for each in named if callable(each)}.values()),
+            tuple({place.cls for place in places if place.cls and not is_library(place.cls.__module__)}),
+            tuple(n for n, part in enumerate(self.parts) if self._starts_code(part, places)),
+            frozenset(each.name for each in named if isinstance(each, (syntax.Method, syntax.Attribute))),
+        )
+        has_code = roots.parts or Reach(roots.functions, self.packages, roots.classes, roots.methods).has_code
+        return roots if has_code else None
+
+    def _starts_code(self, part: Part, given: set[Place]) -> bool:
+        return not is_sealed(type(part.sample)) and any(
+            place.cls in _CALLABLES or place in self.heap.scripted or (place.cls is None and place.written)
+            for place in part.places & given
+        )
+
+
+def _is_ours(function: Any) -> bool:
+    return not isinstance(function, syntax.Method) and package_of(getattr(function, "__module__", None)) == "s2sgrad"
+
+
+def _is_taken_for_constant(op: Op) -> bool:
+    """Whether the compiler takes its result for a constant, and the user has not declared it one."""
+    if op.rule is not None or not any(value.type.may_be(FOREIGN | ANY) for value in op.results):
+        return False
+    return not any(isinstance(entry, Cut) and entry.declared for entry in REGISTRY.find(op.function))
+
+
+def _without_cells(function: Place) -> types.FunctionType | None:
+    """For a function that is made in sight. Its cells have escaped already."""
+    code, namespace = (function.fields.get(Field(name), NOTHING).constant for name in ("__code__", "__globals__"))
+    if code is None or namespace is None:
+        return None
+    return python.make_function(code, namespace, tuple(types.CellType() for _ in code.co_freevars), None, None)
+
+
+def watch_sources(s: Specializer, values: Iterable[Value]) -> Value | None:
+    """On entry, remember the sources that unseen code could change."""
+    guarded = [value for value in values if not s.heap.guarded_sources.isdisjoint(_own_places(value))]
+    return s.emit(Watch, guarded, Type(INERT), effects=Effects(observable=True)) if guarded else None
+
+
+def _own_places(source: Value) -> set[Place]:
+    """The places of a source, with those of the parts that were not read on entry."""
+    places = set(source.type.places)
+    for place in source.type.places:
+        places.update(*(part.places for part in (place.outside.parts("") if place.outside else ()) if part.is_walked))
+    return places
+
+
+def check_sources(s: Specializer, watch: Value | None) -> None:
+    if watch is not None:
+        s.emit_many(check_sources_unchanged, [watch], [], effects=Effects(observable=True))
