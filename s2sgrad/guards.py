@@ -61,7 +61,7 @@ def overlap_checks(compiled: Compiled) -> tuple[Check | None, Check | None]:
         parts.update(found)
         sources += found if sight.active and not (nested or sight.is_global) else ()
 
-    if any(place.cls is CellType and place.is_external for place in program.places):  # it may be one of these
+    if heap.has_given_cells:
         cells = {place: each.home for place, each in heap.scoped.items() if isinstance(each.home, CellType)}
         parts.update({signature.name(cell): [place] for place, cell in cells.items()})
 

@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from dataclasses import replace
 from functools import partial
-from types import FunctionType, MethodType
+from types import CellType, FunctionType, MethodType
 from typing import Any, Final, TypeVar
 
 import numpy as np
@@ -121,6 +121,11 @@ class Heap:
         """In generated code that is differentiated again. It holds adjoints, which any callee may change."""
         place = self.place("inner table", cls, written=True, active=True, shared=True, escaped=True)
         return Type(OBJECT, places=frozenset({place}))
+
+    @property
+    def has_given_cells(self) -> bool:
+        """Whether the function looks into a closure among its arguments."""
+        return any(place.cls is CellType and place.is_external for place in self.places.values())
 
     # Contents
 

@@ -58,8 +58,8 @@ class Setting:
     boxed: set[Variable] = field(default_factory=set)
     tactics: Tactics = field(default_factory=Tactics)
     inlined: dict[core.Function, set[int]] = field(default_factory=dict)
-    aliased: bool = False
-    """The arguments and globals share memory in ways that matter, so all of them are followed by identity."""
+    shares_cells: bool = False
+    """A closure among the arguments may hold a cell that the function names too, so cells are followed by identity."""
     has_active_globals: bool = False
     taping: bool = False
     """It is decorated with `function`, or is called from such a one."""

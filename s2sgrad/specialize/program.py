@@ -143,7 +143,7 @@ def specialize(request: Request, *, native: bool = False) -> Program:
             taping=request.taping,
         )
         setting = Setting(heap, signature, request.dispatcher, request.assuming, nested, materialised, boxed, tactics)
-        setting.assumed, setting.taping, setting.aliased = assumed, request.taping, request.aliased
+        setting.assumed, setting.taping = assumed, request.taping
         setting.order, setting.forward, setting.transposer = request.order, request.forward, request.transposer
         program, s = heap.settle(lambda setting=setting: _one_pass(request, setting))  # type: ignore[misc]
         entries = [value for source in program.sources.values() for value in _roots(source)]
@@ -203,6 +203,7 @@ def _one_pass(request: Request, setting: Setting) -> tuple[Program, Specializer]
     outside = [sight.type for sight in setting.signature.roots.values()]
     if request.aliased:
         heap.escape(*outside)
+        heap.note(setting, "shares_cells", heap.has_given_cells)
     for place in list(heap.places.values()):  # only the table of adjoints knows that two such keys are one
         if place.outside and place.outside.is_own_namespace and (place.written or place.outside.sight.active):
             heap.escape(Type(OBJECT, places=frozenset({place})))

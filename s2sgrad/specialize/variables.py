@@ -220,8 +220,8 @@ def write_cell(s: Specializer, cell: Value | CellType, name: str, value: Value) 
 
 
 def _by_identity(s: Specializer, cell: Value | CellType, name: str) -> Value | CellType:
-    """A closure among the arguments may hold the same cell, if arguments share memory. Code stays a constant."""
-    if not (s.setting.aliased and isinstance(cell, CellType)) or (_place(s, cell, name), EVERY) in s.exploded:
+    """The cell as an object, if it may have another name. Code stays a constant."""
+    if not (s.setting.shares_cells and isinstance(cell, CellType)) or (_place(s, cell, name), EVERY) in s.exploded:
         return cell
     value = part(cell, CONTENTS)
     return cell if callable(value) or isinstance(value, ModuleType) else described(s, cell, f"{name}_cell")
