@@ -3,6 +3,10 @@
 from __future__ import annotations
 
 import functools
+import hashlib
+import importlib
+import marshal
+import operator
 import os
 import pickle
 import sys
@@ -23,9 +27,10 @@ from s2sgrad.specialize.composition import Differentiable, Generated
 if TYPE_CHECKING:
     from s2sgrad.display import View
     from s2sgrad.export.choice import Example
+    from s2sgrad.export.user_rules import Packed
 
-PICKLE_FORMAT = 2
-"""Format 2 adds `mode`, `debug` and the `sources` of a script, and the transforms after `vjp`."""
+PICKLE_FORMAT = 3
+"""Format 2 adds `mode`, `debug`, the `sources` of a script and the transforms after `vjp`. Format 3 adds `rules`."""
 
 
 class Derivative(Differentiable):
@@ -120,11 +125,15 @@ class Derivative(Differentiable):
 
     def __reduce__(self) -> Any:
         """By name where it stands in for its function, as after `@grad`; otherwise as the function and the options."""
+        from s2sgrad.export import scripts, user_rules
+
         module, name = getattr(self, "__module__", ""), getattr(self, "__qualname__", "?")
         is_named, function = _look_up(module, name) is self, innermost(self.__wrapped__)
         is_in_script = getattr(function, "__globals__", {}).get("__name__") == "__main__"
+        is_by_value = is_in_script or "<" in getattr(function, "__qualname__", "")
+        rules = user_rules.packed(self.__wrapped__, by_value=is_by_value)
         if is_named and not is_in_script:
-            return name
+            return (restore_imported, (module, name, rules)) if rules else name
         options = self._options
         stored = {
             "transform": options.form.value,
@@ -134,22 +143,34 @@ class Derivative(Differentiable):
             "backend": options.backend,
             "mode": options.mode,
             "debug": options.debug,
+            "rules": rules,
         }
-        if not (is_in_script or "<" in getattr(function, "__qualname__", "")):
+        if not is_by_value:
             return restore, (PICKLE_FORMAT, self.__wrapped__, stored)
-        from s2sgrad.export import scripts
-
         parts = PICKLE_FORMAT, self.__wrapped__, stored | {"sources": scripts.sources(function)}
         if not is_named:
             return restore, parts
         packed = scripts.by_value(name, parts)
-        return name if packed is None else (restore_named, (name, packed))
+        if packed is None:
+            by_name = [each for each in rules if isinstance(each[0], bytes)]
+            return (restore_imported, (module, name, by_name)) if by_name else name
+        return restore_named, (name, packed)
 
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
         return self if instance is None else types.MethodType(self, instance)
 
     def __repr__(self) -> str:
-        return f"<{self._options.form.value} of {self._route.planner.name}>"
+        return f"<{self._title}>"
+
+    @property
+    def func_name(self) -> str:
+        """A name that differs with the function's code and the options. `joblib.Memory` files results under it."""
+        function, code = self.__wrapped__, getattr(innermost(self.__wrapped__), "__code__", None)
+        held = (
+            "" if isinstance(function, types.FunctionType) else getattr(function, "func_name", None) or repr(function)
+        )
+        digest = hashlib.sha256(f"{self._title} {held}".encode() + marshal.dumps(code, 2)).hexdigest()
+        return f"{self._options.form.value}_{self._route.planner.name}_{digest[:16]}"
 
     def _guarded(self, pullback: Callable[..., Any]) -> Callable[..., Any]:
         def guarded(cotangent: Any = None) -> Any:
@@ -204,6 +225,7 @@ def restore(version: int, function: Callable[..., Any], stored: dict[str, Any]) 
             f"this derivative was pickled by a newer s2sgrad (format {version}); upgrade to open it"
         )
     RECEIVED.update(dict.fromkeys(stored.get("sources", ())))
+    _adopt(stored.get("rules", ()))
     options = {name: stored[name] for name in ("zeros", "has_aux", "backend", "mode", "debug") if name in stored}
     return Derivative(function, Options(Form(stored["transform"]), stored["wrt"], **options))
 
@@ -211,7 +233,25 @@ def restore(version: int, function: Callable[..., Any], stored: dict[str, Any]) 
 def restore_named(name: str, packed: bytes) -> Derivative:
     """The script's own derivative, if it is the main module here too. Pickles name this function as well."""
     found = _look_up("__main__", name)
-    return found if isinstance(found, Derivative) else restore(*pickle.loads(packed))
+    if not isinstance(found, Derivative):
+        return restore(*pickle.loads(packed))
+    if found.__module__ == "__mp_main__":  # which skips a part of the script
+        _adopt(pickle.loads(packed)[2].get("rules", ()))
+    return found
+
+
+def restore_imported(module: str, name: str, rules: Sequence[Packed]) -> Any:
+    """A derivative by its name, with the rules that its module does not bring. Pickles name this function as well."""
+    importlib.import_module(module)
+    _adopt(rules)
+    return operator.attrgetter(name)(sys.modules[module])
+
+
+def _adopt(rules: Sequence[Packed]) -> None:
+    if rules:
+        from s2sgrad.export import user_rules
+
+        user_rules.adopt(rules)
 
 
 def _look_up(module: str, qualified_name: str) -> Any:

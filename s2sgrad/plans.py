@@ -234,10 +234,16 @@ def innermost(function: Any) -> Any:
             return function
 
 
-def _caller() -> Span:
+def users_frame() -> types.FrameType:
+    """The innermost frame that is not our own."""
     frame = sys._getframe()
     while frame.f_back is not None and frame.f_globals.get("__name__", "").partition(".")[0] == "s2sgrad":
         frame = frame.f_back
+    return frame
+
+
+def _caller() -> Span:
+    frame = users_frame()
     code = frame.f_code
     return Span(
         code.co_filename, frame.f_lineno, code.co_name, linecache.getline(code.co_filename, frame.f_lineno).rstrip()

@@ -13,8 +13,8 @@ from typing import Any, Protocol, TypeVar, overload
 from s2sgrad import inner, pipeline
 from s2sgrad.derivative import Derivative
 from s2sgrad.derive.goal import Form, map_nest
-from s2sgrad.plans import Options
-from s2sgrad.rules.registry import REGISTRY, Custom, Cut
+from s2sgrad.plans import Options, users_frame
+from s2sgrad.rules.registry import REGISTRY, Custom, Cut, Entry, Standing
 from s2sgrad.runtime.provenance import name_of
 
 pipeline.warm_up()
@@ -181,12 +181,13 @@ def register_tangent(op: Callable[..., Any], *, override: bool = False) -> Calla
 
 def _registrar(op: Callable[..., Any], mode: str, override: bool) -> Callable[[F], F]:
     def register(rule: F) -> F:
-        entries = list(REGISTRY.find(op))
+        entries = _own_entries(op)
         own = entries.pop(0) if entries and isinstance(entries[0], Custom) else Custom(op=op)
-        if entries or getattr(own, mode) is not None:
+        replaces = bool(entries) or getattr(own, mode) is not None
+        if replaces:
             _require_override(op, override)
         changes: dict[str, Any] = {mode: rule}
-        REGISTRY.replace(dataclasses.replace(own, **changes), *(each for each in entries if not isinstance(each, Cut)))
+        REGISTRY.replace(dataclasses.replace(own, **changes), _standing(op, replaces))
         return rule
 
     _require_callable(op)
@@ -196,11 +197,23 @@ def _registrar(op: Callable[..., Any], mode: str, override: bool) -> Callable[[F
 def no_gradient(op: F, *, override: bool = False) -> F:
     """Declare that the result of `op` is a constant, and return `op`."""
     _require_callable(op)
-    if not any(isinstance(entry, Cut) for entry in REGISTRY.find(op)):
-        if REGISTRY.find(op):
+    entries = _own_entries(op)
+    if not any(isinstance(entry, Cut) for entry in entries):
+        if entries:
             _require_override(op, override)
-        REGISTRY.replace(Cut(op=op, declared=True))
+        REGISTRY.replace(Cut(op=op, declared=True), _standing(op, bool(entries)))
     return op
+
+
+def _own_entries(op: Any) -> list[Entry]:
+    """Rules that came with a pickle give way to those of this process."""
+    return list(REGISTRY.find(op))[REGISTRY.standing_of(op) is Standing.RECEIVED :]
+
+
+def _standing(op: Any, replaces: bool) -> Standing:
+    frame, module = users_frame(), getattr(op, "__module__", None)
+    is_import = frame.f_code.co_name == "<module>" and frame.f_globals.get("__name__") == module != "__main__"
+    return Standing.IMPORTED if is_import else Standing.OVERRIDING if replaces else Standing.REGISTERED
 
 
 def _require_callable(op: Any) -> None:

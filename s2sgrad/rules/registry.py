@@ -159,6 +159,31 @@ class Custom(Entry):
     tangent: Rule | None = None
 
 
+class Standing(enum.Enum):
+    """How an op came by the user's rules."""
+
+    IMPORTED = enum.auto()
+    """While its own module was imported, so every process has them."""
+    REGISTERED = enum.auto()
+    OVERRIDING = enum.auto()
+    RECEIVED = enum.auto()
+    """With a pickle."""
+
+
+UsersRules = tuple[Rule | None, Rule | None] | None
+"""What pickles hold of a user's entry: the rules of both modes, or `None` for an op with no gradient."""
+CARRIED = "__s2sgrad_rules__"
+"""Under this key a function holds itself and its `UsersRules`, so that they are pickled by value together."""
+
+
+def rules_of(entry: Entry) -> UsersRules:
+    return (entry.rule, entry.tangent) if isinstance(entry, Custom) else None
+
+
+def entry_for(op: Any, rules: UsersRules) -> Entry:
+    return Cut(op=op, declared=True) if rules is None else Custom(op=op, rule=rules[0], tangent=rules[1])
+
+
 _BY_VALUE = frozenset({Method, Attribute, tuple})
 _BOUND = frozenset({types.MethodType, types.BuiltinMethodType})
 
@@ -190,6 +215,7 @@ class Registry:
         self._unloaded = dict(FAMILIES)
         self._deferred = list(DEFERRED)
         self._refusals: dict[Hashable, tuple[Any, str]] = {}
+        self._standings: dict[Hashable, Standing] = {}
         self._owners: set[int] = set()
         self._modules_seen = 0
         self._lock = fork_safe_lock()
@@ -200,17 +226,31 @@ class Registry:
         if isinstance(entry.op, types.MethodType):
             self._owners.add(id(entry.op.__self__))
 
-    def replace(self, entry: Entry, *behind: Entry) -> None:
+    def replace(self, entry: Entry, standing: Standing) -> None:
+        """Put in an entry of the user's. A built-in rule stays behind it, for the mode that it may leave out."""
+        op, key = entry.op, key_of(entry.op)
         with self._lock:
-            self.find(entry.op)
-            self._entries[key_of(entry.op)] = [entry, *behind]
+            behind = [each for each in self.find(op) if not isinstance(each, (Cut, Custom))]
+            self._entries[key] = [entry, *behind] if isinstance(entry, Custom) else [entry]
+            self._standings[key] = standing
             self.version += 1
+        if type(op) is types.FunctionType and (op.__module__ == "__main__" or "<" in op.__qualname__):
+            vars(op)[CARRIED] = op, rules_of(entry)
+
+    def standing_of(self, op: Any) -> Standing | None:
+        """`None` unless the op has an entry of the user's."""
+        return self._standings.get(key_of(op)) if self.find(op) else None
+
+    def registered(self) -> list[tuple[Entry, Standing]]:
+        return [(self._entries[key][0], standing) for key, standing in list(self._standings.items())]
 
     def find(self, op: Any) -> Sequence[Entry]:
         """`op` is a callable, a `Method` or `Attribute` of arrays, or (class, name) for a method of a container."""
         self._load()
         self._load_scipy(scipy.libraries_of(op))
         key = key_of(op)
+        if type(op) is types.FunctionType and key not in self._entries and vars(op).get(CARRIED, [None])[0] is op:
+            self._entries[key], self._standings[key] = [entry_for(op, vars(op)[CARRIED][1])], Standing.RECEIVED
         if self._deferred and _is_numpys(op):
             self._load_deferred(until=key)
         return self._entries.get(key, ())

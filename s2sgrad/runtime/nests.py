@@ -205,7 +205,9 @@ def snapshot(value: Any) -> Any:
         return value.copy(order="K")
     if type(value) in (list, tuple):
         return type(value)([snapshot(item) for item in value])
-    if value is None or isinstance(value, (int, float, complex, np.generic, str, slice)):
+    if type(value) is slice:
+        return slice(snapshot(value.start), snapshot(value.stop), snapshot(value.step))
+    if value is None or isinstance(value, (int, float, complex, np.generic, str)):
         return value
     return Nest(value).map(_copy_array)
 

@@ -116,7 +116,7 @@ class Reach:
             return [getattr(value, "__wrapped__", None)]
         referents = gc.get_referents(value)
         if is_library(cls.__module__) and cls is not types.SimpleNamespace:
-            return referents
+            return () if _ATOMS.issuperset(map(type, referents)) else referents
         self._open_class(cls)
         if any(is_library(base.__module__) for base in cls.__mro__[1:-1]) or not cls.__dictoffset__:
             return [each for each in referents if each is not cls]  # the library's methods may use any of it

@@ -26,6 +26,7 @@ from s2sgrad.specialize import (
     forms,
     functions,
     intrinsics,
+    jitted,
     labelled,
     numeric,
     objects,
@@ -160,6 +161,8 @@ def call_known(s: Specializer, function: Any, arguments: Arguments) -> Value:
         return result
     if s.heap.has_variables and not s.backward and (result := state.intercept(s, function, arguments)) is not None:
         return result
+    if s.stack and s.frame.is_jitted and (result := jitted.call(s, function, arguments)) is not None:
+        return result
     if entries and isinstance(entries[0], Custom):
         entries = _for_this_mode(s, entries)
         if isinstance(entries[0], Custom) and not (s.backward and s.stack and s.frame.is_rule):
@@ -191,7 +194,8 @@ def call_known(s: Specializer, function: Any, arguments: Arguments) -> Value:
     if isinstance(function, (types.MethodDescriptorType, types.WrapperDescriptorType)) and arguments.positional:
         return objects.call_method(s, function.__name__, arguments.positional[0], arguments.rest, function.__objclass__)
     if isinstance(source := getattr(function, "py_func", None), types.FunctionType) and s.is_active(*arguments.values):
-        return call_known(s, source, arguments)  # `numba.njit`
+        s.setting.jitted.add(source.__code__)
+        return call_known(s, source, arguments)
     return opaque.call_library(s, function, arguments)
 
 

@@ -26,7 +26,7 @@ from s2sgrad.ir.types import ANY, FOREIGN, INERT, NOTHING, Place, Type
 from s2sgrad.rules.registry import REGISTRY, Cut
 from s2sgrad.runtime import overlap, python
 from s2sgrad.runtime.nests import SEQUENCES, Nest, Watch, check_sources_unchanged
-from s2sgrad.runtime.provenance import is_library, package_of
+from s2sgrad.runtime.provenance import is_library, is_plain, package_of
 from s2sgrad.runtime.reach import CELL, Reach, is_sealed
 from s2sgrad.runtime.shadows import Field
 from s2sgrad.specialize.signature import Part
@@ -95,7 +95,7 @@ class OutOfReach:
 
 
 def _holds_code(value: Any) -> bool:
-    return callable(value) or hasattr(type(value), "__next__") or hasattr(type(value), "__exit__")
+    return not isinstance(value, (np.ndarray, *SEQUENCES, dict)) and (callable(value) or not is_plain(type(value)))
 
 
 def expose(s: Specializer, body: Region) -> None:
@@ -110,7 +110,8 @@ class _Exposure:
         self.s, self.heap, self.signature, self.ops = s, s.heap, s.setting.signature, ops
         self.unseen = [op for op in ops if self._may_run_code(op)]
         self.packages = frozenset(package_of(frame.namespace.get("__name__")) for frame in s.frames.values())
-        self.parts = list(self.signature.parts()) if self.unseen else []
+        self.parts = list(self.signature.parts())
+        self.written = {place for op in ops if op.rule not in (None, Role.CALL) for place in op.effects.writes}
         self.variables: dict[Place, str] = {}
         for place, variable in self.heap.scoped.items():
             if isinstance(variable.home, types.CellType):
@@ -122,6 +123,7 @@ class _Exposure:
         if (roots := self._roots(self.unseen)) is not None:
             self._find_changes(roots)
             self._find_leaks()
+        self._find_foreign_aliases()
 
     def _find_changes(self, roots: Roots) -> None:
         heap, nested = self.heap, self.s.setting.nested
@@ -134,8 +136,7 @@ class _Exposure:
 
     def _find_leaks(self) -> None:
         """A callee that is compiled at run time follows what has escaped, and `specialize.outer` minds its globals."""
-        heap = self.heap
-        written = {place for op in self.ops if op.rule not in (None, Role.CALL) for place in op.effects.writes}
+        heap, written = self.heap, self.written
         private = {place for place in written if not (place.escaped or place.is_global)}
         compiled = [op for op in self.unseen if op.rule is Role.CALL and not isinstance(op.args[0], Const)]
         for ops, places in ((list(filter(_is_taken_for_constant, self.unseen)), written), (compiled, private)):
@@ -145,6 +146,22 @@ class _Exposure:
                 problem = "this runs code that was made before the call, and can read a value that depends on a source"
                 advice = "Make that generator or function inside this one, or hand it the value as an argument."
                 self.s.blockers.append(Blocker(problem, origin, advice))
+
+    def _find_foreign_aliases(self) -> None:
+        """A library's object, such as a view of a dict or a table around an array, may show what the function writes."""
+        heap, users = self.heap, {place: op for op in self.ops for place in op.effects.reads if place.cls is None}
+        for position, part in enumerate(self.parts):
+            foreign = [place for place in part.places if place in users and place not in heap.scripted]
+            if not foreign or is_sealed(type(part.sample)):
+                continue
+            roots = Roots((), (), (position,), frozenset())
+            subjects = self._subjects(lambda place, _: place.cls is not None and place in self.written)
+            reached = self._reached(roots, list(subjects), may_read=False) if subjects else []
+            heap.expose(foreign if reached else ())
+            shown = [Type(INERT, places=frozenset(subjects[subject])) for subject in reached]
+            if any(map(heap.is_active, shown)) and (origin := users[foreign[0]].origin) is not None:
+                problem = f"this {type(part.sample).__name__} holds data that the function makes depend on a source"
+                self.s.blockers.append(Blocker(problem, origin, "Read that data directly, or give the object a copy."))
 
     def _subjects(self, matters: Callable[[Place, Type], bool]) -> dict[Subject, set[Place]]:
         """`matters` is asked of each attribute of an object, and of anything else as a whole."""

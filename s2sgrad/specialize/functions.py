@@ -227,6 +227,7 @@ def inline(
     frame = interpreter.Frame(
         function, callee.namespace, s.site(code), s.frames_made, caller, is_rule, consumer=consumer
     )
+    frame.is_jitted = any(code is each or code in each.co_consts for each in s.setting.jitted)
     if is_rule and (formula := s.evaluate(function, frame, bound)) is not None:
         return formula
     frame.scope.update({name: callee.closure(n) for n, name in enumerate(code.co_freevars)})

@@ -7,7 +7,7 @@ from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import lru_cache, partial
-from types import CellType
+from types import CellType, CodeType
 from typing import Any, NamedTuple
 
 from s2sgrad.analysis.heap import Heap
@@ -60,6 +60,8 @@ class Setting:
     inlined: dict[core.Function, set[int]] = field(default_factory=dict)
     shares_cells: bool = False
     """A closure among the arguments may hold a cell that the function names too, so cells are followed by identity."""
+    jitted: set[CodeType] = field(default_factory=set)
+    """The code of the `numba.njit` functions that are read."""
     has_active_globals: bool = False
     taping: bool = False
     """It is decorated with `function`, or is called from such a one."""
@@ -92,6 +94,8 @@ class Frame:
     temporaries: dict[core.Temporary, Value] = field(default_factory=dict)
     live: frozenset[str] = frozenset()
     consumer: Callable[[Value], object] | None = None
+    is_jitted: bool = False
+    """Numba compiles it, and so decides what its arithmetic means."""
     suspended: bool = False
     """It is a generator at a `yield`, where the body of the loop that consumes it runs."""
 

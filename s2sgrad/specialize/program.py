@@ -266,7 +266,7 @@ def _explode(s: Specializer, value: Value, sample: Any, budget: Any) -> Source:
         anchor = _read_on_entry(s, value, ANCHOR, s.heap.load(value.type, ANCHOR))
         anchor.name = value.name
         return Source(anchor)
-    if value.type.kinds == ARRAY | FOREIGN:
+    if value.type.kinds == ARRAY | FOREIGN and s.heap.is_active(value.type):
         raise Unreachable
     if parts is None:
         return Source(value)

@@ -265,10 +265,12 @@ class Sight:
                 self.active and self.depth == 0 and self.signature.active_text and isinstance(value, (str, bytes))
             )
             return Type(constant_type(value).kinds, cls=cls, active=laundered)
-        if self.active and is_inexact(value):  # a subclass, or an array of swapped bytes
-            if not isinstance(value, np.ndarray):
-                return Type(SCALAR | FOREIGN, None, cls=cls, active=True)
-            return Type(ARRAY | FOREIGN, None, places=frozenset({self.new_place(np.ndarray, active=True)}), cls=cls)
+        is_source = self.active and is_inexact(value)
+        if is_source and not isinstance(value, np.ndarray):
+            return Type(SCALAR | FOREIGN, None, cls=cls, active=True)
+        if is_source or (cls in (np.ndarray, np.memmap) and value.dtype.kind in "biufc"):  # mapped, swapped, a subclass
+            place = self.new_place(np.ndarray, inexact=is_inexact(value), active=is_source)
+            return Type(ARRAY | FOREIGN, None, places=frozenset({place}), cls=cls)
         place = self.new_place(None)
         if not is_sealed(cls) and (callable(value) or hasattr(cls, "__next__") or not is_library(cls.__module__)):
             self.signature.heap.scripted.add(place)
