@@ -148,7 +148,7 @@ class _Exposure:
                 self.s.blockers.append(Blocker(problem, origin, advice))
 
     def _find_foreign_aliases(self) -> None:
-        """A library's object, such as a view of a dict or a table around an array, may show what the function writes."""
+        """A library's object, such as a view of a dict or a table on an array, may show what the function writes."""
         heap, users = self.heap, {place: op for op in self.ops for place in op.effects.reads if place.cls is None}
         for position, part in enumerate(self.parts):
             foreign = [place for place in part.places if place in users and place not in heap.scripted]
