@@ -188,3 +188,21 @@ def emptied(sample):
 
     lengths = {n for leaf in operands_of(sample) if isinstance(leaf, (Draw, np.ndarray)) for n in np.shape(drawn(leaf))}
     return [replaced(sample, lambda _, leaf, length=length: without(length, leaf)) for length in sorted(lengths)]
+
+
+def check_rule_fits(entry, sample):
+    """A reverse rule, run as plain Python with no compiler, gives each array a finite gradient of its shape."""
+    given = replaced(sample, lambda _, leaf: drawn(leaf))
+    names = list(entry.signature.parameters)
+    args = [
+        np.asarray(arg)
+        if isinstance(arg, list) and entry.sequence <= n < entry.inputs and names[n] not in entry.indices
+        else arg
+        for n, arg in enumerate(given.args)
+    ]
+    out = checker.run(entry.op, args, given.kwargs)
+    d = map_leaves(lambda leaf: np.ones_like(leaf)[()], out)
+    gradients = entry.rule(d, out, *args, **given.kwargs)
+    for arg, leaf, gradient in zip(args, sample.args, [gradients] if entry.inputs == 1 else gradients, strict=False):
+        if isinstance(leaf, Draw):
+            assert np.shape(gradient) == np.shape(arg) and np.all(np.isfinite(gradient))

@@ -17,6 +17,8 @@ CASES = [
     ("np.interp(x, [0.0, 1.0, 2.0], k)", np.array([300, 200, 50], np.uint16)),
     ("np.polyval(k, x)", BYTES),
     ("np.polyval(k, x)", np.array([True, False, True, True])),
+    ("np.polynomial.chebyshev.chebval(k, x) / 1e6", BYTES),
+    ("np.polynomial.legendre.legsub(x, k)", BYTES),
     ("k**x", BYTES),
     ("k[0] ** x", BYTES),
     ("k ** (x / 20)", 10**20),

@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from oracle import X, check, differences
 from rule_checker import define
 
-from s2sgrad import TransformError, grad, jvp
+from s2sgrad import TransformError, grad, jvp, vjp
 
 
 def check_both_modes(f, x=X):
@@ -120,3 +120,12 @@ def test_a_write_under_overlapping_windows_is_refused(written):
     f = define("\n    ".join(["def f(x):", *lines]) + "\n", {"as_strided": np.lib.stride_tricks.as_strided})
     with pytest.raises(TransformError):
         grad(f)(X)
+
+
+def test_second_derivatives_through_the_layout_of_a_written_array():
+    def f(v):
+        m = v.reshape(2, 2) ** 2
+        m -= m.T * v[0]
+        return m.ravel("K")[1] ** 2 + np.median(m, overwrite_input=True) * m[0, 1]
+
+    assert_allclose(vjp(grad(f))(X)[1](X), X @ differences(grad(f), X), rtol=1e-6, atol=1e-7)

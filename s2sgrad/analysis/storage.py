@@ -200,7 +200,7 @@ class Storage:
 
     def is_written_unseen(self, place: Place) -> bool:
         """Whether it may change during an op that does not declare so."""
-        by_others = place.escaped or (place.is_global and self._heap.clobbered)
+        by_others = place.escaped or self._heap.is_exposed(place)
         return place.written and (by_others or place.cls is None or place not in self._last_write)
 
     def is_private(self, place: Place) -> bool:

@@ -23,10 +23,12 @@ from s2sgrad.ir.types import ANY, ARRAY, BOOL, INERT, NUMBER, OBJECT, SCALAR, Ty
 from s2sgrad.rules.registry import REGISTRY, Custom, Elementwise, Primitive, View
 from s2sgrad.runtime import numbers, python, tangents
 from s2sgrad.runtime.nests import Nest
+from s2sgrad.runtime.provenance import name_of
 from s2sgrad.specialize import arrays, calls, containers, numeric
 
 _DIVISIONS = (operator.truediv, np.divide, numbers.divide)
 _POWERS = (operator.pow, np.power, numbers.power)
+_SPECIAL_FUNCTIONS = ("scipy.", "s2sgrad.runtime.scipy.")
 _POLES = (*_DIVISIONS, math.log)
 """Where the slope of one of these is infinite, so is its value. On a lone number, that is no case for a repair."""
 
@@ -152,7 +154,8 @@ def _may_be_singular(slope: Sequence[object]) -> bool:
             return op.args[1].type.known is not None
         if op.function in _POWERS:
             return isinstance(op.args[1].type.constant, (int, float)) and op.args[1].type.constant >= 0
-        return op.function is not np.log and bool(REGISTRY.find(op.function))
+        has_poles = op.function in (np.log, np.log1p) or name_of(op.function).startswith(_SPECIAL_FUNCTIONS)
+        return not has_poles and bool(REGISTRY.find(op.function))
 
     return not all(isinstance(node, Op) and is_tame(node) for node in slope)
 

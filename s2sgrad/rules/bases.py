@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.polynomial import chebyshev, hermite, hermite_e, laguerre, legendre, polynomial
 
+from s2sgrad.ir.types import NUMBER, Type
 from s2sgrad.rules import dims
 from s2sgrad.rules.conversions import as_array, as_floats
 from s2sgrad.rules.define import chain, composite, is_active, peek, reverse, unsupported
@@ -15,6 +16,7 @@ from s2sgrad.rules.polynomials import fitted
 from s2sgrad.rules.samples import KNOTS, POINTS, call, complex_normal, normal, uniform
 from s2sgrad.runtime import series
 from s2sgrad.runtime.models import followed, plainly
+from s2sgrad.runtime.numbers import is_inexact
 
 BASES = (
     polynomial.Polynomial,
@@ -26,11 +28,17 @@ BASES = (
 )
 
 
+def _is_narrow(x: Any) -> bool:
+    """Whether the described argument surely holds integers or Booleans, and not those of the widest dtype."""
+    is_exact = isinstance(x, Type) and x.only(NUMBER) and not x.may_be_inexact
+    return is_exact and not x.dtypes <= {int, np.int64}
+
+
 def _evaluation(value: Any, vander: Any, derivative: Any) -> None:
     @reverse(
         value,
         inputs=2,
-        when=lambda x, c: dims.is_vector(c),
+        when=lambda x, c: dims.is_vector(c) and not _is_narrow(x),
         tangent=lambda t, out, x, c: chain(t[0], value(x, derivative(c))) + value(x, t[1]),
         samples=[call(normal(2, 3), normal(4)), call(complex_normal(), [normal(), 2.0])],
     )
@@ -42,7 +50,11 @@ def _evaluation(value: Any, vander: Any, derivative: Any) -> None:
     @composite(value, samples=[call(normal(2), normal(3, 2), False), call(normal(2), normal(2, 3))])
     def of_several(x: Any, c: Any, tensor: bool = True) -> Any:
         coefficients = np.atleast_1d(as_array(c))
-        terms = np.reshape(vander(x, len(coefficients) - 1), (*np.shape(x), len(coefficients)))
+        if is_inexact(as_array(x)):
+            terms = np.reshape(vander(x, len(coefficients) - 1), (*np.shape(x), len(coefficients)))
+        else:  # unlike `vander`, `value` starts its recurrence in the dtype of `x`, where it may wrap round
+            units = np.eye(len(coefficients), dtype=np.result_type(coefficients, 0.0))
+            terms = np.moveaxis(np.asarray(peek(value, x, units)), 0, -1)
         if tensor:
             return np.tensordot(coefficients, terms, (0, -1))[()]
         return np.sum(np.moveaxis(coefficients, 0, -1) * terms, -1)

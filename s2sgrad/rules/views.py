@@ -69,7 +69,7 @@ def _read_in(a: Any, order: Any) -> Any:
     """A view that, read by rows, is `a` read in this order."""
     if order == "C":
         return a
-    return np.transpose(a) if order == "F" else np.transpose(a, peek(positions.reading_order, a, order))
+    return np.transpose(a) if order == "F" else np.transpose(a, positions.reading_order(a, order))
 
 
 @composite(np.ravel, Method("ravel"), samples=ORDERS)
@@ -276,6 +276,8 @@ def as_strided(x: Any, shape: Any = None, strides: Any = None, *, writeable: boo
 
 
 cut(positions.strided_sources, numeric=True)
+cut(positions.reading_order, pure=True)
+cut(positions.reordered_by)
 
 # `.flat`. See `specialize.forms`.
 
