@@ -271,3 +271,25 @@ def test_a_memory_mapped_array_is_filled():
 def test_a_member_of_a_numeric_enum_is_a_number(level):
     check(lambda x, level: x * x * level, X, level)
     assert_allclose(hessian(lambda x, level: np.sum(x * x * level))(X, level), 4 * np.eye(4))
+
+
+def test_super_reads_the_data_and_the_new_of_a_base():
+    class Base:
+        rate, only = 2.0, None
+
+    class Single(Base):
+        rate = 3.0
+
+        def __new__(cls):
+            if Base.only is None:
+                Base.only = super().__new__(cls)
+            return Base.only
+
+        def loss(self, x):
+            return super().rate * x[0] + self.rate * x[1] + self.level
+
+    def f(x):
+        Single().level = x[2] ** 2
+        return Single().loss(x)
+
+    check(f)

@@ -1,11 +1,15 @@
 """Code that the compiler does not see, and names that it takes to be distinct, change the state that it does see."""
 
+import array
 import contextlib
+import copy
 import ctypes
 import functools
 import itertools
 import sys
 import types
+import weakref
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -370,3 +374,94 @@ def test_views_of_one_array_are_not_compared_in_pairs(parts, monkeypatch):
     monkeypatch.setattr(np, "shares_memory", lambda *args: calls.append(0) or real(*args))
     assert_allclose(derivative(parts), 2)
     assert len(calls) < 20 * len(parts)
+
+
+# What is stored or replaced behind the compiler's back
+
+
+@contextlib.contextmanager
+def scaled_by(factor):
+    global SCALE
+    before, SCALE = SCALE, factor
+    try:
+        yield
+    finally:
+        SCALE = before
+
+
+@pytest.mark.parametrize("manager", [scaled_by, functools.partial(mock.patch, f"{__name__}.SCALE")])
+def test_a_context_manager_sets_a_global(manager):
+    def f(x):
+        total = SCALE * x[0]
+        with manager(5.0):
+            total = total + SCALE * x[1]
+        return total + SCALE * x[2]
+
+    check(f)
+
+
+def test_a_write_through_the_buffer_that_an_array_is_made_on():
+    def f(x, buffer, data):
+        first = np.sum(x * x * data)
+        buffer[0] = 9.0
+        return first + np.sum(x * data)
+
+    check(f, fresh=lambda: [buffer := array.array("d", [1, 2, 3, 4]), np.frombuffer(buffer)])
+
+
+class Model:
+    level = 1.0
+
+    def apply(self, x):
+        return 2 * x
+
+    def __deepcopy__(self, memo):
+        twin = Model()
+        twin.level = 2 * self.level
+        return twin
+
+
+def source_as_a_setting(x, model, _):
+    with scaled_by(x[0]):
+        return SCALE * x[1]
+
+
+def read_through_a_proxy(x, model, proxy):
+    model.level = x[0]
+    return proxy.level
+
+
+def method_replaced_on_the_class(x, model, _):
+    Model.apply = Model.apply
+    return model.apply(x)
+
+
+def method_replaced_through_vars(x, model, _):
+    vars(model)["apply"] = np.sin
+    return model.apply(x)
+
+
+def class_replaced(x, model, _):
+    model.__class__ = Schedule
+    return x
+
+
+def copy_that_changes_numbers(x, model, _):
+    model.level = x[0]
+    return copy.deepcopy(model).level
+
+
+@pytest.mark.parametrize(
+    ("f", "message"),
+    [
+        (source_as_a_setting, "may store that value"),
+        (read_through_a_proxy, "can read a value that depends on a source"),
+        (method_replaced_on_the_class, "is replaced while the function runs"),
+        (method_replaced_through_vars, "was replaced on this object"),
+        (class_replaced, "the class of an object is replaced"),
+        (copy_that_changes_numbers, "holds other numbers"),
+    ],
+)
+def test_what_no_adjoint_can_follow_is_refused(f, message):
+    with pytest.raises(TransformError, match=message):
+        grad(f)(X, model := Model(), weakref.proxy(model))

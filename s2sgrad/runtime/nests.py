@@ -15,7 +15,7 @@ import numpy as np
 from s2sgrad.errors import GENERATED, NonDifferentiableWarning, Refusal
 from s2sgrad.runtime.models import fields_of, followed, kind_of
 from s2sgrad.runtime.numbers import as_cotangent, as_gradient, as_operand, in_kind, is_inexact
-from s2sgrad.runtime.provenance import is_plain, plain
+from s2sgrad.runtime.provenance import attributes_of, is_plain, plain
 from s2sgrad.runtime.shadows import Field, Shadows, detached
 from s2sgrad.runtime.variables import Variable, anchor_of, frozen
 
@@ -44,7 +44,7 @@ def parts_of(value: Any) -> Parts | None:
         for name, member in vars(base).items() if "__slots__" in vars(base) else ():
             if isinstance(member, types.MemberDescriptorType) and hasattr(value, name):
                 parts[Field(name)] = getattr(value, name)
-    if (stored := getattr(value, "__dict__", {})) is not value:
+    if (stored := attributes_of(value)) and stored is not value:
         parts.update({Field(name): part for name, part in stored.items()})
     return parts
 
@@ -85,7 +85,7 @@ def assembled(like: Any, parts: Parts) -> Any:
         made = cls(like.default_factory)
     else:
         made = next(base for base in (dict, list, types.SimpleNamespace, object) if isinstance(like, base)).__new__(cls)
-    if getattr(like, "__dict__", None) is like:
+    if attributes_of(like) is like:
         object.__setattr__(made, "__dict__", made)
     fill(made, parts)
     return made

@@ -112,6 +112,9 @@ def with_copy(value: Any, deep: bool) -> tuple[Nest, Nest]:
     original, twin = Nest(value), Nest(copy_of_nest(value, deep))
     if [list(nest.parts or ()) for nest in original.walk()] != [list(nest.parts or ()) for nest in twin.walk()]:
         raise Refusal("this copy differs from its original in structure", "Build the new object with its constructor.")
+    pairs = zip(original.walk(), twin.walk(), strict=True)
+    if not all(np.array_equal(a.value, b.value, equal_nan=True) for a, b in pairs if is_inexact(a.value)):
+        raise Refusal("this copy holds other numbers than its original", "Build the new object with its constructor.")
     return original, twin
 
 

@@ -10,6 +10,7 @@ from numpy.lib.array_utils import byte_bounds
 
 from s2sgrad.errors import Refusal
 from s2sgrad.runtime.nests import Nest, Watch, fill, parts_of, rebuild
+from s2sgrad.runtime.provenance import attributes_of
 from s2sgrad.runtime.shadows import Field, _Detached, detached, owner
 
 _ATOMS = frozenset({float, int, bool, complex, str, type(None), np.float64, np.float32, np.int64})
@@ -61,7 +62,8 @@ def _neighbours(watched: Sequence[Any], others: Iterable[Any]) -> list[tuple[lis
 def _origin(value: Any) -> int | None:
     """The id of what owns the memory. `None` if that is no array, as for a file or a buffer of C's."""
     if not isinstance(value, np.ndarray):
-        return id(getattr(value, "__dict__", value))  # `vars(value)` may be another of the containers
+        attributes = attributes_of(value)
+        return id(value if attributes is None else attributes)  # `vars(value)` may be another of the containers
     base = value if value.base is None else owner(value)
     return id(base) if base.base is None or is_detached(base) else None
 

@@ -76,6 +76,11 @@ is_plain: Callable[[type], bool] = _is_plain
 _IMMUTABLE_TYPE, _HEAP_TYPE = 1 << 8, 1 << 9  # classes written in Python are mutable, and on the heap
 
 
+def attributes_of(value: Any) -> dict[str, Any] | None:
+    """The `__dict__` of an instance, if it has one. No `__getattr__` of the user's runs."""
+    return object.__getattribute__(value, "__dict__") if type(value).__dictoffset__ else None
+
+
 def name_of(function: Any) -> str:
     """The name that users know a callable by, such as `scipy.special.struve`."""
     name = getattr(function, "__qualname__", None) or getattr(function, "__name__", None)

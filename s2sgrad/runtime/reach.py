@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
 import dis
 import functools
 import gc
 import io
 import types
+import weakref
 from collections.abc import Container, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
@@ -17,6 +19,9 @@ from s2sgrad.runtime.provenance import is_library, package_of
 CELL = "cell_contents"
 """Stands among the assigned names for any closed-over variable."""
 _REFLECTION = frozenset({"__dict__", "delattr", "eval", "exec", "getattr", "globals", "setattr", "vars"})
+_STORING_METHODS = frozenset(
+    {"add", "append", "appendleft", "copyto", "extend", "fill", "insert", "setdefault", "update"}
+)
 _SEALED = frozenset({"logging", "matplotlib", "numba", "s2sgrad", "_thread"})
 _ATOMS = frozenset({bool, int, float, complex, str, bytes, type(None), np.float64, types.CodeType})
 
@@ -26,6 +31,7 @@ class Mentions(NamedTuple):
     names: frozenset[str]
     """Of globals and attributes alike."""
     assigned: frozenset[str]
+    stores_items: bool
 
 
 @functools.lru_cache(maxsize=4096)
@@ -42,6 +48,8 @@ def mentions(code: types.CodeType) -> Mentions:
         loaded.union(*(each.globals for each in inner)),
         frozenset(code.co_names).union(*(each.names for each in inner)),
         frozenset(assigned).union(*(each.assigned for each in inner)),
+        any(step.opname in ("STORE_SUBSCR", "STORE_SLICE") for step in steps)
+        or any(each.stores_items for each in inner),
     )
 
 
@@ -64,7 +72,7 @@ class Reach:
         self.held: dict[int, Any] = {}
         self.names = set(methods)
         self.assigned: set[str] = set()
-        self.has_code = False
+        self.has_code = self.has_stores = False
         self._packages = packages
         self._scopes: dict[int, Mapping[str, Any]] = {}
         for cls in classes:
@@ -114,7 +122,14 @@ class Reach:
             return ()
         if is_sealed(cls):
             return [getattr(value, "__wrapped__", None)]
+        if cls in weakref.ProxyTypes:
+            with contextlib.suppress(ReferenceError):
+                return [value.__repr__.__self__]
+        if issubclass(cls, weakref.ref):
+            return [value()]
         referents = gc.get_referents(value)
+        if issubclass(cls, np.ndarray) and value.dtype == object:
+            referents += value.flat
         if is_library(cls.__module__) and cls is not types.SimpleNamespace:
             return () if _ATOMS.issuperset(map(type, referents)) else referents
         self._open_class(cls)
@@ -130,6 +145,7 @@ class Reach:
             return
         used = mentions(function.__code__)
         self.has_code = True
+        self.has_stores |= used.stores_items or not _STORING_METHODS.isdisjoint(used.names)
         self.names |= used.names
         self.assigned |= used.assigned
         self._scopes[id(function)] = vars(function)

@@ -13,8 +13,8 @@ from __future__ import annotations
 
 import functools
 import types
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -26,7 +26,7 @@ from s2sgrad.ir.types import ANY, FOREIGN, INERT, NOTHING, Place, Type
 from s2sgrad.rules.registry import REGISTRY, Cut
 from s2sgrad.runtime import overlap, python
 from s2sgrad.runtime.nests import SEQUENCES, Nest, Watch, check_sources_unchanged
-from s2sgrad.runtime.provenance import is_library, is_plain, package_of
+from s2sgrad.runtime.provenance import attributes_of, is_library, is_plain, package_of
 from s2sgrad.runtime.reach import CELL, Reach, is_sealed
 from s2sgrad.runtime.shadows import Field
 from s2sgrad.specialize.signature import Part
@@ -84,7 +84,7 @@ class OutOfReach:
         shared = overlap.shared_with(arrays, reach.arrays)
 
         def is_reached(value: Any, names: frozenset[str] | None) -> bool:
-            if id(value) in shared or id(getattr(value, "__dict__", None)) in reach.held:
+            if id(value) in shared or not reach.held.keys().isdisjoint(map(id, _storage_of(value))):
                 return True
             if id(value) not in reach.held or isinstance(value, (tuple, *_CALLABLES)):
                 return False
@@ -92,6 +92,14 @@ class OutOfReach:
 
         variables = [subject for subject in self.subjects if subject not in held and uses(subject.names or ())]
         return variables + [each for each, found in held.items() if any(is_reached(x, each.names) for x in found)]
+
+
+def _storage_of(value: Any) -> Iterator[Any]:
+    """The `__dict__` of an object, or the buffers that lend an array its memory."""
+    yield attributes_of(value)
+    while isinstance(value, (np.ndarray, memoryview)):
+        value = value.obj if isinstance(value, memoryview) else value.base
+        yield None if isinstance(value, np.ndarray) else value
 
 
 def _holds_code(value: Any) -> bool:
@@ -123,6 +131,7 @@ class _Exposure:
         if (roots := self._roots(self.unseen)) is not None:
             self._find_changes(roots)
             self._find_leaks()
+            self._find_unfollowed_stores()
         self._find_foreign_aliases()
 
     def _find_changes(self, roots: Roots) -> None:
@@ -146,6 +155,19 @@ class _Exposure:
                 problem = "this runs code that was made before the call, and can read a value that depends on a source"
                 advice = "Make that generator or function inside this one, or hand it the value as an argument."
                 self.s.blockers.append(Blocker(problem, origin, advice))
+
+    def _find_unfollowed_stores(self) -> None:
+        """A call with no rule may be given a source and keep it, as a context manager that sets a global does."""
+        for op in self.unseen:
+            if not (isinstance(op.rule, Blocker) and (roots := self._roots([op]))):
+                continue
+            own = {place for arg in op.args for place in self.heap.reachable([arg.type])}
+            subjects = self._subjects(lambda place, _: place.cls is not None and place not in own)  # noqa: B023
+            if not Reach(roots.functions, self.packages, roots.classes, roots.methods).has_stores:
+                subjects = {subject: places for subject, places in subjects.items() if subject.names is not None}
+            if self._reached(roots, list(subjects), may_read=True):
+                advice = f"It may store that value in data that this function uses. {op.rule.advice}"
+                self.s.blockers.append(replace(op.rule, advice=advice))
 
     def _find_foreign_aliases(self) -> None:
         """A library's object, such as a view of a dict or a table on an array, may show what the function writes."""

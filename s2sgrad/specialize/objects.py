@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from s2sgrad.ir import syntax
-from s2sgrad.ir.nodes import Const, Value
+from s2sgrad.ir.nodes import Const, Effects, Value
 from s2sgrad.ir.types import ARRAY, BOOL, FOREIGN, INERT, INT, NONE, NUMBER, OBJECT, SCALAR, TEXT, Type
 from s2sgrad.rules import conversions, protocols, views
 from s2sgrad.rules.models import model_of
@@ -73,7 +73,11 @@ def _lookup(s: Specializer, cls: type, name: str, start: type | None = None) -> 
         return _RECORD_METHODS[name]
     if is_library(cls.__module__) and not dataclasses.is_dataclass(cls):
         return class_attribute(start or cls, name)
-    return s.setting.signature.require_member(start or cls, name)
+    found = s.setting.signature.require_member(start or cls, name)
+    if hasattr(type(found), "__get__") and any(variables.is_assigned(s, base, name) for base in cls.__mro__):
+        advice = "Keep the function in an attribute of the instance, or in a variable."
+        s.refuse(f"`{cls.__name__}.{name}` is replaced while the function runs", advice)
+    return found
 
 
 def _builtin_method(cls: type, name: str) -> tuple[type, str] | None:
@@ -139,6 +143,8 @@ def call_method(s: Specializer, name: str, receiver: Value, arguments: Arguments
     ):
         return calls.call(s, get_attribute(s, receiver, name), arguments)
     if isinstance(found, types.FunctionType):
+        if instance is receiver and owner is None and not name.startswith("__"):
+            _check_not_shadowed(s, instance, cls, name)
         if "__create_fn__" in found.__code__.co_qualname and name == "__init__":
             return _initialise_dataclass(
                 s, next(c for c in cls.__mro__ if vars(c).get(name) is found), instance, arguments
@@ -147,6 +153,15 @@ def call_method(s: Specializer, name: str, receiver: Value, arguments: Arguments
     if isinstance(found, (types.MethodDescriptorType, types.WrapperDescriptorType)):
         return _call_builtin_method(s, found.__objclass__, cls, name, instance, arguments)
     return calls.call(s, get_attribute(s, receiver, name), arguments)
+
+
+def _check_not_shadowed(s: Specializer, instance: Value, cls: type, name: str) -> None:
+    """Unseen code may have given the instance an attribute that hides the method."""
+    if cls.__dictoffset__ and any(place.escaped or place in s.heap.exposed for place in instance.type.places):
+        problem = f"the method `{name}` was replaced on this object where the compiler could not see"
+        args = [Const(problem), Const("Assign it as an attribute, in this function or before the call.")]
+        is_hidden = cuts.look(s, python.has_field, calls.Arguments([instance, Const(name)]), BOOL)
+        s.branch(is_hidden, lambda: s.emit_many(python.refuse, args, [], effects=Effects(observable=True)))
 
 
 def _thaw(s: Specializer, frozen: Value, name: str, arguments: Arguments) -> Value | None:
@@ -256,6 +271,9 @@ def _instance_attribute(s: Specializer, instance: Value, cls: type, found: Any, 
         if not stored:
             return s.call(fallback, instance, Const(name))
         return s.call(protocols.stored_or_computed, instance, Const(name), Const(fallback))
+    if not own and not hasattr(found, "__get__"):  # through `super()`, which passes over the classes before
+        home = next((base for base in cls.__mro__[::-1] if vars(base).get(name, ABSENT) is found), cls)
+        return Const(found) if name == "__new__" else variables.read(s, home, name)
     if not stored:
         return _through_class(s, found, cls, instance, name)
     is_as_given = all(place.outside is not None and not place.written for place in instance.type.places)
@@ -376,7 +394,9 @@ def set_attribute(s: Specializer, receiver: Value, name: str, value: Value) -> V
         return s.call(found.fset, receiver, value)
     if isinstance(getattr(type(found), "__set__", None), types.FunctionType):
         return s.call(type(found).__set__, variables.described(s, found, name), receiver, value)
-    if name in ("__dict__", "__class__"):  # all its attributes change at once
+    if name == "__class__":
+        return s.refuse("the class of an object is replaced", "Make a new object of the other class.")
+    if name == "__dict__":  # all its attributes change at once
         s.heap.escape(receiver.type, value.type)
         s.heap.note(s.heap.wild, "active", s.heap.wild.active or s.is_active(receiver, value))
     return containers.store(s, receiver, Const(Field(name)), value)
@@ -437,15 +457,17 @@ def _initialise_dataclass(s: Specializer, cls: Any, instance: Value, arguments: 
     if given is None:
         return opaque.call_library(s, cls.__init__, arguments.after(instance))
     stored, extra = {field.name for field in dataclasses.fields(cls)}, []
+    defaults = inspect.signature(cls.__init__).parameters
+    s.setting.signature.require_function(cls.__init__)
     for name, field in cls.__dataclass_fields__.items():
-        if name not in stored and name not in inspect.signature(cls.__init__).parameters:
+        if name not in stored and name not in defaults:
             continue  # a ClassVar
         if name in given:
             value = given[name]
         elif field.default_factory is not dataclasses.MISSING:
             value = calls.call(s, variables.described(s, field.default_factory, name), calls.Arguments([]))
         elif field.default is not dataclasses.MISSING:
-            value = variables.described(s, field.default, name)
+            value = variables.described(s, defaults[name].default if name in defaults else field.default, name)
         else:
             continue
         if name not in stored:

@@ -23,13 +23,17 @@ from s2sgrad.rules.models import model_of
 from s2sgrad.rules.registry import Custom, key_of
 from s2sgrad.runtime import nests, tangents
 from s2sgrad.runtime import opaque as pairs
-from s2sgrad.runtime.provenance import is_library, is_plain, name_of
+from s2sgrad.runtime.provenance import is_library, is_plain, name_of, package_of
 from s2sgrad.runtime.shadows import Field
 from s2sgrad.specialize import cuts, forms, labelled, libraries, missing, models, numeric, variables
 
 if TYPE_CHECKING:
     from s2sgrad.specialize.calls import Arguments
     from s2sgrad.specialize.interpreter import Specializer
+
+
+_PATCHERS = ("importlib", "runpy", "unittest")
+"""These libraries assign the user's globals."""
 
 
 def is_dynamic(s: Specializer, type: Type) -> bool:
@@ -166,7 +170,10 @@ def _call_inactive(s: Specializer, function: Any, arguments: Arguments, writes: 
     own_class = (
         isinstance(function, type) and not is_library(function.__module__) and not issubclass(function, BaseException)
     )
-    if keeps and (own_class or runs_unseen_code(s, values) or (writes and any(v.type.may_be(ANY) for v in values))):
+    patches = package_of(libraries.module_of(function)) in _PATCHERS
+    if keeps and (
+        own_class or patches or runs_unseen_code(s, values) or (writes and any(v.type.may_be(ANY) for v in values))
+    ):
         return call_unseen(s, Const(function), arguments)
     reached = frozenset(s.heap.reachable(value.type for value in values))
     draw = libraries.scratch_draw(function, arguments)

@@ -37,7 +37,7 @@ from s2sgrad.rules.registry import REGISTRY
 from s2sgrad.runtime.models import fields_of
 from s2sgrad.runtime.nests import SEQUENCES, Nest, held_by, parts_of
 from s2sgrad.runtime.numbers import is_inexact
-from s2sgrad.runtime.provenance import Resolver, is_library, is_plain, package_of
+from s2sgrad.runtime.provenance import Resolver, attributes_of, is_library, is_plain, package_of
 from s2sgrad.runtime.reach import is_sealed
 from s2sgrad.runtime.shadows import Field, Shadows
 from s2sgrad.runtime.variables import Variable, anchor_of
@@ -72,7 +72,7 @@ def part(holder: Any, key: Any) -> Any:
     if type(key) is Field:
         if type(holder) is types.BuiltinMethodType:
             return holder.__self__ if key == Field("__self__") else holder.__name__
-        stored = getattr(holder, "__dict__", None)
+        stored = attributes_of(holder)
         if stored is not None and not isinstance(holder, _HOLDERS) and (name := str(key)) in stored:
             return stored[name]
         if (fields := fields_of(holder)) is not None:
@@ -221,7 +221,7 @@ class Sight:
             top_level = value.__closure__ is None and "<" not in value.__qualname__
             top_level |= value.__code__.co_filename.startswith(GENERATED) and "<" not in value.__code__.co_qualname
             return top_level or (self.is_global and self.alone) or _is_the_librarys(value)
-        return _is_module_level(value) or hasattr(type(value), "py_func") or "py_func" in getattr(value, "__dict__", ())
+        return _is_module_level(value) or hasattr(type(value), "py_func") or "py_func" in (attributes_of(value) or ())
 
     def _group(self, value: Any) -> Any:
         if type(value) is float:
@@ -365,9 +365,9 @@ class Probe:
         self._summary: Sight | None = None
         self._key_summary: Sight | None = None
         self._tests: dict[str, Callable[[str], str]] = {}
-        self.is_own_namespace = isinstance(first, dict) and any(getattr(x, "__dict__", 0) is x for x in samples)
+        self.is_own_namespace = isinstance(first, dict) and any(attributes_of(each) is each for each in samples)
         """Its attributes are its items, as after `self.__dict__ = self`."""
-        if isinstance(first, dict) and hasattr(first, "__dict__") and not self.is_own_namespace:
+        if isinstance(first, dict) and attributes_of(first) is not None and not self.is_own_namespace:
             self._tests["namespace"] = lambda v: f"vars({v}) is not {v}"
 
     def _look(self, samples: Sequence[Any], alone: bool) -> Sight:
