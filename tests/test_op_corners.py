@@ -1,5 +1,7 @@
 """Calls of registered ops at the corners of what NumPy and Python accept."""
 
+import enum
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -81,3 +83,15 @@ def test_a_subclass_is_an_operand_only_if_it_leaves_arithmetic_alone():
     for value, method in [(Squaring(2.0), "__rmul__"), (np.ma.array(X), "MaskedArray")]:
         with pytest.raises(Refusal, match=method):
             as_operand(value)
+
+
+class Level(enum.IntEnum):
+    HIGH = 2
+
+
+class Gain(float, enum.Enum):
+    HALF = 0.5
+
+
+def test_members_of_numeric_enums_are_numbers():
+    check(lambda x: np.sum(x * Level.HIGH + Gain.HALF * x**Level.HIGH) + x[Level.HIGH] ** 3)

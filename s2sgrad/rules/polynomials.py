@@ -123,6 +123,8 @@ def _untrimmed(p: Any) -> Any:
     coefficients = _coefficients(p)
     if not is_active(coefficients):
         return np.asarray(np.poly1d(coefficients).coeffs)
+    if len(coefficients) == 0:
+        return np.zeros(1, coefficients.dtype)
     if len(coefficients) > 1 and coefficients[0] == 0:
         unsupported("where a leading coefficient is 0, since NumPy drops it (`np.convolve` does not)")
     return coefficients

@@ -34,7 +34,9 @@ def diff(a: Any, n: int = 1, axis: int = -1) -> Any:
 
 
 def _as_border(value: Any, a: Any, axis: int) -> Any:
-    return np.zeros_like(np.take(a, [0], axis), as_array(value).dtype) + value if np.ndim(value) == 0 else value
+    if np.ndim(value) != 0:
+        return value
+    return np.zeros_like(np.sum(stop_gradient(a), axis, keepdims=True), as_array(value).dtype) + value
 
 
 @composite(np.diff, samples=[call(normal(3), prepend=0), call(normal(2, 3), 1, 0, normal(), normal(1, 3))])

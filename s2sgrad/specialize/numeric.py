@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import operator
 import types
 from collections.abc import Callable, Iterable, Sequence
@@ -13,6 +14,7 @@ import numpy as np
 
 from s2sgrad.analysis import results
 from s2sgrad.analysis.heap import array_places
+from s2sgrad.errors import Refusal
 from s2sgrad.ir import syntax
 from s2sgrad.ir.nodes import Const, Effects, Role, Value
 from s2sgrad.ir.types import ANY, ARRAY, FOREIGN, INERT, NONE, NUMBER, SCALAR, TAINTED, TEXT, Place, Type, join
@@ -83,13 +85,25 @@ def is_coercible(s: Specializer, value: Value) -> bool:
     type = value.type
     if type.only(NUMBER) or containers.family(type) is list or (type.only(INERT) and type.cls is range):
         return True
+    if _as_plain_constant(value) is not None:
+        return True
     return type.only(NUMBER | FOREIGN) and model_of(type.cls) is None and not opaque.is_dynamic(s, type)
+
+
+def _as_plain_constant(value: Value) -> Value | None:
+    """The number that a constant such as a member of an `IntEnum` stands for, if it leaves arithmetic as it is."""
+    if value.type.only(INERT) and isinstance(value.type.constant, (int, float, complex)):
+        with contextlib.suppress(Refusal):
+            return Const(numbers.as_operand(value.type.constant))
+    return None
 
 
 def as_number(s: Specializer, value: Value) -> Value:
     type = value.type
     if type.only(NUMBER):
         return value
+    if (constant := _as_plain_constant(value)) is not None:
+        return constant
     if containers.family(type) is list or type.only(INERT):
         return s.call(np.asarray, value)
     effects = Effects(raises=True, reads=frozenset(type.places))
