@@ -16,6 +16,7 @@ import pytest
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.testing import assert_allclose
 from oracle import X, check
+from scipy import optimize
 
 from s2sgrad import (
     GradientTape,
@@ -27,6 +28,7 @@ from s2sgrad import (
     jacobian,
     jvp,
     no_gradient,
+    stop_gradient,
     value_and_grad,
 )
 from s2sgrad.runtime import overlap
@@ -431,6 +433,17 @@ def read_through_a_proxy(x, model, proxy):
     return proxy.level
 
 
+@contextlib.contextmanager
+def recorded(value):
+    LOG.append(value)
+    yield
+
+
+def source_in_a_log(x, model, _):
+    with recorded(x[0]):
+        return LOG[-1] * x[1]
+
+
 def method_replaced_on_the_class(x, model, _):
     Model.apply = Model.apply
     return model.apply(x)
@@ -454,7 +467,8 @@ def copy_that_changes_numbers(x, model, _):
 @pytest.mark.parametrize(
     ("f", "message"),
     [
-        (source_as_a_setting, "may store that value"),
+        (source_as_a_setting, r"may\sstore\sthat\svalue"),
+        (source_in_a_log, r"may\sstore\sthat\svalue"),
         (read_through_a_proxy, "can read a value that depends on a source"),
         (method_replaced_on_the_class, "is replaced while the function runs"),
         (method_replaced_through_vars, "was replaced on this object"),
@@ -465,3 +479,25 @@ def copy_that_changes_numbers(x, model, _):
 def test_what_no_adjoint_can_follow_is_refused(f, message):
     with pytest.raises(TransformError, match=message):
         grad(f)(X, model := Model(), weakref.proxy(model))
+
+
+def test_unseen_code_may_look_at_what_it_shares_with_the_function():
+    data, state, calls = np.arange(8.0).reshape(2, 4), X.copy(), 0
+
+    def objective(z):
+        nonlocal calls
+        calls, residuals = calls + 1, np.zeros(2)
+        residuals[:] = data @ z
+        return np.sum(residuals**2)
+
+    def report():
+        with contextlib.suppress(ValueError):
+            print(state.shape)
+
+    def f(u):
+        u *= 2
+        report()
+        best = stop_gradient(optimize.minimize(objective, u, options={"maxiter": 1}).fun)
+        return np.sum(data @ u) + 0 * best * calls
+
+    assert_allclose(grad(f)(state), 2 * data.sum(0))

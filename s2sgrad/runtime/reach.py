@@ -16,12 +16,9 @@ import numpy as np
 
 from s2sgrad.runtime.provenance import is_library, package_of
 
-CELL = "cell_contents"
-"""Stands among the assigned names for any closed-over variable."""
 _REFLECTION = frozenset({"__dict__", "delattr", "eval", "exec", "getattr", "globals", "setattr", "vars"})
-_STORING_METHODS = frozenset(
-    {"add", "append", "appendleft", "copyto", "extend", "fill", "insert", "setdefault", "update"}
-)
+_STORING_METHODS = frozenset({"add", "append", "appendleft", "extend", "fill", "insert", "setdefault", "update"})
+_LOADS = frozenset({"LOAD_ATTR", "LOAD_DEREF", "LOAD_GLOBAL", "LOAD_METHOD", "LOAD_NAME"})
 _SEALED = frozenset({"logging", "matplotlib", "numba", "s2sgrad", "_thread"})
 _ATOMS = frozenset({bool, int, float, complex, str, bytes, type(None), np.float64, types.CodeType})
 
@@ -31,26 +28,32 @@ class Mentions(NamedTuple):
     names: frozenset[str]
     """Of globals and attributes alike."""
     assigned: frozenset[str]
-    stores_items: bool
+    nonlocals: frozenset[str]
+    """The closed-over variables that it assigns."""
+    stored_into: frozenset[str]
+    """The names in the targets of its stores, as `log` and `rows` are in `log.rows[0] = x` and `log.rows.append(x)`."""
 
 
 @functools.lru_cache(maxsize=4096)
 def mentions(code: types.CodeType) -> Mentions:
     """The names that this code uses, with those of the functions that it defines."""
     steps = list(dis.get_instructions(code))
-    inner = [mentions(each) for each in code.co_consts if isinstance(each, types.CodeType)]
     stores = [step for step in steps if step.opname.startswith(("STORE_", "DELETE_"))]
-    assigned = {step.argval for step in stores if step.opname.endswith(("_GLOBAL", "_ATTR"))}
-    if any(step.opname.endswith("_DEREF") and step.argval in code.co_freevars for step in stores):
-        assigned.add(CELL)
-    loaded = frozenset(step.argval for step in steps if step.opname in ("LOAD_GLOBAL", "LOAD_NAME"))
-    return Mentions(
-        loaded.union(*(each.globals for each in inner)),
-        frozenset(code.co_names).union(*(each.names for each in inner)),
-        frozenset(assigned).union(*(each.assigned for each in inner)),
-        any(step.opname in ("STORE_SUBSCR", "STORE_SLICE") for step in steps)
-        or any(each.stores_items for each in inner),
+    loads = [step for step in steps if step.opname in _LOADS]
+    targets = set(map(_start, [*stores, *(step for step in loads if step.argval in _STORING_METHODS)]))
+    own = Mentions(
+        frozenset(step.argval for step in loads if step.opname in ("LOAD_GLOBAL", "LOAD_NAME")),
+        frozenset(code.co_names),
+        frozenset(step.argval for step in stores if step.opname.endswith(("_GLOBAL", "_ATTR"))),
+        frozenset(step.argval for step in stores if step.opname.endswith("_DEREF")),
+        frozenset(step.argval for step in loads if _start(step) in targets),
     )
+    inner = [mentions(each) for each in code.co_consts if isinstance(each, types.CodeType)]
+    return Mentions(*(frozenset().union(*names) for names in zip(own, *inner, strict=True)))
+
+
+def _start(step: dis.Instruction) -> Any:
+    return step.positions and (step.positions.lineno, step.positions.col_offset)
 
 
 def is_sealed(cls: type) -> bool:
@@ -72,7 +75,10 @@ class Reach:
         self.held: dict[int, Any] = {}
         self.names = set(methods)
         self.assigned: set[str] = set()
-        self.has_code = self.has_stores = False
+        self.assigned_cells: set[int] = set()
+        self.has_code = False
+        self._stored_into: set[str] = set()
+        self._variables: list[Mapping[str, Any]] = []
         self._packages = packages
         self._scopes: dict[int, Mapping[str, Any]] = {}
         for cls in classes:
@@ -94,8 +100,12 @@ class Reach:
     def arrays(self) -> list[Any]:
         return [value for value in self.held.values() if issubclass(type(value), np.ndarray)]
 
+    def targets(self) -> list[Any]:
+        """What the code is seen to store into, under the names of variables and attributes."""
+        return [table.get(name) for table in (*self._variables, *self._scopes.values()) for name in self._stored_into]
+
     def may_read(self, names: Iterable[str]) -> bool:
-        return any(name in self.names or name == CELL or self.is_reflective for name in names)
+        return any(name in self.names or self.is_reflective for name in names)
 
     def may_assign(self, names: Iterable[str]) -> bool:
         by_text = self.is_reflective and _REFLECTION & self.names != {"getattr"}
@@ -145,7 +155,10 @@ class Reach:
             return
         used = mentions(function.__code__)
         self.has_code = True
-        self.has_stores |= used.stores_items or not _STORING_METHODS.isdisjoint(used.names)
+        self._stored_into |= used.stored_into
+        cells = dict(zip(function.__code__.co_freevars, function.__closure__ or (), strict=True))
+        self._variables += [namespace, cells]
+        self.assigned_cells.update(id(cell) for name, cell in cells.items() if name in used.nonlocals)
         self.names |= used.names
         self.assigned |= used.assigned
         self._scopes[id(function)] = vars(function)

@@ -11,6 +11,7 @@ source is checked to stay as it was. A value that depends on a source may not be
 
 from __future__ import annotations
 
+import enum
 import functools
 import types
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -22,12 +23,12 @@ import numpy as np
 from s2sgrad.errors import Blocker
 from s2sgrad.ir import syntax
 from s2sgrad.ir.nodes import Const, Effects, Op, Region, Role, Value
-from s2sgrad.ir.types import ANY, FOREIGN, INERT, NOTHING, Place, Type
+from s2sgrad.ir.types import ANY, FOREIGN, INERT, NOTHING, SCALAR, Place, Type, join_all
 from s2sgrad.rules.registry import REGISTRY, Cut
 from s2sgrad.runtime import overlap, python
 from s2sgrad.runtime.nests import SEQUENCES, Nest, Watch, check_sources_unchanged
 from s2sgrad.runtime.provenance import attributes_of, is_library, is_plain, package_of
-from s2sgrad.runtime.reach import CELL, Reach, is_sealed
+from s2sgrad.runtime.reach import Reach, is_sealed
 from s2sgrad.runtime.shadows import Field
 from s2sgrad.specialize.signature import Part
 
@@ -35,6 +36,14 @@ if TYPE_CHECKING:
     from s2sgrad.specialize.interpreter import Specializer
 
 _CALLABLES = (types.FunctionType, types.MethodType, functools.partial)
+
+
+class Access(enum.Enum):
+    READ = enum.auto()
+    CHANGE = enum.auto()
+    """Any array or container that the code can reach counts, since it may hand that to a library."""
+    STORE = enum.auto()
+    """Only what it assigns, or is seen to store into."""
 
 
 class Roots(NamedTuple):
@@ -62,8 +71,7 @@ class OutOfReach:
 
     roots: Roots
     subjects: Sequence[Subject]
-    may_read: bool
-    """Only a change would matter."""
+    access: Access
     walked: frozenset[int]
     packages: frozenset[str]
 
@@ -78,17 +86,20 @@ class OutOfReach:
         functions, classes, parts, methods = self.roots
         given = [each for n in parts for each in contents(n) if n not in self.walked or _holds_code(each)]
         reach = Reach([*functions, *given], self.packages, classes, methods)
-        uses = reach.may_assign if self.may_read else reach.may_read
+        uses = reach.may_read if self.access is Access.READ else reach.may_assign
+        data = Reach(reach.targets(), self.packages, (), ()) if self.access is Access.STORE else reach
         held = {subject: contents(subject.position) for subject in self.subjects if subject.position is not None}
         arrays = [each for found in held.values() for each in found if isinstance(each, np.ndarray)]
-        shared = overlap.shared_with(arrays, reach.arrays)
+        shared = overlap.shared_with(arrays, data.arrays)
 
         def is_reached(value: Any, names: frozenset[str] | None) -> bool:
-            if id(value) in shared or not reach.held.keys().isdisjoint(map(id, _storage_of(value))):
+            if id(value) in shared or not data.held.keys().isdisjoint(map(id, _storage_of(value))):
                 return True
             if id(value) not in reach.held or isinstance(value, (tuple, *_CALLABLES)):
                 return False
-            return names is None or isinstance(value, (*SEQUENCES, dict)) or uses(names)
+            if isinstance(value, types.CellType):
+                return self.access is Access.READ or id(value) in reach.assigned_cells
+            return id(value) in data.held if names is None else uses(names)
 
         variables = [subject for subject in self.subjects if subject not in held and uses(subject.names or ())]
         return variables + [each for each, found in held.items() if any(is_reached(x, each.names) for x in found)]
@@ -110,11 +121,12 @@ def expose(s: Specializer, body: Region) -> None:
     """Learn from a finished pass what it leaves to unseen code."""
     s.setting.signature.out_of_reach = []
     if not s.setting.assuming and not (s.setting.nested and s.heap.clobbered):
-        _Exposure(s, list(body.ops())).run()
+        _Exposure(s, body).run()
 
 
 class _Exposure:
-    def __init__(self, s: Specializer, ops: list[Op]) -> None:
+    def __init__(self, s: Specializer, body: Region) -> None:
+        ops, self.body = list(body.ops()), body
         self.s, self.heap, self.signature, self.ops = s, s.heap, s.setting.signature, ops
         self.unseen = [op for op in ops if self._may_run_code(op)]
         self.packages = frozenset(package_of(frame.namespace.get("__name__")) for frame in s.frames.values())
@@ -127,6 +139,12 @@ class _Exposure:
             else:
                 self.variables[place] = variable.name
 
+    @functools.cached_property
+    def used(self) -> set[Value]:
+        nodes = list(self.body.walk())
+        regions = [self.body, *(region for node in nodes for region in node.regions)]
+        return {*(arg for node in nodes for arg in node.args), *(each for region in regions for each in region.results)}
+
     def run(self) -> None:
         if (roots := self._roots(self.unseen)) is not None:
             self._find_changes(roots)
@@ -135,39 +153,52 @@ class _Exposure:
         self._find_foreign_aliases()
 
     def _find_changes(self, roots: Roots) -> None:
+        """The check of a source would take the function's own writes for those of the unseen code."""
         heap, nested = self.heap, self.s.setting.nested
         sources = {place for part in self.parts if part.is_source and not nested for place in part.places}
-        guarded = self._subjects(lambda place, type: place in sources and heap.is_active(type))
         exposed = self._subjects(lambda place, type: place not in sources or not heap.is_active(type))
-        for subject in self._reached(roots, [*guarded, *exposed], may_read=True):
+        guarded = self._subjects(lambda place, type: place in sources and heap.is_active(type))
+        written = [subject for subject, places in guarded.items() if not self.written.isdisjoint(places)]
+        found = self._reached(roots, [*exposed, *(each for each in guarded if each not in written)], Access.CHANGE)
+        for subject in found + self._reached(roots, written, Access.STORE):
             heap.note(heap, "guarded_sources", heap.guarded_sources | guarded.get(subject, set()))
             heap.expose(exposed.get(subject, ()))
 
     def _find_leaks(self) -> None:
         """A callee that is compiled at run time follows what has escaped, and `specialize.outer` minds its globals."""
         heap, written = self.heap, self.written
+        if not self._subjects(lambda place, type: place in written and heap.is_active(type)):
+            return
         private = {place for place in written if not (place.escaped or place.is_global)}
+        blind = [op for op in self.unseen if _is_taken_for_constant(op) and self._is_heeded(op)]
         compiled = [op for op in self.unseen if op.rule is Role.CALL and not isinstance(op.args[0], Const)]
-        for ops, places in ((list(filter(_is_taken_for_constant, self.unseen)), written), (compiled, private)):
+        for ops, places in ((blind, written), (compiled, private)):
             subjects = self._subjects(lambda place, type: place in places and heap.is_active(type))  # noqa: B023
-            if subjects and (roots := self._roots(ops)) and self._reached(roots, list(subjects), may_read=False):
+            if subjects and (roots := self._roots(ops)) and self._reached(roots, list(subjects), Access.READ):
                 origin = next(op.origin for op in ops if op.origin is not None and self._roots([op]))
                 problem = "this runs code that was made before the call, and can read a value that depends on a source"
                 advice = "Make that generator or function inside this one, or hand it the value as an argument."
                 self.s.blockers.append(Blocker(problem, origin, advice))
 
+    def _is_heeded(self, op: Op) -> bool:
+        """Whether the function uses its result, or something that it stores."""
+        if not self.used.isdisjoint(op.results):
+            return True
+        roots = self._roots([op])
+        return roots is not None and bool(self._reached(roots, list(self._subjects(_may_hold_floats)), Access.STORE))
+
     def _find_unfollowed_stores(self) -> None:
         """A call with no rule may be given a source and keep it, as a context manager that sets a global does."""
         for op in self.unseen:
-            if not (isinstance(op.rule, Blocker) and (roots := self._roots([op]))):
-                continue
-            own = {place for arg in op.args for place in self.heap.reachable([arg.type])}
-            subjects = self._subjects(lambda place, _: place.cls is not None and place not in own)  # noqa: B023
-            if not Reach(roots.functions, self.packages, roots.classes, roots.methods).has_stores:
-                subjects = {subject: places for subject, places in subjects.items() if subject.names is not None}
-            if self._reached(roots, list(subjects), may_read=True):
-                advice = f"It may store that value in data that this function uses. {op.rule.advice}"
-                self.s.blockers.append(replace(op.rule, advice=advice))
+            if isinstance(op.rule, Blocker) and (roots := self._roots([op])):
+                own = set(self.heap.reachable(arg.type for arg in op.args))
+                subjects = self._subjects(lambda place, type: place not in own and _may_hold_floats(place, type))  # noqa: B023
+                if self._reached(roots, list(subjects), Access.STORE):
+                    advice = (
+                        "It is given a value that depends on a source, and may store that value in data that this "
+                        "function uses. Store it in this function instead, or wrap the argument in stop_gradient(...)."
+                    )
+                    self.s.blockers.append(replace(op.rule, advice=advice))
 
     def _find_foreign_aliases(self) -> None:
         """A library's object, such as a view of a dict or a table on an array, may show what the function writes."""
@@ -178,7 +209,7 @@ class _Exposure:
                 continue
             roots = Roots((), (), (position,), frozenset())
             subjects = self._subjects(lambda place, _: place.cls is not None and place in self.written)
-            reached = self._reached(roots, list(subjects), may_read=False) if subjects else []
+            reached = self._reached(roots, list(subjects), Access.READ)
             heap.expose(foreign if reached else ())
             shown = [Type(INERT, places=frozenset(subjects[subject])) for subject in reached]
             if any(map(heap.is_active, shown)) and (origin := users[foreign[0]].origin) is not None:
@@ -192,8 +223,7 @@ class _Exposure:
             for place in part.places:
                 whole = Type(INERT, places=frozenset({place}))
                 if part.is_walked or place.outside is None or issubclass(place.cls or object, (*SEQUENCES, dict)):
-                    names = frozenset({CELL}) if place.cls is syntax.Scoped else None
-                    subjects = [Subject(position, names)] if matters(place, whole) else []
+                    subjects = [Subject(position, None)] if matters(place, whole) else []
                 else:
                     keys = [key for key in (*place.fields, *place.outside.sights) if type(key) is Field]
                     keys = [key for key in keys if matters(place, self.heap.load(whole, key, as_seen=True))]
@@ -205,10 +235,12 @@ class _Exposure:
                 found.setdefault(Subject(None, frozenset({name})), set()).add(place)
         return found
 
-    def _reached(self, roots: Roots, subjects: list[Subject], *, may_read: bool) -> list[Subject]:
+    def _reached(self, roots: Roots, subjects: list[Subject], access: Access) -> list[Subject]:
         """Those that the code gets at in this call. The guard holds it off the others."""
+        if not subjects:
+            return []
         walked = frozenset(n for n, part in enumerate(self.parts) if part.is_walked)
-        condition = functools.partial(OutOfReach, roots, may_read=may_read, walked=walked, packages=self.packages)
+        condition = functools.partial(OutOfReach, roots, access=access, walked=walked, packages=self.packages)
         reached = condition(subjects).reached([part.sample for part in self.parts])
         if clear := [subject for subject in subjects if subject not in reached]:
             values = ", ".join(part.expression for part in self.parts)
@@ -242,6 +274,12 @@ class _Exposure:
             place.cls in _CALLABLES or place in self.heap.scripted or (place.cls is None and place.written)
             for place in part.places & given
         )
+
+
+def _may_hold_floats(place: Place, type: Type) -> bool:
+    if place.cls is syntax.Scoped:
+        type = join_all([*place.fields.values(), place.rest or NOTHING])
+    return place.cls is not None and place.inexact and not (type.only(SCALAR) and not type.may_be_inexact)
 
 
 def _is_ours(function: Any) -> bool:
