@@ -13,7 +13,7 @@ import numpy as np
 
 from s2sgrad.analysis.flow import Flow
 from s2sgrad.analysis.storage import Storage
-from s2sgrad.derive.uses import ALL, Uses
+from s2sgrad.derive.uses import ALL, Uses, comes_from
 from s2sgrad.ir import syntax
 from s2sgrad.ir.nodes import (
     UNDEFINED,
@@ -31,7 +31,7 @@ from s2sgrad.ir.types import ARRAY, BOOL, INERT, NONE, NOTHING, NUMBER, SCALAR, 
 from s2sgrad.optimize.editing import is_new_axis
 from s2sgrad.rules import singularities
 from s2sgrad.rules.registry import Primitive, View
-from s2sgrad.runtime import nests, numbers, shadows
+from s2sgrad.runtime import nests, numbers, shadows, slopes
 from s2sgrad.runtime.shadows import Shadows
 from s2sgrad.specialize import arrays, intrinsics
 from s2sgrad.specialize.builder import Variable
@@ -84,6 +84,11 @@ def _may_saturate(s: Specializer, factor: Value) -> Value:
     if not isinstance(s, _RuleSpecializer) or s.op is None or s.setting.assuming:
         return Const(False)
     return Const(s.sweep.uses.may_saturate(s.op, factor))
+
+
+@handles(singularities.follows_norm)
+def _follows_norm(s: Specializer, t: Value) -> Value:
+    return Const(s.setting.forward and s.setting.order > 1 and comes_from(t, slopes.radial_tangent))
 
 
 class Sweep:

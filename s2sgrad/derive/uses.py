@@ -7,6 +7,7 @@ slope taken for 1. Whatever it cannot follow counts as used.
 
 from __future__ import annotations
 
+import itertools
 import operator
 from collections import defaultdict
 from functools import cached_property, partial, reduce
@@ -16,12 +17,13 @@ import numpy as np
 
 from s2sgrad.analysis.flow import inputs_of
 from s2sgrad.analysis.ownership import is_written
+from s2sgrad.ir import syntax
 from s2sgrad.ir.nodes import Const, Effects, If, Loop, Op, Region, Role, Value, merges
 from s2sgrad.ir.types import ARRAY, NUMBER, Type
 from s2sgrad.rules import define, dims, singularities
 from s2sgrad.rules.registry import Elementwise, Primitive, View, key_of
 from s2sgrad.runtime import numbers, slopes
-from s2sgrad.specialize import calls
+from s2sgrad.specialize import calls, numeric
 
 if TYPE_CHECKING:
     from s2sgrad.derive.sweep import Sweep
@@ -29,6 +31,11 @@ if TYPE_CHECKING:
 ALL, NONE = Const(1.0), Const(0.0)
 _KEEP_ALL = (numbers.repair, slopes.radial_adjoint, slopes.radial_tangent)
 """These are marked as selections only for the sake of repairs."""
+_SELECTIONS = (
+    *(np.max, np.min, np.amax, np.amin, np.clip, np.take, np.take_along_axis, np.diag, np.tril, np.triu),
+    *map(syntax.Method, ("max", "min", "clip", "take")),
+)
+"""The rules of these only hand shares of the adjoint on, so nothing in a mask can cancel."""
 _DIVISIONS = (operator.truediv, np.divide, numbers.divide)
 _LONGEST_CHAIN = 40
 
@@ -100,11 +107,21 @@ class Uses:
             return s.call(singularities.picked, mask, value, self._sweep.as_read(op, op.args[1]))
         if isinstance(rule, Elementwise) and rule.selects and op.function not in _KEEP_ALL:
             return self._narrowed(self._selected(op, rule, value, mask), op, value)
+        if (weights := self._weights(op, value)) is not None:
+            return self._narrowed(s.call(operator.mul, mask, self._sweep.as_read(op, weights)), op, value)
+        if op.function in _SELECTIONS:
+            return self._by_rule(op, rule, value, s.call(numbers.spread, mask, s.call(np.shape, op.result)))
         if mask is ALL or rule is Role.SAME:
             return mask
         if isinstance(rule, Elementwise):
             return self._narrowed(mask, op, value)
         return self._transposed(op, rule, value, mask)
+
+    @staticmethod
+    def _weights(op: Op, value: Value) -> Value | None:
+        """The Booleans that the op multiplies this value by, which select as `np.where` does."""
+        others = [arg for arg in op.args if arg is not value] if op.function in (operator.mul, np.multiply) else []
+        return others[0] if others and others[0].type.is_boolean else None
 
     def _narrowed(self, mask: Value, op: Op, value: Value) -> Value:
         s = self._sweep.s
@@ -137,10 +154,17 @@ class Uses:
             return s.call(operator.getitem, both, Const(op.args.index(value)))
         if not (is_simple and value is op.args[0]) or op.result.type.may_be_complex != value.type.may_be_complex:
             return mask if op.function is np.real else ALL
-        labels = op.labels or (None,) * len(op.args)
+        return self._by_rule(op, entry, value, mask)
+
+    def _by_rule(self, op: Op, entry: Primitive, value: Value, mask: Value) -> Value:
+        s, labels = self._sweep.s, op.labels or (None,) * len(op.args)
         read = [(label, self._sweep.as_read(op, arg)) for label, arg in zip(labels, op.args, strict=True)]
         given = calls.Arguments([arg for label, arg in read if not label], {label: arg for label, arg in read if label})
-        return calls.call_known(s, entry.rule, given.after(mask, op.result))
+        found = calls.call_known(s, entry.rule, given.after(mask, self._sweep.as_read(op, op.result)))
+        if entry.inputs == 1:
+            return found
+        places = [n for n, at in enumerate(numeric.differentiated(entry, given)) if at >= 0 and op.args[at] is value]
+        return reduce(partial(s.call, operator.add), (s.call(operator.getitem, found, Const(n)) for n in places))
 
     def _marked(self, array: Value, picks: list[Op]) -> Value:
         """Only running a loop or a branch shows what it picks, so the forward sweep marks that."""
@@ -203,6 +227,16 @@ class Uses:
         whole = op.args[0] if op is not None and op.rule is Role.INDEX and not is_written(op.args[0]) else value
         is_source = whole in self._function.params or (whole.op is not None and whole.op.rule is Role.ENTRY)
         return is_source and value.type.shape == () and self._sweep.flow.is_active(value)
+
+
+def comes_from(value: Value, function: Any) -> bool:
+    """Whether a call of this function is among the nearest ops that lead to the value."""
+    nearest = [value.op] if value.op else []
+    for op in itertools.islice(nearest, 5 * _LONGEST_CHAIN):
+        if op.function is function:
+            return True
+        nearest += [arg.op for arg in op.args if arg.op and arg.op not in nearest]
+    return False
 
 
 def _computes(op: Op) -> bool:

@@ -6,9 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from s2sgrad.rules.define import composite, is_reached, is_selected, order, reverse, unsupported
+from s2sgrad.rules.define import composite, order, reverse, unsupported
 from s2sgrad.rules.linalg import OBLONG
 from s2sgrad.rules.samples import call, complex_normal, normal, positive_definite
+from s2sgrad.rules.singularities import used
 from s2sgrad.runtime import factors, matrices
 
 _RESULTS: Any = np.linalg._linalg
@@ -27,15 +28,16 @@ def _is_lower(UPLO: Any) -> Any:
 
 def _eigh_tangent(t: Any, out: Any, a: Any, UPLO: str = "L") -> Any:
     lower = _is_lower(UPLO)
-    return factors.eigh_values_tangent(t, out[1], lower), factors.eigh_vectors_tangent(t, out[0], out[1], lower)
+    t_values = factors.eigh_values_tangent(t, out[0], out[1], lower)
+    return t_values, factors.eigh_vectors_tangent(t, out[0], out[1], lower)
 
 
 @reverse(np.linalg.eigh, outputs=_RESULTS.EighResult, tangent=_eigh_tangent, samples=HERMITIAN)
 def eigh(d: Any, out: Any, a: Any, UPLO: str = "L") -> Any:
-    options = _is_lower(UPLO), is_reached(d[1]), is_selected()
+    lower = _is_lower(UPLO)
     if order() > 1:
-        return factors.eigh_adjoint_beside_ties(d[0], d[1], out[0], out[1], a, *options)
-    return factors.eigh_adjoint(d[0], d[1], out[0], out[1], *options)
+        return factors.eigh_adjoint_beside_ties(d[0], d[1], out[0], out[1], a, lower, used(out[1]), used(out[0]))
+    return factors.eigh_adjoint(d[0], d[1], out[0], out[1], lower, used(out[1]))
 
 
 @reverse(
@@ -44,7 +46,7 @@ def eigh(d: Any, out: Any, a: Any, UPLO: str = "L") -> Any:
     samples=HERMITIAN,
 )
 def eigvalsh(d: Any, out: Any, a: Any, UPLO: Any = "L") -> Any:
-    return factors.eigvalsh_adjoint(d, a, _is_lower(UPLO))
+    return factors.eigvalsh_adjoint(d, a, _is_lower(UPLO), used(out) if order() > 1 else 1.0)
 
 
 def _unsigned(result: Any) -> Any:
@@ -53,7 +55,7 @@ def _unsigned(result: Any) -> Any:
 
 
 def _eig_tangent(t: Any, out: Any, a: Any) -> Any:
-    return factors.eig_values_tangent(t, out[1]), factors.eig_vectors_tangent(t, out[0], out[1])
+    return factors.eig_values_tangent(t, out[0], out[1]), factors.eig_vectors_tangent(t, out[0], out[1])
 
 
 # Whether these give real or complex numbers depends on the matrix, so no stand-in tells their types.
@@ -65,7 +67,7 @@ def _eig_tangent(t: Any, out: Any, a: Any) -> Any:
     samples=[each.then(_unsigned) for each in GENERAL],
 )
 def eig(d: Any, out: Any, a: Any) -> Any:
-    return factors.eig_adjoint(d[0], d[1], out[0], out[1], is_reached(d[1]), is_selected())
+    return factors.eig_adjoint(d[0], d[1], out[0], out[1], used(out[1]), used(out[0]))
 
 
 @composite(np.linalg.eigvals, typed=False, samples=GENERAL)
@@ -76,7 +78,7 @@ def eigvals(a: Any) -> Any:
 def _svd_tangent(t: Any, out: Any, a: Any, full_matrices: bool = True) -> Any:
     return (
         factors.singular_vectors_tangent(t, out[0], out[1], out[2], True),
-        factors.singular_values_tangent(t, out[0], out[2]),
+        factors.singular_values_tangent(t, out[0], out[1], out[2]),
         factors.singular_vectors_tangent(t, out[0], out[1], out[2], False),
     )
 
@@ -93,8 +95,7 @@ def _svd_tangent(t: Any, out: Any, a: Any, full_matrices: bool = True) -> Any:
     ],
 )
 def svd(d: Any, out: Any, a: Any, full_matrices: bool = True) -> Any:
-    reached = is_reached(d[0]) or is_reached(d[2])
-    return factors.svd_adjoint(d[0], d[1], d[2], out[0], out[1], out[2], reached, is_selected())
+    return factors.svd_adjoint(d[0], d[1], d[2], out[0], out[1], out[2], used(out[0]), used(out[2]))
 
 
 def _hermitian_svd(a: Any) -> Any:
@@ -116,7 +117,7 @@ def svd_with_options(a: Any, full_matrices: bool = True, compute_uv: bool = True
 
 @reverse(np.linalg.svdvals, tangent=lambda t, out, x, /: factors.svdvals_tangent(t, x), samples=OBLONG)
 def svdvals(d: Any, out: Any, x: Any, /) -> Any:
-    return matrices.singular_values_adjoint(d, x)
+    return matrices.singular_values_adjoint(d, x, used(out) if order() > 1 else 1.0)
 
 
 @composite(np.linalg.cond, samples=[call(normal(3, 3)), call(normal(3, 2), -2), call(normal(2, 2, 2), 1)])

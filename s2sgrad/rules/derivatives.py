@@ -6,6 +6,7 @@ that are worth an entry, and those that reach into objects by reflection.
 
 from __future__ import annotations
 
+import math
 import operator
 from dataclasses import replace
 from typing import Any
@@ -13,9 +14,10 @@ from typing import Any
 import numpy as np
 
 from s2sgrad.rules import elementwise as _arithmetic  # noqa: F401
+from s2sgrad.rules import singularities
 from s2sgrad.rules.define import peek
 from s2sgrad.rules.registry import REGISTRY, Elementwise, Primitive, View
-from s2sgrad.runtime import nests, numbers, tangents
+from s2sgrad.runtime import nests, numbers, slopes, tangents
 
 
 def _summed(d: Any, out: Any, x: Any, shape: Any) -> Any:
@@ -48,10 +50,21 @@ def _unless_repaired(d: Any, product: Any, gate: Any) -> Any:
     return 0.0 if product != product and gate == 0 else d
 
 
+singularities.saturating(slopes.finite_or_zero)
+
 ELEMENTWISE = [
     Elementwise(op=numbers.repair, partials={"product": _unless_repaired, "gate": None}, selects=True),
     replace(REGISTRY.find(operator.truediv)[0], op=numbers.divide),
     replace(REGISTRY.find(operator.pow)[0], op=numbers.power),
+    Elementwise(op=slopes.finite_or_zero, partials={"x": lambda d, x: d * (abs(x) != math.inf)}),
+    Elementwise(
+        op=slopes.share,
+        partials={
+            "x": lambda d, out, x, y: d * out * slopes.share(y, x),
+            "y": lambda d, out, x, y: -d * out * slopes.share(y, x),
+        },
+    ),
+    *singularities.RADIAL,
 ]
 
 

@@ -9,23 +9,35 @@ from typing import Any
 import numpy as np
 
 from s2sgrad.ir.syntax import Method
-from s2sgrad.rules.define import chain, composite, elementwise, is_literal, peek, reverse, structural
+from s2sgrad.rules.define import chain, composite, elementwise, is_literal, order, peek, reverse, structural
 from s2sgrad.rules.samples import call, complex_normal, normal, uniform
+from s2sgrad.rules.singularities import (
+    by_coordinate,
+    finite,
+    follows_norm,
+    is_forward,
+    may_saturate,
+    saturating,
+    square_of,
+    squared_size,
+)
 from s2sgrad.runtime import slopes
 from s2sgrad.runtime.nests import stop_gradient
-from s2sgrad.runtime.numbers import unbroadcast
+from s2sgrad.runtime.numbers import repair, unbroadcast
 
 POSITIVE, UNIT = (0.3, 2.0), (-0.9, 0.9)
 LN2, LN10 = math.log(2), math.log(10)
 
 elementwise(np.add, operator.add, x=lambda d: d, y=lambda d: d)
 elementwise(np.subtract, operator.sub, x=lambda d: d, y=lambda d: -d)
-elementwise(np.multiply, operator.mul, x=lambda d, y: d * y, y=lambda d, x: d * x)
-elementwise(np.divide, operator.truediv, domain=POSITIVE, x=lambda d, y: d / y, y=lambda d, out, y: -(d / y) * out)
+elementwise(np.multiply, operator.mul, x=lambda d, y: d * finite(y), y=lambda d, x: d * finite(x))
+elementwise(
+    np.divide, operator.truediv, domain=POSITIVE, x=lambda d, y: d / y, y=lambda d, out, y: -(d / y) * finite(out)
+)
 elementwise(np.negative, operator.neg, x=lambda d: -d)
 elementwise(np.positive, operator.pos, x=lambda d: d)
 elementwise(np.reciprocal, domain=POSITIVE, x=lambda d, out: -d * out * out)
-elementwise(np.square, x=lambda d, x: 2.0 * d * x)
+elementwise(np.square, x=lambda d, x: 2.0 * d * finite(x))
 elementwise(np.sqrt, math.sqrt, domain=POSITIVE, x=lambda d, out: 0.5 * d / out)
 elementwise(np.cbrt, math.cbrt, domain=POSITIVE, complex=False, x=lambda d, out: d / (3.0 * out * out))
 elementwise(np.remainder, operator.mod, complex=False, x=lambda d: d, y=lambda d, x, y: -d * np.floor_divide(x, y))
@@ -36,7 +48,10 @@ elementwise(np.nextafter, math.nextafter, complex=False, x=lambda d: d, y=None)
 
 def _power_by_base(d: Any, x: Any, y: Any) -> Any:
     if is_literal(y) and y != 0:
-        return y * d * x ** (y - 1)
+        return y * d * (finite(x) if y.real > 1 else x) ** (y - 1)
+    if may_saturate(x):
+        infinite = abs(x) == math.inf
+        return d * (y * (infinite == 0)) * (finite(x) + (infinite | ((x == 0) & (y == 0)))) ** (y - 1.0)
     return d * y * (x + ((x == 0) & (y == 0))) ** (y - 1.0)  # x**0 is flat at 0 too, where 0 * 0**-1 is nan
 
 
@@ -44,14 +59,15 @@ def _power_by_exponent(d: Any, out: Any, x: Any, y: Any) -> Any:
     if np.iscomplexobj(out):
         return d * out * np.log(x + (x == 0) + 0j)
     power = x**y if type(out) is float else out  # a rule's `**` refuses where Python's made a complex number
-    return d * power * np.log(x * (x > 0) + (x <= 0))
+    base = finite(x)
+    return d * finite(power) * np.log(base * (base > 0) + (base <= 0))
 
 
 elementwise(
     np.power, np.float_power, operator.pow, pow, math.pow, domain=POSITIVE, x=_power_by_base, y=_power_by_exponent
 )
 
-elementwise(np.exp, math.exp, overflows=True, x=lambda d, out: d * out)
+elementwise(np.exp, math.exp, overflows=True, x=lambda d, out: d * finite(out))
 elementwise(np.exp2, math.exp2, overflows=True, x=lambda d, out: LN2 * d * out)
 elementwise(np.expm1, math.expm1, overflows=True, x=lambda d, x: d * np.exp(x))  # `out + 1` is 0 below x = -38
 elementwise(np.log, math.log, domain=POSITIVE, x=lambda d, x: d / x)
@@ -79,25 +95,44 @@ elementwise(np.cos, math.cos, x=lambda d, x: -d * np.sin(x))
 elementwise(np.tan, math.tan, domain=UNIT, x=lambda d, out: d * (1.0 + out * out))
 elementwise(np.arcsin, math.asin, domain=UNIT, x=lambda d, x: d / np.sqrt((1.0 - x) * (1.0 + x)))
 elementwise(np.arccos, math.acos, domain=UNIT, x=lambda d, x: -d / np.sqrt((1.0 - x) * (1.0 + x)))
-elementwise(np.arctan, math.atan, x=lambda d, x: d / (1.0 + x * x))
+
+
+def _arctan_slope(d: Any, x: Any) -> Any:
+    if order() > 1:  # the slope of `x * x` would meet that of the quotient as `inf * 0`
+        bounded = slopes.finite_or_zero(x)
+        return d * (abs(x) != math.inf) / (1.0 + bounded * bounded)
+    return d / (1.0 + x * x)
+
+
+def _over_squares(a: Any, b: Any) -> Any:
+    """`a / (a * a + b * b)`, whose squares may over- or underflow."""
+    size = np.hypot(a, b)
+    return slopes.finite_or_zero(a) / size / size
+
+
+elementwise(np.arctan, math.atan, x=_arctan_slope)
 elementwise(
     np.arctan2,
     math.atan2,
     complex=False,
-    y=lambda d, y, x: d * x / (x * x + y * y),
-    x=lambda d, y, x: -d * y / (x * x + y * y),
+    y=lambda d, y, x: d * _over_squares(x, y),
+    x=lambda d, y, x: -d * _over_squares(y, x),
 )
 elementwise(
     np.hypot,
     math.hypot,
     complex=False,
-    x=lambda d, out, x: d * x / (out + (out == 0)),
-    y=lambda d, out, y: d * y / (out + (out == 0)),
+    x=lambda d, out, x: by_coordinate(d, x, out),
+    y=lambda d, out, y: by_coordinate(d, y, out),
 )
+square_of(np.hypot)(lambda x, y: np.add(x * (1.0 * x), y * (1.0 * y)))
+square_of(math.hypot)(lambda x, y: float(x) * float(x) + float(y) * float(y))
 elementwise(np.sinh, math.sinh, overflows=True, x=lambda d, x: d * np.cosh(x))
 elementwise(np.cosh, math.cosh, overflows=True, x=lambda d, x: d * np.sinh(x))
 elementwise(np.tanh, math.tanh, x=lambda d, out: d * (1.0 - out * out))
-elementwise(np.arcsinh, math.asinh, x=lambda d, x: d / np.sqrt(1.0 + x * x))
+elementwise(  # `1 + x * x` overflows, and for a complex `x` only the result tells the side of the branch cut
+    np.arcsinh, math.asinh, x=lambda d, out, x: d / (np.cosh(out) if np.iscomplexobj(x) else np.hypot(1.0, x))
+)
 elementwise(np.arccosh, math.acosh, domain=(1.2, 3.0), x=lambda d, x: d / (np.sqrt(x - 1.0) * np.sqrt(x + 1.0)))
 elementwise(np.arctanh, math.atanh, domain=UNIT, x=lambda d, x: d / ((1.0 - x) * (1.0 + x)))
 elementwise(np.deg2rad, np.radians, math.radians, complex=False, x=lambda d: math.pi / 180 * d)
@@ -109,6 +144,9 @@ elementwise(math.erfc, x=lambda d, x: -2 / math.sqrt(math.pi) * d * np.exp(-x * 
 elementwise(math.lgamma, domain=(-3.0, 9.0), x=lambda d, x: d * slopes.digamma(x))
 elementwise(math.gamma, domain=POSITIVE, x=lambda d, out, x: d * out * slopes.digamma(x))
 
+saturating(np.exp, np.exp2, np.expm1, np.tanh, np.arctan, np.arctan2, np.logaddexp, np.logaddexp2)
+saturating(math.exp, math.exp2, math.expm1, math.tanh, math.atan, math.atan2, math.erf, math.erfc)
+
 
 @composite(math.hypot, samples=[call(normal(), normal(), normal())])
 def hypot_of_many(*coordinates: Any) -> Any:
@@ -118,16 +156,33 @@ def hypot_of_many(*coordinates: Any) -> Any:
     return length
 
 
+def scaled_norm(vector: Any) -> Any:
+    """The 2-norm, for the libraries that give it without overflow."""
+    largest = stop_gradient(np.max(np.abs(vector), initial=0.0))
+    scale = largest if 1e17 < largest < math.inf or 0 < largest < 1e-17 else largest.dtype.type(1)
+    return np.linalg.norm(vector / scale) * scale
+
+
 @composite(math.dist, samples=[call([normal(), normal()], normal(2))])
 def dist(p: Any, q: Any, /) -> Any:
     if len(p) != len(q):
         raise ValueError("both points must have the same number of dimensions")
-    return float(np.linalg.norm(np.asarray(p, float) - np.asarray(q, float)))
+    return float(scaled_norm(np.asarray(p, float) - np.asarray(q, float)))
 
 
 # Kinks and selections
 
-elementwise(np.absolute, abs, operator.abs, x=lambda d, x: d * np.conj(np.sign(x)))
+
+def _abs_slope(d: Any, out: Any, x: Any) -> Any:
+    if order() > 1 and np.iscomplexobj(x):
+        return by_coordinate(d, np.conj(x), out)
+    return d * np.conj(np.sign(x))
+
+
+elementwise(np.absolute, abs, operator.abs, x=_abs_slope)
+square_of(abs, operator.abs)(squared_size)
+square_of(np.absolute, np.fabs)(lambda x: np.positive(squared_size(x)))
+square_of(math.fabs)(lambda x: squared_size(float(x)))
 elementwise(np.fabs, math.fabs, complex=False, x=lambda d, x: d * np.sign(x))
 elementwise(np.copysign, math.copysign, complex=False, x=lambda d, out, x: d * np.sign(x) * np.sign(out), y=None)
 elementwise(np.conjugate, Method("conj"), Method("conjugate"), x=lambda d: np.conj(d))
@@ -200,8 +255,10 @@ def ldexp(d: Any, out: Any, x: Any, exponent: Any, /) -> Any:
 
 
 def _to_winner(d: Any, wins: Any, x: Any, y: Any) -> Any:
-    """Ties share equally."""
-    return slopes.halve_ties(d * wins, d, x, y)
+    """Ties share equally. A product is faster than `np.where`, but hides from the next order what is not selected."""
+    if follows_norm(d):
+        return np.where(wins & (x != y), d, np.where(x == y, 0.5 * d, 0.0))[()]
+    return slopes.halve_ties(repair(d * wins, wins) if is_forward() else d * wins, d, x, y)
 
 
 def _exceeds(x: Any, y: Any) -> Any:

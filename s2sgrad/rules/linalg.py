@@ -8,10 +8,11 @@ import numpy as np
 
 from s2sgrad.rules import dims
 from s2sgrad.rules.conversions import as_array
-from s2sgrad.rules.define import chain, composite, cut, is_reached, reverse
+from s2sgrad.rules.define import chain, composite, cut, is_literal, is_reached, order, reverse
 from s2sgrad.rules.reductions import as_kept, kept
 from s2sgrad.rules.registry import View
 from s2sgrad.rules.samples import call, complex_normal, normal, positive_definite
+from s2sgrad.rules.singularities import along_vector, square_of, squared_size, used
 from s2sgrad.runtime import axes, factors, matrices
 from s2sgrad.runtime.nests import stop_gradient
 from s2sgrad.runtime.numbers import unbroadcast, zeros_for
@@ -52,13 +53,17 @@ def inv(d: Any, out: Any, a: Any) -> Any:
     return -(out.mT @ d @ out.mT)
 
 
-def _det_tangent(t: Any, out: Any, a: Any) -> Any:
-    return np.sum(t * matrices.cofactors(a, out), (-2, -1))
+def _cofactors(a: Any, determinant: Any) -> Any:
+    return matrices.smooth_cofactors(a, determinant) if order() > 1 else matrices.cofactors(a, determinant)
 
 
-@reverse(np.linalg.det, tangent=_det_tangent, samples=SQUARE)
+def det_tangent(t: Any, out: Any, a: Any) -> Any:
+    return np.sum(t * _cofactors(a, out), (-2, -1))
+
+
+@reverse(np.linalg.det, tangent=det_tangent, samples=SQUARE)
 def det(d: Any, out: Any, a: Any) -> Any:
-    return chain(_per_matrix(d), matrices.cofactors(a, out))
+    return chain(_per_matrix(d), _cofactors(a, out))
 
 
 def _slogdet_tangent(t: Any, out: Any, a: Any) -> Any:
@@ -86,21 +91,28 @@ def cholesky(d: Any, out: Any, a: Any, /, *, upper: bool = False) -> Any:
     return matrices.cholesky_adjoint(d.mT, out.mT).mT if upper else matrices.cholesky_adjoint(d, out)
 
 
-def _norm_slope(x: Any, size: Any, ord: Any, axis: Any) -> Any:
-    if ord is None or ord == "fro":
-        return np.conj(x) / (size + (size == 0))
-    if len(axis) == 2 if isinstance(axis, tuple) else axis is None and x.ndim == 2:
-        return matrices.norm_slope(x, ord, axis)
-    if ord == 2:
-        return np.conj(x) / (size + (size == 0))
+def _is_euclidean(x: Any, ord: Any, axis: Any) -> Any:
+    return ord is None or ord == "fro" or (not _is_of_matrices(x, axis) and ord == 2)
+
+
+def _is_of_matrices(x: Any, axis: Any) -> Any:
+    return len(axis) == 2 if isinstance(axis, tuple) else axis is None and x.ndim == 2
+
+
+def _times_norm_slope(d: Any, x: Any, out: Any, ord: Any, axis: Any, keepdims: bool) -> Any:
+    size = kept(out, axis, keepdims)
+    if _is_euclidean(x, ord, axis):
+        return along_vector(d, np.conj(x), size, kept(used(out), axis, keepdims) if order() > 1 else 1.0)
+    if _is_of_matrices(x, axis):
+        return chain(d, matrices.norm_slope(x, ord, axis))
     if ord == np.inf or ord == -np.inf:
         winners = np.abs(x) == size
-        return np.conj(np.sign(x)) * winners / np.sum(winners, axis, size.dtype, keepdims=True)
-    return np.conj(np.sign(x)) * (ord != 0) * ((np.abs(x) + (x == 0)) / (size + (size == 0))) ** (ord - 1)
+        return chain(d, np.conj(np.sign(x)) * winners / np.sum(winners, axis, size.dtype, keepdims=True))
+    return chain(d, np.conj(np.sign(x)) * (ord != 0) * ((np.abs(x) + (x == 0)) / (size + (size == 0))) ** (ord - 1))
 
 
 def _norm_tangent(t: Any, out: Any, x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Any:
-    return np.real(np.sum(t * _norm_slope(x, kept(out, axis, keepdims), ord, axis), axis, keepdims=keepdims))
+    return np.real(np.sum(_times_norm_slope(t, x, out, ord, axis, keepdims), axis, keepdims=keepdims))
 
 
 @reverse(
@@ -112,13 +124,21 @@ def _norm_tangent(t: Any, out: Any, x: Any, ord: Any = None, axis: Any = None, k
         call(complex_normal(2, 3)),
         call(normal(2, 3), "fro"),
         call(normal(2, 3), axis=1, keepdims=True),
-        *(call(normal(4, 3), order, 0) for order in (0, 1, 2, 3, np.inf, -np.inf)),
-        *(call(normal(2, 3), order) for order in (1, -1, 2, -2, np.inf, "nuc")),
+        *(call(normal(4, 3), ord, 0) for ord in (0, 1, 2, 3, np.inf, -np.inf)),
+        *(call(normal(2, 3), ord) for ord in (1, -1, 2, -2, np.inf, "nuc")),
         call(complex_normal(2, 3, 2), 1, (2, 0), True),
     ],
 )
 def norm(d: Any, out: Any, x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Any:
-    return chain(kept(d, axis, keepdims), _norm_slope(x, kept(out, axis, keepdims), ord, axis))
+    return _times_norm_slope(kept(d, axis, keepdims), x, out, ord, axis, keepdims)
+
+
+@square_of(np.linalg.norm)
+def _squared_norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Any:
+    is_known = is_literal(ord) and (ord is None or is_literal(_is_of_matrices(x, axis)))
+    if not (is_known and _is_euclidean(x, ord, axis)):
+        return None
+    return np.sum(squared_size(x), axis, keepdims=keepdims)
 
 
 @composite(
@@ -187,23 +207,38 @@ def pinv(d: Any, out: Any, a: Any) -> Any:
     return matrices.pinv_adjoint(d, out, a)
 
 
-def _truncated_inverse(a: Any, cutoff: Any) -> Any:
-    u, s, vh = np.linalg.svd(a, False)
-    kept = s > np.asarray(cutoff)[..., None] * s[..., :1]
-    return np.conj(vh.mT) @ (np.where(kept, 1 / np.where(kept, s, 1), 0)[..., None] * np.conj(u.mT))
+@reverse(
+    matrices.truncated_inverse,
+    tangent=lambda t, out, a, cutoff: matrices.truncated_tangent(t, out, a, cutoff),
+    samples=[call(normal(4, 3), 0.6), call(complex_normal(2, 3, 4), 0.6)],
+)
+def truncated_inverse(d: Any, out: Any, a: Any, cutoff: Any) -> Any:
+    """The transpose of the derivative at a matrix is the derivative at its transpose."""
+    return matrices.truncated_tangent(d, out.mT, a.mT, cutoff)
 
 
 @composite(
     np.linalg.pinv,
-    samples=[call(normal(3, 2), 1e-10), call(normal(4, 3), rtol=0.6), call(normal(3, 3), hermitian=True)],
+    samples=[
+        call(normal(3, 2), 1e-10),
+        call(normal(4, 3), rtol=0.6),
+        call(normal(4, 3), rtol=None),
+        call(normal(3, 3), hermitian=True),
+    ],
 )
-def pinv_with_options(a: Any, rcond: Any = None, hermitian: bool = False, *, rtol: Any = None) -> Any:
+def pinv_with_options(a: Any, rcond: Any = None, hermitian: bool = False, *, rtol: Any = 1e-15) -> Any:
     given = as_array(a)
     matrix = matrices.from_triangle(given, True) if hermitian else given
-    cutoff = rtol if rcond is None else rcond
-    if cutoff is None or matrices.cuts_as_usual(matrix, cutoff, 1e-15):
+    standard = max(matrix.shape[-2], matrix.shape[-1]) * np.finfo(matrix.dtype).eps if rtol is None else rtol
+    cutoff = stop_gradient(standard if rcond is None else rcond)
+    if matrices.cuts_as_usual(matrix, cutoff, 1e-15):
         return np.linalg.pinv(matrix)
-    return _truncated_inverse(matrix, cutoff)
+    return matrices.truncated_inverse(matrix, cutoff)
+
+
+@reverse(matrices.share_ties, linear=True, total=True, samples=[call(normal(2, 3), np.array([[1.0, 1.0, 2.0]] * 2))])
+def share_ties(d: Any, out: Any, slopes: Any, values: Any) -> Any:
+    return matrices.share_ties(d, values)
 
 
 @reverse(matrices.from_triangle, linear=True, samples=[call(complex_normal(2, 2), True), call(normal(2, 2), False)])
@@ -211,7 +246,7 @@ def from_triangle(d: Any, out: Any, a: Any, lower: bool) -> Any:
     return matrices.onto_triangle(d, lower)
 
 
-cut(matrices.cuts_as_usual, pure=True, numeric=True)
+cut(matrices.cuts_as_usual, matrices.resolution, matrices.rounding_of, matrices.with_ties, pure=True, numeric=True)
 
 
 def _lstsq_tangent(t: Any, out: Any, a: Any, b: Any, rcond: Any = None) -> Any:
@@ -240,11 +275,18 @@ def lstsq(d: Any, out: Any, a: Any, b: Any, rcond: Any = None) -> Any:
     return d_a + matrices.singular_values_adjoint(d[3], a) if is_reached(d[3]) else d_a, pseudo.T @ d[0] + d_misfit
 
 
-@composite(np.linalg.lstsq, samples=[call(normal(4, 2), normal(4), 1e-10), call(normal(4, 3), normal(4), 0.6)])
+@composite(
+    np.linalg.lstsq,
+    samples=[
+        call(normal(4, 2), normal(4), 1e-10),
+        call(normal(4, 3), normal(4), 0.6),
+        call(normal(3, 2), normal(3), 2.0),
+    ],
+)
 def lstsq_with_cutoff(a: Any, b: Any, rcond: Any) -> Any:
     if rcond is None or matrices.cuts_as_usual(a, rcond, None):
         return np.linalg.lstsq(a, b)
     _, residuals, rank, _ = np.linalg.lstsq(stop_gradient(a), stop_gradient(b), stop_gradient(rcond))
-    solution = _truncated_inverse(a, rcond) @ b
+    solution = matrices.pinv_of_rank(as_array(a), rank) @ b
     misfit = np.abs(b - a @ solution) ** 2
     return solution, np.resize(np.sum(misfit, 0), residuals.shape), rank, np.linalg.svdvals(a)

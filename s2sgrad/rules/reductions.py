@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import numpy as np
@@ -9,9 +10,11 @@ import numpy as np
 from s2sgrad.ir.syntax import Method
 from s2sgrad.rules import dims
 from s2sgrad.rules.conversions import as_array
-from s2sgrad.rules.define import chain, composite, cut, reverse
+from s2sgrad.rules.define import chain, composite, cut, order, reverse
 from s2sgrad.rules.samples import call, complex_normal, normal
+from s2sgrad.rules.singularities import along_vector, square_of, used
 from s2sgrad.runtime import axes, slopes
+from s2sgrad.runtime.models import pinned
 from s2sgrad.runtime.nests import stop_gradient
 from s2sgrad.runtime.numbers import spread
 
@@ -109,20 +112,30 @@ def var(d: Any, out: Any, a: Any, axis: Any = None, dtype: Any = None, *, ddof: 
     return chain(2.0 * kept(d, axis, keepdims), _deviations(a, axis, ddof))
 
 
-def _std_slope(out: Any, a: Any, axis: Any, ddof: Any, keepdims: bool) -> Any:
+def _times_std_slope(d: Any, out: Any, a: Any, axis: Any, ddof: Any, keepdims: bool) -> Any:
+    """`root * out` is the 2-norm of the deviations."""
     varies = np.any(a != np.max(a, axis, keepdims=True), axis, keepdims=True)  # rounding may leave `out` just above 0
-    return varies * _deviations(a, axis, ddof) / kept(out + (out == 0), axis, keepdims)
+    root = math.sqrt(max(gathered(a, axis) - ddof, 0))
+    deviations, size = np.conj(a - np.mean(a, axis, keepdims=True)), varies * (root * kept(out, axis, keepdims))
+    if order() > 1:
+        return along_vector(d / root, deviations, size, kept(used(out), axis, keepdims))
+    return along_vector(d / root, varies * deviations, size, 1.0)
 
 
 def _std_tangent(
     t: Any, out: Any, a: Any, axis: Any = None, dtype: Any = None, *, ddof: Any = 0, keepdims: bool = False
 ) -> Any:
-    return np.real(np.sum(t * _std_slope(out, a, axis, ddof, keepdims), axis, keepdims=keepdims))
+    return np.real(np.sum(_times_std_slope(t, out, a, axis, ddof, keepdims), axis, keepdims=keepdims))
 
 
 @reverse(np.std, Method("std"), shape=dims.reduced, tangent=_std_tangent, samples=SPREADS)
 def std(d: Any, out: Any, a: Any, axis: Any = None, dtype: Any = None, *, ddof: Any = 0, keepdims: bool = False) -> Any:
-    return chain(kept(d, axis, keepdims), _std_slope(out, a, axis, ddof, keepdims))
+    return _times_std_slope(kept(d, axis, keepdims), out, a, axis, ddof, keepdims)
+
+
+@square_of(np.std, Method("std"))
+def _squared_std(a: Any, axis: Any = None, dtype: Any = None, *, ddof: Any = 0, keepdims: bool = False) -> Any:
+    return np.var(a, axis, dtype, ddof=ddof, keepdims=keepdims)
 
 
 @composite(np.ptp, samples=REDUCTIONS)
@@ -246,10 +259,26 @@ def var_where(
     return total / np.asarray(np.maximum(freedom, 0), total.dtype)
 
 
-def root_of_variance(variance: Any, varies: Any) -> Any:
-    """Its slope is 0 where nothing `varies`, even if rounding leaves the variance just above 0."""
-    smooth = varies & (variance != 0)
-    return np.where(smooth, np.sqrt(np.where(smooth, variance, 1)), np.sqrt(stop_gradient(variance)))[()]
+def std_as_norm(
+    variance: Any,
+    a: Any,
+    axis: Any,
+    keepdims: bool,
+    where: Any,
+    ddof: Any = 0,
+    mean: Any = None,
+    correction: Any = None,
+) -> Any:
+    """The root of a constant `variance`, with the derivatives of a 2-norm.
+
+    Where nothing varies the deviations are made 0, which rounding may not have done.
+    """
+    centre = mean_where(a, axis, keepdims=True, where=where) if mean is None else mean
+    rough = _filled(as_array(a) - centre, where, 0)
+    deviations = rough - stop_gradient(rough) * ~axes.varies(a, axis, True, where) if mean is None else rough
+    size = as_kept(np.linalg.norm(axes.rows_of(deviations, axis), axis=-1), a, axis, keepdims)
+    freedom = _counted(a, axis, keepdims, where) - (ddof if correction is None else correction)
+    return pinned(np.asarray(size / np.sqrt(freedom), variance.dtype)[()], np.sqrt(variance))
 
 
 @composite(np.std, Method("std"), samples=GIVEN_MEANS)
@@ -265,7 +294,7 @@ def std_where(
     correction: Any = None,
 ) -> Any:
     variance = var_where(a, axis, dtype, ddof=ddof, keepdims=keepdims, where=where, mean=mean, correction=correction)
-    return root_of_variance(variance, mean is not None or axes.varies(a, axis, keepdims, where))
+    return std_as_norm(stop_gradient(variance), a, axis, keepdims, where, ddof, mean, correction)
 
 
 cut(axes.varies, pure=True, numeric=True)

@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from s2sgrad.rules.define import F, chain, is_selected, order
+from s2sgrad.rules.define import F, chain, is_literal, is_selected, order
 from s2sgrad.rules.registry import Elementwise, Rule, key_of
 from s2sgrad.runtime import slopes
 from s2sgrad.runtime.numbers import repair
 
-# `derive.sweep` gives these three their meaning in a rule. Their bodies say what holds anywhere else.
+# `derive.sweep` gives these four their meaning in a rule. Their bodies say what holds anywhere else.
 
 
 def is_forward() -> bool:
@@ -30,6 +30,11 @@ def used(out: Any) -> Any:
 
 def may_saturate(factor: Any) -> bool:
     """Whether this operand or result may be infinite, while the op's result goes on to one that is `saturating`."""
+    return False
+
+
+def follows_norm(t: Any) -> bool:
+    """Whether this tangent comes from that of a 2-norm, in code that is differentiated again."""
     return False
 
 
@@ -78,7 +83,21 @@ def square_of(*ops: Any) -> Callable[[F], F]:
 
 def squared_size(x: Any) -> Any:
     """`abs(x) ** 2`, without the kink."""
-    return x.real * x.real + x.imag * x.imag if np.iscomplexobj(x) else x * x
+    return x.real * x.real + x.imag * x.imag if np.iscomplexobj(x) else x * (1.0 * x)
+
+
+def square_of_selected(chosen: Any, size: Any, square: Any) -> Any:
+    """`chosen ** 2`, where `chosen` was selected from `size` and something else."""
+    return np.where((size == 0) & (chosen == 0), square, chosen * chosen)[()]
+
+
+def power_of_size(size: Any, square: Any, exponent: Any) -> Any:
+    """`size ** exponent`. Above 2, that is flat to second order at 0."""
+    if is_literal(exponent) and exponent % 2 == 0:
+        return square ** (exponent // 2)
+    if np.ndim(size) == 0 and np.ndim(exponent) == 0:
+        return square if exponent == 2 else (square if size == 0 and exponent > 2 else size) ** exponent
+    return np.where((size == 0) & (exponent >= 2), square * (exponent == 2), size**exponent)
 
 
 def radial(d: Any, x: Any, size: Any, is_used: Any) -> Any:
@@ -95,6 +114,13 @@ def radial(d: Any, x: Any, size: Any, is_used: Any) -> Any:
 def by_coordinate(d: Any, x: Any, out: Any) -> Any:
     """The partial derivative of an elementwise length, such as `hypot`."""
     return radial(d, x, out, used(out)) if order() > 1 else d * (x / (out + (out == 0)))
+
+
+def along_vector(d: Any, x: Any, size: Any, is_used: Any) -> Any:
+    """`d` times the slope of `size`, which is the 2-norm of `x` with its axes kept."""
+    if order() > 1:
+        return radial(d, x, size + 0 * size, is_used)  # one that has overflowed is `nan`, and not flat
+    return chain(d, slopes.direction(x, size))
 
 
 def _over(d: Any, numerator: Any, size: Any) -> Any:

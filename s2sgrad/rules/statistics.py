@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from s2sgrad.rules import dims
-from s2sgrad.rules.conversions import as_array
+from s2sgrad.rules.conversions import as_array, as_floats
 from s2sgrad.rules.define import composite, cut, peek, reverse
 from s2sgrad.rules.reductions import (
     as_kept,
@@ -15,8 +15,8 @@ from s2sgrad.rules.reductions import (
     kept,
     mean_where,
     prod_where,
-    root_of_variance,
     rows_after,
+    std_as_norm,
     sum_where,
     var_where,
 )
@@ -148,6 +148,7 @@ def _moving(edges: Any, a: Any, given: Any, limits: Any) -> Any:
     if limits is None and np.size(a) == 0:
         return edges
     low, high = (np.min(a), np.max(a)) if limits is None else (limits[0], limits[1])
+    low, high = as_floats(low), as_floats(high)
     return edges + np.linspace(low - stop_gradient(low), high - stop_gradient(high), len(edges)).astype(edges.dtype)
 
 
@@ -253,7 +254,7 @@ def nanstd(
     a: Any, axis: Any = None, dtype: Any = None, *, keepdims: bool = False, where: Any = True, **options: Any
 ) -> Any:
     variance = nanvar(a, axis, dtype, keepdims=keepdims, where=where, **options)
-    return root_of_variance(variance, "mean" in options or axes.varies(a, axis, keepdims, _present(a, where)))
+    return std_as_norm(stop_gradient(variance), a, axis, keepdims, _present(a, where), **options)
 
 
 @composite(np.nancumsum, samples=GAPS[:2])

@@ -40,7 +40,7 @@ def shortest_length(dtype: Any) -> float:
 
 
 def direction(x: Any, size: Any) -> Any:
-    """`x / size`, or 0 for a zero vector. `size` is the 2-norm, with its axes kept, and may have over- or underflowed."""
+    """`x / size`, or 0 for a zero vector. `size` is its 2-norm with the axes kept, and may have overflowed."""
     least = shortest_length(x.dtype)
     if np.ndim(size) == 0 and least <= size < math.inf:
         return x / size

@@ -11,8 +11,8 @@ from s2sgrad.rules import dims
 from s2sgrad.rules import linalg as plain
 from s2sgrad.rules.conversions import as_array
 from s2sgrad.rules.define import composite, reverse, unsupported
+from s2sgrad.rules.elementwise import scaled_norm
 from s2sgrad.rules.samples import Draw, call, complex_normal, normal, positive_definite, uniform
-from s2sgrad.runtime import matrices
 from s2sgrad.runtime.models import pinned, plainly, typed
 from s2sgrad.runtime.scipy import systems
 
@@ -223,7 +223,7 @@ def inv(d: Any, out: Any, a: Any, *, check_finite: bool = True) -> Any:
 
 @reverse(
     linalg.det,
-    tangent=lambda t, out, a, *, check_finite=True: np.sum(t * matrices.cofactors(a, out), (-2, -1)),
+    tangent=lambda t, out, a, *, check_finite=True: plain.det_tangent(t, out, a),
     samples=[call(normal(3, 3))],
 )
 def det(d: Any, out: Any, a: Any, *, check_finite: bool = True) -> Any:
@@ -243,8 +243,9 @@ def pinv(a: Any, *, check_finite: bool = True) -> Any:
 def norm(a: Any, ord: Any = None, axis: Any = None, keepdims: bool = False, check_finite: bool = True) -> Any:
     if check_finite:
         plainly(np.asarray_chkfinite, a)
-    size = np.linalg.norm(a, ord, axis, keepdims)
-    return float(size) if axis is None and not keepdims and np.ndim(a) == 1 and (ord is None or ord == 2) else size
+    if axis is None and not keepdims and np.ndim(a) == 1 and (ord is None or ord == 2):
+        return float(scaled_norm(as_array(a)))
+    return np.linalg.norm(a, ord, axis, keepdims)
 
 
 @composite(linalg.lstsq, typed=False, samples=[call(normal(4, 2), normal(4)).then(lambda found: (found[0], found[3]))])

@@ -17,10 +17,11 @@ from s2sgrad.ir.types import ANY, ARRAY, BOOL, INERT, INT, NONE, NUMBER, OBJECT,
 from s2sgrad.rules import derivatives as definitions
 from s2sgrad.rules import dims
 from s2sgrad.rules.registry import Entry, Primitive
-from s2sgrad.runtime import jacobians, nests, numbers, python, shadows, tangents
+from s2sgrad.runtime import jacobians, nests, numbers, python, shadows, slopes, tangents
 from s2sgrad.runtime.cursors import Cursor
 from s2sgrad.runtime.shadows import Field, Shadows
 from s2sgrad.specialize import arrays, calls, containers, cuts, numeric, objects, opaque
+from s2sgrad.specialize.intrinsics import squares
 
 if TYPE_CHECKING:
     from s2sgrad.specialize.interpreter import Specializer
@@ -69,11 +70,11 @@ def _cast(entry: Primitive, s: Specializer, d: Value, like: Value) -> Value | No
     return numeric.emit(s, entry.op, calls.Arguments([d, like]), [result], active=active, raises=checks, rule=rule)[0]
 
 
-def _elementwise(entry: Entry, s: Specializer, *operands: Value) -> Value:
-    first, second = (numeric.without(s, each, NONE) for each in operands)
-    result = numeric.apply(s, entry, calls.Arguments([first, second]))
-    if entry.op is numbers.repair and result.type.may_be(ARRAY):  # with nothing to repair, it is the very same array
-        result.type = replace(result.type, places=result.type.places | frozenset(array_places(first.type)))
+def _elementwise(entry: Entry, s: Specializer, *given: Value) -> Value:
+    operands = [numeric.without(s, each, NONE) for each in given]
+    result = numeric.apply(s, entry, calls.Arguments(operands))
+    if entry.op in (numbers.repair, slopes.finite_or_zero) and result.type.may_be(ARRAY):  # it may be the same array
+        result.type = replace(result.type, places=result.type.places | frozenset(array_places(operands[0].type)))
     return result
 
 
@@ -83,6 +84,8 @@ for _entry in definitions.CASTS:
     _means(_entry.op)(functools.partial(_cast, _entry))
 for _partials in definitions.ELEMENTWISE:
     _means(_partials.op)(functools.partial(_elementwise, _partials))
+for _operator, _rewrite in squares.REWRITES.items():
+    _means(_operator)(_rewrite)
 
 
 @_means(np.dtype)

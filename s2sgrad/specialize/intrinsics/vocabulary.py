@@ -13,7 +13,7 @@ from s2sgrad.ir import syntax
 from s2sgrad.ir.nodes import Const, Effects, Value
 from s2sgrad.ir.types import ARRAY, Type
 from s2sgrad.rules import define, dims
-from s2sgrad.runtime import axes, contractions, numbers, python
+from s2sgrad.runtime import axes, contractions, numbers, python, slopes
 from s2sgrad.specialize import (
     calls,
     containers,
@@ -91,6 +91,19 @@ def _chain(s: Specializer, d: Value, slope: Value) -> Value:
 def repaired(s: Specializer, product: Value, d: Value) -> Value:
     unnamed = replace(product.type, places=frozenset(), known=None)
     return numeric.emit(s, numbers.repair, calls.Arguments([product, d]), [unnamed], view_of=product.type.places)[0]
+
+
+@handles(numbers.repair)
+def _repair(s: Specializer, product: Value, d: Value) -> Value | None:
+    return repaired(s, product, d) if s.backward else None
+
+
+@handles(slopes.finite_or_zero)
+def _finite_or_zero(s: Specializer, x: Value) -> Value | None:
+    if not s.backward:
+        return None
+    like = replace(x.type, places=frozenset(), known=None)
+    return numeric.emit(s, slopes.finite_or_zero, calls.Arguments([x]), [like], view_of=x.type.places)[0]
 
 
 @handles(numbers.mend)
