@@ -28,6 +28,7 @@ from s2sgrad import (
     jacobian,
     jvp,
     no_gradient,
+    register_gradient,
     stop_gradient,
     value_and_grad,
 )
@@ -501,3 +502,41 @@ def test_unseen_code_may_look_at_what_it_shares_with_the_function():
         return np.sum(data @ u) + 0 * best * calls
 
     assert_allclose(grad(f)(state), 2 * data.sum(0))
+
+
+def test_an_op_with_a_rule_may_not_read_a_source_from_a_global():
+    def scaled(value):
+        return SETTINGS["scale"] * value
+
+    def f(x):
+        SETTINGS["scale"] = x[0]
+        return scaled(x[1])
+
+    register_gradient(scaled)(lambda d, out, value: SETTINGS["scale"] * d)
+    with pytest.raises(TransformError, match="can read a value that depends on a source"):
+        grad(f)(X)
+
+
+def test_jacobian_draws_from_an_iterator_once():
+    assert_allclose(jacobian(lambda x, items: x * (2.0 in items))(X, iter([1.0, 2.0])), np.eye(4))
+
+
+class Solver:
+    def __init__(self, link):
+        self.w, self.k, self.last = X.copy(), 2.0, 0.0
+        self.step = link(self)
+
+    def energy(self):
+        self.last = self.k * self.w[0]
+        return np.sum(self.w**2) * self.k
+
+
+@pytest.mark.parametrize(
+    "link",
+    [lambda own: own.energy, lambda own: lambda: own.energy(), functools.partial(functools.partial, Solver.energy)],
+    ids=["method", "closure", "partial"],
+)
+def test_a_source_leads_back_to_itself_through_a_function(link):
+    gradient = grad(lambda solver: solver.last + solver.step() + solver.last)(Solver(link))
+    assert_allclose(gradient.w, 4 * X + [2, 0, 0, 0])
+    assert (gradient.k, gradient.last) == (np.sum(X**2) + X[0], 1.0)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import collections
 import contextlib
+import functools
 import sys
 import types
 import warnings
@@ -237,6 +238,8 @@ def _detached_leaf(leaf: Any) -> Any:
 
 def held_by(function: Any) -> Iterator[Any]:
     yield getattr(function, "__self__", None)
+    if isinstance(function, functools.partial):
+        yield from (*function.args, *function.keywords.values(), *held_by(function.func))
     for cell in getattr(function, "__closure__", None) or ():
         with contextlib.suppress(ValueError):  # the cell is empty
             yield cell.cell_contents

@@ -171,7 +171,8 @@ class _Exposure:
             return
         private = {place for place in written if not (place.escaped or place.is_global)}
         blind = [op for op in self.unseen if _is_taken_for_constant(op) and self._is_heeded(op)]
-        compiled = [op for op in self.unseen if op.rule is Role.CALL and not isinstance(op.args[0], Const)]
+        blind += [op for op in self.unseen if op.rule is Role.CALL and isinstance(op.args[0], Const)]  # users' rules
+        compiled = [op for op in self.unseen if op.rule is Role.CALL and op not in blind]
         for ops, places in ((blind, written), (compiled, private)):
             subjects = self._subjects(lambda place, type: place in places and heap.is_active(type))  # noqa: B023
             if subjects and (roots := self._roots(ops)) and self._reached(roots, list(subjects), Access.READ):
@@ -249,8 +250,6 @@ class _Exposure:
 
     def _may_run_code(self, op: Op) -> bool:
         """Our own helpers run only the functions that they are given."""
-        if self.heap.scripted and any(not self.heap.scripted.isdisjoint(arg.type.places) for arg in op.args):
-            return True
         if not op.effects.observable or not _is_ours(op.function):
             return op.effects.observable
         return any(callable(arg.type.constant) or arg.type.object_class in _CALLABLES for arg in op.args)
@@ -283,7 +282,8 @@ def _may_hold_floats(place: Place, type: Type) -> bool:
 
 
 def _is_ours(function: Any) -> bool:
-    return not isinstance(function, syntax.Method) and package_of(getattr(function, "__module__", None)) == "s2sgrad"
+    is_member = isinstance(function, (syntax.Method, syntax.Attribute))
+    return not is_member and package_of(getattr(function, "__module__", None)) == "s2sgrad"
 
 
 def _is_taken_for_constant(op: Op) -> bool:

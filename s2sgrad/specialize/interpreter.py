@@ -5,7 +5,7 @@ from __future__ import annotations
 import operator
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import lru_cache, partial
 from types import CellType, CodeType
 from typing import Any, NamedTuple
@@ -171,11 +171,18 @@ class Specializer(Builder):
         raise Unreachable
 
     def add(self, node: Node) -> None:
+        if self.heap.scripted and isinstance(node, Op) and self._runs_a_script(node):
+            node = replace(node, effects=replace(node.effects, observable=True))
         super().add(node)
         if self.tapes is not None and isinstance(node, Op):
             self.tapes.record(node)
         if self.attempts and isinstance(node, Op) and node.effects.raises:
             self.attempts[-1].record(node)
+
+    def _runs_a_script(self, op: Op) -> bool:
+        """Whether it looks into an iterator or another foreign value that may change, or run code, when it is read."""
+        scripted = op.effects.reads & self.heap.scripted
+        return op.rule is None and any(arg.type.may_be(FOREIGN) and scripted & arg.type.places for arg in op.args)
 
     def display(self, function: Any, cls: type, args: Sequence[Value], keys: Sequence[Any] | None = None) -> Value:
         made = super().display(function, cls, args, keys)

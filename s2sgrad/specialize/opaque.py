@@ -204,7 +204,6 @@ def _call_inactive(s: Specializer, function: Any, arguments: Arguments, writes: 
     if function == syntax.Method("__exit__") and issubclass(receiver.cls or object, libraries.NEVER_SUPPRESS):
         result = Const(None).type
     pure = isinstance(function, syntax.Attribute) or (not writes and libraries.module_of(function) == "_operator")
-    pure = pure and s.heap.scripted.isdisjoint(reached)
     changed = s.heap.write(place for place in reached if not is_frozen(place)) if writes else frozenset()
     effects = Effects(reads=reached, writes=changed, raises=True, observable=not pure)
     return s.emit(function, values, result, labels=arguments.labels, effects=effects)

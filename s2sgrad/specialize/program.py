@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -16,7 +16,7 @@ from s2sgrad.ir.nodes import UNDEFINED, Const, Effects, Op, Region, Role, Value
 from s2sgrad.ir.syntax import Scoped
 from s2sgrad.ir.types import ARRAY, FOREIGN, INERT, NUMBER, OBJECT, Known, Place, Type
 from s2sgrad.optimize.dead_code import drop_dead_code
-from s2sgrad.runtime.nests import Nest, parts_of
+from s2sgrad.runtime.nests import Nest, held_by, parts_of
 from s2sgrad.runtime.shadows import Field
 from s2sgrad.runtime.variables import anchor_of
 from s2sgrad.specialize import calls, containers, exposure, functions, state, variables
@@ -204,9 +204,7 @@ def _one_pass(request: Request, setting: Setting) -> tuple[Program, Specializer]
     if request.aliased:
         heap.escape(*outside)
         heap.note(setting, "shares_cells", heap.has_given_cells)
-    for place in list(heap.places.values()):  # only the table of adjoints knows that two such keys are one
-        if place.outside and place.outside.is_own_namespace and (place.written or place.outside.sight.active):
-            heap.escape(Type(OBJECT, places=frozenset({place})))
+    heap.escape(Type(OBJECT, places=frozenset(_with_two_names(setting))))
     if setting.nested:
         heap.share(result.type, *(param.type for param in params))
         if heap.clobbered:
@@ -223,6 +221,23 @@ def _one_pass(request: Request, setting: Setting) -> tuple[Program, Specializer]
     program.assignments, program.rebindings = s.named.assignments, s.rebindings
     program.outer = {} if request.wanted is None else request.wanted.outer
     return program, s
+
+
+def _with_two_names(setting: Setting) -> Iterator[Place]:
+    """The objects from outside whose fields only the table of adjoints can tell apart.
+
+    A nest may lead back to itself, which no check of overlap counts; and a dict may be its own `__dict__`.
+    """
+    for expression, sight in setting.signature.roots.items():
+        found: dict[int, set[Place]] = {}
+        for part in sight.parts(expression):
+            for place in filter(operator.attrgetter("outside"), part.places):
+                found.setdefault(id(place.outside.samples[0]), set()).add(place)
+        for places in found.values():
+            is_written = any(place.written for place in places)
+            is_namespace = any(place.outside.is_own_namespace for place in places)
+            if (is_written and len(places) > 1) or (is_namespace and (is_written or sight.active)):
+                yield from places
 
 
 def _parameter(s: Specializer, position: int, parameter: Parameter) -> Value:
@@ -260,13 +275,13 @@ def _taken_apart(s: Specializer, value: Value, sample: Any) -> Source | None:
 
 
 def _explode(s: Specializer, value: Value, sample: Any, budget: Any) -> Source:
-    """Read every leaf now. Raises `Unreachable` if there are too many, or one is an unusual array."""
+    """Read every leaf now. Raises `Unreachable` if there are too many, or their adjoints must be found by identity."""
     parts = parts_of(sample)
     if state.is_variable(value.type):
         anchor = _read_on_entry(s, value, ANCHOR, s.heap.load(value.type, ANCHOR))
         anchor.name = value.name
         return Source(anchor)
-    if value.type.kinds == ARRAY | FOREIGN and s.heap.is_active(value.type):
+    if (value.type.kinds == ARRAY | FOREIGN and s.heap.is_active(value.type)) or _may_lead_back(value, sample):
         raise Unreachable
     if parts is None:
         return Source(value)
@@ -282,6 +297,12 @@ def _explode(s: Specializer, value: Value, sample: Any, budget: Any) -> Source:
             leaf.name = str(key)
         found[key] = _explode(s, leaf, parts[key], budget)
     return Source(value, found)
+
+
+def _may_lead_back(leaf: Value, sample: Any) -> bool:
+    """Whether it is a method or a closure that may hold another part of the source, as in `self.step = self.euler`."""
+    held = held_by(sample) if leaf.type.only(OBJECT) and parts_of(sample) is None else ()
+    return any(isinstance(each, np.ndarray) or parts_of(each) is not None for each in held)
 
 
 def _read_on_entry(s: Specializer, holder: Value, key: Hashable, type: Type) -> Value:
