@@ -183,7 +183,7 @@ class Writer:
         return [self.fill(f"with {manager}:", scope, 0), *self.block(scope.inner())] if manager else self.simple(scope)
 
     def loop_body(self, scope, nests=False):
-        """Most faults need several things in one loop, so a body has a chance of each. With `nests`, one is compound."""
+        """Most faults need several things in one loop, so a body has a chance of each. `nests` adds control flow."""
         chances = {self.recurrence: 0.7, self.use: 0.4 * bool(self.topics), self.statement: 0.6 * (self.budget > 0)}
         chances[functools.partial(self.simple, topical=1)] = 0.6 * bool(self.topics)
         chances[self.random.choice([self.while_loop, self.while_loop, self.attempt, self.leave])] = 0.5 * nests
