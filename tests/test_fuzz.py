@@ -5,10 +5,12 @@ For more programs, run `python -m fuzzing --seeds 0:10000` in this directory. It
 
 import pytest
 from fuzzing import judge as judging
-from fuzzing.campaign import case_of, report
+from fuzzing.campaign import Worker, case_of, report
 from fuzzing.judge import Case, judge
 from fuzzing.oracle import Unfit
 from fuzzing.shrinking import shrink
+
+from s2sgrad.native import kernel
 
 BATCHES = 8
 PROGRAMS_IN_A_BATCH = {
@@ -55,3 +57,32 @@ def test_a_failing_program_is_shrunk(monkeypatch):
         "def f(s1, i2):\n    for i3 in range(2):\n        s1 = s1 * 2.0\n    return stop_gradient(-s1) * 2.0\n", 1
     )
     assert "for" not in shrink(case, judge(case))[0].text
+
+
+def test_the_judge_notices_a_value_that_is_kept_from_an_earlier_call(monkeypatch):
+    first = {}
+    monkeypatch.setitem(judging.NAMES, "stop_gradient", lambda value: first.setdefault("value", value))
+    case = Case(
+        "def f(s1, i2):\n    return s1 * stop_gradient(Base.rate)\n", seed=1, transform="value_and_grad", churn=0.0
+    )
+    fault = judge(case)
+    assert fault.kind == "value" and "call 1" in fault.detail
+
+
+def test_a_kernel_that_fails_to_compile_is_a_fault(monkeypatch):
+    jit = kernel._jit
+    monkeypatch.setenv("S2SGRAD_CACHE", "off")
+    monkeypatch.setattr(kernel, "_jit", lambda function: jit(lambda: None))
+    text = "def f(s1, v2, i3):\n    for i4 in range(20):\n        s1 = np.sin(s1) * v2[i3]\n    return s1\n"
+    assert judge(Case(text, seed=1, backend="numba")).kind.startswith("warned: a kernel's loops run in Python")
+
+
+def test_a_worker_goes_on_after_a_crash():
+    worker = Worker(cap=600)
+    assert worker.judge(Case("import os\nos._exit(3)\n", seed=1)).kind == "crash"
+    assert worker.judge(Case("def f(s1, i2):\n    return s1 * i2\n", seed=1)) is None
+    worker.stop()
+
+
+def test_a_program_that_does_not_end_is_a_fault():
+    assert Worker(cap=0.1).judge(Case("import threading\nthreading.Event().wait()\n", seed=1)).kind == "hang"

@@ -3,6 +3,7 @@
 import argparse
 import collections
 import os
+import signal
 import sys
 import time
 
@@ -81,6 +82,7 @@ def run(options, tally):
 def main():
     options, tally = parse(), Tally()
     os.environ["S2SGRAD_CACHE"] = "off"
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit("stopped early"))  # so that the totals are printed
     sys.stdout.reconfigure(line_buffering=True)
     print(f"{options.mode} mode on {options.backend}, with {os.path.dirname(s2sgrad.__file__)}")
     try:

@@ -32,7 +32,7 @@ LIMITS = (
     "this view and its base are used across a write.*broadcast_arrays",
 )
 """Patterns for the refusals that the manual lists. Any other refusal is a fault."""
-WARNINGS = r".* encountered in |.*checkpoint"
+WARNINGS = r".* encountered in |a checkpoint saves little memory"
 """The warnings that a derivative may give. Any other is a fault, such as that of a kernel which fails to compile."""
 _files = itertools.count()
 

@@ -78,7 +78,7 @@ class Reference:
         args, numbers = call.prepare(self.plain), np.random.default_rng(call.numbers_seed + 1)
         shapes = {path: np.shape(leaf) for path, leaf in leaves(args).items() if path[0] in self.sources}
         self.transcript.answers.clear()
-        with np.errstate(all="raise", under="ignore"):
+        with np.errstate(all="raise", under="ignore", over="ignore"):
             value, printed = outcome(self.plain["f"], args)
         expected = Expected(call, value, printed, calls.state(self.plain, args))
         if value is ValueError:

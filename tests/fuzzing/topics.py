@@ -82,11 +82,12 @@ BUILTINS = Topic(
 )
 
 # data  a constant array of 4 integers or Booleans of any dtype, near the ends of the narrow ones
+# datum  an element of such an array, or a zero of Python's
 NARROW_DATA = Topic(
     "narrow data",
     expressions={
         "s": [
-            *["({S} * 0.01 * {DATA}[{i}])"] * 2,
+            *["({S} * 0.01 * {DATA}[{i}])", "({S} * 0.01 * ({DATUM} + {DATA}[{i}]))"] * 2,
             *("({data} @ {v} / 256)", "(np.dot({v}, {data}) / 256)", "(({S} * 1.0 - {DATA}[{i}]) / 256)"),
             *("(np.polyval({data}, np.tanh({v}))[{i}] / 256)", "np.average({v}, weights={data} | True)"),
             *("({s} * 0.01 * {data}.sum())", "({s} * ({DATA}[{i}] // 64 / 2))"),
@@ -109,15 +110,23 @@ NARROW_DATA = Topic(
         ],
         "i": ["(int({DATA}[{i}]) % 4)", "({DATA}[{i}] & 3)"],
         "c": ["{DATA}[{i}] > 100", "{DATA}[{i}] < {DATA}[{i}]", "{DATA}[{i}]"],
+        "datum": ["0", "0.0", "{DATA}[{i}]"],
         "data": [
             *("({data} + {DATA})", "({DATA} * {last})", "{DATA}[::-1]", "(~{DATA})", "{DATA}.astype('uint8')"),
             *("np.array([100, -128, 7, 127], 'int8')", "({V} > {k})", "np.array([True, False, True, True])"),
         ],
     },
-    statements=["{DATA}[{i}] = {first}[{i}]", "{DATA}[:] = {first} + {first}[::-1]", "{!data} = {data}"],
-    literals={"data": "np.array([200, 130, 3, 255], 'uint8')"},
+    statements=[
+        "{DATA}[{i}] = {first}[{i}]",
+        "{DATA}[:] = {first} + {first}[::-1]",
+        "{!data} = {data}",
+        *("{!datum} = {DATA}[{i}]", "{!datum} += {DATA}[{i}]") * 2,
+    ],
+    loops=[("{DATA}", "datum"), *[("range(4)", "i")] * 2],
+    literals={"data": "np.array([200, 130, 3, 255], 'uint8')", "datum": "0"},
+    readings={"datum": "0.01 * ({0} + {0})"},
     parameters=("data",),
-    variables=("data",),
+    variables=("data", "datum"),
 )
 
 # stamps  a constant array of 4 `int64` too large for a float to hold          stamp  one of those, or a float
