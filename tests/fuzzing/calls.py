@@ -98,12 +98,14 @@ class _Arguments:
     """Has a method for each kind of parameter."""
 
     def __init__(self, call, module, wrap):
-        self.call, self.module, self.wrap, self.made = call, module, wrap, {}
+        self.call, self.module, self.wrap, self.made, self.constants = call, module, wrap, {}, {}
         self.numbers = np.random.default_rng(call.numbers_seed)
 
     def make(self, name):
-        self.name = name
-        self.made[kind_of(name)] = made = getattr(self, kind_of(name))()
+        self.name, kind = name, kind_of(name)
+        self.made[kind] = made = getattr(self, kind)()
+        if kind in ("flags", "buffer", "labels", "counts", "data"):
+            self.constants[kind] = made
         return made
 
     def pick(self, what, *options):
@@ -216,14 +218,14 @@ class _Arguments:
         return self.pick("sharing", through_memory, scratch.copy(), scratch, scratch[::-1], through_memory[::-1])
 
     def steps(self):
-        return self._disturbances(range(self.pick("length", 3, 4, 1, 0)))
+        return _disturbances(range(self.pick("length", 3, 4, 1, 0)), self.module, self.constants)
 
     def hook(self):
-        steps = self._disturbances(itertools.cycle(range(4)))
+        steps = _disturbances(itertools.cycle(range(4)), self.module, self.constants)
         return self.pick("class", functools.partial(next, steps), steps.__next__)
 
     def manager(self):
-        steps = self._disturbances(itertools.cycle(range(4)))
+        steps = _disturbances(itertools.cycle(range(4)), self.module, self.constants)
         reusable = self.module["Stepping"](steps)
 
         @contextlib.contextmanager
@@ -233,16 +235,17 @@ class _Arguments:
 
         return self.pick("class", reusable, for_one_use())
 
-    def _disturbances(self, steps):
-        """Before each step, change the arguments that are no sources, and the surroundings."""
-        for step in steps:
-            self.module["events"].append(step)
-            self.module["gain"] = self.module["Base"].rate = 0.5 + step / 4
-            for kind, argument in self.made.items():
-                if kind == "flags":
-                    argument.on, argument.level = not argument.on, step
-                elif kind == "buffer":
-                    argument[:] = np.asarray(argument)[::-1] * 0.5 + 0.3
-                elif kind in ("labels", "counts", "data"):
-                    argument[:] = [*argument[1:], argument[0]]
-            yield step
+
+def _disturbances(steps, module, constants):
+    """Before each step, change the surroundings, and the arguments that never hold a value with a gradient."""
+    for step in steps:
+        module["events"].append(step)
+        module["gain"] = module["Base"].rate = 0.5 + step / 4
+        for kind, argument in constants.items():
+            if kind == "flags":
+                argument.on, argument.level = not argument.on, step
+            elif kind == "buffer":
+                argument[:] = np.asarray(argument)[::-1] * 0.5 + 0.3
+            else:
+                argument[:] = [*argument[1:], argument[0]]
+        yield step

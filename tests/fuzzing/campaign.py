@@ -4,6 +4,7 @@ import contextlib
 import gc
 import multiprocessing
 import random
+import signal
 import time
 
 from fuzzing.judge import Case, Fault, judge
@@ -67,6 +68,7 @@ class Worker:
 
 def _serve(pipe, other_end):
     other_end.close()
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
     gc.set_threshold(50_000)  # the default spends a seventh of the time on collections
     while True:
         try:

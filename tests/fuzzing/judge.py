@@ -30,8 +30,9 @@ LIMITS = (
     "the global `store` carries a value that depends on a source",
     "a value of type Doubled meets a value that depends on a source",
     "this view and its base are used across a write.*broadcast_arrays",
+    r"this runs code that was made before the call.*(store\[|\.shared)",
 )
-"""Patterns for the refusals that the manual lists. Any other refusal is a fault."""
+"""Patterns for the refusals that the manual lists, followed by the program. Any other refusal is a fault."""
 WARNINGS = r".* encountered in |a checkpoint saves little memory"
 """The warnings that a derivative may give. Any other is a fault, such as that of a kernel which fails to compile."""
 _files = itertools.count()
@@ -233,7 +234,7 @@ def judge(case):
         trial = Trial(load(code, NAMES), {n: n for n in wrt}, options, points)
         warnings.simplefilter("always")
         warnings.filterwarnings("ignore", WARNINGS)
-        fault = _fault_of(getattr(trial, case.mode), transform)
+        fault = _fault_of(getattr(trial, case.mode), transform, case.text)
         if warned and fault is None:
             fault = Fault(f"warned: {_gist(warned[0].message)}", str(warned[0].message))
         return fault and Fault(
@@ -241,13 +242,13 @@ def judge(case):
         )
 
 
-def _fault_of(check, transform):
+def _fault_of(check, transform, text):
     try:
         check(transform)
     except Mismatch as mismatch:
         return Fault(*mismatch.args)
     except s2sgrad.TransformError as error:
-        if re.match("|".join(LIMITS), str(error), re.DOTALL):
+        if re.match("|".join(LIMITS), f"{error}\n{text}", re.DOTALL):
             raise RefusedByDesign(_gist(error)) from None
         return Fault(f"refused: {_gist(error)}", str(error))
     except Exception as error:
