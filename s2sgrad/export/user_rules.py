@@ -11,7 +11,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from s2sgrad.export import scripts
-from s2sgrad.rules.registry import REGISTRY, Custom, Standing, UsersRules, entry_for, rules_of
+from s2sgrad.rules.registry import REGISTRY, Custom, Entry, Standing, UsersRules, entry_for, rules_of
 from s2sgrad.runtime.reach import Reach
 
 Packed = tuple[Any, bytes | None, bool]
@@ -45,7 +45,7 @@ def _dumped(rules: UsersRules) -> bytes | None:
 def adopt(received: Iterable[Packed]) -> None:
     """This process keeps the rules that it registered itself, unless the sender had overridden those of an import."""
     for op, rules, overrides in _importable(received):
-        entry = Custom(op=op)  # with no rule, it is an error to differentiate the op
+        entry: Entry = Custom(op=op)  # with no rule, it is an error to differentiate the op
         with contextlib.suppress(*_MISSING_HERE):
             entry = entry if rules is None else entry_for(op, pickle.loads(rules))
         standing = REGISTRY.standing_of(op)

@@ -46,8 +46,8 @@ def of_value(s: Specializer, value: Value, *, on_entry: bool) -> Sample | None:
         (place,) = value.type.places
         held = [each for each in s.heap.reachable([value.type]) if each.cls is not np.ndarray and not is_frozen(each)]
         if place.outside is not None and (on_entry or not any(each.written or each.escaped for each in held)):
-            paths = (path for root, sight in signature.roots.items() for path in sight.paths(root))
-            spelling = next((spelling for spelling, each in paths if each is place), None)
+            parts = (part for part in signature.parts() if place in part.places and not part.is_walked)
+            spelling = next((part.expression for part in parts), None)
             return None if spelling is None else Sample(place.outside.samples[0], spelling)
     maker = _Maker(s)
     try:
