@@ -76,7 +76,7 @@ def _compute(r: Reverser, op: Op) -> None:
     if r.storage.in_table(op.result) and len(array_places(op.result.type)) > 1:  # a view leaves nothing to do
         copied = r.s.emit(shadows.is_copy, [op.result, op.args[0]], BOOL)
         reached = copied if is_constant(reached, True) else r.s.emit(syntax.both, [reached, copied], BOOL)
-    if gate is not None and (op.rule.overflows or not is_constant(reached, True)):  # a new run of products starts
+    if gate is not None and (op.rule.overflows or op.rule.selects or not is_constant(reached, True)):  # a new run
         adjoints, gate = [Adjoint(r.repaired(adjoints[0].value, gate), reached)], None
 
     def undo_reached() -> None:
