@@ -12,7 +12,7 @@ from s2sgrad.emit.names import Names, is_name
 from s2sgrad.emit.references import References, dotted, variable
 from s2sgrad.ir import syntax
 from s2sgrad.ir.nodes import Const, Node, Op, Value, is_constant
-from s2sgrad.ir.types import NUMBER
+from s2sgrad.ir.types import BOOL, NUMBER
 from s2sgrad.runtime.nests import stop_gradient
 
 with warnings.catch_warnings():
@@ -135,6 +135,11 @@ def negation(test: ast.expr) -> ast.expr:
     return ast.UnaryOp(ast.Not(), test)
 
 
+def _from(op: Op, expression: ast.expr) -> ast.expr:
+    vars(expression).setdefault(ORIGIN, op.origin)
+    return expression
+
+
 class Expressions:
     def __init__(self, inlining: Inlining, names: Names, references: References) -> None:
         self.inlining, self.names, self.references = inlining, names, references
@@ -146,24 +151,31 @@ class Expressions:
         return variable(self.names.of[value]) if made is None else self.node(made)
 
     def test(self, value: Value) -> ast.expr:
+        """An expression with the same truth."""
         made = self.inlining.inlined.get(value)
+        if isinstance(made, Op) and made.function is operator.not_:
+            return _from(made, negation(self.test(made.args[0])))
         return self.value(made.args[0] if isinstance(made, Op) and made.function is bool else value)
+
+    def _negated(self, value: Value) -> ast.expr:
+        """`not value`. Two negations cancel only in a test, since they make a `bool` of anything."""
+        test = self.test(value)
+        return ast.UnaryOp(ast.Not(), test) if isinstance(test, ast.UnaryOp) else negation(test)
 
     def node(self, node: Node) -> ast.expr:
         if isinstance(node, Op):
-            expression = self._op(node.function, node.args, node)
-            vars(expression).setdefault(ORIGIN, node.origin)
-            return expression
+            return _from(node, self._op(node.function, node.args, node))
         then, otherwise = (arm.results[0] for arm in node.regions)
         return self._conditional(node.args[0], then, otherwise)
 
     def _conditional(self, condition: Value, then: Value, otherwise: Value) -> ast.expr:
-        if otherwise is condition or (is_constant(otherwise, False) and then.type.is_boolean):
+        is_bool = condition.type.dtypes == BOOL.dtypes  # `and` and `or` would hand on a NumPy Boolean as it is
+        if otherwise is condition or (is_bool and is_constant(otherwise, False) and then.type.is_boolean):
             return ast.BoolOp(ast.And(), [self.value(condition), self.value(then)])
-        if then is condition or (is_constant(then, True) and otherwise.type.is_boolean):
+        if then is condition or (is_bool and is_constant(then, True) and otherwise.type.is_boolean):
             return ast.BoolOp(ast.Or(), [self.value(condition), self.value(otherwise)])
         if is_constant(then, False) and is_constant(otherwise, True):
-            return negation(self.test(condition))
+            return self._negated(condition)
         chosen = self.value(then)
         test = self.test(condition)
         if isinstance(chosen, ast.IfExp) and isinstance(test, ast.Name) and ast.dump(chosen.test) == ast.dump(test):
@@ -221,7 +233,7 @@ class Expressions:
         if function is syntax.choose:
             return self._conditional(*args)
         if function is operator.not_:
-            return negation(self.test(args[0]))
+            return self._negated(args[0])
         if function is syntax.same or function is stop_gradient:
             return self.value(args[0])
         key = id(function)

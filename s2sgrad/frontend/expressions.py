@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable
+from functools import partial
+from types import CodeType
 from typing import Any
 
 import gast
@@ -40,6 +42,8 @@ _COMPARISONS = {
     gast.Is: operator.is_,
     gast.IsNot: operator.is_not,
 }
+_MOST_NESTED = 8
+"""How many links of a chain of `and`, `or` or comparisons may lie one inside the other."""
 
 
 def lower(w: Writer, node: Syntax) -> Operand:
@@ -99,7 +103,7 @@ def condition(w: Writer, node: Syntax) -> Operand:
     """The truth of an expression, as a Boolean."""
     if isinstance(node, gast.BoolOp):
         return _short_circuit(w, node, node.values, condition)
-    return w.call(node, operator.truth, lower(w, node))
+    return w.call(node, syntax.is_true, lower(w, node))
 
 
 def assign(w: Writer, target: Syntax, value: Operand) -> None:
@@ -128,6 +132,12 @@ def make_function(w: Writer, node: Syntax) -> Operand:
     code = w.definition.nested_code(node)
     if code is None:  # CPython found that this cannot be reached
         return Literal(None)
+    return closure(w, node, code, defaults, keyword_defaults)
+
+
+def closure(
+    w: Writer, node: Syntax, code: CodeType, defaults: list[Operand], keyword_defaults: dict[str, Operand]
+) -> Operand:
     if not w.variables.keys() >= set(code.co_freevars):
         return w.refuse(node, "this definition reads a type parameter", "Remove the type parameter from its body.")
     captured = [w.variables[name] for name in code.co_freevars]
@@ -202,26 +212,48 @@ def _select(
 
 
 def _short_circuit(w: Writer, node: Syntax, values: list[Syntax], each: Callable[[Writer, Syntax], Operand]) -> Operand:
+    if len(values) > _MOST_NESTED:  # `and` and `or` are associative, so a long chain can be folded in half
+        halves = values[: len(values) // 2], values[len(values) // 2 :]
+        values = [gast.copy_location(gast.BoolOp(node.op, half), node) for half in halves]
     first = each(w, values[0])
     if len(values) == 1:
         return first
     arms = [lambda: _short_circuit(w, node, values[1:], each), lambda: first]
     return _select(
-        w, node, w.call(node, operator.truth, first), *(arms if isinstance(node.op, gast.And) else arms[::-1])
+        w, node, w.call(node, syntax.is_true, first), *(arms if isinstance(node.op, gast.And) else arms[::-1])
     )
 
 
 def _comparison(w: Writer, node: Syntax, left: Operand, ops: list[Syntax], operands: list[Syntax]) -> Operand:
     right = lower(w, operands[0])
-    if isinstance(ops[0], (gast.In, gast.NotIn)):
-        result = w.call(node, operator.contains, right, left)
-        result = w.call(node, operator.not_, result) if isinstance(ops[0], gast.NotIn) else result
-    else:
-        result = w.call(node, _COMPARISONS[type(ops[0])], left, right)
+    result = _compare(w, node, ops[0], left, right)
     if len(ops) == 1:
         return result
-    holds = w.call(node, operator.truth, result)
-    return _select(w, node, holds, lambda: _comparison(w, node, right, ops[1:], operands[1:]), lambda: result)
+    holds = w.call(node, syntax.is_true, result)
+    if len(ops) <= _MOST_NESTED:
+        return _select(w, node, holds, lambda: _comparison(w, node, right, ops[1:], operands[1:]), lambda: result)
+    outcome, going, latest = w.fresh(), w.fresh(), w.fresh()  # a long chain is a row of branches, and not a nest
+
+    def note(result: Operand, holds: Operand, right: Operand) -> None:
+        for variable, value in ((outcome, result), (going, holds), (latest, right)):
+            w.assign(node, variable, value)
+
+    def link(op: Syntax, operand: Syntax) -> None:
+        left, right = w.read(node, latest), lower(w, operand)
+        result = _compare(w, node, op, left, right)
+        note(result, Literal(False) if operand is operands[-1] else w.call(node, syntax.is_true, result), right)
+
+    note(result, holds, right)
+    for op, operand in zip(ops[1:], operands[1:], strict=True):
+        w.branch(node, w.read(node, going), partial(link, op, operand))
+    return w.read(node, outcome)
+
+
+def _compare(w: Writer, node: Syntax, op: Syntax, left: Operand, right: Operand) -> Operand:
+    if not isinstance(op, (gast.In, gast.NotIn)):
+        return w.call(node, _COMPARISONS[type(op)], left, right)
+    result = w.call(node, operator.contains, right, left)
+    return w.call(node, operator.not_, result) if isinstance(op, gast.NotIn) else result
 
 
 def _call(w: Writer, node: Syntax) -> Operand:

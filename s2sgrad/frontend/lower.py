@@ -1,7 +1,9 @@
 """Lower the statements of a function to the core language."""
 
 from __future__ import annotations
+import __future__
 
+import ast
 import builtins
 import operator
 import sys
@@ -197,12 +199,35 @@ class _Statements:
         w = self.w
         decorators = [lower(w, decorator) for decorator in node.decorator_list]
         value = expressions.make_function(w, node)
+        if isinstance(node, gast.FunctionDef) and (annotations := _annotations(node)):
+            self.annotate(node, value, annotations)
         if isinstance(node, gast.ClassDef):
             build = w.call(node, partial, Literal(builtins.__build_class__), value, Literal(node.name))
             value = expressions.call_with(w, node, build, node.bases, node.keywords)
         for decorator in reversed(decorators):
             value = w.call_value(node, decorator, [value], [None])
         w.assign_name(node, node.name, value)
+
+    def annotate(self, node: Syntax, function: Operand, annotations: dict[str, Syntax]) -> None:
+        """Most inner functions are inlined and never made, so their annotations are not evaluated either."""
+        w, code = self.w, self.w.definition.code
+
+        def evaluate(annotation: Syntax) -> Operand:
+            if code.co_flags & __future__.annotations.compiler_flag:
+                return Literal(ast.unparse(gast.gast_to_ast(annotation)))
+            return lower(w, annotation.value if isinstance(annotation, gast.Starred) else annotation)
+
+        def write() -> None:
+            if (lazy := w.definition.annotating_code(node)) is not None:
+                attribute, given = "__annotate__", expressions.closure(w, node, lazy, [], {})
+            else:
+                parts = [
+                    part for name, each in annotations.items() for part in (Literal(w.mangle(name)), evaluate(each))
+                ]
+                attribute, given = "__annotations__", w.call(node, syntax.make_dict, *parts)
+            w.call(node, python.annotate, function, Literal(attribute), given)
+
+        w.branch(node, w.call(node, syntax.is_observed, function), write)
 
     def imports(self, node: Syntax) -> None:
         w = self.w
@@ -372,7 +397,7 @@ class _Statements:
         def on_error() -> None:
             error = self.caught[-1]
             details = w.call(node, type, error), error, w.attribute(node, error, "__traceback__")
-            suppressed = w.call(node, operator.truth, w.call_method(node, manager, "__exit__", *details))
+            suppressed = w.call(node, syntax.is_true, w.call_method(node, manager, "__exit__", *details))
             w.branch(node, suppressed, list, lambda: w.call(node, syntax.throw, error))
             w.assign(node, clean, Literal(False))
 
@@ -380,6 +405,14 @@ class _Statements:
             w.branch(node, w.read(node, clean), lambda: w.call_method(node, manager, "__exit__", *[Literal(None)] * 3))
 
         self.with_cleanup(node, body, on_error, after, manager)
+
+
+def _annotations(function: Syntax) -> dict[str, Syntax]:
+    given = function.args
+    parameters = [*given.args, *given.posonlyargs, given.vararg, *given.kwonlyargs, given.kwarg]
+    found = {each.id: each.annotation for each in parameters if each is not None} | {"return": function.returns}
+    is_generic = bool(getattr(function, "type_params", None))  # its annotations read variables of a hidden scope
+    return {} if is_generic else {name: annotation for name, annotation in found.items() if annotation is not None}
 
 
 def _always_jumps(statements: list[Syntax]) -> bool:

@@ -12,6 +12,7 @@ from s2sgrad.frontend.core import Literal, Operand
 from s2sgrad.frontend.expressions import lower
 from s2sgrad.frontend.writer import Syntax, Writer
 from s2sgrad.ir import syntax
+from s2sgrad.rules.containers import as_built_in
 from s2sgrad.runtime import python
 
 Then = Callable[[], object]
@@ -19,11 +20,15 @@ Part = tuple[Syntax, Callable[[], Operand] | None, Callable[[], Operand]]
 """A pattern, the test that its subject exists, and its subject."""
 
 
+def _is_wildcard(pattern: Syntax) -> bool:
+    return isinstance(pattern, (gast.MatchStar, gast.MatchAs)) and pattern.name is None
+
+
 def match(w: Writer, pattern: Syntax, subject: Operand, then: Then) -> None:
     """Write `then` where the subject has matched. A failure falls through."""
 
     def provided(test: Operand, then: Then) -> None:
-        w.branch(pattern, w.call(pattern, operator.truth, test), then)
+        w.branch(pattern, w.call(pattern, syntax.is_true, test), then)
 
     def match_all(parts: list[Part], then: Then) -> None:
         if not parts:
@@ -70,11 +75,35 @@ def match(w: Writer, pattern: Syntax, subject: Operand, then: Then) -> None:
                 item = partial(w.call, pattern, operator.getitem, items)
                 match_all([(p, None, partial(item, Literal(i))) for i, p in enumerate(pattern.patterns)], then)
 
-            provided(w.call(pattern, python.fits_sequence, subject, count, star), match_items)
+            def pick_items() -> None:
+                """Around `*_`, Python subscripts the subject instead of unpacking it."""
+                places = [i if i < star.value else i - count.value for i in range(count.value)]
+                parts: list[Part] = [
+                    (p, None, partial(pick, i))
+                    for i, p in zip(places, pattern.patterns, strict=True)
+                    if not _is_wildcard(p)
+                ]
+                match_all(parts, then)
+
+            def pick(place: int) -> Operand:
+                index = (
+                    Literal(place)
+                    if place >= 0
+                    else w.call(pattern, operator.add, w.call(pattern, len, subject), Literal(place))
+                )
+                return w.call(pattern, operator.getitem, subject, index)
+
+            skips = star.value is not None and _is_wildcard(pattern.patterns[star.value])
+            provided(w.call(pattern, python.fits_sequence, subject, count, star), pick_items if skips else match_items)
         case gast.MatchMapping():
             keys = [lower(w, key) for key in pattern.keys]
+            entries = w.call(pattern, as_built_in, subject)  # Python asks `get`, and never `__getitem__`
             parts: list[Part] = [
-                (inner, on_subject(operator.contains, key), on_subject(operator.getitem, key))
+                (
+                    inner,
+                    partial(w.call, pattern, operator.contains, entries, key),
+                    partial(w.call, pattern, operator.getitem, entries, key),
+                )
                 for key, inner in zip(keys, pattern.patterns, strict=True)
             ]
 

@@ -6,13 +6,14 @@ import ast
 import linecache
 import os
 import re
-import threading
+import sys
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import lru_cache
 from importlib.util import decode_source
+from itertools import pairwise
 from pathlib import Path
 from types import CodeType
 from typing import Any
@@ -21,10 +22,12 @@ import gast
 
 from s2sgrad.errors import GENERATED, Span
 from s2sgrad.frontend.staleness import Site, best_match, first_line, inner_codes, parse
+from s2sgrad.runtime.locks import fork_safe_lock
 
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _ANONYMOUS = {"Lambda": "<lambda>", "GeneratorExp": "<genexpr>"}
 _LONG_FILE = 400
+_FRAMES_TO_SPARE = 64
 _BLOCK_BREAK = re.compile(r"\n\n(?=\S)")
 _IMPORT_LINE = re.compile(r"\n(?:import |from \S+ import )(?:\([^)]*\)|.*)")
 
@@ -57,10 +60,11 @@ class Definition:
     def span(self, node: Any) -> Span:
         """Where a node stands. One that runs over several lines is marked to the end of the first."""
         line, start, last_line, end = _extent(node) or self._found.extent
-        text = self._found.file.lines[line - 1]
-        marked = text[:end] if last_line == line else text.rstrip()
-        start, end = len(_decode(text[:start])), len(_decode(marked))
-        return Span(self.code.co_filename, line, self.code.co_name, text.decode(), start, end)
+        encoded, text = self._found.file.lines[line - 1], self._found.file.decoded[line - 1]
+        end = end if last_line == line else len(encoded.rstrip())
+        if len(text) != len(encoded):
+            start, end = len(_decode(encoded[:start])), len(_decode(encoded[:end]))
+        return Span(self.code.co_filename, line, self.code.co_name, text, start, end)
 
     def text(self, node: Any) -> str:
         """The source of a node on one line, without its comments."""
@@ -79,11 +83,19 @@ class Definition:
             return match[1] if match else None
         return codes[0] if codes else None
 
+    def annotating_code(self, node: Any) -> CodeType | None:
+        """From Python 3.14, a function in this one has code that evaluates its annotations on demand."""
+        own, codes = self.nested_code(node), [each for each in self.code.co_consts if isinstance(each, CodeType)]
+        before = next((first for first, second in pairwise(codes) if second is own), None)
+        return before if before is not None and before.co_name == "__annotate__" else None
+
 
 def find_definition(code: CodeType, namespace: Mapping[str, Any]) -> Definition:
     """The definition of `code`, whose globals are `namespace`. Raises `SourceUnavailable`."""
     key = id(code)
-    found = _found.get(key) or _search(code, namespace)
+    if (found := _found.get(key)) is None:
+        with _room_for_long_expressions():
+            found = _search(code, namespace)
     with _cache_lock:
         if key not in _found:
             _found[key] = found
@@ -116,10 +128,25 @@ class _Found:
 # By `id`, because code objects from different files can be equal.
 _found: dict[int, _Found] = {}
 _definitions: weakref.WeakValueDictionary[int, Definition] = weakref.WeakValueDictionary()
-_cache_lock = threading.RLock()
+_cache_lock = fork_safe_lock()
 
 RECEIVED: dict[str, None] = {}
 """Texts that came in pickles, for functions that were sent from another process as bytecode."""
+
+
+@contextmanager
+def _room_for_long_expressions() -> Iterator[None]:
+    """The tree of a sum is as deep as it has terms, and what copies, converts and compiles trees is recursive.
+
+    Python compiles a few times as many terms as its recursion limit, and copying takes several frames for each.
+    """
+    with _cache_lock:
+        limit = sys.getrecursionlimit()
+        sys.setrecursionlimit(min(_FRAMES_TO_SPARE * limit, 2**31 - 1))
+        try:
+            yield
+        finally:
+            sys.setrecursionlimit(limit)
 
 
 def _search(code: CodeType, namespace: Mapping[str, Any]) -> _Found:
@@ -221,6 +248,7 @@ class _File:
     def __init__(self, text: str) -> None:
         self._text = text.encode()
         self.lines = self._text.split(b"\n")
+        self.decoded = text.split("\n")
         self._statements = [(statement, frozenset(_imports(statement))) for statement in parse(text).body]
         self._imports = frozenset(name for _, names in self._statements for name in names)
 

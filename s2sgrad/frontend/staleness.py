@@ -7,13 +7,14 @@ import ast
 import copy
 import inspect
 import sys
-import threading
 import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from types import CodeType, SimpleNamespace
 from typing import Any
+
+from s2sgrad.runtime.locks import fork_safe_lock
 
 _SCRATCH_FILE = "<s2sgrad source check>"
 _SCRATCH_NAME = "<twin>"
@@ -25,7 +26,7 @@ _KIND_FLAGS = (
     | inspect.CO_COROUTINE
     | inspect.CO_ASYNC_GENERATOR
 )
-_compiler_lock = threading.RLock()
+_compiler_lock = fork_safe_lock()
 
 
 @dataclass(frozen=True)

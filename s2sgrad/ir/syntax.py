@@ -63,6 +63,11 @@ def is_true(condition: Any) -> Any:
     return bool(condition)
 
 
+def is_observed(function: Any) -> bool:
+    """Whether a function that was just made is ever used other than by calling it where the compiler can see."""
+    return True
+
+
 def choose(condition: Any, chosen: Any, otherwise: Any) -> Any:
     return chosen if condition else otherwise
 

@@ -6,11 +6,13 @@ import functools
 import logging
 import math
 import operator
+import sys
 import warnings
 from typing import Any
 
 from s2sgrad.rules.define import composite, cut, peek, structural
 from s2sgrad.rules.samples import call, normal
+from s2sgrad.runtime.python import with_value
 
 MISSING: Any = type("Missing", (), {})
 THREE = [normal(), normal(), normal()]
@@ -22,6 +24,8 @@ cut(ord, pure=True, numeric=True)
 
 @structural(sum, samples=[*SEQUENCES, call(normal(3, 2), normal())])
 def sum_(iterable: Any, /, start: Any = 0) -> Any:
+    if isinstance(start, (str, bytes)):
+        raise TypeError("sum() can't sum strings [use ''.join(seq) instead]")
     total = start
     for item in iterable:
         total = total + item
@@ -39,10 +43,15 @@ def prod(iterable: Any, /, *, start: Any = 1) -> Any:
 @structural(math.fsum, samples=SEQUENCES)
 def fsum(iterable: Any, /) -> Any:
     items = list(iterable)
-    rough = sum(items, 0.0)
-    return float(peek(math.fsum, items)) + float(
-        rough - float(peek(float, rough))
-    )  # the exact sum, with the plain one's slope
+    exact, rough = float(peek(math.fsum, items)), 0.0
+    for item in items:
+        rough += float(item)
+    return with_value(rough, exact)
+
+
+def unchanged(d: Any) -> Any:
+    """The slope of `with_value` in its estimate."""
+    return d
 
 
 @structural(any, samples=SEQUENCES)
@@ -61,7 +70,7 @@ def all_(iterable: Any, /) -> bool:
     return True
 
 
-def _extreme(beats: Any, items: Any, key: Any, default: Any, complain: Any) -> Any:
+def _extreme(beats: Any, items: Any, key: Any, default: Any, complaint: str) -> Any:
     """The first of several equals wins, as in Python."""
     found = False
     for item in items:
@@ -71,8 +80,17 @@ def _extreme(beats: Any, items: Any, key: Any, default: Any, complain: Any) -> A
     if found:
         return best
     if default is MISSING:
-        raise ValueError(f"{complain}() iterable argument is empty")
+        raise ValueError(complaint)
     return default
+
+
+_IS_EMPTY = "iterable argument is empty" if sys.version_info >= (3, 12) else "arg is an empty sequence"
+_NO_MAXIMUM, _NO_MINIMUM = f"max() {_IS_EMPTY}", f"min() {_IS_EMPTY}"
+
+
+def _check_default(rest: Any, default: Any) -> None:
+    if rest and default is not MISSING:
+        raise TypeError("Cannot specify a default with multiple positional arguments")
 
 
 EXTREMES = [*SEQUENCES, call(*THREE), call(THREE, key=abs)]
@@ -80,8 +98,9 @@ EXTREMES = [*SEQUENCES, call(*THREE), call(THREE, key=abs)]
 
 @structural(max, samples=EXTREMES)
 def max_(first: Any, /, *rest: Any, key: Any = None, default: Any = MISSING) -> Any:
+    _check_default(rest, default)
     if key is not None or not rest:
-        return _extreme(operator.gt, (first, *rest) if rest else first, key, default, "max")
+        return _extreme(operator.gt, (first, *rest) if rest else first, key, default, _NO_MAXIMUM)
     for item in rest:
         first = item if item > first else first
     return first
@@ -89,8 +108,9 @@ def max_(first: Any, /, *rest: Any, key: Any = None, default: Any = MISSING) -> 
 
 @structural(min, samples=EXTREMES)
 def min_(first: Any, /, *rest: Any, key: Any = None, default: Any = MISSING) -> Any:
+    _check_default(rest, default)
     if key is not None or not rest:
-        return _extreme(operator.lt, (first, *rest) if rest else first, key, default, "min")
+        return _extreme(operator.lt, (first, *rest) if rest else first, key, default, _NO_MINIMUM)
     for item in rest:
         first = item if item < first else first
     return first

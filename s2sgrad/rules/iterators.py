@@ -1,4 +1,7 @@
-"""Iterators, as generators. The compiler runs the loop that consumes one inside it, at each `yield`."""
+"""Iterators, as generators. The compiler runs the loop that consumes one inside it, at each `yield`.
+
+Those that share their place with others, as the groups of `groupby` do, are objects.
+"""
 
 from __future__ import annotations
 
@@ -6,11 +9,40 @@ import itertools
 import operator
 from typing import Any
 
+import numpy as np
+
 from s2sgrad.rules.builtin import MISSING, THREE
 from s2sgrad.rules.define import composite, peek, structural
+from s2sgrad.rules.protocols import take
 from s2sgrad.rules.samples import call, normal
+from s2sgrad.runtime.provenance import plain
 
 PAIR = call(THREE, normal(2))
+CLASSES = (
+    *(map, filter, itertools.starmap, itertools.chain, itertools.accumulate, itertools.pairwise, itertools.islice),
+    *(itertools.repeat, itertools.cycle, itertools.takewhile, itertools.dropwhile, itertools.filterfalse),
+    *(itertools.compress, itertools.zip_longest, itertools.product, itertools.permutations, itertools.combinations),
+    itertools.combinations_with_replacement,
+)
+"""The classes that are defined here as generators."""
+
+
+def _is_indexed(iterable: Any) -> bool:
+    cls = type(iterable)
+    return cls is list or cls is tuple or cls is np.ndarray or cls is range
+
+
+def _steppable(iterable: Any) -> Any:
+    """A sequence stays as it is, so that its items keep their types."""
+    iterator = iter(iterable)
+    return iterable if _is_indexed(iterable) else iterator
+
+
+def _step(source: Any, position: int) -> list[Any]:
+    """A list of the next item, which is at this position, or an empty one."""
+    if _is_indexed(source):
+        return [source[position]] if position < len(source) else []
+    return take(source, 1)  # type: ignore[no-any-return]
 
 
 @structural(map, samples=[call(abs, THREE), call(operator.mul, THREE, normal(2))])
@@ -71,6 +103,18 @@ def pairwise(iterable: Any, /) -> Any:
 @structural(itertools.islice, samples=[call(normal(5), 3), call(normal(6), 1, None, 2)])
 def islice(iterable: Any, first: Any, second: Any = MISSING, step: Any = None, /) -> Any:
     start, stop = (0, first) if second is MISSING else (0 if first is None else first, second)
+    if not (_is_count(start, 0) and _is_count(stop, 0) and _is_count(step, 1)):
+        raise ValueError("Indices for islice() must be None or an integer: 0 <= x <= sys.maxsize.")
+    start = operator.index(start)
+    end = None if stop is None else max(start, operator.index(stop))
+    return _sliced(iterable, start, end, None if step is None else operator.index(step))
+
+
+def _is_count(bound: Any, least: int) -> Any:
+    return bound is None or (hasattr(bound, "__index__") and bound >= least)
+
+
+def _sliced(iterable: Any, start: int, stop: Any, step: Any) -> Any:
     if stop is None or stop > 0:
         for position, item in enumerate(iterable):
             if position >= start and (step is None or (position - start) % step == 0):
@@ -81,10 +125,12 @@ def islice(iterable: Any, first: Any, second: Any = MISSING, step: Any = None, /
 
 @structural(itertools.repeat, samples=[call(normal(), 3)])
 def repeat(object: Any, times: Any = None) -> Any:
-    given = 0
-    while times is None or given < times:
-        yield object
-        given += 1
+    if times is None:
+        while True:
+            yield object
+    else:
+        for _ in range(times):
+            yield object
 
 
 @composite(itertools.cycle, samples=[], typed=False)
@@ -99,20 +145,91 @@ def cycle(iterable: Any, /) -> Any:
 
 @composite(itertools.groupby, samples=[], typed=False)
 def groupby(iterable: Any, key: Any = None) -> Any:
-    """A group is gathered before it is handed out. As in Python, it is empty once the next has begun."""
-    group: Any = []
-    for item in iterable:
-        label = item if key is None else key(item)
-        if not group:
-            current = label
-        elif label != current:
-            yield current, iter(group)
-            group.clear()
-            group, current = [], label
-        group.append(item)
-    if group:
-        yield current, iter(group)
-        group.clear()
+    return Groups(iterable, key)
+
+
+@plain
+class Groups:
+    """Holds one item ahead, which belongs to the latest group if it has the same label."""
+
+    def __init__(self, iterable: Any, key: Any) -> None:
+        self.source, self.key = _steppable(iterable), key
+        self.position = self.count = 0
+        self.holds_item = False
+
+    def __iter__(self) -> Groups:
+        return self
+
+    def __next__(self) -> Any:
+        self.count += 1
+        while self.look_ahead():
+            if self.count == 1 or not self.continues():
+                self.current = self.label
+                return self.label, Group(self, self.count)
+            self.holds_item = False
+        raise StopIteration
+
+    def look_ahead(self) -> bool:
+        if not self.holds_item:
+            for item in _step(self.source, self.position):
+                self.position += 1
+                self.label = item if self.key is None else self.key(item)
+                self.item, self.holds_item = item, True
+        return self.holds_item
+
+    def continues(self) -> bool:
+        return self.current is self.label or bool(self.current == self.label)
+
+
+@plain
+class Group:
+    """It is empty once the next group has begun."""
+
+    def __init__(self, groups: Groups, number: int) -> None:
+        self.groups, self.number = groups, number
+
+    def __iter__(self) -> Group:
+        return self
+
+    def __next__(self) -> Any:
+        groups = self.groups
+        if groups.count != self.number or not groups.look_ahead() or not groups.continues():
+            raise StopIteration
+        groups.holds_item = False
+        return groups.item
+
+
+@plain
+class Buffer:
+    """The items that the foremost of the iterators from `tee` has read."""
+
+    def __init__(self, iterable: Any) -> None:
+        self.source = _steppable(iterable)
+        self.items: list[Any] = []
+
+
+@plain
+class Tee:
+    def __init__(self, buffer: Buffer) -> None:
+        self.buffer, self.position = buffer, 0
+
+    def __iter__(self) -> Tee:
+        return self
+
+    def __next__(self) -> Any:
+        items = self.buffer.items
+        if self.position == len(items):
+            items += _step(self.buffer.source, self.position)
+        if self.position == len(items):
+            raise StopIteration
+        self.position += 1
+        return items[self.position - 1]
+
+
+def tees(buffer: Buffer, count: int) -> Any:
+    if count < 0:
+        raise ValueError("n must be >= 0")
+    return tuple([Tee(buffer) for _ in range(count)])
 
 
 @structural(itertools.takewhile, samples=[call(bool, THREE)])
@@ -147,15 +264,40 @@ def compress(data: Any, selectors: Any) -> Any:
 
 
 @structural(itertools.zip_longest, samples=[call(THREE, normal(2), fillvalue=normal())])
-def zip_longest(first: Any, second: Any, /, *, fillvalue: Any = None) -> Any:
-    left, right = list(first), list(second)
-    for i in range(max(len(left), len(right))):
-        yield left[i] if i < len(left) else fillvalue, right[i] if i < len(right) else fillvalue
+def zip_longest_of_two(first: Any, second: Any, /, *, fillvalue: Any = None) -> Any:
+    source, position = _steppable(second), 0
+    for item in first:
+        others = _step(source, position)
+        position += len(others)
+        yield item, others[0] if others else fillvalue
+    if _is_indexed(source):
+        for rest in range(position, len(source)):
+            yield fillvalue, source[rest]
+    else:
+        for other in source:
+            yield fillvalue, other
+
+
+@structural(itertools.zip_longest, samples=[call(THREE, normal(2), normal(4), fillvalue=normal())])
+def zip_longest(*iterables: Any, fillvalue: Any = None) -> Any:
+    sources, position = [_steppable(iterable) for iterable in iterables], 0
+    while True:
+        found = [_step(source, position) for source in sources]
+        if not any(found):
+            return
+        position += 1
+        yield tuple([items[0] if items else fillvalue for items in found])
+
+
+# These read all their items when they are made.
 
 
 @structural(itertools.product, samples=[PAIR])
 def product_of_two(first: Any, second: Any, /) -> Any:
-    left, right = list(first), list(second)
+    return _pairs(list(first), list(second))
+
+
+def _pairs(left: Any, right: Any) -> Any:
     for a in left:
         for b in right:
             yield a, b
@@ -163,13 +305,17 @@ def product_of_two(first: Any, second: Any, /) -> Any:
 
 @structural(itertools.product, samples=[call(normal(2), THREE, normal(2)), call(normal(2), repeat=2)])
 def product(*iterables: Any, repeat: int = 1) -> Any:
-    pools = [list(iterable) for iterable in iterables] * repeat
+    if repeat < 0:
+        raise ValueError("repeat argument cannot be negative")
+    return _one_of_each([list(iterable) for iterable in iterables] * repeat)
+
+
+def _one_of_each(pools: Any) -> Any:
     for picks in peek(itertools.product, *[range(len(pool)) for pool in pools]):
         yield tuple([pools[k][int(picks[k])] for k in range(len(pools))])
 
 
-def _picked(choose: Any, iterable: Any, r: Any) -> Any:
-    pool = list(iterable)
+def _picked(choose: Any, pool: Any, r: Any) -> Any:
     for picks in peek(choose, range(len(pool)), r):
         if r == 2:
             yield pool[int(picks[0])], pool[int(picks[1])]
@@ -179,14 +325,14 @@ def _picked(choose: Any, iterable: Any, r: Any) -> Any:
 
 @structural(itertools.combinations, samples=[call(THREE, 2), call(normal(4), 3)])
 def combinations(iterable: Any, r: int) -> Any:
-    yield from _picked(itertools.combinations, iterable, r)
+    return _picked(itertools.combinations, list(iterable), r)
 
 
 @structural(itertools.combinations_with_replacement, samples=[call(THREE, 2)])
 def combinations_with_replacement(iterable: Any, r: int) -> Any:
-    yield from _picked(itertools.combinations_with_replacement, iterable, r)
+    return _picked(itertools.combinations_with_replacement, list(iterable), r)
 
 
 @structural(itertools.permutations, samples=[call(THREE), call(THREE, 2)])
 def permutations(iterable: Any, r: Any = None) -> Any:
-    yield from _picked(itertools.permutations, iterable, r)
+    return _picked(itertools.permutations, list(iterable), r)

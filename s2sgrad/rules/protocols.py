@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from typing import Any
 
 from s2sgrad.rules.builtin import MISSING
@@ -15,6 +16,33 @@ def first_item(iterator: Any, default: Any = MISSING, /) -> Any:
     if default is MISSING:
         raise StopIteration
     return default
+
+
+def next_or(iterator: Any, default: Any) -> Any:
+    try:
+        return iterator.__next__()
+    except StopIteration:
+        return default
+
+
+def is_among(item: Any, iterator: Any) -> bool:
+    for each in iterator:  # noqa: SIM110
+        if each is item or each == item:
+            return True
+    return False
+
+
+def as_length(length: Any) -> int:
+    """What `len` makes of the result of `__len__`."""
+    count = length if type(length) is int else int(operator.index(length))
+    if count < 0:
+        raise ValueError("__len__() should return >= 0")
+    return count
+
+
+def compared(comparison: Any, answer: Any, left: Any, right: Any) -> Any:
+    """`answer` is what a method of an operand gave."""
+    return peek(comparison, left, right) if answer is NotImplemented else implemented(answer)
 
 
 def steps(iterator: Any) -> Any:
@@ -37,6 +65,20 @@ def by_position(sequence: Any) -> Any:
             return
         yield item
         position += 1
+
+
+def one_by_one(iterator: Any) -> Any:
+    """The items of an iterator whose class is known only at run time."""
+    while items := once_typed(take, iterator, 1):
+        yield items[0]
+
+
+def from_the_end(items: Any, count: int) -> Any:
+    """The items of a reversed list, which end early if the list shrinks past their place."""
+    for position in range(count - 1, -1, -1):
+        if position >= len(items):
+            return
+        yield items[position]
 
 
 def take(iterable: Any, most: int) -> Any:
@@ -72,6 +114,22 @@ def has_own_iterator(value: Any) -> bool:
 
 def attribute_or(instance: Any, name: str, default: Any) -> Any:
     return getattr(instance, name) if hasattr(instance, name) else default
+
+
+def computed_or(instance: Any, name: str, default: Any) -> Any:
+    """For an attribute that code computes, which must run only once."""
+    try:
+        return getattr(instance, name)
+    except AttributeError:
+        return default
+
+
+def has_computed(instance: Any, name: str) -> bool:
+    try:
+        getattr(instance, name)
+    except AttributeError:
+        return False
+    return True
 
 
 def cached(instance: Any, name: str, compute: Any) -> Any:

@@ -20,16 +20,16 @@ class Cursor:
     For a generator, `items` were computed ahead. The `real` one runs beside them, to prove that this changed nothing.
     """
 
+    def __new__(cls, items: Any = None, real: Any = None) -> Cursor:
+        return super().__new__(cls) if real is None or isinstance(real, Iterator) else View(items, real)  # type: ignore[return-value]
+
     def __init__(self, items: Any, real: Any = None) -> None:
-        self.items, self.real, self.index = items, real, 0
+        is_indexed = isinstance(items, SEQUENCES) or (isinstance(items, np.ndarray) and items.ndim)
+        self.items, self.real, self.index = items if is_indexed else iter(items), real, 0
 
     def positions(self) -> Iterator[tuple[Any, int]]:
-        if self.real is None and not isinstance(self.items, (*SEQUENCES, np.ndarray)):
-            self.items = self.items if isinstance(self.items, (Cursor, Iterator)) else iter(self.items)
+        if isinstance(self.items, Iterator):
             yield from self.items.positions() if isinstance(self.items, Cursor) else (((x,), 0) for x in self.items)
-            return
-        if self.real is not None and not isinstance(self.real, Iterator):  # a dict's view starts again each time
-            yield from Cursor(self.items, iter(self.real)).positions()
             return
         while True:
             item = self.items[self.index] if self.index < len(self.items) else _END
@@ -39,26 +39,56 @@ class Cursor:
                     "Loop over it where it is made, or turn it into a list there.",
                 )
             if item is _END:
+                self.items = ()  # it stays exhausted, even if its list grows
                 return
             self.index += 1
             yield self.items, self.index - 1
 
-    def __iter__(self) -> Iterator[Any]:
-        return (items[index] for items, index in self.positions())
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        return type(self if self.real is None else self.real)
+
+    def __iter__(self) -> Cursor:
+        return self
 
     def __next__(self) -> Any:
-        return next(iter(self))
+        items, index = next(self.positions())
+        return items[index]
+
+
+class View:
+    """The values or the items of a dict, which each loop starts again."""
+
+    def __init__(self, items: Any, real: Any) -> None:
+        self.items, self.real = items, real
+
+    def __iter__(self) -> Cursor:
+        return Cursor(self.items, iter(self.real))
+
+    def __reversed__(self) -> Cursor:
+        return Cursor(self.items[::-1], reversed(self.real))
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        return type(self.real)
 
     def __len__(self) -> int:
         return len(self.real)
 
-    def __bool__(self) -> bool:
-        return self.real is None or bool(self.real)
+    def __repr__(self) -> str:
+        return repr(self.real)
 
 
 def _alike(ahead: Any, real: Any) -> bool:
     if ahead is real or ahead is _END or real is _END:
         return ahead is real
-    first, second = ([nest.value for nest in Nest(value).walk() if is_inexact(nest.value)] for value in (ahead, real))
-    pairs = zip(first, second, strict=False)
-    return len(first) == len(second) and all(np.allclose(a, b, rtol=1e-12, atol=0, equal_nan=True) for a, b in pairs)
+    first, second = ([nest.value for nest in Nest(value).walk() if nest.parts is None] for value in (ahead, real))
+    return len(first) == len(second) and all(map(_agree, first, second))
+
+
+def _agree(ahead: Any, real: Any) -> bool:
+    """Only numbers and text can be compared: two runs make two of any other object."""
+    if is_inexact(ahead) and is_inexact(real):
+        return np.shape(ahead) == np.shape(real) and np.allclose(ahead, real, rtol=1e-12, atol=0, equal_nan=True)
+    is_data = any(isinstance(each, (int, float, str, bytes, np.generic, np.ndarray)) for each in (ahead, real))
+    return not is_data or np.array_equal(ahead, real)

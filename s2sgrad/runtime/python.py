@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import dataclasses
 import enum
 import functools
@@ -14,9 +15,11 @@ from typing import Any
 import numpy as np
 
 from s2sgrad.errors import Refusal, no_entry
-from s2sgrad.runtime.cursors import Cursor
+from s2sgrad.runtime.cursors import Cursor, View
 from s2sgrad.runtime.nests import SEQUENCES, Watch
 from s2sgrad.runtime.shadows import Field, owner
+
+_CONTAINERS = (*SEQUENCES, dict, collections.OrderedDict, collections.defaultdict)
 
 
 class Unset(enum.Enum):
@@ -30,6 +33,10 @@ def make_function(
     function = FunctionType(code, namespace, None, defaults or None, cells)
     function.__kwdefaults__ = keyword_defaults or None
     return function
+
+
+def annotate(function: FunctionType, attribute: str, annotations: Any) -> None:
+    setattr(function, attribute, annotations)
 
 
 def make_partial(function: Any, args: tuple[Any, ...], keywords: dict[str, Any]) -> functools.partial[Any]:
@@ -69,6 +76,30 @@ def being_handled() -> BaseException:
     return sys.exception() or RuntimeError("No active exception to reraise")
 
 
+def handling(error: BaseException, function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """Call a function as if from the `except` block that caught `error`, which generated code has already left."""
+    traceback, context = error.__traceback__, error.__context__
+    try:
+        raise error
+    except BaseException:
+        error.__traceback__, error.__context__ = traceback, context
+        return function(*args, **kwargs)
+
+
+def set_context(error: BaseException, handled: BaseException | None) -> None:
+    """Record what Python would have, had `error` been raised in the `except` block that caught `handled`."""
+    if handled is not None and set(map(id, _contexts(handled))).isdisjoint(map(id, own := _contexts(error))):
+        own[-1].__context__ = handled
+
+
+def _contexts(error: BaseException) -> list[BaseException]:
+    """The error and those behind it, back to the one that the caller of the derivative is handling."""
+    chain = [error]
+    while (context := chain[-1].__context__) is not None and context is not sys.exception() and context not in chain:
+        chain.append(context)
+    return chain
+
+
 def unbound(name: str) -> UnboundLocalError:
     return UnboundLocalError(f"cannot access local variable {name!r} where it is not associated with a value")
 
@@ -82,9 +113,13 @@ def check_count(length: int, count: int, starred: bool = False) -> None:
         raise ValueError(f"too many values to unpack (expected {count})")
 
 
-def check_lengths(strict: bool, *lengths: int) -> None:
-    if strict and len(set(lengths)) > 1:
-        raise ValueError("zip() arguments differ in length")
+def check_lengths(strict: bool, first: int, *others: int) -> None:
+    """Raise what `zip` would at the end of sequences of these lengths."""
+    shortest = min(first, *others) if others else first
+    for position, length in enumerate(others if strict else (), start=2):
+        if (length == shortest) != (first == shortest):
+            before = "argument 1" if position == 2 else f"arguments 1-{position - 1}"
+            raise ValueError(f"zip() argument {position} is {'longer' if length > first else 'shorter'} than {before}")
 
 
 def fits_sequence(subject: Any, count: int, star: int | None) -> bool:
@@ -112,23 +147,59 @@ def init_fields(cls: Any) -> tuple[str, ...]:
 
 def slot(holder: Any, key: Any) -> Any:
     """The key of an item as its slot knows it: positions count from the front."""
-    return int(key) % (len(holder) or 1) if isinstance(holder, SEQUENCES) and type(key) is not Field else key
+    if not isinstance(holder, SEQUENCES) or type(key) is Field:
+        return key
+    return int(key) % (call_base(holder, "__len__") or 1)
 
 
 def next_slot(items: Any) -> int:
     """The key of the item about to be appended."""
-    if len(items) == getattr(items, "maxlen", None):
-        raise Refusal("a full deque with `maxlen` holds values that depend on a source", "Use a list and slice it.")
     return len(items)
+
+
+def base_of(cls: type) -> Any:
+    """The built-in container that a class is or derives from; `None` if there is none."""
+    return next((base for base in cls.__mro__ if base in _CONTAINERS), None)
+
+
+def call_base(container: Any, method: str, *args: Any) -> Any:
+    """Call a method of the built-in class, whatever a subclass has put in its place."""
+    return getattr(base_of(type(container)), method)(container, *args)
+
+
+def load(container: Any, key: Any) -> Any:
+    """The item that is stored under a key, whatever the `__getitem__` of a subclass would give."""
+    return call_base(container, "__getitem__", key)
+
+
+def store(container: Any, key: Any, value: Any) -> None:
+    call_base(container, "__setitem__", key, value)
+
+
+def shift(items: Any, count: int) -> None:
+    """With a `count` of 1, drop the first item. With -1, put a placeholder in front of it."""
+    if count > 0:
+        call_base(items, "__delitem__", 0)
+    else:
+        call_base(items, "insert", 0, None)
+
+
+def is_full(queue: Any) -> bool:
+    return bool(call_base(queue, "__len__") == queue.maxlen)
+
+
+def with_value(estimate: float, value: float) -> float:
+    """`value`, with the derivative of an `estimate` that differs from it only by rounding."""
+    return value
 
 
 def positions(iterable: Any) -> Iterator[tuple[Any, int]]:
     """A (holder, index) for each item of something whose class is known only now."""
-    if isinstance(iterable, Cursor):
-        yield from iterable.positions()
+    if isinstance(iterable, (Cursor, View)):
+        yield from iterable.__iter__().positions()
     elif isinstance(iterable, (*SEQUENCES, np.ndarray)):
         index = 0
-        while index < len(iterable):
+        while index < (len(iterable) if isinstance(iterable, np.ndarray) else call_base(iterable, "__len__")):
             yield iterable, index
             index += 1
     else:

@@ -54,8 +54,13 @@ def owner(array: Array) -> Array:
     while link is not None:
         if isinstance(link, np.ndarray):
             found = link
-        link = getattr(link, "base", None)  # `as_strided` puts an object of its own in the chain
+        # `as_strided` puts an object of its own in the chain
+        link = link.obj if isinstance(link, memoryview) else getattr(link, "base", None)
     return found
+
+
+def is_detached(array: Array) -> bool:
+    return isinstance(owner(array).base, _Detached)
 
 
 def is_copy(result: Any, *operands: Any) -> bool:

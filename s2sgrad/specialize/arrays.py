@@ -190,35 +190,18 @@ def _spelled(value: Value, name: str) -> Any:
     return getattr(np, name) if value.type.may_be_python_number else syntax.Attribute(name)
 
 
-def _may_come_of_nothing(s: Specializer, value: Value) -> bool:
-    """`np.array` of a list of vectors is typed as a matrix, but has one axis if that list is empty."""
-    seen, pending = {value}, [] if s.backward or (s.stack and s.frame.is_rule) else [value]
-    while pending:
-        each = pending.pop()
-        if each.op is None and any(place.is_external or place.is_global for place in each.type.places):
-            continue
-        if (
-            each.op is None
-            and each.type.rank
-            and any(own.row.rank and not own.first_items for own in s.packed.values())
-        ):
-            return True
-        for arg in each.op.args if each.op is not None else ():
-            is_loose = containers.family(arg.type) is list and s.heap.length(arg.type) is None
-            if is_loose and each.type.only(NUMBER) and s.heap.load(arg.type, EVERY).rank:
-                return True
-            pending += {arg} - seen if arg.type.may_be(ARRAY) else ()
-            seen.add(arg)
-    return False
+def alternatives(s: Specializer, value: Value) -> frozenset[tuple[type, tuple[int, ...]]]:
+    """The empty arrays that it may be instead. Their adjoints hold nothing, so a backward sweep need not ask."""
+    return frozenset() if s.backward else value.type.if_empty
 
 
 def attribute(s: Specializer, value: Value, name: str) -> Value | None:
     """The attributes that tell of an array's layout, and not of its numbers."""
-    shape, dtypes = value.type.shape, value.type.dtypes
-    fixed = shape is not None and all(isinstance(dim, int) for dim in shape)
+    shape, dtypes, empties = value.type.shape, value.type.dtypes, alternatives(s, value)
+    fixed = shape is not None and all(isinstance(dim, int) for dim in shape) and not empties
+    rank = value.type.rank if all(len(other) == value.type.rank for _, other in empties) else None
     if name == "ndim":
-        is_sure = shape is not None and not _may_come_of_nothing(s, value)
-        return Const(value.type.rank) if is_sure else s.emit(_spelled(value, name), [same_shaped(s, value)], INT)
+        return s.emit(_spelled(value, name), [same_shaped(s, value)], INT) if rank is None else Const(rank)
     if name == "size":
         if fixed:
             return Const(math.prod(shape))  # type: ignore[arg-type]
@@ -227,7 +210,7 @@ def attribute(s: Specializer, value: Value, name: str) -> Value | None:
     if name == "shape":
         if fixed:
             return s.constant(shape)
-        place = s.heap.place(s.site(("shape", value.type.rank)), tuple, length=value.type.rank)
+        place = s.heap.place(s.site(("shape", rank)), tuple, length=rank)
         for axis, dim in enumerate(shape or ()):
             s.heap.initialise(place, axis, _length_type(dim))
         if shape is None:
@@ -235,7 +218,7 @@ def attribute(s: Specializer, value: Value, name: str) -> Value | None:
         source = same_shaped(s, value)
         return s.emit(_spelled(source, name), [source], Type(OBJECT, places=frozenset({place})))
     if name == "dtype":
-        if dtypes is not None and len({np.dtype(dtype) for dtype in dtypes}) == 1:
+        if dtypes is not None and len({np.dtype(dtype) for dtype in dtypes.union(dict(empties))}) == 1:
             return Const(np.dtype(next(iter(dtypes))))
         return s.emit(
             np.result_type if value.type.may_be_python_number else syntax.Attribute(name), [value], Type(INERT)

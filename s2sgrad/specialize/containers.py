@@ -17,6 +17,7 @@ from s2sgrad.analysis.storage import items_of
 from s2sgrad.ir import syntax
 from s2sgrad.ir.nodes import Const, Display, Effects, Role, Value
 from s2sgrad.ir.types import (
+    ARRAY,
     BOOL,
     FOREIGN,
     INERT,
@@ -38,7 +39,7 @@ from s2sgrad.runtime import python
 from s2sgrad.runtime.nests import SEQUENCES
 from s2sgrad.runtime.provenance import is_namedtuple
 from s2sgrad.runtime.shadows import Field
-from s2sgrad.specialize import arrays, calls, cuts, fields, numeric, objects, opaque, packing, variables
+from s2sgrad.specialize import arrays, calls, cuts, fields, numeric, objects, opaque, packing, subclasses, variables
 
 if TYPE_CHECKING:
     from s2sgrad.specialize.interpreter import Specializer
@@ -51,13 +52,10 @@ def family(type: Type) -> type | None:
     if not type.only(OBJECT):
         return None
     for result, bases in ((list, SEQUENCES), (dict, dict)):
-        if all(place.cls and issubclass(place.cls, bases) and not _has_own_items(place.cls) for place in type.places):
-            return result
+        if all(place.cls and issubclass(place.cls, bases) for place in type.places):
+            has_own_items = type.base is None and subclasses.overrides(type, "__getitem__", "__setitem__", "__iter__")
+            return None if has_own_items else result
     return None
-
-
-def _has_own_items(cls: type) -> bool:
-    return any(hasattr(getattr(cls, name, None), "__code__") for name in ("__getitem__", "__setitem__", "__iter__"))
 
 
 def describe(s: Specializer, value: Value) -> Any:
@@ -154,13 +152,13 @@ def load(s: Specializer, holder: Value, key: Value, *, as_seen: bool = False) ->
     found = s.heap.load(holder.type, field, as_seen=as_seen)
     present = field is not EVERY and not any(place.resized or place.written for place in places) and bool(found.kinds)
     effects = Effects(reads=places, raises=not (present and len(places) == 1) and not s.backward)
-    function = getattr if type(field) is Field else operator.getitem
+    function = getattr if type(field) is Field else subclasses.reader(holder.type)
 
     def read(type: Type) -> Value:
         return s.emit(function, [holder, key], type, effects=effects, rule=Role.LOAD)
 
-    shared = next((place for place in places if place.is_global and not is_frozen(place)), None)
-    if shared is not None and s.heap.clobbered:
+    shared = next((place for place in places if s.heap.is_exposed(place) and not is_frozen(place)), None)
+    if shared is not None:
         return variables.exposed(s, shared, found, read)
     value = read(found)
     if not found.kinds and not s.backward:  # nothing was stored there, so the load raises; if not, nothing is guessed
@@ -183,13 +181,23 @@ def store(s: Specializer, holder: Value, key: Value, value: Value, function: Any
                 s.heap.note(place, "resized")
     followed = fields.follow_store(s, holder, field, value, by_force=function is syntax.set_field)
     s.heap.store(holder.type, field, value.type, followed=followed)
-    function = function or (setattr if type(field) is Field else operator.setitem)
+    function = function or (setattr if type(field) is Field else subclasses.writer(holder.type))
     effects = Effects(writes=holder.type.places, raises=type(field) is not Field)
     s.emit_many(function, [holder, key, value], [], effects=effects, rule=Role.STORE)
     return Const(None)
 
 
 def append(s: Specializer, items: Value, value: Value) -> Value:
+    if any(issubclass(place.cls or object, collections.deque) for place in items.type.places):
+        return s.call(definitions.append_to_deque, subclasses.as_built_in(s, items), value)
+    return push(s, items, value)
+
+
+def push(s: Specializer, items: Value, value: Value) -> Value:
+    """Append to a sequence that has room."""
+    if subclasses.overrides(items.type, "append", "__len__"):
+        discard(s, items, syntax.Method("append"), [Const(None)])
+        return store(s, subclasses.as_built_in(s, items), Const(-1), value)
     s.heap.store(items.type, EVERY, value.type)
     effects = _resizing(s, items)
     if not packing.append(s, items, value):
@@ -197,20 +205,31 @@ def append(s: Specializer, items: Value, value: Value) -> Value:
     return Const(None)
 
 
-def _resizing(s: Specializer, container: Value, raises: bool = False) -> Effects:
+def _resizing(s: Specializer, container: Value, *, shrinks: bool = False) -> Effects:
     for place in container.type.places:
         s.heap.note(place, "resized")
-    return Effects(writes=s.heap.write(container.type.places), raises=raises)
+        s.heap.note(place, "shrunk", place.shrunk or shrinks)
+    return Effects(writes=s.heap.write(container.type.places), raises=shrinks)
 
 
 def discard(s: Specializer, container: Value, method: Any, args: Sequence[Value]) -> Value:
-    s.emit_many(method, [container, *args], [], effects=_resizing(s, container, raises=True))
+    """Change a container in a way that leaves each item that remains under its key."""
+    if isinstance(method, syntax.Method) and subclasses.overrides(container.type, method.name):
+        method, args = python.call_base, [Const(method.name), *args]
+    s.emit_many(method, [container, *args], [], effects=_resizing(s, container, shrinks=True))
+    return Const(None)
+
+
+def shift(s: Specializer, items: Value, count: Value) -> Value:
+    s.heap.store(items.type, EVERY, s.heap.load(items.type, EVERY).widened())
+    s.emit_many(python.shift, [items, count], [], effects=_resizing(s, items, shrinks=True), rule=Role.SHIFT)
     return Const(None)
 
 
 def new_container(s: Specializer, cls: type, args: Sequence[Value]) -> Value:
-    keys = [Field("default_factory")] * len(args) if issubclass(cls, dict) else None
-    return s.display(cls, cls, args, keys)
+    if cls is collections.deque:
+        return s.display(cls, cls, args, [None, Field("maxlen")] if args else None)
+    return s.display(cls, cls, args, [Field("default_factory")] * len(args))
 
 
 def to_tuple(s: Specializer, iterable: Value) -> Value:
@@ -240,15 +259,15 @@ def get_item(s: Specializer, holder: Value, key: Value) -> Value:
             return load(s, holder, key)
         is_slice = s.call(isinstance, key, Const(slice))
         return s.select(is_slice, lambda: _get_slice(s, holder, key), lambda: load(s, holder, key))
-    if family(type) is dict and not any(hasattr(place.cls, "__missing__") for place in type.places):
+    if family(type) is dict and (type.base or not any(hasattr(place.cls, "__missing__") for place in type.places)):
         return load(s, holder, key)
-    if type.object_class is not None:
-        if (method := objects.special_method(s, holder, "__getitem__")) is not None:
-            return s.call(method, holder, key)
-        if issubclass(type.object_class, collections.defaultdict):
-            return s.call(definitions.get_or_make, holder, key)
+    if (method := objects.special_method(s, holder, "__getitem__")) is not None:
+        return s.call(method, holder, key)
+    if python.base_of(type.object_class or object) is not None:
+        return subclasses.inherited_item(s, holder, key)
     if type.only(TEXT):
-        return cuts.make_text(s, operator.getitem, arguments)
+        is_text = type.cls is str or key.type.cls is slice  # an item of `bytes` is an integer
+        return (cuts.make_text if is_text else cuts.look)(s, operator.getitem, arguments)
     if type.only(INERT) and type.cls is range:
         return cuts.look(s, operator.getitem, arguments, INT if key.type.only(SCALAR) else None)
     if type.may_be(NUMBER) and numeric.is_coercible(s, holder) and s.is_active(holder) and not key.type.only(TEXT):
@@ -278,6 +297,8 @@ def unstopped(s: Specializer, target: Value) -> Value:
 
 def set_item(s: Specializer, holder: Value, key: Value, value: Value) -> Value:
     holder = unstopped(s, numeric.without(s, holder, NONE))
+    if holder.type.kinds == ARRAY | FOREIGN and s.is_active(holder, value):  # such as a memory-mapped array
+        holder = numeric.as_number(s, holder)
     if holder.type.only(NUMBER) and not key.type.only(TEXT):
         return arrays.set_item(s, holder, key, value)
     if family(holder.type) is list and not key.type.only(NUMBER):
@@ -289,6 +310,8 @@ def set_item(s: Specializer, holder: Value, key: Value, value: Value) -> Value:
         return store(s, holder, key, value)
     if (method := objects.special_method(s, holder, "__setitem__")) is not None:
         return s.call(method, holder, key, value)
+    if python.base_of(holder.type.object_class or object) is not None:
+        return set_item(s, subclasses.as_built_in(s, holder), key, value)
     return opaque.call_library(s, operator.setitem, calls.Arguments([holder, key, value]), writes=True)
 
 
@@ -299,6 +322,7 @@ def delete_item(s: Specializer, holder: Value, key: Value) -> Value:
 
 
 def length(s: Specializer, value: Value) -> Value:
+    """How many items it stores. `len` asks a subclass first."""
     value = numeric.without(s, value, NONE)
     if value.type.only(NUMBER):
         return arrays.length(s, value)
@@ -311,11 +335,21 @@ def length(s: Specializer, value: Value) -> Value:
         return Const(count)
     arguments = calls.Arguments([value])
     if family(value.type) is not None:
-        return s.emit(len, [value], INT, effects=Effects(reads=value.type.places))
+        function, args = subclasses.base_call(value, "__len__", len)
+        return s.emit(function, args, INT, effects=Effects(reads=value.type.places))
     return numeric.fold(s, len, arguments) or cuts.look(s, len, arguments, INT)
 
 
 def contains(s: Specializer, holder: Value, item: Value) -> Value:
+    if (method := subclasses.own_method(s, holder, "__contains__")) is not None:
+        return s.call(bool, s.call(method, holder, item))
+    if holder in s.virtuals and s.virtuals[holder].iterator is not None:
+        return s.call(protocols.is_among, item, holder)
+    if subclasses.overrides(holder.type, "__contains__"):
+        function, args = (
+            subclasses.base_call(holder, "__contains__", None) if holder.type.base else (operator.contains, [holder])
+        )
+        return cuts.look(s, function, calls.Arguments([*args, item]), BOOL)
     key = constant_key(item)
     if key is not EVERY and family(holder.type) is dict:
         if not s.heap.load(holder.type, key).kinds:

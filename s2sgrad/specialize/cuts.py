@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from s2sgrad.analysis import results
-from s2sgrad.analysis.heap import EVERY
+from s2sgrad.analysis.heap import EVERY, array_places
 from s2sgrad.analysis.storage import items_of
 from s2sgrad.errors import Blocker
 from s2sgrad.ir import syntax
@@ -54,10 +54,16 @@ def call_cut(s: Specializer, entry: Cut, arguments: Arguments) -> Value:
         return look(s, function, arguments, result, observable=True)
     if (constant := numeric.fold(s, function, arguments) if entry.shape is not dims.given else None) is not None:
         return constant
+    exact = [
+        value
+        for value in arguments.values
+        if entry.shares and (value.type.may_be_exact or value.type.may_be(ANY | FOREIGN))
+    ]
+    viewed = [place for value in exact for place in array_places(value.type)]
     found = INT if function is int else numeric.infer(s, function, arguments, entry.shape)
     if isinstance(found, tuple):
-        items = numeric.emit(s, function, arguments, found[1:], raises=True) if len(found) > 2 else ()
-        return s.tuple_of(items) if items and found[0] is tuple else look(s, function, arguments)
+        items = numeric.emit(s, function, arguments, found[1:], view_of=viewed, raises=True) if len(found) > 2 else ()
+        return s.tuple_of(items) if items and found[0] is tuple else look(s, function, arguments, foreign(s, exact))
     plain = all(
         value.type.only(NUMBER) or not value.type.may_be(TEXT | FOREIGN | ANY | TAINTED) for value in arguments.values
     )
@@ -65,10 +71,10 @@ def call_cut(s: Specializer, entry: Cut, arguments: Arguments) -> Value:
         isinstance(v, Const) and v.value in (object, str) for v in arguments.values
     )
     if (found is None or found.dtypes is None) and not (makes_numbers and (plain or entry.shape is not None)):
-        return look(s, function, arguments)
+        return look(s, function, arguments, foreign(s, exact))
     if found is None and entry.shape is not None:
         found = Type(ARRAY if entry.shape is dims.given or function.__name__.endswith("_like") else NUMBER, None)
-    (made,) = numeric.emit(s, function, arguments, [found or results.UNKNOWN_NUMBER], raises=True)
+    (made,) = numeric.emit(s, function, arguments, [found or results.UNKNOWN_NUMBER], view_of=viewed, raises=True)
     return made
 
 
@@ -76,12 +82,13 @@ def make_text(s: Specializer, function: Any, arguments: Arguments) -> Value:
     """Text cuts the path. But it remembers a source, so that turning it back into a float is refused."""
     if (constant := numeric.fold(s, function, arguments)) is not None:
         return constant
-    arguments = arguments.with_values(
-        [s.call(definitions.list_, v) if v in s.virtuals and s.virtuals[v].iterator else v for v in arguments.values]
-    )
+    if function == syntax.Method("join"):
+        arguments = arguments.with_values(
+            [s.call(definitions.list_, v) if v in s.virtuals else v for v in arguments.values]
+        )
     is_text = not isinstance(function, syntax.Method) or function.name in _GIVE_TEXT
     cls = next((value.type.cls for value in arguments.values if value.type.only(TEXT)), str)
-    text = Type(TEXT, cls=str if isinstance(function, type) or function in (repr, format) else cls)
+    text = Type(TEXT, cls=function if isinstance(function, type) else str if function in (repr, format, ascii) else cls)
     if not s.is_active(*arguments.values):
         return look(s, function, arguments, text if is_text else None)
     effects = Effects(reads=frozenset(s.heap.reachable(value.type for value in arguments.values)), raises=True)
@@ -137,7 +144,7 @@ def _as_constant(s: Specializer, type: Type, site: int, twins: dict[Place, Place
     ):
         twin = s.heap.place((site, None), None, written=True)
         s.heap.stopped.add(twin)
-        return Type(FOREIGN, places=frozenset({twin}))
+        return Type(FOREIGN, places=frozenset({twin}), cls=type.cls if type.kinds == ARRAY | FOREIGN else None)
     for place in type.places - twins.keys():
         twin = twins[place] = s.heap.twin(site, place)
         if place.cls is np.ndarray:

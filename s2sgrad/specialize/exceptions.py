@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING
@@ -24,12 +24,14 @@ from s2sgrad.ir.nodes import (
     Role,
     Try,
     Value,
+    is_constant,
     same_value,
 )
-from s2sgrad.ir.syntax import same
+from s2sgrad.ir.syntax import Method, same, throw
 from s2sgrad.ir.types import BOOL, FOREIGN, NONE, TAINTED, Type, join_all
 from s2sgrad.runtime import python
-from s2sgrad.specialize import tapes
+from s2sgrad.runtime.provenance import package_of
+from s2sgrad.specialize import libraries, tapes
 from s2sgrad.specialize.builder import Merger, Unreachable, Variable
 
 if TYPE_CHECKING:
@@ -37,6 +39,10 @@ if TYPE_CHECKING:
 
 _ERROR = Type(FOREIGN | NONE)
 _NO_ERROR = Const(None)
+_HANDLED = Variable(None, "handled")
+"""The exception whose handler is running. Generated code has left its own `except` block by then."""
+_LOOK_AT_ERRORS = frozenset({"sys", "traceback", "logging", "warnings", "pdb"})
+_LOGS = frozenset(map(Method, ("debug", "info", "warning", "error", "exception", "critical", "log")))
 
 
 class Attempt:
@@ -48,11 +54,50 @@ class Attempt:
         bindings = [s.binding(frame, name) for frame, name in sorted(names, key=lambda pair: (pair[0].serial, pair[1]))]
         watched = dict.fromkeys(binding for binding in bindings if isinstance(binding, Variable))
         self.watched = [variable._replace(is_flag=is_flag) for variable in watched for is_flag in (False, True)]
+        self.watched.append(_HANDLED)
         self.states: dict[object, list[Value]] = {}
-        self._get = s.get
+        self._get, self._handled = s.get, partial(handled, s)
 
     def record(self, op: Op) -> None:
-        self.states[op.key] = list(map(self._get, self.watched))
+        self.states[op.key] = [*map(self._get, self.watched[:-1]), self._handled()]
+
+
+def handled(s: Specializer) -> Value:
+    """The exception that a handler in sight has caught, or the constant `None`."""
+    error = s.get(_HANDLED)
+    return _NO_ERROR if error is UNDEFINED else error
+
+
+def while_handling(s: Specializer, error: Value, action: Callable[[], object]) -> None:
+    """Build code that runs while `error` is being handled. What may ask Python for that error is shown it."""
+
+    def build() -> None:
+        outer = s.get(_HANDLED)
+        s.set(_HANDLED, error)
+        action()
+        s.set(_HANDLED, outer)
+
+    def shown(node: Node) -> Node:
+        if not isinstance(node, Op):
+            return node.map_regions(lambda region: replace(region, nodes=tuple(map(shown, region.nodes))))  # type: ignore[no-any-return]
+        if not _may_ask(node, error):
+            return node
+        labels = (None, None, *node.labels) if node.labels else ()
+        return replace(node, function=python.handling, args=(error, Const(node.function), *node.args), labels=labels)
+
+    arm = s.capture(build)
+    s.splice(replace(arm, nodes=list(map(shown, arm.nodes))))
+
+
+def _may_ask(op: Op, error: Value) -> bool:
+    if op.rule is not None or not op.effects.observable:
+        return False
+    if op.function is throw:
+        return op.args[0] is not error
+    if isinstance(op.function, Method):
+        return op.function in _LOGS
+    is_unseen = op.function is operator.call or op.function is python.apply
+    return is_unseen or package_of(libraries.module_of(op.function)) in _LOOK_AT_ERRORS
 
 
 def attempt(s: Specializer, step: core.Attempt) -> None:
@@ -101,10 +146,13 @@ def attempt(s: Specializer, step: core.Attempt) -> None:
         otherwise()
 
     def handle() -> None:
+        context = states.pop(_HANDLED)()
         for variable, finish in states.items():
             s.set(variable, finish())
-        frame.temporaries[step.error] = _as_caught(s, error, body.nodes)
-        s.run(step.handler)
+        if not is_constant(context, None):
+            s.emit_many(python.set_context, [error, context], [], effects=Effects(observable=True))
+        caught = frame.temporaries[step.error] = _as_caught(s, error, body.nodes)
+        while_handling(s, caught, partial(s.run, step.handler))
 
     frame.live = step.live
     if body.returns:

@@ -3,25 +3,28 @@
 from __future__ import annotations
 
 import operator
+import types
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
+
+import numpy as np
 
 from s2sgrad.analysis.heap import EVERY
 from s2sgrad.analysis.storage import items_of
 from s2sgrad.errors import Blocker
 from s2sgrad.frontend import core
 from s2sgrad.ir import syntax
-from s2sgrad.ir.nodes import TRUE, UNDEFINED, Const, Effects, Region, Role, Value
-from s2sgrad.ir.types import BOOL, FOREIGN, INERT, INT, NONE, NUMBER, OBJECT, SCALAR, TAINTED, TEXT, Type
+from s2sgrad.ir.nodes import TRUE, UNDEFINED, Const, Effects, Region, Role, Value, is_constant
+from s2sgrad.ir.types import ANY, ARRAY, BOOL, FOREIGN, INERT, INT, NONE, NUMBER, OBJECT, SCALAR, TAINTED, TEXT, Type
 from s2sgrad.rules import containers as definitions
 from s2sgrad.rules import protocols
-from s2sgrad.rules.builtin import MISSING
 from s2sgrad.runtime import python
 from s2sgrad.runtime.cursors import Cursor
-from s2sgrad.specialize import calls, carrying, containers, cuts, functions, numeric, objects, opaque, state
+from s2sgrad.specialize import calls, carrying, containers, cuts, functions, numeric, objects, opaque, state, subclasses
 from s2sgrad.specialize.builder import Variable
+from s2sgrad.specialize.signature import ABSENT, class_attribute
 
 if TYPE_CHECKING:
     from s2sgrad.specialize.calls import Arguments
@@ -42,6 +45,8 @@ class Indexed:
     resized: bool = False
     unroll: int | None = None
     """Its length, if the items differ in ways that a loop would blur."""
+    finish: Callable[[], object] | None = None
+    """The check that it makes when it runs out."""
 
 
 @dataclass
@@ -50,26 +55,52 @@ class Iterator:
     indexed: Indexed | None = None
     depth: int = 0
     used: bool = False
+    cls: type = types.GeneratorType
+    table: Value | None = None
+    """The dict, if this is no iterator but a view of that, which each loop starts again."""
+
+
+def _iterator(s: Specializer, value: Value) -> Iterator | None:
+    virtual = s.virtuals.get(value)
+    return None if virtual is None else virtual.iterator
+
+
+def viewed(s: Specializer, value: Value) -> Value | None:
+    """The dict whose `values()` or `items()` this is."""
+    iterator = _iterator(s, value)
+    return None if iterator is None else iterator.table
 
 
 def _consume(s: Specializer, value: Value) -> Iterator | None:
-    virtual = s.virtuals.get(value)
-    if virtual is None or virtual.iterator is None:
-        return None
-    if virtual.iterator.used or virtual.iterator.depth != s.loop_depth:
-        s.emit_many(syntax.same, [value], [], effects=Effects(observable=True))  # it keeps its place, so must be real
-    virtual.iterator.used = True
-    return virtual.iterator
+    iterator = _iterator(s, value)
+    if iterator is not None and iterator.table is None:
+        if iterator.used or iterator.depth != s.loop_depth:  # it keeps its place, so it must be real
+            s.emit_many(syntax.same, [value], [], effects=Effects(observable=True))
+        iterator.used = True
+    return iterator
+
+
+def _as_iterated(s: Specializer, value: Value) -> Value:
+    """The iterator of a list, a tuple or a dict ignores whatever else a subclass overrides."""
+    return value if subclasses.overrides(value.type, "__iter__") else subclasses.as_built_in(s, value)
 
 
 def indexed(s: Specializer, value: Value) -> Indexed | None:
-    """Calling this consumes an iterator, if the answer is not `None`."""
-    virtual = s.virtuals.get(value)
-    if virtual is not None:
-        sequence = None if virtual.iterator is None else virtual.iterator.indexed
-        if sequence is not None:
-            _consume(s, value)
-        return sequence
+    """For a caller that will take every item. Calling this consumes an iterator, if the answer is not `None`."""
+    sequence = _indexed(s, value)
+    if sequence is not None and sequence.finish is not None:
+        sequence.finish()
+    return sequence and replace(sequence, finish=None)
+
+
+def _indexed(s: Specializer, value: Value) -> Indexed | None:
+    if value in s.virtuals:
+        iterator = _iterator(s, value)
+        if iterator is None or iterator.indexed is None:
+            return None
+        _consume(s, value)
+        return iterator.indexed
+    value = _as_iterated(s, value)
     type, item = value.type, partial(containers.get_item, s, value)
     if type.only(INERT) and type.cls is range:
         counted = value.op is not None and value.op.function is range and len(value.op.args) == 1
@@ -114,7 +145,9 @@ def _counting(s: Specializer, start: Value, run: Callable[[Callable[[], Value], 
 
 
 def _each_index(s: Specializer, sequence: Indexed, body: Body) -> None:
-    if sequence.unroll is not None:
+    if sequence.finish is not None:
+        s.in_turn([partial(_each_index, s, replace(sequence, finish=None), body), sequence.finish])
+    elif sequence.unroll is not None:
         _unrolled(s, [partial(sequence.item, Const(index)) for index in range(sequence.unroll)], body)
     elif not sequence.resized:
         carrying.loop_over_range(s, s.call(range, sequence.length()), lambda index: body(sequence.item(index)))
@@ -131,7 +164,7 @@ def _each_index(s: Specializer, sequence: Indexed, body: Body) -> None:
 def for_each(s: Specializer, value: Value, body: Body, *, tiny: bool = False) -> None:
     """A `tiny` body inside another loop, over the three axes of space or the like, is written out for each."""
     value = numeric.without(s, value, NONE)
-    value = state.read(s, value) if state.is_variable(value.type) else value
+    value = state.read(s, value) if state.is_variable(value.type) else _as_iterated(s, value)
     type = value.type
     if not type.kinds:
         return
@@ -143,14 +176,14 @@ def for_each(s: Specializer, value: Value, body: Body, *, tiny: bool = False) ->
             _unrolled(s, [partial(Const, index) for index in range(bounds[0])], body)
         else:
             carrying.loop_over_range(s, value, body)
-    elif (sequence := indexed(s, value)) is not None:
+    elif (sequence := _indexed(s, value)) is not None:
         _each_index(s, sequence, body)
     elif containers.family(type) is dict:
         keys = containers.fixed_keys(s, value)
         if keys is not None and len(keys) <= 16 and len(keys) * s.unrolled <= _MOST_UNROLLED:
             _unrolled(s, [partial(Const, key) for key in keys], body)
         else:
-            _natively(s, iter, value, containers.key_type(s, value), body, Effects(reads=type.places))
+            _each_key(s, value, "__iter__", iter, body)
     elif (method := objects.special_method(s, value, "__iter__")) is not None:
         _own_iterator(s, s.call(method, value), body)
     elif type.may_be(TAINTED):
@@ -163,14 +196,29 @@ def for_each(s: Specializer, value: Value, body: Body, *, tiny: bool = False) ->
             value,
             item,
             body,
-            Effects(writes=s.heap.write(p for p in type.places if p.cls is None), observable=True),
+            Effects(writes=s.heap.write(p for p in type.places if p.cls is None), raises=True, observable=True),
         )
     elif objects.special_method(s, value, "__getitem__") is not None:
         for_each(s, s.call(protocols.by_position, value), body)
     elif type.object_class is not None:
         s.throw(s.emit(TypeError, [Const(f"{type.object_class.__name__!r} object is not iterable")], Type(INERT)))
+    elif _may_step_itself(s, value):
+        stepwise = partial(for_each, s, s.call(protocols.one_by_one, value), body)
+        s.branch(s.call(hasattr, value, Const("__next__")), stepwise, partial(_dynamically, s, value, body))
     else:
         _dynamically(s, value, body)
+
+
+def _may_step_itself(s: Specializer, value: Value) -> bool:
+    """Whether it may be an object with a `__next__` of its own, which must not be read ahead."""
+    places = s.heap.places.values() if value.type.may_be(ANY) else value.type.places
+    return any(hasattr(place.cls, "__next__") for place in places)
+
+
+def _each_key(s: Specializer, table: Value, method: str, usual: Any, body: Body) -> None:
+    function, args = subclasses.base_call(table, method, usual)
+    stream = s.emit(function, args, Type(FOREIGN), effects=Effects(reads=table.type.places))
+    _each_of_stream(s, stream, containers.key_type(s, table), body)
 
 
 def _own_iterator(s: Specializer, iterator: Value, body: Body) -> None:
@@ -182,6 +230,10 @@ def _own_iterator(s: Specializer, iterator: Value, body: Body) -> None:
 
 def _natively(s: Specializer, start: Any, value: Value, item: Type, body: Body, effects: Effects) -> None:
     stream = s.emit(start, [value], Type(FOREIGN), effects=effects, rule=Role.TAINT if item.active else None)
+    _each_of_stream(s, stream, item, body)
+
+
+def _each_of_stream(s: Specializer, stream: Value, item: Type, body: Body) -> None:
     if not s.attempts:
         s.repeat(stream, item, body)
         return
@@ -191,9 +243,9 @@ def _natively(s: Specializer, start: Any, value: Value, item: Type, body: Body, 
         step = Effects(raises=True, observable=True)
         s.set(
             pending,
-            s.emit(next, [stream, Const(MISSING)], item, effects=step, rule=Role.TAINT if item.active else None),
+            s.emit(next, [stream, Const(StopIteration)], item, effects=step, rule=Role.TAINT if item.active else None),
         )
-        return s.emit(operator.is_not, [s.get(pending), Const(MISSING)], BOOL)
+        return s.emit(operator.is_not, [s.get(pending), Const(StopIteration)], BOOL)
 
     s.repeat_while(advance, lambda: body(s.get(pending)))
     s.set(pending, UNDEFINED)
@@ -243,7 +295,11 @@ def make_iterator(
 def cursor(s: Specializer, items: Value, *real: Value) -> Value:
     s.heap.escape(items.type)
     return s.emit(
-        Cursor, [items, *real], s.heap.unknown(active=True), effects=Effects(observable=True), rule=Role.TAINT
+        Cursor,
+        [items, *real],
+        s.heap.unknown(active=True),
+        effects=Effects(raises=True, observable=True),
+        rule=Role.TAINT,
     )
 
 
@@ -282,95 +338,176 @@ def call_generator(
     return make_iterator(s, [value, *arguments.values], lambda: Iterator(each), real)
 
 
-def _from_indexed(s: Specializer, sequence: Indexed) -> Iterator:
-    return Iterator(partial(_each_index, s, sequence), sequence)
+def view_of(s: Specializer, table: Value, name: str, generator: Any) -> Value:
+    """`table.values()` or `table.items()`, whose entries the generator gives."""
+
+    def make() -> Iterator:
+        cls = type(getattr(python.base_of(table.type.object_class or dict)(), name)())
+        return Iterator(lambda body: for_each(s, s.call(generator, table), body), cls=cls, table=table)
+
+    function, args = subclasses.base_call(table, name, syntax.Method(name))
+    return make_iterator(s, [table], make, _real(s, function, calls.Arguments(args)))
+
+
+def _from_indexed(s: Specializer, sequence: Indexed, cls: type) -> Iterator:
+    return Iterator(partial(_each_index, s, sequence), sequence, cls=cls)
+
+
+def check_iterable(s: Specializer, value: Value) -> None:
+    """Raise now what a loop over it would. `try: iter(x)` is how a program tells a number from a sequence."""
+    type = value.type
+    is_number = type.may_be(SCALAR | NONE) or (type.may_be(ARRAY) and not type.rank)
+    if (is_number and type.only(NUMBER | NONE) and not s.setting.assuming) or _is_not_iterable(s, value):
+        s.emit_many(iter, [value], [], effects=Effects(raises=True))
+
+
+def _is_not_iterable(s: Specializer, value: Value) -> bool:
+    classes = None if _iterator(s, value) else objects.classes_of(s, value.type)
+    protocol = (class_attribute(cls, name) for cls in classes or () for name in ("__iter__", "__getitem__"))
+    return bool(classes) and all(method is ABSENT for method in protocol)
 
 
 def iterate(s: Specializer, value: Value) -> Value:
     """`iter(value)`."""
-    if value in s.virtuals:
+    if (iterator := _iterator(s, value)) is not None and iterator.table is None:
         return value
+    if (method := objects.special_method(s, value, "__iter__")) is not None:
+        return s.call(method, value)
     real, site = _real(s, iter, calls.Arguments([value])), s.site("iter")
-    if site not in s.setting.materialised:
-        iterator = Iterator(partial(for_each, s, value), depth=s.loop_depth)
+    is_unknown = value.type.may_be(ANY | FOREIGN) and not s.setting.assuming
+    if site not in s.setting.materialised and not is_unknown:
+        check_iterable(s, value)
+        iterator = Iterator(partial(for_each, s, value), depth=s.loop_depth, cls=type(iter(())))
         return functions.make_virtual(s, functions.Virtual(site, [value], iterator=iterator))
     if s.is_active(value) and (value.type.only(NUMBER) or containers.family(value.type) is list):
         return cursor(s, value)
     if s.is_active(value) and opaque.is_dynamic(s, value.type):
-        return cursor(s, opaque.call_unseen(s, Const(protocols.iterable), calls.Arguments([value])))
-    return make_iterator(s, [value], lambda: Iterator(partial(for_each, s, value)), real)
+        steps = s.call(hasattr, value, Const("__next__")) if _may_step_itself(s, value) else Const(False)
+        return s.select(
+            steps, lambda: value, lambda: cursor(s, s.call(protocols.once_typed, Const(protocols.iterable), value))
+        )
+    if is_unknown and not s.is_active(value):
+        return real()
+    return make_iterator(s, [value], lambda: Iterator(partial(for_each, s, value), cls=type(iter(()))), real)
 
 
 def enumerate_(s: Specializer, iterable: Value, start: Value | None = None) -> Value:
+    if start is not None and not (start.type.only(SCALAR) and start.type.dtypes == INT.dtypes):
+        start = s.call(int, s.call(operator.index, start))
+
     def make() -> Iterator:
-        inner = indexed(s, iterable)
+        inner = _indexed(s, iterable)
         if inner is None:
-            return Iterator(each)
+            return Iterator(each, cls=enumerate)
 
         def item(index: Value) -> Value:
             return s.tuple_of([index if start is None else s.call(operator.add, index, start), inner.item(index)])
 
-        return _from_indexed(s, Indexed(inner.length, item, inner.resized, inner.unroll))
+        return _from_indexed(s, replace(inner, item=item), enumerate)
 
     def each(body: Body) -> None:
         _counting(
             s, start or Const(0), lambda _, advance: for_each(s, iterable, lambda x: body(s.tuple_of([advance(), x])))
         )
 
+    check_iterable(s, iterable)
     args = [iterable] if start is None else [iterable, start]
     return make_iterator(s, args, make, _real(s, enumerate, calls.Arguments(args)))
 
 
+def _reversed_range(s: Specializer, steps: Value) -> Value:
+    made = steps.op
+    is_plain = made is not None and made.function is range and len(made.args) < 3
+    if made is None or not is_plain or not all(_is_signed(bound.type) for bound in made.args):
+        return s.emit(operator.getitem, [steps, Const(slice(None, None, -1))], RANGE)
+    start, stop = (Const(0), *made.args)[-2:]
+    return s.call(range, s.call(operator.sub, stop, Const(1)), s.call(operator.sub, start, Const(1)), Const(-1))
+
+
+def _is_signed(bound: Type) -> bool:
+    """Whether one less than it is right. An argument that is not known yet is taken for a Python integer."""
+    return bound.dtypes is None or bound.dtypes <= {int, np.int64}
+
+
 def reversed_(s: Specializer, sequence: Value) -> Value:
-    made = sequence.op
-    if sequence.type.only(INERT) and sequence.type.cls is range:
-        if made is None or made.function is not range or len(made.args) == 3:
-            return s.emit(operator.getitem, [sequence, Const(slice(None, None, -1))], RANGE)
-        start, stop = (Const(0), *made.args)[-2:]
-        return s.call(range, s.call(operator.sub, stop, Const(1)), s.call(operator.sub, start, Const(1)), Const(-1))
+    sequence = numeric.without(s, sequence, NONE)
+    if sequence.type.base is None and (method := subclasses.own_method(s, sequence, "__reversed__")) is not None:
+        return s.call(method, sequence)
+    if (iterator := _iterator(s, sequence)) is not None and iterator.table is None:
+        s.throw(s.emit(TypeError, [Const(f"{iterator.cls.__name__!r} object is not reversible")], Type(INERT)))
 
     def make() -> Iterator:
-        inner = indexed(s, sequence) or indexed(s, s.call(definitions.list_, sequence))
-        assert inner is not None
+        own = subclasses.as_built_in(s, sequence)
+        if sequence.type.only(INERT) and sequence.type.cls is range:
+            steps = _reversed_range(s, sequence)
+            return Iterator(partial(for_each, s, steps), _indexed(s, steps), cls=reversed)
+        if containers.family(own.type) is dict:
+            return Iterator(partial(_each_key, s, own, "__reversed__", reversed), cls=reversed)
+        if iterator is not None or sequence.type.may_be(FOREIGN | TAINTED) or opaque.is_dynamic(s, own.type):
+            own = own if containers.family(own.type) is list else s.call(definitions.list_, sequence)
+        is_asked = own.type.base is tuple or (own is sequence and objects.special_method(s, own, "__getitem__"))
+        inner = (None if is_asked else _indexed(s, own)) or Indexed(
+            partial(s.call, len, sequence), partial(containers.get_item, s, sequence)
+        )
         count = inner.length() if inner.unroll is None else Const(inner.unroll)
         last = s.call(operator.sub, count, Const(1))
-        return _from_indexed(
-            s, Indexed(lambda: count, lambda i: inner.item(s.call(operator.sub, last, i)), unroll=inner.unroll)
-        )
+
+        def position(index: Value) -> Value:
+            return s.call(operator.sub, last, index)
+
+        def length() -> Value:
+            return count
+
+        backwards = Indexed(length, lambda index: inner.item(position(index)), unroll=inner.unroll)
+        if not any(place.shrunk for place in own.type.places):
+            return _from_indexed(s, backwards, reversed)
+        return Iterator(partial(for_each, s, s.call(protocols.from_the_end, own, count)), cls=reversed)
 
     return make_iterator(s, [sequence], make, _real(s, reversed, calls.Arguments([sequence])))
 
 
 def zip_(s: Specializer, *iterables: Value, strict: Value | None = None) -> Value:
+    checks = None if strict is None or is_constant(strict, False) else strict
+
     def make() -> Iterator:
-        parts = [indexed(s, iterable) for iterable in iterables]
-        if strict is not None:
-            parts = [
-                part or indexed(s, s.call(definitions.list_, each)) for part, each in zip(parts, iterables, strict=True)
-            ]
+        parts = [None if _checks_its_end(s, each) else _indexed(s, each) for each in iterables]
         known = [part for part in parts if part is not None]
         if len(known) < len(parts) or not parts:
-            return Iterator(partial(_zip_lazily, s, iterables, parts))
-        if strict is not None:
-            s.emit_many(
-                python.check_lengths, [strict, *(part.length() for part in known)], [], effects=Effects(raises=True)
-            )
+            return Iterator(partial(_zip_lazily, s, iterables, parts, checks), cls=zip)
 
         def length() -> Value:
             return s.emit(min, [part.length() for part in known], INT) if len(known) > 1 else known[0].length()
 
+        def item(index: Value) -> Value:
+            return s.tuple_of([part.item(index) for part in known])
+
+        def finish() -> None:
+            _check_lengths(s, checks, [part.length() for part in known])
+
         counts = [part.unroll for part in known if part.unroll is not None]
         unroll = min(counts) if len(counts) == len(known) else None
         resized = any(part.resized for part in known)
-        return _from_indexed(
-            s, Indexed(length, lambda i: s.tuple_of([part.item(i) for part in known]), resized, unroll)
-        )
+        return _from_indexed(s, Indexed(length, item, resized, unroll, None if checks is None else finish), zip)
 
+    for iterable in iterables:
+        check_iterable(s, iterable)
     arguments = calls.Arguments(list(iterables), {} if strict is None else {"strict": strict})
     return make_iterator(s, iterables, make, _real(s, zip, arguments))
 
 
-def _zip_lazily(s: Specializer, iterables: Sequence[Value], parts: Sequence[Indexed | None], body: Body) -> None:
+def _checks_its_end(s: Specializer, value: Value) -> bool:
+    iterator = _iterator(s, value)
+    return iterator is not None and iterator.indexed is not None and iterator.indexed.finish is not None
+
+
+def _check_lengths(s: Specializer, strict: Value | None, lengths: Sequence[Value]) -> None:
+    if strict is not None:
+        s.emit_many(python.check_lengths, [strict, *lengths], [], effects=Effects(raises=True))
+
+
+def _zip_lazily(
+    s: Specializer, iterables: Sequence[Value], parts: Sequence[Indexed | None], strict: Value | None, body: Body
+) -> None:
     """The first iterator drives the loop. Sequences are indexed beside it, and other iterators are stepped."""
     if not parts:
         return
@@ -378,31 +515,57 @@ def _zip_lazily(s: Specializer, iterables: Sequence[Value], parts: Sequence[Inde
     streams = {n: s.call(iter, iterables[n]) for n, part in enumerate(parts) if part is None and n != driver}
     done = Variable(None, s.site("zip"), is_flag=True)
 
-    def stop_at(index: Value, sequences: Sequence[Indexed | None]) -> None:
-        for sequence in filter(None, sequences):
-            s.branch(s.call(operator.ge, index, sequence.length()), partial(s.set, done, TRUE))
+    def box(n: int) -> Value:
+        """A list of the next item of an iterator, or an empty one."""
+        return s.call(protocols.take, streams[n], Const(1))
+
+    def has_item(n: int, index: Value) -> Value:
+        part = parts[n]
+        return s.call(bool, box(n)) if part is None else s.call(operator.lt, index, part.length())
+
+    def stop_unless(n: int, has: Value) -> None:
+        """With `strict`, only the first may be the one to run out."""
+
+        def stop() -> None:
+            if n > 0:
+                _check_lengths(s, strict, [*[Const(1)] * n, Const(0)])
+            s.set(done, TRUE)
+
+        s.branch(has, list, stop)
 
     def run(current: Callable[[], Value], advance: Callable[[], Value]) -> None:
+        def look_before() -> list[Callable[[], None]]:
+            """A strict zip goes on to see whether the driver has ended too."""
+            looks = range(driver) if strict is None else ()
+            return [lambda n=n: stop_unless(n, has_item(n, current())) for n in looks]  # type: ignore[misc]
+
         def step(item: Value) -> None:
             index, items = advance(), {driver: item}
 
             def fetch(n: int) -> None:
-                if (part := parts[n]) is not None:
-                    items[n] = part.item(index)
-                    return
-                box = s.call(protocols.take, streams[n], Const(1))
-                s.branch(s.call(operator.truth, box), list, partial(s.set, done, TRUE))
-                items[n] = box
+                if n in streams:
+                    items[n] = box(n)
+                    stop_unless(n, s.call(bool, items[n]))
+                elif n > driver:
+                    stop_unless(n, has_item(n, index))
+                elif strict is not None:
+                    ended = partial(_check_lengths, s, strict, [*[Const(0)] * driver, Const(1)])
+                    s.branch(has_item(n, index), list, lambda: (ended(), s.set(done, TRUE)))
 
             def finish() -> None:
                 values = [
-                    containers.load(s, items[n], Const(0)) if n in streams else items[n] for n in range(len(parts))
+                    containers.load(s, items[n], Const(0)) if n in streams else part.item(index) if part else item
+                    for n, part in enumerate(parts)
                 ]
                 body(s.tuple_of(values))
 
-            fetches = [partial(fetch, n) for n in range(len(parts)) if n != driver]
-            s.in_turn([partial(stop_at, index, parts), *fetches, finish, lambda: stop_at(current(), parts[:driver])])
+            s.in_turn([*(partial(fetch, n) for n in range(len(parts)) if n != driver), finish, *look_before()])
 
-        s.in_turn([partial(stop_at, current(), parts[:driver]), partial(for_each, s, iterables[driver], step)])
+        def check_the_others() -> None:
+            left = [Const(False) if n == driver else has_item(n, current()) for n in range(len(parts))]
+            _check_lengths(s, strict, left)
+
+        ending = [] if strict is None else [partial(s.branch, s.call(bool, strict), check_the_others)]
+        s.in_turn([*look_before(), partial(for_each, s, iterables[driver], step), *ending])
 
     s.block(done, partial(_counting, s, Const(0), run))

@@ -29,6 +29,7 @@ from s2sgrad.specialize import (
     containers,
     cuts,
     fields,
+    intrinsics,
     labelled,
     numeric,
     opaque,
@@ -192,12 +193,11 @@ def _call_builtin_method(
         return containers.store(s, instance, Const(Field(key.value)), args[1], syntax.set_field)
     if name == "__getattribute__" and key is not None:
         return containers.load(s, instance, Const(Field(key.value)))
-    if name == "__getitem__" and containers.family(instance.type) is not None:
-        return containers.load(s, instance, args[0])
     if name == "append" and len(args) == 1:
         return containers.append(s, instance, args[0])
-    if name == "keys":
-        return cuts.look(s, syntax.Method(name), arguments.after(instance), Type(FOREIGN))
+    handler = intrinsics.find(getattr(owner, name))
+    if handler is not None and (result := handler(s, arguments.after(instance))) is not None:
+        return result
     if (op := _builtin_method(cls, name)) is not None:
         return calls.call_known(s, op, arguments.after(instance))
     return opaque.call_library(s, getattr(owner, name), arguments.after(instance), writes=True)
@@ -261,6 +261,8 @@ def _instance_attribute(s: Specializer, instance: Value, cls: type, found: Any, 
         return s.select(has_it, lambda: containers.load(s, instance, key), compute)
     if name in containers.field_names(cls):
         return containers.load(s, instance, Const(containers.field_names(cls).index(name)))
+    if found is collections.deque.maxlen:
+        return cuts.look(s, syntax.Attribute(name), calls.Arguments([instance]), Type(SCALAR | NONE, INT.dtypes, ()))
     if isinstance(found, (types.MemberDescriptorType, types.GetSetDescriptorType)):
         return containers.load(s, instance, key)
     stored = own and bool(s.heap.load(instance.type, Field(name), as_seen=hasattr(found, "__get__")).kinds)
@@ -400,22 +402,6 @@ def set_attribute(s: Specializer, receiver: Value, name: str, value: Value) -> V
         s.heap.escape(receiver.type, value.type)
         s.heap.note(s.heap.wild, "active", s.heap.wild.active or s.is_active(receiver, value))
     return containers.store(s, receiver, Const(Field(name)), value)
-
-
-def has_attribute(s: Specializer, receiver: Value, name: Value) -> Value:
-    classes, known = classes_of(s, receiver.type), name.type.known
-    if known is not None and receiver in s.virtuals and s.virtuals[receiver].iterator is not None:
-        return Const(known.value in ("__iter__", "__next__"))
-    if receiver.type.known is not None and known is not None and receiver.type.only(NUMBER | TEXT | NONE):
-        return Const(hasattr(receiver.type.known.value, known.value))
-    if classes and known is not None and receiver.type.only(NUMBER | OBJECT):
-        answers = {hasattr(cls, known.value) and "__slots__" not in vars(cls) for cls in classes}
-        if answers == {True} or (receiver.type.only(NUMBER) and len(answers) == 1):
-            return Const(answers.pop())
-        hidden = any(hasattr(cls, known.value) or hasattr(cls, "__getattr__") for cls in classes)
-        if receiver.type.only(OBJECT) and not hidden and not s.heap.load(receiver.type, Field(known.value)).kinds:
-            return Const(False)
-    return cuts.look(s, hasattr, calls.Arguments([receiver, name]), BOOL)
 
 
 def construct(s: Specializer, cls: type, arguments: Arguments) -> Value:

@@ -3,45 +3,92 @@
 from __future__ import annotations
 
 import operator
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from s2sgrad.ir.nodes import Const, Value
-from s2sgrad.ir.types import ARRAY, BOOL, FOREIGN, INERT, NONE, NUMBER, OBJECT, SCALAR, TEXT
+from s2sgrad.ir.types import (
+    ARRAY,
+    BOOL,
+    FOREIGN,
+    INERT,
+    NONE,
+    NOTHING,
+    NUMBER,
+    OBJECT,
+    PYTHON_NUMBERS,
+    SCALAR,
+    TAINTED,
+    TEXT,
+    scalar,
+)
 from s2sgrad.rules import elementwise, protocols
 from s2sgrad.rules.registry import REGISTRY
-from s2sgrad.specialize import arrays, calls, containers, cuts, numeric, objects, opaque
+from s2sgrad.specialize import arrays, calls, containers, cuts, numeric, objects, opaque, subclasses
 
 if TYPE_CHECKING:
     from s2sgrad.specialize.interpreter import Specializer
 
 BINARY = "add sub mul truediv floordiv mod pow matmul lshift rshift and or xor".split()  # noqa: SIM905
-UNARY = {
+METHODS = {
     operator.neg: "__neg__",
     operator.pos: "__pos__",
     operator.invert: "__invert__",
+    operator.abs: "__abs__",
     abs: "__abs__",
     float: "__float__",
+    complex: "__complex__",
+    round: "__round__",
+    pow: "__pow__",
 }
-COMPARISONS = (operator.lt, operator.le, operator.gt, operator.ge, operator.eq, operator.ne)
+"""The built-ins that hand an object to a method of its own."""
+COMPARISONS = {
+    operator.lt: operator.gt,
+    operator.le: operator.ge,
+    operator.gt: operator.lt,
+    operator.ge: operator.le,
+    operator.eq: operator.eq,
+    operator.ne: operator.ne,
+}
+"""Each with its reflection."""
+_BUILT_IN = SCALAR | TEXT | NONE | INERT
 
 
 def binary(s: Specializer, name: str, left: Value, right: Value) -> Value:
     function = getattr(operator, f"__{name}__")
     left, right = numeric.without(s, left, NONE), numeric.without(s, right, NONE)
     arguments = calls.Arguments([left, right])
-    if left.type.only(TEXT) or right.type.only(TEXT):
+    if (left.type.only(TEXT) and name == "mod") or _is_text_with(left, right) or _is_text_with(right, left):
         return cuts.make_text(s, function, arguments)
-    sequences = [containers.family(value.type) is list for value in (left, right)]
-    with_array = any(value.type.only(ARRAY) or (name != "mul" and value.type.only(NUMBER)) for value in (left, right))
-    if (left.type.may_be(OBJECT) or right.type.may_be(OBJECT)) and not (any(sequences) and with_array):
+    has_object = left.type.may_be(OBJECT) or right.type.may_be(OBJECT)
+    if has_object and not (_makes_array_of(name, left, right) or _makes_array_of(name, right, left)):
         return _overloaded(s, name, function, left, right)
     return calls.call_registered(s, function, REGISTRY.find(function), arguments)
 
 
+def _is_text_with(text: Value, other: Value) -> bool:
+    """Whether an operator on these gives text, which `Path("a") / "b"` does not."""
+    return text.type.only(TEXT) and (other.type.only(TEXT | SCALAR) or text.type.active or other.type.may_be(TAINTED))
+
+
+def _is_pythons(number: Value) -> bool:
+    return number.type.only(SCALAR) and number.type.dtypes is not None and number.type.dtypes <= PYTHON_NUMBERS
+
+
+def _makes_array_of(name: str, number: Value, sequence: Value) -> bool:
+    """Whether NumPy takes over an operator that has a list or a tuple on one side."""
+    if containers.family(sequence.type) is not list or subclasses.overrides(
+        sequence.type, f"__{name}__", f"__r{name}__"
+    ):
+        return False
+    may_repeat = name == "mul" and (number.type.only(SCALAR) or number.type.may_be_exact)
+    return number.type.only(ARRAY) or (number.type.only(NUMBER) and not may_repeat and not _is_pythons(number))
+
+
 def _overloaded(s: Specializer, name: str, function: Any, left: Value, right: Value) -> Value:
-    known = all(value.type.object_class or value.type.only(NUMBER | FOREIGN | INERT) for value in (left, right))
+    known = all(value.type.object_class or value.type.only(NUMBER | FOREIGN | _BUILT_IN) for value in (left, right))
     forward = objects.special_method(s, left, f"__{name}__")
     reflected = objects.special_method(s, right, f"__r{name}__")
     if not known or (forward is None and (reflected is None or left.type.may_be(FOREIGN))):
@@ -49,19 +96,32 @@ def _overloaded(s: Specializer, name: str, function: Any, left: Value, right: Va
     cls = right.type.object_class
     defers = getattr(cls, "__array_ufunc__", True) is None or hasattr(cls, "__array_priority__")
     if left.type.may_be(ARRAY) and not defers and not s.setting.assuming:
+        if containers.family(right.type) is list and not left.type.only(ARRAY):
+            return opaque.call_unseen(s, Const(function), calls.Arguments([left, right]), is_syntax=True)
         advice = f"NumPy would make an array of objects. Set `__array_ufunc__ = None` on `{cls and cls.__name__}`."
         return s.refuse("an array is combined with an object", advice)
     base = left.type.object_class
-    if reflected and cls and base and cls is not base and issubclass(cls, base) and f"__r{name}__" in vars(cls):
-        forward, reflected, left, right = reflected, forward, right, left  # a subclass has the first say
+    is_subclass = cls and base and cls is not base and issubclass(cls, base)
+    is_sequence = isinstance(forward, tuple) and forward[0] is not dict  # it concatenates or repeats as a last resort
+    is_own = subclasses.own_method(s, right, f"__r{name}__") not in (None, getattr(base, f"__r{name}__", None))
+    if is_own and (is_subclass or is_sequence):  # then the right operand has the first say
+        forward, reflected, left, right = reflected, forward, right, left
     return s.call(protocols.either_side, Const(forward), Const(reflected), left, right)
 
 
-def unary(s: Specializer, function: Any, operand: Value | None) -> Value | None:
-    if operand is None:
+def by_method(s: Specializer, function: Any, args: Sequence[Value]) -> Value | None:
+    if not args:
         return Const(0.0) if function is float else None
-    method = objects.special_method(s, operand, UNARY[function])
-    return None if method is None else s.call(method, operand)
+    if function is pow and len(args) == 2 and any(arg.type.only(OBJECT) for arg in args):
+        return binary(s, "pow", *args)
+    method = objects.special_method(s, args[0], METHODS[function])
+    if method is None and function is not pow and containers.family(args[0].type) is not None:
+        return cuts.look(s, function, calls.Arguments(list(args)), NOTHING)  # it raises, and makes no array of a list
+    return None if method is None else s.call(method, *args)
+
+
+def divide_with_remainder(s: Specializer, left: Value, right: Value) -> Value | None:
+    return _overloaded(s, "divmod", divmod, left, right) if left.type.only(OBJECT) or right.type.only(OBJECT) else None
 
 
 def sign(s: Specializer, x: Value, /) -> Value | None:
@@ -74,11 +134,17 @@ def sign(s: Specializer, x: Value, /) -> Value | None:
 def compare(s: Specializer, function: Any, left: Value, right: Value) -> Value | None:
     if left.type.only(NUMBER) and right.type.only(NUMBER):
         return None
+    if (method := subclasses.own_method(s, left, f"__{function.__name__}__")) is not None:
+        if right.type.object_class in (None, left.type.object_class):  # a subclass would have the first say
+            return s.call(protocols.compared, Const(function), s.call(method, left, right), left, right)
+    elif _is_pythons(left) and (method := subclasses.own_method(s, right, f"__{COMPARISONS[function].__name__}__")):
+        return s.call(protocols.compared, Const(function), s.call(method, right, left), left, right)
     arguments = calls.Arguments([left, right])
-    plain = all(value.type.only(SCALAR | TEXT | NONE | INERT) for value in (left, right))
-    if plain and (folded := numeric.fold(s, function, arguments)) is not None:
-        return folded
-    return cuts.look(s, function, arguments, BOOL if plain else None)
+    if not all(value.type.only(_BUILT_IN) for value in (left, right)):
+        return cuts.look(s, function, arguments)
+    is_pythons = all(value.type.dtypes is not None and value.type.dtypes <= PYTHON_NUMBERS for value in (left, right))
+    result = BOOL if is_pythons else scalar(bool, np.bool_)
+    return numeric.fold(s, function, arguments) or cuts.look(s, function, arguments, result)
 
 
 def in_place(s: Specializer, name: str, target: Value, operand: Value) -> Value:
@@ -89,6 +155,8 @@ def in_place(s: Specializer, name: str, target: Value, operand: Value) -> Value:
         return binary(s, name, target, operand)
     if type.object_class is not None:
         method = objects.special_method(s, target, f"__i{name}__")
+        if isinstance(method, tuple) and method[0] is list and operand.type.only(ARRAY):
+            method = None  # NumPy's reflected operator comes before a list's own
         return binary(s, name, target, operand) if method is None else s.call(method, target, operand)
     if type.only(ARRAY):
         return arrays.update(s, name, target, operand)

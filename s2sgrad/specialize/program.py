@@ -19,7 +19,7 @@ from s2sgrad.optimize.dead_code import drop_dead_code
 from s2sgrad.runtime.nests import Nest, held_by, parts_of
 from s2sgrad.runtime.shadows import Field
 from s2sgrad.runtime.variables import anchor_of
-from s2sgrad.specialize import calls, containers, exposure, functions, state, variables
+from s2sgrad.specialize import calls, containers, exposure, functions, state, subclasses, variables
 from s2sgrad.specialize.builder import Builder, Unreachable, Variable
 from s2sgrad.specialize.interpreter import Rebinding, Setting, Specializer
 from s2sgrad.specialize.named import Wanted
@@ -306,7 +306,7 @@ def _may_lead_back(leaf: Value, sample: Any) -> bool:
 
 
 def _read_on_entry(s: Specializer, holder: Value, key: Hashable, type: Type) -> Value:
-    function, (place,) = getattr if isinstance(key, Field) else operator.getitem, holder.type.places
+    function, (place,) = getattr if isinstance(key, Field) else subclasses.reader(holder.type), holder.type.places
     effects = Effects(reads=holder.type.places)
     (leaf,) = s.emit_many(function, [holder, Const(key)], [type], effects=effects, rule=Role.ENTRY)
     s.exploded[place, key] = leaf if type.known is None else Const(type.known.value)

@@ -15,6 +15,7 @@ from s2sgrad.specialize.intrinsics import (
     checkpoints,
     delegates,
     derivatives,
+    inherited,
     pullbacks,
     reflection,
     solving,
@@ -34,7 +35,8 @@ __all__ = ["builtin", "call_runtime", "find", "reflection", "repaired", "solving
 def find(function: Any) -> Handler | None:
     if id(operator.add) not in HANDLERS:
         delegates.register()
-    return HANDLERS.get(key_of(function)) or checkpoints.find(function) or pullbacks.find(function)
+    handler = HANDLERS.get(key_of(function)) or inherited.find(function)
+    return handler or checkpoints.find(function) or pullbacks.find(function)
 
 
 def call_runtime(s: Specializer, function: Any, arguments: Arguments) -> Value | None:

@@ -12,9 +12,10 @@ import numpy as np
 from s2sgrad.analysis.heap import EVERY
 from s2sgrad.analysis.storage import items_of
 from s2sgrad.ir import syntax
-from s2sgrad.ir.nodes import Const, Value
+from s2sgrad.ir.nodes import Const, Effects, Value
 from s2sgrad.ir.types import (
     BOOL,
+    INERT,
     INT,
     NONE,
     NUMBER,
@@ -22,17 +23,20 @@ from s2sgrad.ir.types import (
     SCALAR,
     Type,
     join_all,
+    scalar,
 )
+from s2sgrad.rules import builtin, iterators, protocols
 from s2sgrad.rules import containers as definitions
-from s2sgrad.rules import protocols
+from s2sgrad.rules.registry import REGISTRY, Elementwise
 from s2sgrad.runtime import opaque as pairs
 from s2sgrad.runtime import python
-from s2sgrad.runtime.shadows import Field
+from s2sgrad.runtime.shadows import Field, Shadows
 from s2sgrad.specialize import (
     arrays,
     calls,
     containers,
     cuts,
+    iteration,
     numeric,
     objects,
     opaque,
@@ -74,6 +78,18 @@ def _new_container(s: Specializer, cls: Value, *args: Value) -> Value:
     return containers.new_container(s, cls.type.constant, args)
 
 
+@handles(python.is_full)
+def _is_full(s: Specializer, queue: Value) -> Value:
+    return cuts.look(s, python.is_full, calls.Arguments([queue]), BOOL)
+
+
+@handles(Shadows.shift)
+def _shift_slots(s: Specializer, *args: Value) -> Value:
+    """In a derivative that is differentiated again. It only changes which address a position stands for."""
+    s.emit_many(syntax.Method("shift"), args, [], effects=Effects(observable=True))
+    return Const(None)
+
+
 @handles(pairs.copy_of_nest)
 def _copy(s: Specializer, value: Value, deep: Value) -> Value:
     s.heap.escape(value.type)
@@ -87,24 +103,33 @@ def _copy(s: Specializer, value: Value, deep: Value) -> Value:
 @handles(next)
 def _next(s: Specializer, iterator: Value, *default: Value) -> Value | None:
     if (method := objects.special_method(s, iterator, "__next__")) is not None:
-        return (
-            s.call(protocols.first_item, s.call(protocols.steps, iterator), *default)
-            if default
-            else s.call(method, iterator)
-        )
+        return s.call(protocols.next_or, iterator, *default) if default else s.call(method, iterator)
+    classes = None if iterator in s.virtuals else objects.classes_of(s, iterator.type)
+    if iteration.viewed(s, iterator) or (classes and not any(hasattr(cls, "__next__") for cls in classes)):
+        return s.throw(s.emit(TypeError, [Const("the argument of next() is not an iterator")], Type(INERT)))
     follow = iterator in s.virtuals or s.is_active(iterator, *default)
     return s.call(protocols.first_item, iterator, *default) if follow else None
 
 
 @handles(itertools.tee)
 def _tee(s: Specializer, iterable: Value, n: Value | None = None, /) -> Value | None:
-    """Of a sequence, which is read at once: any other iterable may have side effects, or no end."""
-    count = 2 if n is None else n.type.size
-    is_sequence = iterable.type.only(NUMBER) or containers.family(iterable.type) is list
-    if not (isinstance(count, int) and is_sequence and s.is_active(iterable)):
+    if not s.is_active(iterable):
         return None
-    own = s.call(definitions.list_, iterable)
-    return s.tuple_of([s.call(iter, own) for _ in range(count)])
+    shared, count = s.call(iterators.Buffer, iterable), 2 if n is None else n.type.size
+    if isinstance(count, int) and count <= containers.MOST_FIXED:
+        return s.tuple_of([s.call(iterators.Tee, shared) for _ in range(count)])
+    return s.call(iterators.tees, shared, n)
+
+
+_WITH_VALUE = Elementwise(op=python.with_value, partials={"estimate": builtin.unchanged, "value": None})
+
+
+@handles(python.with_value)
+def _with_value(s: Specializer, estimate: Value, value: Value) -> Value:
+    if not s.is_active(estimate):
+        return value
+    arguments = calls.Arguments([estimate, value])
+    return numeric.emit(s, python.with_value, arguments, [scalar(float)], active=True, rule=_WITH_VALUE)[0]
 
 
 @handles(min)
@@ -124,6 +149,18 @@ def _extreme(s: Specializer, function: Any, values: tuple[Value, ...]) -> Value 
     return folded or s.emit(function, values, join_all(value.type for value in values).widened())
 
 
+def _keeps_class(cls: type, s: Specializer, /, *args: Value, **named: Value) -> Value:
+    """An iterator that is defined as a generator still answers to its own class."""
+    made = calls.call_registered(s, cls, REGISTRY.find(cls), calls.Arguments(list(args), named))
+    if made in s.virtuals and (iterator := s.virtuals[made].iterator) is not None:
+        iterator.cls = cls
+    return made
+
+
+for _class in iterators.CLASSES:
+    handles(_class)(lambda s, /, *args, _cls=_class, **named: _keeps_class(_cls, s, *args, **named))
+
+
 @handles(functools.partial)
 def _partial(s: Specializer, function: Value, /, *args: Value, **named: Value) -> Value:
     parts = [function, s.tuple_of(args), containers.dict_of(s, named)]
@@ -131,8 +168,34 @@ def _partial(s: Specializer, function: Value, /, *args: Value, **named: Value) -
 
 
 @handles(functools.wraps)
-def _wraps(s: Specializer, wrapped: Value) -> Value:
-    return Const(syntax.same)
+def _wraps(s: Specializer, wrapped: Value, *options: Value, **named: Value) -> Value:
+    named |= dict(zip(("assigned", "updated"), options, strict=False))
+    return _partial(s, Const(functools.update_wrapper), wrapped=wrapped, **named)
+
+
+@handles(functools.update_wrapper)
+def _update_wrapper(s: Specializer, wrapper: Value, wrapped: Value, *options: Value, **named: Value) -> Value:
+    """Whatever could tell the difference makes a virtual wrapper real, and the function is then specialised again."""
+    if wrapper not in s.virtuals:
+        arguments = calls.Arguments([wrapper, wrapped, *options], named)
+        effects = Effects(reads=wrapped.type.places, writes=s.heap.write(wrapper.type.places), observable=True)
+        s.emit_many(functools.update_wrapper, arguments.values, [], labels=arguments.labels, effects=effects)
+        if wrapper.type.only(OBJECT):
+            containers.store(s, wrapper, Const(Field("__wrapped__")), wrapped)
+    return wrapper
+
+
+@handles(syntax.is_observed)
+def _is_observed(s: Specializer, function: Value) -> Value:
+    return Const(function.type.only(OBJECT))
+
+
+@handles(python.annotate)
+def _annotate(s: Specializer, function: Value, name: Value, annotations: Value) -> Value:
+    s.heap.store(function.type, Field("__annotations__"), cuts.foreign(s))
+    effects = Effects(reads=frozenset(s.heap.reachable([annotations.type])), writes=function.type.places)
+    s.emit_many(python.annotate, [function, name, annotations], [], effects=effects)
+    return Const(None)
 
 
 @handles(operator.itemgetter)
@@ -177,9 +240,9 @@ def _layout(s: Specializer, value: Value, name: str) -> Value | None:
 
 @handles(np.iscomplexobj)
 def _is_complex(s: Specializer, value: Value, /) -> Value:
-    type = value.type
+    type, empties = value.type, dict(arrays.alternatives(s, value))
     if type.only(NUMBER) and (s.setting.assuming or type.dtypes is not None):
-        answers = {np.dtype(dtype).kind == "c" for dtype in type.dtypes or [float]}
+        answers = {np.dtype(dtype).kind == "c" for dtype in [*(type.dtypes or [float]), *empties]}
         if len(answers) == 1:
             return Const(answers.pop())
     return cuts.look(s, np.iscomplexobj, calls.Arguments([value]), BOOL)

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from s2sgrad.ir.nodes import Value
+from s2sgrad.ir.types import INT
+from s2sgrad.rules import protocols
 from s2sgrad.runtime import nests, numbers
 from s2sgrad.specialize import (
     arrays,
@@ -18,8 +20,12 @@ from s2sgrad.specialize import (
     forms,
     iteration,
     operators,
+    subclasses,
 )
 from s2sgrad.specialize.intrinsics.table import handles
+
+if TYPE_CHECKING:
+    from s2sgrad.specialize.interpreter import Specializer
 
 
 def register() -> None:
@@ -29,7 +35,7 @@ def register() -> None:
         operator.setitem: forms.set_item,
         operator.delitem: containers.delete_item,
         operator.contains: containers.contains,
-        len: containers.length,
+        len: _len,
         iter: iteration.iterate,
         enumerate: iteration.enumerate_,
         reversed: iteration.reversed_,
@@ -45,17 +51,28 @@ def register() -> None:
         table[getattr(operator, f"__{name}__")] = _with(operators.binary, name)
         table[getattr(operator, f"__i{name}__")] = _with(operators.in_place, name)
     table.update({function: _with(operators.compare, function) for function in operators.COMPARISONS})
-    table.update(
-        {function: (lambda s, x=None, /, *, f=function: operators.unary(s, f, x)) for function in operators.UNARY}
-    )
+    table.update({function: _on_objects(function) for function in operators.METHODS})
+    table[divmod] = lambda s, left, right, /: operators.divide_with_remainder(s, left, right)
     for maker in (np.format_float_positional, np.format_float_scientific, np.str_, np.bytes_):
         table[maker] = _as_text(maker)
     for function, handler in table.items():
         handles(function)(handler)
 
 
+def _len(s: Specializer, value: Value, /) -> Value:
+    if (method := subclasses.own_method(s, value, "__len__")) is not None:
+        return s.call(protocols.as_length, s.call(method, value))
+    if value.type.base is None and subclasses.overrides(value.type, "__len__"):
+        return cuts.look(s, len, calls.Arguments([value]), INT)
+    return containers.length(s, iteration.viewed(s, value) or value)
+
+
 def _with(handler: Callable[..., Value | None], detail: Any) -> Callable[..., Value | None]:
     return lambda s, left, right, /: handler(s, detail, left, right)
+
+
+def _on_objects(function: Any) -> Callable[..., Value | None]:
+    return lambda s, /, *args: operators.by_method(s, function, args)
 
 
 def _as_text(maker: Any) -> Callable[..., Value]:

@@ -2,24 +2,30 @@
 
 from __future__ import annotations
 
+import abc
 import collections.abc
-import contextlib
 import dataclasses
+import inspect
 import operator
 import types
 from collections.abc import Callable
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from s2sgrad.ir.nodes import Const, Value
 from s2sgrad.ir.types import (
     BOOL,
     FOREIGN,
     INERT,
+    NONE,
+    NUMBER,
+    OBJECT,
+    TEXT,
     Type,
 )
 from s2sgrad.rules import protocols
 from s2sgrad.runtime import python
-from s2sgrad.runtime.provenance import is_plain
+from s2sgrad.runtime.provenance import is_library, is_plain
+from s2sgrad.runtime.shadows import Field
 from s2sgrad.specialize import (
     calls,
     containers,
@@ -35,26 +41,47 @@ if TYPE_CHECKING:
     from s2sgrad.specialize.interpreter import Specializer
 
 
+_CLASS_CHECKS = (type.__instancecheck__, abc.ABCMeta.__instancecheck__)
+
+
+def _classes(s: Specializer, value: Value) -> set[type] | None:
+    if (virtual := s.virtuals.get(value)) is None:
+        return objects.classes_of(s, value.type)
+    return {types.FunctionType if virtual.iterator is None else virtual.iterator.cls}
+
+
 def _class_test(s: Specializer, value: Value, test: Callable[[type], bool]) -> Value | None:
-    classes = objects.classes_of(s, value.type)
-    if value in s.virtuals:
-        classes = {types.FunctionType if s.virtuals[value].callee else types.GeneratorType}
-    answers = {test(cls) for cls in classes or ()}
+    answers = {test(cls) for cls in _classes(s, value) or ()}
     return Const(answers.pop()) if len(answers) == 1 else None
+
+
+def _goes_by_class(wanted: Any) -> bool:
+    """Whether `isinstance` asks only for the class of its argument. A metaclass or a protocol may look inside."""
+    if isinstance(wanted, (tuple, types.UnionType)):
+        return all(map(_goes_by_class, getattr(wanted, "__args__", wanted)))
+    return isinstance(wanted, type) and type(wanted).__instancecheck__ in _CLASS_CHECKS
+
+
+def _spelled_out(s: Specializer, classes: Value) -> Any:
+    if classes.op is not None and classes.op.function is operator.or_:
+        return tuple(types.NoneType if each.type.only(NONE) else _spelled_out(s, each) for each in classes.op.args)
+    return containers.describe(s, classes)
 
 
 @handles(isinstance)
 def _isinstance(s: Specializer, value: Value, classes: Value, /) -> Value:
-    wanted = containers.describe(s, classes)
-    with contextlib.suppress(TypeError):
-        if (known := _class_test(s, value, lambda cls: issubclass(cls, wanted))) is not None:
-            return known
-    return s.emit(isinstance, [value, classes], BOOL)
+    wanted = _spelled_out(s, classes)
+    is_sure = _goes_by_class(wanted) and not issubclass(classes.type.object_class or object, list)
+    if is_sure and (known := _class_test(s, value, lambda cls: issubclass(cls, wanted))) is not None:
+        return known
+    if is_sure or (classes.type.only(INERT) and classes.type.known is None):
+        return s.emit(isinstance, [value, classes], BOOL)
+    return cuts.look(s, isinstance, calls.Arguments([value, classes]), BOOL)
 
 
 @handles(type)
 def _type(s: Specializer, value: Value, /) -> Value:
-    classes = objects.classes_of(s, value.type)
+    classes = _classes(s, value)
     return Const(classes.pop()) if classes and len(classes) == 1 else s.emit(type, [value], Type(INERT))
 
 
@@ -131,7 +158,9 @@ def _name(s: Specializer, name: Value) -> str | None:
 @handles(getattr)
 def _getattr(s: Specializer, value: Value, name: Value, default: Value | None = None, /) -> Value:
     if default is not None:
-        return s.call(protocols.attribute_or, value, name, default)
+        return s.call(
+            protocols.computed_or if _is_computed(s, value, name) else protocols.attribute_or, value, name, default
+        )
     if (text := _name(s, name)) is not None:
         return objects.get_attribute(s, value, text)
     return opaque.call_unseen(s, Const(getattr), calls.Arguments([value, name]))
@@ -146,7 +175,45 @@ def _setattr(s: Specializer, holder: Value, name: Value, value: Value, /) -> Val
 
 @handles(hasattr)
 def _hasattr(s: Specializer, value: Value, name: Value, /) -> Value:
-    return objects.has_attribute(s, value, name)
+    if _is_computed(s, value, name):
+        return s.call(protocols.has_computed, value, name)
+    text = name.type.constant
+    answers = {_instances_have(s, value, cls, text) for cls in _classes(s, value) or ()} if type(text) is str else ()
+    if answers in ({True}, {False}):
+        return Const(True in answers)
+    return cuts.look(s, hasattr, calls.Arguments([value, name]), BOOL)
+
+
+def _defined(s: Specializer, cls: type, name: str) -> Any:
+    """What instances find in their class, which leaves out what only its metaclass has, such as `__call__`."""
+    if is_library(cls.__module__) and not dataclasses.is_dataclass(cls):
+        return class_attribute(cls, name)
+    return s.setting.signature.require_same(class_attribute, cls, name)
+
+
+def _is_computed(s: Specializer, value: Value, name: Value) -> bool:
+    """Whether reading the attribute may run the user's code."""
+    cls, text = value.type.object_class, name.type.constant
+    if cls is None or type(text) is not str or is_library(cls.__module__) or text.startswith("__"):
+        return False
+    found = _defined(s, cls, text)
+    if found is ABSENT:
+        return isinstance(_defined(s, cls, "__getattr__"), types.FunctionType)
+    return isinstance(found, property) or isinstance(getattr(type(found), "__get__", None), types.FunctionType)
+
+
+def _instances_have(s: Specializer, value: Value, cls: type, name: str) -> bool | None:
+    """`None` if only the value can tell."""
+    found, is_closed = _defined(s, cls, name), not value.type.may_be(OBJECT | FOREIGN) and not cls.__dictoffset__
+    if isinstance(class_attribute(cls, "__getattribute__"), types.FunctionType):
+        return None
+    if found is not ABSENT:
+        may_raise = inspect.isdatadescriptor(found) and name not in containers.field_names(cls)
+        return None if may_raise and not (value.type.only(NUMBER) or value in s.virtuals) else True
+    if value.type.only(NUMBER | TEXT | NONE) or (is_closed and value in s.virtuals):
+        return False if is_closed else None
+    is_followed = value.type.only(OBJECT) and is_plain(cls) and _defined(s, cls, "__getattr__") is ABSENT
+    return False if is_followed and not s.heap.load(value.type, Field(name)).kinds else None
 
 
 @handles(delattr)

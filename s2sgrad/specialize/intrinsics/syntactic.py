@@ -6,8 +6,9 @@ import operator
 import sys
 from typing import TYPE_CHECKING
 
+from s2sgrad.analysis.heap import array_places
 from s2sgrad.ir import syntax
-from s2sgrad.ir.nodes import Const, Effects, Value
+from s2sgrad.ir.nodes import Const, Effects, Value, is_constant
 from s2sgrad.ir.types import (
     ANY,
     BOOL,
@@ -26,9 +27,11 @@ from s2sgrad.specialize import (
     calls,
     containers,
     cuts,
+    exceptions,
     iteration,
     objects,
     packing,
+    subclasses,
 )
 from s2sgrad.specialize.intrinsics.table import handles
 
@@ -61,6 +64,31 @@ def _throw(s: Specializer, error: Value, *cause: Value) -> Value:
     return s.throw(error, *cause)
 
 
+@handles(sys.exception, python.being_handled)
+def _exception(s: Specializer) -> Value | None:
+    error = exceptions.handled(s)
+    return None if is_constant(error, None) else error
+
+
+@handles(sys.exc_info)
+def _exc_info(s: Specializer) -> Value | None:
+    error = _exception(s)
+    return error and s.tuple_of([s.call(type, error), error, s.call(getattr, error, Const("__traceback__"))])
+
+
+@handles(python.handling)
+def _handling(s: Specializer, error: Value, function: Value, /, *args: Value, **named: Value) -> Value:
+    results: list[Value] = []
+    arguments = calls.Arguments(list(args), named)
+    exceptions.while_handling(s, error, lambda: results.append(calls.call(s, function, arguments)))
+    return results[0]
+
+
+@handles(python.set_context)
+def _set_context(s: Specializer, error: Value, handled: Value) -> Value:
+    return cuts.look(s, python.set_context, calls.Arguments([error, handled]), Type(NONE), observable=True)
+
+
 @handles(syntax.same)
 def _same(s: Specializer, value: Value) -> Value:
     return value
@@ -70,7 +98,8 @@ def _same(s: Specializer, value: Value) -> Value:
 def _slice(s: Specializer, *parts: Value) -> Value:
     if all(part.type.known is not None for part in parts):
         return Const(slice(*(part.type.constant for part in parts)))
-    return s.emit(slice, parts, Type(INERT, cls=slice, active=s.is_active(*parts)))  # `np.mgrid` takes floats
+    held = frozenset(place for part in parts for place in array_places(part.type))  # a bound may be a 0-d array
+    return s.emit(slice, parts, Type(INERT, places=held, cls=slice, active=s.is_active(*parts)))  # `np.mgrid`: floats
 
 
 @handles(range)
@@ -83,24 +112,33 @@ def _range(s: Specializer, *bounds: Value) -> Value:
     )
 
 
+@handles(syntax.is_true)
+def _is_true(s: Specializer, value: Value, /) -> Value:
+    is_boolean = value.type.only(SCALAR) and value.type.is_boolean and value.type.known is None
+    return value if is_boolean else _bool(s, value)
+
+
 @handles(operator.truth, bool)
-def _truth(s: Specializer, value: Value, /) -> Value:
-    if value.type.known is not None and value.type.only(NUMBER | TEXT | NONE):
-        return Const(bool(value.type.constant))
-    if value.type.only(SCALAR) and value.type.is_boolean:
-        return value
-    if value in s.virtuals and s.virtuals[value].callee is not None:
-        return Const(True)
-    if containers.family(value.type) is not None:
-        return s.call(operator.ne, containers.length(s, value), Const(0))
-    if value.type.only(SCALAR):
-        return s.emit(bool, [value], BOOL)
+def _bool(s: Specializer, value: Value, /) -> Value:
+    type = value.type
+    if type.known is not None and type.only(NUMBER | TEXT | NONE):
+        return Const(bool(type.constant))
+    if type.only(SCALAR):
+        return value if type.dtypes == BOOL.dtypes else s.emit(bool, [value], BOOL)
+    if value in s.virtuals:
+        table = iteration.viewed(s, value)
+        return Const(True) if table is None else _bool(s, table)
+    if (method := subclasses.own_method(s, value, "__bool__")) is not None:
+        return _bool(s, s.call(method, value))
+    is_sized = containers.family(type) is not None and not subclasses.overrides(type, "__bool__", "__len__")
+    if is_sized or (subclasses.own_method(s, value, "__len__") and not hasattr(type.object_class, "__bool__")):
+        return s.call(operator.ne, s.call(len, value), Const(0))
     return cuts.look(s, bool, calls.Arguments([value]), BOOL)
 
 
 @handles(operator.not_)
 def _not(s: Specializer, value: Value, /) -> Value:
-    truth = _truth(s, value)
+    truth = _is_true(s, value)
     return Const(not truth.type.constant) if truth.type.known is not None else s.emit(operator.not_, [truth], BOOL)
 
 
