@@ -17,6 +17,7 @@ READS = [
     "np.take(x, k + 7, mode='wrap')",
     "np.take(x, k, axis=0, mode='clip').sum()",
     "np.take(x.T, k, axis=1).sum()",
+    "np.take(x, [k], axis=-2).sum()",
     "np.take(x[:, 1], k)",
     "np.take_along_axis(x, np.full((1, 2), k), 0).sum()",
     "np.take_along_axis(x[:, 0], np.arange(k, k + 1), -1)[0]",

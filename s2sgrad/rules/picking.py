@@ -50,12 +50,14 @@ def _taken(a: Any, indices: Any, axis: Any = None, *, mode: Any = "raise") -> An
         else np.asarray(indices, np.intp)
     )
     length = a.size if axis is None else a.shape[axis]
-    places = np.clip(given, 0, length - 1) if mode == "clip" else given % length if mode == "wrap" else given
+    if mode == "clip":
+        places = np.minimum(np.maximum(given, 0), length - 1)
+    else:
+        places = given % length if mode == "wrap" else given
     if axis is None:
         return unravelled(places, a.shape)
-    if is_literal(axis) and -1 <= axis <= 2:
-        whole = slice(None)
-        return places if axis == 0 else (..., places) if axis == -1 else (*_several(whole, axis), places)
+    if is_literal(axis) and is_literal(a.ndim) and a.ndim <= 5:
+        return places if axis % a.ndim == 0 else (*_several(slice(None), axis % a.ndim), places)
     return peek(positions.index_on_axis, places, axis, a.ndim)
 
 
