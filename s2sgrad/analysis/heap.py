@@ -110,6 +110,9 @@ class Heap:
         self._twins[twin] = {**ancestors, site: twin}
         return twin
 
+    def is_twin(self, place: Place) -> bool:
+        return place in self._twins
+
     def unknown(self, *, active: bool) -> Type:
         return Type(ANY, None, places=frozenset({self.wild}), active=active)
 

@@ -11,7 +11,7 @@ from typing import Any, ClassVar
 
 from s2sgrad.rules.define import is_active, is_literal, order
 from s2sgrad.rules.registry import REGISTRY, key_of
-from s2sgrad.runtime import models
+from s2sgrad.runtime import models, storage
 
 MODELS: dict[str, type[Model]] = {}
 KINDS_GIVEN: dict[Hashable, Callable[..., str | None]] = {}
@@ -85,3 +85,18 @@ def attribute(instance: Any, name: str) -> Any:
 def settled(function: Callable[..., Any], /, *args: Any) -> Any:
     """Call a function that must know the kinds of its arguments, compiling it at run time if they show only then."""
     return function(*args)
+
+
+def may_be_written(array: Any) -> bool:
+    """Whether anything in the function may write to the memory of this array."""
+    return True
+
+
+def rehearsal(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    """Call a function whose result is a constant, and which may sort the sparse matrices that it is given."""
+    return storage.rehearsed(function, *args, **kwargs)
+
+
+def lends(arrays: Any, matrix: Any) -> Any:
+    """The sparse matrix itself, which was made of arrays without a copy. Sorting it writes to these of them."""
+    return matrix

@@ -14,6 +14,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from s2sgrad.errors import GENERATED, NonDifferentiableWarning, Refusal
+from s2sgrad.runtime import storage
 from s2sgrad.runtime.models import fields_of, followed, kind_of
 from s2sgrad.runtime.numbers import as_cotangent, as_gradient, as_operand, in_kind, is_inexact
 from s2sgrad.runtime.provenance import attributes_of, is_plain, plain
@@ -76,7 +77,8 @@ def assembled(like: Any, parts: Parts) -> Any:
     cls = type(like)
     if (kind := kind_of(cls)) is not None:
         fields = {str(key): part for key, part in parts.items()}
-        return None if all(part is None for part in fields.values()) else followed(kind, like, **fields)
+        is_empty = all(part is None for part in fields.values())
+        return None if is_empty else followed(kind, storage.with_own_indices(like), **fields)
     if isinstance(like, tuple):
         made = tuple.__new__(cls, [part for key, part in parts.items() if type(key) is not Field])
         parts = {key: part for key, part in parts.items() if type(key) is Field}
@@ -229,7 +231,15 @@ def constant(x: T) -> T:
 
 def detach(value: Any) -> Any:
     """The same numbers in containers of their own, where no adjoint of the original can find them."""
-    return Nest(value).map(_detached_leaf)
+    return _detached(Nest(value))
+
+
+def _detached(nest: Nest) -> Any:
+    if storage.is_followed(nest.value):
+        return Nest(storage.expendable(nest.value)).map(_detached_leaf)
+    if nest.parts is None:
+        return _detached_leaf(nest.value)
+    return rebuild(nest.value, {key: _detached(part) for key, part in nest.parts.items()})
 
 
 def _detached_leaf(leaf: Any) -> Any:

@@ -33,6 +33,7 @@ from s2sgrad.specialize import (
     opaque,
     packing,
     state,
+    storage,
     tapes,
     variables,
 )
@@ -167,6 +168,8 @@ def call_known(s: Specializer, function: Any, arguments: Arguments) -> Value:
         entries = _for_this_mode(s, entries)
         if isinstance(entries[0], Custom) and not (s.backward and s.stack and s.frame.is_rule):
             return opaque.call_custom(s, entries[0], arguments)
+    if (result := storage.intercept(s, function, entries, arguments)) is not None:
+        return result
     if (result := intrinsics.call_runtime(s, function, arguments)) is not None:
         return result
     if (intrinsic := intrinsics.find(function)) is not None and (result := intrinsic(s, arguments)) is not None:
@@ -216,7 +219,7 @@ def _is_read(s: Specializer, function: types.FunctionType, arguments: Arguments)
 
 def call_registered(s: Specializer, function: Any, entries: Sequence[Entry], arguments: Arguments) -> Value:
     if isinstance(entries[0], Cut):
-        return cuts.call_cut(s, entries[0], arguments)
+        return labelled.call_cut(s, function, arguments) or cuts.call_cut(s, entries[0], arguments)
     if isinstance(entries[0], Custom):
         return opaque.call_custom(s, entries[0], arguments)
     if (other := forms.call_with_out(s, function, arguments) or labelled.call(s, function, arguments)) is not None:

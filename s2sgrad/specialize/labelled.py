@@ -38,8 +38,13 @@ _SKIP_NAN: dict[str, Any] = {
 }
 _HANDED_TO_PANDAS = frozenset(
     {*_SKIP_NAN, "amax", "amin", "clip", "cumprod", "cumsum", "flip", "real", "repeat", "squeeze", "take", "transpose"}
-)
+) | {"rollaxis", "trim_zeros"}
 """The functions of NumPy that call the method or the subscript of their argument."""
+_MADE_OF_UFUNCS = frozenset(
+    {"accumulate", "around", "fix", "isneginf", "isposinf", "lambertw", "round", "softplus", "zeta"}
+)
+_CUTS_OF_PANDAS = frozenset({"any", "argmax", "argmin", "argsort"})
+"""Those with no gradient whose methods mean something else."""
 
 
 def is_labelled(value: Value) -> bool:
@@ -57,7 +62,7 @@ def call(s: Specializer, function: Any, arguments: Arguments) -> Value | None:
     values = arguments.values
     if not any(map(is_labelled, values)) and not (any(map(_pandas_rank, values)) and s.is_active(*values)):
         return None
-    if _is_elementwise(function) or function in _PRODUCTS:
+    if (_is_elementwise(function) and isinstance(REGISTRY.find(function)[0], Elementwise)) or function in _PRODUCTS:
         return refuse(s, "keywords are given with") if arguments.named else _combine(s, function, values)
     if s.stack and s.frame.is_rule:  # the library works on arrays from here on
         return None
@@ -66,12 +71,41 @@ def call(s: Specializer, function: Any, arguments: Arguments) -> Value | None:
     is_member = isinstance(function, (syntax.Method, syntax.Attribute))
     is_handed = name in _HANDED_TO_PANDAS and libraries.module_of(function) == "numpy"
     if not (is_member or is_handed) or not (is_labelled(values[0]) or _pandas_rank(values[0])):
-        return calls.call_known(s, function, plain)
+        result = calls.call_known(s, function, plain)
+        data = next((each for each in values if is_labelled(each) or _pandas_rank(each)), None)
+        return (
+            _labelled_like(s, result, data)
+            if data is not None and _keeps_labels(function, data is values[0])
+            else result
+        )
     is_series = plain.values[0].type.rank == 1 or s.setting.assuming
     if name in _SKIP_NAN and is_series and len(plain.positional) == 1:
         usual = {"ddof": Const(1)} if is_member and name in ("var", "std") else {}
         return calls.call_known(s, _SKIP_NAN[name], calls.Arguments(plain.positional, usual | plain.named))
     return refuse(s, f"`{name}` is taken of")
+
+
+def call_cut(s: Specializer, function: Any, arguments: Arguments) -> Value | None:
+    """An op with no gradient, if NumPy would hand it to a method of pandas that means something else."""
+    if "pandas" not in sys.modules or not arguments.positional or not is_labelled(data := arguments.positional[0]):
+        return None
+    name = function.name if isinstance(function, syntax.Method) else getattr(function, "__name__", "")
+    if name not in _CUTS_OF_PANDAS | _MADE_OF_UFUNCS or s.backward or (s.stack and s.frame.is_rule):
+        return None
+    plain = arguments.with_values([_as_array(s, data, copy=True), *arguments.values[1:]])
+    if name in _MADE_OF_UFUNCS:
+        return _labelled_like(s, calls.call_known(s, np.round if name == "round" else function, plain), data)
+    is_series = data.type.rank == 1 or s.setting.assuming
+    if not is_series and not isinstance(function, syntax.Method) and name.startswith("arg"):
+        return None  # a DataFrame has no such method, so NumPy reads it as an array
+    if name == "argsort" and is_series:  # the positions are a Series too
+        return _labelled_like(s, calls.call_known(s, np.argsort, plain), data)
+    if not is_series:
+        return refuse(s, f"`{name}` is taken of")
+    if name == "any":
+        known = s.call(np.where, s.call(np.isnan, plain.values[0]), Const(False), plain.values[0])
+        return calls.call_known(s, np.any, plain.rest.after(known))
+    return calls.call_known(s, getattr(np, f"nan{name}"), plain)
 
 
 def member(s: Specializer, receiver: Value, name: str, arguments: Arguments | None) -> Value | None:
@@ -94,6 +128,22 @@ def _is_elementwise(function: Any) -> bool:
         return function.signature is None and function.nout == 1
     is_operator = function in (abs, pow) or libraries.module_of(function) == "_operator"
     return is_operator and any(isinstance(entry, Elementwise) for entry in REGISTRY.find(function))
+
+
+def _keeps_labels(function: Any, is_first: bool) -> bool:
+    """Whether the library computes it with ufuncs of the pandas data, which give pandas data again."""
+    name = getattr(function, "__name__", "")
+    if libraries.module_of(function).startswith("numpy.polynomial"):
+        return is_first and name.endswith("val")
+    return (isinstance(function, np.ufunc) and function.signature is None) or name in _MADE_OF_UFUNCS
+
+
+def _labelled_like(s: Specializer, result: Value, data: Value) -> Value:
+    """The result, or each in a tuple, with the labels of `data`. It gets them from a product with labelled ones."""
+    if (items := containers.fixed_items(s, result) if result.type.object_class is tuple else None) is not None:
+        return s.tuple_of([_labelled_like(s, item, data) for item in items])
+    ones = s.call(np.logical_or, s.call(np.isnan, _as_array(s, data)), Const(True))
+    return s.call(operator.mul, result, ones)
 
 
 def _combine(s: Specializer, function: Any, values: Sequence[Value]) -> Value:

@@ -6,8 +6,8 @@ import inspect
 import io
 import logging
 import operator
+import re
 import threading
-import types
 import warnings
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
@@ -21,32 +21,12 @@ from s2sgrad.runtime.provenance import package_of
 if TYPE_CHECKING:
     from s2sgrad.specialize.calls import Arguments
 
-_WRITERS = frozenset(
-    {
-        "at",
-        "byteswap",
-        "copyto",
-        "fill",
-        "fill_diagonal",
-        "nan_to_num",
-        "nditer",
-        "partition",
-        "permuted",
-        "place",
-        "put",
-        "put_along_axis",
-        "putmask",
-        "resize",
-        "setfield",
-        "setflags",
-        "shuffle",
-        "sort",
-    }
+WRITE_FIRST = frozenset(
+    {"at", "copyto", "fill", "fill_diagonal", "place", "put", "put_along_axis", "putmask", "setfield", "shuffle"}
 )
-"""The functions and methods of NumPy that may write to an argument without being given `out`."""
-_READERS = frozenset(
-    {"builtins", "math", "cmath", "operator", "_operator", "itertools", "statistics", "struct", "_struct"}
-)
+"""The functions and methods of NumPy whose job is to write to their first argument."""
+_STATISTICS = re.compile(r"hist(2d)?|hexbin|[ax]corr|psd|csd|cohere|specgram|\w+_spectrum|get\w*|[xy]lim|axis")
+"""The functions and methods of a plot that give numbers back."""
 NEVER_SUPPRESS = (np.errstate, io.IOBase, type(threading.Lock()), warnings.catch_warnings)
 
 
@@ -61,46 +41,24 @@ def is_numeric_library(function: Any) -> bool:
     return isinstance(function, syntax.Method) or package_of(module_of(function)) in ("numpy", "scipy")
 
 
-def only_reads(function: Any, arguments: Arguments) -> bool:
-    receiver = arguments.positional[0].type if arguments.positional else Type(0)
-    name = (
-        getattr(function, "name", None)
-        if isinstance(function, (syntax.Method, syntax.Attribute))
-        else getattr(function, "__name__", "")
-    )
-    if isinstance(function, syntax.Attribute) or function is operator.getitem:
-        return True
-    if module_of(function).startswith("s2sgrad.runtime."):
-        return name not in ("add_at", "fill", "apply") and isinstance(function, types.FunctionType)
-    if isinstance(function, syntax.Method):
-        like_array = receiver.cls is None and hasattr(np.ndarray, function.name) and not function.name.startswith("_")
-        trusted = like_array or package_of((receiver.cls or object).__module__) in ("numpy", "scipy")
-    else:
-        trusted = package_of(module_of(function)) in {"numpy", "scipy", *_READERS} and name not in ("next", "exec")
-    if not trusted or name in _WRITERS or (isinstance(function, np.ufunc) and len(arguments.positional) > function.nin):
-        return False
-    try:
-        unbound = (
-            getattr(receiver.cls or np.ndarray, function.name) if isinstance(function, syntax.Method) else function
-        )
-        given = arguments.bind(inspect.signature(unbound)) or arguments.named
-    except (TypeError, ValueError, AttributeError):
-        given = arguments.named
-    return not any(label in ("out", "output", "inplace") or label.startswith("overwrite") for label in given)
-
-
 def is_sink(function: Any, receiver: Type) -> bool:
-    """Logs, files, plots and progress bars take numbers and give none back."""
+    """Whether it is a log, a file or a plot, which takes numbers and gives none back."""
     if not isinstance(function, syntax.Method):
-        return package_of(module_of(function)) in ("matplotlib", "pprint", "logging")
+        name, module = getattr(function, "__name__", ""), module_of(function)
+        draws = module == "matplotlib.pyplot" or (isinstance(function, type) and _is_artist(function))
+        return not _STATISTICS.fullmatch(name) if draws else package_of(module) in ("pprint", "logging")
     cls = receiver.cls if receiver.only(FOREIGN | INERT) else None
-    if cls is None or issubclass(cls, (io.StringIO, io.BytesIO)):
+    if cls is None or issubclass(cls, (io.StringIO, io.BytesIO)) or function.name.startswith("readinto"):
         return False
     return (
         function.name == "__exit__"
         or issubclass(cls, (logging.Logger, logging.LoggerAdapter, io.IOBase))
-        or package_of(cls.__module__) == "matplotlib"
+        or (_is_artist(cls) and not _STATISTICS.fullmatch(function.name))
     )
+
+
+def _is_artist(cls: type) -> bool:
+    return any(base.__module__ == "matplotlib.artist" for base in cls.__mro__)
 
 
 def result_class(function: Any) -> type | None:
@@ -116,7 +74,7 @@ def _is_random(thing: Any) -> bool:
 
 def writes_first(function: Any) -> bool:
     name = function.name if isinstance(function, syntax.Method) else getattr(function, "__name__", "")
-    return function is operator.setitem or name in _WRITERS - {"nan_to_num", "sort", "partition"}
+    return function is operator.setitem or name in WRITE_FIRST
 
 
 def scratch_draw(function: Any, arguments: Arguments) -> Callable[..., Any] | None:

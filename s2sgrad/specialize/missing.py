@@ -10,15 +10,17 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from s2sgrad.analysis.heap import EVERY, is_frozen
+from s2sgrad.analysis.ownership import items_of
 from s2sgrad.errors import Blocker, no_entry
 from s2sgrad.ir import syntax
 from s2sgrad.ir.nodes import Const, Effects, Role, Value
-from s2sgrad.ir.types import FOREIGN, INERT, NUMBER, OBJECT, TAINTED, TEXT, Type
+from s2sgrad.ir.types import ARRAY, FOREIGN, INERT, NUMBER, OBJECT, TAINTED, TEXT, Place, Type
 from s2sgrad.rules.registry import REGISTRY
 from s2sgrad.runtime import nests, python
+from s2sgrad.runtime.libraries import check_fresh, rewritten
 from s2sgrad.runtime.provenance import name_of
 from s2sgrad.runtime.shadows import Field
-from s2sgrad.specialize import cuts, forms, libraries, models, opaque
+from s2sgrad.specialize import arrays, calls, cuts, forms, models, mutation, numeric, opaque, storage
 
 if TYPE_CHECKING:
     from s2sgrad.specialize.calls import Arguments
@@ -46,8 +48,9 @@ def call_without_rule(s: Specializer, function: Any, arguments: Arguments, write
         return written
     values, name = arguments.values, _spelling(function, arguments)
     tainted = any(value.type.may_be(TAINTED) for value in values)
-    writer = libraries.writes_first(function) or "out" in arguments.named
-    if writer and arguments.named.get("out", values[0]).type.may_be(TAINTED):
+    known = mutation.writes_of(function, arguments) if writes else mutation.Writes()
+    targets = values[:1] if function is operator.setitem else [] if known is None else known.surely
+    if any(target.type.may_be(TAINTED) for target in targets):
         s.refuse(
             "the result of an op with no rule is written to", "It may be a view of another array. Write to a copy."
         )
@@ -58,9 +61,8 @@ def call_without_rule(s: Specializer, function: Any, arguments: Arguments, write
     if not tainted and (typed := opaque.call_ufunc(s, function, arguments, rule)) is not None:
         return typed
     callbacks = opaque.runs_unseen_code(s, values)
-    stashes = {
-        place for place in values[0].type.places if place.cls is None and writes and values[0].type.only(FOREIGN)
-    }
+    keeps = writes and values[0].type.only(FOREIGN)
+    stashes = {place for place in values[0].type.places if place.cls is None and keeps}
     if callbacks and any(_may_mutate(s, value) for value in values):
         stashes |= {
             p for p in s.heap.reachable(value.type for value in values) if not is_frozen(p) and p.cls is not np.ndarray
@@ -69,12 +71,45 @@ def call_without_rule(s: Specializer, function: Any, arguments: Arguments, write
         return s.refuse(f"`{name}` may keep a value that depends on a source", "Keep it in a list or a dict instead.")
     s.heap.activate(place for place in stashes if place.cls is None)
     s.heap.store(Type(OBJECT, places=frozenset(stashes)), EVERY, Type(TAINTED, active=True))
-    watch = watch_over(s, values) if writes or callbacks else None
+    outputs = [target for target in targets if target.type.only(ARRAY)]
+    suspects = values if known is None or callbacks else [*known.surely, *known.perhaps, *values[: known.state]]
+    watch = watch_over(s, _with_origins([value for value in suspects if value not in outputs]))
     reads = frozenset(s.heap.reachable(value.type for value in values))
-    effects = Effects(reads=reads, writes=frozenset(stashes), raises=True, observable=True)
-    result = s.emit(function, values, Type(TAINTED, active=True), labels=arguments.labels, effects=effects, rule=rule)
+    changed = s.heap.write(place for output in outputs for place in output.type.places)
+
+    def emit(callee: Any, given: Arguments, sorted_: frozenset[Place] = frozenset()) -> Value:
+        effects = Effects(reads=reads, writes=changed | stashes | sorted_, raises=True, observable=True)
+        return s.emit(callee, given.values, Type(TAINTED, active=True), labels=given.labels, effects=effects, rule=rule)
+
+    result = emit(function, arguments) if writes else storage.rehearse(s, function, arguments, emit)
     check_watch(s, watch, name)
+    if function is operator.call and mutation.is_fortran(values[0].type.cls):
+        s.emit_many(check_fresh, [result, Const(name), *values[1:]], [], effects=Effects(observable=True))
+    for output in outputs:
+        _overwrite(s, output, result, rule)
     return result
+
+
+def _overwrite(s: Specializer, array: Value, result: Value, rule: Any) -> None:
+    """Restate a library's write as one in sight, of numbers that have no rule. Comparing them would miss `y += 0`."""
+    if array.type.may_be_inexact:
+        arguments = calls.Arguments([array, result])
+        (numbers,) = numeric.emit(s, rewritten, arguments, [array.type], active=True, observable=True, rule=rule)
+        arrays.write(s, operator.setitem, [array, Const(...), numbers], Role.WRITE)
+
+
+def _with_origins(values: list[Value]) -> list[Value]:
+    """Add what the library's objects among these were made from, since they may write to that memory too."""
+    found = dict.fromkeys(values)
+    pending = list(values)
+    while pending:
+        value = pending.pop()
+        if value.op is not None and value.type.only(FOREIGN | TAINTED) and value.op.rule is not Role.LOAD:
+            origins = [arg for arg in value.op.args if arg not in found and arg.type.only(ARRAY | FOREIGN | TAINTED)]
+            origins += [item for arg in value.op.args for item in (items_of(arg) or {}).values() if item not in found]
+            found.update(dict.fromkeys(origins))
+            pending += origins
+    return [value for value in found if value in values or value.type.only(ARRAY)]
 
 
 def _may_mutate(s: Specializer, value: Value) -> bool:

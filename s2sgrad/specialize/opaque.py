@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from s2sgrad.analysis import results
-from s2sgrad.analysis.heap import EVERY, array_places, is_frozen
+from s2sgrad.analysis.heap import EVERY, array_places
 from s2sgrad.ir import syntax
 from s2sgrad.ir.nodes import Const, Effects, Role, Value
 from s2sgrad.ir.types import ANY, FOREIGN, INERT, NONE, NUMBER, OBJECT, TAINTED, TEXT, Type
@@ -25,7 +25,7 @@ from s2sgrad.runtime import nests, tangents
 from s2sgrad.runtime import opaque as pairs
 from s2sgrad.runtime.provenance import is_library, is_plain, name_of, package_of
 from s2sgrad.runtime.shadows import Field
-from s2sgrad.specialize import cuts, forms, labelled, libraries, missing, models, numeric, variables
+from s2sgrad.specialize import cuts, forms, labelled, libraries, missing, models, mutation, numeric, storage, variables
 
 if TYPE_CHECKING:
     from s2sgrad.specialize.calls import Arguments
@@ -124,10 +124,12 @@ def call_library(
     numeric: bool = False,
 ) -> Value:
     """`form`: the op has a rule, but not for these arguments. `numeric`: it gives a number or an array."""
+    if mutation.is_c_function(function):  # it has no hash, which passes ask of the function of an op
+        function, arguments = operator.call, arguments.after(Const(function))
     values = arguments.values
     if s.backward:
         return _call_in_rule(s, function, arguments)
-    writes = (writes or not libraries.only_reads(function, arguments)) and not models.only_reads(function, arguments)
+    writes = (writes or not mutation.only_reads(function, arguments)) and not models.only_reads(function, arguments)
     if not s.is_active(*values):
         return _call_inactive(s, function, arguments, writes)
     receiver = values[0].type
@@ -181,14 +183,9 @@ def _call_inactive(s: Specializer, function: Any, arguments: Arguments, writes: 
         given = arguments.rest if isinstance(function, syntax.Method) else arguments
         if isinstance(drawn := numeric.infer(s, draw, given, None), Type):
             return numeric.emit(s, function, arguments, [drawn], raises=True, observable=True)[0]
+    changed = mutation.changed_places(s, function, arguments) if writes else frozenset()
     if writes:
-        s.heap.escape(
-            *(
-                Type(OBJECT, places=frozenset({p}))
-                for p in reached
-                if p.cls not in (None, np.ndarray) and not is_frozen(p)
-            )
-        )
+        s.heap.escape(*(Type(OBJECT, places=frozenset({p})) for p in changed if p.cls not in (None, np.ndarray)))
         for place in [place for place in receiver.places if place.cls is None and receiver.only(FOREIGN)]:
             for value in values[1:]:
                 s.heap.store(Type(OBJECT, places=frozenset({place})), EVERY, value.type)
@@ -204,8 +201,8 @@ def _call_inactive(s: Specializer, function: Any, arguments: Arguments, writes: 
     if function == syntax.Method("__exit__") and issubclass(receiver.cls or object, libraries.NEVER_SUPPRESS):
         result = Const(None).type
     pure = isinstance(function, syntax.Attribute) or (not writes and libraries.module_of(function) == "_operator")
-    changed = s.heap.write(place for place in reached if not is_frozen(place)) if writes else frozenset()
-    effects = Effects(reads=reached, writes=changed, raises=True, observable=not pure)
+    effects = Effects(reads=reached, writes=s.heap.write(changed), raises=True, observable=not pure)
+    result, effects = storage.on_constants(s, function, arguments, result, effects)
     return s.emit(function, values, result, labels=arguments.labels, effects=effects)
 
 

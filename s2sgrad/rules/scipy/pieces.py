@@ -87,7 +87,7 @@ def _integrated(c: Any, knots: Any) -> Any:
 
 def _with_coefficients(made: Any, c: Any, like: Any) -> Any:
     shaped = np.reshape(c, (-1, *np.shape(like.c)[1:]))
-    return followed("PPoly", made, c=pinned(shaped, made.c), x=np.copy(like.x))
+    return followed("PPoly", made, c=pinned(shaped, made.c), x=np.asarray(like.x))
 
 
 def _derived(spline: Any, nu: int) -> Any:
@@ -137,7 +137,7 @@ def basis(t: Any, k: int, x: Any, nu: int) -> Any:
     values, edge = np.ones((len(x), 1)) * (nu <= k), np.zeros((len(x), 1))
     for degree in range(1, k + 1):
         left, right = t[piece + np.arange(1 - degree, 1)], t[piece + np.arange(1, degree + 1)]
-        share = values / (right - left)
+        share = np.where(right == left, 0.0, values / np.where(right == left, 1.0, right - left))  # an empty last piece
         if degree > k - nu:
             falling, rising = -degree * share, degree * share
         else:

@@ -1,12 +1,12 @@
 """The methods and operators of sparse matrices and arrays, at a cost that grows with what they store.
 
 The gradient of a sparse matrix lives in its `data`. `runtime.scipy.patterns` says where each number goes, and the
-numbers themselves move by gathers and scatters. A result keeps every position that may hold a source, even at zero.
+numbers themselves move by gathers and scatters. A result keeps every position that may hold a source, even at zero,
+and `runtime.storage` hides that from code that asks how it is stored.
 """
 
 from __future__ import annotations
 
-import copy
 import operator
 from dataclasses import dataclass
 from typing import Any
@@ -17,20 +17,23 @@ from scipy import sparse
 from s2sgrad.ir.syntax import Attribute, Method
 from s2sgrad.ir.types import SCALAR, Shape, Type
 from s2sgrad.rules.define import composite, cut, is_active, reverse, unsupported
-from s2sgrad.rules.models import Model, gives, kind_of, may_vary, settled, surely
+from s2sgrad.rules.models import Model, gives, kind_of, may_be_written, may_vary, rehearsal, settled, surely
 from s2sgrad.rules.samples import call, complex_normal, normal
 from s2sgrad.rules.scipy.sums import other_rows, summed
-from s2sgrad.runtime.models import followed, plainly, typed
+from s2sgrad.runtime import storage
+from s2sgrad.runtime.models import followed, pinned, plainly, typed
 from s2sgrad.runtime.nests import stop_gradient
 from s2sgrad.runtime.scipy import patterns
+from s2sgrad.runtime.storage import numbers_of
 
 KINDS = ("spmatrix", "sparray")
 LAYOUT = sparse.csr_array(np.array([[1.0, 0.0, 1.0], [0.0, 1.0, 1.0]]))
 
 cut(sparse.issparse, sparse.isspmatrix)
 
-_ASFORMAT, _COPY, _DIAGONAL, _MULTIPLY = map(Method, ("asformat", "copy", "diagonal", "multiply"))
-_RESHAPE, _TOARRAY, _TRANSPOSE = map(Method, ("reshape", "toarray", "transpose"))
+_ASTYPE, _CONJ, _COPY, _DIAGONAL, _MEAN = map(Method, ("astype", "conj", "copy", "diagonal", "mean"))
+_MULTIPLY, _POWER, _SUM, _TOARRAY = map(Method, ("multiply", "power", "sum", "toarray"))
+_REAL, _IMAG = Attribute("real"), Attribute("imag")
 
 
 # Products with dense arrays
@@ -62,6 +65,16 @@ def sampled_back(d: Any, out: Any, left: Any, right: Any, layout: Any) -> Any:
     return patterns.product(d, right, layout, False), patterns.product(d, left, layout, True)
 
 
+@reverse(
+    patterns.applied,
+    linear=True,
+    shape=other_rows,
+    samples=[call(normal(3), LAYOUT, False), call(complex_normal(2, 2), LAYOUT, True)],
+)
+def applied_back(d: Any, out: Any, x: Any, matrix: Any, transposed: bool) -> Any:
+    return patterns.applied(d, matrix, not transposed)
+
+
 def constant(value: Any) -> Any:
     """A layout may seem to depend on a source after it has been on a tape, but its numbers are never read."""
     return plainly(stop_gradient, value)
@@ -83,12 +96,14 @@ def stored(matrix: Any) -> Any:
 
 
 def layout_of(matrix: Any) -> Any:
-    return plainly(copy.copy, matrix) if may_vary(matrix) else matrix
+    return plainly(storage.frozen, matrix) if may_vary(matrix) else matrix
 
 
 def _times(matrix: Any, x: Any, transposed: bool) -> Any:
     held = stored(matrix)
-    return patterns.product(held.data, np.asarray(x), layout_of(held), transposed)
+    if not may_vary(held):  # read whole, so that it does not matter if SciPy sorts it later
+        return patterns.applied(np.asarray(x), held, transposed)
+    return patterns.product(numbers_of(held), np.asarray(x), layout_of(held), transposed)
 
 
 # Moving entries about
@@ -103,7 +118,7 @@ def _entries(operand: Any) -> Any:
         plainly(patterns.require_dense, operand)
         return np.ravel(operand)
     held = stored(operand)
-    return _added(np.ravel(held.data), plainly(patterns.merging, held))
+    return _added(np.ravel(numbers_of(held)), plainly(patterns.merging, held))
 
 
 def _added(values: Any, into: Any) -> Any:
@@ -115,32 +130,48 @@ def _picked(values: Any, numbers: Any) -> Any:
     return padded[typed(np.ravel(numbers), np.intp, 1)]
 
 
-def _holding(kind: Any, layout: Any, data: Any) -> Any:
-    return followed(kind, layout, data=np.reshape(data, layout.data.shape))
+def _holding(kind: Any, plan: Any, data: Any) -> Any:
+    return followed(kind, plainly(storage.standing_for, plan.real, plan.layout, data), data=data)
+
+
+def _in_slots(plan: Any, values: Any) -> Any:
+    return np.reshape(values, plan.layout.data.shape)
+
+
+def _computed(kind: Any, plan: Any, data: Any) -> Any:
+    return _holding(kind, plan, pinned(data, plainly(patterns.computed, plan, data)))
 
 
 def moved(kind: Any, values: Any, plan: Any) -> Any:
     """The sparse result of a `patterns.moving`, given the entries of its operand."""
-    return _holding(kind, plan.layout, _picked(values, plan.first))
+    return _holding(kind, plan, _in_slots(plan, _picked(values, plan.first)))
 
 
-def rearranged(op: Any, matrix: Any, *args: Any, **kwargs: Any) -> Any:
-    return moved(kind_of(matrix), entries(matrix), plainly(patterns.moving, op, matrix, *args, **kwargs))
+def converted(kind: Any, dtype: Any, op: Any, matrix: Any, *args: Any, **kwargs: Any) -> Any:
+    """The result of an op that moves the entries of a sparse matrix, or keeps its `data` and gives it other indices."""
+    plan = plainly(patterns.sharing, op, matrix, *args, **kwargs)
+    data = numbers_of(matrix) if plan.first is None else _in_slots(plan, _picked(entries(matrix), plan.first))
+    return _holding(kind, plan, data if dtype is None else np.asarray(data, dtype))
 
 
 def _read(op: Any, matrix: Any, *args: Any) -> Any:
     """The elements of a dense result, in a row."""
-    return _picked(entries(matrix), plainly(patterns.moving, op, matrix, *args).first)
+    return _picked(entries(matrix), plainly(patterns.reading, op, matrix, *args).first)
 
 
 def paired(kind: Any, op: Any, a: Any, b: Any, *args: Any) -> Any:
     plan = plainly(patterns.pairing, op, a, b, *args)
-    return _holding(kind, plan.layout, _picked(entries(a), plan.first) * _picked(entries(b), plan.second))
+    return _computed(kind, plan, _in_slots(plan, _picked(entries(a), plan.first) * _picked(entries(b), plan.second)))
 
 
-def mapped(matrix: Any, data: Any) -> Any:
-    """A matrix with the same positions, given its `data`."""
-    return followed(kind_of(matrix), plainly(copy.deepcopy, matrix), data=data)
+def _mapped(op: Any, matrix: Any, data: Any, *args: Any) -> Any:
+    """The result of an op that leaves each number in its slot, given its `data`."""
+    return _holding(kind_of(matrix), plainly(patterns.mapping, op, matrix, *args), data)
+
+
+def _shown_data(matrix: Any) -> Any:
+    plan = plainly(patterns.showing, matrix)
+    return _in_slots(plan, _picked(entries(matrix), plan.first))
 
 
 def _dimensions(matrix: Any) -> Any:
@@ -189,16 +220,17 @@ def _as_given_by(matrix: Any, dense: Any) -> Any:
 
 def _scaled(matrix: Any, factor: Any) -> Any:
     held = stored(matrix)
-    return mapped(held, held.data * factor)
+    return _computed(kind_of(held), plainly(patterns.mapping, operator.mul, held, factor), numbers_of(held) * factor)
 
 
-def _sum(a: Any, b: Any) -> Any:
+def _sum(op: Any, a: Any, b: Any) -> Any:
+    """The sum or the difference, as `op` says."""
     if kind_of(a) is None:
-        return _plus_dense(b, a)
+        return _plus_dense(b if op is operator.add else -b, a)
     if kind_of(b) is None:
-        return _plus_dense(a, b)
-    plan = plainly(patterns.adding, a, b)
-    return _holding(kind_of(a), plan.layout, _added(np.concatenate((entries(a), entries(b))), plan.into))
+        return _plus_dense(a, b if op is operator.add else -b)
+    plan, right = plainly(patterns.adding, op, a, b), entries(b) if op is operator.add else -entries(b)
+    return _holding(kind_of(a), plan, _in_slots(plan, _added(np.concatenate((entries(a), right)), plan.into)))
 
 
 def _plus_dense(matrix: Any, other: Any) -> Any:
@@ -211,10 +243,6 @@ def _plus_dense(matrix: Any, other: Any) -> Any:
     return _scaled(matrix, 1)
 
 
-def _difference(a: Any, b: Any) -> Any:
-    return _sum(a, -b)
-
-
 def _matrix_product(a: Any, b: Any) -> Any:
     if kind_of(a) is None:
         return _times(b, np.transpose(a), True).T
@@ -222,7 +250,7 @@ def _matrix_product(a: Any, b: Any) -> Any:
         return _times(a, b, False)
     plan = plainly(patterns.multiplying, a, b)
     terms = _picked(entries(a), plan.first) * _picked(entries(b), plan.second)
-    return _holding(kind_of(a), plan.layout, _added(terms, plan.into))
+    return _computed(kind_of(a), plan, _in_slots(plan, _added(terms, plan.into)))
 
 
 def _is_number(value: Any) -> Any:
@@ -245,9 +273,11 @@ def _quotient(matrix: Any, other: Any) -> Any:
     return _entrywise(matrix, 1.0 / np.asarray(other)[()])
 
 
-def _merged(matrix: Any) -> Any:
-    """With one slot for each entry, as a function of the entries needs."""
-    return rearranged(_COPY, matrix)
+def _merged(op: Any, matrix: Any, *args: Any) -> Any:
+    """The plan for a function of each entry, and the entry in each of its slots."""
+    rehearsal(op, matrix, *args)
+    plan = plainly(patterns.merged_mapping, op, matrix, *args)
+    return plan, _picked(entries(matrix), plan.first)
 
 
 def _is_integer(index: Any) -> Any:
@@ -259,14 +289,35 @@ def _is_vector(index: Any) -> Any:
 
 
 def _converter(op: Any) -> Any:
-    def convert(self: Any, copy: bool = False) -> Any:
-        return rearranged(op, self)
+    may_sort = op.name in ("todia", "asformat")
+
+    def convert(self: Any, *args: Any, **kwargs: Any) -> Any:
+        if may_sort:
+            rehearsal(op, self, *args, **kwargs)
+        return converted(kind_of(self), None, op, self, *args, **kwargs)
 
     return convert
 
 
-def _transposed(matrix: Any) -> Any:
-    return rearranged(_TRANSPOSE, matrix)
+def _query(op: Any) -> Any:
+    def query(self: Any, *args: Any, **kwargs: Any) -> Any:
+        return rehearsal(op, self, *args, **kwargs)
+
+    return query
+
+
+def _stored(name: str) -> Any:
+    return property(lambda self: storage.attribute_of(self, name))
+
+
+def _imaginary(data: Any) -> Any:
+    """That of real numbers is no view of them."""
+    return np.imag(data if np.iscomplexobj(data) else data + 0j)
+
+
+def _one_axis(axis: Any) -> Any:
+    """`None` stands for all the axes, as does a pair."""
+    return axis if not surely(isinstance(axis, tuple)) else axis[0] if len(axis) == 1 else None
 
 
 def _total(matrix: Any, axis: Any) -> Any:
@@ -283,27 +334,52 @@ def _total(matrix: Any, axis: Any) -> Any:
 class Sparse(Model):
     """What matrices and arrays have in common."""
 
-    constants = frozenset(
-        "shape ndim dtype format nnz size indices indptr row col coords offsets blocksize "  # noqa: SIM905
-        "getnnz count_nonzero nonzero argmax argmin has_canonical_format has_sorted_indices".split()
-    )
+    constants = frozenset({"shape", "ndim", "dtype"})
     mutators = frozenset({"setdiag", "resize", "prune", "eliminate_zeros", "sum_duplicates", "sort_indices"})
     __array_priority__ = 10.1
 
+    format, nnz, size, blocksize = map(_stored, ("format", "nnz", "size", "blocksize"))
+    indices, indptr, row, col, coords, offsets = map(_stored, ("indices", "indptr", "row", "col", "coords", "offsets"))
+    has_canonical_format, has_sorted_indices = map(_stored, ("has_canonical_format", "has_sorted_indices"))
+    getnnz, count_nonzero, nonzero = (_query(Method(name)) for name in ("getnnz", "count_nonzero", "nonzero"))
+    argmax, argmin = _query(Method("argmax")), _query(Method("argmin"))
+
+    @property
+    def data(self) -> Any:
+        """As a mask does, it selects the entries that SciPy stores. To be written, it must be the matrix's own."""
+        if plainly(storage.stands_in, self):
+            shown = _shown_data(self)
+            if not may_be_written(shown):
+                return shown
+            plainly(patterns.reorder, self)
+            object.__setattr__(self, "data", shown)
+        return numbers_of(self)
+
+    def _catch_up(self) -> None:
+        """Sort the arrays that the matrix was made of, if SciPy would have."""
+        if plainly(storage.lags_behind, self):
+            numbers_of(self)[:] = _shown_data(self)
+            plainly(storage.catch_up, self)
+
+    def _part(self) -> None:
+        """Stop sharing the triplets that the matrix was made of, if SciPy would have replaced them with sorted ones."""
+        if may_be_written(numbers_of(self)) and plainly(storage.has_parted, self):
+            object.__setattr__(self, "data", np.copy(numbers_of(self)))
+
     def __add__(self, other: Any) -> Any:
-        return settled(_sum, self, other)
+        return settled(_sum, operator.add, self, other)
 
     def __radd__(self, other: Any) -> Any:
-        return settled(_sum, other, self)
+        return settled(_sum, operator.add, other, self)
 
     def __sub__(self, other: Any) -> Any:
-        return settled(_difference, self, other)
+        return settled(_sum, operator.sub, self, other)
 
     def __rsub__(self, other: Any) -> Any:
-        return settled(_difference, other, self)
+        return settled(_sum, operator.sub, other, self)
 
     def __neg__(self) -> Any:
-        return _scaled(self, -1)
+        return _mapped(operator.neg, self, -numbers_of(self))
 
     def __matmul__(self, other: Any) -> Any:
         return settled(_matrix_product, self, other)
@@ -320,15 +396,15 @@ class Sparse(Model):
     __itruediv__ = __imul__
 
     def __abs__(self) -> Any:
-        merged = _merged(self)
-        return mapped(merged, np.abs(merged.data))
+        plan, values = _merged(abs, self)
+        return _holding(kind_of(self), plan, _in_slots(plan, np.abs(values)))
 
     def __getitem__(self, key: Any) -> Any:
         if surely(isinstance(key, tuple)) and surely(_is_integer(key[0])) and surely(_is_integer(key[1])):
             return _read(operator.getitem, self, key)[0]
         if surely(isinstance(key, tuple)) and surely(_is_vector(key[0])) and surely(_is_vector(key[1])):
             return _as_given_by(self, _read(operator.getitem, self, key))
-        return rearranged(operator.getitem, self, key)
+        return converted(kind_of(self), None, operator.getitem, self, key)
 
     def dot(self, other: Any) -> Any:
         return settled(_dot, self, other)
@@ -337,34 +413,28 @@ class Sparse(Model):
         return settled(_entrywise, self, other)
 
     def power(self, n: Any) -> Any:
-        if n == 0:
-            raise NotImplementedError("zero power is not supported as it would densify the matrix")
-        merged = _merged(self)
-        return mapped(merged, merged.data**n)
+        """An entry that SciPy does not store is left out where the power, or its slope, is infinite at zero."""
+        plan, values = _merged(_POWER, self, n)
+        left_out = typed(plan.second, np.bool_, 1) & (np.real(n) < 1)
+        return _holding(kind_of(self), plan, _in_slots(plan, np.where(left_out, 0, np.where(left_out, 1, values) ** n)))
 
-    def astype(self, dtype: Any) -> Any:
-        return mapped(self, self.data.astype(dtype))
+    def astype(self, dtype: Any, casting: str = "unsafe", copy: bool = True) -> Any:
+        data = np.array(numbers_of(self), dtype) if copy else np.asarray(numbers_of(self), dtype)
+        return _mapped(_ASTYPE, self, data, dtype, casting)
 
     def conj(self) -> Any:
-        return mapped(self, np.conj(self.data))
+        return _mapped(_CONJ, self, np.conj(numbers_of(self)))
 
     conjugate = conj
 
     def copy(self) -> Any:
-        return mapped(self, np.copy(self.data))
+        return _mapped(_COPY, self, np.copy(numbers_of(self)))
 
-    real = property(lambda self: mapped(self, np.real(self.data)))
-    imag = property(lambda self: mapped(self, np.imag(self.data)))
-    T = property(_transposed)
-    transpose = _converter(Method("transpose"))
-    tocsr, tocsc = _converter(Method("tocsr")), _converter(Method("tocsc"))
-    tocoo, todia = _converter(Method("tocoo")), _converter(Method("todia"))
-
-    def asformat(self, format: Any, copy: bool = False) -> Any:
-        return rearranged(_ASFORMAT, self, format)
-
-    def reshape(self, *shape: Any, order: str = "C") -> Any:
-        return rearranged(_RESHAPE, self, *shape, order=order)
+    real = property(lambda self: _mapped(_REAL, self, np.real(numbers_of(self))))
+    imag = property(lambda self: _mapped(_IMAG, self, _imaginary(numbers_of(self))))
+    transpose, reshape, asformat = (_converter(Method(name)) for name in ("transpose", "reshape", "asformat"))
+    tocsr, tocsc, tocoo, todia = (_converter(Method(name)) for name in ("tocsr", "tocsc", "tocoo", "todia"))
+    T = property(transpose)
 
     def toarray(self) -> Any:
         return _dense(self)
@@ -373,19 +443,25 @@ class Sparse(Model):
         return _as_given_by(self, _dense(self))
 
     def diagonal(self, k: int = 0) -> Any:
-        return _read(_DIAGONAL, self, k)
+        values = _read(_DIAGONAL, self, k)
+        if may_be_written(values) and self.format == "dia":
+            unsupported("when it writes to the `diagonal()` of a matrix in `dia` format, unlike a `.copy()` of it")
+        return values
 
     def trace(self, offset: int = 0) -> Any:
         return np.sum(_read(_DIAGONAL, self, offset))
 
     def sum(self, axis: Any = None) -> Any:
-        return _total(self, axis) if axis is None else _as_given_by(self, _total(self, axis))
+        rehearsal(_SUM, self, axis)
+        along = _one_axis(axis)
+        return _total(self, along) if along is None else _as_given_by(self, _total(self, along))
 
     def mean(self, axis: Any = None) -> Any:
-        height, width = _dimensions(self)
-        if axis is None:
+        plainly(storage.rehearsed, _MEAN, self, axis)
+        (height, width), along = _dimensions(self), _one_axis(axis)
+        if along is None:
             return _total(self, None) / (height * width)
-        return _as_given_by(self, _total(self, axis) / (height if axis % 2 == 0 else width))
+        return _as_given_by(self, _total(self, along) / (height if along % 2 == 0 else width))
 
 
 class SparseMatrix(Sparse):

@@ -8,9 +8,9 @@ import numpy as np
 from scipy import sparse
 
 from s2sgrad.rules.define import composite
-from s2sgrad.rules.models import gives, kind_of, settled, surely
+from s2sgrad.rules.models import gives, kind_of, lends, rehearsal, settled, surely
 from s2sgrad.rules.samples import Sample, call, complex_normal, normal
-from s2sgrad.rules.scipy.sparse import LAYOUT, entries, kind_among, moved, paired, rearranged
+from s2sgrad.rules.scipy.sparse import LAYOUT, converted, entries, kind_among, moved, paired, stored
 from s2sgrad.runtime.models import followed, plainly
 from s2sgrad.runtime.scipy import patterns
 
@@ -30,14 +30,22 @@ def _constructor(cls: Any, triplets: Any, *samples: Sample) -> None:
 
     def build(arg1: Any, shape: Any, dtype: Any, copy: bool) -> Any:
         kind = "sparray" if triplets is sparse.coo_array else "spmatrix"
+        is_banded = cls is sparse.dia_array or cls is sparse.dia_matrix
+        if kind_of(arg1) is not None:
+            if is_banded:  # which sorts the matrix
+                rehearsal(cls, arg1)
+            return converted(kind, dtype, cls, stored(arg1), shape, copy=copy)
         if not surely(isinstance(arg1, tuple)):
             return moved(kind, _cast(entries(arg1), dtype), plainly(patterns.moving, cls, arg1, shape))
-        data = _cast(arg1[0], dtype)
-        if cls is sparse.dia_array or cls is sparse.dia_matrix:
-            return followed(kind, plainly(cls, arg1, shape), data=np.atleast_2d(data))
-        given = triplets if len(arg1) == 2 else cls
-        raw = followed(kind, plainly(given, arg1, shape, copy=True), data=np.copy(data) if copy else data)
-        return raw if cls is triplets else rearranged(cls, raw)
+        data = np.copy(_cast(arg1[0], dtype)) if copy else _cast(arg1[0], dtype)
+        if is_banded:
+            return followed(kind, plainly(cls, arg1, shape, copy=copy), data=np.atleast_2d(data))
+        if len(arg1) == 3:
+            made = plainly(cls, arg1, shape, copy=copy)
+            matrix = followed(kind, made, data=data[: int(made.nnz)])
+            return matrix if surely(copy) else lends(arg1, matrix)
+        raw = followed(kind, plainly(triplets, arg1, shape, copy=copy), data=data)
+        return lends((), raw) if cls is triplets else moved(kind, entries(raw), plainly(patterns.moving, cls, raw))
 
     @composite(cls, typed=False, samples=_dense(*samples, call(normal(2, 3)), call(normal(2, 2), dtype=complex)))
     def construct(arg1: Any, shape: Any = None, dtype: Any = None, copy: bool = False) -> Any:
@@ -81,7 +89,8 @@ def diags_array(diagonals: Any, *, offsets: Any = 0, shape: Any = None, format: 
 
 @composite(sparse.spdiags, typed=False, samples=_dense(call(normal(2, 3), [0, 1], 3, 3), call([normal(3)], 0, 3, 4)))
 def spdiags(data: Any, diags: Any, m: Any = None, n: Any = None, format: Any = None) -> Any:
-    return moved("spmatrix", _all_entries(data), plainly(patterns.moving, sparse.spdiags, data, diags, m, n, format))
+    bands = followed("spmatrix", plainly(sparse.spdiags, data, diags, m, n), data=np.atleast_2d(np.asarray(data)))
+    return bands if format is None else bands.asformat(format)
 
 
 def _holds_array(operands: Any) -> Any:

@@ -12,11 +12,13 @@ from scipy.sparse import linalg
 from s2sgrad.ir.types import Shape
 from s2sgrad.rules import dims
 from s2sgrad.rules.define import composite, reverse, unsupported
-from s2sgrad.rules.models import Model, gives, kind_of, settled
+from s2sgrad.rules.models import Model, gives, kind_of, rehearsal, settled
 from s2sgrad.rules.samples import call, complex_normal, normal, positive_definite, uniform
 from s2sgrad.rules.scipy.sparse import constant, layout_of, stored
+from s2sgrad.runtime import storage
 from s2sgrad.runtime.models import plainly
 from s2sgrad.runtime.scipy import factored, patterns
+from s2sgrad.runtime.storage import numbers_of
 
 SQUARE = sparse.csc_array(np.array([[2.0, 1.0], [0.0, 3.0]]))
 SYSTEMS = [call(positive_definite(3, 3), normal(3)), call(SQUARE, complex_normal(2, 2)), call(SQUARE, normal(2, 1))]
@@ -61,16 +63,20 @@ def solved_by_stored_layout(data: Any, b: Any, layout: Any, factors: Any, transp
     return factored.solved(data, b, constant(layout), constant(factors), transposed)
 
 
-def _as_sparse(A: Any) -> Any:
-    return sparse.csc_array(A) if kind_of(A) is None else stored(A)
+def _as_sparse(A: Any, sorted_formats: Any) -> Any:
+    """The matrix of a solver, which SciPy sorts in place if it has one of these formats."""
+    if kind_of(A) is None:
+        return sparse.csc_array(A)
+    rehearsal(storage.sort_if_compressed, A, sorted_formats)
+    return stored(A)
 
 
 def _solution(A: Any, b: Any, ordering: Any) -> Any:
     if kind_of(b) is not None:
         unsupported("for a sparse right-hand side")
-    matrix, right = _as_sparse(A), np.asarray(b)
+    matrix, right = _as_sparse(A, ("csc", "csr")), np.asarray(b)
     factors = plainly(factored.factorised_for, matrix, right, ordering)
-    x = factored.solved(matrix.data, right, layout_of(matrix), factors, False)
+    x = factored.solved(numbers_of(matrix), right, layout_of(matrix), factors, False)
     return x[:, 0] if x.ndim == 2 and x.shape[1] == 1 else x
 
 
@@ -113,9 +119,9 @@ class Factors:
 
 
 def _factors(A: Any, args: Any, kwargs: Any) -> Any:
-    matrix = _as_sparse(A)
+    matrix = _as_sparse(A, ("csc",))
     factors = plainly(factored.factorised, matrix, *args, **kwargs)
-    return Factors(np.copy(matrix.data), plainly(patterns.filled, matrix, matrix.data), factors)
+    return Factors(np.copy(numbers_of(matrix)), plainly(storage.frozen, matrix), factors)
 
 
 @composite(

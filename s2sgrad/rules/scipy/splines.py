@@ -11,11 +11,10 @@ import numpy as np
 from scipy import interpolate, linalg, sparse
 from scipy.sparse.linalg import spsolve
 
-from s2sgrad.ir.syntax import Method
 from s2sgrad.rules.define import composite, unsupported
 from s2sgrad.rules.models import Model, gives
 from s2sgrad.rules.samples import Sample, call, complex_normal, normal
-from s2sgrad.rules.scipy.pieces import basis, columns, increasing, laid_out, piece_of, spline_table
+from s2sgrad.rules.scipy.pieces import basis, columns, increasing, laid_out, spline_table
 from s2sgrad.runtime.models import followed, pinned, plainly, typed
 from s2sgrad.runtime.scipy import pieces
 
@@ -28,6 +27,12 @@ def _sampled(*samples: Sample) -> list[Sample]:
 
 def _doubles(values: Any) -> Any:
     return np.asarray(values) * np.float64(1.0)
+
+
+def _kept(values: Any) -> Any:
+    """The array that SciPy keeps of knots or coefficients: the very one, if it holds doubles in C order."""
+    array = np.asarray(values)
+    return np.ascontiguousarray(array, np.complex128 if np.iscomplexobj(array) else np.float64)
 
 
 def _along_first(y: Any, axis: int) -> Any:
@@ -155,7 +160,7 @@ def pchip(x: Any, y: Any, axis: int = 0, extrapolate: Any = None) -> Any:
 
 
 def _coefficients_first(c: Any, axis: int) -> Any:
-    return np.moveaxis(np.moveaxis(_doubles(c), axis + 1, 0), axis + 1, 0)
+    return np.moveaxis(np.moveaxis(np.asarray(c), axis + 1, 0), axis + 1, 0)
 
 
 @composite(
@@ -163,7 +168,7 @@ def _coefficients_first(c: Any, axis: int) -> Any:
 )
 def ppoly(c: Any, x: Any, extrapolate: Any = None, axis: int = 0) -> Any:
     made = plainly(interpolate.PPoly, c, x, extrapolate, axis)
-    return followed("PPoly", made, c=pinned(_coefficients_first(c, axis), made.c), x=_doubles(x))
+    return followed("PPoly", made, c=_kept(_coefficients_first(c, axis)), x=_kept(x))
 
 
 @composite(
@@ -173,20 +178,21 @@ def ppoly(c: Any, x: Any, extrapolate: Any = None, axis: int = 0) -> Any:
 )
 def bspline(t: Any, c: Any, k: int, extrapolate: Any = True, axis: int = 0) -> Any:
     made = plainly(interpolate.BSpline, t, c, k, extrapolate, axis)
-    return followed("BSpline", made, c=pinned(_along_first(c, axis), made.c), t=_doubles(t))
+    return followed("BSpline", made, c=_kept(np.moveaxis(np.asarray(c), axis, 0)), t=_kept(t))
 
 
 def _through(made: Any, x: Any, y: Any) -> Any:
     """The B-spline that SciPy has fitted through these points, at knots of its own choice."""
     halves = typed(plainly(pieces.halves_of_knots, x, made.t), np.intp, 2)
     knots, k = pinned(np.mean(x[halves], axis=0), made.t), int(made.k)
-    if k == 0:
-        c = columns(y)
+    if k <= 1:  # the data are the coefficients
+        c = _kept(y)
     else:
         values, numbers = basis(knots, k, x, 0)
         rows = np.repeat(np.arange(len(x)), k + 1)
-        c = columns(spsolve(sparse.coo_array((np.ravel(values), (rows, np.ravel(numbers)))), columns(y)))
-    return followed("BSpline", made, c=pinned(np.reshape(c, y.shape), made.c), t=knots)
+        solved = spsolve(sparse.coo_array((np.ravel(values), (rows, np.ravel(numbers)))), columns(_doubles(y)))
+        c = pinned(np.reshape(solved, y.shape), made.c)
+    return followed("BSpline", made, c=c, t=knots)
 
 
 @composite(
@@ -196,7 +202,7 @@ def _through(made: Any, x: Any, y: Any) -> Any:
 )
 def make_interp_spline(x: Any, y: Any, k: int = 3, *, axis: int = 0, check_finite: bool = True) -> Any:
     made = plainly(interpolate.make_interp_spline, x, y, k, axis=axis, check_finite=check_finite)
-    return _through(made, _doubles(x), _along_first(y, axis))
+    return _through(made, _doubles(x), np.moveaxis(np.asarray(y), axis, 0))
 
 
 gives("BSpline", interpolate.make_interp_spline, interpolate.make_lsq_spline, interpolate.make_smoothing_spline)
@@ -240,6 +246,10 @@ def interp1d(
         else (fill_value, fill_value)
     )
     below, above = _fill(fills[0], values, axis), _fill(fills[1], values, axis)
+    if isinstance(fill_value, str) and kind == "previous":  # to extrapolate is to hold the last step
+        above = _fill(np.take(values, -1, axis), values, axis)
+    if isinstance(fill_value, str) and kind == "next":
+        below = _fill(np.take(values, 0, axis), values, axis)
     if kind in ("linear", "nearest", "nearest-up", "previous", "next"):
         return followed("interp1d", made, x=knots, y=values, _fill_value_below=below, _fill_value_above=above)
     spline = _through(made._spline, _doubles(knots), columns(_along_first(values, axis)))
@@ -248,9 +258,10 @@ def interp1d(
     )
 
 
-def _along_chords(knots: Any, values: Any, points: Any) -> Any:
-    piece = piece_of(knots, points)
-    along = (points - knots[piece]) / (knots[piece + 1] - knots[piece])
+def _along_chords(knots: Any, values: Any, points: Any, piece: Any) -> Any:
+    """A point on a last knot that is repeated takes the last value."""
+    widths = knots[piece + 1] - knots[piece]
+    along = np.where(widths == 0, 1.0, (points - knots[piece]) / np.where(widths == 0, 1, widths))
     return values[piece] + along[:, None] * (values[piece + 1] - values[piece])
 
 
@@ -259,13 +270,14 @@ class Interp1d(Model):
     constants = frozenset({"axis", "bounds_error", "dtype", "_kind", "_extrapolate"})
 
     def __call__(self, x: Any) -> Any:
-        value = plainly(Method("__call__"), self, x)
+        value = plainly(pieces.interpolated, self, x)
         knots, data, points = np.ravel(self.x), np.asarray(self.y), np.ravel(x) * 1.0
         values = np.moveaxis(data, int(self.axis), 0)
         if self._kind == "spline":
             table = spline_table(self._spline, points, 0)
         elif self._kind == "linear":
-            table = _along_chords(knots, columns(values), points)
+            piece = typed(plainly(pieces.chord_of, self, points), np.intp, 1)
+            table = _along_chords(knots, columns(values), points, piece)
         else:
             table = columns(values)[typed(plainly(pieces.nearest, self, points), np.intp, 1)]
         if not self._extrapolate:

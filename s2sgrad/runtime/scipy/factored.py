@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from scipy.sparse import linalg
 
-from s2sgrad.runtime.scipy.patterns import filled
+from s2sgrad.runtime.storage import filled
 
 
 def factorised(matrix: Any, *args: Any, **kwargs: Any) -> Any:

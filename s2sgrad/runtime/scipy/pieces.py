@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from typing import Any
 
 import numpy as np
@@ -30,16 +31,24 @@ def axes_of_result(points: int, columns: int, axis: int) -> list[int]:
     return [*range(points, points + axis), *range(points), *range(points + axis, points + columns)]
 
 
+def interpolated(interpolant: Any, x: Any) -> Any:
+    """The value of an `interp1d`, which reads its data through a view that must be of the `y` that is followed."""
+    current = copy.copy(interpolant)
+    current._y = current._reshape_yi(current.y)
+    return current(x)
+
+
 def nearest(interpolant: Any, x: Any) -> Any:
     """The row of data that an `interp1d` of steps gives each point."""
-    knots, kind = interpolant.x, interpolant._kind
-    if kind == "previous":
-        rows = np.searchsorted(knots, x, side="right") - 1
-    elif kind == "next":
-        rows = np.searchsorted(knots, x)
-    else:
-        rows = np.searchsorted(knots[1:] / 2 + knots[:-1] / 2, x, side="left" if kind == "nearest" else "right")
-    return np.clip(rows, 0, len(knots) - 1)
+    numbered = copy.copy(interpolant)
+    numbered._y = np.arange(len(interpolant.x))
+    return interpolant._call(numbered, x)
+
+
+def chord_of(interpolant: Any, x: Any) -> Any:
+    """The piece that a linear `interp1d` gives each point. A knot ends a piece, unless `np.interp` does the work."""
+    side: Any = "right" if interpolant._call is type(interpolant)._call_linear_np else "left"
+    return np.clip(np.searchsorted(interpolant.x, x, side) - 1, 0, len(interpolant.x) - 2)
 
 
 def halves_of_knots(x: Any, knots: Any) -> Any:

@@ -1,0 +1,190 @@
+"""Calls that show or change how a sparse matrix is stored. `runtime.storage` tells why that takes care.
+
+SciPy sorts a compressed matrix within its arrays, in the course of `max`, `abs`, `spsolve` and much else. The matrix
+keeps its value, so only a place that stands for those arrays is written, and products need no copy of it.
+"""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from s2sgrad.analysis.heap import Heap, array_places
+from s2sgrad.analysis.ownership import items_of
+from s2sgrad.ir import syntax
+from s2sgrad.ir.nodes import Const, Effects, Role, Value
+from s2sgrad.ir.types import ARRAY, FOREIGN, Place, Type
+from s2sgrad.rules import models as words
+from s2sgrad.rules.registry import Cut, Elementwise, Entry
+from s2sgrad.runtime import storage
+from s2sgrad.runtime.models import kind_of, plainly
+from s2sgrad.runtime.shadows import Field
+from s2sgrad.specialize import calls, containers, models, opaque
+from s2sgrad.specialize.signature import class_attribute
+
+if TYPE_CHECKING:
+    from s2sgrad.specialize.calls import Arguments
+    from s2sgrad.specialize.interpreter import Specializer
+
+Emitter = Callable[[Any, "Arguments", frozenset[Place]], Value]
+"""Emits a call of a function, which may also write to some places."""
+
+_KINDS = ("spmatrix", "sparray")
+_STORED = (
+    "data",
+    "indices",
+    "indptr",
+    "row",
+    "col",
+    "coords",
+    "nnz",
+    "size",
+    "has_canonical_format",
+    "has_sorted_indices",
+)
+_NEVER_SORT = (
+    *(operator.add, operator.sub, operator.mul, operator.truediv, operator.matmul, operator.neg, operator.getitem),
+    *map(syntax.Method, ("copy", "diagonal", "dot", "multiply", "toarray", "tocoo", "tocsc", "tocsr", "transpose")),
+)
+
+
+def is_sparse(value: Value) -> bool:
+    model = models.model_in(value.type)
+    return model is not None and model.kind in _KINDS
+
+
+def intercept(s: Specializer, function: Any, entries: Sequence[Entry], arguments: Arguments) -> Value | None:
+    """Give the words for storage their meaning, and show SciPy's own matrices to ops whose results are constants."""
+    if (word := _WORDS.get(id(function))) is not None:
+        return word(s, *arguments.positional, **arguments.named)
+    entry = entries[0] if entries else None
+    is_flat = isinstance(entry, Elementwise) and not any(entry.partials.values())
+    looks = is_flat or (isinstance(entry, Cut) and not entry.declared and function is not id)
+    if looks and any(map(is_sparse, arguments.values)) and not (s.stack and s.frame.is_rule):
+        return _rehearsal(s, Const(function), *arguments.positional, **arguments.named)
+    return None
+
+
+def _arrays_in(heap: Heap, holders: Iterable[Place]) -> set[Place]:
+    """The places that stand for the arrays inside these matrices. They echo to the arrays that those were made of."""
+    count = len(heap.places)
+    places = {heap.place((_STORED, holder), np.ndarray) for holder in holders if holder.cls is not np.ndarray}
+    if len(heap.places) > count:  # a call that sorts them may have come earlier in this pass
+        heap.unsettle()
+    return places
+
+
+def _known_arrays_in(heap: Heap, holders: Iterable[Place]) -> list[Place]:
+    """Those of them that the function has lent to a matrix, or taken out of one."""
+    return [place for holder in holders if (place := heap.places.get(((_STORED, holder), np.ndarray))) is not None]
+
+
+def _sorted(heap: Heap, values: Iterable[Value]) -> frozenset[Place]:
+    """Record that these may be sorted, and return the memory in which that can be seen."""
+    return heap.write(_known_arrays_in(heap, heap.reachable(value.type for value in values if is_sparse(value))))
+
+
+def _lend(heap: Heap, holders: Iterable[Place], parts: Value) -> None:
+    arrays = {place for place in heap.reachable([parts.type]) if place.cls is np.ndarray and not heap.is_twin(place)}
+    for place in _arrays_in(heap, holders):
+        heap.note(place, "echoes", place.echoes | arrays)
+
+
+def on_constants(
+    s: Specializer, function: Any, arguments: Arguments, result: Type, effects: Effects
+) -> tuple[Type, Effects]:
+    """Add the arrays inside sparse matrices to the result and the effects of a library's call on constants."""
+    first = arguments.values[0] if arguments.values else Const(None)
+    if isinstance(function, syntax.Attribute) or function is storage.numbers_of:
+        is_opened = is_sparse(first) and getattr(function, "name", "data") in _STORED
+        arrays = _arrays_in(s.heap, first.type.places if is_opened else ())
+        return replace(result, places=result.places | arrays), replace(effects, reads=effects.reads | arrays)
+    if isinstance(function, type) and kind_of(function) in _KINDS:
+        own = result.places.difference(s.heap.reachable([first.type]))
+        if first.type.only(ARRAY):  # the entries are copied out of a dense array
+            return replace(result, places=own), effects
+        if first.type.object_class is tuple and s.heap.length(first.type) == 3:
+            _lend(s.heap, own, first)
+    elif function not in _NEVER_SORT:
+        effects = replace(effects, writes=effects.writes | _sorted(s.heap, arguments.values))
+    return result, effects
+
+
+def rehearse(s: Specializer, function: Any, arguments: Arguments, emit: Emitter) -> Value:
+    """Have `emit` make a call that only reads, with SciPy's own matrices in the place of those that may be followed."""
+    matrices, writes = list(filter(is_sparse, arguments.values)), _sorted(s.heap, arguments.values)
+    if not matrices or (s.setting.order == 1 and not s.is_active(*matrices)):
+        return emit(function, arguments, writes)
+    result = emit(storage.rehearsed, arguments.after(Const(function)), writes)
+    for matrix in filter(s.is_active, matrices):
+        if (model := matrix.type.object_class) and (lent := _known_arrays_in(s.heap, matrix.type.places)):
+            s.call(class_attribute(model, "_catch_up" if any(place.echoes for place in lent) else "_part"), matrix)
+    return result
+
+
+# The words
+
+
+def _inspect(s: Specializer, function: Any, arguments: Arguments, writes: frozenset[Place] = frozenset()) -> Value:
+    """The result may be an index array of a matrix, which the code that made it can still write."""
+    reads = frozenset(s.heap.reachable(value.type for value in arguments.values))
+    made = Type(FOREIGN, places=frozenset({s.heap.place(s.site("inspected"), None, written=True)}))
+    effects = Effects(reads=reads, writes=writes, raises=True, observable=True)
+    return s.emit(function, arguments.values, made, labels=arguments.labels, effects=effects)
+
+
+def _attribute_of(s: Specializer, matrix: Value, name: Value) -> Value:
+    return _inspect(s, storage.attribute_of, calls.Arguments([matrix, name]))
+
+
+def _rehearsal(s: Specializer, function: Value, /, *args: Value, **named: Value) -> Value:
+    def emit(callee: Any, arguments: Arguments, writes: frozenset[Place]) -> Value:
+        return _inspect(s, plainly, arguments.after(Const(callee)), writes)
+
+    return rehearse(s, function.type.constant, calls.Arguments(list(args), named), emit)
+
+
+def _rehearsed(s: Specializer, function: Value, /, *args: Value, **named: Value) -> Value:
+    """In generated code that is read again, it is the call that was rehearsed."""
+    return calls.call(s, function, calls.Arguments(list(args), named))
+
+
+def _lends(s: Specializer, parts: Value, matrix: Value) -> Value:
+    _lend(s.heap, matrix.type.places, parts)
+    return matrix
+
+
+def _may_be_written(s: Specializer, array: Value) -> Value:
+    """A write to an array is no reason for another pass, so it is heard through an echo that is."""
+    listener = s.heap.place(s.site("listener"), None)
+    for place in array_places(array.type):
+        s.heap.note(place, "echoes", place.echoes | {listener})
+    return Const(listener.written)
+
+
+def _numbers_of(s: Specializer, matrix: Value, *_: Value) -> Value:
+    """Code that is read again must not spell this `.data`, which shows what SciPy would store."""
+    key, again = Const(Field("data")), s.setting.order > 1
+    if matrix.type.object_class is None:
+        if s.is_active(matrix):
+            return opaque.call_unseen(s, Const(storage.numbers_of), calls.Arguments([matrix]), is_syntax=True)
+        function = storage.numbers_of if again else syntax.Attribute("data")
+        return opaque.call_library(s, function, calls.Arguments([matrix]))
+    if not again or items_of(matrix) is not None:
+        return containers.load(s, matrix, key)
+    found, effects = s.heap.load(matrix.type, key.value), Effects(reads=matrix.type.places)
+    return s.emit(storage.numbers_of, [matrix, key], found, effects=effects, rule=Role.LOAD)
+
+
+_WORDS: dict[int, Callable[..., Value]] = {
+    id(storage.attribute_of): _attribute_of,
+    id(storage.rehearsed): _rehearsed,
+    id(words.rehearsal): _rehearsal,
+    id(words.lends): _lends,
+    id(words.may_be_written): _may_be_written,
+    id(storage.numbers_of): _numbers_of,
+}
