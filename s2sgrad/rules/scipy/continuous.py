@@ -11,9 +11,12 @@ from scipy import special, stats
 from s2sgrad.rules.define import order
 from s2sgrad.rules.registry import Rule
 from s2sgrad.rules.samples import call, uniform
-from s2sgrad.rules.scipy.distributions import doubles, method, where_valid, with_exponential
+from s2sgrad.rules.scipy.distributions import doubles, exponential, logarithm, method, where_valid
 from s2sgrad.rules.scipy.special import student_log_density
 from s2sgrad.runtime.models import pinned, plainly
+from s2sgrad.runtime.nests import stop_gradient
+from s2sgrad.runtime.scipy.asymptotics import scaled_log
+from s2sgrad.runtime.scipy.powers import beta_density, gamma_term
 
 LOG_2, LOG_PI, LOG_ROOT_TAU = math.log(2), math.log(math.pi), 0.5 * math.log(math.tau)
 POINTS, SHAPE = uniform(0.1, 0.9, 3), uniform(1.5, 3.0)
@@ -45,19 +48,18 @@ def _any_shape(*shapes: Any) -> Any:
 def _family(
     family: Any,
     parameters: Rule,
-    logpdf: Rule,
-    cdf: Rule | None = None,
-    sf: Rule | None = None,
     *,
-    in_logs: bool = False,
     support: Rule = _whole_line,
     valid: Rule = _all_positive,
     shapes: tuple[Any, ...] | None = None,
     start: float = 0.0,
+    **formulas: Rule,
 ) -> None:
-    """`parameters` gives `loc`, `scale` and the shapes. With `in_logs`, `cdf` and `sf` give their logarithms.
+    """`parameters` gives `loc`, `scale` and the shapes. The `formulas` go by the names of the methods.
 
-    `shapes`, and the `start` of the support, are for the samples.
+    Where only one of a method and its logarithm has a formula, the other follows from it. A method that reaches 0 with
+    a slope needs its own, since the logarithm has lost that slope. `shapes`, and the `start` of the support, are for
+    the samples.
     """
     drawn = (SHAPE,) * family.numargs if shapes is None else shapes
     samples = [call(POINTS, *drawn, loc=uniform(-0.05 - start, 0.05 - start), scale=uniform(1.0, 1.05))]
@@ -65,27 +67,33 @@ def _family(
     def checked(value: Any, scale: Any, given: Any) -> Any:
         return where_valid(valid(*given) & (np.asarray(scale) > 0), value)
 
-    @with_exponential(family, "pdf", parameters, samples)
-    def density(x: Any, loc: Any, scale: Any, *rest: Any) -> Any:
-        z, given = (doubles(x) - np.asarray(loc)) / np.asarray(scale), _arrays(*rest)
-        if support is _whole_line:
-            return checked(logpdf(z, *given) - np.log(scale), scale, given)
-        low, high = support(*given)
-        outside = (z < low) | (z > high)
-        inside = logpdf(np.where(outside, _inner_point(low, high), z), *given)
-        return checked(np.where(outside, -np.inf, inside) - np.log(scale), scale, given)
+    def density(name: str, function: Rule, in_logs: bool) -> None:
+        @method(family, name, parameters, samples)
+        def height(x: Any, loc: Any, scale: Any, *rest: Any) -> Any:
+            z, given = _standard(x, loc, scale), _arrays(*rest)
+            if support is _whole_line:
+                value = function(z, *given)
+            else:
+                low, high = support(*given)
+                outside = (z < low) | (z > high)
+                inside = function(np.where(outside, _inner_point(low, high), z), *given)
+                value = np.where(outside, -np.inf if in_logs else 0.0, inside)
+            return checked(value - np.log(doubles(scale)) if in_logs else value / np.asarray(scale), scale, given)
 
     def tail(name: str, function: Rule, below: float, above: float) -> None:
         @method(family, name, parameters, samples)
         def share(x: Any, loc: Any, scale: Any, *rest: Any) -> Any:
-            z, given = (doubles(x) - np.asarray(loc)) / np.asarray(scale), _arrays(*rest)
+            z, given = _standard(x, loc, scale), _arrays(*rest)
             low, high = support(*given)
             inside = function(np.where((z <= low) | (z >= high), _inner_point(low, high), z), *given)
             return checked(np.where(z <= low, below, np.where(z >= high, above, inside)), scale, given)
 
-    if cdf is None or sf is None:
+    pdf, log_pdf = _both_ways(formulas, "pdf")
+    density("pdf", pdf, False)
+    density("logpdf", log_pdf, True)
+    if formulas.keys().isdisjoint({"cdf", "logcdf"}):
         return
-    (cdf, log_cdf), (sf, log_sf) = _both_ways(cdf, in_logs), _both_ways(sf, in_logs)
+    (cdf, log_cdf), (sf, log_sf) = _both_ways(formulas, "cdf"), _both_ways(formulas, "sf")
     tail("cdf", cdf, 0.0, 1.0)
     tail("sf", sf, 1.0, 0.0)
     tail("logcdf", log_cdf, -np.inf, 0.0)
@@ -93,14 +101,27 @@ def _family(
 
     @method(family, "ppf", parameters, samples)
     def quantile(q: Any, loc: Any, scale: Any, *rest: Any) -> Any:
-        """The root of `cdf(z) - q`, as in `roots`."""
-        given = _arrays(*rest)
-        like = doubles(np.zeros_like(sum(given, doubles(q))))
-        z = root = pinned(like, plainly(family.ppf, q, *given))
-        slope = pinned(like, plainly(family.pdf, root, *given))
+        """The root of `cdf(z) - q`, as in `roots`. Where that is an end of the support, it moves with the end."""
+        level, given = doubles(q), _arrays(*rest)
+        like = doubles(np.zeros_like(sum(given, level)))
+        root = pinned(like, plainly(family.ppf, q, *given))
+        slope, (low, high) = pinned(like, plainly(family.pdf, root, *given)), support(*given)
+        stuck = ((root <= low) | (root >= high) | (level == 0) | (level == 1)) & ~((slope > 0) & (slope < np.inf))
+        z = inner = stop_gradient(doubles(np.where(stuck, _inner_point(low, high), root)))
         for _ in range(order()):
-            z = pinned(doubles(z - (cdf(z, *given) - doubles(q)) / slope), root)
+            z = pinned(doubles(z - (cdf(z, *given) - level) / np.where(stuck, 1.0, slope)), inner)
+        end = np.where(level < 0.5, low, high) + _from_end(level - stop_gradient(level), slope)
+        z = pinned(doubles(np.where(stuck, end, z)), root)
         return checked(z * np.asarray(scale) + np.asarray(loc), scale, given)
+
+
+def _from_end(step: Any, density: Any) -> Any:
+    """How far a quantile leaves an end where the density is 0 or `inf`. It has a slope there, but no more is known."""
+    return step / density + np.abs(step) ** 1.5
+
+
+def _standard(x: Any, loc: Any, scale: Any) -> Any:
+    return (doubles(x) - np.asarray(loc)) / np.asarray(scale)
 
 
 def _arrays(*shapes: Any) -> Any:
@@ -113,10 +134,11 @@ def _inner_point(low: Any, high: Any) -> Any:
     return np.minimum(np.maximum(0.0, low + margin), high - margin)
 
 
-def _both_ways(function: Rule, in_logs: bool) -> tuple[Rule, Rule]:
-    if in_logs:
-        return lambda *values: np.exp(function(*values)), function
-    return function, lambda *values: np.log(function(*values))
+def _both_ways(formulas: dict[str, Rule], name: str) -> tuple[Rule, Rule]:
+    """A method and its logarithm."""
+    plain = formulas.get(name, lambda *values: exponential(log(*values)))
+    log: Rule = formulas.get(f"log{name}", lambda *values: logarithm(plain(*values)))
+    return plain, log
 
 
 def _log_complement(log: Any) -> Any:
@@ -125,12 +147,40 @@ def _log_complement(log: Any) -> Any:
     return np.where(near, np.log(-np.expm1(np.where(near, log, -1.0))), np.log1p(-np.exp(np.where(near, -1.0, log))))
 
 
-def _by_survival(family: Any, parameters: Rule, logpdf: Rule, logsf: Rule, **facts: Any) -> None:
-    _family(family, parameters, logpdf, lambda *values: _log_complement(logsf(*values)), logsf, in_logs=True, **facts)
+def _by_hazard(total: Rule) -> dict[str, Rule]:
+    """The tails, from the cumulative hazard."""
+    return {
+        "cdf": lambda *values: -np.expm1(-_capped(total(*values))),
+        "logcdf": lambda *values: _log_complement(-_capped(total(*values))),
+        "logsf": lambda *values: -total(*values),
+    }
 
 
-def _symmetric(family: Any, parameters: Rule, logpdf: Rule, cdf: Rule, **facts: Any) -> None:
-    _family(family, parameters, logpdf, cdf, lambda z, *shapes: cdf(-z, *shapes), **facts)
+def _mirrored(tails: dict[str, Rule]) -> dict[str, Rule]:
+    """The formula for each tail, under the name of the other."""
+    return {name.replace("cdf", "sf") if "cdf" in name else name.replace("sf", "cdf"): tails[name] for name in tails}
+
+
+def _symmetric(**lower: Rule) -> dict[str, Rule]:
+    ((name, tail),) = _mirrored(lower).items()
+    return {**lower, name: lambda z, *shapes: tail(-z, *shapes)}
+
+
+def _capped(hazard: Any) -> Any:
+    """From here on nothing survives, however steep the hazard is."""
+    return np.where(hazard > 750.0, 750.0, hazard)
+
+
+def _shape_at(end: Any, shape: Any) -> Any:
+    """The shape of a density that has the factor `distance**(shape - 1)`, where `distance` is that from an `end`.
+
+    At the end itself, a fractional power is as flat as it is outside, and no parameter moves a power that is 0 there.
+    Their infinite slopes would spoil those in `scale`, which leaves the end in place.
+    """
+    if not np.any(end):
+        return shape
+    whole = np.ceil(shape)
+    return np.where(end & (shape > 1), whole + order() * (whole != shape), shape)
 
 
 def _placed(loc: Any = 0.0, scale: Any = 1.0) -> Any:
@@ -165,6 +215,16 @@ def _gamma(z: Any, a: Any) -> Any:
     return special.xlogy(a - 1.0, z) - z - special.gammaln(a)
 
 
+def _gamma_pdf(z: Any, a: Any) -> Any:
+    a = _shape_at(z == 0, a)
+    return gamma_term(-z - special.gammaln(a), z, a - 1.0)
+
+
+def _weibull_pdf(z: Any, c: Any) -> Any:
+    c = _shape_at(z == 0, c)
+    return gamma_term(np.log(c) - np.minimum(z**c, 1e100), z, c - 1.0)
+
+
 def _away_from_zero(log_density: Rule) -> Rule:
     """For a density that vanishes at 0, where its formula is `inf - inf`."""
     return lambda z, shape: np.where(z == 0, -np.inf, log_density(np.where(z == 0, 1.0, z), shape))
@@ -178,79 +238,128 @@ def _normal_between(a: Any, b: Any) -> Any:
     return top + np.where(ends[0], 0.0, _log_complement(special.log_ndtr(np.where(ends[0], -50.0, low)) - top))
 
 
-def _scaled_log(z: Any, c: Any) -> Any:
-    """`log1p(c * z) / c`, which is `z` where `c` is 0."""
-    return z / special.exprel(np.log1p(c * z))
+def _truncated_cdf(z: Any, a: Any, b: Any) -> Any:
+    """A difference of two normal tails on the side of `z`, which is smooth at the ends, unlike its logarithm.
+
+    It is taken for the smaller share, whose slopes do not cancel.
+    """
+    total = _normal_between(a, b)
+    low = (z == a) | (_normal_between(a, z) < total - LOG_2)
+    end = np.where(low, a, b)
+    side = np.where(z + end > 0, -1.0, 1.0)
+    share = exponential(special.log_ndtr(side * z) - total) - exponential(special.log_ndtr(side * end) - total)
+    return np.where(low, 0.0, 1.0) + side * share
 
 
-_symmetric(stats.norm, _placed, _normal, lambda z: special.log_ndtr(z), in_logs=True)
-_symmetric(stats.cauchy, _placed, lambda z: -LOG_PI - np.log1p(z * z), lambda z: np.arctan2(1.0, -z) / np.pi)
-_symmetric(stats.laplace, _placed, lambda z: -LOG_2 - np.abs(z), _laplace_log_cdf, in_logs=True)
-_symmetric(
+def _pareto_log_pdf(z: Any, c: Any) -> Any:
+    """Where `c` is -1 the density is flat up to the end of the support, at which the hazard is infinite."""
+    hazard = scaled_log(0, z, c)
+    return -(c + 1.0) * np.where((c == -1) & (z == 1), 0.0, hazard)
+
+
+def _pareto_pdf(z: Any, c: Any) -> Any:
+    at_end = c * z == -1
+    pdf = exponential(_pareto_log_pdf(np.where(at_end, 0.0, z), c))
+    if not np.any(at_end):
+        return pdf
+    power = _shape_at(at_end, -1.0 / np.where(at_end, c, -1.0)) - 1.0
+    return np.where(at_end, gamma_term(0.0, np.where(at_end, 1.0 + c * z, 1.0), power), pdf)
+
+
+def _extreme_hazard(z: Any, c: Any) -> Any:
+    return np.exp(-scaled_log(0, z, -c))
+
+
+def _extreme_log_pdf(z: Any, c: Any) -> Any:
+    hazard = _extreme_hazard(z, c)
+    return np.where((hazard == np.inf) | np.isinf(z), -np.inf, _pareto_log_pdf(z, -c) - hazard)
+
+
+def _von_mises(z: Any, kappa: Any) -> Any:
+    """`i0e` has a kink at 0, and `i0` overflows."""
+    small = kappa < 1.0
+    near, far = np.where(small, kappa, 0.0), np.where(small, 1.0, kappa)
+    peak = np.where(small, special.i0(near) * np.exp(-near), special.i0e(far))
+    return -2.0 * kappa * np.sin(0.5 * z) ** 2 - np.log(math.tau * peak)
+
+
+_family(stats.norm, _placed, logpdf=_normal, **_symmetric(logcdf=lambda z: special.log_ndtr(z)))
+_family(
+    stats.cauchy,
+    _placed,
+    logpdf=lambda z: -LOG_PI - 2.0 * np.log(np.hypot(1.0, z)),
+    **_symmetric(cdf=lambda z: np.arctan2(1.0, -z) / np.pi),
+)
+_family(stats.laplace, _placed, logpdf=lambda z: -LOG_2 - np.abs(z), **_symmetric(logcdf=_laplace_log_cdf))
+_family(
     stats.logistic,
     _placed,
-    lambda z: special.log_expit(z) + special.log_expit(-z),
-    lambda z: special.log_expit(z),
-    in_logs=True,
+    logpdf=lambda z: special.log_expit(z) + special.log_expit(-z),
+    **_symmetric(logcdf=lambda z: special.log_expit(z)),
 )
-_symmetric(stats.t, _with_df, lambda z, df: student_log_density(df, z), lambda z, df: special.stdtr(df, z))
-_family(stats.uniform, _placed, lambda z: 0.0 * z, lambda z: z, lambda z: 1.0 - z, support=_unit)
 _family(
-    stats.gumbel_r,
-    _placed,
-    lambda z: -z - np.exp(-z),
-    lambda z: -np.exp(-z),
-    lambda z: _log_complement(-np.exp(-z)),
-    in_logs=True,
+    stats.t,
+    _with_df,
+    logpdf=lambda z, df: student_log_density(df, z),
+    **_symmetric(cdf=lambda z, df: special.stdtr(df, z)),
 )
+_family(stats.uniform, _placed, logpdf=lambda z: 0.0 * z, cdf=lambda z: z, sf=lambda z: 1.0 - z, support=_unit)
+_family(stats.gumbel_r, _placed, logpdf=lambda z: -z - np.exp(-z), **_mirrored(_by_hazard(lambda z: np.exp(-z))))
 _family(
     stats.halfnorm,
     _placed,
-    lambda z: LOG_2 + _normal(z),
-    lambda z: special.erf(z / math.sqrt(2)),
-    lambda z: special.erfc(z / math.sqrt(2)),
+    logpdf=lambda z: LOG_2 + _normal(z),
+    cdf=lambda z: special.erf(z / math.sqrt(2)),
+    logsf=lambda z: LOG_2 + special.log_ndtr(-z),
     support=_half_line,
 )
 _family(
     stats.halfcauchy,
     _placed,
-    lambda z: LOG_2 - LOG_PI - np.log1p(z * z),
-    lambda z: 2 / np.pi * np.arctan(z),
-    lambda z: 2 / np.pi * np.arctan2(1.0, z),
+    logpdf=lambda z: LOG_2 - LOG_PI - np.log1p(z * z),
+    cdf=lambda z: 2 / np.pi * np.arctan(z),
+    sf=lambda z: 2 / np.pi * np.arctan2(1.0, z),
     support=_half_line,
 )
-_by_survival(stats.expon, _placed, lambda z: -z, lambda z: -z, support=_half_line)
-_by_survival(stats.rayleigh, _placed, lambda z: np.log(z) - 0.5 * z * z, lambda z: -0.5 * z * z, support=_half_line)
-_by_survival(
+_family(stats.expon, _placed, logpdf=lambda z: -z, **_by_hazard(lambda z: z), support=_half_line)
+_family(
+    stats.rayleigh,
+    _placed,
+    pdf=lambda z: np.where(z == np.inf, 0.0, z * np.exp(-0.5 * z * z)),
+    logpdf=lambda z: np.where(z == np.inf, -np.inf, np.log(z) - 0.5 * z * z),
+    **_by_hazard(lambda z: 0.5 * z * z),
+    support=_half_line,
+)
+_family(
     stats.weibull_min,
     _with_c,
-    lambda z, c: np.log(c) + special.xlogy(c - 1.0, z) - z**c,
-    lambda z, c: -(z**c),
+    pdf=_weibull_pdf,
+    logpdf=lambda z, c: np.log(c) + special.xlogy(c - 1.0, z) - z**c,
+    **_by_hazard(lambda z, c: z**c),
     support=_half_line,
 )
-_by_survival(
+_family(
     stats.pareto,
     lambda b, loc=0.0, scale=1.0: (loc, scale, b),
-    lambda z, b: np.log(b) - (b + 1.0) * np.log(z),
-    lambda z, b: -b * np.log(z),
+    logpdf=lambda z, b: np.log(b) - (b + 1.0) * np.log(z),
+    **_by_hazard(lambda z, b: b * np.log(z)),
     support=lambda b: (1.0, np.inf),
     start=1.0,
 )
-_by_survival(
+_family(
     stats.genpareto,
     _with_c,
-    lambda z, c: -(c + 1.0) * _scaled_log(z, c),
-    lambda z, c: -_scaled_log(z, c),
+    pdf=_pareto_pdf,
+    logpdf=_pareto_log_pdf,
+    **_by_hazard(lambda z, c: scaled_log(0, z, c)),
     support=lambda c: (0.0, np.where(c < 0, -1.0 / np.where(c < 0, c, -1.0), np.inf)),
     valid=_any_shape,
 )
 _family(
     stats.genextreme,
     _with_c,
-    lambda z, c: (c - 1.0) * _scaled_log(z, -c) - np.exp(-_scaled_log(z, -c)),
-    lambda z, c: -np.exp(-_scaled_log(z, -c)),
-    lambda z, c: _log_complement(-np.exp(-_scaled_log(z, -c))),
-    in_logs=True,
+    logpdf=_extreme_log_pdf,
+    **_mirrored(_by_hazard(_extreme_hazard)),
     support=lambda c: (np.where(c < 0, 1.0 / (c + (c == 0)), -np.inf), np.where(c > 0, 1.0 / (c + (c == 0)), np.inf)),
     valid=_any_shape,
     shapes=(uniform(-0.3, 0.3),),
@@ -258,64 +367,63 @@ _family(
 _family(
     stats.gamma,
     _with_a,
-    _gamma,
-    lambda z, a: special.gammainc(a, z),
-    lambda z, a: special.gammaincc(a, z),
+    pdf=_gamma_pdf,
+    logpdf=_gamma,
+    cdf=lambda z, a: special.gammainc(a, z),
+    sf=lambda z, a: special.gammaincc(a, z),
     support=_half_line,
 )
 _family(
     stats.chi2,
     _with_df,
-    lambda z, df: _gamma(0.5 * z, 0.5 * df) - LOG_2,
-    lambda z, df: special.gammainc(0.5 * df, 0.5 * z),
-    lambda z, df: special.gammaincc(0.5 * df, 0.5 * z),
+    pdf=lambda z, df: 0.5 * _gamma_pdf(0.5 * z, 0.5 * df),
+    logpdf=lambda z, df: _gamma(0.5 * z, 0.5 * df) - LOG_2,
+    cdf=lambda z, df: special.gammainc(0.5 * df, 0.5 * z),
+    sf=lambda z, df: special.gammaincc(0.5 * df, 0.5 * z),
     support=_half_line,
 )
 _family(
     stats.invgamma,
     _with_a,
-    _away_from_zero(lambda z, a: -(a + 1.0) * np.log(z) - 1.0 / z - special.gammaln(a)),
-    lambda z, a: special.gammaincc(a, 1.0 / z),
-    lambda z, a: special.gammainc(a, 1.0 / z),
+    logpdf=_away_from_zero(lambda z, a: -(a + 1.0) * np.log(z) - 1.0 / z - special.gammaln(a)),
+    cdf=lambda z, a: special.gammaincc(a, 1.0 / z),
+    sf=lambda z, a: special.gammainc(a, 1.0 / z),
     support=_half_line,
 )
 _family(
     stats.lognorm,
     lambda s, loc=0.0, scale=1.0: (loc, scale, s),
-    _away_from_zero(lambda z, s: _normal(np.log(z) / s) - np.log(s * z)),
-    lambda z, s: special.log_ndtr(np.log(z) / s),
-    lambda z, s: special.log_ndtr(-np.log(z) / s),
-    in_logs=True,
+    logpdf=_away_from_zero(lambda z, s: _normal(np.log(z) / s) - np.log(s * z)),
+    logcdf=lambda z, s: special.log_ndtr(np.log(z) / s),
+    logsf=lambda z, s: special.log_ndtr(-np.log(z) / s),
     support=_half_line,
 )
 _family(
     stats.beta,
     _with_a_b,
-    lambda z, a, b: special.xlogy(a - 1.0, z) + special.xlog1py(b - 1.0, -z) - special.betaln(a, b),
-    lambda z, a, b: special.betainc(a, b, z),
-    lambda z, a, b: special.betaincc(a, b, z),
+    pdf=lambda z, a, b: beta_density(_shape_at(z == 0, a), _shape_at(z == 1, b), z),
+    logpdf=lambda z, a, b: special.xlogy(a - 1.0, z) + special.xlog1py(b - 1.0, -z) - special.betaln(a, b),
+    cdf=lambda z, a, b: special.betainc(a, b, z),
+    sf=lambda z, a, b: special.betaincc(a, b, z),
     support=_unit,
 )
 _family(
     stats.truncnorm,
     _with_a_b,
-    lambda z, a, b: _normal(z) - _normal_between(a, b),
-    lambda z, a, b: _normal_between(a, z) - _normal_between(a, b),
-    lambda z, a, b: _normal_between(z, b) - _normal_between(a, b),
-    in_logs=True,
+    logpdf=lambda z, a, b: _normal(z) - _normal_between(a, b),
+    cdf=_truncated_cdf,
+    logcdf=lambda z, a, b: _normal_between(a, z) - _normal_between(a, b),
+    logsf=lambda z, a, b: _normal_between(z, b) - _normal_between(a, b),
     support=lambda a, b: (a, b),
     valid=lambda a, b: a < b,
     shapes=(uniform(-1, -0.5), SHAPE),
 )
-_family(
-    stats.skewnorm,
-    _with_a,
-    lambda z, a: LOG_2 + _normal(z) + special.log_ndtr(a * z),
-    valid=_any_shape,
-)
-_family(
-    stats.vonmises,
-    lambda kappa, loc=0.0, scale=1.0: (loc, scale, kappa),
-    lambda z, kappa: kappa * (np.cos(z) - 1.0) - np.log(math.tau * special.i0e(kappa)),
-    valid=lambda kappa: kappa >= 0,
-)
+_family(stats.skewnorm, _with_a, logpdf=lambda z, a: LOG_2 + _normal(z) + special.log_ndtr(a * z), valid=_any_shape)
+for _circular, _turn in ((stats.vonmises, _whole_line), (stats.vonmises_line, lambda kappa: (-np.pi, np.pi))):
+    _family(
+        _circular,
+        lambda kappa, loc=0.0, scale=1.0: (loc, scale, kappa),
+        logpdf=_von_mises,
+        support=_turn,
+        valid=lambda kappa: kappa >= 0,
+    )

@@ -9,7 +9,9 @@ from scipy import special, stats
 
 from s2sgrad.rules.registry import Rule
 from s2sgrad.rules.samples import call, uniform
-from s2sgrad.rules.scipy.distributions import doubles, method, where_valid, with_exponential
+from s2sgrad.rules.scipy.distributions import doubles, logarithm, method, where_valid
+from s2sgrad.runtime.models import pinned
+from s2sgrad.runtime.scipy.powers import beta_density, beta_term, gamma_term
 
 COUNTS, RATE, CHANCE = np.array([1, 1, 3]), uniform(1.5, 3.0), uniform(0.1, 0.9, 3)
 
@@ -22,14 +24,23 @@ def _is_chance(p: Any) -> Any:
     return (p >= 0) & (p <= 1)
 
 
-def _family(family: Any, parameters: Rule, sample: Any, valid: Rule, support: Rule, logpmf: Rule, *tails: Rule) -> None:
-    """`parameters` gives `loc` and the shapes. The `tails` are `cdf` and `sf`, for a count within the support."""
+def _family(family: Any, parameters: Rule, sample: Any, valid: Rule, support: Rule, mass: Rule, *tails: Rule) -> None:
+    """`parameters` gives `loc` and the shapes. The `tails` are `cdf` and `sf`, for a count within the support.
 
-    @with_exponential(family, "pmf", parameters, [sample])
-    def mass(k: Any, loc: Any, *shapes: Any) -> Any:
-        count, (low, high) = doubles(k) - np.asarray(loc), support(*shapes)
-        outside = (count < low) | (count > high) | (np.floor(count) < count)
-        return where_valid(valid(*shapes), np.where(outside, -np.inf, logpmf(np.where(outside, low, count), *shapes)))
+    `mass` takes whether its logarithm is wanted. The plain mass is no exponential of that, since it has a slope where
+    it is 0.
+    """
+
+    def at_count(name: str, in_logs: bool) -> None:
+        @method(family, name, parameters, [sample])
+        def chance(k: Any, loc: Any, *shapes: Any) -> Any:
+            count, (low, high) = doubles(k) - np.asarray(loc), support(*shapes)
+            outside = (count < low) | (count > high) | (np.floor(count) < count)
+            inside = mass(in_logs, np.where(outside, low, count), *shapes)
+            return where_valid(valid(*shapes), np.where(outside, -np.inf if in_logs else 0.0, inside))
+
+    at_count("pmf", False)
+    at_count("logpmf", True)
 
     def tail(name: str, function: Rule, below: float) -> None:
         @method(family, name, parameters, [sample])
@@ -40,7 +51,7 @@ def _family(family: Any, parameters: Rule, sample: Any, valid: Rule, support: Ru
                 valid(*shapes), np.where(count < low, below, np.where(count >= high, 1.0 - below, inside))
             )
 
-        method(family, f"log{name}", parameters, [sample])(lambda *values: np.log(share(*values)))
+        method(family, f"log{name}", parameters, [sample])(lambda *values: logarithm(share(*values)))
 
     for name, function, below in zip(("cdf", "sf"), tails, (0.0, 1.0), strict=False):
         tail(name, function, below)
@@ -48,6 +59,40 @@ def _family(family: Any, parameters: Rule, sample: Any, valid: Rule, support: Ru
 
 def _log_ways(n: Any, k: Any) -> Any:
     return special.gammaln(n + 1.0) - special.gammaln(k + 1.0) - special.gammaln(n - k + 1.0)
+
+
+def _trials(in_logs: bool, log_ways: Any, p: Any, successes: Any, failures: Any) -> Any:
+    if in_logs:
+        return log_ways + special.xlogy(successes, p) + special.xlog1py(failures, -p)
+    return beta_term(log_ways, p, successes, failures)
+
+
+def _poisson(in_logs: bool, k: Any, mu: Any) -> Any:
+    log = -mu - special.gammaln(k + 1.0)
+    return log + special.xlogy(k, mu) if in_logs else gamma_term(log, mu, k)
+
+
+def _binomial(in_logs: bool, k: Any, n: Any, p: Any) -> Any:
+    if in_logs:
+        return _trials(True, _log_ways(n, k), p, k, n - k)
+    return beta_density(k + 1.0, n - k + 1.0, p) / (n + 1.0)
+
+
+def _negative_binomial(in_logs: bool, k: Any, n: Any, p: Any) -> Any:
+    """The slope of `betaln` does not cancel near the Poisson limit, as those of two `gammaln` do."""
+    some = k + (k == 0)
+    if in_logs:
+        return _trials(True, np.where(k == 0, 0.0, -special.betaln(n, some) - np.log(some)), p, n, k)
+    return np.where(k == 0, p**n, beta_density(n + 1.0, some + 1.0, p) * (n / (n + some) / (n + some + 1.0)))
+
+
+def _geometric_cdf(k: Any, p: Any) -> Any:
+    return pinned(1.0 - beta_term(0.0, p, 0.0, k), -np.expm1(special.xlog1py(k, -p)))
+
+
+def _beta_binomial(in_logs: bool, k: Any, n: Any, a: Any, b: Any) -> Any:
+    log = _log_ways(n, k) + special.betaln(k + a, n - k + b) - special.betaln(a, b)
+    return log if in_logs else np.exp(log)
 
 
 def _with_n_p(n: Any, p: Any, loc: Any = 0) -> Any:
@@ -64,7 +109,7 @@ _family(
     call(COUNTS, RATE, loc=1),
     lambda mu: mu >= 0,
     lambda mu: (0.0, np.inf),
-    lambda k, mu: special.xlogy(k, mu) - mu - special.gammaln(k + 1.0),
+    _poisson,
     lambda k, mu: special.gammaincc(k + 1.0, mu),
     lambda k, mu: special.gammainc(k + 1.0, mu),
 )
@@ -74,7 +119,7 @@ _family(
     call(COUNTS, 4, CHANCE),
     lambda n, p: is_count(n) & _is_chance(p),
     lambda n, p: (0.0, n),
-    lambda k, n, p: _log_ways(n, k) + special.xlogy(k, p) + special.xlog1py(n - k, -p),
+    _binomial,
     lambda k, n, p: special.betaincc(k + 1.0, n - k, p),
     lambda k, n, p: special.betainc(k + 1.0, n - k, p),
 )
@@ -84,7 +129,7 @@ _family(
     call(0, CHANCE),
     _is_chance,
     lambda p: (0.0, 1.0),
-    lambda k, p: special.xlogy(k, p) + special.xlog1py(1.0 - k, -p),
+    lambda in_logs, k, p: _trials(in_logs, 0.0, p, k, 1.0 - k),
     lambda k, p: 1.0 - p + k,
     lambda k, p: p + k,
 )
@@ -94,7 +139,7 @@ _family(
     call(COUNTS, RATE, p=CHANCE),
     lambda n, p: (n > 0) & (p > 0) & (p <= 1),
     lambda n, p: (0.0, np.inf),
-    lambda k, n, p: _log_ways(n + k - 1.0, k) + n * np.log(p) + special.xlog1py(k, -p),
+    _negative_binomial,
     lambda k, n, p: special.betainc(n, k + 1.0, p),
     lambda k, n, p: special.betaincc(n, k + 1.0, p),
 )
@@ -104,9 +149,9 @@ _family(
     call(COUNTS, CHANCE),
     lambda p: (p > 0) & (p <= 1),
     lambda p: (1.0, np.inf),
-    lambda k, p: special.xlog1py(k - 1.0, -p) + np.log(p),
-    lambda k, p: -np.expm1(k * np.log1p(-p)),
-    lambda k, p: np.exp(k * np.log1p(-p)),
+    lambda in_logs, k, p: _trials(in_logs, 0.0, p, 1.0, k - 1.0),
+    _geometric_cdf,
+    lambda k, p: beta_term(0.0, p, 0.0, k),
 )
 _family(
     stats.betabinom,
@@ -114,5 +159,5 @@ _family(
     call(COUNTS, 4, RATE, RATE),
     lambda n, a, b: is_count(n) & (a > 0) & (b > 0),
     lambda n, a, b: (0.0, n),
-    lambda k, n, a, b: _log_ways(n, k) + special.betaln(k + a, n - k + b) - special.betaln(a, b),
+    _beta_binomial,
 )

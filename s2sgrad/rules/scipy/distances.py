@@ -8,10 +8,13 @@ from typing import Any
 import numpy as np
 from scipy.spatial import distance
 
-from s2sgrad.rules.define import composite, reverse, unsupported
+from s2sgrad.rules.conversions import as_floats
+from s2sgrad.rules.define import composite, is_literal, order, reverse, unsupported
 from s2sgrad.rules.registry import Rule
 from s2sgrad.rules.samples import call, normal, positive_definite, uniform
+from s2sgrad.rules.singularities import radial, square_of, used
 from s2sgrad.runtime.models import pinned, plainly, typed
+from s2sgrad.runtime.nests import stop_gradient
 from s2sgrad.runtime.scipy import metrics
 
 METRICS = ("euclidean", "sqeuclidean", "cityblock", "cosine", "correlation")
@@ -22,8 +25,20 @@ def _require_known(metric: Any) -> None:
         unsupported("with this `metric`")
 
 
+def _may_have_apex(metric: Any) -> bool:
+    """Whether a further derivative must be told where two points meet."""
+    return order() > 1 and metric == "euclidean"
+
+
+def _differences(a: Any, b: Any) -> Any:
+    """A table for each coordinate."""
+    return a.T[:, :, None] - b.T[:, None, :]
+
+
 def _cdist_tangent(t: Any, out: Any, XA: Any, XB: Any, metric: Any = "euclidean") -> Any:
     _require_known(metric)
+    if _may_have_apex(metric):
+        return np.sum(radial(_differences(t[0], t[1]), _differences(XA, XB), out, 1.0), axis=0)
     return metrics.along_first(t[0], out, XA, XB, metric) + metrics.along_first(t[1], out.T, XB, XA, metric).T
 
 
@@ -35,11 +50,17 @@ def _cdist_tangent(t: Any, out: Any, XA: Any, XB: Any, metric: Any = "euclidean"
 )
 def cdist(d: Any, out: Any, XA: Any, XB: Any, metric: Any = "euclidean") -> Any:
     _require_known(metric)
+    if _may_have_apex(metric):
+        pulls = radial(d, _differences(XA, XB), out, used(out))
+        return np.sum(pulls, axis=2).T, -np.sum(pulls, axis=1).T
     return metrics.by_first(d, out, XA, XB, metric), metrics.by_first(d.T, out.T, XB, XA, metric)
 
 
 def _pdist_tangent(t: Any, out: Any, X: Any, metric: Any = "euclidean") -> Any:
     _require_known(metric)
+    if _may_have_apex(metric):
+        moves = radial(_differences(t, t), _differences(X, X), distance.squareform(out), 1.0)
+        return distance.squareform(np.sum(moves, axis=0), checks=False)
     half = metrics.along_first(t, distance.squareform(out), X, X, metric)
     return distance.squareform(half + half.T, checks=False)
 
@@ -47,7 +68,20 @@ def _pdist_tangent(t: Any, out: Any, X: Any, metric: Any = "euclidean") -> Any:
 @reverse(distance.pdist, tangent=_pdist_tangent, samples=[call(normal(4, 3), metric) for metric in METRICS])
 def pdist(d: Any, out: Any, X: Any, metric: Any = "euclidean") -> Any:
     _require_known(metric)
+    if _may_have_apex(metric):
+        is_used = distance.squareform(used(out) + np.zeros(out.shape))
+        return np.sum(radial(distance.squareform(d), _differences(X, X), distance.squareform(out), is_used), axis=2).T
     return metrics.by_first(distance.squareform(d), distance.squareform(out), X, X, metric)
+
+
+@square_of(distance.cdist)
+def _squared_cdist(XA: Any, XB: Any, metric: Any = "euclidean") -> Any:
+    return distance.cdist(XA, XB, "sqeuclidean") if is_literal(metric) and metric == "euclidean" else None
+
+
+@square_of(distance.pdist)
+def _squared_pdist(X: Any, metric: Any = "euclidean") -> Any:
+    return distance.pdist(X, "sqeuclidean") if is_literal(metric) and metric == "euclidean" else None
 
 
 @reverse(
@@ -61,30 +95,58 @@ def squareform(d: Any, out: Any, X: Any, *, checks: bool = True) -> Any:
     return distance.squareform(d + d.T, checks=False) if X.ndim == 1 else np.triu(distance.squareform(d))
 
 
-def _root(squares: Any) -> Any:
-    return np.where(squares == 0, 0.0, np.sqrt(np.where(squares == 0, 1.0, squares)))[()]
+def _over_length(d: Any, x: Any, size: Any, is_used: Any) -> Any:
+    """`d * x / size`, with the coordinates of `x` along its first axis."""
+    return radial(d, x, size, is_used) if order() > 1 else d * (x / (size + (size == 0)))
+
+
+def _length_tangent(t: Any, out: Any, gaps: Any, weighted: Any) -> Any:
+    return 0.5 * np.sum(_over_length(t[0], weighted, out, 1.0) + _over_length(t[1], gaps, out, 1.0), axis=0)
+
+
+@reverse(metrics.length, inputs=2, tangent=_length_tangent, samples=[call(uniform(1, 2, 3, 2), uniform(1, 2, 3, 2))])
+def length(d: Any, out: Any, gaps: Any, weighted: Any) -> Any:
+    return _over_length(0.5 * d, weighted, out, used(out)), _over_length(0.5 * d, gaps, out, used(out))
+
+
+@square_of(metrics.length)
+def _squared_length(gaps: Any, weighted: Any) -> Any:
+    return np.sum(gaps * weighted, axis=0)
+
+
+def _length(gaps: Any, weighted: Any) -> Any:
+    return metrics.length(np.moveaxis(gaps, -1, 0), np.moveaxis(weighted, -1, 0))
 
 
 def _minkowski(gaps: Any, p: Any, w: Any) -> Any:
-    return np.linalg.norm(
-        gaps if w is None else gaps * (np.asarray(w) > 0 if p == np.inf else np.asarray(w) ** (1 / p)), p, axis=-1
-    )
+    """A weight is not moved under the power as its root, which has no slope at 0."""
+    if w is None:
+        return np.linalg.norm(gaps, p, axis=-1)
+    weights = np.asarray(w)
+    if p == 1:
+        return np.sum(weights * np.abs(gaps), axis=-1)
+    if p == 2:
+        return _length(gaps, weights * gaps)
+    if p == np.inf:
+        return np.max(np.abs(gaps) * (weights > 0), axis=-1)
+    top = stop_gradient(np.max(np.abs(gaps) * (weights > 0), axis=-1, keepdims=True))
+    total = np.sum(weights * np.abs(gaps / (top + (top == 0))) ** p, axis=-1)
+    return top[..., 0] * (total + (total == 0)) ** (1 / p)
 
 
 def _of_gaps(gaps: Any, metric: Any, p: Any, w: Any, V: Any, VI: Any) -> Any:
     """The metrics with parameters, given the differences of the points along the last axis."""
     if VI is not None:
-        return _root(np.sum(gaps @ np.atleast_2d(VI) * gaps, axis=-1))
+        return _length(gaps, gaps @ np.atleast_2d(VI))
     if V is not None:
-        return _root(np.sum(gaps * gaps / np.asarray(V), axis=-1))
+        return _length(gaps, gaps / np.asarray(V))
     if metric == "minkowski":
         return _minkowski(gaps, p, w)
     if w is None or metric not in ("euclidean", "sqeuclidean", "cityblock"):
         unsupported("with this `metric`")
-    total = np.sum(
-        (np.abs(gaps) if metric == "cityblock" else gaps * gaps) * (1.0 if w is None else np.asarray(w)), axis=-1
-    )
-    return _root(total) if metric == "euclidean" else total
+    if metric == "sqeuclidean":
+        return np.sum(gaps * gaps * np.asarray(w), axis=-1)
+    return _minkowski(gaps, 2, w) if metric == "euclidean" else _minkowski(gaps, 1, w)
 
 
 WEIGHTS = uniform(1, 2, 3)
@@ -117,7 +179,8 @@ def _cosine(u: Any, v: Any) -> Any:
 
 def _between_vectors(op: Any, formula: Rule, *parameters: Any) -> None:
     def definition(u: Any, v: Any, *args: Any, **kwargs: Any) -> Any:
-        return pinned(formula(np.asarray(u), np.asarray(v), *args, **kwargs), plainly(op, u, v, *args, **kwargs))
+        points = as_floats(np.asarray(u)), as_floats(np.asarray(v))
+        return pinned(formula(*points, *args, **kwargs), plainly(op, u, v, *args, **kwargs))
 
     definition.__signature__ = inspect.signature(formula)  # type: ignore[attr-defined]
     composite(op, samples=[call(normal(3), normal(3), *parameters)])(definition)
@@ -132,7 +195,7 @@ _between_vectors(
     distance.sqeuclidean, lambda u, v, w=None: np.sum((u - v) * (u - v if w is None else w * (u - v))), WEIGHTS
 )
 _between_vectors(
-    distance.mahalanobis, lambda u, v, VI: _root((u - v) @ np.atleast_2d(VI) @ (u - v)), positive_definite(3, 3)
+    distance.mahalanobis, lambda u, v, VI: _length(u - v, (u - v) @ np.atleast_2d(VI)), positive_definite(3, 3)
 )
 _between_vectors(distance.cosine, _cosine)
 _between_vectors(distance.correlation, lambda u, v: _cosine(u - np.mean(u), v - np.mean(v)))

@@ -9,14 +9,33 @@ from typing import Any
 import numpy as np
 
 from s2sgrad.errors import Refusal, no_entry
-from s2sgrad.rules.define import composite, unsupported
+from s2sgrad.rules.define import composite, order, unsupported
 from s2sgrad.rules.models import Model
 from s2sgrad.rules.registry import Rule
 from s2sgrad.rules.samples import Sample
 from s2sgrad.runtime.models import plainly
+from s2sgrad.runtime.nests import stop_gradient
 
-_AT_POINT: dict[tuple[type, str], tuple[Rule, inspect.Signature]] = {}
-"""For the class of a distribution and a method: a function of the point and of a tuple of all the parameters."""
+_AT_POINT: dict[tuple[Any, ...], tuple[Rule, inspect.Signature]] = {}
+"""By `_key`: a function of the point and of a tuple of all the parameters."""
+
+
+def _key(family: Any, name: str) -> tuple[Any, ...]:
+    """A frozen distribution has its own copy of the family, and one class may serve for several supports."""
+    return type(family), getattr(family, "a", None), getattr(family, "b", None), name
+
+
+def exponential(log: Any) -> Any:
+    """Where it underflows it is flat, however steep `log` is, as it is at an end of the support."""
+    return np.exp(np.where(log < -750.0, -np.inf, log))
+
+
+def logarithm(share: Any) -> Any:
+    """The second derivative of the plain logarithm of a tiny share overflows before it meets the share's slopes."""
+    if order() == 1:
+        return np.log(share)
+    size = stop_gradient(np.where(share > 0, share, 1.0))
+    return np.log(share / size) + np.log(size)
 
 
 def where_valid(valid: Any, value: Any) -> Any:
@@ -42,7 +61,7 @@ def method(family: Any, name: str, parameters: Rule, samples: Sequence[Sample]) 
         point = inspect.Parameter("point", inspect.Parameter.POSITIONAL_ONLY)
         called.__signature__ = signature.replace(parameters=[point, *signature.parameters.values()])  # type: ignore[attr-defined]
         composite(getattr(family, name), samples=samples)(called)
-        _AT_POINT[type(family), name] = lambda point, values: called(point, *values), signature
+        _AT_POINT[_key(family, name)] = lambda point, values: called(point, *values), signature
         return definition
 
     return register
@@ -52,14 +71,14 @@ def with_exponential(family: Any, name: str, parameters: Rule, samples: Sequence
     """Register the method `log<name>`, and its exponential."""
 
     def register(definition: Rule) -> Rule:
-        method(family, name, parameters, samples[:1])(lambda *values: np.exp(definition(*values)))
+        method(family, name, parameters, samples[:1])(lambda *values: exponential(definition(*values)))
         return method(family, f"log{name}", parameters, samples)(definition)
 
     return register
 
 
 def _thawed(frozen: Any, name: str) -> tuple[Rule, tuple[Any, ...]]:
-    if (found := _AT_POINT.get((type(frozen.dist), name))) is None:
+    if (found := _AT_POINT.get(_key(frozen.dist, name))) is None:
         op = f"scipy.stats.{frozen.dist.name}.{name}"
         raise Refusal(no_entry(op), "Move it into a function and give that a rule with @register_gradient.", op)
     given = found[1].bind(*frozen.args, **frozen.kwds)

@@ -9,11 +9,12 @@ import numpy as np
 from scipy import linalg, special, stats
 
 from s2sgrad.ir.syntax import Method
-from s2sgrad.rules.define import unsupported
+from s2sgrad.rules.define import is_active, order, unsupported
 from s2sgrad.rules.models import Model
 from s2sgrad.rules.samples import call, normal, positive_definite, uniform
-from s2sgrad.rules.scipy.distributions import doubles, with_exponential
+from s2sgrad.rules.scipy.distributions import doubles, exponential, method, with_exponential
 from s2sgrad.runtime.models import pinned, plainly, typed
+from s2sgrad.runtime.scipy.powers import gamma_term
 
 
 def _whitened(x: Any, centre: Any, spread: Any) -> Any:
@@ -21,7 +22,7 @@ def _whitened(x: Any, centre: Any, spread: Any) -> Any:
 
     SciPy reads the lower triangle of the matrix, as `cholesky` does.
     """
-    points, given = doubles(x), doubles(spread)
+    points, given = doubles(x), doubles(1.0 if spread is None else spread)
     n = np.size(centre) if centre is not None else 1 if given.ndim == 0 else len(given)
     root = np.linalg.cholesky(given if given.ndim == 2 else given * np.eye(n))
     rows = np.reshape(points, (-1, 1)) if points.ndim < 2 and n == 1 else np.atleast_2d(points)
@@ -33,67 +34,95 @@ def _whitened(x: Any, centre: Any, spread: Any) -> Any:
     return squares, np.sum(np.log(np.diagonal(root))), n
 
 
-def _normal_parameters(mean: Any = None, cov: Any = 1.0, allow_singular: bool = False) -> Any:
-    if allow_singular:
-        unsupported("with `allow_singular=True`")
-    return mean, cov
+def _whitening(cov: Any) -> Any:
+    """The matrix that the `whiten` of a `stats.Covariance` multiplies by."""
+    return cov.whiten(np.eye(cov.shape[-1]))
+
+
+def _as_factored(frozen: Any, x: Any, centre: Any) -> Any:
+    """The log-density by the factor that a frozen normal holds, which spans only the support if it is singular."""
+    points, whitening = doubles(x), typed(plainly(_whitening, plainly(getattr, frozen, "cov_object")), np.float64, 2)
+    rows = np.reshape(points, (-1, 1)) if points.ndim < 2 and len(whitening) == 1 else np.atleast_2d(points)
+    white = (rows - centre) @ whitening
+    return pinned(np.squeeze(-0.5 * np.sum(white * white, axis=-1))[()], plainly(Method("logpdf"), frozen, x))
 
 
 @with_exponential(
     stats.multivariate_normal,
     "pdf",
-    _normal_parameters,
+    lambda mean=None, cov=1.0, allow_singular=False: (mean, cov, allow_singular),
     [
         call(normal(4, 2), normal(2), positive_definite(2, 2)),
         call(normal(3), mean=normal(3), cov=uniform(1, 2, 3)),
         call(normal(1, 2), cov=positive_definite(2, 2)),
         call(normal(3), normal(), uniform(1, 2)),
+        call(normal(3, 2), normal(2), np.diag([1.0, 2.0]), allow_singular=True),
     ],
 )
-def multivariate_normal(x: Any, mean: Any, cov: Any) -> Any:
+def multivariate_normal(x: Any, mean: Any, cov: Any, allow_singular: bool) -> Any:
+    if isinstance(cov, stats.Covariance) or allow_singular:
+        if is_active(cov):
+            unsupported("in `cov` with `allow_singular=True`")
+        frozen = plainly(stats.multivariate_normal, mean, cov, allow_singular)
+        return _as_factored(frozen, x, 0.0 if mean is None else np.ravel(doubles(mean)))
     squares, log_root, n = _whitened(x, mean, cov)
     return -0.5 * squares - log_root - 0.5 * n * math.log(math.tau)
-
-
-def _frozen_normal(frozen: Any, x: Any) -> Any:
-    return multivariate_normal(x, typed(frozen.mean, np.float64, 1), typed(frozen.cov, np.float64, 2))
 
 
 class FrozenNormal(Model):
     kind = "multivariate_normal_frozen"
 
     def logpdf(self, x: Any) -> Any:
-        return _frozen_normal(self, x)
+        return _as_factored(self, x, typed(self.mean, np.float64, 1))
 
     def pdf(self, x: Any) -> Any:
-        return np.exp(_frozen_normal(self, x))
+        return exponential(_as_factored(self, x, typed(self.mean, np.float64, 1)))
 
 
 @with_exponential(
     stats.multivariate_t,
     "pdf",
-    lambda loc=None, shape=1.0, df=1.0: (loc, shape, df),
+    lambda loc=None, shape=1.0, df=1.0: (loc, shape, doubles(1.0 if df is None else df)),
     [call(normal(3, 2), normal(2), positive_definite(2, 2), df=uniform(2, 4))],
 )
 def multivariate_t(x: Any, loc: Any, shape: Any, df: Any) -> Any:
     squares, log_root, n = _whitened(x, loc, shape)
     if df == np.inf:
         return -0.5 * squares - log_root - 0.5 * n * math.log(math.tau)
-    scale = special.gammaln(0.5 * (df + n)) - special.gammaln(0.5 * df) - 0.5 * n * np.log(df * np.pi)
+    scale = special.gammaln(0.5 * n) - special.betaln(0.5 * df, 0.5 * n) - 0.5 * n * np.log(df * np.pi)
     return scale - log_root - 0.5 * (df + n) * np.log1p(squares / df)
 
 
-@with_exponential(
-    stats.dirichlet,
-    "pdf",
-    lambda alpha: (alpha,),
-    [call(uniform(0.1, 0.4, 2), uniform(1, 3, 3)), call(np.full((2, 3), 0.5), uniform(1, 3, 2))],
-)
-def dirichlet(x: Any, alpha: Any) -> Any:
-    """The components lie along the first axis, and the last of them may be left out."""
-    value = plainly(Method("logpdf"), stats.dirichlet, x, alpha)
-    shares, weights = doubles(x), doubles(alpha)
-    if len(shares) < len(weights):
-        shares = np.concatenate((shares, 1.0 - np.sum(shares, axis=0, keepdims=True)))
-    scale = special.gammaln(np.sum(weights)) - np.sum(special.gammaln(weights))
-    return pinned(np.squeeze(scale + np.sum(special.xlogy(weights - 1.0, shares.T), -1, keepdims=True))[()], value)
+def _dirichlet(name: str) -> None:
+    @method(
+        stats.dirichlet,
+        name,
+        lambda alpha: (alpha,),
+        [call(uniform(0.1, 0.4, 2), uniform(1, 3, 3)), call(np.full((2, 3), 0.5), uniform(1, 3, 2))],
+    )
+    def density(x: Any, alpha: Any) -> Any:
+        """The components lie along the first axis, and the last of them may be left out."""
+        value = plainly(Method(name), stats.dirichlet, x, alpha)
+        shares, weights = doubles(x), doubles(alpha)
+        if len(shares) < len(weights):
+            shares = np.concatenate((shares, 1.0 - np.sum(shares, axis=0, keepdims=True)))
+        scale = special.gammaln(np.sum(weights)) - np.sum(special.gammaln(weights))
+        formula = _log_of_powers if name == "logpdf" else _product_of_powers
+        return pinned(np.squeeze(formula(scale, shares.T, weights - 1.0))[()], value)
+
+
+def _log_of_powers(log: Any, bases: Any, powers: Any) -> Any:
+    return log + np.sum(special.xlogy(powers, bases), -1, keepdims=True)
+
+
+def _product_of_powers(log: Any, bases: Any, powers: Any) -> Any:
+    """A low power of a base near 0 stays out of the logarithm, which would lose its slopes."""
+    apart = (bases < 1e-3) & (powers <= order())
+    if not np.any(apart):
+        return exponential(_log_of_powers(log, bases, powers))
+    factors = gamma_term(0.0, np.where(apart, bases, 1.0), powers)
+    return exponential(_log_of_powers(log, np.where(apart, 1.0, bases), powers)) * np.prod(factors, -1, keepdims=True)
+
+
+_dirichlet("pdf")
+_dirichlet("logpdf")

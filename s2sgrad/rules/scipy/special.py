@@ -10,12 +10,14 @@ from scipy import special
 
 from s2sgrad.rules import dims
 from s2sgrad.rules.conversions import as_array
-from s2sgrad.rules.define import chain, composite, elementwise, reverse, unsupported
+from s2sgrad.rules.define import chain, composite, elementwise, order, reverse
 from s2sgrad.rules.reductions import REDUCTIONS, kept
 from s2sgrad.rules.samples import call, normal, uniform
+from s2sgrad.rules.scipy import auxiliary  # noqa: F401
+from s2sgrad.rules.singularities import saturating
 from s2sgrad.runtime import slopes
 from s2sgrad.runtime.nests import stop_gradient
-from s2sgrad.runtime.scipy import fractions
+from s2sgrad.runtime.scipy import asymptotics, fractions, gammas, powers
 
 POSITIVE, CHANCE, UNIT = (0.3, 4.0), (0.1, 0.9), (-0.9, 0.9)
 ROOT_PI, ROOT_TAU = math.sqrt(math.pi), math.sqrt(math.tau)
@@ -25,26 +27,50 @@ def real(*ops: Any, domain: tuple[float, float] = (-2.0, 2.0), **partials: Any) 
     elementwise(*ops, domain=domain, complex=False, **partials)
 
 
+def flat_at_infinity(x: Any, slope: Any) -> Any:
+    """The slope of a function that has a limit, where its formula, or a derivative of that, would be `0 * inf`."""
+    return np.where(np.isinf(x), 0.0, slope)[()]
+
+
+def stand_in(x: Any) -> Any:
+    """`x` with 1 for each infinity, for a formula whose result is not used there."""
+    return np.where(np.isinf(x), 1.0, x)[()]
+
+
+saturating(special.erf, special.erfc, special.erfcx, special.dawsn, special.wofz, special.ndtr, special.log_ndtr)
+saturating(special.owens_t, special.expit, special.log_expit, special.logsumexp, special.softmax, special.log_softmax)
+saturating(special.expm1, special.exprel, special.exp2, special.exp10, special.rgamma, special.boxcox, special.boxcox1p)
+saturating(special.gammainc, special.gammaincc, special.stdtr, special.huber)
+
 # The error function and the normal distribution
 
-elementwise(special.erf, x=lambda d, x: 2 / ROOT_PI * d * np.exp(-x * x))
-elementwise(special.erfc, x=lambda d, x: -2 / ROOT_PI * d * np.exp(-x * x))
+
+def _bell(x: Any, rate: float = 1.0) -> Any:
+    height = np.exp(-x * x if rate == 1 else -rate * x * x)
+    return flat_at_infinity(x, height) if order() > 1 else height
+
+
+def _owens_t_by_height(h: Any, a: Any) -> Any:
+    share = np.where(np.isinf(a), np.sign(a) * np.sign(h), special.erf(stand_in(a) * stand_in(h) / math.sqrt(2)))
+    return flat_at_infinity(h, -0.5 / ROOT_TAU * _bell(h, 0.5) * share)
+
+
+elementwise(special.erf, x=lambda d, x: 2 / ROOT_PI * d * _bell(x))
+elementwise(special.erfc, x=lambda d, x: -2 / ROOT_PI * d * _bell(x))
 elementwise(special.erfi, x=lambda d, x: 2 / ROOT_PI * d * np.exp(x * x))
-elementwise(special.erfcx, x=lambda d, out, x: 2.0 * d * (x * out - 1 / ROOT_PI))
-elementwise(special.dawsn, x=lambda d, out, x: d * (1.0 - 2.0 * x * out))
-elementwise(special.wofz, x=lambda d, out, x: 2.0 * d * (1j / ROOT_PI - x * out))
+elementwise(special.erfcx, x=lambda d, out, x: d * asymptotics.erfcx_slope(out, x))
+elementwise(special.dawsn, x=lambda d, out, x: d * asymptotics.dawsn_slope(out, x))
+elementwise(special.wofz, x=lambda d, out, x: d * asymptotics.wofz_slope(out, x))
 real(special.erfinv, domain=UNIT, x=lambda d, out: ROOT_PI / 2 * d * np.exp(out * out))
 real(special.erfcinv, domain=CHANCE, x=lambda d, out: -ROOT_PI / 2 * d * np.exp(out * out))
-elementwise(special.ndtr, x=lambda d, x: d * np.exp(-0.5 * x * x) / ROOT_TAU)
+elementwise(special.ndtr, x=lambda d, x: d * _bell(x, 0.5) / ROOT_TAU)
 real(special.ndtri, domain=CHANCE, x=lambda d, out: ROOT_TAU * d * np.exp(0.5 * out * out))
-# The density over `ndtr` is 0 / 0 far to the left.
-elementwise(special.log_ndtr, x=lambda d, x: 2 / ROOT_TAU * d / special.erfcx(-x / math.sqrt(2)))
-
-real(special.ndtri_exp, domain=(-3.0, -0.1), x=lambda d, out, x: ROOT_TAU * d * np.exp(x + 0.5 * out * out))
+elementwise(special.log_ndtr, x=lambda d, x: d * asymptotics.inverse_mills(x))
+real(special.ndtri_exp, domain=(-3.0, -0.1), x=lambda d, out: d / asymptotics.inverse_mills(out))
 real(
     special.owens_t,
-    h=lambda d, h, a: -0.5 / ROOT_TAU * d * np.exp(-0.5 * h * h) * special.erf(a * h / math.sqrt(2)),
-    a=lambda d, h, a: d * np.exp(-0.5 * h * h * (1.0 + a * a)) / (math.tau * (1.0 + a * a)),
+    h=lambda d, h, a: d * _owens_t_by_height(h, a),
+    a=lambda d, h, a: d * flat_at_infinity(a, _bell(h * np.hypot(1.0, a), 0.5) / (math.tau * (1.0 + a * a))),
 )
 
 # Logistic functions and entropies
@@ -52,40 +78,56 @@ real(
 real(special.expit, x=lambda d, out, x: d * out * special.expit(-x))
 real(special.log_expit, x=lambda d, x: d * special.expit(-x))
 if hasattr(special, "softplus"):
+    saturating(special.softplus)
     real(special.softplus, x=lambda d, x: d * special.expit(x))
 real(special.logit, domain=CHANCE, x=lambda d, x: d / (x * (1.0 - x)))
-real(special.expm1, x=lambda d, x: d * np.exp(x))
-real(special.log1p, domain=POSITIVE, x=lambda d, x: d / (1.0 + x))
+elementwise(special.expm1, x=lambda d, x: d * np.exp(x))
+elementwise(special.log1p, domain=POSITIVE, x=lambda d, x: d / (1.0 + x))
 real(special.exp10, x=lambda d, out: math.log(10) * d * out)
 real(special.exp2, x=lambda d, out: math.log(2) * d * out)
 real(special.cbrt, domain=POSITIVE, x=lambda d, out: d / (3.0 * out * out))
 
 
-def _ratio(x: Any, y: Any) -> Any:
+def ratio(x: Any, y: Any) -> Any:
     """`x / y`, and zero wherever `x` is."""
     return x / (y + ((x == 0) & (y == 0)))
 
 
-real(special.xlogy, domain=POSITIVE, x=lambda d, y: d * np.log(y), y=lambda d, x, y: d * _ratio(x, y))
-real(special.xlog1py, domain=POSITIVE, x=lambda d, y: d * np.log1p(y), y=lambda d, x, y: d * _ratio(x, 1.0 + y))
+def _log_ratio(x: Any, y: Any) -> Any:
+    """`log(x / y)`, also where the quotient is beyond the range of floats."""
+    log = np.log(x / y)
+    return np.where(np.abs(log) < 80.0, log, np.log(x) - np.log(y))[()]
+
+
+elementwise(special.xlogy, domain=POSITIVE, x=lambda d, y: d * np.log(y), y=lambda d, x, y: d * ratio(x, y))
+elementwise(special.xlog1py, domain=POSITIVE, x=lambda d, y: d * np.log1p(y), y=lambda d, x, y: d * ratio(x, 1.0 + y))
 real(special.entr, domain=POSITIVE, x=lambda d, x: -d * (np.log(x) + 1.0))
 real(
-    special.rel_entr, domain=POSITIVE, x=lambda d, x, y: d * (np.log(x / y) + 1.0), y=lambda d, x, y: -d * _ratio(x, y)
+    special.rel_entr,
+    domain=POSITIVE,
+    x=lambda d, x, y: d * (_log_ratio(x, y) + 1.0),
+    y=lambda d, x, y: -d * ratio(x, y),
 )
-real(special.kl_div, domain=POSITIVE, x=lambda d, x, y: d * np.log(x / y), y=lambda d, x, y: d * (1.0 - _ratio(x, y)))
+real(special.kl_div, domain=POSITIVE, x=lambda d, x, y: d * np.log(x / y), y=lambda d, x, y: d * (1.0 - ratio(x, y)))
 real(
     special.huber,
     domain=POSITIVE,
     delta=lambda d, delta, r: d * np.maximum(np.abs(r) - delta, 0.0),
-    r=lambda d, delta, r: d * np.clip(r, -delta, delta),
+    r=lambda d, delta, r: d * np.where(np.abs(r) < delta, r, np.copysign(delta, r))[()],
 )
+
+
+def _pseudo_huber_by_width(delta: Any, r: Any) -> Any:
+    length = np.hypot(delta, r)
+    excess = r * ratio(r, length + delta)  # `length - delta` cancels
+    return excess * ratio(excess, length)
 
 
 real(
     special.pseudo_huber,
     domain=POSITIVE,
-    delta=lambda d, out, delta, r: d * out * out / (delta * delta * np.hypot(delta, r)),
-    r=lambda d, delta, r: d * delta * r / np.hypot(delta, r),
+    delta=lambda d, delta, r: d * _pseudo_huber_by_width(delta, r),
+    r=lambda d, delta, r: d * r * ratio(delta, np.hypot(delta, r)),
 )
 
 
@@ -147,26 +189,43 @@ elementwise(special.gammasgn, x=None)
 
 
 def _trigamma(x: Any) -> Any:
-    if np.iscomplexobj(x):
-        unsupported("for complex arguments")
-    return special.zeta(2.0, x)
+    return gammas.polygamma(1, x) if np.iscomplexobj(x) else special.zeta(2.0, x)
 
 
-real(special.digamma, domain=(-3.0, 4.0), x=lambda d, x: d * _trigamma(x))
+def _beta_by_first(out: Any, a: Any, b: Any) -> Any:
+    return gammas.across_zeros(-out * gammas.polygamma_gap(0, a, b), out, a, a + b, b, 1.0)
 
 
-def _log_beta_by(a: Any, b: Any) -> Any:
-    return special.digamma(a) - special.digamma(a + b)
+def _binom_by_total(out: Any, n: Any, k: Any) -> Any:
+    slope = -out * gammas.polygamma_gap(0, n + 1.0, -k)
+    return gammas.across_zeros(slope, out, n + 1.0, n - k + 1.0, k + 1.0, -1.0)
 
 
+elementwise(special.digamma, domain=(-3.0, 4.0), x=lambda d, x: d * _trigamma(x))
+elementwise(special.rgamma, x=lambda d, out, x: d * gammas.reciprocal_slope(out, x))
 real(
-    special.betaln, domain=POSITIVE, a=lambda d, a, b: d * _log_beta_by(a, b), b=lambda d, a, b: d * _log_beta_by(b, a)
+    special.betaln,
+    domain=POSITIVE,
+    a=lambda d, a, b: -d * gammas.polygamma_gap(0, a, b),
+    b=lambda d, a, b: -d * gammas.polygamma_gap(0, b, a),
 )
 real(
     special.beta,
     domain=POSITIVE,
-    a=lambda d, out, a, b: d * out * _log_beta_by(a, b),
-    b=lambda d, out, a, b: d * out * _log_beta_by(b, a),
+    a=lambda d, out, a, b: d * _beta_by_first(out, a, b),
+    b=lambda d, out, a, b: d * _beta_by_first(out, b, a),
+)
+real(
+    special.poch,
+    domain=POSITIVE,
+    z=lambda d, out, z, m: d * gammas.across_zeros(out * gammas.polygamma_gap(0, z, m), out, z + m, z, 1.0, 1.0),
+    m=lambda d, out, z, m: d * out * special.digamma(z + m),
+)
+real(
+    special.binom,
+    domain=POSITIVE,
+    n=lambda d, out, n, k: d * _binom_by_total(out, n, k),
+    k=lambda d, out, n, k: d * gammas.binom_by_count(out, n, k),
 )
 
 
@@ -174,18 +233,27 @@ real(
 def multigammaln(a: Any, d: int) -> Any:
     if np.any(a <= 0.5 * (d - 1)):
         raise ValueError(f"condition a > 0.5 * (d-1) not met for d = {d}")
-    total = d * (d - 1) / 4 * np.log(np.pi) + special.gammaln(a)
+    total = float(d) * (d - 1) / 4 * np.log(np.pi) + special.gammaln(a)
     for j in range(1, d):
         total = total + special.gammaln(a - j / 2)
     return total
 
 
 def _gamma_density(a: Any, x: Any) -> Any:
-    return np.exp(special.xlogy(a - 1.0, x) - x - special.gammaln(a))
+    return flat_at_infinity(x, powers.gamma_density(a, stand_in(x)))
 
 
-def _beta_density(a: Any, b: Any, x: Any) -> Any:
-    return np.exp(special.xlogy(a - 1.0, x) + special.xlog1py(b - 1.0, -x) - special.betaln(a, b))
+def _gamma_quantile_by_level(out: Any, a: Any, y: Any) -> Any:
+    """At 0 the density may be infinite, and the quantile is taken as a series in `y**(1 / a)`."""
+    if order() == 1:
+        return 1.0 / _gamma_density(a, out)
+    start = powers.gamma_term(special.gammaln(a + 1.0) / a, y, 1.0 / a - 1.0) / a * (1.0 + 2.0 * out / (a + 1.0))
+    return np.where(out == 0, start, 1.0 / _gamma_density(a, np.where(out == 0, 1.0, out)))[()]
+
+
+def _gamma_quantile_by_shape(out: Any, a: Any) -> Any:
+    x = np.where(out == 0, 1.0, out)
+    return np.where(out == 0, 0.0, -fractions.gamma_by_shape(a, x) / _gamma_density(a, x))[()]
 
 
 real(
@@ -203,99 +271,86 @@ real(
 real(
     special.gammaincinv,
     domain=CHANCE,
-    a=lambda d, out, a: -d * fractions.gamma_by_shape(a, out) / _gamma_density(a, out),
-    y=lambda d, out, a: d / _gamma_density(a, out),
+    a=lambda d, out, a: d * _gamma_quantile_by_shape(out, a),
+    y=lambda d, out, a, y: d * _gamma_quantile_by_level(out, a, y),
 )
 real(
     special.betainc,
     domain=CHANCE,
-    a=lambda d, a, b, x: d * fractions.beta_by_first(a, b, x, 1.0 - x),
-    b=lambda d, a, b, x: -d * fractions.beta_by_first(b, a, 1.0 - x, x),
-    x=lambda d, a, b, x: d * _beta_density(a, b, x),
+    a=lambda d, a, b, x: d * fractions.beta_by_first(a, b, x),
+    b=lambda d, a, b, x: d * fractions.beta_by_second(a, b, x),
+    x=lambda d, a, b, x: d * powers.beta_density(a, b, x),
 )
 real(
     special.betaincc,
     domain=CHANCE,
-    a=lambda d, a, b, x: -d * fractions.beta_by_first(a, b, x, 1.0 - x),
-    b=lambda d, a, b, x: d * fractions.beta_by_first(b, a, 1.0 - x, x),
-    x=lambda d, a, b, x: -d * _beta_density(a, b, x),
+    a=lambda d, a, b, x: -d * fractions.beta_by_first(a, b, x),
+    b=lambda d, a, b, x: -d * fractions.beta_by_second(a, b, x),
+    x=lambda d, a, b, x: -d * powers.beta_density(a, b, x),
 )
 
 
 def student_log_density(df: Any, t: Any) -> Any:
-    finite = -special.betaln(0.5 * df, 0.5) - 0.5 * np.log(df) - 0.5 * (df + 1.0) * np.log1p(t * t / df)
-    return np.where(df == np.inf, -0.5 * t * t - math.log(ROOT_TAU), finite)[()]
+    """It is written in `1 / df`, in which it is smooth up to the normal limit, so that nothing cancels there."""
+    inverse, large = 1.0 / df, df > 50.0
+    small, few = np.where(large, inverse, 0.0), np.where(large, 1.0, df)
+    square = small * small
+    series = small * (square * (1 / 24 - square * (1 / 20 - square * 17 / 112)) - 1 / 4) - math.log(ROOT_TAU)
+    peak = np.where(large, series, -special.betaln(0.5 * few, 0.5) - 0.5 * np.log(few))
+    return peak - 0.5 * (1.0 + inverse) * asymptotics.scaled_log(0, t * t, inverse)
 
 
-def _student_by_freedom(df: Any, t: Any) -> Any:
-    """Each tail is half an incomplete beta function of `df / (df + t**2)`."""
-    by_shape = fractions.beta_by_first(0.5 * df, 0.5, df / (df + t * t), t * t / (df + t * t))
-    return -0.25 * np.sign(t) * by_shape - 0.5 * t / df * np.exp(student_log_density(df, t))
+def _student_density(df: Any, t: Any) -> Any:
+    return flat_at_infinity(t, np.exp(student_log_density(df, t)))
 
 
 real(
     special.stdtr,
     domain=POSITIVE,
-    df=lambda d, df, t: d * _student_by_freedom(df, t),
-    t=lambda d, df, t: d * np.exp(student_log_density(df, t)),
-)
-real(
-    special.poch,
-    domain=POSITIVE,
-    z=lambda d, out, z, m: d * out * (special.digamma(z + m) - special.digamma(z)),
-    m=lambda d, out, z, m: d * out * special.digamma(z + m),
-)
-
-
-def _reciprocal_gamma_slope(x: Any) -> Any:
-    """By reflection on the left, where the obvious formula is `0 * inf` at each pole of `gamma`."""
-    left, right = np.where(x < 0.5, x, 0.0), np.where(x < 0.5, 1.0, x)
-    waves = np.cos(np.pi * left) - np.sin(np.pi * left) * special.digamma(1.0 - left) / np.pi
-    return np.where(x < 0.5, special.gamma(1.0 - left) * waves, -special.rgamma(right) * special.digamma(right))[()]
-
-
-real(special.rgamma, x=lambda d, x: d * _reciprocal_gamma_slope(x))
-real(
-    special.binom,
-    domain=POSITIVE,
-    n=lambda d, out, n, k: d * out * (special.digamma(n + 1.0) - special.digamma(n - k + 1.0)),
-    k=lambda d, out, n, k: d * out * (special.digamma(n - k + 1.0) - special.digamma(k + 1.0)),
+    df=lambda d, df, t: d * fractions.student_by_freedom(df, t, _student_density(df, t)),
+    t=lambda d, df, t: d * _student_density(df, t),
 )
 
 
 # Power transforms
 
 
-def _exprel_slope(x: Any) -> Any:
-    """By its series near 0, where the quotient cancels."""
-    near = np.abs(x) < 0.05
-    far = np.where(near, 1.0, x)
-    series = 1 / 2 + x * (
-        1 / 3 + x * (1 / 8 + x * (1 / 30 + x * (1 / 144 + x * (1 / 840 + x * (1 / 5760 + x / 45360)))))
-    )
-    return np.where(near, series, (np.exp(far) - special.exprel(far)) / far)[()]
+def _boxcox_by_point(x: Any, lmbda: Any) -> Any:
+    return np.power(x, lmbda - 1.0) if order() == 1 else flat_at_infinity(x, np.power(stand_in(x), lmbda - 1.0))
+
+
+def _inverse_boxcox_slope(out: Any, y: Any, lmbda: Any, by_power: bool) -> Any:
+    """A result that underflows is flat, unlike the 0 at the end of the domain."""
+    lost = (out == 0) & (lmbda * y != -1)
+    x = np.where(lost, 1.0, out)
+    slope = np.power(x, 1.0 - lmbda)
+    return np.where(lost, 0.0, -slope * _boxcox_by_power(np.log(x), lmbda) if by_power else slope)[()]
 
 
 def _boxcox_by_power(log: Any, lmbda: Any) -> Any:
-    return log * log * _exprel_slope(lmbda * log)
+    """Where `log` is infinite the transform is `-1 / lmbda`, if it is finite at all."""
+    at_limit = np.isinf(log) & (log * lmbda < 0)
+    log = np.where(at_limit, 0.0, log)
+    slope = log * log * asymptotics.exprel_slope(lmbda * log)
+    return np.where(at_limit, np.where(at_limit, lmbda, 1.0) ** -2.0, slope)[()]
 
 
-real(special.exprel, x=lambda d, x: d * _exprel_slope(x))
+real(special.exprel, x=lambda d, x: d * asymptotics.exprel_slope(x))
 real(
     special.boxcox,
     domain=POSITIVE,
-    x=lambda d, x, lmbda: d * np.power(x, lmbda - 1.0),
+    x=lambda d, x, lmbda: d * _boxcox_by_point(x, lmbda),
     lmbda=lambda d, x, lmbda: d * _boxcox_by_power(np.log(x), lmbda),
 )
 real(
     special.boxcox1p,
     domain=POSITIVE,
-    x=lambda d, x, lmbda: d * np.power(1.0 + x, lmbda - 1.0),
+    x=lambda d, x, lmbda: d * _boxcox_by_point(1.0 + x, lmbda),
     lmbda=lambda d, x, lmbda: d * _boxcox_by_power(np.log1p(x), lmbda),
 )
 real(
     special.inv_boxcox,
     domain=POSITIVE,
-    y=lambda d, out, lmbda: d * np.power(out, 1.0 - lmbda),
-    lmbda=lambda d, out, lmbda: -d * np.power(out, 1.0 - lmbda) * _boxcox_by_power(np.log(out), lmbda),
+    y=lambda d, out, y, lmbda: d * _inverse_boxcox_slope(out, y, lmbda, False),
+    lmbda=lambda d, out, y, lmbda: d * _inverse_boxcox_slope(out, y, lmbda, True),
 )

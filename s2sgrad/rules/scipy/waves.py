@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from typing import Any
 
 import numpy as np
@@ -10,9 +9,11 @@ from scipy import special
 
 from s2sgrad.rules.define import chain, composite, elementwise, reverse, unsupported
 from s2sgrad.rules.registry import REGISTRY, Elementwise, Rule
-from s2sgrad.rules.samples import call, normal, uniform
-from s2sgrad.rules.scipy.special import CHANCE, POSITIVE, ROOT_TAU, real
-from s2sgrad.runtime.models import pinned, plainly
+from s2sgrad.rules.samples import call, uniform
+from s2sgrad.rules.scipy.special import CHANCE, POSITIVE, flat_at_infinity, ratio, real
+from s2sgrad.rules.singularities import saturating
+from s2sgrad.runtime.numbers import repair
+from s2sgrad.runtime.scipy import asymptotics
 
 
 def _refused(d: Any) -> Any:
@@ -28,6 +29,10 @@ def _in_last(op: Any, slope: Rule, domain: tuple[float, float] = POSITIVE, **fix
     REGISTRY.add(Elementwise(op=op, partials={**dict.fromkeys(fixed, _refused), "x": slope}, samples=samples))
 
 
+saturating(special.k0, special.k1, special.kv, special.k0e, special.k1e, special.i0e, special.i1e)
+saturating(special.spherical_jn, special.spherical_yn, special.spherical_kn, special.voigt_profile)
+saturating(special.fresnel, special.sici, special.exp1, special.expi, special.expn, special.wrightomega)
+
 # Bessel functions
 
 real(special.j0, x=lambda d, x: -d * special.j1(x))
@@ -36,32 +41,43 @@ real(special.y0, domain=POSITIVE, x=lambda d, x: -d * special.y1(x))
 real(special.y1, domain=POSITIVE, x=lambda d, out, x: d * (special.y0(x) - out / x))
 real(special.i0, x=lambda d, x: d * special.i1(x))
 real(special.i1, x=lambda d, x: 0.5 * d * (special.i0(x) + special.iv(2, x)))
-real(special.i0e, x=lambda d, out, x: d * (special.i1e(x) - np.sign(x) * out))
-real(special.i1e, x=lambda d, out, x: d * (0.5 * (special.i0e(x) + special.ive(2, x)) - np.sign(x) * out))
 real(special.k0, domain=POSITIVE, x=lambda d, x: -d * special.k1(x))
 real(special.k1, domain=POSITIVE, x=lambda d, out, x: -d * (special.k0(x) + out / x))
-real(special.k0e, domain=POSITIVE, x=lambda d, out, x: d * (out - special.k1e(x)))
-real(special.k1e, domain=POSITIVE, x=lambda d, out, x: d * (out - special.k0e(x) - out / x))
+
+
+def _scaled_i_slope(out: Any, v: Any, x: Any, neighbours: Any) -> Any:
+    """`neighbours` is the mean of the functions of the orders `v - 1` and `v + 1`."""
+    if np.iscomplexobj(x):
+        unsupported("for complex arguments")
+    return asymptotics.scaled_bessel_slope(neighbours - np.sign(x) * out, out, v, x, 1.0)
+
+
+def _scaled_k_slope(out: Any, v: Any, x: Any, neighbours: Any) -> Any:
+    return asymptotics.scaled_bessel_slope(out - neighbours, out, v, x, -1.0)
+
+
+def _neighbours(op: Any, v: Any, x: Any) -> Any:
+    return 0.5 * (op(v - 1, x) + op(v + 1, x))
+
+
+real(special.i0e, x=lambda d, out, x: d * _scaled_i_slope(out, 0.0, x, special.i1e(x)))
+real(special.i1e, x=lambda d, out, x: d * _scaled_i_slope(out, 1.0, x, 0.5 * (special.i0e(x) + special.ive(2, x))))
+real(special.k0e, domain=POSITIVE, x=lambda d, out, x: d * _scaled_k_slope(out, 0.0, x, special.k1e(x)))
+real(special.k1e, domain=POSITIVE, x=lambda d, out, x: d * _scaled_k_slope(out, 1.0, x, special.k0e(x) + out / x))
 
 
 def _cylinder(op: Any, order: Any = 1.5) -> None:
     _in_last(op, lambda d, v, x: 0.5 * d * (op(v - 1, x) - op(v + 1, x)), v=order)
 
 
-def _scaled_i_slope(out: Any, v: Any, x: Any) -> Any:
-    if np.iscomplexobj(x):
-        unsupported("for complex arguments")
-    return 0.5 * (special.ive(v - 1, x) + special.ive(v + 1, x)) - np.sign(x) * out
-
-
 for _op in (special.jv, special.yv, special.hankel1, special.hankel2):
     _cylinder(_op)
 _cylinder(special.yn, 2)
-_in_last(special.iv, lambda d, v, x: 0.5 * d * (special.iv(v - 1, x) + special.iv(v + 1, x)), v=1.5)
-_in_last(special.ive, lambda d, out, v, x: d * _scaled_i_slope(out, v, x), v=1.5)
-_in_last(special.kv, lambda d, v, x: -0.5 * d * (special.kv(v - 1, x) + special.kv(v + 1, x)), v=1.5)
-_in_last(special.kn, lambda d, v, x: -0.5 * d * (special.kn(v - 1, x) + special.kn(v + 1, x)), v=2)
-_in_last(special.kve, lambda d, out, v, x: d * (out - 0.5 * (special.kve(v - 1, x) + special.kve(v + 1, x))), v=1.5)
+_in_last(special.iv, lambda d, v, x: d * _neighbours(special.iv, v, x), v=1.5)
+_in_last(special.ive, lambda d, out, v, x: d * _scaled_i_slope(out, v, x, _neighbours(special.ive, v, x)), v=1.5)
+_in_last(special.kv, lambda d, v, x: -d * _neighbours(special.kv, v, x), v=1.5)
+_in_last(special.kn, lambda d, v, x: -d * _neighbours(special.kn, v, x), v=2)
+_in_last(special.kve, lambda d, out, v, x: d * _scaled_k_slope(out, v, x, _neighbours(special.kve, v, x)), v=1.5)
 
 
 def _spherical(op: Any, below: float, above: float) -> None:
@@ -74,7 +90,7 @@ def _spherical(op: Any, below: float, above: float) -> None:
 
     @composite(op, samples=[call(2, uniform(*POSITIVE, 2), derivative=True)])
     def with_derivative(n: Any, z: Any, derivative: bool = False) -> Any:
-        return slope(np.asarray(n), z) if derivative else op(n, z)
+        return slope(np.asarray(n, np.int64), z) if derivative else op(n, z)
 
 
 _spherical(special.spherical_jn, 1.0, -1.0)
@@ -91,28 +107,44 @@ def _several(op: Any, count: int, slopes: Rule) -> None:
 
     @reverse(op, outputs=count, tangent=tangent, samples=[call(uniform(*POSITIVE, 3)), call(uniform(*POSITIVE))])
     def rule(d: Any, out: Any, x: Any, /) -> Any:
-        return sum([np.where(each == 0, 0.0, each * slope) for each, slope in zip(d, slopes(out, x), strict=True)])
+        return sum([repair(each * slope, each) for each, slope in zip(d, slopes(out, x), strict=True)])
+
+
+def _fresnel_slopes(out: Any, x: Any) -> Any:
+    phase = 0.5 * np.pi * x * x
+    return flat_at_infinity(x, np.sin(phase)), flat_at_infinity(x, np.cos(phase))
 
 
 _several(special.airy, 4, lambda out, x: (out[1], x * out[0], out[3], x * out[2]))
-_several(special.fresnel, 2, lambda out, x: (np.sin(0.5 * np.pi * x * x), np.cos(0.5 * np.pi * x * x)))
-_several(special.sici, 2, lambda out, x: (np.sinc(x / np.pi), np.cos(x) / x))
+_several(special.fresnel, 2, _fresnel_slopes)
+_several(special.sici, 2, lambda out, x: (flat_at_infinity(x, np.sinc(x / np.pi)), flat_at_infinity(x, np.cos(x) / x)))
 
 # Integrals
 
+
+def _expn_slope(n: Any, x: Any) -> Any:
+    """SciPy has no order below 0."""
+    return -special.expn(np.maximum(n - 1, 0), x) * (1.0 + 1.0 / np.where(n == 0, x, np.inf))
+
+
+def _log_secant(x: Any) -> Any:
+    """`log(x) / (x - 1)`, which is smooth at 1."""
+    near = np.abs(x - 1.0) < 0.5
+    far = np.where(near, 2.0, x)
+    return np.where(near, asymptotics.scaled_log(0, 1.0, np.where(near, x - 1.0, 0.0)), np.log(far) / (far - 1.0))[()]
+
+
 elementwise(special.exp1, domain=POSITIVE, x=lambda d, x: -d * np.exp(-x) / x)
 elementwise(special.expi, domain=POSITIVE, x=lambda d, x: d * np.exp(x) / x)
-real(special.spence, domain=POSITIVE, x=lambda d, x: -d / special.exprel(np.log(x)))
-_in_last(
-    special.expn,
-    lambda d, n, x: -d * np.where(n == 0, special.expn(0, x) * (1.0 + 1.0 / x), special.expn(np.maximum(n - 1, 0), x)),
-    n=2,
-)
+elementwise(special.spence, domain=POSITIVE, x=lambda d, x: -d * _log_secant(x))
+_in_last(special.expn, lambda d, n, x: d * _expn_slope(n, x), n=2)
 _in_last(special.polygamma, lambda d, n, x: d * special.polygamma(n + 1, x), n=1)
 _in_last(special.zeta, lambda d, s, x: -d * s * special.zeta(s + 1.0, x), s=2.5)
 
 # The usual formulas for complete elliptic integrals are 0 / 0 at the circle.
-real(special.ellipk, domain=CHANCE, x=lambda d, x: np.pi / 8 * d * special.hyp2f1(1.5, 1.5, 2.0, x))
+real(
+    special.ellipk, domain=CHANCE, x=lambda d, x: np.pi / 8 * d * flat_at_infinity(x, special.hyp2f1(1.5, 1.5, 2.0, x))
+)
 real(special.ellipe, domain=CHANCE, x=lambda d, x: -np.pi / 8 * d * special.hyp2f1(0.5, 1.5, 2.0, x))
 real(special.wrightomega, x=lambda d, out: d * out / (1.0 + out))
 
@@ -132,25 +164,50 @@ def lambertw(d: Any, out: Any, z: Any, k: Any = 0, tol: float = 1e-8) -> Any:
     return _lambert_slope(d, out)
 
 
-@composite(
-    special.voigt_profile, samples=[call(normal(3), uniform(1, 2), uniform(1, 2)), call(normal(), 0.0, uniform(1, 2))]
+real(
+    special.voigt_profile,
+    domain=POSITIVE,
+    x=lambda d, x, sigma, gamma: d * np.real(asymptotics.voigt(1, x, sigma, gamma)),
+    sigma=lambda d, x, sigma, gamma: d * sigma * np.real(asymptotics.voigt(2, x, sigma, gamma)),
+    gamma=lambda d, x, sigma, gamma: -d * np.imag(asymptotics.voigt(1, x, sigma, gamma)),
 )
-def voigt_profile(x: Any, sigma: Any, gamma: Any, /) -> Any:
-    width = np.where(sigma == 0, 1.0, sigma)
-    blurred = np.real(special.wofz((x + 1j * gamma) / (width * math.sqrt(2)))) / (width * ROOT_TAU)
-    sharp = gamma / (np.pi * np.where(sigma == 0, x * x + gamma * gamma, 1.0))
-    return pinned(np.where(sigma == 0, sharp, blurred)[()], plainly(special.voigt_profile, x, sigma, gamma))
 
 
 # Hypergeometric functions, and the orthogonal polynomials among them
 
 INSIDE = (-0.6, 0.6)
+
+
+def _is_linear(a: Any) -> Any:
+    """Whether a series with this upper parameter ends by its second term.
+
+    The series of its slope is then 1, or meets a factor of 0. It is given harmless arguments, since it may have a pole
+    at its own.
+    """
+    return (a == 0) | (a == -1)
+
+
+def _hyp1f1_slope(a: Any, b: Any, x: Any) -> Any:
+    ends = _is_linear(a)
+    return ratio(a, b) * special.hyp1f1(np.where(ends, 0.0, a + 1.0), np.where(ends, 1.0, b + 1.0), x)
+
+
+def _hyperu_slope(a: Any, b: Any, x: Any) -> Any:
+    ends = _is_linear(a)
+    return -a * special.hyperu(np.where(ends, 0.0, a + 1.0), b + 1.0, np.where(ends, 1.0, x))
+
+
+def _hyp2f1_slope(a: Any, b: Any, c: Any, x: Any) -> Any:
+    ends = _is_linear(a) | _is_linear(b)
+    return ratio(a * b, c) * special.hyp2f1(np.where(ends, 0.0, a + 1.0), b + 1.0, np.where(ends, 1.0, c + 1.0), x)
+
+
 _in_last(special.hyp0f1, lambda d, b, x: d * special.hyp0f1(b + 1.0, x) / b, b=1.5)
-_in_last(special.hyp1f1, lambda d, a, b, x: d * a / b * special.hyp1f1(a + 1.0, b + 1.0, x), a=0.5, b=1.5)
-_in_last(special.hyperu, lambda d, a, b, x: -d * a * special.hyperu(a + 1.0, b + 1.0, x), a=1.0, b=2.0)
+_in_last(special.hyp1f1, lambda d, a, b, x: d * _hyp1f1_slope(a, b, x), a=0.5, b=1.5)
+_in_last(special.hyperu, lambda d, a, b, x: d * _hyperu_slope(a, b, x), a=1.0, b=2.0)
 _in_last(
     special.hyp2f1,
-    lambda d, a, b, c, x: d * a * b / c * special.hyp2f1(a + 1.0, b + 1.0, c + 1.0, x),
+    lambda d, a, b, c, x: d * _hyp2f1_slope(a, b, c, x),
     INSIDE,
     a=0.5,
     b=1.2,

@@ -7,6 +7,17 @@ from typing import Any
 import numpy as np
 
 
+def length(gaps: Any, weighted: Any) -> Any:
+    """The length of each vector along the first axis, under the positive matrix that takes `gaps` to `weighted`."""
+    with np.errstate(over="ignore"):
+        squares = np.sum(gaps * weighted, axis=0) * 1.0
+    if not np.any(gaps, where=(np.abs(squares) < np.finfo(squares.dtype).tiny) | np.isinf(squares)):
+        return np.sqrt(squares)
+    top = np.max(np.abs(gaps), axis=0)
+    top = top + (top == 0)
+    return np.sqrt(np.sum(gaps / top * (weighted / top), axis=0)) * top
+
+
 def _directions(points: Any, metric: str) -> tuple[Any, Any]:
     """The unit vectors that an angle is taken between, and the lengths that they had."""
     centred = points - np.mean(points, axis=1, keepdims=True) if metric == "correlation" else points
