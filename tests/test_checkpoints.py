@@ -300,6 +300,18 @@ def test_an_array_that_a_try_fills_is_not_made_again_empty():
         check(f, X)
 
 
+def test_a_test_of_identity_is_not_made_again_on_copies():
+    def f(x):
+        u, total = x, 0.0
+        for t in checkpointed(range(9)):
+            total += u[0] if u is x else u[1] ** 2
+            u = np.sin(u) if t % 4 == 3 else x
+        x[0] = 0.0
+        return total
+
+    check(f, X)
+
+
 # Trajectories
 
 

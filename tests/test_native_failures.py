@@ -113,7 +113,7 @@ inside = threading.Event()
 threading.Thread(target=work).start()
 inside.wait()
 if not (child := os.fork()):
-    signal.alarm(200)  # ends a deadlock
+    signal.alarm(100)  # ends a deadlock
     os._exit(int(s2sgrad.grad(squares, backend="numba")(np.ones(20, np.float32)).sum() != 40))
 sys.exit(os.waitpid(child, 0)[1] != 0)
 """
@@ -121,7 +121,7 @@ sys.exit(os.waitpid(child, 0)[1] != 0)
 
 @pytest.mark.sampled(one_in=2)
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
-@pytest.mark.parametrize("work", ["s2sgrad.grad(squares, backend='numba')"])
+@pytest.mark.parametrize("work", ["s2sgrad.grad(squares, backend='numba')", "numba.njit(squares)"])
 def test_a_process_that_is_forked_while_numba_compiles_can_compile(work, tmp_path):
     (tmp_path / "script.py").write_text(FORKS.format(work=work))
     environment = {**os.environ, "S2SGRAD_CACHE": "off"}

@@ -88,6 +88,19 @@ def test_what_is_written_on_the_way_to_a_raise_is_read_there():
         s2sgrad.grad(f, backend="numba")(X, [7, 0])
 
 
+def test_a_broadcast_that_leaves_a_kernel_is_still_a_view():
+    def f(x):
+        k = np.arange(4.0)
+        for _ in range(len(x)):
+            k += 1.0
+        rows = np.broadcast_to(k, (len(x), 4))
+        print(end="")
+        k[0] = 50.0
+        return np.sum(rows * x)
+
+    check(f, backend="numba")
+
+
 # Integers
 
 
@@ -202,6 +215,14 @@ def through_a_list(x, order):
     return in_memory_order(kept[len(order)])
 
 
+def through_a_stack(x, order):
+    frames = []
+    for _ in range(3):
+        x = np.sin(x)
+        frames.append(x)
+    return in_memory_order(np.stack(frames))
+
+
 def in_unseen_code(x, order):
     for _ in range(3):
         x = np.sin(x)
@@ -225,6 +246,7 @@ def of_a_broadcast(x, order):
         by_a_variable_order,
         by_a_reshape_that_may_copy,
         through_a_list,
+        through_a_stack,
         in_unseen_code,
         from_a_callee,
         of_a_broadcast,

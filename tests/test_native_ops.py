@@ -187,7 +187,8 @@ def compare(derivative, args):
 
         slope = 0.0 if gradient is None else np.sum(gradient * direction)
         tolerance = 1e-3 if is_single else 1e-6
-        assert slope == pytest.approx((at(1e-6) - at(-1e-6)) / 2e-6, rel=tolerance, abs=tolerance), position
+        noise = 4 * np.spacing(abs(float(value))) / 2e-6  # a difference of large values cannot resolve a small slope
+        assert slope == pytest.approx((at(1e-6) - at(-1e-6)) / 2e-6, rel=tolerance, abs=tolerance + noise), position
 
 
 def sources_of(args):

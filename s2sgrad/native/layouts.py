@@ -88,7 +88,7 @@ class Layouts:
             return False
         if op.function in (range, slice, syntax.make_tuple, syntax.make_list):
             return not any(place.written for place in op.result.type.places)
-        if is_measure(op):
+        if is_measure(op) or op.function is np.broadcast_to:
             return op.args[0].type.only(ARRAY)
         if op.function is numbers.spread:
             return not any(place.written for place in op.result.type.places)

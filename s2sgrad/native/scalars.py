@@ -131,7 +131,14 @@ def _division(function: Any, b: Builder, op: Op, operands: Sequence[Held], form:
             fails = b.compare(operator.eq, y, Const(0))
             fails = fails if is_constant(python, True) else b.call(np.bool_, operator.and_, fails, python)
             b.require(b.call(np.bool_, operator.not_, fails), ZeroDivisionError)
-    return b.bounded(b.apply(form.storage, function, x, y), bound)
+    result = b.apply(form.storage, function, x, y)
+    if function is operator.floordiv and form.storage is np.int64 and literal(y) in (None, -1) and bound >= UNBOUNDED:
+        if int not in form.classes:  # Numba makes 0 of `-(2**63) // -1`
+            is_negation = b.compare(operator.eq, y, Const(-1))
+            result = b.call(np.int64, machine.select, is_negation, b.call(np.int64, operator.neg, x), result)
+        elif bound > UNBOUNDED:
+            b.require_between(x, -_SAFE, _SAFE)
+    return b.bounded(result, bound)
 
 
 def _power(b: Builder, op: Op, operands: Sequence[Held], form: Number) -> Value | Held:
@@ -146,6 +153,10 @@ def _power(b: Builder, op: Op, operands: Sequence[Held], form: Number) -> Value 
         return b.apply(form.storage, operator.pow, x, exponent.value)
     y = exponent.value if small and count <= 16 and form.storage is np.float64 else b.stored(exponent, form.storage)
     result = b.call(form.storage, operator.pow, x, y)
+    if int in form.classes:  # which does not overflow
+        b.require(b.call(np.bool_, np.isfinite, result))
+    if form.limits.keys() - {int} and not small:  # NumPy's integers have no negative powers
+        b.require(b.compare(operator.ge, y, Const(0)))
     if op.effects.raises and op.function in (operator.pow, pow):
         python = b.are_python(operands)
         if not is_constant(python, False):
@@ -171,6 +182,16 @@ def _shift(b: Builder, op: Op, operands: Sequence[Held], form: Number) -> Value:
 def _uniform(function: Any, b: Builder, op: Op, operands: Sequence[Held], form: Number) -> Value:
     """An op whose operands and result are all of one class."""
     return b.apply(form.storage, function or op.function, *_in_common(b, operands, form))
+
+
+def _sign(b: Builder, op: Op, operands: Sequence[Held], form: Number) -> Value:
+    """Numba's `sign` of -0.0 is -0.0, and NumPy's is 0.0."""
+    return b.apply(form.storage, operator.add, _uniform(None, b, op, operands, form), b.cast(Const(0), form.storage))
+
+
+def _exp2(b: Builder, op: Op, operands: Sequence[Held], form: Number) -> Value:
+    """Numba cannot compile `exp2` in both precisions in one function."""
+    return b.cast(b.call(np.float64, np.exp2, b.stored(operands[0], np.float64)), form.storage)
 
 
 def _fmod(b: Builder, op: Op, operands: Sequence[Held], form: Number) -> Value:
@@ -240,6 +261,8 @@ def _to_integer(rounding: Any, b: Builder, op: Op, operands: Sequence[Held], for
     if len(operands) == 1 and operands[0].number.is_float:
         own = operands[0].number
         operands = [Held(Number(frozenset({own.storage})), (b.call(own.storage, rounding, operands[0].value),))]
+    elif len(operands) == 1 and op.function is not round and np.int64 in operands[0].number.classes:
+        b.require_exact(operands[0].value)  # `math` takes NumPy's integers for floats
     return _conversion(b, op, operands, form)
 
 
@@ -292,9 +315,9 @@ _register(_shift, operator.lshift, operator.rshift)
 _register(
     partial(_uniform, None),
     *_named(operator, "and_ or_ xor invert"),
-    *_named(np, "sqrt cbrt square exp exp2 expm1 log log2 log10 log1p logaddexp logaddexp2 sin cos tan sinh cosh tanh"),
+    *_named(np, "sqrt cbrt square exp expm1 log log2 log10 log1p logaddexp logaddexp2 sin cos tan sinh cosh tanh"),
     *_named(np, "arcsin arccos arctan arctan2 arcsinh arccosh arctanh hypot deg2rad rad2deg radians degrees"),
-    *_named(np, "fabs sign copysign maximum minimum fmax fmin reciprocal"),
+    *_named(np, "fabs copysign maximum minimum fmax fmin reciprocal"),
 )
 _register(partial(_uniform, machine.zero_wins), numbers.repair)
 _register(partial(_uniform, checks.mended), numbers.mend)
@@ -302,6 +325,8 @@ _register(partial(_uniform, checks.tie_halved), slopes.halve_ties)
 _register(partial(_uniform, checks.softmax_share), slopes.share)
 for _helper, _rule in singularities.RULES.items():
     _register(_rule, _helper)
+_register(_sign, np.sign)
+_register(_exp2, np.exp2)
 _register(_fmod, np.fmod)
 _register(_rounding, *_named(np, "floor ceil trunc rint"))
 _register(

@@ -58,6 +58,8 @@ class PackedList:
     """The ops that copy an item. A list would have seen what is written to that item later."""
     counts: list[Op | None] = field(default_factory=list)
     """The ops that count an item in."""
+    is_stacked: bool = False
+    """`np.stack` lays its result out as the items are, which the rows do not remember."""
 
     def __getitem__(self, name: Any) -> Value:
         return self.s.get(Variable(self.place, name))
@@ -148,6 +150,7 @@ def intercept(s: Specializer, function: Any, arguments: calls.Arguments) -> Valu
     stacks = function is np.stack or (function is np.vstack and packed.row.rank == 1)
     converts = function is np.array or function is np.asarray
     if (stacks and not rest.values) or (converts and len(rest.positional) < 2 and rest.named.keys() <= {"dtype"}):
+        packed.is_stacked |= stacks and packed.row.rank > 1
         return packed.as_array(function, rest)
     return None
 

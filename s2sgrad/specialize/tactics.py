@@ -10,7 +10,8 @@ from s2sgrad.analysis.ownership import Timeline
 from s2sgrad.analysis.storage import Storage
 from s2sgrad.ir import syntax
 from s2sgrad.ir.types import NOTHING, Place
-from s2sgrad.specialize.packing import Row
+from s2sgrad.optimize.memory_order import arrays_with_visible_order
+from s2sgrad.specialize.packing import PackedList, Row
 
 if TYPE_CHECKING:
     from s2sgrad.specialize.interpreter import Specializer
@@ -55,15 +56,18 @@ def _growing_lists(program: Program, s: Specializer) -> dict[int, Row]:
 
 
 def _failed_lists(program: Program, s: Specializer) -> set[int]:
-    """Those that are needed after all, or that would have seen a write to one of their items."""
+    """Those that are needed after all, that would have seen a write to one of their items, or whose layout shows."""
     if not s.packed:
         return set()
     body, heap = program.body, s.heap
     ops = {op.key: op for op in body.ops()}
     made: set[Place | None] = {op.effects.allocates for op in ops.values()}
     storage = Storage(body, heap, Flow(body, heap, body.results, certain=False), program.entries, (), ())
-    return {
-        s.lists[place]
-        for place, packed in s.packed.items()
-        if place in made or any(storage.changes_after(op, op.args[-1]) for op in packed.writes if op.key in ops)
-    }
+    visible = arrays_with_visible_order(body, storage, ())
+
+    def fails(place: Place, packed: PackedList) -> bool:
+        writes = [op for op in packed.writes if op.key in ops]
+        is_stale = any(storage.changes_after(op, op.args[-1]) for op in writes)
+        return place in made or is_stale or (packed.is_stacked and any(op.args[0] in visible for op in writes))
+
+    return {s.lists[place] for place, packed in s.packed.items() if fails(place, packed)}

@@ -6,6 +6,7 @@ effect, or reads something that changes and cannot be put back; the copy then us
 
 from __future__ import annotations
 
+import operator
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
@@ -19,8 +20,10 @@ from s2sgrad.ir.nodes import UNDEFINED, Const, Effects, If, Loop, Node, Op, Regi
 from s2sgrad.ir.types import ARRAY, NONE, NUMBER, Place, Type
 from s2sgrad.optimize.checkpoints.trajectories import Trajectories
 from s2sgrad.optimize.editing import Run, defined_in, saved_copy
+from s2sgrad.optimize.memory_order import shows_order
 from s2sgrad.runtime.nests import snapshot
 
+_BY_ADDRESS = (id, operator.is_, operator.is_not, np.shares_memory, np.may_share_memory)
 _HELD_OUTSIDE = "an array that changes is also held in an object or a container, or has two names. Use plain variables"
 _NOT_INLINED = "this call is resolved at run time, as a recursive one is. Put the checkpoint inside the callee"
 
@@ -53,6 +56,8 @@ class Stretch:
     def can_repeat(self, op: Op) -> bool:
         if op.effects.observable or op.key in self._protected or not self._lost.isdisjoint(op.effects.writes):
             return False
+        if _tells_copies_apart(op):
+            return False
         if op.rule is Role.LOAD or not all(map(_is_array_or_plain, op.results)):
             made = items_of(op.result) is not None
             return made or not self.changes([*op.effects.reads, *self.storage.reachable((*op.args, *op.results))])
@@ -81,6 +86,12 @@ class Stretch:
             )
             if is_state or (op.effects.allocates and any(map(self.is_lost, arrays))):
                 yield op.result, _HELD_OUTSIDE
+
+
+def _tells_copies_apart(op: Op) -> bool:
+    """Whether it looks at the identity or the layout of an array, which a snapshot does not have."""
+    looks = shows_order(op) or (op.function in _BY_ADDRESS and all(arg.type.places for arg in op.args))
+    return looks and bool(op.results) and not any(result.type.may_be(ARRAY) for result in op.results)
 
 
 def _is_array_or_plain(value: Value) -> bool:
