@@ -25,7 +25,7 @@ FIELDS: dict[str, tuple[str, ...]] = {
     "BSpline": ("c", "t"),
     "interp1d": ("x", "y", "_fill_value_below", "_fill_value_above", "_spline"),
     "OdeResult": ("t", "y"),
-    "OptimizeResult": ("x",),
+    "OptimizeResult": ("x", "fun"),
     "RootResults": ("root",),
     "poly1d": ("_coeffs",),
     "ABCPolyBase": ("coef", "domain", "window"),

@@ -28,13 +28,21 @@ def as_tuple(args: Any) -> Any:
 # The compiler gives the functions below their meaning.
 
 
-def survey(function: Callable[..., Any], /, *args: Any, state: Any = None) -> tuple[bool, bool]:
-    """Whether the call may write to what it did not make, and whether it may switch on a source. It is not run.
+def survey(function: Callable[..., Any], /, *args: Any, state: Any = None) -> tuple[bool, bool, bool]:
+    """Tell three things about a call, without running it.
 
-    A `state` is passed last, as an array that depends on a source.
+    They are whether it may write to what it did not make, whether it may switch on a source, and whether such a
+    switch may also turn on the last of `args`, which is the time or the variable of integration.
+
+    A `state` is passed after `args`, as an array that depends on a source.
     What could not be taken back afterwards, such as a print or a random draw, is refused.
     """
-    return True, True
+    return True, True, True
+
+
+def constants_in(*holders: Any) -> tuple[str, ...]:
+    """The paths to the parts of these values that no source moves, such as "0/__closure__/1"."""
+    return ()
 
 
 def pair_site(function: Callable[..., Any], *activity: bool) -> Any:

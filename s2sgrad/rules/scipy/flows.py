@@ -1,7 +1,8 @@
 """`solve_ivp` and `odeint`, by their sensitivities.
 
 The value is SciPy's. A Runge-Kutta method, differentiated on fixed steps, is that method applied to the sensitivity
-equations; so the derivatives are those of a second integration, on steps that `runtime.scipy.flows` chooses for them.
+equations; so the derivatives are those of a second integration, on steps that `runtime.scipy.flows` chooses for them
+and checks against SciPy's solution.
 """
 
 from __future__ import annotations
@@ -12,14 +13,14 @@ import numpy as np
 from scipy import integrate
 
 from s2sgrad.ir.syntax import Method
-from s2sgrad.rules.define import composite, is_active, order, unsupported
+from s2sgrad.rules.define import composite, order, unsupported
 from s2sgrad.rules.models import may_vary, surely
 from s2sgrad.rules.samples import call, normal, uniform
-from s2sgrad.rules.scipy.callbacks import pair_site, survey
+from s2sgrad.rules.scipy.callbacks import constants_in, pair_site, survey
 from s2sgrad.rules.scipy.roots import Report
 from s2sgrad.runtime.models import followed, pinned, plainly, typed
 from s2sgrad.runtime.scipy import factored, flows
-from s2sgrad.runtime.scipy.callbacks import Run
+from s2sgrad.runtime.scipy.probes import Callback
 
 
 def _as_rate(given: Any, y: Any) -> Any:
@@ -59,11 +60,11 @@ def _implicit_step(rate: Any, t: Any, y: Any, h: Any, solution: Any, factors: An
 
 def _march(rate: Any, y0: Any, steps: Any, explicit: bool) -> Any:
     """The solution, with a row for each output."""
-    times, firsts = typed(steps.times, np.float64, 1), typed(steps.firsts, np.intp, 1)
-    weights = typed(steps.weights, np.float64, 2)
+    starts, lengths = typed(steps.starts, np.float64, 1), typed(steps.lengths, np.float64, 1)
+    firsts, weights = typed(steps.firsts, np.intp, 1), typed(steps.weights, np.float64, 2)
     y, outputs = y0, np.zeros((len(weights), len(y0))) + y0
-    for n in range(len(times) - 1):
-        t, h = times[n], times[n + 1] - times[n]
+    for n in range(len(starts)):
+        t, h = starts[n], lengths[n]
         if explicit or steps.stages is None:
             increments, following = _explicit_step(rate, t, y, h)
         else:
@@ -90,9 +91,10 @@ def _solution(
     def rate(t: Any, y: Any) -> Any:
         return adapter(f, args, t, y)
 
-    writes, switches = facts
-    site = pair_site(adapter, is_active(f), is_active(args), False, True)
-    steps = plainly(flows.steps_for, site, run, f, args, switches * order(), t0, y0, times, states.T, options)
+    writes, switches, on_time = facts
+    site = pair_site(adapter, may_vary(f), may_vary(args), False, True)
+    callback = plainly(Callback, site, f, args, constants_in(f, args))
+    steps = plainly(flows.steps_for, callback, run, switches * order(), on_time, t0, y0, times, states, options)
     explicit = surely(options["method"] in ("RK23", "RK45", "DOP853"))
     outputs = _march(rate, _carried(rate, t0, y0, -1.0) if may_vary(t0) else y0, steps, explicit)
     if may_vary(times):
@@ -145,7 +147,18 @@ def solve_ivp(
     given, start = () if args is None else tuple(args), _initial(y0)
     facts = survey(_time_first, fun, given, typed(0.0, np.float64, 0), state=start)
     run = plainly(
-        Run, facts[0], integrate.solve_ivp, fun, t_span, y0, method, t_eval, dense_output, args=args, **options
+        flows.Trajectory,
+        True,
+        facts[0],
+        integrate.solve_ivp,
+        fun,
+        t_span,
+        y0,
+        method,
+        t_eval,
+        dense_output,
+        args=args,
+        **options,
     )
     t0, reached = t_span[0], typed(run.result.t, np.float64, 1)
     if t_eval is not None:
@@ -160,6 +173,7 @@ def solve_ivp(
         "rtol": options.get("rtol", 1e-3),
         "atol": options.get("atol", 1e-6),
         "max_step": options.get("max_step", np.inf),
+        "tcrit": None,
     }
     states = typed(np.reshape(run.result.y, (len(start), -1)), np.float64, 2).T
     return followed(
@@ -199,7 +213,8 @@ def odeint(
     adapter, start, times = _time_first if tfirst else _state_first, _initial(y0), np.asarray(t, float)
     facts = survey(adapter, func, args, typed(0.0, np.float64, 0), state=start)
     run = plainly(
-        Run,
+        flows.Trajectory,
+        tfirst,
         facts[0],
         integrate.odeint,
         func,
@@ -219,6 +234,7 @@ def odeint(
         "rtol": 1.49e-8 if rtol is None else rtol,
         "atol": 1.49e-8 if atol is None else atol,
         "max_step": hmax or np.inf,
+        "tcrit": options.get("tcrit"),
     }
     states = typed(run.result[0] if full_output else run.result, np.float64, 2)
     solution = _solution(adapter, func, args, run, facts, times[0], start, times, states, settings)

@@ -8,14 +8,14 @@ import numpy as np
 from scipy import integrate
 
 from s2sgrad.ir.syntax import Method
-from s2sgrad.rules.define import composite, is_active, order, unsupported
+from s2sgrad.rules.define import composite, order, unsupported
 from s2sgrad.rules.models import may_vary
 from s2sgrad.rules.samples import call, normal, uniform
-from s2sgrad.rules.scipy.callbacks import as_tuple, pair_site, survey
+from s2sgrad.rules.scipy.callbacks import as_tuple, constants_in, pair_site, survey
 from s2sgrad.rules.sequences import AREAS, KNOTS, trapezoid, trapezoids
 from s2sgrad.runtime.models import pinned, plainly, typed
 from s2sgrad.runtime.scipy import integrals
-from s2sgrad.runtime.scipy.callbacks import Run
+from s2sgrad.runtime.scipy.probes import Callback
 
 composite(integrate.trapezoid, samples=AREAS)(trapezoid)
 
@@ -40,20 +40,26 @@ def _by_rule(f: Any, args: Any, rule: Any) -> Any:
     return total
 
 
-def _by_moving_ends(f: Any, args: Any, a: Any, b: Any, points: Any) -> Any:
-    """The integrals from where each end is to where it moves. They are zero, and their derivatives are Leibniz's."""
+def _by_moving_ends(f: Any, args: Any, a: Any, b: Any, points: Any, rule: Any) -> Any:
+    """The integrals from where each end is to where it moves. They are zero, and their derivatives are Leibniz's.
+
+    An end that carries a singularity along takes the nodes beside it too, and the term is that of their inner border.
+    """
     if order() > 4:
         unsupported("in the limits beyond the fourth order")
     edges = np.concatenate((np.array([a, b], float), np.ravel(np.asarray(points, float))))
-    moving = may_vary(a), may_vary(b), may_vary(points)
-    ends, total = typed(plainly(integrals.ends, a, b, points, moving), np.float64, 2), np.float64(0.0)
+    ends, total = typed(rule.ends, np.float64, 2), np.float64(0.0)
     for n in range(len(ends)):
         moved, inside = pinned(edges[int(ends[n, 0])], 0.0), ends[n, 1]
         if order() == 1:
             height = _integrand(f, args, inside)
         else:
             height = sum([_integrand(f, args, inside + node * moved) for node in _GAUSS]) / 2
-        total = total + ends[n, 2] * moved * height
+        total = total + moved * (ends[n, 2] * height + ends[n, 3])
+    if order() > 1:
+        riders = typed(rule.riders, np.float64, 2)
+        for n in range(len(riders)):
+            total = total + riders[n, 2] * _integrand(f, args, riders[n, 1] + pinned(edges[int(riders[n, 0])], 0.0))
     return total
 
 
@@ -81,16 +87,18 @@ def quad(
 ) -> Any:
     """The estimate of the error, and the rest of the report, are constants."""
     given = as_tuple(args)
-    writes, switches = survey(_integrand, func, given, typed(0.0, np.float64, 0))
-    run = plainly(Run, writes, integrate.quad, func, a, b, given, full_output, epsabs, epsrel, limit, points)
-    carrier = np.float64(0.0)
-    if may_vary(func) or may_vary(given):
-        site = pair_site(_integrand, is_active(func), is_active(given), False)
-        carrier = _by_rule(
-            func, given, plainly(integrals.rule_for, site, run, func, given, switches * order(), a, b, points, limit)
-        )
-    if may_vary(a) or may_vary(b) or may_vary(points):
-        carrier = carrier + _by_moving_ends(func, given, a, b, () if points is None else points)
+    writes, _, switches = survey(_integrand, func, given, typed(0.0, np.float64, 0))
+    run = plainly(
+        integrals.Sampling, writes, integrate.quad, func, a, b, given, full_output, epsabs, epsrel, limit, points
+    )
+    varies, moving = may_vary(func) or may_vary(given), (may_vary(a), may_vary(b), may_vary(points))
+    site = pair_site(_integrand, may_vary(func), may_vary(given), False) if varies else None
+    callback = plainly(Callback, site, func, given, constants_in(func, given))
+    by_variable = plainly(Callback, pair_site(_integrand, False, False, True), func, given)
+    rule = plainly(integrals.rule_for, callback, by_variable, run, order(), switches, a, b, points, moving, limit)
+    carrier = _by_rule(func, given, rule) if varies else np.float64(0.0)
+    if moving[0] or moving[1] or moving[2]:
+        carrier = carrier + _by_moving_ends(func, given, a, b, () if points is None else points, rule)
     if writes:
         func(float(run.last[0]), *given)
     plainly(Method("check"), run, func, given)

@@ -13,12 +13,12 @@ from scipy import optimize
 
 from s2sgrad.ir.syntax import Method
 from s2sgrad.rules.define import composite, order, unsupported
-from s2sgrad.rules.models import Model
+from s2sgrad.rules.models import Model, may_vary
 from s2sgrad.rules.samples import call, uniform
-from s2sgrad.rules.scipy.callbacks import as_tuple, pair_site, survey
+from s2sgrad.rules.scipy.callbacks import as_tuple, constants_in, pair_site, survey
 from s2sgrad.runtime.models import followed, pinned, plainly, typed
-from s2sgrad.runtime.scipy import roots
-from s2sgrad.runtime.scipy.callbacks import Run
+from s2sgrad.runtime.scipy.probes import Callback
+from s2sgrad.runtime.scipy.roots import Search, all_converged, inverse_jacobian
 
 LEVEL, LEVELS = uniform(1, 2), uniform(1, 2, 2)
 
@@ -53,23 +53,42 @@ def _ended(run: Any, writes: bool, f: Any, args: Any, x: Any) -> Any:
     return x
 
 
-def _moving_number(run: Any, f: Any, args: Any, found: Any) -> Any:
-    root = typed(found, np.float64, 0)
-    reciprocal = plainly(roots.reciprocal_slopes, pair_site(_number, False, False, True), run, f, args, root)
-    return _stepped(lambda x: typed(reciprocal, np.float64, 0) * _number(f, args, x), root, order())
+def _inverse(residual: Any, run: Any, f: Any, args: Any, found: Any, converged: Any, kind: Any) -> Any:
+    callback = plainly(Callback, pair_site(residual, False, False, True), f, args)
+    site = pair_site(residual, may_vary(f), may_vary(args), True)
+    with_parameters = plainly(Callback, site, f, args, constants_in(f, args))
+    return plainly(inverse_jacobian, callback, with_parameters, run, found, converged, kind)
 
 
-def _moving_array(run: Any, writes: bool, f: Any, args: Any, root: Any) -> Any:
-    reciprocals = plainly(roots.reciprocal_slopes, pair_site(_array, False, False, True), run, f, args, root)
-    return _ended(run, writes, f, args, _stepped(lambda x: reciprocals * _array(f, args, x), root, order()))
+def _unknown(value: Any, *causes: Any) -> Any:
+    """The value, with a slope of `nan` by each of the causes."""
+    return pinned(value + np.nan * sum([np.sum(np.asarray(cause, float)) for cause in causes]), value)
 
 
-def _moving_vector(run: Any, writes: bool, residual: Any, f: Any, args: Any, root: Any) -> Any:
-    site = pair_site(residual, False, False, True)
-    inverse = typed(plainly(roots.inverse_jacobian, site, run, f, args, root), np.float64, 2)
-    return _ended(
-        run, writes, f, args, _stepped(lambda x: np.reshape(inverse @ residual(f, args, x), x.shape), root, order())
-    )
+def _from(start: Any, x: Any, inverse: Any) -> Any:
+    """A point that is no root depends on where the search began, too."""
+    if may_vary(start) and np.all(np.isnan(inverse)):
+        return _unknown(x, start)
+    return x
+
+
+def _moving_number(run: Any, f: Any, args: Any, start: Any, found: Any, converged: Any, kind: Any) -> Any:
+    reciprocal = typed(_inverse(_number, run, f, args, found, converged, kind), np.float64, 0)
+    x = _stepped(lambda x: reciprocal * _number(f, args, x), typed(found, np.float64, 0), order())
+    return _from(start, x, reciprocal)
+
+
+def _moving_vector(
+    run: Any, writes: bool, residual: Any, f: Any, args: Any, start: Any, found: Any, converged: Any
+) -> Any:
+    inverse = typed(_inverse(residual, run, f, args, found, converged, "coupled"), np.float64, 2)
+    x = _stepped(lambda x: inverse @ residual(f, args, x), typed(found, np.float64, 1), order())
+    return _ended(run, writes, f, args, _from(start, x, inverse))
+
+
+def _residual_at(x: Any, value: Any) -> Any:
+    """It stays zero as a root moves. Where there is none, it has the slope `nan`, as `x` has."""
+    return pinned(0.0 * x, value)
 
 
 def _with_report(root: Any, report: Any) -> Any:
@@ -92,11 +111,12 @@ def _bracketing(solver: Any) -> None:
         if len(tolerances) > 3:
             unsupported("with `full_output` given by position")
         given = as_tuple(args)
-        writes, _ = survey(_number, f, given, np.float64(0.0) + a)
-        run = plainly(Run, writes, solver, f, a, b, given, *tolerances, full_output=full_output, **options)
-        found = run.result[0] if full_output else run.result
-        root = _ended(run, writes, f, given, float(_moving_number(run, f, given, found)))
-        return _with_report(root, run.result[1]) if full_output else root
+        writes, _, _ = survey(_number, f, given, np.float64(0.0) + a)
+        run = plainly(Search, writes, solver, f, a, b, given, *tolerances, full_output=True, **options)
+        found, report = run.result[0], run.result[1]
+        root = float(_moving_number(run, f, given, (a, b), found, report.converged, "bracketed"))
+        root = _ended(run, writes, f, given, root)
+        return _with_report(root, report) if full_output else root
 
 
 for _solver in (optimize.brentq, optimize.brenth, optimize.bisect, optimize.ridder):
@@ -122,18 +142,22 @@ def newton(
     full_output: bool = False,
     **options: Any,
 ) -> Any:
-    given, start = as_tuple(args), np.asarray(x0, float)
-    writes, _ = survey(_array, func, given, start[()])
-    run = plainly(
-        Run, writes, optimize.newton, func, x0, fprime, args, tol, maxiter, full_output=full_output, **options
-    )
+    given, start = tuple(args), np.asarray(x0, float)
+    writes, _, _ = survey(_array, func, given, start[()])
+    run = plainly(Search, writes, optimize.newton, func, x0, fprime, args, tol, maxiter, full_output=True, **options)
+    found, report = run.result[0], run.result[1]
     if start.ndim == 0:
-        found = run.result[0] if full_output else run.result
-        root = _ended(run, writes, func, given, _moving_number(run, func, given, found))
-        return _with_report(root, run.result[1]) if full_output else root
+        root = _ended(
+            run, writes, func, given, _moving_number(run, func, given, start, found, report.converged, "separate")
+        )
+        return _with_report(root, report) if full_output else root
     if full_output:
         unsupported("with `full_output` for an array of equations")
-    return _moving_array(run, writes, func, given, pinned(np.zeros(start.shape), run.result))
+    reciprocals = pinned(
+        np.zeros(start.shape), _inverse(_array, run, func, given, found, plainly(all_converged, report), "separate")
+    )
+    roots = _stepped(lambda x: reciprocals * _array(func, given, x), pinned(np.zeros(start.shape), found), order())
+    return _ended(run, writes, func, given, _from(start, roots, reciprocals))
 
 
 @composite(
@@ -145,10 +169,11 @@ def root_scalar(f: Any, args: Any = (), method: Any = None, bracket: Any = None,
     if options.get("fprime") is True or options.get("fprime2") is True:
         unsupported("for a callback that gives its own derivatives too")
     given = as_tuple(args)
-    writes, _ = survey(_number, f, given, typed(0.0, np.float64, 0))
-    run = plainly(Run, writes, optimize.root_scalar, f, given, method, bracket, **options)
-    root = _ended(run, writes, f, given, float(_moving_number(run, f, given, run.result.root)))
-    return followed("RootResults", run.result, root=root)
+    writes, _, _ = survey(_number, f, given, typed(0.0, np.float64, 0))
+    run = plainly(Search, writes, optimize.root_scalar, f, given, method, bracket, **options)
+    start, kind = (options.get("x0", 0.0), "separate") if bracket is None else (bracket, "bracketed")
+    root = float(_moving_number(run, f, given, start, run.result.root, run.result.converged, kind))
+    return followed("RootResults", run.result, root=_ended(run, writes, f, given, root))
 
 
 def _coupled(x: Any, levels: Any) -> Any:
@@ -162,13 +187,20 @@ def _coupled(x: Any, levels: Any) -> Any:
 )
 def fsolve(func: Any, x0: Any, args: Any = (), fprime: Any = None, full_output: Any = False, **options: Any) -> Any:
     given = as_tuple(args)
-    writes, _ = survey(_vector, func, given, typed(np.ravel(x0), np.float64, 1))
-    run = plainly(Run, writes, optimize.fsolve, func, x0, given, fprime, full_output, **options)
-    root = typed(run.result[0] if full_output else run.result, np.float64, 1)
-    x = _moving_vector(run, writes, _vector, func, given, root)
-    if full_output:
-        return x, run.result[1], int(run.result[2]), run.result[3]
-    return x
+    writes, _, _ = survey(_vector, func, given, typed(np.ravel(x0), np.float64, 1))
+    run = plainly(Search, writes, optimize.fsolve, func, x0, given, fprime, full_output, **options)
+    if not full_output:
+        return _moving_vector(run, writes, _vector, func, given, x0, run.result, False)
+    report, status = run.result[1], int(run.result[2])
+    x = _moving_vector(run, writes, _vector, func, given, x0, run.result[0], status == 1)
+    moving = {
+        "nfev": int(report["nfev"]),
+        "fjac": _unknown(typed(report["fjac"], np.float64, 2), x),
+        "r": _unknown(typed(report["r"], np.float64, 1), x),
+        "qtf": _unknown(typed(report["qtf"], np.float64, 1), x),
+        "fvec": _residual_at(x, report["fvec"]),
+    }
+    return x, moving if fprime is None else {**moving, "njev": int(report["njev"])}, status, run.result[3]
 
 
 @composite(
@@ -183,12 +215,12 @@ def root(
     fun: Any, x0: Any, args: Any = (), method: str = "hybr", jac: Any = None, tol: Any = None, **options: Any
 ) -> Any:
     given, residual = as_tuple(args), _first_vector if jac is True else _vector
-    writes, _ = survey(residual, fun, given, typed(np.ravel(x0), np.float64, 1))
-    run = plainly(Run, writes, optimize.root, fun, x0, given, method, jac, tol, **options)
+    writes, _, _ = survey(residual, fun, given, typed(np.ravel(x0), np.float64, 1))
+    run = plainly(Search, writes, optimize.root, fun, x0, given, method, jac, tol, **options)
     if np.ndim(run.result.x) != 1:
         unsupported("unless the unknowns are a vector")
-    x = _moving_vector(run, writes, residual, fun, given, typed(run.result.x, np.float64, 1))
-    return followed("OptimizeResult", run.result, x=x)
+    x = _moving_vector(run, writes, residual, fun, given, x0, run.result.x, run.result.success)
+    return followed("OptimizeResult", run.result, x=x, fun=_residual_at(x, run.result.fun))
 
 
 class Report(Model):
@@ -208,4 +240,3 @@ class RootResults(Report):
 
 class OptimizeResult(Report):
     kind = "OptimizeResult"
-    constants = Report.constants | {"fun"}  # it stays zero as the root moves

@@ -20,36 +20,62 @@ IMAGES = [
 ]
 
 
-def _convolve_back(full: Any, a: Any, b: Any) -> Any:
-    return signal.convolve(full, np.flip(b), "valid"), signal.convolve(full, np.flip(a), "valid")
+def _convolved(a: Any, b: Any, mode: str, direct: Any) -> Any:
+    """A transform spreads the rounding of the largest term, and any `nan`, over the whole result.
+
+    So the adjoint of a sum that was taken directly is taken directly too.
+    """
+    if not direct:
+        return signal.convolve(a, b, mode)
+    if np.ndim(a) == 2:
+        return signal.convolve2d(a, b, mode)
+    return signal.convolve(a, b, mode, "direct")
 
 
-def _correlate_back(full: Any, a: Any, b: Any) -> Any:
-    d_a, d_kernel = _convolve_back(full, a, np.conj(np.flip(b)))
+def _by_operand(d: Any, own: Any, other: Any, mode: str, full: Any, direct: Any) -> Any:
+    """A "valid" result may be far shorter than the `full` one, and then so is the work."""
+    if mode == "valid":
+        return _convolved(d, np.flip(other), "full" if np.size(own) >= np.size(other) else "valid", direct)
+    return _convolved(full, np.flip(other), "valid", direct)
+
+
+def _convolve_back(d: Any, a: Any, b: Any, mode: str, direct: Any, late: bool = False) -> Any:
+    full = series.as_full(d, a, b, late)
+    return _by_operand(d, a, b, mode, full, direct), _by_operand(d, b, a, mode, full, direct)
+
+
+def _correlate_back(d: Any, a: Any, b: Any, mode: str, direct: Any, late: bool = False) -> Any:
+    d_a, d_kernel = _convolve_back(d, a, np.conj(np.flip(b)), mode, direct, late)
     return d_a, np.conj(np.flip(d_kernel))
 
 
-@reverse(
-    signal.convolve,
-    signal.fftconvolve,
-    signal.oaconvolve,
-    signal.convolve2d,
-    inputs=2,
-    multilinear=True,
-    samples=IMAGES,
-)
-def convolve(d: Any, out: Any, in1: Any, in2: Any, mode: str = "full", *, method: str = "auto") -> Any:
-    return _convolve_back(series.as_full(d, in1, in2), in1, in2)
+def _is_direct(in1: Any, in2: Any, mode: str, method: str) -> Any:
+    return method == "direct" or (method == "auto" and plainly(signal.choose_conv_method, in1, in2, mode) == "direct")
+
+
+@reverse(signal.convolve, inputs=2, multilinear=True, samples=[*IMAGES, call(normal(5), normal(2), "valid", "direct")])
+def convolve(d: Any, out: Any, in1: Any, in2: Any, mode: str = "full", method: str = "auto") -> Any:
+    return _convolve_back(d, in1, in2, mode, _is_direct(in1, in2, mode, method))
+
+
+@reverse(signal.fftconvolve, signal.oaconvolve, inputs=2, multilinear=True, samples=IMAGES)
+def fftconvolve(d: Any, out: Any, in1: Any, in2: Any, mode: str = "full") -> Any:
+    return _convolve_back(d, in1, in2, mode, False)
+
+
+@reverse(signal.convolve2d, inputs=2, multilinear=True, samples=IMAGES)
+def convolve2d(d: Any, out: Any, in1: Any, in2: Any, mode: str = "full") -> Any:
+    return _convolve_back(d, in1, in2, mode, True)
 
 
 @reverse(signal.correlate, inputs=2, multilinear=True, samples=IMAGES)
 def correlate(d: Any, out: Any, in1: Any, in2: Any, mode: str = "full", method: str = "auto") -> Any:
-    return _correlate_back(series.as_full(d, in1, in2), in1, in2)
+    return _correlate_back(d, in1, in2, mode, _is_direct(in1, in2, mode, method))
 
 
 @reverse(signal.correlate2d, inputs=2, multilinear=True, samples=IMAGES)
 def correlate2d(d: Any, out: Any, in1: Any, in2: Any, mode: str = "full") -> Any:
-    return _correlate_back(series.as_full(d, in1, in2, True), in1, in2)
+    return _correlate_back(d, in1, in2, mode, True, True)
 
 
 def _with_boundary(op: Any, late: bool) -> None:
@@ -68,9 +94,8 @@ def _with_boundary(op: Any, late: bool) -> None:
         image, (height, width) = np.asarray(in1), np.shape(in2)
         margins = ((height - 1, height - 1), (width - 1, width - 1))
         if boundary == "fill" or boundary == "pad":
-            padded = (
-                np.pad(image, margins) + np.pad(np.zeros(image.shape, bool), margins, constant_values=True) * fillvalue
-            )
+            outside = np.pad(np.zeros(image.shape, bool), margins, constant_values=True)
+            padded = np.where(outside, fillvalue, np.pad(image, margins))
         else:
             padded = np.pad(image, margins, "wrap" if boundary == "wrap" or boundary == "circular" else "symmetric")
         full = op(padded, in2, "valid")

@@ -3,23 +3,32 @@
 The user's solver controls the error of the solution alone, and strides over an equilibrium whose sensitivities are
 busy. So the problem is solved again beside a probe: a linear system with the same rates, driven as the sensitivities
 are. The steps of that solution serve the derivatives in every direction.
+
+No error estimate notices a pulse that lies between its samples. So the steps are also short wherever the user's solver
+took short ones, or a scan along its path finds the drive of some parameter. The two solutions must then agree.
 """
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import integrate, sparse
 
 from s2sgrad.errors import Refusal
-from s2sgrad.runtime.scipy.callbacks import Direction, Linearised, Run, find_jump, require_real
+from s2sgrad.runtime.scipy.callbacks import Run
 from s2sgrad.runtime.scipy.factored import factorised
+from s2sgrad.runtime.scipy.probes import CHANNELS, Callback, finite, jumps, require_real
 
 _EXPLICIT = ("RK23", "RK45", "DOP853")
 _LOOSEST, _TIGHTEST = 1e-6, 1e-10
 _PATIENCE, _MOST_CALLS = 1500, 30000
 """An explicit method is given up once it is this many calls behind a pace of that many for the whole span."""
+_FEWEST_SAMPLES, _COARSEST_SCAN = 32, 0.03
+"""A scan has at least this many samples, and between two of them a drive changes by at most this share of its area."""
+_STRIDE = 5
+"""A step passes at most as many samples of the scan as it has stages to put in their place."""
 
 
 class Tableau(NamedTuple):
@@ -43,7 +52,8 @@ DORMAND_PRINCE, RADAU = _dormand_prince(), _radau()
 
 
 class Steps(NamedTuple):
-    times: Any
+    starts: Any
+    lengths: Any
     firsts: Any
     """For each step, and one more: the first of the outputs that lie in it."""
     weights: Any
@@ -53,138 +63,265 @@ class Steps(NamedTuple):
     factors: Any = None
 
 
+class Trajectory(Run):
+    """A run of an integrator, with the times and states at which it called back in the steps that it kept."""
+
+    def __init__(self, time_first: bool, /, *args: Any, **kwargs: Any) -> None:
+        self._time_first = time_first
+        self.path: list[tuple[float, Any]] = []
+        super().__init__(*args, **kwargs)
+
+    def record(self, *given: Any) -> None:
+        t, y = given[:2] if self._time_first else given[1::-1]
+        path = self.path
+        while len(path) > 1 and abs(path[-1][0] - path[0][0]) >= abs(t - path[0][0]):
+            path.pop()  # the solver has gone back, so this was a trial
+        path.append((t, np.array(y)))
+
+
+class _Problem:
+    """What the user's solver was given and what it found. A `distance` is the time that has passed since the start."""
+
+    def __init__(self, run: Trajectory, t0: float, y0: Any, end: float, tcrit: Any) -> None:
+        self.t0, self.y0, self.end = t0, y0, end
+        self.sign, self.span = np.sign(end - t0), abs(end - t0)
+        path = [(t0, y0), *((t, y) for t, y in run.path if t != t0 and np.all(np.isfinite(y)))]
+        self.distances, self._states = self.distance(np.array([t for t, _ in path])), np.array([y for _, y in path])
+        self.peaks = np.max(np.abs(self._states), axis=0)
+        stops = np.unique(() if tcrit is None else tcrit)[:: int(self.sign)]
+        self.stops = stops[(self.distance(stops) > 0) & (self.distance(stops) < self.span)]
+
+    def distance(self, t: Any) -> Any:
+        return (t - self.t0) * self.sign
+
+    def time(self, distance: Any) -> Any:
+        return np.clip(self.t0 + self.sign * distance, *sorted((self.t0, self.end)))
+
+    def state(self, distance: float) -> Any:
+        """The solution, roughly."""
+        after = min(int(np.searchsorted(self.distances, distance)), len(self.distances) - 1)
+        if after == 0 or self.distances[after] <= distance:
+            return self._states[after]
+        share = (self.distances[after] - distance) / (self.distances[after] - self.distances[after - 1])
+        return self._states[after] + share * (self._states[after - 1] - self._states[after])
+
+    def beside(self, t: float, side: int) -> float:
+        """A time just after `t`, or just before it, by a margin that rounding does not cross."""
+        return float(t + side * self.sign * 16 * np.spacing(max(abs(t), abs(self.t0))))
+
+    def segments(self) -> Iterator[tuple[float, float]]:
+        """The spans between the times at which the right-hand side is declared to jump, without those times."""
+        starts = [self.t0, *(self.beside(stop, 1) for stop in self.stops)]
+        ends = [*(self.beside(stop, -1) for stop in self.stops), self.end]
+        return ((start, end) for start, end in zip(starts, ends, strict=True) if (end - start) * self.sign > 0)
+
+
+def _scan(callback: Callback, problem: _Problem, weights: Any) -> tuple[Any, Any]:
+    """Sample the slopes of a weighted sum of the rates along the solver's path, until none has a feature unresolved.
+
+    It gives the distances of the samples, and the area under the size of each slope: by each state, and then by each
+    channel of parameters. Each is judged against its own area, so units do not matter.
+    """
+
+    def slopes(distance: float) -> Any:
+        here = callback.at(np.float64(problem.time(distance)), np.array(problem.state(distance)))
+        if here is None:
+            return np.zeros(len(weights) + CHANNELS)
+        by_state, shadows = here.pull(weights)
+        return finite(np.concatenate((by_state, callback.by_parameters(shadows))))
+
+    even = (np.arange(_FEWEST_SAMPLES) + np.random.default_rng(0).uniform(size=_FEWEST_SAMPLES)) / _FEWEST_SAMPLES
+    middles = [problem.distance(start / 2 + end / 2) for start, end in problem.segments()]
+    distances = np.unique(np.minimum([*problem.distances, *even * problem.span, *middles, problem.span], problem.span))
+    samples = np.array([slopes(each) for each in distances])
+    while True:
+        gaps = np.diff(distances)
+        areas = gaps @ (np.abs(samples[:-1]) + np.abs(samples[1:])) / 2
+        rough = np.any(gaps[:, None] * np.abs(np.diff(samples, axis=0)) > _COARSEST_SCAN * areas + 1e-300, axis=1)
+        places = np.flatnonzero(rough & (gaps > 1e-13 * (distances[1:] + abs(problem.t0) + 1e-9 * problem.span)))
+        if not len(places):
+            return distances, areas
+        added = distances[places] + gaps[places] / 2
+        distances = np.insert(distances, places + 1, added)
+        samples = np.insert(samples, places + 1, [slopes(each) for each in added], axis=0)
+
+
 class _Probe:
-    def __init__(self, site: Any, callback: Any, args: Any, times: Any, states: Any) -> None:
-        self._problem = site, callback, args
-        self._direction, rng = Direction([callback, args]), np.random.default_rng(0)
-        self.start = rng.uniform(0.5, 1.0, len(states)) * rng.choice([-1.0, 1.0], len(states))
-        span, samples = times[-1] - times[0], rng.uniform(size=8)
-        nearest = np.searchsorted((times - times[0]) / span, samples)
-        drives = [
-            self._drive(self._linearised(times[0] + span * u, states[:, n]))
-            for u, n in zip(samples, nearest, strict=True)
-        ]
-        self._gain = self.start / (abs(span) * (np.max(np.abs(drives)) or 1.0))
+    """The user's system, followed by the probe, and then by the integral of its drive.
 
-    def _linearised(self, t: float, y: Any) -> Linearised:
-        return Linearised(*self._problem, np.float64(t), np.array(y))
+    An implicit method takes long steps on a stiff state however it is driven, and would interpolate badly between
+    them. The integral is not stiff, and prevents that.
+    """
 
-    def _drive(self, here: Linearised) -> float:
-        return self._direction.slope(here.pull(self.start)[1])
+    def __init__(self, callback: Callback, problem: _Problem) -> None:
+        self.callback, self.count = callback, len(problem.y0)
+        rng, largest = np.random.default_rng(0), np.max(problem.peaks) or 1.0
 
-    def rate(self, t: float, both: Any) -> Any:
-        y, probe = both[: len(self.start)], both[len(self.start) :]
-        here = self._linearised(t, y)
-        change = np.nan_to_num(here.pull(probe)[0], posinf=0.0, neginf=0.0)
-        overgrowth = probe * (probe @ change) / (probe @ probe + 1e8)
-        return np.concatenate((here.value, change - overgrowth + self._gain * self._drive(here)))
+        def mixture(count: int) -> Any:
+            return rng.uniform(0.5, 1.0, count) * rng.choice([-1.0, 1.0], count)
+
+        self.weights = mixture(self.count) / np.where(problem.peaks > 1e-30 * largest, problem.peaks, largest)
+        self.landmarks, areas = _scan(callback, problem, self.weights)
+        decays, drives = areas[: self.count], areas[self.count :]
+        # All parameters drive alike, but for one so faint beside the others that its slope may be mere rounding.
+        self._direction = mixture(CHANNELS) / np.maximum(drives, 1e-8 * np.max(drives) + 1e-200) * (drives > 0)
+        self._gain = self.weights + np.sign(self.weights) * decays  # so that a fast decay does not hide the response
+        self.start = np.concatenate((problem.y0, self.weights, [0.0]))
+
+    def rate(self, t: float, joint: Any) -> Any:
+        y, probe = joint[: self.count], joint[self.count : -1]
+        here = self.callback.at(np.float64(t), np.array(y))
+        if here is None:
+            return np.full(len(joint), np.nan)  # the step is tried again, shorter
+        change, size = finite(here.pull(probe)[0]), probe / self.weights
+        overgrowth = probe * (size @ (change / self.weights)) / (size @ size + 1e100)
+        drive = self._direction @ finite(self.callback.by_parameters(here.pull(self.weights)[1]))
+        return np.concatenate((here.value, change - overgrowth + self._gain * drive, [drive]))
 
     def jacobian(self, t: float, y: Any) -> Any:
-        return self._linearised(t, y).jacobian()
+        here = self.callback.at(np.float64(t), np.array(y))
+        return np.full((self.count, self.count), np.nan) if here is None else here.jacobian()
 
-    def joint_jacobian(self, t: float, both: Any) -> Any:
-        """Without the coupling of the two halves, which Newton's method can do without."""
-        block = sparse.csc_array(np.nan_to_num(self.jacobian(t, both[: len(self.start)]), posinf=0.0, neginf=0.0))
-        whole = sparse.block_diag((block, block.T), "csc")
-        return whole if len(both) > 60 else whole.toarray()
+    def joint_jacobian(self, t: float, joint: Any) -> Any:
+        """Without the coupling of the parts, which Newton's method can do without."""
+        block = sparse.csc_array(finite(self.jacobian(t, joint[: self.count])))
+        whole = sparse.block_diag((block, block.T, np.zeros((1, 1))), "csc")
+        return whole if len(joint) > 60 else whole.toarray()
 
 
 def steps_for(
-    site: Any,
-    run: Run,
-    callback: Any,
-    args: Any,
+    callback: Callback,
+    run: Trajectory,
     smoothness: int,
+    on_time: bool,
     t0: Any,
     y0: Any,
     times: Any,
     states: Any,
     options: Any,
 ) -> Steps:
-    """`states` has a column for each of the `times` that the user's solver reached."""
+    """`states` has a row for each of the `times` that the user's solver reached.
+
+    The rates, and for a `smoothness` of 2 their slopes, must have no jump that moves with a source. One that time
+    alone sets off may move only if the callback switches `on_time`.
+    """
     require_real(states)
-    if len(times) == 0 or times[-1] == t0:
-        return Steps(np.array([t0]), np.zeros(1, int), np.zeros((len(times), 7)))
+    if states.size == 0 or times[-1] == t0:
+        return Steps(np.zeros(0), np.zeros(0), np.zeros(1, int), np.zeros((len(times), 7)))
     with np.errstate(all="ignore"):
-        probe = _Probe(site, callback, args, np.append(t0, times), np.column_stack((y0, states)))
-        solution, stiff = _solve(probe, (t0, times[-1]), y0, options)
+        problem = _Problem(run, float(t0), y0, float(times[-1]), options["tcrit"])
+        probe = _Probe(callback, problem)
+        pieces = None if options["method"] in ("Radau", "BDF") else _solve(integrate.RK45, probe, problem, options)
+        stiff = pieces is None
+        pieces = pieces or _solve(integrate.Radau, probe, problem, options)
+        solution = integrate.OdeSolution([t0, *(piece.t for piece in pieces)], pieces)
         if smoothness:
-            _require_smooth(probe, solution, smoothness > 1)
-        steps = _steps(probe, solution, times, stiff)
+            _require_smooth(probe, problem, solution, smoothness > 1, on_time)
+        _require_agreement(problem, times, states, solution(times)[: probe.count].T, options)
+        steps = _steps(probe, problem, pieces, times, stiff)
     run.restore()
     return steps
 
 
-def _solve(probe: _Probe, span: Any, y0: Any, given: Any) -> tuple[Any, bool]:
+def _tolerances(probe: _Probe, problem: _Problem, given: Any) -> dict[str, Any]:
     asked = np.min(given["rtol"])
     rtol = float(np.clip(asked, _TIGHTEST, _LOOSEST))
-    atol = np.broadcast_to(given["atol"], y0.shape) * min(rtol / max(asked, 1e-14), 100.0)
-    both = np.concatenate((y0, probe.start))
-    options = {"rtol": rtol, "atol": np.append(atol, np.full(len(y0), 1e-2 * rtol)), "max_step": given["max_step"]}
-    solution = (
-        None
-        if given["method"] in ("Radau", "BDF")
-        else _explicitly(probe, span, both, options, given["method"] in _EXPLICIT)
-    )
-    stiff = solution is None
-    if solution is None:
-        solution = integrate.solve_ivp(probe.rate, span, both, "Radau", None, True, jac=probe.joint_jacobian, **options)
-    if not solution.success:
-        raise Refusal(
-            f"the sensitivities of this problem cannot be integrated past t = {solution.t[-1]:.6g}",
-            "They may grow without bound there. Stop the integration earlier, or smooth the right-hand side.",
-        )
-    return solution, stiff
+    atol = np.broadcast_to(given["atol"], probe.count) * min(rtol / max(asked, 1e-14), 100.0)
+    if np.any(problem.peaks):  # a default `atol` is no control at all on a state in small units
+        atol = np.minimum(atol, rtol * np.maximum(problem.peaks, 1e-5 * np.max(problem.peaks)))
+    return {"rtol": rtol, "atol": np.concatenate((atol + 1e-300, 1e-2 * rtol * np.abs(probe.weights), [rtol]))}
 
 
-class _Stiff(Exception):
-    """An explicit method would take too many steps."""
-
-
-def _explicitly(probe: _Probe, span: Any, both: Any, options: Any, chosen: bool) -> Any:
-    """`None` if the pace shows that it would need very many steps, unless the user has `chosen` such a method."""
-    calls, furthest = 0, 0.0
+def _solve(method: Any, probe: _Probe, problem: _Problem, given: Any) -> Any:
+    """The interpolant of each step; or `None`, if the problem is stiff and the user did not choose to ignore that."""
+    options = _tolerances(probe, problem, given) | ({"jac": probe.joint_jacobian} if method is integrate.Radau else {})
+    impatient, marks = method is integrate.RK45 and given["method"] not in _EXPLICIT, probe.landmarks
+    pieces, joint, calls = [], probe.start, 0
 
     def rate(t: float, state: Any) -> Any:
-        nonlocal calls, furthest
-        calls, furthest = calls + 1, (t - span[0]) / (span[1] - span[0])
-        if not chosen and calls > _PATIENCE + _MOST_CALLS * furthest:
-            raise _Stiff
+        nonlocal calls
+        calls += 1
         return probe.rate(t, state)
 
-    try:
-        return integrate.solve_ivp(rate, span, both, "RK45", None, True, **options)
-    except _Stiff:
-        return None
+    for t, end in problem.segments():
+        solver, stalled = None, -np.inf
+        while (end - t) * problem.sign > 0:
+            distance = problem.distance(t)
+            passed = int(np.searchsorted(marks, distance, side="right"))
+            if impatient and calls > _PATIENCE + _MOST_CALLS * distance / problem.span + 4 * passed:
+                return None
+            reach = marks[passed + _STRIDE - 1] - distance if passed + _STRIDE <= len(marks) else np.inf
+            longest = max(min(reach, given["max_step"]), abs(problem.beside(t, 1) - t))
+            solver = solver or method(rate, t, joint, end, first_step=min(longest, abs(end - t)), **options)
+            solver.max_step = longest
+            if longest < solver.h_abs:
+                solver.LU_real = solver.LU_complex = None  # Radau's factors are those of the step that it had planned
+            solver.step()
+            if solver.status != "failed":
+                pieces.append(solver.dense_output())
+                t, joint = solver.t, solver.y
+            elif distance - stalled > 1e4 * abs(problem.beside(t, 1) - t):  # a jump too high for the shortest step
+                solver, stalled, t = None, distance, problem.beside(t, 4)
+            else:
+                raise _cannot_pass(t)
+    if not pieces:
+        raise _cannot_pass(problem.t0)
+    return pieces
 
 
-def _require_smooth(probe: _Probe, solution: Any, with_slopes: bool) -> None:
-    count = len(probe.start)
+def _cannot_pass(t: float) -> Refusal:
+    return Refusal(
+        f"the sensitivities of this problem cannot be integrated past t = {t:.6g}",
+        "They may grow without bound there. Stop the integration earlier, or smooth the right-hand side.",
+    )
 
-    def rate(t: float) -> Any:
-        both = np.concatenate((solution.sol(t)[:count], probe.start))
-        return probe.rate(t, both)[: None if with_slopes else count]
 
-    jump = find_jump(rate, solution.t)
-    if jump is not None:
+def _require_smooth(probe: _Probe, problem: _Problem, solution: Any, with_slopes: bool, on_time: bool) -> None:
+    def rate(t: float, reached: float | None = None) -> Any:
+        joint = np.concatenate((solution(t if reached is None else reached)[: probe.count], probe.weights, [0.0]))
+        if with_slopes:
+            return finite(probe.rate(t, joint))
+        here = probe.callback.at(np.float64(t), joint[: probe.count])
+        return np.zeros(probe.count) if here is None else finite(here.value)
+
+    points = np.unique([*solution.ts, *(start for start, _ in problem.segments())])
+    for before, after in jumps(rate, points):
+        at_first = rate(before)
+        whole, by_state = np.abs(rate(after) - at_first), np.abs(rate(before, after) - at_first)
+        if on_time or np.any((by_state > whole / 2) & (by_state > 1e-6 * np.abs(at_first))):
+            raise Refusal(
+                f"the right-hand side, or its slope, jumps near t = {before:.6g}, a time that may move with a source",
+                "Integrate up to the switch and start again from there, or smooth it, as with np.tanh.",
+            )
+
+
+def _require_agreement(problem: _Problem, times: Any, theirs: Any, ours: Any, given: Any) -> None:
+    """The slopes of one solution say nothing about another. Errors add up over the steps, so the margin is wide."""
+    sizes = np.maximum(np.max(np.abs(ours), axis=0), problem.peaks)
+    share = np.clip(1e3 * np.max(given["rtol"]), 0.01, 0.25)
+    apart = np.argwhere(~(np.abs(ours - theirs) <= share * sizes + 1e2 * np.asarray(given["atol"])))
+    if len(apart):
+        n, state = apart[0]
         raise Refusal(
-            f"the right-hand side, or its slope, jumps near t = {jump:.6g}, at a time that may move with a source",
-            "Integrate up to the switch and start again from there, or smooth it, as with np.tanh.",
+            f"the solver gives {theirs[n, state]:.6g} for state {state} at t = {times[n]:.6g}, "
+            f"where the more accurate integration for its derivative gives {ours[n, state]:.6g}",
+            "It may have stepped over a pulse, lost its accuracy or given up. "
+            "Limit its step (`max_step` or `hmax`), tighten `rtol` and `atol`, or integrate over a shorter span.",
         )
 
 
-def _steps(probe: _Probe, solution: Any, times: Any, stiff: bool) -> Steps:
-    grid, count = solution.t, len(probe.start)
-    sign, lengths = np.sign(grid[-1] - grid[0]), np.diff(grid)
-    within = np.clip(np.searchsorted(sign * grid, sign * times) - 1, 0, len(lengths) - 1)
-    firsts, along = np.searchsorted(within, np.arange(len(grid))), ((times - grid[within]) / lengths[within])[:, None]
+def _steps(probe: _Probe, problem: _Problem, pieces: list[Any], times: Any, stiff: bool) -> Steps:
+    starts, ends = np.array([(piece.t_old, piece.t) for piece in pieces]).T
+    lengths = ends - starts
+    within = np.minimum(np.searchsorted(problem.sign * ends, problem.sign * times), len(pieces) - 1)
+    firsts = np.searchsorted(within, np.arange(len(pieces) + 1))
+    along = np.clip((times - starts[within]) / lengths[within], 0.0, 1.0)[:, None]
     if not stiff:
-        return Steps(grid, firsts, along ** np.arange(1, 5) @ integrate.RK45.P.T)
-    stage_times = grid[:-1, None] + lengths[:, None] * RADAU.c
-    stages = solution.sol(stage_times.ravel())[:count].T.reshape(-1, 3, count)
+        return Steps(starts, lengths, firsts, along ** np.arange(1, 5) @ integrate.RK45.P.T)
+    stage_times, powers = starts[:, None] + lengths[:, None] * RADAU.c, np.arange(1, 4)
+    stages = np.array([piece(each)[: probe.count].T for piece, each in zip(pieces, stage_times, strict=True)])
     factors = [_newton_factors(probe, *step) for step in zip(lengths, stage_times, stages, strict=True)]
-    powers = np.arange(1, 4)
-    return Steps(grid, firsts, along**powers @ np.linalg.inv(RADAU.c[:, None] ** powers), stages, factors)
+    return Steps(starts, lengths, firsts, along**powers @ np.linalg.inv(RADAU.c[:, None] ** powers), stages, factors)
 
 
 def _newton_factors(probe: _Probe, length: float, times: Any, stages: Any) -> Any:

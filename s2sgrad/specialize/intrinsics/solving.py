@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import operator
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from s2sgrad.ir import syntax
-from s2sgrad.ir.nodes import Const, Display, Effects, Op, Region, Value
-from s2sgrad.ir.types import ARRAY, FOREIGN, INERT, NONE, OBJECT, SCALAR, TAINTED, Size, Type
+from s2sgrad.ir.nodes import Const, Display, Effects, Loop, Op, Region, Value, merges
+from s2sgrad.ir.types import ARRAY, FOREIGN, INERT, NONE, NUMBER, OBJECT, SCALAR, TAINTED, Place, Size, Type
 from s2sgrad.rules import models as words
 from s2sgrad.rules.registry import Primitive
 from s2sgrad.rules.scipy import callbacks
@@ -122,7 +123,8 @@ def _survey(s: Specializer, function: Value, /, *args: Value, state: Value | Non
         calls.call(s, function, calls.Arguments([*args, *moving]))
 
     trial = s.capture(call)
-    ops = list(Region(tuple(trial.nodes)).ops())
+    region = Region(tuple(trial.nodes))
+    ops = list(region.ops())
     for op in filter(_is_heard_outside, ops):
         outer, s.origin = s.origin, op.origin
         advice = "Its derivative takes further calls of the callback, which would repeat this. Move it out."
@@ -130,7 +132,44 @@ def _survey(s: Specializer, function: Value, /, *args: Value, state: Value | Non
         s.origin = outer
     own = {op.effects.allocates for op in ops}
     writes = any(not op.effects.writes <= own for op in ops)
-    return s.constant((writes, any(_may_switch(s, op) for op in ops)))
+    switches, moved = [op for op in ops if _may_switch(s, op)], _moved_by(args[-1], region)
+    along = any(op.function is operator.call or _reads_any(op, moved) for op in switches)
+    return s.constant((writes, bool(switches), along))
+
+
+def _moved_by(variable: Value, region: Region) -> set[Value | Place]:
+    """The values and the memory that may change continuously with the variable."""
+    moved: set[Value | Place] = {variable}
+    count = 0
+    while count < len(moved):
+        count = len(moved)
+        for node in region.walk():
+            moved.update(target for target, source in merges(node) if source in moved)
+            if isinstance(node, Loop) and node.sequence in moved:
+                moved.add(node.item)
+            if isinstance(node, Op) and _reads_any(node, moved):
+                moved.update(node.effects.writes)
+                moved.update(each for each in node.results if each.type.may_be_inexact or not each.type.only(NUMBER))
+    return moved
+
+
+def _reads_any(op: Op, moved: set[Value | Place]) -> bool:
+    return not moved.isdisjoint((*op.args, *op.effects.reads))
+
+
+@handles(callbacks.constants_in)
+def _constants_in(s: Specializer, *holders: Value) -> Value:
+    """What is constant for this derivative may move with the next, so none is named inside a higher one."""
+
+    def paths(type: Type, path: str, within: frozenset[Place]) -> Iterator[str]:
+        if not s.heap.is_active(type):
+            yield path
+        elif type.only(OBJECT) and within.isdisjoint(type.places):
+            for key in {key for place in type.places for key in place.fields if isinstance(key, (int, str))}:
+                yield from paths(s.heap.load(type, key), f"{path}/{key}", within | type.places)
+
+    found = [path for n, holder in enumerate(holders) for path in paths(holder.type, str(n), frozenset())]
+    return s.constant(tuple(sorted(found)) if s.setting.order == 1 and s.tapes is None else ())
 
 
 def _is_heard_outside(op: Op) -> bool:
