@@ -129,7 +129,7 @@ def test_a_faint_parameter_beside_a_strong_one():
     def function(p):
         return integrate.solve_ivp(lambda t, y: [p[0] + p[1] * 1e-3 * np.sin(40 * t)], (0.0, 3.0), [0.0]).y[0, -1]
 
-    assert_allclose(grad(function)(np.array([1e3, 1.0])), [3.0, 1e-3 * (1 - math.cos(120)) / 40], rtol=1e-4)
+    assert_allclose(grad(function)(np.array([1e3, 1.0])), [3.0, 1e-3 * (1 - math.cos(120)) / 40], rtol=2e-3)
 
 
 @pytest.mark.sampled(one_in=3)

@@ -18,10 +18,10 @@ def tail(a):
     return integrate.quad(lambda x: x**-a, 1, np.inf)[0]
 
 
-@pytest.mark.parametrize("a", [1.01, 1.3, 2.5])
-def test_a_heavy_tail(a):
-    check(tail, a, gradient=-1 / (a - 1) ** 2)
-    assert hessian(tail)(a) == approx(2 / (a - 1) ** 3, rel=1e-6)
+def test_a_heavy_tail():
+    first, second = grad(tail), hessian(tail)
+    for a in (1.01, 1.3, 2.5):
+        assert (first(a), second(a)) == approx((-1 / (a - 1) ** 2, 2 / (a - 1) ** 3), rel=1e-6)
 
 
 def test_a_divergent_integral_has_no_slope():
@@ -42,12 +42,13 @@ def abel(a, power):
     return integrate.quad(lambda x: x * (a - x) ** power, 0, a)[0]
 
 
-@pytest.mark.parametrize("power", [-0.5, -0.8, -0.2, 0.5, 1.2])
-def test_a_singular_end_that_moves(power):
-    slope = 1.2 ** (power + 1) / (power + 1)
-    check(abel, 1.2, power, gradient=slope, rtol=1e-5)
-    assert jvp(abel)(1.2, power, tangents=1.0)[1] == approx(slope, rel=1e-5)
-    assert hessian(abel)(1.2, power) == approx(1.2**power, rel=1e-3)
+def test_a_singular_end_that_moves():
+    reverse, forward, second = grad(abel), jvp(abel), hessian(abel)
+    for power in (-0.5, -0.8, -0.2, 0.5, 1.2):
+        slope = 1.2 ** (power + 1) / (power + 1)
+        assert reverse(1.2, power) == approx(slope, rel=1e-5)
+        assert forward(1.2, power, tangents=1.0)[1] == approx(slope, rel=1e-5)
+        assert second(1.2, power) == approx(1.2**power, rel=1e-3)
 
 
 @pytest.mark.sampled(one_in=2)
@@ -95,10 +96,10 @@ def test_a_peak_that_quad_resolves(unit):
 
 def test_a_peak_that_quad_misses_is_not_given_the_slope_of_another_integral():
     def function(height):
-        return integrate.quad(lambda x: height * np.exp(-(((x - 46.2) / 0.2) ** 2)), 0, 100)[0]
+        return integrate.quad(lambda x: height * np.exp(-(((x - 46.2) / 0.1) ** 2)), 0, 100)[0]
 
     assert function(1.0) < 1e-8
-    assert grad(function)(0.0) == approx(0.2 * math.sqrt(math.pi))
+    assert grad(function)(0.0) == approx(0.1 * math.sqrt(math.pi))
     with pytest.raises(TransformError, match="narrow peak"):
         grad(function)(1.0)
 

@@ -98,7 +98,7 @@ class References:
         if home is self.namespace:
             return variable(name)
         if isinstance(home, types.CellType):
-            name = self._bind(id(home), name, home)
+            name = self._bind((Scoped, id(home)), name, home)  # the cell itself may be named too, to make a closure
             self.variables.add(name)
             return variable(name)
         if not isinstance(home, dict):

@@ -9,9 +9,10 @@ from scipy import ndimage
 
 from s2sgrad.ir.types import Shape, Size
 from s2sgrad.rules import dims
+from s2sgrad.rules.conversions import as_floats
 from s2sgrad.rules.define import composite, is_literal, reverse, unsupported
 from s2sgrad.rules.samples import call, complex_normal, normal, uniform
-from s2sgrad.runtime.models import plainly, typed
+from s2sgrad.runtime.models import pinned, plainly, typed
 from s2sgrad.runtime.scipy import stencils
 
 IMAGE = normal(4, 3)
@@ -52,10 +53,25 @@ def _image(input: Any) -> Any:
 
 def _filtered(image: Any, kernel: Any, mode: Any, cval: Any, origin: Any) -> Any:
     result = stencils.correlated(image, kernel, mode, origin)
-    if is_literal(cval) and cval == 0:
+    if (is_literal(cval) and cval == 0) or (mode != "constant" and mode != "grid-constant"):
         return result
-    missing = np.sum(kernel) - stencils.correlated(np.ones(image.shape), kernel, mode, origin)
-    return result + np.asarray(cval * missing * (mode in ("constant", "grid-constant")), result.dtype)
+    outside = typed(plainly(stencils.frame, image.shape, kernel.shape, origin), np.bool_, image.ndim)
+    added = stencils.correlated(np.where(outside, cval, 0.0), kernel, "constant", origin)  # `cval` may be `nan`
+    return result + np.asarray(np.reshape(added[~outside], image.shape), result.dtype)
+
+
+def _as_read(weights: Any, is_line: bool) -> Any:
+    kernel = as_floats(np.asarray(weights))
+    return pinned(kernel, plainly(stencils.as_read, kernel, is_line))
+
+
+def _whole(image: Any, kernel: Any, mode: Any, cval: Any, origin: Any) -> Any:
+    """SciPy's general filter skips a weight of zero, where ours may multiply it by `nan`."""
+    result = _filtered(image, _as_read(kernel, False), mode, cval, origin)
+    if np.all(np.isfinite(result)):
+        return result
+    shifts = np.broadcast_to(origin, image.ndim).tolist()
+    return pinned(result, plainly(ndimage.correlate, image, np.conj(kernel), None, mode, cval, shifts))
 
 
 def _along(image: Any, weights: Any, axis: Any, mode: Any, cval: Any, origin: Any = 0) -> Any:
@@ -77,27 +93,28 @@ LINES = [call(IMAGE, normal(3)), call(complex_normal(4, 2), complex_normal(4), 0
 
 @composite(ndimage.correlate, samples=WHOLE)
 def correlate(input: Any, weights: Any, *, mode: str = "reflect", cval: Any = 0.0, origin: Any = 0) -> Any:
-    return _filtered(_image(input), np.conj(np.asarray(weights)), mode, cval, origin)
+    return _whole(_image(input), np.conj(np.asarray(weights)), mode, cval, origin)
 
 
 @composite(ndimage.convolve, samples=WHOLE)
 def convolve(input: Any, weights: Any, *, mode: str = "reflect", cval: Any = 0.0, origin: Any = 0) -> Any:
     kernel = np.flip(np.asarray(weights))
-    return _filtered(_image(input), kernel, mode, cval, _flipped_origin(origin, kernel.shape))
+    return _whole(_image(input), kernel, mode, cval, _flipped_origin(origin, kernel.shape))
 
 
 @composite(ndimage.correlate1d, samples=LINES)
 def correlate1d(
     input: Any, weights: Any, axis: int = -1, *, mode: str = "reflect", cval: Any = 0.0, origin: int = 0
 ) -> Any:
-    return _along(_image(input), np.conj(np.asarray(weights)), axis, mode, cval, origin)
+    return _along(_image(input), _as_read(np.conj(np.asarray(weights)), True), axis, mode, cval, origin)
 
 
 @composite(ndimage.convolve1d, samples=LINES)
 def convolve1d(
     input: Any, weights: Any, axis: int = -1, *, mode: str = "reflect", cval: Any = 0.0, origin: int = 0
 ) -> Any:
-    return _along(_image(input), np.asarray(weights)[::-1], axis, mode, cval, _flipped_origin(origin, len(weights)))
+    kernel = _as_read(np.asarray(weights)[::-1], True)
+    return _along(_image(input), kernel, axis, mode, cval, _flipped_origin(origin, len(weights)))
 
 
 @composite(
@@ -182,7 +199,9 @@ def gaussian_laplace(input: Any, sigma: Any, *, mode: Any = "reflect", cval: Any
 def uniform_filter1d(
     input: Any, size: int, axis: int = -1, *, mode: str = "reflect", cval: Any = 0.0, origin: int = 0
 ) -> Any:
-    return _along(_image(input), np.ones(int(size)) / int(size), axis, mode, cval, origin)
+    """SciPy keeps a running sum, in which a `nan`, or the rounding of a large term, stays to the end of the line."""
+    means = _along(_image(input), np.ones(int(size)) / int(size), axis, mode, cval, origin)
+    return pinned(means, plainly(ndimage.uniform_filter1d, input, size, axis, None, mode, cval, origin))
 
 
 @composite(ndimage.uniform_filter, samples=[call(IMAGE), call(IMAGE, (2, 3), mode="constant", origin=(0, 1))])

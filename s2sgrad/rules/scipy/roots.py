@@ -60,9 +60,9 @@ def _inverse(residual: Any, run: Any, f: Any, args: Any, found: Any, converged: 
     return plainly(inverse_jacobian, callback, with_parameters, run, found, converged, kind)
 
 
-def _unknown(value: Any, *causes: Any) -> Any:
-    """The value, with a slope of `nan` by each of the causes."""
-    return pinned(value + np.nan * sum([np.sum(np.asarray(cause, float)) for cause in causes]), value)
+def _unknown(value: Any, cause: Any) -> Any:
+    """The value, with a slope of `nan` by its cause."""
+    return pinned(value + np.nan * np.sum(np.asarray(cause, float)), value)
 
 
 def _from(start: Any, x: Any, inverse: Any) -> Any:
@@ -81,14 +81,10 @@ def _moving_number(run: Any, f: Any, args: Any, start: Any, found: Any, converge
 def _moving_vector(
     run: Any, writes: bool, residual: Any, f: Any, args: Any, start: Any, found: Any, converged: Any
 ) -> Any:
+    """The root, and the slope of its residual: that stays zero as a root moves, and is `nan` where there is none."""
     inverse = typed(_inverse(residual, run, f, args, found, converged, "coupled"), np.float64, 2)
     x = _stepped(lambda x: inverse @ residual(f, args, x), typed(found, np.float64, 1), order())
-    return _ended(run, writes, f, args, _from(start, x, inverse))
-
-
-def _residual_at(x: Any, value: Any) -> Any:
-    """It stays zero as a root moves. Where there is none, it has the slope `nan`, as `x` has."""
-    return pinned(0.0 * x, value)
+    return _ended(run, writes, f, args, _from(start, x, inverse)), 0.0 * np.sum(inverse)
 
 
 def _with_report(root: Any, report: Any) -> Any:
@@ -190,15 +186,15 @@ def fsolve(func: Any, x0: Any, args: Any = (), fprime: Any = None, full_output: 
     writes, _, _ = survey(_vector, func, given, typed(np.ravel(x0), np.float64, 1))
     run = plainly(Search, writes, optimize.fsolve, func, x0, given, fprime, full_output, **options)
     if not full_output:
-        return _moving_vector(run, writes, _vector, func, given, x0, run.result, False)
+        return _moving_vector(run, writes, _vector, func, given, x0, run.result, False)[0]
     report, status = run.result[1], int(run.result[2])
-    x = _moving_vector(run, writes, _vector, func, given, x0, run.result[0], status == 1)
+    x, slope = _moving_vector(run, writes, _vector, func, given, x0, run.result[0], status == 1)
     moving = {
         "nfev": int(report["nfev"]),
         "fjac": _unknown(typed(report["fjac"], np.float64, 2), x),
         "r": _unknown(typed(report["r"], np.float64, 1), x),
         "qtf": _unknown(typed(report["qtf"], np.float64, 1), x),
-        "fvec": _residual_at(x, report["fvec"]),
+        "fvec": pinned(slope * x, report["fvec"]),
     }
     return x, moving if fprime is None else {**moving, "njev": int(report["njev"])}, status, run.result[3]
 
@@ -219,8 +215,8 @@ def root(
     run = plainly(Search, writes, optimize.root, fun, x0, given, method, jac, tol, **options)
     if np.ndim(run.result.x) != 1:
         unsupported("unless the unknowns are a vector")
-    x = _moving_vector(run, writes, residual, fun, given, x0, run.result.x, run.result.success)
-    return followed("OptimizeResult", run.result, x=x, fun=_residual_at(x, run.result.fun))
+    x, slope = _moving_vector(run, writes, residual, fun, given, x0, run.result.x, run.result.success)
+    return followed("OptimizeResult", run.result, x=x, fun=pinned(slope * x, run.result.fun))
 
 
 class Report(Model):

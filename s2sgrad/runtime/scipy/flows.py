@@ -51,6 +51,27 @@ def _radau() -> Tableau:
 DORMAND_PRINCE, RADAU = _dormand_prince(), _radau()
 
 
+class _Wary(integrate.RK45):  # type: ignore[misc]
+    """Dormand and Prince's method, whose own estimate is a hundred times too small for a step across a jump or a kink.
+
+    So the distance of the stages from their chord counts as an error too, unless the estimate is as small beside it as
+    on a smooth stretch. That costs steps, and is done only for a `piecewise` problem or where a step has failed by far.
+    """
+
+    def __init__(self, *args: Any, piecewise: bool, **options: Any) -> None:
+        super().__init__(*args, **options)
+        self._doubted_until = self.t_bound if piecewise else self.t
+
+    def _estimate_error_norm(self, K: Any, h: float, scale: Any) -> Any:
+        estimate = np.abs(self.E @ K)
+        norm = abs(h) * np.sqrt(np.mean((estimate / scale) ** 2))
+        if (self._doubted_until - self.t) * h <= 0:
+            self._doubted_until = self.t + h if norm > 5 else self.t
+            return norm
+        bend = np.max(np.abs(K[2:5] - K[0] - np.outer(self.C[2:5], K[5] - K[0])), axis=0)
+        return np.maximum(norm, abs(h) * np.max(0.1 * bend * (estimate > 1e-3 * bend) / scale))
+
+
 class Steps(NamedTuple):
     starts: Any
     lengths: Any
@@ -82,12 +103,16 @@ class Trajectory(Run):
 class _Problem:
     """What the user's solver was given and what it found. A `distance` is the time that has passed since the start."""
 
-    def __init__(self, run: Trajectory, t0: float, y0: Any, end: float, tcrit: Any) -> None:
+    def __init__(self, run: Trajectory, t0: float, y0: Any, end: float, options: Any) -> None:
         self.t0, self.y0, self.end = t0, y0, end
+        self.method, self.max_step, tcrit = options["method"], options["max_step"], options["tcrit"]
+        self.asked, self.atol = max(np.min(options["rtol"]), 1e-14), np.broadcast_to(options["atol"], len(y0))
+        self.rtol = float(np.clip(self.asked, _TIGHTEST, _LOOSEST))
+        """For the second integration, where the user `asked` for another."""
         self.sign, self.span = np.sign(end - t0), abs(end - t0)
         path = [(t0, y0), *((t, y) for t, y in run.path if t != t0 and np.all(np.isfinite(y)))]
-        self.distances, self._states = self.distance(np.array([t for t, _ in path])), np.array([y for _, y in path])
-        self.peaks = np.max(np.abs(self._states), axis=0)
+        self.distances, self.states = self.distance(np.array([t for t, _ in path])), np.array([y for _, y in path])
+        self.peaks = np.max(np.abs(self.states), axis=0)
         stops = np.unique(() if tcrit is None else tcrit)[:: int(self.sign)]
         self.stops = stops[(self.distance(stops) > 0) & (self.distance(stops) < self.span)]
 
@@ -101,13 +126,18 @@ class _Problem:
         """The solution, roughly."""
         after = min(int(np.searchsorted(self.distances, distance)), len(self.distances) - 1)
         if after == 0 or self.distances[after] <= distance:
-            return self._states[after]
+            return self.states[after]
         share = (self.distances[after] - distance) / (self.distances[after] - self.distances[after - 1])
-        return self._states[after] + share * (self._states[after - 1] - self._states[after])
+        return self.states[after] + share * (self.states[after - 1] - self.states[after])
 
     def beside(self, t: float, side: int) -> float:
         """A time just after `t`, or just before it, by a margin that rounding does not cross."""
         return float(t + side * self.sign * 16 * np.spacing(max(abs(t), abs(self.t0))))
+
+    def landmarks(self) -> Any:
+        """The distances that the solver visited, less those that only a lower order or a finer tolerance made it."""
+        excess = self.asked ** (-1 / (3 if self.method == "RK23" else 5)) * self.rtol ** (1 / 5)
+        return self.distances[:: max(int(0.7 * excess), 1)]
 
     def segments(self) -> Iterator[tuple[float, float]]:
         """The spans between the times at which the right-hand side is declared to jump, without those times."""
@@ -116,11 +146,11 @@ class _Problem:
         return ((start, end) for start, end in zip(starts, ends, strict=True) if (end - start) * self.sign > 0)
 
 
-def _scan(callback: Callback, problem: _Problem, weights: Any) -> tuple[Any, Any]:
+def _scan(callback: Callback, problem: _Problem, weights: Any) -> tuple[Any, Any, bool]:
     """Sample the slopes of a weighted sum of the rates along the solver's path, until none has a feature unresolved.
 
-    It gives the distances of the samples, and the area under the size of each slope: by each state, and then by each
-    channel of parameters. Each is judged against its own area, so units do not matter.
+    Each slope is judged against the area under its own size, so units do not matter. The results are the distances of
+    the samples, that area for each channel of parameters, and whether any slope is zero for a part of the span only.
     """
 
     def slopes(distance: float) -> Any:
@@ -132,7 +162,9 @@ def _scan(callback: Callback, problem: _Problem, weights: Any) -> tuple[Any, Any
 
     even = (np.arange(_FEWEST_SAMPLES) + np.random.default_rng(0).uniform(size=_FEWEST_SAMPLES)) / _FEWEST_SAMPLES
     middles = [problem.distance(start / 2 + end / 2) for start, end in problem.segments()]
-    distances = np.unique(np.minimum([*problem.distances, *even * problem.span, *middles, problem.span], problem.span))
+    distances = np.unique(
+        np.minimum([*problem.landmarks(), *even * problem.span, *middles, problem.span], problem.span)
+    )
     samples = np.array([slopes(each) for each in distances])
     while True:
         gaps = np.diff(distances)
@@ -140,7 +172,8 @@ def _scan(callback: Callback, problem: _Problem, weights: Any) -> tuple[Any, Any
         rough = np.any(gaps[:, None] * np.abs(np.diff(samples, axis=0)) > _COARSEST_SCAN * areas + 1e-300, axis=1)
         places = np.flatnonzero(rough & (gaps > 1e-13 * (distances[1:] + abs(problem.t0) + 1e-9 * problem.span)))
         if not len(places):
-            return distances, areas
+            piecewise = np.any((areas > 0) & np.any(samples[1:-1] == 0, axis=0))
+            return distances, areas[len(weights) :], bool(piecewise)
         added = distances[places] + gaps[places] / 2
         distances = np.insert(distances, places + 1, added)
         samples = np.insert(samples, places + 1, [slopes(each) for each in added], axis=0)
@@ -161,11 +194,9 @@ class _Probe:
             return rng.uniform(0.5, 1.0, count) * rng.choice([-1.0, 1.0], count)
 
         self.weights = mixture(self.count) / np.where(problem.peaks > 1e-30 * largest, problem.peaks, largest)
-        self.landmarks, areas = _scan(callback, problem, self.weights)
-        decays, drives = areas[: self.count], areas[self.count :]
+        self.landmarks, drives, self.piecewise = _scan(callback, problem, self.weights)
         # All parameters drive alike, but for one so faint beside the others that its slope may be mere rounding.
         self._direction = mixture(CHANNELS) / np.maximum(drives, 1e-8 * np.max(drives) + 1e-200) * (drives > 0)
-        self._gain = self.weights + np.sign(self.weights) * decays  # so that a fast decay does not hide the response
         self.start = np.concatenate((problem.y0, self.weights, [0.0]))
 
     def rate(self, t: float, joint: Any) -> Any:
@@ -176,7 +207,7 @@ class _Probe:
         change, size = finite(here.pull(probe)[0]), probe / self.weights
         overgrowth = probe * (size @ (change / self.weights)) / (size @ size + 1e100)
         drive = self._direction @ finite(self.callback.by_parameters(here.pull(self.weights)[1]))
-        return np.concatenate((here.value, change - overgrowth + self._gain * drive, [drive]))
+        return np.concatenate((here.value, change - overgrowth + self.weights * drive, [drive]))
 
     def jacobian(self, t: float, y: Any) -> Any:
         here = self.callback.at(np.float64(t), np.array(y))
@@ -209,33 +240,35 @@ def steps_for(
     if states.size == 0 or times[-1] == t0:
         return Steps(np.zeros(0), np.zeros(0), np.zeros(1, int), np.zeros((len(times), 7)))
     with np.errstate(all="ignore"):
-        problem = _Problem(run, float(t0), y0, float(times[-1]), options["tcrit"])
+        problem = _Problem(run, float(t0), y0, float(times[-1]), options)
         probe = _Probe(callback, problem)
-        pieces = None if options["method"] in ("Radau", "BDF") else _solve(integrate.RK45, probe, problem, options)
+        pieces = None if problem.method in ("Radau", "BDF") else _solve(_Wary, probe, problem)
         stiff = pieces is None
-        pieces = pieces or _solve(integrate.Radau, probe, problem, options)
+        pieces = pieces or _solve(integrate.Radau, probe, problem)
         solution = integrate.OdeSolution([t0, *(piece.t for piece in pieces)], pieces)
         if smoothness:
             _require_smooth(probe, problem, solution, smoothness > 1, on_time)
-        _require_agreement(problem, times, states, solution(times)[: probe.count].T, options)
+        _require_agreement(problem, solution, times, states)
         steps = _steps(probe, problem, pieces, times, stiff)
     run.restore()
     return steps
 
 
-def _tolerances(probe: _Probe, problem: _Problem, given: Any) -> dict[str, Any]:
-    asked = np.min(given["rtol"])
-    rtol = float(np.clip(asked, _TIGHTEST, _LOOSEST))
-    atol = np.broadcast_to(given["atol"], probe.count) * min(rtol / max(asked, 1e-14), 100.0)
-    if np.any(problem.peaks):  # a default `atol` is no control at all on a state in small units
-        atol = np.minimum(atol, rtol * np.maximum(problem.peaks, 1e-5 * np.max(problem.peaks)))
-    return {"rtol": rtol, "atol": np.concatenate((atol + 1e-300, 1e-2 * rtol * np.abs(probe.weights), [rtol]))}
+def _options(probe: _Probe, problem: _Problem, implicit: bool) -> dict[str, Any]:
+    rtol, peaks = problem.rtol, problem.peaks
+    atol = problem.atol * min(rtol / problem.asked, 100.0)
+    if np.any(peaks):  # a default `atol` is no control at all on a state in small units
+        atol = np.minimum(atol, rtol * np.maximum(peaks, 1e-5 * np.max(peaks)))
+    atol = np.concatenate((atol + 1e-300, 1e-2 * rtol * np.abs(probe.weights), [10 * rtol if implicit else np.inf]))
+    return {"rtol": rtol, "atol": atol} | (
+        {"jac": probe.joint_jacobian} if implicit else {"piecewise": probe.piecewise}
+    )
 
 
-def _solve(method: Any, probe: _Probe, problem: _Problem, given: Any) -> Any:
+def _solve(method: Any, probe: _Probe, problem: _Problem) -> Any:
     """The interpolant of each step; or `None`, if the problem is stiff and the user did not choose to ignore that."""
-    options = _tolerances(probe, problem, given) | ({"jac": probe.joint_jacobian} if method is integrate.Radau else {})
-    impatient, marks = method is integrate.RK45 and given["method"] not in _EXPLICIT, probe.landmarks
+    options = _options(probe, problem, method is integrate.Radau)
+    impatient, marks = method is _Wary and problem.method not in _EXPLICIT, probe.landmarks
     pieces, joint, calls = [], probe.start, 0
 
     def rate(t: float, state: Any) -> Any:
@@ -251,7 +284,7 @@ def _solve(method: Any, probe: _Probe, problem: _Problem, given: Any) -> Any:
             if impatient and calls > _PATIENCE + _MOST_CALLS * distance / problem.span + 4 * passed:
                 return None
             reach = marks[passed + _STRIDE - 1] - distance if passed + _STRIDE <= len(marks) else np.inf
-            longest = max(min(reach, given["max_step"]), abs(problem.beside(t, 1) - t))
+            longest = max(min(reach, problem.max_step), abs(problem.beside(t, 1) - t))
             solver = solver or method(rate, t, joint, end, first_step=min(longest, abs(end - t)), **options)
             solver.max_step = longest
             if longest < solver.h_abs:
@@ -295,12 +328,25 @@ def _require_smooth(probe: _Probe, problem: _Problem, solution: Any, with_slopes
             )
 
 
-def _require_agreement(problem: _Problem, times: Any, theirs: Any, ours: Any, given: Any) -> None:
-    """The slopes of one solution say nothing about another. Errors add up over the steps, so the margin is wide."""
+def _require_agreement(problem: _Problem, solution: Any, times: Any, theirs: Any) -> None:
+    """The slopes of one solution say nothing about another.
+
+    Errors add up over the steps, so the margin is wide. At a loose tolerance, an oscillation may also drift in phase,
+    as long as the solver's whole path keeps to the same course.
+    """
+    count = len(problem.y0)
+    ours = solution(times)[:count].T
     sizes = np.maximum(np.max(np.abs(ours), axis=0), problem.peaks)
-    share = np.clip(1e3 * np.max(given["rtol"]), 0.01, 0.25)
-    apart = np.argwhere(~(np.abs(ours - theirs) <= share * sizes + 1e2 * np.asarray(given["atol"])))
-    if len(apart):
+    margins = np.clip(1e3 * problem.asked, 0.01, 0.25) * sizes + 1e2 * problem.atol
+
+    def keeps_course(distance: float, state: Any) -> bool:
+        nearby = solution(problem.time(distance * (1 + min(40 * problem.asked, 0.04) * np.linspace(-1, 1, 33))))[:count]
+        return bool(np.all((np.min(nearby, axis=1) - margins <= state) & (state <= np.max(nearby, axis=1) + margins)))
+
+    apart = np.argwhere(~(np.abs(ours - theirs) <= margins))
+    rows, path = np.unique(apart[:, 0]), np.flatnonzero(problem.distances <= problem.span)[::_STRIDE]
+    distances = np.concatenate((problem.distance(times[rows]), problem.distances[path]))
+    if len(apart) and not all(map(keeps_course, distances, np.concatenate((theirs[rows], problem.states[path])))):
         n, state = apart[0]
         raise Refusal(
             f"the solver gives {theirs[n, state]:.6g} for state {state} at t = {times[n]:.6g}, "

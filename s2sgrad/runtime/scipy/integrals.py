@@ -19,19 +19,19 @@ from s2sgrad.errors import Refusal
 from s2sgrad.runtime.scipy.callbacks import Run
 from s2sgrad.runtime.scipy.probes import CHANNELS, OUT_OF_DOMAIN, Callback, finite, jumps
 
-_TOLERANCE, _PASSABLE, _HOPELESS = 1e-10, 1e-5, 1e-4
+_TOLERANCE, _PASSABLE, _HOPELESS = 1e-9, 1e-5, 1e-4
 """The error that is sought, that which is settled for when it takes many panels, and that which gives `nan`."""
 _RIDING = 1 / 16
 """Up to this `u`, the nodes beside a singularity move with it."""
 
 
 def _at_roots_of(*series: float) -> tuple[Any, Any]:
-    """The interpolatory rule on (0, 1) at the roots of a Legendre series, given by its highest coefficients."""
-    nodes = np.round(legendre.legroots([0.0] * (14 - len(series)) + list(series)[::-1]), 15)
-    return (1 + nodes) / 2, np.linalg.solve(legendre.legvander(nodes, 12).T, np.eye(13)[0])
+    """The rule on (0, 1) at the 11 roots of a Legendre series, which is given by its highest coefficients."""
+    nodes = np.round(legendre.legroots([0.0] * (12 - len(series)) + list(series)[::-1]), 15)
+    return (1 + nodes) / 2, np.linalg.solve(legendre.legvander(nodes, 10).T, np.eye(11)[0])
 
 
-_GAUSS = (legendre.leggauss(12) + np.array([[1.0], [0.0]])) / 2
+_GAUSS = (legendre.leggauss(14) + np.array([[1.0], [0.0]])) / 2
 _LOBATTO, _RADAU = _at_roots_of(1, 0, -1), _at_roots_of(1, -1)
 """These check Gauss's rule. Their nodes reach the border of a panel, so no jump hides between it and the last node."""
 
@@ -139,30 +139,30 @@ class _Integrand:
         plain = _Panel(
             half, low, high, half.place(u)[counts], (weights * half.stretch(u))[counts], integrals, sizes, errors
         )
-        closed = self._closure(half, high) if low == 0 and high <= 2.0**-7 else None
-        if closed is None:
-            return plain
-        return min(plain, closed, key=lambda panel: np.max(finite(panel.errors / sizes)))
+        return self._closure(plain) if low == 0 and high <= 2.0**-7 else plain
 
-    def _closure(self, half: _Half, high: float) -> _Panel | None:
+    def _closure(self, plain: _Panel) -> _Panel:
         """The last panel at a singularity or in a heavy tail, which bisection would never get to the end of.
 
         Its rule is exact for the power of `u` that the samples show, times the logarithms that derivatives by that
-        power bring down.
+        power bring down. The `plain` panel is kept if it does better.
         """
-        powers = np.arange(self.order + 1)
+        half, high, powers = plain.half, plain.high, np.arange(self.order + 1)
         u = half.coordinate(half.place(high * 0.5 ** np.arange(self.order + 2)))
         terms, counts = self._terms(half, u)
         exponents = np.log(terms[0] / terms[1]) / np.log(u[0] / u[1])
-        lowest = np.min(exponents[np.isfinite(exponents)], initial=np.inf)
-        exponent = exponents[0] if abs(exponents[0] - lowest) < 0.5 else lowest  # a logarithm biases that of a slope
+        steepest = np.argmin(np.where(np.isfinite(exponents), exponents, np.inf))
+        # The integrand's own power is preferred, since a logarithm biases that of a slope.
+        exponent = exponents[0 if abs(exponents[0] - exponents[steepest]) < 0.5 else steepest]
         if not (np.all(counts) and np.all(np.diff(u) < 0) and -0.999 < exponent < 0.9):
-            return None
-        moments = high * np.cumprod(np.maximum(powers, 1) / -(exponent + 1)) * -1
+            return plain
+        moments = -high * np.cumprod(-np.maximum(powers, 1) / (exponent + 1))
         basis = (u / high) ** exponent * np.log(u / high) ** powers[:, None]
         coarse, weights = np.linalg.solve(basis[:, :-1], moments), np.linalg.solve(basis[:, 1:], moments)
         integrals = weights @ terms[1:]
         errors = np.abs(integrals - coarse @ terms[:-1])
+        if not errors[steepest] < plain.errors[steepest]:
+            return plain
         return _Panel(
             half, 0.0, high, half.place(u[1:]), weights * half.stretch(u[1:]), integrals, np.abs(integrals), errors
         )

@@ -17,6 +17,8 @@ _EXTENSIONS = {
     "grid-wrap": "wrap",
 }
 """What `np.pad` calls each mode of `ndimage`. The others extend with a constant."""
+_NEGLIGIBLE = np.finfo(float).eps
+"""To SciPy, a weight no larger than this is zero, and two that differ by no more are equal."""
 
 
 def _margins(shape: Any, origin: Any) -> Any:
@@ -27,12 +29,39 @@ def _margins(shape: Any, origin: Any) -> Any:
 def correlated(a: Any, kernel: Any, mode: str, origin: Any) -> Any:
     """With zeros for a constant extension, and without the conjugate that SciPy takes of a kernel."""
     a, kernel = np.asarray(a, np.result_type(a, 0.0)), np.conj(kernel)
+    sizes = np.abs(kernel * 1.0)
+    largest, least = sizes.max(initial=0.0), sizes.min(initial=np.inf, where=sizes > 0)
+    is_line = kernel.size in kernel.shape
+    if not (0 < largest < 1e-4 if is_line else least <= _NEGLIGIBLE) or not np.isfinite(largest):
+        return _by_scipy(a, kernel, mode, origin)
+    # SciPy would drop a weight, or take the kernel for a symmetric one. Tangents and adjoints come in any size.
+    scale = 2.0 ** min(-int(np.frexp(max(least, 1e-100 * largest))[1]), 1000)
+    wide = a.astype(np.result_type(a, np.float64))
+    return (_by_scipy(wide, kernel * np.float64(scale), mode, origin) / scale).astype(
+        np.result_type(a, kernel.flat[0].item())
+    )
+
+
+def _by_scipy(a: Any, kernel: Any, mode: str, origin: Any) -> Any:
     if kernel.size in kernel.shape:
         axis = kernel.shape.index(kernel.size)
         return ndimage.correlate1d(
             a, kernel.ravel(), axis, mode=mode, origin=np.broadcast_to(origin, a.ndim)[axis].item()
         )
     return ndimage.correlate(a, kernel, mode=mode, origin=np.broadcast_to(origin, a.ndim).tolist())
+
+
+def as_read(kernel: Any, is_line: bool) -> Any:
+    """The weights that SciPy applies, in a filter along one axis or in a general one."""
+    if np.iscomplexobj(kernel):
+        return as_read(kernel.real, is_line) + 1j * as_read(kernel.imag, is_line)
+    if not is_line:
+        return np.where(np.abs(kernel) > _NEGLIGIBLE, kernel, 0)
+    half = len(kernel) // 2
+    for mirrored in (kernel[:half][::-1], -1.0 * kernel[:half][::-1]) if len(kernel) % 2 else ():
+        if not np.any(np.abs(kernel[half + 1 :] - mirrored) > _NEGLIGIBLE):
+            return np.concatenate((kernel[: half + 1], mirrored))
+    return kernel
 
 
 def by_input(d: Any, kernel: Any, mode: str, origin: Any) -> Any:
@@ -60,7 +89,16 @@ def by_kernel(d: Any, a: Any, shape: tuple[int, ...], mode: str, origin: Any) ->
     extended = np.pad(a, _margins(shape, origin), _EXTENSIONS.get(mode, "constant"))  # type: ignore[call-overload]
     labels: Any = list(range(d.ndim))
     leading: Any = [..., *labels]
-    return np.einsum(sliding_window_view(extended, d.shape), leading, d, labels)
+    windows = sliding_window_view(extended, d.shape)
+    total = np.array(np.einsum(windows, leading, d, labels))
+    for tap in map(tuple, np.argwhere(np.isnan(total))):  # an output that is not used may have seen `nan` or `inf`
+        total[tap] = np.sum(windows[tap][d != 0] * d[d != 0])
+    return total
+
+
+def frame(shape: tuple[int, ...], kernel_shape: tuple[int, ...], origin: Any) -> Any:
+    """A mask of all that a filter reads, which is true beyond the edges of the image."""
+    return np.pad(np.zeros(shape, bool), _margins(kernel_shape, origin), constant_values=True)
 
 
 def per_axis(axes: Any, rank: int, *options: Any) -> list[tuple[Any, ...]]:
