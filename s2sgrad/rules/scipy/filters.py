@@ -55,7 +55,8 @@ def _filtered(image: Any, kernel: Any, mode: Any, cval: Any, origin: Any) -> Any
     result = stencils.correlated(image, kernel, mode, origin)
     if (is_literal(cval) and cval == 0) or (mode != "constant" and mode != "grid-constant"):
         return result
-    outside = typed(plainly(stencils.frame, image.shape, kernel.shape, origin), np.bool_, image.ndim)
+    margins = typed(plainly(stencils.margins_of, kernel.shape, origin), np.intp, 2)
+    outside = np.pad(np.zeros(image.shape, bool), margins, constant_values=True)
     added = stencils.correlated(np.where(outside, cval, 0.0), kernel, "constant", origin)  # `cval` may be `nan`
     return result + np.asarray(np.reshape(added[~outside], image.shape), result.dtype)
 

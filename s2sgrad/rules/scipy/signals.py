@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from scipy import signal
 
-from s2sgrad.rules.define import composite, reverse
+from s2sgrad.rules.define import composite, is_selected, reverse
 from s2sgrad.rules.samples import Draw, call, complex_normal, normal, uniform
 from s2sgrad.runtime import series
 from s2sgrad.runtime.models import pinned, plainly
@@ -91,7 +91,7 @@ def _with_boundary(op: Any, late: bool) -> None:
         """The image is extended past its edges, and the part of the result that needs no more is taken."""
         if mode == "valid":
             return op(in1, in2, mode)
-        image, (height, width) = np.asarray(in1), np.shape(in2)
+        image, (height, width) = np.asarray(in1) * np.ones(1, np.asarray(in2).dtype), np.shape(in2)
         margins = ((height - 1, height - 1), (width - 1, width - 1))
         if boundary == "fill" or boundary == "pad":
             outside = np.pad(np.zeros(image.shape, bool), margins, constant_values=True)
@@ -106,6 +106,11 @@ def _with_boundary(op: Any, late: bool) -> None:
 
 _with_boundary(signal.convolve2d, False)
 _with_boundary(signal.correlate2d, True)
+
+
+def _used(samples: Any, d: Any) -> Any:
+    """The samples, with zeros for the gaps that only outputs which were left out have seen."""
+    return np.where(np.isfinite(samples) | (d != 0), samples, 0) if is_selected() else samples
 
 
 def _lfilter_tangent(t: Any, out: Any, b: Any, a: Any, x: Any, axis: int = -1) -> Any:
@@ -124,7 +129,11 @@ def lfilter(d: Any, out: Any, b: Any, a: Any, x: Any, axis: int = -1) -> Any:
     backwards = np.flip(d, axis)
     d_drive = np.flip(signal.lfilter(np.ones(1, out.dtype), a, backwards, axis), axis)
     d_x = np.flip(signal.lfilter(b, a, backwards, axis), axis)
-    return series.lagged_sums(d_drive, x, b, axis), -series.lagged_sums(d_drive, out, a, axis), d_x
+    d_b, d_a = (
+        series.lagged_sums(d_drive, _used(x, d_x), b, axis),
+        series.lagged_sums(d_drive, _used(out, d_drive), a, axis),
+    )
+    return d_b, -d_a, d_x
 
 
 def _then_zeros(x: Any, count: Any) -> Any:

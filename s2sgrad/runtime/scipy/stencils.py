@@ -21,7 +21,8 @@ _NEGLIGIBLE = np.finfo(float).eps
 """To SciPy, a weight no larger than this is zero, and two that differ by no more are equal."""
 
 
-def _margins(shape: Any, origin: Any) -> Any:
+def margins_of(shape: Any, origin: Any) -> Any:
+    """How far a kernel of this shape reads before the start of each axis, and after its end."""
     before = np.asarray(shape) // 2 + origin
     return np.stack([before, np.asarray(shape) - 1 - before], axis=1)
 
@@ -66,7 +67,7 @@ def as_read(kernel: Any, is_line: bool) -> Any:
 
 def by_input(d: Any, kernel: Any, mode: str, origin: Any) -> Any:
     """The transpose of `correlated`: a full convolution, whose margins are folded back to where they came from."""
-    margins = _margins(kernel.shape, origin)
+    margins = margins_of(kernel.shape, origin)
     widened = np.pad(d, np.stack([np.zeros(d.ndim, int), np.asarray(kernel.shape) - 1], axis=1))
     total = correlated(widened, np.flip(kernel), "constant", (np.asarray(kernel.shape) - 1) // 2)
     for axis in np.flatnonzero(margins.any(axis=1)):
@@ -86,7 +87,7 @@ def _folded(extended: Any, margins: Any, mode: str) -> Any:
 
 
 def by_kernel(d: Any, a: Any, shape: tuple[int, ...], mode: str, origin: Any) -> Any:
-    extended = np.pad(a, _margins(shape, origin), _EXTENSIONS.get(mode, "constant"))  # type: ignore[call-overload]
+    extended = np.pad(a, margins_of(shape, origin), _EXTENSIONS.get(mode, "constant"))  # type: ignore[call-overload]
     labels: Any = list(range(d.ndim))
     leading: Any = [..., *labels]
     windows = sliding_window_view(extended, d.shape)
@@ -94,11 +95,6 @@ def by_kernel(d: Any, a: Any, shape: tuple[int, ...], mode: str, origin: Any) ->
     for tap in map(tuple, np.argwhere(np.isnan(total))):  # an output that is not used may have seen `nan` or `inf`
         total[tap] = np.sum(windows[tap][d != 0] * d[d != 0])
     return total
-
-
-def frame(shape: tuple[int, ...], kernel_shape: tuple[int, ...], origin: Any) -> Any:
-    """A mask of all that a filter reads, which is true beyond the edges of the image."""
-    return np.pad(np.zeros(shape, bool), _margins(kernel_shape, origin), constant_values=True)
 
 
 def per_axis(axes: Any, rank: int, *options: Any) -> list[tuple[Any, ...]]:
