@@ -129,3 +129,12 @@ def test_second_derivatives_through_the_layout_of_a_written_array():
         return m.ravel("K")[1] ** 2 + np.median(m, overwrite_input=True) * m[0, 1]
 
     assert_allclose(vjp(grad(f))(X)[1](X), X @ differences(grad(f), X), rtol=1e-6, atol=1e-7)
+
+
+def test_second_derivatives_of_a_write_through_ravel_in_memory_order():
+    def f(v):
+        m = v.reshape(2, 2) ** 2
+        m.ravel("K")[1] += v[1]
+        return m.ravel("K")[1] * m.sum()
+
+    assert_allclose(vjp(grad(f))(X)[1](X), X @ differences(grad(f), X), rtol=1e-6, atol=1e-7)

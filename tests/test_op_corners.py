@@ -95,3 +95,11 @@ class Gain(float, enum.Enum):
 
 def test_members_of_numeric_enums_are_numbers():
     check(lambda x: np.sum(x * Level.HIGH + Gain.HALF * x**Level.HIGH) + x[Level.HIGH] ** 3)
+
+
+def test_append_to_an_array_that_was_made_of_no_rows():
+    def f(v, n):
+        return np.append([v for _ in range(n)], v)[1] ** 2
+
+    for n in (0, 2):
+        check(f, X, n)

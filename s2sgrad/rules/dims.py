@@ -138,6 +138,8 @@ def reduced(a: Any, axis: Any = None, *rest: Any, keepdims: Any = False, **_: An
 
 def transposed(a: Any, axes: Any = None) -> Shape:
     shape = shape_of(a)
+    if isinstance(axes, tuple) and any(isinstance(axis, Type) for axis in axes):
+        return tuple(Size() for _ in shape)
     return shape[::-1] if axes is None else tuple(shape[axis] for axis in known_axes(axes, len(shape)))
 
 

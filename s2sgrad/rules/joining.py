@@ -30,7 +30,7 @@ def stack(d: Any, out: Any, arrays: Any, axis: int = 0) -> Any:
 )
 def concatenate(d: Any, out: Any, arrays: Any, axis: Any = 0) -> Any:
     if is_literal(axis) and _are_few(arrays):
-        return _cut(d, arrays, axis, _size if axis is None else _length)
+        return _cut(d, arrays, axis, _length)
     return axes.cut_like(d, arrays, axis)
 
 
@@ -60,7 +60,7 @@ def _shape(item: Any) -> Any:
 def _cut(d: Any, arrays: Any, axis: Any, extent: Any, first: int = 0, start: Any = 0) -> Any:
     """As plain slices, whose types the compiler knows. `extent` tells how far an item reaches along the axis."""
     shape = _shape(arrays[first])
-    stop = start + extent(shape, axis)
+    stop = start + (_size(arrays[first]) if axis is None else extent(shape, axis))
     if len(shape) == 0 and d.ndim == 1:
         piece = d[start]
     else:
@@ -69,8 +69,9 @@ def _cut(d: Any, arrays: Any, axis: Any, extent: Any, first: int = 0, start: Any
     return (piece,) if first + 1 == len(arrays) else (piece, *_cut(d, arrays, axis, extent, first + 1, stop))
 
 
-def _size(shape: Any, axis: None, first: int = 0) -> Any:
-    return 1 if first == len(shape) else shape[first] * _size(shape, axis, first + 1)
+def _size(item: Any) -> Any:
+    """Not from its shape: an array that was made of an empty list has fewer axes than its type says."""
+    return len(item) if isinstance(item, (list, tuple)) else item.size if isinstance(item, np.ndarray) else 1
 
 
 def _length(shape: Any, axis: int) -> Any:

@@ -17,7 +17,7 @@ from s2sgrad.analysis.heap import array_places
 from s2sgrad.errors import Refusal
 from s2sgrad.ir import syntax
 from s2sgrad.ir.nodes import Const, Effects, Role, Value
-from s2sgrad.ir.types import ANY, ARRAY, FOREIGN, INERT, NONE, NUMBER, SCALAR, TAINTED, TEXT, Place, Type, join
+from s2sgrad.ir.types import ANY, ARRAY, FOREIGN, INERT, NONE, NUMBER, OBJECT, SCALAR, TAINTED, TEXT, Place, Type, join
 from s2sgrad.rules import conversions, dims
 from s2sgrad.rules.models import model_of
 from s2sgrad.rules.registry import REGISTRY, Composite, Elementwise, Entry, Primitive, View
@@ -36,6 +36,7 @@ _MAY_RAISE_ON_PYTHON_NUMBERS = {
     operator.floordiv: np.floor_divide,
 }
 """Each with what a rule uses in its place, since a derivative raises nothing of its own."""
+_MOVES = (np.reshape, np.broadcast_to, np.squeeze, np.transpose, *map(syntax.Method, ("reshape", "squeeze")))
 _CONJUGATES = (syntax.Method("conj"), syntax.Method("conjugate"))
 
 
@@ -167,10 +168,9 @@ def infer(
 
 
 def _moved_dtypes(function: Any, described: Any) -> Any:
-    """Stand-ins seldom fit a reshape, which keeps its dtype."""
+    """Stand-ins seldom fit a reshape or a transpose, which keep their dtype."""
     first = described.values[0]
-    reshapes = function in (np.reshape, syntax.Method("reshape"), np.broadcast_to, np.squeeze, syntax.Method("squeeze"))
-    return first.dtypes if reshapes and isinstance(first, Type) and first.only(ARRAY) else None
+    return first.dtypes if function in _MOVES and isinstance(first, Type) and first.only(ARRAY) else None
 
 
 def apply(s: Specializer, entry: Entry, arguments: Arguments) -> Value:
@@ -192,7 +192,10 @@ def apply(s: Specializer, entry: Entry, arguments: Arguments) -> Value:
 
 def _only_seems_active(s: Specializer, option: Value) -> bool:
     """A list of axes that unseen code has held may hold anything, for all that is known before it runs."""
-    return containers.family(option.type) is list and any(place.escaped for place in s.heap.reachable([option.type]))
+    is_holder = containers.family(option.type) is list or (
+        option.type.only(OBJECT | FOREIGN) and not option.type.active
+    )
+    return is_holder and any(place.escaped for place in s.heap.reachable([option.type]))
 
 
 def _handles(s: Specializer, entry: Primitive, arguments: Arguments) -> bool:
