@@ -540,3 +540,17 @@ def test_a_source_leads_back_to_itself_through_a_function(link):
     gradient = grad(lambda solver: solver.last + solver.step() + solver.last)(Solver(link))
     assert_allclose(gradient.w, 4 * X + [2, 0, 0, 0])
     assert (gradient.k, gradient.last) == (np.sum(X**2) + X[0], 1.0)
+
+
+def test_unseen_code_that_sets_attributes_by_name_leaves_the_globals_alone():
+    def note(holder, name):
+        with contextlib.suppress(AttributeError):
+            setattr(holder, name, 1)
+            holder.SCALE = holder.weighted_squares = 2
+
+    def f(x, holder):
+        note(holder, "seen")
+        return weighted_squares(x, x, range(2))
+
+    check(f, X, types.SimpleNamespace())
+    assert "dispatch" not in grad(f).source_for(X, types.SimpleNamespace())

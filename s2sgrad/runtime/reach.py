@@ -19,6 +19,7 @@ from s2sgrad.runtime.provenance import is_library, package_of
 _REFLECTION = frozenset({"__dict__", "delattr", "eval", "exec", "getattr", "globals", "setattr", "vars"})
 _STORING_METHODS = frozenset({"add", "append", "appendleft", "extend", "fill", "insert", "setdefault", "update"})
 _LOADS = frozenset({"LOAD_ATTR", "LOAD_DEREF", "LOAD_GLOBAL", "LOAD_METHOD", "LOAD_NAME"})
+_KINDS_OF_STORE = ("_ATTR", "_GLOBAL", "_DEREF")
 _SEALED = frozenset({"logging", "matplotlib", "numba", "s2sgrad", "_thread"})
 _ATOMS = frozenset({bool, int, float, complex, str, bytes, type(None), np.float64, types.CodeType})
 
@@ -28,6 +29,9 @@ class Mentions(NamedTuple):
     names: frozenset[str]
     """Of globals and attributes alike."""
     assigned: frozenset[str]
+    """The attributes that it assigns."""
+    rebound: frozenset[str]
+    """The globals that it assigns."""
     nonlocals: frozenset[str]
     """The closed-over variables that it assigns."""
     stored_into: frozenset[str]
@@ -41,11 +45,10 @@ def mentions(code: types.CodeType) -> Mentions:
     stores = [step for step in steps if step.opname.startswith(("STORE_", "DELETE_"))]
     loads = [step for step in steps if step.opname in _LOADS]
     targets = set(map(_start, [*stores, *(step for step in loads if step.argval in _STORING_METHODS)]))
-    own = Mentions(
+    own = (
         frozenset(step.argval for step in loads if step.opname in ("LOAD_GLOBAL", "LOAD_NAME")),
         frozenset(code.co_names),
-        frozenset(step.argval for step in stores if step.opname.endswith(("_GLOBAL", "_ATTR"))),
-        frozenset(step.argval for step in stores if step.opname.endswith("_DEREF")),
+        *(frozenset(step.argval for step in stores if step.opname.endswith(kind)) for kind in _KINDS_OF_STORE),
         frozenset(step.argval for step in loads if _start(step) in targets),
     )
     inner = [mentions(each) for each in code.co_consts if isinstance(each, types.CodeType)]
@@ -76,8 +79,7 @@ class Reach:
         self.names = set(methods)
         self.assigned: set[str] = set()
         self.assigned_cells: set[int] = set()
-        self.has_code = False
-        self._stored_into: set[str] = set()
+        self._functions: list[tuple[Mapping[str, Any], Mentions]] = []
         self._variables: list[Mapping[str, Any]] = []
         self._packages = packages
         self._scopes: dict[int, Mapping[str, Any]] = {}
@@ -93,6 +95,10 @@ class Reach:
             pending = [value for value in self._named() if type(value) not in _ATOMS and id(value) not in self.held]
 
     @property
+    def has_code(self) -> bool:
+        return bool(self._functions)
+
+    @property
     def is_reflective(self) -> bool:
         return not _REFLECTION.isdisjoint(self.names)
 
@@ -102,14 +108,24 @@ class Reach:
 
     def targets(self) -> list[Any]:
         """What the code is seen to store into, under the names of variables and attributes."""
-        return [table.get(name) for table in (*self._variables, *self._scopes.values()) for name in self._stored_into]
+        names = {name for _, used in self._functions for name in used.stored_into}
+        return [table.get(name) for table in (*self._variables, *self._scopes.values()) for name in names]
 
     def may_read(self, names: Iterable[str]) -> bool:
         return any(name in self.names or self.is_reflective for name in names)
 
     def may_assign(self, names: Iterable[str]) -> bool:
-        by_text = self.is_reflective and _REFLECTION & self.names != {"getattr"}
+        by_text = not self.names.isdisjoint(_REFLECTION - {"eval", "getattr"})
         return any(name in self.assigned or by_text for name in names)
+
+    def may_use_variable(self, homes: Container[int], name: str, *, to_assign: bool) -> bool:
+        """`homes` are the ids of a namespace, or of a class and its bases. The code names a global, or an attribute."""
+        for namespace, used in self._functions:
+            names = used.rebound if to_assign else used.globals
+            if id(namespace) in homes and (name in names or not used.globals.isdisjoint({"exec", "globals"})):
+                return True
+        uses = self.may_assign if to_assign else self.may_read
+        return any(home in homes for home in self._scopes) and uses([name])
 
     def _named(self) -> Iterator[Any]:
         everything = self.is_reflective
@@ -124,7 +140,7 @@ class Reach:
             return self._behind_function(value)
         if issubclass(cls, types.ModuleType):
             if self._is_followed(vars(value)):
-                self._scopes[id(value)] = {name: each for name, each in vars(value).items() if name[:2] != "__"}
+                self._scopes[id(vars(value))] = {name: each for name, each in vars(value).items() if name[:2] != "__"}
             return ()
         if issubclass(cls, type):
             self._open_class(value)
@@ -154,10 +170,9 @@ class Reach:
         if is_library(namespace.get("__name__")):
             return
         used = mentions(function.__code__)
-        self.has_code = True
-        self._stored_into |= used.stored_into
         cells = dict(zip(function.__code__.co_freevars, function.__closure__ or (), strict=True))
         self._variables += [namespace, cells]
+        self._functions.append((namespace, used))
         self.assigned_cells.update(id(cell) for name, cell in cells.items() if name in used.nonlocals)
         self.names |= used.names
         self.assigned |= used.assigned

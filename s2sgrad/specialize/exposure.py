@@ -63,6 +63,8 @@ class Subject(NamedTuple):
     position: int | None
     names: frozenset[str] | None
     """The attributes that matter, where `None` is any; or the name of the variable."""
+    homes: tuple[int, ...] = ()
+    """The ids of the namespaces that the variable may be found in."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -101,7 +103,8 @@ class OutOfReach:
                 return self.access is Access.READ or id(value) in reach.assigned_cells
             return id(value) in data.held if names is None else uses(names)
 
-        variables = [subject for subject in self.subjects if subject not in held and uses(subject.names or ())]
+        is_used = functools.partial(reach.may_use_variable, to_assign=self.access is not Access.READ)
+        variables = [each for each in self.subjects if each.homes and is_used(each.homes, *each.names or ())]
         return variables + [each for each, found in held.items() if any(is_reached(x, each.names) for x in found)]
 
 
@@ -132,12 +135,13 @@ class _Exposure:
         self.packages = frozenset(package_of(frame.namespace.get("__name__")) for frame in s.frames.values())
         self.parts = list(self.signature.parts())
         self.written = {place for op in ops if op.rule not in (None, Role.CALL) for place in op.effects.writes}
-        self.variables: dict[Place, str] = {}
+        self.variables: dict[Place, Subject] = {}
         for place, variable in self.heap.scoped.items():
             if isinstance(variable.home, types.CellType):
                 self.parts.append(Part(self.signature.name(variable.home), variable.home, frozenset({place})))
             else:
-                self.variables[place] = variable.name
+                homes = variable.home.__mro__ if isinstance(variable.home, type) else [variable.home]
+                self.variables[place] = Subject(None, frozenset({variable.name}), tuple(map(id, homes)))
 
     @functools.cached_property
     def used(self) -> set[Value]:
@@ -231,9 +235,9 @@ class _Exposure:
                     subjects = [Subject(position, frozenset(map(str, keys)))] if keys else []
                 for subject in subjects:
                     found.setdefault(subject, set()).add(place)
-        for place, name in self.variables.items():
+        for place, subject in self.variables.items():
             if matters(place, Type(INERT, places=frozenset({place}))):
-                found.setdefault(Subject(None, frozenset({name})), set()).add(place)
+                found.setdefault(subject, set()).add(place)
         return found
 
     def _reached(self, roots: Roots, subjects: list[Subject], access: Access) -> list[Subject]:
