@@ -65,7 +65,8 @@ class Fault(NamedTuple):
 
 
 def _like(point, value):
-    return np.asarray(value, point.dtype) if isinstance(point, np.ndarray) else type(point)(value)
+    """Of the same class, dtype and layout."""
+    return np.full_like(point, value) if isinstance(point, np.ndarray) else type(point)(value)
 
 
 def _dot(gradients, direction):
@@ -73,7 +74,8 @@ def _dot(gradients, direction):
 
 
 class Edges:
-    def __init__(self, trial):
+    def __init__(self, trial, has_own_rules=True):
+        """An op that is defined in others has the same formula in both modes, so one for each order is enough."""
         self.rng, self.points = np.random.default_rng(1), trial.points
         found = finite_leaves(trial.value)
         self.weights = tuple(random_like(self.rng, leaf) for _, leaf in found)
@@ -84,15 +86,16 @@ class Edges:
         self.loss = define(text, {"np": np, "function": trial.function})
         self.function = trial.function
         gradient = s2sgrad.grad(self.loss, unconnected_gradients="zero")
-        tangent = s2sgrad.jvp(self.loss, unconnected_gradients="zero")
         product = s2sgrad.hvp(self.loss, unconnected_gradients="zero")
-        pushed = s2sgrad.jvp(gradient, unconnected_gradients="zero")
         self.modes = {
             "reverse": (1, lambda x, t: _dot(gradient(x, self.weights), t)),
-            "forward": (1, lambda x, t: float(tangent(x, self.weights, tangents=t)[1])),
             "reverse over forward": (2, lambda x, t: _dot(product(x, t, self.weights), t)),
-            "forward over reverse": (2, lambda x, t: _dot(pushed(x, self.weights, tangents=t)[1], t)),
         }
+        if has_own_rules:
+            tangent = s2sgrad.jvp(self.loss, unconnected_gradients="zero")
+            pushed = s2sgrad.jvp(gradient, unconnected_gradients="zero")
+            self.modes["forward"] = 1, lambda x, t: float(tangent(x, self.weights, tangents=t)[1])
+            self.modes["forward over reverse"] = 2, lambda x, t: _dot(pushed(x, self.weights, tangents=t)[1], t)
         self.judged = 0
 
     def special_points(self, scales):
@@ -110,7 +113,7 @@ class Edges:
                 sizes = [scale if n in chosen else 1.0 for n in range(count)]
                 yield (
                     f"scale {scale:g}{where}",
-                    tuple(x * size for x, size in zip(self.points, sizes, strict=True)),
+                    tuple(_like(x, x * size) for x, size in zip(self.points, sizes, strict=True)),
                     sizes,
                 )
 
@@ -167,13 +170,22 @@ class Edges:
     def _faults_at(self, name, points, sizes):
         try:
             found = self._expected(points, sizes)
-        except (ArithmeticError, ValueError, RuntimeError, TypeError):  # it is outside the function's domain
+        except (
+            ArithmeticError,
+            ValueError,
+            RuntimeError,
+            TypeError,
+            MemoryError,
+        ):  # it is outside the function's domain
             return
         if found is None:
             return
         self.judged += 1
         direction, (expected, errors) = found
         for mode, (order, derivative) in self.modes.items():
+            powers = order * np.log10(sizes)
+            if np.max(np.abs([powers, np.log10(self._size or 1) - powers])) > 280:  # the derivative is out of range
+                continue
             try:
                 got = derivative(copy.deepcopy(points), copy.deepcopy(direction))
             except s2sgrad.TransformError:

@@ -115,8 +115,10 @@ SMOOTH_AT_ZERO = [
     "r = norm(x); np.where(r > 1, 1 / r, 0.0) + x**2",
     "r = norm(np.stack([x, x + 1]), axis=1); 1 / r[r > 0.5]",
     "r = norm(np.stack([x, x + 1]), axis=1); sum(1 / r[k] for k in range(1, len(r)))",
+    "math.hypot(x[0], x[1], 1.0)",
     "np.sinc(x) + np.i0(x)",
     "np.prod(x) + np.cumprod(x + 1e-17)",
+    "np.cumprod(np.outer([1.0, 0.7, 0.3], x) + np.array([[1e-17], [0.3], [1.7]]), axis=0)",
     "x[0] ** np.arange(4)",
 ]
 
@@ -251,6 +253,13 @@ def test_second_derivative_of_tied_values_is_right_or_nan(text, second):
 def test_second_derivative_of_a_singular_determinant(point, second):
     f = written("la.det(x)")
     assert_allclose(second(f, point, "numpy"), curvature(f, point), atol=1e-6)
+
+
+@pytest.mark.parametrize("text", ["la.pinv(x, 0.1)", "la.lstsq(x, np.arange(3.0), 0.1)[0]"])
+@pytest.mark.sampled(one_in=2)
+def test_second_derivative_where_a_cutoff_drops_only_zeros(text):
+    f, x = written(text), np.outer([1.0, 0.5, 2.0], [1.0, -0.3, 0.2])
+    assert_allclose(hessian(f)(x), curvature(f, x), atol=1e-6)
 
 
 def test_pinv_with_rtol_none_cuts_where_numpy_does(backend):

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from s2sgrad.rules.define import composite, cut, elementwise
+from s2sgrad.rules.elementwise import arctan_slope, cosine_from_sine
 from s2sgrad.rules.samples import call, complex_normal, normal
 
 POINT, UNIT = call(complex_normal()), (-0.9, 0.9)
@@ -25,12 +26,12 @@ elementwise(cmath.tan, domain=UNIT, x=lambda d, out: d * (1.0 + out * out))
 elementwise(cmath.sinh, x=lambda d, x: d * np.cosh(x))
 elementwise(cmath.cosh, x=lambda d, x: d * np.sinh(x))
 elementwise(cmath.tanh, x=lambda d, out: d * (1.0 - out * out))
-elementwise(cmath.atan, x=lambda d, x: d / (1.0 + x * x))
-elementwise(cmath.atanh, x=lambda d, x: d / ((1.0 - x) * (1.0 + x)))
+elementwise(cmath.atan, x=arctan_slope)
+elementwise(cmath.atanh, x=lambda d, x: d / (1.0 - x) / (1.0 + x))
+elementwise(cmath.asin, x=lambda d, x: d / cosine_from_sine(complex(x)))
+elementwise(cmath.acos, x=lambda d, x: -d / cosine_from_sine(complex(x)))
 
-# A real argument may lie on a branch cut. The result tells which side was taken.
-elementwise(cmath.asin, x=lambda d, out: d / np.cos(out))
-elementwise(cmath.acos, x=lambda d, out: -d / np.sin(out))
+# An argument may lie on a branch cut. The result tells which side was taken.
 elementwise(cmath.asinh, x=lambda d, out: d / np.cosh(out))
 elementwise(cmath.acosh, x=lambda d, out: d / np.sinh(out))
 

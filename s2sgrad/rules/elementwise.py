@@ -93,11 +93,20 @@ def log_with_base(x: Any, base: Any, /) -> Any:
 elementwise(np.sin, math.sin, x=lambda d, x: d * np.cos(x))
 elementwise(np.cos, math.cos, x=lambda d, x: -d * np.sin(x))
 elementwise(np.tan, math.tan, domain=UNIT, x=lambda d, out: d * (1.0 + out * out))
-elementwise(np.arcsin, math.asin, domain=UNIT, x=lambda d, x: d / np.sqrt((1.0 - x) * (1.0 + x)))
-elementwise(np.arccos, math.acos, domain=UNIT, x=lambda d, x: -d / np.sqrt((1.0 - x) * (1.0 + x)))
 
 
-def _arctan_slope(d: Any, x: Any) -> Any:
+def cosine_from_sine(x: Any) -> Any:
+    """`sqrt(1 - x * x)`. Complex factors are rooted apart, and keep the signed zero that tells the side of a cut."""
+    return np.sqrt(-(x - 1.0)) * np.sqrt(x - -1.0) if np.iscomplexobj(x) else np.sqrt((1.0 - x) * (1.0 + x))
+
+
+elementwise(np.arcsin, math.asin, domain=UNIT, x=lambda d, x: d / cosine_from_sine(x))
+elementwise(np.arccos, math.acos, domain=UNIT, x=lambda d, x: -d / cosine_from_sine(x))
+
+
+def arctan_slope(d: Any, x: Any) -> Any:
+    if np.iscomplexobj(x):
+        return d / (x + 1j) / (x - 1j)
     if order() > 1:  # the slope of `x * x` would meet that of the quotient as `inf * 0`
         bounded = slopes.finite_or_zero(x)
         return d * (abs(x) != math.inf) / (1.0 + bounded * bounded)
@@ -110,7 +119,7 @@ def _over_squares(a: Any, b: Any) -> Any:
     return slopes.finite_or_zero(a) / size / size
 
 
-elementwise(np.arctan, math.atan, x=_arctan_slope)
+elementwise(np.arctan, math.atan, x=arctan_slope)
 elementwise(
     np.arctan2,
     math.atan2,
@@ -134,7 +143,7 @@ elementwise(  # `1 + x * x` overflows, and for a complex `x` only the result tel
     np.arcsinh, math.asinh, x=lambda d, out, x: d / (np.cosh(out) if np.iscomplexobj(x) else np.hypot(1.0, x))
 )
 elementwise(np.arccosh, math.acosh, domain=(1.2, 3.0), x=lambda d, x: d / (np.sqrt(x - 1.0) * np.sqrt(x + 1.0)))
-elementwise(np.arctanh, math.atanh, domain=UNIT, x=lambda d, x: d / ((1.0 - x) * (1.0 + x)))
+elementwise(np.arctanh, math.atanh, domain=UNIT, x=lambda d, x: d / (1.0 - x) / (1.0 + x))
 elementwise(np.deg2rad, np.radians, math.radians, complex=False, x=lambda d: math.pi / 180 * d)
 elementwise(np.rad2deg, np.degrees, math.degrees, complex=False, x=lambda d: 180 / math.pi * d)
 elementwise(np.sinc, x=lambda d, x: d * slopes.sinc(x))
@@ -150,6 +159,8 @@ saturating(math.exp, math.exp2, math.expm1, math.tanh, math.atan, math.atan2, ma
 
 @composite(math.hypot, samples=[call(normal(), normal(), normal())])
 def hypot_of_many(*coordinates: Any) -> Any:
+    if order() > 1:  # a partial length may be at its apex while the whole is not
+        return float(scaled_norm(np.array(coordinates, float)))
     length = 0.0
     for coordinate in coordinates:
         length = math.hypot(length, coordinate)

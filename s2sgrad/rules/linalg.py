@@ -217,6 +217,11 @@ def truncated_inverse(d: Any, out: Any, a: Any, cutoff: Any) -> Any:
     return matrices.truncated_tangent(d, out.mT, a.mT, cutoff)
 
 
+def _is_immaterial(cutoff: Any, a: Any, usual: Any) -> Any:
+    """Even where it drops only zeros, a cutoff shows at second order, since it goes on dropping them as they grow."""
+    return matrices.cuts_as_usual(a, cutoff, usual) and (order() == 1 or matrices.cuts_as_usual(a, cutoff, -1.0))
+
+
 @composite(
     np.linalg.pinv,
     samples=[
@@ -231,7 +236,7 @@ def pinv_with_options(a: Any, rcond: Any = None, hermitian: bool = False, *, rto
     matrix = matrices.from_triangle(given, True) if hermitian else given
     standard = max(matrix.shape[-2], matrix.shape[-1]) * np.finfo(matrix.dtype).eps if rtol is None else rtol
     cutoff = stop_gradient(standard if rcond is None else rcond)
-    if matrices.cuts_as_usual(matrix, cutoff, 1e-15):
+    if _is_immaterial(cutoff, matrix, 1e-15):
         return np.linalg.pinv(matrix)
     return matrices.truncated_inverse(matrix, cutoff)
 
@@ -284,7 +289,7 @@ def lstsq(d: Any, out: Any, a: Any, b: Any, rcond: Any = None) -> Any:
     ],
 )
 def lstsq_with_cutoff(a: Any, b: Any, rcond: Any) -> Any:
-    if rcond is None or matrices.cuts_as_usual(a, rcond, None):
+    if rcond is None or _is_immaterial(rcond, a, None):
         return np.linalg.lstsq(a, b)
     _, residuals, rank, _ = np.linalg.lstsq(stop_gradient(a), stop_gradient(b), stop_gradient(rcond))
     solution = matrices.pinv_of_rank(as_array(a), rank) @ b

@@ -158,17 +158,23 @@ def cumsum(d: Any, out: Any, a: Any, axis: Any = None, dtype: Any = None) -> Any
     return np.flip(np.cumsum(np.flip(d, axis), axis), axis)
 
 
+def _through_cumprod(d: Any, out: Any, a: Any, axis: Any, forward: bool) -> Any:
+    if order() > 1 and slopes.is_lopsided(a):
+        return slopes.cumprod_undivided(d, out, a, axis, forward)
+    return axes.cumprod_tangent(d, out, a, axis) if forward else axes.cumprod_adjoint(d, out, a, axis)
+
+
 def _cumprod_tangent(t: Any, out: Any, a: Any, axis: Any = None, dtype: Any = None) -> Any:
     if axis is None:
-        return axes.cumprod_tangent(np.ravel(t), out, np.ravel(a), 0)
-    return axes.cumprod_tangent(t, out, a, axis)
+        return _through_cumprod(np.ravel(t), out, np.ravel(a), 0, True)
+    return _through_cumprod(t, out, a, axis, True)
 
 
 @reverse(np.cumprod, Method("cumprod"), total=True, tangent=_cumprod_tangent, samples=ALONG)
 def cumprod(d: Any, out: Any, a: Any, axis: Any = None, dtype: Any = None) -> Any:
     if axis is None:
-        return np.reshape(axes.cumprod_adjoint(d, out, np.ravel(a), 0), np.shape(a))
-    return axes.cumprod_adjoint(d, out, a, axis)
+        return np.reshape(_through_cumprod(d, out, np.ravel(a), 0, False), np.shape(a))
+    return _through_cumprod(d, out, a, axis, False)
 
 
 def _cumulative(op: Any, running: Any, identity: int) -> None:
@@ -297,4 +303,4 @@ def std_where(
     return std_as_norm(stop_gradient(variance), a, axis, keepdims, where, ddof, mean, correction)
 
 
-cut(axes.varies, pure=True, numeric=True)
+cut(axes.varies, slopes.is_lopsided, pure=True, numeric=True)

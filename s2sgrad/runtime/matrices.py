@@ -187,6 +187,10 @@ def truncated_tangent(t: Any, pseudo: Any, a: Any, cutoff: Any) -> Any:
 
     Only the gaps between kept and dropped singular values matter, so ties within either group do no harm.
     """
+    if cuts_as_usual(a, cutoff, 1e-15):  # only noise is dropped, so the first term in it serves, and needs no vectors
+        dropped, gram = adjoint_of(a - a @ pseudo @ a), pseudo @ adjoint_of(pseudo)
+        turn = gram @ (pseudo @ t @ dropped) + (dropped @ t @ gram) @ pseudo
+        return pinv_tangent(t, pseudo, a) + turn
     u, s, vh = np.linalg.svd(a, False)
     keep = s > np.expand_dims(cutoff, -1) * s[..., :1]
     across = keep[..., None] & ~keep[..., None, :]

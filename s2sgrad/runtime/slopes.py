@@ -85,6 +85,31 @@ def share_among_ties(d: Any, a: Any, extreme: Any, axis: Any) -> Any:
     return np.where(winners, d, 0.0)
 
 
+def is_lopsided(a: Any) -> bool:
+    """Whether a factor is so small that the slope of a quotient by it would cancel to noise."""
+    sizes = np.abs(a)
+    return bool(np.any(sizes < np.finfo(sizes.dtype).eps ** 0.5 * np.max(sizes, initial=0)))
+
+
+def _recurrence(terms: Any, factors: Any) -> Any:
+    """`y[i] = terms[i] + factors[i] * y[i - 1]` along the first axis, by doubling."""
+    reach = 1
+    while reach < len(terms):
+        terms = np.concatenate((terms[:reach], terms[reach:] + factors[reach:] * terms[:-reach]))
+        factors = np.concatenate((factors[:reach], factors[reach:] * factors[:-reach]))
+        reach *= 2
+    return terms
+
+
+def cumprod_undivided(d: Any, out: Any, a: Any, axis: int, forward: bool) -> Any:
+    """The tangent or the adjoint of `cumprod`, without dividing by its factors."""
+    given, products, factors = np.moveaxis(d, axis, 0), np.moveaxis(out, axis, 0), np.moveaxis(a, axis, 0)
+    before = np.concatenate((np.ones_like(products[:1]), products[:-1]))
+    if forward:
+        return np.moveaxis(_recurrence(given * before, factors), 0, axis)
+    return np.moveaxis(before * _recurrence(given[::-1], np.roll(factors[::-1], 1, 0))[::-1], 0, axis)
+
+
 def bessel_i1(x: Any) -> Any:
     """The slope of `np.i0`. The midpoint rule on its integral over a period is exact to rounding until it overflows."""
     total = np.zeros_like(x, np.result_type(x, 0.0))

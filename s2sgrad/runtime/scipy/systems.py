@@ -74,16 +74,23 @@ def _unit_lower(lu: Any) -> Any:
     return np.tril(lu, -1) + np.eye(len(lu), dtype=lu.dtype)
 
 
+def _pivots_inverted(lu: Any) -> Any:
+    """The inverse of the upper factor, but for its last column. The last pivot divides nothing, and may be 0."""
+    is_last = np.arange(len(lu)) == len(lu) - 1
+    return inverse(np.where(is_last[:, None] & is_last, 1, np.triu(lu)))
+
+
 def lu_tangent(t: Any, lu: Any) -> Any:
     """`t` has its rows in the order of the factors."""
     half = linalg.solve_triangular(lu, t, 0, True, True, check_finite=False)
-    inner = half @ inverse(np.triu(lu))
-    return _unit_lower(lu) @ np.tril(inner, -1) + np.triu(inner) @ np.triu(lu)
+    below = np.tril(half @ _pivots_inverted(lu), -1)
+    return _unit_lower(lu) @ below + np.triu(half - below @ np.triu(lu))
 
 
 def lu_adjoint(d: Any, lu: Any) -> Any:
-    inner = np.tril(_unit_lower(lu).T @ np.tril(d, -1), -1) + np.triu(np.triu(d) @ np.triu(lu).T)
-    return linalg.solve_triangular(lu, inner, 1, True, True, check_finite=False) @ inverse(np.triu(lu)).T
+    d_below = np.tril(_unit_lower(lu).T @ np.tril(d, -1) - np.triu(d) @ np.triu(lu).T, -1)
+    d_half = np.triu(d) + d_below @ _pivots_inverted(lu).T
+    return linalg.solve_triangular(lu, d_half, 1, True, True, check_finite=False)
 
 
 def derivative_of(function: Any, a: Any, direction: Any) -> Any:
