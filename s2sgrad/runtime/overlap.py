@@ -11,7 +11,7 @@ from numpy.lib.array_utils import byte_bounds
 from s2sgrad.errors import Refusal
 from s2sgrad.runtime.nests import Nest, Watch, fill, parts_of, rebuild
 from s2sgrad.runtime.provenance import attributes_of
-from s2sgrad.runtime.shadows import Field, _Detached, detached, owner
+from s2sgrad.runtime.shadows import Field, detached, is_detached, owner
 
 _ATOMS = frozenset({float, int, bool, complex, str, type(None), np.float64, np.float32, np.int64})
 _MOST_PAIRED = 4
@@ -66,10 +66,6 @@ def _origin(value: Any) -> int | None:
         return id(value if attributes is None else attributes)  # `vars(value)` may be another of the containers
     base = value if value.base is None else owner(value)
     return id(base) if base.base is None or is_detached(base) else None
-
-
-def is_detached(array: Any) -> bool:
-    return isinstance(owner(array).base, _Detached)
 
 
 def _sharing(own: Sequence[Any], among: Sequence[Any], least: int) -> Iterable[int]:

@@ -173,9 +173,8 @@ def _call_inactive(s: Specializer, function: Any, arguments: Arguments, writes: 
         isinstance(function, type) and not is_library(function.__module__) and not issubclass(function, BaseException)
     )
     patches = package_of(libraries.module_of(function)) in _PATCHERS
-    if keeps and (
-        own_class or patches or runs_unseen_code(s, values) or (writes and any(v.type.may_be(ANY) for v in values))
-    ):
+    writes_unknown = writes and any(value.type.may_be(ANY) for value in values)
+    if keeps and (own_class or patches or writes_unknown or runs_unseen_code(s, values)):
         return call_unseen(s, Const(function), arguments)
     reached = frozenset(s.heap.reachable(value.type for value in values))
     draw = libraries.scratch_draw(function, arguments)
