@@ -121,8 +121,10 @@ def rehearse(s: Specializer, function: Any, arguments: Arguments, emit: Emitter)
         return emit(function, arguments, writes)
     result = emit(storage.rehearsed, arguments.after(Const(function)), writes)
     for matrix in filter(s.is_active, matrices):
-        if (model := matrix.type.object_class) and (lent := _known_arrays_in(s.heap, matrix.type.places)):
-            s.call(class_attribute(model, "_catch_up" if any(place.echoes for place in lent) else "_part"), matrix)
+        lent, model = _known_arrays_in(s.heap, matrix.type.places), matrix.type.object_class
+        for method in sorted({"_catch_up" if place.echoes else "_part" for place in lent}):
+            if model is not None:
+                s.call(class_attribute(model, method), matrix)
     return result
 
 

@@ -289,11 +289,13 @@ def _is_vector(index: Any) -> Any:
 
 
 def _converter(op: Any) -> Any:
-    may_sort = op.name in ("todia", "asformat")
+    may_sort, changes_format = op.name in ("todia", "asformat"), op.name not in ("transpose", "reshape")
 
     def convert(self: Any, *args: Any, **kwargs: Any) -> Any:
         if may_sort:
             rehearsal(op, self, *args, **kwargs)
+        if changes_format and plainly(patterns.gives_back, op, self, *args, **kwargs):
+            return self
         return converted(kind_of(self), None, op, self, *args, **kwargs)
 
     return convert

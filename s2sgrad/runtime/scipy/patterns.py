@@ -164,6 +164,12 @@ def sharing(op: Callable[..., Any], matrix: Any, /, *args: Any, **kwargs: Any) -
     return Plan(layout, None, real=real) if shares else reading(op, matrix, *args, **kwargs)._replace(real=real)
 
 
+def gives_back(op: Callable[..., Any], matrix: Any, /, *args: Any, **kwargs: Any) -> bool:
+    """Whether a change of format would give the matrix itself, which an empty one of its class tells."""
+    empty = type(matrix)((1,) * matrix.ndim)
+    return op(empty, *args, **kwargs) is empty
+
+
 def mapping(op: Callable[..., Any], matrix: Any, /, *args: Any) -> Plan:
     """For an op that leaves each number in its slot."""
     return Plan(with_own_indices(matrix), None, real=rehearsed(op, matrix, *args))
