@@ -141,7 +141,7 @@ class Adjoints(Sweep):
 
     def _zeros_by_rows(self, array: Value, type: Type) -> Value:
         """A buffer that is a vector underneath. A later pass may replace plain zeros by an array of any layout."""
-        s, (place,), (dtype,) = self.s, type.places, type.dtypes or ()
+        s, (place,), dtype = self.s, type.places, next(iter(type.dtypes or [np.float64]))
         vector, effects = replace(type, shape=(Size(),)), Effects(allocates=place)
         zeros = s.emit(np.zeros, [s.call(np.size, array), Const(dtype)], vector, effects=effects)
         zeros.name = f"d_{array.name}_flat" if array.name else "d_flat"
