@@ -57,8 +57,13 @@ def data_positions(sample):
     return [
         position
         for position, leaf in enumerate(operands)
-        if draws > isinstance(leaf, Draw) and (isinstance(leaf, (Draw, np.ndarray)) or type(leaf) in (int, float))
+        if draws > isinstance(leaf, Draw) and (isinstance(leaf, (Draw, np.ndarray)) or _is_datum(leaf))
     ]
+
+
+def _is_datum(leaf):
+    """A tiny float is a tolerance, which no integer can stand for."""
+    return type(leaf) is int or (type(leaf) is float and not 0 < abs(leaf) < 1e-3)
 
 
 def stored_as(leaf, dtype):

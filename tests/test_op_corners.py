@@ -103,3 +103,21 @@ def test_append_to_an_array_that_was_made_of_no_rows():
 
     for n in (0, 2):
         check(f, X, n)
+
+
+def test_an_array_of_a_list_that_holds_a_number_only_later():
+    def f(x):
+        rows = [[x[0], x[1]], [x[2], x[3]]]
+        table = np.asarray(rows)
+        rows[0] = 0
+        return table.ndim * np.sum(np.atleast_2d(table)[1] ** 2)
+
+    check(f)
+
+
+@pytest.mark.parametrize("op", [lambda a: np.linalg.eigh(a)[1], lambda a: np.linalg.svd(a)[0]])
+def test_a_source_with_no_elements(op):
+    def f(a):
+        return np.sum(op(a))
+
+    assert grad(f, unconnected_gradients="zero")(np.zeros((0, 0))).shape == (0, 0)

@@ -86,3 +86,8 @@ def empties_slot(r: Sweep, store: Op) -> bool:
     value, places = store.args[-1], store.effects.writes
     matters = any(place.shared for place in places) or r.s.heap.is_active(Type(OBJECT, places=places))
     return r.storage.by_identity(places) and matters and value.type.may_be(SCALAR | ANY)
+
+
+def are_empty(values: Sequence[Value]) -> bool:
+    """Whether they are arrays that are known to have no elements, so that no rule need be asked about them."""
+    return bool(values) and all(value.type.only(ARRAY) and 0 in (value.type.shape or ()) for value in values)

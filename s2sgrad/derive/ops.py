@@ -16,7 +16,17 @@ from s2sgrad.analysis.heap import array_places
 from s2sgrad.analysis.indexing import Indexing
 from s2sgrad.analysis.storage import items_of
 from s2sgrad.derive import promotion
-from s2sgrad.derive.operands import arguments_of, empties_slot, helper, in_kind, inline, shaped, shaped_as, slot_of
+from s2sgrad.derive.operands import (
+    are_empty,
+    arguments_of,
+    empties_slot,
+    helper,
+    in_kind,
+    inline,
+    shaped,
+    shaped_as,
+    slot_of,
+)
 from s2sgrad.derive.sweep import OPTIONAL_SCALAR, Adjoint, narrow
 from s2sgrad.errors import Blocker
 from s2sgrad.ir import checkpoints, syntax
@@ -171,6 +181,10 @@ def summed_to(r: Reverser, d: Value, operand: Value, whole: Type) -> Value:
 
 
 def _primitive(r: Reverser, op: Op, entry: Primitive, d: Value) -> None:
+    if are_empty(sources := list(filter(r.flow.needs_adjoint, op.args))):
+        for source in sources:
+            r.add(source, r.s.call(np.zeros_like, source))
+        return
     s, given, read = r.s, arguments_of(op), promotion.for_rule(r, op, entry)
     outs = [r.as_read(op, result) for result in op.results]
     gradients = inline(r, op, entry.rule, read.after(d, outs[0] if len(outs) == 1 else s.tuple_of(outs)))

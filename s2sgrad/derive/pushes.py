@@ -181,6 +181,9 @@ def _primitive(p: Tangents, op: Op, entry: Primitive) -> Sequence[Tangent | None
 
     if entry.linear:
         t = with_tangents({n: or_zeros(n) for n in positions if n >= 0})
+    elif operands.are_empty([op.args[n] for n in found]):
+        zeros = list(map(p.zeros, op.results))
+        t = zeros[0] if len(zeros) == 1 else s.tuple_of(zeros)
     elif entry.multilinear and entry.tangent is None:
         t = reduce(partial(s.call, operator.add), (with_tangents({n: each.value}) for n, each in found.items()))
     elif entry.tangent is not None:

@@ -38,7 +38,7 @@ def as_array(a: Any) -> Any:
 
 def as_floats(a: Any) -> Any:
     """Data as a composite must take it, if its op converts to floats before it computes. A number stays a number."""
-    given = a if isinstance(a, (np.ndarray, np.generic, int, float, complex)) else np.asarray(a)
+    given: Any = a if isinstance(a, (np.ndarray, np.generic, int, float, complex)) else np.asarray(a)
     return given if is_inexact(given) else 1.0 * given
 
 

@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from s2sgrad.ir.types import Dim, GivenAxis, Shape, Size, Type, is_wide, same_dim
+from s2sgrad.ir.types import NONE, NUMBER, Dim, GivenAxis, Shape, Size, Type, is_wide, same_dim
 from s2sgrad.rules.models import model_of
 
 
@@ -53,7 +53,7 @@ def known_axes(axes: Any, rank: int) -> tuple[int, ...]:
 
 def _shape_or_none(argument: Any) -> Any:
     if isinstance(argument, Type):
-        return argument.shape
+        return argument.shape if argument.only(NUMBER | NONE) else None  # what may be a list has that list's axes
     if isinstance(argument, tuple):
         inner = _shape_or_none(argument[0]) if argument else ()
         return None if inner is None else (len(argument), *inner)

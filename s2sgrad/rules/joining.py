@@ -221,8 +221,12 @@ def meshgrid(d: Any, out: Any, x: Any, y: Any, z: Any, /, *, indexing: str = "xy
 )
 def meshgrid_of_many(*xi: Any, copy: bool = True, sparse: bool = False, indexing: str = "xy") -> Any:
     shapes = peek(positions.mesh_shapes, xi, sparse, indexing)
-    grids = [np.broadcast_to(np.reshape(x, shapes[n][0]), shapes[n][1]) for n, x in enumerate(xi)]
-    return tuple([each.copy() for each in grids] if copy else grids)
+
+    def grid_of(n: int, x: Any) -> Any:
+        view = np.broadcast_to(np.reshape(x, shapes[n][0]), shapes[n][1])
+        return view.copy() if copy else view
+
+    return tuple([grid_of(n, x) for n, x in enumerate(xi)])
 
 
 # Splitting. The pieces are slices, so a write to one reaches the whole.

@@ -107,11 +107,10 @@ def strided_sources(x: Any, shape: Any, strides: Any) -> Any:
         return sum((grid * stride for grid, stride in zip(grids, array.strides, strict=True)), np.intp(0))
 
     own, wanted = np.ravel(offsets(np.asarray(x))), offsets(view)
-    order = np.argsort(own)
-    sources = order[np.minimum(np.searchsorted(own[order], wanted), len(own) - 1)]
-    if np.any(own[sources] != wanted):
+    if not np.all(np.isin(wanted, own)):
         raise AdjointRefusal("`as_strided` reaches outside its array", "Give it the array that holds those elements.")
-    return sources + 1
+    order = np.argsort(own)
+    return order[np.searchsorted(own[order], wanted)] + 1
 
 
 def trimmed_index(a: Any, trim: Any, axis: Any) -> Any:
