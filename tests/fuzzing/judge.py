@@ -28,7 +28,8 @@ NAMES = {"np": np, "math": math} | {
 LIMITS = (
     "an exception is caught after it left a call",
     "the global `store` carries a value that depends on a source",
-    "a value of type Doubled meets a value that depends on a source",
+    "a value of type (Doubled|Squaring) meets a value that depends on a source",
+    "a global was replaced by another kind of value while the function ran.*gain",
     "this view and its base are used across a write.*broadcast_arrays",
     r"this runs code that was made before the call.*(store\[|\.shared)",
 )
