@@ -73,6 +73,14 @@ def _dot(gradients, direction):
     return float(sum(np.sum(np.real(np.conj(g) * t)) for g, t in zip(gradients, direction, strict=True)))
 
 
+def _if_in_domain(measure, *args):
+    """`None` where the plain function raises."""
+    try:
+        return measure(*args)
+    except (ArithmeticError, ValueError, RuntimeError, TypeError, MemoryError):
+        return None
+
+
 class Edges:
     def __init__(self, trial, has_own_rules=True):
         """An op that is defined in others has the same formula in both modes, so one for each order is enough."""
@@ -133,34 +141,31 @@ class Edges:
         found = coefficients[1:3] * [1 / STEP, 2 / STEP**2]
         return np.array([found, 1e-6 * np.abs(found) + noise * np.array([30 / STEP, 300 / STEP**2])])
 
-    def _expected(self, points, sizes):
-        """A direction, with the slope and curvature along it, if the function is smooth here."""
+    def _draw(self, points, sizes):
+        return tuple(_like(x, size * random_like(self.rng, x)) for x, size in zip(points, sizes, strict=True))
 
-        def draw():
-            return tuple(_like(x, size * random_like(self.rng, x)) for x, size in zip(points, sizes, strict=True))
-
+    def _expected(self, points, sizes, direction):
+        """As `_line`, unless the result has another form here or is out of range."""
         leaves = [leaf for _, leaf in finite_leaves(self.function(*copy.deepcopy(points)))]
         if [np.shape(leaf) for leaf in leaves] != [np.shape(weight) for weight in self.weights]:
             return None
         self._size = sum(np.sum(np.abs(leaf * weight)) for leaf, weight in zip(leaves, self.weights, strict=True))
-        first = draw()
-        if self._size > 1e300 or 0 < self._size < 1e-290 or (along := self._line(points, first)) is None:
-            return None
-        if self._size == 0 and not along[0].any() and set(sizes) != {1.0}:  # the function has underflowed
-            return None
-        for _ in range(3):
-            other = draw()
-            mixed = [tuple(a + sign * b for a, b in zip(first, other, strict=True)) for sign in (1, -1)]
-            lines = [self._line(points, direction) for direction in (other, *mixed)]
+        has_underflowed = self._size < 1e-290 and set(sizes) != {1.0}
+        return None if self._size > 1e300 or has_underflowed else self._line(points, direction)
+
+    def _is_smooth(self, points, sizes, direction, along):
+        """One line does not tell: the median of tied numbers is linear along each."""
+        for _ in range(5):
+            other = self._draw(points, sizes)
+            mixed = [tuple(a + sign * b for a, b in zip(direction, other, strict=True)) for sign in (1, -1)]
+            aside, plus, minus = lines = [self._line(points, each) for each in (other, *mixed)]
             if any(line is None for line in lines):
-                return None
-            aside, plus, minus = lines
-            slack = along[1] + aside[1] + plus[1] + minus[1]
-            if abs(plus[0, 0] - along[0, 0] - aside[0, 0]) > slack[0] or (
-                abs(plus[0, 1] + minus[0, 1] - 2 * (along[0, 1] + aside[0, 1])) > slack[1]
-            ):
-                return None
-        return first, along
+                return False
+            slopes = plus[0, 0] - along[0, 0] - aside[0, 0]
+            curvatures = plus[0, 1] + minus[0, 1] - 2 * (along[0, 1] + aside[0, 1])
+            if np.any(np.abs([slopes, curvatures]) > along[1] + aside[1] + plus[1] + minus[1]):
+                return False
+        return True
 
     def faults(self, scales=SCALES):
         with warnings.catch_warnings(), np.errstate(all="ignore"):
@@ -168,20 +173,15 @@ class Edges:
             return [fault for point in self.special_points(scales) for fault in self._faults_at(*point)]
 
     def _faults_at(self, name, points, sizes):
-        try:
-            found = self._expected(points, sizes)
-        except (
-            ArithmeticError,
-            ValueError,
-            RuntimeError,
-            TypeError,
-            MemoryError,
-        ):  # it is outside the function's domain
-            return
-        if found is None:
-            return
+        direction = self._draw(points, sizes)
+        along = _if_in_domain(self._expected, points, sizes, direction)
+        if along is None:
+            return []
         self.judged += 1
-        direction, (expected, errors) = found
+        faults = list(self._mismatches(name, points, sizes, direction, *along))
+        return faults if faults and _if_in_domain(self._is_smooth, points, sizes, direction, along) else []
+
+    def _mismatches(self, name, points, sizes, direction, expected, errors):
         for mode, (order, derivative) in self.modes.items():
             powers = order * np.log10(sizes)
             if np.max(np.abs([powers, np.log10(self._size or 1) - powers])) > 280:  # the derivative is out of range

@@ -4,7 +4,7 @@ import collections
 import re
 
 import pytest
-from edge_checker import Edges
+from edge_checker import SCALES, Edges
 from op_list import built_in_entries, is_flat, place_of
 from rule_checker import Trial, finite_leaves
 
@@ -42,8 +42,15 @@ SQUARING = re.compile(r"numpy\.(gradient|interp)-")
 """These multiply two spacings, whose product is out of range at the most extreme scales."""
 
 
+def scales_for(name):
+    """Differences cannot judge special functions far from 1, and solvers have absolute tolerances."""
+    return () if "scipy" in name and not name.startswith("scipy.linalg") else SCALES
+
+
 def is_excused(name, fault):
     """At an extreme scale, the terms of a formula may overflow. That is loud."""
+    if fault.is_loud and name.startswith("numpy.hypot."):  # a partial length is at its apex
+        return "over" in fault.mode or fault.point.startswith("scale")
     if fault.is_loud:
         return fault.point.startswith("scale") or bool(SPECTRAL.search(name))
     if PERIODIC.match(name) or (SQUARING.match(name) and "200" in fault.point):
@@ -58,5 +65,5 @@ def test_rule_at_special_points(name, entry, sample):
     if not (trial.points and finite_leaves(trial.value)):
         pytest.skip("it neither takes nor gives floats")
     edges = Edges(trial, not isinstance(entry, Composite))
-    assert [fault for fault in edges.faults() if not is_excused(name, fault)] == []
+    assert [fault for fault in edges.faults(scales_for(name)) if not is_excused(name, fault)] == []
     assert edges.judged

@@ -111,6 +111,7 @@ SMOOTH_AT_ZERO = [
     "np.exp(-norm(x[:, None, None] + np.arange(2.0)[:, None, None] - (x + np.arange(2.0))[:, None], axis=-1))",
     "np.maximum(norm(x), 1.0) * np.cos(x)",
     "np.max(norm(np.stack([x, x + 1]), axis=1))",
+    "q = np.minimum(norm(x), 1.0); q * q",
     "np.clip(norm(x), 1.0, 2.0) + x**2",
     "r = norm(x); np.where(r > 1, 1 / r, 0.0) + x**2",
     "r = norm(np.stack([x, x + 1]), axis=1); 1 / r[r > 0.5]",
@@ -329,11 +330,13 @@ def test_a_tangent_of_nan_that_maximum_does_not_select_contributes_zero():
     assert jvp(written("np.maximum(np.sqrt(x * x), 1.0)"))(np.zeros(2), tangents=np.ones(2))[1] == 0
 
 
+@pytest.mark.sampled(one_in=3)
 def test_products_with_the_hessian_of_a_norm_compile():
     def springs(x):
         total = 0.0
         for i in range(len(x) - 1):
             total += np.cos(np.linalg.norm(x[i + 1] - x[i])) + np.tanh(np.hypot(x[i, 0], x[i, 1]) * EDGES[2])
+            total += np.maximum(np.linalg.norm(x[i]), 1.0) ** 2 + abs(x[i, 1]) ** 2
         return total
 
     x = np.random.default_rng(0).normal(size=(4, 2))

@@ -169,8 +169,8 @@ def hypot_of_many(*coordinates: Any) -> Any:
 
 def scaled_norm(vector: Any) -> Any:
     """The 2-norm, for the libraries that give it without overflow."""
-    largest = stop_gradient(np.max(np.abs(vector), initial=0.0))
-    scale = largest if 1e17 < largest < math.inf or 0 < largest < 1e-17 else largest.dtype.type(1)
+    total = float(np.abs(stop_gradient(vector)).sum())
+    scale = total if 1e17 < total < math.inf or 0 < total < 1e-17 else 1.0
     return np.linalg.norm(vector / scale) * scale
 
 
@@ -268,7 +268,9 @@ def ldexp(d: Any, out: Any, x: Any, exponent: Any, /) -> Any:
 def _to_winner(d: Any, wins: Any, x: Any, y: Any) -> Any:
     """Ties share equally. A product is faster than `np.where`, but hides from the next order what is not selected."""
     if follows_norm(d):
-        return np.where(wins & (x != y), d, np.where(x == y, 0.5 * d, 0.0))[()]
+        if np.ndim(wins) == 0:
+            return 0.5 * d if x == y else d if wins else 0.0
+        return np.where(x == y, 0.5 * d, np.where(wins, d, 0.0))
     return slopes.halve_ties(repair(d * wins, wins) if is_forward() else d * wins, d, x, y)
 
 

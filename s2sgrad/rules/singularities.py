@@ -88,7 +88,9 @@ def squared_size(x: Any) -> Any:
 
 def square_of_selected(chosen: Any, size: Any, square: Any) -> Any:
     """`chosen ** 2`, where `chosen` was selected from `size` and something else."""
-    return np.where((size == 0) & (chosen == 0), square, chosen * chosen)[()]
+    if np.ndim(chosen) == 0:
+        return square if size == 0 and chosen == 0 else chosen * chosen
+    return np.where((size == 0) & (chosen == 0), square, chosen * chosen)
 
 
 def power_of_size(size: Any, square: Any, exponent: Any) -> Any:
@@ -141,16 +143,14 @@ def _tangent_by_coordinate(d: Any, out: Any, weight: Any, size: Any) -> Any:
     return _loud_at_apex(_over(d, weight, size), size, moves)
 
 
-RADIAL = [
-    Elementwise(
-        op=op,
-        selects=True,
-        partials={
-            "weight": lambda d, x, size: _over(d, x, size),
-            "x": by_x,
-            "size": lambda d, out, size: -_over(d, out, size),
-        },
-    )
-    for op, by_x in [(slopes.radial_adjoint, _adjoint_by_coordinate), (slopes.radial_tangent, _tangent_by_coordinate)]
-]
+def _entry(op: Any, by_coordinate: Rule) -> Elementwise:
+    partials: dict[str, Rule] = {
+        "weight": lambda d, x, size: _over(d, x, size),
+        "x": by_coordinate,
+        "size": lambda d, out, size: -_over(d, out, size),
+    }
+    return Elementwise(op=op, partials=partials, selects=True)
+
+
+RADIAL = [_entry(slopes.radial_adjoint, _adjoint_by_coordinate), _entry(slopes.radial_tangent, _tangent_by_coordinate)]
 """They count as selections, so that no repair takes their `nan` for that of an unselected element."""

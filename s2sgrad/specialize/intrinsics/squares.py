@@ -68,6 +68,7 @@ def _square(s: Specializer, value: Value, depth: int = _DEEPEST) -> Value | None
     if op is None:
         return None
     function, inner = op.function, partial(_square, s, depth=depth - 1)
+    square: Value | None
     if (formula := singularities.SQUARES.get(key_of(function))) is not None:
         square = _again(s, op, formula)
         return None if square.type.only(NONE) else square
