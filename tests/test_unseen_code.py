@@ -174,17 +174,18 @@ def test_a_write_through_a_memoryview():
     check(f, fresh=lambda: [data := np.ones(4), memoryview(data)])
 
 
-def test_unseen_code_that_changes_a_source_is_refused():
-    def f(x, steps):
+@pytest.mark.parametrize("others", [[], [[0.0] * 10] * 10, [np.ones(1)] * 40], ids=["few", "many", "long"])
+def test_unseen_code_that_changes_a_source_is_refused(others):
+    def f(parts, steps):
         total = 0.0
         for _ in steps:
-            total += np.sum(x * x)
+            total += np.sum(parts[0] ** 2)
         return total
 
-    x = X.copy()
-    assert_allclose(grad(f)(x, (each for each in x)), 8 * X)
+    parts = [x := X.copy(), *map(copy.copy, others)]
+    assert_allclose(grad(f)(parts, (each for each in x))[0], 8 * X)
     with pytest.raises(TransformError, match="a source changes during the call"):
-        grad(f)(x, refilling(x))
+        grad(f)(parts, refilling(x))
 
 
 def test_unseen_code_that_reads_a_value_which_depends_on_a_source_is_refused():

@@ -34,6 +34,7 @@ from s2sgrad.specialize.signature import Part
 
 if TYPE_CHECKING:
     from s2sgrad.specialize.interpreter import Specializer
+    from s2sgrad.specialize.program import Source
 
 _CALLABLES = (types.FunctionType, types.MethodType, functools.partial)
 
@@ -305,18 +306,17 @@ def _without_cells(function: Place) -> types.FunctionType | None:
     return python.make_function(code, namespace, tuple(types.CellType() for _ in code.co_freevars), None, None)
 
 
-def watch_sources(s: Specializer, values: Iterable[Value]) -> Value | None:
-    """On entry, remember the sources that unseen code could change."""
-    guarded = [value for value in values if not s.heap.guarded_sources.isdisjoint(_own_places(value))]
-    return s.emit(Watch, guarded, Type(INERT), effects=Effects(observable=True)) if guarded else None
+def watch_sources(s: Specializer, sources: Iterable[Source]) -> Value | None:
+    """On entry, remember the parts of the sources that unseen code could change."""
 
+    def guarded(source: Source) -> list[Value]:
+        type = source.value.type
+        if not s.heap.guarded_sources.isdisjoint(s.heap.reachable([type]) if source.parts is None else type.places):
+            return [source.value]
+        return [value for part in (source.parts or {}).values() for value in guarded(part)]
 
-def _own_places(source: Value) -> set[Place]:
-    """The places of a source, with those of the parts that were not read on entry."""
-    places = set(source.type.places)
-    for place in source.type.places:
-        places.update(*(part.places for part in (place.outside.parts("") if place.outside else ()) if part.is_walked))
-    return places
+    values = [value for source in sources for value in guarded(source)]
+    return s.emit(Watch, values, Type(INERT), effects=Effects(observable=True)) if values else None
 
 
 def check_sources(s: Specializer, watch: Value | None) -> None:

@@ -187,7 +187,7 @@ def _one_pass(request: Request, setting: Setting) -> tuple[Program, Specializer]
         [arg for keyword, arg in passed if keyword is None],
         {keyword: arg for keyword, arg in passed if keyword is not None},
     )
-    watch = exposure.watch_sources(s, entries)
+    watch = exposure.watch_sources(s, sources.values())
     try:
         if setting.nested:
             result = target = calls.call(s, args[0], arguments.rest)
