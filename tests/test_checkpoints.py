@@ -312,6 +312,16 @@ def test_a_test_of_identity_is_not_made_again_on_copies():
     check(f, X)
 
 
+def test_the_rows_of_a_memory_mapped_array_may_be_checkpointed(tmp_path):
+    def f(x, rows):
+        for row in checkpointed(rows):
+            x = np.sin(x * row)
+        return np.sum(x)
+
+    np.save(tmp_path / "rows.npy", np.linspace(1.0, 2.0, 54).reshape(9, 6))
+    check(f, X, fresh=lambda: [np.load(tmp_path / "rows.npy", mmap_mode="r")])
+
+
 # Trajectories
 
 

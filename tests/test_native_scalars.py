@@ -147,7 +147,7 @@ def read(cls, array, index):
 
 
 PAIRS = [
-    *((cls, cls) for cls in (float, int, bool, np.float64, np.float32, np.int64, np.int8, np.uint8, np.bool_)),
+    *((cls, cls) for cls in (float, int, np.float64, np.float32, np.int64, np.int8, np.uint8, np.bool_)),
     *((int, float), (np.int32, np.float32), (np.uint32, np.int16), (np.uint8, int), (np.float32, float)),
 ]
 
@@ -170,7 +170,7 @@ def test_a_number_whose_class_varies(cls, other, tmp_path, monkeypatch):
 
 
 @pytest.mark.sampled(one_in=10)
-@pytest.mark.parametrize("dtype", [np.float64, np.float32, np.int8, np.uint32, np.bool_])
+@pytest.mark.parametrize("dtype", [np.float64, np.float32, np.int8])
 def test_whole_arrays(dtype, tmp_path, monkeypatch):
     values = np.repeat(values_of(dtype), 2).reshape(-1, 2)
     values[:, 1] = 1

@@ -185,13 +185,15 @@ def _uniform(function: Any, b: Builder, op: Op, operands: Sequence[Held], form: 
 
 
 def _sign(b: Builder, op: Op, operands: Sequence[Held], form: Number) -> Value:
-    """Numba's `sign` of -0.0 is -0.0, and NumPy's is 0.0."""
-    return b.apply(form.storage, operator.add, _uniform(None, b, op, operands, form), b.cast(Const(0), form.storage))
+    """Numba's `sign` of -0.0 is -0.0, not 0.0; and it takes unsigned integers for signed."""
+    cls = form.storage if form.is_float else np.int64
+    sign = b.call(cls, np.sign, b.stored(operands[0], cls))
+    return b.apply(form.storage, operator.add, sign, b.cast(Const(0), cls))
 
 
-def _exp2(b: Builder, op: Op, operands: Sequence[Held], form: Number) -> Value:
-    """Numba cannot compile `exp2` in both precisions in one function."""
-    return b.cast(b.call(np.float64, np.exp2, b.stored(operands[0], np.float64)), form.storage)
+def _in_double(b: Builder, op: Op, operands: Sequence[Held], form: Number) -> Value:
+    """Numba cannot compile these in both precisions in one function."""
+    return b.cast(b.call(np.float64, op.function, b.stored(operands[0], np.float64)), form.storage)
 
 
 def _fmod(b: Builder, op: Op, operands: Sequence[Held], form: Number) -> Value:
@@ -234,6 +236,10 @@ def _check_domain(b: Builder, function: Any, x: Value) -> None:
 
 
 def _test(b: Builder, op: Op, operands: Sequence[Held], form: Number) -> Value:
+    return _tested(b, op.function, operands)
+
+
+def _tested(b: Builder, function: Any, operands: Sequence[Held]) -> Value:
     """Python's numbers take the precision of a NumPy float that they are compared with."""
     for own, other in zip(operands, operands[::-1], strict=True):  # Python compares an `int` with a `float` exactly
         is_large = not isinstance(other.value, Const) or abs(other.value.value) > LARGEST_WHOLE
@@ -242,9 +248,11 @@ def _test(b: Builder, op: Op, operands: Sequence[Held], form: Number) -> Value:
     strong = [each.number.storage for each in operands if TAGS[each.number.widest] & NUMPY]
     weak = [each.number.storage(0).item() for each in operands]
     cls = np.result_type(*strong, *weak).type
-    if cls is np.float32:
-        return b.call(np.bool_, op.function, *(b.stored(each, cls) for each in operands))
-    return b.call(np.bool_, op.function, *(each.value for each in operands))
+    as_held = b.call(np.bool_, function, *(each.value for each in operands))
+    if cls is not np.float32:
+        return as_held
+    rounded, python = b.call(np.bool_, function, *(b.stored(each, cls) for each in operands)), b.are_python(operands)
+    return rounded if is_constant(python, False) else b.call(np.bool_, machine.select, python, as_held, rounded)
 
 
 def _logical(function: Any, b: Builder, op: Op, operands: Sequence[Held], form: Number) -> Value:
@@ -284,7 +292,7 @@ def _extreme(beats: Any, b: Builder, op: Op, operands: Sequence[Held], form: Num
     if len(operands) < 2:
         raise Unsupported(f"calls `{op.function.__name__}` on a sequence")
     return reduce(
-        lambda best, other: _pick(b, b.call(np.bool_, beats, other.value, best.value), other, best, form),
+        lambda best, other: _pick(b, _tested(b, beats, [other, best]), other, best, form),
         [each for each in operands if each.number],
     )
 
@@ -315,7 +323,7 @@ _register(_shift, operator.lshift, operator.rshift)
 _register(
     partial(_uniform, None),
     *_named(operator, "and_ or_ xor invert"),
-    *_named(np, "sqrt cbrt square exp expm1 log log2 log10 log1p logaddexp logaddexp2 sin cos tan sinh cosh tanh"),
+    *_named(np, "sqrt cbrt square exp expm1 log log10 log1p logaddexp logaddexp2 sin cos tan sinh cosh tanh"),
     *_named(np, "arcsin arccos arctan arctan2 arcsinh arccosh arctanh hypot deg2rad rad2deg radians degrees"),
     *_named(np, "fabs copysign maximum minimum fmax fmin reciprocal"),
 )
@@ -326,7 +334,7 @@ _register(partial(_uniform, checks.softmax_share), slopes.share)
 for _helper, _rule in singularities.RULES.items():
     _register(_rule, _helper)
 _register(_sign, np.sign)
-_register(_exp2, np.exp2)
+_register(_in_double, np.exp2, np.log2)
 _register(_fmod, np.fmod)
 _register(_rounding, *_named(np, "floor ceil trunc rint"))
 _register(
