@@ -1,5 +1,7 @@
 """What a kernel holds in a form of its own must not show: lists, large integers, and the order of arrays in memory."""
 
+import enum
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -129,6 +131,16 @@ def test_a_pullback_computes_again_with_the_class_that_a_number_had(data):
         return total
 
     assert_allclose(s2sgrad.vjp(f, backend="numba")(X, data)[1](), data - data[0])
+
+
+def test_a_member_of_an_integer_enum_may_bound_a_loop():
+    def f(x, level):
+        i = 0
+        while i < level:
+            x, i = x * x**level, i + 1
+        return np.sum(x)
+
+    check(f, X, enum.IntEnum("Level", "LOW HIGH").HIGH, backend="numba")
 
 
 def test_fmod_of_integers_has_the_sign_of_the_dividend(watch):

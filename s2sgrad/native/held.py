@@ -36,6 +36,8 @@ class Held:
 
     @property
     def value(self) -> Value:
+        if not self.parts:
+            raise Unsupported("computes with whole arrays" if self.is_array else "uses what is no number")
         return self.parts[0]
 
     @property
