@@ -13,9 +13,9 @@ import types
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
-from oracle import X, check
+from oracle import X, check, differences
 
-from s2sgrad import TransformError, grad, hessian, jvp, pipeline, value_and_grad
+from s2sgrad import TransformError, checkpointed, grad, hessian, jvp, pipeline, value_and_grad
 
 
 def check_before_and_after(f, change, *rest):
@@ -265,6 +265,25 @@ def test_a_memory_mapped_array_is_filled():
         return np.sum(out * x)
 
     check(f, fresh=lambda: [np.ones(4).view(np.memmap)])
+
+
+def written_and_rebound(v):
+    for _ in range(3):
+        v[0] += v[1]
+        v = np.sin(v)
+    return v @ v
+
+
+def walked_under_checkpoints(v):
+    total = 1.0
+    for element in checkpointed(v):
+        total = np.sin(total * element)
+    return total
+
+
+@pytest.mark.parametrize("f", [written_and_rebound, walked_under_checkpoints])
+def test_a_memory_mapped_source_in_a_loop(f):
+    check(f, X.view(np.memmap), gradient=differences(f, X))
 
 
 @pytest.mark.parametrize("level", [enum.IntEnum("Level", "LOW HIGH").HIGH, enum.Enum("Gain", {"A": 2.0}, type=float).A])

@@ -297,8 +297,8 @@ def unstopped(s: Specializer, target: Value) -> Value:
 
 def set_item(s: Specializer, holder: Value, key: Value, value: Value) -> Value:
     holder = unstopped(s, numeric.without(s, holder, NONE))
-    if holder.type.kinds == ARRAY | FOREIGN and s.is_active(holder, value):  # such as a memory-mapped array
-        holder = numeric.as_number(s, holder)
+    if holder.type.may_be(ARRAY) and holder.type.only(NUMBER | FOREIGN) and s.is_active(holder, value):
+        holder = numeric.as_number(s, holder)  # such as a memory-mapped array
     if holder.type.only(NUMBER) and not key.type.only(TEXT):
         return arrays.set_item(s, holder, key, value)
     if family(holder.type) is list and not key.type.only(NUMBER):

@@ -100,7 +100,7 @@ def _indexed(s: Specializer, value: Value) -> Indexed | None:
             return None
         _consume(s, value)
         return iterator.indexed
-    value = _as_iterated(s, value)
+    value = numeric.unmapped(s, _as_iterated(s, value))
     type, item = value.type, partial(containers.get_item, s, value)
     if type.only(INERT) and type.cls is range:
         counted = value.op is not None and value.op.function is range and len(value.op.args) == 1

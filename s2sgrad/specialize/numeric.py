@@ -114,6 +114,11 @@ def as_number(s: Specializer, value: Value) -> Value:
     )
 
 
+def unmapped(s: Specializer, value: Value) -> Value:
+    """A memory-mapped or byte-swapped array as the ordinary one that it behaves like. Anything else as it is."""
+    return as_number(s, value) if value.type.may_be(ARRAY) and value.type.cls in (np.ndarray, np.memmap) else value
+
+
 def without(s: Specializer, value: Value, kinds: int) -> Value:
     """The value, where it is known not to be of these kinds."""
     type = value.type

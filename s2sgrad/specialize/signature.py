@@ -34,6 +34,7 @@ from s2sgrad.ir.types import (
 )
 from s2sgrad.rules.models import model_of
 from s2sgrad.rules.registry import REGISTRY
+from s2sgrad.runtime.cursors import Cursor, View
 from s2sgrad.runtime.models import fields_of
 from s2sgrad.runtime.nests import SEQUENCES, Nest, held_by, parts_of
 from s2sgrad.runtime.numbers import is_inexact
@@ -257,6 +258,8 @@ class Sight:
         self._tests.append(lambda v: f"type({v}) is {name(cls)}" + odd_array.format(v))
         if cls is Shadows:
             return self.signature.heap.table_of_shadows(cls)
+        if cls in (Cursor, View):  # a stored iterator, whose items have slots
+            return Type(FOREIGN, places=frozenset({self.signature.heap.wild}), cls=cls, active=True)
         if cls in PYTHON_NUMBERS or (isinstance(value, (np.number, np.bool_)) and is_library(cls.__module__)):
             size = Size(object(), signed=True) if cls is int and self.alone else None
             return Type(SCALAR, frozenset({cls}), (), size=size, active=self.active and is_inexact(value))

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from s2sgrad.frontend.lower import lower_function
 from s2sgrad.ir import checkpoints as marks
 from s2sgrad.ir.nodes import Effects, Value
-from s2sgrad.ir.types import ARRAY, FOREIGN, INERT, INT, NUMBER, Type
+from s2sgrad.ir.types import INERT, INT, NUMBER, Type
 from s2sgrad.runtime import checkpoints
 from s2sgrad.specialize import calls, containers, functions, iteration, numeric
 from s2sgrad.specialize.intrinsics.table import Handler, handles
@@ -24,8 +24,7 @@ _MARK = Effects(observable=True)
 def _checkpointed(s: Specializer, steps: Value, /) -> Value:
     if steps.type.only(INERT) and steps.type.cls is range:
         return s.emit(checkpoints.checkpointed, [steps], iteration.RANGE)
-    if steps.type.kinds == ARRAY | FOREIGN:  # a memory-mapped array
-        steps = numeric.as_number(s, steps)
+    steps = numeric.unmapped(s, steps)
     if steps in s.virtuals or steps.type.only(NUMBER) or containers.family(steps.type) is list:
         iterator = iteration.Iterator(partial(_for_each, s, steps))
         real = partial(s.call, iter, steps)
