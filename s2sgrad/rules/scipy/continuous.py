@@ -53,13 +53,14 @@ def _family(
     valid: Rule = _all_positive,
     shapes: tuple[Any, ...] | None = None,
     start: float = 0.0,
+    smooth_top: bool = True,
     **formulas: Rule,
 ) -> None:
     """`parameters` gives `loc`, `scale` and the shapes. The `formulas` go by the names of the methods.
 
     Where only one of a method and its logarithm has a formula, the other follows from it. A method that reaches 0 with
-    a slope needs its own, since the logarithm has lost that slope. `shapes`, and the `start` of the support, are for
-    the samples.
+    a slope needs its own, since the logarithm has lost that slope. `smooth_top` says whether the formula for `cdf` has
+    its slopes at a finite upper end. `shapes`, and the `start` of the support, are for the samples.
     """
     drawn = (SHAPE,) * family.numargs if shapes is None else shapes
     samples = [call(POINTS, *drawn, loc=uniform(-0.05 - start, 0.05 - start), scale=uniform(1.0, 1.05))]
@@ -106,7 +107,8 @@ def _family(
         like = doubles(np.zeros_like(sum(given, level)))
         root = pinned(like, plainly(family.ppf, q, *given))
         slope, (low, high) = pinned(like, plainly(family.pdf, root, *given)), support(*given)
-        stuck = ((root <= low) | (root >= high) | (level == 0) | (level == 1)) & ~((slope > 0) & (slope < np.inf))
+        regular = (slope > 0) & (slope < np.inf) & (smooth_top | (level < 0.5))
+        stuck = ((root <= low) | (root >= high) | (level == 0) | (level == 1)) & ~regular
         z = inner = stop_gradient(doubles(np.where(stuck, _inner_point(low, high), root)))
         for _ in range(order()):
             z = pinned(doubles(z - (cdf(z, *given) - level) / np.where(stuck, 1.0, slope)), inner)
@@ -116,8 +118,10 @@ def _family(
 
 
 def _from_end(step: Any, density: Any) -> Any:
-    """How far a quantile leaves an end where the density is 0 or `inf`. It has a slope there, but no more is known."""
-    return step / density + np.abs(step) ** 1.5
+    """How far a quantile leaves an end at which `cdf` cannot be inverted. Only its first derivative is known."""
+    if order() == 1:
+        return step / density
+    return step / np.where((density > 0) & (density < np.inf), np.nan, density) + np.abs(step) ** 1.5
 
 
 def _standard(x: Any, loc: Any, scale: Any) -> Any:
@@ -215,13 +219,18 @@ def _gamma(z: Any, a: Any) -> Any:
     return special.xlogy(a - 1.0, z) - z - special.gammaln(a)
 
 
+def _held_at_infinity(z: Any) -> Any:
+    """The same numbers, of which the infinite ones no longer move with `loc` and `scale`."""
+    return np.where(z == np.inf, np.inf, z)
+
+
 def _gamma_pdf(z: Any, a: Any) -> Any:
-    a = _shape_at(z == 0, a)
+    z, a = _held_at_infinity(z), _shape_at(z == 0, a)
     return gamma_term(-z - special.gammaln(a), z, a - 1.0)
 
 
 def _weibull_pdf(z: Any, c: Any) -> Any:
-    c = _shape_at(z == 0, c)
+    z, c = _held_at_infinity(z), _shape_at(z == 0, c)
     return gamma_term(np.log(c) - np.minimum(z**c, 1e100), z, c - 1.0)
 
 
@@ -354,6 +363,7 @@ _family(
     **_by_hazard(lambda z, c: scaled_log(0, z, c)),
     support=lambda c: (0.0, np.where(c < 0, -1.0 / np.where(c < 0, c, -1.0), np.inf)),
     valid=_any_shape,
+    smooth_top=False,
 )
 _family(
     stats.genextreme,
@@ -362,6 +372,7 @@ _family(
     **_mirrored(_by_hazard(_extreme_hazard)),
     support=lambda c: (np.where(c < 0, 1.0 / (c + (c == 0)), -np.inf), np.where(c > 0, 1.0 / (c + (c == 0)), np.inf)),
     valid=_any_shape,
+    smooth_top=False,
     shapes=(uniform(-0.3, 0.3),),
 )
 _family(

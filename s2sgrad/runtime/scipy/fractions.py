@@ -142,7 +142,7 @@ def student_by_freedom(df: Any, t: Any, density: Any) -> Any:
     """
     t = np.where(np.isinf(t), 0.0, t)
     square = t * t
-    normal = df > 1e5 * (1.0 + square) * (1.0 + square)
+    normal = df > 1e4 * (1.0 + square) * (1.0 + square)
     inverse, n = np.where(normal, 1.0 / df, 0.0), np.where(normal, 1.0, df)
     series = (1.0 + square) / 4 + (((3.0 * square - 7.0) * square - 5.0) * square - 3.0) / 48 * inverse
     series = series * t * inverse * inverse * np.exp(-0.5 * square) / math.sqrt(math.tau)
