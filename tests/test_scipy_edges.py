@@ -6,7 +6,7 @@ import mpmath as mp
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
-from oracle import check, differences
+from oracle import assert_right_or_nan, check, differences
 from scipy import special, stats
 from scipy.spatial import distance
 
@@ -174,6 +174,15 @@ def test_a_distance_has_a_slope_in_a_weight_of_zero(metric, backend):
     check(lambda w: metric(u, v, w), w, backend=backend, gradient=exact)
 
 
+def test_points_that_differ_only_where_the_weight_is_zero():
+    def f(u, w):
+        return distance.euclidean(u, [1.0, 0.0], w) ** 2
+
+    u, w = np.array([3.0, 0.0]), np.array([0.0, 2.0])
+    check(f, u, w, gradient=np.zeros(2))
+    assert_right_or_nan(grad(f, wrt=1)(u, w), [4.0, 0.0])
+
+
 def _by_cdist(x):
     return np.sum(np.exp(-distance.cdist(x, x)))
 
@@ -195,5 +204,4 @@ def test_a_smooth_function_of_a_distance_is_right_or_nan_where_points_meet():
     def f(x):
         return np.sum(np.cos(distance.cdist(x, BASIS[:1])))
 
-    found = hessian(f)(BASIS[:1])[0, :, 0]
-    assert np.all(np.isnan(found) | np.isclose(found, -np.eye(2)))
+    assert_right_or_nan(hessian(f)(BASIS[:1])[0, :, 0], -np.eye(2))

@@ -65,13 +65,13 @@ def _lowered(power: Any, at_zero: Any) -> Any:
 
 def _gamma_term_by_base(d: Any, out: Any, log: Any, x: Any, j: Any) -> Any:
     """The quotient is quicker, but it is `0 / 0` at 0, and its own derivative cancels near there."""
-    if order() == 1 and np.all(x > 0):
+    if order() == 1 and np.all(x != 0):
         return d * (out * j / x)
     return d * (j * gamma_term(log, x, _lowered(j, x == 0)))
 
 
 def _beta_term_by_base(d: Any, out: Any, log: Any, x: Any, j: Any, k: Any) -> Any:
-    if order() == 1 and np.all((x > 0) & (x < 1)):
+    if order() == 1 and np.all((x != 0) & (x != 1)):
         return d * (out * j / x - out * k / (1.0 - x))
     return d * (j * beta_term(log, x, _lowered(j, x == 0), k) - k * beta_term(log, x, j, _lowered(k, x == 1)))
 
@@ -81,13 +81,13 @@ _auxiliary(
     call(normal(), CHANCES, POSITIVE),
     log=lambda d, out: d * out,
     x=_gamma_term_by_base,
-    j=lambda d, out, x, j: d * out * np.log(np.where(((x == 0) & (j > 0)) | (x == np.inf), 1.0, x)),
+    j=lambda d, out, x, j: d * out * np.log(np.where(((x == 0) & (np.real(j) > 0)) | (x == np.inf), 1.0, x)),
 )
 _auxiliary(
     beta_term,
     call(normal(), CHANCES, POSITIVE, POSITIVE),
     log=lambda d, out: d * out,
     x=_beta_term_by_base,
-    j=lambda d, out, x, j: d * out * np.log(x + ((x == 0) & (j > 0))),
-    k=lambda d, out, x, k: d * out * np.log1p(((x == 1) & (k > 0)) - x),
+    j=lambda d, out, x, j: d * out * np.log(x + ((x == 0) & (np.real(j) > 0))),
+    k=lambda d, out, x, k: d * out * np.log1p(((x == 1) & (np.real(k) > 0)) - x),
 )

@@ -11,8 +11,8 @@ from scipy import special, stats
 from s2sgrad.rules.define import order
 from s2sgrad.rules.registry import Rule
 from s2sgrad.rules.samples import call, uniform
-from s2sgrad.rules.scipy.distributions import doubles, exponential, logarithm, method, where_valid
-from s2sgrad.rules.scipy.special import student_log_density
+from s2sgrad.rules.scipy.distributions import both_ways, doubles, exponential, method, where_valid
+from s2sgrad.rules.scipy.special import stand_in, student_log_density
 from s2sgrad.runtime.models import pinned, plainly
 from s2sgrad.runtime.nests import stop_gradient
 from s2sgrad.runtime.scipy.asymptotics import scaled_log
@@ -89,12 +89,12 @@ def _family(
             inside = function(np.where((z <= low) | (z >= high), _inner_point(low, high), z), *given)
             return checked(np.where(z <= low, below, np.where(z >= high, above, inside)), scale, given)
 
-    pdf, log_pdf = _both_ways(formulas, "pdf")
+    pdf, log_pdf = both_ways(formulas, "pdf")
     density("pdf", pdf, False)
     density("logpdf", log_pdf, True)
     if formulas.keys().isdisjoint({"cdf", "logcdf"}):
         return
-    (cdf, log_cdf), (sf, log_sf) = _both_ways(formulas, "cdf"), _both_ways(formulas, "sf")
+    (cdf, log_cdf), (sf, log_sf) = both_ways(formulas, "cdf"), both_ways(formulas, "sf")
     tail("cdf", cdf, 0.0, 1.0)
     tail("sf", sf, 1.0, 0.0)
     tail("logcdf", log_cdf, -np.inf, 0.0)
@@ -136,13 +136,6 @@ def _inner_point(low: Any, high: Any) -> Any:
     """It stands in for points outside the support, where the formulas would only warn."""
     margin = 0.5 * np.minimum(high - low, 1.0)
     return np.minimum(np.maximum(0.0, low + margin), high - margin)
-
-
-def _both_ways(formulas: dict[str, Rule], name: str) -> tuple[Rule, Rule]:
-    """A method and its logarithm."""
-    plain = formulas.get(name, lambda *values: exponential(log(*values)))
-    log: Rule = formulas.get(f"log{name}", lambda *values: logarithm(plain(*values)))
-    return plain, log
 
 
 def _log_complement(log: Any) -> Any:
@@ -429,7 +422,12 @@ _family(
     valid=lambda a, b: a < b,
     shapes=(uniform(-1, -0.5), SHAPE),
 )
-_family(stats.skewnorm, _with_a, logpdf=lambda z, a: LOG_2 + _normal(z) + special.log_ndtr(a * z), valid=_any_shape)
+_family(
+    stats.skewnorm,
+    _with_a,
+    logpdf=lambda z, a: LOG_2 + _normal(z) + special.log_ndtr(a * stand_in(z)),
+    valid=_any_shape,
+)
 for _circular, _turn in ((stats.vonmises, _whole_line), (stats.vonmises_line, lambda kappa: (-np.pi, np.pi))):
     _family(
         _circular,

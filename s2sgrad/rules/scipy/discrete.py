@@ -9,7 +9,7 @@ from scipy import special, stats
 
 from s2sgrad.rules.registry import Rule
 from s2sgrad.rules.samples import call, uniform
-from s2sgrad.rules.scipy.distributions import doubles, logarithm, method, where_valid
+from s2sgrad.rules.scipy.distributions import both_ways, doubles, method, where_valid
 from s2sgrad.runtime.models import pinned
 from s2sgrad.runtime.scipy.powers import beta_density, beta_term, gamma_term
 
@@ -24,8 +24,8 @@ def _is_chance(p: Any) -> Any:
     return (p >= 0) & (p <= 1)
 
 
-def _family(family: Any, parameters: Rule, sample: Any, valid: Rule, support: Rule, mass: Rule, *tails: Rule) -> None:
-    """`parameters` gives `loc` and the shapes. The `tails` are `cdf` and `sf`, for a count within the support.
+def _family(family: Any, parameters: Rule, sample: Any, valid: Rule, support: Rule, mass: Rule, **tails: Rule) -> None:
+    """`parameters` gives `loc` and the shapes. The `tails` go by their methods' names, for a count within the support.
 
     `mass` takes whether its logarithm is wanted. The plain mass is no exponential of that, since it has a slope where
     it is 0.
@@ -42,19 +42,19 @@ def _family(family: Any, parameters: Rule, sample: Any, valid: Rule, support: Ru
     at_count("pmf", False)
     at_count("logpmf", True)
 
-    def tail(name: str, function: Rule, below: float) -> None:
+    def tail(name: str, function: Rule, below: float, above: float) -> None:
         @method(family, name, parameters, [sample])
         def share(k: Any, loc: Any, *shapes: Any) -> Any:
             count, (low, high) = np.floor(doubles(k) - np.asarray(loc)), support(*shapes)
             inside = function(np.where((count < low) | (count >= high), low, count), *shapes)
-            return where_valid(
-                valid(*shapes), np.where(count < low, below, np.where(count >= high, 1.0 - below, inside))
-            )
+            return where_valid(valid(*shapes), np.where(count < low, below, np.where(count >= high, above, inside)))
 
-        method(family, f"log{name}", parameters, [sample])(lambda *values: logarithm(share(*values)))
-
-    for name, function, below in zip(("cdf", "sf"), tails, (0.0, 1.0), strict=False):
-        tail(name, function, below)
+    if tails:
+        (cdf, log_cdf), (sf, log_sf) = both_ways(tails, "cdf"), both_ways(tails, "sf")
+        tail("cdf", cdf, 0.0, 1.0)
+        tail("sf", sf, 1.0, 0.0)
+        tail("logcdf", log_cdf, -np.inf, 0.0)
+        tail("logsf", log_sf, 0.0, -np.inf)
 
 
 def _log_ways(n: Any, k: Any) -> Any:
@@ -110,8 +110,8 @@ _family(
     lambda mu: mu >= 0,
     lambda mu: (0.0, np.inf),
     _poisson,
-    lambda k, mu: special.gammaincc(k + 1.0, mu),
-    lambda k, mu: special.gammainc(k + 1.0, mu),
+    cdf=lambda k, mu: special.gammaincc(k + 1.0, mu),
+    sf=lambda k, mu: special.gammainc(k + 1.0, mu),
 )
 _family(
     stats.binom,
@@ -120,8 +120,8 @@ _family(
     lambda n, p: is_count(n) & _is_chance(p),
     lambda n, p: (0.0, n),
     _binomial,
-    lambda k, n, p: special.betaincc(k + 1.0, n - k, p),
-    lambda k, n, p: special.betainc(k + 1.0, n - k, p),
+    cdf=lambda k, n, p: special.betaincc(k + 1.0, n - k, p),
+    sf=lambda k, n, p: special.betainc(k + 1.0, n - k, p),
 )
 _family(
     stats.bernoulli,
@@ -130,8 +130,8 @@ _family(
     _is_chance,
     lambda p: (0.0, 1.0),
     lambda in_logs, k, p: _trials(in_logs, 0.0, p, k, 1.0 - k),
-    lambda k, p: 1.0 - p + k,
-    lambda k, p: p + k,
+    cdf=lambda k, p: 1.0 - p + k,
+    sf=lambda k, p: p + k,
 )
 _family(
     stats.nbinom,
@@ -140,8 +140,8 @@ _family(
     lambda n, p: (n > 0) & (p > 0) & (p <= 1),
     lambda n, p: (0.0, np.inf),
     _negative_binomial,
-    lambda k, n, p: special.betainc(n, k + 1.0, p),
-    lambda k, n, p: special.betaincc(n, k + 1.0, p),
+    cdf=lambda k, n, p: special.betainc(n, k + 1.0, p),
+    sf=lambda k, n, p: special.betaincc(n, k + 1.0, p),
 )
 _family(
     stats.geom,
@@ -150,8 +150,9 @@ _family(
     lambda p: (p > 0) & (p <= 1),
     lambda p: (1.0, np.inf),
     lambda in_logs, k, p: _trials(in_logs, 0.0, p, 1.0, k - 1.0),
-    _geometric_cdf,
-    lambda k, p: beta_term(0.0, p, 0.0, k),
+    cdf=_geometric_cdf,
+    sf=lambda k, p: beta_term(0.0, p, 0.0, k),
+    logsf=lambda k, p: special.xlog1py(k, -p),
 )
 _family(
     stats.betabinom,

@@ -9,7 +9,7 @@ import numpy as np
 from scipy.spatial import distance
 
 from s2sgrad.rules.conversions import as_floats
-from s2sgrad.rules.define import composite, is_literal, order, reverse, unsupported
+from s2sgrad.rules.define import chain, composite, is_active, is_literal, order, reverse, unsupported
 from s2sgrad.rules.registry import Rule
 from s2sgrad.rules.samples import call, normal, positive_definite, uniform
 from s2sgrad.rules.singularities import radial, square_of, used
@@ -95,27 +95,38 @@ def squareform(d: Any, out: Any, X: Any, *, checks: bool = True) -> Any:
     return distance.squareform(d + d.T, checks=False) if X.ndim == 1 else np.triu(distance.squareform(d))
 
 
-def _over_length(d: Any, x: Any, size: Any, is_used: Any) -> Any:
-    """`d * x / size`, with the coordinates of `x` along its first axis."""
-    return radial(d, x, size, is_used) if order() > 1 else d * (x / (size + (size == 0)))
+@square_of(distance.squareform)
+def _squared_squareform(X: Any, *, checks: bool = True) -> Any:
+    return distance.squareform(X**2, checks=False)
 
 
-def _length_tangent(t: Any, out: Any, gaps: Any, weighted: Any) -> Any:
-    return 0.5 * np.sum(_over_length(t[0], weighted, out, 1.0) + _over_length(t[1], gaps, out, 1.0), axis=0)
+def _over_length(d: Any, x: Any, size: Any, is_used: Any, steep: bool = False) -> Any:
+    """`d * x / size`, with the coordinates of `x` along its first axis. Unless `steep`, it is 0 where `size` is."""
+    slope = radial(d, x, size, is_used) if order() > 1 else d * (x / (size + (size == 0)))
+    return slope + chain(d, np.where((size == 0) & (x != 0), np.inf * np.sign(x), 0.0)) if steep else slope
 
 
-@reverse(metrics.length, inputs=2, tangent=_length_tangent, samples=[call(uniform(1, 2, 3, 2), uniform(1, 2, 3, 2))])
-def length(d: Any, out: Any, gaps: Any, weighted: Any) -> Any:
-    return _over_length(0.5 * d, weighted, out, used(out)), _over_length(0.5 * d, gaps, out, used(out))
+def _length_tangent(t: Any, out: Any, gaps: Any, weighted: Any, varies: bool) -> Any:
+    return 0.5 * np.sum(_over_length(t[0], weighted, out, 1.0) + _over_length(t[1], gaps, out, 1.0, varies), axis=0)
+
+
+@reverse(
+    metrics.length,
+    inputs=2,
+    tangent=_length_tangent,
+    samples=[call(uniform(1, 2, 3, 2), uniform(1, 2, 3, 2), varies) for varies in (False, True)],
+)
+def length(d: Any, out: Any, gaps: Any, weighted: Any, varies: bool) -> Any:
+    return _over_length(0.5 * d, weighted, out, used(out)), _over_length(0.5 * d, gaps, out, used(out), varies)
 
 
 @square_of(metrics.length)
-def _squared_length(gaps: Any, weighted: Any) -> Any:
+def _squared_length(gaps: Any, weighted: Any, varies: bool) -> Any:
     return np.sum(gaps * weighted, axis=0)
 
 
-def _length(gaps: Any, weighted: Any) -> Any:
-    return metrics.length(np.moveaxis(gaps, -1, 0), np.moveaxis(weighted, -1, 0))
+def _length(gaps: Any, weighted: Any, parameter: Any) -> Any:
+    return metrics.length(np.moveaxis(gaps, -1, 0), np.moveaxis(weighted, -1, 0), is_active(parameter))
 
 
 def _minkowski(gaps: Any, p: Any, w: Any) -> Any:
@@ -126,7 +137,7 @@ def _minkowski(gaps: Any, p: Any, w: Any) -> Any:
     if p == 1:
         return np.sum(weights * np.abs(gaps), axis=-1)
     if p == 2:
-        return _length(gaps, weights * gaps)
+        return _length(gaps, weights * gaps, weights)
     if p == np.inf:
         return np.max(np.abs(gaps) * (weights > 0), axis=-1)
     top = stop_gradient(np.max(np.abs(gaps) * (weights > 0), axis=-1, keepdims=True))
@@ -137,9 +148,9 @@ def _minkowski(gaps: Any, p: Any, w: Any) -> Any:
 def _of_gaps(gaps: Any, metric: Any, p: Any, w: Any, V: Any, VI: Any) -> Any:
     """The metrics with parameters, given the differences of the points along the last axis."""
     if VI is not None:
-        return _length(gaps, gaps @ np.atleast_2d(VI))
+        return _length(gaps, gaps @ np.atleast_2d(VI), VI)
     if V is not None:
-        return _length(gaps, gaps / np.asarray(V))
+        return _length(gaps, gaps / np.asarray(V), V)
     if metric == "minkowski":
         return _minkowski(gaps, p, w)
     if w is None or metric not in ("euclidean", "sqeuclidean", "cityblock"):
@@ -195,7 +206,7 @@ _between_vectors(
     distance.sqeuclidean, lambda u, v, w=None: np.sum((u - v) * (u - v if w is None else w * (u - v))), WEIGHTS
 )
 _between_vectors(
-    distance.mahalanobis, lambda u, v, VI: _length(u - v, (u - v) @ np.atleast_2d(VI)), positive_definite(3, 3)
+    distance.mahalanobis, lambda u, v, VI: _length(u - v, (u - v) @ np.atleast_2d(VI), VI), positive_definite(3, 3)
 )
 _between_vectors(distance.cosine, _cosine)
 _between_vectors(distance.correlation, lambda u, v: _cosine(u - np.mean(u), v - np.mean(v)))

@@ -30,12 +30,19 @@ def exponential(log: Any) -> Any:
     return np.exp(np.where(log < -750.0, -np.inf, log))
 
 
-def logarithm(share: Any) -> Any:
+def _logarithm(share: Any) -> Any:
     """The second derivative of the plain logarithm of a tiny share overflows before it meets the share's slopes."""
     if order() == 1:
         return np.log(share)
     size = stop_gradient(np.where(share > 0, share, 1.0))
     return np.log(share / size) + np.log(size)
+
+
+def both_ways(formulas: dict[str, Rule], name: str) -> tuple[Rule, Rule]:
+    """A method and its logarithm, of which one may follow from the other."""
+    plain = formulas.get(name, lambda *values: exponential(log(*values)))
+    log: Rule = formulas.get(f"log{name}", lambda *values: _logarithm(plain(*values)))
+    return plain, log
 
 
 def where_valid(valid: Any, value: Any) -> Any:

@@ -113,7 +113,7 @@ real(
     special.huber,
     domain=POSITIVE,
     delta=lambda d, delta, r: d * np.maximum(np.abs(r) - delta, 0.0),
-    r=lambda d, delta, r: d * np.where(np.abs(r) < delta, r, np.copysign(delta, r))[()],
+    r=lambda d, delta, r: d * np.where(np.abs(r) < delta, r, np.where(r < 0, -delta, delta))[()],
 )
 
 

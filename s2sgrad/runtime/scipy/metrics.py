@@ -7,8 +7,11 @@ from typing import Any
 import numpy as np
 
 
-def length(gaps: Any, weighted: Any) -> Any:
-    """The length of each vector along the first axis, under the positive matrix that takes `gaps` to `weighted`."""
+def length(gaps: Any, weighted: Any, varies: bool) -> Any:
+    """The length of each vector along the first axis, under the positive matrix that takes `gaps` to `weighted`.
+
+    If that matrix `varies` with a source, then a gap that it takes to 0 is a pole of the slope, and no kink.
+    """
     with np.errstate(over="ignore"):
         squares = np.sum(gaps * weighted, axis=0) * 1.0
     if not np.any(gaps, where=(np.abs(squares) < np.finfo(squares.dtype).tiny) | np.isinf(squares)):
