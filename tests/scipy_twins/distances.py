@@ -68,6 +68,7 @@ _twin("mahalanobis-squared", _squared, lambda u, w: distance.mahalanobis(u, FIXE
 _twin("cosine", _cosine, lambda u: distance.cosine(u, FIXED))
 _twin("correlation", _correlation, lambda u: distance.correlation(np.append(u, 0.0), np.append(FIXED, 0.0)))
 _twin("squareform", _squared, lambda u: distance.squareform(distance.pdist(np.stack((u, FIXED))))[0, 1] ** 2)
+TWINS["squareform"].loud = lambda x, y: (x, y) == (1, 0)  # the square is not traced through it to the norm
 
 
 def _tables(name, table):

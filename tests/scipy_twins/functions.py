@@ -241,7 +241,7 @@ twin("rgamma", mp.rgamma, GAMMAS)
 twin("digamma", mp.digamma, [-1e5 - 0.5, *GAMMAS])
 twin("betaln", lambda a, b: mp.log(abs(mp.beta(a, b))), [-2.5, *FEW[1:]], [0.25, *FEW[1:]])
 twin("beta", mp.beta, [-2.5, -0.5, *FEW[1:]], FEW[2:])
-twin("poch", mp.rf, [*POLES, *FEW[1:]], [-1.0, 0.0, 2.0**-16, 0.5, 1.0, 3.0])
+twin("poch", mp.rf, [*POLES, 2.0**-20, *FEW[2:]], [-1.0, 0.0, 2.0**-16, 0.5, 1.0, 3.0])
 twin("binom", mp.binomial, [-2.5, 2.0, 2.0 + 1e-12, *FEW], [-2.0, -1.0, 0.0, 0.5, 1.0, 3.0, 7.0])
 twin(
     "multigammaln",

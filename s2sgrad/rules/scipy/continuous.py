@@ -144,7 +144,7 @@ def _log_complement(log: Any) -> Any:
     return np.where(near, np.log(-np.expm1(np.where(near, log, -1.0))), np.log1p(-np.exp(np.where(near, -1.0, log))))
 
 
-def _by_hazard(total: Rule) -> dict[str, Rule]:
+def _by_hazard(total: Rule) -> dict[str, Any]:
     """The tails, from the cumulative hazard."""
     return {
         "cdf": lambda *values: -np.expm1(-_capped(total(*values))),
@@ -153,12 +153,12 @@ def _by_hazard(total: Rule) -> dict[str, Rule]:
     }
 
 
-def _mirrored(tails: dict[str, Rule]) -> dict[str, Rule]:
+def _mirrored(tails: dict[str, Rule]) -> dict[str, Any]:
     """The formula for each tail, under the name of the other."""
     return {name.replace("cdf", "sf") if "cdf" in name else name.replace("sf", "cdf"): tails[name] for name in tails}
 
 
-def _symmetric(**lower: Rule) -> dict[str, Rule]:
+def _symmetric(**lower: Rule) -> dict[str, Any]:
     ((name, tail),) = _mirrored(lower).items()
     return {**lower, name: lambda z, *shapes: tail(-z, *shapes)}
 

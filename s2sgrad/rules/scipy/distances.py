@@ -95,11 +95,6 @@ def squareform(d: Any, out: Any, X: Any, *, checks: bool = True) -> Any:
     return distance.squareform(d + d.T, checks=False) if X.ndim == 1 else np.triu(distance.squareform(d))
 
 
-@square_of(distance.squareform)
-def _squared_squareform(X: Any, *, checks: bool = True) -> Any:
-    return distance.squareform(X**2, checks=False)
-
-
 def _over_length(d: Any, x: Any, size: Any, is_used: Any, steep: bool = False) -> Any:
     """`d * x / size`, with the coordinates of `x` along its first axis. Unless `steep`, it is 0 where `size` is."""
     slope = radial(d, x, size, is_used) if order() > 1 else d * (x / (size + (size == 0)))

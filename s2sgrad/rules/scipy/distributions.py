@@ -40,7 +40,7 @@ def _logarithm(share: Any) -> Any:
 
 def both_ways(formulas: dict[str, Rule], name: str) -> tuple[Rule, Rule]:
     """A method and its logarithm, of which one may follow from the other."""
-    plain = formulas.get(name, lambda *values: exponential(log(*values)))
+    plain: Rule = formulas.get(name, lambda *values: exponential(log(*values)))
     log: Rule = formulas.get(f"log{name}", lambda *values: _logarithm(plain(*values)))
     return plain, log
 
