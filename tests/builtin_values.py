@@ -136,6 +136,10 @@ class Watched:
         self.log.append("double")
         return 2 * self.value
 
+    @property
+    def triple(self):
+        raise AttributeError("triple")
+
     def __getattr__(self, name):
         self.log.append(name)
         if name == "triple":
@@ -152,6 +156,22 @@ class Unready(Box):
     def absent(self):
         self.value.append("absent")
         raise AttributeError("absent")
+
+
+class Counted(Box):
+    """Each question changes it."""
+
+    def __str__(self):
+        self.value += 1
+        return "counted"
+
+    def __index__(self):
+        self.value += 1
+        return 0
+
+    def __len__(self):
+        self.value += 1
+        return self.value
 
 
 class Doubling(dict):
@@ -477,6 +497,46 @@ def a_queue_that_a_recursive_call_drains(x, log):
 
 def drain(queue, count):
     return queue.popleft() * drain(queue, count - 1) if count else 1.0
+
+
+@program
+def an_iterator_that_a_recursive_call_steps(x, log):
+    items = iter(x * x)
+    return multiply(items, 3), add_up(iter(x**3), 2), list(items)
+
+
+def multiply(items, count):
+    return next(items) * multiply(items, count - 1) if count else 1.0
+
+
+def add_up(items, depth):
+    return add_up(items, depth - 1) if depth else sum(items)
+
+
+@program
+def two_loops_do_not_share_an_iterator(x, log):
+    table, total = {1.5: x[0]}, x[1]
+    for _ in table:
+        total = total * x[2]
+    for key in table:
+        total = total * table[key]
+    return total
+
+
+@program
+def a_function_that_a_branch_chose_is_callable(x, log):
+    scale = (lambda: x[0]) if x[0] > 0 else (lambda: x[1])
+    return x[2] if callable(scale) else x[3]
+
+
+@program
+def a_list_is_sorted_inside_try(x, log):
+    counts = [COUNT, 1]
+    try:
+        counts.sort()
+    except ValueError:
+        return x[3]
+    return x[counts[0]] ** 3
 
 
 @program

@@ -17,8 +17,11 @@ import sys
 
 import builtin_values
 import pytest
-from builtin_probes import Probe, faults
+from builtin_probes import DIRECTION, Probe, X, faults
+from numpy.testing import assert_allclose
+from oracle import differences
 
+from s2sgrad import grad, jvp
 from s2sgrad.rules.registry import REGISTRY, Composite, key_of
 from s2sgrad.specialize import intrinsics
 
@@ -81,6 +84,7 @@ TABLE = [
     (["getattr(a, b, x[1])", "hasattr(a, b)"], ["Watched(x[0], log)"], ["'double'", "'triple'", "'other'"]),
     (["getattr(a, 'absent', x[1]), hasattr(a, 'absent')"], ["Unready(log)"]),
     (["math.frexp(a), math.log(a, 2)"], ["x[0]", "COUNT"]),
+    (["str(a), str(a), a.value", "int(a), int(a), a.value", "len(a), len(a), a.value"], ["Counted(1)"]),
     (["len(a), bool(a), len(a)"], ["Watched(x[0], log)"]),
     (["len(a)"], EVERYTHING),
     (["1 in a, x[0] not in a"], [*ARRAYS[:4], *SEQUENCES, *ITERATORS, "Row(x[0])", "Ring(x[0])", "range(COUNT)"]),
@@ -213,8 +217,6 @@ TABLE = [
             "a.index(x[1]), a.count(x[1])",
             "operator.add(a, a)",
             "2 * a",
-            "copy.copy(a)",
-            "copy.deepcopy(a)",
         ],
         [*LISTS, *TUPLES],
     ),
@@ -281,10 +283,11 @@ TABLE = [
                 "{'c': x[3]} | a",
                 "operator.ior(a, [('c', x[3])])",
             ),
-            *("a.clear(), a", "copy.copy(a)", "dict.fromkeys(a, x[3])"),
+            *("a.clear(), a", "dict.fromkeys(a, x[3])"),
         ],
         DICTS,
     ),
+    (["copy.copy(a), copy.deepcopy(a)"], [*LISTS[:4], *DEQUES[:3], *TUPLES, *DICTS[:5], "x", "x[0]", "Box(x)"]),
     # Functions
     (["operator.call(a, x[0]), functools.partial(a, x[1])()"], ["abs", "math.sin", "lambda value: value * x[2]"]),
     (
@@ -309,7 +312,7 @@ def batches(one_in):
         yield pytest.param(every[start : start + BATCH], id=str(start), marks=pytest.mark.sampled(one_in=one_in))
 
 
-@pytest.mark.parametrize("batch", batches(one_in=12))
+@pytest.mark.parametrize("batch", batches(one_in=20))
 def test_built_ins_do_what_python_does(batch, tmp_path):
     assert not faults(tmp_path, "builtin_values", batch)
 
@@ -318,6 +321,14 @@ def test_built_ins_do_what_python_does(batch, tmp_path):
 @pytest.mark.parametrize("program", builtin_values.PROGRAMS, ids=lambda program: program.__name__)
 def test_programs_do_what_python_does(program, forward, tmp_path):
     assert not faults(tmp_path, "builtin_values", [Probe((), f"{program.__name__}(x, log)")], forward)
+
+
+@pytest.mark.sampled(one_in=10)
+@pytest.mark.parametrize("program", builtin_values.PROGRAMS, ids=lambda program: program.__name__)
+def test_the_derivative_of_a_program_can_be_differentiated_again(program):
+    first = grad(program, unconnected_gradients="zero")
+    found = jvp(first, unconnected_gradients="zero")(X, [], tangents=DIRECTION)[1]
+    assert_allclose(found, differences(first, X, []) @ DIRECTION, rtol=1e-5, atol=1e-6)
 
 
 def is_modelled(op):

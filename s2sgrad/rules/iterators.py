@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from s2sgrad.rules.builtin import MISSING, THREE
-from s2sgrad.rules.define import composite, peek, structural
+from s2sgrad.rules.define import composite, is_literal, peek, structural
 from s2sgrad.rules.protocols import take
 from s2sgrad.rules.samples import call, normal
 from s2sgrad.runtime.provenance import plain
@@ -29,7 +29,7 @@ CLASSES = (
 
 def _is_indexed(iterable: Any) -> bool:
     cls = type(iterable)
-    return cls is list or cls is tuple or cls is np.ndarray or cls is range
+    return is_literal(cls) and (cls is list or cls is tuple or cls is np.ndarray or cls is range)
 
 
 def _steppable(iterable: Any) -> Any:
@@ -149,54 +149,78 @@ def groupby(iterable: Any, key: Any = None) -> Any:
 
 
 @plain
-class Groups:
-    """Holds one item ahead, which belongs to the latest group if it has the same label."""
+class Stepping:
+    """An iterator that tells of its end without an exception, which would cost its loop a `try`."""
+
+    item: Any
+
+    def advance(self) -> bool:
+        """Put the next item in `item`, if there is one."""
+        raise NotImplementedError
+
+    def __iter__(self) -> Stepping:
+        return self
+
+    def __next__(self) -> Any:
+        if not self.advance():
+            raise StopIteration
+        return self.item
+
+
+def rest_of(iterator: Stepping) -> Any:
+    while True:
+        if not iterator.advance():
+            return
+        yield iterator.item
+
+
+@plain
+class Groups(Stepping):
+    """It holds one item ahead, and knows whether that is the first of a new group."""
 
     def __init__(self, iterable: Any, key: Any) -> None:
         self.source, self.key = _steppable(iterable), key
         self.position = self.count = 0
-        self.holds_item = False
+        self.holds_item = self.differs = False
 
-    def __iter__(self) -> Groups:
-        return self
-
-    def __next__(self) -> Any:
+    def advance(self) -> bool:
         self.count += 1
-        while self.look_ahead():
-            if self.count == 1 or not self.continues():
-                self.current = self.label
-                return self.label, Group(self, self.count)
+        while True:
+            self.look_ahead()
+            if self.differs or not self.holds_item:
+                break
             self.holds_item = False
-        raise StopIteration
-
-    def look_ahead(self) -> bool:
-        if not self.holds_item:
-            for item in _step(self.source, self.position):
-                self.position += 1
-                self.label = item if self.key is None else self.key(item)
-                self.item, self.holds_item = item, True
+        if self.differs:
+            self.current, self.differs = self.label, False
+            self.item = self.label, Group(self, self.count)
         return self.holds_item
 
-    def continues(self) -> bool:
-        return self.current is self.label or bool(self.current == self.label)
+    def look_ahead(self) -> None:
+        if not self.holds_item and (found := _step(self.source, self.position)):
+            self.ahead, self.holds_item = found[0], True
+            self.label = label = found[0] if self.key is None else self.key(found[0])
+            if self.position == 0:
+                self.current = label
+            self.differs = self.position == 0 or not (self.current is label or self.current == label)
+            self.position += 1
 
 
 @plain
-class Group:
+class Group(Stepping):
     """It is empty once the next group has begun."""
 
     def __init__(self, groups: Groups, number: int) -> None:
         self.groups, self.number = groups, number
 
-    def __iter__(self) -> Group:
-        return self
-
-    def __next__(self) -> Any:
+    def advance(self) -> bool:
         groups = self.groups
-        if groups.count != self.number or not groups.look_ahead() or not groups.continues():
-            raise StopIteration
-        groups.holds_item = False
-        return groups.item
+        if groups.count != self.number:
+            return False
+        groups.look_ahead()
+        if groups.differs or not groups.holds_item:
+            return False
+        self.item, groups.holds_item = groups.ahead, False
+        return True
 
 
 @plain
@@ -209,21 +233,18 @@ class Buffer:
 
 
 @plain
-class Tee:
+class Tee(Stepping):
     def __init__(self, buffer: Buffer) -> None:
         self.buffer, self.position = buffer, 0
 
-    def __iter__(self) -> Tee:
-        return self
-
-    def __next__(self) -> Any:
-        items = self.buffer.items
-        if self.position == len(items):
-            items += _step(self.buffer.source, self.position)
-        if self.position == len(items):
-            raise StopIteration
-        self.position += 1
-        return items[self.position - 1]
+    def advance(self) -> bool:
+        items, position = self.buffer.items, self.position
+        if position == len(items) and (found := _step(self.buffer.source, position)):
+            items.append(found[0])
+        if position == len(items):
+            return False
+        self.item, self.position = items[position], position + 1
+        return True
 
 
 def tees(buffer: Buffer, count: int) -> Any:

@@ -124,6 +124,15 @@ def computed_or(instance: Any, name: str, default: Any) -> Any:
         return default
 
 
+def computed_or_asked(instance: Any, name: str, compute: Any, fallback: Any) -> Any:
+    """A property that raises `AttributeError` leaves the answer to `__getattr__`."""
+    try:
+        return compute(instance)
+    except AttributeError:
+        pass
+    return fallback(instance, name)
+
+
 def has_computed(instance: Any, name: str) -> bool:
     try:
         getattr(instance, name)

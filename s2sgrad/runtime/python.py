@@ -17,6 +17,7 @@ import numpy as np
 from s2sgrad.errors import Refusal, no_entry
 from s2sgrad.runtime.cursors import Cursor, View
 from s2sgrad.runtime.nests import SEQUENCES, Watch
+from s2sgrad.runtime.provenance import is_plain
 from s2sgrad.runtime.shadows import Field, owner
 
 _CONTAINERS = (*SEQUENCES, dict, collections.OrderedDict, collections.defaultdict)
@@ -191,6 +192,11 @@ def is_full(queue: Any) -> bool:
 def with_value(estimate: float, value: float) -> float:
     """`value`, with the derivative of an `estimate` that differs from it only by rounding."""
     return value
+
+
+def steps_itself(value: Any) -> bool:
+    """Whether it is an iterator whose `__next__` the compiler can read."""
+    return hasattr(type(value), "__next__") and is_plain(type(value))
 
 
 def positions(iterable: Any) -> Iterator[tuple[Any, int]]:

@@ -39,7 +39,13 @@ class _Detached:
 
 def detached(value: Any) -> Any:
     """The same memory under another identity, so with an adjoint of its own."""
-    return np.asarray(_Detached(value)) if isinstance(value, np.ndarray) else value
+    if not isinstance(value, np.ndarray):
+        return value
+    made = np.asarray(_Detached(value))
+    if type(value) is not np.ndarray:  # such as a masked array, which keeps its mask
+        made = made.view(type(value))
+        getattr(made, "__dict__", {}).update(getattr(value, "__dict__", {}))
+    return made
 
 
 def copy_of(view: Any, /, *args: Any, **kwargs: Any) -> Any:

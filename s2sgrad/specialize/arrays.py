@@ -23,6 +23,9 @@ from s2sgrad.specialize import calls, containers, labelled, numeric, opaque, ope
 if TYPE_CHECKING:
     from s2sgrad.specialize.interpreter import Specializer
 
+_MOST_ALIASES = 32
+"""The adjoint of a long sum may be any of the arrays before it. Past so many it is copied, to keep its type small."""
+
 
 def kind_of_index(s: Specializer, index: Value) -> Indexing:
     return indexing.classify(indexing.index_items(s.heap, index.type))
@@ -235,6 +238,7 @@ def length(s: Specializer, array: Value) -> Value:
 
 def spread(s: Specializer, d: Value, shape: Value) -> Value:
     """`runtime.numbers.spread`, typed, and dropped where it changes nothing."""
+    d = s.call(operator.pos, d) if len(d.type.places) > _MOST_ALIASES else d
     lengths = dims.given(containers.describe(s, shape))
     like = (
         shape.op.args[0]

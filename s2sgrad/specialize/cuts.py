@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import dis
 from collections.abc import Hashable, Iterable
 from dataclasses import replace
+from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -26,6 +28,7 @@ if TYPE_CHECKING:
     from s2sgrad.specialize.interpreter import Specializer
 
 _GIVE_TEXT = "format join lower upper strip lstrip rstrip replace title ljust rjust center zfill".split()  # noqa: SIM905
+_QUESTIONS = ("str", "repr", "format", "hash", "eq", "lt", "gt", "index", "int", "bool", "len")
 
 
 def foreign(s: Specializer, made_from: Iterable[Value] = (), cls: type | None = None) -> Type:
@@ -38,9 +41,23 @@ def look(
     s: Specializer, function: Any, arguments: Arguments, result: Type | None = None, *, observable: bool = False
 ) -> Value:
     """A call that only reads its arguments, and whose result holds none of them."""
-    reads = frozenset(s.heap.reachable(value.type for value in arguments.values))
-    effects = Effects(reads=reads, raises=not s.backward, observable=observable)
+    makes_iterator = isinstance(function, type) and hasattr(function, "__next__")  # no two loops may share one
+    effects = _looking(s, arguments, raises=not s.backward, observable=observable or makes_iterator)
     return s.emit(function, arguments.values, result or foreign(s), labels=arguments.labels, effects=effects)
+
+
+def _looking(s: Specializer, arguments: Arguments, *, raises: bool, observable: bool = False) -> Effects:
+    reads = frozenset(s.heap.reachable(value.type for value in arguments.values))
+    touchy = frozenset(place for place in reads if _changes_when_asked(place.cls))
+    s.heap.escape(Type(OBJECT, places=touchy))
+    return Effects(reads=reads, writes=s.heap.write(touchy), raises=raises, observable=observable)
+
+
+@lru_cache(maxsize=1024)
+def _changes_when_asked(cls: type | None) -> bool:
+    """Whether printing, hashing or comparing an instance may assign an attribute, as one that caches its hash does."""
+    codes = filter(None, (getattr(getattr(cls, f"__{name}__", None), "__code__", None) for name in _QUESTIONS))
+    return any(step.opname == "STORE_ATTR" for code in codes for step in dis.get_instructions(code))
 
 
 def call_cut(s: Specializer, entry: Cut, arguments: Arguments) -> Value:
@@ -52,6 +69,8 @@ def call_cut(s: Specializer, entry: Cut, arguments: Arguments) -> Value:
     if not entry.pure:
         result = Type(NONE) if function is print else foreign(s, cls=libraries.result_class(function))
         return look(s, function, arguments, result, observable=True)
+    if any(_changes_when_asked(value.type.object_class) for value in arguments.values):
+        return look(s, function, arguments)
     if (constant := numeric.fold(s, function, arguments) if entry.shape is not dims.given else None) is not None:
         return constant
     exact = [
@@ -91,7 +110,7 @@ def make_text(s: Specializer, function: Any, arguments: Arguments) -> Value:
     text = Type(TEXT, cls=function if isinstance(function, type) else str if function in (repr, format, ascii) else cls)
     if not s.is_active(*arguments.values):
         return look(s, function, arguments, text if is_text else None)
-    effects = Effects(reads=frozenset(s.heap.reachable(value.type for value in arguments.values)), raises=True)
+    effects = _looking(s, arguments, raises=True)
     result = replace(text, active=True) if is_text else Type(TAINTED, active=True)
     return s.emit(
         function,

@@ -121,7 +121,7 @@ class _StandIns:
             return filled if length is not None or is_filled() else [([], True), *filled]
         if type.cls is slice:
             return [(slice(None), False)]
-        empties = [(np.empty(shape, dtype), True) for dtype, shape in sorted(type.if_empty, key=repr)]
+        empties: list[Option] = [(np.empty(shape, dtype), True) for dtype, shape in sorted(type.if_empty, key=repr)]
         dtypes = sorted(type.dtypes or [np.float64], key=repr) if type.only(NUMBER) else []
         return [*empties, *((self._number(type, dtype), False) for dtype in dtypes)]
 

@@ -19,9 +19,9 @@ from s2sgrad.ir import syntax
 from s2sgrad.ir.nodes import TRUE, UNDEFINED, Const, Effects, Region, Role, Value, is_constant
 from s2sgrad.ir.types import ANY, ARRAY, BOOL, FOREIGN, INERT, INT, NONE, NUMBER, OBJECT, SCALAR, TAINTED, TEXT, Type
 from s2sgrad.rules import containers as definitions
-from s2sgrad.rules import protocols
+from s2sgrad.rules import iterators, protocols
 from s2sgrad.runtime import python
-from s2sgrad.runtime.cursors import Cursor
+from s2sgrad.runtime.cursors import Cursor, View
 from s2sgrad.specialize import calls, carrying, containers, cuts, functions, numeric, objects, opaque, state, subclasses
 from s2sgrad.specialize.builder import Variable
 from s2sgrad.specialize.signature import ABSENT, class_attribute
@@ -204,20 +204,27 @@ def for_each(s: Specializer, value: Value, body: Body, *, tiny: bool = False) ->
         s.throw(s.emit(TypeError, [Const(f"{type.object_class.__name__!r} object is not iterable")], Type(INERT)))
     elif _may_step_itself(s, value):
         stepwise = partial(for_each, s, s.call(protocols.one_by_one, value), body)
-        s.branch(s.call(hasattr, value, Const("__next__")), stepwise, partial(_dynamically, s, value, body))
+        s.branch(s.call(python.steps_itself, value), stepwise, partial(_dynamically, s, value, body))
     else:
         _dynamically(s, value, body)
 
 
+def _is_cursor(value: Value) -> bool:
+    return value.type.cls in (Cursor, View) or (value.op is not None and value.op.function is Cursor)
+
+
 def _may_step_itself(s: Specializer, value: Value) -> bool:
     """Whether it may be an object with a `__next__` of its own, which must not be read ahead."""
+    if _is_cursor(value):
+        return False
     places = s.heap.places.values() if value.type.may_be(ANY) else value.type.places
     return any(hasattr(place.cls, "__next__") for place in places)
 
 
 def _each_key(s: Specializer, table: Value, method: str, usual: Any, body: Body) -> None:
     function, args = subclasses.base_call(table, method, usual)
-    stream = s.emit(function, args, Type(FOREIGN), effects=Effects(reads=table.type.places))
+    effects = Effects(reads=table.type.places, observable=True)  # a loop uses its iterator up, so no two may share one
+    stream = s.emit(function, args, Type(FOREIGN), effects=effects)
     _each_of_stream(s, stream, containers.key_type(s, table), body)
 
 
@@ -225,7 +232,8 @@ def _own_iterator(s: Specializer, iterator: Value, body: Body) -> None:
     if objects.special_method(s, iterator, "__next__") is None:
         for_each(s, iterator, body)
     else:
-        for_each(s, s.call(protocols.steps, iterator), body)
+        is_ours = issubclass(iterator.type.object_class or object, iterators.Stepping)
+        for_each(s, s.call(iterators.rest_of if is_ours else protocols.steps, iterator), body)
 
 
 def _natively(s: Specializer, start: Any, value: Value, item: Type, body: Body, effects: Effects) -> None:
@@ -252,10 +260,13 @@ def _each_of_stream(s: Specializer, stream: Value, item: Type, body: Body) -> No
 
 
 def _dynamically(s: Specializer, value: Value, body: Body) -> None:
-    walkable = opaque.call_unseen(s, Const(protocols.iterable), calls.Arguments([value]))
+    walkable = value if _is_cursor(value) else s.call(protocols.once_typed, Const(protocols.iterable), value)
+    holders = s.heap.unknown(active=True) if walkable is value else walkable.type
+    if walkable is value:
+        s.heap.note(s.heap.wild, "active")
 
     def step(position: Value) -> None:
-        holder = s.emit(operator.getitem, [position, Const(0)], walkable.type)
+        holder = s.emit(operator.getitem, [position, Const(0)], holders)
         body(containers.get_item(s, holder, s.emit(operator.getitem, [position, Const(1)], INT)))
 
     _natively(s, python.positions, walkable, Type(FOREIGN), step, Effects(observable=True))
@@ -381,8 +392,10 @@ def iterate(s: Specializer, value: Value) -> Value:
         return functions.make_virtual(s, functions.Virtual(site, [value], iterator=iterator))
     if s.is_active(value) and (value.type.only(NUMBER) or containers.family(value.type) is list):
         return cursor(s, value)
+    if _is_cursor(value):
+        return cursor(s, value)
     if s.is_active(value) and opaque.is_dynamic(s, value.type):
-        steps = s.call(hasattr, value, Const("__next__")) if _may_step_itself(s, value) else Const(False)
+        steps = s.call(python.steps_itself, value) if _may_step_itself(s, value) else Const(False)
         return s.select(
             steps, lambda: value, lambda: cursor(s, s.call(protocols.once_typed, Const(protocols.iterable), value))
         )
@@ -533,6 +546,11 @@ def _zip_lazily(
 
         s.branch(has, list, stop)
 
+    def outlast() -> None:
+        """The driver has given an item after a sequence in front of it has ended."""
+        _check_lengths(s, strict, [*[Const(0)] * driver, Const(1)])
+        s.set(done, TRUE)
+
     def run(current: Callable[[], Value], advance: Callable[[], Value]) -> None:
         def look_before() -> list[Callable[[], None]]:
             """A strict zip goes on to see whether the driver has ended too."""
@@ -549,8 +567,7 @@ def _zip_lazily(
                 elif n > driver:
                     stop_unless(n, has_item(n, index))
                 elif strict is not None:
-                    ended = partial(_check_lengths, s, strict, [*[Const(0)] * driver, Const(1)])
-                    s.branch(has_item(n, index), list, lambda: (ended(), s.set(done, TRUE)))
+                    s.branch(has_item(n, index), list, outlast)
 
             def finish() -> None:
                 values = [

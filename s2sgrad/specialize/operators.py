@@ -155,8 +155,10 @@ def in_place(s: Specializer, name: str, target: Value, operand: Value) -> Value:
         return binary(s, name, target, operand)
     if type.object_class is not None:
         method = objects.special_method(s, target, f"__i{name}__")
-        if isinstance(method, tuple) and method[0] is list and operand.type.only(ARRAY):
-            method = None  # NumPy's reflected operator comes before a list's own
+        if isinstance(method, tuple) and method[0] is not dict:  # a sequence lets the other operand have the first say
+            if (reflected := subclasses.own_method(s, operand, f"__r{name}__")) is not None:
+                return s.call(protocols.either_side, Const(reflected), Const(method), operand, target)
+            method = None if _makes_array_of(name, operand, target) else method
         return binary(s, name, target, operand) if method is None else s.call(method, target, operand)
     if type.only(ARRAY):
         return arrays.update(s, name, target, operand)

@@ -83,6 +83,11 @@ def _is_full(s: Specializer, queue: Value) -> Value:
     return cuts.look(s, python.is_full, calls.Arguments([queue]), BOOL)
 
 
+@handles(python.steps_itself)
+def _steps_itself(s: Specializer, value: Value) -> Value:
+    return s.emit(python.steps_itself, [value], BOOL)
+
+
 @handles(Shadows.shift)
 def _shift_slots(s: Specializer, *args: Value) -> Value:
     """In a derivative that is differentiated again. It only changes which address a position stands for."""
@@ -104,7 +109,8 @@ def _copy(s: Specializer, value: Value, deep: Value) -> Value:
 def _next(s: Specializer, iterator: Value, *default: Value) -> Value | None:
     if (method := objects.special_method(s, iterator, "__next__")) is not None:
         return s.call(protocols.next_or, iterator, *default) if default else s.call(method, iterator)
-    classes = None if iterator in s.virtuals else objects.classes_of(s, iterator.type)
+    is_data = iterator.type.only(NUMBER | OBJECT) or iterator.type.cls in (range, str)
+    classes = objects.classes_of(s, iterator.type) if is_data else None
     if iteration.viewed(s, iterator) or (classes and not any(hasattr(cls, "__next__") for cls in classes)):
         return s.throw(s.emit(TypeError, [Const("the argument of next() is not an iterator")], Type(INERT)))
     follow = iterator in s.virtuals or s.is_active(iterator, *default)
@@ -118,7 +124,7 @@ def _tee(s: Specializer, iterable: Value, n: Value | None = None, /) -> Value | 
     shared, count = s.call(iterators.Buffer, iterable), 2 if n is None else n.type.size
     if isinstance(count, int) and count <= containers.MOST_FIXED:
         return s.tuple_of([s.call(iterators.Tee, shared) for _ in range(count)])
-    return s.call(iterators.tees, shared, n)
+    return n and s.call(iterators.tees, shared, n)
 
 
 _WITH_VALUE = Elementwise(op=python.with_value, partials={"estimate": builtin.unchanged, "value": None})

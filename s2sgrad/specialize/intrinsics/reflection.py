@@ -30,6 +30,7 @@ from s2sgrad.specialize import (
     calls,
     containers,
     cuts,
+    functions,
     numeric,
     objects,
     opaque,
@@ -46,7 +47,8 @@ _CLASS_CHECKS = (type.__instancecheck__, abc.ABCMeta.__instancecheck__)
 
 def _classes(s: Specializer, value: Value) -> set[type] | None:
     if (virtual := s.virtuals.get(value)) is None:
-        return objects.classes_of(s, value.type)
+        classes = objects.classes_of(s, value.type)
+        return None if functions.Virtual in (classes or ()) else classes  # a branch chose it, so it must be made
     return {types.FunctionType if virtual.iterator is None else virtual.iterator.cls}
 
 
@@ -58,7 +60,7 @@ def _class_test(s: Specializer, value: Value, test: Callable[[type], bool]) -> V
 def _goes_by_class(wanted: Any) -> bool:
     """Whether `isinstance` asks only for the class of its argument. A metaclass or a protocol may look inside."""
     if isinstance(wanted, (tuple, types.UnionType)):
-        return all(map(_goes_by_class, getattr(wanted, "__args__", wanted)))
+        return all(map(_goes_by_class, wanted if isinstance(wanted, tuple) else wanted.__args__))
     return isinstance(wanted, type) and type(wanted).__instancecheck__ in _CLASS_CHECKS
 
 
