@@ -231,3 +231,11 @@ def test_the_hessian_of_a_stiff_linear_system():
     p = np.array([1.0, 0.8])
     right = differences(lambda p: differences(lambda p: linalg.expm(matrix(p))[1, 0], p, step=1e-3), p, step=1e-3)
     assert_allclose(hessian(function)(p), right, atol=1e-5)
+
+
+@pytest.mark.sampled(one_in=3)
+def test_the_hessian_of_a_running_cost_whose_controls_are_zero():
+    def cost(controls):
+        return integrate.solve_ivp(lambda t, y: [controls[min(int(t), 2)] ** 2], (0.0, 3.0), [0.0]).y[0, -1]
+
+    assert_allclose(hessian(cost)(np.zeros(3)), 2 * np.eye(3), atol=2e-4)

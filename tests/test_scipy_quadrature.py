@@ -140,3 +140,10 @@ def test_a_jump_that_stays_beside_a_switch_on_a_parameter():
 def test_a_small_jump_that_moves_is_found_wherever_it_is(cut):
     with pytest.raises(TransformError, match=f"jumps near {cut}"):
         grad(lambda cut: integrate.quad(lambda x: math.sin(20 * x) + 0.001 * (x > cut), 0, 1)[0])(cut)
+
+
+def test_a_second_derivative_is_resolved_where_the_first_is_zero():
+    def function(a):
+        return integrate.quad(lambda x: 1 + a * a * math.sin(150 * x), 0, 1)[0]
+
+    assert grad(grad(function))(0.0) == approx(2 * (1 - math.cos(150)) / 150, rel=1e-6)

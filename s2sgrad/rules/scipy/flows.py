@@ -93,7 +93,7 @@ def _solution(
 
     writes, switches, on_time = facts
     site = pair_site(adapter, may_vary(f), may_vary(args), False, True)
-    callback = plainly(Callback, site, f, args, constants_in(f, args))
+    callback = plainly(Callback, site, f, args, constants_in(f, args), order())
     steps = plainly(flows.steps_for, callback, run, switches * order(), on_time, t0, y0, times, states, options)
     explicit = surely(options["method"] in ("RK23", "RK45", "DOP853"))
     outputs = _march(rate, _carried(rate, t0, y0, -1.0) if may_vary(t0) else y0, steps, explicit)

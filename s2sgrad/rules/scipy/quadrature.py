@@ -93,7 +93,7 @@ def quad(
     )
     varies, moving = may_vary(func) or may_vary(given), (may_vary(a), may_vary(b), may_vary(points))
     site = pair_site(_integrand, may_vary(func), may_vary(given), False) if varies else None
-    callback = plainly(Callback, site, func, given, constants_in(func, given))
+    callback = plainly(Callback, site, func, given, constants_in(func, given), order())
     by_variable = plainly(Callback, pair_site(_integrand, False, False, True), func, given)
     rule = plainly(integrals.rule_for, callback, by_variable, run, order(), switches, a, b, points, moving, limit)
     carrier = _by_rule(func, given, rule) if varies else np.float64(0.0)

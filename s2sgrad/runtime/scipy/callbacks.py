@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from s2sgrad.errors import Refusal
-from s2sgrad.runtime.nests import Parts, fill, parts_of
+from s2sgrad.runtime.nests import Parts, fill, parts_of, rebuild
 from s2sgrad.runtime.provenance import is_library, is_plain
 from s2sgrad.runtime.shadows import Field
 
@@ -52,6 +52,21 @@ def held(value: Any, with_globals: bool = False) -> Parts:
     if isinstance(value, _Globals):
         return {name: value.namespace[name] for name in value.names if name in value.namespace}
     return parts_of(value) or {}
+
+
+def holding(like: Any, parts: Parts) -> Any:
+    """A value like this one that has these parts for those that `held` gives."""
+    if isinstance(like, types.FunctionType):
+        made = types.FunctionType(like.__code__, like.__globals__, None, parts["__defaults__"], parts["__closure__"])
+        made.__kwdefaults__ = parts["__kwdefaults__"]
+        return made
+    if isinstance(like, types.MethodType):
+        return types.MethodType(parts["__func__"], parts["__self__"])
+    if isinstance(like, types.BuiltinMethodType):
+        return getattr(parts["__self__"], like.__name__)
+    if isinstance(like, functools.partial):
+        return functools.partial(parts["func"], *parts["args"], **parts["keywords"])
+    return types.CellType(parts[_CONTENTS]) if isinstance(like, types.CellType) else rebuild(like, parts)
 
 
 def _holders(root: Any) -> Iterator[tuple[Any, Parts]]:

@@ -157,8 +157,7 @@ def _scan(callback: Callback, problem: _Problem, weights: Any) -> tuple[Any, Any
         here = callback.at(np.float64(problem.time(distance)), np.array(problem.state(distance)))
         if here is None:
             return np.zeros(len(weights) + CHANNELS)
-        by_state, shadows = here.pull(weights)
-        return finite(np.concatenate((by_state, callback.by_parameters(shadows))))
+        return finite(np.concatenate(callback.slopes(here, weights)))
 
     even = (np.arange(_FEWEST_SAMPLES) + np.random.default_rng(0).uniform(size=_FEWEST_SAMPLES)) / _FEWEST_SAMPLES
     middles = [problem.distance(start / 2 + end / 2) for start, end in problem.segments()]
@@ -206,7 +205,7 @@ class _Probe:
             return np.full(len(joint), np.nan)  # the step is tried again, shorter
         change, size = finite(here.pull(probe)[0]), probe / self.weights
         overgrowth = probe * (size @ (change / self.weights)) / (size @ size + 1e100)
-        drive = self._direction @ finite(self.callback.by_parameters(here.pull(self.weights)[1]))
+        drive = self._direction @ finite(self.callback.slopes(here, self.weights)[1])
         return np.concatenate((here.value, change - overgrowth + self.weights * drive, [drive]))
 
     def jacobian(self, t: float, y: Any) -> Any:

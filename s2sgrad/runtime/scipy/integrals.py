@@ -107,7 +107,7 @@ class _Integrand:
             return row
         if (here := self.callback.at(x)) is None:
             return row + np.nan
-        row[0], row[1:] = here.value, self.callback.by_parameters(here.pull(1.0)[1])
+        row[0], row[1:] = here.value, self.callback.slopes(here, 1.0)[1]
         if row[0] == 0 and not np.all(np.isfinite(row)):
             row[0] = self._plain(x, "raise")  # far out in a tail, an overflow gives a zero whose slopes are `nan`
         return row

@@ -116,7 +116,7 @@ class _Candidate:
             if (here := callback.at(point)) is None:
                 return False
             weights = type(self)(callback, point, here, 0.0).weights(1 / self.scale)
-            gradients.append(callback.by_parameters(here.pull(np.where(chosen, weights, 0.0)[()])[1]))
+            gradients.append(callback.slopes(here, np.where(chosen, weights, 0.0)[()])[1])
         changes = np.abs(gradients[1] - gradients[0])
         return np.any(gradients[0]) and np.all(changes <= tolerance * np.max(np.abs(gradients[0])))
 
