@@ -120,7 +120,7 @@ class _Problem:
         return (t - self.t0) * self.sign
 
     def time(self, distance: Any) -> Any:
-        return np.clip(self.t0 + self.sign * distance, *sorted((self.t0, self.end)))
+        return np.clip(self.t0 + self.sign * distance, min(self.t0, self.end), max(self.t0, self.end))
 
     def state(self, distance: float) -> Any:
         """The solution, roughly."""

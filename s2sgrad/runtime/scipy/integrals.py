@@ -206,7 +206,7 @@ def _refined(integrand: _Integrand, panels: list[_Panel], limit: int) -> tuple[l
 
     first = len(panels)
     while True:
-        errors, sizes = np.array([panel.errors for panel in panels]), sum(panel.sizes for panel in panels)
+        errors, sizes = np.array([panel.errors for panel in panels]), np.sum([panel.sizes for panel in panels], 0)
         splits = len(panels) - first
         generous = np.maximum(sizes, 1e-9 * sizes[0]) + 1e-300  # a slope that cancels to rounding never converges
         shares = errors / (generous if splits > 4 * limit else sizes + 1e-300)
