@@ -27,7 +27,8 @@ _RIDING = 1 / 16
 
 def _at_roots_of(*series: float) -> tuple[Any, Any]:
     """The rule on (0, 1) at the 11 roots of a Legendre series, which is given by its highest coefficients."""
-    nodes = np.round(legendre.legroots([0.0] * (12 - len(series)) + list(series)[::-1]), 15)
+    roots = legendre.legroots([0.0] * (12 - len(series)) + list(series)[::-1])
+    nodes = np.where(np.abs(roots) > 0.999, np.sign(roots), roots)  # those at the borders, without their rounding
     return (1 + nodes) / 2, np.linalg.solve(legendre.legvander(nodes, 10).T, np.eye(11)[0])
 
 
@@ -228,7 +229,7 @@ def _require_smooth(integrand: _Integrand, panels: list[_Panel]) -> None:
     for half in dict.fromkeys(panel.half for panel in panels):
         own = [panel for panel in panels if panel.half == half and not (half.rides and panel.high <= _RIDING)]
         u = np.unique([each for panel in own for each in (panel.low or panel.high / 100, panel.high)])
-        u[-1] += 1e-9  # past the place where two halves meet
+        u = np.union1d(u[:-1], [1 - 1e-9, 1 + 1e-9])  # across the place where two halves meet
 
         def sample(u: float, half: _Half = half) -> Any:
             return finite(integrand.sample(float(half.place(u)))[:width] * half.stretch(u))
