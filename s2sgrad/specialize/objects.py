@@ -68,7 +68,7 @@ def classes_of(s: Specializer, type: Type) -> set[type] | None:
     return classes | {type.cls} if type.cls is not None and type.may_be(TEXT | INERT | FOREIGN) else classes
 
 
-def _lookup(s: Specializer, cls: type, name: str, start: type | None = None) -> Any:
+def in_class(s: Specializer, cls: type, name: str, start: type | None = None) -> Any:
     """What the class, or its base `start`, has under this name. Later calls are held to the same."""
     if is_namedtuple(cls) and name in _RECORD_METHODS:
         return _RECORD_METHODS[name]
@@ -89,7 +89,7 @@ def _builtin_method(cls: type, name: str) -> tuple[type, str] | None:
 def special_method(s: Specializer, value: Value, name: str) -> Any:
     """The Python function, or the definition of the built-in method, behind an operator; `None` if there is none."""
     cls = value.type.object_class
-    found = ABSENT if cls is None else _lookup(s, cls, name)
+    found = ABSENT if cls is None else in_class(s, cls, name)
     if isinstance(found, types.FunctionType):
         return found
     return None if cls is None or found is ABSENT else _builtin_method(cls, name)
@@ -108,9 +108,9 @@ def _resolve(s: Specializer, receiver: Value, name: str) -> tuple[Value, type, A
     if (parent := _after(s, receiver)) is not None:
         instance, cls, bases = parent
         base = next((base for base in bases if name in vars(base)), object)
-        return instance, cls, _lookup(s, cls, name, base)
+        return instance, cls, in_class(s, cls, name, base)
     own = receiver.type.object_class
-    return None if own is None else (receiver, own, _lookup(s, own, name))
+    return None if own is None else (receiver, own, in_class(s, own, name))
 
 
 def call_method(s: Specializer, name: str, receiver: Value, arguments: Arguments, owner: type | None = None) -> Value:
@@ -270,7 +270,7 @@ def _instance_attribute(s: Specializer, instance: Value, cls: type, found: Any, 
         return containers.load(s, instance, key)
     stored = own and bool(s.heap.load(instance.type, Field(name), as_seen=hasattr(found, "__get__")).kinds)
     if found is ABSENT and not any(variables.is_assigned(s, base, name) for base in cls.__mro__):
-        fallback = _lookup(s, cls, "__getattr__")
+        fallback = in_class(s, cls, "__getattr__")
         if fallback is ABSENT:
             return containers.load(s, instance, key)
         if not stored:
@@ -299,7 +299,7 @@ def _is_computed(found: Any) -> bool:
 
 
 def _compute(s: Specializer, descriptor: Any, instance: Value, cls: type, name: str) -> Value:
-    getter = _lookup(s, type(descriptor), "__get__")
+    getter = in_class(s, type(descriptor), "__get__")
     if type(descriptor) is enum.property or not isinstance(getter, types.FunctionType):
         return s.call(descriptor.fget, instance)
     return s.call(getter, variables.described(s, descriptor, name), instance, Const(cls))
@@ -333,8 +333,8 @@ def _constant_attribute(s: Specializer, holder: Any, name: str) -> Value:
     if isinstance(holder, types.FunctionType):
         return variables.read(s, holder, name)
     cls = type(holder)
-    found = ABSENT if is_library(cls.__module__) else _lookup(s, cls, name)
-    own = _lookup(s, holder, name) if isinstance(holder, type) else vars(holder).get(name, ABSENT)
+    found = ABSENT if is_library(cls.__module__) else in_class(s, cls, name)
+    own = in_class(s, holder, name) if isinstance(holder, type) else vars(holder).get(name, ABSENT)
     if _is_computed(found) and not is_library(getattr(getattr(found, "fget", found), "__module__", None)):
         if own is ABSENT or inspect.isdatadescriptor(found):
             return _compute(s, found, Const(holder), cls, name)
@@ -392,7 +392,7 @@ def set_attribute(s: Specializer, receiver: Value, name: str, value: Value) -> V
         )
     if cls is None or not (is_plain(cls) or cls is types.CellType):
         return opaque.call_library(s, setattr, calls.Arguments([receiver, Const(name), value]), writes=True)
-    hook, found = _lookup(s, cls, "__setattr__"), _lookup(s, cls, name)
+    hook, found = in_class(s, cls, "__setattr__"), in_class(s, cls, name)
     if isinstance(hook, types.FunctionType) and "__create_fn__" not in hook.__code__.co_qualname:
         return s.call(hook, receiver, Const(name), value)
     if isinstance(found, property) and found.fset is not None:
@@ -410,7 +410,7 @@ def set_attribute(s: Specializer, receiver: Value, name: str, value: Value) -> V
 def construct(s: Specializer, cls: type, arguments: Arguments) -> Value:
     if isinstance(class_attribute(type(cls), "__call__"), types.FunctionType):
         return opaque.call_library(s, cls, arguments, writes=True)
-    maker = _lookup(s, cls, "__new__")
+    maker = in_class(s, cls, "__new__")
     maker = getattr(maker, "__func__", maker)
     if is_namedtuple(cls) and (maker.__module__ or "").startswith("namedtuple_"):
         given = arguments.bind(inspect.signature(cls))

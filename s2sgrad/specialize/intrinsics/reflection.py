@@ -186,27 +186,23 @@ def _hasattr(s: Specializer, value: Value, name: Value, /) -> Value:
     return cuts.look(s, hasattr, calls.Arguments([value, name]), BOOL)
 
 
-def _defined(s: Specializer, cls: type, name: str) -> Any:
-    """What instances find in their class, which leaves out what only its metaclass has, such as `__call__`."""
-    if is_library(cls.__module__) and not dataclasses.is_dataclass(cls):
-        return class_attribute(cls, name)
-    return s.setting.signature.require_same(class_attribute, cls, name)
-
-
 def _is_computed(s: Specializer, value: Value, name: Value) -> bool:
     """Whether reading the attribute may run the user's code."""
     cls, text = value.type.object_class, name.type.constant
     if cls is None or type(text) is not str or is_library(cls.__module__) or text.startswith("__"):
         return False
-    found = _defined(s, cls, text)
+    found = objects.in_class(s, cls, text)
     if found is ABSENT:
-        return isinstance(_defined(s, cls, "__getattr__"), types.FunctionType)
+        return isinstance(objects.in_class(s, cls, "__getattr__"), types.FunctionType)
     return isinstance(found, property) or isinstance(getattr(type(found), "__get__", None), types.FunctionType)
 
 
 def _instances_have(s: Specializer, value: Value, cls: type, name: str) -> bool | None:
     """`None` if only the value can tell."""
-    found, is_closed = _defined(s, cls, name), not value.type.may_be(OBJECT | FOREIGN) and not cls.__dictoffset__
+    found, is_closed = (
+        objects.in_class(s, cls, name),
+        not value.type.may_be(OBJECT | FOREIGN) and not cls.__dictoffset__,
+    )
     if isinstance(class_attribute(cls, "__getattribute__"), types.FunctionType):
         return None
     if found is not ABSENT:
@@ -214,7 +210,7 @@ def _instances_have(s: Specializer, value: Value, cls: type, name: str) -> bool 
         return None if may_raise and not (value.type.only(NUMBER) or value in s.virtuals) else True
     if value.type.only(NUMBER | TEXT | NONE) or (is_closed and value in s.virtuals):
         return False if is_closed else None
-    is_followed = value.type.only(OBJECT) and is_plain(cls) and _defined(s, cls, "__getattr__") is ABSENT
+    is_followed = value.type.only(OBJECT) and is_plain(cls) and objects.in_class(s, cls, "__getattr__") is ABSENT
     return False if is_followed and not s.heap.load(value.type, Field(name)).kinds else None
 
 
