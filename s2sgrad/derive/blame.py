@@ -5,12 +5,15 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
+import numpy as np
+
 from s2sgrad.analysis.flow import WRITES, Flow
-from s2sgrad.analysis.heap import array_places
+from s2sgrad.analysis.heap import Heap, array_places
+from s2sgrad.analysis.ownership import Timeline
 from s2sgrad.analysis.storage import Storage
 from s2sgrad.errors import Blocker
 from s2sgrad.ir.nodes import Op, Region, Role, Value
-from s2sgrad.ir.types import NUMBER
+from s2sgrad.ir.types import NUMBER, Place
 from s2sgrad.rules.registry import Elementwise, Primitive, View
 
 _ORDINALS = ("first", "second", "third", "fourth", "fifth")
@@ -65,6 +68,44 @@ def unsafe_views(function: Region, flow: Flow, storage: Storage) -> Iterator[Blo
         ):
             advice = "Its elements have no adjoints of their own. Take a `.copy()` of it, or make it after the write."
             yield Blocker("this view and its base are used across a write to one of them", op.origin, advice)
+
+
+def stale_copies(function: Region, heap: Heap) -> Iterator[Blocker]:
+    """`stop_gradient` copies containers, which shows if a copy is read after its original has changed."""
+    cuts = [op for op in function.ops() if op.rule is Role.STOP and any(map(_is_changed, op.effects.reads))]
+    if not cuts:
+        return
+    ops, timeline = list(function.ops()), Timeline(function)
+
+    def may_follow(later: Op, earlier: Op, about: Value | None) -> bool:
+        start = timeline.start[earlier.key]
+        return timeline.start[later.key] > timeline.earliest_after(start, timeline.loops[earlier.key], about)
+
+    for cut in cuts:
+        originals = set(filter(_is_changed, cut.effects.reads))
+        copies = {place for place in heap.reachable([cut.result.type]) if place.cls is not np.ndarray}
+        writes = [op for op in ops if op.effects.writes & originals and may_follow(op, cut, _made_here(op.args))]
+        readers = [op for op in ops if op.effects.reads & copies]
+        is_returned = not copies.isdisjoint(heap.reachable(value.type for value in function.results))
+        for write in writes:
+            held = ((op, _made_here(op.args)) for op in readers)
+            if is_returned or any(may_follow(write, cut, copy) and may_follow(op, write, copy) for op, copy in held):
+                what = "a container is changed here, and what `stop_gradient` made of it is read afterwards"
+                advice = "To keep the old contents, stop a `copy.deepcopy` of it. For the new ones, stop it again."
+                yield Blocker(what, write.origin or cut.origin, advice)
+                break
+
+
+def _is_changed(place: Place) -> bool:
+    return place.written and place.cls is not np.ndarray
+
+
+def _made_here(operands: Sequence[Value]) -> Value | None:
+    """The new container that the first operand is, or was loaded from. Each trip of a loop has its own."""
+    op = operands[0].op if operands else None
+    while op is not None and op.rule in (Role.LOAD, Role.SAME):
+        op = op.args[0].op
+    return op.result if op is not None and (op.rule is Role.STOP or op.effects.allocates is not None) else None
 
 
 def _outlives_a_write(view: Op, ops: Sequence[Op], function: Region, storage: Storage) -> bool:

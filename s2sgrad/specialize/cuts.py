@@ -140,7 +140,9 @@ def stop_gradient(s: Specializer, value: Value) -> Value:
             arg if key is None else stop_gradient(s, arg)
             for key, arg in zip(value.op.rule.keys, value.op.args, strict=True)
         ]
-        return s.call(value.op.function, *stopped) if entries else value
+        made = s.call(value.op.function, *stopped) if entries else value
+        if value.name is None or not any(place.written for place in made.type.places):
+            return made
     if value in s.virtuals:
         return s.refuse("`stop_gradient` is given a function or an iterator", "Apply it to the values that this gives.")
     constant = _as_constant(s, value.type, s.site("stop"), {})
