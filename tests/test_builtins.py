@@ -312,7 +312,7 @@ def batches(one_in):
         yield pytest.param(every[start : start + BATCH], id=str(start), marks=pytest.mark.sampled(one_in=one_in))
 
 
-@pytest.mark.parametrize("batch", batches(one_in=20))
+@pytest.mark.parametrize("batch", list(batches(one_in=20)))
 def test_built_ins_do_what_python_does(batch, tmp_path):
     assert not faults(tmp_path, "builtin_values", batch)
 
