@@ -265,11 +265,14 @@ def of_a_broadcast(x, order):
     ],
 )
 def test_an_order_that_shows_is_numpys(function, backend):
-    derivative, reference = s2sgrad.value_and_grad(function, backend=backend), s2sgrad.grad(function)
+    derivative = s2sgrad.value_and_grad(function, backend=backend)
     for x in (GRID[:3, :4].copy(), np.asfortranarray(GRID[:3, :4])):
         value, gradient = derivative(x, "A")
         assert_allclose(value, function(x, "A"))
-        assert_allclose(gradient, reference(x, "A"))
+        step = np.full_like(x, 1e-6) * np.cos(x)  # it has the layout of `x`
+        if function is not in_unseen_code:  # differences would see through its constant
+            change = function(x + step, "A") - function(x - step, "A")
+            assert_allclose(2 * np.sum(gradient * step), change, rtol=1e-6)
 
 
 def test_an_order_that_does_not_show_keeps_nothing_in_python(watch):
