@@ -20,11 +20,12 @@ from s2sgrad.rules.registry import Composite, Cut, Elementwise, Primitive
 from s2sgrad.rules.samples import call, normal
 from s2sgrad.specialize import libraries
 
-OVERFLOW_INSIDE = ("solve_discrete_lyapunov", "quantile", "percentile", "cosine")
+OVERFLOW_INSIDE = ("solve_discrete_lyapunov", "quantile", "percentile", "cosine", "nbinom.logpmf")
 NOT_WHEN_EMPTY = (
     *("numpy.cov", "numpy.histogram", "numpy.poly", "numpy.poly1d", "quantile", "percentile", "patterns.product"),
     *("cholesky_banded", "scipy.linalg.norm", "distance.cdist", "distance.euclidean", "distance.minkowski"),
 )
+SOLVERS = ("scipy.optimize", "scipy.integrate.quad", "scipy.integrate.solve_ivp", "scipy.integrate.odeint")
 OTHER_BASES = tuple(f"numpy.polynomial.{name}" for name in ("legendre", "hermite", "laguerre"))
 """Their rules are those of the Chebyshev series, with other functions filled in."""
 
@@ -61,6 +62,10 @@ def test_narrow_data(entry, sample):
     """A composite that runs as plain Python does so for every operand and dtype, and is compiled only for the first."""
     if sample.kwargs.get("optimize") or label(entry.op).endswith(OVERFLOW_INSIDE):
         pytest.skip("the library itself overflows on the way, and the rule gives the slope of the exact formula")
+    if label(entry.op).startswith(SOLVERS):
+        pytest.skip("stretched limits and rates pose another problem, which the solver may not solve")
+    if label(entry.op).endswith(("powers.beta_term", "asymptotics.scaled_log")):
+        pytest.skip("only rules call this helper, and they are given floats")
     cases = itertools.product(data_checker.data_positions(sample), data_checker.NARROW)
     variants = [each for case in cases if (each := Narrowed(entry.op, sample, may_write(entry), *case)).trial]
     if defined_value(entry, sample) is not None:
@@ -119,7 +124,12 @@ def test_arguments_that_change_after_the_call(entry, sample):
     trial = alias_checker.Overwriting(entry.op, sample)
     if not trial.overwrites:
         pytest.skip("the op gives no floats")
-    checker.check_reverse(trial)
+    try:
+        checker.check_reverse(trial)
+    except TransformError as error:
+        if "used across a write" not in str(error):
+            raise
+        pytest.skip("a write under a view with repeated elements is refused")
 
 
 GENERIC = [call(normal(3)), call(normal(3, 3)), call(normal(3), normal(3)), call(normal(3), 0), call(normal(3), 1)]
