@@ -92,6 +92,21 @@ PROGRAMS = {
                 total = stop_gradient(items)[1] if total > 9 else total
             return total
     """,
+    "two_loops_over_a_dict_whose_keys_are_not_fixed": """
+        table = {0.5: 1, 1.5: 2}
+        def f(s, v, i):
+            for key in table:
+                s = s * key
+            for key in table:
+                s = s * v[table[key]]
+            return s
+    """,
+    "array_that_a_loop_carries_times_a_list": """
+        def f(v, counts, i):
+            for _ in range(2):
+                v = v * (v * counts)
+            return v
+    """,
 }
 
 
