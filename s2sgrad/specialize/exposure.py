@@ -26,6 +26,7 @@ from s2sgrad.ir.nodes import Const, Effects, Op, Region, Role, Value
 from s2sgrad.ir.types import ANY, FOREIGN, INERT, NOTHING, SCALAR, Place, Type, join_all
 from s2sgrad.rules.registry import REGISTRY, Cut
 from s2sgrad.runtime import overlap, python
+from s2sgrad.runtime.models import plainly
 from s2sgrad.runtime.nests import SEQUENCES, Nest, Watch, check_sources_unchanged
 from s2sgrad.runtime.provenance import attributes_of, is_library, is_plain, package_of
 from s2sgrad.runtime.reach import Reach, is_sealed
@@ -293,6 +294,8 @@ def _is_ours(function: Any) -> bool:
 
 def _is_taken_for_constant(op: Op) -> bool:
     """Whether the compiler takes its result for a constant, and the user has not declared it one."""
+    if op.function is plainly:  # a rule has declared it one, and calls the user's code again in sight
+        return False
     if op.rule is not None or not any(value.type.may_be(FOREIGN | ANY) for value in op.results):
         return False
     return not any(isinstance(entry, Cut) and entry.declared for entry in REGISTRY.find(op.function))
