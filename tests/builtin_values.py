@@ -346,6 +346,18 @@ def groupby_sees_a_write_to_its_list(x, log):
     return total
 
 
+def dwindling(value):
+    while abs(value) > 0.2:
+        yield value
+        value = value * -0.5
+
+
+def generators_that_end_by_themselves(x):
+    groups = [sum(group) for _, group in itertools.groupby(dwindling(x[2]), np.sign)]
+    pairs = [*itertools.zip_longest(x, dwindling(x[1]), fillvalue=1.0), *zip(dwindling(x[0]), dwindling(x[2]))]
+    return sum(groups) + sum(a * b for a, b in pairs)
+
+
 @program
 def groups_go_stale(x, log):
     return [(label, list(group)) for label, group in list(itertools.groupby(x, np.sign))]

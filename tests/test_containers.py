@@ -8,11 +8,11 @@ import tracemalloc
 
 import numpy as np
 import pytest
-from builtin_values import Doubling, Scaled
+from builtin_values import Doubling, Scaled, generators_that_end_by_themselves
 from numpy.testing import assert_allclose
 from oracle import X, check, differences
 
-from s2sgrad import GradientTape, function, grad, hessian, value_and_grad
+from s2sgrad import GradientTape, TransformError, function, grad, hessian, value_and_grad
 
 # Queues
 
@@ -186,3 +186,24 @@ def test_a_list_that_a_counted_loop_fills_keeps_its_rank():
 
     code = [line for line in grad(f).source_for(X, 3).splitlines() if "#" not in line]
     assert not any("ndim" in line for line in code)
+
+
+# Stored generators
+
+
+def test_a_generator_with_a_while_loop_may_be_stepped():
+    check(generators_that_end_by_themselves)
+
+
+def test_one_that_does_not_end_is_refused_at_its_line():
+    def climbing(value):
+        while value > 0:
+            yield value
+            value = value + 1
+
+    def f(x):
+        steps = climbing(x)
+        return next(steps) * next(steps)
+
+    with pytest.raises(TransformError, match=r"(?s)more than 100,000 items.*steps = climbing"):
+        grad(f)(1.0)

@@ -21,7 +21,7 @@ from s2sgrad.ir.types import ANY, ARRAY, BOOL, FOREIGN, INERT, INT, NONE, NUMBER
 from s2sgrad.rules import containers as definitions
 from s2sgrad.rules import iterators, protocols
 from s2sgrad.runtime import python
-from s2sgrad.runtime.cursors import Cursor, View
+from s2sgrad.runtime.cursors import Cursor, View, check_ends
 from s2sgrad.specialize import calls, carrying, containers, cuts, functions, numeric, objects, opaque, state, subclasses
 from s2sgrad.specialize.builder import Variable
 from s2sgrad.specialize.signature import ABSENT, class_attribute
@@ -292,13 +292,15 @@ def make_iterator(
     ahead = s.capture(lambda: made.append(s.call(definitions.list_, virtual)))
     ops = list(Region(tuple(ahead.nodes)).ops())
     own = {op.effects.allocates for op in ops}
-    if made and s.open_ended == open_ended and not any(op.effects.observable or op.effects.writes - own for op in ops):
+    if made and not any(op.effects.observable or op.effects.writes - own for op in ops):
+        if s.open_ended != open_ended:
+            s.emit_many(check_ends, [real()], [], effects=Effects(raises=True, observable=True))
         s.splice(ahead)
         return cursor(s, made[0], real())
     if s.setting.assuming:  # the types of the arguments may yet show that it is harmless
         return cursor(s, real())
     assert s.origin is not None
-    advice = "It has side effects or may never end, so it cannot be run ahead. Loop over it where it is made."
+    advice = "It has side effects or never ends, so it cannot be run ahead. Loop over it where it is made."
     blocker = Blocker("a generator is stored, or stepped with `next`", s.origin, advice)
     return s.emit(syntax.same, [real()], Type(TAINTED, active=True), rule=blocker)
 
@@ -384,6 +386,7 @@ def iterate(s: Specializer, value: Value) -> Value:
         return value
     if (method := objects.special_method(s, value, "__iter__")) is not None:
         return s.call(method, value)
+    value = numeric.unmapped(s, value)
     real, site = _real(s, iter, calls.Arguments([value])), s.site("iter")
     is_unknown = value.type.may_be(ANY | FOREIGN) and not s.setting.assuming
     if site not in s.setting.materialised and not is_unknown:
