@@ -332,7 +332,7 @@ twin("spherical_yn", _spherical(mp.bessely), [0, 1, 7], [*RADII, inf], constants
 twin("spherical_kn", _spherical(mp.besselk), [0, 1, 7], [*RADII, inf], constants=1)
 for _name, _parts, _axis in (
     ("airy", [functools.partial(f, derivative=n) for f in (mp.airyai, mp.airybi) for n in (0, 1)], WAVES),
-    ("fresnel", [mp.fresnels, mp.fresnelc], [-inf, *WAVES[3:-1], inf]),
+    ("fresnel", [mp.fresnels, mp.fresnelc], [-inf, -7.25, 0.0, 1e-9, 0.5, 30.25, inf]),
     ("sici", [mp.si, _real(mp.ci)], [-inf, *WAVES, inf]),
 ):
     for _index, _exact in enumerate(_parts):
