@@ -254,7 +254,7 @@ def _instance_attribute(s: Specializer, instance: Value, cls: type, found: Any, 
     if isinstance(found, functools.cached_property):
         return s.call(protocols.cached, instance, Const(name), Const(found.func))
     if _is_computed(found):
-        fallback = _lookup(s, cls, "__getattr__") if own and type(found) is property else ABSENT
+        fallback = in_class(s, cls, "__getattr__") if own and type(found) is property else ABSENT
         if isinstance(fallback, types.FunctionType):
             return s.call(protocols.computed_or_asked, instance, Const(name), Const(found.fget), Const(fallback))
         compute = functools.partial(_compute, s, found, instance, cls, name)
