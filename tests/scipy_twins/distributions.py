@@ -227,7 +227,7 @@ continuous(
     UNIT[1:-1],
     [(1.0, 1.0), (2.0, 1.5), (0.5, 3.0), (4.5, 2.0)],
     lambda a, b: (0, 1),
-    also=[(1e-9, 2.0, 1e9)],
+    also=[(3e-9, 2.0, 1e9)],
 )
 continuous(
     "truncnorm",
