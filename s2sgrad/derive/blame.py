@@ -92,7 +92,8 @@ def stale_copies(function: Region, heap: Heap) -> Iterator[Blocker]:
             if is_returned or any(may_follow(write, cut, copy) and may_follow(op, write, copy) for op, copy in held):
                 what = "a container is changed here, and what `stop_gradient` made of it is read afterwards"
                 advice = "To keep the old contents, stop a `copy.deepcopy` of it. For the new ones, stop it again."
-                yield Blocker(what, write.origin or cut.origin, advice)
+                assert write.origin is not None
+                yield Blocker(what, write.origin, advice)
                 break
 
 
