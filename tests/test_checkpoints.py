@@ -322,6 +322,22 @@ def test_the_rows_of_a_memory_mapped_array_may_be_checkpointed(tmp_path):
     check(f, X, fresh=lambda: [np.load(tmp_path / "rows.npy", mmap_mode="r")])
 
 
+@pytest.mark.filterwarnings("ignore:a checkpoint saves little")
+def test_an_array_whose_class_shows_at_run_time_may_be_checkpointed():
+    def late(value, depth):
+        return late(value, depth - 1) if depth else value
+
+    def f(x, make):
+        total = 1.0
+        for element in checkpointed(late(make(x), 1)):
+            total = np.sin(total * element)
+        return total
+
+    check(f, X, np.square)
+    with pytest.raises(s2sgrad.TransformError, match="length is not known"):
+        s2sgrad.grad(f)(X, iter)
+
+
 # Trajectories
 
 

@@ -6,8 +6,16 @@ import functools
 from collections.abc import Callable, Iterable
 from typing import Any, ParamSpec, TypeVar, overload
 
+import numpy as np
+
+from s2sgrad.errors import Refusal
+
 P = ParamSpec("P")
 T = TypeVar("T")
+UNKNOWN_LENGTH = (
+    "`checkpointed` is given something whose length is not known when the loop starts",
+    "Loop over `checkpointed(range(n))`, and use `break` to stop early.",
+)
 
 
 @overload
@@ -22,6 +30,12 @@ def checkpointed(steps: Iterable[Any], /) -> Iterable[Any]:
     an iterator.
     """
     return steps if isinstance(steps, range) else iter(steps)
+
+
+def check_array(steps: Any) -> None:
+    """For steps whose class shows only at run time."""
+    if not isinstance(steps, np.ndarray):
+        raise Refusal(*UNKNOWN_LENGTH)
 
 
 def checkpoint(function: Callable[P, T], /) -> Callable[P, T]:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from s2sgrad.frontend.lower import lower_function
 from s2sgrad.ir import checkpoints as marks
 from s2sgrad.ir.nodes import Effects, Value
-from s2sgrad.ir.types import INERT, INT, NUMBER, Type
+from s2sgrad.ir.types import ANY, INERT, INT, NUMBER, Type
 from s2sgrad.runtime import checkpoints
 from s2sgrad.specialize import calls, containers, functions, iteration, numeric
 from s2sgrad.specialize.intrinsics.table import Handler, handles
@@ -24,6 +24,9 @@ _MARK = Effects(observable=True)
 def _checkpointed(s: Specializer, steps: Value, /) -> Value:
     if steps.type.only(INERT) and steps.type.cls is range:
         return s.emit(checkpoints.checkpointed, [steps], iteration.RANGE)
+    if steps.type.may_be(ANY) and not s.setting.assuming:
+        s.emit_many(checkpoints.check_array, [steps], [], effects=Effects(raises=True, observable=True))
+        steps = numeric.as_number(s, steps)
     steps = numeric.unmapped(s, steps)
     if steps in s.virtuals or steps.type.only(NUMBER) or containers.family(steps.type) is list:
         iterator = iteration.Iterator(partial(_for_each, s, steps))
@@ -41,10 +44,7 @@ def _for_each(s: Specializer, steps: Value, body: iteration.Body) -> None:
 
 
 def _refuse(s: Specializer) -> Value:
-    return s.refuse(
-        "`checkpointed` is given something whose length is not known when the loop starts",
-        "Loop over `checkpointed(range(n))`, and use `break` to stop early.",
-    )
+    return s.refuse(*checkpoints.UNKNOWN_LENGTH)
 
 
 @handles(checkpoints.recomputed)
