@@ -154,8 +154,9 @@ class Unit:
         *,
         forward: bool = False,
         order: int = 1,
+        outer_sources: frozenset[tuple[int, str]] = frozenset(),
     ) -> Site:
-        key = origin.span, labels, activity, constants, guarded, forward, order
+        key = origin.span, labels, activity, constants, guarded, forward, order, outer_sources
         if key not in self._sites:
             names = ["callee", *(f"arg{position}" for position in range(1, len(labels)))]
             parameters = [
@@ -170,6 +171,7 @@ class Unit:
                 forward=forward,
                 transposer=self.transposer,
                 order=order,
+                outer_sources=outer_sources,
             )
             goal = Goal(Form.PAIR, origin.span.function.strip("<>"), debug=self.debug)
             self._sites[key] = Site(Variants(self, request, goal), guarded)

@@ -239,3 +239,30 @@ def test_the_hessian_of_a_running_cost_whose_controls_are_zero():
         return integrate.solve_ivp(lambda t, y: [controls[min(int(t), 2)] ** 2], (0.0, 3.0), [0.0]).y[0, -1]
 
     assert_allclose(hessian(cost)(np.zeros(3)), 2 * np.eye(3), atol=2e-4)
+
+
+RIPPLE = 0.0
+
+
+def rippled(t, y):
+    return [1 + RIPPLE * math.sin(40 * t)]
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda: integrate.solve_ivp(rippled, (0.0, 3.0), [0.0]).y[0, -1],
+        lambda: integrate.quad(lambda t: rippled(t, None)[0], 0.0, 3.0)[0],
+    ],
+)
+def test_the_slope_by_a_global_is_resolved_like_any_other(function):
+    assert grad(function, wrt="RIPPLE")() == approx((1 - math.cos(120)) / 40, rel=2e-3)
+
+
+def test_the_slope_by_a_closure_variable_is_resolved_like_any_other():
+    ripple = 0.0
+
+    def function():
+        return integrate.solve_ivp(lambda t, y: [1 + ripple * math.sin(40 * t)], (0.0, 3.0), [0.0]).y[0, -1]
+
+    assert grad(function, wrt="ripple")() == approx((1 - math.cos(120)) / 40, rel=2e-3)

@@ -223,3 +223,18 @@ def test_a_callback_is_not_called_where_no_gradient_passes_and_must_keep_the_sha
 def test_a_callback_is_differentiated_in_its_turn_and_sees_the_outer_gradient_too():
     first = grad(lambda x: on_gradient(x, lambda d: d * d) ** 2)
     assert (first(3.0), grad(first)(3.0)) == (4 * 3.0**2, (8 * 3.0) ** 2)
+
+
+def test_a_closure_that_is_passed_on_reads_the_variable_that_is_named():
+    gain = 0.5
+
+    def apply(function, depth):
+        return apply(function, depth - 1) if depth else function(2.0)
+
+    def passed():
+        return apply(lambda x: gain * x, 2)
+
+    def chosen():
+        return [lambda x: gain * x, np.sin][int(gain > 3)](2.0)
+
+    assert [grad(f, wrt="gain")() for f in (passed, chosen)] == [2.0, 2.0]

@@ -6,6 +6,7 @@ looped over. If it is still needed as a value when the pass ends, the function i
 
 from __future__ import annotations
 
+import dis
 import inspect
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
@@ -90,7 +91,10 @@ def make_function(s: Specializer, step: core.MakeFunction) -> Value:
 
         callee = Callee(step.code, frame.namespace, captures.__getitem__, default)
         return make_virtual(s, Virtual(site, [*defaults, *keyword_defaults.values()], captures, callee))
-    cells = [each if isinstance(each, Value) else variables.described(s, each, "cell") for each in captures]
+    cells = [
+        each if isinstance(each, Value) else _given_cell(s, each, name, step.code)
+        for name, each in zip(step.code.co_freevars, captures, strict=True)
+    ]
     parts = {
         "__code__": Const(step.code, name=f"{step.code.co_name.strip('<>')}_code"),
         "__globals__": Const(frame.namespace, name="namespace"),
@@ -101,10 +105,32 @@ def make_function(s: Specializer, step: core.MakeFunction) -> Value:
     return s.display(python.make_function, FunctionType, list(parts.values()), list(map(Field, parts)))
 
 
+def _given_cell(s: Specializer, cell: Any, name: str, code: CodeType) -> Value:
+    """A cell from outside. If `wrt` names its variable, a new one takes its place and holds that source."""
+    source = variables.source_in(s, cell, name)
+    if source is None:
+        return variables.described(s, cell, "cell")
+    if _assigns(code, name):
+        return s.refuse(f"a closure assigns the source `{name}`", "Give the closure another name for the value.")
+    made = _new_cell(s)
+    containers.store(s, made, Const(variables.CONTENTS), source)
+    return made
+
+
+def _assigns(code: CodeType, name: str) -> bool:
+    inner = [each for each in code.co_consts if isinstance(each, CodeType) and name in each.co_freevars]
+    own = any(step.opname == "STORE_DEREF" and step.argval == name for step in dis.get_instructions(code))
+    return own or any(_assigns(each, name) for each in inner)
+
+
+def _new_cell(s: Specializer) -> Value:
+    place = s.heap.place(s.site("cell"), CellType)
+    return s.emit(CellType, [], Type(OBJECT, places=frozenset({place})), effects=Effects(allocates=place))
+
+
 def box_if_needed(s: Specializer, frame: Frame, name: str) -> None:
     if Variable(frame.site, name) in s.setting.boxed:
-        place = s.heap.place(s.site("cell"), CellType)
-        cell = s.emit(CellType, [], Type(OBJECT, places=frozenset({place})), effects=Effects(allocates=place))
+        cell = _new_cell(s)
         cell.name = f"{name.partition('.')[0] or 'outer'}_cell"
         frame.scope[name] = cell
 

@@ -63,6 +63,7 @@ class Setting:
     jitted: set[CodeType] = field(default_factory=set)
     """The code of the `numba.njit` functions that are read."""
     has_active_globals: bool = False
+    outer_sources: frozenset[tuple[int, str]] = frozenset()
     taping: bool = False
     """It is decorated with `function`, or is called from such a one."""
     tapes: tapes.Tapes | None = None

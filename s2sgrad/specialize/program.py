@@ -63,6 +63,8 @@ class Request:
     taping: bool = False
     wanted: Wanted | None = None
     """The sources that are not parameters."""
+    outer_sources: frozenset[tuple[int, str]] = frozenset()
+    """For a solver's callback: the variables that `wrt` names, by the `id` of their home and their name."""
     forward: bool = False
     transposer: Any = None
     order: int = 1
@@ -143,7 +145,7 @@ def specialize(request: Request, *, native: bool = False) -> Program:
             taping=request.taping,
         )
         setting = Setting(heap, signature, request.dispatcher, request.assuming, nested, materialised, boxed, tactics)
-        setting.assumed, setting.taping = assumed, request.taping
+        setting.assumed, setting.taping, setting.outer_sources = assumed, request.taping, request.outer_sources
         setting.order, setting.forward, setting.transposer = request.order, request.forward, request.transposer
         program, s = heap.settle(lambda setting=setting: _one_pass(request, setting))  # type: ignore[misc]
         entries = [value for source in program.sources.values() for value in _roots(source)]

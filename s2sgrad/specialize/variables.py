@@ -109,6 +109,11 @@ def as_source(s: Specializer, variable: Scoped) -> Value:
     return value
 
 
+def source_in(s: Specializer, home: Any, name: str) -> Value | None:
+    """The variable's value, if `wrt` names it."""
+    return read(s, home, name) if (_place(s, home, name), EVERY) in s.exploded else None
+
+
 def read(s: Specializer, home: Any, name: str) -> Value:
     place, (expression, sample) = _place(s, home, name), _lookup(s, home, name)
     if (source := s.exploded.get((place, EVERY))) is not None:
@@ -116,7 +121,9 @@ def read(s: Specializer, home: Any, name: str) -> Value:
             now = s.emit(Scoped(name, home), [], Type(INERT), effects=Effects(observable=True))
             s.emit_many(python.check_same, [now, source], [], effects=Effects(raises=True))
         return source
-    found = s.setting.signature.root(expression, sample, is_global=True).type
+    if is_source := (id(home), name) in s.setting.outer_sources:
+        s.heap.watched_slots.add(place)
+    found = s.setting.signature.root(expression, sample, active=is_source, is_global=True).type
     s.heap.initialise(place, "before", found)
     if sample is ABSENT and s.setting.assuming:  # it may be defined further down the file
         found = s.heap.unknown(active=False)

@@ -20,7 +20,7 @@ _CONTENTS = Field("cell_contents")
 _LEAVES = (int, float, complex, str, bytes, np.generic, np.ndarray, type(None))
 
 
-class _Globals:
+class Globals:
     """The global variables that some code names."""
 
     def __init__(self, function: types.FunctionType) -> None:
@@ -40,7 +40,7 @@ def _attributes(value: Any, *names: str) -> Parts:
 def held(value: Any, with_globals: bool = False) -> Parts:
     """As `parts_of`, and also what functions, methods and cells hold."""
     if isinstance(value, types.FunctionType):
-        names = _Globals(value) if with_globals and not is_library(value.__globals__.get("__name__")) else None
+        names = Globals(value) if with_globals and not is_library(value.__globals__.get("__name__")) else None
         return {**_attributes(value, "__closure__", "__defaults__", "__kwdefaults__"), "__globals__": names}
     if isinstance(value, (types.MethodType, types.BuiltinMethodType)):
         return _attributes(value, "__self__", "__func__")
@@ -49,7 +49,7 @@ def held(value: Any, with_globals: bool = False) -> Parts:
     if isinstance(value, types.CellType):
         with contextlib.suppress(ValueError):  # it is empty
             return {_CONTENTS: value.cell_contents}
-    if isinstance(value, _Globals):
+    if isinstance(value, Globals):
         return {name: value.namespace[name] for name in value.names if name in value.namespace}
     return parts_of(value) or {}
 
@@ -82,7 +82,7 @@ def _holders(root: Any) -> Iterator[tuple[Any, Parts]]:
 
 
 def _put_back(holder: Any, parts: Parts) -> None:
-    if isinstance(holder, _Globals):
+    if isinstance(holder, Globals):
         holder.namespace.update({str(name): part for name, part in parts.items()})
     elif isinstance(holder, types.CellType) and parts:
         holder.cell_contents = parts[_CONTENTS]

@@ -10,7 +10,7 @@ import numpy as np
 from s2sgrad.errors import Refusal
 from s2sgrad.runtime.models import pinned
 from s2sgrad.runtime.numbers import is_inexact
-from s2sgrad.runtime.scipy.callbacks import held, holding
+from s2sgrad.runtime.scipy.callbacks import Globals, held, holding
 from s2sgrad.runtime.shadows import Shadows
 from s2sgrad.runtime.variables import anchor_of
 
@@ -100,11 +100,11 @@ class Callback:
             if path in self._constants or id(holder) in seen:
                 continue
             seen[id(holder)] = holder
-            for key, part in held(holder).items():
+            for key, part in held(holder, with_globals=True).items():
                 if not is_inexact(anchor_of(part)):
                     pending.append((f"{path}/{key}", part))
                 elif f"{path}/{key}" not in self._constants:
-                    yield holder, key, part
+                    yield holder.namespace if isinstance(holder, Globals) else holder, key, part
 
     def _used(self) -> int:
         return sum(steps.size for _, steps in self._channels.values())

@@ -111,7 +111,10 @@ def _pair_site(s: Specializer, function: Value, *activity: Value) -> Value:
     assert s.origin is not None
     flags = (False, *(bool(each.type.constant) for each in activity))
     nothing = (None,) * len(flags)
-    return Const(s.setting.dispatcher(s.origin, nothing, flags, (function.type.known, *nothing[1:]), False))
+    named = [s.heap.scoped[place] for place in s.heap.watched_slots & s.heap.scoped.keys()]
+    sources = s.setting.outer_sources | {(id(variable.home), variable.name) for variable in named}
+    constants = (function.type.known, *nothing[1:])
+    return Const(s.setting.dispatcher(s.origin, nothing, flags, constants, False, outer_sources=sources))
 
 
 @handles(callbacks.survey)
@@ -159,7 +162,10 @@ def _reads_any(op: Op, moved: set[Value | Place]) -> bool:
 
 @handles(callbacks.constants_in)
 def _constants_in(s: Specializer, *holders: Value) -> Value:
-    """What is constant for this derivative may move with the next, so none is named inside a higher one."""
+    """What is constant for this derivative may move with the next, so none is named inside a higher one.
+
+    Nor is any where a global is a source, since every function may read it.
+    """
 
     def paths(type: Type, path: str, within: frozenset[Place]) -> Iterator[str]:
         if not s.heap.is_active(type):
@@ -169,7 +175,8 @@ def _constants_in(s: Specializer, *holders: Value) -> Value:
                 yield from paths(s.heap.load(type, key), f"{path}/{key}", within | type.places)
 
     found = [path for n, holder in enumerate(holders) for path in paths(holder.type, str(n), frozenset())]
-    return s.constant(tuple(sorted(found)) if s.setting.order == 1 and s.tapes is None else ())
+    is_known = s.setting.order == 1 and s.tapes is None and not s.setting.globals_active
+    return s.constant(tuple(sorted(found)) if is_known else ())
 
 
 def _is_heard_outside(op: Op) -> bool:
