@@ -16,7 +16,7 @@ from s2sgrad.ir import syntax
 from s2sgrad.ir.nodes import Const, Effects, Value
 from s2sgrad.ir.types import ARRAY, BOOL, FOREIGN, INERT, INT, NONE, NUMBER, OBJECT, SCALAR, TEXT, Type
 from s2sgrad.rules import conversions, protocols, views
-from s2sgrad.rules.models import model_of
+from s2sgrad.rules.models import Model, model_of
 from s2sgrad.rules.registry import REGISTRY
 from s2sgrad.runtime import python
 from s2sgrad.runtime.provenance import Resolver, is_library, is_namedtuple, is_plain
@@ -254,7 +254,8 @@ def _instance_attribute(s: Specializer, instance: Value, cls: type, found: Any, 
     if isinstance(found, functools.cached_property):
         return s.call(protocols.cached, instance, Const(name), Const(found.func))
     if _is_computed(found):
-        fallback = in_class(s, cls, "__getattr__") if own and type(found) is property else ABSENT
+        may_fail = own and type(found) is property and not issubclass(cls, Model)
+        fallback = in_class(s, cls, "__getattr__") if may_fail else ABSENT
         if isinstance(fallback, types.FunctionType):
             return s.call(protocols.computed_or_asked, instance, Const(name), Const(found.fget), Const(fallback))
         compute = functools.partial(_compute, s, found, instance, cls, name)
