@@ -287,10 +287,11 @@ def check_second_order(trial):
     weights = [random_like(trial.rng, leaf) for _, leaf in finite_leaves(trial.value)]
 
     def at(by, weights):
-        moved = [x + by * t for x, t in zip(trial.fresh(), direction, strict=True)]
-        return gradient(
-            *(y if isinstance(x, np.ndarray) else type(x)(y) for x, y in zip(trial.points, moved, strict=True)), weights
+        moved = (
+            np.add(x, by * t, out=x) if isinstance(x, np.ndarray) else type(x)(x + by * t)  # `out` keeps the layout
+            for x, t in zip(trial.fresh(), direction, strict=True)
         )
+        return gradient(*moved, weights)
 
     for each in (tuple(weights), tuple(0 * weight for weight in weights)):
         expected = [(a - b) / (2 * step) for a, b in zip(at(step, each), at(-step, each), strict=True)]
