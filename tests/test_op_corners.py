@@ -121,3 +121,11 @@ def test_a_source_with_no_elements(op):
         return np.sum(op(a))
 
     assert grad(f, unconnected_gradients="zero")(np.zeros((0, 0))).shape == (0, 0)
+
+
+def test_the_positions_that_unique_gives_are_constants():
+    def f(x):
+        values, first, counts = np.unique(x, return_index=True, return_counts=True)
+        return np.sum(np.take(x, first) ** 3 * values * counts)
+
+    check(f)

@@ -142,9 +142,13 @@ def unique_and_more(
         values = np.unique(ar)
     else:
         values = np.take(ar, peek(np.unique, ar, True, axis=axis, **options)[1], axis)
-    if not (return_index or return_inverse or return_counts):
+    count = bool(return_index) + bool(return_inverse) + bool(return_counts)
+    if count == 0:
         return values
-    return (values, *peek(np.unique, ar, return_index, return_inverse, return_counts, axis, **options)[1:])
+    plain = peek(np.unique, ar, return_index, return_inverse, return_counts, axis, **options)
+    if count == 1:  # in a tuple of known length, the positions and the counts stay constants
+        return values, plain[1]
+    return (values, plain[1], plain[2]) if count == 2 else (values, plain[1], plain[2], plain[3])
 
 
 def _in_order_of(values: Any, x: Any) -> Any:

@@ -333,6 +333,8 @@ def length(s: Specializer, value: Value) -> Value:
     own = all(place.outside is None or is_frozen(place) for place in value.type.places)
     if own and family(value.type) is list and (count := s.heap.length(value.type)) is not None:
         return Const(count)
+    if own and value.type.object_class is dict and (keys := fixed_keys(s, value)) is not None:
+        return Const(len(set(keys)))
     arguments = calls.Arguments([value])
     if family(value.type) is not None:
         function, args = subclasses.base_call(value, "__len__", len)

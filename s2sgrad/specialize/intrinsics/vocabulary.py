@@ -28,11 +28,9 @@ if TYPE_CHECKING:
 
 @handles(define.peek)
 def _peek(s: Specializer, function: Value, /, *args: Value, **named: Value) -> Value:
-    return cuts.look(
-        s,
-        function.type.constant or operator.call,
-        calls.Arguments([*([] if function.type.constant else [function]), *args], named),
-    )
+    given = [cuts.at_every_order(s, arg) if arg.type.only(ARRAY) and s.is_active(arg) else arg for arg in args]
+    callee = [] if function.type.constant else [function]
+    return cuts.look(s, function.type.constant or operator.call, calls.Arguments([*callee, *given], named))
 
 
 @handles(define.discard)
