@@ -27,15 +27,16 @@ CLASSES = (
 """The classes that are defined here as generators."""
 
 
-def _is_indexed(iterable: Any) -> bool:
-    cls = type(iterable)
-    return is_literal(cls) and (cls is list or cls is tuple or cls is np.ndarray or cls is range)
-
-
 def _steppable(iterable: Any) -> Any:
     """A sequence stays as it is, so that its items keep their types."""
-    iterator = iter(iterable)
-    return iterable if _is_indexed(iterable) else iterator
+    iterator, cls = iter(iterable), type(iterable)
+    is_plain = is_literal(cls) and (cls is list or cls is tuple or cls is np.ndarray or cls is range)
+    return iterable if is_plain else iterator
+
+
+def _is_indexed(source: Any) -> bool:
+    """Of what `_steppable` gave. Where that was stored with others, only running the code tells."""
+    return isinstance(source, (list, tuple, np.ndarray, range))
 
 
 def _step(source: Any, position: int) -> list[Any]:
