@@ -59,6 +59,8 @@ class Heap:
         """The types of what each loop carries, kept so that the next pass starts from them."""
         self.loop_tuples: dict[int, dict[Any, tuple[type, int] | None]] = {}
         """The tuples among those, which `specialize.carrying` takes apart."""
+        self.users_cuts: set[Place] = set()
+        """What the user's own calls of `stop_gradient` give. Rules and generated code expect a copy."""
         self.stopped: set[Place] = set()
         """The insides of the values of unknown type that `stop_gradient` gave."""
         self.has_variables = False

@@ -72,7 +72,8 @@ def unsafe_views(function: Region, flow: Flow, storage: Storage) -> Iterator[Blo
 
 def stale_copies(function: Region, heap: Heap) -> Iterator[Blocker]:
     """`stop_gradient` copies containers, which shows if a copy is read after its original has changed."""
-    cuts = [op for op in function.ops() if op.rule is Role.STOP and any(map(_is_changed, op.effects.reads))]
+    cuts = [op for op in function.ops() if op.rule is Role.STOP and op.result.type.places & heap.users_cuts]
+    cuts = [op for op in cuts if any(map(_is_changed, op.effects.reads))]
     if not cuts:
         return
     ops, timeline = list(function.ops()), Timeline(function)

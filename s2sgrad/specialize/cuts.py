@@ -13,7 +13,7 @@ import numpy as np
 from s2sgrad.analysis import results
 from s2sgrad.analysis.heap import EVERY, array_places
 from s2sgrad.analysis.storage import items_of
-from s2sgrad.errors import Blocker
+from s2sgrad.errors import GENERATED, Blocker
 from s2sgrad.ir import syntax
 from s2sgrad.ir.nodes import Const, Effects, Role, Value
 from s2sgrad.ir.types import ANY, ARRAY, FOREIGN, INT, NONE, NUMBER, OBJECT, TAINTED, TEXT, Place, Type
@@ -136,11 +136,11 @@ def stop_gradient(s: Specializer, value: Value) -> Value:
         and value.op is not None
         and value.type.object_class in (tuple, list, dict)
     ):
-        stopped = [
+        parts = [
             arg if key is None else stop_gradient(s, arg)
             for key, arg in zip(value.op.rule.keys, value.op.args, strict=True)
         ]
-        made = s.call(value.op.function, *stopped) if entries else value
+        made = s.call(value.op.function, *parts) if entries else value
         if value.name is None or not any(place.written for place in made.type.places):
             return made
     if value in s.virtuals:
@@ -148,7 +148,10 @@ def stop_gradient(s: Specializer, value: Value) -> Value:
     constant = _as_constant(s, value.type, s.site("stop"), {})
     function = nests.detach if value.type.may_be(OBJECT | ANY | FOREIGN) else nests.stop_gradient
     effects = Effects(reads=frozenset(s.heap.reachable([value.type])) if function is nests.detach else frozenset())
-    return s.emit(function, [value], constant, effects=effects, rule=Role.STOP)
+    stopped = s.emit(function, [value], constant, effects=effects, rule=Role.STOP)
+    if s.stack and not (s.frame.is_rule or s.frame.function.code.co_filename.startswith(GENERATED)):
+        s.heap.users_cuts.update(constant.places)
+    return stopped
 
 
 def at_every_order(s: Specializer, stopped: Value) -> Value:
