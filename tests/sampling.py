@@ -5,7 +5,7 @@ S2SGRAD_TESTS          "quick" (the default) runs a share of the tests marked `s
                        the version and a fifth of the other quick ones.
 S2SGRAD_TESTS_SEED     Any text. It chooses the shares, by a hash of each name, so a new case changes no other's.
 S2SGRAD_TESTS_MINUTES  With "all": the quick tier comes first, and the rest follows in an order that the seed chooses,
-                       until this time has passed.
+                       until this time has passed. Tests of which the quick tier takes a large share come early.
 """
 
 import hashlib
@@ -38,16 +38,20 @@ def _lot(test, purpose):
     return int.from_bytes(digest) / 2**64
 
 
-def is_quick(test):
+def _one_in(test):
     mark = test.get_closest_marker("sampled")
-    return mark is None or _lot(test, "quick") * mark.kwargs["one_in"] < 1
+    return 1 if mark is None else mark.kwargs["one_in"]
+
+
+def is_quick(test):
+    return _lot(test, "quick") * _one_in(test) < 1
 
 
 def choose(tests):
     """Mark the tests that this tier leaves out. Those that a deadline may cut go last."""
     if TIER == "all":
         if math.inf > DEADLINE:
-            tests.sort(key=lambda test: 0 if is_quick(test) else _lot(test, "order"))
+            tests.sort(key=lambda test: 0 if is_quick(test) else _lot(test, "order") * min(_one_in(test), 10))
         return
     for test in tests:
         if not is_quick(test) or (TIER == "few" and test.path.stem not in BY_VERSION and _lot(test, "few") > 0.2):

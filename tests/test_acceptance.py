@@ -12,8 +12,7 @@ def cases():
 
 
 def on_both_back_ends():
-    """Numba compiles slowly, so the quick tier gives it a share of the cases."""
-    for backend, one_in in (("numpy", 1), ("numba", 10)):
+    for backend, one_in in (("numpy", 3), ("numba", 20)):
         share = pytest.mark.sampled(one_in=one_in)
         yield from (pytest.param(item, backend, id=f"{item.name}-{backend}", marks=share) for item in cases())
 
@@ -26,7 +25,7 @@ def test_case(item, backend):
 
 def in_other_modes():
     judged = [item for item in cases() if item.outcome != "refused" and item.expect is None]
-    for mode, one_in in (("forward", 5), ("forward-over-reverse", 30), ("reverse-over-reverse", 30)):
+    for mode, one_in in (("forward", 15), ("forward-over-reverse", 80), ("reverse-over-reverse", 80)):
         share = pytest.mark.sampled(one_in=one_in)
         yield from (pytest.param(item, mode, id=f"{item.name}-{mode}", marks=share) for item in judged)
 

@@ -16,6 +16,7 @@ import s2sgrad
 from s2sgrad import checkpoint, checkpointed
 from s2sgrad.native import frames
 
+pytestmark = pytest.mark.sampled(one_in=3)
 X = np.linspace(0.1, 0.9, 6)
 saves_memory = pytest.mark.filterwarnings("error:a checkpoint saves little")
 

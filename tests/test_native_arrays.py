@@ -11,7 +11,7 @@ import s2sgrad
 from s2sgrad.native import machine, vector
 
 pytest.importorskip("numba")
-pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
+pytestmark = [pytest.mark.sampled(one_in=3), pytest.mark.filterwarnings("ignore::RuntimeWarning")]
 
 GRID = np.sin(np.arange(20.0)).reshape(4, 5)
 

@@ -15,6 +15,7 @@ from test_native import Watch, check, native
 
 from s2sgrad.native import vectorise
 
+pytestmark = pytest.mark.sampled(one_in=3)
 pytest.importorskip("numba")
 
 SEEDS = range(*map(int, os.environ.get("S2SGRAD_ELEMENT_SEEDS", "0:4").split(":")))

@@ -16,7 +16,7 @@ from s2sgrad.native import nests
 from s2sgrad.native.kernel import Foreign
 
 pytest.importorskip("numba")
-pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
+pytestmark = [pytest.mark.sampled(one_in=3), pytest.mark.filterwarnings("ignore::RuntimeWarning")]
 
 FAMILIES = {
     "masks": [

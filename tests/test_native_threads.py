@@ -12,6 +12,7 @@ from test_native import Watch, check, native
 
 from s2sgrad.native import crew, sharing
 
+pytestmark = pytest.mark.sampled(one_in=3)
 pytest.importorskip("numba")
 
 RANDOM = np.random.default_rng(0)

@@ -17,7 +17,7 @@ from pytest import approx
 
 from s2sgrad import grad, value_and_grad, vjp
 
-pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
+pytestmark = [pytest.mark.sampled(one_in=3), pytest.mark.filterwarnings("ignore::RuntimeWarning")]
 LOG = logging.getLogger(__name__)
 
 

@@ -50,7 +50,7 @@ def samples_of(entry):
 
 
 def trials(one_in, check=""):
-    """The plain check takes the first sample of every entry, and a share of the others."""
+    """The plain check takes the first sample of an entry more often than the others."""
     counts = collections.Counter()
     for entry in ENTRIES:
         for number, sample in enumerate(() if is_flat(entry) else samples_of(entry)):
@@ -58,7 +58,7 @@ def trials(one_in, check=""):
                 continue
             counts[label(entry.op)] += 1
             name = f"{label(entry.op)}-{counts[label(entry.op)]}"
-            share = pytest.mark.sampled(one_in=one_in if check or number else 1)
+            share = pytest.mark.sampled(one_in=one_in if check or number else 2)
             yield pytest.param(entry, sample, id=name, marks=share)
 
 

@@ -12,7 +12,7 @@ from scipy.spatial import distance
 
 from s2sgrad import TransformError, grad, hessian, jvp
 
-pytestmark = pytest.mark.filterwarnings("ignore")
+pytestmark = [pytest.mark.sampled(one_in=3), pytest.mark.filterwarnings("ignore")]
 
 POINT = np.array([0.3, 0.8])
 BASIS = np.array([[1.0, 0.2], [0.3, 0.7], [0.5, -0.4]])

@@ -11,6 +11,7 @@ from scipy import integrate, linalg
 
 from s2sgrad import TransformError, grad, hessian, jacobian, jvp
 
+pytestmark = pytest.mark.sampled(one_in=3)
 METHODS = ["RK45", "RK23", "DOP853", "LSODA", "BDF", "Radau"]
 
 

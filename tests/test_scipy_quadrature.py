@@ -11,7 +11,10 @@ from scipy import integrate, optimize, special
 
 from s2sgrad import TransformError, grad, hessian, jvp
 
-pytestmark = pytest.mark.filterwarnings("ignore::scipy.integrate.IntegrationWarning", "ignore::RuntimeWarning")
+pytestmark = [
+    pytest.mark.sampled(one_in=3),
+    pytest.mark.filterwarnings("ignore::scipy.integrate.IntegrationWarning", "ignore::RuntimeWarning"),
+]
 
 
 def tail(a):

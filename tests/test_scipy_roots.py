@@ -11,7 +11,7 @@ from scipy import integrate, optimize
 
 from s2sgrad import TransformError, grad, hessian, jvp
 
-pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
+pytestmark = [pytest.mark.sampled(one_in=3), pytest.mark.filterwarnings("ignore::RuntimeWarning")]
 UNITS = [1.0, 1e-6, 1e-20, 1e12]
 
 

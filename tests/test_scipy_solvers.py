@@ -10,6 +10,8 @@ from scipy import integrate, linalg, optimize
 
 from s2sgrad import TransformError, grad, hessian, jvp, value_and_grad
 
+pytestmark = pytest.mark.sampled(one_in=3)
+
 
 def cube_root(level):
     return optimize.brentq(lambda x: x**3 - level, 0.0, 5.0, xtol=1e-4)

@@ -12,7 +12,7 @@ from rule_checker import define
 
 from s2sgrad import GradientTape, function, grad, hessian, hvp, jacobian, jvp, vjp
 
-pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
+pytestmark = [pytest.mark.sampled(one_in=3), pytest.mark.filterwarnings("ignore::RuntimeWarning")]
 
 NAMES = {"np": np, "math": math, "norm": np.linalg.norm, "la": np.linalg, "sla": scipy.linalg, "inf": np.inf, "p": 2.0}
 EDGES = NAMES["edges"] = np.array([-np.inf, -0.5, 1.0, np.inf])

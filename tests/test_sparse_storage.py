@@ -18,7 +18,7 @@ from s2sgrad import TransformError, grad, hessian, jvp, stop_gradient, value_and
 from s2sgrad.rules.scipy import libraries_of
 from s2sgrad.rules.scipy.sparse import SparseArray
 
-pytestmark = pytest.mark.filterwarnings("ignore::scipy.sparse.SparseEfficiencyWarning")
+pytestmark = [pytest.mark.sampled(one_in=3), pytest.mark.filterwarnings("ignore::scipy.sparse.SparseEfficiencyWarning")]
 
 W, V = np.array([1.0, 2.5, 3.0, 4.5, 1.5]), np.array([1.0, 10.0, 100.0])
 ROWS, COLUMNS = np.array([2, 0, 1, 0, 2]), np.array([1, 2, 1, 0, 2])
