@@ -50,7 +50,8 @@ def cholesky_banded(ab: Any, *, lower: bool = False, check_finite: bool = True) 
     bands = np.array(given if lower else systems.transposed_bands(given, 0, reach))
     for column in range(size):
         count = min(reach + 1, size - column)
-        bands[:count, column] = bands[:count, column] / np.sqrt(np.real(bands[0, column]))
+        root = np.sqrt(np.real(bands[0, column]))
+        bands[0, column], bands[1:count, column] = root, bands[1:count, column] / root
         for step in range(1, count):
             bands[: count - step, column + step] -= bands[step:count, column] * np.conj(bands[step, column])
     return pinned(bands if lower else systems.transposed_bands(bands, reach, 0), expected)
