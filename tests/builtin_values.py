@@ -530,8 +530,9 @@ def two_loops_do_not_share_an_iterator(x, log):
     table, total = {1.5: x[0]}, x[1]
     for _ in table:
         total = total * x[2]
-    for key in table:
-        total = total * table[key]
+    for _ in range(COUNT + 20):
+        for key in table:
+            total = total * table[key]
     return total
 
 

@@ -223,8 +223,8 @@ def _may_step_itself(s: Specializer, value: Value) -> bool:
 
 def _each_key(s: Specializer, table: Value, method: str, usual: Any, body: Body) -> None:
     function, args = subclasses.base_call(table, method, usual)
-    effects = Effects(reads=table.type.places, observable=True)  # a loop uses its iterator up, so no two may share one
-    stream = s.emit(function, args, Type(FOREIGN), effects=effects)
+    position = s.heap.place(s.site("keys"), None, written=True)  # a loop uses its iterator up, so no two may share one
+    stream = s.emit(function, args, Type(FOREIGN), effects=Effects(reads=table.type.places, allocates=position))
     _each_of_stream(s, stream, containers.key_type(s, table), body)
 
 
