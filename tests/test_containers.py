@@ -81,7 +81,8 @@ def test_the_cost_of_a_queue_grows_with_its_length(f):
 @pytest.mark.sampled(one_in=3)
 @pytest.mark.parametrize("f", QUEUES)
 def test_a_queue_has_a_second_derivative(f):
-    assert_allclose(hessian(f)(0.3, 6), differences(grad(f), 0.3, 6), rtol=1e-6, atol=1e-8)
+    found = hessian(f, unconnected_gradients="zero")(0.3, 6)
+    assert_allclose(found, differences(grad(f), 0.3, 6), rtol=1e-6, atol=1e-8)
 
 
 def test_a_source_that_is_drained_has_its_gradient_as_it_was_on_entry():
