@@ -250,6 +250,8 @@ def to_tuple(s: Specializer, iterable: Value) -> Value:
 def get_item(s: Specializer, holder: Value, key: Value) -> Value:
     holder = numeric.without(s, holder, NONE)
     type, arguments = holder.type, calls.Arguments([holder, key])
+    if type.constant is np.s_:
+        return key
     if type.only(NUMBER) and not key.type.only(TEXT):
         return arrays.get_item(s, holder, key)
     if family(type) is list:

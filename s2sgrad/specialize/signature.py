@@ -63,7 +63,7 @@ _CONSTANTS = (
     Attribute,
     Resolver,
 )
-_SUBSCRIPTED = frozenset(map(id, (np.r_, np.c_, np.mgrid, np.ogrid)))
+_SUBSCRIPTED = frozenset(map(id, (np.r_, np.c_, np.s_, np.mgrid, np.ogrid)))
 GETTERS = (operator.itemgetter, operator.attrgetter, operator.methodcaller)
 _HOLDERS = (types.FunctionType, types.MethodType, functools.partial, types.CellType)
 
