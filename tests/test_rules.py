@@ -97,7 +97,12 @@ def test_other_arrays(entry, sample, change):
         pytest.skip("complex arguments mean nothing there")
     if (trial := checker.varied(entry.op, sample, may_write(entry), change)) is None:
         pytest.skip("the op does not take them")
-    checker.check_reverse(trial)
+    try:
+        checker.check_reverse(trial)
+    except s2sgrad.TransformError as error:
+        if change is checker.as_complex and "complex" in str(error).splitlines()[0]:
+            pytest.skip("its rule says that it takes no complex arguments")
+        raise
     checker.check_forward(trial)
 
 

@@ -11,6 +11,7 @@ from s2sgrad.rules.conversions import as_array
 from s2sgrad.rules.define import composite, peek, unsupported
 from s2sgrad.rules.samples import Partial, call, normal
 from s2sgrad.runtime import positions
+from s2sgrad.runtime.models import plainly
 
 
 @composite(
@@ -113,7 +114,7 @@ def vectorize(pyfunc: Any, otypes: Any = None, doc: Any = None, *, cache: bool =
 
 @composite((np.vectorize, "__call__"), typed=False, samples=[call(max, normal(2, 2), normal(2)), call(abs, normal())])
 def call_vectorized(made: Any, /, *args: Any) -> Any:
-    fields = peek(vars, made)
+    fields = plainly(vars, made)
     if fields["signature"] is not None or len(fields["excluded"]) > 0:
         unsupported("with `signature` or `excluded`")
     return _vectorized(fields["pyfunc"], fields["otypes"], fields["cache"], args)

@@ -8,7 +8,7 @@ import numpy as np
 from scipy import linalg
 
 from s2sgrad.rules import dims
-from s2sgrad.rules.conversions import as_array
+from s2sgrad.rules.conversions import as_array, as_floats
 from s2sgrad.rules.define import composite, order, reverse, unsupported
 from s2sgrad.rules.samples import call, complex_normal, normal, uniform
 from s2sgrad.rules.scipy.linalg import DEFINITE, require_matrix
@@ -83,10 +83,15 @@ def _riccati(op: Any, correction: Any) -> None:
         if np.iscomplexobj(a) or np.iscomplexobj(b) or np.iscomplexobj(q) or np.iscomplexobj(r):
             unsupported("for complex matrices")
         x = root = typed(plainly(op, a, b, q, r), np.float64, 2)
+        a, b, q, r = _floats_2d(a), _floats_2d(b), _floats_2d(q), _symmetric(_floats_2d(r))
         for _ in range(order()):
-            step = correction(x, np.atleast_2d(a), np.atleast_2d(b), np.atleast_2d(q), _symmetric(np.atleast_2d(r)))
+            step = correction(x, a, b, q, r)
             x = pinned(x + _symmetric(step), root)
         return x
+
+
+def _floats_2d(a: Any) -> Any:
+    return as_floats(np.atleast_2d(a))
 
 
 def _symmetric(a: Any) -> Any:

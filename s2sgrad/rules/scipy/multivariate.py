@@ -108,7 +108,8 @@ def _dirichlet(name: str) -> None:
             shares = np.concatenate((shares, 1.0 - np.sum(shares, axis=0, keepdims=True)))
         scale = special.gammaln(np.sum(weights)) - np.sum(special.gammaln(weights))
         formula = _log_of_powers if name == "logpdf" else _product_of_powers
-        return pinned(np.squeeze(formula(scale, shares.T, weights - 1.0))[()], value)
+        dtype = np.result_type(np.asarray(x), np.asarray(alpha), 1.0)
+        return pinned(np.squeeze(formula(scale, shares.T, weights - 1.0)).astype(dtype)[()], value)
 
 
 def _log_of_powers(log: Any, bases: Any, powers: Any) -> Any:

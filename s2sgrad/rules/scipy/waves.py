@@ -90,7 +90,8 @@ def _spherical(op: Any, below: float, above: float) -> None:
 
     @composite(op, samples=[call(2, uniform(*POSITIVE, 2), derivative=True)])
     def with_derivative(n: Any, z: Any, derivative: bool = False) -> Any:
-        return slope(np.asarray(n, np.int64), z) if derivative else op(n, z)
+        value = op(n, z)
+        return slope(np.asarray(n, np.int64), z).astype(value.dtype) if derivative else value
 
 
 _spherical(special.spherical_jn, 1.0, -1.0)

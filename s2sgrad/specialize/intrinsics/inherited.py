@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from s2sgrad.ir import syntax
 from s2sgrad.ir.nodes import Const, Value
-from s2sgrad.ir.types import FOREIGN, Type
+from s2sgrad.ir.types import FOREIGN, INT, Type
 from s2sgrad.rules import containers as definitions
 from s2sgrad.rules.registry import REGISTRY
 from s2sgrad.runtime import python
@@ -79,6 +79,8 @@ def _call_base(s: Specializer, container: Value, name: Value, *args: Value) -> V
         return _as_built_in(_SPECIAL_METHODS[name.type.constant], s, container, *args)
     if name.type.constant in _VIEWS:
         return s.call((dict, name.type.constant), container)
+    if name.type.constant in ("index", "count"):
+        return cuts.look(s, python.call_base, calls.Arguments([container, name, *args]), INT)
     if name.type.constant in ("keys", "__iter__", "__reversed__"):
         return cuts.look(s, python.call_base, calls.Arguments([container, name]), Type(FOREIGN), observable=True)
     return containers.discard(s, container, python.call_base, [name, *args])
