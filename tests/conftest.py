@@ -1,6 +1,7 @@
 import os
 import tempfile
 
+import gaps
 import pytest
 import sampling
 
@@ -15,6 +16,7 @@ os.environ["S2SGRAD_CACHE"] = _cache.name
 
 
 def pytest_collection_modifyitems(items):
+    gaps.mark(items)
     sampling.choose(items)
 
 

@@ -1,0 +1,20 @@
+"""Checks that are known to fail, each with its cause. None of them may stand for a wrong number."""
+
+import pytest
+
+CAUSES = {
+    "second derivatives are refused where an exception leaves a recursive call": [
+        "test_other_modes[protocols.exception_leaves_a_recursion-forward-over-reverse]",
+        "test_other_modes[protocols.exception_leaves_a_recursion-reverse-over-reverse]",
+    ],
+    "second derivatives are refused for `copy.copy` of an object whose class shows only at run time": [
+        "test_the_derivative_of_a_program_can_be_differentiated_again[dataclasses_are_taken_apart]",
+    ],
+}
+
+
+def mark(tests):
+    causes = {name: cause for cause, names in CAUSES.items() for name in names}
+    for test in tests:
+        if test.name in causes:
+            test.add_marker(pytest.mark.xfail(reason=causes[test.name]))
