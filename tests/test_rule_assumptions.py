@@ -20,7 +20,7 @@ from s2sgrad.rules.registry import Composite, Cut, Elementwise, Primitive
 from s2sgrad.rules.samples import call, normal
 from s2sgrad.specialize import libraries
 
-OVERFLOW_INSIDE = ("solve_discrete_lyapunov", "quantile", "percentile", "cosine", "nbinom.logpmf")
+OVERFLOW_INSIDE = ("solve_discrete_lyapunov", "solve_discrete_are", "quantile", "percentile", "cosine", "nbinom.logpmf")
 NOT_WHEN_EMPTY = (
     *("numpy.cov", "numpy.histogram", "numpy.poly", "numpy.poly1d", "quantile", "percentile", "patterns.product"),
     *("cholesky_banded", "scipy.linalg.norm", "distance.cdist", "distance.euclidean", "distance.minkowski"),
