@@ -7,6 +7,9 @@ CAUSES = {
         "test_other_modes[protocols.exception_leaves_a_recursion-forward-over-reverse]",
         "test_other_modes[protocols.exception_leaves_a_recursion-reverse-over-reverse]",
     ],
+    "from SciPy 1.18, `cho_factor` gives its flag back as an array, and its rule gives a `bool`": [
+        "test_empty_arrays[scipy.linalg.cho_factor-2]",
+    ],
     "second derivatives are refused for `copy.copy` of an object whose class shows only at run time": [
         "test_the_derivative_of_a_program_can_be_differentiated_again[dataclasses_are_taken_apart]",
     ],

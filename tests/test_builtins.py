@@ -295,6 +295,8 @@ TABLE = [
         TUPLES[2:],
     ),
 ]
+if hasattr(math, "sumprod"):
+    TABLE.append((["math.sumprod(a, a)"], ["x", "[float(x[0]), 2]", "[COUNT]"]))
 REFUSED = {"eval", "exec", "globals", "locals"}
 """These have tests of their own in `test_errors.py`."""
 BATCH = 24

@@ -252,7 +252,9 @@ if hasattr(math, "fma"):
 
 
 def sumprod(p: Any, q: Any, /) -> Any:
-    return math.fsum([x * y for x, y in zip(p, q, strict=True)])
+    products = [x * y for x, y in zip(p, q, strict=True)]
+    total = sum(products)
+    return math.fsum(products) if type(total) is float else total
 
 
 if hasattr(math, "sumprod"):

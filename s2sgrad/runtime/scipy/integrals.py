@@ -27,7 +27,7 @@ _RIDING = 1 / 16
 
 def _at_roots_of(*series: float) -> tuple[Any, Any]:
     """The rule on (0, 1) at the 11 roots of a Legendre series, which is given by its highest coefficients."""
-    roots = legendre.legroots([0.0] * (12 - len(series)) + list(series)[::-1])
+    roots = legendre.legroots([0.0] * (12 - len(series)) + list(series)[::-1]).real
     nodes = np.where(np.abs(roots) > 0.999, np.sign(roots), roots)  # those at the borders, without their rounding
     return (1 + nodes) / 2, np.linalg.solve(legendre.legvander(nodes, 10).T, np.eye(11)[0])
 
