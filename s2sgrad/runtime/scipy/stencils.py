@@ -87,7 +87,8 @@ def _folded(extended: Any, margins: Any, mode: str) -> Any:
 
 
 def by_kernel(d: Any, a: Any, shape: tuple[int, ...], mode: str, origin: Any) -> Any:
-    extended = np.pad(a, margins_of(shape, origin), _EXTENSIONS.get(mode, "constant"))  # type: ignore[call-overload]
+    extension: Any = _EXTENSIONS.get(mode, "constant") if np.size(a) else "constant"
+    extended = np.pad(a, margins_of(shape, origin), extension)
     labels: Any = list(range(d.ndim))
     leading: Any = [..., *labels]
     windows = sliding_window_view(extended, d.shape)
