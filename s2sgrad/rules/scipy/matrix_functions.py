@@ -13,6 +13,7 @@ from s2sgrad.rules.define import composite, order, reverse, unsupported
 from s2sgrad.rules.samples import call, complex_normal, normal, uniform
 from s2sgrad.rules.scipy.linalg import DEFINITE, require_matrix
 from s2sgrad.runtime.models import pinned, plainly, typed
+from s2sgrad.runtime.nests import stop_gradient
 from s2sgrad.runtime.scipy import systems
 
 
@@ -86,6 +87,7 @@ def _riccati(op: Any, correction: Any) -> None:
         a, b, q, r = _floats_2d(a), _floats_2d(b), _floats_2d(q), _symmetric(_floats_2d(r))
         for _ in range(order()):
             step = correction(x, a, b, q, r)
+            plainly(systems.check_solved, stop_gradient(step), root)
             x = pinned(x + _symmetric(step), root)
         return x
 

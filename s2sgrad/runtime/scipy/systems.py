@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from scipy import linalg
 
+from s2sgrad.errors import Refusal
 from s2sgrad.runtime.matrices import inverse
 from s2sgrad.runtime.nests import stop_gradient
 
@@ -68,6 +69,11 @@ def pivoted_rows(pivots: Any) -> Any:
     for row, other in enumerate(pivots):
         rows[row], rows[other] = rows[other], rows[row]
     return rows
+
+
+def check_solved(newton_step: Any, solution: Any) -> None:
+    if not np.max(np.abs(newton_step), initial=0.0) <= 1e-3 * np.max(np.abs(solution), initial=0.0) + 1e-12:
+        raise Refusal("what SciPy gives here does not solve the equation", "Give it floats, scaled to be nearer to 1.")
 
 
 def _unit_lower(lu: Any) -> Any:
