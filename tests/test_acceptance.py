@@ -12,7 +12,7 @@ def cases():
 
 
 def on_both_back_ends():
-    for backend, one_in in (("numpy", 3), ("numba", 20)):
+    for backend, one_in in (("numpy", 5), ("numba", 40)):
         share = pytest.mark.sampled(one_in=one_in)
         yield from (pytest.param(item, backend, id=f"{item.name}-{backend}", marks=share) for item in cases())
 

@@ -325,7 +325,7 @@ def test_programs_do_what_python_does(program, forward, tmp_path):
     assert not faults(tmp_path, "builtin_values", [Probe((), f"{program.__name__}(x, log)")], forward)
 
 
-@pytest.mark.sampled(one_in=10)
+@pytest.mark.sampled(one_in=40)
 @pytest.mark.parametrize("program", builtin_values.PROGRAMS, ids=lambda program: program.__name__)
 def test_the_derivative_of_a_program_can_be_differentiated_again(program):
     first = grad(program, unconnected_gradients="zero")

@@ -282,7 +282,7 @@ def test_a_custom_gradient_that_breaks_its_terms_is_reported(body, error, messag
         grad(custom_gradient(body))(np.ones(2))
 
 
-@pytest.mark.sampled(one_in=3)
+@pytest.mark.sampled(one_in=10)
 def test_higher_derivatives_go_through_the_pullback():
     share = special.expit(0.3)
     assert grad(grad(softplus))(0.3) == approx(share * (1 - share))

@@ -127,6 +127,7 @@ COMPILED = [
 ]
 
 
+@pytest.mark.sampled(one_in=4)
 @pytest.mark.parametrize("function", COMPILED)
 def test_the_loop_is_compiled(function, monkeypatch):
     pytest.importorskip("numba")

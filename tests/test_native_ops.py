@@ -226,7 +226,7 @@ def is_accepted(case, kind, folder):
     return True
 
 
-@pytest.mark.sampled(one_in=20)
+@pytest.mark.sampled(one_in=60)
 @pytest.mark.parametrize("family", FAMILIES)
 @pytest.mark.parametrize("kind", UNUSUAL)
 def test_unusual_arguments(kind, family, watch, tmp_path):

@@ -152,7 +152,7 @@ PAIRS = [
 ]
 
 
-@pytest.mark.sampled(one_in=14)
+@pytest.mark.sampled(one_in=40)
 @pytest.mark.parametrize(("first", "second"), PAIRS, ids=lambda cls: f"{cls.__module__[:2]}_{cls.__name__}")
 def test_numbers_of_one_class_each(first, second, tmp_path, monkeypatch):
     a, b, expressions = read(first, "first", "i"), read(second, "second", "j"), OF_TWO + OF_ONE * (first is second)

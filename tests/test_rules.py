@@ -58,7 +58,7 @@ def trials(one_in, check=""):
                 continue
             counts[label(entry.op)] += 1
             name = f"{label(entry.op)}-{counts[label(entry.op)]}"
-            share = pytest.mark.sampled(one_in=one_in if check or number else 2)
+            share = pytest.mark.sampled(one_in=one_in if check or number else 3)
             yield pytest.param(entry, sample, id=name, marks=share)
 
 

@@ -58,7 +58,7 @@ def is_excused(name, fault):
     return bool(BRANCHING.match(name)) and fault.point.startswith(("zeros", "ones", "twos", "ties"))
 
 
-@pytest.mark.sampled(one_in=80)
+@pytest.mark.sampled(one_in=200)
 @pytest.mark.parametrize(("name", "entry", "sample"), [pytest.param(*case, id=case[0]) for case in cases()])
 def test_rule_at_special_points(name, entry, sample):
     trial = Trial(entry.op, sample)

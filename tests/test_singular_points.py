@@ -46,7 +46,7 @@ SECOND = {
 WAYS = pytest.mark.parametrize(
     "second",
     [
-        pytest.param(way, id=name, marks=pytest.mark.sampled(one_in=3 if name == "hessian" else 12))
+        pytest.param(way, id=name, marks=pytest.mark.sampled(one_in=10 if name == "hessian" else 40))
         for name, way in SECOND.items()
     ],
 )

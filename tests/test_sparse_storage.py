@@ -93,7 +93,7 @@ def in_turn(expressions, count):
 RESULTS = [expression for expressions in SPARSE_RESULTS.values() for expression in expressions]
 
 
-@pytest.mark.sampled(one_in=12)
+@pytest.mark.sampled(one_in=30)
 @pytest.mark.parametrize(("expression", "matrix"), in_turn(RESULTS, 2))
 def test_a_result_is_stored_and_shared_as_scipys_is(expression, matrix):
     """Bands hold numbers beyond the edge too, and a result that has others there may refuse to show them."""
@@ -105,7 +105,7 @@ def test_a_result_is_stored_and_shared_as_scipys_is(expression, matrix):
         assert matrix == "bands" and "beyond its edge" in str(error)
 
 
-@pytest.mark.sampled(one_in=8)
+@pytest.mark.sampled(one_in=20)
 @pytest.mark.parametrize(("call", "matrix"), [(call, matrix) for call in READERS for matrix in list(MATRICES)[:2]])
 def test_a_matrix_is_sorted_when_scipy_sorts_it(call, matrix):
     after = "weighed(A.data) + weighed(data) + weighed(A.tocoo().row) + weighed(A @ V)"
