@@ -138,3 +138,8 @@ def test_second_derivatives_of_a_write_through_ravel_in_memory_order():
         return m.ravel("K")[1] * m.sum()
 
     assert_allclose(vjp(grad(f))(X)[1](X), X @ differences(grad(f), X), rtol=1e-6, atol=1e-7)
+
+
+@pytest.mark.parametrize("update", ["u *= np.broadcast_to(u, (4,))", "u[:] = np.broadcast_to(u[1], (4,)) * x"])
+def test_a_broadcast_whose_base_is_overwritten_after_its_last_use(update):
+    check_both_modes(define(f"def f(x):\n    u = x * x\n    {update}\n    return np.sum(u * x)\n", {"np": np}))
