@@ -35,6 +35,11 @@ def base_of(value: Value) -> Value | None:
     )
 
 
+def is_unsafe_view(op: Op) -> bool:
+    """Whether it makes a view, such as a broadcast, that has a place of its own and yet shows a write to its base."""
+    return isinstance(op.rule, Primitive) and op.rule.view is View.UNSAFE
+
+
 def root_of(value: Value) -> Value:
     """The array at the end of a chain of views."""
     while (base := base_of(value)) is not None:

@@ -15,10 +15,10 @@ from collections.abc import Iterable, Iterator
 
 from s2sgrad.analysis.flow import Flow
 from s2sgrad.analysis.heap import Heap, array_places
-from s2sgrad.analysis.ownership import Ownership, Timeline, base_of, is_written, items_of
+from s2sgrad.analysis.ownership import Ownership, Timeline, base_of, is_unsafe_view, is_written, items_of
 from s2sgrad.ir.nodes import Const, Op, Region, Role, Value
 from s2sgrad.ir.types import ANY, ARRAY, OBJECT, Place
-from s2sgrad.rules.registry import Primitive, View
+from s2sgrad.rules.registry import Primitive
 
 __all__ = ["Storage", "base_of", "items_of"]
 
@@ -179,10 +179,8 @@ class Storage:
 
     def changes_after(self, op: Op, value: Value) -> bool:
         """Whether the contents of `value` may be different when the adjoint of `op` runs."""
-        view = value.op
-        is_stretched = view is not None and isinstance(view.rule, Primitive) and view.rule.view is View.UNSAFE
-        if view is not None and is_stretched and self.changes_after(op, view.args[0]):
-            return True  # a broadcast has a place of its own, but shows a write to its base
+        if value.op is not None and is_unsafe_view(value.op) and self.changes_after(op, value.op.args[0]):
+            return True
         position, loops = self._timeline.start[op.key], self._timeline.loops[op.key]
         places = list(self._heap.reachable([value.type]))
         if any(place in self.exposed or self.is_written_unseen(place) for place in places):

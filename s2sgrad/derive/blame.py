@@ -9,12 +9,12 @@ import numpy as np
 
 from s2sgrad.analysis.flow import WRITES, Flow
 from s2sgrad.analysis.heap import Heap, array_places
-from s2sgrad.analysis.ownership import Timeline
+from s2sgrad.analysis.ownership import Timeline, is_unsafe_view
 from s2sgrad.analysis.storage import Storage
 from s2sgrad.errors import Blocker
 from s2sgrad.ir.nodes import Op, Region, Role, Value
 from s2sgrad.ir.types import NUMBER, Place
-from s2sgrad.rules.registry import Elementwise, Primitive, View
+from s2sgrad.rules.registry import Elementwise, View
 
 _ORDINALS = ("first", "second", "third", "fourth", "fifth")
 
@@ -61,8 +61,7 @@ def unsafe_views(function: Region, flow: Flow, storage: Storage) -> Iterator[Blo
             advice = "It is the same memory as the original, whose gradient would not see the write. Write to a copy."
             yield Blocker("the result of `stop_gradient` is written to", op.origin, advice)
         elif (
-            isinstance(op.rule, Primitive)
-            and op.rule.view is View.UNSAFE
+            is_unsafe_view(op)
             and flow.is_active(op.result)
             and (not targets.isdisjoint(op.result.type.places) or _outlives_a_write(op, ops, function, storage))
         ):

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from s2sgrad.analysis.flow import Flow
+from s2sgrad.analysis.ownership import is_unsafe_view
 from s2sgrad.analysis.storage import Storage
 from s2sgrad.derive.uses import ALL, Uses, comes_from
 from s2sgrad.ir import syntax
@@ -30,7 +31,6 @@ from s2sgrad.ir.nodes import (
 from s2sgrad.ir.types import ARRAY, BOOL, INERT, NONE, NOTHING, NUMBER, SCALAR, Type
 from s2sgrad.optimize.editing import is_new_axis
 from s2sgrad.rules import singularities
-from s2sgrad.rules.registry import Primitive, View
 from s2sgrad.runtime import nests, numbers, shadows, slopes
 from s2sgrad.runtime.shadows import Shadows
 from s2sgrad.specialize import arrays, intrinsics
@@ -201,7 +201,7 @@ class Sweep:
             return node
         if node.rule is Role.STOP and node.result.type.only(NUMBER):
             return replace(node, function=shadows.detached)
-        if isinstance(node.rule, Primitive) and node.rule.view is View.UNSAFE:
+        if is_unsafe_view(node):
             args, labels = (Const(node.function), *node.args), node.labels and (None, *node.labels)
             return replace(node, function=shadows.copy_of, args=args, labels=labels)
         return node
