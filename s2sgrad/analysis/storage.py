@@ -179,7 +179,8 @@ class Storage:
 
     def changes_after(self, op: Op, value: Value) -> bool:
         """Whether the contents of `value` may be different when the adjoint of `op` runs."""
-        if value.op is not None and is_unsafe_view(value.op) and self.changes_after(op, value.op.args[0]):
+        view = value.op if array_places(value.type) else None  # a number that was read from an array stays as it is
+        if view is not None and is_unsafe_view(view) and self.changes_after(op, view.args[0]):
             return True
         position, loops = self._timeline.start[op.key], self._timeline.loops[op.key]
         places = list(self._heap.reachable([value.type]))
