@@ -312,3 +312,11 @@ def test_super_reads_the_data_and_the_new_of_a_base():
         return Single().loss(x)
 
     check(f)
+
+
+def test_a_memory_mapped_array_takes_an_unbuffered_sum():
+    def f(x):
+        np.add.at(x, [0, 0], x[1:3])
+        return x[0] * x[1]
+
+    assert np.array_equal(grad(f)(np.arange(4.0).view(np.memmap)), [1, 4, 1, 0])

@@ -271,3 +271,27 @@ def test_a_shape_that_a_loop_builds_has_no_fixed_rank():
         return np.sum((x - np.reshape(np.sum(x), tuple(ones))) ** 2)
 
     assert_allclose(grad(function)(X), 2 * (X - X.sum()) - 2 * np.sum(X - X.sum()))
+
+
+def density_between(x):
+    return np.histogram([0.1, 0.2, 0.9], 2, (-1.0, x[0] + 2), density=True)[0][1]
+
+
+def cube_of_a_sum(x):
+    return math.fsum([x[0] * x[1], x[2]]) ** 3
+
+
+@pytest.mark.parametrize("function", [density_between, cube_of_a_sum])
+def test_a_value_that_a_rule_takes_from_the_library_counts_once(function):
+    curvature = (function(X + 1e-4 * V) - 2 * function(X) + function(X - 1e-4 * V)) / 1e-8
+    assert V @ hessian(function)(X) @ V == approx(curvature, rel=1e-5)
+
+
+def test_a_mixed_partial_through_the_edges_of_a_histogram():
+    def function(weights, points):
+        return np.histogram(points, 2, density=True, weights=weights)[0][0]
+
+    weights, points, step = np.array([1.0, 2.0, 4.0]), np.array([0.0, 0.2, 1.0]), np.array([0.0, 0.0, 1e-6])
+    first = grad(function)
+    expected = (first(weights, points + step) - first(weights, points - step)) / 2e-6
+    assert_allclose(jacobian(first, wrt=1)(weights, points)[:, 2], expected, 1e-6)

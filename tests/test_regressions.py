@@ -107,6 +107,13 @@ PROGRAMS = {
                 v = v * (v * counts)
             return v
     """,
+    "array_of_a_type_that_shows_at_run_time_times_a_list": """
+        def f(s, v, counts, i):
+            w = np.ones(4)
+            for _ in range(3):
+                w = w * counts * s
+            return w[1]
+    """,
 }
 
 

@@ -84,7 +84,7 @@ def attributes_of(value: Any) -> dict[str, Any] | None:
 def name_of(function: Any) -> str:
     """The name that users know a callable by, such as `scipy.special.struve`."""
     name = getattr(function, "__qualname__", None) or getattr(function, "__name__", None)
-    owner = getattr(function, "__self__", None)
+    owner = None if isinstance(function, type) else getattr(function, "__self__", None)
     if owner is not None and not isinstance(owner, types.ModuleType):
         return f"{name_of(owner)}.{function.__name__}"
     if not isinstance(name, str):

@@ -133,7 +133,7 @@ def update(s: Specializer, name: str, array: Value, operand: Value) -> Value:
 
 
 def add_at(s: Specializer, sign: Any, array: Value, index: Value, value: Value) -> Value | None:
-    number = _writable(s, value)
+    array, number = numeric.unmapped(s, array), _writable(s, value)
     if number is None or not array.type.only(NUMBER):
         return None
     return write(s, np.add.at, [array, index, s.call(sign, number) if sign else number], Role.ADD_AT)

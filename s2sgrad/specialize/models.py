@@ -38,8 +38,10 @@ def call_modelled(s: Specializer, function: Any, arguments: Arguments) -> Value 
         return None
     first, last = arguments.positional[0], arguments.positional[-1]
     if (name := _OPERATORS.get(id(function))) is not None:
-        reflected = calls.Arguments([last, first])
-        return _call_method(s, f"__{name}__", arguments) or _call_method(s, f"__r{name}__", reflected)
+        result = _call_method(s, f"__{name}__", arguments)
+        if result is None and model_in(last.type) is not None:  # a list would repeat, where an array multiplies it
+            return _call_method(s, f"__r{name}__", calls.Arguments([last, first]))
+        return result
     name = function.name if isinstance(function, syntax.Method) else _PROTOCOLS.get(id(function))
     return None if name is None else _call_method(s, name, arguments)
 

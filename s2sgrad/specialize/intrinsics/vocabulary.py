@@ -11,7 +11,7 @@ import numpy as np
 from s2sgrad.analysis import results
 from s2sgrad.ir import syntax
 from s2sgrad.ir.nodes import Const, Effects, Value
-from s2sgrad.ir.types import ARRAY, Type
+from s2sgrad.ir.types import ANY, ARRAY, FOREIGN, NUMBER, OBJECT, Type
 from s2sgrad.rules import define, dims
 from s2sgrad.runtime import axes, contractions, numbers, python, slopes
 from s2sgrad.specialize import (
@@ -28,9 +28,14 @@ if TYPE_CHECKING:
 
 @handles(define.peek)
 def _peek(s: Specializer, function: Value, /, *args: Value, **named: Value) -> Value:
-    given = [cuts.at_every_order(s, arg) if arg.type.only(ARRAY) and s.is_active(arg) else arg for arg in args]
-    callee = [] if function.type.constant else [function]
-    return cuts.look(s, function.type.constant or operator.call, calls.Arguments([*callee, *given], named))
+    """The result is constant for the next derivative too. Cutting an argument spares that one a look into the call."""
+    arguments = calls.Arguments([*([] if function.type.constant else [function]), *args], named)
+    given = [
+        cuts.at_every_order(s, arg) if arg.type.only(NUMBER) and arg.type.may_be_inexact else arg
+        for arg in arguments.values
+    ]
+    result = cuts.look(s, function.type.constant or operator.call, arguments.with_values(given))
+    return cuts.at_every_order(s, result) if any(arg.type.may_be(OBJECT | FOREIGN | ANY) for arg in given) else result
 
 
 @handles(define.discard)
