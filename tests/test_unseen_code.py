@@ -129,6 +129,22 @@ def test_a_generator_assigns_a_global_and_a_closed_over_function():
     check(f, fresh=lambda: [steps()])
 
 
+def test_a_generator_assigns_a_global_through_the_namespace_that_it_holds():
+    def steps(namespace):
+        namespace["SCALE"] = 2.5
+        yield
+
+    def f(x, steps):
+        next(steps)
+        return SCALE * np.sum(x)
+
+    def fresh():
+        globals()["SCALE"] = True
+        return [steps(globals())]
+
+    check(f, fresh=fresh)
+
+
 def test_a_function_that_is_not_inlined_writes_to_an_argument_by_its_global_name():
     def refill(step):
         try:

@@ -9,7 +9,7 @@ import gc
 import io
 import types
 import weakref
-from collections.abc import Container, Iterable, Iterator, Mapping
+from collections.abc import Collection, Container, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -118,8 +118,13 @@ class Reach:
         by_text = not self.names.isdisjoint(_REFLECTION - {"eval", "getattr"})
         return any(name in self.assigned or by_text for name in names)
 
-    def may_use_variable(self, homes: Container[int], name: str, *, to_assign: bool) -> bool:
-        """`homes` are the ids of a namespace, or of a class and its bases. The code names a global, or an attribute."""
+    def may_use_variable(self, homes: Collection[int], name: str, *, to_assign: bool) -> bool:
+        """`homes` are the ids of a namespace, or of a class and its bases.
+
+        The code names a global or an attribute, or holds the namespace itself, as a dict.
+        """
+        if any(type(self.held.get(home)) is dict for home in homes):
+            return True
         for namespace, used in self._functions:
             names = used.rebound if to_assign else used.globals
             if id(namespace) in homes and (name in names or not used.globals.isdisjoint({"exec", "globals"})):
