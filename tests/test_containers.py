@@ -1,18 +1,20 @@
 """Queues, subclasses of the built-in containers, and lists that may be empty."""
 
 import collections
+import enum
 import itertools
 import math
 import sys
 import tracemalloc
+import types
 
 import numpy as np
 import pytest
-from builtin_values import Doubling, Scaled, generators_that_end_by_themselves
+from builtin_values import Doubling, Scaled
 from numpy.testing import assert_allclose
 from oracle import X, check, differences
 
-from s2sgrad import GradientTape, TransformError, function, grad, hessian, value_and_grad
+from s2sgrad import GradientTape, TransformError, function, grad, hessian, stop_gradient, value_and_grad
 
 # Queues
 
@@ -189,22 +191,30 @@ def test_a_list_that_a_counted_loop_fills_keeps_its_rank():
     assert not any("ndim" in line for line in code)
 
 
-# Stored generators
+def test_a_loop_inside_try_ends_when_each_key_is_one_constant():
+    def f(x, table):
+        try:
+            key = max(table)
+        except ValueError:
+            key = 1
+        return x * x * table[key]
+
+    check(f, X, {enum.Enum("Level", "LOW").LOW: 2.0})
 
 
-def test_a_generator_with_a_while_loop_may_be_stepped():
-    check(generators_that_end_by_themselves)
-
-
-def test_one_that_does_not_end_is_refused_at_its_line():
-    def climbing(value):
-        while value > 0:
-            yield value
-            value = value + 1
-
+def test_what_stop_gradient_made_of_an_object_is_read_after_another_attribute_changed():
     def f(x):
-        steps = climbing(x)
-        return next(steps) * next(steps)
+        model = types.SimpleNamespace(w=x * x, steps=0)
+        target = stop_gradient(model)
+        model.steps += 1
+        return np.sum(target.w * model.w) * model.steps
 
-    with pytest.raises(TransformError, match=r"(?s)more than 100,000 items.*steps = climbing"):
-        grad(f)(1.0)
+    def stale(x):
+        model = types.SimpleNamespace(w=x * x)
+        target = stop_gradient(model)
+        model.w = 2 * model.w
+        return np.sum(target.w * model.w)
+
+    check(f, gradient=2 * X**3)
+    with pytest.raises(TransformError, match=r"(?s)is read afterwards.*model.w = 2"):
+        grad(stale)(X)

@@ -88,13 +88,22 @@ def stale_copies(function: Region, heap: Heap) -> Iterator[Blocker]:
         readers = [op for op in ops if op.effects.reads & copies]
         is_returned = not copies.isdisjoint(heap.reachable(value.type for value in function.results))
         for write in writes:
-            held = ((op, _made_here(op.args)) for op in readers)
+            held = ((op, _made_here(op.args)) for op in readers if not _are_apart(op, write))
             if is_returned or any(may_follow(write, cut, copy) and may_follow(op, write, copy) for op, copy in held):
                 what = "a container is changed here, and what `stop_gradient` made of it is read afterwards"
                 advice = "To keep the old contents, stop a `copy.deepcopy` of it. For the new ones, stop it again."
                 assert write.origin is not None
                 yield Blocker(what, write.origin, advice)
                 break
+
+
+def _are_apart(reader: Op, write: Op) -> bool:
+    """Whether they name different attributes or items. A negative index may be another name for any."""
+    if reader.rule is not Role.LOAD or write.rule is not Role.STORE or (len(reader.args), len(write.args)) != (2, 3):
+        return False
+    first, second = keys = [op.args[1].type.constant for op in (reader, write)]
+    are_names = all(isinstance(key, str) for key in keys) and str(first) != str(second)
+    return are_names or (all(type(key) is int and key >= 0 for key in keys) and first != second)
 
 
 def _is_changed(place: Place) -> bool:

@@ -7,10 +7,12 @@ from __future__ import annotations
 
 import itertools
 import operator
+import types
 from typing import Any
 
 import numpy as np
 
+from s2sgrad.errors import Refusal
 from s2sgrad.rules.builtin import MISSING, THREE
 from s2sgrad.rules.define import composite, is_literal, peek, structural
 from s2sgrad.rules.protocols import take
@@ -173,6 +175,76 @@ def rest_of(iterator: Stepping) -> Any:
         if not iterator.advance():
             return
         yield iterator.item
+
+
+@plain
+class Steps(Stepping):
+    """The place of a `for` loop in a generator that is suspended."""
+
+    def __init__(self, iterable: Any) -> None:
+        self.source, self.position = _steppable(iterable), 0
+
+    def advance(self) -> bool:
+        if found := _step(self.source, self.position):
+            self.item, self.position = found[0], self.position + 1
+            return True
+        return False
+
+    def latest(self) -> Any:
+        return self.item
+
+
+@plain
+class Suspended(Stepping):
+    """A generator between two items. `cells` hold its variables; see `frontend.resumable`."""
+
+    def __init__(self, function: Any, cells: Any) -> None:
+        self.function, self.cells, self.stop = function, cells, 0
+
+    def advance(self) -> bool:
+        return resume(self.function, self.cells, self)
+
+    def wake(self) -> int:
+        """The number of the `yield` at which it stands. It is finished unless it reaches another."""
+        stop, self.stop = self.stop, -1
+        return stop
+
+    def give(self, item: Any, stop: int) -> None:
+        self.item, self.stop = item, stop
+
+    def close(self) -> None:
+        self.stop = -1
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        return types.GeneratorType
+
+
+def resume(function: Any, cells: Any, generator: Suspended) -> bool:
+    """Only the compiler can run this."""
+    raise Refusal(
+        "a generator that has side effects and depends on a source is stepped by code that is not differentiated",
+        "Hand that code a list of its items.",
+    )
+
+
+def numbered(iterable: Any, start: int = 0) -> Any:
+    """`enumerate`, for a generator that cannot be run ahead."""
+    for item in iterable:
+        yield start, item
+        start += 1
+
+
+def zipped(strict: Any, *iterables: Any) -> Any:
+    """`zip`, likewise."""
+    sources = [Steps(iterable) for iterable in iterables]
+    while sources:
+        for count, source in enumerate(sources):
+            if not source.advance():
+                if strict and (count or any(other.advance() for other in sources[1:])):
+                    raise ValueError("zip() arguments differ in length")
+                return
+        yield tuple([source.item for source in sources])
 
 
 @plain

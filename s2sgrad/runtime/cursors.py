@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
-import itertools
 from collections.abc import Iterator
 from typing import Any
 
@@ -14,7 +12,6 @@ from s2sgrad.runtime.nests import SEQUENCES, Nest
 from s2sgrad.runtime.numbers import is_inexact
 
 _END = object()
-_MOST_AHEAD = 100_000
 
 
 class Cursor:
@@ -80,17 +77,6 @@ class View:
 
     def __repr__(self) -> str:
         return repr(self.real)
-
-
-def check_ends(generator: Iterator[Any]) -> None:
-    """Use up a spare copy of a generator that is about to be run ahead."""
-    with np.errstate(all="ignore"), contextlib.suppress(OverflowError):
-        if next(itertools.islice(generator, _MOST_AHEAD, None), _END) is _END:
-            return
-    raise Refusal(
-        f"a generator is stored, or stepped with `next`, and has more than {_MOST_AHEAD:,} items",
-        "It would have to be run ahead to its end. Loop over it where it is made.",
-    )
 
 
 def _alike(ahead: Any, real: Any) -> bool:

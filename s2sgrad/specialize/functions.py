@@ -23,7 +23,7 @@ from s2sgrad.ir.types import ANY, INERT, OBJECT, Type
 from s2sgrad.runtime import python
 from s2sgrad.runtime.provenance import is_library, package_of
 from s2sgrad.runtime.shadows import Field
-from s2sgrad.specialize import containers, interpreter, iteration, opaque, tapes, variables
+from s2sgrad.specialize import containers, generators, interpreter, iteration, opaque, tapes, variables
 from s2sgrad.specialize.builder import Variable
 
 if TYPE_CHECKING:
@@ -112,7 +112,7 @@ def _given_cell(s: Specializer, cell: Any, name: str, code: CodeType) -> Value:
         return variables.described(s, cell, "cell")
     if _assigns(code, name):
         return s.refuse(f"a closure assigns the source `{name}`", "Give the closure another name for the value.")
-    made = _new_cell(s)
+    made = new_cell(s)
     containers.store(s, made, Const(variables.CONTENTS), source)
     return made
 
@@ -123,14 +123,14 @@ def _assigns(code: CodeType, name: str) -> bool:
     return own or any(_assigns(each, name) for each in inner)
 
 
-def _new_cell(s: Specializer) -> Value:
+def new_cell(s: Specializer) -> Value:
     place = s.heap.place(s.site("cell"), CellType)
     return s.emit(CellType, [], Type(OBJECT, places=frozenset({place})), effects=Effects(allocates=place))
 
 
 def box_if_needed(s: Specializer, frame: Frame, name: str) -> None:
     if Variable(frame.site, name) in s.setting.boxed:
-        cell = _new_cell(s)
+        cell = new_cell(s)
         cell.name = f"{name.partition('.')[0] or 'outer'}_cell"
         frame.scope[name] = cell
 
@@ -192,7 +192,7 @@ def call_function(s: Specializer, value: Value, callee: Callee, arguments: Argum
     if not (active or is_rule or entry) and (function.refusals or function.handles_errors or foreign_package):
         return opaque.call_unseen(s, value, arguments)
     if code.co_flags & inspect.CO_GENERATOR:
-        return iteration.call_generator(s, value, callee, function, arguments)
+        return generators.call(s, value, callee, function, arguments)
     if not _affordable(s, function, is_rule, module) or _is_better_apart(s, module, arguments):
         if s.tapes is not None and s.tapes.any_recording():
             with s.tapes.everything_active():  # it may read a global variable
@@ -245,8 +245,19 @@ def inline(
     arguments: Arguments,
     consumer: Callable[[Value], object] | None = None,
 ) -> Value:
+    return run(s, callee, function, bind(s, callee, arguments), consumer)
+
+
+def run(
+    s: Specializer,
+    callee: Callee,
+    function: core.Function,
+    bound: dict[str, Value],
+    consumer: Callable[[Value], object] | None = None,
+    cells: dict[str, Value] | None = None,
+) -> Value:
+    """`consumer` takes what a generator yields. `cells` hold the variables of one that is resumed."""
     code = callee.code
-    bound = _bind(s, callee, arguments)
     s.frames_made += 1
     is_rule = package_of(callee.namespace.get("__name__")) == "s2sgrad" and not code.co_filename.startswith(GENERATED)
     caller = s.origin if any(not frame.is_rule for frame in s.stack) or s.setting.nested else None
@@ -256,10 +267,10 @@ def inline(
     frame.is_jitted = any(code is each or code in each.co_consts for each in s.setting.jitted)
     if is_rule and (formula := s.evaluate(function, frame, bound)) is not None:
         return formula
-    frame.scope.update({name: callee.closure(n) for n, name in enumerate(code.co_freevars)})
+    frame.scope.update({name: callee.closure(n) for n, name in enumerate(code.co_freevars)} | (cells or {}))
     s.frames[frame.site], frame.live = frame, function.captured
     with s.inside(frame, "call"):
-        for name in function.captured - set(code.co_freevars):
+        for name in function.captured - frame.scope.keys():
             box_if_needed(s, frame, name)
         s.named.entered(s, frame)
         for name, argument in bound.items():
@@ -272,7 +283,12 @@ def inline(
     return value
 
 
-def _bind(s: Specializer, callee: Callee, arguments: Arguments) -> dict[str, Value]:
+def parameters(code: CodeType) -> tuple[str, ...]:
+    stars = bool(code.co_flags & inspect.CO_VARARGS) + bool(code.co_flags & inspect.CO_VARKEYWORDS)
+    return code.co_varnames[: code.co_argcount + code.co_kwonlyargcount + stars]
+
+
+def bind(s: Specializer, callee: Callee, arguments: Arguments) -> dict[str, Value]:
     code = callee.code
     count, names = code.co_argcount, code.co_varnames
     named_end = count + code.co_kwonlyargcount

@@ -14,14 +14,13 @@ import numpy as np
 from s2sgrad.analysis.heap import EVERY
 from s2sgrad.analysis.storage import items_of
 from s2sgrad.errors import Blocker
-from s2sgrad.frontend import core
 from s2sgrad.ir import syntax
 from s2sgrad.ir.nodes import TRUE, UNDEFINED, Const, Effects, Region, Role, Value, is_constant
 from s2sgrad.ir.types import ANY, ARRAY, BOOL, FOREIGN, INERT, INT, NONE, NUMBER, OBJECT, SCALAR, TAINTED, TEXT, Type
 from s2sgrad.rules import containers as definitions
 from s2sgrad.rules import iterators, protocols
 from s2sgrad.runtime import python
-from s2sgrad.runtime.cursors import Cursor, View, check_ends
+from s2sgrad.runtime.cursors import Cursor, View
 from s2sgrad.specialize import calls, carrying, containers, cuts, functions, numeric, objects, opaque, state, subclasses
 from s2sgrad.specialize.builder import Variable
 from s2sgrad.specialize.signature import ABSENT, class_attribute
@@ -249,13 +248,11 @@ def _each_of_stream(s: Specializer, stream: Value, item: Type, body: Body) -> No
 
     def advance() -> Value:
         step = Effects(raises=True, observable=True)
-        s.set(
-            pending,
-            s.emit(next, [stream, Const(StopIteration)], item, effects=step, rule=Role.TAINT if item.active else None),
-        )
+        args, rule = [stream, Const(StopIteration)], Role.TAINT if item.active else None
+        s.set(pending, s.emit(next, args, item if item.known is None else Type(INERT), effects=step, rule=rule))
         return s.emit(operator.is_not, [s.get(pending), Const(StopIteration)], BOOL)
 
-    s.repeat_while(advance, lambda: body(s.get(pending)))
+    s.repeat_while(advance, lambda: body(s.get(pending) if item.known is None else Const(item.known.value)))
     s.set(pending, UNDEFINED)
 
 
@@ -276,9 +273,16 @@ def _dynamically(s: Specializer, value: Value, body: Body) -> None:
 
 
 def make_iterator(
-    s: Specializer, holds: Sequence[Value], make: Callable[[], Iterator], real: Callable[[], Value]
+    s: Specializer,
+    holds: Sequence[Value],
+    make: Callable[[], Iterator],
+    real: Callable[[], Value],
+    suspended: Callable[[], Value | None] = lambda: None,
 ) -> Value:
-    """A virtual iterator, unless an earlier pass found that it must be real."""
+    """A virtual iterator, unless an earlier pass found that it must be real.
+
+    `real` gives Python's own, and `suspended` one that computes each item when it is asked for.
+    """
     site = s.site("iterator")
     active = s.setting.globals_active or s.is_active(*holds)
     if site in s.setting.materialised and not active:
@@ -292,16 +296,16 @@ def make_iterator(
     ahead = s.capture(lambda: made.append(s.call(definitions.list_, virtual)))
     ops = list(Region(tuple(ahead.nodes)).ops())
     own = {op.effects.allocates for op in ops}
-    if made and not any(op.effects.observable or op.effects.writes - own for op in ops):
-        if s.open_ended != open_ended:
-            s.emit_many(check_ends, [real()], [], effects=Effects(raises=True, observable=True))
+    if made and s.open_ended == open_ended and not any(op.effects.observable or op.effects.writes - own for op in ops):
         s.splice(ahead)
         return cursor(s, made[0], real())
     if s.setting.assuming:  # the types of the arguments may yet show that it is harmless
         return cursor(s, real())
+    if (lazy := suspended()) is not None:
+        return lazy
     assert s.origin is not None
-    advice = "It has side effects or never ends, so it cannot be run ahead. Loop over it where it is made."
-    blocker = Blocker("a generator is stored, or stepped with `next`", s.origin, advice)
+    advice = "It cannot be resumed inside `except`, `finally` or `match`. Loop over it where it is made."
+    blocker = Blocker("a generator with side effects is stored, or stepped with `next`", s.origin, advice)
     return s.emit(syntax.same, [real()], Type(TAINTED, active=True), rule=blocker)
 
 
@@ -316,39 +320,15 @@ def cursor(s: Specializer, items: Value, *real: Value) -> Value:
     )
 
 
-def _real(s: Specializer, function: Any, arguments: Arguments) -> Callable[[], Value]:
+def as_python(s: Specializer, function: Any, arguments: Arguments) -> Callable[[], Value]:
+    """What makes Python's own iterator."""
+
     def call() -> Value:
         if not s.is_active(*arguments.values):
             return opaque.call_library(s, function, arguments)
         return cuts.look(s, function, arguments, Type(FOREIGN), observable=True)
 
     return call
-
-
-def call_generator(
-    s: Specializer, value: Value, callee: functions.Callee, function: core.Function, arguments: Arguments
-) -> Value:
-    origin, statement = s.origin, s.statement
-    running = {frame for frame in s.stack if frame.function is function and not frame.suspended}
-    if len(running) > (3 if any(frame.is_rule for frame in running) else 0):
-        if s.is_active(value, *arguments.values):
-            return s.refuse("a generator calls itself", "Build and return a list instead.")
-        return opaque.call_unseen(s, value, arguments)
-
-    def each(body: Body) -> None:
-        outer = s.origin, s.statement
-        s.origin, s.statement = origin, statement
-        functions.inline(s, callee, function, arguments, body)
-        s.origin, s.statement = outer
-
-    def real() -> Value:
-        start = arguments.with_values([_real(s, iter, arguments)()]) if expression else arguments
-        if not s.is_active(value, *arguments.values):
-            return opaque.call_unseen(s, value, start)
-        return cuts.look(s, operator.call, start.after(value), Type(FOREIGN), observable=True)
-
-    expression = callee.code.co_name == "<genexpr>"
-    return make_iterator(s, [value, *arguments.values], lambda: Iterator(each), real)
 
 
 def view_of(s: Specializer, table: Value, name: str, generator: Any) -> Value:
@@ -359,7 +339,7 @@ def view_of(s: Specializer, table: Value, name: str, generator: Any) -> Value:
         return Iterator(lambda body: for_each(s, s.call(generator, table), body), cls=cls, table=table)
 
     function, args = subclasses.base_call(table, name, syntax.Method(name))
-    return make_iterator(s, [table], make, _real(s, function, calls.Arguments(args)))
+    return make_iterator(s, [table], make, as_python(s, function, calls.Arguments(args)))
 
 
 def _from_indexed(s: Specializer, sequence: Indexed, cls: type) -> Iterator:
@@ -387,7 +367,7 @@ def iterate(s: Specializer, value: Value) -> Value:
     if (method := objects.special_method(s, value, "__iter__")) is not None:
         return s.call(method, value)
     value = numeric.unmapped(s, value)
-    real, site = _real(s, iter, calls.Arguments([value])), s.site("iter")
+    real, site = as_python(s, iter, calls.Arguments([value])), s.site("iter")
     is_unknown = value.type.may_be(ANY | FOREIGN) and not s.setting.assuming
     if site not in s.setting.materialised and not is_unknown:
         check_iterable(s, value)
@@ -428,7 +408,8 @@ def enumerate_(s: Specializer, iterable: Value, start: Value | None = None) -> V
 
     check_iterable(s, iterable)
     args = [iterable] if start is None else [iterable, start]
-    return make_iterator(s, args, make, _real(s, enumerate, calls.Arguments(args)))
+    real = as_python(s, enumerate, calls.Arguments(args))
+    return make_iterator(s, args, make, real, partial(s.call, iterators.numbered, *args))
 
 
 def _reversed_range(s: Specializer, steps: Value) -> Value:
@@ -479,7 +460,7 @@ def reversed_(s: Specializer, sequence: Value) -> Value:
             return _from_indexed(s, backwards, reversed)
         return Iterator(partial(for_each, s, s.call(protocols.from_the_end, own, count)), cls=reversed)
 
-    return make_iterator(s, [sequence], make, _real(s, reversed, calls.Arguments([sequence])))
+    return make_iterator(s, [sequence], make, as_python(s, reversed, calls.Arguments([sequence])))
 
 
 def zip_(s: Specializer, *iterables: Value, strict: Value | None = None) -> Value:
@@ -508,7 +489,8 @@ def zip_(s: Specializer, *iterables: Value, strict: Value | None = None) -> Valu
     for iterable in iterables:
         check_iterable(s, iterable)
     arguments = calls.Arguments(list(iterables), {} if strict is None else {"strict": strict})
-    return make_iterator(s, iterables, make, _real(s, zip, arguments))
+    lazy = partial(s.call, iterators.zipped, checks or Const(False), *iterables)
+    return make_iterator(s, iterables, make, as_python(s, zip, arguments), lazy)
 
 
 def _checks_its_end(s: Specializer, value: Value) -> bool:

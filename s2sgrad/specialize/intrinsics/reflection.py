@@ -22,7 +22,7 @@ from s2sgrad.ir.types import (
     TEXT,
     Type,
 )
-from s2sgrad.rules import protocols
+from s2sgrad.rules import iterators, protocols
 from s2sgrad.runtime import python
 from s2sgrad.runtime.provenance import is_library, is_plain
 from s2sgrad.runtime.shadows import Field
@@ -31,6 +31,7 @@ from s2sgrad.specialize import (
     containers,
     cuts,
     functions,
+    generators,
     numeric,
     objects,
     opaque,
@@ -48,7 +49,9 @@ _CLASS_CHECKS = (type.__instancecheck__, abc.ABCMeta.__instancecheck__)
 def _classes(s: Specializer, value: Value) -> set[type] | None:
     if (virtual := s.virtuals.get(value)) is None:
         classes = objects.classes_of(s, value.type)
-        return None if functions.Virtual in (classes or ()) else classes  # a branch chose it, so it must be made
+        if classes is None or functions.Virtual in classes:  # a branch chose it, so it must be made
+            return None
+        return {types.GeneratorType if cls is iterators.Suspended else cls for cls in classes}
     return {types.FunctionType if virtual.iterator is None else virtual.iterator.cls}
 
 
@@ -146,6 +149,9 @@ def _implemented(s: Specializer, value: Value) -> Value:
 @handles(protocols.once_typed)
 def _once_typed(s: Specializer, function: Value, *args: Value) -> Value:
     return opaque.call_unseen(s, function, calls.Arguments(list(args)))
+
+
+handles(iterators.resume)(generators.resume)
 
 
 def _name(s: Specializer, name: Value) -> str | None:
