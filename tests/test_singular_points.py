@@ -98,6 +98,11 @@ SMOOTH_AT_ZERO = [
     "abs(x[0]) ** 2 + math.fabs(x[1]) ** 2",
     "a = np.abs(x); a @ a",
     "a = np.abs(x); a[0] * a[0]",
+    "r = np.zeros(2); r[0] = abs(x[0] - x[1]); r[1] = math.fabs(x[1]); r**2",
+    "r = np.zeros((2, 2)); r[1] = np.abs(x); 0.5 * r[1, 0] * r[1, 0]",
+    "r = np.array([abs(each) / 0.5 for each in x]); r @ r",
+    "r = [abs(float(each)) for each in x]; sum(each**2 for each in r)",
+    "np.cosh(np.abs(x))",
     "a = np.abs(x); q = np.minimum(a, 1.0); 0.5 * q**2 + (a - q)",
     "r = norm(x); np.where(r < 1, 0.5 * r**2, r - 0.5)",
     "np.abs(x[0] + 1j * x[1]) ** 2",
@@ -152,6 +157,12 @@ def test_second_derivative_at_zero(text, second, backend):
 def test_other_second_derivatives_of_a_norm_at_zero_are_right_or_nan(text, second, backend):
     f, x = written(text), np.zeros(2)
     assert_right_or_nan(second(f, x, backend), curvature(f, x), atol=2e-2)
+
+
+@WAYS
+def test_a_stored_abs_that_has_another_use_keeps_its_slope_of_zero(second):
+    f = written("r = np.zeros(2); r[:] = np.abs(x); r * (r[::-1] + 1 + x[0])")
+    assert_allclose(second(f, np.zeros(2), "numpy"), 0)
 
 
 def test_nested_tapes_see_the_curvature_of_a_squared_norm():

@@ -57,6 +57,8 @@ class Setting:
     """The closures and iterators that must exist at run time, because they outlive the compiler's sight."""
     boxed: set[Variable] = field(default_factory=set)
     tactics: Tactics = field(default_factory=Tactics)
+    squared_sizes: set[int] = field(default_factory=set)
+    """The sites of the `abs` whose results are only squared; see `intrinsics.squares`."""
     inlined: dict[core.Function, set[int]] = field(default_factory=dict)
     shares_cells: bool = False
     """A closure among the arguments may hold a cell that the function names too, so cells are followed by identity."""
@@ -125,6 +127,8 @@ class Specializer(Builder):
         self.samples: dict[Value, tuple[str, Any]] = {}
         """For each parameter: how the guard spells it, and the argument of this call."""
         self.shaped_like: dict[tuple[Value, bool], Value] = {}
+        self.sizes: dict[Value, int] = {}
+        """The site of each real `abs`, in code that is differentiated again."""
         self.births: dict[Place, fields.Birth] = {}
         self.lists: dict[Place, int] = {}
         """The site of each list that is made in sight."""

@@ -22,6 +22,7 @@ from s2sgrad.runtime.variables import anchor_of
 from s2sgrad.specialize import calls, containers, exposure, functions, state, subclasses, variables
 from s2sgrad.specialize.builder import Builder, Unreachable, Variable
 from s2sgrad.specialize.interpreter import Rebinding, Setting, Specializer
+from s2sgrad.specialize.intrinsics import squares
 from s2sgrad.specialize.named import Wanted
 from s2sgrad.specialize.signature import ANCHOR, Signature
 from s2sgrad.specialize.tactics import Tactics
@@ -132,6 +133,7 @@ def specialize(request: Request, *, native: bool = False) -> Program:
     tactics = Tactics()
     materialised: set[int] = set()
     boxed: set[Variable] = set()
+    squared_sizes: set[int] = set()
     numbers: dict[Hashable, int] = {}
     assumed: dict[Hashable, Any] = {}
     while True:
@@ -147,13 +149,16 @@ def specialize(request: Request, *, native: bool = False) -> Program:
         setting = Setting(heap, signature, request.dispatcher, request.assuming, nested, materialised, boxed, tactics)
         setting.assumed, setting.taping, setting.outer_sources = assumed, request.taping, request.outer_sources
         setting.order, setting.forward, setting.transposer = request.order, request.forward, request.transposer
+        setting.squared_sizes = squared_sizes
         program, s = heap.settle(lambda setting=setting: _one_pass(request, setting))  # type: ignore[misc]
         entries = [value for source in program.sources.values() for value in _roots(source)]
         entries += [op.result for assignments in program.assignments.values() for op in assignments]
         followed = {place for place in s.births if not (place.scattered or place.escaped)}
         program.body = drop_dead_code(program.body, keep=entries, scratch=followed)
         needed = functions.survivors(s, program.body.ops())
-        if not needed and not (native and not request.assuming and tactics.revise(program, s)):
+        if not needed and (smoothed := squares.sizes_to_smooth(s, program.body)):
+            squared_sizes |= smoothed
+        elif not needed and not (native and not request.assuming and tactics.revise(program, s)):
             if request.assuming:
                 narrow_to_scalars(program.body)
             program.places = frozenset(heap.places.values())

@@ -4,6 +4,7 @@
     energy = 0.5 * r * r      ->     energy = 0.5 * np.sum(x * x)
 
 The chain rule would lose the curvature at 0, where the slope of `r` is 0. `rules.singularities` holds the formulas.
+A real `abs` that is stored before it is squared is out of their reach, and gets a slope of 1 at 0 instead.
 """
 
 from __future__ import annotations
@@ -16,11 +17,12 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from s2sgrad.analysis import parity
 from s2sgrad.ir import syntax
-from s2sgrad.ir.nodes import Const, Op, Role, Value, same_value
+from s2sgrad.ir.nodes import Const, Op, Region, Role, Value, same_value
 from s2sgrad.ir.types import ARRAY, NONE, NUMBER
 from s2sgrad.rules import singularities
-from s2sgrad.rules.registry import Primitive, View, key_of
+from s2sgrad.rules.registry import REGISTRY, Primitive, View, key_of
 from s2sgrad.runtime import models, numbers
 from s2sgrad.specialize import calls
 
@@ -29,7 +31,6 @@ if TYPE_CHECKING:
 
 _PRODUCTS, _QUOTIENTS = (operator.mul, np.multiply), (operator.truediv, np.divide)
 _NEGATIONS = (operator.neg, np.negative)
-_COPIES = (float, np.float64, np.copy, np.array, syntax.Method("copy"), syntax.Method("flatten"), syntax.Method("item"))
 _DEEPEST = 8
 """How many ops may stand between a norm and its square."""
 
@@ -59,7 +60,7 @@ def _again(s: Specializer, op: Op, function: Any, *first: Value) -> Value:
 
 def _only_moves(op: Op) -> bool:
     is_view = isinstance(op.rule, Primitive) and op.rule.linear and op.rule.view is not View.NEVER
-    return op.rule is Role.INDEX or op.function in _COPIES or (is_view and op.function is not numbers.unbroadcast)
+    return op.rule is Role.INDEX or op.function in parity.COPIES or (is_view and op.function is not numbers.unbroadcast)
 
 
 def _square(s: Specializer, value: Value, depth: int = _DEEPEST) -> Value | None:
@@ -163,6 +164,24 @@ def _in_place(rewrite: Callable[..., Value | None], s: Specializer, target: Valu
     return target
 
 
+def _size(function: Any, s: Specializer, x: Value) -> Value | None:
+    if x.type.may_be_complex or x.type.may_be_exact or not s.is_active(x):
+        return None
+    site = s.site("size")
+    if site in s.setting.squared_sizes:
+        is_pythons = function is math.fabs or (function in (abs, operator.abs) and x.type.dtypes == frozenset({float}))
+        return s.call(operator.mul, x, s.call(math.copysign if is_pythons else np.copysign, Const(1.0), x))
+    size = calls.call_registered(s, function, REGISTRY.find(function), calls.Arguments([x]))
+    s.sizes[size] = site
+    return size
+
+
+def sizes_to_smooth(s: Specializer, function: Region) -> set[int]:
+    """The sites of the real `abs` whose slope at 0 changes no first derivative."""
+    sizes = [value for op in function.ops() for value in op.results if value in s.sizes] if s.sizes else []
+    return {s.sizes[size] for size in sizes if parity.is_only_squared(function, s.heap, size)}
+
+
 def _at_higher_orders(rewrite: Callable[..., Value | None], count: int) -> Callable[..., Value | None]:
     def meaning(s: Specializer, /, *args: Value, **named: Value) -> Value | None:
         fits = len(args) == count and not named and all(arg.type.only(NUMBER) for arg in args)
@@ -174,6 +193,7 @@ def _at_higher_orders(rewrite: Callable[..., Value | None], count: int) -> Calla
 
 
 REWRITES = {
+    **{size: _at_higher_orders(partial(_size, size), 1) for size in (abs, operator.abs, np.abs, np.fabs, math.fabs)},
     np.square: _at_higher_orders(_square, 1),
     **dict.fromkeys(_PRODUCTS, _at_higher_orders(_product, 2)),
     **dict.fromkeys((operator.pow, pow, np.power, math.pow), _at_higher_orders(_power, 2)),

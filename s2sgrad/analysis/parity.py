@@ -1,0 +1,83 @@
+"""Whether a function sees a value only through its square, however that value is stored and moved on the way."""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Iterator
+
+import numpy as np
+
+from s2sgrad.analysis.flow import inputs_of
+from s2sgrad.analysis.heap import Heap
+from s2sgrad.ir import syntax
+from s2sgrad.ir.nodes import Display, Op, Region, Role, Value, merges, same_value
+from s2sgrad.ir.types import Place
+from s2sgrad.rules.registry import Primitive, View
+
+_PRODUCTS = (operator.mul, np.multiply)
+_INNER_PRODUCTS = (operator.matmul, np.matmul, np.dot, np.inner)
+_POWERS = (operator.pow, pow, np.power, math.pow)
+_EVEN = (np.square, np.cos, np.cosh, math.cos, math.cosh)
+COPIES = (float, np.float64, np.copy, np.array, syntax.Method("copy"), syntax.Method("flatten"), syntax.Method("item"))
+_MOVES = (*COPIES, np.stack, np.concatenate, np.hstack, np.vstack, operator.neg)
+_ROLES = (Role.SAME, Role.INDEX, Role.LOAD, Role.WRITE, Role.STORE, Role.COPY)
+
+
+def is_only_squared(function: Region, heap: Heap, value: Value) -> bool:
+    """Then its adjoint is zero wherever it is. What cannot be followed counts as another use."""
+    multiples = {value}
+    memory: set[Place] = set(value.type.places)
+
+    def carries(each: Value) -> bool:
+        return each in multiples or not memory.isdisjoint(heap.reachable([each.type]))
+
+    size = 0
+    while size < len(multiples) + len(memory):
+        size = len(multiples) + len(memory)
+        for node in function.walk():
+            found = [target for target, source in merges(node) if carries(source)]
+            if isinstance(node, Op) and node.rule not in (None, Role.STOP) and any(map(carries, inputs_of(node))):
+                if _is_even(node):
+                    continue
+                if not _scales(node, [carries(arg) for arg in node.args]):
+                    return False
+                found += node.results
+                memory |= node.effects.writes
+            multiples.update(found)
+            memory.update(place for each in found for place in each.type.places)
+    return not any(map(carries, function.results)) and not any(place.escaped or place.is_global for place in memory)
+
+
+def _is_even(op: Op) -> bool:
+    """Whether its slope is zero in an operand that is."""
+    if op.function in _POWERS:
+        return type(exponent := op.args[1].type.constant) in (int, float) and exponent >= 2
+    if op.function in _INNER_PRODUCTS:
+        return op.args[0] is op.args[1] and op.args[0].type.rank == 1
+    if op.function in _PRODUCTS:
+        return any(_are_equal(each, op.args[1]) for each in _factors(op.args[0]))
+    return op.function in _EVEN
+
+
+def _scales(op: Op, carrying: list[bool]) -> bool:
+    """Whether it only moves its operands, or multiplies them by something."""
+    if op.function in (operator.truediv, np.divide):
+        return not carrying[1]
+    is_view = isinstance(op.rule, Primitive) and op.rule.linear and op.rule.view is not View.NEVER
+    return is_view or op.rule in _ROLES or isinstance(op.rule, Display) or op.function in (*_MOVES, *_PRODUCTS)
+
+
+def _factors(value: Value) -> Iterator[Value]:
+    yield value
+    if value.op is not None and value.op.function in _PRODUCTS:
+        yield from value.op.args
+
+
+def _are_equal(a: Value, b: Value) -> bool:
+    """One value, or the same item read twice in one statement."""
+    if same_value(a, b) or a.op is None or b.op is None:
+        return same_value(a, b)
+    is_read = a.op.rule in (Role.INDEX, Role.LOAD) or a.op.function is syntax.make_tuple
+    alike = is_read and a.op.function == b.op.function and a.op.statement is b.op.statement
+    return alike and len(a.op.args) == len(b.op.args) and all(map(_are_equal, a.op.args, b.op.args))
