@@ -16,9 +16,6 @@ CAUSES = {
     "the data leaves the equation with no solution, so the call is refused although SciPy gives numbers": [
         "test_narrow_data[scipy.linalg.solve_continuous_are-1]",
     ],
-    "second derivatives are refused for `copy.copy` of an object whose class shows only at run time": [
-        "test_the_derivative_of_a_program_can_be_differentiated_again[dataclasses_are_taken_apart]",
-    ],
 }
 
 

@@ -494,6 +494,24 @@ def documented(x, power=2):
     return x**power
 
 
+def test_a_checkpoint_that_may_raise_inside_try():
+    @checkpoint
+    def picked(x, k):
+        return np.sin(x)[[0, k]] if k > 0 else x[:2]
+
+    def f(x, k):
+        y = x.copy()
+        try:
+            y[:2] = picked(checkpoint(np.cos)(x), k)
+            y[k + 2] = y[0] * y[1]
+        except IndexError:
+            y[0] *= x[3]
+        return y * x
+
+    for k in (0, 1, 5, 9):
+        check(f, X, k)
+
+
 def test_the_marks_do_nothing_in_plain_code():
     assert checkpointed(range(3)) == range(3)
     assert list(checkpointed([4, 5])) == [4, 5]

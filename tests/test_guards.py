@@ -314,6 +314,10 @@ def test_super_reads_the_data_and_the_new_of_a_base():
     check(f)
 
 
+def test_a_memory_mapped_array_is_multiplied_by_a_list():
+    check(lambda x, counts: x * counts, X.view(np.memmap), [0, 1, 2, 3], gradient=[0, 1, 2, 3])
+
+
 def test_a_memory_mapped_array_takes_an_unbuffered_sum():
     def f(x):
         np.add.at(x, [0, 0], x[1:3])

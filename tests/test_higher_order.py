@@ -3,6 +3,7 @@
 import functools
 import inspect
 import math
+import types
 
 import numpy as np
 import pytest
@@ -295,3 +296,10 @@ def test_a_mixed_partial_through_the_edges_of_a_histogram():
     first = grad(function)
     expected = (first(weights, points + step) - first(weights, points - step)) / 2e-6
     assert_allclose(jacobian(first, wrt=1)(weights, points)[:, 2], expected, 1e-6)
+
+
+def test_a_second_derivative_where_the_result_holds_an_object():
+    def f(x):
+        return np.sum(x**3), types.SimpleNamespace(squares=x * x)
+
+    assert_allclose(jvp(grad(f))(X, tangents=np.ones_like(X))[1], 6 * X + 2)

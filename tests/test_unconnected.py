@@ -7,8 +7,9 @@ import struct
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from oracle import X
 
-from s2sgrad import NonDifferentiableWarning, TransformError, UnconnectedGradients, grad, stop_gradient, vjp
+from s2sgrad import NonDifferentiableWarning, TransformError, UnconnectedGradients, grad, jvp, stop_gradient, vjp
 
 pytestmark = pytest.mark.filterwarnings("error::s2sgrad.NonDifferentiableWarning")
 
@@ -184,3 +185,16 @@ def test_integer_and_text_attributes_give_none_without_a_warning():
         name: str
 
     assert grad(lambda model: model.weight**model.degree)(Model(2.0, 3, "cubic")) == Model(12.0, None, None)
+
+
+def test_a_write_to_an_array_that_turns_out_to_hold_integers_cuts_the_path():
+    def f(x, count):
+        cells = np.full(4, np.sum(range(count)))  # the sum of nothing is a float
+        cells[:] = x
+        return cells
+
+    gradient, push = grad(f), jvp(f)
+    assert gradient(X, 2) is None
+    assert push(X, 2, tangents=X)[1] is None
+    assert np.array_equal(gradient(X, 0), np.ones(4))
+    assert np.array_equal(push(X, 0, tangents=X)[1], X)

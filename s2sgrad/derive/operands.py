@@ -9,12 +9,8 @@ import numpy as np
 
 from s2sgrad.derive.sweep import Sweep, narrow
 from s2sgrad.ir import syntax
-from s2sgrad.ir.nodes import (
-    Const,
-    Op,
-    Value,
-)
-from s2sgrad.ir.types import ANY, ARRAY, INT, NUMBER, OBJECT, SCALAR, Type
+from s2sgrad.ir.nodes import TRUE, Const, Op, Value
+from s2sgrad.ir.types import ANY, ARRAY, BOOL, INT, NUMBER, OBJECT, SCALAR, Type
 from s2sgrad.runtime import numbers, python
 from s2sgrad.runtime.shadows import Field
 from s2sgrad.specialize import arrays, calls, containers, numeric
@@ -60,6 +56,12 @@ def in_kind(r: Sweep, d: Value, value: Value, op: Op) -> Value:
     if not value.type.may_be_complex:
         return s.call(np.real, d) if d.type.may_be_complex else d
     return helper(r, numbers.in_kind, d, [s.call(getattr, value, Const("dtype"))], value.type)
+
+
+def keeps_fractions(r: Sweep, array: Value) -> Value:
+    """Whether a write to it passes a gradient on. One of integers cuts the path."""
+    is_unsure = array.type.may_be_exact and not r.s.setting.assuming
+    return r.s.emit(numbers.is_inexact, [array], BOOL) if is_unsure else TRUE
 
 
 def arguments_of(op: Op) -> calls.Arguments:

@@ -23,6 +23,7 @@ from s2sgrad.derive.operands import (
     helper,
     in_kind,
     inline,
+    keeps_fractions,
     shaped,
     shaped_as,
     slot_of,
@@ -274,7 +275,7 @@ def _write(r: Reverser, op: Op) -> None:
     if op.rule is Role.WRITE and index is not None:
         r.write(operator.setitem, shadow, index, Const(0.0))
     if needed:
-        r.add(value, d)
+        r.when(keeps_fractions(r, array), partial(r.add, value, d))
 
 
 def take_slot(r: Reverser, holder: Value, key: Value, value: Value) -> None:

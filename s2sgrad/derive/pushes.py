@@ -18,7 +18,7 @@ from s2sgrad.derive.sweep import OPTIONAL_SCALAR, narrow
 from s2sgrad.derive.tangents import Tangent, Tangents
 from s2sgrad.errors import Blocker
 from s2sgrad.ir import syntax
-from s2sgrad.ir.nodes import TRUE, Const, Display, Effects, Op, Role, Value, is_constant
+from s2sgrad.ir.nodes import FALSE, TRUE, Const, Display, Effects, Op, Role, Value, is_constant
 from s2sgrad.ir.types import ANY, ARRAY, BOOL, INERT, NUMBER, OBJECT, SCALAR, Type
 from s2sgrad.rules.registry import REGISTRY, Custom, Elementwise, Primitive, View
 from s2sgrad.runtime import numbers, python, tangents
@@ -286,10 +286,13 @@ def _write(p: Tangents, op: Op) -> None:
     if source is not None and array.type.may_be_exact and not s.setting.assuming:
         t = operands.helper(p, numbers.in_kind, t, [s.emit(np.result_type, [array], Type(INERT))], value.type)
     p.write(op.function, buffer, *index, t)
-    if source is not None and p.storage.in_table(array):
-        p.when(source.reached, lambda: p.write(operator.setitem, mark, Const(0), TRUE))
-    elif source is not None:
-        p.mark_reached(array, source.reached)
+    if source is None:
+        return
+    reached = s.select(operands.keeps_fractions(p, array), lambda: source.reached, lambda: FALSE)
+    if p.storage.in_table(array):
+        p.when(reached, lambda: p.write(operator.setitem, mark, Const(0), TRUE))
+    else:
+        p.mark_reached(array, reached)
 
 
 def fill_slot(p: Tangents, holder: Value, key: Value, value: Value) -> None:

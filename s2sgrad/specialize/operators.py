@@ -58,7 +58,7 @@ _BUILT_IN = SCALAR | TEXT | NONE | INERT
 
 def binary(s: Specializer, name: str, left: Value, right: Value) -> Value:
     function = getattr(operator, f"__{name}__")
-    left, right = numeric.without(s, left, NONE), numeric.without(s, right, NONE)
+    left, right = (numeric.unmapped(s, numeric.without(s, operand, NONE)) for operand in (left, right))
     arguments = calls.Arguments([left, right])
     if (left.type.only(TEXT) and name == "mod") or _is_text_with(left, right) or _is_text_with(right, left):
         return cuts.make_text(s, function, arguments)

@@ -361,9 +361,9 @@ class Probe:
         cls = types.MethodType if type(first) is types.BuiltinMethodType else model_of(type(first)) or type(first)
         self.place = sight.new_place(cls, outside=self)
         most = _MOST_KEYS if isinstance(first, dict) else _MOST_ITEMS
-        self.keyed = (
-            sight.alone and len(items(first)) <= most and not (self.signature.widened and isinstance(first, list))
-        )
+        is_short = len(items(first)) <= most and not (self.signature.widened and isinstance(first, list))
+        # The parts of a `Nest` are items under the keys of attributes.
+        self.keyed = sight.alone and is_short and not (isinstance(first, dict) and Field in map(type, first))
         self.sights: dict[Hashable, Sight] = {}
         self._summary: Sight | None = None
         self._key_summary: Sight | None = None

@@ -27,7 +27,7 @@ NAMES = {"np": np, "math": math} | {
 }
 LIMITS = (
     "an exception is caught after it left a call",
-    "the global `store` carries a value that depends on a source",
+    "the global `(store|shared)` carries a value that depends on a source",
     "a value of type (Doubled|Squaring) meets a value that depends on a source",
     "a global was replaced by another kind of value while the function ran.*gain",
     "this view and its base are used across a write.*broadcast_arrays",

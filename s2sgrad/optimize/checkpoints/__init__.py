@@ -31,6 +31,7 @@ def apply_checkpoints(function: Region, storage: Storage, *, warn: bool) -> Regi
     """The sweeps must not be linked yet. With `warn`, a checkpoint that has to keep arrays after all says so."""
     if not any(op.function in (checkpointed, marks.begin) for op in function.ops()):
         return function
+    function = _without_torn_stretches(function)
     trajectories = _trajectories(function, storage)
     function, anchors = cut_into_segments(function)
     scratch: set[Place] = set()
@@ -46,6 +47,16 @@ def apply_checkpoints(function: Region, storage: Storage, *, warn: bool) -> Regi
     if warn:
         _warn_of(held, function)
     return _detached(function, {node.key: node for node in function.walk()})
+
+
+def _without_torn_stretches(function: Region) -> Region:
+    """What follows an op that may raise inside `try` is nested in its `Try`, which can part a mark from its end."""
+    home = {node.key: region for region in regions_of(function) for node in region.nodes}
+    opened = {op.result: home[op.key] for op in function.ops() if op.function is marks.begin}
+    ended = {op.args[0]: home[op.key] for op in reversed(list(function.ops())) if op.function is marks.end}  # the first
+    torn = {stretch for stretch, region in opened.items() if ended.get(stretch) is not region}
+    marked = (op for op in function.ops() if op.function in (marks.begin, marks.end, marks.resume))
+    return spliced(function, {op.key: [] for op in marked if not torn.isdisjoint((*op.args, *op.results))})
 
 
 def _trajectories(function: Region, storage: Storage) -> dict[object, Trajectories]:

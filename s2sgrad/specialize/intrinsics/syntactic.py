@@ -188,6 +188,8 @@ def _generate(s: Specializer, expression: Value, iterable: Value) -> Value:
 def _apply(s: Specializer, callee: Value, args: Value, keywords: Value) -> Value:
     positional, named = containers.fixed_items(s, args), containers.fixed_entries(s, keywords, as_seen=True)
     if positional is None or named is None:
+        if s.stack:  # in generated code that is read again, as against the callee that it compiles at run time
+            return calls.call_starred(s, callee, [args, keywords], ["*", "**"])
         return s.refuse("a call has too many keyword arguments", "Pass them in one dict.")
     return calls.call(s, callee, calls.Arguments(positional, named))
 
