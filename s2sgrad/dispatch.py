@@ -13,7 +13,7 @@ from s2sgrad.errors import Origin, Refusal, TransformError
 from s2sgrad.ir.nodes import Role
 from s2sgrad.ir.types import TEXT, Known
 from s2sgrad.rules.registry import REGISTRY
-from s2sgrad.runtime import overlap
+from s2sgrad.runtime import loans, overlap
 from s2sgrad.runtime.locks import fork_safe_lock
 from s2sgrad.runtime.nests import snapshot
 from s2sgrad.runtime.provenance import Resolver
@@ -199,7 +199,7 @@ class Site(Resolver):
         try:
             if self.variants.request.order > 1:  # the next derivative reads this function, and has checks of its own
                 return self.variants.resolve(args).function  # type: ignore[no-any-return]
-            run = self.variants.find(args).run
+            run = loans.checked(self.variants.find(args).run, args)
         except TransformError as error:
             raise Blocked(error) from None
         return self._inside_try(run) if self.guarded else run

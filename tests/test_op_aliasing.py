@@ -143,3 +143,33 @@ def test_second_derivatives_of_a_write_through_ravel_in_memory_order():
 @pytest.mark.parametrize("update", ["u *= np.broadcast_to(u, (4,))", "u[:] = np.broadcast_to(u[1], (4,)) * x"])
 def test_a_broadcast_whose_base_is_overwritten_after_its_last_use(update):
     check_both_modes(define(f"def f(x):\n    u = x * x\n    {update}\n    return np.sum(u * x)\n", {"np": np}))
+
+
+def at_run_time(function, *args, depth=1):
+    return at_run_time(function, *args, depth=depth - 1) if depth else function(*args)
+
+
+@pytest.mark.parametrize(
+    "view",
+    [
+        lambda a: np.broadcast_to(a, (2, 3)),
+        lambda a: np.broadcast_arrays(a, 1.0)[0],
+        lambda a: np.lib.stride_tricks.sliding_window_view(a, 2),
+    ],
+)
+def test_a_view_from_a_run_time_call_is_never_read_stale(view):
+    def used_before_each_write(x):
+        y = x.copy()
+        for _ in range(2):
+            y += np.sum(at_run_time(view, y) ** 2)
+        return y * y
+
+    def used_after_a_write(x):
+        y = x.copy()
+        seen = at_run_time(view, y)
+        y[0] = y[1] * y[2]
+        return seen * seen
+
+    check(used_before_each_write)
+    with pytest.raises(TransformError, match=r"(?s)used across a write.*seen \* seen"):
+        grad(used_after_a_write)(X)

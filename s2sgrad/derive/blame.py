@@ -15,6 +15,7 @@ from s2sgrad.errors import Blocker
 from s2sgrad.ir.nodes import Op, Region, Role, Value
 from s2sgrad.ir.types import NUMBER, Place
 from s2sgrad.rules.registry import Elementwise, View
+from s2sgrad.runtime.loans import ACROSS_A_WRITE
 
 _ORDINALS = ("first", "second", "third", "fourth", "fifth")
 
@@ -65,8 +66,7 @@ def unsafe_views(function: Region, flow: Flow, storage: Storage) -> Iterator[Blo
             and flow.is_active(op.result)
             and (not targets.isdisjoint(op.result.type.places) or _outlives_a_write(op, ops, function, storage))
         ):
-            advice = "Its elements have no adjoints of their own. Take a `.copy()` of it, or make it after the write."
-            yield Blocker("this view and its base are used across a write to one of them", op.origin, advice)
+            yield Blocker(ACROSS_A_WRITE[0], op.origin, ACROSS_A_WRITE[1])
 
 
 def stale_copies(function: Region, heap: Heap) -> Iterator[Blocker]:

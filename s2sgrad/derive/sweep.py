@@ -31,7 +31,7 @@ from s2sgrad.ir.nodes import (
 from s2sgrad.ir.types import ARRAY, BOOL, INERT, NONE, NOTHING, NUMBER, SCALAR, Type
 from s2sgrad.optimize.editing import is_new_axis
 from s2sgrad.rules import singularities
-from s2sgrad.runtime import nests, numbers, shadows, slopes
+from s2sgrad.runtime import loans, nests, numbers, shadows, slopes
 from s2sgrad.runtime.shadows import Shadows
 from s2sgrad.specialize import arrays, intrinsics
 from s2sgrad.specialize.builder import Variable
@@ -203,7 +203,10 @@ class Sweep:
             return replace(node, function=shadows.detached)
         if is_unsafe_view(node):
             args, labels = (Const(node.function), *node.args), node.labels and (None, *node.labels)
-            return replace(node, function=shadows.copy_of, args=args, labels=labels)
+            leaves = self.s.setting.nested or any(place.escaped for place in node.result.type.places)
+            is_live = node.rule.linear  # what was read from a `Variable` stays as it is
+            is_lent = leaves and is_live and not self.s.setting.assuming
+            return replace(node, function=loans.lent if is_lent else shadows.copy_of, args=args, labels=labels)
         return node
 
 

@@ -217,15 +217,20 @@ class _Arguments:
         through_memory = module["np"].asarray(module.get("memoryview", memoryview)(scratch))
         return self.pick("sharing", through_memory, scratch.copy(), scratch, scratch[::-1], through_memory[::-1])
 
+    def disturber(self):
+        """One that holds the namespace itself could change any global, so that every call is resolved at run time."""
+        by_name, by_key = self.module["disturb"], functools.partial(self.module["disturb_through"], self.module)
+        return self.pick("access", *[by_name] * 7, by_key)
+
     def steps(self):
-        return _disturbances(range(self.pick("length", 3, 4, 1, 0)), self.module, self.constants)
+        return _disturbances(range(self.pick("length", 3, 4, 1, 0)), self.disturber(), self.constants)
 
     def hook(self):
-        steps = _disturbances(itertools.cycle(range(4)), self.module, self.constants)
+        steps = _disturbances(itertools.cycle(range(4)), self.disturber(), self.constants)
         return self.pick("class", functools.partial(next, steps), steps.__next__)
 
     def manager(self):
-        steps = _disturbances(itertools.cycle(range(4)), self.module, self.constants)
+        steps = _disturbances(itertools.cycle(range(4)), self.disturber(), self.constants)
         reusable = self.module["Stepping"](steps)
 
         @contextlib.contextmanager
@@ -236,11 +241,10 @@ class _Arguments:
         return self.pick("class", reusable, for_one_use())
 
 
-def _disturbances(steps, module, constants):
+def _disturbances(steps, disturb, constants):
     """Before each step, change the surroundings, and the arguments that never hold a value with a gradient."""
     for step in steps:
-        module["events"].append(step)
-        module["gain"] = module["Base"].rate = 0.5 + step / 4
+        disturb(step)
         for kind, argument in constants.items():
             if kind == "flags":
                 argument.on, argument.level = not argument.on, step

@@ -91,6 +91,17 @@ class Stepping:
         next(self.steps)
 
 
+def disturb(step):
+    global gain
+    events.append(step)  # noqa: F821
+    gain = Base.rate = 0.5 + step / 4
+
+
+def disturb_through(namespace, step):
+    namespace["events"].append(step)
+    namespace["gain"] = namespace["Base"].rate = 0.5 + step / 4
+
+
 def checked(z):
     if z > 0.3:
         raise ValueError("too large")

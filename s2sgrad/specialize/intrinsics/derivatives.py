@@ -17,7 +17,7 @@ from s2sgrad.ir.types import ANY, ARRAY, BOOL, INERT, INT, NONE, NUMBER, OBJECT,
 from s2sgrad.rules import derivatives as definitions
 from s2sgrad.rules import dims
 from s2sgrad.rules.registry import Entry, Primitive
-from s2sgrad.runtime import jacobians, nests, numbers, python, shadows, slopes, tangents
+from s2sgrad.runtime import jacobians, loans, nests, numbers, python, shadows, slopes, tangents
 from s2sgrad.runtime.checkpoints import check_array
 from s2sgrad.runtime.cursors import Cursor
 from s2sgrad.runtime.shadows import Field, Shadows
@@ -113,7 +113,7 @@ _LOOKS: dict[Any, Type | None] = {
     **dict.fromkeys((python.slot, nests.Watch, jacobians.seeds), None),
     python.next_slot: INT,
     **dict.fromkeys((python.catch, python.check_kind, python.check_unchanged, python.unforeseen), _NOTHING_BACK),
-    check_array: _NOTHING_BACK,
+    **dict.fromkeys((check_array, loans.record), _NOTHING_BACK),
     **dict.fromkeys(
         (tangents.check_parts, tangents.check_tangent, numbers.check_cotangent, Shadows.release), _NOTHING_BACK
     ),
