@@ -152,7 +152,7 @@ def at_run_time(function, *args, depth=1):
 @pytest.mark.parametrize(
     "view",
     [
-        lambda a: np.broadcast_to(a, (2, 3)),
+        lambda a: np.broadcast_to(a, (2, len(a))),
         lambda a: np.broadcast_arrays(a, 1.0)[0],
         lambda a: np.lib.stride_tricks.sliding_window_view(a, 2),
     ],

@@ -117,7 +117,8 @@ def eigh_adjoint_beside_ties(
     d_values: Any, d_vectors: Any, values: Any, vectors: Any, a: Any, lower: bool, used: Any, used_values: Any
 ) -> Any:
     """As `eigh_adjoint`, for differentiating again. Where that would read unused tied vectors, this solves with `a`."""
-    idle = np.asarray(plainly(_unused_ties, values, vectors, used, used_values), bool)
+    found = plainly(_unused_ties, stop_gradient(values), stop_gradient(vectors), used, used_values)
+    idle = np.reshape(np.asarray(found, bool), np.shape(values)[-1])
     others = np.where(idle, 0, vectors)
     if not np.any(idle):
         return eigh_adjoint(d_values, d_vectors, values, others, lower, used)
