@@ -9,11 +9,12 @@ from rule_checker import define
 from s2sgrad import TransformError, grad, jvp, vjp
 
 
-def check_both_modes(f, x=X):
-    check(f, x)
-    assert_allclose(jvp(f)(x.copy(), tangents=x)[1], np.sum(differences(f, x) * x), rtol=2e-6)
+def check_both_modes(f, x=X, backend="numpy"):
+    check(f, x, backend=backend)
+    assert_allclose(jvp(f, backend=backend)(x.copy(), tangents=x)[1], np.sum(differences(f, x) * x), rtol=2e-6)
 
 
+@pytest.mark.sampled(one_in=2)
 @pytest.mark.parametrize(
     ("alias", "shares"),
     [
@@ -30,11 +31,11 @@ def check_both_modes(f, x=X):
         ("np.nan_to_num(u, copy=False)", True),
     ],
 )
-def test_a_write_through_what_an_op_hands_back(alias, shares):
+def test_a_write_through_what_an_op_hands_back(alias, shares, backend):
     body = f"u = x * x\n    v = {alias}\n    v *= x[0]\n    return np.sum(np.sin(u)) + float(v[1])"
     f = define(f"def f(x):\n    {body}\n", {"np": np})
     assert np.shares_memory(eval(alias, {"np": np, "u": X}), X) == shares
-    check_both_modes(f)
+    check_both_modes(f, backend=backend)
 
 
 def test_the_conjugate_of_a_complex_array_is_a_copy():

@@ -38,6 +38,7 @@ from s2sgrad.native.frames import Request
 from s2sgrad.native.held import Display, Held
 from s2sgrad.native.layouts import Layouts, is_measure
 from s2sgrad.native.views import View
+from s2sgrad.optimize.editing import is_backward
 from s2sgrad.optimize.memory_order import makes_rows
 from s2sgrad.rules.registry import key_of
 from s2sgrad.runtime.numbers import repair_product
@@ -137,6 +138,8 @@ class Operations(Builder):
         forms = [self.form(result) if result.type.only(NUMBER) else Fixed() for result in op.results]
         self._check_memory(op, operands)
         for value, held in zip(op.results, self._results(op, operands, forms), strict=False):
+            if _loses_writes(op, operands, value, held):
+                raise Unsupported("may give back its argument, and one of the two is written")
             self._bind(value, held)
 
     def _has_identity(self, item: Value) -> bool:
@@ -257,6 +260,14 @@ class Operations(Builder):
             lambda: foreign.lower(self, op, operands, [form], self.requests)[0],
         )
         return wholes.as_result(self, op, result, form)
+
+
+def _loses_writes(op: Op, operands: Sequence[Held], result: Value, held: Held) -> bool:
+    """Whether the kernel has made a copy where NumPy may give a view, in memory that is written."""
+    if held.view is None or not operands or (base := operands[0].view) is None or is_backward(op):
+        return False
+    is_written = any(place.written for place in result.type.places & op.args[0].type.places)
+    return is_written and held.view.dtype is base.dtype and held.view.grid is not base.grid
 
 
 def _grids_in(held: Held) -> Iterator[Value]:
