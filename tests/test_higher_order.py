@@ -10,11 +10,13 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from pytest import approx
 from scipy import special
+from scipy.interpolate import CubicSpline
 from scipy.optimize import minimize, rosen_hess, rosen_hess_prod
 
 from s2sgrad import (
     NoGradientError,
     TransformError,
+    checkpoint,
     grad,
     hessian,
     hvp,
@@ -303,3 +305,31 @@ def test_a_second_derivative_where_the_result_holds_an_object():
         return np.sum(x**3), types.SimpleNamespace(squares=x * x)
 
     assert_allclose(jvp(grad(f))(X, tangents=np.ones_like(X))[1], 6 * X + 2)
+
+
+def test_a_second_derivative_of_an_increment_whose_steps_are_read_again():
+    def f(x, m):
+        m.ravel()[1] -= checkpoint(np.sin)(x)
+        return m.ravel("K")[1]
+
+    assert grad(grad(f))(0.5, np.ones((2, 2))) == approx(np.sin(0.5))
+
+
+def test_a_tuple_in_np_r_that_is_read_at_run_time():
+    def joined(parts, depth):
+        return joined(parts, depth - 1) if depth else np.r_[parts]
+
+    def f(x):
+        return joined(tuple(k * x for k in range(int(x[0] > -9) + 1)), 1) ** 3 @ np.arange(2.0 * len(x))
+
+    assert_allclose(hessian(f)(X), np.diag(6 * X * np.arange(len(X), 2 * len(X))))
+
+
+def test_a_hessian_through_a_spline_whose_data_is_written_later():
+    def f(x):
+        values = np.r_[x, 1.0] ** 2
+        spline, alias = CubicSpline(np.arange(4.0), values), np.float64(values)
+        alias *= 2
+        return spline(np.array([1.0, 2.0])).sum() + values.sum()
+
+    assert_allclose(hessian(f)(X), np.diag([4.0, 6.0, 6.0]), atol=1e-12)

@@ -87,17 +87,22 @@ def gather(nest: Nest, shadows: Shadows, t: Any, zeros: bool) -> Any:
 
 
 def of_sequence(nest: Nest, shadows: Shadows, t: Any) -> tuple[Any, bool]:
-    """For lists and tuples that an op reads as an array: their tangents as lists, and whether any was reached."""
+    """For lists and tuples that an op reads as an array: their tangents alike, and whether any was reached."""
     if nest.parts is None:
         found = shadows.find(nest.value, t)
         return zeros_like_sequence(nest.value) if found is None else found, found is not None
     pairs = [of_sequence(inner, shadows, shadows.get(nest.value, key)) for key, inner in nest.parts.items()]
-    return [pair[0] for pair in pairs], any([pair[1] for pair in pairs])  # noqa: C419
+    return _sequence_like(nest.value, [pair[0] for pair in pairs]), any([pair[1] for pair in pairs])  # noqa: C419
+
+
+def _sequence_like(value: Any, items: list[Any]) -> Any:
+    """`np.r_` joins the items of a tuple, and stacks those of a list."""
+    return tuple(items) if isinstance(value, tuple) else items
 
 
 def zeros_like_sequence(value: Any) -> Any:
     if isinstance(value, (list, tuple)):
-        return [zeros_like_sequence(item) for item in value]
+        return _sequence_like(value, [zeros_like_sequence(item) for item in value])
     return value if value is None or isinstance(value, str) else np.zeros(np.shape(value))
 
 

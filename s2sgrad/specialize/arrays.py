@@ -104,6 +104,8 @@ def _fuse_increment(s: Specializer, array: Value, index: Value, value: Value) ->
     read = total.args[0].op
     if s.attempts or s.frame.is_rule or total.origin != s.origin or read is None or not _reads(read, array, index):
         return False
+    if value.name or read.result.name:  # generated code names the steps of one statement where it reads them again
+        return False
     if read not in s.nodes[-200:] or not (value.type.only(SCALAR) or s.setting.assuming):
         return False
     start = len(s.nodes) - 1 - s.nodes[::-1].index(read)

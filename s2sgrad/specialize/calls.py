@@ -130,10 +130,13 @@ def call(s: Specializer, callee: Value, arguments: Arguments) -> Value:
         return containers.load(s, callee, Const(Field(name)))
 
     if cls is types.MethodType:
-        function_or_name = field("__func__")
+        function_or_name, receiver = field("__func__"), field("__self__")
         if isinstance(function_or_name, Const) and isinstance(function_or_name.value, str):
-            return call_known(s, syntax.Method(function_or_name.value), arguments.after(field("__self__")))
-        return call(s, function_or_name, arguments.after(field("__self__")))
+            return call_known(s, syntax.Method(function_or_name.value), arguments.after(receiver))
+        unbound, owner = function_or_name.type.constant, receiver.type.constant
+        if callable(unbound) and owner is not None and REGISTRY.find(method := types.MethodType(unbound, owner)):
+            return call_known(s, method, arguments)
+        return call(s, function_or_name, arguments.after(receiver))
     if cls is functools.partial:
         held, named = containers.fixed_items(s, field("args")), containers.fixed_entries(s, field("keywords"))
         if held is not None and named is not None:

@@ -58,8 +58,8 @@ def _check_kind(s: Specializer, value: Value, kind: Value) -> Value:
 
 @handles(objects.typed)
 def _typed(s: Specializer, value: Value, dtype: Value, rank: Value) -> Value:
-    shape = (Size(),) * rank.type.constant
-    type = Type(ARRAY if shape else SCALAR, frozenset({dtype.type.constant}), shape)
+    shape = None if rank.type.known is None else (Size(),) * rank.type.constant  # as when it is called at run time
+    type = Type(NUMBER if shape is None else ARRAY if shape else SCALAR, frozenset({dtype.type.constant}), shape)
     return numeric.emit(s, objects.typed, calls.Arguments([value, dtype, rank]), [type])[0]
 
 
