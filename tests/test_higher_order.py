@@ -333,3 +333,17 @@ def test_a_hessian_through_a_spline_whose_data_is_written_later():
         return spline(np.array([1.0, 2.0])).sum() + values.sum()
 
     assert_allclose(hessian(f)(X), np.diag([4.0, 6.0, 6.0]), atol=1e-12)
+
+
+@pytest.mark.parametrize("requirements", ["C", ["OWNDATA", "W"]])
+def test_a_write_through_np_require_at_second_order(requirements):
+    def f(x):
+        y = x * x
+        np.require(y, requirements=requirements)[0] *= x[1]
+        return y[0]
+
+    assert hessian(f)(X)[0, 1] == approx(2 * X[0])
+
+
+def test_hvp_of_a_constant_whose_type_is_not_known():
+    assert hvp(lambda x, data, counts: (data * counts)[1])(1.0, 1.0, X, [2, 2, 1]) is None

@@ -51,10 +51,11 @@ def _evaluation(value: Any, vander: Any, derivative: Any) -> None:
     def of_several(x: Any, c: Any, tensor: bool = True) -> Any:
         coefficients = np.atleast_1d(as_array(c))
         if is_inexact(as_array(x)):
-            terms = np.reshape(vander(x, len(coefficients) - 1), (*np.shape(x), len(coefficients)))
+            terms = vander(x, len(coefficients) - 1)
         else:  # unlike `vander`, `value` starts its recurrence in the dtype of `x`, where it may wrap round
             units = np.eye(len(coefficients), dtype=np.result_type(coefficients, 0.0))
-            terms = np.moveaxis(np.asarray(peek(value, x, units)), 0, -1)
+            terms = np.moveaxis(np.asarray(peek(value, x, units), units.dtype), 0, -1)
+        terms = np.reshape(terms, (*np.shape(x), len(coefficients)))
         if tensor:
             return np.tensordot(coefficients, terms, (0, -1))[()]
         return np.sum(np.moveaxis(coefficients, 0, -1) * terms, -1)
@@ -80,7 +81,7 @@ def _in_two_variables(value: Any, vander: Any, at_points: Any, on_grid: Any, van
 
     @composite(on_grid, samples=[call(normal(2), normal(3), normal(2, 2))])
     def grid2d(x: Any, y: Any, c: Any) -> Any:
-        return value(y, value(x, c))
+        return value(y, value(x, c), True)
 
     @composite(vander2d, samples=[call(normal(2), normal(2), [1, 2])])
     def terms2d(x: Any, y: Any, deg: Any) -> Any:

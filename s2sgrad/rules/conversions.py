@@ -66,8 +66,8 @@ def asarray_chkfinite(a: Any, dtype: Any = None, order: Any = None) -> Any:
 @composite(np.require, samples=[MATRIX, call(normal(2, 3), complex, ["F", "W"])])
 def require(a: Any, dtype: Any = None, requirements: Any = None) -> Any:
     given = as_array(a)
-    wanted = peek(np.require, given, dtype, requirements)
-    return given if wanted is given else np.array(given, dtype, order="F" if np.isfortran(wanted) else "C")
+    order = peek(positions.order_of_copy, given, given.flags.owndata, dtype, requirements)
+    return given if order is None else np.array(given, dtype, order="F" if order == "F" else "C")
 
 
 @composite(np.fromiter, typed=False, samples=[call([normal(), normal(), 1.0], float), call(normal(3), float, 2)])

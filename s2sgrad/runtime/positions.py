@@ -139,6 +139,12 @@ def common_shape(arrays: Sequence[Any]) -> tuple[int, ...]:
     return np.broadcast_shapes(*map(np.shape, arrays))
 
 
+def order_of_copy(view: Any, owns_data: bool, dtype: Any, requirements: Any) -> str | None:
+    """Of the copy that `np.require` makes, if any. `view` stands for the array, and need not own its memory."""
+    wanted = np.require(view, dtype, [each for each in requirements or () if not (owns_data and each[0] in "Oo")])
+    return None if wanted is view else "F" if np.isfortran(wanted) else "C"
+
+
 def directed(directive: str, by_columns: bool) -> tuple[int, int, int]:
     """The axis, least rank and place of an item's own axes that a text directive of `np.r_` or `np.c_` asks for."""
     if directive in ("r", "c"):

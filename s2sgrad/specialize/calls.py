@@ -216,7 +216,8 @@ def _is_read(s: Specializer, function: types.FunctionType, arguments: Arguments)
     """Whether the compiler reads its source. Rules call `s2sgrad.runtime` as it is; other code differentiates it."""
     module = function.__globals__.get("__name__") or ""
     if module.startswith("s2sgrad.runtime.") and not function.__code__.co_filename.startswith(GENERATED):
-        return not s.backward and (not s.stack or s.is_active(*arguments.values))
+        fills_an_object = function.__name__ == "__init__"
+        return not s.backward and (not s.stack or fills_an_object or s.is_active(*arguments.values))
     return not is_library(module) or function.__code__.co_filename.startswith(GENERATED)
 
 
