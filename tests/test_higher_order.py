@@ -347,3 +347,12 @@ def test_a_write_through_np_require_at_second_order(requirements):
 
 def test_hvp_of_a_constant_whose_type_is_not_known():
     assert hvp(lambda x, data, counts: (data * counts)[1])(1.0, 1.0, X, [2, 2, 1]) is None
+
+
+def test_options_that_only_seem_to_vary_do_not_stop_the_decorator():
+    def f(x, labels):
+        np.add.at(x, labels, np.take_along_axis(x, labels, 0))
+        return x[1] * x[2]
+
+    _, product = jvp(grad(f, (0,)), (0,))(X.copy(), np.array([1, 1, 0]), tangents=(np.ones(3),))
+    assert_allclose(product[0], [0, 3, 3])

@@ -54,7 +54,7 @@ def _evaluation(value: Any, vander: Any, derivative: Any) -> None:
             terms = vander(x, len(coefficients) - 1)
         else:  # unlike `vander`, `value` starts its recurrence in the dtype of `x`, where it may wrap round
             units = np.eye(len(coefficients), dtype=np.result_type(coefficients, 0.0))
-            terms = np.moveaxis(np.asarray(peek(value, x, units), units.dtype), 0, -1)
+            terms = np.moveaxis(np.asarray(peek(value, x, units)), 0, -1)
         terms = np.reshape(terms, (*np.shape(x), len(coefficients)))
         if tensor:
             return np.tensordot(coefficients, terms, (0, -1))[()]

@@ -120,7 +120,7 @@ def min_(first: Any, /, *rest: Any, key: Any = None, default: Any = MISSING) -> 
 def sorted_(iterable: Any, /, *, key: Any = None, reverse: bool = False) -> Any:
     items = list(iterable)
     order = peek(sorting_order, items if key is None else [key(item) for item in items], reverse)
-    return [items[int(position)] for position in order]
+    return [items[int(order[k])] for k in range(len(items))]
 
 
 def sorting_order(keys: list[Any], reverse: bool) -> list[int]:

@@ -14,9 +14,8 @@ from s2sgrad.frontend import core
 from s2sgrad.frontend.lower import lower_function
 from s2sgrad.frontend.resumable import STATE, resumable
 from s2sgrad.ir.nodes import Const, Value
-from s2sgrad.ir.types import FOREIGN, Type
 from s2sgrad.rules import iterators
-from s2sgrad.specialize import calls, containers, cuts, functions, iteration, opaque, variables
+from s2sgrad.specialize import calls, containers, functions, iteration, opaque, variables
 
 if TYPE_CHECKING:
     from s2sgrad.specialize.calls import Arguments
@@ -42,7 +41,7 @@ def call(
         start = arguments.with_values([iteration.as_python(s, iter, arguments)()]) if is_expression else arguments
         if not s.is_active(value, *arguments.values):
             return opaque.call_unseen(s, value, start)
-        return cuts.look(s, operator.call, start.after(value), Type(FOREIGN), observable=True)
+        return iteration.unfollowed(s, operator.call, start.after(value))
 
     def suspended() -> Value | None:
         return _suspended(s, value, callee, function, arguments)

@@ -21,6 +21,7 @@ from s2sgrad.rules import containers as definitions
 from s2sgrad.rules import iterators, protocols
 from s2sgrad.runtime import python
 from s2sgrad.runtime.cursors import Cursor, View
+from s2sgrad.runtime.models import plainly
 from s2sgrad.specialize import calls, carrying, containers, cuts, functions, numeric, objects, opaque, state, subclasses
 from s2sgrad.specialize.builder import Variable
 from s2sgrad.specialize.signature import ABSENT, class_attribute
@@ -326,9 +327,16 @@ def as_python(s: Specializer, function: Any, arguments: Arguments) -> Callable[[
     def call() -> Value:
         if not s.is_active(*arguments.values):
             return opaque.call_library(s, function, arguments)
-        return cuts.look(s, function, arguments, Type(FOREIGN), observable=True)
+        return unfollowed(s, function, arguments)
 
     return call
+
+
+def unfollowed(s: Specializer, function: Any, arguments: Arguments) -> Value:
+    """A call that makes Python's own iterator over what depends on a source. The next derivative leaves it so too."""
+    if s.setting.order > 1:
+        function, arguments = plainly, arguments.after(Const(function))
+    return cuts.look(s, function, arguments, Type(FOREIGN), observable=True)
 
 
 def view_of(s: Specializer, table: Value, name: str, generator: Any) -> Value:
