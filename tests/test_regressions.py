@@ -16,6 +16,22 @@ PROGRAMS = {
                     break
             return s
     """,
+    "while_whose_test_assigns": """
+        def f(s, v, i):
+            n = 0
+            while (z := v[n] * s) < 9 and n < 3:
+                s = s + z * z
+                n += 1
+            return s
+    """,
+    "while_whose_test_assigns_what_is_read_after_it": """
+        def f(s, v, i):
+            n = 0
+            while n < 9 and (s := v[n] * v[n + 1]) < 9 and n < 2:
+                s = 5.0
+                n += 1
+            return s * s
+    """,
     "dict_of_a_dict_argument": """
         def f(d, i):
             copy = dict(d)

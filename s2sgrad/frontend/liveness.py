@@ -34,13 +34,17 @@ def mark_liveness(body: core.Block, captured: Live) -> None:
             case core.Branch(then=then, otherwise=otherwise):
                 return before_all(then, live, exits, rescued) | before_all(otherwise, live, exits, rescued)
             case core.For() | core.While():
-                steps = [*step.test, *step.body] if isinstance(step, core.While) else step.body
+                # A trip is the body and then the test, so what the test assigns is carried into the next one.
+                test = step.test if isinstance(step, core.While) else []
                 # Starting from the last answer keeps nested loops from costing a power of their depth.
                 head = heads.get(step, live) | live
-                while not (found := before_all(steps, head, exits, rescued)) <= head:
+                while True:
+                    tested = before_all(test, head, exits, rescued)
+                    if (found := before_all(step.body, tested, exits, rescued)) <= head:
+                        break
                     head |= found
-                heads[step], step.live = head, head | exits
-                return head
+                heads[step], step.live = head, head | tested | exits
+                return tested
             case core.Attempt():
                 step.rescued = before_all(step.handler, live, exits, rescued) | rescued
                 after = before_all(step.otherwise, live, exits, rescued)

@@ -206,9 +206,12 @@ class Writer:
 
     def while_loop(self, scope):
         n = self.fresh("i")
-        test = self.fill(self.random.choice([f"{n} < {{i}}", f"{n} < 3 and {{c}}", "True"]), scope, 1)
+        z = self.fresh("s")
+        tests = [f"{n} < {{i}}", f"{n} < 3 and {{c}}", "True", f"({z} := {{s}}) < 9 and {n} < 3"]
+        test = self.fill(self.random.choice(tests), scope, 1)
+        names = {n: "i"} | ({z: "s"} if ":=" in test else {})
         end = [f"    if {n} > 1:", "        break"] if test == "True" else []
-        body = self.loop_body(scope.inner({n: "i"}, fixed=scope.fixed | {n}, in_loop=True))
+        body = self.loop_body(scope.inner(names, fixed=scope.fixed | {n}, in_loop=True))
         return [f"{n} = 0", f"while {test}:", *end, f"    {n} += 1", *body]
 
     def attempt(self, scope):
