@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from oracle import X, check, differences
 from rule_checker import define
 
-from s2sgrad import TransformError, grad, jvp, vjp
+from s2sgrad import TransformError, checkpoint, grad, jvp, vjp
 
 
 def check_both_modes(f, x=X, backend="numpy"):
@@ -174,3 +174,24 @@ def test_a_view_from_a_run_time_call_is_never_read_stale(view):
     check(used_before_each_write)
     with pytest.raises(TransformError, match=r"(?s)used across a write.*seen \* seen"):
         grad(used_after_a_write)(X)
+
+
+def test_a_part_of_a_broadcast_is_saved_from_the_caller():
+    def f(x):
+        rows = np.broadcast_to(x, (2, len(x)))
+        return rows[0] @ rows[1]
+
+    x = X.copy()
+    _, pullback = vjp(f)(x)
+    x[:] = np.nan
+    assert_allclose(pullback(), 2 * X)
+
+
+def test_a_checkpoint_runs_again_on_a_broadcast_as_it_was():
+    def f(x):
+        u = x * x
+        total = checkpoint(lambda rows: np.sum(np.sin(2 * rows)))(np.broadcast_to(u, (2, len(x))))
+        u *= 3
+        return total + np.sum(u)
+
+    check(f)

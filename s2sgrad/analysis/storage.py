@@ -39,7 +39,10 @@ class Storage:
         self._table = {place for place in (heap.wild, *heap.places.values()) if place.shared}
         self._slotted: set[Place] = set()
         self._indexed: set[Value] = set()
-        self.exposed = frozenset(exposed)
+        self._bases = {op.effects.allocates: op.args[0] for op in function.ops() if is_unsafe_view(op)}
+        """For the place of each broadcast or the like, the array whose changes it shows."""
+        given = frozenset(exposed)
+        self.exposed = given.union(view for view in self._bases if view and not given.isdisjoint(self._behind(view)))
         self._definitions: dict[Place, list[Value]] = defaultdict(list)
         self._timeline = Timeline(function)
         self._ownership = Ownership(function, self._timeline)
@@ -179,12 +182,11 @@ class Storage:
 
     def changes_after(self, op: Op, value: Value) -> bool:
         """Whether the contents of `value` may be different when the adjoint of `op` runs."""
-        view = value.op if array_places(value.type) else None  # a number that was read from an array stays as it is
-        if view is not None and is_unsafe_view(view) and self.changes_after(op, view.args[0]):
-            return True
         position, loops = self._timeline.start[op.key], self._timeline.loops[op.key]
         places = list(self._heap.reachable([value.type]))
         if any(place in self.exposed or self.is_written_unseen(place) for place in places):
+            return True
+        if self._bases and any(self.changes_from(op.key, base) for place in places for base in self._behind(place)):
             return True
         written = [place for place in places if place.written]
         if value.type.only(ARRAY) and self._owned.issuperset(written) and self._ownership.confused.isdisjoint(written):
@@ -196,10 +198,20 @@ class Storage:
 
     def changes_from(self, key: object, place: Place) -> bool:
         """Whether the memory may change between the node with this key and its adjoint."""
-        if place in self.exposed or self.is_written_unseen(place):
+        places = place, *self._behind(place)
+        if any(each in self.exposed or self.is_written_unseen(each) for each in places):
             return True
         first = self._timeline.earliest_after(self._timeline.start[key], self._timeline.loops[key])
-        return self._last_write.get(place, -1) >= first
+        return any(self._last_write.get(each, -1) >= first for each in places)
+
+    def _behind(self, place: Place) -> list[Place]:
+        """The memory that it shows, if it is that of a broadcast or the like."""
+        found = [place]
+        for each in found:
+            found += (
+                [base for base in self._bases[each].type.places if base not in found] if each in self._bases else []
+            )
+        return found[1:]
 
     def is_written_unseen(self, place: Place) -> bool:
         """Whether it may change during an op that does not declare so."""
