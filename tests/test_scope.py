@@ -10,7 +10,7 @@ from jupyter_client.manager import start_new_kernel
 from numpy.testing import assert_allclose, assert_array_equal
 from pytest import approx
 
-from s2sgrad import TransformError, grad, value_and_grad, vjp
+from s2sgrad import TransformError, grad, jvp, value_and_grad, vjp
 
 SCALE = 2.0
 CALLS = 0
@@ -265,3 +265,43 @@ def test_a_source_written_into_a_global_argument_is_refused_if_it_could_be_read_
     for _ in range(2):
         with pytest.raises(TransformError, match="the global `LENT` carries"):
             derivative(2.0, 0)
+
+
+LATEST = 0.0
+
+
+def descend(x, depth):
+    global LATEST
+    if depth:
+        LATEST = np.sin(x * depth + LATEST)
+        descend(x, depth - 1)
+
+
+@pytest.mark.parametrize("x", [0.3, np.array([0.3, -1.2])])
+def test_each_level_of_a_recursion_assigns_a_global(x):
+    def f(x):
+        global LATEST
+        LATEST = x * x
+        descend(x, 3)
+        return np.sum(x * LATEST)
+
+    slope = (f(x + 1e-6) - f(x - 1e-6)) / 2e-6
+    assert np.sum(grad(f)(x)) == pytest.approx(slope)
+    assert jvp(f)(x, tangents=x * 0 + 1)[1] == pytest.approx(slope)
+
+
+def test_a_recursion_that_resets_a_global_which_held_a_source_is_refused():
+    def reset(x, depth):
+        global LATEST
+        if depth:
+            return reset(x * x, depth - 1)
+        LATEST = 2.0
+        return x
+
+    def f(x):
+        global LATEST
+        LATEST = x * x
+        return reset(x, 2) * LATEST
+
+    with pytest.raises(TransformError, match="the global `LATEST` carries"):
+        grad(f)(0.5)
