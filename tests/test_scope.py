@@ -8,7 +8,9 @@ import numpy as np
 import pytest
 from jupyter_client.manager import start_new_kernel
 from numpy.testing import assert_allclose, assert_array_equal
+from oracle import check
 from pytest import approx
+from rule_checker import define
 
 from s2sgrad import TransformError, grad, jvp, value_and_grad, vjp
 
@@ -290,18 +292,56 @@ def test_each_level_of_a_recursion_assigns_a_global(x):
     assert jvp(f)(x, tangents=x * 0 + 1)[1] == pytest.approx(slope)
 
 
-def test_a_recursion_that_resets_a_global_which_held_a_source_is_refused():
-    def reset(x, depth):
-        global LATEST
-        if depth:
-            return reset(x * x, depth - 1)
-        LATEST = 2.0
-        return x
+def at_run_time(function, x, depth=1):
+    return at_run_time(function, x, depth - 1) if depth else function(x)
+
+
+@pytest.mark.parametrize("value", ["x[1] ** 2", "2.0"])
+@pytest.mark.parametrize("target", ["latest", "holder.value", "table['value']", "items[0]"])
+def test_a_run_time_call_overwrites_what_its_caller_stored_in_a_global(target, value):
+    names = {"holder": types.SimpleNamespace(value=0.0), "table": {"value": 0.0}, "items": [0.0], "latest": 0.0}
+    names["at_run_time"] = at_run_time
+    names["overwrite"] = define(f"def f(x):\n    global latest\n    {target} = {value}\n    return x[2]\n", names)
+    text = f"def f(x):\n    global latest\n    {target} = x[0]\n    return at_run_time(overwrite, x) * {target}\n"
+    check(define(text, names))
+
+
+SCRATCH, HOLDER = np.zeros(2), types.SimpleNamespace(value=0.0, other=0.0)
+BACKWARDS, HOLDERS, UNRELATED = SCRATCH[::-1], [HOLDER], np.zeros(2)
+
+
+@pytest.mark.parametrize("read", [lambda x: BACKWARDS @ x[:2], lambda x: HOLDERS[0].value * x[0]])
+def test_a_run_time_call_that_reads_a_stored_source_under_another_name_is_refused(read):
+    def f(x):
+        SCRATCH[:], HOLDER.value = x[:2], x[2]
+        return at_run_time(read, x)
+
+    with pytest.raises(TransformError, match="has two names"):
+        grad(f)(np.ones(3))
+
+
+def test_globals_that_come_to_share_memory_between_calls_are_refused(monkeypatch):
+    def read(x):
+        return UNRELATED @ x
 
     def f(x):
-        global LATEST
-        LATEST = x * x
-        return reset(x, 2) * LATEST
+        SCRATCH[:] = x
+        return at_run_time(read, x) + x[0]
 
-    with pytest.raises(TransformError, match="the global `LATEST` carries"):
-        grad(f)(0.5)
+    gradient = grad(f)
+    assert_array_equal(gradient(np.ones(2)), [1, 0])
+    monkeypatch.setattr(THIS, "UNRELATED", SCRATCH)
+    with pytest.raises(TransformError, match="has two names"):
+        gradient(np.ones(2))
+
+
+def test_a_run_time_call_fills_an_argument_and_an_attribute_of_its_caller():
+    def fill(x):
+        SCRATCH[0], HOLDER.other = x[0] ** 2, x[1] ** 2
+
+    def f(x, buffer):
+        HOLDER.value, HOLDER.other = x[2], 0.0
+        at_run_time(fill, x)
+        return buffer[0] * HOLDER.value * HOLDER.other
+
+    check(f, fresh=lambda: [SCRATCH])

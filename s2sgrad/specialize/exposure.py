@@ -154,6 +154,7 @@ class _Exposure:
     def run(self) -> None:
         if (roots := self._roots(self.unseen)) is not None:
             self._find_changes(roots)
+            self._find_filled_arguments()
             self._find_leaks()
             self._find_unfollowed_stores()
         self._find_foreign_aliases()
@@ -169,6 +170,16 @@ class _Exposure:
         for subject in found + self._reached(roots, written, Access.STORE):
             heap.note(heap, "guarded_sources", heap.guarded_sources | guarded.get(subject, set()))
             heap.expose(exposed.get(subject, ()))
+
+    def _find_filled_arguments(self) -> None:
+        """A callee that is compiled at run time may store a source in an argument that it knows as a global."""
+        compiled = [op for op in self.unseen if op.rule is Role.CALL]
+        subjects = self._subjects(
+            lambda place, _: place in self.heap.exposed and not (place.is_global or place.escaped)
+        )
+        if subjects and compiled and (roots := self._roots(compiled)):
+            for subject in self._reached(roots, list(subjects), Access.STORE):
+                self.heap.escape(Type(INERT, places=frozenset(subjects[subject])))
 
     def _find_leaks(self) -> None:
         """A callee that is compiled at run time follows what has escaped, and `specialize.outer` minds its globals."""

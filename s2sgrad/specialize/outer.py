@@ -1,7 +1,7 @@
 """The globals of a derivative whose pieces are compiled apart.
 
 Each piece takes the globals that it reads for constants, so no other piece may store a source in them: not by name,
-and not through an argument that turns out to be one.
+not under another name, and not through an argument that turns out to be one.
 """
 
 from __future__ import annotations
@@ -14,17 +14,21 @@ from s2sgrad.analysis.heap import is_frozen
 from s2sgrad.errors import Blocker, Origin, Refusal, TransformError
 from s2sgrad.ir.nodes import Op, Role
 from s2sgrad.ir.syntax import Scoped
-from s2sgrad.ir.types import Place
+from s2sgrad.ir.types import FOREIGN, Place
 from s2sgrad.runtime import overlap
 from s2sgrad.specialize.program import Program
 from s2sgrad.specialize.variables import current_value
 
 Name = tuple[int, str]
+Finder = Callable[[], list[Any]]
 _ADVICE = "Part of this function is compiled apart from the rest. Pass the value as an argument instead."
 
 
 def _problem(name: Name) -> str:
     return f"the global `{name[1]}` carries a value that depends on a source"
+
+
+_ALIASED = "data outside the function has two names, and carries a value that depends on a source from one to the other"
 
 
 class Globals:
@@ -35,6 +39,9 @@ class Globals:
         """Those that a piece hands to a call that is resolved at run time. That piece expects them to change."""
         self._stored_on_loan: set[Name] = set()
         self._runs_unseen_code = False
+        self._filled: list[tuple[object, Finder]] = []
+        self._trusted: list[tuple[object, Finder]] = []
+        """The arrays and objects that each piece stores a source in, and those that it takes for constants."""
 
     @property
     def any_active(self) -> bool:
@@ -62,15 +69,39 @@ class Globals:
         clash = (stored & {*self._constant, *self._lent}) | ({*constant, *lent} & self._stored)
         if clash := clash | (self._stored_on_loan if unseen else self._stored_on_loan & constant):
             raise TransformError(Blocker(_problem(min(clash)), origin, _ADVICE))
+        untyped = [op for op in ops if op.rule is Role.LOAD and op.result.type.may_be(FOREIGN)]
+        looked_at = read.union(*(op.effects.reads for op in untyped))
+        trusted = {place for place in looked_at - given if not (place.escaped or place.active)}
+        piece = object()
+        self._filled += [(piece, find) for find in _finders(program, given)]
+        self._trusted += [(piece, find) for find in _finders(program, trusted)]
+        if self._has_aliases():
+            raise TransformError(Blocker(_ALIASED, origin, _ADVICE))
         self._stored |= stored
         self._constant |= constant
         self._lent |= lent
         self._runs_unseen_code |= unseen
 
+    def _has_aliases(self) -> bool:
+        return any(
+            overlap.shared_with(
+                filled(), [each for other, find in self._trusted if other is not piece for each in find()]
+            )
+            for piece, filled in self._filled
+        )
+
     def guard(self, program: Program, run: Callable[..., Any]) -> Callable[..., Any]:
-        """`run`, behind a check of the arguments that it stores a source in, if it is a callee that does."""
+        """`run`, behind a check of the globals as they are now, or in a callee of the arguments that it fills."""
+
+        def without_aliases(*args: Any) -> Any:
+            if self._filled and self._has_aliases():
+                raise Refusal(_ALIASED, _ADVICE)
+            return run(*args)
+
+        if not program.setting.nested:
+            return without_aliases if any(op.rule is Role.CALL for op in program.body.ops()) else run
         heap, given = program.setting.heap, _given_a_source(program, list(program.body.ops()))
-        params = program.body.params if program.setting.nested else ()
+        params = program.body.params
         positions = [n for n, param in enumerate(params) if not given.isdisjoint(heap.reachable([param.type]))]
 
         def checked(*args: Any) -> Any:
@@ -89,6 +120,14 @@ def _given_a_source(program: Program, ops: Sequence[Op]) -> set[Place]:
     is_active = program.setting.heap.is_active
     stores = [op for op in ops if op.rule is not Role.CALL and op.args and is_active(op.args[-1].type)]
     return {place for op in stores for place in op.effects.writes}
+
+
+def _finders(program: Program, places: set[Place]) -> list[Finder]:
+    """What gives the arrays and objects at these places, if there are any, among the globals as they are then."""
+    signature = program.setting.signature
+    parts = [part for root, sight in signature.roots.items() if sight.is_global for part in sight.parts(root)]
+    found = ["*" * part.is_walked + part.expression for part in parts if not places.isdisjoint(part.places)]
+    return [eval(f"lambda: [{', '.join(found)}]", signature.namespace)] if found else []
 
 
 def _is_lent(place: Place) -> bool:

@@ -223,11 +223,23 @@ def _one_pass(request: Request, setting: Setting) -> tuple[Program, Specializer]
         heap.note(setting, "has_active_globals")
     direction = next((param for param, each in zip(params, request.parameters, strict=True) if each.is_direction), None)
     body = Region(tuple(s.nodes), (result, target), tuple(params))
+    if stored:
+        _share_globals(setting, body, stored)
     exposure.expose(s, body)
     program = Program(setting, body, sources, s.blockers, direction=direction, entries=entries, as_written=body)
     program.assignments, program.rebindings = s.named.assignments, s.rebindings
     program.outer = {} if request.wanted is None else request.wanted.outer
     return program, s
+
+
+def _share_globals(setting: Setting, body: Region, stored: list[Place]) -> None:
+    """In a derivative that is compiled in pieces, the globals that one writes have their adjoints in the table."""
+    heap, ops = setting.heap, list(body.ops())
+    if setting.nested or any(op.rule is Role.CALL for op in ops):
+        written = {place for op in ops if op.rule not in (None, Role.CALL) for place in op.effects.writes}
+        changed = [Type(INERT, places=frozenset({place})) for place in stored if place in written]
+        heap.share(*changed)
+        heap.escape(*filter(heap.is_active, changed))
 
 
 def _with_two_names(setting: Setting) -> Iterator[Place]:

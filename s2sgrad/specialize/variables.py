@@ -208,10 +208,7 @@ def write(s: Specializer, home: Any, name: str, value: Value) -> None:
     place = _place(s, home, name)
     if (place, EVERY) in s.exploded:
         s.refuse(f"`{name}` is a source, and the function assigns it", "Keep the new value under another name.")
-    holder = Type(OBJECT, places=frozenset({place}))
-    s.heap.store(holder, EVERY, value.type.widened())
-    if s.setting.nested:  # its caller may read the variable, and leave an adjoint in its slot
-        s.heap.escape(holder)
+    s.heap.store(Type(OBJECT, places=frozenset({place})), EVERY, value.type.widened())
     effects = Effects(writes=frozenset({place}), observable=True)
     s.emit_many(Scoped(name, home), [value], [], effects=effects, rule=Role.STORE)
 
