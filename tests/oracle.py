@@ -35,5 +35,10 @@ def check(f, x=X, *rest, fresh=None, backend="numpy", derivative=None, gradient=
     assert_allclose(found, gradient, rtol=rtol, atol=atol, equal_nan=False, err_msg="the gradient")
 
 
+def at_run_time(function, *args, depth=1):
+    """Call it from a recursion, so that it is compiled apart from its caller."""
+    return at_run_time(function, *args, depth=depth - 1) if depth else function(*args)
+
+
 def assert_right_or_nan(found, right, atol=1e-6):
     assert np.all(np.isnan(found) | np.isclose(found, right, atol=atol)), f"{found} is neither {right} nor nan"

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from oracle import X, check, differences
+from oracle import X, at_run_time, check, differences
 from rule_checker import define
 
 from s2sgrad import TransformError, checkpoint, grad, jvp, vjp
@@ -144,10 +144,6 @@ def test_second_derivatives_of_a_write_through_ravel_in_memory_order():
 @pytest.mark.parametrize("update", ["u *= np.broadcast_to(u, (4,))", "u[:] = np.broadcast_to(u[1], (4,)) * x"])
 def test_a_broadcast_whose_base_is_overwritten_after_its_last_use(update):
     check_both_modes(define(f"def f(x):\n    u = x * x\n    {update}\n    return np.sum(u * x)\n", {"np": np}))
-
-
-def at_run_time(function, *args, depth=1):
-    return at_run_time(function, *args, depth=depth - 1) if depth else function(*args)
 
 
 @pytest.mark.parametrize(

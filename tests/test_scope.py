@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from jupyter_client.manager import start_new_kernel
 from numpy.testing import assert_allclose, assert_array_equal
-from oracle import check
+from oracle import at_run_time, check
 from pytest import approx
 from rule_checker import define
 
@@ -290,10 +290,6 @@ def test_each_level_of_a_recursion_assigns_a_global(x):
     slope = (f(x + 1e-6) - f(x - 1e-6)) / 2e-6
     assert np.sum(grad(f)(x)) == pytest.approx(slope)
     assert jvp(f)(x, tangents=x * 0 + 1)[1] == pytest.approx(slope)
-
-
-def at_run_time(function, x, depth=1):
-    return at_run_time(function, x, depth - 1) if depth else function(x)
 
 
 @pytest.mark.parametrize("value", ["x[1] ** 2", "2.0"])

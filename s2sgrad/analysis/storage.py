@@ -208,9 +208,8 @@ class Storage:
         """The memory that it shows, if it is that of a broadcast or the like."""
         found = [place]
         for each in found:
-            found += (
-                [base for base in self._bases[each].type.places if base not in found] if each in self._bases else []
-            )
+            if each in self._bases:
+                found += [base for base in self._bases[each].type.places if base not in found]
         return found[1:]
 
     def is_written_unseen(self, place: Place) -> bool:

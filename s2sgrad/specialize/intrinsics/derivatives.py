@@ -21,7 +21,7 @@ from s2sgrad.runtime import jacobians, loans, nests, numbers, python, shadows, s
 from s2sgrad.runtime.checkpoints import check_array
 from s2sgrad.runtime.cursors import Cursor
 from s2sgrad.runtime.shadows import Field, Shadows
-from s2sgrad.specialize import arrays, calls, containers, cuts, numeric, objects, opaque
+from s2sgrad.specialize import arrays, calls, containers, cuts, functions, numeric, objects, opaque
 from s2sgrad.specialize.intrinsics import squares
 
 if TYPE_CHECKING:
@@ -254,8 +254,7 @@ for _function in (Cursor, python.positions):
 
 @_means(types.CellType)
 def _cell(s: Specializer) -> Value:
-    place = s.heap.place(s.site("cell"), types.CellType)
-    return s.emit(types.CellType, [], Type(OBJECT, places=frozenset({place})), effects=Effects(allocates=place))
+    return functions.new_cell(s)
 
 
 @_means(python.make_function)
