@@ -13,7 +13,7 @@ from s2sgrad.errors import Origin, Refusal, TransformError
 from s2sgrad.ir.nodes import Role
 from s2sgrad.ir.types import TEXT, Known
 from s2sgrad.rules.registry import REGISTRY
-from s2sgrad.runtime import loans, overlap
+from s2sgrad.runtime import loans, overlap, stopped
 from s2sgrad.runtime.locks import fork_safe_lock
 from s2sgrad.runtime.nests import snapshot
 from s2sgrad.runtime.provenance import Resolver
@@ -112,6 +112,8 @@ class Variants:
             any(place.written and place.is_external for place in compiled.program.places),
             compiled if unit.keeps else None,
         )
+        if request.function is not None and any(op.rule is Role.CALL for op in compiled.program.body.ops()):
+            variant.run = stopped.checking_callees(variant.run)
         if variant.sources_clash or variant.others_clash:
             variant.run = self._apart(variant, list(compiled.program.sources))
         return variant

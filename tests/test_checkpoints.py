@@ -532,3 +532,36 @@ def test_random_simulation(seed):
         ),
         seed,
     )
+
+
+def test_steps_may_be_marked_by_a_call_that_is_resolved_at_run_time():
+    def chosen(depth):
+        return checkpointed if depth < 1 else chosen(depth - 1)
+
+    def f(x):
+        mark = chosen(2 + 0 * x[0])
+        return sum(k * item for k, item in mark(enumerate(x)))
+
+    np.testing.assert_array_equal(s2sgrad.grad(f)(X), np.arange(len(X)))
+
+
+def test_second_derivative_of_a_checkpoint_that_calls_itself():
+    @checkpoint
+    def squash(part, v, depth):
+        if depth <= 0:
+            return part
+        squash(v[1:3], v, depth - 1)
+        v[:] = v * v
+        return None
+
+    def f(x, depth):
+        v = x * 1.0
+        squash(v[depth:], v, depth)
+        return v[1]
+
+    def slope(x):
+        return s2sgrad.vjp(f)(x, np.int64(3))[1](1.0)[1]
+
+    x = np.array([0.6, 0.9, 0.4, 0.3])
+    with pytest.warns(RuntimeWarning, match="saves little memory"):
+        np.testing.assert_allclose(s2sgrad.grad(slope)(x), [0, 56 * 0.9**6, 0, 0])

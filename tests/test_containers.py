@@ -6,7 +6,6 @@ import itertools
 import math
 import sys
 import tracemalloc
-import types
 
 import numpy as np
 import pytest
@@ -14,7 +13,7 @@ from builtin_values import Doubling, Scaled
 from numpy.testing import assert_allclose
 from oracle import X, check, differences
 
-from s2sgrad import GradientTape, TransformError, function, grad, hessian, stop_gradient, value_and_grad
+from s2sgrad import GradientTape, function, grad, hessian, value_and_grad
 
 # Queues
 
@@ -200,21 +199,3 @@ def test_a_loop_inside_try_ends_when_each_key_is_one_constant():
         return x * x * table[key]
 
     check(f, X, {enum.Enum("Level", "LOW").LOW: 2.0})
-
-
-def test_what_stop_gradient_made_of_an_object_is_read_after_another_attribute_changed():
-    def f(x):
-        model = types.SimpleNamespace(w=x * x, steps=0)
-        target = stop_gradient(model)
-        model.steps += 1
-        return np.sum(target.w * model.w) * model.steps
-
-    def stale(x):
-        model = types.SimpleNamespace(w=x * x)
-        target = stop_gradient(model)
-        model.w = 2 * model.w
-        return np.sum(target.w * model.w)
-
-    check(f, gradient=2 * X**3)
-    with pytest.raises(TransformError, match=r"(?s)is read afterwards.*model.w = 2"):
-        grad(stale)(X)

@@ -1,6 +1,5 @@
 """A refusal points at the user's line, comes as early as it can, and lists every reason."""
 
-import copy
 import linecache
 import runpy
 import traceback
@@ -243,55 +242,3 @@ def test_adding_in_place_to_a_stopped_item_is_refused_only_if_it_is_an_array():
     derivative = grad(adds_to_a_stopped_item)
     assert derivative(2.0, 1) == 1 * 4 + 6 * 2
     assert "`stop_gradient` is written to" in str(refused(lambda: derivative(np.ones(2), 1)))
-
-
-def grows_after_the_cut(x):
-    items = [x]
-    stopped = stop_gradient(items)
-    items.append(x)
-    return sum(stopped) * x
-
-
-def keeps_every_cut(x):
-    items, history = [], []
-    for _ in range(20):
-        items.append(x)
-        history.append(stop_gradient(items))
-    return len(history[0]) * x
-
-
-def stops_a_copy(x):
-    items = [x]
-    stopped = stop_gradient(copy.deepcopy(items))
-    items.append(x)
-    return sum(stopped) * x
-
-
-def stops_again_on_each_trip(x):
-    items, total = [], 0.0
-    for _ in range(20):
-        items.append(x)
-        total += sum(stop_gradient(items)) * x
-    return total
-
-
-def stops_a_new_container_on_each_trip(x):
-    before = {"h": x}
-    for _ in range(20):
-        after = {}
-        after["h"] = before["h"] + x
-        before = stop_gradient(after)
-    return after["h"]
-
-
-@pytest.mark.parametrize("f", [grows_after_the_cut, keeps_every_cut])
-def test_a_stopped_container_may_not_fall_behind_its_original(f):
-    with pytest.raises(TransformError, match=r"(?s)read afterwards.*items\.append"):
-        grad(f)(2.0)
-
-
-@pytest.mark.parametrize(
-    ("f", "slope"), [(stops_a_copy, 2.0), (stops_again_on_each_trip, 420.0), (stops_a_new_container_on_each_trip, 1.0)]
-)
-def test_a_container_may_change_where_its_stopped_form_cannot_tell(f, slope):
-    assert value_and_grad(f)(2.0) == (f(2.0), slope)

@@ -189,6 +189,21 @@ def test_a_generator_with_a_while_loop_may_be_stepped():
     check(generators_that_end_by_themselves)
 
 
+def test_a_function_may_be_called_until_it_gives_a_sentinel():
+    def f(x):
+        size = np.sum(x * x)
+
+        def halved():
+            nonlocal size
+            size = size / 2
+            return size if size > 0.01 else None
+
+        sizes = iter(halved, None)
+        return next(sizes) * sum(each * each for each in sizes)
+
+    check(f)
+
+
 def test_one_that_yields_in_a_handler_is_refused_at_its_line():
     def guarded(x):
         while True:

@@ -36,7 +36,6 @@ def derive(program: Program, goal: Goal) -> Derived:
         *program.blockers,
         *blame.missing_rules(body, flow, sources, f"the value that `{goal.name}` returns", assuming=setting.assuming),
         *(() if setting.assuming else blame.unsafe_views(body, flow, storage)),
-        *(() if setting.assuming else blame.stale_copies(body, heap)),
     ]
     if blockers:
         raise refusal(blockers)

@@ -55,6 +55,24 @@ def steps(iterator: Any) -> Any:
         yield item
 
 
+def until(function: Any, sentinel: Any) -> Any:
+    """`iter(function, sentinel)`."""
+    if not callable(function):
+        raise TypeError("iter(v, w): v must be callable")
+    return _results_before(function, sentinel)
+
+
+def _results_before(function: Any, sentinel: Any) -> Any:
+    while True:
+        try:
+            item = function()
+        except StopIteration:
+            return
+        if item is sentinel or sentinel == item:
+            return
+        yield item
+
+
 def by_position(sequence: Any) -> Any:
     """The items of an object that has `__getitem__` and no `__iter__`."""
     position = 0

@@ -8,7 +8,7 @@ import functools
 import sys
 import types
 import warnings
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from typing import Any, TypeVar
 
 import numpy as np
@@ -121,6 +121,11 @@ class Nest:
         for part in (self.parts or {}).values():
             yield from part.walk()
 
+    def has_changed(self) -> bool:
+        """Whether the container itself holds something else by now."""
+        then, now = self.parts or {}, parts_of(self.value) or {}
+        return list(now) != list(then) or any(now[key] is not part.value for key, part in then.items())
+
     def map(self, leaf: Callable[[Any], Any]) -> Any:
         if self.parts is None:
             return leaf(self.value)
@@ -229,6 +234,11 @@ def constant(x: T) -> T:
     return x
 
 
+def users_constant(x: T) -> T:
+    """As `constant`, for a nest that the user has stopped and may change later."""
+    return x
+
+
 def detach(value: Any) -> Any:
     """The same numbers in containers of their own, where no adjoint of the original can find them."""
     return _detached(Nest(value))
@@ -255,18 +265,22 @@ def held_by(function: Any) -> Iterator[Any]:
             yield cell.cell_contents
 
 
+def walk_all(values: Iterable[Any]) -> Iterator[Nest]:
+    """Every part of these nests, and of what the closures and methods in them hold."""
+    pending, seen = list(values), set()
+    while pending:
+        for nest in Nest(pending.pop()).walk():
+            yield nest
+            if callable(nest.value) and id(nest.value) not in seen:
+                seen.add(id(nest.value))
+                pending += held_by(nest.value)
+
+
 class Watch:
     """Notices whether anything in some nests has changed since it was made."""
 
     def __init__(self, *values: Any) -> None:
-        self._before: list[tuple[Nest, Any]] = []
-        pending, seen = list(values), set()
-        while pending:
-            for nest in Nest(pending.pop()).walk():
-                self._before.append((nest, _copy_array(nest.value)))
-                if callable(nest.value) and id(nest.value) not in seen:
-                    seen.add(id(nest.value))
-                    pending += held_by(nest.value)
+        self._before = [(nest, _copy_array(nest.value)) for nest in walk_all(values)]
 
     def changed(self) -> bool:
         return any(self._differs(nest, before) for nest, before in self._before)
@@ -275,10 +289,7 @@ class Watch:
     def _differs(nest: Nest, before: Any) -> bool:
         if isinstance(before, np.ndarray):
             return bool(nest.value.tobytes() != before.tobytes())
-        if nest.parts is None:
-            return False
-        now = parts_of(nest.value) or {}
-        return list(now) != list(nest.parts) or any(now[key] is not part.value for key, part in nest.parts.items())
+        return nest.parts is not None and nest.has_changed()
 
 
 def check_sources_unchanged(watch: Watch) -> None:

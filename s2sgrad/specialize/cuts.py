@@ -128,7 +128,17 @@ def from_text(s: Specializer) -> Blocker:
     return Blocker("a number that depends on a source comes back from text", s.origin, advice)
 
 
-def stop_gradient(s: Specializer, value: Value) -> Value:
+def stop_gradient(s: Specializer, value: Value, *, by_user: bool = False) -> Value:
+    """Rules and generated code expect a copy of a container, but the user must not be able to tell."""
+    by_user |= bool(s.stack) and not (s.frame.is_rule or s.frame.function.code.co_filename.startswith(GENERATED))
+    stopped = _stopped(s, value, by_user)
+    if stopped.op is not None and stopped.op.function is nests.detach:  # the next derivative stops there already
+        return stopped
+    may_change = by_user and not value.type.only(NUMBER)
+    return at_every_order(s, stopped, nests.users_constant if may_change else nests.constant)
+
+
+def _stopped(s: Specializer, value: Value, by_user: bool) -> Value:
     if not s.is_active(value):
         return value
     if (
@@ -137,7 +147,7 @@ def stop_gradient(s: Specializer, value: Value) -> Value:
         and value.type.object_class in (tuple, list, dict)
     ):
         parts = [
-            arg if key is None else stop_gradient(s, arg)
+            arg if key is None else _stopped(s, arg, by_user)
             for key, arg in zip(value.op.rule.keys, value.op.args, strict=True)
         ]
         made = s.call(value.op.function, *parts) if entries else value
@@ -149,16 +159,16 @@ def stop_gradient(s: Specializer, value: Value) -> Value:
     function = nests.detach if value.type.may_be(OBJECT | ANY | FOREIGN) else nests.stop_gradient
     effects = Effects(reads=frozenset(s.heap.reachable([value.type])) if function is nests.detach else frozenset())
     stopped = s.emit(function, [value], constant, effects=effects, rule=Role.STOP)
-    if s.stack and not (s.frame.is_rule or s.frame.function.code.co_filename.startswith(GENERATED)):
+    if by_user:
         s.heap.users_cuts.update(constant.places)
     return stopped
 
 
-def at_every_order(s: Specializer, stopped: Value) -> Value:
+def at_every_order(s: Specializer, stopped: Value, mark: Any = nests.constant) -> Value:
     """What is constant for this derivative may depend on the sources of the next, which must see the cut too."""
     if s.setting.order == 1 or stopped.type.known is not None or stopped in s.virtuals:
         return stopped
-    return s.emit(nests.constant, [stopped], stopped.type, rule=Role.SAME)
+    return s.emit(mark, [stopped], stopped.type, rule=Role.SAME)
 
 
 def _as_constant(s: Specializer, type: Type, site: int, twins: dict[Place, Place]) -> Type:

@@ -266,7 +266,7 @@ class Specializer(Builder):
             case core.Read():
                 frame.temporaries[step.target] = self._read(frame, step.name)
             case core.Assign():
-                self.assign(frame, step.name, UNDEFINED if step.value is None else self.operand(step.value))
+                self.assign(frame, step.name, None if step.value is None else self.operand(step.value))
             case core.ReadGlobal():
                 frame.temporaries[step.target] = variables.read_global(self, frame.namespace, step.name)
             case core.AssignGlobal():
@@ -337,7 +337,7 @@ class Specializer(Builder):
     def _read(self, frame: Frame, name: str) -> Value:
         binding = self.binding(frame, name)
         if not isinstance(binding, Variable):
-            return variables.read_cell(self, binding, name)
+            return _as_gap(variables.read_cell(self, binding, name))
         if not frame.is_rule and not name.startswith("$"):
             origin = self.origin
 
@@ -349,9 +349,9 @@ class Specializer(Builder):
             self.set(binding._replace(is_flag=True), TRUE)
         return self.get(binding)
 
-    def assign(self, frame: Frame, name: str, value: Value) -> None:
-        binding, is_unset = self.binding(frame, name), is_constant(value, python.Unset.UNSET)
-        value = UNDEFINED if is_unset else value
+    def assign(self, frame: Frame, name: str, given: Value | None) -> None:
+        """`None` unbinds the name."""
+        binding, value = self.binding(frame, name), UNDEFINED if given is None else _as_gap(given)
         if not frame.is_rule and value is not UNDEFINED:
             value = self.named.assigned(self, binding, tapes.as_name(self, value))
         if not isinstance(binding, Variable):
@@ -363,7 +363,7 @@ class Specializer(Builder):
             self.rebindings.append(Rebinding(old, value, self.origin))
         self.set(binding, value)
         if not frame.is_rule:
-            self.set(binding._replace(is_flag=True), FALSE if value is UNDEFINED and not is_unset else TRUE)
+            self.set(binding._replace(is_flag=True), FALSE if given is None else TRUE)
 
     # Jumps. Each block has a flag that says it is being left; what follows a jump runs only if no flag is set.
 
@@ -497,6 +497,11 @@ def _statement_of(text: str) -> Statement:
 
 
 @lru_cache(maxsize=1 << 14)
+def _as_gap(value: Value) -> Value:
+    """Generated code that is differentiated again has a name for the value of a path that gives none."""
+    return UNDEFINED if value.type.constant is python.Unset.UNSET else value
+
+
 def _literal(literal: core.Literal) -> Const:
     return Const(literal.value)
 

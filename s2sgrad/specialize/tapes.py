@@ -153,7 +153,7 @@ def intercept(s: Specializer, function: Any, arguments: Arguments) -> Value | No
         return _call_method(s, s.tapes, function.name, first, arguments.rest)
     if function is nests.stop_gradient and first not in s.virtuals and len(arguments.values) == 1:
         with s.tapes.everything_active():  # a tape may watch either side of the cut later
-            return cuts.at_every_order(s, cuts.stop_gradient(s, first))
+            return cuts.stop_gradient(s, first)
     if any(function is maker for maker in (syntax.make_list, syntax.make_tuple, syntax.make_dict)):
         items = [each if s.stack and s.frame.is_rule else as_name(s, each) for each in arguments.positional]
         return None if items == arguments.positional else s.call(function, *items)

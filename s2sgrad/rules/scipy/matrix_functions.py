@@ -26,9 +26,20 @@ def _analytic(op: Any, *samples: Any, **facts: Any) -> None:
 
 
 _analytic(linalg.expm, call(normal(3, 3)), call(complex_normal(2, 2, 2)), shape=dims.unchanged)
-_analytic(linalg.logm, call(DEFINITE), typed=False)
 _analytic(linalg.cosm, call(normal(2, 2)), shape=dims.unchanged)
 _analytic(linalg.sinm, call(normal(2, 2)), shape=dims.unchanged)
+
+
+@reverse(linalg.logm, typed=False, tangent=lambda t, out, A: _slope_of_logm(A, t), samples=[call(DEFINITE)])
+def logm(d: Any, out: Any, A: Any) -> Any:
+    return _slope_of_logm(A.mT, d)
+
+
+def _slope_of_logm(a: Any, direction: Any) -> Any:
+    """A factor only adds a constant to the logarithm, so the matrix is brought to the size of the scaled direction."""
+    size = stop_gradient(np.max(np.abs(a), (-2, -1), keepdims=True, initial=0.0))
+    scale = np.where(size > 0, size, 1.0)
+    return systems.derivative_of(linalg.logm, a / scale, direction) / scale
 
 
 @reverse(linalg.sqrtm, typed=False, tangent=lambda t, out, A: _sylvester(out, out, t), samples=[call(DEFINITE)])

@@ -24,6 +24,8 @@ _MARK = Effects(observable=True)
 def _checkpointed(s: Specializer, steps: Value, /) -> Value:
     if steps.type.only(INERT) and steps.type.cls is range:
         return s.emit(checkpoints.checkpointed, [steps], iteration.RANGE)
+    if not s.stack and s.setting.nested:  # this call was resolved at run time, so its loop is compiled already
+        return s.call(iter, steps)
     if steps.type.may_be(ANY) and not s.setting.assuming:
         s.emit_many(checkpoints.check_array, [steps], [], effects=Effects(raises=True, observable=True))
         steps = numeric.as_number(s, steps)

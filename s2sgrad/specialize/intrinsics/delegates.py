@@ -36,11 +36,11 @@ def register() -> None:
         operator.delitem: containers.delete_item,
         operator.contains: containers.contains,
         len: _len,
-        iter: iteration.iterate,
+        iter: _iter,
         enumerate: iteration.enumerate_,
         reversed: iteration.reversed_,
         zip: iteration.zip_,
-        nests.stop_gradient: lambda s, x: cuts.at_every_order(s, cuts.stop_gradient(s, x)),
+        nests.stop_gradient: lambda s, x: cuts.stop_gradient(s, x),
         np.sign: operators.sign,
         numbers.spread: arrays.spread,
         numbers.can_cast: arrays.can_cast,
@@ -65,6 +65,12 @@ def _len(s: Specializer, value: Value, /) -> Value:
     if value.type.base is None and subclasses.overrides(value.type, "__len__"):
         return cuts.look(s, len, calls.Arguments([value]), INT)
     return containers.length(s, iteration.viewed(s, value) or value)
+
+
+def _iter(s: Specializer, value: Value, sentinel: Value | None = None, /) -> Value | None:
+    if sentinel is None:
+        return iteration.iterate(s, value)
+    return s.call(protocols.until, value, sentinel) if s.is_active(value, sentinel) else None
 
 
 def _with(handler: Callable[..., Value | None], detail: Any) -> Callable[..., Value | None]:

@@ -17,7 +17,7 @@ from s2sgrad.ir.types import ANY, ARRAY, BOOL, INERT, INT, NONE, NUMBER, OBJECT,
 from s2sgrad.rules import derivatives as definitions
 from s2sgrad.rules import dims
 from s2sgrad.rules.registry import Entry, Primitive
-from s2sgrad.runtime import jacobians, loans, nests, numbers, python, shadows, slopes, tangents
+from s2sgrad.runtime import jacobians, loans, nests, numbers, python, shadows, slopes, stopped, tangents
 from s2sgrad.runtime.checkpoints import check_array
 from s2sgrad.runtime.cursors import Cursor
 from s2sgrad.runtime.shadows import Field, Shadows
@@ -110,10 +110,11 @@ def _looks(function: Any, result: Type | None, s: Specializer, /, *args: Value, 
 _NOTHING_BACK = Type(NONE)
 _LOOKS: dict[Any, Type | None] = {
     **dict.fromkeys((numbers.has_nan, shadows.is_copy, python.has_field), BOOL),
-    **dict.fromkeys((python.slot, nests.Watch, jacobians.seeds), None),
+    **dict.fromkeys((python.slot, nests.Watch, jacobians.seeds, stopped.new_copies), None),
     python.next_slot: INT,
     **dict.fromkeys((python.catch, python.check_kind, python.check_unchanged, python.unforeseen), _NOTHING_BACK),
     **dict.fromkeys((check_array, loans.record), _NOTHING_BACK),
+    **dict.fromkeys((stopped.remember, stopped.check_read, stopped.check_part, stopped.hand_over), _NOTHING_BACK),
     **dict.fromkeys(
         (tangents.check_parts, tangents.check_tangent, numbers.check_cotangent, Shadows.release), _NOTHING_BACK
     ),
@@ -142,6 +143,11 @@ def _snapshot(s: Specializer, value: Value) -> Value | None:
 @_means(nests.constant)
 def _constant(s: Specializer, value: Value) -> Value:
     return s.call(nests.stop_gradient, value)
+
+
+@_means(nests.users_constant)
+def _users_constant(s: Specializer, value: Value) -> Value:
+    return cuts.stop_gradient(s, value, by_user=True)
 
 
 def _detached(function: Any, s: Specializer, value: Value) -> Value:
