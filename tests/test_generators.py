@@ -1,6 +1,7 @@
 """Generators that are stored, and cannot be run ahead: they have side effects, or may never end."""
 
 import itertools
+import re
 import types
 
 import numpy as np
@@ -187,6 +188,20 @@ def test_second_order(f, backend):
 
 def test_a_generator_with_a_while_loop_may_be_stepped():
     check(generators_that_end_by_themselves)
+
+
+def test_a_strict_zip_of_generators_complains_as_pythons_does():
+    def f(x, a, b, c):
+        log = []
+        rows = zip(squares(x[:a], log), squares(x[:b], log), squares(x[:c], log), strict=True)
+        return next(rows)[0] + sum(row[2] for row in rows)
+
+    derivative = grad(f)
+    for lengths in [(2, 1, 2), (2, 2, 1), (2, 3, 2), (2, 2, 3)]:
+        with pytest.raises(ValueError, match="zip") as expected:
+            f(X, *lengths)
+        with pytest.raises(ValueError, match=re.escape(str(expected.value))):
+            derivative(X, *lengths)
 
 
 def test_a_function_may_be_called_until_it_gives_a_sentinel():

@@ -167,10 +167,13 @@ def test_a_stopped_container_may_not_fall_behind_its_original(f, shown, slope_of
     assert shown in str(caught.value)
 
 
+def test_a_stopped_copy_keeps_the_old_contents():
+    assert value_and_grad(stops_a_copy)(2.0) == (4.0, 2.0)
+
+
 @pytest.mark.parametrize(
     ("f", "slope"),
     [
-        (stops_a_copy, 2.0),
         (stops_again_on_each_trip, 420.0),
         (stops_a_new_container_on_each_trip, 1.0),
         (replaces_another_attribute, 2.0),

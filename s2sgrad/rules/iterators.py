@@ -18,6 +18,7 @@ from s2sgrad.rules.define import composite, is_literal, peek, structural
 from s2sgrad.rules.protocols import take
 from s2sgrad.rules.samples import call, normal
 from s2sgrad.runtime.provenance import plain
+from s2sgrad.runtime.python import unequal_lengths
 
 PAIR = call(THREE, normal(2))
 CLASSES = (
@@ -241,10 +242,16 @@ def zipped(strict: Any, *iterables: Any) -> Any:
     while sources:
         for count, source in enumerate(sources):
             if not source.advance():
-                if strict and (count or any(other.advance() for other in sources[1:])):
-                    raise ValueError("zip() arguments differ in length")
+                if strict:
+                    _check_all_ended(sources, count)
                 return
         yield tuple([source.item for source in sources])
+
+
+def _check_all_ended(sources: list[Steps], ended: int) -> None:
+    for position in range(ended or 1, len(sources)):
+        if ended or sources[position].advance():
+            raise ValueError(peek(unequal_lengths, position, not ended))
 
 
 @plain

@@ -117,10 +117,15 @@ def check_count(length: int, count: int, starred: bool = False) -> None:
 def check_lengths(strict: bool, first: int, *others: int) -> None:
     """Raise what `zip` would at the end of sequences of these lengths."""
     shortest = min(first, *others) if others else first
-    for position, length in enumerate(others if strict else (), start=2):
+    for position, length in enumerate(others if strict else (), start=1):
         if (length == shortest) != (first == shortest):
-            before = "argument 1" if position == 2 else f"arguments 1-{position - 1}"
-            raise ValueError(f"zip() argument {position} is {'longer' if length > first else 'shorter'} than {before}")
+            raise ValueError(unequal_lengths(position, length > first))
+
+
+def unequal_lengths(position: int, is_longer: bool) -> str:
+    """What `zip` says of the iterable at this position, which counts from 0."""
+    before = "argument 1" if position == 1 else f"arguments 1-{position}"
+    return f"zip() argument {position + 1} is {'longer' if is_longer else 'shorter'} than {before}"
 
 
 def fits_sequence(subject: Any, count: int, star: int | None) -> bool:

@@ -496,12 +496,12 @@ def _statement_of(text: str) -> Statement:
     return Statement(text)
 
 
-@lru_cache(maxsize=1 << 14)
 def _as_gap(value: Value) -> Value:
     """Generated code that is differentiated again has a name for the value of a path that gives none."""
     return UNDEFINED if value.type.constant is python.Unset.UNSET else value
 
 
+@lru_cache(maxsize=1 << 14)
 def _literal(literal: core.Literal) -> Const:
     return Const(literal.value)
 
