@@ -199,3 +199,49 @@ def test_a_loop_inside_try_ends_when_each_key_is_one_constant():
         return x * x * table[key]
 
     check(f, X, {enum.Enum("Level", "LOW").LOW: 2.0})
+
+
+# Tuples that are told apart by identity
+
+BOUNDS = (1.0, 2.0)
+
+
+def kept_by_a_branch(x):
+    best = first = x[0], 1.0
+    if x[1] > 5:
+        best = x[1], 2.0
+    return best[0] * (3.0 if best is first else 5.0)
+
+
+def named_twice_in_a_branch(x):
+    if x[0] > -5:
+        left = right = x[0], x[1]
+    else:
+        left, right = (x[1], x[2]), (x[2], x[0])
+    return left[0] * (2.0 if left is not right else 7.0)
+
+
+def carried_by_a_loop(x):
+    state = first = x[0], x[1]
+    for i in range(len(x)):
+        state = (state[0] * x[i], state[1]) if state is first else (state[0] + state[1], state[1])
+    return state[0]
+
+
+def looked_up_by_id(x):
+    best = first = x[0], 1.0
+    weights = {id(first): 4.0}
+    if x[1] > 5:
+        best = x[1], 2.0
+    return best[0] * weights.get(id(best), 1.0)
+
+
+def left_at_its_default(x, bounds=BOUNDS):
+    return x[0] * (3.0 if bounds is BOUNDS else bounds[0])
+
+
+@pytest.mark.parametrize(
+    "f", [kept_by_a_branch, named_twice_in_a_branch, carried_by_a_loop, looked_up_by_id, left_at_its_default]
+)
+def test_a_tuple_keeps_its_identity(f):
+    check(f)

@@ -356,3 +356,17 @@ def test_options_that_only_seem_to_vary_do_not_stop_the_decorator():
 
     _, product = jvp(grad(f, (0,)), (0,))(X.copy(), np.array([1, 1, 0]), tangents=(np.ones(3),))
     assert_allclose(product[0], [0, 3, 3])
+
+
+def test_a_tuple_that_either_arm_returns_at_second_order():
+    def f(scale, x):
+        for _ in x:
+            pass
+        else:
+            if scale > 4:
+                return scale, x
+        return x[1] * x.sum(), x
+
+    (_, gradient), (_, product) = jvp(grad(f, (0, 1)), (0, 1))(1.0, X, tangents=(1.0, np.ones(3)))
+    assert_allclose(gradient, 1 + X[1] + np.array([0, X.sum(), 0]))
+    assert_allclose(product, [1, 4, 1])

@@ -356,8 +356,10 @@ def test_what_is_the_same_on_every_trip_is_kept_once():
             u = np.cos(gain) * u + gain
         return np.sum(u)
 
+    derivative = s2sgrad.vjp(driven)
+
     def pull(x):
-        return s2sgrad.vjp(driven)(x, x)[1]()
+        return derivative(x, x)[1]()
 
     x = np.linspace(0.1, 1.0, 5000)
     np.testing.assert_allclose(pull(x), np.cos(x) ** 200)

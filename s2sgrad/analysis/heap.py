@@ -59,6 +59,9 @@ class Heap:
         """The types of what each loop carries, kept so that the next pass starts from them."""
         self.loop_tuples: dict[int, dict[Any, tuple[type, int] | None]] = {}
         """The tuples among those, which `specialize.carrying` takes apart."""
+        self.compares_tuples = False
+        self.keyed_tuples: set[Place] = set()
+        """The tuples that generated code makes. It finds the adjoints of their items by identity."""
         self.users_cuts: set[Place] = set()
         """What the user's own calls of `stop_gradient` give. Rules and generated code expect a copy."""
         self.stopped: set[Place] = set()
@@ -193,6 +196,17 @@ class Heap:
                 seen.add(place)
                 yield place
                 pending += [inner for content in _contents(place) for inner in content.places]
+
+    # Identity
+
+    def compare(self, *types: Type) -> None:
+        """`is` or `id` is asked of these. No tuple is rebuilt from then on, since they may be copies of any."""
+        if all(type.may_be(ANY) or any(issubclass(p.cls or object, tuple) for p in type.places) for type in types):
+            self.note(self, "compares_tuples")
+
+    def may_rebuild(self, type: Type) -> bool:
+        """Whether another tuple with the same items would serve as well."""
+        return not self.compares_tuples and self.keyed_tuples.isdisjoint(type.places)
 
     # Activity
 

@@ -304,7 +304,8 @@ class Merger:
         if not present or (present[0] not in self._inner and all(same_value(present[0], value) for value in present)):
             return lambda: present[0] if present else UNDEFINED
         ops = [value.op for value in present if value.op is not None and value.op.function is make_tuple]
-        if len(ops) == len(values) and len({len(op.args) for op in ops}) == 1:
+        are_alike = len(ops) == len(values) and len({len(op.args) for op in ops}) == 1
+        if are_alike and all(self._builder.heap.may_rebuild(value.type) for value in values):
             items = [self.merge(column, None) for column in zip(*(op.args for op in ops), strict=True)]
             return lambda: self._builder.tuple_of([item() for item in items])
         column = tuple(values)

@@ -66,6 +66,8 @@ def call_cut(s: Specializer, entry: Cut, arguments: Arguments) -> Value:
         return written
     if entry.declared:
         return opaque.call_as_constant(s, function, arguments)
+    if function is id:
+        s.heap.compare(*(value.type for value in arguments.values))
     if not entry.pure:
         result = Type(NONE) if function is print else foreign(s, cls=libraries.result_class(function))
         return look(s, function, arguments, result, observable=True)

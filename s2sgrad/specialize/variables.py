@@ -61,7 +61,7 @@ def library_constant(s: Specializer, value: Any) -> Value:
 
 def described(s: Specializer, value: Any, name: str) -> Value:
     """An object that generated code refers to directly, such as the default of a parameter."""
-    if _is_immutable(value):
+    if _is_immutable(value) and not (type(value) is tuple and s.heap.compares_tuples):
         return s.constant(value)
     signature = s.setting.signature
     return Const(value, signature.root(signature.name(value), value, is_global=True).type, name)

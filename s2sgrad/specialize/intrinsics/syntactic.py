@@ -7,6 +7,7 @@ import sys
 from typing import TYPE_CHECKING
 
 from s2sgrad.analysis.heap import array_places
+from s2sgrad.errors import GENERATED
 from s2sgrad.ir import syntax
 from s2sgrad.ir.nodes import Const, Effects, Value, is_constant
 from s2sgrad.ir.types import (
@@ -41,7 +42,10 @@ if TYPE_CHECKING:
 
 @handles(syntax.make_tuple)
 def _tuple_display(s: Specializer, *items: Value) -> Value:
-    return s.tuple_of(items)
+    made = s.tuple_of(items)
+    if s.frame.function.code.co_filename.startswith(GENERATED):
+        s.heap.keyed_tuples |= made.type.places
+    return made
 
 
 @handles(syntax.make_list)
@@ -143,6 +147,7 @@ def _not(s: Specializer, value: Value, /) -> Value:
 
 
 def _identical(s: Specializer, left: Value, right: Value) -> bool | None:
+    s.heap.compare(left.type, right.type)
     if left.type.known is not None and right.type.known is not None:
         return left.type.known == right.type.known
     unsure = any(
