@@ -4,6 +4,7 @@ import collections
 import enum
 import itertools
 import math
+import operator
 import sys
 import tracemalloc
 
@@ -11,7 +12,7 @@ import numpy as np
 import pytest
 from builtin_values import Doubling, Scaled
 from numpy.testing import assert_allclose
-from oracle import X, check, differences
+from oracle import X, at_run_time, check, differences
 
 from s2sgrad import GradientTape, function, grad, hessian, value_and_grad
 
@@ -240,8 +241,40 @@ def left_at_its_default(x, bounds=BOUNDS):
     return x[0] * (3.0 if bounds is BOUNDS else bounds[0])
 
 
+def copied_through_a_list(x):
+    pair = x[0], x[1]
+    return pair[0] * (1 + (tuple(pair) is pair) + 2 * ((*pair,) is pair))
+
+
+def replaced_if_large(pair, x):
+    for i in range(len(x)):
+        if x[i] > 5:
+            pair = x[i], x[0]
+    return pair
+
+
+def handed_back_by_a_run_time_call(x):
+    pair = x[0], x[1]
+    return x[0] * (2.0 if at_run_time(replaced_if_large, pair, x) is pair else 3.0)
+
+
+def compared_in_a_run_time_call(x):
+    pair = x[0], x[1]
+    return x[0] * (2.0 if at_run_time(operator.is_, replaced_if_large(pair, x), pair) else 3.0)
+
+
 @pytest.mark.parametrize(
-    "f", [kept_by_a_branch, named_twice_in_a_branch, carried_by_a_loop, looked_up_by_id, left_at_its_default]
+    "f",
+    [
+        kept_by_a_branch,
+        named_twice_in_a_branch,
+        carried_by_a_loop,
+        looked_up_by_id,
+        left_at_its_default,
+        copied_through_a_list,
+        handed_back_by_a_run_time_call,
+        compared_in_a_run_time_call,
+    ],
 )
 def test_a_tuple_keeps_its_identity(f):
     check(f)

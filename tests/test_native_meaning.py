@@ -300,3 +300,35 @@ def test_numpy_keeps_c_order_in_the_ops_that_are_taken_to():
             accepted += 1
             assert not isinstance(result, np.ndarray) or result.flags.c_contiguous, (function, args[1:])
         assert accepted, function
+
+
+def first_unless_large(x):
+    best = first = x[0] * 1.0
+    for i in range(len(x)):
+        if x[i] > 5:
+            best = x[i] * 1.0
+    return best * (2.0 if best is first else 3.0)
+
+
+def whole_view(x):
+    shifted, scaled, squared, view = x + 1, 2 * x, x * x, x.reshape(x.shape)
+    return np.sum(shifted * scaled * squared) * (2.0 if view is x else 3.0)
+
+
+@pytest.mark.parametrize("function", [first_unless_large, whole_view])
+def test_floats_and_views_keep_their_identity(function):
+    check(function, backend="numba")
+
+
+def test_buffers_that_are_swapped_and_then_compared_still_compile():
+    def relaxed(x):
+        first = u = x * 1.0
+        v = np.empty_like(u)
+        for _ in range(len(x) * 7):
+            v[:] = np.sin(u)
+            u, v = v, u
+        return np.sum(u * u) * (2.0 if u is first else 3.0)
+
+    check(relaxed, backend="numba")
+    assert "is compiled" in str(s2sgrad.grad(relaxed, backend="numba").explain(X))
+    assert "with `is` (line" in str(s2sgrad.grad(first_unless_large, backend="numba").explain(X))

@@ -206,7 +206,7 @@ class Heap:
 
     def may_rebuild(self, type: Type) -> bool:
         """Whether another tuple with the same items would serve as well."""
-        return not self.compares_tuples and self.keyed_tuples.isdisjoint(type.places)
+        return not self.compares_tuples and not any(p.escaped or p in self.keyed_tuples for p in type.places)
 
     # Activity
 

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
+from s2sgrad.analysis.identity import comparison_of_floats_or_views
 from s2sgrad.analysis.storage import Storage
 from s2sgrad.emit.hints import hint_for
 from s2sgrad.emit.statements import Line, Listing
@@ -134,6 +135,7 @@ class _Outliner:
         self.compiled: set[object] = set()
         """The keys of the loops that are in kernels, or will be."""
         self.budget = _MOST_OPS
+        self.comparison = comparison_of_floats_or_views(function)
 
     def visit(self, region: Region, *, once: bool, singly: bool = False) -> Region:
         """`singly`: each node keeps its place and its key, as those that a `try` protects must."""
@@ -171,6 +173,8 @@ class _Outliner:
 
     def _probe(self, node: Node, once: bool) -> int:
         """How many ops on arrays it holds, if it can be compiled."""
+        if self.comparison is not None:
+            raise _Obstacle("is in a function that tells floats or views apart with `is`", self.comparison.origin)
         loops = _loops([node])
         own = self.compiled | {loop.key for loop in loops} if loops else set()
         recorders = [self.layouts.recorders.get(loop.tape) for loop in loops if loop.tape is not UNDEFINED]

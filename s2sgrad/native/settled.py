@@ -5,6 +5,7 @@ from __future__ import annotations
 import operator
 from collections.abc import Iterator
 
+from s2sgrad.analysis.identity import BY_IDENTITY
 from s2sgrad.analysis.storage import Storage
 from s2sgrad.ir import syntax
 from s2sgrad.ir.nodes import Node, Op, Region, Value
@@ -28,7 +29,7 @@ class Settled:
                 self.targets.add(op.args[0])
             else:
                 self._restless |= op.effects.writes
-            if op.function in (id, operator.is_, operator.is_not) and all(arg.type.places for arg in op.args):
+            if op.function in BY_IDENTITY and all(arg.type.places for arg in op.args):
                 self._restless.update(*(arg.type.places for arg in op.args))
         self._filled = {place for target in self.targets for place in target.type.places}
         for region in (function, *(region for node in function.walk() for region in node.regions)):

@@ -6,6 +6,7 @@ from collections import ChainMap
 from collections.abc import Collection, Hashable, Mapping
 from dataclasses import replace
 
+from s2sgrad.analysis.identity import BY_IDENTITY
 from s2sgrad.ir import syntax
 from s2sgrad.ir.nodes import Const, Display, If, Loop, Node, Op, Region, Role, Value, same_value
 from s2sgrad.ir.types import Place
@@ -89,10 +90,11 @@ def _is_shareable(op: Op, distinct: Collection[Place]) -> bool:
 
 def _fingerprint(op: Op) -> Hashable:
     """Displays and slices are not shared, since they read better in place; they are compared by their parts."""
+    by_parts = op.rule is not Role.LOAD and op.function not in BY_IDENTITY
 
     def of(value: Value) -> Hashable:
         made = value.op
-        if made is not None and made.function in (syntax.make_tuple, slice) and op.rule is not Role.LOAD:
+        if made is not None and made.function in (syntax.make_tuple, slice) and by_parts:
             return made.function, *map(of, made.args)
         if isinstance(value, Const) and isinstance(value.value, slice):
             return repr(value.value)

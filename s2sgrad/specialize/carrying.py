@@ -53,7 +53,8 @@ class _Tuples:
     def _form(self, type: Type) -> tuple[type, int] | None:
         cls = type.object_class
         is_plain = cls is tuple or (cls is not None and is_namedtuple(cls) and "_fields" in vars(cls))
-        length = self.s.heap.length(type) if is_plain and self.s.heap.may_rebuild(type) else None
+        is_callers = self.s.setting.nested and any(place.is_external for place in type.places)
+        length = self.s.heap.length(type) if is_plain and not is_callers and self.s.heap.may_rebuild(type) else None
         return (cls, length) if cls is not None and length is not None and length <= _MOST_ITEMS else None
 
     def find_among(self, carried: dict[Variable, Value]) -> None:

@@ -6,13 +6,13 @@ effect, or reads something that changes and cannot be put back; the copy then us
 
 from __future__ import annotations
 
-import operator
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
 
+from s2sgrad.analysis.identity import BY_IDENTITY
 from s2sgrad.analysis.ownership import base_of, items_of
 from s2sgrad.analysis.storage import Storage
 from s2sgrad.ir import syntax
@@ -23,7 +23,7 @@ from s2sgrad.optimize.editing import Run, defined_in, saved_copy
 from s2sgrad.optimize.memory_order import shows_order
 from s2sgrad.runtime.nests import snapshot
 
-_BY_ADDRESS = (id, operator.is_, operator.is_not, np.shares_memory, np.may_share_memory)
+_BY_ADDRESS = (*BY_IDENTITY, np.shares_memory, np.may_share_memory)
 _HELD_OUTSIDE = "an array that changes is also held in an object or a container, or has two names. Use plain variables"
 _NOT_INLINED = "this call is resolved at run time, as a recursive one is. Put the checkpoint inside the callee"
 

@@ -43,7 +43,7 @@ if TYPE_CHECKING:
 @handles(syntax.make_tuple)
 def _tuple_display(s: Specializer, *items: Value) -> Value:
     made = s.tuple_of(items)
-    if s.frame.function.code.co_filename.startswith(GENERATED):
+    if s.stack and s.frame.function.code.co_filename.startswith(GENERATED):
         s.heap.keyed_tuples |= made.type.places
     return made
 
