@@ -320,13 +320,11 @@ def test_floats_and_views_keep_their_identity(function):
     check(function, backend="numba")
 
 
-def test_buffers_that_are_swapped_and_then_compared_still_compile():
+def test_only_a_comparison_of_floats_or_views_keeps_a_loop_in_python():
     def relaxed(x):
         first = u = x * 1.0
-        v = np.empty_like(u)
         for _ in range(len(x) * 7):
-            v[:] = np.sin(u)
-            u, v = v, u
+            u = np.sin(u) + u[::-1] / 2
         return np.sum(u * u) * (2.0 if u is first else 3.0)
 
     check(relaxed, backend="numba")
