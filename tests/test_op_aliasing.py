@@ -172,6 +172,43 @@ def test_a_view_from_a_run_time_call_is_never_read_stale(view):
         grad(used_after_a_write)(X)
 
 
+def scaled_in_place(y, depth):
+    if depth:
+        scaled = scaled_in_place(y, depth - 1)
+        scaled *= scaled[1]
+    return y
+
+
+@pytest.mark.parametrize(
+    "view",
+    [
+        lambda a: np.broadcast_to(a, (2, len(a))),
+        lambda a: np.broadcast_to(np.broadcast_to(a, (2, len(a))), (2, 2, len(a)))[1],
+        lambda a: np.lib.stride_tricks.sliding_window_view(a, 2),
+    ],
+)
+def test_a_view_is_never_read_stale_after_a_run_time_call(view):
+    def read_before_each_write(x, depth):
+        y, total = x.copy(), 0.0
+        for _ in range(len(x)):
+            seen = view(y)
+            total += at_run_time(np.sum, y) * np.sum(seen**2)
+            scaled_in_place(y, depth)
+        return total
+
+    def read_on_the_next_trip(x, depth):
+        y, total = x.copy(), 0.0
+        held = [view(y)]
+        for _ in range(len(x)):
+            total += np.sum(held[0])
+            scaled_in_place(y, depth)
+        return total
+
+    check(read_before_each_write, X, np.int64(1))
+    with pytest.raises(TransformError, match="used across a write"):
+        grad(read_on_the_next_trip)(X, np.int64(1))
+
+
 def test_a_part_of_a_broadcast_is_saved_from_the_caller():
     def f(x):
         rows = np.broadcast_to(x, (2, len(x)))

@@ -203,7 +203,7 @@ class Sweep:
             return replace(node, function=shadows.detached)
         if is_unsafe_view(node):
             args, labels = (Const(node.function), *node.args), node.labels and (None, *node.labels)
-            leaves = self.s.setting.nested or any(place.escaped for place in node.result.type.places)
+            leaves = self.s.setting.nested or any(place.shared for place in node.result.type.places)
             is_live = node.rule.linear  # what was read from a `Variable` stays as it is
             is_lent = leaves and is_live and not self.s.setting.assuming
             return replace(node, function=loans.lent if is_lent else shadows.copy_of, args=args, labels=labels)

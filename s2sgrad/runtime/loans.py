@@ -7,7 +7,7 @@ checks that the copy still equals the view.
 from __future__ import annotations
 
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -40,8 +40,7 @@ def record(copy: Any, view: Any) -> None:
 
 def checked(run: Callable[..., Any], args: tuple[Any, ...]) -> Callable[..., Any]:
     """`run`, followed by a check of the copies among these arguments."""
-    owners = [owner(each) for each in holders(args) if isinstance(each, np.ndarray)] if _VIEWS else ()
-    if not (copies := [each for each in owners if id(each) in _VIEWS]):
+    if not _VIEWS or not (copies := list(_copies_among(args))):
         return run
 
     def run_and_check(*args: Any) -> Any:
@@ -51,3 +50,20 @@ def checked(run: Callable[..., Any], args: tuple[Any, ...]) -> Callable[..., Any
         return result
 
     return run_and_check
+
+
+def check_bases(*values: Any) -> None:
+    """The same check for a call that was not given the copies. One element along an axis that repeats will do."""
+    for copy in _copies_among(values):
+        view = _VIEWS[id(copy)]
+        distinct = tuple(slice(None if stride else 1) for stride in view.strides)
+        if not np.array_equal(copy[distinct], view[distinct], equal_nan=True):
+            raise Refusal(*ACROSS_A_WRITE)
+
+
+def _copies_among(values: tuple[Any, ...]) -> Iterator[Any]:
+    """A view may be that of another's copy."""
+    for each in holders(values):
+        while isinstance(each, np.ndarray) and id(copy := owner(each)) in _VIEWS:
+            yield copy
+            each = _VIEWS[id(copy)]
