@@ -205,3 +205,8 @@ def test_a_smooth_function_of_a_distance_is_right_or_nan_where_points_meet():
         return np.sum(np.cos(distance.cdist(x, BASIS[:1])))
 
     assert_right_or_nan(hessian(f)(BASIS[:1])[0, :, 0], -np.eye(2))
+
+
+@pytest.mark.parametrize("method", [stats.gamma.logcdf, lambda x, a: stats.beta.logsf(1 / x**9, a, 2.0)])
+def test_the_logarithm_of_a_tail_near_one_keeps_its_digits(method):
+    assert_allclose(jvp(lambda x: method(x, 3.0))(60.0, tangents=1.0)[0], method(60.0, 3.0), rtol=1e-12)

@@ -57,7 +57,8 @@ def continuous(name, density, tails, axis, shapes=((),), support=lambda *shapes:
         if not 0 < q < 1:
             return loc + scale * (low if q == 0 else high if q == 1 else mp.nan)
         start = family.ppf(float(q), *map(float, shapes)) if q < 0.5 else family.isf(float(1 - q), *map(float, shapes))
-        return loc + scale * root(lambda z: tails(z, *shapes)[0] - q, lambda z: density(z, *shapes), start)
+        found = root(lambda z: tails(z, *shapes)[0] - q, lambda z: density(z, *shapes), start)
+        return mp.nan if found in (low, high) else loc + scale * found  # an infinite density holds Newton at an end
 
     def is_singular(q, *rest):
         """At this end, the chain through the inverse function is `0 * inf`."""
@@ -69,7 +70,7 @@ def continuous(name, density, tails, axis, shapes=((),), support=lambda *shapes:
         TWINS[f"{name}.ppf"] = Twin(
             family.ppf,
             quantile,
-            [(q, *each, 1.0, 2.0) for q, each in grid(LEVELS, shapes)],
+            [(q, *each, 0.0, 2.0) for q, each in grid(LEVELS, shapes)],
             loud=lambda q, *rest: q in (0, 1) and is_singular(q, *rest),
         )
 

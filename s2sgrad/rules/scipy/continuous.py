@@ -97,8 +97,8 @@ def _family(
     (cdf, log_cdf), (sf, log_sf) = both_ways(formulas, "cdf"), both_ways(formulas, "sf")
     tail("cdf", cdf, 0.0, 1.0)
     tail("sf", sf, 1.0, 0.0)
-    tail("logcdf", log_cdf, -np.inf, 0.0)
-    tail("logsf", log_sf, 0.0, -np.inf)
+    tail("logcdf", log_cdf if "logcdf" in formulas else _exact_near_one(log_cdf, sf), -np.inf, 0.0)
+    tail("logsf", log_sf if "logsf" in formulas else _exact_near_one(log_sf, cdf), 0.0, -np.inf)
 
     @method(family, "ppf", parameters, samples)
     def quantile(q: Any, loc: Any, scale: Any, *rest: Any) -> Any:
@@ -115,6 +115,16 @@ def _family(
         end = np.where(level < 0.5, low, high) + _from_end(level - stop_gradient(level), slope)
         z = pinned(doubles(np.where(stuck, end, z)), root)
         return checked(z * np.asarray(scale) + np.asarray(loc), scale, given)
+
+
+def _exact_near_one(log_tail: Rule, other_tail: Rule) -> Rule:
+    """The logarithm of the larger tail takes its digits from the smaller one, as SciPy's does."""
+
+    def refined(*values: Any) -> Any:
+        rough, rest = doubles(log_tail(*values)), plainly(other_tail, *values)
+        return pinned(rough, np.where(rest < 0.5, np.log1p(-np.minimum(rest, 0.5)), stop_gradient(rough)))
+
+    return refined
 
 
 def _from_end(step: Any, density: Any) -> Any:
