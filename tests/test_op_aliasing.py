@@ -228,3 +228,14 @@ def test_a_checkpoint_runs_again_on_a_broadcast_as_it_was():
         return total + np.sum(u)
 
     check(f)
+
+
+def test_what_is_left_in_an_argument_is_saved_from_the_caller():
+    def f(x, state):
+        state["last"] = square = x * x
+        return np.sum(np.sin(square))
+
+    state = {"last": None}
+    _, pullback = vjp(f)(X, state)
+    state["last"][:] = np.nan
+    assert_allclose(pullback(), 2 * X * np.cos(X * X))

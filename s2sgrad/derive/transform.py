@@ -14,7 +14,7 @@ from s2sgrad.derive.pushforward import Pushforward
 from s2sgrad.derive.reverse import Reverser
 from s2sgrad.errors import refusal
 from s2sgrad.ir.nodes import Value
-from s2sgrad.ir.types import NUMBER, Place
+from s2sgrad.ir.types import NUMBER, OBJECT, Place, Type
 from s2sgrad.specialize.program import Program
 
 
@@ -48,8 +48,8 @@ def derive(program: Program, goal: Goal) -> Derived:
 
 def _exposed(heap: Heap, result: Value) -> set[Place]:
     """What a caller can write to before it calls the pullback, on either side of a `stop_gradient`."""
-    outside = [place for place in heap.places.values() if place.is_external or place.is_global]
-    exposed = {place for place in (*outside, *heap.reachable([result.type])) if place.cls is not tuple}
+    outside = frozenset(place for place in heap.places.values() if place.is_external or place.is_global)
+    exposed = {place for place in heap.reachable([result.type, Type(OBJECT, places=outside)]) if place.cls is not tuple}
     aliases = [{place, *place.echoes} for place in heap.places.values() if place.echoes]
     while joined := [group for group in aliases if not (group <= exposed or group.isdisjoint(exposed))]:
         exposed.update(*joined)
