@@ -571,3 +571,17 @@ def test_unseen_code_that_sets_attributes_by_name_leaves_the_globals_alone():
 
     check(f, X, types.SimpleNamespace())
     assert "dispatch" not in grad(f).source_for(X, types.SimpleNamespace())
+
+
+class Defaults:
+    gain = 1.5
+
+
+def test_a_value_of_unknown_kind_overwrites_what_a_run_time_call_stored():
+    def f(x, settings):
+        vars(settings)["gain"] = x[0]
+        settings.gain = Defaults().gain
+        return x[0] + settings.gain
+
+    check(f, X, types.SimpleNamespace(gain=1.0))
+    assert jvp(f)(X, types.SimpleNamespace(gain=1.0), tangents=np.ones(4))[1] == 1.0

@@ -10,7 +10,7 @@ import numpy as np
 from s2sgrad.derive.sweep import Sweep, narrow
 from s2sgrad.ir import syntax
 from s2sgrad.ir.nodes import TRUE, Const, Op, Value
-from s2sgrad.ir.types import ANY, ARRAY, BOOL, INT, NUMBER, OBJECT, SCALAR, Type
+from s2sgrad.ir.types import ANY, ARRAY, BOOL, FOREIGN, INT, NUMBER, OBJECT, SCALAR, Type
 from s2sgrad.runtime import numbers, python
 from s2sgrad.runtime.shadows import Field
 from s2sgrad.specialize import arrays, calls, containers, numeric
@@ -87,7 +87,7 @@ def empties_slot(r: Sweep, store: Op) -> bool:
     """It does even if it stores a constant: what is read from the slot is no longer what was there before."""
     value, places = store.args[-1], store.effects.writes
     matters = any(place.shared for place in places) or r.s.heap.is_active(Type(OBJECT, places=places))
-    return r.storage.by_identity(places) and matters and value.type.may_be(SCALAR | ANY)
+    return r.storage.by_identity(places) and matters and value.type.may_be(SCALAR | FOREIGN | ANY)
 
 
 def are_empty(values: Sequence[Value]) -> bool:
