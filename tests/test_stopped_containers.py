@@ -192,3 +192,17 @@ def test_a_container_may_change_where_its_stopped_form_cannot_tell(f, slope):
 def test_a_container_that_only_the_outer_derivative_follows_may_not_fall_behind_either():
     with pytest.raises(TransformError, match="what `stop_gradient` made of"):
         grad(lambda x: grad(lambda y, x: y * grows_after_the_cut(x))(1.0, x))(2.0)
+
+
+class Settings:
+    gain = 1.5
+
+
+def test_an_attribute_of_a_class_may_be_stopped_after_a_run_time_call():
+    def f(x, depth):
+        items = [x, x]
+        doubled(items, depth)
+        items[1] = stop_gradient(Settings.gain)
+        return items[0] * items[1]
+
+    assert grad(f)(1.0, 2) == 3.0

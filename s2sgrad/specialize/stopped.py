@@ -149,6 +149,6 @@ def _are_apart(reader: Op, write: Op) -> bool:
 def _made_here(operands: Sequence[Value]) -> Value | None:
     """The new container that the first operand is, or was loaded from. Each trip of a loop has its own."""
     op = operands[0].op if operands else None
-    while op is not None and op.rule in (Role.LOAD, Role.SAME):
+    while op is not None and op.args and op.rule in (Role.LOAD, Role.SAME):
         op = op.args[0].op
     return op.result if op is not None and (op.rule is Role.STOP or op.effects.allocates is not None) else None
