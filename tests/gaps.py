@@ -10,9 +10,6 @@ CAUSES = {
     "from SciPy 1.18, `cho_factor` gives its flag back as an array, and its rule gives a `bool`": [
         "test_empty_arrays[scipy.linalg.cho_factor-2]",
     ],
-    "the value has the precision of the arguments, where SciPy gives double precision": [
-        "test_single_precision[scipy.spatial.distance.minkowski-1]",
-    ],
     "the data leaves the equation with no solution, so the call is refused although SciPy gives numbers": [
         "test_narrow_data[scipy.linalg.solve_continuous_are-1]",
     ],

@@ -128,7 +128,7 @@ def _minkowski(gaps: Any, p: Any, w: Any) -> Any:
     """A weight is not moved under the power as its root, which has no slope at 0."""
     if w is None:
         return np.linalg.norm(gaps, p, axis=-1)
-    weights = np.asarray(w)
+    weights = np.asarray(w, float)
     if p == 1:
         return np.sum(weights * np.abs(gaps), axis=-1)
     if p == 2:
@@ -198,7 +198,9 @@ _between_vectors(distance.euclidean, lambda u, v, w=None: _Length(_minkowski(u -
 _between_vectors(distance.cityblock, lambda u, v, w=None: _minkowski(u - v, 1, w))
 _between_vectors(distance.chebyshev, lambda u, v: np.max(np.abs(u - v)))
 _between_vectors(
-    distance.sqeuclidean, lambda u, v, w=None: np.sum((u - v) * (u - v if w is None else w * (u - v))), WEIGHTS
+    distance.sqeuclidean,
+    lambda u, v, w=None: np.sum((u - v) * (u - v if w is None else np.asarray(w, float) * (u - v))),
+    WEIGHTS,
 )
 _between_vectors(
     distance.mahalanobis, lambda u, v, VI: _length(u - v, (u - v) @ np.atleast_2d(VI), VI), positive_definite(3, 3)
