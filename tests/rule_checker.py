@@ -318,7 +318,7 @@ def varied(op, sample, writes, change):
         warnings.simplefilter("error")
         try:
             return Trial(op, changed, writes)
-        except (TypeError, ValueError, Warning):
+        except (TypeError, ValueError, NotImplementedError, Warning):
             return None
 
 

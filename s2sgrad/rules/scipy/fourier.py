@@ -16,12 +16,17 @@ from s2sgrad.runtime.scipy import cosines
 
 transforms_of(fft)
 
+_COMPLEX_IS_PLAIN = bool(fft.dct([1j], orthogonalize=True) == fft.dct([1j]))
+"""Whether this version of SciPy ignores `orthogonalize` for complex data."""
+
 
 def _real_transforms(one: Any, many: Any, cosine: bool, inverse: bool) -> None:
     """The transpose of each is the transform of the dual type, but for a half weight at an end or two."""
 
     def back(d: Any, x: Any, type: int, axes: Any, norm: Any, orthogonalize: Any) -> Any:
         dual = 5 - type if type == 2 or type == 3 else type
+        if _COMPLEX_IS_PLAIN and np.iscomplexobj(x):
+            orthogonalize = None
         if orthogonalize or (orthogonalize is None and norm == "ortho"):
             return spectra.resized(many(d, dual, None, axes, norm, orthogonalize=True), x.shape)
         own, other = (dual, type) if inverse else (type, dual)

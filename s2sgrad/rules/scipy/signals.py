@@ -73,8 +73,14 @@ def correlate(d: Any, out: Any, in1: Any, in2: Any, mode: str = "full", method: 
     return _correlate_back(d, in1, in2, mode, _is_direct(in1, in2, mode, method))
 
 
+_SWAP_CONJUGATES = bool(signal.correlate2d([[1j]], [[1.0, 1.0]], "valid")[0, 0] != 1j)
+"""Whether this version of SciPy gives the conjugate of a "valid" correlation whose second operand is the larger."""
+
+
 @reverse(signal.correlate2d, inputs=2, multilinear=True, samples=IMAGES)
 def correlate2d(d: Any, out: Any, in1: Any, in2: Any, mode: str = "full") -> Any:
+    if _SWAP_CONJUGATES and np.iscomplexobj(d) and mode == "valid" and np.size(in2) > np.size(in1):
+        d = np.conj(d)
     return _correlate_back(d, in1, in2, mode, True, True)
 
 
