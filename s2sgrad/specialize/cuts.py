@@ -13,7 +13,7 @@ import numpy as np
 from s2sgrad.analysis import results
 from s2sgrad.analysis.heap import EVERY, array_places
 from s2sgrad.analysis.storage import items_of
-from s2sgrad.errors import GENERATED, Blocker
+from s2sgrad.errors import Blocker
 from s2sgrad.ir import syntax
 from s2sgrad.ir.nodes import Const, Effects, Role, Value
 from s2sgrad.ir.types import ANY, ARRAY, FOREIGN, INT, NONE, NUMBER, OBJECT, TAINTED, TEXT, Place, Type
@@ -132,7 +132,7 @@ def from_text(s: Specializer) -> Blocker:
 
 def stop_gradient(s: Specializer, value: Value, *, by_user: bool = False) -> Value:
     """Rules and generated code expect a copy of a container, but the user must not be able to tell."""
-    by_user |= bool(s.stack) and not (s.frame.is_rule or s.frame.function.code.co_filename.startswith(GENERATED))
+    by_user |= bool(s.stack) and not (s.frame.is_rule or s.frame.is_generated)
     stopped = _stopped(s, value, by_user)
     if stopped.op is not None and stopped.op.function is nests.detach:  # the next derivative stops there already
         return stopped

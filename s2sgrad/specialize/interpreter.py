@@ -11,7 +11,7 @@ from types import CellType, CodeType
 from typing import Any, NamedTuple
 
 from s2sgrad.analysis.heap import Heap
-from s2sgrad.errors import ORIGINS, Blocker, Origin, origin_at
+from s2sgrad.errors import GENERATED, ORIGINS, Blocker, Origin, origin_at
 from s2sgrad.frontend import core
 from s2sgrad.ir import syntax
 from s2sgrad.ir.nodes import FALSE, TRUE, UNDEFINED, Const, Effects, Node, Op, Statement, Value, is_constant
@@ -101,6 +101,11 @@ class Frame:
     """Numba compiles it, and so decides what its arithmetic means."""
     suspended: bool = False
     """It is a generator at a `yield`, where the body of the loop that consumes it runs."""
+
+    @property
+    def is_generated(self) -> bool:
+        """Whether it runs the code of a derivative, which is being differentiated again."""
+        return self.function.code.co_filename.startswith(GENERATED)
 
 
 class Rebinding(NamedTuple):

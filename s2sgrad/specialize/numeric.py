@@ -14,7 +14,7 @@ import numpy as np
 
 from s2sgrad.analysis import results
 from s2sgrad.analysis.heap import array_places
-from s2sgrad.errors import GENERATED, Refusal
+from s2sgrad.errors import Refusal
 from s2sgrad.ir import syntax
 from s2sgrad.ir.nodes import Const, Effects, Role, Value
 from s2sgrad.ir.types import ANY, ARRAY, FOREIGN, INERT, NONE, NUMBER, OBJECT, SCALAR, TAINTED, TEXT, Place, Type, join
@@ -200,7 +200,7 @@ def _only_seems_active(s: Specializer, option: Value) -> bool:
 
     So may any option in generated code that is read again with no arguments to look at.
     """
-    if s.setting.assuming and any(frame.function.code.co_filename.startswith(GENERATED) for frame in s.stack):
+    if s.setting.assuming and any(frame.is_generated for frame in s.stack):
         return True
     is_holder = containers.family(option.type) is list or (
         option.type.only(OBJECT | FOREIGN) and not option.type.active

@@ -16,7 +16,7 @@ from types import CodeType
 from typing import TYPE_CHECKING, Any
 
 from s2sgrad.analysis.storage import items_of
-from s2sgrad.errors import GENERATED, Blocker, Origin
+from s2sgrad.errors import Blocker, Origin
 from s2sgrad.ir import syntax
 from s2sgrad.ir.nodes import FALSE, TRUE, Const, Effects, Op, Value, is_constant
 from s2sgrad.ir.types import BOOL, INERT, NONE, NUMBER, OBJECT, SCALAR, Place, Type
@@ -117,7 +117,7 @@ def construct(s: Specializer, arguments: Arguments) -> Value:
     place = s.heap.place(s.site("tape"), GradientTape)
     automatic = (arguments.bind(inspect.signature(GradientTape)) or {}).get("watch_accessed_variables", TRUE)
     tape = s.tapes.all[place] = Tape(place, s.origin, is_automatic=not is_constant(automatic, False))
-    tape.is_generated = s.frame.function.code.co_filename.startswith(GENERATED)
+    tape.is_generated = s.frame.is_generated
     s.heap.note(s.heap.wild, "active")  # a value of unknown type may be a variable
     return cuts.look(s, GradientTape, arguments, Type(OBJECT, places=frozenset({place})), observable=True)
 

@@ -7,7 +7,6 @@ import sys
 from typing import TYPE_CHECKING
 
 from s2sgrad.analysis.heap import array_places
-from s2sgrad.errors import GENERATED
 from s2sgrad.ir import syntax
 from s2sgrad.ir.nodes import Const, Effects, Value, is_constant
 from s2sgrad.ir.types import (
@@ -43,7 +42,7 @@ if TYPE_CHECKING:
 @handles(syntax.make_tuple)
 def _tuple_display(s: Specializer, *items: Value) -> Value:
     made = s.tuple_of(items)
-    if s.stack and s.frame.function.code.co_filename.startswith(GENERATED):
+    if s.stack and s.frame.is_generated:
         s.heap.keyed_tuples |= made.type.places
     return made
 
