@@ -5,10 +5,10 @@ import gaps
 import pytest
 import sampling
 
-from s2sgrad import pipeline
+from s2sgrad.ir import passes
 from s2sgrad.ir.verify import verify
 
-pipeline.after_each_pass = lambda function, taped: verify(function, taped=taped)
+passes.OBSERVERS.append(lambda step: verify(step.after, is_linked=step.is_linked))
 
 # The tests, and the processes that they start, compile into a cache of their own, which is removed at exit.
 _cache = tempfile.TemporaryDirectory(prefix="s2sgrad-tests-", ignore_cleanup_errors=True)

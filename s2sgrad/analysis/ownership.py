@@ -40,6 +40,11 @@ def is_unsafe_view(op: Op) -> bool:
     return isinstance(op.rule, Primitive) and op.rule.view is View.UNSAFE
 
 
+def is_live_view(op: Op) -> bool:
+    """Whether it is an unsafe view that shows later writes. What was read from a `Variable` stays as it is."""
+    return isinstance(op.rule, Primitive) and op.rule.view is View.UNSAFE and op.rule.linear
+
+
 def root_of(value: Value) -> Value:
     """The array at the end of a chain of views."""
     while (base := base_of(value)) is not None:

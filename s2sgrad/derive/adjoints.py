@@ -18,17 +18,17 @@ from s2sgrad.analysis.storage import Storage, base_of
 from s2sgrad.derive.sweep import OPTIONAL_SCALAR, ZERO, Adjoint, Sweep, narrow
 from s2sgrad.ir import syntax
 from s2sgrad.ir.nodes import (
-    ACCUMULATION,
     FALSE,
-    OVERFLOW,
     TRUE,
     UNDEFINED,
     Const,
     Effects,
+    Mark,
     Node,
     Region,
     Role,
     Value,
+    defining,
     is_constant,
 )
 from s2sgrad.ir.types import ANY, ARRAY, BOOL, NUMBER, SCALAR, Size, Type
@@ -252,18 +252,20 @@ class Adjoints(Sweep):
     def _plus(self, before: Value, term: Value) -> Value:
         """The optimiser is told which sums are of adjoints, as against sums inside a rule."""
         total = self.s.call(operator.add, before, term)
-        return self._labelled(total, ACCUMULATION) if total.op is not None and total.op.args[0] is before else total
+        return (
+            self._labelled(total, Mark.ACCUMULATION) if total.op is not None and total.op.args[0] is before else total
+        )
 
-    def _labelled(self, value: Value, rule: str) -> Value:
+    def _labelled(self, value: Value, rule: Mark) -> Value:
         if value.op is not None and self.s.nodes and self.s.nodes[-1] is value.op:
-            self.s.nodes[-1] = replace(value.op, rule=rule)
+            self.s.nodes[-1] = defining(replace(value.op, rule=rule))
         return value
 
     # Repairing
 
     def _repair(self, product: Value, gate: Value) -> Value:
         repaired = super()._repair(product, gate)
-        return self._labelled(repaired, OVERFLOW) if gate in self.overflowing else repaired
+        return self._labelled(repaired, Mark.OVERFLOW) if gate in self.overflowing else repaired
 
     def repair(self, value: Value) -> None:
         if (gate := self._unrepaired.pop(value, None)) is not None:

@@ -26,7 +26,7 @@ def missing_rules(
         if not isinstance(op.rule, Blocker):
             continue
         has_adjoint = op.result.type.only(NUMBER)
-        why = _why(op, flow, sources, target)
+        why = _why(op, flow, sources, target) if op.rule.op else ""
         if (op.result in flow.certain and (why or not assuming or not op.rule.op)) or (
             op.result in flow.possible and not has_adjoint and not assuming
         ):
@@ -34,7 +34,7 @@ def missing_rules(
 
 
 def _why(op: Op, flow: Flow, sources: Mapping[Value, str | None], target: str) -> str:
-    for position, arg in enumerate(op.args if op.rule.op else ()):
+    for position, arg in enumerate(op.args):
         if flow.is_active(arg) and (source := flow.first_source(arg, list(sources))) is not None:
             label = op.labels[position] if op.labels else None
             ordinal = _ORDINALS[position] if position < len(_ORDINALS) else f"{position + 1}th"

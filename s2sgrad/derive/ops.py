@@ -87,7 +87,8 @@ def _compute(r: Reverser, op: Op) -> None:
     if r.storage.in_table(op.result) and len(array_places(op.result.type)) > 1:  # a view leaves nothing to do
         copied = r.s.emit(shadows.is_copy, [op.result, op.args[0]], BOOL)
         reached = copied if is_constant(reached, True) else r.s.emit(syntax.both, [reached, copied], BOOL)
-    if gate is not None and (op.rule.overflows or op.rule.selects or not is_constant(reached, True)):  # a new run
+    starts_run = isinstance(op.rule, Elementwise) and (op.rule.overflows or op.rule.selects)
+    if gate is not None and (starts_run or not is_constant(reached, True)):
         adjoints, gate = [Adjoint(r.repaired(adjoints[0].value, gate), reached)], None
 
     def undo_reached() -> None:
@@ -237,6 +238,7 @@ def _is_basic(r: Reverser, index: Value) -> bool:
 
 def _pick(r: Reverser, op: Op, d: Value) -> None:
     """The index needs only the shape of the array, so that is not saved from later writes."""
+    assert isinstance(op.rule, Primitive) and op.rule.picks is not None
     options = promotion.for_rule(r, op, op.rule, unsaved=op.args[0])
     _index(r, op.args[0], inline(r, op, op.rule.picks, options), d)
 

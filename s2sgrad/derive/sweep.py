@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from s2sgrad.analysis.flow import Flow
-from s2sgrad.analysis.ownership import is_unsafe_view
+from s2sgrad.analysis.ownership import is_live_view, is_unsafe_view
 from s2sgrad.analysis.storage import Storage
 from s2sgrad.derive.uses import ALL, Uses, comes_from
 from s2sgrad.ir import syntax
@@ -26,6 +26,7 @@ from s2sgrad.ir.nodes import (
     Role,
     Statement,
     Value,
+    defining,
     is_constant,
 )
 from s2sgrad.ir.types import ARRAY, BOOL, INERT, NONE, NOTHING, NUMBER, SCALAR, Type
@@ -167,7 +168,7 @@ class Sweep:
             made = Op(
                 function=function, args=tuple(args), results=(result,), effects=Effects(reads=reads), origin=op.origin
             )
-            (self.after if args[-1] in op.results else self.before)[op.key].append(made)
+            (self.after if args[-1] in op.results else self.before)[op.key].append(defining(made))
             self._kept[op.key, function, args[-1]] = result
         return self._kept[op.key, function, args[-1]]
 
@@ -204,8 +205,7 @@ class Sweep:
         if is_unsafe_view(node):
             args, labels = (Const(node.function), *node.args), node.labels and (None, *node.labels)
             leaves = self.s.setting.nested or any(place.shared for place in node.result.type.places)
-            is_live = node.rule.linear  # what was read from a `Variable` stays as it is
-            is_lent = leaves and is_live and not self.s.setting.assuming
+            is_lent = leaves and is_live_view(node) and not self.s.setting.assuming
             return replace(node, function=loans.lent if is_lent else shadows.copy_of, args=args, labels=labels)
         return node
 

@@ -102,13 +102,6 @@ def as_recorded(region: Region, recorded: Collection[object]) -> Region:
     return replace(region, nodes=tuple(map(rewrite, region.nodes)))
 
 
-def restore(function: Region) -> None:
-    """Point each value at its op again, after a rewritten copy has taken it over."""
-    for op in function.ops():
-        for result in op.results:
-            result.op = op
-
-
 def is_view(op: Op) -> bool:
     if op.rule is Role.CALL or not op.results or not op.args or not op.result.type.only(ARRAY):
         return False

@@ -19,7 +19,7 @@ from s2sgrad.derive.reverse import Reverser
 from s2sgrad.derive.tape_span import Span
 from s2sgrad.errors import Blocker, refusal
 from s2sgrad.ir import syntax
-from s2sgrad.ir.nodes import Const, Display, Effects, Op, Region, Role, Value
+from s2sgrad.ir.nodes import Const, Display, Effects, Op, Region, Role, Value, defining, link_definitions
 from s2sgrad.ir.types import ANY, ARRAY, NONE, NUMBER, OBJECT, SCALAR, Place
 from s2sgrad.rules.gradients import READ
 from s2sgrad.runtime import nests, tapes
@@ -54,8 +54,9 @@ class Plan:
         self.storage = Storage(self.function, self.heap, self.flow, program.entries, self.walked, ())
 
     def _view(self, span: Span, recorded: set[object]) -> None:
-        tape_span.restore(self.program.body)
+        link_definitions(self.program.body)
         self.function = tape_span.as_recorded(self.program.body, recorded)
+        link_definitions(self.function)
         self.span = Span.of(self.function, span.tape, span.sweep.key)
         self.flow = Flow(self.function, self.heap, self.targets, certain=not span.tape.is_assumed)
 
@@ -231,7 +232,7 @@ class Sweep:
         """The code after the sweep knows the gradient as `result`, in memory that it may write."""
         nodes, made = self.s.nodes, gradient.op
         if made is not None and made.function is tapes.gradient_of and made in nodes:
-            nodes[nodes.index(made)] = replace(made, results=(result,))
+            nodes[nodes.index(made)] = defining(replace(made, results=(result,)))
         else:
             marker = replace(self.span.sweep, key=object(), effects=OBSERVABLE)
             nodes.append(replace(marker, function=syntax.same, args=(gradient,), results=(result,)))

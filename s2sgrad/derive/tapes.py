@@ -10,14 +10,13 @@ from dataclasses import replace
 
 from s2sgrad.analysis.flow import Flow
 from s2sgrad.analysis.storage import Storage
-from s2sgrad.derive import tape_span
 from s2sgrad.derive.goal import Derived
 from s2sgrad.derive.probes import Outputs
 from s2sgrad.derive.tape_span import Span, is_marker, is_sweep
 from s2sgrad.derive.tape_sweep import Plan, Sweep
 from s2sgrad.errors import Blocker, refusal
 from s2sgrad.ir import syntax
-from s2sgrad.ir.nodes import Const, Node, Op, Region, Try
+from s2sgrad.ir.nodes import Const, Node, Op, Region, Try, link_definitions
 from s2sgrad.ir.types import NUMBER, Place
 from s2sgrad.runtime.tapes import GradientTape, Recording
 from s2sgrad.specialize import watching
@@ -57,7 +56,7 @@ def lower(program: Program, *, whole: bool) -> Derived:
                 taken = sweeps[op.key].taken
     if blockers:
         raise refusal(blockers)
-    tape_span.restore(body)
+    link_definitions(body)  # each plan has linked them to its own view of the function
     function = replace(body, results=body.results[:1])
     for sweep in sweeps.values():
         function = sweep.r.forward(function)

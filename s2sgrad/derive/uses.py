@@ -109,12 +109,13 @@ class Uses:
             return self._narrowed(self._selected(op, rule, value, mask), op, value)
         if (weights := self._weights(op, value)) is not None:
             return self._narrowed(s.call(operator.mul, mask, self._sweep.as_read(op, weights)), op, value)
-        if op.function in _SELECTIONS:
+        if isinstance(rule, Primitive) and op.function in _SELECTIONS:
             return self._by_rule(op, rule, value, s.call(numbers.spread, mask, s.call(np.shape, op.result)))
         if mask is ALL or rule is Role.SAME:
             return mask
         if isinstance(rule, Elementwise):
             return self._narrowed(mask, op, value)
+        assert isinstance(rule, Primitive)
         return self._transposed(op, rule, value, mask)
 
     @staticmethod

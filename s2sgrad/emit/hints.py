@@ -102,6 +102,8 @@ def _item(holder: Value, key: Value) -> str:
     constant = key.value if isinstance(key, Const) else None
     if isinstance(constant, str):
         return str(constant)
+    if holder.name is None and holder.op is not None and holder.op.function == syntax.Attribute("shape"):
+        return "n"
     if holder.name and type(constant) is int and constant >= 0:
         return f"{holder.name}_{constant}" if holder.name[-1].isdigit() else f"{holder.name}{constant}"
     return _of(holder, key.name or ("item" if key.type.shape == () else "part"))

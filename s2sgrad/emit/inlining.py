@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from s2sgrad.ir import syntax
 from s2sgrad.ir.nodes import Const, If, Node, Op, Region, Role, Try, Value
@@ -40,7 +40,7 @@ class Inlining:
     def statements(self, region: Region) -> list[Node]:
         return [node for node in region.nodes if not (node.results and node.results[0] in self.inlined)]
 
-    def variables(self, values: Iterator[Value] | tuple[Value, ...] | dict[Value, None]) -> Iterator[Value]:
+    def variables(self, values: Iterable[Value]) -> Iterator[Value]:
         """The variables that writing out these values reads."""
         for value in values:
             if value in self.inlined:

@@ -2,6 +2,8 @@
 
 A `Region` is a list of nodes with parameters and results. An `Op` calls one Python callable; every other node holds
 regions. Each `Value` is defined once, and is visible to the nodes after it and to the regions inside those.
+
+Regions and nodes never change, and making one changes nothing else. A pass builds new ones, around the same values.
 """
 
 from __future__ import annotations
@@ -10,14 +12,19 @@ import enum
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, Final
+from typing import Any, Final, TypeVar
 
-from s2sgrad.errors import Origin
+from s2sgrad.errors import Blocker, Origin
+from s2sgrad.ir import syntax
 from s2sgrad.ir.types import NOTHING, Place, Type, constant_type
 
 
 class Value:
-    """`name` is the user's name for it, and `op` the op that makes it, if one does."""
+    """A value in SSA form, which is known by its identity.
+
+    `name` is the user's name for it. `op` is the op that makes it, if one does: whoever adds an op to a list of nodes
+    sets that link, and `link_definitions` renews it after a pass. While a pass runs, it leads into the pass's input.
+    """
 
     __slots__ = ("name", "op", "type")
 
@@ -99,10 +106,15 @@ class Role(enum.Enum):
     TAINT = "passes on something that came from a source and is not a number"
 
 
-ACCUMULATION: Final = "accumulation"
-"""The rule of an op of the backward sweep that adds a term to an adjoint so far, or subtracts one."""
-OVERFLOW: Final = "overflow"
-"""The rule of a repair whose zero may come from an overflow, as in `1 / (1 + exp(x))`, and not from a selection."""
+class Mark(enum.Enum):
+    """What the optimiser is told about an op of the backward sweep."""
+
+    ACCUMULATION = "adds a term to an adjoint so far, or subtracts one"
+    OVERFLOW = "a repair whose zero may come from an overflow, as in `1 / (1 + exp(x))`, and not from a selection"
+
+
+class RegistryEntry:
+    """The base of the entries in `rules.registry`, which the IR carries and never looks into."""
 
 
 @dataclass(frozen=True)
@@ -110,6 +122,10 @@ class Display:
     """The rule of an op that makes a container of its arguments: the key of each, or `None` for one that is no item."""
 
     keys: tuple[Any, ...]
+
+
+OpRule = Role | Display | RegistryEntry | Mark | Blocker | None
+"""How an op is differentiated. A `Blocker` is the error to report if a gradient needs it, and `None` is a constant."""
 
 
 @dataclass(frozen=True)
@@ -140,7 +156,7 @@ class Region:
         return (node for node in self.walk() if isinstance(node, Op))
 
     @cached_property
-    def free(self) -> dict[Value, None]:
+    def free(self) -> Mapping[Value, None]:
         """The values from outside that it reads, in order of first use."""
         bound = set(self.params)
         used: dict[Value, None] = {}
@@ -172,10 +188,20 @@ class Node:
     mirror: object = None
     """In the backward sweep: the `key` of the branch or loop that this one undoes."""
 
+    @property
+    def operands(self) -> tuple[Value, ...]:
+        """All that it reads outside its regions. A back end's own nodes may read more than their `args`."""
+        return self.args
+
+    @property
+    def inner_regions(self) -> tuple[Region, ...]:
+        """All the regions that it holds. A back end's own nodes may hold some that passes must leave alone."""
+        return self.regions
+
     @cached_property
-    def free(self) -> dict[Value, None]:
-        free = {value: None for value in self.args if not isinstance(value, Const)}
-        for region in self.regions:
+    def free(self) -> Mapping[Value, None]:
+        free = {value: None for value in self.operands if not isinstance(value, Const)}
+        for region in self.inner_regions:
             free.update(region.free)
         return free
 
@@ -200,16 +226,16 @@ class Op(Node):
     labels: tuple[str | None, ...] = ()
     """Empty, or one for each argument: `None`, a keyword, `"*"` or `"**"`."""
     effects: Effects = PURE
-    rule: Any = None
-    """A `Role`, a `Display`, a registry entry, the `Blocker` to report if a gradient needs it, or `None` for a cut."""
-
-    def __post_init__(self) -> None:
-        for result in self.results:
-            result.op = self
+    rule: OpRule = None
 
     @property
     def result(self) -> Value:
         return self.results[0]
+
+    def clone(self, args: Iterable[Value], **changes: Any) -> Op:
+        """The same op on other arguments, with a key and results of its own."""
+        results = tuple(each.twin() for each in self.results)
+        return defining(replace(self, args=tuple(args), results=results, key=object(), **changes))
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -299,6 +325,33 @@ class Closure(Node):
     """Makes a function of its region, such as a pullback. The last parameter may have the default `None`."""
 
     optional: bool = False
+
+
+N = TypeVar("N", bound=Node)
+
+
+def defining(node: N) -> N:
+    """The node, once its results have been linked to it if it is an op."""
+    if isinstance(node, Op):
+        for result in node.results:
+            result.op = node
+    return node
+
+
+def link_definitions(function: Region) -> None:
+    """Link each value that an op of this function makes to that op."""
+    for node in function.nodes:
+        if isinstance(node, Op):
+            for result in node.results:
+                result.op = node
+        else:
+            for region in node.inner_regions:
+                link_definitions(region)
+
+
+def throws(region: Region) -> bool:
+    """Whether it ends in a `raise`."""
+    return any(isinstance(node, Op) and node.function is syntax.throw for node in region.nodes)
 
 
 def merges(node: Node) -> Iterator[tuple[Value, Value]]:

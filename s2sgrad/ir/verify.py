@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from s2sgrad.ir.nodes import Const, If, Loop, Op, Region, Try, Value
+from s2sgrad.ir.nodes import Const, If, Loop, Node, Op, Region, Try, Value
 from s2sgrad.ir.printer import show
 
 
@@ -12,48 +12,62 @@ class MalformedIR(AssertionError):
     pass
 
 
-def verify(function: Region, *, taped: bool = True) -> None:
-    """Each value is defined once and read where it is visible, and regions fit their nodes.
+def verify(function: Region, *, is_linked: bool = True) -> None:
+    """Each value is defined once, knows its op, and is read where it is visible; regions fit their nodes.
 
-    Until it is `taped`, a backward sweep may read any value of the forward sweep.
+    Until the sweeps are linked, the backward one may read any value of the forward one.
     """
-    defined: set[Value] = set()
-    visible: set[Value] = set()
+    try:
+        _Verifier(is_linked).check(function)
+    except MalformedIR as error:
+        problem, culprit = error.args
+        raise MalformedIR(f"{problem}\n{show(function, culprit=culprit)}") from None
 
-    def require(condition: bool, problem: str) -> None:
-        if not condition:
-            raise MalformedIR(f"{problem}\n{show(function)}")
 
-    def define(values: Iterable[Value], scope: list[Value]) -> None:
+class _Verifier:
+    def __init__(self, is_linked: bool) -> None:
+        self._defined: set[Value] = set()
+        self._visible: set[Value] = set()
+        self._readable = self._visible if is_linked else self._defined
+
+    def check(self, region: Region) -> None:
+        scope: list[Value] = []
+        self._define(region.params, scope)
+        for node in region.nodes:
+            self._read(node.operands)
+            for inner in node.inner_regions:
+                self.check(inner)
+            if problem := _misshapen(node):
+                raise MalformedIR(problem, node.results[0] if node.results else None)
+            self._define(node.results, scope)
+        self._read(region.results)
+        self._visible.difference_update(scope)
+
+    def _define(self, values: Iterable[Value], scope: list[Value]) -> None:
         for value in values:
-            require(value not in defined and not isinstance(value, Const), f"{value.name} is defined twice")
-            defined.add(value)
-            visible.add(value)
+            if value in self._defined or isinstance(value, Const):
+                raise MalformedIR("a value is defined twice", value)
+            self._defined.add(value)
+            self._visible.add(value)
             scope.append(value)
 
-    def read(values: Iterable[Value]) -> None:
+    def _read(self, values: Iterable[Value]) -> None:
         for value in values:
-            require(
-                isinstance(value, Const) or value in (visible if taped else defined), f"{value.name} is not visible"
-            )
+            if value not in self._readable and not isinstance(value, Const):
+                raise MalformedIR("a value is read where it is not visible", value)
 
-    def check(region: Region) -> None:
-        scope: list[Value] = []
-        define(region.params, scope)
-        for node in region.nodes:
-            read(node.args)
-            for inner in node.regions:
-                check(inner)
-            if isinstance(node, Op):
-                require(len(node.labels) in (0, len(node.args)), "labels do not match the arguments")
-            elif isinstance(node, (If, Try)):
-                require({len(arm.results) for arm in node.regions} == {len(node.results)}, "a branch lacks a result")
-            elif isinstance(node, Loop):
-                count = len(node.initial)
-                require(len(node.carried) == len(node.following) == count, "a loop drops a carried value")
-                require(len(node.results) == count + node.records, "a loop lacks a result")
-            define(node.results, scope)
-        read(region.results)
-        visible.difference_update(scope)
 
-    check(function)
+def _misshapen(node: Node) -> str | None:
+    if isinstance(node, Op):
+        if any(result.op is not node for result in node.results):
+            return "a result does not know its op"
+        return None if len(node.labels) in (0, len(node.args)) else "labels do not match the arguments"
+    if isinstance(node, (If, Try)) and {len(arm.results) for arm in node.regions} != {len(node.results)}:
+        return "a branch lacks a result"
+    if isinstance(node, Loop):
+        count = len(node.initial)
+        if not len(node.carried) == len(node.following) == count:
+            return "a loop drops a carried value"
+        if len(node.results) != count + node.records:
+            return "a loop lacks a result"
+    return None

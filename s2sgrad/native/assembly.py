@@ -5,18 +5,19 @@ from __future__ import annotations
 import itertools
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 
 import numpy as np
 
 from s2sgrad.emit.statements import write_function
 from s2sgrad.ir import syntax
-from s2sgrad.ir.nodes import Const, Loop, Node, Op, Region, Value
+from s2sgrad.ir.nodes import Const, Loop, Node, Op, Region, Value, link_definitions
+from s2sgrad.ir.passes import Pass, Stage
 from s2sgrad.ir.types import Place
 from s2sgrad.native import machine
 from s2sgrad.native.aliases import Aliases
 from s2sgrad.native.branches import fuse_branches, sink
 from s2sgrad.native.builder import ALLOCATES, READS, WRITES, deviates
+from s2sgrad.native.cse_policy import FOR_KERNELS
 from s2sgrad.native.forms import Array, Cells, Form, Record, Requested, Unsupported
 from s2sgrad.native.held import Display, Held, is_grid, literal, variable
 from s2sgrad.native.kernel import Convention, Kernel
@@ -26,8 +27,8 @@ from s2sgrad.native.nests import separate_overlaps, write_loops
 from s2sgrad.native.pools import choose_pools
 from s2sgrad.native.sharing import Setting
 from s2sgrad.native.stencils import gather_stencils
-from s2sgrad.native.tidy import drop_repeats
 from s2sgrad.native.vectorise import vectorise
+from s2sgrad.optimize.cse import eliminate_common_subexpressions
 from s2sgrad.optimize.dead_code import drop_dead_code
 
 _MOST_OPS = 4000
@@ -41,29 +42,78 @@ class Assembled:
     inputs: tuple[Value, ...]
 
 
+class _Assembly:
+    """What the passes over one kernel share."""
+
+    def __init__(self, b: Lowering, outputs: Sequence[Value]) -> None:
+        self.b, self.outputs = b, outputs
+        self.leaving = [_leaving(b, b.held[output]) for output in outputs]
+        """For each output: its form, and the values of the kernel that hold it."""
+        self.siblings = b.apart() if b.array_ops else set()
+
+    @property
+    def given(self) -> tuple[Value, ...]:
+        return tuple(part for _, own in self.leaving for part in own)
+
+    def aliases(self, body: Region) -> Aliases:
+        return Aliases(body, places=self.b.places, apart=self.siblings)
+
+
+def _write_loops(body: Region, assembly: _Assembly) -> Region:
+    setting = Setting.of(body, beside_blas=any(map(wakes_blas, assembly.b.layouts.made.values())))
+    return write_loops(assembly.b, body, assembly.aliases(body), setting)
+
+
+def _return_directly(body: Region, assembly: _Assembly) -> Region:
+    """An output that NumPy surely made need not be found by its address, so the kernel does not return it."""
+    assembly.leaving = [
+        _directly(form, own, body, assembly.b.layouts.may_be_missing(output))
+        for (form, own), output in zip(assembly.leaving, assembly.outputs, strict=True)
+    ]
+    return replace(body, results=assembly.given)
+
+
+_DCE: Pass[_Assembly] = Pass("dce", lambda body, _: drop_dead_code(body))
+_CSE: Pass[_Assembly] = Pass("cse", lambda body, _: eliminate_common_subexpressions(body, FOR_KERNELS))
+
+LOOPS: Stage[_Assembly] = Stage(
+    "kernel_loops",
+    [
+        Pass("lowered", lambda body, _: body),
+        Pass("vectorize", lambda body, k: vectorise(k.b, body, k.aliases(body))),
+        Pass("separate_overlaps", lambda body, k: separate_overlaps(k.b, body, k.aliases(body))),
+        Pass("gather_stencils", lambda body, k: gather_stencils(k.b, body, k.aliases(body))),
+        Pass("write_loops", _write_loops),
+        _DCE,
+    ],
+)
+"""From scalar code and maps, as lowering left them, to scalar loops."""
+
+FINISH: Stage[_Assembly] = Stage(
+    "kernel_finish",
+    [
+        Pass("choose_pools", lambda body, k: choose_pools(k.b, body, k.b.taped, k.given, k.b.requests)),
+        Pass("return_directly", _return_directly),
+        Pass("add_entry", lambda body, k: _with_entry(k.b, body)),
+        _CSE,
+        Pass("fuse_branches", lambda body, _: fuse_branches(body)),
+        _CSE,
+        _DCE,
+        Pass("sink", lambda body, _: sink(body)),
+    ],
+)
+"""Give the loops their memory and the kernel its calling convention, and make it short."""
+
+
 def assemble_kernel(b: Lowering, nodes: Sequence[Node], outputs: Sequence[Value], name: str, note: str) -> Assembled:
     """`b` has lowered the nodes."""
-    leaving = [_leaving(b, b.held[output]) for output in outputs]
-    given = [part for _, own in leaving for part in own]
+    assembly = _Assembly(b, outputs)
     params = [param for _, own in b.inputs.values() for param in own]
-    body = Region((*b.prologue, *b.nodes), tuple(given), (b.memory, *params))
-
-    siblings = b.apart() if b.array_ops else set()
-    aliases_in = partial(Aliases, places=b.places, apart=siblings)
-    for rewrite in (vectorise, separate_overlaps, gather_stencils):
-        body = rewrite(b, body, aliases_in(body))
-    setting = Setting.of(body, beside_blas=any(map(wakes_blas, b.layouts.made.values())))
-    body = drop_dead_code(write_loops(b, body, aliases_in(body), setting))
-    aliases = aliases_in(body)
-    written, apart = _written(body, aliases, params, b.places if b.array_ops else {}, siblings)
+    body = LOOPS.run(Region((*b.prologue, *b.nodes), assembly.given, (b.memory, *params)), assembly)
+    aliases = assembly.aliases(body)
+    written, apart = _written(body, aliases, params, b.places if b.array_ops else {}, assembly.siblings)
     restarts = _deviates_after_writing(body, aliases)
-    body = choose_pools(b, body, b.taped, given, b.requests)
-    leaving = [
-        _directly(form, own, body, b.layouts.may_be_missing(output))
-        for (form, own), output in zip(leaving, outputs, strict=True)
-    ]
-    body = replace(body, results=tuple(part for _, own in leaving for part in own))
-    body = sink(drop_dead_code(drop_repeats(fuse_branches(drop_repeats(_with_entry(b, body))))))
+    body = FINISH.run(body, assembly)
     if sum(1 for _ in body.ops()) > _MOST_OPS:
         b.culprit = nodes[0].origin
         raise Unsupported("is so long that compiling it would take minutes")
@@ -72,7 +122,7 @@ def assemble_kernel(b: Lowering, nodes: Sequence[Node], outputs: Sequence[Value]
     has_loop = any(isinstance(node, Loop) for node in Region(tuple(nodes)).walk())
     convention = Convention(
         inputs=[form for form, _ in b.inputs.values()],
-        outputs=[form for form, _ in leaving],
+        outputs=[form for form, _ in assembly.leaving],
         in_rows=[n for n, value in enumerate(b.inputs) if _must_lie_in_rows(b, value)],
         written=written,
         apart=apart,
@@ -100,7 +150,6 @@ def _leaving(b: Lowering, held: Held) -> tuple[Form, list[Value]]:
 
 
 def _directly(form: Form, parts: list[Value], body: Region, may_be_missing: bool) -> tuple[Form, list[Value]]:
-    """An output that NumPy surely made need not be found by its address."""
     maker = parts[0].op if isinstance(form, Array) and not may_be_missing else None
     if (
         maker is not None
@@ -168,6 +217,7 @@ def _plain(b: Lowering, nodes: Sequence[Node], outputs: Sequence[Value]) -> tupl
     """The nodes as they were, and their inputs. What only an error message reads is one too, and comes last."""
     given = variable(tuple)
     body = Region((*b.sunk, *nodes, Op(function=syntax.make_tuple, args=tuple(outputs), results=(given,))))
+    link_definitions(body)
     inputs = tuple(dict.fromkeys([*b.inputs, *body.free]))
     params = tuple(Value(value.type) if isinstance(value, Const) else value for value in inputs)
     return Region(body.nodes, (given,), params), inputs

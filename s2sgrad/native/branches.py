@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import replace
 
 from s2sgrad.ir.nodes import If, Node, Op, Region, Value
@@ -31,7 +32,7 @@ def sink(region: Region) -> Region:
     moved: dict[tuple[object, int], list[Node]] = {}
     kept: list[Node] = []
 
-    def note(values: dict[Value, None], arm: list[Node] | None) -> None:
+    def note(values: Iterable[Value], arm: list[Node] | None) -> None:
         for value in values:
             if arm is None or arm_of.get(value) is not arm:
                 readers[value] += 1

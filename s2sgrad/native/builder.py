@@ -11,12 +11,12 @@ from typing import Any
 
 import numpy as np
 
+from s2sgrad.analysis.affine import ZERO, Affine, Equalities, Length, Unknown
 from s2sgrad.errors import Origin
 from s2sgrad.ir import syntax
-from s2sgrad.ir.nodes import PURE, UNDEFINED, Const, Effects, Loop, Node, Op, Region, Statement, Value
+from s2sgrad.ir.nodes import PURE, UNDEFINED, Const, Effects, Loop, Node, Op, Region, Statement, Value, defining
 from s2sgrad.ir.types import Place
 from s2sgrad.native import checks, machine
-from s2sgrad.native.affine import ZERO, Affine, Equalities, Length, Unknown
 from s2sgrad.native.forms import (
     LARGEST_WHOLE,
     NUMPY,
@@ -43,6 +43,8 @@ from s2sgrad.native.views import View
 
 _MEMORY = Place(np.ndarray, written=True)
 READS, WRITES = Effects(reads=frozenset({_MEMORY})), Effects(writes=frozenset({_MEMORY}))
+SOME_POOL = Const(None, name="pool")
+"""Stands for the pool of an allocation, until the pass `choose_pools` has chosen one."""
 ALLOCATES, ACTS = Effects(allocates=_MEMORY), Effects(observable=True)
 RAISES = Effects(raises=True)
 DEVIATES = Effects(raises=True)
@@ -91,16 +93,15 @@ class Builder:
             self.nodes, self.origin, self.statement, self.equalities = outer
 
     def do(self, function: Any, args: Sequence[Value], effects: Effects, results: tuple[Value, ...] = ()) -> None:
-        self.nodes.append(
-            Op(
-                function=function,
-                args=tuple(args),
-                results=results,
-                effects=effects,
-                origin=self.origin,
-                statement=self.statement,
-            )
+        op = Op(
+            function=function,
+            args=tuple(args),
+            results=results,
+            effects=effects,
+            origin=self.origin,
+            statement=self.statement,
         )
+        self.nodes.append(defining(op))
 
     def call(self, cls: type, function: Any, *args: Value, effects: Effects = PURE, name: str | None = None) -> Value:
         result = variable(cls, name)
@@ -288,12 +289,8 @@ class Builder:
     def shape_of(self, lengths: Sequence[Affine]) -> Value:
         return self.tuple_of(list(map(self.spell, lengths)))
 
-    def new_pool(self) -> Value:
-        """Stands for the pool of one site, until `pools` has chosen it."""
-        return variable(object)
-
     def allocate(self, dtype: type, shape: Sequence[Affine]) -> View:
-        args = self.new_pool(), Const(dtype), self.shape_of(shape)
+        args = SOME_POOL, Const(dtype), self.shape_of(shape)
         grid = self.call(np.ndarray, machine.empty, *args, effects=ALLOCATES)
         self.fresh[grid] = View.of(grid, dtype, shape)
         return self.fresh[grid]

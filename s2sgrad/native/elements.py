@@ -13,14 +13,28 @@ from typing import Any
 
 import numpy as np
 
+from s2sgrad.analysis.affine import Affine, Length
 from s2sgrad.ir import syntax
-from s2sgrad.ir.nodes import FALSE, PURE, TRUE, Const, If, Loop, Node, Op, Region, Value, is_constant, same_value
+from s2sgrad.ir.nodes import (
+    FALSE,
+    PURE,
+    TRUE,
+    Const,
+    If,
+    Loop,
+    Node,
+    Op,
+    Region,
+    Value,
+    defining,
+    is_constant,
+    same_value,
+)
 from s2sgrad.ir.types import SCALAR
 from s2sgrad.native import costs, machine
-from s2sgrad.native.affine import Affine, Length
 from s2sgrad.native.aliases import Edge
 from s2sgrad.native.arrays import ELEMENT_WRITES
-from s2sgrad.native.builder import ALLOCATES, READS, Builder
+from s2sgrad.native.builder import ALLOCATES, READS, SOME_POOL, Builder
 from s2sgrad.native.held import literal, storage_of, variable
 from s2sgrad.native.steps import Access, Axis, Irregular, Record, Step, extent
 from s2sgrad.native.views import Track
@@ -89,9 +103,9 @@ class Reading:
         return value
 
     def _apply(self, model: Op, args: Sequence[Value]) -> Value:
-        op = replace(model, args=tuple(args), results=(model.result.twin(),), key=object())
+        op = model.clone(args)
         if self.varying.keys().isdisjoint(args):
-            self.b.nodes.append(replace(op, statement=None))
+            self.b.nodes.append(defining(replace(op, statement=None)))
         elif self.predicate is not TRUE and costs.cost_of(op) >= costs.CALL:
             raise Irregular  # it would run on every trip, and no faster
         elif op.result.type.only(SCALAR):
@@ -321,9 +335,7 @@ class Reading:
         number: Value = Const(0)
         with b.into(self.allocations):
             total = b.product([self._affine(rows), *(axis.length for axis in self.path)])
-            start = b.call(
-                np.int64, machine.reserve, b.new_pool(), b.spell(total), width, effects=ALLOCATES, name="tapes"
-            )
+            start = b.call(np.int64, machine.reserve, SOME_POOL, b.spell(total), width, effects=ALLOCATES, name="tapes")
         self.taped.append((start, op.result))
         for depth, axis in enumerate(self.path):
             earlier = self._call(np.int64, operator.mul, number, b.spell(axis.length)) if depth else number
@@ -336,7 +348,7 @@ class Reading:
         """Each trip has its own row. A tape that they also read would have to be kept for all trips at once."""
         if self.predicate is not TRUE or (op.function is machine.recall and args[0] in self._reserved):
             raise Irregular
-        own = replace(op, args=tuple(args), results=tuple(each.twin() for each in op.results), key=object())
+        own = op.clone(args)
         for result in own.results:
             self._step(result, frozenset(range(len(self.path))))
         if not own.results:

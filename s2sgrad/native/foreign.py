@@ -7,11 +7,11 @@ from dataclasses import replace
 
 import numpy as np
 
+from s2sgrad.analysis.affine import Affine, Length
 from s2sgrad.emit.statements import write_function
 from s2sgrad.ir import syntax
-from s2sgrad.ir.nodes import Const, Effects, If, Op, Region, Value
+from s2sgrad.ir.nodes import Const, Effects, If, Op, Region, Value, defining
 from s2sgrad.native import machine, maps
-from s2sgrad.native.affine import Affine, Length
 from s2sgrad.native.builder import CALLS_BACK, Builder
 from s2sgrad.native.forms import Array, Cells, Fixed, Form, Number, Record, Unsupported
 from s2sgrad.native.frames import Request
@@ -37,7 +37,7 @@ def lower(b: Builder, op: Op, operands: Sequence[Held], forms: Sequence[Form], r
     sent = [_sent(b, operand) for operand in operands]
     params = [Value(arg.type, arg.name) for arg in op.args]
     results, given = tuple(result.twin() for result in op.results), variable(tuple)
-    call = replace(op, args=tuple(params), results=results, statement=None, effects=Effects(observable=True))
+    call = defining(replace(op, args=tuple(params), results=results, statement=None, effects=Effects(observable=True)))
     body = Region((call, Op(function=syntax.make_tuple, args=results, results=(given,))), (given,), tuple(params))
     listing = write_function(body, f"request_{len(requests) + 1}", {})
     kinds = [_kind(form) for form in forms]

@@ -10,9 +10,9 @@ from typing import Any
 
 import numpy as np
 
+from s2sgrad.analysis.affine import Affine
 from s2sgrad.ir.nodes import Const, Value
 from s2sgrad.native import checks, machine, maps
-from s2sgrad.native.affine import Affine
 from s2sgrad.native.builder import DEVIATES, Builder
 from s2sgrad.native.held import Held, variable
 from s2sgrad.native.views import View

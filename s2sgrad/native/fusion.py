@@ -6,9 +6,9 @@ import heapq
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+from s2sgrad.analysis.affine import Equalities
 from s2sgrad.ir.nodes import Node
 from s2sgrad.native import vector
-from s2sgrad.native.affine import Equalities
 from s2sgrad.native.aliases import Aliases
 from s2sgrad.native.dependence import Dependences
 from s2sgrad.native.maps import Map

@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
+from s2sgrad.analysis.affine import Affine, Length, Unknown
 from s2sgrad.ir.nodes import Const, Value
 from s2sgrad.ir.types import ARRAY, INERT, Size, Type, scalar
-from s2sgrad.native.affine import Affine, Length, Unknown
 from s2sgrad.native.forms import TAGS, Array, Cells, Extent, Fixed, Form, Number, Record, Unsupported
 from s2sgrad.native.views import View
 

@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
+from s2sgrad.analysis.affine import ONE, ZERO, Affine, Length
 from s2sgrad.ir.nodes import Const, Value
 from s2sgrad.native import checks, machine, maps
-from s2sgrad.native.affine import ONE, ZERO, Affine, Length
 from s2sgrad.native.builder import DEVIATES, RAISES, Builder
 from s2sgrad.native.forms import Fixed, Number, Unsupported
 from s2sgrad.native.held import Display, Held

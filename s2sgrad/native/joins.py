@@ -7,9 +7,9 @@ from functools import partial
 
 import numpy as np
 
+from s2sgrad.analysis.affine import ONE, ZERO, Affine
 from s2sgrad.ir.syntax import Method
 from s2sgrad.native import maps
-from s2sgrad.native.affine import ONE, ZERO, Affine
 from s2sgrad.native.forms import LARGEST_INPUT, Fixed, Unsupported
 from s2sgrad.native.held import Display, Held
 from s2sgrad.native.moves import along_axis, axis_in, flat, in_shape

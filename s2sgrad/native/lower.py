@@ -8,12 +8,11 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import numpy as np
 
-from s2sgrad.ir import syntax
-from s2sgrad.ir.nodes import UNDEFINED, Const, If, Loop, Node, Op, Region, Role, Try, Value
+from s2sgrad.ir.nodes import UNDEFINED, Const, If, Loop, Node, Op, Region, Role, Try, Value, throws
 from s2sgrad.ir.types import SCALAR
 from s2sgrad.native import machine, maps, operations
 from s2sgrad.native.aliases import Edge
-from s2sgrad.native.builder import ACTS, ALLOCATES, READS
+from s2sgrad.native.builder import ACTS, ALLOCATES, READS, SOME_POOL
 from s2sgrad.native.forms import (
     LARGEST_INPUT,
     Array,
@@ -31,10 +30,6 @@ from s2sgrad.native.held import INTEGER, Display, Held, assemble, literal, varia
 from s2sgrad.native.layouts import Layouts
 from s2sgrad.native.tapes import Layout, Stored
 from s2sgrad.runtime.provenance import package_of
-
-
-def throws(region: Region) -> bool:
-    return any(isinstance(node, Op) and node.function is syntax.throw for node in region.nodes)
 
 
 def _takes_as_array(node: Node, items: Value) -> bool:
@@ -293,7 +288,7 @@ class _Recorder:
     def __init__(self, b: Lowering, loop: Loop) -> None:
         self.b, self.tape = b, loop.results[-1]
         self.grows = (loop.sequence is UNDEFINED and loop.tape is UNDEFINED) or loop.conditional
-        self.pool, self.start = b.new_pool(), variable(np.int64, "tape")
+        self.pool, self.start = SOME_POOL, variable(np.int64, "tape")
         self.initial = [Const(0), *[self.start] * self.grows]
         self.carried = [variable(np.int64, "rows"), *[variable(np.int64, "tape")] * self.grows]
         self.final = [value.twin() for value in self.carried]

@@ -9,9 +9,9 @@ from functools import partial
 
 import numpy as np
 
+from s2sgrad.analysis.affine import ZERO, Affine
 from s2sgrad.ir.nodes import Const
 from s2sgrad.native import maps
-from s2sgrad.native.affine import ZERO, Affine
 from s2sgrad.native.builder import Builder
 from s2sgrad.native.forms import LARGEST_INPUT, Unsupported
 from s2sgrad.native.formulas import Term, table

@@ -11,9 +11,9 @@ from typing import Any
 
 import numpy as np
 
+from s2sgrad.analysis.affine import ONE, ZERO, Affine
 from s2sgrad.ir.nodes import Const, Node, Region, Value
 from s2sgrad.native import machine
-from s2sgrad.native.affine import ONE, ZERO, Affine
 from s2sgrad.native.builder import Builder
 from s2sgrad.native.forms import Unsupported
 from s2sgrad.native.held import Display, Held, is_grid, variable
@@ -44,10 +44,13 @@ class Map(Node):
     """One point may read or write what an earlier one wrote."""
 
     @cached_property
-    def free(self) -> dict[Value, None]:
+    def operands(self) -> tuple[Value, ...]:
         views = (*self.sources, *([self.target] if self.target else ()))
-        own = [value for each in (*views, *self.shape) for value in each.values()]
-        return dict.fromkeys([*own, *self.body.free])
+        return tuple(value for each in (*views, *self.shape) for value in each.values())
+
+    @property
+    def inner_regions(self) -> tuple[Region, ...]:
+        return (self.body,)
 
     @cached_property
     def indexed(self) -> list[Value]:

@@ -8,9 +8,9 @@ from functools import partial
 
 import numpy as np
 
+from s2sgrad.analysis.affine import ZERO
 from s2sgrad.ir.nodes import Const, Op, Value
 from s2sgrad.native import linear, makers, maps, products
-from s2sgrad.native.affine import ZERO
 from s2sgrad.native.builder import SOLVES, WRITES, Builder
 from s2sgrad.native.frames import Product, Request, Solution
 from s2sgrad.native.held import Held, variable

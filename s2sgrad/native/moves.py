@@ -10,10 +10,10 @@ from functools import partial, reduce
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
+from s2sgrad.analysis.affine import ONE, ZERO, Affine
 from s2sgrad.ir.nodes import Const
 from s2sgrad.ir.syntax import Attribute, Method
 from s2sgrad.native import maps
-from s2sgrad.native.affine import ONE, ZERO, Affine
 from s2sgrad.native.builder import Builder
 from s2sgrad.native.forms import LARGEST_INPUT, Unsupported
 from s2sgrad.native.held import Display, Held

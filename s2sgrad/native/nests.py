@@ -11,10 +11,10 @@ from typing import Any
 
 import numpy as np
 
+from s2sgrad.analysis.affine import ONE, Affine, Equalities
 from s2sgrad.ir import syntax
-from s2sgrad.ir.nodes import PURE, UNDEFINED, Const, Loop, Node, Op, Region, Value
+from s2sgrad.ir.nodes import PURE, UNDEFINED, Const, Loop, Node, Op, Region, Value, defining
 from s2sgrad.native import crew, machine, maps
-from s2sgrad.native.affine import ONE, Affine, Equalities
 from s2sgrad.native.aliases import Aliases
 from s2sgrad.native.builder import Builder, SameLength
 from s2sgrad.native.dependence import are_disjoint
@@ -176,7 +176,7 @@ class _Writer:
     def _allocate(self, users: Sequence[Map]) -> None:
         for grid, shape in self._rows(users).items():
             node = self.waiting.pop(grid)
-            self.b.nodes.append(replace(node, args=(*node.args[:2], self.b.shape_of(shape))))
+            self.b.nodes.append(defining(replace(node, args=(*node.args[:2], self.b.shape_of(shape)))))
 
     # Loops
 

@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from s2sgrad.analysis.affine import ONE, Affine, Equalities
 from s2sgrad.errors import Origin
 from s2sgrad.ir import syntax
 from s2sgrad.ir.nodes import Const, Loop, Op, Role, Value
@@ -31,7 +32,6 @@ from s2sgrad.native import (  # noqa: F401
     triangles,
     wholes,
 )
-from s2sgrad.native.affine import ONE, Affine, Equalities
 from s2sgrad.native.builder import Builder
 from s2sgrad.native.forms import Array, Cells, Fixed, Form, Range, Unsupported
 from s2sgrad.native.frames import Request

@@ -26,10 +26,10 @@ _SITES = (machine.empty, machine.or_zeros, machine.reserve)
 def choose_pools(
     b: Builder, kernel: Region, taped: Sequence[Edge], outputs: Collection[Value], requests: list[Request]
 ) -> Region:
-    """Each site has a stand-in for its pool, which this replaces. It adds to the `requests`."""
+    """Put a pool in the place of each `SOME_POOL`. What NumPy must allocate is added to the `requests`."""
     chooser = _Chooser(b, kernel, taped, outputs, requests)
     body = chooser.visit(kernel, ())
-    return replace(body, nodes=(*chooser.prologue, *body.nodes)).substitute(chooser.chosen)
+    return replace(body, nodes=(*chooser.prologue, *body.nodes))
 
 
 class _Chooser:
@@ -40,7 +40,6 @@ class _Chooser:
         self.holders = holders_in(kernel, taped)
         self.made = {result: op for op in kernel.ops() for result in op.results}
         self.prologue: list[Node] = []
-        self.chosen: dict[Value, Value] = {}
         self.own: dict[Loop, Value] = {}
         """The pool for what one trip of each loop needs."""
 
@@ -77,13 +76,13 @@ class _Chooser:
         if outlived < len(loops) and not is_taped:
             held = [grid for grid in carried_grids(loops) if grid in holders]
             pools = b.tuple_of([self._new_pool() for _ in range(len(held) + 1)])
-            self.chosen[op.args[0]] = b.call(object, machine.spare, pools, *held, effects=ALLOCATES)
+            pool = b.call(object, machine.spare, pools, *held, effects=ALLOCATES)
         elif outlived:
             loop = loops[outlived - 1]
-            self.chosen[op.args[0]] = self.own[loop] = self.own.get(loop) or self._new_pool()
+            pool = self.own[loop] = self.own.get(loop) or self._new_pool()
         else:
-            self.chosen[op.args[0]] = b.memory
-        return op
+            pool = b.memory
+        return replace(op, args=(pool, *op.args[1:]))
 
     def _from_numpy(self, op: Op) -> Op:
         _, dtype, shape = op.args

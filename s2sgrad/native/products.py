@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from s2sgrad.analysis.affine import ONE, Affine
 from s2sgrad.ir.nodes import Op
 from s2sgrad.ir.syntax import Method
 from s2sgrad.native import maps
-from s2sgrad.native.affine import ONE, Affine
 from s2sgrad.native.forms import Unsupported
 from s2sgrad.native.formulas import Term, at_each_point
 from s2sgrad.native.held import Held

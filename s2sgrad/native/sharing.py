@@ -14,9 +14,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from s2sgrad.analysis.affine import ZERO, Affine
 from s2sgrad.ir.nodes import Const, Loop, Node, Region, Value
 from s2sgrad.native import costs, linear, machine, maps
-from s2sgrad.native.affine import ZERO, Affine
 from s2sgrad.native.aliases import Aliases
 from s2sgrad.native.builder import Builder
 from s2sgrad.native.dependence import Access, Use, accesses, are_disjoint

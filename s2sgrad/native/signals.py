@@ -8,10 +8,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from s2sgrad.analysis.affine import ONE, ZERO, Affine
 from s2sgrad.ir import syntax
 from s2sgrad.ir.syntax import Method
 from s2sgrad.native import maps
-from s2sgrad.native.affine import ONE, ZERO, Affine
 from s2sgrad.native.builder import Builder
 from s2sgrad.native.forms import Fixed, Unsupported
 from s2sgrad.native.formulas import Term, at_each_point, formula

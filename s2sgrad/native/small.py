@@ -12,11 +12,11 @@ from typing import Any
 
 import numpy as np
 
+from s2sgrad.analysis.affine import Affine
 from s2sgrad.ir import syntax
 from s2sgrad.ir.nodes import Const, Op, Value
 from s2sgrad.ir.syntax import Attribute, Method
 from s2sgrad.native import arrays, checks, indexing, machine, scalars
-from s2sgrad.native.affine import Affine
 from s2sgrad.native.builder import Builder
 from s2sgrad.native.forms import Array, Cells, Fixed, Form, Number, Unsupported, if_small, small_shape
 from s2sgrad.native.held import INTEGER, Display, Held

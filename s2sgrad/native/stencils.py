@@ -14,9 +14,9 @@ from functools import partial
 
 import numpy as np
 
+from s2sgrad.analysis.affine import ONE, Affine, Length
 from s2sgrad.ir.nodes import Const, Node, Region, Value
 from s2sgrad.native import machine, maps
-from s2sgrad.native.affine import ONE, Affine, Length
 from s2sgrad.native.aliases import Aliases
 from s2sgrad.native.builder import Builder
 from s2sgrad.native.dependence import Access, Use, accesses

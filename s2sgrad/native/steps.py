@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from s2sgrad.analysis.affine import ONE, Affine
 from s2sgrad.ir.nodes import Node, Value
-from s2sgrad.native.affine import ONE, Affine
 from s2sgrad.native.views import Track
 
 

@@ -11,10 +11,10 @@ from typing import Any
 
 import numpy as np
 
+from s2sgrad.analysis.affine import ONE, ZERO, Affine
 from s2sgrad.ir.nodes import Const, Value
 from s2sgrad.ir.syntax import Method
 from s2sgrad.native import machine, maps
-from s2sgrad.native.affine import ONE, ZERO, Affine
 from s2sgrad.native.builder import DEVIATES, Builder, LateCheck
 from s2sgrad.native.checks import Deviation
 from s2sgrad.native.forms import Unsupported

@@ -11,10 +11,10 @@ from typing import Any
 
 import numpy as np
 
+from s2sgrad.analysis.affine import Affine
 from s2sgrad.ir import syntax
 from s2sgrad.ir.nodes import Op
 from s2sgrad.native import maps
-from s2sgrad.native.affine import Affine
 from s2sgrad.native.builder import Builder
 from s2sgrad.native.forms import Unsupported
 from s2sgrad.native.formulas import Term, counting, formula, table

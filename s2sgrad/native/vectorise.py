@@ -16,9 +16,9 @@ from typing import Any
 
 import numpy as np
 
-from s2sgrad.ir.nodes import Const, If, Loop, Node, Op, Region, Value, is_constant
+from s2sgrad.analysis.affine import ONE, ZERO, Affine, Unknown
+from s2sgrad.ir.nodes import Const, If, Loop, Node, Op, Region, Value, defining, is_constant
 from s2sgrad.native import machine, maps, vector
-from s2sgrad.native.affine import ONE, ZERO, Affine, Unknown
 from s2sgrad.native.aliases import Aliases
 from s2sgrad.native.builder import ACTS, Builder
 from s2sgrad.native.dependence import are_disjoint
@@ -190,7 +190,7 @@ class _Writing:
         self._map(target, [target.value], lambda value: self.b.cast(value, target.dtype), shape)
 
     def _record(self, model: Node, *args: Value) -> None:
-        self.b.nodes.append(replace(model, args=args))
+        self.b.nodes.append(defining(replace(model, args=args)))
 
     def _map(
         self, step: Step, wanted: Sequence[Value], finish: Callable[..., Any], shape: Sequence[Affine] | None = None
@@ -212,10 +212,11 @@ class _Writing:
                     terms = (at.get(each, Affine.of(each)) * factor for each, factor in number.terms)
                     own[value] = b.spell(sum(terms, Affine(number.constant)))
                     continue
-                args, results = tuple(own.get(arg, arg) for arg in op.args), tuple(each.twin() for each in op.results)
-                function = vector.TWINS.get(op.function, op.function)
-                b.nodes.append(replace(op, function=function, args=args, results=results, key=object()))
-                own.update(zip(op.results, results, strict=True))
+                copy = op.clone(
+                    (own.get(arg, arg) for arg in op.args), function=vector.TWINS.get(op.function, op.function)
+                )
+                b.nodes.append(copy)
+                own.update(zip(op.results, copy.results, strict=True))
             return finish(*(own.get(value, value) for value in wanted))
 
         shape = [axis.length for axis in step.path] if shape is None else shape

@@ -6,8 +6,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
+from s2sgrad.analysis.affine import ONE, ZERO, Affine
 from s2sgrad.ir.nodes import Value
-from s2sgrad.native.affine import ONE, ZERO, Affine
 
 
 class Track(NamedTuple):

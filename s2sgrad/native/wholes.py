@@ -11,11 +11,11 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from s2sgrad.analysis.affine import Affine
 from s2sgrad.ir import syntax
 from s2sgrad.ir.nodes import Const, Op, Value
 from s2sgrad.ir.syntax import Attribute, Method
 from s2sgrad.native import arrays, machine, maps, scalars, vector
-from s2sgrad.native.affine import Affine
 from s2sgrad.native.builder import Builder
 from s2sgrad.native.forms import LARGEST_INPUT, Array, Cells, Fixed, Form, Number, Unsupported
 from s2sgrad.native.formulas import formula

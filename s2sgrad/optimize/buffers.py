@@ -10,7 +10,7 @@ import numpy as np
 
 from s2sgrad.analysis.ownership import LAYOUT, base_of
 from s2sgrad.ir import syntax
-from s2sgrad.ir.nodes import Effects, Node, Op, Region, Value
+from s2sgrad.ir.nodes import Effects, Node, Op, Region, Value, link_definitions
 from s2sgrad.ir.types import ARRAY, SCALAR, Place, join
 from s2sgrad.optimize.editing import Adjoints, Run, count_uses, is_backward, is_call, only_computes
 from s2sgrad.rules import dims
@@ -30,8 +30,12 @@ def reuse_buffers(function: Region) -> Region:
 
     def visit(region: Region) -> Region:
         region = replace(region, nodes=tuple(_declaring_reads(node.map_regions(visit)) for node in region.nodes))
+        link_definitions(region)
         region = _started_from_terms(region, uses, adjoints)
-        return _joined_updates(_in_place(region, uses, adjoints))
+        link_definitions(region)
+        region = _in_place(region, uses, adjoints)
+        link_definitions(region)
+        return _joined_updates(region)
 
     return visit(function)
 

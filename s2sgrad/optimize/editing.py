@@ -12,7 +12,7 @@ import numpy as np
 
 from s2sgrad.analysis.ownership import LAYOUT
 from s2sgrad.ir import syntax
-from s2sgrad.ir.nodes import PURE, Const, Effects, Node, Op, Region, Value, merges
+from s2sgrad.ir.nodes import PURE, Const, Effects, Node, Op, Region, Value, defining, merges
 from s2sgrad.ir.types import ARRAY, NUMBER, Place, Type
 from s2sgrad.rules.registry import REGISTRY, Elementwise
 from s2sgrad.runtime import numbers
@@ -62,7 +62,7 @@ class Run:
 
     def do(self, function: Any, *args: Value, effects: Effects = PURE, **details: Any) -> Op:
         op = Op(function=function, args=args, effects=effects, origin=self.origin, statement=self.statement, **details)
-        self.nodes.append(op)
+        self.nodes.append(defining(op))
         return op
 
     def make(self, function: Any, args: Sequence[Value], type: Type, name: str | None = None, **details: Any) -> Value:

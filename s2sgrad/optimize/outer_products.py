@@ -13,7 +13,7 @@ from dataclasses import replace
 import numpy as np
 
 from s2sgrad.ir import syntax
-from s2sgrad.ir.nodes import ACCUMULATION, Const, Effects, Loop, Node, Op, Region, Value, merges
+from s2sgrad.ir.nodes import Const, Effects, Loop, Mark, Node, Op, Region, Value, merges
 from s2sgrad.ir.types import ARRAY, INERT, Type
 from s2sgrad.optimize.editing import Run, holds, index_items, is_new_axis, renamed, spliced
 from s2sgrad.runtime import numbers
@@ -62,7 +62,7 @@ def _additions_to(loop: Loop, column: int) -> list[Op]:
     for node in loop.body.walk():
         for target, source in merges(node):
             sources[target].append(source)
-        if isinstance(node, Op) and node.rule is ACCUMULATION:
+        if isinstance(node, Op) and node.rule is Mark.ACCUMULATION:
             sources[node.result].append(node.args[0])
             additions[node.result] = node
     totals, pending = set(), [carried]

@@ -1,40 +1,25 @@
 """Tell whether a part of an array that a loop has read can be written afterwards.
 
 Indices and loop bounds are understood where they are an integer plus a constant, which covers triangular algorithms and
-recurrences. Every fact is then of the form `x <= y + c`, and such a system has no solution exactly when its graph has a
-negative cycle. Whatever is not understood is left out, which can only make the answer "it may be".
+recurrences. The read and the write meet only if a system of facts of the form `x <= y + c` has a solution. Whatever is
+not understood is left out, which can only make the answer "it may be".
 """
 
 from __future__ import annotations
 
 import operator
 from collections import defaultdict
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
 
+from s2sgrad.analysis.affine import Affine, AtMost, affine_of, is_integer, is_satisfiable
 from s2sgrad.analysis.ownership import base_of, writes_first_argument
 from s2sgrad.analysis.storage import Storage
 from s2sgrad.ir import syntax
 from s2sgrad.ir.nodes import Const, Loop, Op, Region, Role, Value, is_constant
-from s2sgrad.ir.types import SCALAR, Place
+from s2sgrad.ir.types import Place
 from s2sgrad.optimize.editing import index_items, is_call
 from s2sgrad.runtime.checkpoints import checkpointed
-
-
-class Term(NamedTuple):
-    """`variable + offset`, where the variable `None` is zero."""
-
-    variable: Hashable
-    offset: int = 0
-
-    def plus(self, amount: int) -> Term:
-        return Term(self.variable, self.offset + amount)
-
-
-Fact = tuple[Term, Term]
-"""The first is at most the second."""
-_ZERO = Term(None)
 
 
 @dataclass(frozen=True)
@@ -45,10 +30,6 @@ class Access:
     loops: tuple[Loop, ...]
     items: Sequence[Value]
     """An integer or a slice for each of the first axes. The part lies within them."""
-
-
-def is_integer(value: Value) -> bool:
-    return value.type.only(SCALAR) and value.type.is_integer
 
 
 def leading_items(array: Value, index: Value | None) -> tuple[list[Value], bool]:
@@ -107,11 +88,11 @@ class Loops:
         facts = [*first.facts, *second.facts]
         if on_later_trip and (step := _step(loop := read.loops[level])):
             trips = [moment.term(loop.item) for moment in (first, second)[::step]]
-            facts.append((trips[0].plus(1), trips[1]))
+            facts.append((trips[0] + 1, trips[1]))
         for one, other in zip(read.items, write.items, strict=False):
             (low, high), (other_low, other_high) = first.extent(one), second.extent(other)
             facts += [(a, b) for a, b in ((low, other_high), (other_low, high)) if a and b]
-        return _is_satisfiable(facts)
+        return is_satisfiable(facts)
 
     def is_natural(self, access: Access, item: Value) -> bool:
         """Whether an index is surely not negative."""
@@ -151,36 +132,33 @@ class _Moment:
 
     def __init__(self, loops: Loops, access: Access, shared: int) -> None:
         self._loops, self._shared = loops, shared
+        self._own: dict[Value, Value] = {}
         self.facts = [fact for loop in access.loops for fact in self._bounds(loop)]
 
-    def term(self, value: Value) -> Term:
-        if isinstance(value, Const):
-            return Term(None, int(value.value))
-        op = value.op
-        if op is not None and op.function in (operator.add, operator.sub) and all(map(is_integer, op.args)):
-            left, right = op.args
-            if isinstance(right, Const):
-                return self.term(left).plus(int(right.value) * (1 if op.function is operator.add else -1))
-            if isinstance(left, Const) and op.function is operator.add:
-                return self.term(right).plus(int(left.value))
-        return Term(value if len(self._loops.around[value]) <= self._shared else (value, id(self)))
+    def term(self, value: Value) -> Affine:
+        return affine_of(value, self._unknown)
 
-    def _bounds(self, loop: Loop) -> Iterator[Fact]:
+    def _unknown(self, value: Value) -> Value:
+        """A value that may differ between the two runs is another unknown in each."""
+        is_shared = len(self._loops.around[value]) <= self._shared
+        return value if is_shared else self._own.setdefault(value, value.twin())
+
+    def _bounds(self, loop: Loop) -> Iterator[AtMost]:
         if step := _step(loop):
             start, stop = (Const(0), *_limits(loop)[:2])[-2:]
             item = self.term(loop.item)
             low, high = (start, stop)[::step]
-            yield from ((self.term(each).plus(step < 0), item) for each in _among(low, max))
-            yield from ((item, self.term(each).plus(-(step > 0))) for each in _among(high, min))
+            yield from ((self.term(each) + (step < 0), item) for each in _among(low, max))
+            yield from ((item, self.term(each) - (step > 0)) for each in _among(high, min))
 
-    def _natural(self, value: Value) -> Term | None:
+    def _natural(self, value: Value) -> Affine | None:
         """A negative index counts from the end, and so tells nothing."""
         if not is_integer(value):
             return None
         term = self.term(value)
-        return None if _is_satisfiable([*self.facts, (term, _ZERO.plus(-1))]) else term
+        return None if is_satisfiable([*self.facts, (term, Affine(-1))]) else term
 
-    def extent(self, item: Value) -> tuple[Term | None, Term | None]:
+    def extent(self, item: Value) -> tuple[Affine | None, Affine | None]:
         """The first and the last position that an integer or a slice may take, where they are known."""
         if is_integer(item):
             return (self._natural(item),) * 2
@@ -190,7 +168,7 @@ class _Moment:
         if len(parts) != 3 or not is_constant(parts[2], None):
             return None, None
         stop = self._natural(parts[1])
-        return self._natural(parts[0]), stop and stop.plus(-1)
+        return self._natural(parts[0]), stop and stop - 1
 
 
 def _limits(loop: Loop) -> Sequence[Value]:
@@ -213,17 +191,3 @@ def _among(value: Value, extreme: object) -> Sequence[Value]:
     """A `max` is at least each of its arguments, and a `min` at most."""
     op = value.op
     return op.args if op is not None and op.function is extreme and all(map(is_integer, op.args)) else [value]
-
-
-def _is_satisfiable(facts: Sequence[Fact]) -> bool:
-    """By Bellman and Ford: lower each variable as far as the facts demand, which ends unless they contradict."""
-    value = dict.fromkeys((term.variable for fact in facts for term in fact), 0)
-    for _ in range(len(value) + 1):
-        settled = True
-        for low, high in facts:
-            most = value[high.variable] + high.offset - low.offset
-            if value[low.variable] > most:
-                value[low.variable], settled = most, False
-        if settled:
-            return True
-    return False

@@ -11,7 +11,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from s2sgrad.ir import syntax
-from s2sgrad.ir.nodes import ACCUMULATION, OVERFLOW, Closure, Const, Op, Region, Value, merges
+from s2sgrad.ir.nodes import Closure, Const, Mark, Op, Region, Value, merges
 from s2sgrad.optimize.editing import elementwise_entry, is_backward, renamed
 from s2sgrad.runtime import numbers
 
@@ -25,7 +25,7 @@ def drop_needless_repairs(function: Region) -> Region:
     if not repairs:
         return function
     gapped = _with_gaps(function)
-    needless = [op for op in repairs if op.args[1] not in gapped and op.rule is not OVERFLOW]
+    needless = [op for op in repairs if op.args[1] not in gapped and op.rule is not Mark.OVERFLOW]
     return renamed(function, {op.result: op.args[0] for op in needless})
 
 
@@ -67,7 +67,7 @@ def _conditions(function: Region) -> Iterator[tuple[Value, Sequence[Value], int]
 def _condition(op: Op) -> tuple[Sequence[Value], int]:
     """A buffer starts as zeros and what is added to it is not followed, so it may always have gaps."""
     entry = elementwise_entry(op)
-    if op.rule is ACCUMULATION:
+    if op.rule is Mark.ACCUMULATION:
         return op.args, len(op.args)
     if op.function in _SPREADING:
         return op.args[:1], 1

@@ -10,13 +10,14 @@ import operator
 from collections import defaultdict
 from dataclasses import dataclass, replace
 
+from s2sgrad.analysis.affine import is_integer
 from s2sgrad.analysis.ownership import root_of
 from s2sgrad.analysis.storage import Storage
 from s2sgrad.ir import syntax
 from s2sgrad.ir.nodes import Const, Display, Effects, Loop, Node, Op, Region, Role, Value
 from s2sgrad.ir.types import ARRAY, INERT, INT, OBJECT, SCALAR, Place, Size, Type
 from s2sgrad.optimize.editing import Run, defined_in, followed_by, saved_copy
-from s2sgrad.optimize.overwrites import Access, Writes, is_integer, leading_items
+from s2sgrad.optimize.overwrites import Access, Writes, leading_items
 from s2sgrad.runtime.nests import snapshot
 
 _ARITHMETIC = (operator.add, operator.sub, operator.mul, operator.truediv, operator.neg)

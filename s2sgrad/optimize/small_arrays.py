@@ -17,7 +17,7 @@ import numpy as np
 
 from s2sgrad.analysis.storage import Storage
 from s2sgrad.ir import syntax
-from s2sgrad.ir.nodes import ACCUMULATION, OVERFLOW, UNDEFINED, Const, Effects, Loop, Node, Op, Region, Value
+from s2sgrad.ir.nodes import UNDEFINED, Const, Effects, Loop, Mark, Node, Op, Region, Value
 from s2sgrad.ir.types import ARRAY, INERT, SCALAR, Type, is_wide, scalar
 from s2sgrad.optimize.editing import Adjoints, Run, holds, is_backward, is_call
 from s2sgrad.runtime import numbers
@@ -128,7 +128,7 @@ class _Block(Run):
     # Numbers
 
     def _compute(self, function: Any, args: Sequence[Value], rule: Any = None) -> Value:
-        if function in (operator.add, operator.sub) and rule is ACCUMULATION and _ZERO in args:
+        if function in (operator.add, operator.sub) and rule is Mark.ACCUMULATION and _ZERO in args:
             first, second = args
             return (
                 first
@@ -137,7 +137,7 @@ class _Block(Run):
                 if function is operator.add
                 else self._compute(operator.neg, [second])
             )
-        return self.make(function, args, _NUMBER, rule=rule if rule in (ACCUMULATION, OVERFLOW) else None)
+        return self.make(function, args, _NUMBER, rule=rule if rule in (Mark.ACCUMULATION, Mark.OVERFLOW) else None)
 
     def _as_float64(self, item: Value) -> Value:
         """Python's floats raise on a division by zero, and the elements of an array do not."""
@@ -189,7 +189,7 @@ class _Block(Run):
         if not positions or not (amount.type.only(SCALAR) if len(op.args) == 3 else self._fits(amount, len(elements))):
             return False
         for position, term in zip(positions, self._elements(amount, len(positions)), strict=True):
-            elements[position] = self._compute(_UPDATES[op.function], [elements[position], term], ACCUMULATION)
+            elements[position] = self._compute(_UPDATES[op.function], [elements[position], term], Mark.ACCUMULATION)
         return True
 
     def _element(self, op: Op) -> bool:

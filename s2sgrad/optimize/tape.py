@@ -16,7 +16,7 @@ from dataclasses import dataclass, field, replace
 from s2sgrad.analysis.ownership import LAYOUT
 from s2sgrad.analysis.storage import Storage
 from s2sgrad.ir import syntax
-from s2sgrad.ir.nodes import UNDEFINED, Const, Effects, Loop, Node, Op, Region, Role, Value
+from s2sgrad.ir.nodes import UNDEFINED, Const, Effects, Loop, Node, Op, Region, Role, Value, link_definitions
 from s2sgrad.ir.types import ARRAY, INERT, NUMBER, SCALAR, Type
 from s2sgrad.optimize.editing import is_call
 from s2sgrad.optimize.measures import take_measures
@@ -128,6 +128,7 @@ class _Linker:
         in_loop = self._innermost_loop(home) is not None
         if in_loop:
             region = self._measure_early(region, home)
+            link_definitions(region)
         again: dict[Hashable, Op] = {}
 
         def repeated(op: Op) -> Value:
@@ -135,8 +136,7 @@ class _Linker:
             args = tuple(map(fetch, op.args))
             key = op.function, op.labels, *(arg.type.known or arg for arg in args)
             if key not in again:
-                effects, results = replace(op.effects, raises=False), (op.result.twin(),)
-                again[key] = replace(op, args=args, results=results, effects=effects, key=object(), statement=None)
+                again[key] = op.clone(args, effects=replace(op.effects, raises=False), statement=None)
             return again[key].result
 
         def fetch(value: Value) -> Value:
@@ -154,7 +154,9 @@ class _Linker:
         ):
             fetch(value)
         region = region.substitute(known)
-        return replace(region, nodes=(*again.values(), *region.nodes))
+        region = replace(region, nodes=(*again.values(), *region.nodes))
+        link_definitions(region)  # a checkpoint's copy of the forward sweep has a mirror of its own
+        return region
 
     def _innermost_loop(self, home: Home | None) -> Home | None:
         while home is not None and not isinstance(self.forward[home[0]], Loop):

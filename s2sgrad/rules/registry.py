@@ -14,6 +14,7 @@ from typing import Any
 
 import numpy as np
 
+from s2sgrad.ir.nodes import RegistryEntry
 from s2sgrad.ir.syntax import Attribute, Method
 from s2sgrad.rules import scipy
 from s2sgrad.rules.samples import Sample
@@ -56,7 +57,7 @@ class View(enum.Enum):
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Entry:
+class Entry(RegistryEntry):
     op: Any
     samples: Sequence[Sample] = ()
 

@@ -22,9 +22,11 @@ from s2sgrad.ir.nodes import (
     Loop,
     Node,
     Op,
+    OpRule,
     Region,
     Statement,
     Value,
+    defining,
     is_constant,
     same_value,
 )
@@ -93,7 +95,7 @@ class Builder:
         *,
         labels: Sequence[str | None] = (),
         effects: Effects = PURE,
-        rule: Any = None,
+        rule: OpRule = None,
     ) -> tuple[Value, ...]:
         op = Op(
             function=function,
@@ -113,7 +115,7 @@ class Builder:
         return result if type.known is None else Const(type.known.value)
 
     def add(self, node: Node) -> None:
-        self.nodes.append(node)
+        self.nodes.append(defining(node))
 
     def display(self, function: Any, cls: type, args: Sequence[Value], keys: Sequence[Any] | None = None) -> Value:
         """A new container. Without `keys`, it is a sequence of the arguments."""

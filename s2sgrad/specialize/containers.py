@@ -116,8 +116,8 @@ def fixed_keys(s: Specializer, table: Value, *, as_seen: bool = False) -> Sequen
         unchanged = as_seen or not (place.resized or place.escaped)
         keys = place.outside.item_keys() if place.outside.keyed and unchanged else None
     else:
-        entries = table.op and isinstance(table.op.rule, Display) and not (place.resized or place.escaped)
-        keys = [key for key in table.op.rule.keys if key is not None] if table.op and entries else None
+        rule = None if table.op is None or place.resized or place.escaped else table.op.rule
+        keys = [key for key in rule.keys if key is not None] if isinstance(rule, Display) else None
     return keys if keys is not None and all(type(key) in (str, int) for key in keys) else None
 
 

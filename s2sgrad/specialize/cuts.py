@@ -15,7 +15,7 @@ from s2sgrad.analysis.heap import EVERY, array_places
 from s2sgrad.analysis.storage import items_of
 from s2sgrad.errors import Blocker
 from s2sgrad.ir import syntax
-from s2sgrad.ir.nodes import Const, Effects, Role, Value
+from s2sgrad.ir.nodes import Const, Display, Effects, Role, Value
 from s2sgrad.ir.types import ANY, ARRAY, FOREIGN, INT, NONE, NUMBER, OBJECT, TAINTED, TEXT, Place, Type
 from s2sgrad.rules import containers as definitions
 from s2sgrad.rules import dims
@@ -146,6 +146,7 @@ def _stopped(s: Specializer, value: Value, by_user: bool) -> Value:
     if (
         (entries := items_of(value)) is not None
         and value.op is not None
+        and isinstance(value.op.rule, Display)
         and value.type.object_class in (tuple, list, dict)
     ):
         parts = [

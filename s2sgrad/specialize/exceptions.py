@@ -24,6 +24,7 @@ from s2sgrad.ir.nodes import (
     Role,
     Try,
     Value,
+    defining,
     is_constant,
     same_value,
 )
@@ -204,7 +205,7 @@ class _Unwinder:
             tail: list[Node] = [Try(regions=regions, results=(Value(BOOL, "completed"), *outputs), attempted=attempted)]
         else:
             node, outcome = self._unwind_inside(nodes[start])
-            fine = Op(function=operator.is_, args=(outcome[-1], _NO_ERROR), results=(Value(BOOL),))
+            fine = defining(Op(function=operator.is_, args=(outcome[-1], _NO_ERROR), results=(Value(BOOL),)))
             regions = rest, Region((), (*failed, *outcome))
             tail = [node, fine, If(args=fine.results, regions=regions, results=outputs, origin=self.origin)]
         return Region((*nodes[:start], *tail), outputs)

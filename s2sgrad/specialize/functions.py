@@ -270,7 +270,7 @@ def run(
     frame.scope.update({name: callee.closure(n) for n, name in enumerate(code.co_freevars)} | (cells or {}))
     s.frames[frame.site], frame.live = frame, function.captured
     with s.inside(frame, "call"):
-        for name in function.captured - frame.scope.keys():
+        for name in sorted(function.captured - frame.scope.keys()):
             box_if_needed(s, frame, name)
         s.named.entered(s, frame)
         for name, argument in bound.items():

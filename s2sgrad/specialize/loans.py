@@ -12,7 +12,7 @@ from dataclasses import replace
 from functools import partial
 
 from s2sgrad.analysis.heap import Heap, array_places
-from s2sgrad.analysis.ownership import is_unsafe_view
+from s2sgrad.analysis.ownership import is_live_view
 from s2sgrad.ir.nodes import Effects, If, Loop, Node, Op, Region, Value
 from s2sgrad.ir.types import Place
 from s2sgrad.runtime import loans
@@ -47,10 +47,10 @@ def with_checks(function: Region, heap: Heap) -> Region:
 
 
 def _views_of_exposed_memory(function: Region, heap: Heap) -> set[Place]:
-    """Those with adjoints of their own. What was read from a `Variable` is not `linear`, and stays as it is."""
+    """Those with adjoints of their own."""
     views: set[Place] = set()
     for op in function.ops():
-        if is_unsafe_view(op) and op.rule.linear and heap.is_active(op.result.type):
+        if is_live_view(op) and heap.is_active(op.result.type):
             bases = array_places(op.args[0].type)
             if any(place.escaped or heap.is_exposed(place) or place in views for place in bases):
                 views |= op.result.type.places

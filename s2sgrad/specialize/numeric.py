@@ -16,7 +16,7 @@ from s2sgrad.analysis import results
 from s2sgrad.analysis.heap import array_places
 from s2sgrad.errors import Refusal
 from s2sgrad.ir import syntax
-from s2sgrad.ir.nodes import Const, Effects, Role, Value
+from s2sgrad.ir.nodes import Const, Effects, OpRule, Role, Value
 from s2sgrad.ir.types import ANY, ARRAY, FOREIGN, INERT, NONE, NUMBER, OBJECT, SCALAR, TAINTED, TEXT, Place, Type, join
 from s2sgrad.rules import conversions, dims
 from s2sgrad.rules.models import model_of
@@ -51,7 +51,7 @@ def emit(
     fresh: bool = True,
     raises: bool = False,
     observable: bool = False,
-    rule: Any = None,
+    rule: OpRule = None,
 ) -> tuple[Value, ...]:
     """An op that computes numbers. An array that it gives is `fresh`, a view, or (given both) either."""
     types = types if observable else emptiness.allow_for(s, function, arguments, types)

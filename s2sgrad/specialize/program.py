@@ -19,7 +19,7 @@ from s2sgrad.optimize.dead_code import drop_dead_code
 from s2sgrad.runtime.nests import Nest, held_by, parts_of
 from s2sgrad.runtime.shadows import Field
 from s2sgrad.runtime.variables import anchor_of
-from s2sgrad.specialize import calls, containers, exposure, functions, loans, state, stopped, subclasses, variables
+from s2sgrad.specialize import calls, containers, exposure, functions, state, subclasses, variables
 from s2sgrad.specialize.builder import Builder, Unreachable, Variable
 from s2sgrad.specialize.interpreter import Rebinding, Setting, Specializer
 from s2sgrad.specialize.intrinsics import squares
@@ -161,9 +161,6 @@ def specialize(request: Request, *, native: bool = False) -> Program:
         elif not needed and not (native and not request.assuming and tactics.revise(program, s)):
             if request.assuming:
                 narrow_to_scalars(program.body)
-            else:
-                program.body = stopped.with_checks(program.body, heap, request.origin, nested=nested)
-                program.body = loans.with_checks(program.body, heap)
             program.places = frozenset(heap.places.values())
             return program
         materialised.update(virtual.site for virtual in needed)

@@ -14,6 +14,10 @@ from pathlib import Path
 import casebook
 
 import s2sgrad
+from s2sgrad.ir import passes
+from s2sgrad.ir.verify import verify
+
+passes.OBSERVERS.append(lambda step: verify(step.after, is_linked=step.is_linked))
 
 
 @functools.cache

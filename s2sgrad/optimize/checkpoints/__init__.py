@@ -16,7 +16,7 @@ from s2sgrad.analysis.storage import Storage
 from s2sgrad.errors import Origin
 from s2sgrad.ir import checkpoints as marks
 from s2sgrad.ir import syntax
-from s2sgrad.ir.nodes import Loop, Node, Op, Region, Value
+from s2sgrad.ir.nodes import Loop, Node, Op, Region, Value, link_definitions
 from s2sgrad.ir.types import Place
 from s2sgrad.optimize.checkpoints.replay import Replay, Stretch
 from s2sgrad.optimize.checkpoints.segments import cut_into_segments, is_checkpointed
@@ -37,10 +37,12 @@ def apply_checkpoints(function: Region, storage: Storage, *, warn: bool) -> Regi
     scratch: set[Place] = set()
     held: dict[Value, tuple[Origin | None, str]] = {}
     for begin in reversed([op for op in function.ops() if op.function is marks.begin]):  # inner stretches first
+        link_definitions(function)
         anchor = anchors.get(begin.result, begin.key)
         stretch = Stretch(_marked(function, begin, begin.result), anchor, storage, trajectories[anchor])
         for resume in [op for op in function.ops() if op.function is marks.resume and op.args == begin.results]:
             function = _replayed(function, begin, resume, replay := Replay(stretch, resume))
+            link_definitions(function)
             scratch.update(replay.places.values())
         held |= stretch.held
     function = drop_dead_code(_unmarked(function), scratch=scratch)

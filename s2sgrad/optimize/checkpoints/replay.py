@@ -16,7 +16,21 @@ from s2sgrad.analysis.identity import BY_IDENTITY
 from s2sgrad.analysis.ownership import base_of, items_of
 from s2sgrad.analysis.storage import Storage
 from s2sgrad.ir import syntax
-from s2sgrad.ir.nodes import UNDEFINED, Const, Effects, If, Loop, Node, Op, Region, Role, Statement, Try, Value
+from s2sgrad.ir.nodes import (
+    UNDEFINED,
+    Const,
+    Effects,
+    If,
+    Loop,
+    Node,
+    Op,
+    Region,
+    Role,
+    Statement,
+    Try,
+    Value,
+    defining,
+)
 from s2sgrad.ir.types import ARRAY, NONE, NUMBER, Place, Type
 from s2sgrad.optimize.checkpoints.trajectories import Trajectories
 from s2sgrad.optimize.editing import Run, defined_in, saved_copy
@@ -201,7 +215,7 @@ class Replay:
         old, args = op.effects, tuple(map(self._read, op.args))
         allocates = old.allocates and self.places.get(old.allocates, old.allocates)
         effects = Effects(self._moved(old.reads), self._moved(old.writes), allocates)
-        return replace(op, args=args, results=self._define(op.results), effects=effects, key=object())
+        return defining(replace(op, args=args, results=self._define(op.results), effects=effects, key=object()))
 
     def _branch(self, node: Node) -> If:
         """Nothing in a `try` runs again, so its copy is a branch that only passes on what the adjoint reads."""

@@ -12,11 +12,12 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
+from s2sgrad.analysis.affine import is_integer
 from s2sgrad.analysis.ownership import LAYOUT, base_of, root_of, writes_first_argument
 from s2sgrad.ir.nodes import If, Loop, Node, Op, Region, Role, Value, merges
 from s2sgrad.ir.types import ARRAY, Place
 from s2sgrad.optimize.editing import defined_in, index_items, is_call
-from s2sgrad.optimize.overwrites import Writes, index_of, is_integer
+from s2sgrad.optimize.overwrites import Writes, index_of
 
 _CYCLIC = (operator.mod, operator.and_, operator.xor)
 """An index that comes from one of these goes round a ring buffer, of which a snapshot is cheap."""

@@ -1,33 +1,40 @@
-"""Compute before a loop what is the same on every trip. It then needs no place on the tape either."""
+"""Loop-invariant motion: compute before a loop what is the same on every trip. It then needs no place on the tape.
+
+    for t in range(n):              rate = k * dt
+        x = x - (k * dt) * x   ->   for t in range(n):
+                                        x = x - rate * x
+
+An op moves only if it cannot raise, since the loop may make no trip.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from s2sgrad.analysis.flow import WRITES
 from s2sgrad.analysis.ownership import base_of
 from s2sgrad.analysis.storage import Storage
 from s2sgrad.ir import syntax
-from s2sgrad.ir.nodes import UNDEFINED, Const, Loop, Node, Op, Region, Value, merges
-from s2sgrad.ir.types import NUMBER, Place
-from s2sgrad.optimize.editing import elementwise_entry, is_backward, only_computes
+from s2sgrad.ir.nodes import UNDEFINED, Const, If, Loop, Node, Op, Region, Role, Value, merges, throws
+from s2sgrad.ir.types import NUMBER, OBJECT, Place
+from s2sgrad.optimize.editing import elementwise_entry, is_backward, only_computes, spliced
 from s2sgrad.runtime.nests import snapshot
 
 _DISPLAYS = (syntax.make_tuple, slice)
 _TRANSPOSES = (syntax.Attribute("T"), syntax.Attribute("mT"))
 
 
-def hoist_invariants(function: Region, storage: Storage) -> Region:
-    """An op moves only if it cannot raise, since the loop may make no trip."""
+def hoist_invariants(function: Region, storage: Storage, *, loads: bool = False) -> Region:
+    """With `loads`, globals, attributes and items are read early too, so that a kernel gets them as arguments."""
     if not any(isinstance(node, Loop) for node in function.walk()):
         return function
-    return _Hoister(function, storage).visit(function)
+    return _Hoister(function, storage, loads).visit(function)
 
 
 class _Hoister:
-    def __init__(self, function: Region, storage: Storage) -> None:
-        self.storage = storage
+    def __init__(self, function: Region, storage: Storage, loads: bool) -> None:
+        self.storage, self.loads, self.params = storage, loads, function.params
         self.unsure: set[Value] = set()
         """What may have no value on a path where no trip would read it."""
         self.passed_on: set[Value] = set(function.results)
@@ -49,22 +56,37 @@ class _Hoister:
 
     def _hoisted(self, loop: Loop, visible: frozenset[Value]) -> list[Node]:
         written = frozenset().union(*(op.effects.writes for op in loop.ops()))
-        ready = {value for value in loop.body.free if value in visible and value not in self.unsure}
+        ready = {value for value in loop.body.free if value in visible}
+        completing, own = list(_completing(loop.body)), set(loop.body.nodes)
+        changes = frozenset().union(*(op.effects.writes for op, _ in completing))
+        takes_loads = self.loads and loop.mirror is None and not any(op.effects.observable for op, _ in completing)
         movable: list[Op] = []
-        for node in loop.body.nodes:
-            if isinstance(node, Op) and ready.issuperset(node.free) and self._may_move(node, written):
-                movable.append(node)
-                ready.update(node.results)
+        for op, is_plain in completing:
+            if is_plain and ready.issuperset(op.free):
+                is_sure = op in own and self.unsure.isdisjoint(op.free)
+                if (is_sure and self._may_move(op, written)) or (takes_loads and self._may_load(op, changes)):
+                    movable.append(op)
+                    ready.update(op.results)
         needed: set[Value] = set()
         moved: list[Op] = []
         for op in reversed(movable):  # an index or a count reads better in place, unless its user moves
-            if op.result in needed or not (op.function in _DISPLAYS or op.result.type.is_integer):
+            is_short = op.function in _DISPLAYS or (op.result.type.is_integer and not _is_load(op))
+            if op.result in needed or not is_short:
                 moved.insert(0, op)
                 needed.update(op.args)
                 if op.function in _TRANSPOSES and op.args[0].name:
                     op.result.name = op.result.name or f"{op.args[0].name}_transposed"
-        staying = tuple(node for node in loop.body.nodes if node not in moved)
-        return [*moved, replace(loop, regions=(replace(loop.body, nodes=staying),))] if moved else [loop]
+        gone: dict[object, Sequence[Node]] = {op.key: () for op in moved}
+        return [*moved, loop.map_regions(lambda body: spliced(body, gone))] if moved else [loop]
+
+    def _may_load(self, op: Op, written: frozenset[Place]) -> bool:
+        """A merge may give `UNDEFINED` on the paths where the loop would not have read it."""
+        if op.effects.raises or is_backward(op) or not _is_load(op) or not written.isdisjoint(op.effects.reads):
+            return False
+        return all(
+            holder.type.only(OBJECT) and (holder.op is not None or isinstance(holder, Const) or holder in self.params)
+            for holder in op.args[:1]
+        )
 
     def _may_move(self, op: Op, written: frozenset[Place]) -> bool:
         effects = op.effects
@@ -85,6 +107,21 @@ class _Hoister:
 
     def _is_steady(self, value: Value, written: frozenset[Place]) -> bool:
         return not any(place in written or self.storage.is_written_unseen(place) for place in value.type.places)
+
+
+def _completing(region: Region, is_plain: bool = True) -> Iterator[tuple[Op, bool]]:
+    """The ops that are not on the way to a `raise`, each with whether only branches and loops lie around it."""
+    for node in region.nodes:
+        if isinstance(node, Op):
+            yield node, is_plain
+        for inner in node.regions:
+            is_control = is_plain and isinstance(node, (If, Loop))
+            if not (is_control and throws(inner)):
+                yield from _completing(inner, is_control)
+
+
+def _is_load(op: Op) -> bool:
+    return op.rule is Role.LOAD or (op.function is len and op.args[0].type.only(OBJECT))
 
 
 def _is_written(value: Value) -> bool:

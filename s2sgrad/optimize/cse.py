@@ -1,20 +1,53 @@
-"""Compute once what is computed twice, and drop the ops and merges that only rename a value."""
+"""Common subexpressions: compute once what is computed twice, and drop the ops and merges that only rename a value.
+
+    a = np.cos(x)             a = np.cos(x)
+    b = np.cos(x)       ->    return a * a
+    return a * b
+
+A `Policy` says which ops may be shared. Functions and kernels each have their own.
+"""
 
 from __future__ import annotations
 
 from collections import ChainMap
-from collections.abc import Collection, Hashable, Mapping
-from dataclasses import replace
+from collections.abc import Callable, Collection, Hashable, Mapping
+from dataclasses import dataclass, replace
 
 from s2sgrad.analysis.identity import BY_IDENTITY
 from s2sgrad.ir import syntax
 from s2sgrad.ir.nodes import Const, Display, If, Loop, Node, Op, Region, Role, Value, same_value
 from s2sgrad.ir.types import Place
 from s2sgrad.optimize import editing
+from s2sgrad.optimize.editing import is_backward
 
 
-def share(function: Region, distinct: Collection[Place]) -> Region:
+@dataclass(frozen=True)
+class Policy:
+    may_share: Callable[[Op], bool]
+    is_written_out: Callable[[Op, Op], bool]
+    """Given an op and its reader: whether it reads better in place, as a slice does, and is compared by its parts."""
+
+
+def for_functions(distinct: Collection[Place]) -> Policy:
     """The forward sweep keeps its own arrays, whose identity the user can see; so do the `distinct` places."""
+
+    def may_share(op: Op) -> bool:
+        if not op.results or isinstance(op.rule, Display) or op.function in (slice, range):
+            return False
+        if op.result.type.is_integer and op.result.type.shape == ():  # `i - 1` and `len(x)` read better in place
+            return False
+        if not is_backward(op) and (op.effects.allocates is not None or any(result.name for result in op.results)):
+            return False
+        return op.effects.allocates not in distinct
+
+    def is_written_out(op: Op, reader: Op) -> bool:
+        sees_identity = reader.rule is Role.LOAD or reader.function in BY_IDENTITY
+        return op.function in (syntax.make_tuple, slice) and not sees_identity
+
+    return Policy(may_share, is_written_out)
+
+
+def eliminate_common_subexpressions(function: Region, policy: Policy) -> Region:
     renamed: dict[Value, Value] = {}
     moved: dict[Place, Place] = {}
 
@@ -23,6 +56,11 @@ def share(function: Region, distinct: Collection[Place]) -> Region:
             renamed[old] = new
             if new.name is None and not isinstance(new, Const):
                 new.name = old.name
+
+    def first_like(op: Op, seen: ChainMap[Hashable, Op]) -> Op:
+        if op.effects.is_volatile or not policy.may_share(op):
+            return op
+        return seen.setdefault(_fingerprint(op, op, policy, renamed), op)
 
     def visit(region: Region, seen: ChainMap[Hashable, Op]) -> Region:
         nodes = []
@@ -35,7 +73,7 @@ def share(function: Region, distinct: Collection[Place]) -> Region:
                 nodes.append(node.map_regions(lambda inner: visit(inner, seen.new_child())))
             elif node.function is syntax.same and not node.effects.observable:
                 rename(node.results, node.args)
-            elif not _is_shareable(node, distinct) or (earlier := seen.setdefault(_fingerprint(node), node)) is node:
+            elif (earlier := first_like(node, seen)) is node:
                 nodes.append(node)
             else:
                 rename(node.results, earlier.results)
@@ -77,31 +115,18 @@ def _passed_through(node: Node) -> dict[Value, Value]:
     return {}
 
 
-def _is_shareable(op: Op, distinct: Collection[Place]) -> bool:
-    if op.effects.is_volatile or not op.results or isinstance(op.rule, Display) or op.function in (slice, range):
-        return False
-    if op.result.type.is_integer and op.result.type.shape == ():  # `i - 1` and `len(x)` read better in place
-        return False
-    backward = op.statement is not None and op.statement.undone
-    if not backward and (op.effects.allocates is not None or any(result.name for result in op.results)):
-        return False
-    return op.effects.allocates not in distinct
-
-
-def _fingerprint(op: Op) -> Hashable:
-    """Displays and slices are not shared, since they read better in place; they are compared by their parts."""
-    by_parts = op.rule is not Role.LOAD and op.function not in BY_IDENTITY
+def _fingerprint(op: Op, reader: Op, policy: Policy, renamed: Mapping[Value, Value]) -> Hashable:
+    """What two ops have in common exactly when one can stand for the other."""
 
     def of(value: Value) -> Hashable:
-        made = value.op
-        if made is not None and made.function in (syntax.make_tuple, slice) and by_parts:
-            return made.function, *map(of, made.args)
-        if isinstance(value, Const) and isinstance(value.value, slice):
-            return repr(value.value)
-        return value.type.known or value if isinstance(value, Const) else value
+        value = renamed.get(value, value)
+        if isinstance(value, Const):
+            return value.type.known or value
+        is_written_out = value.op is not None and policy.is_written_out(value.op, reader)
+        return _fingerprint(value.op, reader, policy, renamed) if value.op and is_written_out else value
 
     function: Hashable = op.function if isinstance(op.function, (syntax.Method, syntax.Attribute)) else id(op.function)
     if isinstance(op.function, syntax.Scoped):
         function = id(op.function.home), op.function.name
-    backward = op.statement is not None and op.statement.undone
-    return function, op.labels, len(op.results), backward and op.effects.allocates is not None, *map(of, op.args)
+    is_backward_array = op is reader and is_backward(op) and op.effects.allocates is not None
+    return function, op.labels, len(op.results), is_backward_array, *map(of, op.args)
