@@ -12,7 +12,7 @@ from s2sgrad.analysis.affine import ONE, Affine, Length
 from s2sgrad.ir import syntax
 from s2sgrad.ir.nodes import Const, Op, Value
 from s2sgrad.native import indexing, machine, maps
-from s2sgrad.native.builder import ALLOCATES, RAISES, SOME_POOL, UNBOUNDED, Builder
+from s2sgrad.native.builder import ALLOCATES, RAISES, UNBOUNDED, Builder, unchosen_pool
 from s2sgrad.native.forms import LARGEST_INPUT, Array, Cells, Fixed, Form, Number, Range, Unsupported
 from s2sgrad.native.held import INTEGER, Display, Held, literal
 from s2sgrad.native.settled import IN_PLACE
@@ -178,7 +178,9 @@ def filled_in(b: Builder, operand: Held, partner: View) -> Held:
     if any(own is None and other == ONE for own, other in zip(fixed, others, strict=True)):
         return present(b, operand)
     shape = b.shape_of([other if own is None else Affine(own) for own, other in zip(fixed, others, strict=True)])
-    grid = b.call(np.ndarray, machine.or_zeros, SOME_POOL, view.grid, shape, effects=ALLOCATES, name=view.grid.name)
+    grid = b.call(
+        np.ndarray, machine.or_zeros, unchosen_pool(), view.grid, shape, effects=ALLOCATES, name=view.grid.name
+    )
     return _with_fixed_lengths(
         b, View.of(grid, view.dtype, [Affine.of(Length(grid, n)) for n in range(view.rank)]), fixed
     )

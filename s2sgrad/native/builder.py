@@ -43,8 +43,6 @@ from s2sgrad.native.views import View
 
 _MEMORY = Place(np.ndarray, written=True)
 READS, WRITES = Effects(reads=frozenset({_MEMORY})), Effects(writes=frozenset({_MEMORY}))
-SOME_POOL = Const(None, name="pool")
-"""Stands for the pool of an allocation, until the pass `choose_pools` has chosen one."""
 ALLOCATES, ACTS = Effects(allocates=_MEMORY), Effects(observable=True)
 RAISES = Effects(raises=True)
 DEVIATES = Effects(raises=True)
@@ -290,7 +288,7 @@ class Builder:
         return self.tuple_of(list(map(self.spell, lengths)))
 
     def allocate(self, dtype: type, shape: Sequence[Affine]) -> View:
-        args = SOME_POOL, Const(dtype), self.shape_of(shape)
+        args = unchosen_pool(), Const(dtype), self.shape_of(shape)
         grid = self.call(np.ndarray, machine.empty, *args, effects=ALLOCATES)
         self.fresh[grid] = View.of(grid, dtype, shape)
         return self.fresh[grid]
@@ -407,3 +405,8 @@ class SameLength(Op):
     """The check that two lengths are equal."""
 
     lengths: tuple[Affine, Affine]
+
+
+def unchosen_pool() -> Value:
+    """A constant that stands for the pool of one allocation, until the pass `choose_pools` has chosen it."""
+    return Const(None, name="pool")

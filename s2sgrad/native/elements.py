@@ -34,7 +34,7 @@ from s2sgrad.ir.types import SCALAR
 from s2sgrad.native import costs, machine
 from s2sgrad.native.aliases import Edge
 from s2sgrad.native.arrays import ELEMENT_WRITES
-from s2sgrad.native.builder import ALLOCATES, READS, SOME_POOL, Builder
+from s2sgrad.native.builder import ALLOCATES, READS, Builder, unchosen_pool
 from s2sgrad.native.held import literal, storage_of, variable
 from s2sgrad.native.steps import Access, Axis, Irregular, Record, Step, extent
 from s2sgrad.native.views import Track
@@ -335,7 +335,9 @@ class Reading:
         number: Value = Const(0)
         with b.into(self.allocations):
             total = b.product([self._affine(rows), *(axis.length for axis in self.path)])
-            start = b.call(np.int64, machine.reserve, SOME_POOL, b.spell(total), width, effects=ALLOCATES, name="tapes")
+            start = b.call(
+                np.int64, machine.reserve, unchosen_pool(), b.spell(total), width, effects=ALLOCATES, name="tapes"
+            )
         self.taped.append((start, op.result))
         for depth, axis in enumerate(self.path):
             earlier = self._call(np.int64, operator.mul, number, b.spell(axis.length)) if depth else number

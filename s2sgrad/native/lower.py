@@ -12,7 +12,7 @@ from s2sgrad.ir.nodes import UNDEFINED, Const, If, Loop, Node, Op, Region, Role,
 from s2sgrad.ir.types import SCALAR
 from s2sgrad.native import machine, maps, operations
 from s2sgrad.native.aliases import Edge
-from s2sgrad.native.builder import ACTS, ALLOCATES, READS, SOME_POOL
+from s2sgrad.native.builder import ACTS, ALLOCATES, READS, unchosen_pool
 from s2sgrad.native.forms import (
     LARGEST_INPUT,
     Array,
@@ -288,7 +288,7 @@ class _Recorder:
     def __init__(self, b: Lowering, loop: Loop) -> None:
         self.b, self.tape = b, loop.results[-1]
         self.grows = (loop.sequence is UNDEFINED and loop.tape is UNDEFINED) or loop.conditional
-        self.pool, self.start = SOME_POOL, variable(np.int64, "tape")
+        self.pool, self.start = unchosen_pool(), variable(np.int64, "tape")
         self.initial = [Const(0), *[self.start] * self.grows]
         self.carried = [variable(np.int64, "rows"), *[variable(np.int64, "tape")] * self.grows]
         self.final = [value.twin() for value in self.carried]

@@ -26,7 +26,7 @@ _SITES = (machine.empty, machine.or_zeros, machine.reserve)
 def choose_pools(
     b: Builder, kernel: Region, taped: Sequence[Edge], outputs: Collection[Value], requests: list[Request]
 ) -> Region:
-    """Put a pool in the place of each `SOME_POOL`. What NumPy must allocate is added to the `requests`."""
+    """Put a pool in the place of each `unchosen_pool`. What NumPy must allocate is added to the `requests`."""
     chooser = _Chooser(b, kernel, taped, outputs, requests)
     body = chooser.visit(kernel, ())
     return replace(body, nodes=(*chooser.prologue, *body.nodes))
@@ -40,6 +40,7 @@ class _Chooser:
         self.holders = holders_in(kernel, taped)
         self.made = {result: op for op in kernel.ops() for result in op.results}
         self.prologue: list[Node] = []
+        self.chosen: dict[Value, Value] = {}
         self.own: dict[Loop, Value] = {}
         """The pool for what one trip of each loop needs."""
 
@@ -49,6 +50,8 @@ class _Chooser:
                 self.b.origin, self.b.statement = node.origin, node.statement
                 if isinstance(node, Op) and node.function in _SITES:
                     nodes.append(self._site(node, loops))
+                elif isinstance(node, Op) and node.function is machine.with_room:  # a tape grows within its pool
+                    nodes.append(replace(node, args=(self.chosen[node.args[0]], *node.args[1:])))
                 elif isinstance(node, Loop):
                     nodes.append(self._loop(node, loops))
                 else:
@@ -82,6 +85,7 @@ class _Chooser:
             pool = self.own[loop] = self.own.get(loop) or self._new_pool()
         else:
             pool = b.memory
+        self.chosen[op.args[0]] = pool
         return replace(op, args=(pool, *op.args[1:]))
 
     def _from_numpy(self, op: Op) -> Op:
