@@ -14,13 +14,13 @@ import workloads
 from compare import GROUPS, best_seconds, markdown
 
 import s2sgrad
-from s2sgrad.native import frames
+from s2sgrad.backends.numba.runtime import memory
 
 BACKENDS = ("numpy", "numba")
 
 
 def peak_megabytes(run):
-    frames._spare.clear()  # the block that kernels keep between calls counts too
+    memory._spare.clear()  # the block that kernels keep between calls counts too
     tracemalloc.start()
     try:
         run()

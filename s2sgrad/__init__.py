@@ -1,12 +1,9 @@
 """Source-to-source differentiation of NumPy code, as it was written."""
 
-from s2sgrad.checking import check_grad, numerical_gradient
-from s2sgrad.errors import KernelWarning, NoGradientError, NonDifferentiableWarning, TransformError
-from s2sgrad.runtime.checkpoints import checkpoint, checkpointed
-from s2sgrad.runtime.nests import stop_gradient
-from s2sgrad.runtime.pullbacks import custom_gradient
-from s2sgrad.tapes import GradientTape, Module, Variable, function, on_gradient
-from s2sgrad.transforms import (
+from s2sgrad.api import pickled_names
+from s2sgrad.api.checking import check_grad, numerical_gradient
+from s2sgrad.api.function import function
+from s2sgrad.api.transforms import (
     UnconnectedGradients,
     grad,
     hessian,
@@ -19,6 +16,12 @@ from s2sgrad.transforms import (
     value_and_grad,
     vjp,
 )
+from s2sgrad.errors import KernelWarning, NoGradientError, NonDifferentiableWarning, TransformError
+from s2sgrad.runtime.checkpoints import checkpoint, checkpointed
+from s2sgrad.runtime.gradient_tape import GradientTape, on_gradient
+from s2sgrad.runtime.nests import stop_gradient
+from s2sgrad.runtime.pullbacks import custom_gradient
+from s2sgrad.runtime.variables import Module, Variable
 
 __all__ = [
     "GradientTape",
@@ -48,3 +51,6 @@ __all__ = [
     "value_and_grad",
     "vjp",
 ]
+
+
+pickled_names.install()

@@ -2,6 +2,6 @@
 
 import sys
 
-from s2sgrad.cli import main
+from s2sgrad.cli.commands import main
 
 sys.exit(main())

@@ -15,19 +15,20 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from s2sgrad import debug, dispatch, routes
-from s2sgrad.derive.goal import Form
-from s2sgrad.emit.link import origin_of, text_of
-from s2sgrad.errors import Blocker, Refusal, TransformError, refusal
-from s2sgrad.explanation import Explanation
+from s2sgrad.autodiff.goal import Transform
+from s2sgrad.backends.python.link import origin_of, text_of
+from s2sgrad.driver import strategies, tracebacks, variants
+from s2sgrad.driver.plans import Options, innermost
+from s2sgrad.errors import Diagnostic, Refusal, TransformError, refusal
+from s2sgrad.explain.report import Explanation
 from s2sgrad.frontend.source import RECEIVED
-from s2sgrad.plans import Options, innermost
 from s2sgrad.specialize.composition import Differentiable, Generated
 
 if TYPE_CHECKING:
-    from s2sgrad.display import View
+    from s2sgrad.explain.display import View
     from s2sgrad.export.choice import Example
     from s2sgrad.export.user_rules import Packed
+
 
 PICKLE_FORMAT = 3
 """Format 2 adds `mode`, `debug`, the `sources` of a script and the transforms after `vjp`. Format 3 adds `rules`."""
@@ -40,9 +41,9 @@ class Derivative(Differentiable):
 
     def __init__(self, function: Callable[..., Any], options: Options) -> None:
         functools.update_wrapper(self, function, updated=())
-        self._options, self._route = options, routes.route(function, options)
+        self._options, self._route = options, strategies.strategy_for(function, options)
         self._latest: tuple[int, tuple[str, ...], Callable[..., Any], Callable[..., Any]] = (-1, (), bool, bool)
-        self._is_vjp = options.form is Form.VJP
+        self._is_vjp = options.form is Transform.VJP
         try:
             self._lines = [] if options.takes_callee else self._route.assumed()[0].lines
         except TransformError as error:
@@ -62,7 +63,7 @@ class Derivative(Differentiable):
         except Refusal as refused:
             raise self._located(refused) from None
         except Exception as error:
-            debug.annotate(error)
+            tracebacks.annotate(error)
             raise
         return (result[0], self._guarded(result[1])) if self._is_vjp else result
 
@@ -98,12 +99,12 @@ class Derivative(Differentiable):
             raise error.with_traceback(None) from None
 
     def _repr_html_(self) -> str:
-        from s2sgrad import display
+        from s2sgrad.explain import display
 
         return display.fragment(self._view(None))
 
     def _view(self, example: Sequence[Any] | None) -> View:
-        from s2sgrad.display import View
+        from s2sgrad.explain.display import View
 
         lines = self._lines if example is None else self._variant(tuple(example), {})[0].lines
         unconnected = [each for each in self.explain(*example or ()).sources if each.connected == "never"]
@@ -179,17 +180,17 @@ class Derivative(Differentiable):
             except Refusal as refused:
                 raise self._located(refused) from None
             except Exception as error:
-                debug.annotate(error)
+                tracebacks.annotate(error)
                 raise
 
         return functools.update_wrapper(guarded, pullback)
 
     def _located(self, refused: Refusal) -> TransformError:
-        if isinstance(refused, dispatch.Blocked):
+        if isinstance(refused, variants.Blocked):
             return refused.error.with_traceback(None)
         return refusal(
             [
-                Blocker(
+                Diagnostic(
                     refused.problem,
                     origin_of(refused.__traceback__) or self._route.planner.origin,
                     refused.advice,
@@ -198,7 +199,7 @@ class Derivative(Differentiable):
             ]
         )
 
-    def _variant(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> tuple[dispatch.Variant, tuple[Any, ...]]:
+    def _variant(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> tuple[variants.Variant, tuple[Any, ...]]:
         try:
             variant, values = self._route.variant(args, kwargs)
         except Refusal as refused:
@@ -210,7 +211,7 @@ class Derivative(Differentiable):
         return variant, values
 
     def _as_written(self) -> Any:
-        return self.__wrapped__ if self._options.form is Form.FUNCTION else None
+        return self.__wrapped__ if self._options.form is Transform.FUNCTION else None
 
     def _generated(
         self, args: Sequence[Any] | None, labels: Sequence[str | None], order: int, exact: bool
@@ -227,7 +228,7 @@ def restore(version: int, function: Callable[..., Any], stored: dict[str, Any]) 
     RECEIVED.update(dict.fromkeys(stored.get("sources", ())))
     _adopt(stored.get("rules", ()))
     options = {name: stored[name] for name in ("zeros", "has_aux", "backend", "mode", "debug") if name in stored}
-    return Derivative(function, Options(Form(stored["transform"]), stored["wrt"], **options))
+    return Derivative(function, Options(Transform(stored["transform"]), stored["wrt"], **options))
 
 
 def restore_named(name: str, packed: bytes) -> Derivative:

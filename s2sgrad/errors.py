@@ -71,7 +71,7 @@ def origin_at(span: Span, caller: Origin | None) -> Origin:
 
 
 @dataclass(frozen=True)
-class Blocker:
+class Diagnostic:
     """One reason why a function cannot be differentiated."""
 
     problem: str
@@ -90,27 +90,29 @@ class Blocker:
 class TransformError(Exception):
     """A function cannot be differentiated as written. `file` and `line` locate the first reason."""
 
-    def __init__(self, *blockers: Blocker) -> None:
-        super().__init__(*blockers)
-        self._blockers = blockers
-        self.file = blockers[0].origin.span.file
-        self.line = blockers[0].origin.span.line
+    def __init__(self, *diagnostics: Diagnostic) -> None:
+        super().__init__(*diagnostics)
+        self._diagnostics = diagnostics
+        self.file = diagnostics[0].origin.span.file
+        self.line = diagnostics[0].origin.span.line
 
     def __str__(self) -> str:
-        if len(self._blockers) == 1:
-            return f"{self._blockers[0].problem}\n\n{self._blockers[0].render()}"
-        parts = [f"({n}) {blocker.problem}\n{blocker.render()}" for n, blocker in enumerate(self._blockers, 1)]
+        if len(self._diagnostics) == 1:
+            return f"{self._diagnostics[0].problem}\n\n{self._diagnostics[0].render()}"
+        parts = [
+            f"({n}) {diagnostic.problem}\n{diagnostic.render()}" for n, diagnostic in enumerate(self._diagnostics, 1)
+        ]
         return "\n\n".join([self._headline(), *parts])
 
     def _headline(self) -> str:
-        return f"{len(self._blockers)} things cannot be differentiated"
+        return f"{len(self._diagnostics)} things cannot be differentiated"
 
 
 class NoGradientError(TransformError, LookupError):
     """An op with no rule lies on a path from a source to the target."""
 
     def _headline(self) -> str:
-        return no_entry(*dict.fromkeys(blocker.op for blocker in self._blockers if blocker.op))
+        return no_entry(*dict.fromkeys(diagnostic.op for diagnostic in self._diagnostics if diagnostic.op))
 
 
 class NonDifferentiableWarning(UserWarning):
@@ -125,12 +127,12 @@ def no_entry(*ops: str) -> str:
     return f"gradient registry has no entry for: {', '.join(ops)}"
 
 
-def refusal(blockers: Iterable[Blocker]) -> TransformError:
+def refusal(diagnostics: Iterable[Diagnostic]) -> TransformError:
     """One error for all the blockers. A line reached through several calls is listed once."""
-    distinct: dict[tuple[str, Span], Blocker] = {}
-    for blocker in blockers:
-        distinct.setdefault((blocker.problem, blocker.origin.span), blocker)
-    kind = NoGradientError if any(blocker.op for blocker in distinct.values()) else TransformError
+    distinct: dict[tuple[str, Span], Diagnostic] = {}
+    for diagnostic in diagnostics:
+        distinct.setdefault((diagnostic.problem, diagnostic.origin.span), diagnostic)
+    kind = NoGradientError if any(diagnostic.op for diagnostic in distinct.values()) else TransformError
     return kind(*distinct.values())
 
 

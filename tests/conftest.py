@@ -1,9 +1,8 @@
 import os
 import tempfile
 
-import gaps
 import pytest
-import sampling
+from support import gaps, sampling
 
 from s2sgrad.ir import passes
 from s2sgrad.ir.verify import verify

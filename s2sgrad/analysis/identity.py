@@ -41,4 +41,4 @@ def _is_view(value: Value) -> bool:
     op = value.op
     if op is None or op.function is syntax.same or op.rule is Role.LOAD or op.effects.writes:
         return False
-    return any(not arg.type.places.isdisjoint(value.type.places) for arg in op.args)
+    return any(not arg.type.sites.isdisjoint(value.type.sites) for arg in op.args)

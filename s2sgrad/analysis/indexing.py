@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from s2sgrad.analysis import results
-from s2sgrad.analysis.heap import Heap
+from s2sgrad.analysis import result_types
+from s2sgrad.analysis.points_to import Heap
 from s2sgrad.ir.types import ARRAY, INERT, NUMBER, SCALAR, Dim, Size, Type
 
 
@@ -22,7 +22,7 @@ class Indexing(enum.Enum):
 
 def index_items(heap: Heap, index: Type) -> tuple[Any, ...] | None:
     """The index as a tuple of constants and types."""
-    described = results.describe(heap, index)
+    described = result_types.describe(heap, index)
     if issubclass(index.object_class or object, tuple):
         return described if isinstance(described, tuple) else None
     return (described,)
@@ -44,7 +44,7 @@ def classify(items: tuple[Any, ...] | None) -> Indexing:
     if all(item is None or item is ... or _is_integer(item) or _is_slice(item) for item in items):
         return Indexing.BASIC
     fancy = any(
-        isinstance(item, (tuple, results.Many)) or (isinstance(item, Type) and item.only(ARRAY)) for item in items
+        isinstance(item, (tuple, result_types.Many)) or (isinstance(item, Type) and item.only(ARRAY)) for item in items
     )
     return Indexing.FANCY if fancy else Indexing.UNKNOWN
 
@@ -55,7 +55,7 @@ def indexed_type(array: Type, items: tuple[Any, ...] | None) -> Type:
     if items is None or kind is Indexing.UNKNOWN:
         return Type(NUMBER, array.dtypes)
     if kind is Indexing.FANCY:
-        found = results.try_out(operator.getitem, [array, items], {})
+        found = result_types.try_out(operator.getitem, [array, items], {})
         return found if isinstance(found, Type) else Type(NUMBER, array.dtypes)
     only_integers = all(map(_is_integer, items))
     taken = sum(item is not None and item is not ... for item in items)

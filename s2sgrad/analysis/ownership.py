@@ -12,11 +12,11 @@ from typing import Any
 
 import numpy as np
 
-from s2sgrad.analysis.flow import WRITES
-from s2sgrad.analysis.heap import array_places
+from s2sgrad.analysis.activity import WRITES
+from s2sgrad.analysis.points_to import array_sites
 from s2sgrad.ir import syntax
-from s2sgrad.ir.nodes import UNDEFINED, Display, If, Loop, Node, Op, Region, Role, Value, merges
-from s2sgrad.ir.types import ARRAY, Place
+from s2sgrad.ir.nodes import UNDEFINED, ContainerLiteral, If, Loop, Node, Op, Region, Role, Value, merges
+from s2sgrad.ir.types import ARRAY, NUMBER, AllocationSite
 from s2sgrad.rules.registry import Primitive, View
 
 LAYOUT = (len, np.shape, np.size, np.ndim, *map(syntax.Attribute, ("shape", "size", "ndim", "dtype")))
@@ -55,19 +55,19 @@ def root_of(value: Value) -> Value:
 def items_of(value: Value) -> dict[Any, Value] | None:
     """The entries of a container that was made in sight and never changes."""
     op = value.op
-    if op is None or not isinstance(op.rule, Display) or any(place.written for place in value.type.places):
+    if op is None or not isinstance(op.rule, ContainerLiteral) or any(site.written for site in value.type.sites):
         return None
     return {key: item for key, item in zip(op.rule.keys, op.args, strict=True) if key is not None}
 
 
 def is_written(value: Value) -> bool:
-    return any(place.written for place in array_places(value.type))
+    return any(site.written for site in array_sites(value.type))
 
 
 def writes_first_argument(op: Op) -> bool:
     """Whether all that it does is to change that array, as `a[i] = b` and `a *= b` do."""
     plain = op.rule in WRITES or (bool(op.args) and not op.results and op.args[0].type.only(ARRAY))
-    return plain and not op.effects.observable and op.effects.writes <= op.args[0].type.places
+    return plain and not op.effects.observable and op.effects.writes <= op.args[0].type.sites
 
 
 class Timeline:
@@ -105,7 +105,7 @@ class Ownership:
         """Those of them that some path gives no value."""
         self.borrowed: dict[Value, Value] = {}
         """What `reshape` and the like make of a written array. It counts as a copy unless a write could tell."""
-        self.confused: set[Place] = set()
+        self.confused: set[AllocationSite] = set()
         """Memory that may be written while it has two names, or by an op that does not say through which."""
         self._heirs: dict[Value, list[Value]] = defaultdict(list)
         self._last_write: dict[Value, int] = {}
@@ -163,8 +163,8 @@ class Ownership:
 
     def _check_write(self, op: Op, live: set[Value]) -> None:
         for name in live.intersection(self.borrowed) if op.effects.writes else ():
-            if not op.effects.writes.isdisjoint(name.type.places):
-                self.confused.update(array_places(name.type))
+            if not op.effects.writes.isdisjoint(name.type.sites):
+                self.confused.update(array_sites(name.type))
 
     def _live_before_branch(self, node: Node, live: set[Value]) -> set[Value]:
         after = live if isinstance(node, If) else live | _used_inside(node)  # a handler may run at any point
@@ -190,7 +190,7 @@ class Ownership:
             root = root_of(source)
             is_retired = source is root and root not in live and count[root] == 1
             if root in self.borrowed or (not is_retired and self.is_written_after(root, position, loops)):
-                self.confused.update(array_places(source.type))
+                self.confused.update(array_sites(source.type))
 
 
 def _may_be_view(op: Op) -> bool:
@@ -209,7 +209,7 @@ def _names(values: Iterable[Value]) -> Iterator[Value]:
 
 def _used_by(op: Op) -> Iterator[Value]:
     """A display counts where it is read, and a look at the shape does not count."""
-    return _names(() if isinstance(op.rule, Display) or op.function in LAYOUT else op.args)
+    return _names(() if isinstance(op.rule, ContainerLiteral) or op.function in LAYOUT else op.args)
 
 
 def _used_inside(node: Node) -> set[Value]:
@@ -223,3 +223,9 @@ def _used_inside(node: Node) -> set[Value]:
             own.update(region.params)
             used.update(_names(region.results))
     return used - own
+
+
+def only_computes(op: Op) -> bool:
+    """Whether it keeps no hold on its arguments, but for what the types of its results show."""
+    plain = op.function in LAYOUT or all(result.type.only(NUMBER) for result in op.results)
+    return plain and bool(op.results) and not op.effects.changes_state

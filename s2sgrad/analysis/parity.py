@@ -8,11 +8,11 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from s2sgrad.analysis.flow import inputs_of
-from s2sgrad.analysis.heap import Heap
+from s2sgrad.analysis.activity import inputs_of
+from s2sgrad.analysis.points_to import Heap
 from s2sgrad.ir import syntax
-from s2sgrad.ir.nodes import Display, Op, Region, Role, Value, merges, same_value
-from s2sgrad.ir.types import Place
+from s2sgrad.ir.nodes import ContainerLiteral, Op, Region, Role, Value, merges, same_value
+from s2sgrad.ir.types import AllocationSite
 from s2sgrad.rules.registry import Primitive, View
 
 _PRODUCTS = (operator.mul, np.multiply)
@@ -27,7 +27,7 @@ _ROLES = (Role.SAME, Role.INDEX, Role.LOAD, Role.WRITE, Role.STORE, Role.COPY)
 def is_only_squared(function: Region, heap: Heap, value: Value) -> bool:
     """Then its adjoint is zero wherever it is. What cannot be followed counts as another use."""
     multiples = {value}
-    memory: set[Place] = set(value.type.places)
+    memory: set[AllocationSite] = set(value.type.sites)
 
     def carries(each: Value) -> bool:
         return each in multiples or not memory.isdisjoint(heap.reachable([each.type]))
@@ -45,8 +45,8 @@ def is_only_squared(function: Region, heap: Heap, value: Value) -> bool:
                 found += node.results
                 memory |= node.effects.writes
             multiples.update(found)
-            memory.update(place for each in found for place in each.type.places)
-    return not any(map(carries, function.results)) and not any(place.escaped or place.is_global for place in memory)
+            memory.update(site for each in found for site in each.type.sites)
+    return not any(map(carries, function.results)) and not any(site.escaped or site.is_global for site in memory)
 
 
 def _is_even(op: Op) -> bool:
@@ -65,7 +65,7 @@ def _scales(op: Op, carrying: list[bool]) -> bool:
     if op.function in (operator.truediv, np.divide):
         return not carrying[1]
     is_view = isinstance(op.rule, Primitive) and op.rule.linear and op.rule.view is not View.NEVER
-    return is_view or op.rule in _ROLES or isinstance(op.rule, Display) or op.function in (*_MOVES, *_PRODUCTS)
+    return is_view or op.rule in _ROLES or isinstance(op.rule, ContainerLiteral) or op.function in (*_MOVES, *_PRODUCTS)
 
 
 def _factors(value: Value) -> Iterator[Value]:

@@ -45,8 +45,8 @@ def narrow_to_scalars(function: Region) -> None:
 
 def _is_open(value: Value) -> bool:
     unknown = value.type.kinds == NUMBER and value.type.shape is None and not isinstance(value, Const)
-    return unknown and not any(place.written or place.shared for place in value.type.places)
+    return unknown and not any(site.written or site.shared for site in value.type.sites)
 
 
 def _narrow(value: Value) -> None:
-    value.type = replace(value.type, kinds=SCALAR, shape=(), places=frozenset())
+    value.type = replace(value.type, kinds=SCALAR, shape=(), sites=frozenset())

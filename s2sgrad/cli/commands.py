@@ -15,10 +15,10 @@ from pygments.formatters import TerminalFormatter
 from pygments.lexers import PythonLexer
 
 import s2sgrad
-from s2sgrad import display
 from s2sgrad.cli import ops, options, targets
 from s2sgrad.cli.targets import UsageError
 from s2sgrad.derivative import Derivative
+from s2sgrad.explain import display
 from s2sgrad.export import files
 
 DONE, FAILED, MISUSED, INTERRUPTED = 0, 1, 2, 130

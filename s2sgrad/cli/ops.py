@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from s2sgrad.ir.syntax import Attribute, Method
-from s2sgrad.rules.registry import FAMILIES, REGISTRY, Cut, Elementwise, Entry
+from s2sgrad.rules.registry import FAMILIES, REGISTRY, Elementwise, Entry, NonDifferentiable
 from s2sgrad.runtime.provenance import name_of, package_of
 
 
@@ -45,7 +45,7 @@ def _names(op: Any) -> Iterator[str]:
 
 
 def _described(entry: Entry) -> str:
-    if isinstance(entry, Cut) or (isinstance(entry, Elementwise) and not any(entry.partials.values())):
+    if isinstance(entry, NonDifferentiable) or (isinstance(entry, Elementwise) and not any(entry.partials.values())):
         return "constant"
     parameters = entry.signature.parameters.values() if entry.signature is not None else ()
     forms = [str(each.replace(annotation=each.empty, default=each.empty)) for each in parameters]

@@ -12,8 +12,8 @@ from typing import Any, cast
 
 import numpy as np
 
-from s2sgrad.emit.expressions import literal
-from s2sgrad.emit.names import is_name
+from s2sgrad.backends.python.expressions import literal
+from s2sgrad.backends.python.names import is_name
 from s2sgrad.export import conditions, places
 from s2sgrad.export.values import Values, refuse_state
 from s2sgrad.runtime.shadows import Field

@@ -10,14 +10,15 @@ from typing import Any
 
 import numpy as np
 
-from s2sgrad import dispatch, routes
-from s2sgrad.derive.goal import Form, map_nest
-from s2sgrad.engine import Call, Route
+from s2sgrad.autodiff.goal import Transform, map_nest
+from s2sgrad.driver import strategies
+from s2sgrad.driver.compiler import Call, Strategy
+from s2sgrad.driver.pipeline import Compiled
+from s2sgrad.driver.plans import DIRECTIONS, Options
+from s2sgrad.driver.variants import RuntimeCall, Variant, Variants
 from s2sgrad.errors import Origin, TransformError
 from s2sgrad.export.module import Unexportable
 from s2sgrad.ir.nodes import Const, Op
-from s2sgrad.pipeline import Compiled
-from s2sgrad.plans import DIRECTIONS, Options
 from s2sgrad.runtime import python
 from s2sgrad.runtime.nests import snapshot
 from s2sgrad.specialize.program import Parameter
@@ -32,8 +33,8 @@ Example = Sequence[Any] | Mapping[str, Any]
 
 @dataclass(frozen=True)
 class Choice:
-    variants: dispatch.Variants
-    variant: dispatch.Variant
+    variants: Variants
+    variant: Variant
     sources_overlap: bool = False
     """In the example, so the export must be able to set them apart."""
 
@@ -49,7 +50,7 @@ class Choice:
     @property
     def calls_at_run_time(self) -> list[Origin | None]:
         ops = self.compiled.derived.function.ops()
-        return [op.origin for op in ops if any(isinstance(each, dispatch.Site) for each in _constants(op))]
+        return [op.origin for op in ops if any(isinstance(each, RuntimeCall) for each in _constants(op))]
 
 
 def _constants(op: Op) -> list[Any]:
@@ -71,14 +72,16 @@ def _for_arguments(function: Any, options: Options, example: Example) -> Choice:
             f"example_args is a tuple of arguments, or a dict of them by name, not {type(example).__name__}"
         )
     args, kwargs = ((), dict(example)) if isinstance(example, Mapping) else (tuple(example), {})
-    return _for_example(routes.route(function, options, keeps=True), args, kwargs)
+    return _for_example(strategies.strategy_for(function, options, keeps=True), args, kwargs)
 
 
 def _for_any_arrays(function: Any, options: Options) -> Choice:
     """Unlike `.source`, this takes nothing for granted about ranks, views or `+=`."""
-    if options.form in (Form.HVP, Form.HESSIAN):
+    if options.form in (Transform.HVP, Transform.HESSIAN):
         raise Unexportable("a second derivative is exported for the types of given arguments", _GIVE_EXAMPLE)
-    route = routes.route(function, replace(options, mode="reverse") if options.mode == "auto" else options, keeps=True)
+    route = strategies.strategy_for(
+        function, replace(options, mode="reverse") if options.mode == "auto" else options, keeps=True
+    )
     count, keywords = route.planner.usual_call()
     call: Call = count, tuple(keywords)
     general = route.engine_for(call, (), 1).variants(call)[0]
@@ -86,14 +89,14 @@ def _for_any_arrays(function: Any, options: Options) -> Choice:
         replace(each, dtypes=FLOATS if each.active or each.is_direction else REALS)
         for each in general.request.parameters
     ]
-    variants = dispatch.Variants(general.unit, replace(general.request, parameters=parameters), general.goal)
+    variants = Variants(general.unit, replace(general.request, parameters=parameters), general.goal)
     choice = Choice(variants, variants.find([None] * len(parameters)))
     for origin in choice.calls_at_run_time:
         raise Unexportable("what this does depends on the types of the arguments", _GIVE_EXAMPLE, origin)
     return choice
 
 
-def _for_example(route: Route, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Choice:
+def _for_example(route: Strategy, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Choice:
     """Numbers that the example leaves at their defaults stay parameters, unless types hang on them, as on an axis."""
     planner = route.planner
     signature = planner.public_signature() or planner.signature
@@ -118,10 +121,10 @@ def _for_example(route: Route, args: tuple[Any, ...], kwargs: dict[str, Any]) ->
     return choice
 
 
-def _specialised(route: Route, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Choice, tuple[Any, ...]]:
+def _specialised(route: Strategy, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Choice, tuple[Any, ...]]:
     """With the values that it takes. It serves arguments that share memory as these do."""
-    if route.planner.options.form is Form.JVP and DIRECTIONS[Form.JVP] not in kwargs:
-        kwargs = {**kwargs, DIRECTIONS[Form.JVP]: _tangents(route, args, kwargs)}
+    if route.planner.options.form is Transform.JVP and DIRECTIONS[Transform.JVP] not in kwargs:
+        kwargs = {**kwargs, DIRECTIONS[Transform.JVP]: _tangents(route, args, kwargs)}
     call, values = (len(args), tuple(kwargs)), (*args, *kwargs.values())
     engine = route.engine_for(call, values, 1)
     variants, plan = engine.variants(call)
@@ -135,20 +138,20 @@ def _specialised(route: Route, args: tuple[Any, ...], kwargs: dict[str, Any]) ->
     return exact, values
 
 
-def _tangents(route: Route, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+def _tangents(route: Strategy, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """Of the types of the sources."""
-    call: Call = len(args), (*kwargs, DIRECTIONS[Form.JVP])
+    call: Call = len(args), (*kwargs, DIRECTIONS[Transform.JVP])
     variants, plan = route.engine_for(call, (), 1).variants(call)
     values = (*args, *kwargs.values(), None, *plan.defaults)
     return snapshot(map_nest(lambda source: variants.request.like_source(source, values), plan.wrt))
 
 
-def _resolved(variants: dispatch.Variants, values: Sequence[Any]) -> Choice:
+def _resolved(variants: Variants, values: Sequence[Any]) -> Choice:
     variant = variants.resolve(values)
     return Choice(variants, variant, bool(variant.sources_clash and variant.sources_clash(*values)))
 
 
-def _rehearse(variants: dispatch.Variants, values: Sequence[Any]) -> None:
+def _rehearse(variants: Variants, values: Sequence[Any]) -> None:
     """Call the derivative on a copy of the example, which compiles the callees that only running it shows."""
     try:
         twins = copy.deepcopy(values)

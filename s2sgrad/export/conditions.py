@@ -15,10 +15,10 @@ from typing import Any
 
 import numpy as np
 
-from s2sgrad import guards
+from s2sgrad.driver import guards
 from s2sgrad.export import places
-from s2sgrad.export.helpers import is_ours
 from s2sgrad.export.values import Values
+from s2sgrad.runtime.provenance import is_ours
 from s2sgrad.specialize.exposure import OutOfReach
 from s2sgrad.specialize.signature import ABSENT, class_attribute
 

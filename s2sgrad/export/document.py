@@ -7,14 +7,14 @@ import sys
 import textwrap
 from typing import Any
 
-from s2sgrad import dispatch
-from s2sgrad.errors import Blocker, TransformError
+from s2sgrad.driver import variants
+from s2sgrad.driver.plans import Options, Planner
+from s2sgrad.errors import Diagnostic, TransformError
 from s2sgrad.export import files, lints
 from s2sgrad.export.choice import Example, choose
 from s2sgrad.export.entry import Entry
 from s2sgrad.export.module import Module, Unexportable
 from s2sgrad.export.pieces import Pieces
-from s2sgrad.plans import Options, Planner
 from s2sgrad.runtime.provenance import is_library
 
 
@@ -23,12 +23,12 @@ def text_of(function: Any, options: Options, title: str, stem: str, example: Exa
     planner, module = Planner(function, options), Module()
     try:
         choice = choose(function, options, example)
-        with dispatch.compiling:
+        with variants.compiling:
             pieces, name = Pieces(module), module.fresh(_public_name(planner))
             entry = Entry(pieces, choice, planner.public_signature() or planner.signature)
             generated = [entry.text(name), *module.functions.values()]
     except Unexportable as error:
-        raise TransformError(Blocker(error.problem, error.origin or planner.origin, error.advice)) from None
+        raise TransformError(Diagnostic(error.problem, error.origin or planner.origin, error.advice)) from None
     if stem in module.packages:
         raise ValueError(f"this export imports `{stem}`, so it cannot be called {stem}.py; choose another name")
     helpers = pieces.values.helpers.texts()

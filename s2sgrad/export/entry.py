@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from s2sgrad.emit.expressions import literal
-from s2sgrad.emit.names import is_name
+from s2sgrad.backends.python.expressions import literal
+from s2sgrad.backends.python.names import is_name
 from s2sgrad.export.assumptions import Assumption, Translator
 from s2sgrad.export.choice import Choice
 from s2sgrad.export.module import Unexportable, block
@@ -95,7 +95,7 @@ class Entry:
         """Without an example, the guards know nothing of the arguments."""
         choice, translator, compiled = self._choice, self._translator, self._choice.compiled
         watched = [each.name for each in choice.parameters if each.dtypes is not None]
-        outside = [place for place in compiled.program.places if place.is_external]
+        outside = [site for site in compiled.program.sites if site.is_external]
         if watched and (choice.variant.writes_outside or compiled.derived.storage.by_identity(outside)):
             shared = translator.shared_variables(choice.variant.fits)
             others = [f"*{translator.spell(overlap.holders)}({each})" for each in shared]

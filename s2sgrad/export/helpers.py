@@ -14,28 +14,23 @@ import types
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from s2sgrad.emit.references import import_lines
+from s2sgrad.backends.python.references import import_lines
 from s2sgrad.export import scopes
 from s2sgrad.export.module import Module, Unexportable, block
-from s2sgrad.runtime.provenance import package_of
+from s2sgrad.runtime.provenance import is_ours, package_of
 
 _SUPPORT = "s2sgrad.export.support"
 _STAND_INS = {
     ("s2sgrad.errors", "Refusal"): "Refusal",
-    ("s2sgrad.native.kernel", "_load"): "loaded",
-    ("s2sgrad.native.kernel", "_jit"): "compiled",
+    ("s2sgrad.backends.numba.kernel", "_load"): "loaded",
+    ("s2sgrad.backends.numba.kernel", "_jit"): "compiled",
 }
 """What an export has from `support` in place of these."""
-_JIT, _JIT_LOADER = "s2sgrad.native.jit", (_SUPPORT, "load_compiler")
+_JIT, _JIT_LOADER = "s2sgrad.backends.numba.codegen.jit", (_SUPPORT, "load_compiler")
 _NATIVE_LIBRARIES = frozenset({"numba", "llvmlite"})
-_COMPILER = re.compile(
-    r"s2sgrad\.(rules\.registry|frontend|derive|emit|pipeline|dispatch|engine|routes|derivative|transforms)\b"
-)
+COMPILER = ("api.transforms", "autodiff", "backends.python", "derivative", "driver", "frontend", "rules.registry")
+"""The parts of s2sgrad that no export may carry."""
 _TYPING_COMMENT = re.compile(r"  # type: ignore\S*")
-
-
-def is_ours(module: object) -> bool:
-    return isinstance(module, str) and package_of(module) == "s2sgrad"
 
 
 class _File:
@@ -101,7 +96,7 @@ class Helpers:
             return self.support(_STAND_INS[home, name])
         if (home, name) == _JIT_LOADER:
             return self._module.once(_JIT_LOADER, name, lambda _: self._copy_whole(_JIT))
-        if _COMPILER.match(home):
+        if any(is_ours(home, part) for part in COMPILER):
             advice = "This part of the derivative is worked out by s2sgrad as it runs. Call the derivative instead."
             raise Unexportable("the derivative needs the compiler at run time, so it cannot be exported", advice)
         statement = _file(home).bindings[name]
@@ -234,6 +229,6 @@ def _unregistered(home: str, text: str) -> str:
     edits = []
     for decorator in getattr(statement, "decorator_list", ()):
         root = vars(sys.modules[home]).get(next(scopes.free_names(decorator)).id)
-        if str(getattr(root, "__module__", None) or getattr(root, "__name__", "")).startswith("s2sgrad.rules"):
+        if is_ours(getattr(root, "__module__", None) or getattr(root, "__name__", ""), "rules"):
             edits.append(scopes.Edit((decorator.lineno, 0), (decorator.end_lineno + 1, 0), ""))
     return scopes.edited(text, edits)

@@ -7,9 +7,9 @@ import builtins
 import itertools
 from collections.abc import Callable, Collection, Hashable, Iterable
 
-from s2sgrad.emit.layout import wrapped
-from s2sgrad.emit.names import is_name
-from s2sgrad.emit.references import import_lines
+from s2sgrad.backends.python.layout import wrapped
+from s2sgrad.backends.python.names import is_name
+from s2sgrad.backends.python.references import import_lines
 from s2sgrad.errors import Origin
 
 

@@ -7,10 +7,10 @@ import os
 import types
 from typing import Any
 
-from s2sgrad import dispatch
-from s2sgrad.emit import link
-from s2sgrad.emit.expressions import literal
-from s2sgrad.emit.statements import Listing
+from s2sgrad.backends.python import link
+from s2sgrad.backends.python.expressions import literal
+from s2sgrad.backends.python.statements import Listing
+from s2sgrad.driver import variants
 from s2sgrad.export import places, scopes
 from s2sgrad.export.assumptions import Translator, conjunction
 from s2sgrad.export.module import Module, Unexportable, block
@@ -24,7 +24,7 @@ class Pieces:
         self.has_sites = False
 
     def _spell(self, value: Any, hint: str) -> str | None:
-        if isinstance(value, dispatch.Site):
+        if isinstance(value, variants.RuntimeCall):
             return self.module.once(id(value), "dispatch", lambda name: self._site(value, name))
         if isinstance(value, Resolver):
             raise Unexportable(
@@ -39,7 +39,7 @@ class Pieces:
     def function(self, listing: Listing, hint: str) -> str:
         return self.module.once(id(listing), hint, lambda name: self._write(listing, name))
 
-    def variant(self, variant: dispatch.Variant, hint: str) -> str:
+    def variant(self, variant: variants.Variant, hint: str) -> str:
         """The name of its function. The user's modules that its guard mentions become places to look for objects."""
         listing = link.listing_of(variant.function)
         assert listing is not None
@@ -47,7 +47,7 @@ class Pieces:
             namespace = each.__globals__ if isinstance(each, types.FunctionType) else each
             if (module := places.module_of(namespace)) is not None and not is_library(module.__name__):
                 self.values.homes[module.__name__] = None
-        memory = variant.compiled.program.places if variant.compiled else ()
+        memory = variant.compiled.program.sites if variant.compiled else ()
         self.values.are_written |= any(place.written and place.is_global for place in memory)
         return self.function(listing, hint)
 
@@ -78,7 +78,7 @@ class Pieces:
             raise Unexportable(f"the function assigns to `{name}`, which an export cannot reach", advice)
         return self.values.variable(home, name, hidden)
 
-    def _site(self, site: dispatch.Site, name: str) -> None:
+    def _site(self, site: variants.RuntimeCall, name: str) -> None:
         """Choose among the specialisations that the example call has made."""
         self.has_sites, self.module.functions[name] = True, ""
         request = site.variants.request

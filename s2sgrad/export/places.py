@@ -8,7 +8,7 @@ import types
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
-from s2sgrad.emit.names import is_name
+from s2sgrad.backends.python.names import is_name
 from s2sgrad.export.support import inner_codes
 from s2sgrad.runtime.provenance import is_library
 

@@ -111,5 +111,5 @@ def compiled(function: Callable[..., Any]) -> Any:
 
 
 def load_compiler() -> Any:
-    """An export has all of `native.jit` in place of this."""
+    """An export has all of `backends.numba.codegen.jit` in place of this."""
     raise NotImplementedError

@@ -12,14 +12,14 @@ from typing import Any
 
 import numpy as np
 
-from s2sgrad.emit.expressions import literal
-from s2sgrad.emit.names import is_name
+from s2sgrad.backends.python.expressions import literal
+from s2sgrad.backends.python.names import is_name
 from s2sgrad.export import places, support
-from s2sgrad.export.helpers import Helpers, is_ours
+from s2sgrad.export.helpers import Helpers
 from s2sgrad.export.module import Module, Unexportable
 from s2sgrad.runtime import variables
 from s2sgrad.runtime.nests import parts_of
-from s2sgrad.runtime.provenance import is_library, is_namedtuple, is_plain, name_of
+from s2sgrad.runtime.provenance import is_library, is_namedtuple, is_ours, is_plain, name_of
 from s2sgrad.runtime.shadows import Field
 
 MOST_ELEMENTS = 10_000

@@ -12,7 +12,7 @@ from s2sgrad.frontend.core import Literal, Operand
 from s2sgrad.frontend.expressions import lower
 from s2sgrad.frontend.writer import Syntax, Writer
 from s2sgrad.ir import syntax
-from s2sgrad.rules.containers import as_built_in
+from s2sgrad.rules.python.containers import as_built_in
 from s2sgrad.runtime import python
 
 Then = Callable[[], object]

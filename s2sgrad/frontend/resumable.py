@@ -22,7 +22,7 @@ from s2sgrad.frontend import core
 from s2sgrad.frontend.core import Literal, Operand
 from s2sgrad.frontend.liveness import mark_liveness
 from s2sgrad.ir.syntax import Method
-from s2sgrad.rules import iterators
+from s2sgrad.rules.python import iterators
 
 STATE = "$state"
 

@@ -14,9 +14,9 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Final, TypeVar
 
-from s2sgrad.errors import Blocker, Origin
+from s2sgrad.errors import Diagnostic, Origin
 from s2sgrad.ir import syntax
-from s2sgrad.ir.types import NOTHING, Place, Type, constant_type
+from s2sgrad.ir.types import NOTHING, AllocationSite, Type, constant_type
 
 
 class Value:
@@ -66,9 +66,9 @@ def same_value(a: Value, b: Value) -> bool:
 class Effects:
     """All that a pass needs to know in order to move, share or drop an op."""
 
-    reads: frozenset[Place] = frozenset()
-    writes: frozenset[Place] = frozenset()
-    allocates: Place | None = None
+    reads: frozenset[AllocationSite] = frozenset()
+    writes: frozenset[AllocationSite] = frozenset()
+    allocates: AllocationSite | None = None
     raises: bool = False
     observable: bool = False
     """Prints, draws a random number, or does something unknown."""
@@ -81,7 +81,7 @@ class Effects:
     def is_volatile(self) -> bool:
         """Running it at another time, or once instead of twice, could give another result."""
         mutable = self.allocates is not None and self.allocates.written
-        return self.changes_state or mutable or any(place.written for place in self.reads)
+        return self.changes_state or mutable or any(site.written for site in self.reads)
 
 
 PURE: Final = Effects()
@@ -118,13 +118,13 @@ class RegistryEntry:
 
 
 @dataclass(frozen=True)
-class Display:
+class ContainerLiteral:
     """The rule of an op that makes a container of its arguments: the key of each, or `None` for one that is no item."""
 
     keys: tuple[Any, ...]
 
 
-OpRule = Role | Display | RegistryEntry | Mark | Blocker | None
+OpRule = Role | ContainerLiteral | RegistryEntry | Mark | Diagnostic | None
 """How an op is differentiated. A `Blocker` is the error to report if a gradient needs it, and `None` is a constant."""
 
 

@@ -16,7 +16,7 @@ from typing import Any
 
 from s2sgrad.ir import syntax, types
 from s2sgrad.ir.nodes import UNDEFINED, Const, Loop, Node, Op, Region, Value
-from s2sgrad.ir.types import Place, Type
+from s2sgrad.ir.types import AllocationSite, Type
 
 _KINDS = {
     types.NONE: "None",
@@ -39,7 +39,7 @@ class _Printer:
         self._details = details
         self._names: dict[Value, str] = {} if culprit is None else {culprit: "%CULPRIT"}
         self._taken: Counter[str] = Counter()
-        self._numbers: dict[Place, int] = {}
+        self._numbers: dict[AllocationSite, int] = {}
 
     def region(self, region: Region, opening: str, closing: str, indent: str) -> Iterator[str]:
         yield f"{indent}{opening}({self._defined(region.params)}):"
@@ -77,18 +77,18 @@ class _Printer:
         kinds = [name if cls is None else cls.__name__ for kind, name in _KINDS.items() if type.may_be(kind)]
         if type.may_be(types.NUMBER):
             kinds.insert(0, _number(type))
-        is_active = type.active or any(place.active for place in type.places)
-        return " ".join([" | ".join(kinds) or "nothing", *["active"] * is_active, *self._places(type.places)])
+        is_active = type.active or any(site.active for site in type.sites)
+        return " ".join([" | ".join(kinds) or "nothing", *["active"] * is_active, *self._sites(type.sites)])
 
-    def _places(self, places: Iterable[Place]) -> list[str]:
-        return [f"@{n}" for n in sorted(self._numbers.setdefault(place, len(self._numbers)) for place in places)]
+    def _sites(self, sites: Iterable[AllocationSite]) -> list[str]:
+        return [f"@{n}" for n in sorted(self._numbers.setdefault(site, len(self._numbers)) for site in sites)]
 
     def _effects(self, node: Node) -> str:
         if not self._details or not isinstance(node, Op):
             return ""
         effects, rule = node.effects, node.rule
         touched = {"reads": effects.reads, "writes": effects.writes, "allocates": {effects.allocates} - {None}}
-        facts = [" ".join([verb, *self._places(filter(None, places))]) for verb, places in touched.items() if places]
+        facts = [" ".join([verb, *self._sites(filter(None, sites))]) for verb, sites in touched.items() if sites]
         facts += ["raises"] * effects.raises + ["observable"] * effects.observable
         if rule is not None:
             facts.append(f"rule {rule.name if isinstance(rule, enum.Enum) else type(rule).__name__}")

@@ -87,10 +87,10 @@ class Known:
 
 
 @dataclass(eq=False, repr=False)
-class Place:
+class AllocationSite:
     """All the arrays or objects made at one site, or reached by one path from outside the function.
 
-    `analysis.heap.Heap` fills in the facts. Each holds for the whole call, and only ever grows.
+    `analysis.points_to.Heap` fills in the facts. Each holds for the whole call, and only ever grows.
     """
 
     cls: type | None
@@ -122,7 +122,7 @@ class Place:
     """Adjoints find it by identity, at run time."""
     escaped: bool = False
     """Code that the compiler does not see may hold it."""
-    echoes: set[Place] = field(default_factory=set)
+    may_alias: set[AllocationSite] = field(default_factory=set)
     """Places for the same memory, behind a cut or after two ops were found to be one: a write here changes them too."""
 
 
@@ -132,7 +132,7 @@ class Type:
     dtypes: frozenset[type] | None = frozenset()
     """The classes that a number, or an element of an array, may have. `None` is any."""
     shape: Shape | None = None
-    places: frozenset[Place] = frozenset()
+    sites: frozenset[AllocationSite] = frozenset()
     cls: type | None = None
     """The one class of text, or of an inert or foreign value."""
     known: Known | None = None
@@ -197,7 +197,7 @@ class Type:
     @property
     def object_class(self) -> type | None:
         """The class, if this is surely an object of one class."""
-        classes = {place.cls for place in self.places}
+        classes = {site.cls for site in self.sites}
         return self.base or classes.pop() if self.only(OBJECT) and len(classes) == 1 else None
 
     def widened(self) -> Type:
@@ -248,7 +248,7 @@ def join(a: Type, b: Type) -> Type:
         a.kinds | b.kinds,
         None if a.dtypes is None or b.dtypes is None else a.dtypes | b.dtypes,
         shape,
-        a.places | b.places,
+        a.sites | b.sites,
         classed[0] if classed and classed[0] is classed[-1] else None,
         a.known if a.known == b.known else None,
         a.size if a.size == b.size else None,

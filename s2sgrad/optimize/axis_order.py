@@ -11,11 +11,13 @@ from dataclasses import replace
 
 import numpy as np
 
+from s2sgrad.analysis.memory_order import shows_order
+from s2sgrad.analysis.ownership import only_computes
+from s2sgrad.ir.editing import is_backward, spliced
 from s2sgrad.ir.nodes import Const, Op, Region, Value
-from s2sgrad.ir.types import ARRAY, Place
-from s2sgrad.optimize.editing import Adjoints, holds, is_backward, only_computes, spliced
-from s2sgrad.optimize.memory_order import shows_order
-from s2sgrad.runtime.broadcasts import with_long_rows
+from s2sgrad.ir.types import ARRAY, AllocationSite
+from s2sgrad.optimize.queries import MissingAdjoints, holds
+from s2sgrad.runtime.numpy.broadcasts import with_long_rows
 
 _UFUNCS = {
     operator.add: np.add,
@@ -29,7 +31,7 @@ def lengthen_rows(function: Region) -> Region:
     outer = [op for op in function.ops() if op.function in _UFUNCS and _is_outer(op)]
     if not outer or _can_tell(function):
         return function
-    adjoints = Adjoints(function)
+    adjoints = MissingAdjoints(function)
     changes = {
         op.key: [replace(op, function=with_long_rows, args=(Const(_UFUNCS[op.function]), *op.args), rule=None)]
         for op in outer
@@ -50,14 +52,14 @@ def _is_outer(op: Op) -> bool:
 
 
 def _can_tell(function: Region) -> bool:
-    made: set[Place] = set()
+    made: set[AllocationSite] = set()
     for op in function.ops():
         if op.effects.allocates and not is_backward(op) and any(each.type.rank not in (0, 1) for each in op.results):
-            made |= {place for each in op.results for place in each.type.places if place.cls is np.ndarray}
+            made |= {site for each in op.results for site in each.type.sites if site.cls is np.ndarray}
 
     def passes_on(op: Op) -> bool:
         only_writes = op.effects.writes and not op.effects.observable and op.args[0].type.only(ARRAY)
         return shows_order(op) or not (only_computes(op) or only_writes)
 
-    users = (op for op in function.ops() if any(made & arg.type.places for arg in op.args))
-    return any(map(passes_on, users)) or any(made & result.type.places for result in function.results)
+    users = (op for op in function.ops() if any(made & arg.type.sites for arg in op.args))
+    return any(map(passes_on, users)) or any(made & result.type.sites for result in function.results)

@@ -8,12 +8,13 @@ from dataclasses import replace
 
 import numpy as np
 
-from s2sgrad.analysis.ownership import LAYOUT, base_of
+from s2sgrad.analysis.ownership import LAYOUT, base_of, only_computes
 from s2sgrad.ir import syntax
+from s2sgrad.ir.editing import Run, count_uses, is_backward, is_call
 from s2sgrad.ir.nodes import Effects, Node, Op, Region, Value, link_definitions
-from s2sgrad.ir.types import ARRAY, SCALAR, Place, join
-from s2sgrad.optimize.editing import Adjoints, Run, count_uses, is_backward, is_call, only_computes
-from s2sgrad.rules import dims
+from s2sgrad.ir.types import ARRAY, SCALAR, AllocationSite, join
+from s2sgrad.optimize.queries import MissingAdjoints
+from s2sgrad.rules import shapes
 from s2sgrad.runtime import numbers
 
 _IN_PLACE = {
@@ -26,7 +27,7 @@ _ITEM_UPDATES = (syntax.add_item, syntax.subtract_item)
 
 
 def reuse_buffers(function: Region) -> Region:
-    uses, adjoints = count_uses(function), Adjoints(function)
+    uses, adjoints = count_uses(function), MissingAdjoints(function)
 
     def visit(region: Region) -> Region:
         region = replace(region, nodes=tuple(_declaring_reads(node.map_regions(visit)) for node in region.nodes))
@@ -44,19 +45,19 @@ def _declaring_reads(node: Node) -> Node:
     """An array that nothing wrote could be read without saying so. From here on, the order of reads matters."""
     if not isinstance(node, Op) or not is_backward(node) or node.function in LAYOUT:
         return node
-    reads = node.effects.reads.union(*(arg.type.places for arg in node.args if arg.type.may_be(ARRAY)))
+    reads = node.effects.reads.union(*(arg.type.sites for arg in node.args if arg.type.may_be(ARRAY)))
     is_view = bool(node.results) and base_of(node.result) is not None
     return node if is_view or reads == node.effects.reads else replace(node, effects=replace(node.effects, reads=reads))
 
 
-def _is_own_array(value: Value, adjoints: Adjoints) -> bool:
+def _is_own_array(value: Value, adjoints: MissingAdjoints) -> bool:
     """Whether it is an array that the backward sweep has computed, and that may be written."""
     op = value.op
     if op is None or not is_backward(op) or not adjoints.is_array(value) or len(value.type.dtypes or ()) != 1:
         return False
     if op.function is numbers.repair:
         return _is_own_array(op.args[0], adjoints)
-    is_new = value.type.places == {op.effects.allocates}
+    is_new = value.type.sites == {op.effects.allocates}
     return is_new and (op.function in (*_IN_PLACE, operator.neg, operator.matmul) or isinstance(op.function, np.ufunc))
 
 
@@ -64,12 +65,12 @@ def _is_like(value: Value, model: Value) -> bool:
     """Given that it broadcasts to the shape of `model`: whether it has that shape, and that dtype."""
     return (
         bool(value.type.rank)
-        and dims.fills(value.type.shape, model.type.shape)
+        and shapes.fills(value.type.shape, model.type.shape)
         and value.type.dtypes == model.type.dtypes
     )
 
 
-def _started_from_terms(region: Region, uses: Counter[Value], adjoints: Adjoints) -> Region:
+def _started_from_terms(region: Region, uses: Counter[Value], adjoints: MissingAdjoints) -> Region:
     """`d = zeros_like(a); d += term` is `d = term`."""
     makers = {node.result: node for node in region.nodes if isinstance(node, Op) and len(node.results) == 1}
     untouched: set[Value] = set()
@@ -90,7 +91,7 @@ def _started_from_terms(region: Region, uses: Counter[Value], adjoints: Adjoints
     return replace(region, nodes=tuple(each for node in region.nodes for each in changes.get(node, [node])))
 
 
-def _in_place(region: Region, uses: Counter[Value], adjoints: Adjoints) -> Region:
+def _in_place(region: Region, uses: Counter[Value], adjoints: MissingAdjoints) -> Region:
     """`d = d + term` is `d += term`, if nothing else can see the old array. Within an expression NumPy does this."""
     last_use = _last_uses(region)
     names: dict[Value, Value] = {}
@@ -98,7 +99,7 @@ def _in_place(region: Region, uses: Counter[Value], adjoints: Adjoints) -> Regio
     def may_overwrite(op: Op, position: int) -> bool:
         old, term = op.args
         array = names.get(old, old)
-        if any(last_use.get(place) != position for place in old.type.places) or old.type.places & term.type.places:
+        if any(last_use.get(site) != position for site in old.type.sites) or old.type.sites & term.type.sites:
             return False
         has_variable = (old.name is not None or uses[old] > 1) and array.name in (None, op.result.name)
         return has_variable and _is_own_array(array, adjoints) and _is_like(old, op.result)
@@ -115,26 +116,26 @@ def _in_place(region: Region, uses: Counter[Value], adjoints: Adjoints) -> Regio
 
 def _as_write(op: Op, old: Value) -> Op:
     """The memory of the result is now that of the operand, so reads of both must keep their order with this write."""
-    places = op.args[0].type.places | old.type.places | op.result.type.places
-    for place in places:
-        place.written = True
+    sites = op.args[0].type.sites | old.type.sites | op.result.type.sites
+    for site in sites:
+        site.written = True
     op.args[0].name = op.args[0].name or op.result.name
-    effects = Effects(reads=op.effects.reads, writes=places)
+    effects = Effects(reads=op.effects.reads, writes=sites)
     return replace(op, function=_IN_PLACE[op.function], results=(), effects=effects, rule=None)
 
 
-def _last_uses(region: Region) -> dict[Place | None, int]:
+def _last_uses(region: Region) -> dict[AllocationSite | None, int]:
     """For the memory that the region's own ops allocate: the position of the last node that can see it."""
-    last: dict[Place | None, int] = {}
-    kept = {place for value in region.results for place in value.type.places}
+    last: dict[AllocationSite | None, int] = {}
+    kept = {site for value in region.results for site in value.type.sites}
     for position, node in enumerate(region.nodes):
-        places = {place for value in node.free for place in value.type.places}
-        last.update(dict.fromkeys(places & last.keys(), position))
+        sites = {site for value in node.free for site in value.type.sites}
+        last.update(dict.fromkeys(sites & last.keys(), position))
         if not isinstance(node, Op) or not (only_computes(node) or is_call(node, *_IN_PLACE.values(), *_ITEM_UPDATES)):
-            kept |= places
+            kept |= sites
         if isinstance(node, Op):
             last[node.effects.allocates] = position
-    return {place: position for place, position in last.items() if place not in kept}
+    return {site: position for site, position in last.items() if site not in kept}
 
 
 def _joined_updates(region: Region) -> Region:
@@ -147,15 +148,15 @@ def _joined_updates(region: Region) -> Region:
             groups += [group] * (not group)
             group.append(node)
         else:
-            touched = {place for value in node.free for place in value.type.places}
-            for array in [array for array in open_groups if touched & array.type.places]:
+            touched = {site for value in node.free for site in value.type.sites}
+            for array in [array for array in open_groups if touched & array.type.sites]:
                 del open_groups[array]
     changes = {op.key: _joined(group) if op is group[-1] else [] for group in groups if len(group) > 2 for op in group}
     return replace(region, nodes=tuple(each for node in region.nodes for each in changes.get(node.key, [node])))
 
 
 def _updates_element(op: Op) -> bool:
-    if op.function not in _ITEM_UPDATES or not is_backward(op) or any(place.shared for place in op.effects.writes):
+    if op.function not in _ITEM_UPDATES or not is_backward(op) or any(site.shared for site in op.effects.writes):
         return False
     array, index, amount = op.args
     return base_of(array) is None and type(index.type.constant) is int and amount.type.only(SCALAR)

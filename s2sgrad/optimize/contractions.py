@@ -16,10 +16,11 @@ from typing import Any
 import numpy as np
 
 from s2sgrad.ir import syntax
+from s2sgrad.ir.editing import Run, count_uses, index_items, is_backward, is_new_axis, spliced
 from s2sgrad.ir.nodes import Const, Effects, Node, Op, Region, Value
-from s2sgrad.ir.types import ARRAY, NUMBER, SCALAR, Place, Shape, Type, is_wide
-from s2sgrad.optimize.editing import Adjoints, Run, count_uses, holds, index_items, is_backward, is_new_axis, spliced
-from s2sgrad.rules import dims
+from s2sgrad.ir.types import ARRAY, NUMBER, SCALAR, AllocationSite, Shape, Type, is_wide
+from s2sgrad.optimize.queries import MissingAdjoints, holds
+from s2sgrad.rules import shapes
 
 _SUM = syntax.Method("sum")
 
@@ -28,7 +29,7 @@ def contract_sums(function: Region) -> Region:
     sums = [op for op in function.ops() if op.function == _SUM and is_backward(op)]
     if not sums:
         return function
-    uses, adjoints = count_uses(function), Adjoints(function)
+    uses, adjoints = count_uses(function), MissingAdjoints(function)
     return spliced(function, {op.key: nodes for op in sums if (nodes := _contracted(op, uses, adjoints))})
 
 
@@ -55,7 +56,7 @@ def _aligned(value: Value, rank: int) -> Shape:
     return (1,) * (rank - len(shape)) + shape
 
 
-def _contracted(op: Op, uses: Counter[Value], adjoints: Adjoints) -> list[Node] | None:
+def _contracted(op: Op, uses: Counter[Value], adjoints: MissingAdjoints) -> list[Node] | None:
     whole, axes = op.args[0].type, _summed_axes(op)
     factors = _factors(op.args[0], uses)
     if axes is None or len(factors) < 2 or not holds(op.args[0], np.float64, np.float32):
@@ -88,10 +89,10 @@ class _Making(Run):
         self._result = original.result
 
     def _array(self, function: Any, args: Sequence[Value], type: Type, **details: Any) -> Value:
-        place = Place(np.ndarray) if type.may_be(ARRAY) else None
-        effects = Effects(reads=frozenset().union(*(arg.type.places for arg in args)), allocates=place)
-        places = frozenset({place} if place else ())
-        return self.make(function, args, replace(type, places=places), effects=effects, **details)
+        site = AllocationSite(np.ndarray) if type.may_be(ARRAY) else None
+        effects = Effects(reads=frozenset().union(*(arg.type.sites for arg in args)), allocates=site)
+        sites = frozenset({site} if site else ())
+        return self.make(function, args, replace(type, sites=sites), effects=effects, **details)
 
     def like_result(self, function: Any, args: Sequence[Value], **details: Any) -> Value:
         return self._array(function, args, self._result.type, **details)
@@ -99,7 +100,7 @@ class _Making(Run):
     def product(self, factors: Sequence[Value]) -> Value:
         total, *others = factors
         for factor in others:
-            shape = dims.broadcast([total.type.shape, factor.type.shape])
+            shape = shapes.broadcast([total.type.shape, factor.type.shape])
             type = Type(ARRAY if shape else SCALAR, self._result.type.dtypes, shape)
             total = self._array(operator.mul, [total, factor], type)
         return total

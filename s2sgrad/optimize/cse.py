@@ -14,11 +14,10 @@ from collections.abc import Callable, Collection, Hashable, Mapping
 from dataclasses import dataclass, replace
 
 from s2sgrad.analysis.identity import BY_IDENTITY
-from s2sgrad.ir import syntax
-from s2sgrad.ir.nodes import Const, Display, If, Loop, Node, Op, Region, Role, Value, same_value
-from s2sgrad.ir.types import Place
-from s2sgrad.optimize import editing
-from s2sgrad.optimize.editing import is_backward
+from s2sgrad.ir import editing, syntax
+from s2sgrad.ir.editing import is_backward
+from s2sgrad.ir.nodes import Const, ContainerLiteral, If, Loop, Node, Op, Region, Role, Value, same_value
+from s2sgrad.ir.types import AllocationSite
 
 
 @dataclass(frozen=True)
@@ -28,11 +27,11 @@ class Policy:
     """Given an op and its reader: whether it reads better in place, as a slice does, and is compared by its parts."""
 
 
-def for_functions(distinct: Collection[Place]) -> Policy:
+def for_functions(distinct: Collection[AllocationSite]) -> Policy:
     """The forward sweep keeps its own arrays, whose identity the user can see; so do the `distinct` places."""
 
     def may_share(op: Op) -> bool:
-        if not op.results or isinstance(op.rule, Display) or op.function in (slice, range):
+        if not op.results or isinstance(op.rule, ContainerLiteral) or op.function in (slice, range):
             return False
         if op.result.type.is_integer and op.result.type.shape == ():  # `i - 1` and `len(x)` read better in place
             return False
@@ -49,7 +48,7 @@ def for_functions(distinct: Collection[Place]) -> Policy:
 
 def eliminate_common_subexpressions(function: Region, policy: Policy) -> Region:
     renamed: dict[Value, Value] = {}
-    moved: dict[Place, Place] = {}
+    moved: dict[AllocationSite, AllocationSite] = {}
 
     def rename(values: tuple[Value, ...], replacements: tuple[Value, ...]) -> None:
         for old, new in zip(values, replacements, strict=True):
@@ -67,7 +66,7 @@ def eliminate_common_subexpressions(function: Region, policy: Policy) -> Region:
         for node in region.nodes:
             if any(arg in renamed for arg in node.args):
                 node = replace(node, args=tuple(renamed.get(arg, arg) for arg in node.args))
-            node = _with_places(node, moved) if moved else node
+            node = _with_sites(node, moved) if moved else node
             if not isinstance(node, Op):
                 renamed.update({old: renamed.get(new, new) for old, new in _passed_through(node).items()})
                 nodes.append(node.map_regions(lambda inner: visit(inner, seen.new_child())))
@@ -84,15 +83,15 @@ def eliminate_common_subexpressions(function: Region, policy: Policy) -> Region:
     return visit(function, ChainMap())
 
 
-def _with_places(node: Node, moved: Mapping[Place, Place]) -> Node:
+def _with_sites(node: Node, moved: Mapping[AllocationSite, AllocationSite]) -> Node:
     """What read or viewed an array that is no longer made now does so with the array that serves for it."""
 
-    def updated(places: frozenset[Place]) -> frozenset[Place]:
-        return frozenset(moved.get(place, place) for place in places)
+    def updated(sites: frozenset[AllocationSite]) -> frozenset[AllocationSite]:
+        return frozenset(moved.get(site, site) for site in sites)
 
     for value in node.results:
-        if not moved.keys().isdisjoint(value.type.places):
-            value.type = replace(value.type, places=updated(value.type.places))
+        if not moved.keys().isdisjoint(value.type.sites):
+            value.type = replace(value.type, sites=updated(value.type.sites))
     if isinstance(node, Op) and not moved.keys().isdisjoint(node.effects.reads):
         return replace(node, effects=replace(node.effects, reads=updated(node.effects.reads)))
     return node

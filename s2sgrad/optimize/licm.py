@@ -12,20 +12,21 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from s2sgrad.analysis.flow import WRITES
-from s2sgrad.analysis.ownership import base_of
-from s2sgrad.analysis.storage import Storage
+from s2sgrad.analysis.activity import WRITES
+from s2sgrad.analysis.adjoint_storage import AdjointStorage
+from s2sgrad.analysis.ownership import base_of, only_computes
 from s2sgrad.ir import syntax
+from s2sgrad.ir.editing import is_backward, spliced
 from s2sgrad.ir.nodes import UNDEFINED, Const, If, Loop, Node, Op, Region, Role, Value, merges, throws
-from s2sgrad.ir.types import NUMBER, OBJECT, Place
-from s2sgrad.optimize.editing import elementwise_entry, is_backward, only_computes, spliced
+from s2sgrad.ir.types import NUMBER, OBJECT, AllocationSite
+from s2sgrad.optimize.queries import elementwise_entry
 from s2sgrad.runtime.nests import snapshot
 
 _DISPLAYS = (syntax.make_tuple, slice)
 _TRANSPOSES = (syntax.Attribute("T"), syntax.Attribute("mT"))
 
 
-def hoist_invariants(function: Region, storage: Storage, *, loads: bool = False) -> Region:
+def hoist_invariants(function: Region, storage: AdjointStorage, *, loads: bool = False) -> Region:
     """With `loads`, globals, attributes and items are read early too, so that a kernel gets them as arguments."""
     if not any(isinstance(node, Loop) for node in function.walk()):
         return function
@@ -33,7 +34,7 @@ def hoist_invariants(function: Region, storage: Storage, *, loads: bool = False)
 
 
 class _Hoister:
-    def __init__(self, function: Region, storage: Storage, loads: bool) -> None:
+    def __init__(self, function: Region, storage: AdjointStorage, loads: bool) -> None:
         self.storage, self.loads, self.params = storage, loads, function.params
         self.unsure: set[Value] = set()
         """What may have no value on a path where no trip would read it."""
@@ -79,7 +80,7 @@ class _Hoister:
         gone: dict[object, Sequence[Node]] = {op.key: () for op in moved}
         return [*moved, loop.map_regions(lambda body: spliced(body, gone))] if moved else [loop]
 
-    def _may_load(self, op: Op, written: frozenset[Place]) -> bool:
+    def _may_load(self, op: Op, written: frozenset[AllocationSite]) -> bool:
         """A merge may give `UNDEFINED` on the paths where the loop would not have read it."""
         if op.effects.raises or is_backward(op) or not _is_load(op) or not written.isdisjoint(op.effects.reads):
             return False
@@ -88,7 +89,7 @@ class _Hoister:
             for holder in op.args[:1]
         )
 
-    def _may_move(self, op: Op, written: frozenset[Place]) -> bool:
+    def _may_move(self, op: Op, written: frozenset[AllocationSite]) -> bool:
         effects = op.effects
         if effects.raises or effects.changes_state or len(op.results) != 1 or any(arg is UNDEFINED for arg in op.args):
             return False
@@ -99,14 +100,14 @@ class _Hoister:
         if op.function in _DISPLAYS:
             return all(isinstance(arg, Const) or arg.type.is_integer for arg in op.args)
         if base_of(op.result) is not None:
-            return op.result not in self.passed_on and not self.storage.by_identity(op.result.type.places)
-        is_fresh = bool(op.result.type.places)
+            return op.result not in self.passed_on and not self.storage.by_identity(op.result.type.sites)
+        is_fresh = bool(op.result.type.sites)
         if elementwise_entry(op) is None or (is_fresh and (op.result in self.passed_on or _is_written(op.result))):
             return False
-        return not self.storage.by_identity(op.result.type.places) and all(self._is_steady(a, written) for a in op.args)
+        return not self.storage.by_identity(op.result.type.sites) and all(self._is_steady(a, written) for a in op.args)
 
-    def _is_steady(self, value: Value, written: frozenset[Place]) -> bool:
-        return not any(place in written or self.storage.is_written_unseen(place) for place in value.type.places)
+    def _is_steady(self, value: Value, written: frozenset[AllocationSite]) -> bool:
+        return not any(site in written or self.storage.is_written_unseen(site) for site in value.type.sites)
 
 
 def _completing(region: Region, is_plain: bool = True) -> Iterator[tuple[Op, bool]]:
@@ -125,7 +126,7 @@ def _is_load(op: Op) -> bool:
 
 
 def _is_written(value: Value) -> bool:
-    return any(place.written for place in value.type.places)
+    return any(site.written for site in value.type.sites)
 
 
 def _passes_on(node: Node) -> Sequence[Value]:
@@ -133,5 +134,5 @@ def _passes_on(node: Node) -> Sequence[Value]:
     if not isinstance(node, Op):
         return node.args
     if only_computes(node):
-        return [arg for arg in node.args if any(arg.type.places & result.type.places for result in node.results)]
+        return [arg for arg in node.args if any(arg.type.sites & result.type.sites for result in node.results)]
     return node.args[:-1] if node.rule in WRITES else node.args

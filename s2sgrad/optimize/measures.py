@@ -9,10 +9,10 @@ from dataclasses import replace
 import numpy as np
 
 from s2sgrad.analysis.ownership import LAYOUT
+from s2sgrad.ir.editing import Run, spliced
 from s2sgrad.ir.nodes import TRUE, Const, Node, Op, Region, Value
 from s2sgrad.ir.types import ARRAY, NUMBER, Type
-from s2sgrad.optimize.editing import Run, spliced
-from s2sgrad.runtime import slopes
+from s2sgrad.runtime.numpy import elementwise
 
 _OF_ANY_NUMBER = (np.shape, np.size, np.ndim)
 _COMPARISONS = (operator.lt, operator.le, operator.gt, operator.ge, operator.eq, operator.ne)
@@ -32,7 +32,7 @@ def take_measures(region: Region, is_stored: Callable[[Value], bool], *, masks: 
         return 0 < len(_compared_arrays(op, is_stored)) <= (1 if op.key in guarded else 2)
 
     if masks and (compared := list(filter(is_mask, region.ops()))):
-        plain = spliced(region, {op.key: _with_ties(op) for op in compared if op.function is slopes.halve_ties})
+        plain = spliced(region, {op.key: _with_ties(op) for op in compared if op.function is elementwise.halve_ties})
         found = [op for op in plain.ops() if op.function in _COMPARISONS and is_mask(op)]
         rest = _without(plain, found)
         if rest.free.keys().isdisjoint(arg for op in found for arg in op.args):
@@ -50,9 +50,9 @@ def _is_measurable(op: Op, is_stored: Callable[[Value], bool]) -> bool:
 
 def _compared_arrays(op: Op, is_stored: Callable[[Value], bool]) -> list[Value]:
     """The arrays that the op only compares, if all its operands are stored and never change."""
-    operands = op.args[2:] if op.function is slopes.halve_ties else op.args if op.function in _COMPARISONS else ()
+    operands = op.args[2:] if op.function is elementwise.halve_ties else op.args if op.function in _COMPARISONS else ()
     arrays = [arg for arg in operands if not isinstance(arg, Const)]
-    is_settled = not any(place.written for arg in arrays for place in arg.type.places)
+    is_settled = not any(site.written for arg in arrays for site in arg.type.sites)
     return arrays if is_settled and all(is_stored(arg) and arg.type.only(ARRAY) for arg in arrays) else []
 
 

@@ -13,11 +13,12 @@ from dataclasses import replace
 import numpy as np
 
 from s2sgrad.ir import syntax
+from s2sgrad.ir.editing import Run, index_items, is_new_axis, renamed, spliced
 from s2sgrad.ir.nodes import Const, Effects, Loop, Mark, Node, Op, Region, Value, merges
 from s2sgrad.ir.types import ARRAY, INERT, Type
-from s2sgrad.optimize.editing import Run, holds, index_items, is_new_axis, renamed, spliced
+from s2sgrad.optimize.queries import holds
 from s2sgrad.runtime import numbers
-from s2sgrad.runtime.batches import OuterProducts
+from s2sgrad.runtime.numpy.batched_products import OuterProducts
 
 _OBSERVABLE = Effects(observable=True)
 
@@ -108,4 +109,4 @@ def _is_settled_vector(vector: Value, product: Value) -> bool:
     """It is read after the loop, so nothing may write to it."""
     type = vector.type
     is_vector = type.only(ARRAY) and type.rank == 1 and type.dtypes == product.type.dtypes
-    return is_vector and not any(place.written for place in type.places)
+    return is_vector and not any(site.written for site in type.sites)

@@ -6,9 +6,9 @@ from collections import Counter
 from dataclasses import replace
 
 from s2sgrad.ir import syntax
+from s2sgrad.ir.editing import count_uses, is_call
 from s2sgrad.ir.nodes import Closure, Node, Region, Value
 from s2sgrad.ir.types import ARRAY
-from s2sgrad.optimize.editing import count_uses, is_call
 
 
 def release_dead_arrays(function: Region, *, wanted: bool) -> Region:

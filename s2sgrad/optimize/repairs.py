@@ -11,8 +11,9 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from s2sgrad.ir import syntax
+from s2sgrad.ir.editing import is_backward, renamed
 from s2sgrad.ir.nodes import Closure, Const, Mark, Op, Region, Value, merges
-from s2sgrad.optimize.editing import elementwise_entry, is_backward, renamed
+from s2sgrad.optimize.queries import elementwise_entry
 from s2sgrad.runtime import numbers
 
 _PRODUCTS = (operator.mul, operator.truediv, operator.neg, numbers.divide)

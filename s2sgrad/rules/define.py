@@ -4,7 +4,7 @@ Rules are plain Python. The compiler inlines them, folds what the types decide, 
 needs, so a rule computes all of its gradients and has no side effects. Functions from `s2sgrad.runtime` are called
 as they are. Broadcasting, dtypes and `out=` are handled once, by the compiler.
 
-A rule gets integer and Boolean data as floats (`derive.promotion`). A composite gets its arguments as they are, since
+A rule gets integer and Boolean data as floats (`autodiff.promotion`). A composite gets its arguments as they are, since
 some ops do wrap round. Where its op converts to floats first, it calls `conversions.as_floats`.
 
 Adjoints of complex values are held conjugated, so the rule of a holomorphic op is the same as for real values.
@@ -17,7 +17,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NoReturn, TypeVar
 
 from s2sgrad.errors import Refusal
-from s2sgrad.rules.registry import REGISTRY, Composite, Cut, Elementwise, Primitive, Rule
+from s2sgrad.rules.registry import REGISTRY, Composite, Elementwise, NonDifferentiable, Primitive, Rule
 from s2sgrad.rules.samples import Sample, call, complex_normal, uniform
 from s2sgrad.runtime.numbers import repair
 
@@ -82,7 +82,7 @@ def structural(*ops: Any, samples: Sequence[Sample]) -> Callable[[F], F]:
 def cut(*ops: Any, **facts: Any) -> None:
     """Declare that these ops have no gradient. `facts` are the fields of `Cut`."""
     for op in ops:
-        REGISTRY.add(Cut(op=op, **facts))
+        REGISTRY.add(NonDifferentiable(op=op, **facts))
 
 
 def refused(*ops: Any, because: str) -> None:

@@ -11,7 +11,7 @@ from typing import Any, ClassVar
 
 from s2sgrad.rules.define import is_active, is_literal, order
 from s2sgrad.rules.registry import REGISTRY, key_of
-from s2sgrad.runtime import models, storage
+from s2sgrad.runtime import models, sparse_storage
 
 MODELS: dict[str, type[Model]] = {}
 KINDS_GIVEN: dict[Hashable, Callable[..., str | None]] = {}
@@ -45,7 +45,7 @@ def model_of(cls: type | None) -> type[Model] | None:
 def gives(kind: str | Callable[..., str | None], *ops: Any) -> None:
     """Declare the kind of object that these ops make of constants, so that it is known when it meets a source.
 
-    A function takes each argument as its kind, if it has one, and otherwise as `analysis.results` describes it.
+    A function takes each argument as its kind, if it has one, and otherwise as `analysis.result_types` describes it.
     """
     for op in ops:
         KINDS_GIVEN[key_of(op)] = kind if callable(kind) else lambda *args, **kwargs: kind
@@ -94,7 +94,7 @@ def may_be_written(array: Any) -> bool:
 
 def rehearsal(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     """Call a function whose result is a constant, and which may sort the sparse matrices that it is given."""
-    return storage.rehearsed(function, *args, **kwargs)
+    return sparse_storage.rehearsed(function, *args, **kwargs)
 
 
 def lends(arrays: Any, matrix: Any) -> Any:

@@ -24,20 +24,20 @@ from s2sgrad.runtime.provenance import package_of
 Rule = Callable[..., Any]
 
 FAMILIES = {
-    "builtins": ["builtin", "containers", "iterators"],
-    "numpy": ["cuts", "elementwise", "reductions", "conversions", "views", "joining", "products"],
-    "numpy.fft": ["fourier"],
-    "numpy.polynomial": ["bases"],
-    "numpy.random": ["draws"],
-    "numpy.testing": ["assertions"],
-    "cmath": ["complex_math"],
-    **{library: [f"scipy.{name}" for name in names] for library, names in scipy.FAMILIES.items()},
+    "builtins": ["builtins", "containers", "iterators"],
+    "cmath": ["cmath"],
+    "numpy": ["nondifferentiable", "elementwise", "reductions", "creation", "views", "joining", "products"],
+    "numpy.fft": ["fft"],
+    "numpy.polynomial": ["polynomial_series"],
+    "numpy.random": ["random"],
+    "numpy.testing": ["testing"],
+    **scipy.FAMILIES,
 }
 """The modules of rules for each library. They are loaded once the user's program has imported it."""
 
 DEFERRED = (
-    *("picking", "linalg", "writes", "padding", "sequences", "statistics", "sorting", "decompositions"),
-    *("polynomials", "ufuncs", "mapping", "refusals"),
+    *("gather_scatter", "linalg", "writes", "padding", "signals", "statistics", "sorting", "decompositions"),
+    *("polynomials", "ufuncs", "higher_order", "unsupported"),
 )
 """The rest of NumPy, the commonest first. They are loaded one by one, while an op of NumPy's is looked for in vain.
 
@@ -68,7 +68,7 @@ class Entry(RegistryEntry):
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Cut(Entry):
+class NonDifferentiable(Entry):
     """The result is a constant."""
 
     declared: bool = False
@@ -97,7 +97,7 @@ class Primitive(Entry):
     picks: Rule | None = None
     """`picks(*args)` is an index that gives the result from the first argument. A loop adds to those elements only."""
     shape: Callable[..., Any] | None = None
-    """The shape of the result. See `analysis.results` for how it is called."""
+    """The shape of the result. See `analysis.result_types` for how it is called."""
     typed: bool = True
     """The rank and dtype of the result follow from those of the arguments, and from constants."""
     ranked: bool = True
@@ -182,7 +182,7 @@ def rules_of(entry: Entry) -> UsersRules:
 
 
 def entry_for(op: Any, rules: UsersRules) -> Entry:
-    return Cut(op=op, declared=True) if rules is None else Custom(op=op, rule=rules[0], tangent=rules[1])
+    return NonDifferentiable(op=op, declared=True) if rules is None else Custom(op=op, rule=rules[0], tangent=rules[1])
 
 
 _BY_VALUE = frozenset({Method, Attribute, tuple})
@@ -208,6 +208,11 @@ def _is_numpys(op: Any) -> bool:
     return isinstance(owner, np.ufunc) or package_of(str(home or type(owner).__module__)) == "numpy"
 
 
+def _import_family(library: str, family: str) -> None:
+    package = package_of(library)
+    importlib.import_module(f"{__package__}.{package if package in ('numpy', 'scipy') else 'python'}.{family}")
+
+
 class Registry:
     def __init__(self) -> None:
         self.version = 0
@@ -231,7 +236,7 @@ class Registry:
         """Put in an entry of the user's. A built-in rule stays behind it, for the mode that it may leave out."""
         op, key = entry.op, key_of(entry.op)
         with self._lock:
-            behind = [each for each in self.find(op) if not isinstance(each, (Cut, Custom))]
+            behind = [each for each in self.find(op) if not isinstance(each, (NonDifferentiable, Custom))]
             self._entries[key] = [entry, *behind] if isinstance(entry, Custom) else [entry]
             self._standings[key] = standing
             self.version += 1
@@ -296,13 +301,13 @@ class Registry:
     def _load_library(self, library: str) -> None:
         if library in sys.modules:
             for family in self._unloaded.get(library, ()):
-                importlib.import_module(f"s2sgrad.rules.{family}")
+                _import_family(library, family)
             self._unloaded.pop(library, None)
 
     def _load_deferred(self, until: Hashable) -> None:
         with self._lock:  # even if it is there, since another thread may be half way through the entries of this op
             while self._deferred and until not in self._entries:
-                importlib.import_module(f"s2sgrad.rules.{self._deferred[0]}")
+                _import_family("numpy", self._deferred[0])
                 del self._deferred[0]
 
 

@@ -9,10 +9,10 @@ import numpy as np
 
 from s2sgrad.rules.define import F, chain, is_literal, is_selected, order
 from s2sgrad.rules.registry import Elementwise, Rule, key_of
-from s2sgrad.runtime import slopes
 from s2sgrad.runtime.numbers import repair
+from s2sgrad.runtime.numpy import elementwise
 
-# `derive.sweep` gives these four their meaning in a rule. Their bodies say what holds anywhere else.
+# `autodiff.sweep` gives these four their meaning in a rule. Their bodies say what holds anywhere else.
 
 
 def is_forward() -> bool:
@@ -60,7 +60,7 @@ def finite(factor: Any) -> Any:
 
     An infinity that comes from a pole stays loud, through the slope of the op that made it.
     """
-    return slopes.finite_or_zero(factor) if may_saturate(factor) else factor
+    return elementwise.finite_or_zero(factor) if may_saturate(factor) else factor
 
 
 # Cones. The second derivative of `g(norm(x))` at 0 is `g''(0)`, which the chain rule loses with a slope of 0.
@@ -108,8 +108,8 @@ def radial(d: Any, x: Any, size: Any, is_used: Any) -> Any:
     At the apex it is 0, and its own slope is `nan` if the vector moves and `is_used`.
     """
     if is_forward():
-        return slopes.radial_tangent(d, x, size)
-    product = slopes.radial_adjoint(d, x, size + ((size == 0) & (is_used == 0)))
+        return elementwise.radial_tangent(d, x, size)
+    product = elementwise.radial_adjoint(d, x, size + ((size == 0) & (is_used == 0)))
     return repair(product, d) if is_selected() else product
 
 
@@ -122,7 +122,7 @@ def along_vector(d: Any, x: Any, size: Any, is_used: Any) -> Any:
     """`d` times the slope of `size`, which is the 2-norm of `x` with its axes kept."""
     if order() > 1:
         return radial(d, x, size + 0 * size, is_used)  # one that has overflowed is `nan`, and not flat
-    return chain(d, slopes.direction(x, size))
+    return chain(d, elementwise.direction(x, size))
 
 
 def _over(d: Any, numerator: Any, size: Any) -> Any:
@@ -152,5 +152,8 @@ def _entry(op: Any, by_coordinate: Rule) -> Elementwise:
     return Elementwise(op=op, partials=partials, selects=True)
 
 
-RADIAL = [_entry(slopes.radial_adjoint, _adjoint_by_coordinate), _entry(slopes.radial_tangent, _tangent_by_coordinate)]
+RADIAL = [
+    _entry(elementwise.radial_adjoint, _adjoint_by_coordinate),
+    _entry(elementwise.radial_tangent, _tangent_by_coordinate),
+]
 """They count as selections, so that no repair takes their `nan` for that of an unselected element."""

@@ -14,7 +14,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from s2sgrad.errors import GENERATED, NonDifferentiableWarning, Refusal
-from s2sgrad.runtime import storage
+from s2sgrad.runtime import sparse_storage
 from s2sgrad.runtime.models import fields_of, followed, kind_of
 from s2sgrad.runtime.numbers import as_cotangent, as_gradient, as_operand, in_kind, is_inexact
 from s2sgrad.runtime.provenance import attributes_of, is_plain, plain
@@ -78,7 +78,7 @@ def assembled(like: Any, parts: Parts) -> Any:
     if (kind := kind_of(cls)) is not None:
         fields = {str(key): part for key, part in parts.items()}
         is_empty = all(part is None for part in fields.values())
-        return None if is_empty else followed(kind, storage.with_own_indices(like), **fields)
+        return None if is_empty else followed(kind, sparse_storage.with_own_indices(like), **fields)
     if isinstance(like, tuple):
         made = tuple.__new__(cls, [part for key, part in parts.items() if type(key) is not Field])
         parts = {key: part for key, part in parts.items() if type(key) is Field}
@@ -245,8 +245,8 @@ def detach(value: Any) -> Any:
 
 
 def _detached(nest: Nest) -> Any:
-    if storage.is_followed(nest.value):
-        return Nest(storage.expendable(nest.value)).map(_detached_leaf)
+    if sparse_storage.is_followed(nest.value):
+        return Nest(sparse_storage.expendable(nest.value)).map(_detached_leaf)
     if nest.parts is None:
         return _detached_leaf(nest.value)
     return rebuild(nest.value, {key: _detached(part) for key, part in nest.parts.items()})

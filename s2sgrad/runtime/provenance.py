@@ -45,6 +45,11 @@ def package_of(module: str | None) -> str:
     return (module or "").partition(".")[0]
 
 
+def is_ours(module: object, part: str = "") -> bool:
+    """Whether this names a module of s2sgrad, or of one `part` of it, such as "runtime"."""
+    return isinstance(module, str) and f"{module}.".startswith(f"s2sgrad.{part}".rstrip(".") + ".")
+
+
 @functools.cache
 def is_library(module: str | None) -> bool:
     package = package_of(module)

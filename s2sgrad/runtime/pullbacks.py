@@ -16,7 +16,7 @@ from s2sgrad.errors import Refusal
 from s2sgrad.runtime.models import plainly
 from s2sgrad.runtime.nests import Nest, Watch, part_at, parts_of, snapshot
 from s2sgrad.runtime.numbers import is_inexact
-from s2sgrad.runtime.opaque import fitted, one_for_each
+from s2sgrad.runtime.pairs import fitted, one_for_each
 from s2sgrad.runtime.provenance import name_of
 
 

@@ -10,7 +10,7 @@ import numpy as np
 from s2sgrad.errors import Refusal
 from s2sgrad.runtime.nests import Nest, leaf_gradient, part_at, part_name, parts_of, rebuild
 from s2sgrad.runtime.numbers import broadcasts_to, is_inexact, spread
-from s2sgrad.runtime.opaque import call_ruled, with_copy
+from s2sgrad.runtime.pairs import call_ruled, with_copy
 from s2sgrad.runtime.provenance import name_of
 from s2sgrad.runtime.shadows import Field, Shadows
 from s2sgrad.runtime.variables import anchor_of

@@ -10,18 +10,19 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from s2sgrad.analysis import indexing
-from s2sgrad.analysis.heap import EVERY, array_places
 from s2sgrad.analysis.indexing import Indexing
+from s2sgrad.analysis.points_to import EVERY, array_sites
 from s2sgrad.ir import syntax
 from s2sgrad.ir.nodes import Const, Effects, Op, Region, Role, Value, same_value
 from s2sgrad.ir.types import ARRAY, BOOL, INERT, INT, NUMBER, OBJECT, SCALAR, TAINTED, Dim, Type, constant_type
-from s2sgrad.rules import dims
+from s2sgrad.rules import shapes
 from s2sgrad.rules.registry import REGISTRY, Elementwise
 from s2sgrad.runtime import nests, numbers
 from s2sgrad.specialize import calls, containers, labelled, numeric, opaque, operators
 
 if TYPE_CHECKING:
     from s2sgrad.specialize.interpreter import Specializer
+
 
 _MOST_ALIASES = 32
 """The adjoint of a long sum may be any of the arrays before it. Past so many it is copied, to keep its type small."""
@@ -49,7 +50,7 @@ def get_item(s: Specializer, array: Value, index: Value) -> Value:
         calls.Arguments([array, index]),
         [result],
         active=s.is_active(array),
-        view_of=array_places(array.type) if may_be_view else (),
+        view_of=array_sites(array.type) if may_be_view else (),
         fresh=not (is_view and (array.type.only(ARRAY) or s.setting.assuming)),
         raises=not only_slices,
         rule=Role.INDEX,
@@ -62,11 +63,11 @@ def _picks(item: Any) -> bool:
 
 def write(s: Specializer, function: Any, args: list[Value], rule: Role | None) -> Value:
     """An op that changes its first argument by its last."""
-    places = array_places(args[0].type)
+    sites = array_sites(args[0].type)
     if rule is not None and s.is_active(args[-1]):
-        s.heap.activate(places)
+        s.heap.activate(sites)
     reads = frozenset(s.heap.reachable(arg.type for arg in args))
-    effects = Effects(reads=reads, writes=s.heap.write(places), raises=not s.backward)
+    effects = Effects(reads=reads, writes=s.heap.write(sites), raises=not s.backward)
     s.emit_many(function, args, [], effects=effects, rule=rule)
     return Const(None)
 
@@ -182,7 +183,7 @@ def _shaped_by(value: Value, past_names: bool) -> Value | None:
     if value.type.shape == () or not _is_elementwise(op):
         return None
     arrays = list(dict.fromkeys(arg for arg in op.args if arg.type.shape != ()))
-    full = arrays if len(arrays) == 1 else [arg for arg in arrays if dims.fills(arg.type.shape, value.type.shape)]
+    full = arrays if len(arrays) == 1 else [arg for arg in arrays if shapes.fills(arg.type.shape, value.type.shape)]
     return full[0] if full else None
 
 
@@ -215,13 +216,13 @@ def attribute(s: Specializer, value: Value, name: str) -> Value | None:
     if name == "shape":
         if fixed:
             return s.constant(shape)
-        place = s.heap.place(s.site(("shape", rank)), tuple, length=rank)
+        site = s.heap.site(s.point(("shape", rank)), tuple, length=rank)
         for axis, dim in enumerate(shape or ()):
-            s.heap.initialise(place, axis, _length_type(dim))
+            s.heap.initialise(site, axis, _length_type(dim))
         if shape is None:
-            s.heap.initialise(place, EVERY, INT)
+            s.heap.initialise(site, EVERY, INT)
         source = same_shaped(s, value)
-        return s.emit(_spelled(source, name), [source], Type(OBJECT, places=frozenset({place})))
+        return s.emit(_spelled(source, name), [source], Type(OBJECT, sites=frozenset({site})))
     if name == "dtype":
         if dtypes is not None and len({np.dtype(dtype) for dtype in dtypes.union(dict(empties))}) == 1:
             return Const(np.dtype(next(iter(dtypes))))
@@ -240,14 +241,14 @@ def length(s: Specializer, array: Value) -> Value:
 
 def spread(s: Specializer, d: Value, shape: Value) -> Value:
     """`runtime.numbers.spread`, typed, and dropped where it changes nothing."""
-    d = s.call(operator.pos, d) if len(d.type.places) > _MOST_ALIASES else d
-    lengths = dims.given(containers.describe(s, shape))
+    d = s.call(operator.pos, d) if len(d.type.sites) > _MOST_ALIASES else d
+    lengths = shapes.given(containers.describe(s, shape))
     like = (
         shape.op.args[0]
         if shape.op is not None and shape.op.function in (np.shape, syntax.Attribute("shape"))
         else None
     )
-    if dims.fills(d.type.shape, lengths) or (like is not None and covers(s, d, like)):
+    if shapes.fills(d.type.shape, lengths) or (like is not None and covers(s, d, like)):
         return d
     if d.op is not None and d.op.function is numbers.spread:
         d = d.op.args[0]
@@ -257,7 +258,7 @@ def spread(s: Specializer, d: Value, shape: Value) -> Value:
     if not lengths and dtypes is not None:  # it may be `d` itself
         dtypes = dtypes.union(d.type.dtypes or ())
     result = Type(ARRAY if lengths else NUMBER, dtypes, lengths)
-    return numeric.emit(s, numbers.spread, calls.Arguments([d, shape]), [result], view_of=array_places(d.type))[0]
+    return numeric.emit(s, numbers.spread, calls.Arguments([d, shape]), [result], view_of=array_sites(d.type))[0]
 
 
 def as_numpy(dtypes: frozenset[type] | None) -> frozenset[type] | None:
@@ -266,12 +267,12 @@ def as_numpy(dtypes: frozenset[type] | None) -> frozenset[type] | None:
 
 def covers(s: Specializer, value: Value, like: Value) -> bool:
     """Given that `value` broadcasts to the shape of `like`: whether it surely has that shape."""
-    if value is like or dims.fills(value.type.shape, like.type.shape):
+    if value is like or shapes.fills(value.type.shape, like.type.shape):
         return True
     model, operands = same_shaped(s, like, True), [value]
     for _ in range(4):  # it has the shape if anything that it was computed from, element by element, has
         if any(
-            same_shaped(s, each, True) is model or dims.fills(each.type.shape, like.type.shape) for each in operands
+            same_shaped(s, each, True) is model or shapes.fills(each.type.shape, like.type.shape) for each in operands
         ):
             return True
         operands = [

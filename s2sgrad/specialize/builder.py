@@ -8,15 +8,15 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
 
-from s2sgrad.analysis.heap import Heap
-from s2sgrad.errors import Blocker, Origin, TransformError
+from s2sgrad.analysis.points_to import Heap
+from s2sgrad.errors import Diagnostic, Origin, TransformError
 from s2sgrad.ir.nodes import (
     FALSE,
     PURE,
     TRUE,
     UNDEFINED,
     Const,
-    Display,
+    ContainerLiteral,
     Effects,
     If,
     Loop,
@@ -42,7 +42,7 @@ class Unreachable(Exception):
     """The code being built has raised, so nothing follows it."""
 
 
-class Variable(NamedTuple):
+class Local(NamedTuple):
     owner: Hashable
     name: Any
     is_flag: bool = False
@@ -54,7 +54,7 @@ class Arm:
     """What building some code would do, had it not been set aside."""
 
     nodes: list[Node]
-    changes: dict[Variable, Value]
+    changes: dict[Local, Value]
     returns: bool = True
 
 
@@ -65,14 +65,14 @@ class Builder:
         self.origin: Origin | None = None
         self.statement: Statement | None = None
         self.loop_depth = self.branch_depth = 0
-        self._variables: dict[Variable, Value] = {}
-        self._before: dict[Variable, Value | None] = {}
+        self._variables: dict[Local, Value] = {}
+        self._before: dict[Local, Value | None] = {}
         self._position: Hashable = None
         self._ordinals: dict[Hashable, int] = {}
 
     # Sites name a point of the program the same way in every pass over it.
 
-    def site(self, tag: Hashable) -> int:
+    def point(self, tag: Hashable) -> int:
         ordinal = self._ordinals[tag] = self._ordinals.get(tag, 0) + 1
         return self.heap.number((self._position, tag, ordinal))
 
@@ -121,22 +121,22 @@ class Builder:
         """A new container. Without `keys`, it is a sequence of the arguments."""
         length = len(args) if keys is None else None
         keys = tuple(range(len(args)) if keys is None else keys)
-        place = self.heap.place(self.site((cls, keys)), cls, length=length, made_with=keys)
+        site = self.heap.site(self.point((cls, keys)), cls, length=length, made_with=keys)
         for key, item in zip(keys, args, strict=True):
             if key is not None:
-                self.heap.initialise(place, key, item.type)
-        made = Type(OBJECT, places=frozenset({place}))
-        return self.emit(function, args, made, effects=Effects(allocates=place), rule=Display(keys))
+                self.heap.initialise(site, key, item.type)
+        made = Type(OBJECT, sites=frozenset({site}))
+        return self.emit(function, args, made, effects=Effects(allocates=site), rule=ContainerLiteral(keys))
 
     def tuple_of(self, items: Sequence[Value]) -> Value:
         return self.display(make_tuple, tuple, items)
 
     # Variables
 
-    def get(self, variable: Variable) -> Value:
+    def get(self, variable: Local) -> Value:
         return self._variables.get(variable) or (FALSE if variable.is_flag else UNDEFINED)
 
-    def set(self, variable: Variable, value: Value) -> None:
+    def set(self, variable: Local, value: Value) -> None:
         if variable not in self._before:
             self._before[variable] = self._variables.get(variable)
         self._variables[variable] = value
@@ -144,11 +144,11 @@ class Builder:
     def values_in_scope(self) -> list[Value]:
         return list(self._variables.values())
 
-    def survivors(self) -> Callable[[Variable], bool]:
+    def survivors(self) -> Callable[[Local], bool]:
         """Called before a branch or loop: which variables will matter after it."""
         return lambda variable: True
 
-    def name_for(self, variable: Variable) -> str | None:
+    def name_for(self, variable: Local) -> str | None:
         return None
 
     def capture(self, build: Action) -> Arm:
@@ -211,7 +211,7 @@ class Builder:
             self.set(variable, finish())
 
     def select(self, condition: Value, then: Callable[[], Value], otherwise: Callable[[], Value]) -> Value:
-        result = Variable(None, self.site("select"))
+        result = Local(None, self.point("select"))
         self.branch(condition, lambda: self.set(result, then()), lambda: self.set(result, otherwise()))
         value = self.get(result)
         self.set(result, UNDEFINED)
@@ -219,7 +219,7 @@ class Builder:
 
     def loop(
         self, sequence: Value, item_type: Type, body: Callable[[Value], Value], going: Value = TRUE, **details: Any
-    ) -> dict[Variable, Value]:
+    ) -> dict[Local, Value]:
         """`body` takes the item and says whether to go on. It is built again until the types of variables settle.
 
         Gives what the loop carries.
@@ -227,10 +227,10 @@ class Builder:
         if self.loop_depth >= _DEEPEST_LOOPS:
             assert self.origin is not None
             advice = f"Counting the calls that lead here, it lies inside {_DEEPEST_LOOPS} loops. Join some into one."
-            raise TransformError(Blocker("this loop is nested too deeply", self.origin, advice))
-        site, survives, origin = self.site("loop"), self.survivors(), self.origin
-        proceed = Variable("going", site)
-        head = self.heap.loop_heads.setdefault(site, {})
+            raise TransformError(Diagnostic("this loop is nested too deeply", self.origin, advice))
+        point, survives, origin = self.point("loop"), self.survivors(), self.origin
+        proceed = Local("going", point)
+        head = self.heap.loop_heads.setdefault(point, {})
         self.set(proceed, going)
         if not is_constant(going, True):
             head[proceed] = join(BOOL, going.type.widened())
@@ -239,13 +239,13 @@ class Builder:
             order = sorted(head, key=lambda variable: variable != proceed)
             carried = {each: Value(join(head[each], self.get(each).type), self.name_for(each)) for each in order}
 
-            def trip(item: Value = item, carried: dict[Variable, Value] = carried) -> None:
+            def trip(item: Value = item, carried: dict[Local, Value] = carried) -> None:
                 for variable, value in carried.items():
                     self.set(variable, value)
                 self.set(proceed, body(item))
 
             self.loop_depth += 1
-            with self.at(site):
+            with self.at(point):
                 arm = self.capture(trip)
             self.loop_depth -= 1
             settled = True

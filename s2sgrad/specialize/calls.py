@@ -14,10 +14,10 @@ from s2sgrad.errors import GENERATED
 from s2sgrad.ir import syntax
 from s2sgrad.ir.nodes import Const, Effects, Value
 from s2sgrad.ir.types import NOTHING, TAINTED
-from s2sgrad.rules import protocols
-from s2sgrad.rules.registry import REGISTRY, Composite, Custom, Cut, Elementwise, Entry
+from s2sgrad.rules.python import protocols
+from s2sgrad.rules.registry import REGISTRY, Composite, Custom, Elementwise, Entry, NonDifferentiable
 from s2sgrad.runtime import python
-from s2sgrad.runtime.provenance import Resolver, is_library, is_plain
+from s2sgrad.runtime.provenance import Resolver, is_library, is_ours, is_plain
 from s2sgrad.runtime.shadows import Field
 from s2sgrad.specialize import (
     composition,
@@ -41,6 +41,7 @@ from s2sgrad.specialize.signature import GETTERS
 
 if TYPE_CHECKING:
     from s2sgrad.specialize.interpreter import Specializer
+
 
 _DISPLAYS = frozenset(map(id, (syntax.make_tuple, syntax.make_list, syntax.make_dict)))
 
@@ -112,7 +113,7 @@ def call_starred(s: Specializer, callee: Value, args: Sequence[Value], labels: S
     if function is syntax.make_tuple:
         return s.call(tuple, gathered)
     packed = Arguments([callee, s.call(tuple, gathered), keywords])
-    if any(isinstance(entry, Cut) for entry in REGISTRY.find(function)):
+    if any(isinstance(entry, NonDifferentiable) for entry in REGISTRY.find(function)):
         return cuts.look(s, python.apply, packed, observable=True)
     return opaque.call_unseen(s, Const(python.apply), packed)
 
@@ -156,7 +157,7 @@ def never(s: Specializer, function: Any, arguments: Arguments) -> Value:
 
 def call_known(s: Specializer, function: Any, arguments: Arguments) -> Value:
     entries = REGISTRY.find(function) if not isinstance(function, (syntax.Method, syntax.Attribute)) else ()
-    is_rule = isinstance(function, types.FunctionType) and (function.__module__ or "").startswith("s2sgrad.rules")
+    is_rule = isinstance(function, types.FunctionType) and is_ours(function.__module__, "rules")
     if not is_rule and id(function) not in _DISPLAYS and not all(value.type.kinds for value in arguments.values):
         return never(s, function, arguments)
     if s.tapes is not None and (result := tapes.intercept(s, function, arguments)) is not None:
@@ -215,14 +216,14 @@ def _for_this_mode(s: Specializer, entries: Sequence[Entry]) -> Sequence[Entry]:
 def _is_read(s: Specializer, function: types.FunctionType, arguments: Arguments) -> bool:
     """Whether the compiler reads its source. Rules call `s2sgrad.runtime` as it is; other code differentiates it."""
     module = function.__globals__.get("__name__") or ""
-    if module.startswith("s2sgrad.runtime.") and not function.__code__.co_filename.startswith(GENERATED):
+    if is_ours(module, "runtime") and not function.__code__.co_filename.startswith(GENERATED):
         fills_an_object = function.__name__ == "__init__"
         return not s.backward and (not s.stack or fills_an_object or s.is_active(*arguments.values))
     return not is_library(module) or function.__code__.co_filename.startswith(GENERATED)
 
 
 def call_registered(s: Specializer, function: Any, entries: Sequence[Entry], arguments: Arguments) -> Value:
-    if isinstance(entries[0], Cut):
+    if isinstance(entries[0], NonDifferentiable):
         return labelled.call_cut(s, function, arguments) or cuts.call_cut(s, entries[0], arguments)
     if isinstance(entries[0], Custom):
         return opaque.call_custom(s, entries[0], arguments)

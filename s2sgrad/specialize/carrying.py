@@ -11,10 +11,11 @@ from s2sgrad.ir.nodes import TRUE, UNDEFINED, Const, Loop, Value
 from s2sgrad.ir.types import ARRAY, INT, NONE, SCALAR, Size, Type
 from s2sgrad.runtime.provenance import is_namedtuple
 from s2sgrad.specialize import containers
-from s2sgrad.specialize.builder import Variable
+from s2sgrad.specialize.builder import Local
 
 if TYPE_CHECKING:
     from s2sgrad.specialize.interpreter import Specializer
+
 
 _MOST_ITEMS = 16
 
@@ -42,28 +43,28 @@ def loop_by_items(
 
 class _Tuples:
     def __init__(self, s: Specializer) -> None:
-        self.s, self.site = s, s.site("tuples")
-        self.forms = s.heap.loop_tuples.setdefault(self.site, {})
+        self.s, self.point = s, s.point("tuples")
+        self.forms = s.heap.loop_tuples.setdefault(self.point, {})
         """The class and the length of what each variable holds; `None` once it has held anything else."""
-        self._apart: dict[Variable, tuple[type, list[Variable]]] = {}
+        self._apart: dict[Local, tuple[type, list[Local]]] = {}
 
-    def wholes(self) -> list[Variable]:
-        return [variable for variable in self.forms if not isinstance(variable.owner, Variable)]
+    def wholes(self) -> list[Local]:
+        return [variable for variable in self.forms if not isinstance(variable.owner, Local)]
 
     def _form(self, type: Type) -> tuple[type, int] | None:
         cls = type.object_class
         is_plain = cls is tuple or (cls is not None and is_namedtuple(cls) and "_fields" in vars(cls))
-        is_callers = self.s.setting.nested and any(place.is_external for place in type.places)
+        is_callers = self.s.setting.nested and any(site.is_external for site in type.sites)
         length = self.s.heap.length(type) if is_plain and not is_callers and self.s.heap.may_rebuild(type) else None
         return (cls, length) if cls is not None and length is not None and length <= _MOST_ITEMS else None
 
-    def find_among(self, carried: dict[Variable, Value]) -> None:
+    def find_among(self, carried: dict[Local, Value]) -> None:
         for variable, value in carried.items() if self.s.tapes is None else ():
             if variable not in self.forms and (form := self._form(value.type)) is not None:
                 self.forms[variable] = form
                 self.s.heap.unsettle()
 
-    def take_apart(self, variables: list[Variable]) -> list[Variable]:
+    def take_apart(self, variables: list[Local]) -> list[Local]:
         """Gives those that it could. What a branch or a loop gives is left whole, since it may be undefined."""
         s, taken = self.s, []
         for variable in variables:
@@ -72,7 +73,7 @@ class _Tuples:
                 self.forms[variable] = None
                 s.heap.unsettle()
             elif form is not None:
-                parts = [Variable(variable, position) for position in range(form[1])]
+                parts = [Local(variable, position) for position in range(form[1])]
                 self._apart[variable] = form[0], parts
                 for position, part in enumerate(parts):
                     s.set(part, containers.load(s, value, Const(position)))
@@ -81,12 +82,12 @@ class _Tuples:
                 taken.append(variable)
         return taken
 
-    def put_together(self, variables: list[Variable], where: str) -> None:
+    def put_together(self, variables: list[Local], where: str) -> None:
         s = self.s
         for variable in filter(self._apart.__contains__, variables):
             cls, parts = self._apart[variable]
             self.put_together(parts, where)
-            with s.at((self.site, where, variable)):
+            with s.at((self.point, where, variable)):
                 s.set(variable, s.display(syntax.make_tuple if cls is tuple else cls, cls, list(map(s.get, parts))))
             for part in parts:
                 s.set(part, UNDEFINED)
@@ -97,11 +98,11 @@ class _Tuples:
 
 def loop_over_range(s: Specializer, steps: Value, body: Callable[[Value], object]) -> None:
     """`total = 0.0` is an array from the second trip on, so the native back end asks for the first to stand apart."""
-    site, bounds = s.site("range"), _bounds_of(steps)
-    if bounds is None or site not in s.setting.tactics.peeled:
+    point, bounds = s.point("range"), _bounds_of(steps)
+    if bounds is None or point not in s.setting.tactics.peeled:
         s.repeat(steps, INT, body)
         if bounds is not None and isinstance(loop := s.nodes[-1], Loop) and _starts_unlike(loop):
-            s.unlike_starts.add(site)
+            s.unlike_starts.add(point)
         return
     start, stop, *step = bounds
 

@@ -52,7 +52,7 @@ def call_resolver(s: Specializer, resolver: Resolver, arguments: calls.Arguments
     """Any resolver but a derivative only looks at its arguments, and gives the generated function to call on them."""
     if isinstance(resolver, Differentiable):
         return _call_derivative(s, resolver, arguments)
-    return cuts.look(s, resolver, arguments, s.heap.unknown(active=False), observable=True)
+    return cuts.look(s, resolver, arguments, s.heap.unknown_type(active=False), observable=True)
 
 
 def _call_derivative(s: Specializer, derivative: Differentiable, arguments: calls.Arguments) -> Value:
@@ -84,7 +84,7 @@ def _call_derivative(s: Specializer, derivative: Differentiable, arguments: call
 
 
 def _globals_are_as_on_entry(s: Specializer) -> bool:
-    rebound = any(place.cls is Scoped and place.written for place in s.heap.places.values())
+    rebound = any(site.cls is Scoped and site.written for site in s.heap.sites.values())
     return not (rebound or s.heap.clobbered or s.heap.exposed)
 
 

@@ -10,12 +10,12 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from s2sgrad.analysis import results
-from s2sgrad.analysis.flow import constant_key
-from s2sgrad.analysis.heap import EVERY, is_frozen
-from s2sgrad.analysis.storage import items_of
+from s2sgrad.analysis import result_types
+from s2sgrad.analysis.activity import constant_key
+from s2sgrad.analysis.ownership import items_of
+from s2sgrad.analysis.points_to import EVERY, is_frozen
 from s2sgrad.ir import syntax
-from s2sgrad.ir.nodes import Const, Display, Effects, Role, Value
+from s2sgrad.ir.nodes import Const, ContainerLiteral, Effects, Role, Value
 from s2sgrad.ir.types import (
     ARRAY,
     BOOL,
@@ -32,8 +32,8 @@ from s2sgrad.ir.types import (
     join,
     join_all,
 )
-from s2sgrad.rules import containers as definitions
-from s2sgrad.rules import protocols
+from s2sgrad.rules.python import containers as definitions
+from s2sgrad.rules.python import protocols
 from s2sgrad.rules.registry import REGISTRY
 from s2sgrad.runtime import python
 from s2sgrad.runtime.nests import SEQUENCES
@@ -44,6 +44,7 @@ from s2sgrad.specialize import arrays, calls, cuts, fields, numeric, objects, op
 if TYPE_CHECKING:
     from s2sgrad.specialize.interpreter import Specializer
 
+
 MOST_FIXED = 64
 
 
@@ -52,14 +53,14 @@ def family(type: Type) -> type | None:
     if not type.only(OBJECT):
         return None
     for result, bases in ((list, SEQUENCES), (dict, dict)):
-        if all(place.cls and issubclass(place.cls, bases) for place in type.places):
+        if all(site.cls and issubclass(site.cls, bases) for site in type.sites):
             has_own_items = type.base is None and subclasses.overrides(type, "__getitem__", "__setitem__", "__iter__")
             return None if has_own_items else result
     return None
 
 
 def describe(s: Specializer, value: Value) -> Any:
-    return results.describe(s.heap, value.type)
+    return result_types.describe(s.heap, value.type)
 
 
 def worth_following(s: Specializer, values: Iterable[Value]) -> bool:
@@ -75,8 +76,8 @@ def dict_of(s: Specializer, entries: Mapping[Any, Value]) -> Value:
 
 
 def _note_keys(s: Specializer, table: Value, keys: Type) -> None:
-    for place in table.type.places:
-        s.heap.note(place, "keys", join(place.keys or keys, keys))
+    for site in table.type.sites:
+        s.heap.note(site, "keys", join(site.keys or keys, keys))
 
 
 def make_dict(s: Specializer, parts: Sequence[Value]) -> Value:
@@ -90,10 +91,10 @@ def make_dict(s: Specializer, parts: Sequence[Value]) -> Value:
 
 
 def key_type(s: Specializer, table: Value) -> Type:
-    if any(place.escaped for place in table.type.places):
+    if any(site.escaped for site in table.type.sites):
         return Type(FOREIGN)
-    outside = [place.outside.key_type() for place in table.type.places if place.outside is not None]
-    return join_all([*outside, *(place.keys for place in table.type.places if place.keys is not None)])
+    outside = [site.outside.key_type() for site in table.type.sites if site.outside is not None]
+    return join_all([*outside, *(site.keys for site in table.type.sites if site.keys is not None)])
 
 
 def fixed_items(s: Specializer, sequence: Value) -> list[Value] | None:
@@ -109,15 +110,15 @@ def fixed_items(s: Specializer, sequence: Value) -> list[Value] | None:
 
 
 def fixed_keys(s: Specializer, table: Value, *, as_seen: bool = False) -> Sequence[Hashable] | None:
-    if family(table.type) is not dict or len(table.type.places) != 1:
+    if family(table.type) is not dict or len(table.type.sites) != 1:
         return None
-    (place,) = table.type.places
-    if place.outside is not None:
-        unchanged = as_seen or not (place.resized or place.escaped)
-        keys = place.outside.item_keys() if place.outside.keyed and unchanged else None
+    (site,) = table.type.sites
+    if site.outside is not None:
+        unchanged = as_seen or not (site.resized or site.escaped)
+        keys = site.outside.item_keys() if site.outside.keyed and unchanged else None
     else:
-        rule = None if table.op is None or place.resized or place.escaped else table.op.rule
-        keys = [key for key in rule.keys if key is not None] if isinstance(rule, Display) else None
+        rule = None if table.op is None or site.resized or site.escaped else table.op.rule
+        keys = [key for key in rule.keys if key is not None] if isinstance(rule, ContainerLiteral) else None
     return keys if keys is not None and all(type(key) in (str, int) for key in keys) else None
 
 
@@ -137,27 +138,27 @@ def _field_key(s: Specializer, holder: Value, key: Value) -> tuple[Hashable, Val
 
 def load(s: Specializer, holder: Value, key: Value, *, as_seen: bool = False) -> Value:
     field, key = _field_key(s, holder, key)
-    places = holder.type.places
+    sites = holder.type.sites
     if (entries := items_of(holder)) is not None and field in entries:
         return entries[field]
     if (latest := fields.recall(s, holder, field)) is not None:
         return latest
     if (
-        len(places) == 1
-        and not next(iter(places)).written
-        and s.heap.watched.isdisjoint(places)
-        and (leaf := s.exploded.get((next(iter(places)), field))) is not None
+        len(sites) == 1
+        and not next(iter(sites)).written
+        and s.heap.watched.isdisjoint(sites)
+        and (leaf := s.exploded.get((next(iter(sites)), field))) is not None
     ):
         return leaf
     found = s.heap.load(holder.type, field, as_seen=as_seen)
-    present = field is not EVERY and not any(place.resized or place.written for place in places) and bool(found.kinds)
-    effects = Effects(reads=places, raises=not (present and len(places) == 1) and not s.backward)
+    present = field is not EVERY and not any(site.resized or site.written for site in sites) and bool(found.kinds)
+    effects = Effects(reads=sites, raises=not (present and len(sites) == 1) and not s.backward)
     function = getattr if type(field) is Field else subclasses.reader(holder.type)
 
     def read(type: Type) -> Value:
         return s.emit(function, [holder, key], type, effects=effects, rule=Role.LOAD)
 
-    shared = next((place for place in places if s.heap.is_exposed(place) and not is_frozen(place)), None)
+    shared = next((site for site in sites if s.heap.is_exposed(site) and not is_frozen(site)), None)
     if shared is not None:
         return variables.exposed(s, shared, found, read)
     value = read(found)
@@ -173,22 +174,22 @@ def store(s: Specializer, holder: Value, key: Value, value: Value, function: Any
             advice = "Equal keys would share one entry, and so mix their gradients. Use an index or a name as the key."
             return s.refuse("a number that depends on a source is used as a key", advice)
         _note_keys(s, holder, key.type)
-        for place in holder.type.places:
-            made_with = place.outside is None and field in place.made_with
+        for site in holder.type.sites:
+            made_with = site.outside is None and field in site.made_with
             if not made_with and not (
-                place.outside is not None and field is not EVERY and place.outside.load(field).kinds
+                site.outside is not None and field is not EVERY and site.outside.load(field).kinds
             ):
-                s.heap.note(place, "resized")
+                s.heap.note(site, "resized")
     followed = fields.follow_store(s, holder, field, value, by_force=function is syntax.set_field)
     s.heap.store(holder.type, field, value.type, followed=followed)
     function = function or (setattr if type(field) is Field else subclasses.writer(holder.type))
-    effects = Effects(writes=holder.type.places, raises=type(field) is not Field)
+    effects = Effects(writes=holder.type.sites, raises=type(field) is not Field)
     s.emit_many(function, [holder, key, value], [], effects=effects, rule=Role.STORE)
     return Const(None)
 
 
 def append(s: Specializer, items: Value, value: Value) -> Value:
-    if any(issubclass(place.cls or object, collections.deque) for place in items.type.places):
+    if any(issubclass(site.cls or object, collections.deque) for site in items.type.sites):
         return s.call(definitions.append_to_deque, subclasses.as_built_in(s, items), value)
     return push(s, items, value)
 
@@ -206,10 +207,10 @@ def push(s: Specializer, items: Value, value: Value) -> Value:
 
 
 def _resizing(s: Specializer, container: Value, *, shrinks: bool = False) -> Effects:
-    for place in container.type.places:
-        s.heap.note(place, "resized")
-        s.heap.note(place, "shrunk", place.shrunk or shrinks)
-    return Effects(writes=s.heap.write(container.type.places), raises=shrinks)
+    for site in container.type.sites:
+        s.heap.note(site, "resized")
+        s.heap.note(site, "shrunk", site.shrunk or shrinks)
+    return Effects(writes=s.heap.write(container.type.sites), raises=shrinks)
 
 
 def discard(s: Specializer, container: Value, method: Any, args: Sequence[Value]) -> Value:
@@ -238,10 +239,10 @@ def to_tuple(s: Specializer, iterable: Value) -> Value:
     if (items := fixed_items(s, iterable)) is not None:
         return s.tuple_of(items)
     source = s.call(definitions.list_, iterable)
-    place = s.heap.place(s.site("tuple"), tuple)
-    s.heap.initialise(place, EVERY, s.heap.load(source.type, EVERY))
-    effects = Effects(reads=source.type.places, allocates=place)
-    return s.emit(tuple, [source], Type(OBJECT, places=frozenset({place})), effects=effects, rule=Role.COPY)
+    site = s.heap.site(s.point("tuple"), tuple)
+    s.heap.initialise(site, EVERY, s.heap.load(source.type, EVERY))
+    effects = Effects(reads=source.type.sites, allocates=site)
+    return s.emit(tuple, [source], Type(OBJECT, sites=frozenset({site})), effects=effects, rule=Role.COPY)
 
 
 # Subscripts
@@ -261,7 +262,7 @@ def get_item(s: Specializer, holder: Value, key: Value) -> Value:
             return load(s, holder, key)
         is_slice = s.call(isinstance, key, Const(slice))
         return s.select(is_slice, lambda: _get_slice(s, holder, key), lambda: load(s, holder, key))
-    if family(type) is dict and (type.base or not any(hasattr(place.cls, "__missing__") for place in type.places)):
+    if family(type) is dict and (type.base or not any(hasattr(site.cls, "__missing__") for site in type.sites)):
         return load(s, holder, key)
     if (method := objects.special_method(s, holder, "__getitem__")) is not None:
         return s.call(method, holder, key)
@@ -289,12 +290,12 @@ def _get_slice(s: Specializer, holder: Value, key: Value) -> Value:
 
 def unstopped(s: Specializer, target: Value) -> Value:
     """The target of a write. Where only running the code tells whether it is a stopped array, that is checked then."""
-    stopped = target.type.places & s.heap.stopped
+    stopped = target.type.sites & s.heap.stopped
     if not stopped:
         return target
     s.emit_many(python.check_not_stopped, [target], [], effects=Effects(observable=True))
-    places = (target.type.places - stopped) or {s.heap.place(s.site("unstopped"), None)}
-    return s.emit(syntax.same, [target], replace(target.type, places=frozenset(places)), rule=Role.SAME)
+    sites = (target.type.sites - stopped) or {s.heap.site(s.point("unstopped"), None)}
+    return s.emit(syntax.same, [target], replace(target.type, sites=frozenset(sites)), rule=Role.SAME)
 
 
 def set_item(s: Specializer, holder: Value, key: Value, value: Value) -> Value:
@@ -332,7 +333,7 @@ def length(s: Specializer, value: Value) -> Value:
         measured = value.op.args[0]
         if measured.type.only(NUMBER) and measured.type.rank and not s.backward:
             return s.call(np.ndim, measured)
-    own = all(place.outside is None or is_frozen(place) for place in value.type.places)
+    own = all(site.outside is None or is_frozen(site) for site in value.type.sites)
     if own and family(value.type) is list and (count := s.heap.length(value.type)) is not None:
         return Const(count)
     if own and value.type.object_class is dict and (keys := fixed_keys(s, value)) is not None:
@@ -340,7 +341,7 @@ def length(s: Specializer, value: Value) -> Value:
     arguments = calls.Arguments([value])
     if family(value.type) is not None:
         function, args = subclasses.base_call(value, "__len__", len)
-        return s.emit(function, args, INT, effects=Effects(reads=value.type.places))
+        return s.emit(function, args, INT, effects=Effects(reads=value.type.sites))
     return numeric.fold(s, len, arguments) or cuts.look(s, len, arguments, INT)
 
 
@@ -358,10 +359,10 @@ def contains(s: Specializer, holder: Value, item: Value) -> Value:
     if key is not EVERY and family(holder.type) is dict:
         if not s.heap.load(holder.type, key).kinds:
             return Const(False)
-        if len(holder.type.places) == 1 and not any(place.resized or place.escaped for place in holder.type.places):
-            (place,) = holder.type.places
-            if key in place.made_with or (place.outside is not None and place.outside.keyed):
-                return Const(key in place.made_with or bool(place.outside.load(key).kinds))
+        if len(holder.type.sites) == 1 and not any(site.resized or site.escaped for site in holder.type.sites):
+            (site,) = holder.type.sites
+            if key in site.made_with or (site.outside is not None and site.outside.keyed):
+                return Const(key in site.made_with or bool(site.outside.load(key).kinds))
     options = describe(s, holder)
     if item.type.known is not None and isinstance(options, tuple) and all(type(each) in (int, str) for each in options):
         return Const(item.type.known.value in options)

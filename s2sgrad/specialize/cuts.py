@@ -10,16 +10,16 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from s2sgrad.analysis import results
-from s2sgrad.analysis.heap import EVERY, array_places
-from s2sgrad.analysis.storage import items_of
-from s2sgrad.errors import Blocker
+from s2sgrad.analysis import result_types
+from s2sgrad.analysis.ownership import items_of
+from s2sgrad.analysis.points_to import EVERY, array_sites
+from s2sgrad.errors import Diagnostic
 from s2sgrad.ir import syntax
-from s2sgrad.ir.nodes import Const, Display, Effects, Role, Value
-from s2sgrad.ir.types import ANY, ARRAY, FOREIGN, INT, NONE, NUMBER, OBJECT, TAINTED, TEXT, Place, Type
-from s2sgrad.rules import containers as definitions
-from s2sgrad.rules import dims
-from s2sgrad.rules.registry import Cut
+from s2sgrad.ir.nodes import Const, ContainerLiteral, Effects, Role, Value
+from s2sgrad.ir.types import ANY, ARRAY, FOREIGN, INT, NONE, NUMBER, OBJECT, TAINTED, TEXT, AllocationSite, Type
+from s2sgrad.rules import shapes
+from s2sgrad.rules.python import containers as definitions
+from s2sgrad.rules.registry import NonDifferentiable
 from s2sgrad.runtime import nests
 from s2sgrad.specialize import forms, libraries, numeric, opaque
 
@@ -27,14 +27,15 @@ if TYPE_CHECKING:
     from s2sgrad.specialize.calls import Arguments
     from s2sgrad.specialize.interpreter import Specializer
 
+
 _GIVE_TEXT = "format join lower upper strip lstrip rstrip replace title ljust rjust center zfill".split()  # noqa: SIM905
 _QUESTIONS = ("str", "repr", "format", "hash", "eq", "lt", "gt", "index", "int", "bool", "len")
 
 
 def foreign(s: Specializer, made_from: Iterable[Value] = (), cls: type | None = None) -> Type:
     """The type of something that a library made, which may hold or be a view of what it was made from."""
-    own = s.heap.place(s.site("foreign"), None)
-    return Type(FOREIGN, places=frozenset({own, *s.heap.reachable(value.type for value in made_from)}), cls=cls)
+    own = s.heap.site(s.point("foreign"), None)
+    return Type(FOREIGN, sites=frozenset({own, *s.heap.reachable(value.type for value in made_from)}), cls=cls)
 
 
 def look(
@@ -48,8 +49,8 @@ def look(
 
 def _looking(s: Specializer, arguments: Arguments, *, raises: bool, observable: bool = False) -> Effects:
     reads = frozenset(s.heap.reachable(value.type for value in arguments.values))
-    touchy = frozenset(place for place in reads if _changes_when_asked(place.cls))
-    s.heap.escape(Type(OBJECT, places=touchy))
+    touchy = frozenset(site for site in reads if _changes_when_asked(site.cls))
+    s.heap.escape(Type(OBJECT, sites=touchy))
     return Effects(reads=reads, writes=s.heap.write(touchy), raises=raises, observable=observable)
 
 
@@ -60,7 +61,7 @@ def _changes_when_asked(cls: type | None) -> bool:
     return any(step.opname == "STORE_ATTR" for code in codes for step in dis.get_instructions(code))
 
 
-def call_cut(s: Specializer, entry: Cut, arguments: Arguments) -> Value:
+def call_cut(s: Specializer, entry: NonDifferentiable, arguments: Arguments) -> Value:
     function = entry.op
     if (written := forms.call_with_out(s, function, arguments)) is not None:
         return written
@@ -73,14 +74,14 @@ def call_cut(s: Specializer, entry: Cut, arguments: Arguments) -> Value:
         return look(s, function, arguments, result, observable=True)
     if any(_changes_when_asked(value.type.object_class) for value in arguments.values):
         return look(s, function, arguments)
-    if (constant := numeric.fold(s, function, arguments) if entry.shape is not dims.given else None) is not None:
+    if (constant := numeric.fold(s, function, arguments) if entry.shape is not shapes.given else None) is not None:
         return constant
     exact = [
         value
         for value in arguments.values
         if entry.shares and (value.type.may_be_exact or value.type.may_be(ANY | FOREIGN))
     ]
-    viewed = [place for value in exact for place in array_places(value.type)]
+    viewed = [site for value in exact for site in array_sites(value.type)]
     found = INT if function is int else numeric.infer(s, function, arguments, entry.shape)
     if isinstance(found, tuple):
         items = numeric.emit(s, function, arguments, found[1:], view_of=viewed, raises=True) if len(found) > 2 else ()
@@ -94,8 +95,8 @@ def call_cut(s: Specializer, entry: Cut, arguments: Arguments) -> Value:
     if (found is None or found.dtypes is None) and not (makes_numbers and (plain or entry.shape is not None)):
         return look(s, function, arguments, foreign(s, exact))
     if found is None and entry.shape is not None:
-        found = Type(ARRAY if entry.shape is dims.given or function.__name__.endswith("_like") else NUMBER, None)
-    (made,) = numeric.emit(s, function, arguments, [found or results.UNKNOWN_NUMBER], view_of=viewed, raises=True)
+        found = Type(ARRAY if entry.shape is shapes.given or function.__name__.endswith("_like") else NUMBER, None)
+    (made,) = numeric.emit(s, function, arguments, [found or result_types.UNKNOWN_NUMBER], view_of=viewed, raises=True)
     return made
 
 
@@ -124,10 +125,10 @@ def make_text(s: Specializer, function: Any, arguments: Arguments) -> Value:
     )
 
 
-def from_text(s: Specializer) -> Blocker:
+def from_text(s: Specializer) -> Diagnostic:
     assert s.origin is not None
     advice = "Digits carry no gradient. Keep the number itself, or wrap this in stop_gradient(...)."
-    return Blocker("a number that depends on a source comes back from text", s.origin, advice)
+    return Diagnostic("a number that depends on a source comes back from text", s.origin, advice)
 
 
 def stop_gradient(s: Specializer, value: Value, *, by_user: bool = False) -> Value:
@@ -146,7 +147,7 @@ def _stopped(s: Specializer, value: Value, by_user: bool) -> Value:
     if (
         (entries := items_of(value)) is not None
         and value.op is not None
-        and isinstance(value.op.rule, Display)
+        and isinstance(value.op.rule, ContainerLiteral)
         and value.type.object_class in (tuple, list, dict)
     ):
         parts = [
@@ -154,16 +155,16 @@ def _stopped(s: Specializer, value: Value, by_user: bool) -> Value:
             for key, arg in zip(value.op.rule.keys, value.op.args, strict=True)
         ]
         made = s.call(value.op.function, *parts) if entries else value
-        if value.name is None or not any(place.written for place in made.type.places):
+        if value.name is None or not any(site.written for site in made.type.sites):
             return made
     if value in s.virtuals:
         return s.refuse("`stop_gradient` is given a function or an iterator", "Apply it to the values that this gives.")
-    constant = _as_constant(s, value.type, s.site("stop"), {})
+    constant = _as_constant(s, value.type, s.point("stop"), {})
     function = nests.detach if value.type.may_be(OBJECT | ANY | FOREIGN) else nests.stop_gradient
     effects = Effects(reads=frozenset(s.heap.reachable([value.type])) if function is nests.detach else frozenset())
     stopped = s.emit(function, [value], constant, effects=effects, rule=Role.STOP)
     if by_user:
-        s.heap.users_cuts.update(constant.places)
+        s.heap.users_cuts.update(constant.sites)
     return stopped
 
 
@@ -174,26 +175,24 @@ def at_every_order(s: Specializer, stopped: Value, mark: Any = nests.constant) -
     return s.emit(mark, [stopped], stopped.type, rule=Role.SAME)
 
 
-def _as_constant(s: Specializer, type: Type, site: int, twins: dict[Place, Place]) -> Type:
+def _as_constant(s: Specializer, type: Type, point: int, twins: dict[AllocationSite, AllocationSite]) -> Type:
     """The type of the same values behind a cut."""
-    if type.may_be(ANY | TAINTED | FOREIGN) or any(
-        place.escaped and place.cls is not np.ndarray for place in type.places
-    ):
-        twin = s.heap.place((site, None), None, written=True)
+    if type.may_be(ANY | TAINTED | FOREIGN) or any(site.escaped and site.cls is not np.ndarray for site in type.sites):
+        twin = s.heap.site((point, None), None, written=True)
         s.heap.stopped.add(twin)
-        return Type(FOREIGN, places=frozenset({twin}), cls=type.cls if type.kinds == ARRAY | FOREIGN else None)
-    for place in type.places - twins.keys():
-        twin = twins[place] = s.heap.twin(site, place)
-        if place.cls is np.ndarray:
-            s.heap.note(place, "echoes", place.echoes | {twin})
-            s.heap.note(twin, "written", twin.written or place.written)
+        return Type(FOREIGN, sites=frozenset({twin}), cls=type.cls if type.kinds == ARRAY | FOREIGN else None)
+    for site in type.sites - twins.keys():
+        twin = twins[site] = s.heap.twin(point, site)
+        if site.cls is np.ndarray:
+            s.heap.note(site, "may_alias", site.may_alias | {twin})
+            s.heap.note(twin, "written", twin.written or site.written)
             continue
-        holder = Type(OBJECT, places=frozenset({place}))
-        twin.length, twin.keys = s.heap.length(holder) if issubclass(place.cls or object, (list, tuple)) else None, None
-        keys: list[Hashable] = list(place.fields)
-        if place.outside is not None:
-            keys += place.outside.all_keys() if place.outside.keyed else [EVERY]
-        for key in keys + ([EVERY] if place.rest is not None else []):
-            s.heap.initialise(twin, key, _as_constant(s, s.heap.load(holder, key), site, twins))
+        holder = Type(OBJECT, sites=frozenset({site}))
+        twin.length, twin.keys = s.heap.length(holder) if issubclass(site.cls or object, (list, tuple)) else None, None
+        keys: list[Hashable] = list(site.fields)
+        if site.outside is not None:
+            keys += site.outside.all_keys() if site.outside.keyed else [EVERY]
+        for key in keys + ([EVERY] if site.rest is not None else []):
+            s.heap.initialise(twin, key, _as_constant(s, s.heap.load(holder, key), point, twins))
         twin.keys = Type(FOREIGN)
-    return replace(type, places=frozenset(twins[place] for place in type.places), active=False)
+    return replace(type, sites=frozenset(twins[site] for site in type.sites), active=False)

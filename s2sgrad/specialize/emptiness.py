@@ -19,9 +19,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from s2sgrad.analysis import results
-from s2sgrad.analysis.heap import EVERY
-from s2sgrad.analysis.storage import items_of
+from s2sgrad.analysis import result_types
+from s2sgrad.analysis.ownership import items_of
+from s2sgrad.analysis.points_to import EVERY
 from s2sgrad.ir import syntax
 from s2sgrad.ir.nodes import UNDEFINED, If, Loop, Node, Op, Role, Value, is_constant
 from s2sgrad.ir.types import ARRAY, NUMBER, OBJECT, SCALAR, Dim, GivenAxis, Size, Type, join
@@ -29,7 +29,8 @@ from s2sgrad.ir.types import ARRAY, NUMBER, OBJECT, SCALAR, Dim, GivenAxis, Size
 if TYPE_CHECKING:
     from s2sgrad.specialize.calls import Arguments
     from s2sgrad.specialize.interpreter import Specializer
-    from s2sgrad.specialize.signature import Sight
+    from s2sgrad.specialize.signature import ObservedValue
+
 
 _MOST_TRIALS, _DEEPEST = 32, 4
 Option = tuple[Any, bool]
@@ -46,12 +47,12 @@ def allow_for(s: Specializer, function: Any, arguments: Arguments, types: Sequen
 
 
 def _is_sequence(type: Type) -> bool:
-    return type.only(OBJECT) and all(issubclass(place.cls or object, (list, tuple)) for place in type.places)
+    return type.only(OBJECT) and all(issubclass(site.cls or object, (list, tuple)) for site in type.sites)
 
 
 def _length(s: Specializer, sequence: Type) -> int | None:
     """Asking a list from outside for its length would make the code depend on it."""
-    is_given_list = any(place.outside is not None and place.cls is list for place in sequence.places)
+    is_given_list = any(site.outside is not None and site.cls is list for site in sequence.sites)
     return None if is_given_list else s.heap.length(sequence)
 
 
@@ -73,7 +74,7 @@ def _with_outcomes(
         for values, _ in filter(operator.itemgetter(1), _rows([stand_ins.of(value) for value in arguments.values])):
             given = arguments.with_values(values)
             try:
-                with results.quietly():
+                with result_types.quietly():
                     outcome = function(*given.positional, **given.named)
             except Exception:  # the op rejects an empty argument, so no result has to allow for one
                 continue
@@ -87,7 +88,7 @@ def _rows(columns: Sequence[list[Option]]) -> Iterator[Option]:
 
 
 def _allowing(type: Type, outcome: Any) -> Type:
-    found = results.type_of_number(outcome)
+    found = result_types.type_of_number(outcome)
     if found is None or not type.only(NUMBER):
         return type
     is_ranked_alike = type.may_be(found.kinds) and type.rank in (None, found.rank)
@@ -147,18 +148,18 @@ class _StandIns:
 
 def has_at_least(s: Specializer, sized: Value, least: int) -> bool:
     """Whether a range or a sequence surely has so many items now. The guard may be made to see to that."""
-    op, places = sized.op, sized.type.places
+    op, sites = sized.op, sized.type.sites
     if op is not None and op.function is range and len(op.args) < 3:
         start = op.args[0].type.constant if len(op.args) == 2 else 0
         return isinstance(start, int) and _is_at_least(s, op.args[-1], start + least)
     if op is not None and (op.rule is Role.COPY or op.function is syntax.same):
         return has_at_least(s, op.args[0], least)
-    if not _is_sequence(sized.type) or len(places) != 1 or any(place.shrunk or place.escaped for place in places):
+    if not _is_sequence(sized.type) or len(sites) != 1 or any(site.shrunk or site.escaped for site in sites):
         return False
-    (place,) = places
-    if place.outside is not None:
-        return _require(s, lambda sight: place in sight.type.places, len, "len({})", least)
-    if (place.length or 0) >= least:
+    (site,) = sites
+    if site.outside is not None:
+        return _require(s, lambda observed: site in observed.type.sites, len, "len({})", least)
+    if (site.length or 0) >= least:
         return True
     return least == 1 and has_run(s, lambda each: each.function == syntax.Method("append") and each.args[0] is sized)
 
@@ -207,7 +208,7 @@ def _is_at_least(s: Specializer, number: Value, least: int) -> bool:
     if size is not None and isinstance(size.symbol, GivenAxis):
         return size.symbol.reaches(least + size.shrink)
     if isinstance(size, Size) and size.signed:
-        return _require(s, lambda sight: sight.type.size == size, int, "{}", least)
+        return _require(s, lambda observed: observed.type.size == size, int, "{}", least)
     if op is None or not number.type.is_integer:
         return False
     if op.function in (operator.add, operator.sub) and isinstance(offset := op.args[1].type.constant, int):
@@ -217,17 +218,19 @@ def _is_at_least(s: Specializer, number: Value, least: int) -> bool:
     return op.function is len and (least <= 0 or _before(s, op, lambda: has_at_least(s, op.args[0], least)))
 
 
-def _require(s: Specializer, is_it: Callable[[Sight], bool], measure: Any, spelling: str, least: int) -> bool:
+def _require(s: Specializer, is_it: Callable[[ObservedValue], bool], measure: Any, spelling: str, least: int) -> bool:
     """If a value from outside measures up in this call, hold later calls to that."""
     signature = s.setting.signature
     pending = list(signature.roots.items())
     while pending:
-        expression, sight = pending.pop()
-        if sight.alone and is_it(sight):
-            if measure(sight.samples[0]) < least:
+        expression, observed = pending.pop()
+        if observed.alone and is_it(observed):
+            if measure(observed.samples[0]) < least:
                 return False
             signature.conditions[f"{spelling.format(expression)} >= {least}"] = None
             return True
-        for probe in sight.probes:
-            pending += [(f"part({expression}, {signature.name(key)})", each) for key, each in probe.sights.items()]
+        for container in observed.containers:
+            pending += [
+                (f"part({expression}, {signature.name(key)})", each) for key, each in container.parts_seen.items()
+            ]
     return False

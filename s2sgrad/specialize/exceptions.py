@@ -8,7 +8,7 @@ from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING
 
-from s2sgrad.errors import Blocker
+from s2sgrad.errors import Diagnostic
 from s2sgrad.frontend import core
 from s2sgrad.ir.nodes import (
     FALSE,
@@ -33,14 +33,15 @@ from s2sgrad.ir.types import BOOL, FOREIGN, NONE, TAINTED, Type, join_all
 from s2sgrad.runtime import python
 from s2sgrad.runtime.provenance import package_of
 from s2sgrad.specialize import libraries, tapes
-from s2sgrad.specialize.builder import Merger, Unreachable, Variable
+from s2sgrad.specialize.builder import Local, Merger, Unreachable
 
 if TYPE_CHECKING:
     from s2sgrad.specialize.interpreter import Specializer
 
+
 _ERROR = Type(FOREIGN | NONE)
 _NO_ERROR = Const(None)
-_HANDLED = Variable(None, "handled")
+_HANDLED = Local(None, "handled")
 """The exception whose handler is running. Generated code has left its own `except` block by then."""
 _LOOK_AT_ERRORS = frozenset({"sys", "traceback", "logging", "warnings", "pdb"})
 _LOGS = frozenset(map(Method, ("debug", "info", "warning", "error", "exception", "critical", "log")))
@@ -53,7 +54,7 @@ class Attempt:
         names = [(s.frame, name) for name in step.rescued]
         names += [(frame, name) for frame in s.frames.values() for name in frame.function.captured]
         bindings = [s.binding(frame, name) for frame, name in sorted(names, key=lambda pair: (pair[0].serial, pair[1]))]
-        watched = dict.fromkeys(binding for binding in bindings if isinstance(binding, Variable))
+        watched = dict.fromkeys(binding for binding in bindings if isinstance(binding, Local))
         self.watched = [variable._replace(is_flag=is_flag) for variable in watched for is_flag in (False, True)]
         self.watched.append(_HANDLED)
         self.states: dict[object, list[Value]] = {}
@@ -167,8 +168,8 @@ def _as_caught(s: Specializer, error: Value, body: Sequence[Node]) -> Value:
     unseen = not s.setting.assuming and any(op.rule is Role.CALL for op in Region(tuple(body)).ops())
     if s.origin is None or not (s.heap.throws_active or unseen):
         return error
-    blocker = Blocker("a value travels inside an exception", s.origin, "Assign it to a variable before raising.")
-    return s.emit(same, [error], Type(TAINTED, active=True), rule=blocker)
+    diagnostic = Diagnostic("a value travels inside an exception", s.origin, "Assign it to a variable before raising.")
+    return s.emit(same, [error], Type(TAINTED, active=True), rule=diagnostic)
 
 
 class _Unwinder:

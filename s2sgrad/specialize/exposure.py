@@ -20,15 +20,15 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from s2sgrad.errors import Blocker
+from s2sgrad.errors import Diagnostic
 from s2sgrad.ir import syntax
 from s2sgrad.ir.nodes import Const, Effects, Op, Region, Role, Value
-from s2sgrad.ir.types import ANY, FOREIGN, INERT, NOTHING, SCALAR, Place, Type, join_all
-from s2sgrad.rules.registry import REGISTRY, Cut
+from s2sgrad.ir.types import ANY, FOREIGN, INERT, NOTHING, SCALAR, AllocationSite, Type, join_all
+from s2sgrad.rules.registry import REGISTRY, NonDifferentiable
 from s2sgrad.runtime import overlap, python
 from s2sgrad.runtime.models import plainly
 from s2sgrad.runtime.nests import SEQUENCES, Nest, Watch, check_sources_unchanged
-from s2sgrad.runtime.provenance import attributes_of, is_library, is_plain, package_of
+from s2sgrad.runtime.provenance import attributes_of, is_library, is_ours, is_plain, package_of
 from s2sgrad.runtime.reach import Reach, is_sealed
 from s2sgrad.runtime.shadows import Field
 from s2sgrad.specialize.signature import Part
@@ -36,6 +36,7 @@ from s2sgrad.specialize.signature import Part
 if TYPE_CHECKING:
     from s2sgrad.specialize.interpreter import Specializer
     from s2sgrad.specialize.program import Source
+
 
 _CALLABLES = (types.FunctionType, types.MethodType, functools.partial)
 
@@ -136,14 +137,14 @@ class _Exposure:
         self.unseen = [op for op in ops if self._may_run_code(op)]
         self.packages = frozenset(package_of(frame.namespace.get("__name__")) for frame in s.frames.values())
         self.parts = list(self.signature.parts())
-        self.written = {place for op in ops if op.rule not in (None, Role.CALL) for place in op.effects.writes}
-        self.variables: dict[Place, Subject] = {}
-        for place, variable in self.heap.scoped.items():
+        self.written = {site for op in ops if op.rule not in (None, Role.CALL) for site in op.effects.writes}
+        self.variables: dict[AllocationSite, Subject] = {}
+        for site, variable in self.heap.scoped.items():
             if isinstance(variable.home, types.CellType):
-                self.parts.append(Part(self.signature.name(variable.home), variable.home, frozenset({place})))
+                self.parts.append(Part(self.signature.name(variable.home), variable.home, frozenset({site})))
             else:
                 homes = variable.home.__mro__ if isinstance(variable.home, type) else [variable.home]
-                self.variables[place] = Subject(None, frozenset({variable.name}), tuple(map(id, homes)))
+                self.variables[site] = Subject(None, frozenset({variable.name}), tuple(map(id, homes)))
 
     @functools.cached_property
     def used(self) -> set[Value]:
@@ -162,10 +163,10 @@ class _Exposure:
     def _find_changes(self, roots: Roots) -> None:
         """The check of a source would take the function's own writes for those of the unseen code."""
         heap, nested = self.heap, self.s.setting.nested
-        sources = {place for part in self.parts if part.is_source and not nested for place in part.places}
-        exposed = self._subjects(lambda place, type: place not in sources or not heap.is_active(type))
-        guarded = self._subjects(lambda place, type: place in sources and heap.is_active(type))
-        written = [subject for subject, places in guarded.items() if not self.written.isdisjoint(places)]
+        sources = {site for part in self.parts if part.is_source and not nested for site in part.sites}
+        exposed = self._subjects(lambda site, type: site not in sources or not heap.is_active(type))
+        guarded = self._subjects(lambda site, type: site in sources and heap.is_active(type))
+        written = [subject for subject, sites in guarded.items() if not self.written.isdisjoint(sites)]
         found = self._reached(roots, [*exposed, *(each for each in guarded if each not in written)], Access.CHANGE)
         for subject in found + self._reached(roots, written, Access.STORE):
             heap.note(heap, "guarded_sources", heap.guarded_sources | guarded.get(subject, set()))
@@ -174,29 +175,27 @@ class _Exposure:
     def _find_filled_arguments(self) -> None:
         """A callee that is compiled at run time may store a source in an argument that it knows as a global."""
         compiled = [op for op in self.unseen if op.rule is Role.CALL]
-        subjects = self._subjects(
-            lambda place, _: place in self.heap.exposed and not (place.is_global or place.escaped)
-        )
+        subjects = self._subjects(lambda site, _: site in self.heap.exposed and not (site.is_global or site.escaped))
         if subjects and compiled and (roots := self._roots(compiled)):
             for subject in self._reached(roots, list(subjects), Access.STORE):
-                self.heap.escape(Type(INERT, places=frozenset(subjects[subject])))
+                self.heap.escape(Type(INERT, sites=frozenset(subjects[subject])))
 
     def _find_leaks(self) -> None:
         """A callee that is compiled at run time follows what has escaped, and `specialize.outer` minds its globals."""
         heap, written = self.heap, self.written
-        if not self._subjects(lambda place, type: place in written and heap.is_active(type)):
+        if not self._subjects(lambda site, type: site in written and heap.is_active(type)):
             return
-        private = {place for place in written if not (place.escaped or place.is_global)}
+        private = {site for site in written if not (site.escaped or site.is_global)}
         blind = [op for op in self.unseen if _is_taken_for_constant(op) and self._is_heeded(op)]
         blind += [op for op in self.unseen if op.rule is Role.CALL and isinstance(op.args[0], Const)]  # users' rules
         compiled = [op for op in self.unseen if op.rule is Role.CALL and op not in blind]
-        for ops, places in ((blind, written), (compiled, private)):
-            subjects = self._subjects(lambda place, type: place in places and heap.is_active(type))  # noqa: B023
+        for ops, sites in ((blind, written), (compiled, private)):
+            subjects = self._subjects(lambda site, type: site in sites and heap.is_active(type))  # noqa: B023
             if subjects and (roots := self._roots(ops)) and self._reached(roots, list(subjects), Access.READ):
                 origin = next(op.origin for op in ops if op.origin is not None and self._roots([op]))
                 problem = "this runs code that was made before the call, and can read a value that depends on a source"
                 advice = "Make that generator or function inside this one, or hand it the value as an argument."
-                self.s.blockers.append(Blocker(problem, origin, advice))
+                self.s.diagnostics.append(Diagnostic(problem, origin, advice))
 
     def _is_heeded(self, op: Op) -> bool:
         """Whether the function uses its result, or something that it stores."""
@@ -208,49 +207,51 @@ class _Exposure:
     def _find_unfollowed_stores(self) -> None:
         """A call with no rule may be given a source and keep it, as a context manager that sets a global does."""
         for op in self.unseen:
-            if isinstance(op.rule, Blocker) and (roots := self._roots([op])):
+            if isinstance(op.rule, Diagnostic) and (roots := self._roots([op])):
                 own = set(self.heap.reachable(arg.type for arg in op.args))
-                subjects = self._subjects(lambda place, type: place not in own and _may_hold_floats(place, type))  # noqa: B023
+                subjects = self._subjects(lambda site, type: site not in own and _may_hold_floats(site, type))  # noqa: B023
                 if self._reached(roots, list(subjects), Access.STORE):
                     advice = (
                         "It is given a value that depends on a source, and may store that value in data that this "
                         "function uses. Store it in this function instead, or wrap the argument in stop_gradient(...)."
                     )
-                    self.s.blockers.append(replace(op.rule, advice=advice))
+                    self.s.diagnostics.append(replace(op.rule, advice=advice))
 
     def _find_foreign_aliases(self) -> None:
         """A library's object, such as a view of a dict or a table on an array, may show what the function writes."""
-        heap, users = self.heap, {place: op for op in self.ops for place in op.effects.reads if place.cls is None}
+        heap, users = self.heap, {site: op for op in self.ops for site in op.effects.reads if site.cls is None}
         for position, part in enumerate(self.parts):
-            foreign = [place for place in part.places if place in users and place not in heap.scripted]
+            foreign = [site for site in part.sites if site in users and site not in heap.scripted]
             if not foreign or is_sealed(type(part.sample)):
                 continue
             roots = Roots((), (), (position,), frozenset())
-            subjects = self._subjects(lambda place, _: place.cls is not None and place in self.written)
+            subjects = self._subjects(lambda site, _: site.cls is not None and site in self.written)
             reached = self._reached(roots, list(subjects), Access.READ)
             heap.expose(foreign if reached else ())
-            shown = [Type(INERT, places=frozenset(subjects[subject])) for subject in reached]
+            shown = [Type(INERT, sites=frozenset(subjects[subject])) for subject in reached]
             if any(map(heap.is_active, shown)) and (origin := users[foreign[0]].origin) is not None:
                 problem = f"this {type(part.sample).__name__} holds data that the function makes depend on a source"
-                self.s.blockers.append(Blocker(problem, origin, "Read that data directly, or give the object a copy."))
+                self.s.diagnostics.append(
+                    Diagnostic(problem, origin, "Read that data directly, or give the object a copy.")
+                )
 
-    def _subjects(self, matters: Callable[[Place, Type], bool]) -> dict[Subject, set[Place]]:
+    def _subjects(self, matters: Callable[[AllocationSite, Type], bool]) -> dict[Subject, set[AllocationSite]]:
         """`matters` is asked of each attribute of an object, and of anything else as a whole."""
-        found: dict[Subject, set[Place]] = {}
+        found: dict[Subject, set[AllocationSite]] = {}
         for position, part in enumerate(self.parts):
-            for place in part.places:
-                whole = Type(INERT, places=frozenset({place}))
-                if part.is_walked or place.outside is None or issubclass(place.cls or object, (*SEQUENCES, dict)):
-                    subjects = [Subject(position, None)] if matters(place, whole) else []
+            for site in part.sites:
+                whole = Type(INERT, sites=frozenset({site}))
+                if part.is_walked or site.outside is None or issubclass(site.cls or object, (*SEQUENCES, dict)):
+                    subjects = [Subject(position, None)] if matters(site, whole) else []
                 else:
-                    keys = [key for key in (*place.fields, *place.outside.sights) if type(key) is Field]
-                    keys = [key for key in keys if matters(place, self.heap.load(whole, key, as_seen=True))]
+                    keys = [key for key in (*site.fields, *site.outside.parts_seen) if type(key) is Field]
+                    keys = [key for key in keys if matters(site, self.heap.load(whole, key, as_seen=True))]
                     subjects = [Subject(position, frozenset(map(str, keys)))] if keys else []
                 for subject in subjects:
-                    found.setdefault(subject, set()).add(place)
-        for place, subject in self.variables.items():
-            if matters(place, Type(INERT, places=frozenset({place}))):
-                found.setdefault(subject, set()).add(place)
+                    found.setdefault(subject, set()).add(site)
+        for site, subject in self.variables.items():
+            if matters(site, Type(INERT, sites=frozenset({site}))):
+                found.setdefault(subject, set()).add(site)
         return found
 
     def _reached(self, roots: Roots, subjects: list[Subject], access: Access) -> list[Subject]:
@@ -272,35 +273,35 @@ class _Exposure:
         return any(callable(arg.type.constant) or arg.type.object_class in _CALLABLES for arg in op.args)
 
     def _roots(self, ops: Sequence[Op]) -> Roots | None:
-        places = set(self.heap.reachable(arg.type for op in ops for arg in op.args))
+        sites = set(self.heap.reachable(arg.type for op in ops for arg in op.args))
         named = [each for op in ops for each in (op.function, *(arg.type.constant for arg in op.args))]
-        named += [_without_cells(place) for place in places if place.cls is types.FunctionType]
-        named += [content.constant for place in places for content in place.fields.values()]
+        named += [_without_cells(site) for site in sites if site.cls is types.FunctionType]
+        named += [content.constant for site in sites for content in site.fields.values()]
         roots = Roots(
             tuple({id(each): each for each in named if callable(each)}.values()),
-            tuple({place.cls for place in places if place.cls and not is_library(place.cls.__module__)}),
-            tuple(n for n, part in enumerate(self.parts) if self._starts_code(part, places)),
+            tuple({site.cls for site in sites if site.cls and not is_library(site.cls.__module__)}),
+            tuple(n for n, part in enumerate(self.parts) if self._starts_code(part, sites)),
             frozenset(each.name for each in named if isinstance(each, (syntax.Method, syntax.Attribute))),
         )
         has_code = roots.parts or Reach(roots.functions, self.packages, roots.classes, roots.methods).has_code
         return roots if has_code else None
 
-    def _starts_code(self, part: Part, given: set[Place]) -> bool:
+    def _starts_code(self, part: Part, given: set[AllocationSite]) -> bool:
         return not is_sealed(type(part.sample)) and any(
-            place.cls in _CALLABLES or place in self.heap.scripted or (place.cls is None and place.written)
-            for place in part.places & given
+            site.cls in _CALLABLES or site in self.heap.scripted or (site.cls is None and site.written)
+            for site in part.sites & given
         )
 
 
-def _may_hold_floats(place: Place, type: Type) -> bool:
-    if place.cls is syntax.Scoped:
-        type = join_all([*place.fields.values(), place.rest or NOTHING])
-    return place.cls is not None and place.inexact and not (type.only(SCALAR) and not type.may_be_inexact)
+def _may_hold_floats(site: AllocationSite, type: Type) -> bool:
+    if site.cls is syntax.Scoped:
+        type = join_all([*site.fields.values(), site.rest or NOTHING])
+    return site.cls is not None and site.inexact and not (type.only(SCALAR) and not type.may_be_inexact)
 
 
 def _is_ours(function: Any) -> bool:
     is_member = isinstance(function, (syntax.Method, syntax.Attribute))
-    return not is_member and package_of(getattr(function, "__module__", None)) == "s2sgrad"
+    return not is_member and is_ours(getattr(function, "__module__", None))
 
 
 def _is_taken_for_constant(op: Op) -> bool:
@@ -309,10 +310,10 @@ def _is_taken_for_constant(op: Op) -> bool:
         return False
     if op.rule is not None or not any(value.type.may_be(FOREIGN | ANY) for value in op.results):
         return False
-    return not any(isinstance(entry, Cut) and entry.declared for entry in REGISTRY.find(op.function))
+    return not any(isinstance(entry, NonDifferentiable) and entry.declared for entry in REGISTRY.find(op.function))
 
 
-def _without_cells(function: Place) -> types.FunctionType | None:
+def _without_cells(function: AllocationSite) -> types.FunctionType | None:
     """For a function that is made in sight. Its cells have escaped already."""
     code, namespace = (function.fields.get(Field(name), NOTHING).constant for name in ("__code__", "__globals__"))
     if code is None or namespace is None:
@@ -325,7 +326,7 @@ def watch_sources(s: Specializer, sources: Iterable[Source]) -> Value | None:
 
     def guarded(source: Source) -> list[Value]:
         type = source.value.type
-        if not s.heap.guarded_sources.isdisjoint(s.heap.reachable([type]) if source.parts is None else type.places):
+        if not s.heap.guarded_sources.isdisjoint(s.heap.reachable([type]) if source.parts is None else type.sites):
             return [source.value]
         return [value for part in (source.parts or {}).values() for value in guarded(part)]
 

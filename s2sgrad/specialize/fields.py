@@ -11,16 +11,17 @@ import types
 from collections.abc import Hashable
 from typing import TYPE_CHECKING, NamedTuple
 
-from s2sgrad.analysis.heap import EVERY
+from s2sgrad.analysis.points_to import EVERY
 from s2sgrad.ir.nodes import TRUE, Value, is_constant
-from s2sgrad.ir.types import Place
+from s2sgrad.ir.types import AllocationSite
 from s2sgrad.runtime.provenance import is_plain
 from s2sgrad.runtime.shadows import Field
-from s2sgrad.specialize.builder import Variable
+from s2sgrad.specialize.builder import Local
 from s2sgrad.specialize.signature import ABSENT, class_attribute
 
 if TYPE_CHECKING:
     from s2sgrad.specialize.interpreter import Specializer
+
 
 _MOST_FIELDS = 64
 
@@ -35,14 +36,14 @@ class Birth(NamedTuple):
 
 
 def note_birth(s: Specializer, made: Value) -> None:
-    (place,) = made.type.places
-    if s.backward or s.tapes is not None or len(place.made_with) > _MOST_FIELDS or not _is_simple(place.cls):
+    (site,) = made.type.sites
+    if s.backward or s.tapes is not None or len(site.made_with) > _MOST_FIELDS or not _is_simple(site.cls):
         return
     s.objects_made += 1
-    s.births[place] = Birth(made, s.objects_made, _innermost_attempt(s))
-    for key, value in zip(place.made_with, made.op.args if made.op else (), strict=True):
+    s.births[site] = Birth(made, s.objects_made, _innermost_attempt(s))
+    for key, value in zip(site.made_with, made.op.args if made.op else (), strict=True):
         if key is not None:
-            _remember(s, place, key, value)
+            _remember(s, site, key, value)
 
 
 def _is_simple(cls: type | None) -> bool:
@@ -56,30 +57,30 @@ def _innermost_attempt(s: Specializer) -> object:
     return s.attempts[-1] if s.attempts else None
 
 
-def place_of(s: Specializer, holder: Value, *, to_change: bool = False) -> Place | None:
+def site_of(s: Specializer, holder: Value, *, to_change: bool = False) -> AllocationSite | None:
     """If this is the value that made the object."""
-    for place in holder.type.places:
-        birth = s.births.get(place)
+    for site in holder.type.sites:
+        birth = s.births.get(site)
         if (
             birth is not None
             and birth.value is holder
             and not (to_change and birth.attempt is not _innermost_attempt(s))
         ):
-            return place
+            return site
     return None
 
 
 def recall(s: Specializer, holder: Value, key: Hashable) -> Value | None:
     """What the field holds now, if that is known on every path."""
-    place = place_of(s, holder)
-    if place is None or place.scattered or place.escaped or not is_constant(s.get(Variable(place, key, True)), True):
+    site = site_of(s, holder)
+    if site is None or site.scattered or site.escaped or not is_constant(s.get(Local(site, key, True)), True):
         return None
-    return s.get(Variable(place, key))
+    return s.get(Local(site, key))
 
 
-def _remember(s: Specializer, place: Place, key: Hashable, value: Value) -> None:
-    s.set(Variable(place, key), value)
-    s.set(Variable(place, key, is_flag=True), TRUE)
+def _remember(s: Specializer, site: AllocationSite, key: Hashable, value: Value) -> None:
+    s.set(Local(site, key), value)
+    s.set(Local(site, key, is_flag=True), TRUE)
 
 
 def name_of(key: Hashable) -> str | None:
@@ -88,21 +89,21 @@ def name_of(key: Hashable) -> str | None:
 
 def follow_store(s: Specializer, holder: Value, key: Hashable, value: Value, *, by_force: bool) -> bool:
     """Whether the store is followed. It may then be dropped, so it must be one that cannot fail."""
-    place = place_of(s, holder, to_change=True)
-    if place is None or key is EVERY or not _accepts(place, key, by_force):
+    site = site_of(s, holder, to_change=True)
+    if site is None or key is EVERY or not _accepts(site, key, by_force):
         return False
     if value.name is None and value.op is not None:
         value.name = name_of(key)
-    _remember(s, place, key, value)
+    _remember(s, site, key, value)
     return True
 
 
-def _accepts(place: Place, key: Hashable, by_force: bool) -> bool:
+def _accepts(site: AllocationSite, key: Hashable, by_force: bool) -> bool:
     """`by_force` is through `object.__setattr__`, which a frozen class cannot forbid."""
-    if place.cls is None or type(key) is not Field:
-        return place.cls is dict or (place.cls is list and key in place.made_with)
-    if not by_force and class_attribute(place.cls, "__setattr__") is not object.__setattr__:
+    if site.cls is None or type(key) is not Field:
+        return site.cls is dict or (site.cls is list and key in site.made_with)
+    if not by_force and class_attribute(site.cls, "__setattr__") is not object.__setattr__:
         return False
-    found = class_attribute(place.cls, key)
-    has_room = bool(place.cls.__dictoffset__) and (found is ABSENT or not hasattr(found, "__set__"))
+    found = class_attribute(site.cls, key)
+    has_room = bool(site.cls.__dictoffset__) and (found is ABSENT or not hasattr(found, "__set__"))
     return has_room or isinstance(found, types.MemberDescriptorType)

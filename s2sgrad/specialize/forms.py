@@ -13,14 +13,16 @@ from s2sgrad.analysis.ownership import items_of
 from s2sgrad.ir import syntax
 from s2sgrad.ir.nodes import Const, Effects, Value
 from s2sgrad.ir.types import ARRAY, INERT, NONE, NUMBER, SCALAR, TEXT, Size, Type
-from s2sgrad.rules import conversions, joining, views
+from s2sgrad.rules.numpy import creation, joining, views
 from s2sgrad.rules.registry import REGISTRY, Elementwise
-from s2sgrad.runtime import axes, nests
+from s2sgrad.runtime import nests
+from s2sgrad.runtime.numpy import axes
 from s2sgrad.specialize import calls, containers, cuts, libraries, numeric, opaque
 
 if TYPE_CHECKING:
     from s2sgrad.specialize.calls import Arguments
     from s2sgrad.specialize.interpreter import Specializer
+
 
 INERT_PARAMETERS = frozenset({"subok", "like", "device"})
 """They change nothing for the plain arrays that are differentiated."""
@@ -145,7 +147,7 @@ def _call_ufunc(s: Specializer, function: np.ufunc, arguments: Arguments) -> Val
     if len(named) == len(arguments.named) or (where is not None and function.nout > 1):
         return None
     if dtype is not None and not dtype.type.only(NONE):
-        operands = [s.call(conversions.cast, x, dtype, casting or Const("same_kind")) for x in operands]
+        operands = [s.call(creation.cast, x, dtype, casting or Const("same_kind")) for x in operands]
     if where is not None:  # with no `out`, the other elements are whatever the memory held
         operands = _harmless_outside(s, operands, where)
     result = calls.call_known(s, function, calls.Arguments(operands, named))
@@ -184,11 +186,11 @@ def _with_fixed_bounds(s: Specializer, key: Value) -> Value:
     """A bound of a slice may be an array of no axes, which may change. Later passes take slices for immutable."""
 
     def may_change(item: Value) -> bool:
-        return item.type.cls is slice and bool(item.type.places)
+        return item.type.cls is slice and bool(item.type.sites)
 
     if may_change(key):
         fixed = Type(INERT, cls=slice)
-        return s.emit(nests.snapshot, [key], fixed, effects=Effects(reads=key.type.places))
+        return s.emit(nests.snapshot, [key], fixed, effects=Effects(reads=key.type.sites))
     items = items_of(key) if key.type.object_class is tuple else None
     if items is None or not any(map(may_change, items.values())):
         return key

@@ -13,22 +13,23 @@ from dataclasses import dataclass, field
 from types import CellType, CodeType, FunctionType
 from typing import TYPE_CHECKING, Any
 
-from s2sgrad.analysis.storage import items_of
+from s2sgrad.analysis.ownership import items_of
 from s2sgrad.errors import GENERATED
 from s2sgrad.frontend import core
 from s2sgrad.frontend.lower import lower_function
 from s2sgrad.frontend.source import SourceUnavailable
 from s2sgrad.ir.nodes import UNDEFINED, Const, Effects, Value
 from s2sgrad.ir.types import ANY, INERT, OBJECT, Type
-from s2sgrad.runtime import python
-from s2sgrad.runtime.provenance import is_library, package_of
+from s2sgrad.runtime import jacobians, nests, pairs, python
+from s2sgrad.runtime.provenance import is_library, is_ours, package_of
 from s2sgrad.runtime.shadows import Field
 from s2sgrad.specialize import containers, generators, interpreter, iteration, opaque, tapes, variables
-from s2sgrad.specialize.builder import Variable
+from s2sgrad.specialize.builder import Local
 
 if TYPE_CHECKING:
     from s2sgrad.specialize.calls import Arguments
     from s2sgrad.specialize.interpreter import Binding, Frame, Specializer
+
 
 _DEEPEST_INLINING = 16
 _COPIED_STEPS = 2500
@@ -48,7 +49,7 @@ class Callee:
 
 @dataclass
 class Virtual:
-    site: int
+    point: int
     holds: list[Value]
     captures: list[Binding] = field(default_factory=list)
     callee: Callee | None = None
@@ -72,17 +73,17 @@ def is_active(s: Specializer, value: Value, seen: frozenset[Value] = frozenset()
     if virtual is None:
         items = (items_of(value) or {}).values()
         return s.heap.is_active(value.type) or any(is_active(s, item, seen) for item in items if item in s.virtuals)
-    captured = [s.get(each) if isinstance(each, Variable) else each for each in virtual.captures]
+    captured = [s.get(each) if isinstance(each, Local) else each for each in virtual.captures]
     held = [each for each in (*virtual.holds, *captured) if isinstance(each, Value) and each not in seen]
     return any(is_active(s, each, seen | {value}) for each in held)
 
 
 def make_function(s: Specializer, step: core.MakeFunction) -> Value:
-    frame, site = s.frame, s.site("closure")
+    frame, point = s.frame, s.point("closure")
     captures = [s.binding(frame, name) for name in step.captured]
     defaults = [s.operand(default) for default in step.defaults]
     keyword_defaults = {name: s.operand(default) for name, default in step.keyword_defaults.items()}
-    if site not in s.setting.materialised or any(isinstance(each, Variable) for each in captures):
+    if point not in s.setting.materialised or any(isinstance(each, Local) for each in captures):
 
         def default(key: int | str) -> Value | None:
             return (
@@ -90,7 +91,7 @@ def make_function(s: Specializer, step: core.MakeFunction) -> Value:
             )
 
         callee = Callee(step.code, frame.namespace, captures.__getitem__, default)
-        return make_virtual(s, Virtual(site, [*defaults, *keyword_defaults.values()], captures, callee))
+        return make_virtual(s, Virtual(point, [*defaults, *keyword_defaults.values()], captures, callee))
     cells = [
         each if isinstance(each, Value) else _given_cell(s, each, name, step.code)
         for name, each in zip(step.code.co_freevars, captures, strict=True)
@@ -124,12 +125,12 @@ def _assigns(code: CodeType, name: str) -> bool:
 
 
 def new_cell(s: Specializer) -> Value:
-    place = s.heap.place(s.site("cell"), CellType)
-    return s.emit(CellType, [], Type(OBJECT, places=frozenset({place})), effects=Effects(allocates=place))
+    site = s.heap.site(s.point("cell"), CellType)
+    return s.emit(CellType, [], Type(OBJECT, sites=frozenset({site})), effects=Effects(allocates=site))
 
 
 def box_if_needed(s: Specializer, frame: Frame, name: str) -> None:
-    if Variable(frame.site, name) in s.setting.boxed:
+    if Local(frame.point, name) in s.setting.boxed:
         cell = new_cell(s)
         cell.name = f"{name.partition('.')[0] or 'outer'}_cell"
         frame.scope[name] = cell
@@ -179,7 +180,7 @@ def callee_of(s: Specializer, value: Value) -> Callee | None:
 def call_function(s: Specializer, value: Value, callee: Callee, arguments: Arguments) -> Value:
     """Inline the call if that is possible and affordable."""
     module, code = callee.namespace.get("__name__"), callee.code
-    is_rule = package_of(module) == "s2sgrad" and not code.co_filename.startswith(GENERATED)
+    is_rule = is_ours(module) and not code.co_filename.startswith(GENERATED)
     active = s.setting.globals_active or s.is_active(value, *arguments.values) or tapes.must_inline(s, code, arguments)
     try:
         function = lower_function(code, callee.namespace)
@@ -200,10 +201,10 @@ def call_function(s: Specializer, value: Value, callee: Callee, arguments: Argum
         return opaque.call_unseen(s, value, arguments)
     if active or is_rule or entry:
         return inline(s, callee, function, arguments)
-    blockers, results = len(s.blockers), []
+    diagnostics, results = len(s.diagnostics), []
     attempt = s.capture(lambda: results.append(inline(s, callee, function, arguments)))
-    if len(s.blockers) > blockers:  # nothing in it depends on a source, so it may be any Python at all
-        del s.blockers[blockers:]
+    if len(s.diagnostics) > diagnostics:  # nothing in it depends on a source, so it may be any Python at all
+        del s.diagnostics[diagnostics:]
         return opaque.call_unseen(s, value, arguments)
     s.splice(attempt)
     return results[0]
@@ -215,27 +216,27 @@ def _package(s: Specializer) -> str:
 
 def _is_better_apart(s: Specializer, module: str | None, arguments: Arguments) -> bool:
     """Our own helpers branch on types, and shrink to a few lines once a call at run time has shown those."""
-    if not s.stack or not (module or "").startswith("s2sgrad.runtime."):
+    if not s.stack or not is_ours(module, "runtime"):
         return False
-    walks_nests = module in ("s2sgrad.runtime.nests", "s2sgrad.runtime.opaque", "s2sgrad.runtime.jacobians")
+    walks_nests = module in (nests.__name__, pairs.__name__, jacobians.__name__)
     return any(value.type.may_be(ANY) for value in arguments.values) or (walks_nests and not s.setting.nested)
 
 
 def _affordable(s: Specializer, function: core.Function, is_rule: bool, module: str | None) -> bool:
     recursions = len({frame for frame in s.stack if frame.function is function})
     if is_rule:
-        return recursions < (1 if (module or "").startswith("s2sgrad.runtime") else 6)
+        return recursions < (1 if is_ours(module, "runtime") else 6)
     if (
         recursions
         or len(s.stack) > 4 * _DEEPEST_INLINING
         or sum(not frame.is_rule for frame in set(s.stack)) > _DEEPEST_INLINING
     ):
         return False
-    inlined, site = s.setting.inlined, s.site("inlined")
-    copied = sum((len(sites) - 1) * each.size for each, sites in inlined.items())
+    inlined, point = s.setting.inlined, s.point("inlined")
+    copied = sum((len(points) - 1) * each.size for each, points in inlined.items())
     if function not in inlined or copied < (_COPIED_STEPS // 50 if s.setting.nested else _COPIED_STEPS):
-        inlined.setdefault(function, set()).add(site)
-    return site in inlined[function]
+        inlined.setdefault(function, set()).add(point)
+    return point in inlined[function]
 
 
 def inline(
@@ -259,16 +260,16 @@ def run(
     """`consumer` takes what a generator yields. `cells` hold the variables of one that is resumed."""
     code = callee.code
     s.frames_made += 1
-    is_rule = package_of(callee.namespace.get("__name__")) == "s2sgrad" and not code.co_filename.startswith(GENERATED)
+    is_rule = is_ours(callee.namespace.get("__name__")) and not code.co_filename.startswith(GENERATED)
     caller = s.origin if any(not frame.is_rule for frame in s.stack) or s.setting.nested else None
     frame = interpreter.Frame(
-        function, callee.namespace, s.site(code), s.frames_made, caller, is_rule, consumer=consumer
+        function, callee.namespace, s.point(code), s.frames_made, caller, is_rule, consumer=consumer
     )
     frame.is_jitted = any(code is each or code in each.co_consts for each in s.setting.jitted)
     if is_rule and (formula := s.evaluate(function, frame, bound)) is not None:
         return formula
     frame.scope.update({name: callee.closure(n) for n, name in enumerate(code.co_freevars)} | (cells or {}))
-    s.frames[frame.site], frame.live = frame, function.captured
+    s.frames[frame.point], frame.live = frame, function.captured
     with s.inside(frame, "call"):
         for name in sorted(function.captured - frame.scope.keys()):
             box_if_needed(s, frame, name)
@@ -277,7 +278,7 @@ def run(
             s.assign(frame, name, argument)
         s.run([function.body])
     frame.live = function.captured
-    result = Variable(frame.site, core.RESULT)
+    result = Local(frame.point, core.RESULT)
     value = s.get(result)
     s.set(result, UNDEFINED)
     return value

@@ -14,12 +14,13 @@ from s2sgrad.frontend import core
 from s2sgrad.frontend.lower import lower_function
 from s2sgrad.frontend.resumable import STATE, resumable
 from s2sgrad.ir.nodes import Const, Value
-from s2sgrad.rules import iterators
+from s2sgrad.rules.python import iterators
 from s2sgrad.specialize import calls, containers, functions, iteration, opaque, variables
 
 if TYPE_CHECKING:
     from s2sgrad.specialize.calls import Arguments
     from s2sgrad.specialize.interpreter import Specializer
+
 
 _NESTED_RULES = 3
 """How deep one of the generators in `rules` is inlined in itself, as by `chain(chain(...))`."""

@@ -10,12 +10,12 @@ from functools import lru_cache, partial
 from types import CellType, CodeType
 from typing import Any, NamedTuple
 
-from s2sgrad.analysis.heap import Heap
-from s2sgrad.errors import GENERATED, ORIGINS, Blocker, Origin, origin_at
+from s2sgrad.analysis.points_to import Heap
+from s2sgrad.errors import GENERATED, ORIGINS, Diagnostic, Origin, origin_at
 from s2sgrad.frontend import core
 from s2sgrad.ir import syntax
 from s2sgrad.ir.nodes import FALSE, TRUE, UNDEFINED, Const, Effects, Node, Op, Statement, Value, is_constant
-from s2sgrad.ir.types import BOOL, FOREIGN, INERT, NOTHING, Place, Type
+from s2sgrad.ir.types import BOOL, FOREIGN, INERT, NOTHING, AllocationSite, Type
 from s2sgrad.runtime import python
 from s2sgrad.specialize import (
     calls,
@@ -29,11 +29,11 @@ from s2sgrad.specialize import (
     tapes,
     variables,
 )
-from s2sgrad.specialize.builder import Action, Builder, Unreachable, Variable
+from s2sgrad.specialize.builder import Action, Builder, Local, Unreachable
 from s2sgrad.specialize.signature import Signature
 from s2sgrad.specialize.tactics import Tactics
 
-Binding = Variable | Value | CellType
+Binding = Local | Value | CellType
 """Where a variable lives: in SSA form, in a cell that generated code holds, or in a cell from before the call."""
 
 _NESTED_GUARDS, _LONG_BLOCK = 8, 32
@@ -55,7 +55,7 @@ class Setting:
     """It is the callee of a call that is resolved at run time."""
     materialised: set[int] = field(default_factory=set)
     """The closures and iterators that must exist at run time, because they outlive the compiler's sight."""
-    boxed: set[Variable] = field(default_factory=set)
+    boxed: set[Local] = field(default_factory=set)
     tactics: Tactics = field(default_factory=Tactics)
     squared_sizes: set[int] = field(default_factory=set)
     """The sites of the `abs` whose results are only squared; see `intrinsics.squares`."""
@@ -89,7 +89,7 @@ class Frame:
 
     function: core.Function
     namespace: dict[str, Any]
-    site: int
+    point: int
     serial: int
     caller: Origin | None
     is_rule: bool
@@ -122,7 +122,7 @@ class Specializer(Builder):
         """It is inlining rules, where nothing is active and nothing raises."""
         self.selected = False
         """The adjoint given to the rule being inlined may hold zeros that come from a selection."""
-        self.blockers: list[Blocker] = []
+        self.diagnostics: list[Diagnostic] = []
         self.stack: list[Frame] = []
         self.frames: dict[Hashable, Frame] = {}
         self.attempts: list[exceptions.Attempt] = []
@@ -134,10 +134,10 @@ class Specializer(Builder):
         self.shaped_like: dict[tuple[Value, bool], Value] = {}
         self.sizes: dict[Value, int] = {}
         """The site of each real `abs`, in code that is differentiated again."""
-        self.births: dict[Place, fields.Birth] = {}
-        self.lists: dict[Place, int] = {}
+        self.births: dict[AllocationSite, fields.Birth] = {}
+        self.lists: dict[AllocationSite, int] = {}
         """The site of each list that is made in sight."""
-        self.packed: dict[Place, packing.PackedList] = {}
+        self.packed: dict[AllocationSite, packing.PackedList] = {}
         self.unlike_starts: set[int] = set()
         """The loops in which a variable has one kind of value on the first trip, and another later."""
         self.frames_made = self.objects_made = 0
@@ -149,7 +149,7 @@ class Specializer(Builder):
         self.tapes = tapes.Tapes(self) if setting.taping and not backward else None
         self.named = named.Named()
         self.rebindings: list[Rebinding] = []
-        self._exits: list[Variable] = []
+        self._exits: list[Local] = []
         self._context = 0
         self._guards = 0
 
@@ -166,7 +166,7 @@ class Specializer(Builder):
 
     def refuse(self, problem: str, advice: str) -> Value:
         assert self.origin is not None
-        self.blockers.append(Blocker(problem, self.origin, advice))
+        self.diagnostics.append(Diagnostic(problem, self.origin, advice))
         return self.emit(syntax.same, [UNDEFINED], Type(FOREIGN))  # go on, to find the other blockers too
 
     def is_active(self, *values: Value) -> bool:
@@ -192,7 +192,7 @@ class Specializer(Builder):
     def _runs_a_script(self, op: Op) -> bool:
         """Whether it looks into an iterator or another foreign value that may change, or run code, when it is read."""
         scripted = op.effects.reads & self.heap.scripted
-        return op.rule is None and any(arg.type.may_be(FOREIGN) and scripted & arg.type.places for arg in op.args)
+        return op.rule is None and any(arg.type.may_be(FOREIGN) and scripted & arg.type.sites for arg in op.args)
 
     def display(self, function: Any, cls: type, args: Sequence[Value], keys: Sequence[Any] | None = None) -> Value:
         made = super().display(function, cls, args, keys)
@@ -200,24 +200,24 @@ class Specializer(Builder):
             fields.note_birth(self, made)
         return made
 
-    def survivors(self) -> Callable[[Variable], bool]:
-        made, live = self.frames_made, {frame.site: frame.live for frame in self.stack}
+    def survivors(self) -> Callable[[Local], bool]:
+        made, live = self.frames_made, {frame.point: frame.live for frame in self.stack}
         objects = self.objects_made
 
-        def survives(variable: Variable) -> bool:
-            if isinstance(variable.owner, Place):
+        def survives(variable: Local) -> bool:
+            if isinstance(variable.owner, AllocationSite):
                 return self.births[variable.owner].serial <= objects
             frame = self.frames.get(variable.owner)
             if frame is None or frame.serial > made:
                 return frame is None
-            return not isinstance(variable.name, str) or variable.name in live.get(frame.site, frame.live)
+            return not isinstance(variable.name, str) or variable.name in live.get(frame.point, frame.live)
 
         return survives
 
-    def name_for(self, variable: Variable) -> str | None:
-        if isinstance(variable.owner, Place):
+    def name_for(self, variable: Local) -> str | None:
+        if isinstance(variable.owner, AllocationSite):
             return None if variable.is_flag else fields.name_of(variable.name)
-        if isinstance(variable.owner, Variable):
+        if isinstance(variable.owner, Local):
             return (whole := self.name_for(variable.owner)) and f"{whole}{variable.name}"
         frame = self.frames.get(variable.owner)
         if frame is None or frame.is_rule:
@@ -231,7 +231,7 @@ class Specializer(Builder):
     def inside(self, frame: Frame, tag: Hashable) -> Iterator[None]:
         """Run steps of `frame`, at sites that no other run of them shares."""
         outer = self._context, self.origin, self.statement
-        self._context = self.site(tag)
+        self._context = self.point(tag)
         self.stack.append(frame)
         try:
             yield
@@ -284,9 +284,9 @@ class Specializer(Builder):
                     self.operand(step.condition), partial(self.run, step.then), partial(self.run, step.otherwise)
                 )
             case core.Block():
-                self.block(Variable(frame.site, step, is_flag=True), partial(self.run, step.body))
+                self.block(Local(frame.point, step, is_flag=True), partial(self.run, step.body))
             case core.Leave():
-                self.set(Variable(frame.site, step.block, is_flag=True), TRUE)
+                self.set(Local(frame.point, step.block, is_flag=True), TRUE)
             case core.For():
                 self._for(step, frame)
             case core.While():
@@ -337,11 +337,11 @@ class Specializer(Builder):
 
     def binding(self, frame: Frame, name: str) -> Binding:
         binding = frame.scope.get(name)
-        return Variable(frame.site, name) if binding is None else binding
+        return Local(frame.point, name) if binding is None else binding
 
     def _read(self, frame: Frame, name: str) -> Value:
         binding = self.binding(frame, name)
-        if not isinstance(binding, Variable):
+        if not isinstance(binding, Local):
             return _as_gap(variables.read_cell(self, binding, name))
         if not frame.is_rule and not name.startswith("$"):
             origin = self.origin
@@ -359,7 +359,7 @@ class Specializer(Builder):
         binding, value = self.binding(frame, name), UNDEFINED if given is None else _as_gap(given)
         if not frame.is_rule and value is not UNDEFINED:
             value = self.named.assigned(self, binding, tapes.as_name(self, value))
-        if not isinstance(binding, Variable):
+        if not isinstance(binding, Local):
             variables.write_cell(self, binding, name, value)
             return
         if value.name is None and not isinstance(value, Const) and name != core.RESULT:
@@ -372,7 +372,7 @@ class Specializer(Builder):
 
     # Jumps. Each block has a flag that says it is being left; what follows a jump runs only if no flag is set.
 
-    def block(self, exit: Variable, body: Action) -> None:
+    def block(self, exit: Local, body: Action) -> None:
         self._exits.append(exit)
         try:
             body()
@@ -380,7 +380,7 @@ class Specializer(Builder):
             self._exits.pop()
         self.set(exit, FALSE)
 
-    def _jumps(self) -> list[Variable]:
+    def _jumps(self) -> list[Local]:
         return [exit for exit in self._exits if not is_constant(self.get(exit), False)]
 
     def staying(self) -> Value:
@@ -393,7 +393,7 @@ class Specializer(Builder):
             leaving = self.emit(syntax.either, [leaving, flag], BOOL)
         return self.emit(operator.not_, [leaving], BOOL)
 
-    def _stay(self, jumps: list[Variable]) -> None:
+    def _stay(self, jumps: list[Local]) -> None:
         for exit in jumps:
             self.set(exit, FALSE)
 

@@ -11,24 +11,25 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from s2sgrad.analysis.heap import EVERY
-from s2sgrad.analysis.storage import items_of
-from s2sgrad.errors import Blocker
+from s2sgrad.analysis.ownership import items_of
+from s2sgrad.analysis.points_to import EVERY
+from s2sgrad.errors import Diagnostic
 from s2sgrad.ir import syntax
 from s2sgrad.ir.nodes import TRUE, UNDEFINED, Const, Effects, Region, Role, Value, is_constant
 from s2sgrad.ir.types import ANY, ARRAY, BOOL, FOREIGN, INERT, INT, NONE, NUMBER, OBJECT, SCALAR, TAINTED, TEXT, Type
-from s2sgrad.rules import containers as definitions
-from s2sgrad.rules import iterators, protocols
+from s2sgrad.rules.python import containers as definitions
+from s2sgrad.rules.python import iterators, protocols
 from s2sgrad.runtime import python
 from s2sgrad.runtime.cursors import Cursor, View
 from s2sgrad.runtime.models import plainly
 from s2sgrad.specialize import calls, carrying, containers, cuts, functions, numeric, objects, opaque, state, subclasses
-from s2sgrad.specialize.builder import Variable
+from s2sgrad.specialize.builder import Local
 from s2sgrad.specialize.signature import ABSENT, class_attribute
 
 if TYPE_CHECKING:
     from s2sgrad.specialize.calls import Arguments
     from s2sgrad.specialize.interpreter import Specializer
+
 
 Body = Callable[[Value], object]
 RANGE = Type(INERT, cls=range)
@@ -109,7 +110,7 @@ def _indexed(s: Specializer, value: Value) -> Indexed | None:
         return Indexed(partial(containers.length, s, value), item)
     if containers.family(type) is not list:
         return None
-    resized = any(place.resized or (place.escaped and place.cls is list) for place in type.places)
+    resized = any(site.resized or (site.escaped and site.cls is list) for site in type.sites)
     shown = items_of(value)
     items = s.heap.load(type, EVERY)
     if shown is not None:
@@ -132,7 +133,7 @@ def _unrolled(s: Specializer, items: Sequence[Callable[[], Value]], body: Body) 
 
 def _counting(s: Specializer, start: Value, run: Callable[[Callable[[], Value], Callable[[], Value]], object]) -> None:
     """`run(current, advance)` with a counter; `advance` gives its value from before."""
-    counter = Variable("index", s.site("counter"))
+    counter = Local("index", s.point("counter"))
     s.set(counter, start)
 
     def advance() -> Value:
@@ -196,7 +197,7 @@ def for_each(s: Specializer, value: Value, body: Body, *, tiny: bool = False) ->
             value,
             item,
             body,
-            Effects(writes=s.heap.write(p for p in type.places if p.cls is None), raises=True, observable=True),
+            Effects(writes=s.heap.write(p for p in type.sites if p.cls is None), raises=True, observable=True),
         )
     elif objects.special_method(s, value, "__getitem__") is not None:
         for_each(s, s.call(protocols.by_position, value), body)
@@ -217,14 +218,14 @@ def _may_step_itself(s: Specializer, value: Value) -> bool:
     """Whether it may be an object with a `__next__` of its own, which must not be read ahead."""
     if _is_cursor(value):
         return False
-    places = s.heap.places.values() if value.type.may_be(ANY) else value.type.places
-    return any(hasattr(place.cls, "__next__") for place in places)
+    sites = s.heap.sites.values() if value.type.may_be(ANY) else value.type.sites
+    return any(hasattr(site.cls, "__next__") for site in sites)
 
 
 def _each_key(s: Specializer, table: Value, method: str, usual: Any, body: Body) -> None:
     function, args = subclasses.base_call(table, method, usual)
-    position = s.heap.place(s.site("keys"), None, written=True)  # a loop uses its iterator up, so no two may share one
-    stream = s.emit(function, args, Type(FOREIGN), effects=Effects(reads=table.type.places, allocates=position))
+    position = s.heap.site(s.point("keys"), None, written=True)  # a loop uses its iterator up, so no two may share one
+    stream = s.emit(function, args, Type(FOREIGN), effects=Effects(reads=table.type.sites, allocates=position))
     _each_of_stream(s, stream, containers.key_type(s, table), body)
 
 
@@ -245,7 +246,7 @@ def _each_of_stream(s: Specializer, stream: Value, item: Type, body: Body) -> No
     if not s.attempts:
         s.repeat(stream, item, body)
         return
-    pending = Variable(None, s.site("pending"))  # inside `try`, taking the next item must be an op, as it may raise
+    pending = Local(None, s.point("pending"))  # inside `try`, taking the next item must be an op, as it may raise
 
     def advance() -> Value:
         step = Effects(raises=True, observable=True)
@@ -259,9 +260,9 @@ def _each_of_stream(s: Specializer, stream: Value, item: Type, body: Body) -> No
 
 def _dynamically(s: Specializer, value: Value, body: Body) -> None:
     walkable = value if _is_cursor(value) else s.call(protocols.once_typed, Const(protocols.iterable), value)
-    holders = s.heap.unknown(active=True) if walkable is value else walkable.type
+    holders = s.heap.unknown_type(active=True) if walkable is value else walkable.type
     if walkable is value:
-        s.heap.note(s.heap.wild, "active")
+        s.heap.note(s.heap.unknown, "active")
 
     def step(position: Value) -> None:
         holder = s.emit(operator.getitem, [position, Const(0)], holders)
@@ -284,14 +285,14 @@ def make_iterator(
 
     `real` gives Python's own, and `suspended` one that computes each item when it is asked for.
     """
-    site = s.site("iterator")
+    point = s.point("iterator")
     active = s.setting.globals_active or s.is_active(*holds)
-    if site in s.setting.materialised and not active:
+    if point in s.setting.materialised and not active:
         return real()
     iterator = make()
     iterator.depth = s.loop_depth
-    virtual = functions.make_virtual(s, functions.Virtual(site, list(holds), iterator=iterator))
-    if site not in s.setting.materialised:
+    virtual = functions.make_virtual(s, functions.Virtual(point, list(holds), iterator=iterator))
+    if point not in s.setting.materialised:
         return virtual
     open_ended, made = s.open_ended, []
     ahead = s.capture(lambda: made.append(s.call(definitions.list_, virtual)))
@@ -306,8 +307,8 @@ def make_iterator(
         return lazy
     assert s.origin is not None
     advice = "It cannot be resumed inside `except`, `finally` or `match`. Loop over it where it is made."
-    blocker = Blocker("a generator with side effects is stored, or stepped with `next`", s.origin, advice)
-    return s.emit(syntax.same, [real()], Type(TAINTED, active=True), rule=blocker)
+    diagnostic = Diagnostic("a generator with side effects is stored, or stepped with `next`", s.origin, advice)
+    return s.emit(syntax.same, [real()], Type(TAINTED, active=True), rule=diagnostic)
 
 
 def cursor(s: Specializer, items: Value, *real: Value) -> Value:
@@ -315,7 +316,7 @@ def cursor(s: Specializer, items: Value, *real: Value) -> Value:
     return s.emit(
         Cursor,
         [items, *real],
-        s.heap.unknown(active=True),
+        s.heap.unknown_type(active=True),
         effects=Effects(raises=True, observable=True),
         rule=Role.TAINT,
     )
@@ -375,12 +376,12 @@ def iterate(s: Specializer, value: Value) -> Value:
     if (method := objects.special_method(s, value, "__iter__")) is not None:
         return s.call(method, value)
     value = numeric.unmapped(s, value)
-    real, site = as_python(s, iter, calls.Arguments([value])), s.site("iter")
+    real, point = as_python(s, iter, calls.Arguments([value])), s.point("iter")
     is_unknown = value.type.may_be(ANY | FOREIGN) and not s.setting.assuming
-    if site not in s.setting.materialised and not is_unknown:
+    if point not in s.setting.materialised and not is_unknown:
         check_iterable(s, value)
         iterator = Iterator(partial(for_each, s, value), depth=s.loop_depth, cls=type(iter(())))
-        return functions.make_virtual(s, functions.Virtual(site, [value], iterator=iterator))
+        return functions.make_virtual(s, functions.Virtual(point, [value], iterator=iterator))
     if s.is_active(value) and (value.type.only(NUMBER) or containers.family(value.type) is list):
         return cursor(s, value)
     if _is_cursor(value):
@@ -464,7 +465,7 @@ def reversed_(s: Specializer, sequence: Value) -> Value:
             return count
 
         backwards = Indexed(length, lambda index: inner.item(position(index)), unroll=inner.unroll)
-        if not any(place.shrunk for place in own.type.places):
+        if not any(site.shrunk for site in own.type.sites):
             return _from_indexed(s, backwards, reversed)
         return Iterator(partial(for_each, s, s.call(protocols.from_the_end, own, count)), cls=reversed)
 
@@ -519,7 +520,7 @@ def _zip_lazily(
         return
     driver = parts.index(None)
     streams = {n: s.call(iter, iterables[n]) for n, part in enumerate(parts) if part is None and n != driver}
-    done = Variable(None, s.site("zip"), is_flag=True)
+    done = Local(None, s.point("zip"), is_flag=True)
 
     def box(n: int) -> Value:
         """A list of the next item of an iterator, or an empty one."""

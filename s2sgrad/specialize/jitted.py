@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from s2sgrad.specialize.calls import Arguments
     from s2sgrad.specialize.interpreter import Specializer
 
+
 _ARITHMETIC = ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "lshift", "rshift")
 _OPERATORS = {
     **{id(getattr(operator, prefix + name)): getattr(operator, name) for name in _ARITHMETIC for prefix in ("", "i")},

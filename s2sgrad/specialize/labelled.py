@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from s2sgrad.analysis.heap import array_places
+from s2sgrad.analysis.points_to import array_sites
 from s2sgrad.ir import syntax
 from s2sgrad.ir.nodes import Const, Effects, Value
 from s2sgrad.ir.types import ARRAY, FOREIGN, TEXT, Size, Type
@@ -26,6 +26,7 @@ from s2sgrad.specialize import calls, containers, libraries, numeric
 if TYPE_CHECKING:
     from s2sgrad.specialize.calls import Arguments
     from s2sgrad.specialize.interpreter import Specializer
+
 
 Axis = tuple[Value, int]
 """A pandas object, and the axis of it whose labels a value has."""
@@ -48,7 +49,7 @@ _CUTS_OF_PANDAS = frozenset({"any", "argmax", "argmin", "argsort"})
 
 
 def is_labelled(value: Value) -> bool:
-    return value.type.may_be(ARRAY) and any(place.labelled for place in value.type.places)
+    return value.type.may_be(ARRAY) and any(site.labelled for site in value.type.sites)
 
 
 def refuse(s: Specializer, what: str) -> Value:
@@ -165,8 +166,8 @@ def _combine(s: Specializer, function: Any, values: Sequence[Value]) -> Value:
 
 
 def _mark(s: Specializer, value: Value) -> Value:
-    for place in array_places(value.type):
-        s.heap.note(place, "labelled")
+    for site in array_sites(value.type):
+        s.heap.note(site, "labelled")
     return value
 
 

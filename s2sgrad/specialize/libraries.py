@@ -21,6 +21,7 @@ from s2sgrad.runtime.provenance import package_of
 if TYPE_CHECKING:
     from s2sgrad.specialize.calls import Arguments
 
+
 WRITE_FIRST = frozenset(
     {"at", "copyto", "fill", "fill_diagonal", "place", "put", "put_along_axis", "putmask", "setfield", "shuffle"}
 )

@@ -11,10 +11,10 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 
-from s2sgrad.analysis.heap import Heap, array_places
 from s2sgrad.analysis.ownership import is_live_view
+from s2sgrad.analysis.points_to import Heap, array_sites
 from s2sgrad.ir.nodes import Effects, If, Loop, Node, Op, Region, Value
-from s2sgrad.ir.types import Place
+from s2sgrad.ir.types import AllocationSite
 from s2sgrad.runtime import loans
 
 
@@ -33,9 +33,9 @@ def with_checks(function: Region, heap: Heap) -> Region:
             if isinstance(node, (If, Loop)):
                 again = (node.sequence, *node.body.free) if isinstance(node, Loop) else ()
                 nodes.append(node.map_regions(partial(checked, later=(*passing, *again))))
-            elif live and any(heap.wild in op.effects.writes for op in node.ops()):
-                for place in views.intersection(heap.reachable(value.type for value in live)):
-                    place.shared = True  # so that it is lent
+            elif live and any(heap.unknown in op.effects.writes for op in node.ops()):
+                for site in views.intersection(heap.reachable(value.type for value in live)):
+                    site.shared = True  # so that it is lent
                 check = Op(function=loans.check_bases, args=tuple(live), effects=Effects(observable=True))
                 nodes += replace(check, origin=node.origin, statement=node.statement), node
             else:
@@ -46,12 +46,12 @@ def with_checks(function: Region, heap: Heap) -> Region:
     return checked(function, ()) if views else function
 
 
-def _views_of_exposed_memory(function: Region, heap: Heap) -> set[Place]:
+def _views_of_exposed_memory(function: Region, heap: Heap) -> set[AllocationSite]:
     """Those with adjoints of their own."""
-    views: set[Place] = set()
+    views: set[AllocationSite] = set()
     for op in function.ops():
         if is_live_view(op) and heap.is_active(op.result.type):
-            bases = array_places(op.args[0].type)
-            if any(place.escaped or heap.is_exposed(place) or place in views for place in bases):
-                views |= op.result.type.places
+            bases = array_sites(op.args[0].type)
+            if any(site.escaped or heap.is_exposed(site) or site in views for site in bases):
+                views |= op.result.type.sites
     return views

@@ -9,12 +9,12 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from s2sgrad.analysis.heap import EVERY, is_frozen
 from s2sgrad.analysis.ownership import items_of
-from s2sgrad.errors import Blocker, no_entry
+from s2sgrad.analysis.points_to import EVERY, is_frozen
+from s2sgrad.errors import Diagnostic, no_entry
 from s2sgrad.ir import syntax
 from s2sgrad.ir.nodes import Const, Effects, Role, Value
-from s2sgrad.ir.types import ARRAY, FOREIGN, INERT, NUMBER, OBJECT, TAINTED, TEXT, Place, Type
+from s2sgrad.ir.types import ARRAY, FOREIGN, INERT, NUMBER, OBJECT, TAINTED, TEXT, AllocationSite, Type
 from s2sgrad.rules.registry import REGISTRY
 from s2sgrad.runtime import nests, python
 from s2sgrad.runtime.libraries import check_fresh, rewritten
@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from s2sgrad.specialize.calls import Arguments
     from s2sgrad.specialize.interpreter import Specializer
 
+
 _MUTATING_METHODS = frozenset(
     {"add", "append", "appendleft", "extend", "insert", "put", "setdefault", "update", "fill", "sort"}
 )
@@ -33,7 +34,7 @@ _OWN_RULE = "A function of yours can bring its own with @custom_gradient, and ch
 
 
 def watch_over(s: Specializer, values: list[Value]) -> Value | None:
-    mutable = [value for value in values if value.type.places or value in s.virtuals]
+    mutable = [value for value in values if value.type.sites or value in s.virtuals]
     return s.emit(nests.Watch, mutable, Type(INERT), effects=Effects(observable=True)) if mutable else None
 
 
@@ -54,30 +55,30 @@ def call_without_rule(s: Specializer, function: Any, arguments: Arguments, write
         s.refuse(
             "the result of an op with no rule is written to", "It may be a view of another array. Write to a copy."
         )
-    site = s.heap.number((s.origin and s.origin.span, name))
+    point = s.heap.number((s.origin and s.origin.span, name))
     if not tainted:  # the blame stays here even if, in a loop, the op's own result later comes round as its argument
-        s.heap.blamed[site] = _blocker(s, function, arguments, name, form)
-    rule = s.heap.blamed.get(site, Role.TAINT)
+        s.heap.blamed[point] = _diagnostic(s, function, arguments, name, form)
+    rule = s.heap.blamed.get(point, Role.TAINT)
     if not tainted and (typed := opaque.call_ufunc(s, function, arguments, rule)) is not None:
         return typed
     callbacks = opaque.runs_unseen_code(s, values)
     keeps = writes and values[0].type.only(FOREIGN)
-    stashes = {place for place in values[0].type.places if place.cls is None and keeps}
+    stashes = {site for site in values[0].type.sites if site.cls is None and keeps}
     if callbacks and any(_may_mutate(s, value) for value in values):
         stashes |= {
             p for p in s.heap.reachable(value.type for value in values) if not is_frozen(p) and p.cls is not np.ndarray
         }
     if stashes and s.setting.nested:
         return s.refuse(f"`{name}` may keep a value that depends on a source", "Keep it in a list or a dict instead.")
-    s.heap.activate(place for place in stashes if place.cls is None)
-    s.heap.store(Type(OBJECT, places=frozenset(stashes)), EVERY, Type(TAINTED, active=True))
+    s.heap.activate(site for site in stashes if site.cls is None)
+    s.heap.store(Type(OBJECT, sites=frozenset(stashes)), EVERY, Type(TAINTED, active=True))
     outputs = [target for target in targets if target.type.only(ARRAY)]
     suspects = values if known is None or callbacks else [*known.surely, *known.perhaps, *values[: known.state]]
     watch = watch_over(s, _with_origins([value for value in suspects if value not in outputs]))
     reads = frozenset(s.heap.reachable(value.type for value in values))
-    changed = s.heap.write(place for output in outputs for place in output.type.places)
+    changed = s.heap.write(site for output in outputs for site in output.type.sites)
 
-    def emit(callee: Any, given: Arguments, sorted_: frozenset[Place] = frozenset()) -> Value:
+    def emit(callee: Any, given: Arguments, sorted_: frozenset[AllocationSite] = frozenset()) -> Value:
         effects = Effects(reads=reads, writes=changed | stashes | sorted_, raises=True, observable=True)
         return s.emit(callee, given.values, Type(TAINTED, active=True), labels=given.labels, effects=effects, rule=rule)
 
@@ -114,8 +115,8 @@ def _with_origins(values: list[Value]) -> list[Value]:
 
 def _may_mutate(s: Specializer, value: Value) -> bool:
     """Whether it is or holds a closure that looks as if it stores something. A `Watch` catches the others."""
-    functions = [place for place in s.heap.reachable([value.type]) if place.cls is types.FunctionType]
-    codes = [s.heap.load(Type(OBJECT, places=frozenset({place})), Field("__code__")).known for place in functions]
+    functions = [site for site in s.heap.reachable([value.type]) if site.cls is types.FunctionType]
+    codes = [s.heap.load(Type(OBJECT, sites=frozenset({site})), Field("__code__")).known for site in functions]
     return any(
         code is None or not _MUTATING_METHODS.isdisjoint(code.value.co_names) or _stores(code.value) for code in codes
     )
@@ -142,7 +143,7 @@ def _spelling(function: Any, arguments: Arguments) -> str:
     return owner if function is operator.call else name_of(function)
 
 
-def _blocker(s: Specializer, function: Any, arguments: Arguments, name: str, form: bool) -> Blocker:
+def _diagnostic(s: Specializer, function: Any, arguments: Arguments, name: str, form: bool) -> Diagnostic:
     assert s.origin is not None
     if any(value.type.only(TEXT) and value.type.active for value in arguments.values):
         return cuts.from_text(s)
@@ -169,4 +170,4 @@ def _blocker(s: Specializer, function: Any, arguments: Arguments, name: str, for
             f"Move it into a function and give that a rule with @{register}, or {stop}\n"
             f"@numerical_gradient makes a rule of differences. {_OWN_RULE}"
         )
-    return Blocker(no_entry(name), s.origin, advice, name)
+    return Diagnostic(no_entry(name), s.origin, advice, name)

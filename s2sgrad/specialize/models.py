@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from s2sgrad.analysis import results
+from s2sgrad.analysis import result_types
 from s2sgrad.ir import syntax
 from s2sgrad.ir.nodes import Value
 from s2sgrad.ir.types import FOREIGN, INERT, Type
@@ -19,6 +19,7 @@ from s2sgrad.specialize.signature import ABSENT, class_attribute
 if TYPE_CHECKING:
     from s2sgrad.specialize.calls import Arguments
     from s2sgrad.specialize.interpreter import Specializer
+
 
 _ARITHMETIC = ("add", "sub", "mul", "truediv", "matmul")
 _OPERATORS = {id(getattr(operator, name)): name for name in _ARITHMETIC}
@@ -72,7 +73,9 @@ def model_given(s: Specializer, function: Any, arguments: Arguments) -> type[Mod
         return model_of(function)
     if (kind_given := KINDS_GIVEN.get(key_of(function))) is None:
         return None
-    described = arguments.with_values([_with_kinds(results.describe(s.heap, each.type)) for each in arguments.values])
+    described = arguments.with_values(
+        [_with_kinds(result_types.describe(s.heap, each.type)) for each in arguments.values]
+    )
     try:
         return MODELS.get(kind_given(*described.positional, **described.named) or "")
     except TypeError:  # the call itself will raise it
@@ -82,7 +85,7 @@ def model_given(s: Specializer, function: Any, arguments: Arguments) -> type[Mod
 def _with_kinds(described: Any) -> Any:
     if isinstance(described, tuple):
         return tuple(map(_with_kinds, described))
-    if isinstance(described, results.Many):
+    if isinstance(described, result_types.Many):
         return (_with_kinds(described.item),)
     model = model_in(described) if isinstance(described, Type) else None
     return described if model is None else model.kind

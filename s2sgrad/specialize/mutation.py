@@ -18,11 +18,11 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from s2sgrad.analysis.heap import is_frozen
+from s2sgrad.analysis.points_to import is_frozen
 from s2sgrad.ir import syntax
 from s2sgrad.ir.nodes import Const, Value
-from s2sgrad.ir.types import ARRAY, OBJECT, Place, Type
-from s2sgrad.runtime.provenance import package_of
+from s2sgrad.ir.types import ARRAY, OBJECT, AllocationSite, Type
+from s2sgrad.runtime.provenance import is_ours, package_of
 from s2sgrad.specialize.libraries import WRITE_FIRST, is_sink, module_of
 
 if TYPE_CHECKING:
@@ -96,7 +96,7 @@ def writes_of(function: Any, arguments: Arguments) -> Writes | None:
     name, module = _name_of(function), module_of(function)
     if isinstance(function, syntax.Attribute) or function is operator.getitem:
         return Writes()
-    if module.startswith("s2sgrad.runtime."):
+    if is_ours(module, "runtime"):
         return Writes() if name not in ("add_at", "fill", "apply") and inspect.isfunction(function) else None
     if any(map(_may_write_when_called, arguments.values)):
         return None
@@ -116,24 +116,24 @@ def only_reads(function: Any, arguments: Arguments) -> bool:
     return writes is not None and not any(writes)
 
 
-def changed_places(s: Specializer, function: Any, arguments: Arguments) -> frozenset[Place]:
+def changed_sites(s: Specializer, function: Any, arguments: Arguments) -> frozenset[AllocationSite]:
     """The memory that a call may change, given that it does more than read."""
     heap, writes = s.heap, writes_of(function, arguments)
     if writes is None or not any(writes):
         return frozenset(p for p in heap.reachable(value.type for value in arguments.values) if not is_frozen(p))
-    changed = {place for place in arguments.values[0].type.places if place.cls is None and writes.state}
+    changed = {site for site in arguments.values[0].type.sites if site.cls is None and writes.state}
     for value in (*writes.surely, *writes.perhaps):  # a library's object holds no list that it was made from
         holds_containers = value.type.may_be(OBJECT)
         changed.update(p for p in heap.reachable([value.type]) if holds_containers or p.cls in (None, np.ndarray))
-    if any(heap.is_twin(place) for value in writes.surely if value.type.only(ARRAY) for place in value.type.places):
+    if any(heap.is_twin(site) for value in writes.surely if value.type.only(ARRAY) for site in value.type.sites):
         advice = "It is the same memory as the original, whose gradient would not see the write. Write to a copy."
         s.refuse("the result of `stop_gradient` is written to", advice)
-    return frozenset(place for place in changed if not is_frozen(place))
+    return frozenset(site for site in changed if not is_frozen(site))
 
 
 def _may_write_when_called(value: Value) -> bool:
     """Whether it is a library's callable, such as `log.append`, that could change something if it were called back."""
-    if any(place.cls in (types.MethodType, functools.partial) for place in value.type.places):
+    if any(site.cls in (types.MethodType, functools.partial) for site in value.type.sites):
         return True
     known = value.type.constant
     if not callable(known) or isinstance(known, type):
@@ -141,7 +141,7 @@ def _may_write_when_called(value: Value) -> bool:
     name, module = _name_of(known), module_of(known)
     if package_of(module) in ("numpy", "scipy"):
         return name in WRITE_FIRST | _SPOILERS
-    return not _is_pure(known, name, module) and not module.startswith("s2sgrad.")
+    return not _is_pure(known, name, module) and not is_ours(module)
 
 
 def _is_pure(function: Any, name: str, module: str) -> bool:
@@ -207,7 +207,7 @@ def _by_parameters(function: Any, name: str, arguments: Arguments) -> Writes | N
         outputs += arguments.positional[function.nin :]
     if name in WRITE_FIRST:
         outputs += arguments.positional[:1] or arguments.values
-    return Writes(surely=[value for value in outputs if value.type.places])
+    return Writes(surely=[value for value in outputs if value.type.sites])
 
 
 def _is_off(flag: Value) -> bool:

@@ -13,7 +13,7 @@ from s2sgrad.ir.nodes import Op, Role, Value
 from s2sgrad.ir.syntax import Scoped
 from s2sgrad.ir.types import NUMBER
 from s2sgrad.specialize import variables, watching
-from s2sgrad.specialize.builder import Variable
+from s2sgrad.specialize.builder import Local
 
 if TYPE_CHECKING:
     from s2sgrad.specialize.interpreter import Binding, Frame, Specializer
@@ -68,14 +68,14 @@ class Named:
             return
         for name in self.assignments:
             binding = s.binding(frame, name)
-            if not isinstance(binding, Variable):
+            if not isinstance(binding, Local):
                 advice = "That closure could assign it unseen. Give the closure another name for the value."
                 s.refuse(f"the source `{name}` is shared with a closure that is stored or passed on", advice)
             self._names[binding] = name
 
     def assigned(self, s: Specializer, binding: Binding, value: Value) -> Value:
         """What the variable is given in place of `value`: the same, with an adjoint of its own if it is a source."""
-        if not self._names or not isinstance(binding, Variable) or binding not in self._names:
+        if not self._names or not isinstance(binding, Local) or binding not in self._names:
             return value
         name = self._names[binding]
         if value in s.virtuals:

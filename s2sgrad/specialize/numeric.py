@@ -12,21 +12,37 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from s2sgrad.analysis import results
-from s2sgrad.analysis.heap import array_places
+from s2sgrad.analysis import result_types
+from s2sgrad.analysis.points_to import array_sites
 from s2sgrad.errors import Refusal
 from s2sgrad.ir import syntax
 from s2sgrad.ir.nodes import Const, Effects, OpRule, Role, Value
-from s2sgrad.ir.types import ANY, ARRAY, FOREIGN, INERT, NONE, NUMBER, OBJECT, SCALAR, TAINTED, TEXT, Place, Type, join
-from s2sgrad.rules import conversions, dims
+from s2sgrad.ir.types import (
+    ANY,
+    ARRAY,
+    FOREIGN,
+    INERT,
+    NONE,
+    NUMBER,
+    OBJECT,
+    SCALAR,
+    TAINTED,
+    TEXT,
+    AllocationSite,
+    Type,
+    join,
+)
 from s2sgrad.rules.models import model_of
+from s2sgrad.rules.numpy import creation
 from s2sgrad.rules.registry import REGISTRY, Composite, Elementwise, Entry, Primitive, View
+from s2sgrad.rules.shapes import broadcast, given, of_call, surely_broadcast
 from s2sgrad.runtime import numbers
 from s2sgrad.specialize import calls, containers, emptiness, opaque
 
 if TYPE_CHECKING:
     from s2sgrad.specialize.calls import Arguments
     from s2sgrad.specialize.interpreter import Specializer
+
 
 _MAY_RAISE_ON_PYTHON_NUMBERS = {
     operator.truediv: numbers.divide,
@@ -47,7 +63,7 @@ def emit(
     types: Sequence[Type],
     *,
     active: bool = False,
-    view_of: Iterable[Place] = (),
+    view_of: Iterable[AllocationSite] = (),
     fresh: bool = True,
     raises: bool = False,
     observable: bool = False,
@@ -55,28 +71,28 @@ def emit(
 ) -> tuple[Value, ...]:
     """An op that computes numbers. An array that it gives is `fresh`, a view, or (given both) either."""
     types = types if observable else emptiness.allow_for(s, function, arguments, types)
-    shared, place = frozenset(view_of), None
+    shared, site = frozenset(view_of), None
     if fresh and any(type.may_be(ARRAY) for type in types):
         inexact = any(type.may_be_inexact for type in types)
-        place = s.heap.place(s.site("array"), np.ndarray, inexact=inexact, active=active and inexact)
-        s.heap.note(place, "inexact", place.inexact or inexact)
-        s.heap.activate([place] if active else [])
-    places = shared | {place} if place else shared
+        site = s.heap.site(s.point("array"), np.ndarray, inexact=inexact, active=active and inexact)
+        s.heap.note(site, "inexact", site.inexact or inexact)
+        s.heap.activate([site] if active else [])
+    sites = shared | {site} if site else shared
     typed = [
         Type(
             each.kinds,
             each.dtypes,
             each.shape,
-            places if each.may_be(ARRAY) else frozenset(),
+            sites if each.may_be(ARRAY) else frozenset(),
             active=active and each.may_be(SCALAR) and each.may_be_inexact,
             if_empty=each.if_empty,
         )
         for each in types
     ]
-    holders = [value.type for value in arguments.values if value.type.places] if fresh else ()
+    holders = [value.type for value in arguments.values if value.type.sites] if fresh else ()
     reads = frozenset(s.heap.reachable(holders) if holders else ())
     effects = Effects(
-        reads=reads, allocates=place, raises=not s.backward and (raises or bool(s.attempts)), observable=observable
+        reads=reads, allocates=site, raises=not s.backward and (raises or bool(s.attempts)), observable=observable
     )
     return s.emit_many(function, arguments.values, typed, labels=arguments.labels, effects=effects, rule=rule)
 
@@ -107,8 +123,8 @@ def as_number(s: Specializer, value: Value) -> Value:
         return constant
     if containers.family(type) is list or type.only(INERT):
         return s.call(np.asarray, value)
-    effects = Effects(raises=True, reads=frozenset(type.places))
-    converted = Type(NUMBER, None, None, frozenset(array_places(type)), active=type.active)
+    effects = Effects(raises=True, reads=frozenset(type.sites))
+    converted = Type(NUMBER, None, None, frozenset(array_sites(type)), active=type.active)
     return s.emit(
         numbers.as_operand, [value], converted, effects=effects, rule=Role.TAINT if type.may_be(TAINTED) else Role.SAME
     )
@@ -126,7 +142,7 @@ def without(s: Specializer, value: Value, kinds: int) -> Value:
         return value
     narrowed = replace(type, kinds=type.kinds & ~kinds)
     if narrowed.only(SCALAR):
-        narrowed = replace(narrowed, places=frozenset(), shape=())
+        narrowed = replace(narrowed, sites=frozenset(), shape=())
     return s.emit(syntax.same, [value], narrowed, rule=Role.SAME)
 
 
@@ -158,11 +174,11 @@ def infer(
     ranked: bool = True,
 ) -> Any:
     """As `results.try_out`, with the lengths that a shape function knows."""
-    described = arguments.with_values([results.describe(s.heap, value.type) for value in arguments.values])
-    found = results.try_out(function, described.positional, described.named) if typed else None
+    described = arguments.with_values([result_types.describe(s.heap, value.type) for value in arguments.values])
+    found = result_types.try_out(function, described.positional, described.named) if typed else None
     if not ranked and isinstance(found, Type):
         found = Type(NUMBER, found.dtypes)
-    lengths = None if shape is None else dims.of_call(shape, described.positional, described.named)
+    lengths = None if shape is None else of_call(shape, described.positional, described.named)
     if lengths is None or isinstance(found, tuple):
         return found
     if found is None or found.shape is None:
@@ -205,7 +221,7 @@ def _only_seems_active(s: Specializer, option: Value) -> bool:
     is_holder = containers.family(option.type) is list or (
         option.type.only(OBJECT | FOREIGN) and not option.type.active
     )
-    return is_holder and any(place.escaped for place in s.heap.reachable([option.type]))
+    return is_holder and any(site.escaped for site in s.heap.reachable([option.type]))
 
 
 def _handles(s: Specializer, entry: Primitive, arguments: Arguments) -> bool:
@@ -215,7 +231,7 @@ def _handles(s: Specializer, entry: Primitive, arguments: Arguments) -> bool:
         return False
     if entry.when is None:
         return True
-    described = arguments.with_values([results.describe(s.heap, value.type) for value in arguments.values])
+    described = arguments.with_values([result_types.describe(s.heap, value.type) for value in arguments.values])
     return entry.when(**described.bind(entry.signature) or {})
 
 
@@ -232,15 +248,15 @@ def _elementwise(s: Specializer, entry: Elementwise, arguments: Arguments) -> Va
     if (constant := fold(s, function, arguments)) is not None:
         return constant
     if function in _CONJUGATES and operands[0].type.may_be(ARRAY) and not (s.backward or s.setting.assuming):
-        return s.call(conversions.conjugate_or_share, operands[0])
+        return s.call(creation.conjugate_or_share, operands[0])
     if s.backward and (simpler := _simplify(s, function, operands)) is not None:
         return simpler
     shapes = [operand.type.shape for operand in operands]
     on_scalars = isinstance(function, types.BuiltinFunctionType) and function.__module__ in ("math", "cmath")
-    shape = () if on_scalars else dims.broadcast(shapes)
-    result = results.elementwise_type(function, [operand.type for operand in operands], shape)
+    shape = () if on_scalars else broadcast(shapes)
+    result = result_types.elementwise_type(function, [operand.type for operand in operands], shape)
     if on_scalars and result.dtypes is None:
-        result = results.elementwise_type(function, [Type(SCALAR, frozenset({float}), ())] * len(operands), ())
+        result = result_types.elementwise_type(function, [Type(SCALAR, frozenset({float}), ())] * len(operands), ())
     python_may_raise = function in _MAY_RAISE_ON_PYTHON_NUMBERS and _python_may_raise(function, *operands)
     if function in (operator.pow, pow) and result.dtypes and int in result.dtypes and not operands[1].type.is_natural:
         result = join(result, Type(SCALAR, frozenset({float}), ()))  # 2 ** -1
@@ -248,7 +264,7 @@ def _elementwise(s: Specializer, entry: Elementwise, arguments: Arguments) -> Va
         _refuse_complex_power(s, operands[0], operands[1], result)
     if python_may_raise and s.backward and not s.setting.assuming:
         function = _MAY_RAISE_ON_PYTHON_NUMBERS[function]
-    raises = on_scalars or python_may_raise or result.dtypes is None or not dims.surely_broadcast(shapes)
+    raises = on_scalars or python_may_raise or result.dtypes is None or not surely_broadcast(shapes)
     rule = entry if active else None
     return emit(s, function, arguments, [result], active=active, raises=raises and not s.setting.assuming, rule=rule)[0]
 
@@ -383,13 +399,13 @@ def _primitive(s: Specializer, entry: Primitive, arguments: Arguments) -> Value:
         types = (
             found[1:]
             if isinstance(found, tuple)
-            else [results.UNKNOWN_NUMBER] * (count or len(containers.field_names(cls)))
+            else [result_types.UNKNOWN_NUMBER] * (count or len(containers.field_names(cls)))
         )
         items = emit(s, function, arguments, types, active=active, raises=raises, rule=rule)
         return s.display(syntax.make_tuple if cls is tuple else cls, cls, items)
-    result = found or results.UNKNOWN_NUMBER
+    result = found or result_types.UNKNOWN_NUMBER
     first = values[inputs[0]].type if inputs else result
-    viewed = array_places(first) if entry.view in (View.ALWAYS, View.MAYBE) or _has_no_axes(s, entry, values) else []
+    viewed = array_sites(first) if entry.view in (View.ALWAYS, View.MAYBE) or _has_no_axes(s, entry, values) else []
     fresh = not (entry.view is View.ALWAYS and first.only(ARRAY))
     return emit(s, function, arguments, [result], active=active, view_of=viewed, fresh=fresh, raises=raises, rule=rule)[
         0
@@ -400,9 +416,9 @@ def _has_no_axes(s: Specializer, entry: Primitive, values: Sequence[Value]) -> b
     """A transform such as `fftn` hands back its argument if that has no axes, or if it is told to transform none."""
     if not (entry.linear and entry.view is View.NEVER and "axes" in entry.signature.parameters):
         return False
-    options = (results.describe(s.heap, value.type) for value in values[1:])
+    options = (result_types.describe(s.heap, value.type) for value in values[1:])
     return not values[0].type.rank or any(
-        isinstance(each, results.Many) or (isinstance(each, tuple) and not each) for each in options
+        isinstance(each, result_types.Many) or (isinstance(each, tuple) and not each) for each in options
     )
 
 
@@ -414,24 +430,22 @@ def _surely_numeric(s: Specializer, arguments: Arguments) -> bool:
     """Whether an op that makes an array of these is sure to make a numeric one."""
 
     def numeric(described: Any) -> bool:
-        if isinstance(described, (tuple, results.Many)):
+        if isinstance(described, (tuple, result_types.Many)):
             return all(map(numeric, described if isinstance(described, tuple) else [described.item]))
         if isinstance(described, Type):
             return described.only(NUMBER | INERT) or not described.kinds
         return described is not object and not isinstance(described, (str, bytes))
 
-    return all(numeric(results.describe(s.heap, value.type)) for value in arguments.values)
+    return all(numeric(result_types.describe(s.heap, value.type)) for value in arguments.values)
 
 
 def apply_inactive(s: Specializer, entry: Composite, arguments: Arguments) -> Value:
     """A composite op on constants runs as the library wrote it."""
-    found = (
-        infer(s, entry.op, arguments, dims.given if entry.op is np.full else None, entry.typed) if entry.typed else None
-    )
+    found = infer(s, entry.op, arguments, given if entry.op is np.full else None, entry.typed) if entry.typed else None
     if not isinstance(found, Type) or (found.dtypes is None and not _surely_numeric(s, arguments)):
         if s.setting.assuming and entry.typed:
-            found = results.UNKNOWN_NUMBER
+            found = result_types.UNKNOWN_NUMBER
         else:
             return opaque.call_library(s, entry.op, arguments)
-    viewed = [place for value in arguments.values for place in array_places(value.type)]
+    viewed = [site for value in arguments.values for site in array_sites(value.type)]
     return emit(s, entry.op, arguments, [found], view_of=viewed, raises=True)[0]

@@ -15,13 +15,14 @@ import numpy as np
 from s2sgrad.ir import syntax
 from s2sgrad.ir.nodes import Const, Effects, Value
 from s2sgrad.ir.types import ARRAY, BOOL, FOREIGN, INERT, INT, NONE, NUMBER, OBJECT, SCALAR, TEXT, Type
-from s2sgrad.rules import conversions, protocols, views
 from s2sgrad.rules.models import Model, model_of
+from s2sgrad.rules.numpy import creation, views
+from s2sgrad.rules.python import protocols
 from s2sgrad.rules.registry import REGISTRY
 from s2sgrad.runtime import python
+from s2sgrad.runtime.gradient_tape import Recording
 from s2sgrad.runtime.provenance import Resolver, is_library, is_namedtuple, is_plain
 from s2sgrad.runtime.shadows import Field
-from s2sgrad.runtime.tapes import Recording
 from s2sgrad.runtime.variables import Module
 from s2sgrad.specialize import (
     arrays,
@@ -43,6 +44,7 @@ if TYPE_CHECKING:
     from s2sgrad.specialize.calls import Arguments
     from s2sgrad.specialize.interpreter import Specializer
 
+
 _RECORD_METHODS = {
     "_replace": protocols.replaced,
     "_asdict": protocols.as_dict,
@@ -58,12 +60,10 @@ def classes_of(s: Specializer, type: Type) -> set[type] | None:
         return None
     if (type.may_be(SCALAR) and type.dtypes is None) or (type.may_be(TEXT | INERT | FOREIGN) and type.cls is None):
         return None
-    if any(map(model_of, [type.cls, *(place.cls for place in type.places if type.may_be(OBJECT))])):
+    if any(map(model_of, [type.cls, *(site.cls for site in type.sites if type.may_be(OBJECT))])):
         return None  # a model stands for several of the library's classes
     classes: set[Any] = set(type.dtypes or ()) if type.may_be(SCALAR) else set()
-    classes |= (
-        {place.cls for place in type.places if place.cls not in (None, np.ndarray)} if type.may_be(OBJECT) else set()
-    )
+    classes |= {site.cls for site in type.sites if site.cls not in (None, np.ndarray)} if type.may_be(OBJECT) else set()
     classes |= {cls for kind, cls in ((ARRAY, np.ndarray), (NONE, types.NoneType)) if type.may_be(kind)}
     return classes | {type.cls} if type.cls is not None and type.may_be(TEXT | INERT | FOREIGN) else classes
 
@@ -158,7 +158,7 @@ def call_method(s: Specializer, name: str, receiver: Value, arguments: Arguments
 
 def _check_not_shadowed(s: Specializer, instance: Value, cls: type, name: str) -> None:
     """Unseen code may have given the instance an attribute that hides the method."""
-    if cls.__dictoffset__ and any(place.escaped or place in s.heap.exposed for place in instance.type.places):
+    if cls.__dictoffset__ and any(site.escaped or site in s.heap.exposed for site in instance.type.sites):
         problem = f"the method `{name}` was replaced on this object where the compiler could not see"
         args = [Const(problem), Const("Assign it as an attribute, in this function or before the call.")]
         is_hidden = cuts.look(s, python.has_field, calls.Arguments([instance, Const(name)]), BOOL)
@@ -246,7 +246,7 @@ def _instance_attribute(s: Specializer, instance: Value, cls: type, found: Any, 
         return Const(cls)
     if name == "__dict__":
         s.heap.escape(instance.type)
-        return s.emit(syntax.Attribute(name), [instance], s.heap.unknown(active=s.is_active(instance)))
+        return s.emit(syntax.Attribute(name), [instance], s.heap.unknown_type(active=s.is_active(instance)))
     if hasattr(getattr(cls, "__getattribute__", None), "__code__"):
         return s.refuse(f"`{cls.__name__}` defines `__getattribute__`", "Use `__getattr__` or a property instead.")
     if isinstance(found, property) and found is vars(Module).get(name):
@@ -282,7 +282,7 @@ def _instance_attribute(s: Specializer, instance: Value, cls: type, found: Any, 
         return Const(found) if name == "__new__" else variables.read(s, home, name)
     if not stored:
         return _through_class(s, found, cls, instance, name)
-    is_as_given = all(place.outside is not None and not place.written for place in instance.type.places)
+    is_as_given = all(site.outside is not None and not site.written for site in instance.type.sites)
     if is_as_given or fields.recall(s, instance, Field(name)) is not None:
         return containers.load(s, instance, key)
     has_it = cuts.look(s, python.has_field, calls.Arguments([instance, Const(name)]), BOOL)
@@ -384,7 +384,7 @@ def set_attribute(s: Specializer, receiver: Value, name: str, value: Value) -> V
         return state.set_attribute(s, receiver, name, value)
     cls = receiver.type.object_class
     if receiver.type.only(ARRAY) and name in ("real", "imag"):
-        return s.call(conversions.set_part, receiver, Const(name), value)
+        return s.call(creation.set_part, receiver, Const(name), value)
     if receiver.type.only(ARRAY) and name == "flat":
         return s.call(views.set_flat, receiver, Const(slice(None)), value)
     if receiver.type.only(ARRAY):
@@ -404,7 +404,7 @@ def set_attribute(s: Specializer, receiver: Value, name: str, value: Value) -> V
         return s.refuse("the class of an object is replaced", "Make a new object of the other class.")
     if name == "__dict__":  # all its attributes change at once
         s.heap.escape(receiver.type, value.type)
-        s.heap.note(s.heap.wild, "active", s.heap.wild.active or s.is_active(receiver, value))
+        s.heap.note(s.heap.unknown, "active", s.heap.unknown.active or s.is_active(receiver, value))
     return containers.store(s, receiver, Const(Field(name)), value)
 
 
@@ -436,8 +436,8 @@ def construct(s: Specializer, cls: type, arguments: Arguments) -> Value:
 
 def new_instance(s: Specializer, maker: Any, cls: type) -> Value:
     made = s.display(maker, cls, [Const(cls)], [None])
-    for place in made.type.places:
-        s.heap.note(place, "resized")
+    for site in made.type.sites:
+        s.heap.note(site, "resized")
     return made
 
 

@@ -13,16 +13,15 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from s2sgrad.analysis import results
-from s2sgrad.analysis.heap import EVERY, array_places
+from s2sgrad.analysis import result_types
+from s2sgrad.analysis.points_to import EVERY, array_sites
 from s2sgrad.ir import syntax
 from s2sgrad.ir.nodes import Const, Effects, Role, Value
 from s2sgrad.ir.types import ANY, FOREIGN, INERT, NONE, NUMBER, OBJECT, TAINTED, TEXT, Type
-from s2sgrad.rules import dims
+from s2sgrad.rules import shapes
 from s2sgrad.rules.models import model_of
 from s2sgrad.rules.registry import Custom, key_of
-from s2sgrad.runtime import nests, tangents
-from s2sgrad.runtime import opaque as pairs
+from s2sgrad.runtime import nests, pairs, tangents
 from s2sgrad.runtime.provenance import is_library, is_plain, name_of, package_of
 from s2sgrad.runtime.shadows import Field
 from s2sgrad.specialize import cuts, forms, labelled, libraries, missing, models, mutation, numeric, storage, variables
@@ -42,7 +41,7 @@ def is_dynamic(s: Specializer, type: Type) -> bool:
     if modelled and not type.only(FOREIGN):
         return True
     may_hide_numbers = modelled or (type.may_be(FOREIGN) and type.cls is None)
-    if may_hide_numbers and any(place.escaped and place.active for place in type.places):
+    if may_hide_numbers and any(site.escaped and site.active for site in type.sites):
         return True
     if type.only(NUMBER | FOREIGN) or type.only(TAINTED) or not type.kinds:
         return False
@@ -59,7 +58,7 @@ def runs_unseen_code(s: Specializer, values: list[Value]) -> bool:
         known = value.type.constant
         if value in s.virtuals or (isinstance(known, (types.FunctionType, type)) and not is_library(known.__module__)):
             return True
-    classes = {place.cls for place in s.heap.reachable(value.type for value in values)}
+    classes = {site.cls for site in s.heap.reachable(value.type for value in values)}
     return any(cls is not None and (cls is types.FunctionType or not is_library(cls.__module__)) for cls in classes)
 
 
@@ -163,8 +162,8 @@ def call_library(
 def _call_in_rule(s: Specializer, function: Any, arguments: Arguments) -> Value:
     found = numeric.infer(s, function, arguments, None)
     known = isinstance(found, Type)
-    viewed = [place for value in arguments.values for place in array_places(value.type)]
-    return numeric.emit(s, function, arguments, [found if known else results.UNKNOWN_NUMBER], view_of=viewed)[0]
+    viewed = [site for value in arguments.values for site in array_sites(value.type)]
+    return numeric.emit(s, function, arguments, [found if known else result_types.UNKNOWN_NUMBER], view_of=viewed)[0]
 
 
 def _call_inactive(s: Specializer, function: Any, arguments: Arguments, writes: bool, keeps: bool = True) -> Value:
@@ -182,12 +181,12 @@ def _call_inactive(s: Specializer, function: Any, arguments: Arguments, writes: 
         given = arguments.rest if isinstance(function, syntax.Method) else arguments
         if isinstance(drawn := numeric.infer(s, draw, given, None), Type):
             return numeric.emit(s, function, arguments, [drawn], raises=True, observable=True)[0]
-    changed = mutation.changed_places(s, function, arguments) if writes else frozenset()
+    changed = mutation.changed_sites(s, function, arguments) if writes else frozenset()
     if writes:
-        s.heap.escape(*(Type(OBJECT, places=frozenset({p})) for p in changed if p.cls not in (None, np.ndarray)))
-        for place in [place for place in receiver.places if place.cls is None and receiver.only(FOREIGN)]:
+        s.heap.escape(*(Type(OBJECT, sites=frozenset({p})) for p in changed if p.cls not in (None, np.ndarray)))
+        for site in [site for site in receiver.sites if site.cls is None and receiver.only(FOREIGN)]:
             for value in values[1:]:
-                s.heap.store(Type(OBJECT, places=frozenset({place})), EVERY, value.type)
+                s.heap.store(Type(OBJECT, sites=frozenset({site})), EVERY, value.type)
     made = (
         function
         if isinstance(function, type)
@@ -212,23 +211,25 @@ def call_unseen(
     heap, whole = s.heap, arguments.after(callee)
     activity = [s.is_active(value) for value in whole.values]
     active = any(activity) or (s.setting.globals_active and not s.backward)
-    if active and any(place.labelled for place in heap.reachable(value.type for value in whole.values)):
+    if active and any(site.labelled for site in heap.reachable(value.type for value in whole.values)):
         labelled.refuse(s, "a call that is resolved at run time is given")
     heap.escape(*(value.type for value in whole.values))
     if not s.setting.assuming:
         heap.note(heap, "clobbered")
-    effects = Effects(reads=frozenset({heap.wild}), writes=frozenset({heap.wild}), raises=True, observable=True)
+    effects = Effects(reads=frozenset({heap.unknown}), writes=frozenset({heap.unknown}), raises=True, observable=True)
     if not active:
-        return s.emit(operator.call, whole.values, heap.unknown(active=False), labels=whole.labels, effects=effects)
-    heap.note(heap.wild, "active")
+        return s.emit(
+            operator.call, whole.values, heap.unknown_type(active=False), labels=whole.labels, effects=effects
+        )
+    heap.note(heap.unknown, "active")
     # A constant such as an axis helps an op. For a function, it would make a new callee at each level of a recursion.
     constants = [value.type.known if is_syntax or value is callee else None for value in whole.values]
     form = s.origin, tuple(whole.labels), tuple(activity), tuple(constants), bool(s.attempts)
-    site = s.setting.dispatcher(*form, forward=s.setting.forward, order=s.setting.order)
-    pair = s.emit(site, whole.values, Type(INERT), effects=Effects(observable=True))
-    result = heap.unknown(active=True)
+    resolver = s.setting.dispatcher(*form, forward=s.setting.forward, order=s.setting.order)
+    pair = s.emit(resolver, whole.values, Type(INERT), effects=Effects(observable=True))
+    result = heap.unknown_type(active=True)
     if numeric or (is_syntax and s.setting.assuming):
-        result = Type(NUMBER, None, None, result.places, active=True)
+        result = Type(NUMBER, None, None, result.sites, active=True)
     return s.emit_many(operator.call, [pair, *whole.values], [result, Type(INERT)], effects=effects, rule=Role.CALL)[0]
 
 
@@ -237,20 +238,22 @@ def call_constant_code(s: Specializer, function: Any, arguments: Arguments) -> V
     s.heap.escape(*(value.type for value in arguments.values))
     if not s.setting.assuming:
         s.heap.note(s.heap, "clobbered")
-    wild = frozenset({s.heap.wild})
-    effects = Effects(reads=wild, writes=wild, raises=True, observable=True)
-    return s.emit(function, arguments.values, s.heap.unknown(active=False), labels=arguments.labels, effects=effects)
+    unknown = frozenset({s.heap.unknown})
+    effects = Effects(reads=unknown, writes=unknown, raises=True, observable=True)
+    return s.emit(
+        function, arguments.values, s.heap.unknown_type(active=False), labels=arguments.labels, effects=effects
+    )
 
 
 def call_pair(s: Specializer, pair: Any, arguments: Arguments) -> Value:
-    """Call one of `runtime.opaque`, which gives its result and its pullback, and changes no argument."""
+    """Call one of `runtime.pairs`, which gives its result and its pullback, and changes no argument."""
     if s.setting.forward:
         pair = getattr(tangents, pair.__name__)
     s.heap.share(*(value.type for value in arguments.values))
-    s.heap.note(s.heap.wild, "active")
+    s.heap.note(s.heap.unknown, "active")
     reads = frozenset(s.heap.reachable(value.type for value in arguments.values))
     effects = Effects(reads=reads, raises=True, observable=True)
-    types = [s.heap.unknown(active=True), Type(INERT)]
+    types = [s.heap.unknown_type(active=True), Type(INERT)]
     args, labels = [Const(pair), *arguments.values], [None, *arguments.labels]
     return s.emit_many(operator.call, args, types, labels=labels, effects=effects, rule=Role.CALL)[0]
 
@@ -279,7 +282,7 @@ def call_ufunc(s: Specializer, function: Any, arguments: Arguments, rule: Any) -
         return None
     if len(operands) != function.nin or not all(operand.only(NUMBER) for operand in operands):
         return None
-    result = results.elementwise_type(function, operands, dims.broadcast(operand.shape for operand in operands))
+    result = result_types.elementwise_type(function, operands, shapes.broadcast(operand.shape for operand in operands))
     return numeric.emit(s, function, arguments, [result], active=rule is not None, raises=True, rule=rule)[0]
 
 
@@ -291,5 +294,5 @@ def call_as_constant(s: Specializer, function: Any, arguments: Arguments) -> Val
     watch = missing.watch_over(s, [value for value in arguments.values if s.is_active(value)])
     result = cuts.look(s, function, arguments, observable=True)
     missing.check_watch(s, watch, name_of(function))
-    made = Type(FOREIGN, places=frozenset({s.heap.place(s.site("constant"), None, written=True)}))
+    made = Type(FOREIGN, sites=frozenset({s.heap.site(s.point("constant"), None, written=True)}))
     return s.emit(nests.detach, [result], made)

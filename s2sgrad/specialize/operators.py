@@ -24,12 +24,14 @@ from s2sgrad.ir.types import (
     TEXT,
     scalar,
 )
-from s2sgrad.rules import elementwise, protocols
+from s2sgrad.rules.numpy import elementwise
+from s2sgrad.rules.python import protocols
 from s2sgrad.rules.registry import REGISTRY
 from s2sgrad.specialize import arrays, calls, containers, cuts, numeric, objects, opaque, subclasses
 
 if TYPE_CHECKING:
     from s2sgrad.specialize.interpreter import Specializer
+
 
 BINARY = "add sub mul truediv floordiv mod pow matmul lshift rshift and or xor".split()  # noqa: SIM905
 METHODS = {

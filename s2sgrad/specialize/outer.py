@@ -10,11 +10,11 @@ import operator
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
-from s2sgrad.analysis.heap import is_frozen
-from s2sgrad.errors import Blocker, Origin, Refusal, TransformError
+from s2sgrad.analysis.points_to import is_frozen
+from s2sgrad.errors import Diagnostic, Origin, Refusal, TransformError
 from s2sgrad.ir.nodes import Op, Role
 from s2sgrad.ir.syntax import Scoped
-from s2sgrad.ir.types import FOREIGN, Place
+from s2sgrad.ir.types import FOREIGN, AllocationSite
 from s2sgrad.runtime import overlap
 from s2sgrad.specialize.program import Program
 from s2sgrad.specialize.variables import current_value
@@ -53,30 +53,30 @@ class Globals:
             return
         given = _given_a_source(program, ops) | heap.watched | heap.watched_slots
         loads = [op for op in ops if op.results and not op.effects.writes and op.result.type.may_be_inexact]
-        read = {place for op in loads for place in op.effects.reads}
+        read = {site for op in loads for site in op.effects.reads}
         stored, constant, lent = set(), set(), {}
         for op in ops:
             if isinstance(op.function, Scoped):
                 name = id(op.function.home), op.function.name
-                places = {*op.effects.reads, *op.effects.writes, *heap.reachable(value.type for value in op.results)}
-                if places & given:
+                sites = {*op.effects.reads, *op.effects.writes, *heap.reachable(value.type for value in op.results)}
+                if sites & given:
                     stored.add(name)
-                elif any(map(_is_lent, places)):
+                elif any(map(_is_lent, sites)):
                     lent[name] = op.function
-                elif places & read or any(place.cls is None for place in places):
+                elif sites & read or any(site.cls is None for site in sites):
                     constant.add(name)
         unseen = any(op.function is operator.call and op.rule is None for op in ops)
         clash = (stored & {*self._constant, *self._lent}) | ({*constant, *lent} & self._stored)
         if clash := clash | (self._stored_on_loan if unseen else self._stored_on_loan & constant):
-            raise TransformError(Blocker(_problem(min(clash)), origin, _ADVICE))
+            raise TransformError(Diagnostic(_problem(min(clash)), origin, _ADVICE))
         untyped = [op for op in ops if op.rule is Role.LOAD and op.result.type.may_be(FOREIGN)]
         looked_at = read.union(*(op.effects.reads for op in untyped))
-        trusted = {place for place in looked_at - given if not (place.escaped or place.active)}
+        trusted = {site for site in looked_at - given if not (site.escaped or site.active)}
         piece = object()
         self._filled += [(piece, find) for find in _finders(program, given)]
         self._trusted += [(piece, find) for find in _finders(program, trusted)]
         if self._has_aliases():
-            raise TransformError(Blocker(_ALIASED, origin, _ADVICE))
+            raise TransformError(Diagnostic(_ALIASED, origin, _ADVICE))
         self._stored |= stored
         self._constant |= constant
         self._lent |= lent
@@ -116,22 +116,22 @@ class Globals:
         return checked if positions else run
 
 
-def _given_a_source(program: Program, ops: Sequence[Op]) -> set[Place]:
+def _given_a_source(program: Program, ops: Sequence[Op]) -> set[AllocationSite]:
     is_active = program.setting.heap.is_active
     stores = [op for op in ops if op.rule is not Role.CALL and op.args and is_active(op.args[-1].type)]
-    return {place for op in stores for place in op.effects.writes}
+    return {site for op in stores for site in op.effects.writes}
 
 
-def _finders(program: Program, places: set[Place]) -> list[Finder]:
+def _finders(program: Program, sites: set[AllocationSite]) -> list[Finder]:
     """What gives the arrays and objects at these places, if there are any, among the globals as they are then."""
     signature = program.setting.signature
-    parts = [part for root, sight in signature.roots.items() if sight.is_global for part in sight.parts(root)]
-    found = ["*" * part.is_walked + part.expression for part in parts if not places.isdisjoint(part.places)]
+    parts = [part for root, observed in signature.roots.items() if observed.is_global for part in observed.parts(root)]
+    found = ["*" * part.is_walked + part.expression for part in parts if not sites.isdisjoint(part.sites)]
     return [eval(f"lambda: [{', '.join(found)}]", signature.namespace)] if found else []
 
 
-def _is_lent(place: Place) -> bool:
-    return place.escaped and place.cls is not None and place.inexact and not is_frozen(place)
+def _is_lent(site: AllocationSite) -> bool:
+    return site.escaped and site.cls is not None and site.inexact and not is_frozen(site)
 
 
 def _shares_memory(nest: Any, others: Iterable[Any]) -> bool:

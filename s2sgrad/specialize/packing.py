@@ -15,13 +15,14 @@ import numpy as np
 
 from s2sgrad.ir import syntax
 from s2sgrad.ir.nodes import FALSE, TRUE, Const, Op, Role, Value
-from s2sgrad.ir.types import ARRAY, INERT, INT, SCALAR, Place, Size, Type
-from s2sgrad.rules import containers as definitions
+from s2sgrad.ir.types import ARRAY, INERT, INT, SCALAR, AllocationSite, Size, Type
+from s2sgrad.rules.python import containers as definitions
 from s2sgrad.specialize import arrays, calls, emptiness, fields
-from s2sgrad.specialize.builder import Variable
+from s2sgrad.specialize.builder import Local
 
 if TYPE_CHECKING:
     from s2sgrad.specialize.interpreter import Specializer
+
 
 _MOST_RECENT = 4
 _RAGGED = "the arrays in a list must have one shape in order to make an array"
@@ -51,7 +52,7 @@ class Row:
 @dataclass
 class PackedList:
     s: Specializer
-    place: Place
+    site: AllocationSite
     row: Row
     first_items: Sequence[Value]
     writes: list[Op]
@@ -62,10 +63,10 @@ class PackedList:
     """`np.stack` lays its result out as the items are, which the rows do not remember."""
 
     def __getitem__(self, name: Any) -> Value:
-        return self.s.get(Variable(self.place, name))
+        return self.s.get(Local(self.site, name))
 
     def __setitem__(self, name: Any, value: Value) -> None:
-        self.s.set(Variable(self.place, name), value)
+        self.s.set(Local(self.site, name), value)
 
     @property
     def recent(self) -> range:
@@ -113,7 +114,7 @@ class PackedList:
             first = calls.call_known(s, function, options.after(s.display(syntax.make_list, list, self.first_items)))
             if self.first_items or options.values:
                 return first
-            like = Type(ARRAY, frozenset({row.dtype}), (Size(),) * (1 + row.rank), first.type.places)
+            like = Type(ARRAY, frozenset({row.dtype}), (Size(),) * (1 + row.rank), first.type.sites)
             like = replace(like, if_empty=frozenset({(np.float64, (0,))}))
             return s.emit(syntax.same, [first], like, rule=Role.SAME)
 
@@ -126,12 +127,12 @@ class PackedList:
 
 
 def make_list(s: Specializer, items: Sequence[Value]) -> Value:
-    site, made = s.site("list"), s.display(syntax.make_list, list, items)
-    if (place := fields.place_of(s, made)) is not None:
-        s.lists[place], row = site, s.setting.tactics.packed.get(site)
+    point, made = s.point("list"), s.display(syntax.make_list, list, items)
+    if (site := fields.site_of(s, made)) is not None:
+        s.lists[site], row = point, s.setting.tactics.packed.get(point)
         if row is not None and all(row.takes_at_first(item.type) for item in items):
-            s.packed[place] = PackedList(s, place, row, items, [])
-            s.packed[place].start()
+            s.packed[site] = PackedList(s, site, row, items, [])
+            s.packed[site].start()
     return made
 
 
@@ -165,5 +166,5 @@ def append(s: Specializer, items: Value, item: Value) -> bool:
 
 
 def _packed(s: Specializer, items: Value, *, to_change: bool = False) -> PackedList | None:
-    place = fields.place_of(s, items, to_change=to_change)
-    return None if place is None else s.packed.get(place)
+    site = fields.site_of(s, items, to_change=to_change)
+    return None if site is None else s.packed.get(site)

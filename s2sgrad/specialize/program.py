@@ -9,18 +9,18 @@ from typing import Any
 
 import numpy as np
 
-from s2sgrad.analysis.heap import Heap
+from s2sgrad.analysis.points_to import Heap
 from s2sgrad.analysis.scalars import narrow_to_scalars
-from s2sgrad.errors import Blocker, Origin
+from s2sgrad.errors import Diagnostic, Origin
 from s2sgrad.ir.nodes import UNDEFINED, Const, Effects, Op, Region, Role, Value
 from s2sgrad.ir.syntax import Scoped
-from s2sgrad.ir.types import ARRAY, FOREIGN, INERT, NUMBER, OBJECT, Known, Place, Type
-from s2sgrad.optimize.dead_code import drop_dead_code
+from s2sgrad.ir.types import ARRAY, FOREIGN, INERT, NUMBER, OBJECT, AllocationSite, Known, Type
+from s2sgrad.optimize.dce import drop_dead_code
 from s2sgrad.runtime.nests import Nest, held_by, parts_of
 from s2sgrad.runtime.shadows import Field
 from s2sgrad.runtime.variables import anchor_of
 from s2sgrad.specialize import calls, containers, exposure, functions, state, subclasses, variables
-from s2sgrad.specialize.builder import Builder, Unreachable, Variable
+from s2sgrad.specialize.builder import Builder, Local, Unreachable
 from s2sgrad.specialize.interpreter import Rebinding, Setting, Specializer
 from s2sgrad.specialize.intrinsics import squares
 from s2sgrad.specialize.named import Wanted
@@ -97,8 +97,8 @@ class Program:
     body: Region
     """Its results are what the function returns, and the part of that which is the target."""
     sources: dict[Any, Source] = field(default_factory=dict)
-    blockers: list[Blocker] = field(default_factory=list)
-    places: frozenset[Place] = frozenset()
+    diagnostics: list[Diagnostic] = field(default_factory=list)
+    sites: frozenset[AllocationSite] = frozenset()
     """The memory that the function itself uses."""
     direction: Value | None = None
     assignments: dict[str, list[Op]] = field(default_factory=dict)
@@ -115,7 +115,7 @@ class Program:
         """For code that runs before the body, which takes the sources apart."""
         if isinstance(position, int):
             return self.body.params[position]
-        return s.emit(self.outer[position], [], Type(INERT), effects=Effects(reads=frozenset({s.heap.wild})))
+        return s.emit(self.outer[position], [], Type(INERT), effects=Effects(reads=frozenset({s.heap.unknown})))
 
     @property
     def tapes(self) -> Tapes | None:
@@ -125,14 +125,14 @@ class Program:
     def is_pure(self) -> bool:
         """Whether nobody could tell if it ran twice."""
         ops = [op for op in self.body.ops() if op.function is not Nest]
-        changed = (place for op in ops for place in op.effects.writes)
+        changed = (site for op in ops for site in op.effects.writes)
         return not any(op.effects.observable for op in ops) and not any(p.is_external or p.is_global for p in changed)
 
 
 def specialize(request: Request, *, native: bool = False) -> Program:
     tactics = Tactics()
     materialised: set[int] = set()
-    boxed: set[Variable] = set()
+    boxed: set[Local] = set()
     squared_sizes: set[int] = set()
     numbers: dict[Hashable, int] = {}
     assumed: dict[Hashable, Any] = {}
@@ -153,7 +153,7 @@ def specialize(request: Request, *, native: bool = False) -> Program:
         program, s = heap.settle(lambda setting=setting: _one_pass(request, setting))  # type: ignore[misc]
         entries = [value for source in program.sources.values() for value in _roots(source)]
         entries += [op.result for assignments in program.assignments.values() for op in assignments]
-        followed = {place for place in s.births if not (place.scattered or place.escaped)}
+        followed = {site for site in s.births if not (site.scattered or site.escaped)}
         program.body = drop_dead_code(program.body, keep=entries, scratch=followed)
         needed = functions.survivors(s, program.body.ops())
         if not needed and (smoothed := squares.sizes_to_smooth(s, program.body)):
@@ -161,10 +161,10 @@ def specialize(request: Request, *, native: bool = False) -> Program:
         elif not needed and not (native and not request.assuming and tactics.revise(program, s)):
             if request.assuming:
                 narrow_to_scalars(program.body)
-            program.places = frozenset(heap.places.values())
+            program.sites = frozenset(heap.sites.values())
             return program
-        materialised.update(virtual.site for virtual in needed)
-        boxed.update(each for virtual in needed for each in virtual.captures if isinstance(each, Variable))
+        materialised.update(virtual.point for virtual in needed)
+        boxed.update(each for virtual in needed for each in virtual.captures if isinstance(each, Local))
 
 
 def _roots(source: Source) -> list[Value]:
@@ -207,56 +207,56 @@ def _one_pass(request: Request, setting: Setting) -> tuple[Program, Specializer]
     except Unreachable:
         result = target = UNDEFINED
 
-    outside = [sight.type for sight in setting.signature.roots.values()]
+    outside = [observed.type for observed in setting.signature.roots.values()]
     if request.aliased:
         heap.escape(*outside)
         heap.note(setting, "shares_cells", heap.has_given_cells)
-    heap.escape(Type(OBJECT, places=frozenset(_with_two_names(setting))))
+    heap.escape(Type(OBJECT, sites=frozenset(_with_two_names(setting))))
     if setting.nested:
         heap.share(result.type, *(param.type for param in params))
         if heap.clobbered:
             heap.escape(*(param.type for param in params))
     heap.share(*(source.value.type for source in sources.values() if source.nest is not None))
-    stored = [place for place in heap.places.values() if place.is_global and place.written and not place.escaped]
-    stores = any(heap.is_active(Type(INERT, places=frozenset({place}))) for place in stored)
-    if request.globals_active or stores or any(place.is_global for place in heap.watched | heap.watched_slots):
+    stored = [site for site in heap.sites.values() if site.is_global and site.written and not site.escaped]
+    stores = any(heap.is_active(Type(INERT, sites=frozenset({site}))) for site in stored)
+    if request.globals_active or stores or any(site.is_global for site in heap.watched | heap.watched_slots):
         heap.note(setting, "has_active_globals")
     direction = next((param for param, each in zip(params, request.parameters, strict=True) if each.is_direction), None)
     body = Region(tuple(s.nodes), (result, target), tuple(params))
     if stored:
         _share_globals(setting, body, stored)
     exposure.expose(s, body)
-    program = Program(setting, body, sources, s.blockers, direction=direction, entries=entries, as_written=body)
+    program = Program(setting, body, sources, s.diagnostics, direction=direction, entries=entries, as_written=body)
     program.assignments, program.rebindings = s.named.assignments, s.rebindings
     program.outer = {} if request.wanted is None else request.wanted.outer
     return program, s
 
 
-def _share_globals(setting: Setting, body: Region, stored: list[Place]) -> None:
+def _share_globals(setting: Setting, body: Region, stored: list[AllocationSite]) -> None:
     """In a derivative that is compiled in pieces, the globals that one writes have their adjoints in the table."""
     heap, ops = setting.heap, list(body.ops())
     if setting.nested or any(op.rule is Role.CALL for op in ops):
-        written = {place for op in ops if op.rule not in (None, Role.CALL) for place in op.effects.writes}
-        changed = [Type(INERT, places=frozenset({place})) for place in stored if place in written]
+        written = {site for op in ops if op.rule not in (None, Role.CALL) for site in op.effects.writes}
+        changed = [Type(INERT, sites=frozenset({site})) for site in stored if site in written]
         heap.share(*changed)
         heap.escape(*filter(heap.is_active, changed))
 
 
-def _with_two_names(setting: Setting) -> Iterator[Place]:
+def _with_two_names(setting: Setting) -> Iterator[AllocationSite]:
     """The objects from outside whose fields only the table of adjoints can tell apart.
 
     A nest may lead back to itself, which no check of overlap counts; and a dict may be its own `__dict__`.
     """
-    for expression, sight in setting.signature.roots.items():
-        found: dict[int, set[Place]] = {}
-        for part in sight.parts(expression):
-            for place in filter(operator.attrgetter("outside"), part.places):
-                found.setdefault(id(place.outside.samples[0]), set()).add(place)
-        for places in found.values():
-            is_written = any(place.written for place in places)
-            is_namespace = any(place.outside.is_own_namespace for place in places)
-            if (is_written and len(places) > 1) or (is_namespace and (is_written or sight.active)):
-                yield from places
+    for expression, observed in setting.signature.roots.items():
+        found: dict[int, set[AllocationSite]] = {}
+        for part in observed.parts(expression):
+            for site in filter(operator.attrgetter("outside"), part.sites):
+                found.setdefault(id(site.outside.samples[0]), set()).add(site)
+        for sites in found.values():
+            is_written = any(site.written for site in sites)
+            is_namespace = any(site.outside.is_own_namespace for site in sites)
+            if (is_written and len(sites) > 1) or (is_namespace and (is_written or observed.active)):
+                yield from sites
 
 
 def _parameter(s: Specializer, position: int, parameter: Parameter) -> Value:
@@ -265,8 +265,8 @@ def _parameter(s: Specializer, position: int, parameter: Parameter) -> Value:
     if parameter.is_direction:
         return Value(Type(INERT), parameter.name)
     if s.setting.assuming or parameter.dtypes is not None:
-        place = s.heap.place(("parameter", position), np.ndarray, active=parameter.active, is_external=True)
-        return Value(Type(NUMBER, parameter.dtypes, None, frozenset({place}), active=parameter.active), parameter.name)
+        site = s.heap.site(("parameter", position), np.ndarray, active=parameter.active, is_external=True)
+        return Value(Type(NUMBER, parameter.dtypes, None, frozenset({site}), active=parameter.active), parameter.name)
     expression = s.setting.signature.name(parameter.sample) if parameter.is_internal else f"a{position}"
     value = Value(s.setting.signature.root(expression, parameter.sample, active=parameter.active).type, parameter.name)
     s.samples[value] = expression, parameter.sample
@@ -304,14 +304,14 @@ def _explode(s: Specializer, value: Value, sample: Any, budget: Any) -> Source:
         raise Unreachable
     if parts is None:
         return Source(value)
-    place = next(iter(value.type.places))
-    if place.outside is None or not place.outside.keyed:
+    site = next(iter(value.type.sites))
+    if site.outside is None or not site.outside.keyed:
         raise Unreachable
     found = {}
-    for key in place.outside.all_keys():
+    for key in site.outside.all_keys():
         if next(budget, None) is None or type(key) not in (int, str, Field):
             raise Unreachable
-        leaf = _read_on_entry(s, value, key, place.outside.load(key))
+        leaf = _read_on_entry(s, value, key, site.outside.load(key))
         if isinstance(key, str) and key.isidentifier():
             leaf.name = str(key)
         found[key] = _explode(s, leaf, parts[key], budget)
@@ -325,10 +325,10 @@ def _may_lead_back(leaf: Value, sample: Any) -> bool:
 
 
 def _read_on_entry(s: Specializer, holder: Value, key: Hashable, type: Type) -> Value:
-    function, (place,) = getattr if isinstance(key, Field) else subclasses.reader(holder.type), holder.type.places
-    effects = Effects(reads=holder.type.places)
+    function, (site,) = getattr if isinstance(key, Field) else subclasses.reader(holder.type), holder.type.sites
+    effects = Effects(reads=holder.type.sites)
     (leaf,) = s.emit_many(function, [holder, Const(key)], [type], effects=effects, rule=Role.ENTRY)
-    s.exploded[place, key] = leaf if type.known is None else Const(type.known.value)
+    s.exploded[site, key] = leaf if type.known is None else Const(type.known.value)
     return leaf
 
 

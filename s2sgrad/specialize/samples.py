@@ -8,15 +8,16 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from s2sgrad.analysis.heap import is_frozen
+from s2sgrad.analysis.points_to import is_frozen
 from s2sgrad.ir.nodes import Value
-from s2sgrad.ir.types import ARRAY, OBJECT, SCALAR, Place, Type, is_wide
+from s2sgrad.ir.types import ARRAY, OBJECT, SCALAR, AllocationSite, Type, is_wide
 from s2sgrad.runtime import nests, python
 from s2sgrad.runtime.provenance import is_plain
 from s2sgrad.runtime.shadows import Field
 
 if TYPE_CHECKING:
     from s2sgrad.specialize.interpreter import Specializer
+
 
 _DEEPEST = 6
 _FUNCTION = ("__code__", "__globals__", "__closure__", "__defaults__", "__kwdefaults__")
@@ -42,13 +43,13 @@ def of_value(s: Specializer, value: Value, *, on_entry: bool) -> Sample | None:
     signature = s.setting.signature
     if on_entry and value in s.samples:
         return Sample(*s.samples[value][::-1])
-    if value.type.only(OBJECT) and len(value.type.places) == 1:
-        (place,) = value.type.places
+    if value.type.only(OBJECT) and len(value.type.sites) == 1:
+        (site,) = value.type.sites
         held = [each for each in s.heap.reachable([value.type]) if each.cls is not np.ndarray and not is_frozen(each)]
-        if place.outside is not None and (on_entry or not any(each.written or each.escaped for each in held)):
-            parts = (part for part in signature.parts() if place in part.places and not part.is_walked)
+        if site.outside is not None and (on_entry or not any(each.written or each.escaped for each in held)):
+            parts = (part for part in signature.parts() if site in part.sites and not part.is_walked)
             spelling = next((part.expression for part in parts), None)
-            return None if spelling is None else Sample(place.outside.samples[0], spelling)
+            return None if spelling is None else Sample(site.outside.samples[0], spelling)
     maker = _Maker(s)
     try:
         made = maker.make(value.type, 0) if value not in s.virtuals else None
@@ -71,22 +72,22 @@ class _Maker:
         if type.only(ARRAY) and len(dtypes) == 1 and type.shape is not None:
             self.exact &= all(isinstance(dim, int) or (is_wide(dim) and dim.symbol is not None) for dim in type.shape)
             return np.ones([min(dim, 2) if isinstance(dim, int) else 2 for dim in type.shape], next(iter(dtypes)))
-        if type.only(OBJECT) and len(type.places) == 1 and depth < _DEEPEST:
-            return self._object(type, next(iter(type.places)), depth + 1)
+        if type.only(OBJECT) and len(type.sites) == 1 and depth < _DEEPEST:
+            return self._object(type, next(iter(type.sites)), depth + 1)
         raise _Unknown
 
-    def _object(self, type: Type, place: Place, depth: int) -> Any:
+    def _object(self, type: Type, site: AllocationSite, depth: int) -> Any:
         """Only what the function made itself, and whose keys never change."""
-        cls = place.cls or object
-        if place.outside is not None or place.escaped or (cls is not CellType and (place.resized or place.rest)):
+        cls = site.cls or object
+        if site.outside is not None or site.escaped or (cls is not CellType and (site.resized or site.rest)):
             raise _Unknown
-        parts = {key: self.make(self.heap.load(type, key), depth) for key in place.fields}
+        parts = {key: self.make(self.heap.load(type, key), depth) for key in site.fields}
         if cls is CellType and parts:
             return CellType(*parts.values())
         if cls is FunctionType:
             return python.make_function(*(parts[Field(name)] for name in _FUNCTION))
         if issubclass(cls, tuple) and is_plain(cls):
             return tuple.__new__(cls, parts.values())
-        if cls in (list, dict) and list(parts) == [key for key in place.made_with if key is not None]:
+        if cls in (list, dict) and list(parts) == [key for key in site.made_with if key is not None]:
             return nests.rebuild(cls(), parts)
         raise _Unknown

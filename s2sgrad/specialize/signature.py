@@ -15,7 +15,7 @@ from typing import Any, Final, NamedTuple
 
 import numpy as np
 
-from s2sgrad.analysis.heap import EVERY, Heap
+from s2sgrad.analysis.points_to import EVERY, Heap
 from s2sgrad.errors import GENERATED
 from s2sgrad.ir.syntax import Attribute, Method
 from s2sgrad.ir.types import (
@@ -25,8 +25,8 @@ from s2sgrad.ir.types import (
     OBJECT,
     PYTHON_NUMBERS,
     SCALAR,
+    AllocationSite,
     GivenAxis,
-    Place,
     Size,
     Type,
     constant_type,
@@ -38,7 +38,7 @@ from s2sgrad.runtime.cursors import Cursor, View
 from s2sgrad.runtime.models import fields_of
 from s2sgrad.runtime.nests import SEQUENCES, Nest, held_by, parts_of
 from s2sgrad.runtime.numbers import is_inexact
-from s2sgrad.runtime.provenance import Resolver, attributes_of, is_library, is_plain, package_of
+from s2sgrad.runtime.provenance import Resolver, attributes_of, is_library, is_ours, is_plain
 from s2sgrad.runtime.reach import is_sealed
 from s2sgrad.runtime.shadows import Field, Shadows
 from s2sgrad.runtime.variables import Variable, anchor_of
@@ -106,7 +106,7 @@ class Part(NamedTuple):
 
     expression: str
     sample: Any
-    places: frozenset[Place]
+    sites: frozenset[AllocationSite]
     is_source: bool = False
     is_walked: bool = False
     """It is the items of a long list, with all that they hold."""
@@ -125,11 +125,11 @@ class Signature:
         """After many variants: stop telling apart lengths of lists, axes shorter than 2 and Boolean arguments."""
         self.summaries = summaries
         """Whether the guard may take time to walk a long list."""
-        self.roots: dict[str, Sight] = {}
+        self.roots: dict[str, ObservedValue] = {}
         self.conditions: dict[str, None] = {}
         self.out_of_reach: list[str] = []
         """The conditions on what unseen code can get at."""
-        self.variables: dict[Place, list[Variable]] = {}
+        self.variables: dict[AllocationSite, list[Variable]] = {}
         self.inner: set[Hashable] = set()
         """The inner derivatives whose own guards are among the conditions."""
         self.namespace: dict[str, Any] = {"part": part, "items": items, "ABSENT": ABSENT}
@@ -147,9 +147,9 @@ class Signature:
         self._serial += 1
         return f"v{self._serial}"
 
-    def root(self, expression: str, sample: Any, *, active: bool = False, is_global: bool = False) -> Sight:
+    def root(self, expression: str, sample: Any, *, active: bool = False, is_global: bool = False) -> ObservedValue:
         if expression not in self.roots:
-            self.roots[expression] = Sight(self, [sample], active, is_global, depth=0, alone=True)
+            self.roots[expression] = ObservedValue(self, [sample], active, is_global, depth=0, alone=True)
         return self.roots[expression]
 
     def require_same(self, getter: Callable[..., Any], *args: Any) -> Any:
@@ -177,14 +177,14 @@ class Signature:
         self.conditions[f"{self.name(table)}.get({self.name(key)}) is {self.name(table.get(key))}"] = None
 
     def test(self) -> str:
-        checks = [sight.test(expression) for expression, sight in self.roots.items()]
+        checks = [observed.test(expression) for expression, observed in self.roots.items()]
         return " and ".join([*checks, *self.conditions, *self.out_of_reach]) or "True"
 
     def parts(self) -> Iterator[Part]:
-        return (each for expression, sight in self.roots.items() for each in sight.parts(expression))
+        return (each for expression, observed in self.roots.items() for each in observed.parts(expression))
 
 
-class Sight:
+class ObservedValue:
     """The values found by one path from an argument or a global."""
 
     def __init__(
@@ -194,7 +194,7 @@ class Sight:
         self.alone = alone
         """The path leads to one value, not to each item of a long list."""
         self.samples = samples
-        self.probes: list[Probe] = []
+        self.containers: list[ObservedContainer] = []
         self._tests: list[Callable[[str], str]] = []
         groups: dict[Hashable, list[Any]] = {}
         for sample in samples:
@@ -249,17 +249,17 @@ class Sight:
         if cls in _HOLDERS or is_plain(cls) or bound or (self.active and model_of(cls) and fields_of(value)):
             if self.depth >= _DEEPEST:
                 self._tests.append(lambda v: "True")
-                return self.signature.heap.unknown(active=self.active)
-            probe = Probe(self, group)
-            self.probes.append(probe)
-            self._tests.append(lambda v: f"type({v}) is {name(cls)}{probe.test(v)}")
-            return Type(OBJECT, places=frozenset({probe.place}))
+                return self.signature.heap.unknown_type(active=self.active)
+            container = ObservedContainer(self, group)
+            self.containers.append(container)
+            self._tests.append(lambda v: f"type({v}) is {name(cls)}{container.test(v)}")
+            return Type(OBJECT, sites=frozenset({container.site}))
         odd_array = f" and {{0}}.dtype == {name(value.dtype)}" if isinstance(value, np.ndarray) else ""
         self._tests.append(lambda v: f"type({v}) is {name(cls)}" + odd_array.format(v))
         if cls is Shadows:
             return self.signature.heap.table_of_shadows(cls)
         if cls in (Cursor, View):  # a stored iterator, whose items have slots
-            return Type(FOREIGN, places=frozenset({self.signature.heap.wild}), cls=cls, active=True)
+            return Type(FOREIGN, sites=frozenset({self.signature.heap.unknown}), cls=cls, active=True)
         if cls in PYTHON_NUMBERS or (isinstance(value, (np.number, np.bool_)) and is_library(cls.__module__)):
             size = Size(object(), signed=True) if cls is int and self.alone else None
             return Type(SCALAR, frozenset({cls}), (), size=size, active=self.active and is_inexact(value))
@@ -272,23 +272,25 @@ class Sight:
         if is_source and not isinstance(value, np.ndarray):
             return Type(SCALAR | FOREIGN, None, cls=cls, active=True)
         if is_source or (cls in (np.ndarray, np.memmap) and value.dtype.kind in "biufc"):  # mapped, swapped, a subclass
-            place = self.new_place(np.ndarray, inexact=is_inexact(value), active=is_source)
-            return Type(ARRAY | FOREIGN, None, places=frozenset({place}), cls=cls)
-        place = self.new_place(None)
+            site = self.new_site(np.ndarray, inexact=is_inexact(value), active=is_source)
+            return Type(ARRAY | FOREIGN, None, sites=frozenset({site}), cls=cls)
+        site = self.new_site(None)
         if not is_sealed(cls) and (callable(value) or hasattr(cls, "__next__") or not is_library(cls.__module__)):
-            self.signature.heap.scripted.add(place)
-        return Type(FOREIGN, places=frozenset({place}), cls=model_of(cls) or cls)
+            self.signature.heap.scripted.add(site)
+        return Type(FOREIGN, sites=frozenset({site}), cls=model_of(cls) or cls)
 
     def _describe_variable(self, group: list[Any]) -> Type:
         """It has no path among the arrays, since two positions may hold one variable and still be told all of it."""
         signature, active = self.signature, self.active or self.signature.taping
-        anchor = Sight(signature, list(map(anchor_of, group)), active, self.is_global, self.depth + 1, self.alone)
+        anchor = ObservedValue(
+            signature, list(map(anchor_of, group)), active, self.is_global, self.depth + 1, self.alone
+        )
         self._tests.append(lambda v: f"type({v}) is {signature.name(Variable)} and {anchor.test(f'{v}.{ANCHOR}')}")
-        place = self.new_place(Variable, fields={ANCHOR: anchor.type})
+        site = self.new_site(Variable, fields={ANCHOR: anchor.type})
         signature.heap.share(anchor.type)
         signature.heap.has_variables = True
-        signature.variables[place] = group
-        return Type(OBJECT, places=frozenset({place}))
+        signature.variables[site] = group
+        return Type(OBJECT, sites=frozenset({site}))
 
     def _describe_array(self, array: Any) -> Type:
         name, exact = self.signature.name, self.alone and not self.signature.widened
@@ -307,12 +309,12 @@ class Sight:
         shape = tuple(axis if isinstance(axis, int) else Size(axis, wide=True) for axis in axes)
         shape = shape or tuple(Size(object() if self.alone else None) for _ in array.shape)
         inexact = array.dtype.kind in "fc"
-        place = self.new_place(np.ndarray, inexact=inexact, active=self.active and inexact)
-        return Type(ARRAY, frozenset({array.dtype.type}), shape, frozenset({place}))
+        site = self.new_site(np.ndarray, inexact=inexact, active=self.active and inexact)
+        return Type(ARRAY, frozenset({array.dtype.type}), shape, frozenset({site}))
 
-    def new_place(self, cls: type | None, **facts: Any) -> Place:
-        site = object()
-        return self.signature.heap.place(site, cls, is_global=self.is_global, is_external=True, **facts)
+    def new_site(self, cls: type | None, **facts: Any) -> AllocationSite:
+        point = object()
+        return self.signature.heap.site(point, cls, is_global=self.is_global, is_external=True, **facts)
 
     def test(self, expression: str) -> str:
         if not self._tests:
@@ -322,17 +324,17 @@ class Sight:
         return f"({test})" if variable == expression else f"(({variable} := {expression}) is {variable} and ({test}))"
 
     def parts(self, expression: str) -> Iterator[Part]:
-        if places := frozenset(place for place in self.type.places if place.is_external and place.cls is not Variable):
-            yield Part(expression, self.samples[0], places, self.active)
-        for probe in self.probes:
-            yield from probe.parts(expression)
+        if sites := frozenset(site for site in self.type.sites if site.is_external and site.cls is not Variable):
+            yield Part(expression, self.samples[0], sites, self.active)
+        for container in self.containers:
+            yield from container.parts(expression)
 
 
 def _is_the_librarys(function: types.FunctionType) -> bool:
     """Closures that our own code makes hold the user's values."""
     module = function.__globals__.get("__name__")
-    is_ours = package_of(module) == "s2sgrad" or function.__code__.co_filename.startswith(GENERATED)
-    return is_library(module) and not (is_ours and function.__closure__)
+    is_own = is_ours(module) or function.__code__.co_filename.startswith(GENERATED)
+    return is_library(module) and not (is_own and function.__closure__)
 
 
 def _holds_a_variable(values: Sequence[Any]) -> bool:
@@ -352,29 +354,31 @@ def _is_module_level(function: Any) -> bool:
     return type(function) is types.BuiltinFunctionType and isinstance(function.__self__, (types.ModuleType, type(None)))
 
 
-class Probe:
+class ObservedContainer:
     """The containers or objects of one class in a `Sight`. The heap asks it what they hold."""
 
-    def __init__(self, sight: Sight, samples: list[Any]) -> None:
-        self.sight, self.samples, self.signature = sight, samples, sight.signature
+    def __init__(self, observed: ObservedValue, samples: list[Any]) -> None:
+        self.observed, self.samples, self.signature = observed, samples, observed.signature
         first = samples[0]
         cls = types.MethodType if type(first) is types.BuiltinMethodType else model_of(type(first)) or type(first)
-        self.place = sight.new_place(cls, outside=self)
+        self.site = observed.new_site(cls, outside=self)
         most = _MOST_KEYS if isinstance(first, dict) else _MOST_ITEMS
         is_short = len(items(first)) <= most and not (self.signature.widened and isinstance(first, list))
         # The parts of a `Nest` are items under the keys of attributes.
-        self.keyed = sight.alone and is_short and not (isinstance(first, dict) and Field in map(type, first))
-        self.sights: dict[Hashable, Sight] = {}
-        self._summary: Sight | None = None
-        self._key_summary: Sight | None = None
+        self.keyed = observed.alone and is_short and not (isinstance(first, dict) and Field in map(type, first))
+        self.parts_seen: dict[Hashable, ObservedValue] = {}
+        self._summary: ObservedValue | None = None
+        self._key_summary: ObservedValue | None = None
         self._tests: dict[str, Callable[[str], str]] = {}
         self.is_own_namespace = isinstance(first, dict) and any(attributes_of(each) is each for each in samples)
         """Its attributes are its items, as after `self.__dict__ = self`."""
         if isinstance(first, dict) and attributes_of(first) is not None and not self.is_own_namespace:
             self._tests["namespace"] = lambda v: f"vars({v}) is not {v}"
 
-    def _look(self, samples: Sequence[Any], alone: bool) -> Sight:
-        return Sight(self.signature, samples, self.sight.active, self.sight.is_global, self.sight.depth + 1, alone)
+    def _look(self, samples: Sequence[Any], alone: bool) -> ObservedValue:
+        return ObservedValue(
+            self.signature, samples, self.observed.active, self.observed.is_global, self.observed.depth + 1, alone
+        )
 
     def load(self, key: Hashable) -> Type:
         first = self.samples[0]
@@ -386,13 +390,13 @@ class Probe:
                 if type(key) is int and key < 0 and isinstance(first, SEQUENCES) and self.length()
                 else key
             )
-            if key not in self.sights:
-                self.sights[key] = self._look([part(sample, key) for sample in self.samples], self.sight.alone)
-            return self.sights[key].type
+            if key not in self.parts_seen:
+                self.parts_seen[key] = self._look([part(sample, key) for sample in self.samples], self.observed.alone)
+            return self.parts_seen[key].type
         if self.keyed and not (isinstance(first, SEQUENCES) and all(isinstance(item, (int, float)) for item in first)):
             return join_all([self.load(key) for key in self.item_keys()])
         if not self._may_walk():
-            return self.signature.heap.unknown(active=self.sight.active)
+            return self.signature.heap.unknown_type(active=self.observed.active)
         if self._summary is None:
             self._summary = self._look([item for sample in self.samples for item in items(sample)], alone=False)
         return self._summary.type
@@ -409,7 +413,7 @@ class Probe:
         """The code that a function or method runs."""
         found = {id(value): value for value in (part(sample, key) for sample in self.samples)}
         if len(found) > 1:
-            return self.signature.heap.unknown(active=False)
+            return self.signature.heap.unknown_type(active=False)
         (value,) = found.values()
         name, comparison = self.signature.name, "==" if isinstance(value, str) else "is"
         self._tests[str(key)] = lambda v: f"part({v}, {name(key)}) {comparison} {name(value)}"
@@ -454,29 +458,29 @@ class Probe:
             return Type(FOREIGN)
         if self._key_summary is None:
             keys = [key for sample in self.samples for key in sample]
-            self._key_summary = Sight(self.signature, keys, False, False, self.sight.depth + 1, alone=False)
+            self._key_summary = ObservedValue(self.signature, keys, False, False, self.observed.depth + 1, alone=False)
         return self._key_summary.type
 
     @property
     def is_summarised(self) -> bool:
         """Whether it holds arrays or containers that have no path of their own."""
-        return self._summary is not None and bool(self._summary.type.places)
+        return self._summary is not None and bool(self._summary.type.sites)
 
     def parts(self, expression: str) -> Iterator[Part]:
-        for key, sight in self.sights.items():
-            yield from sight.parts(f"part({expression}, {self.signature.name(key)})")
+        for key, observed in self.parts_seen.items():
+            yield from observed.parts(f"part({expression}, {self.signature.name(key)})")
         if self._summary is not None and self.is_summarised:
             held = self.signature.heap.reachable([self._summary.type])
-            places = frozenset(place for place in held if place.is_external)
-            yield Part(f"items({expression})", items(self.samples[0]), places, self.sight.active, is_walked=True)
+            sites = frozenset(site for site in held if site.is_external)
+            yield Part(f"items({expression})", items(self.samples[0]), sites, self.observed.active, is_walked=True)
 
     def seen(self) -> list[Type]:
-        return [sight.type for sight in (*self.sights.values(), self._summary) if sight is not None]
+        return [observed.type for observed in (*self.parts_seen.values(), self._summary) if observed is not None]
 
     @functools.cached_property
     def hides_active(self) -> bool:
         """Whether it may hold a float of a source, read or not. To say no is to look at all of it."""
-        if not self.sight.active:  # a variable that comes unforeseen is noticed when it is read
+        if not self.observed.active:  # a variable that comes unforeseen is noticed when it is read
             return self.signature.taping and _holds_a_variable(self.samples)
         if not self.keyed or any(
             is_inexact(anchor_of(nest.value)) or callable(nest.value) for nest in Nest(self.samples[0]).walk()
@@ -491,17 +495,17 @@ class Probe:
     def test(self, v: str) -> str:
         name, first = self.signature.name, self.samples[0]
         tests = [test(v) for test in self._tests.values()]
-        for key, sight in self.sights.items():
+        for key, observed in self.parts_seen.items():
             plain_item = type(first) in (list, tuple) and "length" in self._tests and key in range(len(first))
-            tests.append(sight.test(f"{v}[{key}]" if plain_item else f"part({v}, {name(key)})"))
+            tests.append(observed.test(f"{v}[{key}]" if plain_item else f"part({v}, {name(key)})"))
         for summary, iterable in ((self._summary, f"items({v})"), (self._key_summary, v)):
             if summary is not None:
                 tests.append(self._test_each(summary, iterable))
         return "".join(f" and {test}" for test in tests)
 
-    def _test_each(self, summary: Sight, iterable: str) -> str:
+    def _test_each(self, summary: ObservedValue, iterable: str) -> str:
         if (
-            not summary.type.places
+            not summary.type.sites
             and summary.type.known is None
             and not any(map(summary._is_constant, summary.samples))
         ):

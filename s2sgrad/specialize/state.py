@@ -12,16 +12,16 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from s2sgrad.analysis import results
-from s2sgrad.analysis.heap import EVERY, array_places
-from s2sgrad.analysis.storage import items_of
+from s2sgrad.analysis import result_types
+from s2sgrad.analysis.ownership import items_of
+from s2sgrad.analysis.points_to import EVERY, array_sites
 from s2sgrad.ir import syntax
 from s2sgrad.ir.nodes import Const, Effects, Role, Value
-from s2sgrad.ir.types import ARRAY, BOOL, NONE, NUMBER, OBJECT, SCALAR, Place, Type
-from s2sgrad.rules import gradients
-from s2sgrad.rules.registry import REGISTRY, Composite, Custom, Cut
+from s2sgrad.ir.types import ARRAY, BOOL, NONE, NUMBER, OBJECT, SCALAR, AllocationSite, Type
+from s2sgrad.rules import gradient_tape
+from s2sgrad.rules.registry import REGISTRY, Composite, Custom, NonDifferentiable
+from s2sgrad.runtime import gradient_tape as runtime_tapes
 from s2sgrad.runtime import pullbacks, variables
-from s2sgrad.runtime import tapes as runtime_tapes
 from s2sgrad.runtime.provenance import package_of
 from s2sgrad.runtime.variables import Variable
 from s2sgrad.specialize import arrays, calls, containers, cuts, libraries, numeric, objects, opaque, operators
@@ -30,6 +30,7 @@ from s2sgrad.specialize.signature import ANCHOR
 if TYPE_CHECKING:
     from s2sgrad.specialize.calls import Arguments
     from s2sgrad.specialize.interpreter import Specializer
+
 
 ASSIGNMENTS = ("assign", "assign_add", "assign_sub")
 _ON_IDENTITY = (operator.is_, operator.is_not, operator.call, operator.contains, operator.delitem, isinstance)
@@ -41,12 +42,12 @@ def is_variable(type: Type) -> bool:
 
 
 def _may_be_variable(type: Type) -> bool:
-    return type.may_be(OBJECT) and any(place.cls is Variable for place in type.places)
+    return type.may_be(OBJECT) and any(site.cls is Variable for site in type.sites)
 
 
-def clock(s: Specializer) -> frozenset[Place]:
+def clock(s: Specializer) -> frozenset[AllocationSite]:
     """Each assignment writes this place and each read reads it, since any two variables may be the same one."""
-    return frozenset({s.heap.place("variables", None, written=True, inexact=False)})
+    return frozenset({s.heap.site("variables", None, written=True, inexact=False)})
 
 
 def value_type(anchor: Type) -> Type:
@@ -56,12 +57,12 @@ def value_type(anchor: Type) -> Type:
 
 def _variable_type(s: Specializer, like: Type, active: bool) -> Type:
     """For variables that are made or found while the function runs."""
-    heap, site, inexact = s.heap, s.site("variable"), like.may_be_inexact
+    heap, point, inexact = s.heap, s.point("variable"), like.may_be_inexact
     heap.has_variables = True
-    place, memory = heap.place(site, Variable), heap.place(site, np.ndarray, inexact=inexact, shared=True)
+    site, memory = heap.site(point, Variable), heap.site(point, np.ndarray, inexact=inexact, shared=True)
     heap.activate([memory] if active else [])
-    heap.initialise(place, ANCHOR, Type(ARRAY, arrays.as_numpy(like.dtypes), like.shape, frozenset({memory})))
-    return Type(OBJECT, places=frozenset({place}))
+    heap.initialise(site, ANCHOR, Type(ARRAY, arrays.as_numpy(like.dtypes), like.shape, frozenset({memory})))
+    return Type(OBJECT, sites=frozenset({site}))
 
 
 # Reading
@@ -76,13 +77,13 @@ def read(s: Specializer, variable: Value) -> Value:
     active = s.is_active(stand_in)
     is_followed = active or (s.tapes is not None and s.tapes.any_recording())
     function, args = (variables.read, [stand_in, variable]) if is_followed else (variables.value_of, [variable])
-    type, place = value_type(stand_in.type), None
+    type, site = value_type(stand_in.type), None
     if type.may_be(ARRAY):
-        place = s.heap.place(s.site("value"), np.ndarray, inexact=type.may_be_inexact)
-        s.heap.activate([place] if active else [])
-    type = replace(type, places=frozenset(filter(None, [place])), active=active and type.may_be(SCALAR))
-    effects = Effects(reads=clock(s), allocates=place, observable=s.tapes is not None and is_followed)
-    value = s.emit(function, args, type, effects=effects, rule=gradients.READ if active else None)
+        site = s.heap.site(s.point("value"), np.ndarray, inexact=type.may_be_inexact)
+        s.heap.activate([site] if active else [])
+    type = replace(type, sites=frozenset(filter(None, [site])), active=active and type.may_be(SCALAR))
+    effects = Effects(reads=clock(s), allocates=site, observable=s.tapes is not None and is_followed)
+    value = s.emit(function, args, type, effects=effects, rule=gradient_tape.READ if active else None)
     value.name = f"{variable.name}_value" if variable.name else None
     return value
 
@@ -92,14 +93,14 @@ def value_of(s: Specializer, value: Value) -> Value:
     type = value.type
     if is_variable(type):
         return read(s, value)
-    if containers.family(type) is list and any(place.cls is Variable for place in s.heap.reachable([type])):
+    if containers.family(type) is list and any(site.cls is Variable for site in s.heap.reachable([type])):
         items = items_of(value)
         if items is None:
-            return s.call(gradients.values_in, value) if _may_be_variable(s.heap.load(type, EVERY)) else value
+            return s.call(gradient_tape.values_in, value) if _may_be_variable(s.heap.load(type, EVERY)) else value
         maker = syntax.make_tuple if issubclass(type.object_class or list, tuple) else syntax.make_list
         return s.call(maker, *(value_of(s, item) for item in items.values()))
-    own = frozenset(place for place in type.places if place.cls is Variable)
-    if not own or not type.only(OBJECT | NUMBER | NONE) or len(own) + len(array_places(type)) < len(type.places):
+    own = frozenset(site for site in type.sites if site.cls is Variable)
+    if not own or not type.only(OBJECT | NUMBER | NONE) or len(own) + len(array_sites(type)) < len(type.sites):
         return value
 
     def narrowed(to: Type) -> Value:
@@ -107,8 +108,8 @@ def value_of(s: Specializer, value: Value) -> Value:
 
     return s.select(
         s.emit(isinstance, [value, Const(Variable)], BOOL),
-        lambda: read(s, narrowed(Type(OBJECT, places=own))),
-        lambda: narrowed(replace(type, kinds=type.kinds & ~OBJECT, places=type.places - own)),
+        lambda: read(s, narrowed(Type(OBJECT, sites=own))),
+        lambda: narrowed(replace(type, kinds=type.kinds & ~OBJECT, sites=type.sites - own)),
     )
 
 
@@ -118,7 +119,7 @@ def _wants_numbers(function: Any) -> bool:
     if any(function is each for each in _ON_NUMBERS):
         return True
     entry = next(iter(REGISTRY.find(function)), None)
-    if isinstance(entry, Custom) or (isinstance(entry, Cut) and entry.declared):
+    if isinstance(entry, Custom) or (isinstance(entry, NonDifferentiable) and entry.declared):
         return True
     if isinstance(entry, Composite) and entry.structural:
         return False
@@ -146,7 +147,7 @@ def _operands(s: Specializer, function: Any, values: list[Value]) -> list[Value]
 def intercept(s: Specializer, function: Any, arguments: Arguments) -> Value | None:
     """A call that may be given a variable. `None` leaves it to be handled as any other."""
     values = arguments.values
-    if not any(place.cls is Variable for place in s.heap.reachable(value.type for value in values)):
+    if not any(site.cls is Variable for site in s.heap.reachable(value.type for value in values)):
         return None
     receiver = values[0]
     name = function.name if isinstance(function, (syntax.Method, syntax.Attribute)) else None
@@ -181,7 +182,7 @@ def _call_method(s: Specializer, name: str, variable: Value, arguments: Argument
         s.emit_many(syntax.Method(name), given.values, [], labels=given.labels, effects=effects)
         return variable
     if name == "numpy" and not arguments.values:
-        return s.call(gradients.copy_of, read(s, variable))
+        return s.call(gradient_tape.copy_of, read(s, variable))
     if name == "__format__":
         return cuts.make_text(s, syntax.Method(name), arguments.after(variable))
     return calls.call_known(s, syntax.Method(name), arguments.after(read(s, variable)))
@@ -214,16 +215,16 @@ def construct(s: Specializer, value: Value, trainable: Value | None = None, name
         if is_variable(value.type)
         else numeric.infer(s, np.array, initial, None)
     )
-    made = _variable_type(s, like if isinstance(like, Type) else results.UNKNOWN_NUMBER, s.setting.taping)
+    made = _variable_type(s, like if isinstance(like, Type) else result_types.UNKNOWN_NUMBER, s.setting.taping)
     named = {label: each for label, each in (("trainable", trainable), ("name", name)) if each is not None}
     return cuts.look(s, Variable, calls.Arguments([value], named), made, observable=True)
 
 
 def some_variables(s: Specializer, *, active: bool) -> Type:
     """A tuple of them. Which they are is found at run time, and their adjoints by identity."""
-    place = s.heap.place(s.site("variables"), tuple)
-    s.heap.initialise(place, EVERY, _variable_type(s, results.UNKNOWN_NUMBER, active))
-    return Type(OBJECT, places=frozenset({place}))
+    site = s.heap.site(s.point("variables"), tuple)
+    s.heap.initialise(site, EVERY, _variable_type(s, result_types.UNKNOWN_NUMBER, active))
+    return Type(OBJECT, sites=frozenset({site}))
 
 
 def gather(s: Specializer, name: str, module: Value) -> Value:
@@ -244,13 +245,13 @@ def on_gradient(s: Specializer, x: Value, callback: Value) -> Value:
         return s.refuse("`on_gradient` is given something other than a number or an array", "Apply it to each array.")
     s.heap.escape(callback.type)
     active = s.is_active(x)
-    rule = gradients.ON_GRADIENT if active else None
+    rule = gradient_tape.ON_GRADIENT if active else None
     return numeric.emit(s, runtime_tapes.on_gradient, arguments, [x.type], active=active, raises=True, rule=rule)[0]
 
 
 def through_callback(s: Specializer, d: Value, callback: Value) -> Value:
     """In a backward sweep it always runs. In the text of one, it is the callback that must be differentiated."""
     if not s.backward:
-        return s.call(gradients.called_back, d, callback)
+        return s.call(gradient_tape.called_back, d, callback)
     like = Type(d.type.kinds, arrays.as_numpy(d.type.dtypes), d.type.shape)
     return numeric.emit(s, runtime_tapes.through_callback, calls.Arguments([d, callback]), [like], observable=True)[0]

@@ -15,12 +15,12 @@ from typing import Any
 
 import numpy as np
 
-from s2sgrad.analysis.heap import Heap, is_frozen
 from s2sgrad.analysis.ownership import Timeline
+from s2sgrad.analysis.points_to import Heap, is_frozen
 from s2sgrad.errors import Origin
 from s2sgrad.ir import syntax
 from s2sgrad.ir.nodes import Const, Effects, Node, Op, Region, Role, Value
-from s2sgrad.ir.types import INERT, Place, Type
+from s2sgrad.ir.types import INERT, AllocationSite, Type
 from s2sgrad.runtime import stopped
 from s2sgrad.runtime.shadows import Field
 
@@ -28,7 +28,7 @@ _CHECK = Effects(observable=True)
 
 
 def with_checks(function: Region, heap: Heap, origin: Origin, *, nested: bool) -> Region:
-    cuts = [op for op in function.ops() if op.rule is Role.STOP and op.result.type.places & heap.users_cuts]
+    cuts = [op for op in function.ops() if op.rule is Role.STOP and op.result.type.sites & heap.users_cuts]
     if not cuts:
         return function
     checks = _Checks(function, heap, origin, nested)
@@ -77,9 +77,9 @@ class _Checks:
         is_later = reader is write or self._may_follow(reader, write, copy)
         return is_later and self._may_follow(write, cut, copy) and not _are_apart(reader, write)
 
-    def _outlive(self, places: set[Place]) -> bool:
+    def _outlive(self, sites: set[AllocationSite]) -> bool:
         seen = set(self._heap.reachable(value.type for value in self._outliving))
-        return any(place in seen or place.escaped or place.is_global for place in places)
+        return any(site in seen or site.escaped or site.is_global for site in sites)
 
     def _check(self, reader: Op) -> None:
         operands = [arg for arg in reader.args if _containers(self._heap.reachable([arg.type]))]
@@ -100,7 +100,7 @@ class _Checks:
         if not self._after:
             return self._function
         first = Op(function=stopped.new_copies, results=(self._copies,), effects=_CHECK, origin=self._origin)
-        holders = [value for value in self._outliving if value.type.places]
+        holders = [value for value in self._outliving if value.type.sites]
         last = [self._call(function, holders) for function in self._at_end]
         body = self._rewritten(self._function)
         return replace(body, nodes=(first, *body.nodes, *last))
@@ -114,14 +114,14 @@ class _Checks:
         return replace(region, nodes=tuple(each for node in region.nodes for each in around(node)))
 
 
-def _containers(places: Iterable[Place]) -> set[Place]:
+def _containers(sites: Iterable[AllocationSite]) -> set[AllocationSite]:
     """Those that can change. An array is not copied."""
-    return {place for place in places if place.cls is not np.ndarray and not is_frozen(place)}
+    return {site for site in sites if site.cls is not np.ndarray and not is_frozen(site)}
 
 
-def _meet(first: set[Place], second: set[Place]) -> bool:
+def _meet(first: set[AllocationSite], second: set[AllocationSite]) -> bool:
     """What has escaped may be anything else that has."""
-    return not first.isdisjoint(second) or all(any(place.escaped for place in side) for side in (first, second))
+    return not first.isdisjoint(second) or all(any(site.escaped for site in side) for side in (first, second))
 
 
 def _part_read(op: Op) -> tuple[Value, Value] | None:

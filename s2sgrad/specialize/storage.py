@@ -1,4 +1,4 @@
-"""Calls that show or change how a sparse matrix is stored. `runtime.storage` tells why that takes care.
+"""Calls that show or change how a sparse matrix is stored. `runtime.sparse_storage` tells why that takes care.
 
 SciPy sorts a compressed matrix within its arrays, in the course of `max`, `abs`, `spsolve` and much else. The matrix
 keeps its value, so only a place that stands for those arrays is written, and products need no copy of it.
@@ -13,24 +13,26 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from s2sgrad.analysis.heap import Heap, array_places
 from s2sgrad.analysis.ownership import items_of
+from s2sgrad.analysis.points_to import Heap, array_sites
 from s2sgrad.ir import syntax
 from s2sgrad.ir.nodes import Const, Effects, Role, Value
-from s2sgrad.ir.types import ARRAY, FOREIGN, Place, Type
-from s2sgrad.rules import models as words
-from s2sgrad.rules.registry import Cut, Elementwise, Entry
-from s2sgrad.runtime import storage
+from s2sgrad.ir.types import ARRAY, FOREIGN, AllocationSite, Type
+from s2sgrad.rules import models
+from s2sgrad.rules.registry import Elementwise, Entry, NonDifferentiable
+from s2sgrad.runtime import sparse_storage
 from s2sgrad.runtime.models import kind_of, plainly
 from s2sgrad.runtime.shadows import Field
-from s2sgrad.specialize import calls, containers, models, opaque
+from s2sgrad.specialize import calls, containers, opaque
+from s2sgrad.specialize.models import model_in
 from s2sgrad.specialize.signature import class_attribute
 
 if TYPE_CHECKING:
     from s2sgrad.specialize.calls import Arguments
     from s2sgrad.specialize.interpreter import Specializer
 
-Emitter = Callable[[Any, "Arguments", frozenset[Place]], Value]
+
+Emitter = Callable[[Any, "Arguments", frozenset[AllocationSite]], Value]
 """Emits a call of a function, which may also write to some places."""
 
 _KINDS = ("spmatrix", "sparray")
@@ -53,7 +55,7 @@ _NEVER_SORT = (
 
 
 def is_sparse(value: Value) -> bool:
-    model = models.model_in(value.type)
+    model = model_in(value.type)
     return model is not None and model.kind in _KINDS
 
 
@@ -63,35 +65,35 @@ def intercept(s: Specializer, function: Any, entries: Sequence[Entry], arguments
         return word(s, *arguments.positional, **arguments.named)
     entry = entries[0] if entries else None
     is_flat = isinstance(entry, Elementwise) and not any(entry.partials.values())
-    looks = is_flat or (isinstance(entry, Cut) and not entry.declared and function is not id)
+    looks = is_flat or (isinstance(entry, NonDifferentiable) and not entry.declared and function is not id)
     if looks and any(map(is_sparse, arguments.values)) and not (s.stack and s.frame.is_rule):
         return _rehearsal(s, Const(function), *arguments.positional, **arguments.named)
     return None
 
 
-def _arrays_in(heap: Heap, holders: Iterable[Place]) -> set[Place]:
+def _arrays_in(heap: Heap, holders: Iterable[AllocationSite]) -> set[AllocationSite]:
     """The places that stand for the arrays inside these matrices. They echo to the arrays that those were made of."""
-    count = len(heap.places)
-    places = {heap.place((_STORED, holder), np.ndarray) for holder in holders if holder.cls is not np.ndarray}
-    if len(heap.places) > count:  # a call that sorts them may have come earlier in this pass
+    count = len(heap.sites)
+    sites = {heap.site((_STORED, holder), np.ndarray) for holder in holders if holder.cls is not np.ndarray}
+    if len(heap.sites) > count:  # a call that sorts them may have come earlier in this pass
         heap.unsettle()
-    return places
+    return sites
 
 
-def _known_arrays_in(heap: Heap, holders: Iterable[Place]) -> list[Place]:
+def _known_arrays_in(heap: Heap, holders: Iterable[AllocationSite]) -> list[AllocationSite]:
     """Those of them that the function has lent to a matrix, or taken out of one."""
-    return [place for holder in holders if (place := heap.places.get(((_STORED, holder), np.ndarray))) is not None]
+    return [site for holder in holders if (site := heap.sites.get(((_STORED, holder), np.ndarray))) is not None]
 
 
-def _sorted(heap: Heap, values: Iterable[Value]) -> frozenset[Place]:
+def _sorted(heap: Heap, values: Iterable[Value]) -> frozenset[AllocationSite]:
     """Record that these may be sorted, and return the memory in which that can be seen."""
     return heap.write(_known_arrays_in(heap, heap.reachable(value.type for value in values if is_sparse(value))))
 
 
-def _lend(heap: Heap, holders: Iterable[Place], parts: Value) -> None:
-    arrays = {place for place in heap.reachable([parts.type]) if place.cls is np.ndarray and not heap.is_twin(place)}
-    for place in _arrays_in(heap, holders):
-        heap.note(place, "echoes", place.echoes | arrays)
+def _lend(heap: Heap, holders: Iterable[AllocationSite], parts: Value) -> None:
+    arrays = {site for site in heap.reachable([parts.type]) if site.cls is np.ndarray and not heap.is_twin(site)}
+    for site in _arrays_in(heap, holders):
+        heap.note(site, "may_alias", site.may_alias | arrays)
 
 
 def on_constants(
@@ -99,14 +101,14 @@ def on_constants(
 ) -> tuple[Type, Effects]:
     """Add the arrays inside sparse matrices to the result and the effects of a library's call on constants."""
     first = arguments.values[0] if arguments.values else Const(None)
-    if isinstance(function, syntax.Attribute) or function is storage.numbers_of:
+    if isinstance(function, syntax.Attribute) or function is sparse_storage.numbers_of:
         is_opened = is_sparse(first) and getattr(function, "name", "data") in _STORED
-        arrays = _arrays_in(s.heap, first.type.places if is_opened else ())
-        return replace(result, places=result.places | arrays), replace(effects, reads=effects.reads | arrays)
+        arrays = _arrays_in(s.heap, first.type.sites if is_opened else ())
+        return replace(result, sites=result.sites | arrays), replace(effects, reads=effects.reads | arrays)
     if isinstance(function, type) and kind_of(function) in _KINDS:
-        own = result.places.difference(s.heap.reachable([first.type]))
+        own = result.sites.difference(s.heap.reachable([first.type]))
         if first.type.only(ARRAY):  # the entries are copied out of a dense array
-            return replace(result, places=own), effects
+            return replace(result, sites=own), effects
         if first.type.object_class is tuple and s.heap.length(first.type) == 3:
             _lend(s.heap, own, first)
     elif function not in _NEVER_SORT:
@@ -119,10 +121,10 @@ def rehearse(s: Specializer, function: Any, arguments: Arguments, emit: Emitter)
     matrices, writes = list(filter(is_sparse, arguments.values)), _sorted(s.heap, arguments.values)
     if not matrices or (s.setting.order == 1 and not s.is_active(*matrices)):
         return emit(function, arguments, writes)
-    result = emit(storage.rehearsed, arguments.after(Const(function)), writes)
+    result = emit(sparse_storage.rehearsed, arguments.after(Const(function)), writes)
     for matrix in filter(s.is_active, matrices):
-        lent, model = _known_arrays_in(s.heap, matrix.type.places), matrix.type.object_class
-        for method in sorted({"_catch_up" if place.echoes else "_part" for place in lent}):
+        lent, model = _known_arrays_in(s.heap, matrix.type.sites), matrix.type.object_class
+        for method in sorted({"_catch_up" if site.may_alias else "_part" for site in lent}):
             if model is not None:
                 s.call(class_attribute(model, method), matrix)
     return result
@@ -131,20 +133,22 @@ def rehearse(s: Specializer, function: Any, arguments: Arguments, emit: Emitter)
 # The words
 
 
-def _inspect(s: Specializer, function: Any, arguments: Arguments, writes: frozenset[Place] = frozenset()) -> Value:
+def _inspect(
+    s: Specializer, function: Any, arguments: Arguments, writes: frozenset[AllocationSite] = frozenset()
+) -> Value:
     """The result may be an index array of a matrix, which the code that made it can still write."""
     reads = frozenset(s.heap.reachable(value.type for value in arguments.values))
-    made = Type(FOREIGN, places=frozenset({s.heap.place(s.site("inspected"), None, written=True)}))
+    made = Type(FOREIGN, sites=frozenset({s.heap.site(s.point("inspected"), None, written=True)}))
     effects = Effects(reads=reads, writes=writes, raises=True, observable=True)
     return s.emit(function, arguments.values, made, labels=arguments.labels, effects=effects)
 
 
 def _attribute_of(s: Specializer, matrix: Value, name: Value) -> Value:
-    return _inspect(s, storage.attribute_of, calls.Arguments([matrix, name]))
+    return _inspect(s, sparse_storage.attribute_of, calls.Arguments([matrix, name]))
 
 
 def _rehearsal(s: Specializer, function: Value, /, *args: Value, **named: Value) -> Value:
-    def emit(callee: Any, arguments: Arguments, writes: frozenset[Place]) -> Value:
+    def emit(callee: Any, arguments: Arguments, writes: frozenset[AllocationSite]) -> Value:
         return _inspect(s, plainly, arguments.after(Const(callee)), writes)
 
     return rehearse(s, function.type.constant, calls.Arguments(list(args), named), emit)
@@ -156,15 +160,15 @@ def _rehearsed(s: Specializer, function: Value, /, *args: Value, **named: Value)
 
 
 def _lends(s: Specializer, parts: Value, matrix: Value) -> Value:
-    _lend(s.heap, matrix.type.places, parts)
+    _lend(s.heap, matrix.type.sites, parts)
     return matrix
 
 
 def _may_be_written(s: Specializer, array: Value) -> Value:
     """A write to an array is no reason for another pass, so it is heard through an echo that is."""
-    listener = s.heap.place(s.site("listener"), None)
-    for place in array_places(array.type):
-        s.heap.note(place, "echoes", place.echoes | {listener})
+    listener = s.heap.site(s.point("listener"), None)
+    for site in array_sites(array.type):
+        s.heap.note(site, "may_alias", site.may_alias | {listener})
     return Const(listener.written)
 
 
@@ -173,20 +177,20 @@ def _numbers_of(s: Specializer, matrix: Value, *_: Value) -> Value:
     key, again = Const(Field("data")), s.setting.order > 1
     if matrix.type.object_class is None:
         if s.is_active(matrix):
-            return opaque.call_unseen(s, Const(storage.numbers_of), calls.Arguments([matrix]), is_syntax=True)
-        function = storage.numbers_of if again else syntax.Attribute("data")
+            return opaque.call_unseen(s, Const(sparse_storage.numbers_of), calls.Arguments([matrix]), is_syntax=True)
+        function = sparse_storage.numbers_of if again else syntax.Attribute("data")
         return opaque.call_library(s, function, calls.Arguments([matrix]))
     if not again or items_of(matrix) is not None:
         return containers.load(s, matrix, key)
-    found, effects = s.heap.load(matrix.type, key.value), Effects(reads=matrix.type.places)
-    return s.emit(storage.numbers_of, [matrix, key], found, effects=effects, rule=Role.LOAD)
+    found, effects = s.heap.load(matrix.type, key.value), Effects(reads=matrix.type.sites)
+    return s.emit(sparse_storage.numbers_of, [matrix, key], found, effects=effects, rule=Role.LOAD)
 
 
 _WORDS: dict[int, Callable[..., Value]] = {
-    id(storage.attribute_of): _attribute_of,
-    id(storage.rehearsed): _rehearsed,
-    id(words.rehearsal): _rehearsal,
-    id(words.lends): _lends,
-    id(words.may_be_written): _may_be_written,
-    id(storage.numbers_of): _numbers_of,
+    id(sparse_storage.attribute_of): _attribute_of,
+    id(sparse_storage.rehearsed): _rehearsed,
+    id(models.rehearsal): _rehearsal,
+    id(models.lends): _lends,
+    id(models.may_be_written): _may_be_written,
+    id(sparse_storage.numbers_of): _numbers_of,
 }

@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any
 from s2sgrad.ir import syntax
 from s2sgrad.ir.nodes import Const, Role, Value
 from s2sgrad.ir.types import OBJECT, Type
-from s2sgrad.rules import containers as definitions
+from s2sgrad.rules.python import containers as definitions
 from s2sgrad.runtime import python
 from s2sgrad.runtime.provenance import is_library
 from s2sgrad.specialize import containers, objects
@@ -35,9 +35,9 @@ def own_method(s: Specializer, value: Value, name: str) -> types.FunctionType | 
 def overrides(type: Type, *names: str) -> bool:
     """Whether it may be a container whose class has one of these in place of the built-in's."""
     return type.may_be(OBJECT) and any(
-        class_attribute(place.cls, name) is not class_attribute(base, name)
-        for place in type.places
-        if place.cls is not None and (base := python.base_of(place.cls)) not in (None, place.cls)
+        class_attribute(site.cls, name) is not class_attribute(base, name)
+        for site in type.sites
+        if site.cls is not None and (base := python.base_of(site.cls)) not in (None, site.cls)
         for name in names
     )
 

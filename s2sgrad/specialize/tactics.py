@@ -5,12 +5,12 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
-from s2sgrad.analysis.flow import Flow
+from s2sgrad.analysis.activity import Activity
+from s2sgrad.analysis.adjoint_storage import AdjointStorage
+from s2sgrad.analysis.memory_order import arrays_with_visible_order
 from s2sgrad.analysis.ownership import Timeline
-from s2sgrad.analysis.storage import Storage
 from s2sgrad.ir import syntax
-from s2sgrad.ir.types import NOTHING, Place
-from s2sgrad.optimize.memory_order import arrays_with_visible_order
+from s2sgrad.ir.types import NOTHING, AllocationSite
 from s2sgrad.specialize.packing import PackedList, Row
 
 if TYPE_CHECKING:
@@ -32,9 +32,9 @@ class Tactics:
         """Whether the function must be specialised again."""
         if self._proposed:
             failed = _failed_lists(program, s)
-            self.packed = {site: row for site, row in self.packed.items() if site not in failed}
+            self.packed = {point: row for point, row in self.packed.items() if point not in failed}
             return bool(failed)
-        if program.blockers or s.tapes is not None:
+        if program.diagnostics or s.tapes is not None:
             return False
         self._proposed, self.peeled, self.packed = True, s.unlike_starts, _growing_lists(program, s)
         return bool(self.peeled or self.packed)
@@ -48,10 +48,10 @@ def _growing_lists(program: Program, s: Specializer) -> dict[int, Row]:
     loops, found = Timeline(program.body).loops, {}
     for op in appends:
         items = op.args[0]
-        for place in items.type.places & s.lists.keys():
-            row = Row.of(place.rest or NOTHING)
-            if row is not None and not place.escaped and items.op is not None and loops[op.key] != loops[items]:
-                found[s.lists[place]] = row
+        for site in items.type.sites & s.lists.keys():
+            row = Row.of(site.rest or NOTHING)
+            if row is not None and not site.escaped and items.op is not None and loops[op.key] != loops[items]:
+                found[s.lists[site]] = row
     return found
 
 
@@ -61,13 +61,13 @@ def _failed_lists(program: Program, s: Specializer) -> set[int]:
         return set()
     body, heap = program.body, s.heap
     ops = {op.key: op for op in body.ops()}
-    made: set[Place | None] = {op.effects.allocates for op in ops.values()}
-    storage = Storage(body, heap, Flow(body, heap, body.results, certain=False), program.entries, (), ())
+    made: set[AllocationSite | None] = {op.effects.allocates for op in ops.values()}
+    storage = AdjointStorage(body, heap, Activity(body, heap, body.results, certain=False), program.entries, (), ())
     visible = arrays_with_visible_order(body, storage, ())
 
-    def fails(place: Place, packed: PackedList) -> bool:
+    def fails(site: AllocationSite, packed: PackedList) -> bool:
         writes = [op for op in packed.writes if op.key in ops]
         is_stale = any(storage.changes_after(op, op.args[-1]) for op in writes)
-        return place in made or is_stale or (packed.is_stacked and any(op.args[0] in visible for op in writes))
+        return site in made or is_stale or (packed.is_stacked and any(op.args[0] in visible for op in writes))
 
-    return {s.lists[place] for place, packed in s.packed.items() if fails(place, packed)}
+    return {s.lists[site] for site, packed in s.packed.items() if fails(site, packed)}

@@ -1,7 +1,7 @@
 """`GradientTape` in compiled code.
 
 The block is specialised like any other code. A tape notes which ops are made while it records, and its methods leave
-marker ops in the IR; `derive.tapes` then puts a backward sweep in the place of each `sweep` marker. While no tape
+marker ops in the IR; `gradient_tape.lowering` then puts a backward sweep in the place of each `sweep` marker. While no tape
 records, nothing is active, so the code around the block may be any Python at all.
 """
 
@@ -15,23 +15,24 @@ from functools import partial
 from types import CodeType
 from typing import TYPE_CHECKING, Any
 
-from s2sgrad.analysis.storage import items_of
-from s2sgrad.errors import Blocker, Origin
+from s2sgrad.analysis.ownership import items_of
+from s2sgrad.errors import Diagnostic, Origin
 from s2sgrad.ir import syntax
 from s2sgrad.ir.nodes import FALSE, TRUE, Const, Effects, Op, Value, is_constant
-from s2sgrad.ir.types import BOOL, INERT, NONE, NUMBER, OBJECT, SCALAR, Place, Type
-from s2sgrad.rules import gradients
+from s2sgrad.ir.types import BOOL, INERT, NONE, NUMBER, OBJECT, SCALAR, AllocationSite, Type
+from s2sgrad.rules import gradient_tape
+from s2sgrad.runtime import gradient_tape as runtime
 from s2sgrad.runtime import nests
-from s2sgrad.runtime import tapes as runtime
+from s2sgrad.runtime.gradient_tape import GradientTape
 from s2sgrad.runtime.provenance import Resolver
 from s2sgrad.runtime.shadows import Field
-from s2sgrad.runtime.tapes import GradientTape
 from s2sgrad.specialize import calls, containers, cuts, numeric, objects, state, variables, watching
-from s2sgrad.specialize.builder import Variable
+from s2sgrad.specialize.builder import Local
 
 if TYPE_CHECKING:
     from s2sgrad.specialize.calls import Arguments
     from s2sgrad.specialize.interpreter import Specializer
+
 
 START, STOP, WATCH, RESET, SWEEP, ROW = map(syntax.Method, ("start", "stop", "watch", "reset", "sweep", "row"))
 """The markers. The first argument of each is the tape.
@@ -47,7 +48,7 @@ class Pause:
 
 @dataclass(eq=False)
 class Tape:
-    place: Place
+    site: AllocationSite
     origin: Origin
     recorded: set[object] = field(default_factory=set)
     """The keys of the ops that run while it records."""
@@ -59,15 +60,15 @@ class Tape:
     """It takes a parameter for a `Variable`, with no argument to look at."""
 
     @property
-    def flag(self) -> Variable:
-        return Variable(self.place, "recording", is_flag=True)
+    def flag(self) -> Local:
+        return Local(self.site, "recording", is_flag=True)
 
 
 class Tapes:
     """The tapes of one pass over a function."""
 
     def __init__(self, s: Specializer) -> None:
-        self.all: dict[Place, Tape] = {}
+        self.all: dict[AllocationSite, Tape] = {}
         self.sources: dict[object, list[watching.Leaf]] = {}
         """By the key of a sweep: the source of each of its results."""
         self.holdings = watching.Holdings()
@@ -76,8 +77,8 @@ class Tapes:
         self.is_forced = False
 
     def of(self, value: Value) -> Tape | None:
-        places = value.type.places
-        return self.all.get(next(iter(places))) if len(places) == 1 and value.type.only(OBJECT) else None
+        sites = value.type.sites
+        return self.all.get(next(iter(sites))) if len(sites) == 1 and value.type.only(OBJECT) else None
 
     def any_recording(self) -> bool:
         """A callee that is compiled at run time is called from a block."""
@@ -99,7 +100,7 @@ class Tapes:
                 tape.recorded.add(node.key)
             elif not is_constant(recording, False):
                 advice = "Enter it with a `with` statement, and put the condition inside the block or around it."
-                self._s.blockers.append(Blocker("this tape records on some paths only", tape.origin, advice))
+                self._s.diagnostics.append(Diagnostic("this tape records on some paths only", tape.origin, advice))
 
 
 def is_manager(value: Value) -> bool:
@@ -114,12 +115,12 @@ def construct(s: Specializer, arguments: Arguments) -> Value:
         advice = "That call is compiled apart from the block around it. Make the tape in the caller."
         return s.refuse("a tape is made in a recursive or dynamic call while another records", advice)
     assert s.origin is not None
-    place = s.heap.place(s.site("tape"), GradientTape)
+    site = s.heap.site(s.point("tape"), GradientTape)
     automatic = (arguments.bind(inspect.signature(GradientTape)) or {}).get("watch_accessed_variables", TRUE)
-    tape = s.tapes.all[place] = Tape(place, s.origin, is_automatic=not is_constant(automatic, False))
+    tape = s.tapes.all[site] = Tape(site, s.origin, is_automatic=not is_constant(automatic, False))
     tape.is_generated = s.frame.is_generated
-    s.heap.note(s.heap.wild, "active")  # a value of unknown type may be a variable
-    return cuts.look(s, GradientTape, arguments, Type(OBJECT, places=frozenset({place})), observable=True)
+    s.heap.note(s.heap.unknown, "active")  # a value of unknown type may be a variable
+    return cuts.look(s, GradientTape, arguments, Type(OBJECT, sites=frozenset({site})), observable=True)
 
 
 def must_inline(s: Specializer, code: CodeType, arguments: Arguments) -> bool:
@@ -185,7 +186,7 @@ def _call_method(s: Specializer, tapes: Tapes, name: str, receiver: Value, argum
         s.emit_many(START, [receiver], [], effects=_MARKER)
         s.set(tape.flag, TRUE)
         for value in dict.fromkeys(s.values_in_scope()):
-            if value.op is None and value.type.places & s.heap.assumed_variables:
+            if value.op is None and value.type.sites & s.heap.assumed_variables:
                 tape.is_assumed = True
                 _watch(s, receiver, value)
         return receiver
@@ -223,8 +224,8 @@ def _watch(s: Specializer, tape: Value, tensor: Value, name: Value | None = None
     return Const(None)
 
 
-def _is_parameter(place: Place) -> bool:
-    return place.is_external and not place.is_global
+def _is_parameter(site: AllocationSite) -> bool:
+    return site.is_external and not site.is_global
 
 
 def _zeros(s: Specializer, mode: Value | None) -> Value:
@@ -261,9 +262,9 @@ def _jacobian(
     if target.type.only(OBJECT) and not state.is_variable(target.type):
         return _fail(s, TypeError, "the target of `jacobian` is one number or array; join several with np.stack")
     nest = watching.split(s, sources)
-    rows = s.call(gradients.jacobian_rows, tape, target, s.tuple_of([leaf.value for leaf in nest.leaves]), zeros)
+    rows = s.call(gradient_tape.jacobian_rows, tape, target, s.tuple_of([leaf.value for leaf in nest.leaves]), zeros)
     blocks = [
-        s.call(gradients.jacobian_block, rows, Const(n), target, leaf.value) for n, leaf in enumerate(nest.leaves)
+        s.call(gradient_tape.jacobian_block, rows, Const(n), target, leaf.value) for n, leaf in enumerate(nest.leaves)
     ]
     return nest.rebuild(iter(blocks))
 
@@ -278,10 +279,7 @@ def _sweep(
     results: dict[Value, Value] = {}
     if s.setting.assuming:
         given = {
-            place
-            for value in wanted
-            if value.op is None and value not in s.tapes.watched
-            for place in value.type.places
+            site for value in wanted if value.op is None and value not in s.tapes.watched for site in value.type.sites
         }
         s.heap.note(s.heap, "assumed_variables", s.heap.assumed_variables.union(filter(_is_parameter, given)))
     if wanted:

@@ -12,10 +12,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from s2sgrad.analysis.heap import EVERY, is_frozen
+from s2sgrad.analysis.points_to import EVERY, is_frozen
 from s2sgrad.ir.nodes import UNDEFINED, Const, Effects, Role, Value
 from s2sgrad.ir.syntax import Attribute, Scoped
-from s2sgrad.ir.types import ARRAY, BOOL, FOREIGN, INERT, OBJECT, Place, Size, Type, join
+from s2sgrad.ir.types import ARRAY, BOOL, FOREIGN, INERT, OBJECT, AllocationSite, Size, Type, join
 from s2sgrad.rules.models import model_of
 from s2sgrad.runtime import models, python
 from s2sgrad.runtime.provenance import is_library
@@ -25,6 +25,7 @@ from s2sgrad.specialize.signature import ABSENT, part
 
 if TYPE_CHECKING:
     from s2sgrad.specialize.interpreter import Specializer
+
 
 CONTENTS = Field("cell_contents")
 
@@ -46,8 +47,8 @@ def read_library(s: Specializer, module: ModuleType, name: str) -> Value:
     if not s.stack or s.frame.is_rule or vars(module).get(name) is not value:
         return library_constant(s, value)
     if isinstance(value, io.IOBase) or (module is sys and name.startswith("std")):
-        place = s.heap.place((id(module), name), None, is_global=True, written=True)
-        stream = Type(FOREIGN, places=frozenset({place}), cls=io.IOBase)
+        site = s.heap.site((id(module), name), None, is_global=True, written=True)
+        stream = Type(FOREIGN, sites=frozenset({site}), cls=io.IOBase)
         return s.emit(Attribute(name), [Const(module)], stream, effects=Effects(observable=True))
     s.setting.signature.require_entry(vars(module), name)
     return library_constant(s, value)
@@ -55,7 +56,7 @@ def read_library(s: Specializer, module: ModuleType, name: str) -> Value:
 
 def library_constant(s: Specializer, value: Any) -> Value:
     if isinstance(value, (np.ndarray, list, dict, set)):
-        return Const(value, Type(FOREIGN, places=frozenset({s.heap.place(id(value), None, is_global=True)})))
+        return Const(value, Type(FOREIGN, sites=frozenset({s.heap.site(id(value), None, is_global=True)})))
     return s.constant(value)
 
 
@@ -73,10 +74,10 @@ def _is_immutable(value: Any) -> bool:
     return value is None or type(value) in (bool, int, float, complex, str, bytes)
 
 
-def _place(s: Specializer, home: Any, name: str) -> Place:
-    place = s.heap.place((id(home), name), Scoped, is_global=True)
-    s.heap.scoped.setdefault(place, Scoped(name, home))
-    return place
+def _site(s: Specializer, home: Any, name: str) -> AllocationSite:
+    site = s.heap.site((id(home), name), Scoped, is_global=True)
+    s.heap.scoped.setdefault(site, Scoped(name, home))
+    return site
 
 
 def current_value(variable: Scoped) -> Any:
@@ -98,46 +99,46 @@ def _lookup(s: Specializer, home: Any, name: str) -> tuple[str, Any]:
 
 def as_source(s: Specializer, variable: Scoped) -> Value:
     """Read a variable that `wrt` names. It is read this once, on entry, as an argument would be."""
-    place, (expression, sample) = _place(s, variable.home, variable.name), _lookup(s, variable.home, variable.name)
+    site, (expression, sample) = _site(s, variable.home, variable.name), _lookup(s, variable.home, variable.name)
     found = s.setting.signature.root(expression, sample, active=True, is_global=True).type
     if sample is ABSENT:
-        found = s.heap.unknown(active=True)
-    s.heap.watched_slots.add(place)
-    effects = Effects(reads=frozenset({place}), raises=sample is ABSENT)
+        found = s.heap.unknown_type(active=True)
+    s.heap.watched_slots.add(site)
+    effects = Effects(reads=frozenset({site}), raises=sample is ABSENT)
     (value,) = s.emit_many(variable, [], [found], effects=effects)
-    value.name, s.exploded[place, EVERY] = variable.name, value
+    value.name, s.exploded[site, EVERY] = variable.name, value
     return value
 
 
 def source_in(s: Specializer, home: Any, name: str) -> Value | None:
     """The variable's value, if `wrt` names it."""
-    return read(s, home, name) if (_place(s, home, name), EVERY) in s.exploded else None
+    return read(s, home, name) if (_site(s, home, name), EVERY) in s.exploded else None
 
 
 def read(s: Specializer, home: Any, name: str) -> Value:
-    place, (expression, sample) = _place(s, home, name), _lookup(s, home, name)
-    if (source := s.exploded.get((place, EVERY))) is not None:
-        if s.heap.is_exposed(place):
+    site, (expression, sample) = _site(s, home, name), _lookup(s, home, name)
+    if (source := s.exploded.get((site, EVERY))) is not None:
+        if s.heap.is_exposed(site):
             now = s.emit(Scoped(name, home), [], Type(INERT), effects=Effects(observable=True))
             s.emit_many(python.check_same, [now, source], [], effects=Effects(raises=True))
         return source
     if is_source := (id(home), name) in s.setting.outer_sources:
-        s.heap.watched_slots.add(place)
+        s.heap.watched_slots.add(site)
     found = s.setting.signature.root(expression, sample, active=is_source, is_global=True).type
-    s.heap.initialise(place, "before", found)
+    s.heap.initialise(site, "before", found)
     if sample is ABSENT and s.setting.assuming:  # it may be defined further down the file
-        found = s.heap.unknown(active=False)
-    elif sample is ABSENT and place.rest is None:
-        found = s.heap.unforeseen(place)
-    found = join(found, place.rest or found)
+        found = s.heap.unknown_type(active=False)
+    elif sample is ABSENT and site.rest is None:
+        found = s.heap.unforeseen(site)
+    found = join(found, site.rest or found)
 
     def load(type: Type) -> Value:
         if type.known is not None:
             return Const(type.known.value, name=name)
-        effects = Effects(reads=frozenset({place}), raises=sample is ABSENT)
+        effects = Effects(reads=frozenset({site}), raises=sample is ABSENT)
         return s.emit(Scoped(name, home), [], type, effects=effects, rule=Role.LOAD)
 
-    return exposed(s, place, found, load)
+    return exposed(s, site, found, load)
 
 
 def read_inherited(s: Specializer, cls: type, name: str) -> Value:
@@ -160,15 +161,15 @@ def namespace_of(s: Specializer, holder: Any) -> Value:
     """`vars` of a module, a class or a function. Its entries are the variables that are otherwise read by name."""
     home = vars(holder) if isinstance(holder, ModuleType) else holder
     table = Const(vars(holder)) if isinstance(holder, type) else described(s, vars(holder), "namespace")
-    assigned = [place.rest for place, each in s.heap.scoped.items() if each.home is home and place.rest is not None]
+    assigned = [site.rest for site, each in s.heap.scoped.items() if each.home is home and site.rest is not None]
     is_stale = any(map(s.heap.is_active, assigned)) if isinstance(holder, type) else bool(assigned)
-    if is_stale or any(place.fields or place.rest for place in table.type.places):
+    if is_stale or any(site.fields or site.rest for site in table.type.sites):
         problem = f"the variables of `{holder.__name__}` are assigned, and are also reached through its `__dict__`"
         return s.refuse(problem, "Read and assign them as attributes, or keep them in a dict.")
     return table
 
 
-def exposed(s: Specializer, holder: Place, found: Type, load: Callable[[Type], Value]) -> Value:
+def exposed(s: Specializer, holder: AllocationSite, found: Type, load: Callable[[Type], Value]) -> Value:
     """Read state from outside, which unseen code may have replaced since the call began.
 
     An array or an object is checked to be of the same kind still, so that writes to it stay in sight.
@@ -195,21 +196,21 @@ def _is_code(type: Type) -> bool:
     """These are read as constants, unless unseen code was found to assign their names."""
     if type.only(INERT) and type.known is not None:
         return True
-    return type.only(OBJECT) and all(is_frozen(place) and place.cls is not tuple for place in type.places)
+    return type.only(OBJECT) and all(is_frozen(site) and site.cls is not tuple for site in type.sites)
 
 
 def is_assigned(s: Specializer, home: Any, name: str) -> bool:
     """Whether the function assigns the variable anywhere."""
-    place = s.heap.places.get(((id(home), name), Scoped))
-    return place is not None and place.rest is not None
+    site = s.heap.sites.get(((id(home), name), Scoped))
+    return site is not None and site.rest is not None
 
 
 def write(s: Specializer, home: Any, name: str, value: Value) -> None:
-    place = _place(s, home, name)
-    if (place, EVERY) in s.exploded:
+    site = _site(s, home, name)
+    if (site, EVERY) in s.exploded:
         s.refuse(f"`{name}` is a source, and the function assigns it", "Keep the new value under another name.")
-    s.heap.store(Type(OBJECT, places=frozenset({place})), EVERY, value.type.widened())
-    effects = Effects(writes=frozenset({place}), observable=True)
+    s.heap.store(Type(OBJECT, sites=frozenset({site})), EVERY, value.type.widened())
+    effects = Effects(writes=frozenset({site}), observable=True)
     s.emit_many(Scoped(name, home), [value], [], effects=effects, rule=Role.STORE)
 
 
@@ -228,7 +229,7 @@ def write_cell(s: Specializer, cell: Value | CellType, name: str, value: Value) 
 
 def _by_identity(s: Specializer, cell: Value | CellType, name: str) -> Value | CellType:
     """The cell as an object, if it may have another name. Code stays a constant."""
-    if not (s.setting.shares_cells and isinstance(cell, CellType)) or (_place(s, cell, name), EVERY) in s.exploded:
+    if not (s.setting.shares_cells and isinstance(cell, CellType)) or (_site(s, cell, name), EVERY) in s.exploded:
         return cell
     value = part(cell, CONTENTS)
     return cell if callable(value) or isinstance(value, ModuleType) else described(s, cell, f"{name}_cell")

@@ -9,12 +9,25 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from s2sgrad.analysis.flow import constant_key
-from s2sgrad.analysis.heap import EVERY, array_places
-from s2sgrad.analysis.storage import items_of
+from s2sgrad.analysis.activity import constant_key
+from s2sgrad.analysis.ownership import items_of
+from s2sgrad.analysis.points_to import EVERY, array_sites
 from s2sgrad.ir import syntax
-from s2sgrad.ir.nodes import Const, Display, Effects, Op, Role, Value
-from s2sgrad.ir.types import ANY, ARRAY, FOREIGN, INERT, NONE, NUMBER, OBJECT, SCALAR, Place, Type, join, join_all
+from s2sgrad.ir.nodes import Const, ContainerLiteral, Effects, Op, Role, Value
+from s2sgrad.ir.types import (
+    ANY,
+    ARRAY,
+    FOREIGN,
+    INERT,
+    NONE,
+    NUMBER,
+    OBJECT,
+    SCALAR,
+    AllocationSite,
+    Type,
+    join,
+    join_all,
+)
 from s2sgrad.runtime.provenance import is_namedtuple
 from s2sgrad.runtime.shadows import Field
 from s2sgrad.runtime.variables import Variable
@@ -88,7 +101,7 @@ def is_loaded(value: Value) -> bool:
     return value.op is not None and value.op.rule in (Role.LOAD, Role.ENTRY)
 
 
-def slot_of(op: Op) -> tuple[frozenset[Place], Hashable]:
+def slot_of(op: Op) -> tuple[frozenset[AllocationSite], Hashable]:
     """The places that a load reads, and its key."""
     return op.effects.reads, EVERY if isinstance(op.function, syntax.Scoped) else constant_key(op.args[1])
 
@@ -97,8 +110,8 @@ def is_same(first: Value, second: Value) -> bool:
     """Whether two values are surely one: as two reads of a global are, if nothing assigns it."""
     if first is second or not (first.op and second.op and is_loaded(first) and is_loaded(second)):
         return first is second
-    (places, key), other = slot_of(first.op), slot_of(second.op)
-    if (places, key) != other or any(place.written for place in places):
+    (sites, key), other = slot_of(first.op), slot_of(second.op)
+    if (sites, key) != other or any(site.written for site in sites):
         return False
     return not first.op.args or (key is not EVERY and is_same(first.op.args[0], second.op.args[0]))
 
@@ -115,38 +128,38 @@ class Holdings:
 
     def __init__(self) -> None:
         self.of: dict[Value, list[tuple[Value, Hashable]]] = defaultdict(list)
-        self.stores: dict[tuple[Place, Hashable], int] = defaultdict(int)
-        self.out_of_reach: dict[Value, set[Place]] = defaultdict(set)
+        self.stores: dict[tuple[AllocationSite, Hashable], int] = defaultdict(int)
+        self.out_of_reach: dict[Value, set[AllocationSite]] = defaultdict(set)
         """For a watched float: the holders whose adjoints cannot be passed on to it."""
 
     def note(self, op: Op) -> None:
-        if isinstance(op.rule, Display):
+        if isinstance(op.rule, ContainerLiteral):
             stored = [(op.result, key, item) for key, item in zip(op.rule.keys, op.args, strict=True)]
         elif op.rule is Role.STORE and op.function is not holds and len(op.args) > 1:
             stored = [(op.args[0], constant_key(op.args[1]) if len(op.args) == 3 else EVERY, op.args[-1])]
         else:
             return
         for holder, key, item in stored:
-            for place in holder.type.places:
-                self.stores[place, key] += 1
+            for site in holder.type.sites:
+                self.stores[site, key] += 1
             if key is not None and item.type.may_be(SCALAR):
                 self.of[item].append((holder, key))
 
     def is_lasting(self, holder: Value, key: Hashable) -> bool:
-        return all(self.stores[place, key] == 1 and not self.stores[place, EVERY] for place in holder.type.places)
+        return all(self.stores[site, key] == 1 and not self.stores[site, EVERY] for site in holder.type.sites)
 
 
 def activate(s: Specializer, value: Value) -> None:
     """From here on the value is active under this name; its arrays and containers are so under any."""
     type = value.type
-    if isinstance(value, Const) and not type.places:
+    if isinstance(value, Const) and not type.sites:
         return
     if items_of(value) is not None:  # its items must be read from their slots from now on
-        s.heap.write(type.places)
+        s.heap.write(type.sites)
     if type.may_be(FOREIGN | ANY):
         s.heap.escape(type)
-        s.heap.note(s.heap.wild, "active")
-        value.type = s.heap.unknown(active=True)
+        s.heap.note(s.heap.unknown, "active")
+        value.type = s.heap.unknown_type(active=True)
     else:
         value.type = s.heap.watch(type)
     if value.op is not None and is_loaded(value) and value.type.may_be(SCALAR):
@@ -160,8 +173,8 @@ def other_names(s: Specializer, value: Value) -> list[Value]:
     def is_other_name(other: Value) -> bool:
         if other is value or other.op is None or not (is_loaded(other) and other.type.only(SCALAR)):
             return False
-        places = other.op.effects.reads
-        return is_same(other, value) or (places <= inside and not any(place.written for place in places))
+        sites = other.op.effects.reads
+        return is_same(other, value) or (sites <= inside and not any(site.written for site in sites))
 
     return list(filter(is_other_name, dict.fromkeys(s.values_in_scope())))
 
@@ -170,12 +183,12 @@ def follow_holders(s: Specializer, holdings: Holdings, value: Value, in_sight: l
     """A watched float may have been put in containers before. What is read from those is a use of it too."""
     visible = {*in_sight, *s.values_in_scope()}
     for holder, key in holdings.of.get(value, ()):
-        s.heap.watch_slot(holder.type.places, key, value.type)
+        s.heap.watch_slot(holder.type.sites, key, value.type)
         if holder in visible and holdings.is_lasting(holder, key):
-            effects = Effects(writes=holder.type.places)
+            effects = Effects(writes=holder.type.sites)
             s.emit_many(holds, [holder, Const(key), value], [], effects=effects, rule=Role.STORE)
         else:
-            holdings.out_of_reach[value] |= holder.type.places
+            holdings.out_of_reach[value] |= holder.type.sites
 
 
 # Gradients
@@ -183,45 +196,45 @@ def follow_holders(s: Specializer, holdings: Holdings, value: Value, in_sight: l
 
 def gradient_type(s: Specializer, source: Type, *, optional: bool) -> Type:
     """The type of the gradient of a source. Each leaf is `None` if it is `optional` and not connected."""
-    heap, site = s.heap, s.site("gradient")
-    made: set[Place] = set()
+    heap, point = s.heap, s.point("gradient")
+    made: set[AllocationSite] = set()
 
     def of(type: Type) -> Type:
-        if type.may_be(ANY | FOREIGN) or any(place.escaped and place.cls not in _LEAVES for place in type.places):
-            return heap.unknown(active=False)
-        parts = [of_object(place) for place in type.places if place.cls not in (None, np.ndarray)]
+        if type.may_be(ANY | FOREIGN) or any(site.escaped and site.cls not in _LEAVES for site in type.sites):
+            return heap.unknown_type(active=False)
+        parts = [of_object(site) for site in type.sites if site.cls not in (None, np.ndarray)]
         if type.may_be(NUMBER):
             parts.append(of_number(type))
         if not type.only(NUMBER | OBJECT):
-            parts.append(Type(NONE) if optional or type.only(NONE | INERT) else heap.unknown(active=False))
+            parts.append(Type(NONE) if optional or type.only(NONE | INERT) else heap.unknown_type(active=False))
         return join_all(parts)
 
     def of_number(type: Type) -> Type:
-        place = heap.place((site, type.places, type.dtypes), np.ndarray, inexact=type.may_be_inexact)
-        places = frozenset({place} if type.may_be(ARRAY) else ())
-        number = Type(type.kinds & NUMBER, type.dtypes, type.shape, places)
+        site = heap.site((point, type.sites, type.dtypes), np.ndarray, inexact=type.may_be_inexact)
+        sites = frozenset({site} if type.may_be(ARRAY) else ())
+        number = Type(type.kinds & NUMBER, type.dtypes, type.shape, sites)
         return join(number, Type(NONE)) if optional else number
 
-    def of_object(place: Place) -> Type:
-        holder = Type(OBJECT, places=frozenset({place}))
-        if place.cls is Variable:
+    def of_object(site: AllocationSite) -> Type:
+        holder = Type(OBJECT, sites=frozenset({site}))
+        if site.cls is Variable:
             anchor = heap.load(holder, ANCHOR)
-            return of_number(replace(state.value_type(anchor), places=frozenset(array_places(anchor))))
-        if place.cls is None or (
-            place.cls.__module__ in ("builtins", "functools") and place.cls not in (list, tuple, dict)
+            return of_number(replace(state.value_type(anchor), sites=frozenset(array_sites(anchor))))
+        if site.cls is None or (
+            site.cls.__module__ in ("builtins", "functools") and site.cls not in (list, tuple, dict)
         ):
             return Type(NONE)
-        twin = heap.twin(site, place)
+        twin = heap.twin(point, site)
         if twin not in made:
             made.add(twin)
-            twin.length = heap.length(holder) if issubclass(place.cls, (list, tuple)) else None
-            twin.keys = containers.key_type(s, Value(holder)) if issubclass(place.cls, dict) else None
-            keys: list[Hashable] = [*place.fields, *([EVERY] if place.rest is not None else [])]
-            if place.outside is not None:
-                keys += place.outside.all_keys() if place.outside.keyed else [EVERY]
+            twin.length = heap.length(holder) if issubclass(site.cls, (list, tuple)) else None
+            twin.keys = containers.key_type(s, Value(holder)) if issubclass(site.cls, dict) else None
+            keys: list[Hashable] = [*site.fields, *([EVERY] if site.rest is not None else [])]
+            if site.outside is not None:
+                keys += site.outside.all_keys() if site.outside.keyed else [EVERY]
             for key in keys:
                 heap.initialise(twin, key, of(heap.load(holder, key)))
-        return Type(OBJECT, places=frozenset({twin}))
+        return Type(OBJECT, sites=frozenset({twin}))
 
     return of(source)
 

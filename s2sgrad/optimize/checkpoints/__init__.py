@@ -12,38 +12,37 @@ from dataclasses import replace
 from itertools import dropwhile, takewhile
 from typing import TypeGuard
 
-from s2sgrad.analysis.storage import Storage
+from s2sgrad.analysis.adjoint_storage import AdjointStorage
+from s2sgrad.analysis.dependence import Writes
 from s2sgrad.errors import Origin
-from s2sgrad.ir import checkpoints as marks
-from s2sgrad.ir import syntax
+from s2sgrad.ir import checkpoints, syntax
+from s2sgrad.ir.editing import defined_in, followed_by, is_call, regions_of, spliced
 from s2sgrad.ir.nodes import Loop, Node, Op, Region, Value, link_definitions
-from s2sgrad.ir.types import Place
+from s2sgrad.ir.types import AllocationSite
 from s2sgrad.optimize.checkpoints.replay import Replay, Stretch
 from s2sgrad.optimize.checkpoints.segments import cut_into_segments, is_checkpointed
 from s2sgrad.optimize.checkpoints.trajectories import Trajectories, find_trajectories
-from s2sgrad.optimize.dead_code import drop_dead_code
-from s2sgrad.optimize.editing import defined_in, followed_by, is_call, regions_of, spliced
-from s2sgrad.optimize.overwrites import Writes
+from s2sgrad.optimize.dce import drop_dead_code
 from s2sgrad.runtime.checkpoints import checkpointed
 
 
-def apply_checkpoints(function: Region, storage: Storage, *, warn: bool) -> Region:
+def apply_checkpoints(function: Region, storage: AdjointStorage, *, warn: bool) -> Region:
     """The sweeps must not be linked yet. With `warn`, a checkpoint that has to keep arrays after all says so."""
-    if not any(op.function in (checkpointed, marks.begin) for op in function.ops()):
+    if not any(op.function in (checkpointed, checkpoints.begin) for op in function.ops()):
         return function
     function = _without_torn_stretches(function)
     trajectories = _trajectories(function, storage)
     function, anchors = cut_into_segments(function)
-    scratch: set[Place] = set()
+    scratch: set[AllocationSite] = set()
     held: dict[Value, tuple[Origin | None, str]] = {}
-    for begin in reversed([op for op in function.ops() if op.function is marks.begin]):  # inner stretches first
+    for begin in reversed([op for op in function.ops() if op.function is checkpoints.begin]):  # inner stretches first
         link_definitions(function)
         anchor = anchors.get(begin.result, begin.key)
         stretch = Stretch(_marked(function, begin, begin.result), anchor, storage, trajectories[anchor])
-        for resume in [op for op in function.ops() if op.function is marks.resume and op.args == begin.results]:
+        for resume in [op for op in function.ops() if op.function is checkpoints.resume and op.args == begin.results]:
             function = _replayed(function, begin, resume, replay := Replay(stretch, resume))
             link_definitions(function)
-            scratch.update(replay.places.values())
+            scratch.update(replay.sites.values())
         held |= stretch.held
     function = drop_dead_code(_unmarked(function), scratch=scratch)
     if warn:
@@ -54,21 +53,23 @@ def apply_checkpoints(function: Region, storage: Storage, *, warn: bool) -> Regi
 def _without_torn_stretches(function: Region) -> Region:
     """What follows an op that may raise inside `try` is nested in its `Try`, which can part a mark from its end."""
     home = {node.key: region for region in regions_of(function) for node in region.nodes}
-    opened = {op.result: home[op.key] for op in function.ops() if op.function is marks.begin}
-    ended = {op.args[0]: home[op.key] for op in reversed(list(function.ops())) if op.function is marks.end}  # the first
+    opened = {op.result: home[op.key] for op in function.ops() if op.function is checkpoints.begin}
+    ended = {
+        op.args[0]: home[op.key] for op in reversed(list(function.ops())) if op.function is checkpoints.end
+    }  # the first
     torn = {stretch for stretch, region in opened.items() if ended.get(stretch) is not region}
-    marked = (op for op in function.ops() if op.function in (marks.begin, marks.end, marks.resume))
+    marked = (op for op in function.ops() if op.function in (checkpoints.begin, checkpoints.end, checkpoints.resume))
     return spliced(function, {op.key: [] for op in marked if not torn.isdisjoint((*op.args, *op.results))})
 
 
-def _trajectories(function: Region, storage: Storage) -> dict[object, Trajectories]:
+def _trajectories(function: Region, storage: AdjointStorage) -> dict[object, Trajectories]:
     """By the key of each checkpointed loop, and of each mark. The limits of a loop are plain only before it is cut."""
     writes = Writes(function, storage)
     found: dict[object, Trajectories] = defaultdict(Trajectories)
     for node in function.walk():
         if is_checkpointed(node):
             found[node.key] = find_trajectories([node], node, writes)
-        elif is_call(node, marks.begin) and (around := writes.loops.around[node.key]):
+        elif is_call(node, checkpoints.begin) and (around := writes.loops.around[node.key]):
             found[node.key] = find_trajectories(_marked(function, node, node.result), around[-1], writes)
     return found
 
@@ -79,7 +80,7 @@ def _marked(function: Region, opening: Op, stretch: Value) -> tuple[Node, ...]:
         region.nodes for region in regions_of(function) if any(node.key is opening.key for node in region.nodes)
     )
     rest = list(dropwhile(lambda node: node.key is not opening.key, nodes))[1:]
-    return tuple(takewhile(lambda node: not (is_call(node, marks.end) and node.args[0] is stretch), rest))
+    return tuple(takewhile(lambda node: not (is_call(node, checkpoints.end) and node.args[0] is stretch), rest))
 
 
 def _replayed(function: Region, begin: Op, resume: Op, replay: Replay) -> Region:
@@ -95,9 +96,9 @@ def _unmarked(function: Region) -> Region:
     looped = {op.key for node in function.walk() if isinstance(node, Loop) for op in node.ops()}
     changes: dict[object, list[Node]] = {}
     for op in function.ops():
-        if op.function is marks.end and op.key not in looped:
+        if op.function is checkpoints.end and op.key not in looped:
             changes[op.key] = [replace(op, function=syntax.release, args=())]
-        elif op.function in (marks.begin, marks.end, marks.resume):
+        elif op.function in (checkpoints.begin, checkpoints.end, checkpoints.resume):
             changes[op.key] = []
         elif op.function is checkpointed:
             changes[op.key] = [replace(op, function=syntax.same)]

@@ -12,10 +12,12 @@ from dataclasses import replace
 
 import numpy as np
 
+from s2sgrad.analysis.adjoint_storage import AdjointStorage
 from s2sgrad.analysis.identity import BY_IDENTITY
+from s2sgrad.analysis.memory_order import shows_order
 from s2sgrad.analysis.ownership import base_of, items_of
-from s2sgrad.analysis.storage import Storage
 from s2sgrad.ir import syntax
+from s2sgrad.ir.editing import Run, defined_in
 from s2sgrad.ir.nodes import (
     UNDEFINED,
     Const,
@@ -31,10 +33,9 @@ from s2sgrad.ir.nodes import (
     Value,
     defining,
 )
-from s2sgrad.ir.types import ARRAY, NONE, NUMBER, Place, Type
+from s2sgrad.ir.types import ARRAY, NONE, NUMBER, AllocationSite, Type
 from s2sgrad.optimize.checkpoints.trajectories import Trajectories
-from s2sgrad.optimize.editing import Run, defined_in, saved_copy
-from s2sgrad.optimize.memory_order import shows_order
+from s2sgrad.optimize.queries import saved_copy
 from s2sgrad.runtime.nests import snapshot
 
 _BY_ADDRESS = (*BY_IDENTITY, np.shares_memory, np.may_share_memory)
@@ -45,27 +46,29 @@ _NOT_INLINED = "this call is resolved at run time, as a recursive one is. Put th
 class Stretch:
     """Some nodes of the forward sweep, and which of their ops can run again."""
 
-    def __init__(self, nodes: Sequence[Node], anchor: object, storage: Storage, trajectories: Trajectories) -> None:
+    def __init__(
+        self, nodes: Sequence[Node], anchor: object, storage: AdjointStorage, trajectories: Trajectories
+    ) -> None:
         """`anchor` is the key under which `storage` knows the first node."""
         self.region, self.storage, self._anchor = Region(tuple(nodes)), storage, anchor
         self.own, self._trajectories = defined_in(nodes), trajectories
         ops = list(self.region.ops())
         self.written = frozenset().union(*(op.effects.writes for op in ops))
         self._protected = {op.key for node in self.region.walk() if isinstance(node, Try) for op in node.ops()}
-        self._lost = {place for place in self.written if not storage.is_private(place)} | trajectories.places
-        while spoiled := {place for op in ops if not self.can_repeat(op) for place in op.effects.writes} - self._lost:
+        self._lost = {site for site in self.written if not storage.is_private(site)} | trajectories.sites
+        while spoiled := {site for op in ops if not self.can_repeat(op) for site in op.effects.writes} - self._lost:
             self._lost |= spoiled
         self._allocated = {op.effects.allocates for op in ops}
         self.held = {value: (op.origin, reason) for op in ops for value, reason in self._held_by(op)}
         """The results that take much memory if the copy needs them, each with its line and the reason."""
 
-    def changes(self, places: Iterable[Place]) -> bool:
+    def changes(self, sites: Iterable[AllocationSite]) -> bool:
         """Whether any of them may change between the start of the stretch and its adjoint."""
-        return any(self.storage.changes_from(self._anchor, place) for place in places)
+        return any(self.storage.changes_from(self._anchor, site) for site in sites)
 
     def is_lost(self, value: Value) -> bool:
         """Whether its contents change during the stretch, in a way that the copy cannot follow."""
-        return any(place in self._lost or self.storage.is_written_unseen(place) for place in value.type.places)
+        return any(site in self._lost or self.storage.is_written_unseen(site) for site in value.type.sites)
 
     def can_repeat(self, op: Op) -> bool:
         if op.effects.observable or op.key in self._protected or not self._lost.isdisjoint(op.effects.writes):
@@ -94,30 +97,30 @@ class Stretch:
         if op.rule is Role.CALL:
             yield op.results[1], _NOT_INLINED
         elif op.results and op.result.type.only(ARRAY) and not op.effects.observable:
-            is_state = op.rule is Role.LOAD and not self._allocated.isdisjoint(op.result.type.places)
-            arrays = (
-                arg for arg in op.args if arg.type.only(ARRAY) and not arg.type.places <= self._trajectories.places
-            )
+            is_state = op.rule is Role.LOAD and not self._allocated.isdisjoint(op.result.type.sites)
+            arrays = (arg for arg in op.args if arg.type.only(ARRAY) and not arg.type.sites <= self._trajectories.sites)
             if is_state or (op.effects.allocates and any(map(self.is_lost, arrays))):
                 yield op.result, _HELD_OUTSIDE
 
 
 def _tells_copies_apart(op: Op) -> bool:
     """Whether it looks at the identity or the layout of an array, which a snapshot does not have."""
-    looks = shows_order(op) or (op.function in _BY_ADDRESS and all(arg.type.places for arg in op.args))
+    looks = shows_order(op) or (op.function in _BY_ADDRESS and all(arg.type.sites for arg in op.args))
     return looks and bool(op.results) and not any(result.type.may_be(ARRAY) for result in op.results)
 
 
 def _is_array_or_plain(value: Value) -> bool:
-    return value.type.only(NUMBER | NONE) or not value.type.places
+    return value.type.only(NUMBER | NONE) or not value.type.sites
 
 
 class Replay:
     """One copy of a stretch."""
 
     def __init__(self, stretch: Stretch, resume: Op) -> None:
-        self.places = {
-            place: Place(np.ndarray, written=True) for place in stretch.written if stretch.storage.is_private(place)
+        self.sites = {
+            site: AllocationSite(np.ndarray, written=True)
+            for site in stretch.written
+            if stretch.storage.is_private(site)
         }
         """The memory that the copy writes, in place of the original."""
         self.saved_on_entry: list[Node] = []
@@ -136,7 +139,7 @@ class Replay:
         nodes = self._nodes(self._stretch.region.nodes)
         by_identity = self._stretch.storage.by_identity
         names = {
-            value: self._originals[value] if by_identity(value.type.places) else self._copies[value]
+            value: self._originals[value] if by_identity(value.type.sites) else self._copies[value]
             for value in self._stretch.own
         }
         return [*self._entry.nodes, *nodes], [self._mirrored(node.substitute(names)) for node in adjoint]
@@ -149,11 +152,11 @@ class Replay:
 
     # Values
 
-    def _moved(self, places: frozenset[Place]) -> frozenset[Place]:
-        return frozenset(self.places.get(place, place) for place in places)
+    def _moved(self, sites: frozenset[AllocationSite]) -> frozenset[AllocationSite]:
+        return frozenset(self.sites.get(site, site) for site in sites)
 
     def _retyped(self, type: Type) -> Type:
-        return replace(type, places=self._moved(type.places))
+        return replace(type, sites=self._moved(type.sites))
 
     def _define(self, values: Iterable[Value]) -> tuple[Value, ...]:
         twins = {value: Value(self._retyped(value.type), value.name) for value in values}
@@ -165,7 +168,7 @@ class Replay:
             self._originals[value] = run.make(syntax.same, [value], value.type, value.name)
 
     def _read(self, value: Value) -> Value:
-        if isinstance(value, Const) and not value.type.places:
+        if isinstance(value, Const) and not value.type.sites:
             return value
         if value not in self._copies:
             if value.op is not None and base_of(value) is not None and self._is_rewritten(value):
@@ -175,20 +178,20 @@ class Replay:
         return self._copies[value]
 
     def _is_rewritten(self, value: Value) -> bool:
-        return not value.type.places.isdisjoint(self.places)
+        return not value.type.sites.isdisjoint(self.sites)
 
     def _restored(self, value: Value, unchanged: Value, saves: list[Node], run: Run) -> Value:
         """What the copy uses for a value that it does not compute. Snapshots stay intact, for the next pullback."""
         stretch = self._stretch
-        if not _is_array_or_plain(value) or stretch.is_lost(value) or not stretch.changes(value.type.places):
+        if not _is_array_or_plain(value) or stretch.is_lost(value) or not stretch.changes(value.type.sites):
             return unchanged
         saving = Run(stretch.region.nodes[0])
         saved = saved_copy(saving, value)
         saves += saving.nodes
         if not self._is_rewritten(value):
             return run.make(syntax.same, [saved], saved.type, saved.name)
-        place = next(self.places[place] for place in value.type.places if place in self.places)
-        copy = saved_copy(run, saved, value.name, place)
+        site = next(self.sites[site] for site in value.type.sites if site in self.sites)
+        copy = saved_copy(run, saved, value.name, site)
         copy.type = self._retyped(value.type)
         return copy
 
@@ -213,7 +216,7 @@ class Replay:
     def _op(self, op: Op) -> Op:
         """It did not raise the first time, so it may be dropped if nothing reads it."""
         old, args = op.effects, tuple(map(self._read, op.args))
-        allocates = old.allocates and self.places.get(old.allocates, old.allocates)
+        allocates = old.allocates and self.sites.get(old.allocates, old.allocates)
         effects = Effects(self._moved(old.reads), self._moved(old.writes), allocates)
         return defining(replace(op, args=args, results=self._define(op.results), effects=effects, key=object()))
 

@@ -8,10 +8,10 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import TypeGuard
 
-from s2sgrad.ir import checkpoints as marks
+from s2sgrad.ir import checkpoints
+from s2sgrad.ir.editing import Run, defined_in, spliced
 from s2sgrad.ir.nodes import UNDEFINED, Const, Effects, Loop, Node, Region, Value
 from s2sgrad.ir.types import ARRAY, INERT, INT, Type
-from s2sgrad.optimize.editing import Run, defined_in, spliced
 from s2sgrad.runtime.checkpoints import checkpointed
 
 _RANGE = Type(INERT, cls=range)
@@ -51,7 +51,7 @@ def _marked(value: Value) -> bool:
 def _state_per_step(loop: Loop, stored: set[Value]) -> float:
     """How many steps store as much as one checkpoint does, were all arrays of one size."""
     written = frozenset().union(*(op.effects.writes for op in loop.ops()))
-    state = [*loop.carried, *(value for value in loop.body.free if value.type.places & written)]
+    state = [*loop.carried, *(value for value in loop.body.free if value.type.sites & written)]
     arrays = [sum(value.type.may_be(ARRAY) for value in values) for values in (state, stored)]
     return round(max(arrays[0], 1) / max(arrays[1], 1), 2)
 
@@ -69,13 +69,13 @@ def _cut(loop: Loop, adjoints: Sequence[Loop], stretch: Value, ratio: float) -> 
     bounds = [start, inside.make(operator.add, [start, stride], INT), Const(None)]
     part = inside.make(slice, bounds, Type(INERT, cls=slice))
     segment = inside.make(operator.getitem, [loop.sequence, part], _RANGE, "segment")
-    inside.do(marks.begin, results=(stretch,), effects=_MARK)
+    inside.do(checkpoints.begin, results=(stretch,), effects=_MARK)
     outer = _around(loop, starts, start, segment, inside.nodes, stretch)
     changes: dict[object, list[Node]] = {loop.key: [*before.nodes, outer]}
 
     for adjoint in adjoints:
         first = Run(adjoint)
-        first.do(marks.resume, stretch, effects=_MARK)
+        first.do(checkpoints.resume, stretch, effects=_MARK)
         sequences = (adjoint.sequence,) * 2 if loop.conditional else (starts, segment)
         nested = _around(adjoint, sequences[0], start.twin(), sequences[1], first.nodes, stretch)
         changes[adjoint.key] = [replace(nested, mirror=outer.key)]
@@ -86,6 +86,6 @@ def _around(loop: Loop, sequence: Value, item: Value, steps: Value, first: list[
     """An outer loop that carries the same values, and runs this one over `steps` on each trip."""
     carried, final = (tuple(value.twin() for value in values) for values in (loop.carried, loop.final))
     inner = replace(loop, args=(steps, UNDEFINED, *carried), results=final)
-    last = Run(loop).do(marks.end, stretch, effects=_MARK)
+    last = Run(loop).do(checkpoints.end, stretch, effects=_MARK)
     body = Region((*first, inner, last), final, (item, *carried))
     return replace(loop, args=(sequence, UNDEFINED, *loop.initial), regions=(body,), key=object())

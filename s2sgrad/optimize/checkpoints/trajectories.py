@@ -13,11 +13,11 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 from s2sgrad.analysis.affine import is_integer
+from s2sgrad.analysis.dependence import Writes, index_of
 from s2sgrad.analysis.ownership import LAYOUT, base_of, root_of, writes_first_argument
+from s2sgrad.ir.editing import defined_in, index_items, is_call
 from s2sgrad.ir.nodes import If, Loop, Node, Op, Region, Role, Value, merges
-from s2sgrad.ir.types import ARRAY, Place
-from s2sgrad.optimize.editing import defined_in, index_items, is_call
-from s2sgrad.optimize.overwrites import Writes, index_of
+from s2sgrad.ir.types import ARRAY, AllocationSite
 
 _CYCLIC = (operator.mod, operator.and_, operator.xor)
 """An index that comes from one of these goes round a ring buffer, of which a snapshot is cheap."""
@@ -25,7 +25,7 @@ _CYCLIC = (operator.mod, operator.and_, operator.xor)
 
 @dataclass(frozen=True)
 class Trajectories:
-    places: set[Place] = field(default_factory=set)
+    sites: set[AllocationSite] = field(default_factory=set)
     intact: set[tuple[object, Value]] = field(default_factory=set)
     """The key of an op, and an argument of which it reads only what is never written afterwards."""
 
@@ -34,20 +34,20 @@ def find_trajectories(nodes: Sequence[Node], loop: Loop, writes: Writes) -> Traj
     """The nodes are the steps of the loop, or a part of each step."""
     stretch, steps, found = Region(tuple(nodes)), _Steps(loop), Trajectories()
     written = frozenset().union(*(op.effects.writes for op in loop.ops()))
-    uses = [(op, arg) for op in stretch.ops() for arg in _arrays_used(op) if arg.type.places & written]
+    uses = [(op, arg) for op in stretch.ops() for arg in _arrays_used(op) if arg.type.sites & written]
     for given in stretch.free:
-        related = [arg.type.places for _, arg in uses if given.type.only(ARRAY) and arg.type.places & given.type.places]
-        places = frozenset().union(*related)
-        is_written_here = any(op.effects.writes & places for op, _ in uses)
-        if not places or not (is_written_here or base_of(given) is None):
+        related = [arg.type.sites for _, arg in uses if given.type.only(ARRAY) and arg.type.sites & given.type.sites]
+        sites = frozenset().union(*related)
+        is_written_here = any(op.effects.writes & sites for op, _ in uses)
+        if not sites or not (is_written_here or base_of(given) is None):
             continue
-        accesses = [(op, arg) for op, arg in uses if arg.type.places & places]
+        accesses = [(op, arg) for op, arg in uses if arg.type.sites & sites]
         intact = {(op.key, arg) for op, arg in accesses if _stays_intact(op, arg, writes)}
-        seldom = _enlarging(stretch, places)
+        seldom = _enlarging(stretch, sites)
         parts = [[*_indices(op, arg)] for op, arg in accesses if (op.key, arg) not in intact and op.key not in seldom]
         moves = not parts or any(steps.moves(item) for part in parts for item in part)
         if moves and all(any(map(steps.narrows, part)) for part in parts):
-            found.places.update(places)
+            found.sites.update(sites)
             found.intact.update(intact)
     return found
 
@@ -66,11 +66,11 @@ def _stays_intact(op: Op, array: Value, writes: Writes) -> bool:
     return writes.spare(writes.loops.access(op, array, index_of(op, array)), root_of(array))
 
 
-def _enlarging(stretch: Region, places: frozenset[Place]) -> set[object]:
+def _enlarging(stretch: Region, sites: frozenset[AllocationSite]) -> set[object]:
     """The keys of the ops in the branches that move the array to new memory, as one that has run out of room does."""
     branches = (node for node in stretch.walk() if isinstance(node, If))
-    arms = (arm for node in branches if any(each.type.places & places for each in node.results) for arm in node.regions)
-    return {op.key for arm in arms if any(op.effects.allocates in places for op in arm.ops()) for op in arm.ops()}
+    arms = (arm for node in branches if any(each.type.sites & sites for each in node.results) for arm in node.regions)
+    return {op.key for arm in arms if any(op.effects.allocates in sites for op in arm.ops()) for op in arm.ops()}
 
 
 def _indices(op: Op, array: Value) -> Iterator[Value]:

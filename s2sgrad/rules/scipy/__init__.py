@@ -7,17 +7,17 @@ from typing import Any
 import numpy as np
 
 FAMILIES = {
-    "scipy.fft": ["fourier"],
-    "scipy.integrate": ["quadrature", "flows"],
+    "scipy.fft": ["fft"],
+    "scipy.integrate": ["quadrature", "odes"],
     "scipy.interpolate": ["splines"],
-    "scipy.linalg": ["linalg", "factorisations", "matrix_functions"],
+    "scipy.linalg": ["linalg", "decompositions", "matrix_functions"],
     "scipy.ndimage": ["filters"],
     "scipy.optimize": ["roots"],
-    "scipy.signal": ["signals"],
+    "scipy.signal": ["signal"],
     "scipy.sparse": ["sparse", "sparse_builders"],
     "scipy.sparse.linalg": ["sparse_solvers"],
     "scipy.spatial.distance": ["distances"],
-    "scipy.special": ["special", "waves"],
+    "scipy.special": ["special", "special_physics"],
     "scipy.stats": ["continuous", "discrete", "multivariate"],
 }
 """The modules of rules for each part of SciPy. They are loaded when one of its ops, or objects, is first met."""

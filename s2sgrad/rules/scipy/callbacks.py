@@ -45,7 +45,7 @@ def constants_in(*holders: Any) -> tuple[str, ...]:
     return ()
 
 
-def pair_site(function: Callable[..., Any], *activity: bool) -> Any:
+def resolver_for(function: Callable[..., Any], *activity: bool) -> Any:
     """Something that compiles a call of `function` at run time, for gradients by the arguments that are marked here.
 
     `site(None, *args)(None, *args)` gives the result, and its `pullback(shadows, d)`.

@@ -8,14 +8,14 @@ from typing import Any
 import numpy as np
 from scipy.spatial import distance
 
-from s2sgrad.rules.conversions import as_floats
 from s2sgrad.rules.define import chain, composite, is_active, is_literal, order, reverse, unsupported
+from s2sgrad.rules.numpy.creation import as_floats
 from s2sgrad.rules.registry import Rule
 from s2sgrad.rules.samples import call, normal, positive_definite, uniform
 from s2sgrad.rules.singularities import radial, square_of, used
 from s2sgrad.runtime.models import pinned, plainly, typed
 from s2sgrad.runtime.nests import stop_gradient
-from s2sgrad.runtime.scipy import metrics
+from s2sgrad.runtime.scipy import distances
 
 METRICS = ("euclidean", "sqeuclidean", "cityblock", "cosine", "correlation")
 
@@ -39,7 +39,7 @@ def _cdist_tangent(t: Any, out: Any, XA: Any, XB: Any, metric: Any = "euclidean"
     _require_known(metric)
     if _may_have_apex(metric):
         return np.sum(radial(_differences(t[0], t[1]), _differences(XA, XB), out, 1.0), axis=0)
-    return metrics.along_first(t[0], out, XA, XB, metric) + metrics.along_first(t[1], out.T, XB, XA, metric).T
+    return distances.along_first(t[0], out, XA, XB, metric) + distances.along_first(t[1], out.T, XB, XA, metric).T
 
 
 @reverse(
@@ -53,7 +53,7 @@ def cdist(d: Any, out: Any, XA: Any, XB: Any, metric: Any = "euclidean") -> Any:
     if _may_have_apex(metric):
         pulls = radial(d, _differences(XA, XB), out, used(out))
         return np.sum(pulls, axis=2).T, -np.sum(pulls, axis=1).T
-    return metrics.by_first(d, out, XA, XB, metric), metrics.by_first(d.T, out.T, XB, XA, metric)
+    return distances.by_first(d, out, XA, XB, metric), distances.by_first(d.T, out.T, XB, XA, metric)
 
 
 def _pdist_tangent(t: Any, out: Any, X: Any, metric: Any = "euclidean") -> Any:
@@ -61,7 +61,7 @@ def _pdist_tangent(t: Any, out: Any, X: Any, metric: Any = "euclidean") -> Any:
     if _may_have_apex(metric):
         moves = radial(_differences(t, t), _differences(X, X), distance.squareform(out), 1.0)
         return distance.squareform(np.sum(moves, axis=0), checks=False)
-    half = metrics.along_first(t, distance.squareform(out), X, X, metric)
+    half = distances.along_first(t, distance.squareform(out), X, X, metric)
     return distance.squareform(half + half.T, checks=False)
 
 
@@ -71,7 +71,7 @@ def pdist(d: Any, out: Any, X: Any, metric: Any = "euclidean") -> Any:
     if _may_have_apex(metric):
         is_used = distance.squareform(used(out) + np.zeros(out.shape))
         return np.sum(radial(distance.squareform(d), _differences(X, X), distance.squareform(out), is_used), axis=2).T
-    return metrics.by_first(distance.squareform(d), distance.squareform(out), X, X, metric)
+    return distances.by_first(distance.squareform(d), distance.squareform(out), X, X, metric)
 
 
 @square_of(distance.cdist)
@@ -106,7 +106,7 @@ def _length_tangent(t: Any, out: Any, gaps: Any, weighted: Any, varies: bool) ->
 
 
 @reverse(
-    metrics.length,
+    distances.length,
     inputs=2,
     tangent=_length_tangent,
     samples=[call(uniform(1, 2, 3, 2), uniform(1, 2, 3, 2), varies) for varies in (False, True)],
@@ -115,13 +115,13 @@ def length(d: Any, out: Any, gaps: Any, weighted: Any, varies: bool) -> Any:
     return _over_length(0.5 * d, weighted, out, used(out)), _over_length(0.5 * d, gaps, out, used(out), varies)
 
 
-@square_of(metrics.length)
+@square_of(distances.length)
 def _squared_length(gaps: Any, weighted: Any, varies: bool) -> Any:
     return np.sum(gaps * weighted, axis=0)
 
 
 def _length(gaps: Any, weighted: Any, parameter: Any) -> Any:
-    return metrics.length(np.moveaxis(gaps, -1, 0), np.moveaxis(weighted, -1, 0), is_active(parameter))
+    return distances.length(np.moveaxis(gaps, -1, 0), np.moveaxis(weighted, -1, 0), is_active(parameter))
 
 
 def _minkowski(gaps: Any, p: Any, w: Any) -> Any:

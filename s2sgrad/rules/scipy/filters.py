@@ -8,12 +8,12 @@ import numpy as np
 from scipy import ndimage
 
 from s2sgrad.ir.types import Shape, Size
-from s2sgrad.rules import dims
-from s2sgrad.rules.conversions import as_floats
+from s2sgrad.rules import shapes
 from s2sgrad.rules.define import composite, is_literal, reverse, unsupported
+from s2sgrad.rules.numpy.creation import as_floats
 from s2sgrad.rules.samples import call, complex_normal, normal, uniform
 from s2sgrad.runtime.models import pinned, plainly, typed
-from s2sgrad.runtime.scipy import stencils
+from s2sgrad.runtime.scipy import filters
 
 IMAGE = normal(4, 3)
 KERNELS = [
@@ -23,25 +23,25 @@ KERNELS = [
 ]
 
 
-@reverse(stencils.correlated, inputs=2, multilinear=True, shape=dims.unchanged, samples=KERNELS)
+@reverse(filters.correlated, inputs=2, multilinear=True, shape=shapes.unchanged, samples=KERNELS)
 def correlated_back(d: Any, out: Any, a: Any, kernel: Any, mode: str, origin: Any) -> Any:
-    return stencils.by_input(d, kernel, mode, origin), stencils.by_kernel(d, a, kernel.shape, mode, origin)
+    return filters.by_input(d, kernel, mode, origin), filters.by_kernel(d, a, kernel.shape, mode, origin)
 
 
-@reverse(stencils.by_input, inputs=2, multilinear=True, shape=dims.unchanged, samples=KERNELS[-2:])
+@reverse(filters.by_input, inputs=2, multilinear=True, shape=shapes.unchanged, samples=KERNELS[-2:])
 def by_input_back(d: Any, out: Any, weights: Any, kernel: Any, mode: str, origin: Any) -> Any:
-    return stencils.correlated(d, kernel, mode, origin), stencils.by_kernel(weights, d, kernel.shape, mode, origin)
+    return filters.correlated(d, kernel, mode, origin), filters.by_kernel(weights, d, kernel.shape, mode, origin)
 
 
 def _of_same_rank(a: Any, *_: Any) -> Shape:
-    return (Size(),) * len(dims.shape_of(a))
+    return (Size(),) * len(shapes.shape_of(a))
 
 
 @reverse(
-    stencils.by_kernel, inputs=2, multilinear=True, shape=_of_same_rank, samples=[call(IMAGE, IMAGE, (2, 3), "wrap", 0)]
+    filters.by_kernel, inputs=2, multilinear=True, shape=_of_same_rank, samples=[call(IMAGE, IMAGE, (2, 3), "wrap", 0)]
 )
 def by_kernel_back(d: Any, out: Any, weights: Any, a: Any, shape: Any, mode: str, origin: Any) -> Any:
-    return stencils.correlated(a, d, mode, origin), stencils.by_input(weights, d, mode, origin)
+    return filters.correlated(a, d, mode, origin), filters.by_input(weights, d, mode, origin)
 
 
 def _image(input: Any) -> Any:
@@ -52,18 +52,18 @@ def _image(input: Any) -> Any:
 
 
 def _filtered(image: Any, kernel: Any, mode: Any, cval: Any, origin: Any) -> Any:
-    result = stencils.correlated(image, kernel, mode, origin)
+    result = filters.correlated(image, kernel, mode, origin)
     if (is_literal(cval) and cval == 0) or (mode != "constant" and mode != "grid-constant"):
         return result
-    margins = typed(plainly(stencils.margins_of, kernel.shape, origin), np.intp, 2)
+    margins = typed(plainly(filters.margins_of, kernel.shape, origin), np.intp, 2)
     outside = np.pad(np.zeros(image.shape, bool), margins, constant_values=True)
-    added = stencils.correlated(np.where(outside, cval, 0.0), kernel, "constant", origin)  # `cval` may be `nan`
+    added = filters.correlated(np.where(outside, cval, 0.0), kernel, "constant", origin)  # `cval` may be `nan`
     return result + np.asarray(np.reshape(added[~outside], image.shape), result.dtype)
 
 
 def _as_read(weights: Any, is_line: bool) -> Any:
     kernel = as_floats(np.asarray(weights))
-    return pinned(kernel, plainly(stencils.as_read, kernel, is_line))
+    return pinned(kernel, plainly(filters.as_read, kernel, is_line))
 
 
 def _whole(image: Any, kernel: Any, mode: Any, cval: Any, origin: Any) -> Any:
@@ -140,9 +140,7 @@ def gaussian_filter1d(
     weights = bell / np.sum(bell)
     if order != 0:
         weights = (
-            weights
-            * np.polyval(typed(plainly(stencils.hermite_factors, order), np.float64, 1), z)
-            / sigma ** int(order)
+            weights * np.polyval(typed(plainly(filters.hermite_factors, order), np.float64, 1), z) / sigma ** int(order)
         )
     return _along(_image(input), weights, axis, mode, cval)
 
@@ -167,7 +165,7 @@ def gaussian_filter(
     axes: Any = None,
 ) -> Any:
     image = np.copy(_image(input))
-    passes = plainly(stencils.per_axis, axes, image.ndim, order, mode, radius)
+    passes = plainly(filters.per_axis, axes, image.ndim, order, mode, radius)
     widths = np.asarray(sigma) + np.zeros(len(passes))
     for n in range(len(passes)):
         if widths[n] > 1e-15:
@@ -210,7 +208,7 @@ def uniform_filter(
     input: Any, size: Any = 3, *, mode: Any = "reflect", cval: Any = 0.0, origin: Any = 0, axes: Any = None
 ) -> Any:
     image = np.copy(_image(input))
-    for each in plainly(stencils.per_axis, axes, image.ndim, size, mode, origin):
+    for each in plainly(filters.per_axis, axes, image.ndim, size, mode, origin):
         if each[1] > 1:
             image = uniform_filter1d(image, each[1], each[0], mode=each[2], cval=cval, origin=each[3])
     return image

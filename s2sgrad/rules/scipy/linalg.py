@@ -7,14 +7,14 @@ from typing import Any
 import numpy as np
 from scipy import linalg
 
-from s2sgrad.rules import dims
-from s2sgrad.rules import linalg as plain
-from s2sgrad.rules.conversions import as_array
+from s2sgrad.rules import shapes
 from s2sgrad.rules.define import composite, reverse, unsupported
-from s2sgrad.rules.elementwise import scaled_norm
+from s2sgrad.rules.numpy import linalg as plain
+from s2sgrad.rules.numpy.creation import as_array
+from s2sgrad.rules.numpy.elementwise import scaled_norm
 from s2sgrad.rules.samples import Draw, call, complex_normal, normal, positive_definite, uniform
 from s2sgrad.runtime.models import pinned, plainly, typed
-from s2sgrad.runtime.scipy import systems
+from s2sgrad.runtime.scipy import linalg as systems
 
 DEFINITE = positive_definite(3, 3)
 
@@ -213,7 +213,7 @@ def cho_solve_banded(cb_and_lower: Any, b: Any, *, check_finite: bool = True) ->
 
 @reverse(
     linalg.inv,
-    shape=dims.unchanged,
+    shape=shapes.unchanged,
     tangent=lambda t, out, a, *, check_finite=True: -(out @ t @ out),
     samples=[call(normal(3, 3))],
 )

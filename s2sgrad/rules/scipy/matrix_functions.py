@@ -7,27 +7,27 @@ from typing import Any
 import numpy as np
 from scipy import linalg
 
-from s2sgrad.rules import dims
-from s2sgrad.rules.conversions import as_array, as_floats
+from s2sgrad.rules import shapes
 from s2sgrad.rules.define import composite, order, reverse, unsupported
+from s2sgrad.rules.numpy.creation import as_array, as_floats
 from s2sgrad.rules.samples import call, complex_normal, normal, uniform
 from s2sgrad.rules.scipy.linalg import DEFINITE, require_matrix
 from s2sgrad.runtime.models import pinned, plainly, typed
 from s2sgrad.runtime.nests import stop_gradient
-from s2sgrad.runtime.scipy import systems
+from s2sgrad.runtime.scipy.linalg import check_solved, derivative_of
 
 
 def _analytic(op: Any, *samples: Any, **facts: Any) -> None:
     """The transpose of the derivative at a matrix is the derivative at its transpose."""
 
-    @reverse(op, tangent=lambda t, out, A: systems.derivative_of(op, A, t), samples=samples, **facts)
+    @reverse(op, tangent=lambda t, out, A: derivative_of(op, A, t), samples=samples, **facts)
     def rule(d: Any, out: Any, A: Any) -> Any:
-        return systems.derivative_of(op, A.mT, d)
+        return derivative_of(op, A.mT, d)
 
 
-_analytic(linalg.expm, call(normal(3, 3)), call(complex_normal(2, 2, 2)), shape=dims.unchanged)
-_analytic(linalg.cosm, call(normal(2, 2)), shape=dims.unchanged)
-_analytic(linalg.sinm, call(normal(2, 2)), shape=dims.unchanged)
+_analytic(linalg.expm, call(normal(3, 3)), call(complex_normal(2, 2, 2)), shape=shapes.unchanged)
+_analytic(linalg.cosm, call(normal(2, 2)), shape=shapes.unchanged)
+_analytic(linalg.sinm, call(normal(2, 2)), shape=shapes.unchanged)
 
 
 @reverse(linalg.logm, typed=False, tangent=lambda t, out, A: _slope_of_logm(A, t), samples=[call(DEFINITE)])
@@ -39,7 +39,7 @@ def _slope_of_logm(a: Any, direction: Any) -> Any:
     """A factor only adds a constant to the logarithm, so the matrix is brought to the size of the scaled direction."""
     size = stop_gradient(np.max(np.abs(a), (-2, -1), keepdims=True, initial=0.0))
     scale = np.where(size > 0, size, 1.0)
-    return systems.derivative_of(linalg.logm, a / scale, direction) / scale
+    return derivative_of(linalg.logm, a / scale, direction) / scale
 
 
 @reverse(linalg.sqrtm, typed=False, tangent=lambda t, out, A: _sylvester(out, out, t), samples=[call(DEFINITE)])
@@ -98,7 +98,7 @@ def _riccati(op: Any, correction: Any) -> None:
         a, b, q, r = _floats_2d(a), _floats_2d(b), _floats_2d(q), _symmetric(_floats_2d(r))
         for _ in range(order()):
             step = correction(x, a, b, q, r)
-            plainly(systems.check_solved, stop_gradient(step), root)
+            plainly(check_solved, stop_gradient(step), root)
             x = pinned(x + _symmetric(step), root)
         return x
 

@@ -10,11 +10,11 @@ from scipy import integrate
 from s2sgrad.ir.syntax import Method
 from s2sgrad.rules.define import composite, order, unsupported
 from s2sgrad.rules.models import may_vary
+from s2sgrad.rules.numpy.signals import AREAS, KNOTS, trapezoid, trapezoids
 from s2sgrad.rules.samples import call, normal, uniform
-from s2sgrad.rules.scipy.callbacks import as_tuple, constants_in, pair_site, survey
-from s2sgrad.rules.sequences import AREAS, KNOTS, trapezoid, trapezoids
+from s2sgrad.rules.scipy.callbacks import as_tuple, constants_in, resolver_for, survey
 from s2sgrad.runtime.models import pinned, plainly, typed
-from s2sgrad.runtime.scipy import integrals
+from s2sgrad.runtime.scipy import quadrature
 from s2sgrad.runtime.scipy.probes import Callback
 
 composite(integrate.trapezoid, samples=AREAS)(trapezoid)
@@ -89,13 +89,13 @@ def quad(
     given = as_tuple(args)
     writes, _, switches = survey(_integrand, func, given, typed(0.0, np.float64, 0))
     run = plainly(
-        integrals.Sampling, writes, integrate.quad, func, a, b, given, full_output, epsabs, epsrel, limit, points
+        quadrature.Sampling, writes, integrate.quad, func, a, b, given, full_output, epsabs, epsrel, limit, points
     )
     varies, moving = may_vary(func) or may_vary(given), (may_vary(a), may_vary(b), may_vary(points))
-    site = pair_site(_integrand, may_vary(func), may_vary(given), False) if varies else None
+    site = resolver_for(_integrand, may_vary(func), may_vary(given), False) if varies else None
     callback = plainly(Callback, site, func, given, constants_in(func, given), order())
-    by_variable = plainly(Callback, pair_site(_integrand, False, False, True), func, given)
-    rule = plainly(integrals.rule_for, callback, by_variable, run, order(), switches, a, b, points, moving, limit)
+    by_variable = plainly(Callback, resolver_for(_integrand, False, False, True), func, given)
+    rule = plainly(quadrature.rule_for, callback, by_variable, run, order(), switches, a, b, points, moving, limit)
     carrier = _by_rule(func, given, rule) if varies else np.float64(0.0)
     if moving[0] or moving[1] or moving[2]:
         carrier = carrier + _by_moving_ends(func, given, a, b, () if points is None else points, rule)

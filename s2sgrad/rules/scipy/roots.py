@@ -15,7 +15,7 @@ from s2sgrad.ir.syntax import Method
 from s2sgrad.rules.define import composite, order, unsupported
 from s2sgrad.rules.models import Model, may_vary
 from s2sgrad.rules.samples import call, uniform
-from s2sgrad.rules.scipy.callbacks import as_tuple, constants_in, pair_site, survey
+from s2sgrad.rules.scipy.callbacks import as_tuple, constants_in, resolver_for, survey
 from s2sgrad.runtime.models import followed, pinned, plainly, typed
 from s2sgrad.runtime.scipy.probes import Callback
 from s2sgrad.runtime.scipy.roots import Search, all_converged, inverse_jacobian
@@ -54,8 +54,8 @@ def _ended(run: Any, writes: bool, f: Any, args: Any, x: Any) -> Any:
 
 
 def _inverse(residual: Any, run: Any, f: Any, args: Any, found: Any, converged: Any, kind: Any) -> Any:
-    callback = plainly(Callback, pair_site(residual, False, False, True), f, args)
-    site = pair_site(residual, may_vary(f), may_vary(args), True)
+    callback = plainly(Callback, resolver_for(residual, False, False, True), f, args)
+    site = resolver_for(residual, may_vary(f), may_vary(args), True)
     with_parameters = plainly(Callback, site, f, args, constants_in(f, args))
     return plainly(inverse_jacobian, callback, with_parameters, run, found, converged, kind)
 

@@ -1,8 +1,8 @@
 """The methods and operators of sparse matrices and arrays, at a cost that grows with what they store.
 
-The gradient of a sparse matrix lives in its `data`. `runtime.scipy.patterns` says where each number goes, and the
+The gradient of a sparse matrix lives in its `data`. `runtime.scipy.sparse` says where each number goes, and the
 numbers themselves move by gathers and scatters. A result keeps every position that may hold a source, even at zero,
-and `runtime.storage` hides that from code that asks how it is stored.
+and `runtime.sparse_storage` hides that from code that asks how it is stored.
 """
 
 from __future__ import annotations
@@ -19,12 +19,13 @@ from s2sgrad.ir.types import SCALAR, Shape, Type
 from s2sgrad.rules.define import composite, cut, is_active, reverse, unsupported
 from s2sgrad.rules.models import Model, gives, kind_of, may_be_written, may_vary, rehearsal, settled, surely
 from s2sgrad.rules.samples import call, complex_normal, normal
-from s2sgrad.rules.scipy.sums import other_rows, summed
-from s2sgrad.runtime import storage
+from s2sgrad.rules.scipy.scatter import other_rows
+from s2sgrad.runtime import sparse_storage
 from s2sgrad.runtime.models import followed, pinned, plainly, typed
 from s2sgrad.runtime.nests import stop_gradient
-from s2sgrad.runtime.scipy import patterns
-from s2sgrad.runtime.storage import numbers_of
+from s2sgrad.runtime.scipy import sparse as patterns
+from s2sgrad.runtime.scipy.scatter import summed
+from s2sgrad.runtime.sparse_storage import numbers_of
 
 KINDS = ("spmatrix", "sparray")
 LAYOUT = sparse.csr_array(np.array([[1.0, 0.0, 1.0], [0.0, 1.0, 1.0]]))
@@ -96,7 +97,7 @@ def stored(matrix: Any) -> Any:
 
 
 def layout_of(matrix: Any) -> Any:
-    return plainly(storage.frozen, matrix) if may_vary(matrix) else matrix
+    return plainly(sparse_storage.frozen, matrix) if may_vary(matrix) else matrix
 
 
 def _times(matrix: Any, x: Any, transposed: bool) -> Any:
@@ -131,7 +132,7 @@ def _picked(values: Any, numbers: Any) -> Any:
 
 
 def _holding(kind: Any, plan: Any, data: Any) -> Any:
-    return followed(kind, plainly(storage.standing_for, plan.real, plan.layout, data), data=data)
+    return followed(kind, plainly(sparse_storage.standing_for, plan.real, plan.layout, data), data=data)
 
 
 def _in_slots(plan: Any, values: Any) -> Any:
@@ -309,7 +310,7 @@ def _query(op: Any) -> Any:
 
 
 def _stored(name: str) -> Any:
-    return property(lambda self: storage.attribute_of(self, name))
+    return property(lambda self: sparse_storage.attribute_of(self, name))
 
 
 def _imaginary(data: Any) -> Any:
@@ -349,7 +350,7 @@ class Sparse(Model):
     @property
     def data(self) -> Any:
         """As a mask does, it selects the entries that SciPy stores. To be written, it must be the matrix's own."""
-        if plainly(storage.stands_in, self):
+        if plainly(sparse_storage.stands_in, self):
             shown = _shown_data(self)
             if not may_be_written(shown):
                 return shown
@@ -359,13 +360,13 @@ class Sparse(Model):
 
     def _catch_up(self) -> None:
         """Sort the arrays that the matrix was made of, if SciPy would have."""
-        if plainly(storage.lags_behind, self):
+        if plainly(sparse_storage.lags_behind, self):
             numbers_of(self)[:] = _shown_data(self)
-            plainly(storage.catch_up, self)
+            plainly(sparse_storage.catch_up, self)
 
     def _part(self) -> None:
         """Stop sharing the triplets that the matrix was made of, if SciPy would have replaced them with sorted ones."""
-        if may_be_written(numbers_of(self)) and plainly(storage.has_parted, self):
+        if may_be_written(numbers_of(self)) and plainly(sparse_storage.has_parted, self):
             object.__setattr__(self, "data", np.copy(numbers_of(self)))
 
     def __add__(self, other: Any) -> Any:
@@ -459,7 +460,7 @@ class Sparse(Model):
         return _total(self, along) if along is None else _as_given_by(self, _total(self, along))
 
     def mean(self, axis: Any = None) -> Any:
-        plainly(storage.rehearsed, _MEAN, self, axis)
+        plainly(sparse_storage.rehearsed, _MEAN, self, axis)
         (height, width), along = _dimensions(self), _one_axis(axis)
         if along is None:
             return _total(self, None) / (height * width)

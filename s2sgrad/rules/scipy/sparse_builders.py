@@ -12,7 +12,7 @@ from s2sgrad.rules.models import gives, kind_of, lends, rehearsal, settled, sure
 from s2sgrad.rules.samples import Sample, call, complex_normal, normal
 from s2sgrad.rules.scipy.sparse import LAYOUT, converted, entries, kind_among, moved, paired, stored
 from s2sgrad.runtime.models import followed, plainly
-from s2sgrad.runtime.scipy import patterns
+from s2sgrad.runtime.scipy.sparse import moving
 
 ROWS, COLUMNS, STARTS = np.array([0, 2, 0, 1]), np.array([1, 0, 1, 1]), np.array([0, 3, 4])
 
@@ -36,7 +36,7 @@ def _constructor(cls: Any, triplets: Any, *samples: Sample) -> None:
                 rehearsal(cls, arg1)
             return converted(kind, dtype, cls, stored(arg1), shape, copy=copy)
         if not surely(isinstance(arg1, tuple)):
-            return moved(kind, _cast(entries(arg1), dtype), plainly(patterns.moving, cls, arg1, shape))
+            return moved(kind, _cast(entries(arg1), dtype), plainly(moving, cls, arg1, shape))
         data = np.copy(_cast(arg1[0], dtype)) if copy else _cast(arg1[0], dtype)
         if is_banded:
             return followed(kind, plainly(cls, arg1, shape, copy=copy), data=np.atleast_2d(data))
@@ -45,7 +45,7 @@ def _constructor(cls: Any, triplets: Any, *samples: Sample) -> None:
             matrix = followed(kind, made, data=data[: int(made.nnz)])
             return matrix if surely(copy) else lends(arg1, matrix)
         raw = followed(kind, plainly(triplets, arg1, shape, copy=copy), data=data)
-        return lends((), raw) if cls is triplets else moved(kind, entries(raw), plainly(patterns.moving, cls, raw))
+        return lends((), raw) if cls is triplets else moved(kind, entries(raw), plainly(moving, cls, raw))
 
     @composite(cls, typed=False, samples=_dense(*samples, call(normal(2, 3)), call(normal(2, 2), dtype=complex)))
     def construct(arg1: Any, shape: Any = None, dtype: Any = None, copy: bool = False) -> Any:
@@ -77,13 +77,13 @@ STENCIL = _dense(call([normal(), -2.0], offsets=[1, 0], shape=(3, 4)))
 
 @composite(sparse.diags, typed=False, samples=[*BANDS, *STENCIL])
 def diags(diagonals: Any, offsets: Any = 0, shape: Any = None, format: Any = None, dtype: Any = None) -> Any:
-    plan = plainly(patterns.moving, sparse.diags, diagonals, offsets, shape, format)
+    plan = plainly(moving, sparse.diags, diagonals, offsets, shape, format)
     return moved("spmatrix", _cast(_all_entries(diagonals), dtype), plan)
 
 
 @composite(sparse.diags_array, typed=False, samples=[*BANDS, *STENCIL])
 def diags_array(diagonals: Any, *, offsets: Any = 0, shape: Any = None, format: Any = None, dtype: Any = None) -> Any:
-    plan = plainly(patterns.moving, sparse.diags_array, diagonals, offsets=offsets, shape=shape, format=format)
+    plan = plainly(moving, sparse.diags_array, diagonals, offsets=offsets, shape=shape, format=format)
     return moved("sparray", _cast(_all_entries(diagonals), dtype), plan)
 
 
@@ -104,7 +104,7 @@ def _holds_array(operands: Any) -> Any:
 
 def _assembled(op: Any, blocks: Any, format: Any, dtype: Any) -> Any:
     """SciPy gives a sparse array if any block is one."""
-    values, plan = _cast(_all_entries(blocks), dtype), plainly(patterns.moving, op, blocks, format=format)
+    values, plan = _cast(_all_entries(blocks), dtype), plainly(moving, op, blocks, format=format)
     if op is sparse.block_array or _holds_array(blocks):
         return moved("sparray", values, plan)
     return moved("spmatrix", values, plan)
@@ -135,7 +135,7 @@ def kron(A: Any, B: Any, format: Any = None) -> Any:
 
 def _triangle(op: Any) -> None:
     def cut_out(A: Any, k: int, format: Any) -> Any:
-        return moved(kind_of(A) or "spmatrix", entries(A), plainly(patterns.moving, op, A, k, format))
+        return moved(kind_of(A) or "spmatrix", entries(A), plainly(moving, op, A, k, format))
 
     @composite(op, typed=False, samples=_dense(call(normal(3, 3)), call(normal(2, 3), 1, "csr")))
     def triangle(A: Any, k: int = 0, format: Any = None) -> Any:

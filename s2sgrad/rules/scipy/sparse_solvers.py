@@ -10,41 +10,42 @@ from scipy import sparse
 from scipy.sparse import linalg
 
 from s2sgrad.ir.types import Shape
-from s2sgrad.rules import dims
+from s2sgrad.rules import shapes
 from s2sgrad.rules.define import composite, reverse, unsupported
 from s2sgrad.rules.models import Model, gives, kind_of, rehearsal, settled
 from s2sgrad.rules.samples import call, complex_normal, normal, positive_definite, uniform
 from s2sgrad.rules.scipy.sparse import constant, layout_of, stored
-from s2sgrad.runtime import storage
+from s2sgrad.runtime import sparse_storage
 from s2sgrad.runtime.models import plainly
-from s2sgrad.runtime.scipy import factored, patterns
-from s2sgrad.runtime.storage import numbers_of
+from s2sgrad.runtime.scipy import sparse_solvers
+from s2sgrad.runtime.scipy.sparse import product, sampled
+from s2sgrad.runtime.sparse_storage import numbers_of
 
 SQUARE = sparse.csc_array(np.array([[2.0, 1.0], [0.0, 3.0]]))
 SYSTEMS = [call(positive_definite(3, 3), normal(3)), call(SQUARE, complex_normal(2, 2)), call(SQUARE, normal(2, 1))]
 
 
 @reverse(
-    factored.solved_by,
+    sparse_solvers.solved_by,
     linear=True,
-    shape=dims.unchanged,
+    shape=shapes.unchanged,
     samples=[call(normal(2), linalg.splu(SQUARE), False), call(complex_normal(2, 2), linalg.splu(SQUARE), True)],
 )
 def solved_by_back(d: Any, out: Any, b: Any, factors: Any, transposed: bool) -> Any:
-    return factored.solved_by(d, factors, not transposed)
+    return sparse_solvers.solved_by(d, factors, not transposed)
 
 
 def _like_right_side(data: Any, b: Any, *_: Any) -> Shape:
-    shape: Shape = dims.shape_of(b)
+    shape: Shape = shapes.shape_of(b)
     return shape
 
 
 def _solved_forward(t: Any, out: Any, data: Any, b: Any, layout: Any, factors: Any, transposed: bool) -> Any:
-    return factored.solved(data, t[1] - patterns.product(t[0], out, layout, transposed), layout, factors, transposed)
+    return sparse_solvers.solved(data, t[1] - product(t[0], out, layout, transposed), layout, factors, transposed)
 
 
 @reverse(
-    factored.solved,
+    sparse_solvers.solved,
     inputs=2,
     shape=_like_right_side,
     tangent=_solved_forward,
@@ -54,20 +55,20 @@ def _solved_forward(t: Any, out: Any, data: Any, b: Any, layout: Any, factors: A
     ],
 )
 def solved_back(d: Any, out: Any, data: Any, b: Any, layout: Any, factors: Any, transposed: bool) -> Any:
-    d_b = factored.solved(data, d, layout, factors, not transposed)
-    return -(patterns.sampled(out, d_b, layout) if transposed else patterns.sampled(d_b, out, layout)), d_b
+    d_b = sparse_solvers.solved(data, d, layout, factors, not transposed)
+    return -(sampled(out, d_b, layout) if transposed else sampled(d_b, out, layout)), d_b
 
 
-@composite(factored.solved, samples=[call(uniform(1, 2, 3), normal(2), SQUARE, None, False)])
+@composite(sparse_solvers.solved, samples=[call(uniform(1, 2, 3), normal(2), SQUARE, None, False)])
 def solved_by_stored_layout(data: Any, b: Any, layout: Any, factors: Any, transposed: bool) -> Any:
-    return factored.solved(data, b, constant(layout), constant(factors), transposed)
+    return sparse_solvers.solved(data, b, constant(layout), constant(factors), transposed)
 
 
 def _as_sparse(A: Any, sorted_formats: Any) -> Any:
     """The matrix of a solver, which SciPy sorts in place if it has one of these formats."""
     if kind_of(A) is None:
         return sparse.csc_array(A)
-    rehearsal(storage.sort_if_compressed, A, sorted_formats)
+    rehearsal(sparse_storage.sort_if_compressed, A, sorted_formats)
     return stored(A)
 
 
@@ -75,8 +76,8 @@ def _solution(A: Any, b: Any, ordering: Any) -> Any:
     if kind_of(b) is not None:
         unsupported("for a sparse right-hand side")
     matrix, right = _as_sparse(A, ("csc", "csr")), np.asarray(b)
-    factors = plainly(factored.factorised_for, matrix, right, ordering)
-    x = factored.solved(numbers_of(matrix), right, layout_of(matrix), factors, False)
+    factors = plainly(sparse_solvers.factorised_for, matrix, right, ordering)
+    x = sparse_solvers.solved(numbers_of(matrix), right, layout_of(matrix), factors, False)
     return x[:, 0] if x.ndim == 2 and x.shape[1] == 1 else x
 
 
@@ -95,7 +96,7 @@ class SuperLU(Model):
     kind = "SuperLU"
 
     def solve(self, rhs: Any, trans: str = "N") -> Any:
-        return _conjugated_if(trans, factored.solved_by(_conjugated_if(trans, rhs), self, trans != "N"))
+        return _conjugated_if(trans, sparse_solvers.solved_by(_conjugated_if(trans, rhs), self, trans != "N"))
 
 
 @dataclass
@@ -107,7 +108,7 @@ class Factors:
     factors: Any
 
     def solve(self, rhs: Any, trans: str = "N") -> Any:
-        x = factored.solved(self.data, _conjugated_if(trans, rhs), self.layout, self.factors, trans != "N")
+        x = sparse_solvers.solved(self.data, _conjugated_if(trans, rhs), self.layout, self.factors, trans != "N")
         return _conjugated_if(trans, x)
 
     __call__ = solve
@@ -120,8 +121,8 @@ class Factors:
 
 def _factors(A: Any, args: Any, kwargs: Any) -> Any:
     matrix = _as_sparse(A, ("csc",))
-    factors = plainly(factored.factorised, matrix, *args, **kwargs)
-    return Factors(np.copy(numbers_of(matrix)), plainly(storage.frozen, matrix), factors)
+    factors = plainly(sparse_solvers.factorised, matrix, *args, **kwargs)
+    return Factors(np.copy(numbers_of(matrix)), plainly(sparse_storage.frozen, matrix), factors)
 
 
 @composite(

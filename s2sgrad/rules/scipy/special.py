@@ -8,15 +8,15 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from s2sgrad.rules import dims
-from s2sgrad.rules.conversions import as_array
+from s2sgrad.rules import shapes
 from s2sgrad.rules.define import chain, composite, elementwise, order, reverse
-from s2sgrad.rules.reductions import REDUCTIONS, kept
+from s2sgrad.rules.numpy.creation import as_array
+from s2sgrad.rules.numpy.reductions import REDUCTIONS, kept
 from s2sgrad.rules.samples import call, normal, uniform
-from s2sgrad.rules.scipy import auxiliary  # noqa: F401
+from s2sgrad.rules.scipy import special_auxiliary  # noqa: F401
 from s2sgrad.rules.singularities import saturating
-from s2sgrad.runtime import slopes
 from s2sgrad.runtime.nests import stop_gradient
+from s2sgrad.runtime.numpy.elementwise import shares
 from s2sgrad.runtime.scipy import asymptotics, fractions, gammas, powers
 
 POSITIVE, CHANCE, UNIT = (0.3, 4.0), (0.1, 0.9), (-0.9, 0.9)
@@ -132,16 +132,14 @@ real(
 
 
 def _logsumexp_tangent(t: Any, out: Any, a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
-    return np.sum(chain(slopes.shares(a, axis), t) if np.ndim(a) else t, axis, keepdims=keepdims).reshape(
-        np.shape(out)
-    )[()]
+    return np.sum(chain(shares(a, axis), t) if np.ndim(a) else t, axis, keepdims=keepdims).reshape(np.shape(out))[()]
 
 
-@reverse(special.logsumexp, selects=True, shape=dims.reduced, tangent=_logsumexp_tangent, samples=REDUCTIONS)
+@reverse(special.logsumexp, selects=True, shape=shapes.reduced, tangent=_logsumexp_tangent, samples=REDUCTIONS)
 def logsumexp(d: Any, out: Any, a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
     if np.ndim(a) == 0:
         return np.sum(d)
-    return chain(kept(d, axis, keepdims), slopes.shares(a, axis))
+    return chain(kept(d, axis, keepdims), shares(a, axis))
 
 
 @composite(special.logsumexp, samples=[call(normal(2, 3), 1, uniform(1, 2, 3)), call(normal(3), b=0.5, keepdims=True)])
@@ -169,13 +167,13 @@ def _log_softmax_tangent(t: Any, out: Any, x: Any, axis: Any = None) -> Any:
     return t - np.sum(chain(np.exp(out), t), axis, keepdims=True)
 
 
-@reverse(special.softmax, selects=True, shape=dims.unchanged, tangent=_softmax_tangent, samples=SCORES)
+@reverse(special.softmax, selects=True, shape=shapes.unchanged, tangent=_softmax_tangent, samples=SCORES)
 def softmax(d: Any, out: Any, x: Any, axis: Any = None) -> Any:
     weighted = chain(out, d)
     return weighted - chain(np.sum(weighted, axis, keepdims=True), out)
 
 
-@reverse(special.log_softmax, selects=True, shape=dims.unchanged, tangent=_log_softmax_tangent, samples=SCORES)
+@reverse(special.log_softmax, selects=True, shape=shapes.unchanged, tangent=_log_softmax_tangent, samples=SCORES)
 def log_softmax(d: Any, out: Any, x: Any, axis: Any = None) -> Any:
     return d - chain(np.sum(d, axis, keepdims=True), np.exp(out))
 

@@ -14,9 +14,9 @@ from scipy.sparse.linalg import spsolve
 from s2sgrad.rules.define import composite, unsupported
 from s2sgrad.rules.models import Model, gives
 from s2sgrad.rules.samples import Sample, call, complex_normal, normal
-from s2sgrad.rules.scipy.pieces import basis, columns, increasing, laid_out, spline_table
+from s2sgrad.rules.scipy.piecewise import basis, columns, increasing, laid_out, spline_table
 from s2sgrad.runtime.models import followed, pinned, plainly, typed
-from s2sgrad.runtime.scipy import pieces
+from s2sgrad.runtime.scipy import piecewise
 
 KNOTS = increasing(5)
 
@@ -183,7 +183,7 @@ def bspline(t: Any, c: Any, k: int, extrapolate: Any = True, axis: int = 0) -> A
 
 def _through(made: Any, x: Any, y: Any) -> Any:
     """The B-spline that SciPy has fitted through these points, at knots of its own choice."""
-    halves = typed(plainly(pieces.halves_of_knots, x, made.t), np.intp, 2)
+    halves = typed(plainly(piecewise.halves_of_knots, x, made.t), np.intp, 2)
     knots, k = pinned(np.mean(x[halves], axis=0), made.t), int(made.k)
     if k <= 1:  # the data are the coefficients
         c = _kept(y)
@@ -270,16 +270,16 @@ class Interp1d(Model):
     constants = frozenset({"axis", "bounds_error", "dtype", "_kind", "_extrapolate"})
 
     def __call__(self, x: Any) -> Any:
-        value = plainly(pieces.interpolated, self, x)
+        value = plainly(piecewise.interpolated, self, x)
         knots, data, points = np.ravel(self.x), np.asarray(self.y), np.ravel(x) * 1.0
         values = np.moveaxis(data, int(self.axis), 0)
         if self._kind == "spline":
             table = spline_table(self._spline, points, 0)
         elif self._kind == "linear":
-            piece = typed(plainly(pieces.chord_of, self, points), np.intp, 1)
+            piece = typed(plainly(piecewise.chord_of, self, points), np.intp, 1)
             table = _along_chords(knots, columns(values), points, piece)
         else:
-            table = columns(values)[typed(plainly(pieces.nearest, self, points), np.intp, 1)]
+            table = columns(values)[typed(plainly(piecewise.nearest, self, points), np.intp, 1)]
         if not self._extrapolate:
             table = np.where(points[:, None] < knots[0], np.ravel(self._fill_value_below), table)
             table = np.where(points[:, None] > knots[-1], np.ravel(self._fill_value_above), table)

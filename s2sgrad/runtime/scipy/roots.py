@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from s2sgrad.errors import Refusal
-from s2sgrad.runtime.matrices import inverse
+from s2sgrad.runtime.numpy.linalg import inverse
 from s2sgrad.runtime.scipy.callbacks import Run
 from s2sgrad.runtime.scipy.probes import Callback, Linearised, require_real
 

@@ -29,6 +29,7 @@ if TYPE_CHECKING:
     from s2sgrad.specialize.calls import Arguments
     from s2sgrad.specialize.interpreter import Specializer
 
+
 __all__ = ["builtin", "call_runtime", "find", "reflection", "repaired", "solving", "syntactic", "vocabulary"]
 
 

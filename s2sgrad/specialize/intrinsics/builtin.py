@@ -9,38 +9,17 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from s2sgrad.analysis.heap import EVERY
-from s2sgrad.analysis.storage import items_of
+from s2sgrad.analysis.ownership import items_of
+from s2sgrad.analysis.points_to import EVERY
 from s2sgrad.ir import syntax
 from s2sgrad.ir.nodes import Const, Effects, Value
-from s2sgrad.ir.types import (
-    BOOL,
-    INERT,
-    INT,
-    NONE,
-    NUMBER,
-    OBJECT,
-    SCALAR,
-    Type,
-    join_all,
-    scalar,
-)
-from s2sgrad.rules import builtin, iterators, protocols
-from s2sgrad.rules import containers as definitions
+from s2sgrad.ir.types import BOOL, INERT, INT, NONE, NUMBER, OBJECT, SCALAR, Type, join_all, scalar
+from s2sgrad.rules.python import builtins, iterators, protocols
+from s2sgrad.rules.python import containers as definitions
 from s2sgrad.rules.registry import REGISTRY, Elementwise
-from s2sgrad.runtime import opaque as pairs
-from s2sgrad.runtime import python
+from s2sgrad.runtime import pairs, python
 from s2sgrad.runtime.shadows import Field, Shadows
-from s2sgrad.specialize import (
-    arrays,
-    calls,
-    containers,
-    cuts,
-    iteration,
-    numeric,
-    objects,
-    opaque,
-)
+from s2sgrad.specialize import arrays, calls, containers, cuts, iteration, numeric, objects, opaque
 from s2sgrad.specialize.intrinsics import gradients  # noqa: F401
 from s2sgrad.specialize.intrinsics.table import handles
 
@@ -100,7 +79,7 @@ def _copy(s: Specializer, value: Value, deep: Value) -> Value:
     s.heap.escape(value.type)
     if not s.is_active(value):
         return cuts.look(
-            s, pairs.copy_of_nest, calls.Arguments([value, deep]), s.heap.unknown(active=False), observable=True
+            s, pairs.copy_of_nest, calls.Arguments([value, deep]), s.heap.unknown_type(active=False), observable=True
         )
     return opaque.call_pair(s, pairs.by_copy, calls.Arguments([value, deep]))
 
@@ -127,7 +106,7 @@ def _tee(s: Specializer, iterable: Value, n: Value | None = None, /) -> Value | 
     return n and s.call(iterators.tees, shared, n)
 
 
-_WITH_VALUE = Elementwise(op=python.with_value, partials={"estimate": builtin.unchanged, "value": None})
+_WITH_VALUE = Elementwise(op=python.with_value, partials={"estimate": builtins.unchanged, "value": None})
 
 
 @handles(python.with_value)
@@ -184,7 +163,7 @@ def _update_wrapper(s: Specializer, wrapper: Value, wrapped: Value, *options: Va
     """Whatever could tell the difference makes a virtual wrapper real, and the function is then specialised again."""
     if wrapper not in s.virtuals:
         arguments = calls.Arguments([wrapper, wrapped, *options], named)
-        effects = Effects(reads=wrapped.type.places, writes=s.heap.write(wrapper.type.places), observable=True)
+        effects = Effects(reads=wrapped.type.sites, writes=s.heap.write(wrapper.type.sites), observable=True)
         s.emit_many(functools.update_wrapper, arguments.values, [], labels=arguments.labels, effects=effects)
         if wrapper.type.only(OBJECT):
             containers.store(s, wrapper, Const(Field("__wrapped__")), wrapped)
@@ -199,7 +178,7 @@ def _is_observed(s: Specializer, function: Value) -> Value:
 @handles(python.annotate)
 def _annotate(s: Specializer, function: Value, name: Value, annotations: Value) -> Value:
     s.heap.store(function.type, Field("__annotations__"), cuts.foreign(s))
-    effects = Effects(reads=frozenset(s.heap.reachable([annotations.type])), writes=function.type.places)
+    effects = Effects(reads=frozenset(s.heap.reachable([annotations.type])), writes=function.type.sites)
     s.emit_many(python.annotate, [function, name, annotations], [], effects=effects)
     return Const(None)
 
@@ -238,9 +217,9 @@ def _layout(s: Specializer, value: Value, name: str) -> Value | None:
         return s.constant(getattr(np, name)(None))
     result = INT
     if name == "shape":
-        place = s.heap.place(s.site("shape"), tuple)
-        s.heap.initialise(place, EVERY, INT)
-        result = Type(OBJECT, places=frozenset({place}))
+        site = s.heap.site(s.point("shape"), tuple)
+        s.heap.initialise(site, EVERY, INT)
+        result = Type(OBJECT, sites=frozenset({site}))
     return cuts.look(s, getattr(np, name), calls.Arguments([value]), result)
 
 

@@ -7,27 +7,28 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from s2sgrad.frontend.lower import lower_function
-from s2sgrad.ir import checkpoints as marks
+from s2sgrad.ir import checkpoints
 from s2sgrad.ir.nodes import Effects, Value
 from s2sgrad.ir.types import ANY, INERT, INT, NUMBER, Type
-from s2sgrad.runtime import checkpoints
+from s2sgrad.runtime import checkpoints as runtime_checkpoints
 from s2sgrad.specialize import calls, containers, functions, iteration, numeric
 from s2sgrad.specialize.intrinsics.table import Handler, handles
 
 if TYPE_CHECKING:
     from s2sgrad.specialize.interpreter import Specializer
 
+
 _MARK = Effects(observable=True)
 
 
-@handles(checkpoints.checkpointed)
+@handles(runtime_checkpoints.checkpointed)
 def _checkpointed(s: Specializer, steps: Value, /) -> Value:
     if steps.type.only(INERT) and steps.type.cls is range:
-        return s.emit(checkpoints.checkpointed, [steps], iteration.RANGE)
+        return s.emit(runtime_checkpoints.checkpointed, [steps], iteration.RANGE)
     if not s.stack and s.setting.nested:  # this call was resolved at run time, so its loop is compiled already
         return s.call(iter, steps)
     if steps.type.may_be(ANY) and not s.setting.assuming:
-        s.emit_many(checkpoints.check_array, [steps], [], effects=Effects(raises=True, observable=True))
+        s.emit_many(runtime_checkpoints.check_array, [steps], [], effects=Effects(raises=True, observable=True))
         steps = numeric.as_number(s, steps)
     steps = numeric.unmapped(s, steps)
     if steps in s.virtuals or steps.type.only(NUMBER) or containers.family(steps.type) is list:
@@ -46,20 +47,20 @@ def _for_each(s: Specializer, steps: Value, body: iteration.Body) -> None:
 
 
 def _refuse(s: Specializer) -> Value:
-    return s.refuse(*checkpoints.UNKNOWN_LENGTH)
+    return s.refuse(*runtime_checkpoints.UNKNOWN_LENGTH)
 
 
-@handles(checkpoints.recomputed)
+@handles(runtime_checkpoints.recomputed)
 def _recomputed(s: Specializer, function: Value, /, *args: Value, **named: Value) -> Value:
-    stretch = s.emit(marks.begin, [], Type(INERT), effects=_MARK)
+    stretch = s.emit(checkpoints.begin, [], Type(INERT), effects=_MARK)
     result = calls.call(s, function, calls.Arguments(list(args), named))
-    s.emit_many(marks.end, [stretch], [], effects=_MARK)
+    s.emit_many(checkpoints.end, [stretch], [], effects=_MARK)
     return result
 
 
-@handles(checkpoints.checkpoint)
+@handles(runtime_checkpoints.checkpoint)
 def _checkpoint(s: Specializer, function: Value, /) -> Value:
-    return _inlined(checkpoints.wrap, s, calls.Arguments([function]))
+    return _inlined(runtime_checkpoints.wrap, s, calls.Arguments([function]))
 
 
 def _inlined(function: Any, s: Specializer, arguments: calls.Arguments) -> Value:
@@ -70,5 +71,5 @@ def _inlined(function: Any, s: Specializer, arguments: calls.Arguments) -> Value
 
 def find(function: Any) -> Handler | None:
     """The handler of a function that `checkpoint` made."""
-    is_wrapper = isinstance(function, types.FunctionType) and checkpoints.is_checkpoint(function)
+    is_wrapper = isinstance(function, types.FunctionType) and runtime_checkpoints.is_checkpoint(function)
     return partial(_inlined, function) if is_wrapper else None

@@ -10,18 +10,9 @@ import numpy as np
 
 from s2sgrad.ir.nodes import Value
 from s2sgrad.ir.types import INT
-from s2sgrad.rules import protocols
+from s2sgrad.rules.python import protocols
 from s2sgrad.runtime import nests, numbers
-from s2sgrad.specialize import (
-    arrays,
-    calls,
-    containers,
-    cuts,
-    forms,
-    iteration,
-    operators,
-    subclasses,
-)
+from s2sgrad.specialize import arrays, calls, containers, cuts, forms, iteration, operators, subclasses
 from s2sgrad.specialize.intrinsics.table import handles
 
 if TYPE_CHECKING:

@@ -1,4 +1,4 @@
-"""The meaning of `s2sgrad.runtime` in generated code that is differentiated again. See `rules.derivatives`."""
+"""The meaning of `s2sgrad.runtime` in generated code that is differentiated again. See `rules.generated_code`."""
 
 from __future__ import annotations
 
@@ -10,22 +10,23 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from s2sgrad.analysis.heap import EVERY, array_places
+from s2sgrad.analysis.points_to import EVERY, array_sites
 from s2sgrad.ir import syntax
 from s2sgrad.ir.nodes import Const, Effects, Role, Value
 from s2sgrad.ir.types import ANY, ARRAY, BOOL, INERT, INT, NONE, NUMBER, OBJECT, SCALAR, Type
-from s2sgrad.rules import derivatives as definitions
-from s2sgrad.rules import dims
+from s2sgrad.rules import generated_code, shapes
 from s2sgrad.rules.registry import Entry, Primitive
-from s2sgrad.runtime import jacobians, loans, nests, numbers, python, shadows, slopes, stopped, tangents
+from s2sgrad.runtime import jacobians, loans, nests, numbers, python, shadows, stopped, tangents
 from s2sgrad.runtime.checkpoints import check_array
 from s2sgrad.runtime.cursors import Cursor
+from s2sgrad.runtime.numpy import elementwise
 from s2sgrad.runtime.shadows import Field, Shadows
 from s2sgrad.specialize import arrays, calls, containers, cuts, functions, numeric, objects, opaque
 from s2sgrad.specialize.intrinsics import squares
 
 if TYPE_CHECKING:
     from s2sgrad.specialize.interpreter import Specializer
+
 
 Meaning = Callable[..., "Value | None"]
 MEANINGS: dict[int, Meaning] = {}
@@ -48,14 +49,14 @@ def _reshaped(entry: Primitive, s: Specializer, d: Value, shape: Value) -> Value
     d = numeric.without(s, d, NONE)
     if not d.type.only(NUMBER):
         return opaque.call_unseen(s, Const(entry.op), calls.Arguments([d, shape]), numeric=True)
-    lengths, active = dims.given(containers.describe(s, shape)), s.is_active(d)
-    if dims.fills(d.type.shape, lengths) and dims.fills(lengths, d.type.shape):
+    lengths, active = shapes.given(containers.describe(s, shape)), s.is_active(d)
+    if shapes.fills(d.type.shape, lengths) and shapes.fills(lengths, d.type.shape):
         return d
     dtypes = d.type.dtypes and frozenset(np.dtype(dtype).type for dtype in d.type.dtypes)
     if not lengths and dtypes:
         dtypes |= d.type.dtypes or frozenset()
     result = Type(ARRAY if lengths else NUMBER, dtypes, lengths)
-    arguments, viewed = calls.Arguments([d, shape]), array_places(d.type)
+    arguments, viewed = calls.Arguments([d, shape]), array_sites(d.type)
     return numeric.emit(s, entry.op, arguments, [result], active=active, view_of=viewed, rule=entry)[0]
 
 
@@ -74,16 +75,18 @@ def _cast(entry: Primitive, s: Specializer, d: Value, like: Value) -> Value | No
 def _elementwise(entry: Entry, s: Specializer, *given: Value) -> Value:
     operands = [numeric.without(s, each, NONE) for each in given]
     result = numeric.apply(s, entry, calls.Arguments(operands))
-    if entry.op in (numbers.repair, slopes.finite_or_zero) and result.type.may_be(ARRAY):  # it may be the same array
-        result.type = replace(result.type, places=result.type.places | frozenset(array_places(operands[0].type)))
+    if entry.op in (numbers.repair, elementwise.finite_or_zero) and result.type.may_be(
+        ARRAY
+    ):  # it may be the same array
+        result.type = replace(result.type, sites=result.type.sites | frozenset(array_sites(operands[0].type)))
     return result
 
 
-for _entry in (definitions.SPREAD, definitions.UNBROADCAST):
+for _entry in (generated_code.SPREAD, generated_code.UNBROADCAST):
     _means(_entry.op)(functools.partial(_reshaped, _entry))
-for _entry in definitions.CASTS:
+for _entry in generated_code.CASTS:
     _means(_entry.op)(functools.partial(_cast, _entry))
-for _partials in definitions.ELEMENTWISE:
+for _partials in generated_code.ELEMENTWISE:
     _means(_partials.op)(functools.partial(_elementwise, _partials))
 for _operator, _rewrite in squares.REWRITES.items():
     _means(_operator)(_rewrite)
@@ -137,7 +140,7 @@ def _is_inexact(s: Specializer, value: Value) -> Value:
 def _snapshot(s: Specializer, value: Value) -> Value | None:
     if value.type.only(ARRAY):
         return s.call(syntax.Method("copy"), value, order=Const("K"))
-    return None if value.type.places or value.type.may_be(ANY) else value
+    return None if value.type.sites or value.type.may_be(ANY) else value
 
 
 @_means(nests.constant)
@@ -175,8 +178,8 @@ def _new_table(s: Specializer) -> Value:
 @_means(Shadows.open)
 def _open(s: Specializer, table: Value, array: Value) -> Value:
     facts = {"written": True, "shared": True, "escaped": True}
-    memory = s.heap.place(_PLACE_OF_SHADOWS, np.ndarray, active=True, **facts)
-    marks = s.heap.place((_PLACE_OF_SHADOWS, "marks"), np.ndarray, inexact=False, **facts)
+    memory = s.heap.site(_PLACE_OF_SHADOWS, np.ndarray, active=True, **facts)
+    marks = s.heap.site((_PLACE_OF_SHADOWS, "marks"), np.ndarray, inexact=False, **facts)
     like = numeric.without(s, array, NONE).type
     known = like.only(NUMBER) and not like.may_be_exact
     shadow = Type(ARRAY, like.dtypes if known else None, like.shape if known else None, frozenset({memory}))
@@ -191,17 +194,17 @@ def _address(s: Specializer, table: Value, holder: Value, key: Value) -> Value:
 
 @_means(Shadows.load)
 def _load(s: Specializer, table: Value, address: Value) -> Value:
-    number, effects = Type(SCALAR | NONE, None, (), active=True), Effects(reads=table_type(s).places)
+    number, effects = Type(SCALAR | NONE, None, (), active=True), Effects(reads=table_type(s).sites)
     return s.emit(syntax.Method("load"), [table, address], number, effects=effects, rule=Role.LOAD)
 
 
 @_means(Shadows.store)
 def _store(s: Specializer, table: Value, address: Value, d: Value) -> Value:
     if d.type.may_be(ARRAY | ANY):
-        d = s.call(definitions.number_in, d)
-    d = s.emit(syntax.same, [d], replace(d.type.widened(), kinds=SCALAR | NONE, places=frozenset()), rule=Role.SAME)
+        d = s.call(generated_code.number_in, d)
+    d = s.emit(syntax.same, [d], replace(d.type.widened(), kinds=SCALAR | NONE, sites=frozenset()), rule=Role.SAME)
     s.emit_many(
-        syntax.Method("store"), [table, address, d], [], effects=Effects(writes=table.type.places), rule=Role.STORE
+        syntax.Method("store"), [table, address, d], [], effects=Effects(writes=table.type.sites), rule=Role.STORE
     )
     return Const(None)
 
@@ -211,24 +214,24 @@ def _store(s: Specializer, table: Value, address: Value, d: Value) -> Value:
 
 @_means(nests.parts_of)
 def _parts_of(s: Specializer, value: Value) -> Value:
-    return Const(None) if value.type.only(NUMBER | NONE) else s.call(definitions.parts_of, value)
+    return Const(None) if value.type.only(NUMBER | NONE) else s.call(generated_code.parts_of, value)
 
 
 @_means(nests.rebuild)
 def _rebuild(s: Specializer, like: Value, parts: Value) -> Value:
-    return s.call(definitions.rebuild, like, parts)
+    return s.call(generated_code.rebuild, like, parts)
 
 
 def _out_of_sight(s: Specializer, *values: Value) -> Type:
     s.heap.escape(*(value.type for value in values))
     if active := s.is_active(*values):
-        s.heap.note(s.heap.wild, "active")
-    return s.heap.unknown(active=active)
+        s.heap.note(s.heap.unknown, "active")
+    return s.heap.unknown_type(active=active)
 
 
 @_means(nests.part_at)
 def _part_at(s: Specializer, holder: Value, key: Value) -> Value:
-    effects = Effects(reads=holder.type.places | {s.heap.wild}, raises=True)
+    effects = Effects(reads=holder.type.sites | {s.heap.unknown}, raises=True)
     return s.emit(nests.part_at, [holder, key], _out_of_sight(s, holder), effects=effects, rule=Role.LOAD)
 
 
@@ -241,7 +244,7 @@ def _assembled(s: Specializer, like: Value, parts: Value) -> Value:
 def _holds(s: Specializer, holder: Value, key: Value, value: Value) -> Value:
     _out_of_sight(s, holder, value)
     s.heap.store(holder.type, EVERY, value.type)
-    effects = Effects(writes=holder.type.places | {s.heap.wild})
+    effects = Effects(writes=holder.type.sites | {s.heap.unknown})
     s.emit_many(nests.holds, [holder, key, value], [], effects=effects, rule=Role.STORE)
     return Const(None)
 

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from s2sgrad.ir.nodes import Const, Value
 from s2sgrad.ir.types import ANY, FOREIGN, NONE, NUMBER, Type
-from s2sgrad.runtime.tapes import GradientTape, check_target, on_gradient, through_callback
+from s2sgrad.runtime.gradient_tape import GradientTape, check_target, on_gradient, through_callback
 from s2sgrad.runtime.variables import Variable, anchor_of, read, value_of
 from s2sgrad.specialize import calls, cuts, opaque, state, tapes
 from s2sgrad.specialize.intrinsics.table import handles

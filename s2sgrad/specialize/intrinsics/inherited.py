@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 from s2sgrad.ir import syntax
 from s2sgrad.ir.nodes import Const, Value
 from s2sgrad.ir.types import FOREIGN, INT, Type
-from s2sgrad.rules import containers as definitions
+from s2sgrad.rules.python import containers as definitions
 from s2sgrad.rules.registry import REGISTRY
 from s2sgrad.runtime import python
 from s2sgrad.specialize import calls, containers, cuts, iteration, opaque, subclasses
@@ -19,6 +19,7 @@ from s2sgrad.specialize.intrinsics.table import Handler, handles
 
 if TYPE_CHECKING:
     from s2sgrad.specialize.interpreter import Specializer
+
 
 _ASK_THE_SUBCLASS = {OrderedDict: ("update", "setdefault", "copy", "__or__", "__ior__"), deque: ("copy",)}
 _VIEWS = {"values": definitions.values, "items": definitions.items_}

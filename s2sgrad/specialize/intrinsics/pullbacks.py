@@ -8,14 +8,14 @@ from typing import TYPE_CHECKING, Any
 
 from s2sgrad.ir.nodes import Const, Value
 from s2sgrad.ir.types import FOREIGN, TEXT, Type
-from s2sgrad.runtime import models, nests, pullbacks
-from s2sgrad.runtime import opaque as pairs
+from s2sgrad.runtime import models, nests, pairs, pullbacks
 from s2sgrad.runtime.provenance import name_of
 from s2sgrad.specialize import calls, containers, cuts, functions, opaque
 from s2sgrad.specialize.intrinsics.table import Handler, handles
 
 if TYPE_CHECKING:
     from s2sgrad.specialize.interpreter import Specializer
+
 
 _PASS_IT_ON = "A pullback gives gradients for positional arguments only. Pass the value by position."
 

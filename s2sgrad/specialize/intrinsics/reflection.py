@@ -12,30 +12,12 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from s2sgrad.ir.nodes import Const, Value
-from s2sgrad.ir.types import (
-    BOOL,
-    FOREIGN,
-    INERT,
-    NONE,
-    NUMBER,
-    OBJECT,
-    TEXT,
-    Type,
-)
-from s2sgrad.rules import iterators, protocols
+from s2sgrad.ir.types import BOOL, FOREIGN, INERT, NONE, NUMBER, OBJECT, TEXT, Type
+from s2sgrad.rules.python import iterators, protocols
 from s2sgrad.runtime import python
 from s2sgrad.runtime.provenance import is_library, is_plain
 from s2sgrad.runtime.shadows import Field
-from s2sgrad.specialize import (
-    calls,
-    containers,
-    cuts,
-    functions,
-    generators,
-    numeric,
-    objects,
-    opaque,
-)
+from s2sgrad.specialize import calls, containers, cuts, functions, generators, numeric, objects, opaque
 from s2sgrad.specialize.intrinsics.table import handles
 from s2sgrad.specialize.signature import ABSENT, class_attribute
 
@@ -227,7 +209,7 @@ def _delattr(s: Specializer, value: Value, name: Value, /) -> Value:
 
 @handles(super)
 def _super(s: Specializer, cls: Value, instance: Value, /) -> Value:
-    return s.emit(super, [cls, instance], Type(FOREIGN, cls=super, places=instance.type.places))
+    return s.emit(super, [cls, instance], Type(FOREIGN, cls=super, sites=instance.type.sites))
 
 
 @handles(object.__new__)

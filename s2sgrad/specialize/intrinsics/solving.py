@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from s2sgrad.ir import syntax
-from s2sgrad.ir.nodes import Const, Display, Effects, Loop, Op, Region, Value, merges
-from s2sgrad.ir.types import ARRAY, FOREIGN, INERT, NONE, NUMBER, OBJECT, SCALAR, TAINTED, Place, Size, Type
+from s2sgrad.ir.nodes import Const, ContainerLiteral, Effects, Loop, Op, Region, Value, merges
+from s2sgrad.ir.types import ARRAY, FOREIGN, INERT, NONE, NUMBER, OBJECT, SCALAR, TAINTED, AllocationSite, Size, Type
 from s2sgrad.rules import models as words
 from s2sgrad.rules.registry import Primitive
 from s2sgrad.rules.scipy import callbacks
@@ -24,6 +24,7 @@ from s2sgrad.specialize.intrinsics.table import handles
 if TYPE_CHECKING:
     from s2sgrad.specialize.interpreter import Specializer
 
+
 _PINNED = Primitive(op=objects.pinned, rule=words.pinned_back, tangent=words.pinned_forward, total=True)
 """It is not in the registry, since differences cannot check it."""
 
@@ -31,17 +32,17 @@ _PINNED = Primitive(op=objects.pinned, rule=words.pinned_back, tangent=words.pin
 @handles(objects.followed)
 def _followed(s: Specializer, kind: Value, original: Value, /, **fields: Value) -> Value:
     model, keys = words.MODELS[kind.type.constant], tuple(map(Field, fields))
-    place = s.heap.place(s.site((model.kind, keys)), model, made_with=keys)
+    site = s.heap.site(s.point((model.kind, keys)), model, made_with=keys)
     for key, field in zip(keys, fields.values(), strict=True):
-        s.heap.initialise(place, key, field.type)
+        s.heap.initialise(site, key, field.type)
     arguments = calls.Arguments([kind, original], fields)
     return s.emit(
         objects.followed,
         arguments.values,
-        Type(OBJECT, places=frozenset({place})),
+        Type(OBJECT, sites=frozenset({site})),
         labels=arguments.labels,
-        effects=Effects(allocates=place),
-        rule=Display((None, None, *keys)),
+        effects=Effects(allocates=site),
+        rule=ContainerLiteral((None, None, *keys)),
     )
 
 
@@ -106,12 +107,12 @@ def _settled(s: Specializer, function: Value, /, *args: Value) -> Value:
 # Callbacks
 
 
-@handles(callbacks.pair_site)
-def _pair_site(s: Specializer, function: Value, *activity: Value) -> Value:
+@handles(callbacks.resolver_for)
+def _resolver_for(s: Specializer, function: Value, *activity: Value) -> Value:
     assert s.origin is not None
     flags = (False, *(bool(each.type.constant) for each in activity))
     nothing = (None,) * len(flags)
-    named = [s.heap.scoped[place] for place in s.heap.watched_slots & s.heap.scoped.keys()]
+    named = [s.heap.scoped[site] for site in s.heap.watched_slots & s.heap.scoped.keys()]
     sources = s.setting.outer_sources | {(id(variable.home), variable.name) for variable in named}
     constants = (function.type.known, *nothing[1:])
     return Const(s.setting.dispatcher(s.origin, nothing, flags, constants, False, outer_sources=sources))
@@ -140,9 +141,9 @@ def _survey(s: Specializer, function: Value, /, *args: Value, state: Value | Non
     return s.constant((writes, bool(switches), along))
 
 
-def _moved_by(variable: Value, region: Region) -> set[Value | Place]:
+def _moved_by(variable: Value, region: Region) -> set[Value | AllocationSite]:
     """The values and the memory that may change continuously with the variable."""
-    moved: set[Value | Place] = {variable}
+    moved: set[Value | AllocationSite] = {variable}
     count = 0
     while count < len(moved):
         count = len(moved)
@@ -156,7 +157,7 @@ def _moved_by(variable: Value, region: Region) -> set[Value | Place]:
     return moved
 
 
-def _reads_any(op: Op, moved: set[Value | Place]) -> bool:
+def _reads_any(op: Op, moved: set[Value | AllocationSite]) -> bool:
     return not moved.isdisjoint((*op.args, *op.effects.reads))
 
 
@@ -167,12 +168,12 @@ def _constants_in(s: Specializer, *holders: Value) -> Value:
     Nor is any where a global is a source, since every function may read it.
     """
 
-    def paths(type: Type, path: str, within: frozenset[Place]) -> Iterator[str]:
+    def paths(type: Type, path: str, within: frozenset[AllocationSite]) -> Iterator[str]:
         if not s.heap.is_active(type):
             yield path
-        elif type.only(OBJECT) and within.isdisjoint(type.places):
-            for key in {key for place in type.places for key in place.fields if isinstance(key, (int, str))}:
-                yield from paths(s.heap.load(type, key), f"{path}/{key}", within | type.places)
+        elif type.only(OBJECT) and within.isdisjoint(type.sites):
+            for key in {key for site in type.sites for key in site.fields if isinstance(key, (int, str))}:
+                yield from paths(s.heap.load(type, key), f"{path}/{key}", within | type.sites)
 
     found = [path for n, holder in enumerate(holders) for path in paths(holder.type, str(n), frozenset())]
     is_known = s.setting.order == 1 and s.tapes is None and not s.setting.globals_active

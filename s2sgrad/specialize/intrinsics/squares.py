@@ -29,6 +29,7 @@ from s2sgrad.specialize import calls
 if TYPE_CHECKING:
     from s2sgrad.specialize.interpreter import Specializer
 
+
 _PRODUCTS, _QUOTIENTS = (operator.mul, np.multiply), (operator.truediv, np.divide)
 _NEGATIONS = (operator.neg, np.negative)
 _DEEPEST = 8
@@ -40,7 +41,7 @@ def _maker(s: Specializer, value: Value) -> Op | None:
     op = value.op
     if op is None or not (value.type.only(NUMBER) and s.is_active(value)) or value.type.may_be_complex:
         return None
-    written = {place for each in (value, *op.args) for place in s.heap.reachable([each.type]) if place.written}
+    written = {site for each in (value, *op.args) for site in s.heap.reachable([each.type]) if site.written}
     if not written and s.tapes is None:
         return op
     for node in reversed(s.nodes):
@@ -167,12 +168,12 @@ def _in_place(rewrite: Callable[..., Value | None], s: Specializer, target: Valu
 def _size(function: Any, s: Specializer, x: Value) -> Value | None:
     if x.type.may_be_complex or x.type.may_be_exact or not s.is_active(x):
         return None
-    site = s.site("size")
-    if site in s.setting.squared_sizes:
+    point = s.point("size")
+    if point in s.setting.squared_sizes:
         is_pythons = function is math.fabs or (function in (abs, operator.abs) and x.type.dtypes == frozenset({float}))
         return s.call(operator.mul, x, s.call(math.copysign if is_pythons else np.copysign, Const(1.0), x))
     size = calls.call_registered(s, function, REGISTRY.find(function), calls.Arguments([x]))
-    s.sizes[size] = site
+    s.sizes[size] = point
     return size
 
 

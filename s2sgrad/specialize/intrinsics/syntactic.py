@@ -6,33 +6,13 @@ import operator
 import sys
 from typing import TYPE_CHECKING
 
-from s2sgrad.analysis.heap import array_places
+from s2sgrad.analysis.points_to import array_sites
 from s2sgrad.ir import syntax
 from s2sgrad.ir.nodes import Const, Effects, Value, is_constant
-from s2sgrad.ir.types import (
-    ANY,
-    BOOL,
-    FOREIGN,
-    INERT,
-    NONE,
-    NUMBER,
-    SCALAR,
-    TAINTED,
-    TEXT,
-    Type,
-)
-from s2sgrad.rules.builtin import MISSING
+from s2sgrad.ir.types import ANY, BOOL, FOREIGN, INERT, NONE, NUMBER, SCALAR, TAINTED, TEXT, Type
+from s2sgrad.rules.python.builtins import MISSING
 from s2sgrad.runtime import python
-from s2sgrad.specialize import (
-    calls,
-    containers,
-    cuts,
-    exceptions,
-    iteration,
-    objects,
-    packing,
-    subclasses,
-)
+from s2sgrad.specialize import calls, containers, cuts, exceptions, iteration, objects, packing, subclasses
 from s2sgrad.specialize.intrinsics.table import handles
 
 if TYPE_CHECKING:
@@ -43,7 +23,7 @@ if TYPE_CHECKING:
 def _tuple_display(s: Specializer, *items: Value) -> Value:
     made = s.tuple_of(items)
     if s.stack and s.frame.is_generated:
-        s.heap.keyed_tuples |= made.type.places
+        s.heap.keyed_tuples |= made.type.sites
     return made
 
 
@@ -101,8 +81,8 @@ def _same(s: Specializer, value: Value) -> Value:
 def _slice(s: Specializer, *parts: Value) -> Value:
     if all(part.type.known is not None for part in parts):
         return Const(slice(*(part.type.constant for part in parts)))
-    held = frozenset(place for part in parts for place in array_places(part.type))  # a bound may be a 0-d array
-    return s.emit(slice, parts, Type(INERT, places=held, cls=slice, active=s.is_active(*parts)))  # `np.mgrid`: floats
+    held = frozenset(site for part in parts for site in array_sites(part.type))  # a bound may be a 0-d array
+    return s.emit(slice, parts, Type(INERT, sites=held, cls=slice, active=s.is_active(*parts)))  # `np.mgrid`: floats
 
 
 @handles(range)

@@ -8,18 +8,14 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from s2sgrad.analysis import results
+from s2sgrad.analysis import result_types
 from s2sgrad.ir import syntax
 from s2sgrad.ir.nodes import Const, Effects, Value
 from s2sgrad.ir.types import ANY, ARRAY, FOREIGN, NUMBER, OBJECT, Type
-from s2sgrad.rules import define, dims
-from s2sgrad.runtime import axes, contractions, numbers, python, slopes
-from s2sgrad.specialize import (
-    calls,
-    containers,
-    cuts,
-    numeric,
-)
+from s2sgrad.rules import define, shapes
+from s2sgrad.runtime import numbers, python
+from s2sgrad.runtime.numpy import axes, elementwise, products
+from s2sgrad.specialize import calls, containers, cuts, numeric
 from s2sgrad.specialize.intrinsics.table import handles
 
 if TYPE_CHECKING:
@@ -92,8 +88,8 @@ def _chain(s: Specializer, d: Value, slope: Value) -> Value:
 
 
 def repaired(s: Specializer, product: Value, d: Value) -> Value:
-    unnamed = replace(product.type, places=frozenset(), known=None)
-    return numeric.emit(s, numbers.repair, calls.Arguments([product, d]), [unnamed], view_of=product.type.places)[0]
+    unnamed = replace(product.type, sites=frozenset(), known=None)
+    return numeric.emit(s, numbers.repair, calls.Arguments([product, d]), [unnamed], view_of=product.type.sites)[0]
 
 
 @handles(numbers.repair)
@@ -101,20 +97,20 @@ def _repair(s: Specializer, product: Value, d: Value) -> Value | None:
     return repaired(s, product, d) if s.backward else None
 
 
-@handles(slopes.finite_or_zero)
+@handles(elementwise.finite_or_zero)
 def _finite_or_zero(s: Specializer, x: Value) -> Value | None:
     if not s.backward:
         return None
-    like = replace(x.type, places=frozenset(), known=None)
-    return numeric.emit(s, slopes.finite_or_zero, calls.Arguments([x]), [like], view_of=x.type.places)[0]
+    like = replace(x.type, sites=frozenset(), known=None)
+    return numeric.emit(s, elementwise.finite_or_zero, calls.Arguments([x]), [like], view_of=x.type.sites)[0]
 
 
 @handles(numbers.mend)
 def _mend(s: Specializer, d: Value, product: Value, gate: Value) -> Value | None:
     if not s.backward:
         return None
-    like = replace(d.type, places=frozenset(), known=None)
-    return numeric.emit(s, numbers.mend, calls.Arguments([d, product, gate]), [like], view_of=d.type.places)[0]
+    like = replace(d.type, sites=frozenset(), known=None)
+    return numeric.emit(s, numbers.mend, calls.Arguments([d, product, gate]), [like], view_of=d.type.sites)[0]
 
 
 def _gives_adjoint_in_shape(function: Any) -> None:
@@ -122,17 +118,17 @@ def _gives_adjoint_in_shape(function: Any) -> None:
 
     @handles(function)
     def in_shape(s: Specializer, d: Value, shape: Value, *options: Value) -> Value | None:
-        lengths = results.describe(s.heap, shape.type)
+        lengths = result_types.describe(s.heap, shape.type)
         if not (s.backward and d.type.only(ARRAY) and isinstance(lengths, tuple) and lengths):
             return None
-        like = Type(ARRAY, d.type.dtypes, dims.given(lengths))
-        return numeric.emit(s, function, calls.Arguments([d, shape, *options]), [like], view_of=d.type.places)[0]
+        like = Type(ARRAY, d.type.dtypes, shapes.given(lengths))
+        return numeric.emit(s, function, calls.Arguments([d, shape, *options]), [like], view_of=d.type.sites)[0]
 
 
 for _function in (axes.untiled, axes.unrepeated, axes.folded_padding):
     _gives_adjoint_in_shape(_function)
 
 
-@handles(contractions.are_plain)
+@handles(products.are_plain)
 def _are_plain(s: Specializer, a: Value, b: Value) -> Value:
     return Const({a.type.rank, b.type.rank} <= {1, 2})

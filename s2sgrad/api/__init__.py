@@ -1,0 +1,1 @@
+"""The public transforms and decorators. `s2sgrad` itself offers them under their lasting names."""

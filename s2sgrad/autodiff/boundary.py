@@ -1,0 +1,92 @@
+"""The shapes in which a derivative takes its directions and gives its results, whatever its mode."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from s2sgrad.analysis.ownership import items_of
+from s2sgrad.autodiff.goal import Goal, Transform
+from s2sgrad.ir import syntax
+from s2sgrad.ir.nodes import UNDEFINED, Closure, Const, Effects, Region, Value
+from s2sgrad.ir.types import INERT, Type
+from s2sgrad.runtime import jacobians
+from s2sgrad.runtime.nests import Nest
+from s2sgrad.runtime.provenance import is_namedtuple
+from s2sgrad.specialize.builder import Builder
+from s2sgrad.specialize.program import Program
+
+OPAQUE = Type(INERT)
+
+
+def make(s: Builder, function: Callable[..., Any], args: Sequence[Value]) -> Value:
+    """Something new for the caller."""
+    return s.emit(function, args, OPAQUE, effects=Effects(allocates=s.heap.unknown))
+
+
+def maker_of(sequence: type) -> Callable[..., Any]:
+    """What makes a list, a tuple or a namedtuple of its arguments."""
+    if is_namedtuple(sequence):
+        return sequence
+    return syntax.make_list if issubclass(sequence, list) else syntax.make_tuple
+
+
+def nested_like(s: Builder, wrt: Any, leaf: Callable[[Any], Value]) -> Value:
+    if isinstance(wrt, dict):
+        args = [part for key, each in wrt.items() for part in (Const(key), nested_like(s, each, leaf))]
+        return make(s, syntax.make_dict, args)
+    if isinstance(wrt, (list, tuple)):
+        return make(s, maker_of(type(wrt)), [nested_like(s, each, leaf) for each in wrt])
+    return leaf(wrt)
+
+
+def as_it_is(s: Builder, nest: Value) -> Value:
+    """The structure of a value now, for a sweep that runs when its containers may have changed."""
+    return s.emit(Nest, [nest], OPAQUE, effects=Effects(reads=frozenset({s.heap.unknown})))
+
+
+def with_aux(s: Builder, derivative: Value, result: Value) -> Value:
+    if result is UNDEFINED:
+        return derivative
+    items = items_of(result)
+    return s.tuple_of([derivative, items[1] if items else s.emit(operator.getitem, [result, Const(1)], OPAQUE)])
+
+
+def defer(s: Builder, result: Value, params: Sequence[Value], name: str, *, optional: bool = False) -> Value:
+    """Move all that `s` has built into a closure."""
+    closure = Value(OPAQUE, name)
+    sweep = Region(tuple(s.nodes), (result,), tuple(params))
+    s.nodes = [Closure(regions=(sweep,), results=(closure,), optional=optional)]
+    return closure
+
+
+class Matrix:
+    """Gathers a Jacobian or a Hessian from a closure that gives one row or column of it for each call."""
+
+    def __init__(self, s: Builder, program: Program, goal: Goal) -> None:
+        self._s, self._program, self._zeros = s, program, Const(goal.zeros)
+        outer, s.nodes = s.nodes, []
+        self._sources = as_it_is(s, nested_like(s, goal.wrt, lambda position: program.source_as_given(s, position)))
+        self._sources.name = "sources"
+        self.on_entry, s.nodes = s.nodes, outer
+        if goal.form is Transform.JACOBIAN:
+            self._result = as_it_is(s, program.body.results[1])
+            self._result.name = "target"
+
+    def of_rows(self, pullback: Value) -> Value:
+        return self._gather(jacobians.by_rows, pullback, self._result)
+
+    def of_columns(self, pushforward: Value) -> Value:
+        return self._gather(jacobians.by_columns, pushforward, self._result)
+
+    def of_products(self, gradient: Value) -> Region:
+        """`s` holds a whole Hessian-vector product. Its last parameter is the vector."""
+        s, (*params, vector) = self._s, self._program.body.params
+        product = defer(s, gradient, [vector], "product")
+        hessian = self._gather(jacobians.by_products, product, self._sources)
+        return Region((*self.on_entry, *s.nodes), (hessian,), tuple(params))
+
+    def _gather(self, gather: Callable[..., Any], sweep: Value, result: Value) -> Value:
+        args = [sweep, result, self._sources, self._zeros]
+        return self._s.emit(gather, args, OPAQUE, effects=Effects(observable=True))

@@ -1,0 +1,85 @@
+"""Find what stands between a source and the target and cannot be differentiated."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+
+from s2sgrad.analysis.activity import WRITES, Activity
+from s2sgrad.analysis.adjoint_storage import AdjointStorage
+from s2sgrad.analysis.ownership import is_unsafe_view
+from s2sgrad.analysis.points_to import array_sites
+from s2sgrad.errors import Diagnostic
+from s2sgrad.ir.nodes import Op, Region, Role, Value
+from s2sgrad.ir.types import NUMBER
+from s2sgrad.rules.registry import Elementwise, View
+from s2sgrad.runtime.loans import ACROSS_A_WRITE
+
+_ORDINALS = ("first", "second", "third", "fourth", "fifth")
+
+
+def missing_rules(
+    function: Region, activity: Activity, sources: Mapping[Value, str | None], target: str, *, assuming: bool
+) -> Iterator[Diagnostic]:
+    """Where only running the code can tell whether a number matters, its adjoint raises the error instead."""
+    for op in function.ops():
+        if not isinstance(op.rule, Diagnostic):
+            continue
+        has_adjoint = op.result.type.only(NUMBER)
+        why = _why(op, activity, sources, target) if op.rule.op else ""
+        if (op.result in activity.certain and (why or not assuming or not op.rule.op)) or (
+            op.result in activity.possible and not has_adjoint and not assuming
+        ):
+            yield replace(op.rule, advice=why + op.rule.advice)
+
+
+def _why(op: Op, activity: Activity, sources: Mapping[Value, str | None], target: str) -> str:
+    for position, arg in enumerate(op.args):
+        if activity.is_active(arg) and (source := activity.first_source(arg, list(sources))) is not None:
+            label = op.labels[position] if op.labels else None
+            ordinal = _ORDINALS[position] if position < len(_ORDINALS) else f"{position + 1}th"
+            which = f"argument `{label}`" if label else "argument" if len(op.args) == 1 else f"{ordinal} argument"
+            return f"Its {which} depends on `{sources[source]}`, and its result reaches {target}.\n"
+    return ""
+
+
+def unsafe_views(function: Region, activity: Activity, storage: AdjointStorage) -> Iterator[Diagnostic]:
+    """Views whose adjoints are not kept with their bases are right only as long as no write passes between the two."""
+    ops = list(function.ops())
+    targets = {
+        site
+        for op in ops
+        if op.rule in (*WRITES, Role.STORE) or op.effects.writes
+        for arg in op.args[:1]
+        for site in arg.type.sites & op.effects.writes
+    }
+    for op in ops:
+        if op.origin is None or not op.results:
+            continue
+        if op.rule is Role.STOP and not targets.isdisjoint(op.result.type.sites):
+            advice = "It is the same memory as the original, whose gradient would not see the write. Write to a copy."
+            yield Diagnostic("the result of `stop_gradient` is written to", op.origin, advice)
+        elif (
+            is_unsafe_view(op)
+            and activity.is_active(op.result)
+            and (not targets.isdisjoint(op.result.type.sites) or _outlives_a_write(op, ops, function, storage))
+        ):
+            yield Diagnostic(ACROSS_A_WRITE[0], op.origin, ACROSS_A_WRITE[1])
+
+
+def _outlives_a_write(view: Op, ops: Sequence[Op], function: Region, storage: AdjointStorage) -> bool:
+    base = [site for site in array_sites(view.args[0].type) if any(site in op.effects.writes for op in ops)]
+    if not base or not storage.changes_after(view, view.args[0]):
+        return False
+    readers = [
+        node
+        for node in function.walk()
+        if view.result in node.args or any(view.result in r.results for r in node.regions)
+    ]
+    return not all(
+        isinstance(node, Op)
+        and (isinstance(node.rule, Elementwise) or getattr(node.rule, "view", None) is View.NEVER or not node.results)
+        and node.rule is not Role.STORE
+        and not storage.written_between(view, node, base, function)
+        for node in readers
+    )

@@ -1,0 +1,148 @@
+"""Reverse mode of a whole function: seed the target, undo the body, and hand back the gradients."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from s2sgrad.analysis.ownership import items_of
+from s2sgrad.autodiff import boundary
+from s2sgrad.autodiff.boundary import OPAQUE, maker_of
+from s2sgrad.autodiff.goal import Derived, Goal, Transform
+from s2sgrad.autodiff.reverse import ops
+from s2sgrad.autodiff.reverse.local_sources import Locals, Outputs
+from s2sgrad.autodiff.reverse.mode import ReverseMode
+from s2sgrad.autodiff.sweep import OPTIONAL_SCALAR
+from s2sgrad.errors import refusal
+from s2sgrad.ir import syntax
+from s2sgrad.ir.nodes import Const, Effects, Op, Region, Statement, Value, is_constant
+from s2sgrad.ir.types import ANY, ARRAY, FOREIGN, NUMBER, OBJECT, SCALAR, TAINTED, Type
+from s2sgrad.runtime import nests, numbers
+from s2sgrad.runtime.provenance import is_namedtuple
+from s2sgrad.runtime.shadows import Shadows
+from s2sgrad.specialize import arrays, containers
+from s2sgrad.specialize.program import Program, Source
+
+
+class Pullback:
+    def __init__(self, program: Program, goal: Goal, mode: ReverseMode, targets: Sequence[Value]) -> None:
+        self.program, self.goal, self.r, self.s, self.targets = program, goal, mode, mode.s, targets
+        self.outputs = Outputs(program.sites)
+        self.locals = Locals(mode, program, goal.zeros, self.outputs)
+
+    def run(self) -> Derived:
+        r, s, form, body = self.r, self.s, self.goal.form, self.program.body
+        result = body.results[0]
+        targets = [each for each in self.targets if r.activity.is_active(each)]
+        seeds = [
+            each if each.type.only(NUMBER) or form is Transform.PAIR else boundary.as_it_is(s, each) for each in targets
+        ]
+        matrix = (
+            boundary.Matrix(s, self.program, self.goal) if form in (Transform.JACOBIAN, Transform.HESSIAN) else None
+        )
+        at_return, s.nodes = s.nodes, []
+        s.statement = r.undone(body.nodes[-1].statement if body.nodes else None)
+        cotangent = Value(OPTIONAL_SCALAR if form is Transform.PAIR else OPAQUE, "cotangent")
+        if form is not Transform.PAIR:
+            s.add(Op(function=Shadows, results=(r.shadows,), effects=Effects(allocates=s.heap.unknown)))
+        with r.undoing(body):
+            for each, nest in zip(targets, seeds, strict=True):
+                if form is Transform.PAIR:
+                    r.add_optional(each, cotangent)
+                else:
+                    seed(r, each, nest, cotangent if form.defers else Const(None))
+            given = {source.value for source in self.program.sources.values()}
+            r.emit_adjoint([node for node in body.nodes if given.isdisjoint(node.results)])  # a global is read by an op
+            s.statement = Statement("", undone=True)
+            gradient = self._pair_gradients() if form is Transform.PAIR else self._gradients()
+        if s.diagnostics:
+            raise refusal(s.diagnostics)
+        nodes = [*r.forward(body).nodes, *at_return]
+        if form.defers:
+            params = (r.shadows, cotangent) if form is Transform.PAIR else (cotangent,)
+            gradient = boundary.defer(s, gradient, params, "pullback", optional=form is Transform.VJP)
+        if form is Transform.HESSIAN and matrix is not None:
+            s.nodes = [*nodes, *s.nodes]
+            return Derived(matrix.of_products(gradient), r.storage, self.outputs.sites)
+        if matrix is not None:
+            nodes, gradient = [*matrix.on_entry, *nodes], matrix.of_rows(gradient)
+        if form in (Transform.VALUE_AND_GRAD, Transform.VJP, Transform.PAIR):
+            gradient = s.tuple_of([result, gradient])
+        elif self.goal.has_aux:
+            gradient = boundary.with_aux(s, gradient, result)
+        return Derived(Region((*nodes, *s.nodes), (gradient,), body.params), r.storage, self.outputs.sites)
+
+    def _pair_gradients(self) -> Value:
+        return self.s.tuple_of([self.r.optional(self.r.take(param)) for param in self.program.body.params])
+
+    def _gradients(self) -> Value:
+        """A source that is asked for twice gets a gradient of its own each time."""
+        made: dict[int | str, Value] = {}
+
+        def of(position: Any) -> Value:
+            if position in made:
+                return boundary.make(self.s, nests.snapshot, [made[position]])
+            source = self.program.sources.get(position)
+            made[position] = self._gradient(source, source.value.name) if source else self.locals.gradient(position)
+            return made[position]
+
+        return boundary.nested_like(self.s, self.goal.wrt, of)
+
+    def _gradient(self, source: Source, name: str | None) -> Value:
+        r, s, value = self.r, self.s, source.value
+        if source.nest is not None:
+            args = [source.nest, r.shadows, Const(None), Const(self.goal.zeros), Const(name)]
+            return s.emit(syntax.Method("gradient"), args, OPAQUE, effects=Effects(observable=True))
+        if source.parts is None:
+            return self._leaf(value, name)
+        for key, part in source.parts.items():
+            ops.take_slot(r, value, Const(key), part.value)
+        parts = {key: self._gradient(part, nests.part_name(name, key)) for key, part in source.parts.items()}
+        cls = value.type.object_class or object
+        if cls in (tuple, list) or (is_namedtuple(cls) and "_fields" in vars(cls)):
+            return boundary.make(self.s, maker_of(cls), list(parts.values()))
+        table = boundary.make(
+            self.s, syntax.make_dict, [each for key, part in parts.items() for each in (Const(key), part)]
+        )
+        return table if cls is dict else boundary.make(self.s, nests.rebuild, [value, table])
+
+    def _leaf(self, source: Value, name: str | None) -> Value:
+        r, s, type = self.r, self.s, source.type
+        if not (type.only(NUMBER | FOREIGN) and type.may_be_inexact):
+            if name is None:
+                return Const(None)
+            args = [source, Const(None), Const(self.goal.zeros), Const(name)]
+            return s.emit(nests.leaf_gradient, args, OPAQUE, effects=Effects(observable=True))
+        in_buffer = r.storage.in_memory(source) and type.only(ARRAY)
+        adjoint = r.take_whole(source)
+        if self.goal.zeros and in_buffer and not is_constant(adjoint.reached, False):
+            return self.outputs.fresh(s, adjoint.value, source)
+        return self.outputs.gradient(s, adjoint, source, Const(self.goal.zeros))
+
+
+def leaves(target: Value) -> Iterator[Value]:
+    """The parts of a target that are in sight, and may hold numbers."""
+    items = items_of(target)
+    if items is not None and containers.family(target.type) is not None:
+        for item in items.values():
+            yield from leaves(item)
+    elif target.type.may_be(NUMBER | OBJECT | ANY | TAINTED | FOREIGN):
+        yield target
+
+
+def seed(r: ReverseMode, target: Value, nest: Value, cotangent: Value) -> None:
+    """`nest` is the target itself if that is a number or an array. A `cotangent` of `None` means ones."""
+    s = r.s
+    if nest is not target:
+        args, effects = [nest, r.shadows, cotangent], Effects(observable=True)
+        r.add_optional(target, s.emit(syntax.Method("seed"), args, OPTIONAL_SCALAR, effects=effects))
+    elif is_constant(cotangent, None):
+        r.add(target, s.call(numbers.spread, Const(1.0), s.call(np.shape, target)))
+    else:
+        site = s.heap.site("cotangent", np.ndarray)
+        kinds = SCALAR if target.type.shape == () else target.type.kinds
+        type = Type(kinds, arrays.as_numpy(target.type.dtypes), target.type.shape, frozenset({site}))
+        effects = Effects(reads=cotangent.type.sites, allocates=site, raises=True)
+        r.add(target, s.emit(numbers.as_cotangent, [cotangent, target], type, effects=effects))

@@ -1,0 +1,61 @@
+"""Make a derivative of a specialised function, in either mode, or tell what stands in the way."""
+
+from __future__ import annotations
+
+from s2sgrad.analysis.activity import Activity
+from s2sgrad.analysis.adjoint_storage import AdjointStorage
+from s2sgrad.analysis.points_to import Heap
+from s2sgrad.autodiff import diagnostics
+from s2sgrad.autodiff.forward.mode import ForwardMode
+from s2sgrad.autodiff.forward.pushforward import Pushforward
+from s2sgrad.autodiff.goal import Derived, Goal, Transform
+from s2sgrad.autodiff.reverse.debug import CheckedReverseMode
+from s2sgrad.autodiff.reverse.mode import ReverseMode
+from s2sgrad.autodiff.reverse.pullback import Pullback, leaves
+from s2sgrad.errors import refusal
+from s2sgrad.gradient_tape import lowering
+from s2sgrad.ir.nodes import Value
+from s2sgrad.ir.types import NUMBER, OBJECT, AllocationSite, Type
+from s2sgrad.specialize.program import Program
+
+
+def differentiate(program: Program, goal: Goal) -> Derived:
+    if goal.form.has_tapes:
+        return lowering.lower(program, whole=goal.form is Transform.FUNCTION)
+    setting, body = program.setting, program.body
+    heap, (result, target) = setting.heap, body.results
+    targets = [target] if goal.form.defers else list(leaves(target))
+    activity = Activity(body, heap, [*targets, *(body.params if setting.nested else ())], certain=not setting.nested)
+    if goal.form is Transform.JACOBIAN:
+        activity.selected = activity.possible  # each row selects one element of the result
+    walked = [each for each in targets if not each.type.only(NUMBER) and activity.is_active(each)]
+    exposed = _exposed(heap, result) if goal.form in (Transform.VJP, Transform.PAIR) else ()
+    storage = AdjointStorage(body, heap, activity, program.entries, walked, exposed)
+    sources = {source.value: source.value.name for source in program.sources.values()}
+    sources.update({op.result: name for name, assignments in program.assignments.items() for op in assignments})
+    found = [
+        *program.diagnostics,
+        *diagnostics.missing_rules(
+            body, activity, sources, f"the value that `{goal.name}` returns", assuming=setting.assuming
+        ),
+        *(() if setting.assuming else diagnostics.unsafe_views(body, activity, storage)),
+    ]
+    if found:
+        raise refusal(found)
+    if setting.forward:
+        woven = not goal.form.defers
+        return heap.settle(
+            lambda: Pushforward(program, goal, ForwardMode(setting, activity, storage, woven=woven)).run()
+        )
+    mode = CheckedReverseMode if goal.debug else ReverseMode
+    return heap.settle(lambda: Pullback(program, goal, mode(setting, activity, storage), targets).run())
+
+
+def _exposed(heap: Heap, result: Value) -> set[AllocationSite]:
+    """What a caller can write to before it calls the pullback, on either side of a `stop_gradient`."""
+    outside = frozenset(site for site in heap.sites.values() if site.is_external or site.is_global)
+    exposed = {site for site in heap.reachable([result.type, Type(OBJECT, sites=outside)]) if site.cls is not tuple}
+    aliases = [{site, *site.may_alias} for site in heap.sites.values() if site.may_alias]
+    while joined := [group for group in aliases if not (group <= exposed or group.isdisjoint(exposed))]:
+        exposed.update(*joined)
+    return exposed

@@ -1,0 +1,223 @@
+"""From a run of nodes to a kernel: the passes of the native back end, in order."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from s2sgrad.backends.numba.ir.aliases import Aliases
+from s2sgrad.backends.numba.ir.builder import ALLOCATES, READS, WRITES, deoptimizes
+from s2sgrad.backends.numba.ir.values import Aggregate, LoweredValue, is_grid, literal, variable
+from s2sgrad.backends.numba.kernel import Convention, Kernel
+from s2sgrad.backends.numba.lower.control_flow import Lowering
+from s2sgrad.backends.numba.lower.linalg import wakes_blas
+from s2sgrad.backends.numba.passes.branches import fuse_branches, sink
+from s2sgrad.backends.numba.passes.cse_policy import FOR_KERNELS
+from s2sgrad.backends.numba.passes.loop_nests import separate_overlaps, write_loops
+from s2sgrad.backends.numba.passes.parallelize import Threading
+from s2sgrad.backends.numba.passes.pools import choose_pools
+from s2sgrad.backends.numba.passes.stencils import gather_stencils
+from s2sgrad.backends.numba.passes.vectorize import vectorize
+from s2sgrad.backends.numba.runtime import instructions
+from s2sgrad.backends.numba.runtime.forms import Array, Cells, Form, Record, Requested, Unsupported
+from s2sgrad.backends.python.statements import write_function
+from s2sgrad.ir import syntax
+from s2sgrad.ir.nodes import Const, Loop, Node, Op, Region, Value, link_definitions
+from s2sgrad.ir.passes import Pass, Stage
+from s2sgrad.ir.types import AllocationSite
+from s2sgrad.optimize.cse import eliminate_common_subexpressions
+from s2sgrad.optimize.dce import drop_dead_code
+
+_MOST_OPS = 4000
+_ALWAYS_GAINS = 12
+"""So many ops on arrays take NumPy longer than a call of a kernel takes, however small the arrays are."""
+
+
+@dataclass(frozen=True)
+class Assembled:
+    kernel: Kernel
+    inputs: tuple[Value, ...]
+
+
+class _Assembly:
+    """What the passes over one kernel share."""
+
+    def __init__(self, b: Lowering, outputs: Sequence[Value]) -> None:
+        self.b, self.outputs = b, outputs
+        self.leaving = [_leaving(b, b.lowered[output]) for output in outputs]
+        """For each output: its form, and the values of the kernel that hold it."""
+        self.siblings = b.apart() if b.array_ops else set()
+
+    @property
+    def given(self) -> tuple[Value, ...]:
+        return tuple(part for _, own in self.leaving for part in own)
+
+    def aliases(self, body: Region) -> Aliases:
+        return Aliases(body, sites=self.b.sites, apart=self.siblings)
+
+
+def _write_loops(body: Region, assembly: _Assembly) -> Region:
+    setting = Threading.of(body, beside_blas=any(map(wakes_blas, assembly.b.layouts.made.values())))
+    return write_loops(assembly.b, body, assembly.aliases(body), setting)
+
+
+def _return_directly(body: Region, assembly: _Assembly) -> Region:
+    """An output that NumPy surely made need not be found by its address, so the kernel does not return it."""
+    assembly.leaving = [
+        _directly(form, own, body, assembly.b.layouts.may_be_missing(output))
+        for (form, own), output in zip(assembly.leaving, assembly.outputs, strict=True)
+    ]
+    return replace(body, results=assembly.given)
+
+
+_DCE: Pass[_Assembly] = Pass("dce", lambda body, _: drop_dead_code(body))
+_CSE: Pass[_Assembly] = Pass("cse", lambda body, _: eliminate_common_subexpressions(body, FOR_KERNELS))
+
+LOOPS: Stage[_Assembly] = Stage(
+    "kernel_loops",
+    [
+        Pass("lowered", lambda body, _: body),
+        Pass("vectorize", lambda body, k: vectorize(k.b, body, k.aliases(body))),
+        Pass("separate_overlaps", lambda body, k: separate_overlaps(k.b, body, k.aliases(body))),
+        Pass("gather_stencils", lambda body, k: gather_stencils(k.b, body, k.aliases(body))),
+        Pass("write_loops", _write_loops),
+        _DCE,
+    ],
+)
+"""From scalar code and maps, as lowering left them, to scalar loops."""
+
+FINISH: Stage[_Assembly] = Stage(
+    "kernel_finish",
+    [
+        Pass("choose_pools", lambda body, k: choose_pools(k.b, body, k.b.taped, k.given, k.b.requests)),
+        Pass("return_directly", _return_directly),
+        Pass("add_entry", lambda body, k: _with_entry(k.b, body)),
+        _CSE,
+        Pass("fuse_branches", lambda body, _: fuse_branches(body)),
+        _CSE,
+        _DCE,
+        Pass("sink", lambda body, _: sink(body)),
+    ],
+)
+"""Give the loops their memory and the kernel its calling convention, and make it short."""
+
+
+def assemble_kernel(b: Lowering, nodes: Sequence[Node], outputs: Sequence[Value], name: str, note: str) -> Assembled:
+    """`b` has lowered the nodes."""
+    assembly = _Assembly(b, outputs)
+    params = [param for _, own in b.inputs.values() for param in own]
+    body = LOOPS.run(Region((*b.prologue, *b.nodes), assembly.given, (b.memory, *params)), assembly)
+    aliases = assembly.aliases(body)
+    written, apart = _written(body, aliases, params, b.sites if b.array_ops else {}, assembly.siblings)
+    restarts = _deoptimizes_after_writing(body, aliases)
+    body = FINISH.run(body, assembly)
+    if sum(1 for _ in body.ops()) > _MOST_OPS:
+        b.culprit = nodes[0].origin
+        raise Unsupported("is so long that compiling it would take minutes")
+
+    plain, inputs = _plain(b, nodes, outputs)
+    has_loop = any(isinstance(node, Loop) for node in Region(tuple(nodes)).walk())
+    convention = Convention(
+        inputs=[form for form, _ in b.inputs.values()],
+        outputs=[form for form, _ in assembly.leaving],
+        in_rows=[n for n, value in enumerate(b.inputs) if _must_lie_in_rows(b, value)],
+        written=written,
+        apart=apart,
+        restarts=restarts,
+        aliased=any(site.written for output in outputs for site in output.type.sites),
+        once=b.once,
+        needs_bulk=not has_loop and b.array_ops < _ALWAYS_GAINS,
+    )
+    listings = write_function(body, name, {"__name__": __name__}, [note]), write_function(plain, name, {})
+    return Assembled(Kernel(*listings, convention, b.requests, note), inputs)
+
+
+def _must_lie_in_rows(b: Lowering, value: Value) -> bool:
+    """A small array that is held as scalars leaves the kernel in C order, even if it only passes through."""
+    return value in b.layouts.order_shows and (b.needs_rows or isinstance(b.inputs[value][0], Cells))
+
+
+def _leaving(b: Lowering, lowered: LoweredValue) -> tuple[Form, list[Value]]:
+    if lowered.view is not None:
+        return Array(lowered.view.dtype, lowered.view.rank), [b.grid_of(lowered.view)]
+    if isinstance(lowered.form, Aggregate):
+        items = [_leaving(b, item) for item in lowered.form.items]
+        return Record(lowered.form.cls, tuple(form for form, _ in items)), [part for _, own in items for part in own]
+    return lowered.form, list(lowered.parts)
+
+
+def _directly(form: Form, parts: list[Value], body: Region, may_be_missing: bool) -> tuple[Form, list[Value]]:
+    maker = parts[0].op if isinstance(form, Array) and not may_be_missing else None
+    if (
+        maker is not None
+        and maker.function is instructions.from_python
+        and any(parts[0] in node.results for node in body.nodes)
+    ):
+        return Requested(literal(maker.args[1])), []
+    return form, parts
+
+
+def _with_entry(b: Lowering, body: Region) -> Region:
+    """A kernel first takes its frame and a block of memory, and last gives how much of that it needed."""
+    frame, block = variable(np.int64, "frame"), variable(np.ndarray, "block")
+    b.statement = None
+    with b.into([]) as nodes:
+        b.do(instructions.open_memory, [frame, block], ALLOCATES, (b.memory,))
+        nodes += body.nodes
+        parts = [b.call(tuple, instructions.described, part) if is_grid(part) else part for part in body.results]
+        given = b.tuple_of([*parts, b.call(np.int64, instructions.taken, b.memory, effects=READS)])
+    return Region(tuple(nodes), (given,), (frame, block, *body.params[1:]))
+
+
+def _stores(nodes: Sequence[Node]) -> Iterator[Value]:
+    return (op.args[0] for op in Region(tuple(nodes)).ops() if op.effects is WRITES)
+
+
+def _written(
+    body: Region,
+    aliases: Aliases,
+    params: Sequence[Value],
+    sites: Mapping[Value, frozenset[AllocationSite]],
+    siblings: Collection[frozenset[Value]],
+) -> tuple[list[int], list[tuple[int, int]]]:
+    """The positions of the parameters that the kernel may write to, and the pairs that it takes to lie apart."""
+    stored = set(_stores(body.nodes))
+    grids = {params.index(op.args[0]): op.result for op in body.ops() if op.function is instructions.grid}
+    written = [n for n, grid in grids.items() if any(aliases.may_ever_overlap(grid, each) for each in stored)]
+    callers = [n for n, grid in grids.items() if any(p.is_external or p.is_global for p in sites.get(grid, ()))]
+    pairs = [
+        (m, n)
+        for m, n in itertools.combinations(grids, 2)
+        if (m in written or n in written) and ({m, n} <= {*callers} or frozenset((grids[m], grids[n])) in siblings)
+    ]
+    return written, [(m, n) for m, n in pairs if not aliases.may_ever_overlap(grids[m], grids[n])]
+
+
+def _deoptimizes_after_writing(body: Region, aliases: Aliases) -> bool:
+    has_written = False
+
+    def finds(nodes: Sequence[Node]) -> bool:
+        nonlocal has_written
+        for node in nodes:
+            if isinstance(node, (Op, Loop)):
+                has_written = has_written or any(map(aliases.is_given, _stores([node])))
+                if has_written and any(map(deoptimizes, node.ops())):
+                    return True
+            elif any(finds(region.nodes) for region in node.regions):
+                return True
+        return False
+
+    return finds(body.nodes)
+
+
+def _plain(b: Lowering, nodes: Sequence[Node], outputs: Sequence[Value]) -> tuple[Region, tuple[Value, ...]]:
+    """The nodes as they were, and their inputs. What only an error message reads is one too, and comes last."""
+    given = variable(tuple)
+    body = Region((*b.sunk, *nodes, Op(function=syntax.make_tuple, args=tuple(outputs), results=(given,))))
+    link_definitions(body)
+    inputs = tuple(dict.fromkeys([*b.inputs, *body.free]))
+    params = tuple(Value(value.type) if isinstance(value, Const) else value for value in inputs)
+    return Region(body.nodes, (given,), params), inputs

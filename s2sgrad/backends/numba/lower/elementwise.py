@@ -1,0 +1,235 @@
+"""The table of ops on whole arrays, and those among them that work element by element or copy."""
+
+from __future__ import annotations
+
+import inspect
+import math
+import operator
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import numpy as np
+
+from s2sgrad.analysis.affine import Affine
+from s2sgrad.backends.numba.ir import maps
+from s2sgrad.backends.numba.ir.builder import Builder
+from s2sgrad.backends.numba.ir.formulas import formula
+from s2sgrad.backends.numba.ir.strided import View
+from s2sgrad.backends.numba.ir.values import Aggregate, LoweredValue, is_length
+from s2sgrad.backends.numba.lower import scalars, structure
+from s2sgrad.backends.numba.runtime import instructions, vector_math
+from s2sgrad.backends.numba.runtime.forms import LARGEST_INPUT, Array, Cells, Fixed, Form, Number, Unsupported
+from s2sgrad.ir import syntax
+from s2sgrad.ir.nodes import Const, Op, Value
+from s2sgrad.ir.syntax import Attribute, Method
+from s2sgrad.rules.registry import key_of
+from s2sgrad.runtime import nests, numbers
+
+OTHER_FORM = "computes with whole arrays in a form that is not compiled"
+NONE, FALSE, TRUE = LoweredValue(Fixed()), LoweredValue(Fixed(False)), LoweredValue(Fixed(True))
+FIRST = NOUGHT = maps.number(0)
+LAST = maps.number(-1)
+_MOST_FACTORS = 8
+
+
+@dataclass(frozen=True)
+class Case:
+    """One use of an op. `dtype` is that of its result."""
+
+    b: Builder
+    op: Op
+    dtype: type
+
+    @property
+    def may_copy(self) -> bool:
+        """Whether nothing could tell a copy of its first argument from a view."""
+        return not any(place.written or place.shared for place in self.op.result.type.sites)
+
+    def array(self, given: LoweredValue) -> View:
+        """An array keeps its dtype. A number or a list becomes an array with that of the result."""
+        return maps.as_array(self.b, given, self.dtype)
+
+    def require_floats(self) -> None:
+        if not issubclass(self.dtype, np.floating):
+            raise Unsupported(OTHER_FORM)
+
+
+Rule = Callable[..., View | LoweredValue | Sequence[View]]
+"""Takes a `Case`, then the op's arguments as they are held."""
+
+_R = TypeVar("_R", bound=Rule)
+_RULES: dict[Any, Rule] = {}
+
+
+def rule(*functions: Any) -> Callable[[_R], _R]:
+    def register(lowering: _R) -> _R:
+        _RULES.update(dict.fromkeys(map(key_of, functions), lowering))
+        return lowering
+
+    return register
+
+
+def lower(b: Builder, op: Op, operands: Sequence[LoweredValue], form: Form) -> LoweredValue | None:
+    """The result, or `None` if this is no such op."""
+    on_arrays = isinstance(form, (Array, Cells)) or any(item.is_array for each in operands for item in each.items)
+    lowering = _RULES.get(key_of(op.function))
+    if lowering is None and isinstance(form, (Array, Cells)) and scalars.has_rule(op.function) and not op.labels:
+        lowering = None if op.function in scalars.ONLY_ON_SCALARS else _elementwise
+    if lowering is None or not (on_arrays or not scalars.has_rule(op.function)):
+        return None
+    if isinstance(form, Fixed):
+        return None
+    return as_result(b, op, applied(lowering, Case(b, op, dtype_of(form)), operands), form)
+
+
+def dtype_of(form: Form) -> type:
+    return form.storage if isinstance(form, Number) else getattr(form, "dtype", object)
+
+
+def as_result(b: Builder, op: Op, result: Any, form: Form) -> LoweredValue:
+    """What a rule gave, in the form that the op's type asks for."""
+    if isinstance(result, View):
+        result = (
+            LoweredValue.array(result) if result.rank else LoweredValue.element(maps.read_out(b, result), result.dtype)
+        )
+    if not isinstance(result, LoweredValue):
+        raise Unsupported(OTHER_FORM)
+    if isinstance(form, Number):
+        return LoweredValue(form, b.convert(result, form))
+    if result.view is not None and (result.view.dtype, result.view.rank) != (dtype_of(form), op.result.type.rank):
+        raise Unsupported(OTHER_FORM)
+    return result
+
+
+def lower_several(b: Builder, op: Op, operands: Sequence[LoweredValue]) -> list[LoweredValue] | None:
+    """The results of an op that gives several arrays, or `None` if this is no such op."""
+    if (lowering := _RULES.get(key_of(op.function))) is None:
+        return None
+    views = applied(lowering, Case(b, op, object), operands)
+    kinds = [(frozenset({view.dtype}), view.rank) for view in views]
+    if kinds != [(result.type.dtypes, result.type.rank) for result in op.results]:
+        raise Unsupported(OTHER_FORM)
+    return list(map(LoweredValue.array, views))
+
+
+def applied(lowering: Rule, c: Case, operands: Sequence[LoweredValue]) -> Any:
+    labels = c.op.labels[: len(operands)] or (None,) * len(operands)
+    positional = [each for each, label in zip(operands, labels, strict=True) if label is None]
+    named = {label: each for each, label in zip(operands, labels, strict=True) if label is not None}
+    try:
+        bound = inspect.signature(lowering).bind(c, *positional, **named)
+    except TypeError:
+        raise Unsupported(OTHER_FORM) from None
+    return lowering(*bound.args, **bound.kwargs)
+
+
+def integers_in(b: Builder, given: LoweredValue) -> list[Affine]:
+    """One integer, or a tuple or a list of them."""
+    return list(map(b.position, given.items))
+
+
+def shape_in(b: Builder, given: LoweredValue) -> list[Affine]:
+    shape = integers_in(b, given)
+    for length in shape:
+        b.require_natural(length)
+        if not all(is_length(unknown) for unknown, _ in length.terms):
+            b.require(b.compare(operator.le, b.spell(length), Const(LARGEST_INPUT)))
+    return shape
+
+
+# Element by element
+
+
+def _elementwise(c: Case, *operands: LoweredValue) -> View:
+    b, function, element = c.b, c.op.function, Number(frozenset({c.dtype}))
+    if function in (operator.add, operator.sub) and all(each.is_array for each in operands):
+        first = structure.filled_in(b, operands[0], b.view(operands[1]))
+        operands = first, structure.filled_in(b, operands[1], b.view(first))
+
+    def compute(row: Sequence[LoweredValue]) -> Value:
+        if element.is_float and function in vector_math.TWINS:
+            return b.call(c.dtype, vector_math.TWINS[function], b.stored(row[0], c.dtype))
+        if element.is_float and function in (operator.pow, np.power, numbers.power) and row[1].is_constant:
+            return _power(b, b.stored(row[0], c.dtype), row[1].constant, c.dtype)
+        return scalars.lower(b, c.op, row, element).value
+
+    return maps.elementwise(b, c.dtype, [structure.present(b, each) for each in operands], compute)
+
+
+def _power(b: Builder, x: Value, exponent: float, dtype: type) -> Value:
+    """With products and roots where they will do, since a call of `pow` takes one element at a time."""
+    one, count = b.cast(Const(1), dtype), abs(exponent)
+    if exponent == 0.5:
+        return b.call(dtype, np.sqrt, x)
+    if not count <= _MOST_FACTORS or count % 0.5:
+        return b.call(dtype, operator.pow, x, b.cast(Const(exponent), dtype))
+    if count % 1:  # `pow` ignores the sign of 0 and of infinity
+        is_edge = b.call(np.bool_, operator.or_, *(b.compare(operator.eq, x, Const(edge)) for edge in (0.0, -math.inf)))
+        x, count = (
+            b.call(dtype, np.sqrt, b.call(dtype, instructions.select, is_edge, b.call(dtype, abs, x), x)),
+            2 * count,
+        )
+    base = x if exponent >= 0 else b.call(dtype, operator.truediv, one, x)
+    result = base if count else one
+    for digit in f"{int(count):b}"[1:]:
+        result = b.call(dtype, operator.mul, result, result)
+        result = b.call(dtype, operator.mul, result, base) if digit == "1" else result
+    return result
+
+
+@rule(np.clip, Method("clip"))
+def _clip(c: Case, a: LoweredValue, low: LoweredValue = NONE, high: LoweredValue = NONE) -> View:
+    limits = [(function, each) for function, each in ((np.maximum, low), (np.minimum, high)) if each != NONE]
+
+    def compute(row: Sequence[LoweredValue]) -> Value:
+        x, *bounds = (c.b.stored(each, c.dtype) for each in row)
+        for (function, _), bound in zip(limits, bounds, strict=True):
+            x = c.b.apply(c.dtype, function, x, bound)
+        return x
+
+    return maps.elementwise(c.b, c.dtype, [a, *(each for _, each in limits)], compute)
+
+
+@rule(np.round, np.around, Method("round"))
+def _round(c: Case, a: LoweredValue, decimals: LoweredValue = NOUGHT) -> View:
+    if decimals.constant != 0:
+        raise Unsupported(OTHER_FORM)
+    c.require_floats()
+    return formula(c.b, c.dtype, lambda x: x.apply(np.rint), c.array(a))
+
+
+# Copies
+
+
+@rule(syntax.same, nests.stop_gradient, np.real, Attribute("real"))
+def _same(c: Case, a: LoweredValue) -> LoweredValue:
+    return a
+
+
+@rule(np.copy, Method("copy"), nests.snapshot)
+def _copy(c: Case, a: LoweredValue) -> View:
+    return maps.copied(c.b, c.b.view(a))
+
+
+@rule(Method("astype"))
+def _astype(c: Case, a: LoweredValue, dtype: LoweredValue) -> View:
+    view = c.b.view(a)
+    if issubclass(c.dtype, np.integer) and not np.can_cast(view.dtype, c.dtype, "safe") and c.dtype is not np.int64:
+        raise Unsupported(OTHER_FORM)
+    return maps.copied(c.b, view, c.dtype)
+
+
+@rule(numbers.as_gradient)
+def _as_gradient(c: Case, d: LoweredValue, source: LoweredValue) -> View:
+    return maps.copied(c.b, c.b.view(d), c.dtype)
+
+
+@rule(np.array)
+def _array(c: Case, object: LoweredValue, dtype: LoweredValue = NONE) -> View:
+    return c.array(object) if isinstance(object.form, Aggregate) else _astype(c, object, dtype)
+
+
+@rule(np.asarray, np.asanyarray)
+def _asarray(c: Case, a: LoweredValue, dtype: LoweredValue = NONE) -> View | LoweredValue:
+    return a if a.is_array and c.b.view(a).dtype is c.dtype else _array(c, a)

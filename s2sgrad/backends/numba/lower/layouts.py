@@ -1,0 +1,154 @@
+"""The form of each value and tape in a function, on which all its kernels agree."""
+
+from __future__ import annotations
+
+import operator
+from dataclasses import replace
+
+import numpy as np
+
+from s2sgrad.analysis.adjoint_storage import AdjointStorage
+from s2sgrad.analysis.memory_order import arrays_with_visible_order
+from s2sgrad.backends.numba.lower.small_array_analysis import Settled
+from s2sgrad.backends.numba.runtime.forms import Array, Cells, Extent, Form, Number, Record, Unsupported, form_of
+from s2sgrad.backends.numba.runtime.tapes import Layout, Stored
+from s2sgrad.ir import syntax
+from s2sgrad.ir.nodes import UNDEFINED, Const, If, Loop, Op, Region, Try, Value, merges
+from s2sgrad.ir.types import ARRAY, OBJECT, Type, join_all
+from s2sgrad.runtime import numbers
+
+_MOST_ITEMS = 16
+_VIEWS = (operator.getitem, syntax.Attribute("T"), syntax.Attribute("mT"))
+
+
+def is_measure(op: Op) -> bool:
+    return op.function in (len, np.shape, syntax.Attribute("shape"))
+
+
+class Layouts:
+    def __init__(self, function: Region, storage: AdjointStorage, *, nested: bool) -> None:
+        """A `nested` function returns to another, which may look at the layout of what it gets."""
+        self.settled = Settled(function, storage)
+        visible = arrays_with_visible_order(function, storage, function.results if nested else ())
+        self.order_shows = {value for value in visible if value.type.rank not in (0, 1)}
+        """The arrays of which it can be seen whether their rows or their columns lie together."""
+        self.made = {result: op for op in function.ops() for result in op.results}
+        self.recorders: dict[Value, Loop] = {}
+        """The loop that records each tape."""
+        self.ones: dict[Value, set[int]] = {}
+        """For the arrays and shapes that have been lowered, the axes of length 1. Their types do not show them all."""
+        self.siblings: dict[Value, tuple[Value, ...]] = {}
+        """For each array that a loop carries, all that it carries. They may be swapped, but should not overlap."""
+        for loop in (node for node in function.walk() if isinstance(node, Loop)):
+            for values in (loop.carried, loop.final):
+                own = tuple(each for each in values if each.type.rank and not storage.by_identity(each.type.sites))
+                self.siblings.update(dict.fromkeys(own, own))
+        self._layouts: dict[Loop, Layout] = {}
+        self._passed: list[tuple[Value, Value]] = []
+        """Each (target, source) such that a branch, a loop or a tape may pass the source on as the target."""
+        self._follow(function)
+        self._optional = self._find_optional()
+
+    def _follow(self, region: Region) -> None:
+        for node in region.nodes:
+            self._passed += merges(node)
+            if isinstance(node, Loop) and node.tape in self.recorders and node.replayed:
+                self._pass_on(node.replayed, self.recorders[node.tape].recorded)
+            for inner in node.regions:
+                self._follow(inner)
+                if isinstance(node, (If, Try)):
+                    self._pass_on(node.results, inner.results)
+            if isinstance(node, Loop) and node.records:
+                self.recorders[node.results[-1]] = node
+
+    def _pass_on(self, targets: tuple[Value, ...], sources: tuple[Value, ...]) -> None:
+        for target, source in zip(targets, sources, strict=True):
+            self._passed.append((target, source))
+            if source in self.recorders:
+                self.recorders[target] = self.recorders[source]
+
+    def _find_optional(self) -> set[Value]:
+        """The values that may be the `0.0` that stands for an adjoint which nothing has reached."""
+        found: set[Value] = {
+            source
+            for _, source in self._passed
+            if isinstance(source, Const) and source is not UNDEFINED and not source.type.kinds
+        }
+        sums = [op for op in self.made.values() if op.function in (operator.add, syntax.same)]
+        while True:
+            new = {target for target, source in self._passed if source in found}
+            new.update(op.result for op in sums if found.issuperset(op.args))
+            if new <= found:
+                return found
+            found |= new
+
+    def only_describes(self, op: Op) -> bool:
+        """Whether an op gives an index, a shape or a view, so that it costs little and may run again."""
+        if op.labels or op.effects.observable or len(op.results) != 1:
+            return False
+        if op.function in (range, slice, syntax.make_tuple, syntax.make_list):
+            return not any(site.written for site in op.result.type.sites)
+        if is_measure(op) or op.function is np.broadcast_to:
+            return op.args[0].type.only(ARRAY)
+        if op.function is numbers.spread:
+            return not any(site.written for site in op.result.type.sites)
+        is_view = op.function in _VIEWS and op.effects.allocates is None and op.args[0].type.only(ARRAY)
+        return is_view and op.result.type.only(ARRAY) and bool(op.result.type.rank)
+
+    def may_be_missing(self, value: Value) -> bool:
+        return value in self._optional
+
+    def of(self, tape: Value) -> Layout:
+        if (loop := self.recorders.get(tape)) is None:
+            raise Unsupported("reads a tape that only Python can")
+        if loop not in self._layouts:
+            self._layouts[loop] = Layout([self._column(self.form_of(value), value) for value in loop.recorded])
+        return self._layouts[loop]
+
+    def form_of(self, value: Value, *, tracked: bool = False) -> Form:
+        if value in self.recorders:
+            return self.of(value)
+        form, ones = self._form_of(value.type, tracked), self.ones.get(value, ())
+        if isinstance(form, Record) and value in self.ones:
+            return Record(form.cls, tuple(Extent(is_one=axis in ones) for axis in range(len(form.items))))
+        if isinstance(form, Record) and value in self.made and self.made[value].function is syntax.make_tuple:
+            return Record(form.cls, tuple(map(self._with_ones, form.items, self.made[value].args)))
+        form = self._with_ones(form, value)
+        return replace(form, optional=value in self._optional) if isinstance(form, Array) else form
+
+    def _with_ones(self, form: Form, value: Value) -> Form:
+        if not isinstance(form, Array):
+            return form
+        ones = self.ones.get(value, ())
+        return replace(form, lengths=tuple(1 if axis in ones else length for axis, length in enumerate(form.lengths)))
+
+    def _form_of(self, type: Type, tracked: bool, depth: int = 0) -> Form:
+        if (items := self._items_of(type)) is not None and depth < 2:
+            return Record(type.object_class or tuple, tuple(self._form_of(item, tracked, depth + 1) for item in items))
+        form = form_of(type, tracked=tracked)
+        if isinstance(form, Number) and self.settled.has_identity(type):
+            raise Unsupported("uses an array of no axes that has several names")
+        if isinstance(form, Array) and form.shape is not None and self.settled.holds_for(type):
+            return Cells(form.dtype, form.shape)
+        return form
+
+    def _items_of(self, type: Type) -> list[Type] | None:
+        """If it is a short tuple or list that nothing could tell from a copy."""
+        if not type.only(OBJECT) or type.object_class not in (tuple, list) or not self.settled.holds_for(type):
+            return None
+        length, *others = {None if site.written else site.length for site in type.sites}
+        if others or length is None or length > _MOST_ITEMS:
+            return None
+        items = [[site.fields.get(position, site.rest) for site in type.sites] for position in range(length)]
+        return None if any(None in each for each in items) else [join_all(filter(None, each)) for each in items]
+
+    def _column(self, form: Form, value: Value | None) -> Form:
+        if isinstance(form, Record):
+            return Record(form.cls, tuple(self._column(item, None) for item in form.items))
+        if not isinstance(form, Array):
+            return form
+        op = None if value is None else self.made.get(value)
+        made = None if op is None else op.effects.allocates
+        return Stored(
+            form, dense=op is not None and made is not None and op.result.type.sites == {made} and not made.written
+        )

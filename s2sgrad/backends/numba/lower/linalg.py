@@ -1,0 +1,126 @@
+"""Products and systems of matrices inside loops, as calls of `linear`."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Sequence
+from functools import partial
+
+import numpy as np
+
+from s2sgrad.analysis.affine import ZERO
+from s2sgrad.backends.numba.ir import maps
+from s2sgrad.backends.numba.ir.builder import SOLVES, WRITES, Builder
+from s2sgrad.backends.numba.ir.strided import View
+from s2sgrad.backends.numba.ir.values import LoweredValue, variable
+from s2sgrad.backends.numba.lower import creation, products
+from s2sgrad.backends.numba.runtime import linalg
+from s2sgrad.backends.numba.runtime.memory import Product, Request, Solution
+from s2sgrad.ir.nodes import Const, Op, Value
+from s2sgrad.runtime.numpy.linalg import cofactors, inverse
+from s2sgrad.runtime.numpy.lu import Factorisation
+
+_SYSTEMS = (np.linalg.solve, np.linalg.inv, np.linalg.det, np.linalg.slogdet, inverse, cofactors)
+
+
+def is_product(op: Op, operands: Sequence[LoweredValue]) -> bool:
+    """Whether it is one that BLAS does far faster than a plain nest of loops."""
+    if op.function in products.TENSORDOTS:
+        return products.tensordot(op, operands).is_matrix_product
+    return op.function in products.PRODUCTS and len(operands) == 2 and min(each.rank for each in operands) >= 2
+
+
+def wakes_blas(op: Op) -> bool:
+    """Whether Python, in running it, may start threads of the library's own."""
+    ranks = [arg.type.rank or 0 for arg in op.args]
+    is_matrix_product = op.function in products.PRODUCTS and min(ranks, default=0) >= 2
+    return is_matrix_product or op.function in (*_SYSTEMS, np.linalg.cholesky, Factorisation)
+
+
+def is_system(op: Op, operands: Sequence[LoweredValue]) -> bool:
+    """One matrix, in double precision."""
+    if op.function not in _SYSTEMS or op.labels or not operands or operands[0].rank != 2:
+        return False
+    if op.function is np.linalg.solve and operands[-1].rank not in (1, 2):
+        return False
+    return all(getattr(each.form, "dtype", np.float64) is np.float64 for each in operands)
+
+
+def _request(requests: list[Request], request: Request) -> Value:
+    requests.append(request)
+    return Const(len(requests))
+
+
+def product(b: Builder, op: Op, operands: Sequence[LoweredValue], requests: list[Request]) -> LoweredValue | None:
+    """`None` for stacks of matrices, and for dtypes that BLAS does not take."""
+    if op.function in products.TENSORDOTS:
+        return _of_tensors(b, products.tensordot(op, operands), requests)
+    first, second = map(b.view, operands)
+    suit_blas = first.dtype is second.dtype and issubclass(first.dtype, np.floating)
+    if (first.rank, second.rank) != (2, 2) or not suit_blas:
+        return None
+    return LoweredValue.array(_multiplied(b, first, second, requests))
+
+
+def _multiplied(b: Builder, first: View, second: View, requests: list[Request]) -> View:
+    b.equate(first.shape[1], second.shape[0])
+    out = b.allocate(first.dtype, [first.shape[0], second.shape[1]])
+    args = out.grid, b.grid_of(first), b.grid_of(second), b.memory, _request(requests, Product(first.dtype))
+    b.do(linalg.multiply, args, WRITES)
+    return out
+
+
+def _of_tensors(b: Builder, plan: products.Tensordot, requests: list[Request]) -> LoweredValue | None:
+    """Each operand becomes a matrix, as in NumPy."""
+    first, second = b.view(plan.first), b.view(plan.second)
+    dtype = np.result_type(first.dtype, second.dtype).type
+    if not issubclass(dtype, np.floating):
+        return None
+    first, second = (view if view.dtype is dtype else maps.copied(b, view, dtype) for view in (first, second))
+    rows, inner, columns = plan.groups
+    left = first.transposed([plan.left.index(label) for label in (*rows, *inner)])
+    right = second.transposed([plan.right.index(label) for label in (*inner, *columns)])
+    for own, other in zip(left.shape[len(rows) :], right.shape, strict=False):
+        b.equate(own, other)
+    result = _multiplied(b, _as_matrix(b, left, len(rows)), _as_matrix(b, right, len(inner)), requests)
+    if len(plan.kept) > 2:
+        result = b.window(result, ZERO, [*left.shape[: len(rows)], *right.shape[len(inner) :]])
+    result = result.transposed([[*rows, *columns].index(label) for label in plan.kept])
+    return LoweredValue.array(result if result.is_whole else maps.copied(b, result))
+
+
+def _as_matrix(b: Builder, view: View, count: int) -> View:
+    """So many axes make the rows."""
+    if view.rank == 2:
+        return view
+    dense = view if b.is_dense(view) else maps.copied(b, view)
+    return b.window(dense, ZERO, [b.product(view.shape[:count]), b.product(view.shape[count:])])
+
+
+def system(b: Builder, op: Op, operands: Sequence[LoweredValue], requests: list[Request]) -> list[LoweredValue]:
+    matrix, function = b.view(operands[0]), op.function
+    size = matrix.shape[0]
+    b.equate(size, matrix.shape[1])
+    if function is np.linalg.solve:
+        solution = maps.copied(b, b.view(operands[1]))
+        b.equate(size, solution.shape[0])
+    elif function in (np.linalg.det, np.linalg.slogdet):
+        solution = b.allocate(np.float64, [size, ZERO])
+    else:
+        solution = creation.identity(b, np.float64, [size, size])
+    columns = b.grid_of(solution if solution.rank == 2 else solution.with_axis(1))
+    request = Solution(with_determinant=function in (np.linalg.det, np.linalg.slogdet, cofactors))
+    sign, logarithm = variable(np.float64, "sign"), variable(np.float64, "logarithm")
+    args = columns, maps.copied(b, matrix).grid, b.memory, _request(requests, request)
+    b.do(linalg.solve, args, SOLVES, (sign, logarithm))
+
+    determinant = b.call(np.float64, operator.mul, sign, b.call(np.float64, np.exp, logarithm))
+    if function is np.linalg.det:
+        return [LoweredValue.element(determinant, np.float64)]
+    if function is np.linalg.slogdet:
+        return [LoweredValue.element(each, np.float64) for each in (sign, logarithm)]
+    if function is cofactors:
+        transposed = [LoweredValue.array(solution.transposed([1, 0]))]
+        scale = partial(b.call, np.float64, operator.mul, determinant)
+        solution = maps.elementwise(b, np.float64, transposed, lambda row: scale(row[0].value))
+    return [LoweredValue.array(solution)]

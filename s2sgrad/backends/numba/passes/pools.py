@@ -1,0 +1,100 @@
+"""Choose where each array and tape of a kernel is allocated, from how long it is needed.
+
+| it is needed | it comes from |
+|---|---|
+| within one trip of a loop | that loop's pool, which each trip rewinds |
+| by later trips, in a variable | one of a few pools of its own, whichever those variables have let go of |
+| on a tape | the pool of that tape |
+| by the caller | NumPy, unless it is made in a loop |
+"""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+
+from s2sgrad.backends.numba.ir.aliases import Edge, carried_grids, holders_in, reached_from
+from s2sgrad.backends.numba.ir.builder import ACTS, ALLOCATES, Builder
+from s2sgrad.backends.numba.ir.values import literal
+from s2sgrad.backends.numba.runtime import instructions
+from s2sgrad.backends.numba.runtime.memory import NewArray, Request
+from s2sgrad.ir.nodes import Const, Loop, Node, Op, Region, Value
+
+_SITES = (instructions.empty, instructions.or_zeros, instructions.reserve)
+
+
+def choose_pools(
+    b: Builder, kernel: Region, taped: Sequence[Edge], outputs: Collection[Value], requests: list[Request]
+) -> Region:
+    """Put a pool in the place of each `unchosen_pool`. What NumPy must allocate is added to the `requests`."""
+    chooser = _Chooser(b, kernel, taped, outputs, requests)
+    body = chooser.visit(kernel, ())
+    return replace(body, nodes=(*chooser.prologue, *body.nodes))
+
+
+class _Chooser:
+    def __init__(
+        self, b: Builder, kernel: Region, taped: Sequence[Edge], outputs: Collection[Value], requests: list[Request]
+    ) -> None:
+        self.b, self.outputs, self.requests = b, outputs, requests
+        self.holders = holders_in(kernel, taped)
+        self.made = {result: op for op in kernel.ops() for result in op.results}
+        self.prologue: list[Node] = []
+        self.chosen: dict[Value, Value] = {}
+        self.own: dict[Loop, Value] = {}
+        """The pool for what one trip of each loop needs."""
+
+    def visit(self, region: Region, loops: tuple[Loop, ...]) -> Region:
+        with self.b.into([]) as nodes:
+            for node in region.nodes:
+                self.b.origin, self.b.statement = node.origin, node.statement
+                if isinstance(node, Op) and node.function in _SITES:
+                    nodes.append(self._site(node, loops))
+                elif isinstance(node, Op) and node.function is instructions.with_room:  # a tape grows within its pool
+                    nodes.append(replace(node, args=(self.chosen[node.args[0]], *node.args[1:])))
+                elif isinstance(node, Loop):
+                    nodes.append(self._loop(node, loops))
+                else:
+                    nodes.append(node.map_regions(lambda inner: self.visit(inner, loops)))
+        return replace(region, nodes=tuple(nodes))
+
+    def _loop(self, loop: Loop, outer: tuple[Loop, ...]) -> Loop:
+        body = self.visit(loop.body, (*outer, loop))
+        with self.b.into([]) as start:
+            if loop in self.own:
+                self.b.do(instructions.rewind, [self.own[loop]], ACTS)
+        return replace(loop, regions=(replace(body, nodes=(*start, *body.nodes)),))
+
+    def _new_pool(self) -> Value:
+        with self.b.into(self.prologue):
+            self.b.statement = None
+            return self.b.call(object, instructions.pool, self.b.memory, effects=ALLOCATES, name="scratch")
+
+    def _site(self, op: Op, loops: tuple[Loop, ...]) -> Op:
+        b, holders = self.b, reached_from(op.result, self.holders)
+        if not loops and op.function is instructions.empty and not holders.isdisjoint(self.outputs):
+            return self._from_numpy(op)
+        outlived = next((depth for depth, loop in enumerate(loops) if _outlives_trip(holders, loop)), len(loops))
+        is_taped = any(each in self.made and self.made[each].function is instructions.reserve for each in holders)
+        if outlived < len(loops) and not is_taped:
+            lowered = [grid for grid in carried_grids(loops) if grid in holders]
+            pools = b.tuple_of([self._new_pool() for _ in range(len(lowered) + 1)])
+            pool = b.call(object, instructions.spare, pools, *lowered, effects=ALLOCATES)
+        elif outlived:
+            loop = loops[outlived - 1]
+            pool = self.own[loop] = self.own.get(loop) or self._new_pool()
+        else:
+            pool = b.memory
+        self.chosen[op.args[0]] = pool
+        return replace(op, args=(pool, *op.args[1:]))
+
+    def _from_numpy(self, op: Op) -> Op:
+        _, dtype, shape = op.args
+        self.requests.append(NewArray(literal(dtype)))
+        args = self.b.memory, Const(len(self.requests)), dtype, shape, *self.made[shape].args
+        return replace(op, function=instructions.from_python, args=args)
+
+
+def _outlives_trip(holders: set[Value], loop: Loop) -> bool:
+    """The loop carries it on, or writes it to a tape that was there before."""
+    return not holders.isdisjoint(loop.carried) or not holders.isdisjoint(loop.body.free)

@@ -1,0 +1,97 @@
+"""The compiler, from a function and its arguments to a callable derivative."""
+
+from __future__ import annotations
+
+import gc
+import operator
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+from s2sgrad.autodiff.goal import Derived, Goal
+from s2sgrad.backends.python import link
+from s2sgrad.backends.python.names import is_name
+from s2sgrad.backends.python.statements import Line, Listing, write_function
+from s2sgrad.driver.stages import STAGES, Compilation
+from s2sgrad.errors import Diagnostic, TransformError
+from s2sgrad.frontend.lower import lower_function
+from s2sgrad.ir.nodes import Region
+from s2sgrad.rules.registry import REGISTRY, Elementwise
+from s2sgrad.specialize.program import Program, Request, specialize
+
+if TYPE_CHECKING:
+    from s2sgrad.backends.numba.outline import LoopReport
+
+
+ASSUMPTIONS = ("For arguments that are real numbers or arrays, and share no memory.",)
+
+
+@dataclass
+class Compiled:
+    program: Program
+    derived: Derived
+    listing: Listing
+    lines: list[Line]
+    loops: list[LoopReport] = field(default_factory=list)
+    """What became of each loop on the native back end."""
+
+    @property
+    def source(self) -> str:
+        return link.text_of(self.lines)
+
+
+def compile_derivative(request: Request, goal: Goal, namespace: dict[str, Any], *, native: bool) -> Compiled:
+    with _within_limits(request), _collector_paused():
+        compilation, function = Compilation(request, goal, native), Region()
+        for stage in STAGES:
+            function = stage.run(function, compilation)
+        program, derived, outlined = compilation.program, compilation.derived, compilation.outlined
+        name = f"{goal.form.value}_{goal.name}"
+        listing = write_function(
+            function, name if is_name(name) else goal.form.value, namespace, ASSUMPTIONS * request.assuming
+        )
+        lines = link.lines_of(listing, outlined.preamble(listing) if outlined else [])
+        return Compiled(program, derived, listing, lines, outlined.loops if outlined else [])
+
+
+def survey(request: Request) -> Program:
+    """The function alone, specialised, for a transform that chooses its method by what the function does."""
+    with _within_limits(request), _collector_paused():
+        return specialize(request)
+
+
+def warm_up() -> None:
+    """Load the rules and read those of arithmetic, which the first decorator would otherwise pay for."""
+    for op in (operator.add, operator.sub, operator.mul, operator.truediv, operator.pow):
+        entry = REGISTRY.find(op)[0]
+        for partial in filter(None, entry.partials.values() if isinstance(entry, Elementwise) else ()):
+            lower_function(partial.__code__, partial.__globals__)
+
+
+def load(compiled: Compiled, request: Request) -> Callable[..., Any]:
+    with _within_limits(request):
+        return link.link(compiled.listing, compiled.lines)
+
+
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """The compiler makes many small objects and frees few, so looking for cycles meanwhile only costs time."""
+    enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if enabled:
+            gc.enable()
+
+
+@contextmanager
+def _within_limits(request: Request) -> Iterator[None]:
+    try:
+        yield
+    except (RecursionError, SyntaxError) as error:
+        if isinstance(error, SyntaxError) and "too many" not in str(error):
+            raise
+        advice = "Its branches, loops and inlined calls go deeper than Python can compile. Flatten the deepest part."
+        raise TransformError(Diagnostic("the function is nested too deeply", request.origin, advice)) from None

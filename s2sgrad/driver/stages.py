@@ -1,0 +1,171 @@
+"""The passes of the compiler, in order. Those that work inside a kernel are in `backends.numba.assembly`."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING
+
+from s2sgrad.analysis.adjoint_storage import AdjointStorage
+from s2sgrad.autodiff.goal import Derived, Goal, Transform
+from s2sgrad.autodiff.transform import differentiate
+from s2sgrad.ir.nodes import Region
+from s2sgrad.ir.passes import Pass, Stage
+from s2sgrad.optimize import cse
+from s2sgrad.optimize.axis_order import lengthen_rows
+from s2sgrad.optimize.buffers import reuse_buffers
+from s2sgrad.optimize.checkpoints import apply_checkpoints
+from s2sgrad.optimize.contractions import contract_sums
+from s2sgrad.optimize.dce import drop_dead_code
+from s2sgrad.optimize.factorizations import share_factorisations
+from s2sgrad.optimize.licm import hoist_invariants
+from s2sgrad.optimize.link_sweeps import link_sweeps
+from s2sgrad.optimize.outer_products import batch_outer_products
+from s2sgrad.optimize.releases import release_dead_arrays
+from s2sgrad.optimize.rematerialize_expansions import expand_again
+from s2sgrad.optimize.rematerialize_reads import read_again
+from s2sgrad.optimize.repairs import drop_needless_repairs
+from s2sgrad.optimize.scalar_replacement import split_small_arrays
+from s2sgrad.optimize.unset import name_missing_values
+from s2sgrad.specialize import loans, stopped
+from s2sgrad.specialize.program import Program, Request, specialize
+
+if TYPE_CHECKING:
+    from s2sgrad.backends.numba.outline import Outlined
+
+
+@dataclass
+class Compilation:
+    """What the passes over one function share. Those that find something out for later ones leave it here."""
+
+    request: Request
+    goal: Goal
+    is_native: bool
+    program: Program = field(init=False)
+    derived: Derived = field(init=False)
+    has_checkpoints: bool = False
+    outlined: Outlined | None = None
+
+    @property
+    def storage(self) -> AdjointStorage:
+        return self.derived.storage
+
+
+def _is_final(c: Compilation) -> bool:
+    """Text that will be differentiated again keeps to plain NumPy."""
+    return c.request.order == 1
+
+
+def _is_native(c: Compilation) -> bool:
+    return c.is_native
+
+
+def _is_typed(c: Compilation) -> bool:
+    return not c.request.assuming
+
+
+def _is_tuned(c: Compilation) -> bool:
+    return _is_typed(c) and _is_final(c)
+
+
+def _specialize(_: Region, c: Compilation) -> Region:
+    c.program = specialize(c.request, native=c.is_native)
+    return c.program.body
+
+
+def _differentiate(function: Region, c: Compilation) -> Region:
+    c.program = replace(c.program, body=function)
+    c.derived = differentiate(c.program, c.goal)
+    return c.derived.function
+
+
+def _checkpoint(function: Region, c: Compilation) -> Region:
+    checkpointed = apply_checkpoints(function, c.storage, warn=_is_typed(c))
+    c.has_checkpoints = checkpointed is not function
+    return checkpointed
+
+
+# The native back end is a fifth of the package, so it is imported when it is first used.
+
+
+def _merge_sweeps(function: Region, c: Compilation) -> Region:
+    from s2sgrad.backends.numba.passes.merge_sweeps import merge_sweeps
+
+    return merge_sweeps(function)
+
+
+def _outline(function: Region, c: Compilation) -> Region:
+    from s2sgrad.backends.numba.outline import outline_loops
+
+    c.outlined = outline_loops(function, c.storage, c.goal.form is Transform.PAIR)
+    return c.outlined.function
+
+
+_DCE: Pass[Compilation] = Pass("dce", lambda f, _: drop_dead_code(f))
+_LICM: Pass[Compilation] = Pass("licm", lambda f, c: hoist_invariants(f, c.storage), _is_typed)
+_RENAMES: Pass[Compilation] = Pass("drop_renames", lambda f, _: cse.drop_renames(f))
+
+PRIMAL: Stage[Compilation] = Stage(
+    "primal",
+    [
+        Pass("specialize", _specialize),
+        Pass(
+            "check_stopped_containers",
+            lambda f, c: stopped.with_checks(
+                f, c.program.setting.heap, c.request.origin, nested=c.program.setting.nested
+            ),
+            _is_typed,
+        ),
+        Pass("check_broadcasts", lambda f, c: loans.with_checks(f, c.program.setting.heap), _is_typed),
+    ],
+)
+"""The user's function as typed IR, with the checks that only running it can make."""
+
+DERIVATIVE: Stage[Compilation] = Stage(
+    "derivative",
+    [
+        Pass("differentiate", _differentiate),
+        Pass("cse", lambda f, c: cse.eliminate_common_subexpressions(f, cse.for_functions(c.derived.outputs))),
+        _DCE,
+        _LICM,
+        Pass("rematerialize_expansions", lambda f, c: expand_again(f, c.storage), _is_typed),
+        Pass("rematerialize_reads", lambda f, c: read_again(f, c.storage, native=c.is_native), _is_typed),
+        Pass(
+            "scalar_replacement",
+            lambda f, c: split_small_arrays(f, c.storage),
+            lambda c: _is_typed(c) and not c.is_native,
+        ),
+        replace(_RENAMES, when=lambda c: _is_typed(c) and not c.is_native),
+        Pass("share_factorizations", lambda f, c: share_factorisations(f, in_loops=not c.is_native), _is_tuned),
+        # Any element of a tangent may be one that nothing selected.
+        Pass("drop_repairs", lambda f, _: drop_needless_repairs(f), lambda c: _is_tuned(c) and not c.request.forward),
+        _DCE,
+        Pass("checkpoint", _checkpoint),
+        replace(_LICM, when=lambda c: _is_typed(c) and c.has_checkpoints),
+        Pass("licm_of_loads", lambda f, c: hoist_invariants(f, c.storage, loads=True), _is_native),
+        Pass("merge_sweeps", _merge_sweeps, _is_native),
+    ],
+    is_linked=False,
+)
+"""Both sweeps, while the second still reads the values of the first wherever those are defined."""
+
+LINKED: Stage[Compilation] = Stage(
+    "linked",
+    [
+        Pass("link_sweeps", lambda f, c: link_sweeps(f, c.storage, native=c.is_native)),
+        _RENAMES,
+        _DCE,
+        Pass("outline_kernels", _outline, _is_native),
+        replace(_DCE, when=lambda c: c.outlined is not None and bool(c.outlined.kernels)),
+        Pass("batch_outer_products", lambda f, _: batch_outer_products(f), _is_tuned),
+        Pass("contract_sums", lambda f, _: contract_sums(f), _is_tuned),
+        replace(_DCE, when=_is_tuned),
+        Pass("reuse_buffers", lambda f, _: reuse_buffers(f), _is_tuned),
+        # A kernel would compile again for the new layout.
+        Pass("lengthen_rows", lambda f, _: lengthen_rows(f), lambda c: _is_tuned(c) and not c.is_native),
+        Pass("release_arrays", lambda f, c: release_dead_arrays(f, wanted=_is_final(c))),
+        Pass("name_missing_values", lambda f, _: name_missing_values(f), lambda c: not _is_final(c)),
+    ],
+)
+"""Give the second sweep its tapes, move what gains into kernels, and make cheaper what NumPy is left to run."""
+
+STAGES = (PRIMAL, DERIVATIVE, LINKED)

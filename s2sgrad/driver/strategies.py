@@ -1,0 +1,158 @@
+"""The transforms that are made of others, and choose among them.
+
+`hvp` is the gradient of a directional derivative. Forward mode keeps no tape, so what reverse mode then differentiates
+is ordinary numerical code, whose loops compile as well as the function's own.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from s2sgrad.autodiff.goal import Transform, flatten
+from s2sgrad.driver import pipeline
+from s2sgrad.driver.compiler import Call, Compiler, Staged, Strategy
+from s2sgrad.driver.plans import Options, Plan
+from s2sgrad.errors import NoGradientError
+from s2sgrad.ir.types import NUMBER
+from s2sgrad.rules.registry import REGISTRY
+from s2sgrad.runtime.jacobians import leaves
+from s2sgrad.runtime.nests import Nest
+from s2sgrad.runtime.numbers import is_inexact
+from s2sgrad.specialize.program import Program, Request
+
+Assumed = tuple[pipeline.Compiled, Request, Plan]
+_FEW_SOURCES, _MOST_REMEMBERED = 32, 256
+
+
+def strategy_for(function: Any, options: Options, *, keeps: bool = False) -> Strategy:
+    if options.form is Transform.FUNCTION:
+        return Staged(function, options, keeps)
+    if options.form is Transform.HVP:
+        return _of_tangent(function, options, keeps)
+    if options.form is Transform.HESSIAN:
+        return _Hessian(function, options, keeps)
+    if options.form is Transform.JACOBIAN and options.mode == "auto":
+        return _Jacobian(function, options, keeps)
+    return Compiler(function, options, keeps=keeps)
+
+
+def _of_tangent(function: Any, options: Options, keeps: bool) -> Compiler:
+    tangent = Compiler(function, replace(options, form=Transform.TANGENT, zeros=True), keeps=keeps)
+    return Compiler(function, options, tangent, keeps=keeps)
+
+
+def _is_scalar(program: Program) -> bool:
+    target = program.body.results[1].type
+    return target.only(NUMBER) and target.shape == () and not target.may_be_complex
+
+
+def _size(nest: Any) -> int:
+    if type(nest) is np.ndarray:
+        return nest.size
+    return sum(np.size(leaf) for leaf in leaves(Nest(nest)) if is_inexact(leaf))
+
+
+class _Jacobian(Strategy):
+    """One sweep for each element of the sources or of the result, whichever has fewer."""
+
+    is_settled_by_types = False
+
+    def __init__(self, function: Any, options: Options, keeps: bool) -> None:
+        self._function, self._has_aux = function, options.has_aux
+        self._forward = Compiler(function, replace(options, mode="forward"), keeps=keeps)
+        self._reverse = Compiler(function, replace(options, mode="reverse"), keeps=keeps)
+        self._chosen: dict[Hashable, Compiler] = {}
+        self.planner = self._reverse.planner
+
+    def assumed(self, call: Call | None = None, order: int = 1) -> Assumed:
+        try:
+            return self._forward.assumed(call, order)
+        except NoGradientError:
+            return self._reverse.assumed(call, order)
+
+    def engine_for(self, call: Call, values: Sequence[Any], order: int) -> Compiler:
+        plan = self._reverse.variants(call)[1]
+        values = (*values, *plan.defaults)
+        count = sum(_size(self.planner.source(each, values)) for each in flatten(plan.wrt))
+        key = call, order, REGISTRY.version, count, *(getattr(value, "shape", None) for value in values)
+        if (chosen := self._chosen.get(key)) is None:
+            if len(self._chosen) > _MOST_REMEMBERED:
+                self._chosen = {}
+            chosen = self._chosen[key] = self._choose(call, values, plan, count, order)
+        return chosen
+
+    def _choose(self, call: Call, values: Sequence[Any], plan: Plan, count: int, order: int) -> Compiler:
+        """Only the function knows the size of its result, so it is asked where that leaves no trace."""
+        given = values[: len(values) - len(plan.defaults)]
+        program = self._reverse.survey(call, given)
+        if _is_scalar(program):
+            is_tall = False
+        elif program.is_pure and order == 1:
+            with np.errstate(all="ignore"):
+                result = self._function(*given[: call[0]], **dict(zip(call[1], given[call[0] :], strict=True)))
+            is_tall = _size(result[0] if self._has_aux else result) >= count
+        else:
+            is_tall = count <= _FEW_SOURCES
+        best, other = (self._forward, self._reverse) if is_tall else (self._reverse, self._forward)
+        try:
+            best.variants(call, order)[0].find(values)
+        except NoGradientError as missing:  # an op may have a rule for one mode alone
+            try:
+                other.variants(call, order)[0].find(values)
+            except NoGradientError:
+                raise missing from None
+            return other
+        return best
+
+
+class _Hessian(Strategy):
+    """Column by column from products where the function may run many times, and else as a Jacobian of a derivative."""
+
+    def __init__(self, function: Any, options: Options, keeps: bool) -> None:
+        self._options = options
+
+        def of(inner: Options, mode: str) -> Compiler:
+            first = Compiler(function, replace(inner, zeros=True, mode=mode), keeps=keeps)
+            return Compiler(function, replace(options, form=Transform.JACOBIAN, mode=mode), first, keeps=keeps)
+
+        self._products = _of_tangent(function, options, keeps)
+        self._of_gradient = of(replace(options, form=Transform.GRAD), "reverse")
+        self._of_columns = of(replace(options, form=Transform.JACOBIAN), "forward")
+        self._of_rows = of(replace(options, form=Transform.JACOBIAN), "reverse")
+        self._plain = Compiler(function, replace(options, form=Transform.GRAD))
+        self.planner = self._plain.planner
+
+    def assumed(self, call: Call | None = None, order: int = 1) -> Assumed:
+        if not self._options.has_aux:
+            try:
+                return self._products.assumed(call, order)
+            except NoGradientError:
+                pass
+        return self._of_gradient.assumed(call, order)
+
+    def engine_for(self, call: Call, values: Sequence[Any], order: int) -> Compiler:
+        for engine in (self._products, self._of_gradient, self._of_columns, self._of_rows):
+            if engine.has_compiled(call, values, order):
+                return engine
+        program = self._plain.survey(call, values)
+        if not _is_scalar(program):
+            best, other = self._of_columns, self._of_rows
+        elif program.is_pure and not self._options.has_aux and (self._options.zeros or _has_one_leaf(program)):
+            best, other = self._products, self._of_gradient
+        else:
+            return self._of_gradient
+        variants, plan = best.variants(call, order)
+        try:
+            variants.find((*values, *plan.defaults))
+        except NoGradientError:  # reverse mode alone needs no tangent rules
+            return other
+        return best
+
+
+def _has_one_leaf(program: Program) -> bool:
+    """Products cannot tell which pairs of leaves are unconnected."""
+    return len(program.sources) == 1 and all(source.value.type.only(NUMBER) for source in program.sources.values())

@@ -1,0 +1,221 @@
+"""Find, or make, the specialisation that fits the arguments of a call."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from s2sgrad.autodiff.goal import Goal, Transform, map_nest
+from s2sgrad.backends.python.statements import Line
+from s2sgrad.driver import guards, pipeline
+from s2sgrad.errors import Origin, Refusal, TransformError
+from s2sgrad.ir.nodes import Role
+from s2sgrad.ir.types import TEXT, Known
+from s2sgrad.rules.registry import REGISTRY
+from s2sgrad.runtime import loans, overlap, stopped
+from s2sgrad.runtime.locks import fork_safe_lock
+from s2sgrad.runtime.nests import snapshot
+from s2sgrad.runtime.provenance import Resolver
+from s2sgrad.specialize.outer import Globals
+from s2sgrad.specialize.program import Parameter, Request
+
+WIDEN_AFTER, MOST_VARIANTS = 8, 64
+
+compiling = fork_safe_lock()
+"""Held while anything is compiled. Calls that find their specialisation take no lock."""
+
+
+class Blocked(Refusal):
+    """Carries the error of a callee that was compiled while the derivative ran."""
+
+    def __init__(self, error: TransformError) -> None:
+        super().__init__("", "")
+        self.error = error
+
+
+@dataclass
+class Variant:
+    """One specialisation."""
+
+    fits: Callable[..., bool]
+    run: Callable[..., Any]
+    """`function`, behind the checks that it counts on."""
+    function: Any
+    lines: list[Line]
+    loops: list[Any]
+    sources_clash: guards.Check | None
+    others_clash: guards.Check | None
+    writes_outside: bool
+    compiled: pipeline.Compiled | None
+    """Only if its unit `keeps` it."""
+
+
+class Variants:
+    """The specialisations of one function for one form of call."""
+
+    def __init__(self, unit: Unit, request: Request, goal: Goal) -> None:
+        self.unit, self.request, self.goal = unit, request, goal
+        self.known: tuple[Variant, ...] = ()
+        self.aliased: Variants | None = None
+        """Those for arguments that share memory."""
+        self._made = 0
+
+    def look_up(self, args: Sequence[Any]) -> Variant | None:
+        for variant in self.known:
+            if variant.fits(*args):
+                return variant
+        return None
+
+    def find(self, args: Sequence[Any]) -> Variant:
+        if (variant := self.look_up(args)) is not None:
+            return variant
+        with compiling:
+            variant = self.look_up(args) or self._compile(args)
+            self.known = (variant, *(other for other in self.known if other is not variant))[:MOST_VARIANTS]
+            return variant
+
+    def resolve(self, args: Sequence[Any]) -> Variant:
+        """The variant whose own `function` serves these arguments, once their sources share no memory."""
+        variant = self.find(args)
+        return self._for_aliases().find(args) if variant.others_clash and variant.others_clash(*args) else variant
+
+    def request_for(self, args: Sequence[Any]) -> Request:
+        parameters = list(self.request.parameters)
+        if parameters and parameters[-1].is_internal:
+            args = [*args, snapshot(map_nest(lambda position: self.request.like_source(position, args), self.goal.wrt))]
+        return replace(
+            self.request,
+            parameters=[replace(each, sample=arg) for each, arg in zip(parameters, args, strict=True)],
+            widened=self.request.widened or self._made > WIDEN_AFTER,
+            globals_active=self.unit.globals.any_active,
+            active_text=self.unit.has_active_text,
+        )
+
+    def _compile(self, args: Sequence[Any]) -> Variant:
+        self._made += 1
+        unit, request, version = self.unit, self.request_for(args), REGISTRY.version
+        compiled = pipeline.compile_derivative(
+            request, self.goal, unit.namespace, native=unit.native and request.order == 1
+        )
+        unit.admit(compiled, request.origin)
+        function = pipeline.load(compiled, request)
+        sources_clash, others_clash = guards.overlap_checks(compiled)
+        variant = Variant(
+            guards.signature_check(compiled, version),
+            unit.globals.guard(compiled.program, function),
+            function,
+            compiled.lines,
+            compiled.loops,
+            sources_clash,
+            None if request.aliased else others_clash,
+            any(site.written and site.is_external for site in compiled.program.sites),
+            compiled if unit.keeps else None,
+        )
+        if request.function is not None and any(op.rule is Role.CALL for op in compiled.program.body.ops()):
+            variant.run = stopped.checking_callees(variant.run)
+        if variant.sources_clash or variant.others_clash:
+            variant.run = self._apart(variant, list(compiled.program.sources))
+        return variant
+
+    def _for_aliases(self) -> Variants:
+        self.aliased = self.aliased or Variants(self.unit, replace(self.request, aliased=True), self.goal)
+        return self.aliased
+
+    def _apart(self, variant: Variant, sources: list[int]) -> Callable[..., Any]:
+        """The variant's `run`, behind a check that its arguments share no memory."""
+        run, sources_clash, others_clash = variant.run, variant.sources_clash, variant.others_clash
+
+        def checked(*args: Any) -> Any:
+            if sources_clash is not None and (shared := sources_clash(*args)):
+                return overlap.call_apart(lambda apart: self.find(apart).run(*apart), args, sources, shared)
+            if others_clash is not None and others_clash(*args):
+                return self._for_aliases().find(args).run(*args)
+            return run(*args)
+
+        return checked
+
+
+class Unit:
+    """One derivative, with all the callees that are compiled for it while it runs."""
+
+    def __init__(self, namespace: dict[str, Any], native: bool, *, keeps: bool = False, debug: bool = False) -> None:
+        self.namespace, self.native, self.keeps, self.debug = namespace, native, keeps, debug
+        self.transposer: Any = None
+        self.callees_write = self.has_active_text = self.taping = False
+        self._calls: dict[Hashable, RuntimeCall] = {}
+        self.globals = Globals()
+
+    def runtime_call(
+        self,
+        origin: Origin,
+        labels: tuple[str | None, ...],
+        activity: tuple[bool, ...],
+        constants: tuple[Known | None, ...],
+        guarded: bool,
+        *,
+        forward: bool = False,
+        order: int = 1,
+        outer_sources: frozenset[tuple[int, str]] = frozenset(),
+    ) -> RuntimeCall:
+        key = origin.span, labels, activity, constants, guarded, forward, order, outer_sources
+        if key not in self._calls:
+            names = ["callee", *(f"arg{position}" for position in range(1, len(labels)))]
+            parameters = [
+                Parameter(*each[:2], None, *each[2:]) for each in zip(names, labels, activity, constants, strict=True)
+            ]
+            request = Request(
+                None,
+                parameters,
+                origin,
+                self.runtime_call,
+                taping=self.taping,
+                forward=forward,
+                transposer=self.transposer,
+                order=order,
+                outer_sources=outer_sources,
+            )
+            goal = Goal(Transform.PAIR, origin.span.function.strip("<>"), debug=self.debug)
+            self._calls[key] = RuntimeCall(Variants(self, request, goal), guarded)
+        return self._calls[key]
+
+    def admit(self, compiled: pipeline.Compiled, origin: Origin) -> None:
+        """Note what a new piece means for the others."""
+        program = compiled.program
+        ops = list(program.body.ops())
+        self.has_active_text |= any(value.type.only(TEXT) and value.type.active for op in ops for value in op.results)
+        if program.setting.nested:
+            self.callees_write |= any(op.effects.writes and op.rule not in (None, Role.CALL) for op in ops)
+        self.globals.admit(program, origin)
+
+
+class RuntimeCall(Resolver):
+    """A call whose callee, or its types, only running the code shows. Given the arguments, it returns the pair."""
+
+    hint = "dispatch"
+
+    def __init__(self, variants: Variants, guarded: bool) -> None:
+        self.variants, self.guarded = variants, guarded
+
+    def __call__(self, *args: Any) -> Callable[..., Any]:
+        try:
+            if self.variants.request.order > 1:  # the next derivative reads this function, and has checks of its own
+                return self.variants.resolve(args).function  # type: ignore[no-any-return]
+            run = loans.checked(self.variants.find(args).run, args)
+        except TransformError as error:
+            raise Blocked(error) from None
+        return self._inside_try(run) if self.guarded else run
+
+    def _inside_try(self, run: Callable[..., Any]) -> Callable[..., Any]:
+        def attempt(*args: Any) -> Any:
+            try:
+                return run(*args)
+            except Exception as error:
+                if not self.variants.unit.callees_write:
+                    raise
+                raise Refusal(
+                    "an exception is caught after it left a call that may have written to its arguments",
+                    "The call is not inlined, so its half-done work cannot be undone. Catch the exception inside it.",
+                ) from error
+
+        return attempt

@@ -1,0 +1,1 @@
+"""What several files of tests share: oracles, checkers, generators of programs, and the tiers."""

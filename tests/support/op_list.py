@@ -1,0 +1,146 @@
+"""Write docs/ops.md from the registry: `python -m support.op_list` in `tests/`."""
+
+import collections
+import functools
+import importlib
+import textwrap
+import types
+from pathlib import Path
+
+import numpy as np
+
+from s2sgrad.ir.syntax import Attribute, Method
+from s2sgrad.rules.registry import FAMILIES, REGISTRY, Custom, Elementwise, NonDifferentiable
+
+PAGE = Path(__file__).parents[2] / "docs" / "ops.md"
+HOMES = [
+    *("builtins", "math", "cmath", "operator", "itertools", "functools", "collections", "copy", "dataclasses"),
+    *(
+        "logging",
+        "warnings",
+        "numpy",
+        "numpy.linalg",
+        "numpy.fft",
+        "numpy.random",
+        "numpy.testing",
+        "numpy.lib.stride_tricks",
+    ),
+    *(
+        f"numpy.polynomial.{name}"
+        for name in ("polynomial", "chebyshev", "legendre", "hermite", "hermite_e", "laguerre")
+    ),
+    *(library for library in FAMILIES if library.startswith("scipy")),
+]
+INTRODUCTION = """\
+# Ops
+
+What the gradient registry holds. Anything else on a path from a source to the target raises `NoGradientError`, and so
+does a form of call that a rule does not handle. `@register_gradient(op)` adds a rule. [SciPy](scipy.md) has the limits
+of the rules for SciPy.
+
+Operators, indexing, `np.add.at`, `np.subtract.at`, `np.mgrid`, `np.ogrid`, `out=` and the keywords of ufuncs (`where`,
+`dtype`, `casting`, `order`) are part of the language and are not listed. Rules take complex arguments wherever NumPy
+does, and keep float32.
+
+This page is generated: run `python -m support.op_list` in `tests/` after changing a rule.
+
+## Limits of the rules for NumPy
+
+| Op | Limit |
+|---|---|
+| `eig`, `eigh`, `svd` | A vector that is used and belongs to a repeated value gives `nan`. |
+| `svd`, `qr` | No gradient for the extra vectors of `full_matrices=True` or `mode="complete"`. `qr` needs full rank, and refuses `mode="raw"`. |
+| `pinv`, `lstsq` | With the default cutoff, the gradient is that among matrices of the same rank. |
+| `pad` | No function as `mode`, and no odd reflection wider than the array. |
+| `quantile`, `percentile` | No gradient for `weights`. |
+| `histogram` and its kin | The bin of a sample is a constant. Gradients reach the weights and whatever the edges come from. |
+| `polymul`, `polydiv`, sums and products of series | Refused where NumPy would drop a coefficient that is 0, and its gradient with it. |
+| `poly1d`, `Polynomial` and its kin | Calls, `+`, `-`, `*`, `deriv`, `integ`, roots, `fit` and `convert`. They keep coefficients that are 0. |
+| `matmul`, `vecdot`, `matvec`, `vecmat` | No `axes`. Ufuncs take no `signature`, and those with two results no `out`. |
+| `vectorize` | One result, no keyword arguments, no `signature` or `excluded`. |
+| `sign` | Flat for real numbers. For complex ones it is `z / abs(z)`, and has that gradient. |
+| `ndarray.view` | Only as the same dtype. |
+| `broadcast_to`, `sliding_window_view`, `as_strided`, `.imag` | Refused if the view or its base is written while the view is in use. |
+| Random draws | The same numbers as NumPy draws, to rounding. No gradient for the shape of `gamma`, nor for `cov` unless `method="cholesky"`. |
+| `x ** y` on Python floats | Refused where a negative base makes it complex. Write `complex(x) ** y`. |
+
+## pandas, masked arrays and `matrix`
+
+A constant Series or DataFrame may meet a source. The result is a plain array, on which these mean what they do in pandas:
+
+| Works | Refused |
+|---|---|
+| arithmetic, ufuncs, `@` and `.dot`, between equal labels | different labels; labels that pass through a loop or a container to meet others |
+| `sum`, `mean`, `prod`, `min`, `max`, `var` and `std` of a Series, skipping `nan` | reductions of a DataFrame, subscripts, and other methods |
+| `.values`, `.to_numpy()`, `.abs()`, and functions that read it as an array | a pandas object as a source, or made from one |
+
+A masked array or a `matrix` is refused as a source, and where it meets one.
+"""  # noqa: E501
+
+
+def built_in_entries():
+    for library in FAMILIES:
+        importlib.import_module(library)
+    return [entry for entry in REGISTRY if not isinstance(entry, Custom) and not getattr(entry, "declared", False)]
+
+
+def is_flat(entry):
+    return isinstance(entry, NonDifferentiable) or (isinstance(entry, Elementwise) and not any(entry.partials.values()))
+
+
+@functools.cache
+def _public_names(home):
+    module, names = importlib.import_module(home), collections.defaultdict(list)
+    for name, value in vars(module).items():
+        if name[0] != "_" and (not home.startswith("scipy") or name in module.__all__):
+            names[id(value)].append(name)
+    return names
+
+
+def place_of(op):
+    """The module or class that offers an op, and its name there. `None` for a helper of the rules themselves."""
+    if isinstance(op, (Method, Attribute)):
+        return "numpy.ndarray", op.name
+    if isinstance(op, tuple):
+        return op[0].__name__, op[1]
+    owner = getattr(op, "__self__", None)
+    if owner is not None and not isinstance(owner, (types.ModuleType, np.random.RandomState)):
+        home, name = place_of(owner)
+        return home, f"{name}.{op.__name__}"
+    for home in HOMES:
+        names = _public_names(home).get(id(op))
+        if names:
+            own = getattr(op, "__name__", "").replace("psi", "digamma")
+            return home, own if own in names else min(names)
+    return None
+
+
+def _section(title, entries):
+    groups = collections.defaultdict(set)
+    for home, name in filter(None, (place_of(entry.op) for entry in entries)):
+        groups[home].add(name)
+    items = [f"- **{home}**: " + ", ".join(f"`{name}`" for name in sorted(groups[home])) for home in sorted(groups)]
+    return f"\n## {title}\n\n" + "".join(textwrap.fill(item, 120, subsequent_indent="  ") + "\n" for item in items)
+
+
+def _refusals():
+    groups = collections.defaultdict(list)
+    for op, reason in REGISTRY.refusals():
+        home, name = place_of(op)
+        groups[reason].append(f"`ndarray.{name}`" if home == "numpy.ndarray" else f"`{name}`")
+    rows = [f"| {', '.join(names)} | {reason} |\n" for reason, names in groups.items()]
+    return "\n## Left without a rule\n\n| Op | Why |\n|---|---|\n" + "".join(rows)
+
+
+def page():
+    entries = built_in_entries()
+    return (
+        INTRODUCTION
+        + _section("With a gradient", [entry for entry in entries if not is_flat(entry)])
+        + _section("Declared to have none", filter(is_flat, entries))
+        + _refusals()
+    )
+
+
+if __name__ == "__main__":
+    PAGE.write_text(page())
