@@ -15,14 +15,15 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from s2sgrad.autodiff.goal import Transform
 from s2sgrad.backends.python.link import origin_of, text_of
-from s2sgrad.driver import strategies, tracebacks, variants
-from s2sgrad.driver.plans import Options, innermost
+from s2sgrad.driver import strategies, tracebacks
+from s2sgrad.driver.plans import innermost
+from s2sgrad.driver.variants import Blocked, Variant
 from s2sgrad.errors import Diagnostic, Refusal, TransformError, refusal
 from s2sgrad.explain.report import Explanation
 from s2sgrad.frontend.source import RECEIVED
-from s2sgrad.specialize.composition import Differentiable, Generated
+from s2sgrad.options import Options, Transform
+from s2sgrad.specialize.differentiation.inner_derivatives import Differentiable, Generated
 
 if TYPE_CHECKING:
     from s2sgrad.explain.display import View
@@ -43,7 +44,7 @@ class Derivative(Differentiable):
         functools.update_wrapper(self, function, updated=())
         self._options, self._route = options, strategies.strategy_for(function, options)
         self._latest: tuple[int, tuple[str, ...], Callable[..., Any], Callable[..., Any]] = (-1, (), bool, bool)
-        self._is_vjp = options.form is Transform.VJP
+        self._is_vjp = options.transform is Transform.VJP
         try:
             self._lines = [] if options.takes_callee else self._route.assumed()[0].lines
         except TransformError as error:
@@ -114,7 +115,7 @@ class Derivative(Differentiable):
     def _title(self) -> str:
         """The call of a transform that makes this derivative."""
         options, function = self._options, self.__wrapped__
-        plain = Options(options.form, options.wrt)
+        plain = Options(options.transform, options.wrt)
         given = [
             function._title if isinstance(function, Derivative) else self._route.planner.name,
             f"wrt={options.wrt!r}",
@@ -122,7 +123,7 @@ class Derivative(Differentiable):
         given += ["unconnected_gradients='zero'"] * options.zeros
         for name in ("has_aux", "mode", "backend", "debug"):
             given += [f"{name}={getattr(options, name)!r}"] * (getattr(options, name) != getattr(plain, name))
-        return f"{options.form.value}({', '.join(given)})"
+        return f"{options.transform.value}({', '.join(given)})"
 
     def __reduce__(self) -> Any:
         """By name where it stands in for its function, as after `@grad`; otherwise as the function and the options."""
@@ -137,7 +138,7 @@ class Derivative(Differentiable):
             return (restore_imported, (module, name, rules)) if rules else name
         options = self._options
         stored = {
-            "transform": options.form.value,
+            "transform": options.transform.value,
             "wrt": options.wrt,
             "zeros": options.zeros,
             "has_aux": options.has_aux,
@@ -171,7 +172,7 @@ class Derivative(Differentiable):
             "" if isinstance(function, types.FunctionType) else getattr(function, "func_name", None) or repr(function)
         )
         digest = hashlib.sha256(f"{self._title} {held}".encode() + marshal.dumps(code, 2)).hexdigest()
-        return f"{self._options.form.value}_{self._route.planner.name}_{digest[:16]}"
+        return f"{self._options.transform.value}_{self._route.planner.name}_{digest[:16]}"
 
     def _guarded(self, pullback: Callable[..., Any]) -> Callable[..., Any]:
         def guarded(cotangent: Any = None) -> Any:
@@ -186,7 +187,7 @@ class Derivative(Differentiable):
         return functools.update_wrapper(guarded, pullback)
 
     def _located(self, refused: Refusal) -> TransformError:
-        if isinstance(refused, variants.Blocked):
+        if isinstance(refused, Blocked):
             return refused.error.with_traceback(None)
         return refusal(
             [
@@ -199,7 +200,7 @@ class Derivative(Differentiable):
             ]
         )
 
-    def _variant(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> tuple[variants.Variant, tuple[Any, ...]]:
+    def _variant(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> tuple[Variant, tuple[Any, ...]]:
         try:
             variant, values = self._route.variant(args, kwargs)
         except Refusal as refused:
@@ -211,7 +212,7 @@ class Derivative(Differentiable):
         return variant, values
 
     def _as_written(self) -> Any:
-        return self.__wrapped__ if self._options.form is Transform.FUNCTION else None
+        return self.__wrapped__ if self._options.transform is Transform.FUNCTION else None
 
     def _generated(
         self, args: Sequence[Any] | None, labels: Sequence[str | None], order: int, exact: bool

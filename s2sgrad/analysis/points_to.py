@@ -46,7 +46,7 @@ class Heap:
         self.loop_heads: dict[int, dict[Any, Type]] = {}
         """The types of what each loop carries, kept so that the next pass starts from them."""
         self.loop_tuples: dict[int, dict[Any, tuple[type, int] | None]] = {}
-        """The tuples among those, which `specialize.carrying` takes apart."""
+        """The tuples among those, which `specialize.python.carrying` takes apart."""
         self.compares_tuples = False
         self.keyed_tuples: set[AllocationSite] = set()
         """The tuples that generated code makes. It finds the adjoints of their items by identity."""
@@ -242,7 +242,7 @@ class Heap:
     # Who may change what
 
     def write(self, sites: Iterable[AllocationSite], *, followed: bool = False) -> frozenset[AllocationSite]:
-        """Record a write, and return all the places that it changes. `specialize.fields` may have `followed` it."""
+        """Record a write, and return all the places that it changes. `specialize.python.fields` may have `followed` it."""
         changed = {alias for site in sites for alias in (site, *site.may_alias)}
         for site in changed:
             if site.cls is np.ndarray:  # only later analyses ask, so this is no reason for another pass

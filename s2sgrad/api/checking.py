@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from s2sgrad.api.transforms import register_gradient, register_tangent, vjp
-from s2sgrad.autodiff.goal import flatten
+from s2sgrad.options import flatten
 from s2sgrad.rules.registry import REGISTRY
 from s2sgrad.runtime.nests import Nest, parts_of, rebuild, snapshot
 from s2sgrad.runtime.numbers import is_inexact

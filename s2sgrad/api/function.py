@@ -6,8 +6,8 @@ from collections.abc import Callable
 from typing import Any, overload
 
 from s2sgrad.api.transforms import _options
-from s2sgrad.autodiff.goal import Transform
 from s2sgrad.derivative import Derivative
+from s2sgrad.options import Transform
 from s2sgrad.runtime.gradient_tape import GradientTape, on_gradient
 from s2sgrad.runtime.variables import Module, Variable
 

@@ -13,13 +13,12 @@ from dataclasses import replace
 from typing import Any
 
 from s2sgrad.analysis.ownership import items_of
-from s2sgrad.autodiff.goal import map_nest
 from s2sgrad.derivative import Derivative
-from s2sgrad.driver.plans import Options
 from s2sgrad.ir.nodes import Const, Value
-from s2sgrad.specialize import functions
-from s2sgrad.specialize.interpreter import Specializer
-from s2sgrad.specialize.intrinsics.table import handles
+from s2sgrad.options import Options, map_nest
+from s2sgrad.specialize.core.handlers import handles
+from s2sgrad.specialize.core.specializer import Specializer
+from s2sgrad.specialize.python import functions
 
 _MOST_KEPT = 256
 _made: dict[tuple[int, str], Derivative] = {}
@@ -66,4 +65,4 @@ def _derivative(s: Specializer, function: Any, options: Options) -> Value:
         if len(_made) >= _MOST_KEPT:
             del _made[next(iter(_made))]
         _made[key] = Derivative(function, options)
-    return Const(_made[key], name=f"{options.form.value}_{getattr(function, '__name__', 'f')}")
+    return Const(_made[key], name=f"{options.transform.value}_{getattr(function, '__name__', 'f')}")

@@ -11,10 +11,10 @@ from collections.abc import Callable
 from typing import Any, Protocol, TypeVar, overload
 
 from s2sgrad.api import inner_transforms
-from s2sgrad.autodiff.goal import Transform, map_nest
 from s2sgrad.derivative import Derivative
 from s2sgrad.driver import pipeline
-from s2sgrad.driver.plans import Options, users_frame
+from s2sgrad.driver.plans import users_frame
+from s2sgrad.options import Options, Transform, map_nest
 from s2sgrad.rules.registry import REGISTRY, Custom, Entry, NonDifferentiable, Standing
 from s2sgrad.runtime.provenance import name_of
 

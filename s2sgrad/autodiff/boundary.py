@@ -7,15 +7,15 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from s2sgrad.analysis.ownership import items_of
-from s2sgrad.autodiff.goal import Goal, Transform
 from s2sgrad.ir import syntax
 from s2sgrad.ir.nodes import UNDEFINED, Closure, Const, Effects, Region, Value
 from s2sgrad.ir.types import INERT, Type
+from s2sgrad.options import Transform
 from s2sgrad.runtime import jacobians
 from s2sgrad.runtime.nests import Nest
 from s2sgrad.runtime.provenance import is_namedtuple
-from s2sgrad.specialize.builder import Builder
-from s2sgrad.specialize.program import Program
+from s2sgrad.specialize.core.builder import Builder
+from s2sgrad.specialize.core.program import Program
 
 OPAQUE = Type(INERT)
 
@@ -64,13 +64,15 @@ def defer(s: Builder, result: Value, params: Sequence[Value], name: str, *, opti
 class Matrix:
     """Gathers a Jacobian or a Hessian from a closure that gives one row or column of it for each call."""
 
-    def __init__(self, s: Builder, program: Program, goal: Goal) -> None:
-        self._s, self._program, self._zeros = s, program, Const(goal.zeros)
+    def __init__(self, s: Builder, program: Program) -> None:
+        self._s, self._program, self._zeros = s, program, Const(program.request.options.zeros)
         outer, s.nodes = s.nodes, []
-        self._sources = as_it_is(s, nested_like(s, goal.wrt, lambda position: program.source_as_given(s, position)))
+        self._sources = as_it_is(
+            s, nested_like(s, program.request.wrt, lambda position: program.source_as_given(s, position))
+        )
         self._sources.name = "sources"
         self.on_entry, s.nodes = s.nodes, outer
-        if goal.form is Transform.JACOBIAN:
+        if program.request.options.transform is Transform.JACOBIAN:
             self._result = as_it_is(s, program.body.results[1])
             self._result.name = "target"
 

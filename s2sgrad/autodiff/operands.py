@@ -13,21 +13,25 @@ from s2sgrad.ir.nodes import TRUE, Const, Op, Value
 from s2sgrad.ir.types import ANY, ARRAY, BOOL, FOREIGN, INT, NUMBER, OBJECT, SCALAR, Type
 from s2sgrad.runtime import numbers, python
 from s2sgrad.runtime.shadows import Field
-from s2sgrad.specialize import arrays, calls, containers, numeric
+from s2sgrad.specialize.core import calls
+from s2sgrad.specialize.core.arguments import Arguments
+from s2sgrad.specialize.core.frames import InlinedRule
+from s2sgrad.specialize.ops import kinds, numeric
 
 
-def inline(r: Sweep, op: Op, rule: Callable[..., Any], arguments: calls.Arguments) -> Value:
+def inline(r: Sweep, op: Op, rule: Callable[..., Any], arguments: Arguments) -> Value:
     r.s.op = op
-    r.s.rule_depth, r.s.selected = r.s.branch_depth, any(result in r.activity.selected for result in op.results)
+    inlined = r.s.notes.of(InlinedRule)
+    inlined.depth, inlined.selected = r.s.branch_depth, any(result in r.activity.selected for result in op.results)
     return calls.call_known(r.s, rule, arguments)
 
 
 def helper(r: Sweep, function: Any, d: Value, args: Sequence[Value], like: Type, **named: Value) -> Value:
     """A runtime function that gives `d` back, or something new in its place."""
     type = Type(
-        like.kinds & NUMBER or NUMBER, arrays.as_numpy(d.type.dtypes) if like.shape else d.type.dtypes, like.shape
+        like.kinds & NUMBER or NUMBER, numeric.as_numpy(d.type.dtypes) if like.shape else d.type.dtypes, like.shape
     )
-    return numeric.emit(r.s, function, calls.Arguments([d, *args], named), [type], view_of=d.type.sites)[0]
+    return numeric.emit(r.s, function, Arguments([d, *args], named), [type], view_of=d.type.sites)[0]
 
 
 def shaped(r: Sweep, d: Value, value: Value) -> Value:
@@ -43,7 +47,7 @@ def shaped_as(r: Sweep, d: Value, like: Type) -> Value:
     kinds = SCALAR if like.shape == () else ARRAY if like.shape else NUMBER
     dtypes = d.type.dtypes if d.type.only(NUMBER) else None
     return r.s.emit(
-        syntax.same, [d], Type(kinds, arrays.as_numpy(dtypes) if like.shape else dtypes, like.shape, d.type.sites)
+        syntax.same, [d], Type(kinds, numeric.as_numpy(dtypes) if like.shape else dtypes, like.shape, d.type.sites)
     )
 
 
@@ -51,7 +55,7 @@ def in_kind(r: Sweep, d: Value, value: Value, op: Op) -> Value:
     """Only the real part of an adjoint belongs to a real value."""
     s, dtypes = r.s, value.type.dtypes
     is_complex = any(each.type.may_be_complex for each in (*op.args, *op.results))
-    if s.setting.assuming or not is_complex or (dtypes and all(np.dtype(dtype).kind == "c" for dtype in dtypes)):
+    if s.request.assuming or not is_complex or (dtypes and all(np.dtype(dtype).kind == "c" for dtype in dtypes)):
         return d
     if not value.type.may_be_complex:
         return s.call(np.real, d) if d.type.may_be_complex else d
@@ -60,14 +64,14 @@ def in_kind(r: Sweep, d: Value, value: Value, op: Op) -> Value:
 
 def keeps_fractions(r: Sweep, array: Value) -> Value:
     """Whether a write to it passes a gradient on. One of integers cuts the path."""
-    is_unsure = array.type.may_be_exact and not r.s.setting.assuming
+    is_unsure = array.type.may_be_exact and not r.s.request.assuming
     return r.s.emit(numbers.is_inexact, [array], BOOL) if is_unsure else TRUE
 
 
-def arguments_of(op: Op) -> calls.Arguments:
+def arguments_of(op: Op) -> Arguments:
     labels = op.labels or (None,) * len(op.args)
     named = {label: arg for label, arg in zip(labels, op.args, strict=True) if label is not None}
-    return calls.Arguments(list(op.args[: len(op.args) - len(named)]), named)
+    return Arguments(list(op.args[: len(op.args) - len(named)]), named)
 
 
 def slot_of(r: Sweep, op: Op) -> tuple[Value, Value]:
@@ -78,7 +82,7 @@ def slot_of(r: Sweep, op: Op) -> tuple[Value, Value]:
     if op.function == syntax.Method("append"):
         return holder, r.in_forward(op, len if holder.type.object_class is list else python.next_slot, [holder], INT)
     from_the_front = isinstance(key, Const) and key.type.is_natural
-    if containers.family(holder.type) is dict or key.type.cls is Field or from_the_front:
+    if kinds.family(holder.type) is dict or key.type.cls is Field or from_the_front:
         return holder, key
     return holder, r.in_forward(op, python.slot, [holder, key], INT)
 

@@ -19,7 +19,8 @@ from s2sgrad.ir.types import ARRAY, NUMBER, PYTHON_NUMBERS
 from s2sgrad.rules import define
 from s2sgrad.rules.registry import Elementwise, Primitive, Rule
 from s2sgrad.runtime import numbers
-from s2sgrad.specialize import calls, numeric
+from s2sgrad.specialize.core.arguments import Arguments
+from s2sgrad.specialize.ops import numeric
 
 _SCALINGS = (operator.mul, operator.truediv, np.multiply, np.divide, numbers.divide)
 """Their partials only scale `d` by an operand, which promotes it without a copy. So do multilinear rules."""
@@ -27,7 +28,7 @@ _SINGLE = frozenset({np.float32, np.complex64})
 _WIDE = frozenset({int, np.int64, np.int32})
 
 
-def for_partial(r: Sweep, op: Op, entry: Elementwise, partial: Rule, d: Value) -> calls.Arguments:
+def for_partial(r: Sweep, op: Op, entry: Elementwise, partial: Rule, d: Value) -> Arguments:
     """What a partial derivative names, of `d`, `out` and the operands."""
     operands = dict(zip(entry.partials, op.args, strict=True))
     data = [operand for name, operand in operands.items() if entry.partials[name] is not None]
@@ -41,10 +42,10 @@ def for_partial(r: Sweep, op: Op, entry: Elementwise, partial: Rule, d: Value) -
             return _as_order(r, r.as_read(op, operands[name]))
         return _as_data(r, op, operands[name], data)
 
-    return calls.Arguments(list(map(argument, define.parameters(partial))))
+    return Arguments(list(map(argument, define.parameters(partial))))
 
 
-def for_rule(r: Sweep, op: Op, entry: Primitive, unsaved: Value | None = None) -> calls.Arguments:
+def for_rule(r: Sweep, op: Op, entry: Primitive, unsaved: Value | None = None) -> Arguments:
     """The arguments of the op, for one of its rules. Of the one that is `unsaved`, only the shape counts."""
     given = arguments_of(op)
     inputs = [n for n in numeric.differentiated(entry, given) if n >= 0]
@@ -72,7 +73,7 @@ def _may_wrap(r: Sweep, value: Value) -> bool:
     """A small literal stays as it is written, for the rule to fold."""
     literal = value.type.constant
     is_small = type(literal) is int and abs(literal) < 2**31
-    return value.type.only(NUMBER) and value.type.may_be_exact and not is_small and not r.s.setting.assuming
+    return value.type.only(NUMBER) and value.type.may_be_exact and not is_small and not r.s.request.assuming
 
 
 def _as_data(r: Sweep, op: Op, operand: Value, data: Sequence[Value]) -> Value:

@@ -23,11 +23,11 @@ from s2sgrad.rules import singularities
 from s2sgrad.runtime import loans, nests, numbers, shadows
 from s2sgrad.runtime.numpy import elementwise
 from s2sgrad.runtime.shadows import Shadows
-from s2sgrad.specialize import arrays
-from s2sgrad.specialize.builder import Local
-from s2sgrad.specialize.interpreter import Setting, Specializer
-from s2sgrad.specialize.intrinsics import vocabulary
-from s2sgrad.specialize.intrinsics.table import handles
+from s2sgrad.specialize.core.builder import Local
+from s2sgrad.specialize.core.handlers import handles
+from s2sgrad.specialize.core.setting import Setting
+from s2sgrad.specialize.core.specializer import Specializer
+from s2sgrad.specialize.ops import numeric
 
 ZERO, NO_ARRAY = Const(0.0), Const(0.0, NOTHING)
 OPTIONAL_SCALAR = Type(SCALAR | NONE, None, ())
@@ -62,24 +62,24 @@ class _RuleSpecializer(Specializer):
 
 @handles(singularities.is_forward)
 def _is_forward(s: Specializer) -> Value:
-    return Const(s.setting.forward)
+    return Const(s.request.forward)
 
 
 @handles(singularities.used)
 def _used(s: Specializer, out: Value) -> Value:
-    return s.sweep.uses.mask(out) if isinstance(s, _RuleSpecializer) and not s.setting.forward else ALL
+    return s.sweep.uses.mask(out) if isinstance(s, _RuleSpecializer) and not s.request.forward else ALL
 
 
 @handles(singularities.may_saturate)
 def _may_saturate(s: Specializer, factor: Value) -> Value:
-    if not isinstance(s, _RuleSpecializer) or s.op is None or s.setting.assuming:
+    if not isinstance(s, _RuleSpecializer) or s.op is None or s.request.assuming:
         return Const(False)
     return Const(s.sweep.uses.may_saturate(s.op, factor))
 
 
 @handles(singularities.follows_norm)
 def _follows_norm(s: Specializer, t: Value) -> Value:
-    return Const(s.setting.forward and s.setting.order > 1 and comes_from(t, elementwise.radial_tangent))
+    return Const(s.request.forward and s.request.order > 1 and comes_from(t, elementwise.radial_tangent))
 
 
 class Sweep:
@@ -115,7 +115,7 @@ class Sweep:
         return self.s.emit(syntax.choose, [adjoint.reached, adjoint.value, Const(None)], OPTIONAL_SCALAR)
 
     def write(self, function: Any, *args: Value) -> None:
-        arrays.write(self.s, function, list(args), None)
+        numeric.write(self.s, function, list(args), None)
 
     def _look_up(self, array: Value, type: Type) -> tuple[Value, Value]:
         mark = Type(ARRAY, frozenset({np.bool_}), (1,), type.sites)
@@ -126,8 +126,8 @@ class Sweep:
     def _zeros(self, array: Value, type: Type, in_loop: bool) -> Value:
         s, (site,) = self.s, type.sites
         effects = Effects(allocates=site)
-        if not s.setting.assuming and (array.type.may_be_exact or not array.type.only(ARRAY)):
-            dtypes = None if array.type.may_be_exact else arrays.as_numpy(type.dtypes)
+        if not s.request.assuming and (array.type.may_be_exact or not array.type.only(ARRAY)):
+            dtypes = None if array.type.may_be_exact else numeric.as_numpy(type.dtypes)
             return s.emit(numbers.zeros_for, [array], replace(type, dtypes=dtypes), effects=effects)
         if not in_loop or array.op is None or type.dtypes is None or len(type.dtypes) != 1:
             return s.emit(np.zeros_like, [array], type, effects=effects)
@@ -146,7 +146,7 @@ class Sweep:
         return self._repair(d, gate)
 
     def _repair(self, product: Value, gate: Value) -> Value:
-        return vocabulary.repaired(self.s, product, gate)
+        return numeric.repaired(self.s, product, gate)
 
     # What the function must do for the sweep
 
@@ -194,8 +194,8 @@ class Sweep:
             return replace(node, function=shadows.detached)
         if is_unsafe_view(node):
             args, labels = (Const(node.function), *node.args), node.labels and (None, *node.labels)
-            leaves = self.s.setting.nested or any(site.shared for site in node.result.type.sites)
-            is_lent = leaves and is_live_view(node) and not self.s.setting.assuming
+            leaves = self.s.request.nested or any(site.shared for site in node.result.type.sites)
+            is_lent = leaves and is_live_view(node) and not self.s.request.assuming
             return replace(node, function=loans.lent if is_lent else shadows.copy_of, args=args, labels=labels)
         return node
 

@@ -6,49 +6,45 @@ from s2sgrad.analysis.activity import Activity
 from s2sgrad.analysis.adjoint_storage import AdjointStorage
 from s2sgrad.analysis.points_to import Heap
 from s2sgrad.autodiff import diagnostics
+from s2sgrad.autodiff.derived import Derived
 from s2sgrad.autodiff.forward.mode import ForwardMode
 from s2sgrad.autodiff.forward.pushforward import Pushforward
-from s2sgrad.autodiff.goal import Derived, Goal, Transform
 from s2sgrad.autodiff.reverse.debug import CheckedReverseMode
 from s2sgrad.autodiff.reverse.mode import ReverseMode
 from s2sgrad.autodiff.reverse.pullback import Pullback, leaves
 from s2sgrad.errors import refusal
-from s2sgrad.gradient_tape import lowering
 from s2sgrad.ir.nodes import Value
 from s2sgrad.ir.types import NUMBER, OBJECT, AllocationSite, Type
-from s2sgrad.specialize.program import Program
+from s2sgrad.options import Transform
+from s2sgrad.specialize.core.program import Program
 
 
-def differentiate(program: Program, goal: Goal) -> Derived:
-    if goal.form.has_tapes:
-        return lowering.lower(program, whole=goal.form is Transform.FUNCTION)
-    setting, body = program.setting, program.body
+def differentiate(program: Program) -> Derived:
+    setting, request, options, body = program.setting, program.request, program.request.options, program.body
     heap, (result, target) = setting.heap, body.results
-    targets = [target] if goal.form.defers else list(leaves(target))
-    activity = Activity(body, heap, [*targets, *(body.params if setting.nested else ())], certain=not setting.nested)
-    if goal.form is Transform.JACOBIAN:
+    targets = [target] if options.transform.defers else list(leaves(target))
+    activity = Activity(body, heap, [*targets, *(body.params if request.nested else ())], certain=not request.nested)
+    if options.transform is Transform.JACOBIAN:
         activity.selected = activity.possible  # each row selects one element of the result
     walked = [each for each in targets if not each.type.only(NUMBER) and activity.is_active(each)]
-    exposed = _exposed(heap, result) if goal.form in (Transform.VJP, Transform.PAIR) else ()
+    exposed = _exposed(heap, result) if options.transform in (Transform.VJP, Transform.PAIR) else ()
     storage = AdjointStorage(body, heap, activity, program.entries, walked, exposed)
     sources = {source.value: source.value.name for source in program.sources.values()}
     sources.update({op.result: name for name, assignments in program.assignments.items() for op in assignments})
     found = [
         *program.diagnostics,
         *diagnostics.missing_rules(
-            body, activity, sources, f"the value that `{goal.name}` returns", assuming=setting.assuming
+            body, activity, sources, f"the value that `{request.name}` returns", assuming=request.assuming
         ),
-        *(() if setting.assuming else diagnostics.unsafe_views(body, activity, storage)),
+        *(() if request.assuming else diagnostics.unsafe_views(body, activity, storage)),
     ]
     if found:
         raise refusal(found)
-    if setting.forward:
-        woven = not goal.form.defers
-        return heap.settle(
-            lambda: Pushforward(program, goal, ForwardMode(setting, activity, storage, woven=woven)).run()
-        )
-    mode = CheckedReverseMode if goal.debug else ReverseMode
-    return heap.settle(lambda: Pullback(program, goal, mode(setting, activity, storage), targets).run())
+    if request.forward:
+        woven = not options.transform.defers
+        return heap.settle(lambda: Pushforward(program, ForwardMode(setting, activity, storage, woven=woven)).run())
+    mode = CheckedReverseMode if options.debug else ReverseMode
+    return heap.settle(lambda: Pullback(program, mode(setting, activity, storage), targets).run())
 
 
 def _exposed(heap: Heap, result: Value) -> set[AllocationSite]:

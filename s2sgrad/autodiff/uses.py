@@ -24,7 +24,9 @@ from s2sgrad.rules import define, shapes, singularities
 from s2sgrad.rules.registry import Elementwise, Primitive, View, key_of
 from s2sgrad.runtime import numbers
 from s2sgrad.runtime.numpy import elementwise
-from s2sgrad.specialize import calls, numeric
+from s2sgrad.specialize.core import calls
+from s2sgrad.specialize.core.arguments import Arguments
+from s2sgrad.specialize.ops import numeric
 
 if TYPE_CHECKING:
     from s2sgrad.autodiff.sweep import Sweep
@@ -162,7 +164,7 @@ class Uses:
     def _by_rule(self, op: Op, entry: Primitive, value: Value, mask: Value) -> Value:
         s, labels = self._sweep.s, op.labels or (None,) * len(op.args)
         read = [(label, self._sweep.as_read(op, arg)) for label, arg in zip(labels, op.args, strict=True)]
-        given = calls.Arguments([arg for label, arg in read if not label], {label: arg for label, arg in read if label})
+        given = Arguments([arg for label, arg in read if not label], {label: arg for label, arg in read if label})
         found = calls.call_known(s, entry.rule, given.after(mask, self._sweep.as_read(op, op.result)))
         if entry.inputs == 1:
             return found

@@ -15,7 +15,8 @@ from pygments.formatters import TerminalFormatter
 from pygments.lexers import PythonLexer
 
 import s2sgrad
-from s2sgrad.cli import ops, options, targets
+from s2sgrad.cli import ops, targets
+from s2sgrad.cli.options import OF_THE_TRANSFORM, parser
 from s2sgrad.cli.targets import UsageError
 from s2sgrad.derivative import Derivative
 from s2sgrad.explain import display
@@ -25,7 +26,7 @@ DONE, FAILED, MISUSED, INTERRUPTED = 0, 1, 2, 130
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    given = options.parser().parse_args(argv)
+    given = parser().parse_args(argv)
     command = {"show": _show, "explain": _explain, "export": _export, "ops": _ops}[given.command]
     try:
         with warnings.catch_warnings():
@@ -102,7 +103,7 @@ def _ops(given: argparse.Namespace) -> int:
 
 def _derivative(given: argparse.Namespace) -> tuple[Derivative, tuple[Any, ...] | None]:
     module, function = targets.load(given.target)
-    chosen = {name: value for name in options.OF_THE_TRANSFORM if (value := getattr(given, name)) is not None}
+    chosen = {name: value for name in OF_THE_TRANSFORM if (value := getattr(given, name)) is not None}
     if "mode" in chosen and given.transform != "jacobian":
         raise UsageError("--mode is for --transform jacobian")
     if not isinstance(function, Derivative) or given.transform is not None:

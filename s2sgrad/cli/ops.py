@@ -11,7 +11,8 @@ from collections.abc import Iterator
 from typing import Any
 
 from s2sgrad.ir.syntax import Attribute, Method
-from s2sgrad.rules.registry import FAMILIES, REGISTRY, Elementwise, Entry, NonDifferentiable
+from s2sgrad.rules.families import FAMILIES
+from s2sgrad.rules.registry import REGISTRY, Elementwise, Entry, NonDifferentiable
 from s2sgrad.runtime.provenance import name_of, package_of
 
 

@@ -7,17 +7,21 @@ from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, TypeVar
 
-from s2sgrad.autodiff.goal import Goal, Transform, flatten
-from s2sgrad.driver import guards, pipeline
-from s2sgrad.driver.plans import DIRECTIONS, Options, Plan, Planner, positions_in
+from s2sgrad.driver import pipeline
+from s2sgrad.driver.guards import Agreement
+from s2sgrad.driver.pipeline import Compiled
+from s2sgrad.driver.plans import DIRECTIONS, Plan, Planner, positions_in
 from s2sgrad.driver.variants import Unit, Variant, Variants, compiling
 from s2sgrad.explain import causes
 from s2sgrad.explain.causes import Verdict
 from s2sgrad.explain.report import Explanation
-from s2sgrad.gradient_tape.lowering import NestedTapes, waiting
+from s2sgrad.gradient_tape import lowering
+from s2sgrad.gradient_tape.lowering import NestedTapes
+from s2sgrad.options import Options, Transform, flatten
 from s2sgrad.runtime import tangents
-from s2sgrad.specialize.composition import Differentiable, Generated
-from s2sgrad.specialize.program import Program, Request
+from s2sgrad.specialize.core.program import Program
+from s2sgrad.specialize.core.request import Request
+from s2sgrad.specialize.differentiation.inner_derivatives import Differentiable, Generated
 
 T = TypeVar("T")
 Call = tuple[int, tuple[str, ...]]
@@ -34,7 +38,7 @@ class Strategy(Differentiable):
     def engine_for(self, call: Call, values: Sequence[Any], order: int) -> Compiler:
         raise NotImplementedError
 
-    def assumed(self, call: Call | None = None, order: int = 1) -> tuple[pipeline.Compiled, Request, Plan]:
+    def assumed(self, call: Call | None = None, order: int = 1) -> tuple[Compiled, Request, Plan]:
         """The derivative for arguments that are real numbers or arrays of any shape."""
         raise NotImplementedError
 
@@ -85,7 +89,7 @@ class Strategy(Differentiable):
         answers = {first.fits: True, variant.fits: True, **clashes}
         return Generated(
             variant.function,
-            guards.Agreement(list(answers.items()), plan, plan.defaults) if clashes or plan.left_out else first.fits,
+            Agreement(list(answers.items()), plan, plan.defaults) if clashes or plan.left_out else first.fits,
             plan.defaults,
             bool(clashes),
             sorted(set(positions_in(plan.wrt))) if first.sources_clash and clashes[first.sources_clash] else (),
@@ -96,10 +100,10 @@ class Strategy(Differentiable):
 class Compiler(Strategy):
     """`subject` is what is differentiated, where that is a derivative of the user's `function` and not itself."""
 
-    def __init__(self, function: Any, options: Options, subject: Any = None, *, keeps: bool = False) -> None:
+    def __init__(self, function: Any, options: Options, subject: Any = None) -> None:
         self.options, self.planner = options, Planner(function, options)
         self.subject = function if subject is None else subject
-        self.unit = self._new_unit(native=options.backend == "numba", keeps=keeps)
+        self.unit = Unit(options, self.planner.namespace, _transposer() if options.is_forward else None)
         self._variants: dict[Hashable, tuple[Variants, Plan]] = {}
 
     def engine_for(self, call: Call, values: Sequence[Any], order: int) -> Compiler:
@@ -110,8 +114,8 @@ class Compiler(Strategy):
         if key not in self._variants:
             with compiling:
                 plan = self.planner.plan(*call)
-                request = replace(self._request(plan, self.unit, order), widened=widened)
-                self._variants.setdefault(key, (Variants(self.unit, request, self._goal(plan)), plan))
+                request = replace(self._request(plan, order), widened=widened)
+                self._variants.setdefault(key, (Variants(self.unit, request), plan))
         return self._variants[key]
 
     def has_compiled(self, call: Call, values: Sequence[Any], order: int) -> bool:
@@ -123,61 +127,48 @@ class Compiler(Strategy):
         with compiling:
             return pipeline.survey(variants.request_for((*values, *plan.defaults)))
 
-    def assumed(self, call: Call | None = None, order: int = 1) -> tuple[pipeline.Compiled, Request, Plan]:
+    def assumed(self, call: Call | None = None, order: int = 1) -> tuple[Compiled, Request, Plan]:
         with compiling:
             plan = self.planner.plan(*(call or self.planner.usual_call()), checked=False)
-            request = replace(self._request(plan, self._new_unit(native=False), order), assuming=True)
-            compiled = pipeline.compile_derivative(request, self._goal(plan), self.planner.namespace, native=False)
+            request = self._assuming(plan, order)
+            compiled = pipeline.compile_derivative(request)
             return compiled, request, plan
 
     def request_for(self, call: Call, values: Sequence[Any] | None) -> tuple[Request, Plan]:
         if values is None:
             plan = self.planner.plan(*call, checked=False)
-            return replace(self._request(plan, self._new_unit(native=False), 1), assuming=True), plan
+            return self._assuming(plan, 1), plan
         variants, plan = self.variants(call)
         return variants.request_for((*values, *plan.defaults)), plan
 
-    def _new_unit(self, *, native: bool, keeps: bool = False) -> Unit:
-        unit = Unit(self.planner.namespace, native, keeps=keeps, debug=self.options.debug)
-        unit.transposer = _transposer() if self._is_forward else None
-        unit.taping = self.options.form.has_tapes
-        return unit
+    def _assuming(self, plan: Plan, order: int) -> Request:
+        fresh = Compiler(self.planner.function, replace(self.options, backend="numpy"), self.subject)
+        return replace(fresh._request(plan, order), assuming=True)
 
-    @property
-    def _is_forward(self) -> bool:
-        form = self.options.form
-        return form in (Transform.JVP, Transform.TANGENT) or (
-            form is Transform.JACOBIAN and self.options.mode == "forward"
-        )
-
-    def _request(self, plan: Plan, unit: Unit, order: int) -> Request:
+    def _request(self, plan: Plan, order: int) -> Request:
+        planner = self.planner
         return Request(
             self.subject,
+            planner.name,
+            planner.origin,
             plan.parameters,
-            self.planner.origin,
-            unit.runtime_call,
-            self.options.has_aux,
-            taping=unit.taping,
-            wanted=self.planner.wanted,
-            forward=self._is_forward,
-            transposer=unit.transposer,
+            self.options,
+            self.unit,
+            plan.wrt,
+            planner.wanted,
             order=order,
         )
 
-    def _goal(self, plan: Plan) -> Goal:
-        options = self.options
-        return Goal(options.form, self.planner.name, plan.wrt, options.zeros, options.has_aux, options.debug)
 
-
-class Staged(Strategy):
+class Taped(Strategy):
     """A function with tapes. Each level at which they are nested takes one more engine, to read the last one's text."""
 
-    def __init__(self, function: Any, options: Options, keeps: bool) -> None:
-        self._function, self._options, self._keeps = function, options, keeps
-        self._engines = [Compiler(function, options, keeps=keeps)]
+    def __init__(self, function: Any, options: Options) -> None:
+        self._function, self._options = function, options
+        self._engines = [Compiler(function, options)]
         self.planner = self._engines[0].planner
 
-    def assumed(self, call: Call | None = None, order: int = 1) -> tuple[pipeline.Compiled, Request, Plan]:
+    def assumed(self, call: Call | None = None, order: int = 1) -> tuple[Compiled, Request, Plan]:
         return self._first_to_succeed(lambda engine: engine.assumed(call, order))
 
     def engine_for(self, call: Call, values: Sequence[Any], order: int) -> Compiler:
@@ -195,7 +186,7 @@ class Staged(Strategy):
                 request = engine.request_for(call, values)[0]
                 program = pipeline.survey(request)
                 verdicts += causes.of_tapes(program, request)
-                if not waiting(program):
+                if not lowering.waiting(program):
                     break
         return verdicts
 
@@ -207,9 +198,9 @@ class Staged(Strategy):
                 except NestedTapes:
                     if engine is self._engines[-1]:
                         inner = Compiler(
-                            self._function, replace(self._options, form=Transform.INNER_TAPES), engine.subject
+                            self._function, replace(self._options, transform=Transform.INNER_TAPES), engine.subject
                         )
-                        self._engines.append(Compiler(self._function, self._options, inner, keeps=self._keeps))
+                        self._engines.append(Compiler(self._function, self._options, inner))
         raise AssertionError("each failure adds an engine")
 
 

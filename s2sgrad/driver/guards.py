@@ -44,7 +44,7 @@ def overlap_checks(compiled: Compiled) -> tuple[Check | None, Check | None]:
     Only what the code reads is looked at, unless it hands a whole nest to code that is out of sight.
     """
     program, storage = compiled.program, compiled.derived.storage
-    heap, signature, nested = program.setting.heap, program.setting.signature, program.setting.nested
+    heap, signature, nested = program.heap, program.setting.signature, program.request.nested
     parts: dict[str, list[AllocationSite]] = {}
     sources: list[str] = []
     for expression, observed in signature.roots.items():
@@ -75,7 +75,7 @@ def overlap_checks(compiled: Compiled) -> tuple[Check | None, Check | None]:
 
     written = [part for part, sites in parts.items() if any(site.written for site in sites)]
     sensitive = bool(written) or any(storage.by_identity(parts[part]) for part in sources)
-    if program.setting.taping:  # a use of a view of a watched array is a use of that array
+    if program.request.taping:  # a use of a view of a watched array is a use of that array
         written += [part for part, sites in parts.items() if part not in written and heap.watched.intersection(sites)]
     others = [part for part in written if part not in sources]
     return check(overlap.overlapping, sources if sensitive else []), check(overlap.aliased, others)
@@ -88,7 +88,7 @@ def _is_walked(container: AllocationSite) -> bool:
 def _has_identity(site: AllocationSite, compiled: Compiled) -> bool:
     if site.cls is None or not issubclass(site.cls, tuple):
         return site.cls is not None
-    return not compiled.program.setting.nested and compiled.derived.storage.by_identity([site])
+    return not compiled.program.request.nested and compiled.derived.storage.by_identity([site])
 
 
 def _function(compiled: Compiled, expression: str) -> Check:

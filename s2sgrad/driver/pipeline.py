@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
-from s2sgrad.autodiff.goal import Derived, Goal
+from s2sgrad.autodiff.derived import Derived
 from s2sgrad.backends.python import link
 from s2sgrad.backends.python.names import is_name
 from s2sgrad.backends.python.statements import Line, Listing, write_function
@@ -18,7 +18,9 @@ from s2sgrad.errors import Diagnostic, TransformError
 from s2sgrad.frontend.lower import lower_function
 from s2sgrad.ir.nodes import Region
 from s2sgrad.rules.registry import REGISTRY, Elementwise
-from s2sgrad.specialize.program import Program, Request, specialize
+from s2sgrad.specialize.core.program import Program
+from s2sgrad.specialize.core.request import Request
+from s2sgrad.specialize.entry import specialize
 
 if TYPE_CHECKING:
     from s2sgrad.backends.numba.outline import LoopReport
@@ -41,15 +43,16 @@ class Compiled:
         return link.text_of(self.lines)
 
 
-def compile_derivative(request: Request, goal: Goal, namespace: dict[str, Any], *, native: bool) -> Compiled:
+def compile_derivative(request: Request) -> Compiled:
     with _within_limits(request), _collector_paused():
-        compilation, function = Compilation(request, goal, native), Region()
+        compilation, function = Compilation(request), Region()
         for stage in STAGES:
             function = stage.run(function, compilation)
         program, derived, outlined = compilation.program, compilation.derived, compilation.outlined
-        name = f"{goal.form.value}_{goal.name}"
+        transform = request.options.transform.value
+        name = f"{transform}_{request.name}"
         listing = write_function(
-            function, name if is_name(name) else goal.form.value, namespace, ASSUMPTIONS * request.assuming
+            function, name if is_name(name) else transform, request.unit.namespace, ASSUMPTIONS * request.assuming
         )
         lines = link.lines_of(listing, outlined.preamble(listing) if outlined else [])
         return Compiled(program, derived, listing, lines, outlined.loops if outlined else [])

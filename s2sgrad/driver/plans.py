@@ -11,31 +11,16 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from s2sgrad.autodiff.goal import Transform, flatten, map_nest
 from s2sgrad.errors import Diagnostic, Origin, Span, TransformError
 from s2sgrad.frontend.source import locate
+from s2sgrad.options import Options, Transform, flatten, map_nest
 from s2sgrad.runtime.provenance import Resolver, is_ours
-from s2sgrad.specialize.named import Wanted
-from s2sgrad.specialize.program import Parameter
+from s2sgrad.specialize.core.request import Parameter, Wanted
 
 _POSITIONAL = (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD)
 _ANY_ARGUMENTS = inspect.signature(lambda *args, **kwargs: None)
 DIRECTIONS = {Transform.JVP: "tangents", Transform.HVP: "vector", Transform.TANGENT: "_direction"}
 """The keyword of the argument that is nested like `wrt`. That of `hvp` may also stand second."""
-
-
-@dataclass(frozen=True)
-class Options:
-    form: Transform
-    wrt: Any
-    zeros: bool = False
-    has_aux: bool = False
-    backend: str = "numpy"
-    mode: str = "auto"
-    """Of a Jacobian."""
-    debug: bool = False
-    takes_callee: bool = False
-    """The function to differentiate is the first argument, and `wrt` counts from the one after it."""
 
 
 @dataclass(frozen=True)
@@ -60,7 +45,7 @@ class Planner:
         self.name: str = getattr(inner, "__name__", type(function).__name__).strip("<>")
         self.origin = Origin(locate(inner.__code__) if isinstance(inner, types.FunctionType) else _caller())
         self.namespace: dict[str, Any] = getattr(inner, "__globals__", {})
-        self._direction = DIRECTIONS.get(options.form)
+        self._direction = DIRECTIONS.get(options.transform)
         self._first = int(options.takes_callee)
         self.wanted = self._other_variables(inner)
 
@@ -72,7 +57,7 @@ class Planner:
             return None
         takes_any = any(each.kind is each.VAR_KEYWORD for each in self.signature.parameters.values())
         wanted = Wanted.among(function, names, only_if_read=takes_any)
-        if wanted.locals and self.options.form not in (Transform.GRAD, Transform.VALUE_AND_GRAD, Transform.VJP):
+        if wanted.locals and self.options.transform not in (Transform.GRAD, Transform.VALUE_AND_GRAD, Transform.VJP):
             advice = "Only `grad`, `value_and_grad` and `vjp` take one. Split the function where it is assigned."
             raise TransformError(
                 Diagnostic(f"the source `{wanted.locals[0]}` is a local variable", self.origin, advice)
@@ -97,7 +82,7 @@ class Planner:
         if checked:
             self.signature.bind(*range(count), **dict.fromkeys(keywords))
         plan = self._for_function(count, keywords)
-        form, parameters = self.options.form, plan.parameters
+        form, parameters = self.options.transform, plan.parameters
         if form is Transform.HESSIAN:
             return replace(
                 plan, parameters=[*parameters, Parameter("vector", DIRECTIONS[Transform.TANGENT], is_internal=True)]
@@ -117,9 +102,9 @@ class Planner:
             return None
         if self._direction in keywords:
             return count + keywords.index(self._direction)
-        if self.options.form is Transform.HVP and count > self._first + 1:
+        if self.options.transform is Transform.HVP and count > self._first + 1:
             return self._first + 1
-        raise TypeError(f"{self.options.form.value} of {self.name} needs `{self._direction}`, nested like `wrt`")
+        raise TypeError(f"{self.options.transform.value} of {self.name} needs `{self._direction}`, nested like `wrt`")
 
     def _for_function(self, count: int, keywords: Sequence[str]) -> Plan:
         declared = self.signature.parameters
@@ -178,7 +163,7 @@ class Planner:
             raise TransformError(
                 Diagnostic(f"`{self.name}` has a parameter `{self._direction}` already", self.origin, advice)
             )
-        if self.options.form is Transform.HVP and count:
+        if self.options.transform is Transform.HVP and count:
             return count + 1, tuple(keywords)
         return count, (*keywords, *filter(None, [self._direction]))
 
@@ -187,10 +172,10 @@ class Planner:
         declared = [each for each in self.signature.parameters.values() if each.name != self._direction]
         if self._direction is None:
             return None
-        if self.options.form is Transform.HVP and declared and declared[0].kind in _POSITIONAL:
+        if self.options.transform is Transform.HVP and declared and declared[0].kind in _POSITIONAL:
             declared[0] = declared[0].replace(default=inspect.Parameter.empty)
             declared.insert(1, inspect.Parameter(self._direction, declared[0].kind))
-        elif self.options.form is Transform.JVP:
+        elif self.options.transform is Transform.JVP:
             last = len([each for each in declared if each.kind is not each.VAR_KEYWORD])
             declared.insert(last, inspect.Parameter(self._direction, inspect.Parameter.KEYWORD_ONLY))
         return self.signature.replace(parameters=declared)

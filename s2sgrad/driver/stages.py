@@ -6,8 +6,12 @@ from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
 from s2sgrad.analysis.adjoint_storage import AdjointStorage
-from s2sgrad.autodiff.goal import Derived, Goal, Transform
+from s2sgrad.autodiff.derived import Derived
 from s2sgrad.autodiff.transform import differentiate
+from s2sgrad.gradient_tape import (
+    handlers,  # noqa: F401
+    lowering,
+)
 from s2sgrad.ir.nodes import Region
 from s2sgrad.ir.passes import Pass, Stage
 from s2sgrad.optimize import cse
@@ -26,8 +30,11 @@ from s2sgrad.optimize.rematerialize_reads import read_again
 from s2sgrad.optimize.repairs import drop_needless_repairs
 from s2sgrad.optimize.scalar_replacement import split_small_arrays
 from s2sgrad.optimize.unset import name_missing_values
-from s2sgrad.specialize import loans, stopped
-from s2sgrad.specialize.program import Program, Request, specialize
+from s2sgrad.options import Transform
+from s2sgrad.specialize.checks import broadcasts, stopped_containers
+from s2sgrad.specialize.core.program import Program
+from s2sgrad.specialize.core.request import Request
+from s2sgrad.specialize.entry import specialize
 
 if TYPE_CHECKING:
     from s2sgrad.backends.numba.outline import Outlined
@@ -38,8 +45,6 @@ class Compilation:
     """What the passes over one function share. Those that find something out for later ones leave it here."""
 
     request: Request
-    goal: Goal
-    is_native: bool
     program: Program = field(init=False)
     derived: Derived = field(init=False)
     has_checkpoints: bool = False
@@ -56,7 +61,7 @@ def _is_final(c: Compilation) -> bool:
 
 
 def _is_native(c: Compilation) -> bool:
-    return c.is_native
+    return c.request.is_native
 
 
 def _is_typed(c: Compilation) -> bool:
@@ -68,13 +73,17 @@ def _is_tuned(c: Compilation) -> bool:
 
 
 def _specialize(_: Region, c: Compilation) -> Region:
-    c.program = specialize(c.request, native=c.is_native)
+    c.program = specialize(c.request)
     return c.program.body
 
 
 def _differentiate(function: Region, c: Compilation) -> Region:
     c.program = replace(c.program, body=function)
-    c.derived = differentiate(c.program, c.goal)
+    transform = c.request.options.transform
+    if transform.has_tapes:
+        c.derived = lowering.lower(c.program, whole=transform is Transform.FUNCTION)
+    else:
+        c.derived = differentiate(c.program)
     return c.derived.function
 
 
@@ -96,7 +105,7 @@ def _merge_sweeps(function: Region, c: Compilation) -> Region:
 def _outline(function: Region, c: Compilation) -> Region:
     from s2sgrad.backends.numba.outline import outline_loops
 
-    c.outlined = outline_loops(function, c.storage, c.goal.form is Transform.PAIR)
+    c.outlined = outline_loops(function, c.storage, c.request.nested)
     return c.outlined.function
 
 
@@ -110,12 +119,12 @@ PRIMAL: Stage[Compilation] = Stage(
         Pass("specialize", _specialize),
         Pass(
             "check_stopped_containers",
-            lambda f, c: stopped.with_checks(
-                f, c.program.setting.heap, c.request.origin, nested=c.program.setting.nested
+            lambda f, c: stopped_containers.with_checks(
+                f, c.program.heap, c.request.origin, nested=c.program.request.nested
             ),
             _is_typed,
         ),
-        Pass("check_broadcasts", lambda f, c: loans.with_checks(f, c.program.setting.heap), _is_typed),
+        Pass("check_broadcasts", lambda f, c: broadcasts.with_checks(f, c.program.heap), _is_typed),
     ],
 )
 """The user's function as typed IR, with the checks that only running it can make."""
@@ -128,14 +137,14 @@ DERIVATIVE: Stage[Compilation] = Stage(
         _DCE,
         _LICM,
         Pass("rematerialize_expansions", lambda f, c: expand_again(f, c.storage), _is_typed),
-        Pass("rematerialize_reads", lambda f, c: read_again(f, c.storage, native=c.is_native), _is_typed),
+        Pass("rematerialize_reads", lambda f, c: read_again(f, c.storage, native=c.request.is_native), _is_typed),
         Pass(
             "scalar_replacement",
             lambda f, c: split_small_arrays(f, c.storage),
-            lambda c: _is_typed(c) and not c.is_native,
+            lambda c: _is_typed(c) and not c.request.is_native,
         ),
-        replace(_RENAMES, when=lambda c: _is_typed(c) and not c.is_native),
-        Pass("share_factorizations", lambda f, c: share_factorisations(f, in_loops=not c.is_native), _is_tuned),
+        replace(_RENAMES, when=lambda c: _is_typed(c) and not c.request.is_native),
+        Pass("share_factorizations", lambda f, c: share_factorisations(f, in_loops=not c.request.is_native), _is_tuned),
         # Any element of a tangent may be one that nothing selected.
         Pass("drop_repairs", lambda f, _: drop_needless_repairs(f), lambda c: _is_tuned(c) and not c.request.forward),
         _DCE,
@@ -151,7 +160,7 @@ DERIVATIVE: Stage[Compilation] = Stage(
 LINKED: Stage[Compilation] = Stage(
     "linked",
     [
-        Pass("link_sweeps", lambda f, c: link_sweeps(f, c.storage, native=c.is_native)),
+        Pass("link_sweeps", lambda f, c: link_sweeps(f, c.storage, native=c.request.is_native)),
         _RENAMES,
         _DCE,
         Pass("outline_kernels", _outline, _is_native),
@@ -161,7 +170,7 @@ LINKED: Stage[Compilation] = Stage(
         replace(_DCE, when=_is_tuned),
         Pass("reuse_buffers", lambda f, _: reuse_buffers(f), _is_tuned),
         # A kernel would compile again for the new layout.
-        Pass("lengthen_rows", lambda f, _: lengthen_rows(f), lambda c: _is_tuned(c) and not c.is_native),
+        Pass("lengthen_rows", lambda f, _: lengthen_rows(f), lambda c: _is_tuned(c) and not c.request.is_native),
         Pass("release_arrays", lambda f, c: release_dead_arrays(f, wanted=_is_final(c))),
         Pass("name_missing_values", lambda f, _: name_missing_values(f), lambda c: not _is_final(c)),
     ],

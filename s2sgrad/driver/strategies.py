@@ -12,37 +12,38 @@ from typing import Any
 
 import numpy as np
 
-from s2sgrad.autodiff.goal import Transform, flatten
-from s2sgrad.driver import pipeline
-from s2sgrad.driver.compiler import Call, Compiler, Staged, Strategy
-from s2sgrad.driver.plans import Options, Plan
+from s2sgrad.driver.compiler import Call, Compiler, Strategy, Taped
+from s2sgrad.driver.pipeline import Compiled
+from s2sgrad.driver.plans import Plan
 from s2sgrad.errors import NoGradientError
 from s2sgrad.ir.types import NUMBER
+from s2sgrad.options import Options, Transform, flatten
 from s2sgrad.rules.registry import REGISTRY
 from s2sgrad.runtime.jacobians import leaves
 from s2sgrad.runtime.nests import Nest
 from s2sgrad.runtime.numbers import is_inexact
-from s2sgrad.specialize.program import Program, Request
+from s2sgrad.specialize.core.program import Program
+from s2sgrad.specialize.core.request import Request
 
-Assumed = tuple[pipeline.Compiled, Request, Plan]
+Assumed = tuple[Compiled, Request, Plan]
 _FEW_SOURCES, _MOST_REMEMBERED = 32, 256
 
 
-def strategy_for(function: Any, options: Options, *, keeps: bool = False) -> Strategy:
-    if options.form is Transform.FUNCTION:
-        return Staged(function, options, keeps)
-    if options.form is Transform.HVP:
-        return _of_tangent(function, options, keeps)
-    if options.form is Transform.HESSIAN:
-        return _Hessian(function, options, keeps)
-    if options.form is Transform.JACOBIAN and options.mode == "auto":
-        return _Jacobian(function, options, keeps)
-    return Compiler(function, options, keeps=keeps)
+def strategy_for(function: Any, options: Options) -> Strategy:
+    if options.transform is Transform.FUNCTION:
+        return Taped(function, options)
+    if options.transform is Transform.HVP:
+        return _of_tangent(function, options)
+    if options.transform is Transform.HESSIAN:
+        return _Hessian(function, options)
+    if options.transform is Transform.JACOBIAN and options.mode == "auto":
+        return _Jacobian(function, options)
+    return Compiler(function, options)
 
 
-def _of_tangent(function: Any, options: Options, keeps: bool) -> Compiler:
-    tangent = Compiler(function, replace(options, form=Transform.TANGENT, zeros=True), keeps=keeps)
-    return Compiler(function, options, tangent, keeps=keeps)
+def _of_tangent(function: Any, options: Options) -> Compiler:
+    tangent = Compiler(function, replace(options, transform=Transform.TANGENT, zeros=True))
+    return Compiler(function, options, tangent)
 
 
 def _is_scalar(program: Program) -> bool:
@@ -61,10 +62,10 @@ class _Jacobian(Strategy):
 
     is_settled_by_types = False
 
-    def __init__(self, function: Any, options: Options, keeps: bool) -> None:
+    def __init__(self, function: Any, options: Options) -> None:
         self._function, self._has_aux = function, options.has_aux
-        self._forward = Compiler(function, replace(options, mode="forward"), keeps=keeps)
-        self._reverse = Compiler(function, replace(options, mode="reverse"), keeps=keeps)
+        self._forward = Compiler(function, replace(options, mode="forward"))
+        self._reverse = Compiler(function, replace(options, mode="reverse"))
         self._chosen: dict[Hashable, Compiler] = {}
         self.planner = self._reverse.planner
 
@@ -112,18 +113,18 @@ class _Jacobian(Strategy):
 class _Hessian(Strategy):
     """Column by column from products where the function may run many times, and else as a Jacobian of a derivative."""
 
-    def __init__(self, function: Any, options: Options, keeps: bool) -> None:
+    def __init__(self, function: Any, options: Options) -> None:
         self._options = options
 
         def of(inner: Options, mode: str) -> Compiler:
-            first = Compiler(function, replace(inner, zeros=True, mode=mode), keeps=keeps)
-            return Compiler(function, replace(options, form=Transform.JACOBIAN, mode=mode), first, keeps=keeps)
+            first = Compiler(function, replace(inner, zeros=True, mode=mode))
+            return Compiler(function, replace(options, transform=Transform.JACOBIAN, mode=mode), first)
 
-        self._products = _of_tangent(function, options, keeps)
-        self._of_gradient = of(replace(options, form=Transform.GRAD), "reverse")
-        self._of_columns = of(replace(options, form=Transform.JACOBIAN), "forward")
-        self._of_rows = of(replace(options, form=Transform.JACOBIAN), "reverse")
-        self._plain = Compiler(function, replace(options, form=Transform.GRAD))
+        self._products = _of_tangent(function, options)
+        self._of_gradient = of(replace(options, transform=Transform.GRAD), "reverse")
+        self._of_columns = of(replace(options, transform=Transform.JACOBIAN), "forward")
+        self._of_rows = of(replace(options, transform=Transform.JACOBIAN), "reverse")
+        self._plain = Compiler(function, replace(options, transform=Transform.GRAD))
         self.planner = self._plain.planner
 
     def assumed(self, call: Call | None = None, order: int = 1) -> Assumed:

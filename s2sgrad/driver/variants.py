@@ -6,19 +6,21 @@ from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from s2sgrad.autodiff.goal import Goal, Transform, map_nest
 from s2sgrad.backends.python.statements import Line
 from s2sgrad.driver import guards, pipeline
+from s2sgrad.driver.guards import Check
+from s2sgrad.driver.pipeline import Compiled
+from s2sgrad.driver.shared_globals import Globals
 from s2sgrad.errors import Origin, Refusal, TransformError
 from s2sgrad.ir.nodes import Role
-from s2sgrad.ir.types import TEXT, Known
+from s2sgrad.ir.types import TEXT
+from s2sgrad.options import Options, Transform, map_nest
 from s2sgrad.rules.registry import REGISTRY
 from s2sgrad.runtime import loans, overlap, stopped
 from s2sgrad.runtime.locks import fork_safe_lock
 from s2sgrad.runtime.nests import snapshot
 from s2sgrad.runtime.provenance import Resolver
-from s2sgrad.specialize.outer import Globals
-from s2sgrad.specialize.program import Parameter, Request
+from s2sgrad.specialize.core.request import CallSite, Parameter, Request
 
 WIDEN_AFTER, MOST_VARIANTS = 8, 64
 
@@ -44,18 +46,18 @@ class Variant:
     function: Any
     lines: list[Line]
     loops: list[Any]
-    sources_clash: guards.Check | None
-    others_clash: guards.Check | None
+    sources_clash: Check | None
+    others_clash: Check | None
     writes_outside: bool
-    compiled: pipeline.Compiled | None
-    """Only if its unit `keeps` it."""
+    compiled: Compiled | None
+    """The IR and its analyses are kept only if the options say so."""
 
 
 class Variants:
     """The specialisations of one function for one form of call."""
 
-    def __init__(self, unit: Unit, request: Request, goal: Goal) -> None:
-        self.unit, self.request, self.goal = unit, request, goal
+    def __init__(self, unit: Unit, request: Request) -> None:
+        self.unit, self.request = unit, request
         self.known: tuple[Variant, ...] = ()
         self.aliased: Variants | None = None
         """Those for arguments that share memory."""
@@ -83,21 +85,20 @@ class Variants:
     def request_for(self, args: Sequence[Any]) -> Request:
         parameters = list(self.request.parameters)
         if parameters and parameters[-1].is_internal:
-            args = [*args, snapshot(map_nest(lambda position: self.request.like_source(position, args), self.goal.wrt))]
+            args = [
+                *args,
+                snapshot(map_nest(lambda position: self.request.like_source(position, args), self.request.wrt)),
+            ]
         return replace(
             self.request,
             parameters=[replace(each, sample=arg) for each, arg in zip(parameters, args, strict=True)],
             widened=self.request.widened or self._made > WIDEN_AFTER,
-            globals_active=self.unit.globals.any_active,
-            active_text=self.unit.has_active_text,
         )
 
     def _compile(self, args: Sequence[Any]) -> Variant:
         self._made += 1
         unit, request, version = self.unit, self.request_for(args), REGISTRY.version
-        compiled = pipeline.compile_derivative(
-            request, self.goal, unit.namespace, native=unit.native and request.order == 1
-        )
+        compiled = pipeline.compile_derivative(request)
         unit.admit(compiled, request.origin)
         function = pipeline.load(compiled, request)
         sources_clash, others_clash = guards.overlap_checks(compiled)
@@ -110,7 +111,7 @@ class Variants:
             sources_clash,
             None if request.aliased else others_clash,
             any(site.written and site.is_external for site in compiled.program.sites),
-            compiled if unit.keeps else None,
+            compiled if unit.options.keeps_ir else None,
         )
         if request.function is not None and any(op.rule is Role.CALL for op in compiled.program.body.ops()):
             variant.run = stopped.checking_callees(variant.run)
@@ -119,7 +120,7 @@ class Variants:
         return variant
 
     def _for_aliases(self) -> Variants:
-        self.aliased = self.aliased or Variants(self.unit, replace(self.request, aliased=True), self.goal)
+        self.aliased = self.aliased or Variants(self.unit, replace(self.request, aliased=True))
         return self.aliased
 
     def _apart(self, variant: Variant, sources: list[int]) -> Callable[..., Any]:
@@ -139,52 +140,37 @@ class Variants:
 class Unit:
     """One derivative, with all the callees that are compiled for it while it runs."""
 
-    def __init__(self, namespace: dict[str, Any], native: bool, *, keeps: bool = False, debug: bool = False) -> None:
-        self.namespace, self.native, self.keeps, self.debug = namespace, native, keeps, debug
-        self.transposer: Any = None
-        self.callees_write = self.has_active_text = self.taping = False
+    def __init__(self, options: Options, namespace: dict[str, Any], transposer: Any) -> None:
+        self.options, self.namespace, self.transposer = options, namespace, transposer
+        self.callees_write = self.has_active_text = False
         self._calls: dict[Hashable, RuntimeCall] = {}
         self.globals = Globals()
 
-    def runtime_call(
-        self,
-        origin: Origin,
-        labels: tuple[str | None, ...],
-        activity: tuple[bool, ...],
-        constants: tuple[Known | None, ...],
-        guarded: bool,
-        *,
-        forward: bool = False,
-        order: int = 1,
-        outer_sources: frozenset[tuple[int, str]] = frozenset(),
-    ) -> RuntimeCall:
-        key = origin.span, labels, activity, constants, guarded, forward, order, outer_sources
+    @property
+    def has_active_globals(self) -> bool:
+        return self.globals.any_active
+
+    def runtime_call(self, call: CallSite) -> RuntimeCall:
+        key = call.origin.span, call
         if key not in self._calls:
-            names = ["callee", *(f"arg{position}" for position in range(1, len(labels)))]
-            parameters = [
-                Parameter(*each[:2], None, *each[2:]) for each in zip(names, labels, activity, constants, strict=True)
-            ]
+            names = ["callee", *(f"arg{position}" for position in range(1, len(call.labels)))]
+            known = zip(names, call.labels, call.activity, call.constants, strict=True)
+            parameters = [Parameter(name, label, None, active, constant) for name, label, active, constant in known]
+            mode = "forward" if call.forward else "reverse"
+            options = replace(self.options, transform=Transform.PAIR, mode=mode, zeros=False, has_aux=False)
+            name = call.origin.span.function.strip("<>")
             request = Request(
-                None,
-                parameters,
-                origin,
-                self.runtime_call,
-                taping=self.taping,
-                forward=forward,
-                transposer=self.transposer,
-                order=order,
-                outer_sources=outer_sources,
+                None, name, call.origin, parameters, options, self, outer_sources=call.outer_sources, order=call.order
             )
-            goal = Goal(Transform.PAIR, origin.span.function.strip("<>"), debug=self.debug)
-            self._calls[key] = RuntimeCall(Variants(self, request, goal), guarded)
+            self._calls[key] = RuntimeCall(Variants(self, request), call.is_in_try)
         return self._calls[key]
 
-    def admit(self, compiled: pipeline.Compiled, origin: Origin) -> None:
+    def admit(self, compiled: Compiled, origin: Origin) -> None:
         """Note what a new piece means for the others."""
         program = compiled.program
         ops = list(program.body.ops())
         self.has_active_text |= any(value.type.only(TEXT) and value.type.active for op in ops for value in op.results)
-        if program.setting.nested:
+        if program.request.nested:
             self.callees_write |= any(op.effects.writes and op.rule not in (None, Role.CALL) for op in ops)
         self.globals.admit(program, origin)
 

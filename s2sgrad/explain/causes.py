@@ -14,7 +14,8 @@ from s2sgrad.analysis.points_to import EVERY
 from s2sgrad.errors import Origin
 from s2sgrad.explain.connections import Follower
 from s2sgrad.explain.connectivity import Cause, Connected, Link, Links, Reason, joined
-from s2sgrad.gradient_tape import lowering
+from s2sgrad.gradient_tape import lowering, watching
+from s2sgrad.gradient_tape.recording import RESET, WATCH, tapes_in
 from s2sgrad.gradient_tape.span import Span
 from s2sgrad.ir import syntax
 from s2sgrad.ir.nodes import Op, Role, Value
@@ -23,11 +24,12 @@ from s2sgrad.runtime.nests import Nest
 from s2sgrad.runtime.numbers import is_inexact
 from s2sgrad.runtime.shadows import Field
 from s2sgrad.runtime.variables import Variable, anchor_of
-from s2sgrad.specialize import state, watching
-from s2sgrad.specialize.program import Program, Request
-from s2sgrad.specialize.signature import ABSENT, ANCHOR, part
-from s2sgrad.specialize.tapes import RESET, WATCH
-from s2sgrad.specialize.variables import current_value
+from s2sgrad.specialize.core.frames import Rebindings
+from s2sgrad.specialize.core.program import Program
+from s2sgrad.specialize.core.request import Request
+from s2sgrad.specialize.ops import kinds
+from s2sgrad.specialize.python import named_sources
+from s2sgrad.specialize.signature import ABSENT, ANCHOR, current_value, part
 
 _WATCHED, _LATEST = "watched", "latest"
 _NUMBERS = (int, float, complex, str, bytes, np.generic, np.ndarray, Variable)
@@ -71,7 +73,7 @@ def _leaves(nest: Nest, above: _Leaf) -> Iterator[_Leaf]:
 
 class _Inquiry(Follower):
     def __init__(self, program: Program, request: Request) -> None:
-        super().__init__(program.setting.heap)
+        super().__init__(program.heap)
         self.program, self.origin = program, request.origin
         samples = [ABSENT if request.assuming else each.sample for each in request.parameters]
         self.samples = dict(zip(program.body.params, samples, strict=True))
@@ -102,7 +104,7 @@ class _Inquiry(Follower):
 
     def _why_unused(self, leaf: _Leaf, root: Value) -> Reason:
         is_made = leaf.sample is ABSENT
-        for old, _, origin in self.program.rebindings:
+        for old, _, origin in self.program.notes.of(Rebindings):
             if old is root:
                 return Reason(Cause.REBOUND, "its name is given another value before it is used", origin)
         return Reason(Cause.UNUSED, "it is never used", self.made(root) if is_made else self.origin)
@@ -167,10 +169,11 @@ def of_tapes(program: Program, request: Request) -> list[Verdict]:
 class _TapeInquiry(_Inquiry):
     def __init__(self, program: Program, request: Request, span: Span) -> None:
         super().__init__(program, request)
-        assert program.tapes is not None
+        tapes = tapes_in(program)
+        assert tapes is not None
         self.span, self.recorded = span, {op.key for op in span.recorded}
         self.sources = [
-            (leaf, source.value) for source in program.tapes.sources[span.sweep.key] for leaf in self._plant(*source)
+            (leaf, source.value) for source in tapes.sources[span.sweep.key] for leaf in self._plant(*source)
         ]
         self.free: set[Hashable] = {leaf.label for leaf, value in self.sources if self._needs_no_watch(leaf, value)}
         self._reached: Links = {}
@@ -181,7 +184,7 @@ class _TapeInquiry(_Inquiry):
         while (op := root.op) is not None and op.args:
             if isinstance(op.function, syntax.Attribute) and root is source and op.function.name.endswith("variables"):
                 gatherer = op.function.name
-            elif watching.is_loaded(root) and constant_key(op.args[1]) is not EVERY:
+            elif named_sources.is_loaded(root) and constant_key(op.args[1]) is not EVERY:
                 keys.append(constant_key(op.args[1]))
             else:
                 break
@@ -212,7 +215,7 @@ class _TapeInquiry(_Inquiry):
 
     def verdicts(self) -> list[Verdict]:
         for op in self.program.as_written.ops():
-            if op.rule is Role.LOAD and op.args and state.is_variable(op.args[0].type):
+            if op.rule is Role.LOAD and op.args and kinds.is_variable(op.args[0].type):
                 self.at[op.key] = partial(self._find_variable, op)
         self.at.update({op.key: partial(self._watch, op) for op in self.span.markers(WATCH)})
         self.at.update({op.key: self._forget_watches for op in self.span.markers(RESET)})
@@ -263,13 +266,13 @@ class _TapeInquiry(_Inquiry):
                 return verdict
             return Verdict(leaf.name, Connected.SOMETIMES, replaced)
         if (isinstance(leaf.sample, Variable) and not leaf.sample.trainable) or (
-            state.is_variable(value.type) and self.span.tape.is_automatic
+            kinds.is_variable(value.type) and self.span.tape.is_automatic
         ):
             reason = Reason(
                 Cause.NOT_TRAINABLE, "it is not trainable, and the tape does not watch it", self.span.tape.origin
             )
         else:
-            hint = "" if state.is_variable(value.type) else "; it is no Variable, so it needs `tape.watch`"
+            hint = "" if kinds.is_variable(value.type) else "; it is no Variable, so it needs `tape.watch`"
             reason = replaced or Reason(Cause.NOT_WATCHED, f"the tape does not watch it{hint}", self.span.tape.origin)
         return Verdict(leaf.name, Connected.NEVER, reason)
 
@@ -277,7 +280,7 @@ class _TapeInquiry(_Inquiry):
         """Where the source's name or slot, which had a `Variable`, is given a plain value."""
         why = "its Variable is replaced by a plain value, which is not watched; use `assign`"
         is_mixed = source.type.may_be(NUMBER) and any(site.cls is Variable for site in source.type.sites)
-        for old, new, origin in self.program.rebindings:
+        for old, new, origin in self.program.notes.of(Rebindings):
             had_one = any(site.cls is Variable for site in old.type.sites) and new.type.only(NUMBER)
             if had_one and (new is source or (is_mixed and old.type.sites & source.type.sites)):
                 return Reason(Cause.REPLACED, why, origin)

@@ -10,18 +10,18 @@ from typing import Any
 
 import numpy as np
 
-from s2sgrad.autodiff.goal import Transform, map_nest
 from s2sgrad.driver import strategies
 from s2sgrad.driver.compiler import Call, Strategy
 from s2sgrad.driver.pipeline import Compiled
-from s2sgrad.driver.plans import DIRECTIONS, Options
+from s2sgrad.driver.plans import DIRECTIONS
 from s2sgrad.driver.variants import RuntimeCall, Variant, Variants
 from s2sgrad.errors import Origin, TransformError
 from s2sgrad.export.module import Unexportable
 from s2sgrad.ir.nodes import Const, Op
+from s2sgrad.options import Options, Transform, map_nest
 from s2sgrad.runtime import python
 from s2sgrad.runtime.nests import snapshot
-from s2sgrad.specialize.program import Parameter
+from s2sgrad.specialize.core.request import Parameter
 
 FLOATS = frozenset({float, np.float64, np.float32})
 REALS = FLOATS | {int, bool, np.int64, np.int32, np.bool_}
@@ -58,6 +58,7 @@ def _constants(op: Op) -> list[Any]:
 
 
 def choose(function: Any, options: Options, example: Example | None) -> Choice:
+    options = replace(options, keeps_ir=True)
     choice = _for_any_arrays(function, options) if example is None else _for_arguments(function, options, example)
     for op in choice.compiled.derived.function.nodes:
         if isinstance(op, Op) and op.function is python.refuse:  # outside any branch, so no call would get past it
@@ -72,16 +73,14 @@ def _for_arguments(function: Any, options: Options, example: Example) -> Choice:
             f"example_args is a tuple of arguments, or a dict of them by name, not {type(example).__name__}"
         )
     args, kwargs = ((), dict(example)) if isinstance(example, Mapping) else (tuple(example), {})
-    return _for_example(strategies.strategy_for(function, options, keeps=True), args, kwargs)
+    return _for_example(strategies.strategy_for(function, options), args, kwargs)
 
 
 def _for_any_arrays(function: Any, options: Options) -> Choice:
     """Unlike `.source`, this takes nothing for granted about ranks, views or `+=`."""
-    if options.form in (Transform.HVP, Transform.HESSIAN):
+    if options.transform in (Transform.HVP, Transform.HESSIAN):
         raise Unexportable("a second derivative is exported for the types of given arguments", _GIVE_EXAMPLE)
-    route = strategies.strategy_for(
-        function, replace(options, mode="reverse") if options.mode == "auto" else options, keeps=True
-    )
+    route = strategies.strategy_for(function, replace(options, mode="reverse") if options.mode == "auto" else options)
     count, keywords = route.planner.usual_call()
     call: Call = count, tuple(keywords)
     general = route.engine_for(call, (), 1).variants(call)[0]
@@ -89,7 +88,7 @@ def _for_any_arrays(function: Any, options: Options) -> Choice:
         replace(each, dtypes=FLOATS if each.active or each.is_direction else REALS)
         for each in general.request.parameters
     ]
-    variants = Variants(general.unit, replace(general.request, parameters=parameters), general.goal)
+    variants = Variants(general.unit, replace(general.request, parameters=parameters))
     choice = Choice(variants, variants.find([None] * len(parameters)))
     for origin in choice.calls_at_run_time:
         raise Unexportable("what this does depends on the types of the arguments", _GIVE_EXAMPLE, origin)
@@ -123,7 +122,7 @@ def _for_example(route: Strategy, args: tuple[Any, ...], kwargs: dict[str, Any])
 
 def _specialised(route: Strategy, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Choice, tuple[Any, ...]]:
     """With the values that it takes. It serves arguments that share memory as these do."""
-    if route.planner.options.form is Transform.JVP and DIRECTIONS[Transform.JVP] not in kwargs:
+    if route.planner.options.transform is Transform.JVP and DIRECTIONS[Transform.JVP] not in kwargs:
         kwargs = {**kwargs, DIRECTIONS[Transform.JVP]: _tangents(route, args, kwargs)}
     call, values = (len(args), tuple(kwargs)), (*args, *kwargs.values())
     engine = route.engine_for(call, values, 1)

@@ -15,8 +15,8 @@ from typing import Any
 
 import numpy as np
 
-from s2sgrad.driver import guards
-from s2sgrad.export import places
+from s2sgrad.driver.guards import Agreement
+from s2sgrad.export.places import module_of
 from s2sgrad.export.values import Values
 from s2sgrad.runtime.provenance import is_ours
 from s2sgrad.specialize.exposure import OutOfReach
@@ -29,7 +29,7 @@ class Argument(ast.Name):
 
 def tree_of(check: Any, arguments: Sequence[ast.expr]) -> ast.expr:
     """With its temporaries and the guards of inner derivatives written out. Equal subjects are the same node."""
-    if isinstance(check, guards.Agreement):
+    if isinstance(check, Agreement):
         arguments = [*arguments, *map(ast.Constant, check.defaults)]
         trees = [(tree_of(each, arguments), answer) for each, answer in check.answers]
         return ast.BoolOp(ast.And(), [tree if answer else ast.UnaryOp(ast.Not(), tree) for tree, answer in trees])
@@ -55,7 +55,7 @@ class _Expander(ast.NodeTransformer):
     def visit_Call(self, node: ast.Call) -> ast.AST:
         self.generic_visit(node)
         callee = getattr(node.func, "value", None)
-        is_guard = isinstance(callee, guards.Agreement) or (
+        is_guard = isinstance(callee, Agreement) or (
             isinstance(callee, types.FunctionType) and hasattr(callee, "expression")
         )
         return tree_of(callee, node.args) if is_guard else node
@@ -81,7 +81,7 @@ def must_be_checked(test: ast.expr, values: Values) -> bool:
         return True
     objects: list[Any] = [node.value for node in nodes if isinstance(node, ast.Constant)]
     for home, name, value in filter(None, map(variable_read_by, nodes)):
-        is_shared = places.module_of(home) is not None if isinstance(home, dict) else values.is_live(home)
+        is_shared = module_of(home) is not None if isinstance(home, dict) else values.is_live(home)
         is_code = isinstance(value, types.ModuleType) or (callable(value) and any(each is value for each in objects))
         if is_code or value is ABSENT or any(_is_users_code(each) for each in objects if each is not home):
             return False

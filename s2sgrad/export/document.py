@@ -8,13 +8,14 @@ import textwrap
 from typing import Any
 
 from s2sgrad.driver import variants
-from s2sgrad.driver.plans import Options, Planner
+from s2sgrad.driver.plans import Planner
 from s2sgrad.errors import Diagnostic, TransformError
 from s2sgrad.export import files, lints
 from s2sgrad.export.choice import Example, choose
 from s2sgrad.export.entry import Entry
 from s2sgrad.export.module import Module, Unexportable
 from s2sgrad.export.pieces import Pieces
+from s2sgrad.options import Options
 from s2sgrad.runtime.provenance import is_library
 
 
@@ -45,8 +46,8 @@ def text_of(function: Any, options: Options, title: str, stem: str, example: Exa
 
 
 def _public_name(planner: Planner) -> str:
-    name = f"{planner.options.form.value}_{planner.name}"
-    return name if name.isidentifier() else planner.options.form.value
+    name = f"{planner.options.transform.value}_{planner.name}"
+    return name if name.isidentifier() else planner.options.transform.value
 
 
 def _docstring(title: str, entry: Entry, pieces: Pieces) -> str:

@@ -10,10 +10,11 @@ from typing import Any
 from s2sgrad.backends.python import link
 from s2sgrad.backends.python.expressions import literal
 from s2sgrad.backends.python.statements import Listing
-from s2sgrad.driver import variants
-from s2sgrad.export import places, scopes
+from s2sgrad.driver.variants import RuntimeCall, Variant
+from s2sgrad.export import scopes
 from s2sgrad.export.assumptions import Translator, conjunction
 from s2sgrad.export.module import Module, Unexportable, block
+from s2sgrad.export.places import module_of
 from s2sgrad.export.values import Values
 from s2sgrad.runtime.provenance import Resolver, is_library
 
@@ -24,7 +25,7 @@ class Pieces:
         self.has_sites = False
 
     def _spell(self, value: Any, hint: str) -> str | None:
-        if isinstance(value, variants.RuntimeCall):
+        if isinstance(value, RuntimeCall):
             return self.module.once(id(value), "dispatch", lambda name: self._site(value, name))
         if isinstance(value, Resolver):
             raise Unexportable(
@@ -39,13 +40,13 @@ class Pieces:
     def function(self, listing: Listing, hint: str) -> str:
         return self.module.once(id(listing), hint, lambda name: self._write(listing, name))
 
-    def variant(self, variant: variants.Variant, hint: str) -> str:
+    def variant(self, variant: Variant, hint: str) -> str:
         """The name of its function. The user's modules that its guard mentions become places to look for objects."""
         listing = link.listing_of(variant.function)
         assert listing is not None
         for each in [listing.references.namespace, *variant.fits.__globals__.values()]:
             namespace = each.__globals__ if isinstance(each, types.FunctionType) else each
-            if (module := places.module_of(namespace)) is not None and not is_library(module.__name__):
+            if (module := module_of(namespace)) is not None and not is_library(module.__name__):
                 self.values.homes[module.__name__] = None
         memory = variant.compiled.program.sites if variant.compiled else ()
         self.values.are_written |= any(place.written and place.is_global for place in memory)
@@ -73,12 +74,12 @@ class Pieces:
         if name in references.cells and name not in references.variables:
             return self.module.visible(self.values.named(references.cells[name].cell_contents, name), hidden)
         home = references.cells.get(name, references.namespace)
-        if isinstance(use.ctx, ast.Store) and places.module_of(home) is None:
+        if isinstance(use.ctx, ast.Store) and module_of(home) is None:
             advice = "Return the value instead, or make it a global of a module that can be imported."
             raise Unexportable(f"the function assigns to `{name}`, which an export cannot reach", advice)
         return self.values.variable(home, name, hidden)
 
-    def _site(self, site: variants.RuntimeCall, name: str) -> None:
+    def _site(self, site: RuntimeCall, name: str) -> None:
         """Choose among the specialisations that the example call has made."""
         self.has_sites, self.module.functions[name] = True, ""
         request = site.variants.request

@@ -17,6 +17,7 @@ from s2sgrad.backends.python.names import is_name
 from s2sgrad.export import places, support
 from s2sgrad.export.helpers import Helpers
 from s2sgrad.export.module import Module, Unexportable
+from s2sgrad.export.places import module_of
 from s2sgrad.runtime import variables
 from s2sgrad.runtime.nests import parts_of
 from s2sgrad.runtime.provenance import is_library, is_namedtuple, is_ours, is_plain, name_of
@@ -45,7 +46,7 @@ class Values:
 
     def variable(self, home: Any, name: str, hidden: Iterable[str] = ()) -> str:
         """A global or a closure's cell. It is read on each call if its module can be imported."""
-        if (module := places.module_of(home)) is not None:
+        if (module := module_of(home)) is not None:
             return f"{self.module.visible(self.spell(module), set(hidden))}.{name}"
         try:
             value = home[name] if isinstance(home, dict) else home.cell_contents
@@ -125,7 +126,7 @@ class Values:
             return f"{self.spell(cls, cls.__name__)}[{literal(value.name)}]"
         if isinstance(value, np.dtype):
             return self._dtype(value)
-        if cls is dict and (module := places.module_of(value)) is not None:
+        if cls is dict and (module := module_of(value)) is not None:
             return self._call(vars, module)
         if cls is types.CodeType and (owner := places.owner_of(value, self.homes)) is not None:
             function, position = self._at(owner[0]), owner[1]

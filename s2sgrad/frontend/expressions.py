@@ -10,8 +10,8 @@ from typing import Any
 
 import gast
 
-from s2sgrad.frontend import core
-from s2sgrad.frontend.core import Literal, Operand
+from s2sgrad.frontend import language
+from s2sgrad.frontend.language import Literal, Operand
 from s2sgrad.frontend.writer import Syntax, Writer, bound_names
 from s2sgrad.ir import syntax
 from s2sgrad.runtime import python
@@ -142,8 +142,8 @@ def closure(
         return w.refuse(node, "this definition reads a type parameter", "Remove the type parameter from its body.")
     captured = [w.variables[name] for name in code.co_freevars]
     w.captured.update(captured)
-    target = core.Temporary()
-    w.add(core.MakeFunction(w.definition.span(node), target, code, captured, defaults, keyword_defaults))
+    target = language.Temporary()
+    w.add(language.MakeFunction(w.definition.span(node), target, code, captured, defaults, keyword_defaults))
     return target
 
 
@@ -153,7 +153,7 @@ def comprehension(w: Writer, node: Syntax, iterable: Operand, use_element: Calla
     names = [w.mangle(name) for generator in node.generators for name in bound_names(generator.target)]
     w.variables = outer | {name: w.fresh(name) for name in names}
     for name in names:
-        w.add(core.Renew(w.definition.span(node), w.variables[name]))
+        w.add(language.Renew(w.definition.span(node), w.variables[name]))
 
     def loops(generators: list[Syntax], iterable: Operand) -> None:
         first, *rest = generators
@@ -168,11 +168,11 @@ def comprehension(w: Writer, node: Syntax, iterable: Operand, use_element: Calla
             else:
                 use_element()
 
-        item = core.Temporary()
+        item = language.Temporary()
         with w.into([]) as body:
             assign(w, first.target, item)
             filters(first.ifs)
-        w.add(core.For(w.definition.span(first.iter), item, iterable, body))
+        w.add(language.For(w.definition.span(first.iter), item, iterable, body))
 
     loops(node.generators, iterable)
     w.variables = outer

@@ -2,40 +2,40 @@
 
 from __future__ import annotations
 
-from s2sgrad.frontend import core
+from s2sgrad.frontend import language
 
 Live = frozenset[str]
 
 
-def mark_liveness(body: core.Block, captured: Live) -> None:
+def mark_liveness(body: language.Block, captured: Live) -> None:
     """Fill in `live` on every step. Captured variables are always live."""
-    after_block: dict[core.Block, Live] = {}
+    after_block: dict[language.Block, Live] = {}
 
-    def before_all(steps: core.Body, live: Live, exits: Live, rescued: Live) -> Live:
+    def before_all(steps: language.Body, live: Live, exits: Live, rescued: Live) -> Live:
         for step in reversed(steps):
             live = before(step, live, exits, rescued)
         return live
 
-    def before(step: core.Step, live: Live, exits: Live, rescued: Live) -> Live:
+    def before(step: language.Step, live: Live, exits: Live, rescued: Live) -> Live:
         """`exits` is live where a `Leave` may go, and `rescued` where an exception may."""
         step.live = live if exits <= live else live | exits
         match step:
-            case core.Read(name=name):
+            case language.Read(name=name):
                 return live if name in live else live | {name}
-            case core.Assign(name=name):
+            case language.Assign(name=name):
                 return live - {name} if name in live and name not in rescued else live
-            case core.Leave(block=block):
+            case language.Leave(block=block):
                 return after_block[block]
-            case core.Line(body=steps):
+            case language.Line(body=steps):
                 return before_all(steps, live, exits, rescued)
-            case core.Block(body=steps):
+            case language.Block(body=steps):
                 after_block[step] = live
                 return before_all(steps, live, step.live, rescued)
-            case core.Branch(then=then, otherwise=otherwise):
+            case language.Branch(then=then, otherwise=otherwise):
                 return before_all(then, live, exits, rescued) | before_all(otherwise, live, exits, rescued)
-            case core.For() | core.While():
+            case language.For() | language.While():
                 # A trip is the body and then the test, so what the test assigns is carried into the next one.
-                test = step.test if isinstance(step, core.While) else []
+                test = step.test if isinstance(step, language.While) else []
                 # Starting from the last answer keeps nested loops from costing a power of their depth.
                 head = heads.get(step, live) | live
                 while True:
@@ -45,11 +45,11 @@ def mark_liveness(body: core.Block, captured: Live) -> None:
                     head |= found
                 heads[step], step.live = head, head | tested | exits
                 return tested
-            case core.Attempt():
+            case language.Attempt():
                 step.rescued = before_all(step.handler, live, exits, rescued) | rescued
                 after = before_all(step.otherwise, live, exits, rescued)
                 return before_all(step.body, after | step.rescued, exits | step.rescued, step.rescued) | step.rescued
         return live
 
-    heads: dict[core.Step, Live] = {}
-    before(body, captured | {core.RESULT}, frozenset(), captured)
+    heads: dict[language.Step, Live] = {}
+    before(body, captured | {language.RESULT}, frozenset(), captured)

@@ -15,9 +15,9 @@ from typing import Any
 
 import gast
 
-from s2sgrad.frontend import core, expressions, patterns
-from s2sgrad.frontend.core import Literal, Operand
+from s2sgrad.frontend import expressions, language, patterns
 from s2sgrad.frontend.expressions import assign, condition, lower
+from s2sgrad.frontend.language import Literal, Operand
 from s2sgrad.frontend.liveness import mark_liveness
 from s2sgrad.frontend.source import Definition, SourceUnavailable, find_definition
 from s2sgrad.frontend.writer import Syntax, Writer
@@ -30,7 +30,7 @@ _NESTED_GUARDS = 12
 _MOST_BYTECODE = 2_000_000
 
 
-def lower_function(code: CodeType, namespace: Mapping[str, Any]) -> core.Function:
+def lower_function(code: CodeType, namespace: Mapping[str, Any]) -> language.Function:
     """Raises `SourceUnavailable`. Syntax that is not supported becomes a `Refuse` step."""
     if len(code.co_code) > _MOST_BYTECODE:
         raise SourceUnavailable(f"`{code.co_name}` is too long", "Use loops for what it repeats, or split it up.")
@@ -38,7 +38,7 @@ def lower_function(code: CodeType, namespace: Mapping[str, Any]) -> core.Functio
 
 
 @lru_cache(maxsize=4096)
-def _lowered(definition: Definition) -> core.Function:
+def _lowered(definition: Definition) -> language.Function:
     return _Statements(definition).function()
 
 
@@ -46,34 +46,34 @@ def _lowered(definition: Definition) -> core.Function:
 class _Cleanup:
     """A `finally` or `with` under way. A jump across it stops at `block`, and goes on once the clean-up has run."""
 
-    block: core.Block
-    detours: dict[core.Block, str] = field(default_factory=dict)
+    block: language.Block
+    detours: dict[language.Block, str] = field(default_factory=dict)
 
 
 class _Statements:
     def __init__(self, definition: Definition) -> None:
         self.w = Writer(definition)
-        self.whole = core.Block(definition.span(definition.node), [])
-        self.enclosing: list[core.Block | _Cleanup] = [self.whole]
-        self.loops: list[tuple[core.Block, core.Block]] = []
+        self.whole = language.Block(definition.span(definition.node), [])
+        self.enclosing: list[language.Block | _Cleanup] = [self.whole]
+        self.loops: list[tuple[language.Block, language.Block]] = []
         self.caught: list[Operand] = []
         self.guards = self.attempts = 0
         self.handles_errors = False
 
-    def function(self) -> core.Function:
+    def function(self) -> language.Function:
         w, node = self.w, self.w.definition.node
         with w.into(self.whole.body):
             if isinstance(node, gast.GeneratorExp):
                 expressions.comprehension(w, node, w.read(node, ".0"), lambda: self.give(node, lower(w, node.elt)))
             elif isinstance(node, gast.Lambda):
-                self.line(node.body, lambda: w.assign(node, core.RESULT, lower(w, node.body)))
+                self.line(node.body, lambda: w.assign(node, language.RESULT, lower(w, node.body)))
             elif isinstance(node, gast.AsyncFunctionDef):
                 w.refuse(node, "`async def` is not supported", "Move the numerical work into a plain function.")
             else:
                 self.statements([*node.body, gast.copy_location(gast.Return(None), node)])
         captured = frozenset(w.captured)
         mark_liveness(self.whole, captured)
-        return core.Function(w.definition.code, self.whole, captured, w.size, w.refusals, self.handles_errors)
+        return language.Function(w.definition.code, self.whole, captured, w.size, w.refusals, self.handles_errors)
 
     def statements(self, nodes: list[Syntax]) -> None:
         guards = sum(isinstance(node, gast.If) and _always_jumps(node.body) for node in nodes)
@@ -102,7 +102,7 @@ class _Statements:
                 text = definition.span(node).text.strip()
             case _:
                 text = "return" if isinstance(node, gast.Return) and node.value is None else definition.text(node)
-        self.w.add(core.Line(definition.span(node), text, self.w.collect(write)))
+        self.w.add(language.Line(definition.span(node), text, self.w.collect(write)))
 
     def statement(self, node: Syntax) -> None:
         w = self.w
@@ -110,8 +110,8 @@ class _Statements:
             case gast.Expr(value=gast.Yield(value=value)):
                 self.give(node, Literal(None) if value is None else lower(w, value))
             case gast.Expr(value=gast.YieldFrom(value=value)):
-                item, iterable = core.Temporary(), lower(w, value)
-                w.add(core.For(w.definition.span(node), item, iterable, w.collect(lambda: self.give(node, item))))
+                item, iterable = language.Temporary(), lower(w, value)
+                w.add(language.For(w.definition.span(node), item, iterable, w.collect(lambda: self.give(node, item))))
             case gast.Expr():
                 lower(w, node.value)
             case gast.Assign():
@@ -126,7 +126,7 @@ class _Statements:
                 for target in node.targets:
                     self.delete(target)
             case gast.Return():
-                w.assign(node, core.RESULT, Literal(None) if node.value is None else lower(w, node.value))
+                w.assign(node, language.RESULT, Literal(None) if node.value is None else lower(w, node.value))
                 self.leave(node, self.whole)
             case gast.Break() | gast.Continue():
                 self.leave(node, self.loops[-1][isinstance(node, gast.Continue)])
@@ -164,7 +164,7 @@ class _Statements:
     def give(self, node: Syntax, value: Operand) -> None:
         if self.attempts:
             self.w.refuse(node, "`yield` inside `try` or `with` is not supported", "Build and return a list instead.")
-        self.w.add(core.Yield(self.w.definition.span(node), value))
+        self.w.add(language.Yield(self.w.definition.span(node), value))
 
     def augmented(self, node: Syntax) -> None:
         w, target = self.w, node.target
@@ -244,15 +244,15 @@ class _Statements:
 
     # Control flow
 
-    def block(self, node: Syntax, write: Callable[[core.Block], object]) -> None:
-        block = core.Block(self.w.definition.span(node), [])
+    def block(self, node: Syntax, write: Callable[[language.Block], object]) -> None:
+        block = language.Block(self.w.definition.span(node), [])
         self.enclosing.append(block)
         with self.w.into(block.body):
             write(block)
         self.enclosing.pop()
         self.w.add(block)
 
-    def leave(self, node: Syntax, block: core.Block) -> None:
+    def leave(self, node: Syntax, block: language.Block) -> None:
         for scope in reversed(self.enclosing):
             if scope is block:
                 break
@@ -260,7 +260,7 @@ class _Statements:
                 self.w.assign(node, scope.detours.setdefault(block, self.w.fresh()), Literal(True))
                 block = scope.block
                 break
-        self.w.add(core.Leave(self.w.definition.span(node), block))
+        self.w.add(language.Leave(self.w.definition.span(node), block))
 
     def conditional(self, node: Syntax, then: list[Syntax], otherwise: list[Syntax]) -> None:
         test = condition(self.w, node.test)
@@ -269,22 +269,22 @@ class _Statements:
     def loop(self, node: Syntax) -> None:
         w, span = self.w, self.w.definition.span(node)
 
-        def whole(done: core.Block) -> None:
-            def trip(block: core.Block) -> None:
+        def whole(done: language.Block) -> None:
+            def trip(block: language.Block) -> None:
                 self.loops.append((done, block))
                 self.statements(node.body)
                 self.loops.pop()
 
             if isinstance(node, gast.For):
-                item, iterable = core.Temporary(), lower(w, node.iter)
+                item, iterable = language.Temporary(), lower(w, node.iter)
                 with w.into([]) as body:
                     assign(w, node.target, item)
                     self.block(node, trip)
-                w.add(core.For(w.definition.span(node.iter), item, iterable, body))
+                w.add(language.For(w.definition.span(node.iter), item, iterable, body))
             else:
                 with w.into([]) as test:
                     holds = condition(w, node.test)
-                w.add(core.While(span, test, holds, w.collect(lambda: self.block(node, trip))))
+                w.add(language.While(span, test, holds, w.collect(lambda: self.block(node, trip))))
             self.statements(node.orelse)
 
         self.block(node, whole)
@@ -292,7 +292,7 @@ class _Statements:
     def match(self, node: Syntax) -> None:
         w, subject = self.w, lower(self.w, node.subject)
 
-        def run(case: Syntax, done: core.Block) -> None:
+        def run(case: Syntax, done: language.Block) -> None:
             def body() -> None:
                 self.statements(case.body)
                 if not _always_jumps(case.body):
@@ -300,7 +300,7 @@ class _Statements:
 
             w.branch(node, Literal(True) if case.guard is None else condition(w, case.guard), body)
 
-        def cases(done: core.Block) -> None:
+        def cases(done: language.Block) -> None:
             for case in node.cases:
                 patterns.match(w, case.pattern, subject, partial(run, case, done))
 
@@ -316,7 +316,7 @@ class _Statements:
         otherwise: list[Syntax],
         manager: Operand | None = None,
     ) -> None:
-        w, error = self.w, core.Temporary()
+        w, error = self.w, language.Temporary()
         self.handles_errors = True
         self.attempts += 1
         steps = w.collect(body)
@@ -325,7 +325,7 @@ class _Statements:
         handler = w.collect(handle)
         self.caught.pop()
         w.add(
-            core.Attempt(
+            language.Attempt(
                 w.definition.span(node), steps, error, handler, w.collect(lambda: self.statements(otherwise)), manager
             )
         )
@@ -359,7 +359,7 @@ class _Statements:
         manager: Operand | None = None,
     ) -> None:
         w = self.w
-        cleanup = _Cleanup(core.Block(w.definition.span(node), []))
+        cleanup = _Cleanup(language.Block(w.definition.span(node), []))
 
         def guarded() -> None:
             self.enclosing.append(cleanup)

@@ -8,8 +8,8 @@ from functools import partial
 
 import gast
 
-from s2sgrad.frontend.core import Literal, Operand
 from s2sgrad.frontend.expressions import lower
+from s2sgrad.frontend.language import Literal, Operand
 from s2sgrad.frontend.writer import Syntax, Writer
 from s2sgrad.ir import syntax
 from s2sgrad.rules.python.containers import as_built_in

@@ -8,7 +8,7 @@ from typing import Any
 
 import gast
 
-from s2sgrad.frontend import core
+from s2sgrad.frontend import language
 from s2sgrad.frontend.source import Definition
 from s2sgrad.ir.syntax import Method
 
@@ -19,25 +19,25 @@ Syntax = Any
 class Writer:
     def __init__(self, definition: Definition) -> None:
         self.definition = definition
-        self.steps: core.Body = []
+        self.steps: language.Body = []
         self.size = 0
-        self.refusals: list[core.Refuse] = []
+        self.refusals: list[language.Refuse] = []
         self.captured = set(definition.code.co_freevars)
         self.variables = {name: name for name in map(self.mangle, _local_names(definition.node))}
         self.variables.update({name: name for name in definition.code.co_freevars})
         self._serial = 0
 
-    def add(self, step: core.Step) -> None:
+    def add(self, step: language.Step) -> None:
         self.size += 1
         self.steps.append(step)
 
     @contextmanager
-    def into(self, steps: core.Body) -> Iterator[core.Body]:
+    def into(self, steps: language.Body) -> Iterator[language.Body]:
         outer, self.steps = self.steps, steps
         yield steps
         self.steps = outer
 
-    def collect(self, write: Callable[[], object]) -> core.Body:
+    def collect(self, write: Callable[[], object]) -> language.Body:
         with self.into([]) as steps:
             write()
         return steps
@@ -51,57 +51,63 @@ class Writer:
         private = name.startswith("__") and not name.endswith("__")
         return self.definition.private_prefix + name if private else name
 
-    def call(self, node: Syntax, function: Any, *args: core.Operand) -> core.Temporary:
-        return self.call_value(node, core.Literal(function), list(args), [None] * len(args))
+    def call(self, node: Syntax, function: Any, *args: language.Operand) -> language.Temporary:
+        return self.call_value(node, language.Literal(function), list(args), [None] * len(args))
 
     def call_value(
-        self, node: Syntax, callee: core.Operand, args: list[core.Operand], labels: list[str | None]
-    ) -> core.Temporary:
-        target = core.Temporary()
-        self.add(core.Call(self.definition.span(node), target, callee, args, labels))
+        self, node: Syntax, callee: language.Operand, args: list[language.Operand], labels: list[str | None]
+    ) -> language.Temporary:
+        target = language.Temporary()
+        self.add(language.Call(self.definition.span(node), target, callee, args, labels))
         return target
 
-    def attribute(self, node: Syntax, holder: core.Operand, name: str) -> core.Temporary:
-        return self.call(node, getattr, holder, core.Literal(name))
+    def attribute(self, node: Syntax, holder: language.Operand, name: str) -> language.Temporary:
+        return self.call(node, getattr, holder, language.Literal(name))
 
-    def call_method(self, node: Syntax, holder: core.Operand, name: str, *args: core.Operand) -> core.Temporary:
+    def call_method(
+        self, node: Syntax, holder: language.Operand, name: str, *args: language.Operand
+    ) -> language.Temporary:
         return self.call(node, Method(name), holder, *args)
 
-    def read(self, node: Syntax, variable: str) -> core.Temporary:
-        target = core.Temporary()
-        self.add(core.Read(self.definition.span(node), target, variable))
+    def read(self, node: Syntax, variable: str) -> language.Temporary:
+        target = language.Temporary()
+        self.add(language.Read(self.definition.span(node), target, variable))
         return target
 
-    def assign(self, node: Syntax, variable: str, value: core.Operand | None) -> None:
-        self.add(core.Assign(self.definition.span(node), variable, value))
+    def assign(self, node: Syntax, variable: str, value: language.Operand | None) -> None:
+        self.add(language.Assign(self.definition.span(node), variable, value))
 
-    def read_name(self, node: Syntax, name: str) -> core.Temporary:
+    def read_name(self, node: Syntax, name: str) -> language.Temporary:
         name = self.mangle(name)
         if name in self.variables:
             return self.read(node, self.variables[name])
-        target = core.Temporary()
-        self.add(core.ReadGlobal(self.definition.span(node), target, name))
+        target = language.Temporary()
+        self.add(language.ReadGlobal(self.definition.span(node), target, name))
         return target
 
-    def assign_name(self, node: Syntax, name: str, value: core.Operand | None) -> None:
+    def assign_name(self, node: Syntax, name: str, value: language.Operand | None) -> None:
         name = self.mangle(name)
         if name in self.variables:
             self.assign(node, self.variables[name], value)
         elif value is None:
             self.refuse(node, f"the global `{name}` is deleted", "Assign None to it instead.")
         else:
-            self.add(core.AssignGlobal(self.definition.span(node), name, value))
+            self.add(language.AssignGlobal(self.definition.span(node), name, value))
 
     def branch(
-        self, node: Syntax, condition: core.Operand, then: Callable[[], object], otherwise: Callable[[], object] = list
+        self,
+        node: Syntax,
+        condition: language.Operand,
+        then: Callable[[], object],
+        otherwise: Callable[[], object] = list,
     ) -> None:
-        self.add(core.Branch(self.definition.span(node), condition, self.collect(then), self.collect(otherwise)))
+        self.add(language.Branch(self.definition.span(node), condition, self.collect(then), self.collect(otherwise)))
 
-    def refuse(self, node: Syntax, problem: str, advice: str) -> core.Operand:
-        refusal = core.Refuse(self.definition.span(node), problem, advice)
+    def refuse(self, node: Syntax, problem: str, advice: str) -> language.Operand:
+        refusal = language.Refuse(self.definition.span(node), problem, advice)
         self.refusals.append(refusal)
         self.add(refusal)
-        return core.Literal(None)
+        return language.Literal(None)
 
 
 def bound_names(target: Syntax) -> list[str]:

@@ -10,22 +10,22 @@ from dataclasses import replace
 
 from s2sgrad.analysis.activity import Activity
 from s2sgrad.analysis.adjoint_storage import AdjointStorage
-from s2sgrad.autodiff.goal import Derived
+from s2sgrad.autodiff.derived import Derived
 from s2sgrad.autodiff.reverse.local_sources import Outputs
 from s2sgrad.errors import Diagnostic, refusal
+from s2sgrad.gradient_tape import watching
+from s2sgrad.gradient_tape.recording import WATCH, Tape, tapes_in
 from s2sgrad.gradient_tape.span import Span, is_marker, is_sweep
 from s2sgrad.gradient_tape.sweep import Sweep, SweepPlan
 from s2sgrad.ir import syntax
 from s2sgrad.ir.nodes import Const, Node, Op, Region, Try, link_definitions
 from s2sgrad.ir.types import NUMBER, AllocationSite
 from s2sgrad.runtime.gradient_tape import GradientTape, Recording
-from s2sgrad.specialize import watching
-from s2sgrad.specialize.program import Program
-from s2sgrad.specialize.tapes import WATCH, Tape
+from s2sgrad.specialize.core.program import Program
 
 
 def sweeps_of(program: Program) -> list[tuple[Op, Tape]]:
-    tapes = program.tapes
+    tapes = tapes_in(program)
     assert tapes is not None
     return [(op, tape) for op in program.body.ops() if is_sweep(op) and (tape := tapes.of(op.args[0])) is not None]
 
@@ -42,7 +42,7 @@ class NestedTapes(Exception):
 
 def lower(program: Program, *, whole: bool) -> Derived:
     """Unless it is to be `whole`, the result is only for the front end to read."""
-    body, heap, later = program.body, program.setting.heap, waiting(program)
+    body, heap, later = program.body, program.heap, waiting(program)
     if later and whole and not program.diagnostics:
         raise NestedTapes
     taken, diagnostics = Outputs(program.sites), [*program.diagnostics, *_lost_tapes(program)]
@@ -73,7 +73,8 @@ def _built(plan: SweepPlan, taken: Outputs) -> Sweep:
 
 def _lost_tapes(program: Program) -> list[Diagnostic]:
     advice = "A recursive or dynamic call, or library code, cannot use it. Call its methods where it is made."
-    tapes = program.tapes.all.values() if program.tapes and not program.setting.assuming else ()
+    made = tapes_in(program)
+    tapes = made.all.values() if made and not program.request.assuming else ()
     lost = [tape for tape in tapes if tape.site.escaped and not tape.is_generated]
     return [
         Diagnostic("this tape is handed to code that is not compiled with it", tape.origin, advice) for tape in lost
@@ -119,7 +120,7 @@ def _storage(program: Program, sweeps: list[Sweep]) -> AdjointStorage:
     """For the passes that follow, which ask what any of the sweeps finds by identity."""
     if len(sweeps) == 1:
         return sweeps[0].plan.storage
-    heap, plans = program.setting.heap, [sweep.plan for sweep in sweeps]
+    heap, plans = program.heap, [sweep.plan for sweep in sweeps]
     activity = Activity(program.body, heap, [target for plan in plans for target in plan.targets], certain=False)
     return AdjointStorage(
         program.body, heap, activity, program.entries, [each for plan in plans for each in plan.walked], ()

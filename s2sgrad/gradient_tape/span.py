@@ -9,13 +9,13 @@ from functools import cached_property
 from s2sgrad.analysis.activity import WRITES, Activity
 from s2sgrad.analysis.points_to import array_sites
 from s2sgrad.errors import Diagnostic
+from s2sgrad.gradient_tape import variables
+from s2sgrad.gradient_tape.recording import RESET, ROW, SWEEP, Tape
 from s2sgrad.ir import syntax
 from s2sgrad.ir.nodes import Const, ContainerLiteral, Loop, Node, Op, Region, Role, merges
 from s2sgrad.ir.types import ARRAY, AllocationSite
 from s2sgrad.runtime.gradient_tape import GradientTape
-from s2sgrad.specialize.libraries import writes_first
-from s2sgrad.specialize.state import is_in_place
-from s2sgrad.specialize.tapes import RESET, ROW, SWEEP, Tape
+from s2sgrad.specialize.ops import library_facts
 
 _MOVES = (Role.SAME, Role.LOAD, Role.ENTRY, Role.STORE, Role.COPY, Role.SHIFT, Role.STOP, None)
 
@@ -141,7 +141,12 @@ def _may_be_of_another_trip(span: Span, function: Region) -> bool:
 
 def _surely_writes(op: Op) -> bool:
     """Library code that is given an array is only feared to."""
-    return not op.results or "out" in op.labels or writes_first(op.function) or is_in_place(op.function)
+    return (
+        not op.results
+        or "out" in op.labels
+        or library_facts.writes_first(op.function)
+        or variables.is_in_place(op.function)
+    )
 
 
 def _unrecorded_writes(span: Span, activity: Activity) -> Iterator[Diagnostic]:

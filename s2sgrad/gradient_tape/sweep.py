@@ -18,6 +18,8 @@ from s2sgrad.autodiff.reverse import local_sources, pullback
 from s2sgrad.autodiff.reverse.local_sources import OBSERVABLE, Once, Outputs, Trail
 from s2sgrad.autodiff.reverse.mode import ReverseMode
 from s2sgrad.errors import Diagnostic, refusal
+from s2sgrad.gradient_tape import watching
+from s2sgrad.gradient_tape.recording import RESET, ROW, WATCH, Tape, tapes_in
 from s2sgrad.gradient_tape.span import Span, as_recorded, is_view, obstacles
 from s2sgrad.ir import syntax
 from s2sgrad.ir.nodes import Const, ContainerLiteral, Effects, Op, Region, Role, Value, defining, link_definitions
@@ -25,18 +27,18 @@ from s2sgrad.ir.types import ANY, ARRAY, NONE, NUMBER, OBJECT, SCALAR, Allocatio
 from s2sgrad.rules.gradient_tape import READ
 from s2sgrad.runtime import gradient_tape, nests
 from s2sgrad.runtime.shadows import Shadows
-from s2sgrad.specialize import watching
-from s2sgrad.specialize.program import Program
-from s2sgrad.specialize.tapes import RESET, ROW, WATCH, Tape
+from s2sgrad.specialize.core.program import Program
+from s2sgrad.specialize.python import named_sources
 
 
 class SweepPlan:
     """What one sweep needs to know of the function. Making it raises the errors."""
 
     def __init__(self, program: Program, tape: Tape, key: object) -> None:
-        self.program, self.heap = program, program.setting.heap
-        assert program.tapes is not None
-        self.tapes, self.leaves = program.tapes, program.tapes.sources[key]
+        self.program, self.heap = program, program.heap
+        tapes = tapes_in(program)
+        assert tapes is not None
+        self.tapes, self.leaves = tapes, tapes.sources[key]
         span = Span.of(program.body, tape, key)
         _, self.target, _, self.cotangent, self.zeros = span.sweep.args
         self.sources = [leaf.value for leaf in self.leaves]
@@ -68,7 +70,7 @@ class SweepPlan:
         recorded, origins = self.span.recorded, self.sources
         if any(op.rule is Role.CALL for op in recorded):
             return set()
-        if not all(source.type.only(NUMBER) and not watching.is_loaded(source) for source in origins):
+        if not all(source.type.only(NUMBER) and not named_sources.is_loaded(source) for source in origins):
             origins = [*origins, *self._origins]
         missing = [op for op in recorded if isinstance(op.rule, Diagnostic)]
         return {op.key for op in missing if not any(self.activity.first_source(arg, origins) for arg in op.args)}
@@ -143,7 +145,7 @@ class SweepPlan:
         watched = {op.args[1] for op in self.watches}
 
         def is_computed(item: Value) -> bool:
-            return item in defined and item not in watched and item.type.active and not watching.is_loaded(item)
+            return item in defined and item not in watched and item.type.active and not named_sources.is_loaded(item)
 
         sites = {self.heap.unknown} & self._made
         for op in self.span.ops:
@@ -161,7 +163,7 @@ class SweepPlan:
     # Errors
 
     def diagnostics(self) -> Iterator[Diagnostic]:
-        swept, assuming = Region(tuple(self.span.nodes)), self.program.setting.assuming
+        swept, assuming = Region(tuple(self.span.nodes)), self.program.request.assuming
         reads = [op for op in self.span.recorded if op.rule is READ]
         named = dict(self.leaves) | {op.result: watching.spelling(op.args[1]) or "Variable" for op in reads}
         yield from diagnostics.missing_rules(
@@ -250,7 +252,7 @@ class Sweep:
             if op.rule is not Role.SAME and not names.isdisjoint(op.results):
                 marks[op.key] = partial(self._at_definition, op)
         marks.update({op.key: partial(self._at_watch, op) for op in self.plan.watches})
-        if self.s.setting.order == 1:  # text that is read again gives the front end less to follow without this
+        if self.s.request.order == 1:  # text that is read again gives the front end less to follow without this
             reads = [
                 op
                 for op in self.span.recorded
@@ -313,4 +315,4 @@ class Sweep:
 
 def _is_in_slot(value: Value) -> bool:
     """A float that was read from a container or a global has the adjoint of its slot, which other reads add to."""
-    return watching.is_loaded(value) and value.type.may_be(SCALAR | ANY)
+    return named_sources.is_loaded(value) and value.type.may_be(SCALAR | ANY)

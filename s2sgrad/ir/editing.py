@@ -1,4 +1,4 @@
-"""TODO"""
+"""Small tools that passes share for finding, making and replacing nodes."""
 
 from __future__ import annotations
 

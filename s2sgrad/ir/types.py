@@ -143,7 +143,7 @@ class Type:
     base: type | None = None
     """For a subclass of a built-in container, as the methods of that built-in see it: they ignore what it overrides."""
     if_empty: frozenset[tuple[type, tuple[int, ...]]] = frozenset()
-    """Other dtypes and shapes that an array may have, all with no elements. See `specialize.emptiness`."""
+    """Other dtypes and shapes that an array may have, all with no elements. See `specialize.ops.emptiness`."""
 
     def only(self, kinds: int) -> bool:
         return bool(self.kinds) and not self.kinds & ~kinds

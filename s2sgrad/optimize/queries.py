@@ -1,4 +1,4 @@
-"""Small tools that passes share for finding, making and replacing nodes."""
+"""Questions that several passes ask about an op or a value."""
 
 from __future__ import annotations
 

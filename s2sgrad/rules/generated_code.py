@@ -15,7 +15,7 @@ import numpy as np
 
 from s2sgrad.rules import singularities
 from s2sgrad.rules.define import peek
-from s2sgrad.rules.numpy import elementwise  # noqa: F401
+from s2sgrad.rules.numpy import elementwise as _arithmetic  # noqa: F401
 from s2sgrad.rules.registry import REGISTRY, Elementwise, Primitive, View
 from s2sgrad.runtime import nests, numbers, tangents
 from s2sgrad.runtime.numpy import elementwise as slopes

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import enum
-import importlib
 import inspect
 import sys
 import types
@@ -16,33 +15,12 @@ import numpy as np
 
 from s2sgrad.ir.nodes import RegistryEntry
 from s2sgrad.ir.syntax import Attribute, Method
-from s2sgrad.rules import scipy
+from s2sgrad.rules import families
 from s2sgrad.rules.samples import Sample
 from s2sgrad.runtime.locks import fork_safe_lock
 from s2sgrad.runtime.provenance import package_of
 
 Rule = Callable[..., Any]
-
-FAMILIES = {
-    "builtins": ["builtins", "containers", "iterators"],
-    "cmath": ["cmath"],
-    "numpy": ["nondifferentiable", "elementwise", "reductions", "creation", "views", "joining", "products"],
-    "numpy.fft": ["fft"],
-    "numpy.polynomial": ["polynomial_series"],
-    "numpy.random": ["random"],
-    "numpy.testing": ["testing"],
-    **scipy.FAMILIES,
-}
-"""The modules of rules for each library. They are loaded once the user's program has imported it."""
-
-DEFERRED = (
-    *("gather_scatter", "linalg", "writes", "padding", "signals", "statistics", "sorting", "decompositions"),
-    *("polynomials", "ufuncs", "higher_order", "unsupported"),
-)
-"""The rest of NumPy, the commonest first. They are loaded one by one, while an op of NumPy's is looked for in vain.
-
-So all the entries of an op stand in one family.
-"""
 
 
 class View(enum.Enum):
@@ -208,18 +186,13 @@ def _is_numpys(op: Any) -> bool:
     return isinstance(owner, np.ufunc) or package_of(str(home or type(owner).__module__)) == "numpy"
 
 
-def _import_family(library: str, family: str) -> None:
-    package = package_of(library)
-    importlib.import_module(f"{__package__}.{package if package in ('numpy', 'scipy') else 'python'}.{family}")
-
-
 class Registry:
     def __init__(self) -> None:
         self.version = 0
         """Changes whenever the user changes a rule, so that derivatives already made are made again."""
         self._entries: dict[Hashable, list[Entry]] = {}
-        self._unloaded = dict(FAMILIES)
-        self._deferred = list(DEFERRED)
+        self._unloaded = dict(families.FAMILIES)
+        self._deferred = list(families.DEFERRED)
         self._refusals: dict[Hashable, tuple[Any, str]] = {}
         self._standings: dict[Hashable, Standing] = {}
         self._owners: set[int] = set()
@@ -253,7 +226,7 @@ class Registry:
     def find(self, op: Any) -> Sequence[Entry]:
         """`op` is a callable, a `Method` or `Attribute` of arrays, or (class, name) for a method of a container."""
         self._load()
-        self._load_scipy(scipy.libraries_of(op))
+        self._load_scipy(families.parts_of_scipy(op))
         key = key_of(op)
         if type(op) is types.FunctionType and key not in self._entries and vars(op).get(CARRIED, [None])[0] is op:
             self._entries[key], self._standings[key] = [entry_for(op, vars(op)[CARRIED][1])], Standing.RECEIVED
@@ -275,12 +248,12 @@ class Registry:
     def has_methods_of(self, instance: Any) -> bool:
         """Whether a method of this very object has an entry, as those of `scipy.stats.norm` do."""
         self._load()
-        self._load_scipy(scipy.libraries_of(instance))
+        self._load_scipy(families.parts_of_scipy(instance))
         return id(instance) in self._owners
 
     def __iter__(self) -> Iterator[Entry]:
         self._load()
-        self._load_scipy(scipy.FAMILIES)
+        self._load_scipy(families.OF_SCIPY)
         self._load_deferred(until=None)
         return (entry for entries in list(self._entries.values()) for entry in entries)
 
@@ -288,7 +261,7 @@ class Registry:
         if len(sys.modules) != self._modules_seen:
             with self._lock:
                 seen = len(sys.modules)
-                for library in [library for library in self._unloaded if library not in scipy.FAMILIES]:
+                for library in [library for library in self._unloaded if library not in families.OF_SCIPY]:
                     self._load_library(library)
                 self._modules_seen = seen
 
@@ -301,13 +274,13 @@ class Registry:
     def _load_library(self, library: str) -> None:
         if library in sys.modules:
             for family in self._unloaded.get(library, ()):
-                _import_family(library, family)
+                families.load(library, family)
             self._unloaded.pop(library, None)
 
     def _load_deferred(self, until: Hashable) -> None:
         with self._lock:  # even if it is there, since another thread may be half way through the entries of this op
             while self._deferred and until not in self._entries:
-                _import_family("numpy", self._deferred[0])
+                families.load("numpy", self._deferred[0])
                 del self._deferred[0]
 
 

@@ -16,7 +16,7 @@ import functools
 import types
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -31,12 +31,9 @@ from s2sgrad.runtime.nests import SEQUENCES, Nest, Watch, check_sources_unchange
 from s2sgrad.runtime.provenance import attributes_of, is_library, is_ours, is_plain, package_of
 from s2sgrad.runtime.reach import Reach, is_sealed
 from s2sgrad.runtime.shadows import Field
+from s2sgrad.specialize.core.program import Source
+from s2sgrad.specialize.core.specializer import Specializer
 from s2sgrad.specialize.signature import Part
-
-if TYPE_CHECKING:
-    from s2sgrad.specialize.interpreter import Specializer
-    from s2sgrad.specialize.program import Source
-
 
 _CALLABLES = (types.FunctionType, types.MethodType, functools.partial)
 
@@ -125,15 +122,15 @@ def _holds_code(value: Any) -> bool:
 
 def expose(s: Specializer, body: Region) -> None:
     """Learn from a finished pass what it leaves to unseen code."""
-    s.setting.signature.out_of_reach = []
-    if not s.setting.assuming and not (s.setting.nested and s.heap.clobbered):
+    s.signature.out_of_reach = []
+    if not s.request.assuming and not (s.request.nested and s.heap.clobbered):
         _Exposure(s, body).run()
 
 
 class _Exposure:
     def __init__(self, s: Specializer, body: Region) -> None:
         ops, self.body = list(body.ops()), body
-        self.s, self.heap, self.signature, self.ops = s, s.heap, s.setting.signature, ops
+        self.s, self.heap, self.signature, self.ops = s, s.heap, s.signature, ops
         self.unseen = [op for op in ops if self._may_run_code(op)]
         self.packages = frozenset(package_of(frame.namespace.get("__name__")) for frame in s.frames.values())
         self.parts = list(self.signature.parts())
@@ -162,7 +159,7 @@ class _Exposure:
 
     def _find_changes(self, roots: Roots) -> None:
         """The check of a source would take the function's own writes for those of the unseen code."""
-        heap, nested = self.heap, self.s.setting.nested
+        heap, nested = self.heap, self.s.request.nested
         sources = {site for part in self.parts if part.is_source and not nested for site in part.sites}
         exposed = self._subjects(lambda site, type: site not in sources or not heap.is_active(type))
         guarded = self._subjects(lambda site, type: site in sources and heap.is_active(type))
@@ -181,7 +178,7 @@ class _Exposure:
                 self.heap.escape(Type(INERT, sites=frozenset(subjects[subject])))
 
     def _find_leaks(self) -> None:
-        """A callee that is compiled at run time follows what has escaped, and `specialize.outer` minds its globals."""
+        """A callee that is compiled at run time follows what has escaped, and `driver.shared_globals` minds its globals."""
         heap, written = self.heap, self.written
         if not self._subjects(lambda site, type: site in written and heap.is_active(type)):
             return

@@ -11,13 +11,14 @@ import itertools
 import operator
 import types
 from collections.abc import Callable, Hashable, Iterator, Sequence
+from types import CellType
 from typing import Any, Final, NamedTuple
 
 import numpy as np
 
 from s2sgrad.analysis.points_to import EVERY, Heap
 from s2sgrad.errors import GENERATED
-from s2sgrad.ir.syntax import Attribute, Method
+from s2sgrad.ir.syntax import Attribute, Method, Scoped
 from s2sgrad.ir.types import (
     ARRAY,
     FOREIGN,
@@ -512,3 +513,13 @@ class ObservedContainer:
             return f"{self.signature.name(frozenset(map(type, summary.samples)))}.issuperset(map(type, {iterable}))"
         item = self.signature.temporary()
         return f"all({summary.test(item)} for {item} in {iterable})"
+
+
+CONTENTS = Field("cell_contents")
+
+
+def current_value(variable: Scoped) -> Any:
+    home, name = variable.home, variable.name
+    if isinstance(home, dict):
+        return home.get(name, ABSENT)
+    return part(home, CONTENTS) if isinstance(home, CellType) else getattr(home, name, ABSENT)

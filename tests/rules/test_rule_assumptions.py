@@ -17,7 +17,7 @@ from s2sgrad.ir.syntax import Attribute, Method
 from s2sgrad.rules import shapes
 from s2sgrad.rules.registry import Composite, Elementwise, NonDifferentiable, Primitive
 from s2sgrad.rules.samples import call, normal
-from s2sgrad.specialize import libraries
+from s2sgrad.specialize.ops import library_facts
 
 OVERFLOW_INSIDE = ("solve_discrete_lyapunov", "solve_discrete_are", "quantile", "percentile", "cosine", "nbinom.logpmf")
 NOT_WHEN_EMPTY = (
@@ -151,7 +151,7 @@ def test_views_and_writes_are_as_declared(part):
         for sample in GENERIC[: 3 if isinstance(entry, Elementwise) else None] if is_flat(entry) else samples_of(entry):
             if isinstance(entry, Elementwise) and len(sample.args) != len(entry.partials):
                 continue
-            if "out" in libraries.positional_names(entry.op)[: len(sample.args)]:
+            if "out" in library_facts.positional_names(entry.op)[: len(sample.args)]:
                 continue
             for name, form in forms.items():
                 if fault := alias_checker.undeclared(entry, sample, form):

@@ -10,7 +10,8 @@ from pathlib import Path
 import numpy as np
 
 from s2sgrad.ir.syntax import Attribute, Method
-from s2sgrad.rules.registry import FAMILIES, REGISTRY, Custom, Elementwise, NonDifferentiable
+from s2sgrad.rules.families import FAMILIES
+from s2sgrad.rules.registry import REGISTRY, Custom, Elementwise, NonDifferentiable
 
 PAGE = Path(__file__).parents[2] / "docs" / "ops.md"
 HOMES = [

@@ -14,7 +14,7 @@ from s2sgrad.autodiff.forward import ops
 from s2sgrad.autodiff.forward.tangents import Tangent, Tangents
 from s2sgrad.ir.nodes import FALSE, TRUE, UNDEFINED, Const, If, Loop, Node, Op, Region, Try, Value
 from s2sgrad.ir.types import NOTHING
-from s2sgrad.specialize.builder import Local
+from s2sgrad.specialize.core.builder import Local
 
 
 class ForwardMode(Tangents):

@@ -24,7 +24,9 @@ from s2sgrad.rules.registry import REGISTRY, Custom, Elementwise, Primitive, Vie
 from s2sgrad.runtime import numbers, python, tangents
 from s2sgrad.runtime.nests import Nest
 from s2sgrad.runtime.provenance import name_of
-from s2sgrad.specialize import arrays, calls, containers, numeric
+from s2sgrad.specialize.core import calls, protocol
+from s2sgrad.specialize.core.arguments import Arguments
+from s2sgrad.specialize.ops import layout, numeric
 
 _DIVISIONS = (operator.truediv, np.divide, numbers.divide)
 _POWERS = (operator.pow, np.power, numbers.power)
@@ -88,7 +90,7 @@ def _compute(p: Tangents, op: Op) -> Sequence[Tangent | None]:
     if isinstance(rule, Diagnostic):
         _no_rule(p, op, rule)
     elif rule is Role.INDEX and (base := _operand(p, op.args[0])) is not None:
-        return [Tangent(arrays.get_item(p.s, _indexable(p, base.value), p.as_read(op, op.args[1])), base.reached)]
+        return [Tangent(protocol.index_array(p.s, _indexable(p, base.value), p.as_read(op, op.args[1])), base.reached)]
     return [None] * len(op.results)
 
 
@@ -106,7 +108,7 @@ def _operand(p: Tangents, value: Value) -> Tangent | None:
 
 def _indexable(p: Tangents, t: Value) -> Value:
     """The tangent of a NumPy scalar may be a Python float, which has no methods and takes no index."""
-    return t if t.type.only(ARRAY) or p.s.setting.assuming else p.s.call(np.asarray, t)
+    return t if t.type.only(ARRAY) or p.s.request.assuming else p.s.call(np.asarray, t)
 
 
 # Elementwise ops
@@ -120,7 +122,7 @@ def _elementwise(p: Tangents, op: Op, entry: Elementwise) -> Tangent | None:
             continue
         t = narrow(tangent.value)
         if not isinstance(tangent.value, Const):
-            arrays.note_same_shape(s, tangent.value, operand)
+            layout.note_same_shape(s, tangent.value, operand)
         arguments, start = promotion.for_partial(p, op, entry, slope, t), len(s.nodes)
         part = operands.inline(p, op, slope, arguments)
         gate = p.gates.get(operand, t)
@@ -193,7 +195,7 @@ def _primitive(p: Tangents, op: Op, entry: Primitive) -> Sequence[Tangent | None
     if entry.view is View.NEVER and op.result not in p.selected and not entry.sequence:
         p.gates.update(dict.fromkeys(op.results))
     reached = p.any_of([tangent.reached for tangent in found.values()])
-    parts = [t] if len(op.results) == 1 else [containers.get_item(s, t, Const(n)) for n in range(len(op.results))]
+    parts = [t] if len(op.results) == 1 else [protocol.get_item(s, t, Const(n)) for n in range(len(op.results))]
     return [
         Tangent(operands.in_kind(p, operands.shaped(p, part, result), result, op), reached)
         if p.activity.needs_adjoint(result)
@@ -210,7 +212,7 @@ def _by_rule(p: Tangents, op: Op, entry: Primitive, inputs: Sequence[Value]) -> 
     t = inputs[0] if entry.inputs == 1 else s.tuple_of(inputs)
     if entry.tangent is not None:
         return operands.inline(p, op, entry.tangent, read.after(t, out))
-    arguments = read.after(Const(s.setting.transposer, name="gradient"), Const(entry.rule), t, out)
+    arguments = read.after(Const(s.request.unit.transposer, name="gradient"), Const(entry.rule), t, out)
     types = [replace(result.type, sites=frozenset(), known=None) for result in op.results]
     made = numeric.emit(s, tangents.transposed, arguments, types)
     return made[0] if len(made) == 1 else s.tuple_of(made)
@@ -254,7 +256,7 @@ def _custom(p: Tangents, op: Op, entry: Custom) -> Tangent | None:
     given = s.tuple_of([Const(None) if tangent is None else tangent.value for tangent in found])
     args = [Const(entry.op), Const(entry.tangent), given, *(p.as_read(op, each) for each in (op.result, *op.args))]
     type = replace(result_types.UNKNOWN_NUMBER, shape=op.result.type.shape, dtypes=op.result.type.dtypes)
-    (t,) = numeric.emit(s, tangents.by_elementwise_rule, calls.Arguments(args), [type], observable=True)
+    (t,) = numeric.emit(s, tangents.by_elementwise_rule, Arguments(args), [type], observable=True)
     return Tangent(t, p.any_of([tangent.reached for tangent in found if tangent is not None]))
 
 
@@ -283,7 +285,7 @@ def _write(p: Tangents, op: Op) -> None:
         buffer = own.value
     else:
         return
-    if source is not None and array.type.may_be_exact and not s.setting.assuming:
+    if source is not None and array.type.may_be_exact and not s.request.assuming:
         t = operands.helper(p, numbers.in_kind, t, [s.emit(np.result_type, [array], Type(INERT))], value.type)
     p.write(op.function, buffer, *index, t)
     if source is None:

@@ -12,58 +12,60 @@ import numpy as np
 from s2sgrad.analysis.ownership import items_of
 from s2sgrad.autodiff import boundary
 from s2sgrad.autodiff.boundary import OPAQUE
+from s2sgrad.autodiff.derived import Derived
 from s2sgrad.autodiff.forward import ops
 from s2sgrad.autodiff.forward.mode import ForwardMode
 from s2sgrad.autodiff.forward.tangents import Tangent
-from s2sgrad.autodiff.goal import Derived, Goal, Transform
 from s2sgrad.autodiff.sweep import OPTIONAL_SCALAR
 from s2sgrad.errors import refusal
 from s2sgrad.ir import syntax
 from s2sgrad.ir.nodes import TRUE, UNDEFINED, Const, Effects, Op, Region, Statement, Value
 from s2sgrad.ir.types import ANY, ARRAY, BOOL, FOREIGN, NUMBER, OBJECT, TAINTED, Type
+from s2sgrad.options import Transform
 from s2sgrad.runtime import nests, tangents
 from s2sgrad.runtime.provenance import is_namedtuple
 from s2sgrad.runtime.shadows import Shadows
-from s2sgrad.specialize import calls, numeric
-from s2sgrad.specialize.program import Program, Source
+from s2sgrad.specialize.core.arguments import Arguments
+from s2sgrad.specialize.core.program import Program, Source
+from s2sgrad.specialize.ops import numeric
 
 _OBSERVABLE = Effects(observable=True)
 
 
 class Pushforward:
-    def __init__(self, program: Program, goal: Goal, mode: ForwardMode) -> None:
-        self.program, self.goal, self.p, self.s = program, goal, mode, mode.s
+    def __init__(self, program: Program, mode: ForwardMode) -> None:
+        self.program, self.options, self.p, self.s = program, program.request.options, mode, mode.s
         self._as_returned: dict[Value, Value] = {}
 
     def run(self) -> Derived:
-        p, s, form, body = self.p, self.s, self.goal.form, self.program.body
+        p, s, transform, body = self.p, self.s, self.options.transform, self.program.body
         result, target = body.results
-        matrix = boundary.Matrix(s, self.program, self.goal) if form is Transform.JACOBIAN else None
-        if form is Transform.JACOBIAN and not target.type.only(NUMBER):
+        matrix = boundary.Matrix(s, self.program) if transform is Transform.JACOBIAN else None
+        if transform is Transform.JACOBIAN and not target.type.only(NUMBER):
             self._as_returned[target] = boundary.as_it_is(s, target)
         at_return, s.nodes = s.nodes, []
         directions = self.program.direction or Value(OPAQUE, "tangents")
         on_entry = self._entry_count()
         s.statement = Statement("", undone=True)
-        if form is not Transform.PAIR:
+        if transform is not Transform.PAIR:
             s.add(Op(function=Shadows, results=(p.shadows,), effects=Effects(allocates=s.heap.unknown)))
         p.push(body.nodes[:on_entry])
         self._plant_all(directions)
         p.push(body.nodes[on_entry:])
         s.statement = p.derived_from(body.nodes[-1].statement if body.nodes else None)
-        tangent = p.if_reached(target) if form is Transform.PAIR else self._tangent_of(target)
+        tangent = p.if_reached(target) if transform is Transform.PAIR else self._tangent_of(target)
         if s.diagnostics:
             raise refusal(s.diagnostics)
 
         nodes = [] if p.woven else [*(matrix.on_entry if matrix else ()), *body.nodes, *at_return]
         if not p.woven:
-            params = (p.shadows, directions) if form is Transform.PAIR else (directions,)
+            params = (p.shadows, directions) if transform is Transform.PAIR else (directions,)
             tangent = boundary.defer(s, tangent, params, "pushforward")
         if matrix is not None:
             tangent = matrix.of_columns(tangent)
-        if form in (Transform.JVP, Transform.PAIR):
+        if transform in (Transform.JVP, Transform.PAIR):
             tangent = s.tuple_of([result, tangent])
-        elif self.goal.has_aux:
+        elif self.options.has_aux:
             tangent = boundary.with_aux(s, tangent, result)
         return Derived(p.forward(Region((*nodes, *s.nodes), (tangent,), body.params)), p.storage, set())
 
@@ -80,14 +82,14 @@ class Pushforward:
         p, s, params = self.p, self.s, self.program.body.params
         sources = [part.value for source in self.program.sources.values() for part in _parts(source)]
         for position, param in enumerate(params):
-            if self.goal.form is Transform.PAIR:
+            if self.options.transform is Transform.PAIR:
                 if p.travels_by_name(param):
                     p.name_optional(param, s.emit(operator.getitem, [directions, Const(position)], OPTIONAL_SCALAR))
             elif param not in sources and param.type.may_be(ARRAY) and p.activity.needs_adjoint(param):
                 p.define(param, None)
-        if self.goal.form is not Transform.PAIR:
+        if self.options.transform is not Transform.PAIR:
             alone = len(sources) == 1
-            for position, given in self._paired(self.goal.wrt, directions):
+            for position, given in self._paired(self.program.request.wrt, directions):
                 source = self.program.sources[position]
                 self._plant(source, given, source.value.name, alone)
 
@@ -115,7 +117,7 @@ class Pushforward:
                 ops.fill_slot(p, value, Const(key), part.value)
         elif value.type.only(NUMBER | FOREIGN) and value.type.may_be_inexact:
             type = replace(value.type, kinds=value.type.kinds & NUMBER, sites=frozenset(), known=None)
-            (t,) = numeric.emit(s, tangents.as_tangent, calls.Arguments([given, value]), [type], raises=True)
+            (t,) = numeric.emit(s, tangents.as_tangent, Arguments([given, value]), [type], raises=True)
             reached = TRUE if alone else s.emit(operator.is_not, [given, Const(None)], BOOL)
             if p.activity.needs_adjoint(value):
                 p.define(value, Tangent(t, reached), is_new=True)
@@ -126,7 +128,7 @@ class Pushforward:
 
     def _tangent_of(self, target: Value) -> Value:
         p, s, type = self.p, self.s, target.type
-        zeros = self.goal.zeros and self.goal.form is not Transform.JACOBIAN
+        zeros = self.options.zeros and self.options.transform is not Transform.JACOBIAN
         if target is UNDEFINED or not type.may_be(NUMBER | OBJECT | ANY | TAINTED | FOREIGN):
             return Const(None)
         cls, items = type.object_class, items_of(target)
@@ -146,7 +148,7 @@ class Pushforward:
         if tangent is None:
             return self._fresh(Const(None), target) if zeros else Const(None)
         if zeros:
-            return tangent.value if self.goal.form is Transform.TANGENT else self._fresh(tangent.value, target)
+            return tangent.value if self.options.transform is Transform.TANGENT else self._fresh(tangent.value, target)
         return s.select(tangent.reached, lambda: self._fresh(tangent.value, target), lambda: Const(None))
 
     def _fresh(self, t: Value, target: Value) -> Value:

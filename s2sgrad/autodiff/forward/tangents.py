@@ -21,9 +21,10 @@ from s2sgrad.ir import syntax
 from s2sgrad.ir.nodes import FALSE, UNDEFINED, Const, Effects, Op, Statement, Value, is_constant
 from s2sgrad.ir.types import ANY, ARRAY, BOOL, FOREIGN, NUMBER, SCALAR, AllocationSite, Type
 from s2sgrad.runtime import numbers, tangents
-from s2sgrad.specialize import arrays, calls, numeric
-from s2sgrad.specialize.builder import Local
-from s2sgrad.specialize.interpreter import Setting
+from s2sgrad.specialize.core.arguments import Arguments
+from s2sgrad.specialize.core.builder import Local
+from s2sgrad.specialize.core.setting import Setting
+from s2sgrad.specialize.ops import numeric
 
 Tangent = Adjoint
 
@@ -103,7 +104,7 @@ class Tangents(Sweep):
         if type.only(NUMBER):
             return s.call(numbers.spread, ZERO, s.call(np.shape, value))
         found = Type(NUMBER, None, type.shape)
-        return numeric.emit(s, tangents.or_zeros, calls.Arguments([Const(None), value]), [found])[0]
+        return numeric.emit(s, tangents.or_zeros, Arguments([Const(None), value]), [found])[0]
 
     def zero_in_place_of(self, source: Value, target: Value) -> Value:
         """For a path on which a constant arrives where other paths bring a tangent."""
@@ -142,7 +143,7 @@ class Tangents(Sweep):
         elif tangent is not None:
             t = tangent.value
             if any(site.written for site in t.type.sites):
-                t = numeric.emit(s, np.copy, calls.Arguments([t]), [t.type])[0]
+                t = numeric.emit(s, np.copy, Arguments([t]), [t.type])[0]
             self.name(value, Tangent(t, tangent.reached))
 
     def mark_reached(self, array: Value, reached: Value) -> None:
@@ -162,7 +163,7 @@ class Tangents(Sweep):
         type = Type(ARRAY, array.type.dtypes, array.type.shape, frozenset({site}))
         buffer = self._zeros(array, type, not self.woven)
         if tangent is not None:
-            arrays.write(s, operator.setitem, [buffer, Const(...), tangent.value], None)
+            numeric.write(s, operator.setitem, [buffer, Const(...), tangent.value], None)
         return buffer
 
     def _table(self) -> AllocationSite:

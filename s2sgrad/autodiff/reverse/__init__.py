@@ -1,1 +1,1 @@
-"""TODO"""
+"""Reverse mode: a backward sweep that gives each value its adjoint."""

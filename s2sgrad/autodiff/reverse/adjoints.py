@@ -34,9 +34,9 @@ from s2sgrad.ir.nodes import (
 )
 from s2sgrad.ir.types import ANY, ARRAY, BOOL, NUMBER, SCALAR, Size, Type
 from s2sgrad.runtime import numbers
-from s2sgrad.specialize import arrays
-from s2sgrad.specialize.builder import Local
-from s2sgrad.specialize.interpreter import Setting
+from s2sgrad.specialize.core.builder import Local
+from s2sgrad.specialize.core.setting import Setting
+from s2sgrad.specialize.ops import numeric
 
 
 class Adjoints(Sweep):
@@ -178,7 +178,7 @@ class Adjoints(Sweep):
         d = adjoint.value.type
         if not source.type.rank or d.rank is not None or d.dtypes is None or not is_constant(adjoint.reached, True):
             return adjoint
-        known = Type(ARRAY, arrays.as_numpy(d.dtypes), source.type.shape, d.sites)
+        known = Type(ARRAY, numeric.as_numpy(d.dtypes), source.type.shape, d.sites)
         return Adjoint(self.s.emit(np.asarray, [adjoint.value], known), TRUE)
 
     def has_own_buffer(self, merged: Value) -> bool:

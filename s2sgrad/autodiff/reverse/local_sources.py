@@ -31,9 +31,9 @@ from s2sgrad.ir.nodes import (
 )
 from s2sgrad.ir.types import ARRAY, NUMBER, SCALAR, AllocationSite
 from s2sgrad.runtime import gradient_tape, nests, numbers
-from s2sgrad.specialize.builder import Local
-from s2sgrad.specialize.interpreter import Specializer
-from s2sgrad.specialize.program import Program
+from s2sgrad.specialize.core.builder import Local
+from s2sgrad.specialize.core.program import Program
+from s2sgrad.specialize.core.specializer import Specializer
 
 OBSERVABLE = Effects(observable=True)
 
@@ -82,7 +82,7 @@ class Outputs:
             return Const(cls(d.value)) if isinstance(d, Const) else s.emit(cls, [d], type.widened())
         own = bool(sites) and sites.isdisjoint(self._forward) and sites.isdisjoint(self.sites)
         alike = d.type.only(ARRAY) and d.type.dtypes == type.dtypes and not type.may_be_complex and type.rank != 0
-        if own and not any(site.shared for site in sites) and (alike or s.setting.assuming):
+        if own and not any(site.shared for site in sites) and (alike or s.request.assuming):
             self.sites |= sites
             return d
         return boundary.make(s, numbers.as_gradient, [d, source])

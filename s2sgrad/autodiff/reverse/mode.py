@@ -29,8 +29,8 @@ from s2sgrad.ir.nodes import (
     merges,
 )
 from s2sgrad.ir.types import NOTHING
-from s2sgrad.specialize.builder import Local
-from s2sgrad.specialize.interpreter import Setting
+from s2sgrad.specialize.core.builder import Local
+from s2sgrad.specialize.core.setting import Setting
 
 
 class ReverseMode(Adjoints):

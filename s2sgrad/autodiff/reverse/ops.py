@@ -37,7 +37,8 @@ from s2sgrad.rules import define, shapes
 from s2sgrad.rules.registry import Custom, Elementwise, Primitive
 from s2sgrad.runtime import numbers, pairs, python, shadows
 from s2sgrad.runtime.nests import Nest
-from s2sgrad.specialize import arrays, containers, numeric
+from s2sgrad.specialize.core import protocol
+from s2sgrad.specialize.ops import layout, numeric
 
 if TYPE_CHECKING:
     from s2sgrad.autodiff.reverse.mode import ReverseMode
@@ -94,7 +95,7 @@ def _compute(r: ReverseMode, op: Op) -> None:
         d = adjoints[0].value if len(adjoints) > 1 else shaped(r, adjoints[0].value, op.result)
         if isinstance(op.rule, Elementwise):
             if not isinstance(d, Const):
-                arrays.note_same_shape(r.s, d, op.result)
+                layout.note_same_shape(r.s, d, op.result)
             _elementwise(r, op, op.rule, d, gate)
         elif r.storage.is_pick(op):
             _pick(r, op, d)
@@ -131,12 +132,12 @@ def _elementwise(r: ReverseMode, op: Op, entry: Elementwise, d: Value, gate: Val
             continue
         part = inline(r, op, slope, promotion.for_partial(r, op, entry, slope, d))
         if entry.selects and part.op is not None and entry.partials.keys() <= set(define.parameters(slope)):
-            arrays.note_same_shape(s, part, out)  # it compares all the operands
+            layout.note_same_shape(s, part, out)  # it compares all the operands
         risk = gate or (unsigned if unselected and not entry.selects and not _is_multiple(part, unsigned) else None)
         if risk is not None and entry.overflows:
             r.overflowing.add(risk)
-        whole = all(other is operand or other.type.shape == () for other in op.args) or arrays.covers(s, operand, out)
-        if risk is not None and not (whole and arrays.covers(s, part, operand)):
+        whole = all(other is operand or other.type.shape == () for other in op.args) or layout.covers(s, operand, out)
+        if risk is not None and not (whole and layout.covers(s, part, operand)):
             part, risk = r.repaired(part, risk), None
         if whole:
             part = s.call(numbers.spread, part, s.call(np.shape, operand))
@@ -192,7 +193,7 @@ def _primitive(r: ReverseMode, op: Op, entry: Primitive, d: Value) -> None:
     for n, position in enumerate(numeric.differentiated(entry, given)):
         if position < 0 or not r.activity.needs_adjoint(op.args[position]):
             continue
-        gradient = gradients if entry.inputs == 1 else containers.get_item(s, gradients, Const(n))
+        gradient = gradients if entry.inputs == 1 else protocol.get_item(s, gradients, Const(n))
         if entry.multilinear and op.result in r.activity.selected:
             args = [Const(entry.rule), Const(n), d, *read.positional]
             gradient = helper(r, numbers.repair_product, gradient, args, op.args[position].type, **read.named)
@@ -208,7 +209,7 @@ def _distribute(r: ReverseMode, op: Op, value: Value, d: Value) -> None:
     elif (items := items_of(value)) is not None:
         for key, item in items.items():
             if r.activity.needs_adjoint(item):
-                _distribute(r, op, item, containers.get_item(r.s, d, Const(key)))
+                _distribute(r, op, item, protocol.get_item(r.s, d, Const(key)))
     else:
         nest = r.in_forward(op, Nest, [value], Type(INERT))
         effects = Effects(observable=True)
@@ -232,7 +233,7 @@ def _custom(r: ReverseMode, op: Op, entry: Custom, d: Value) -> None:
 
 
 def _is_basic(r: ReverseMode, index: Value) -> bool:
-    return arrays.kind_of_index(r.s, index) is Indexing.BASIC
+    return numeric.kind_of_index(r.s, index) is Indexing.BASIC
 
 
 def _pick(r: ReverseMode, op: Op, d: Value) -> None:
@@ -261,11 +262,11 @@ def _write(r: ReverseMode, op: Op) -> None:
     if needed:
         if index is not None:
             written = indexing.indexed_type(array.type, indexing.index_items(s.heap, op.args[1].type))
-            d = arrays.get_item(s, shadow, index)
+            d = protocol.index_array(s, shadow, index)
             if op.rule is Role.WRITE and not _is_basic(r, op.args[1]) and not op.args[1].type.is_boolean:
                 d = helper(r, numbers.last_writes, d, [s.call(np.shape, array), index], written)
         d = summed_to(r, d, value, written)
-        if array.type.may_be_exact and not s.setting.assuming:
+        if array.type.may_be_exact and not s.request.assuming:
             d = helper(r, numbers.in_kind, d, [s.emit(np.result_type, [array], Type(INERT))], value.type)
         d = in_kind(r, d, value, op)
         added_at_once = op.rule is not Role.WRITE and r.storage.in_memory(value) and value.type.only(ARRAY)

@@ -10,7 +10,7 @@ import numpy as np
 from s2sgrad.analysis.ownership import items_of
 from s2sgrad.autodiff import boundary
 from s2sgrad.autodiff.boundary import OPAQUE, maker_of
-from s2sgrad.autodiff.goal import Derived, Goal, Transform
+from s2sgrad.autodiff.derived import Derived
 from s2sgrad.autodiff.reverse import ops
 from s2sgrad.autodiff.reverse.local_sources import Locals, Outputs
 from s2sgrad.autodiff.reverse.mode import ReverseMode
@@ -19,58 +19,64 @@ from s2sgrad.errors import refusal
 from s2sgrad.ir import syntax
 from s2sgrad.ir.nodes import Const, Effects, Op, Region, Statement, Value, is_constant
 from s2sgrad.ir.types import ANY, ARRAY, FOREIGN, NUMBER, OBJECT, SCALAR, TAINTED, Type
+from s2sgrad.options import Transform
 from s2sgrad.runtime import nests, numbers
 from s2sgrad.runtime.provenance import is_namedtuple
 from s2sgrad.runtime.shadows import Shadows
-from s2sgrad.specialize import arrays, containers
-from s2sgrad.specialize.program import Program, Source
+from s2sgrad.specialize.core.program import Program, Source
+from s2sgrad.specialize.ops import kinds, numeric
 
 
 class Pullback:
-    def __init__(self, program: Program, goal: Goal, mode: ReverseMode, targets: Sequence[Value]) -> None:
-        self.program, self.goal, self.r, self.s, self.targets = program, goal, mode, mode.s, targets
+    def __init__(self, program: Program, mode: ReverseMode, targets: Sequence[Value]) -> None:
+        self.program, self.options, self.r, self.s, self.targets = (
+            program,
+            program.request.options,
+            mode,
+            mode.s,
+            targets,
+        )
         self.outputs = Outputs(program.sites)
-        self.locals = Locals(mode, program, goal.zeros, self.outputs)
+        self.locals = Locals(mode, program, self.options.zeros, self.outputs)
 
     def run(self) -> Derived:
-        r, s, form, body = self.r, self.s, self.goal.form, self.program.body
+        r, s, transform, body = self.r, self.s, self.options.transform, self.program.body
         result = body.results[0]
         targets = [each for each in self.targets if r.activity.is_active(each)]
         seeds = [
-            each if each.type.only(NUMBER) or form is Transform.PAIR else boundary.as_it_is(s, each) for each in targets
+            each if each.type.only(NUMBER) or transform is Transform.PAIR else boundary.as_it_is(s, each)
+            for each in targets
         ]
-        matrix = (
-            boundary.Matrix(s, self.program, self.goal) if form in (Transform.JACOBIAN, Transform.HESSIAN) else None
-        )
+        matrix = boundary.Matrix(s, self.program) if transform in (Transform.JACOBIAN, Transform.HESSIAN) else None
         at_return, s.nodes = s.nodes, []
         s.statement = r.undone(body.nodes[-1].statement if body.nodes else None)
-        cotangent = Value(OPTIONAL_SCALAR if form is Transform.PAIR else OPAQUE, "cotangent")
-        if form is not Transform.PAIR:
+        cotangent = Value(OPTIONAL_SCALAR if transform is Transform.PAIR else OPAQUE, "cotangent")
+        if transform is not Transform.PAIR:
             s.add(Op(function=Shadows, results=(r.shadows,), effects=Effects(allocates=s.heap.unknown)))
         with r.undoing(body):
             for each, nest in zip(targets, seeds, strict=True):
-                if form is Transform.PAIR:
+                if transform is Transform.PAIR:
                     r.add_optional(each, cotangent)
                 else:
-                    seed(r, each, nest, cotangent if form.defers else Const(None))
+                    seed(r, each, nest, cotangent if transform.defers else Const(None))
             given = {source.value for source in self.program.sources.values()}
             r.emit_adjoint([node for node in body.nodes if given.isdisjoint(node.results)])  # a global is read by an op
             s.statement = Statement("", undone=True)
-            gradient = self._pair_gradients() if form is Transform.PAIR else self._gradients()
+            gradient = self._pair_gradients() if transform is Transform.PAIR else self._gradients()
         if s.diagnostics:
             raise refusal(s.diagnostics)
         nodes = [*r.forward(body).nodes, *at_return]
-        if form.defers:
-            params = (r.shadows, cotangent) if form is Transform.PAIR else (cotangent,)
-            gradient = boundary.defer(s, gradient, params, "pullback", optional=form is Transform.VJP)
-        if form is Transform.HESSIAN and matrix is not None:
+        if transform.defers:
+            params = (r.shadows, cotangent) if transform is Transform.PAIR else (cotangent,)
+            gradient = boundary.defer(s, gradient, params, "pullback", optional=transform is Transform.VJP)
+        if transform is Transform.HESSIAN and matrix is not None:
             s.nodes = [*nodes, *s.nodes]
             return Derived(matrix.of_products(gradient), r.storage, self.outputs.sites)
         if matrix is not None:
             nodes, gradient = [*matrix.on_entry, *nodes], matrix.of_rows(gradient)
-        if form in (Transform.VALUE_AND_GRAD, Transform.VJP, Transform.PAIR):
+        if transform in (Transform.VALUE_AND_GRAD, Transform.VJP, Transform.PAIR):
             gradient = s.tuple_of([result, gradient])
-        elif self.goal.has_aux:
+        elif self.options.has_aux:
             gradient = boundary.with_aux(s, gradient, result)
         return Derived(Region((*nodes, *s.nodes), (gradient,), body.params), r.storage, self.outputs.sites)
 
@@ -88,12 +94,12 @@ class Pullback:
             made[position] = self._gradient(source, source.value.name) if source else self.locals.gradient(position)
             return made[position]
 
-        return boundary.nested_like(self.s, self.goal.wrt, of)
+        return boundary.nested_like(self.s, self.program.request.wrt, of)
 
     def _gradient(self, source: Source, name: str | None) -> Value:
         r, s, value = self.r, self.s, source.value
         if source.nest is not None:
-            args = [source.nest, r.shadows, Const(None), Const(self.goal.zeros), Const(name)]
+            args = [source.nest, r.shadows, Const(None), Const(self.options.zeros), Const(name)]
             return s.emit(syntax.Method("gradient"), args, OPAQUE, effects=Effects(observable=True))
         if source.parts is None:
             return self._leaf(value, name)
@@ -113,19 +119,19 @@ class Pullback:
         if not (type.only(NUMBER | FOREIGN) and type.may_be_inexact):
             if name is None:
                 return Const(None)
-            args = [source, Const(None), Const(self.goal.zeros), Const(name)]
+            args = [source, Const(None), Const(self.options.zeros), Const(name)]
             return s.emit(nests.leaf_gradient, args, OPAQUE, effects=Effects(observable=True))
         in_buffer = r.storage.in_memory(source) and type.only(ARRAY)
         adjoint = r.take_whole(source)
-        if self.goal.zeros and in_buffer and not is_constant(adjoint.reached, False):
+        if self.options.zeros and in_buffer and not is_constant(adjoint.reached, False):
             return self.outputs.fresh(s, adjoint.value, source)
-        return self.outputs.gradient(s, adjoint, source, Const(self.goal.zeros))
+        return self.outputs.gradient(s, adjoint, source, Const(self.options.zeros))
 
 
 def leaves(target: Value) -> Iterator[Value]:
     """The parts of a target that are in sight, and may hold numbers."""
     items = items_of(target)
-    if items is not None and containers.family(target.type) is not None:
+    if items is not None and kinds.family(target.type) is not None:
         for item in items.values():
             yield from leaves(item)
     elif target.type.may_be(NUMBER | OBJECT | ANY | TAINTED | FOREIGN):
@@ -143,6 +149,6 @@ def seed(r: ReverseMode, target: Value, nest: Value, cotangent: Value) -> None:
     else:
         site = s.heap.site("cotangent", np.ndarray)
         kinds = SCALAR if target.type.shape == () else target.type.kinds
-        type = Type(kinds, arrays.as_numpy(target.type.dtypes), target.type.shape, frozenset({site}))
+        type = Type(kinds, numeric.as_numpy(target.type.dtypes), target.type.shape, frozenset({site}))
         effects = Effects(reads=cotangent.type.sites, allocates=site, raises=True)
         r.add(target, s.emit(numbers.as_cotangent, [cotangent, target], type, effects=effects))

@@ -1,1 +1,1 @@
-"""Compile runs of nodes with Numba. `outline` chooses them, and `assembly` holds the passes in their order."""
+"""Compile runs of nodes with Numba. `outline` chooses them, and `assembly` lists the passes that make each a kernel."""

@@ -1,1 +1,1 @@
-"""TODO"""
+"""Rules for NumPy, with one module for each family of ops."""

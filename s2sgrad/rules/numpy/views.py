@@ -279,7 +279,7 @@ cut(gather_scatter.strided_sources, numeric=True)
 cut(gather_scatter.reading_order, pure=True)
 cut(gather_scatter.reordered_by)
 
-# `.flat`. See `specialize.forms`.
+# `.flat`. See `specialize.numpy.canonicalize`.
 
 
 @reverse(axes.flat, view=View.UNSAFE, total=True, linear=True, samples=[MATRIX])

@@ -4,7 +4,7 @@ The compiler knows how to read an item, write one, and append. All else that mov
 so that a number's adjoint follows it to its new key. `discard` removes entries, which needs no adjoint, and `shift`
 renumbers all the items at once.
 
-The first argument of a method ignores what its class overrides: see `specialize.subclasses`.
+The first argument of a method ignores what its class overrides: see `specialize.python.subclasses`.
 """
 
 from __future__ import annotations

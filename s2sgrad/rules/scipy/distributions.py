@@ -100,7 +100,7 @@ def _frozen(frozen: Any, name: str, point: Any) -> Any:
 
 
 class Frozen(Model):
-    """Its parameters are constants. Where they are not, `specialize.objects` calls the family's own method."""
+    """Its parameters are constants. Where they are not, `specialize.python.objects` calls the family's own method."""
 
     kind = "rv_frozen"
 

@@ -14,7 +14,8 @@ from support.rule_checker import define
 import s2sgrad
 from s2sgrad.ir.syntax import Attribute, Method
 from s2sgrad.rules.registry import REGISTRY, Composite, Primitive
-from s2sgrad.specialize import forms, intrinsics
+from s2sgrad.specialize import intrinsics
+from s2sgrad.specialize.numpy import canonicalize
 
 TAKE_NO_FLOATS = """
     base_repr binary_repr bitwise_count diag_indices gcd lcm mask_indices ndindex packbits unpackbits
@@ -85,7 +86,7 @@ NOT_TAKEN = {
     "ndmax": "of `array`: it makes arrays of objects",
     "excluded": "of `vectorize`",
 }
-HANDLED_ONCE = {"self", "out", "overwrite_input", *forms.INERT_PARAMETERS}
+HANDLED_ONCE = {"self", "out", "overwrite_input", *canonicalize.INERT_PARAMETERS}
 UFUNC_KEYWORDS = {"where", "casting", "dtype", "axis", "keepdims"}
 """The specializer handles the first three. NumPy lists the others for every product, but only `vecdot` takes them."""
 

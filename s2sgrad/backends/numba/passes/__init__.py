@@ -1,1 +1,1 @@
-"""TODO"""
+"""Passes over a kernel: vectorise, fuse, share among threads, and choose memory."""

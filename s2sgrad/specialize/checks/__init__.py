@@ -1,0 +1,1 @@
+"""Passes that add to a specialised function the checks that only running it can make."""

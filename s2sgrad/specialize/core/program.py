@@ -1,0 +1,73 @@
+"""What the specializer gives: the function as typed IR, with its sources."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+from dataclasses import dataclass, field
+from typing import Any
+
+from s2sgrad.analysis.points_to import Heap
+from s2sgrad.errors import Diagnostic
+from s2sgrad.ir.nodes import Effects, Op, Region, Value
+from s2sgrad.ir.syntax import Scoped
+from s2sgrad.ir.types import INERT, AllocationSite, Type
+from s2sgrad.runtime.nests import Nest
+from s2sgrad.specialize.core.builder import Builder
+from s2sgrad.specialize.core.request import Request
+from s2sgrad.specialize.core.setting import Notes, Setting
+
+
+@dataclass
+class Source:
+    """A source, or a part of one, as it is on entry."""
+
+    value: Value
+    parts: dict[Hashable, Source] | None = None
+    nest: Value | None = None
+    """In place of `parts`, for one that is walked at run time."""
+
+    def values(self) -> list[Value]:
+        return [self.value, *(value for part in (self.parts or {}).values() for value in part.values())]
+
+
+@dataclass
+class Program:
+    setting: Setting
+    body: Region
+    """Its results are what the function returns, and the part of that which is the target."""
+    sources: dict[Any, Source] = field(default_factory=dict)
+    diagnostics: list[Diagnostic] = field(default_factory=list)
+    sites: frozenset[AllocationSite] = frozenset()
+    """The memory that the function itself uses."""
+    direction: Value | None = None
+    assignments: dict[str, list[Op]] = field(default_factory=dict)
+    """For each local variable that is a source: the ops that give it a value."""
+    outer: dict[str, Scoped] = field(default_factory=dict)
+    """The sources that are closed-over or global variables."""
+    entries: list[Value] = field(default_factory=list)
+    """The values that exist before the call."""
+    as_written: Region = field(default_factory=Region)
+    """The body with what nobody reads still in it, for explaining."""
+    notes: Notes = field(default_factory=Notes)
+    """What the extensions noted in the last pass."""
+
+    def source_as_given(self, s: Builder, position: int | str) -> Value:
+        """For code that runs before the body, which takes the sources apart."""
+        if isinstance(position, int):
+            return self.body.params[position]
+        return s.emit(self.outer[position], [], Type(INERT), effects=Effects(reads=frozenset({s.heap.unknown})))
+
+    @property
+    def request(self) -> Request:
+        return self.setting.request
+
+    @property
+    def heap(self) -> Heap:
+        return self.setting.heap
+
+    @property
+    def is_pure(self) -> bool:
+        """Whether nobody could tell if it ran twice."""
+        ops = [op for op in self.body.ops() if op.function is not Nest]
+        changed = (site for op in ops for site in op.effects.writes)
+        return not any(op.effects.observable for op in ops) and not any(p.is_external or p.is_global for p in changed)

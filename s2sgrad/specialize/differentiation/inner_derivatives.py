@@ -1,0 +1,102 @@
+"""Calls of a derivative inside a function that is itself differentiated.
+
+The inner derivative is compiled first, and its generated function is then inlined like any other. The two never share
+an adjoint or a tangent, so they cannot confuse their perturbations.
+"""
+
+from __future__ import annotations
+
+import abc
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from types import FunctionType
+from typing import Any
+
+from s2sgrad.ir.nodes import Const, Value
+from s2sgrad.ir.syntax import Scoped
+from s2sgrad.ir.types import NUMBER
+from s2sgrad.runtime import nests
+from s2sgrad.runtime.provenance import Resolver
+from s2sgrad.specialize.core import calls
+from s2sgrad.specialize.core.arguments import Arguments
+from s2sgrad.specialize.core.handlers import AnyOf, handles
+from s2sgrad.specialize.core.specializer import Specializer
+from s2sgrad.specialize.differentiation import samples
+from s2sgrad.specialize.ops import opaque
+from s2sgrad.specialize.python import outer_variables
+
+
+@dataclass(frozen=True)
+class Generated:
+    """The function that a derivative runs for some arguments, all of which it takes by position."""
+
+    function: FunctionType
+    holds: Callable[..., bool]
+    """Whether it is the one for these arguments too."""
+    defaults: Sequence[Any] = ()
+    """Further arguments: the defaults of the sources that the call leaves out."""
+    counts_on_no_overlap: bool = False
+    overlapping: Sequence[int] = ()
+    """The positions of sources that share memory with something, and so must be copied first."""
+    writes_outside: bool = False
+
+
+class Differentiable(Resolver, abc.ABC):
+    """What the specializer needs of a derivative."""
+
+    @abc.abstractmethod
+    def _generated(
+        self, args: Sequence[Any] | None, labels: Sequence[str | None], order: int, exact: bool
+    ) -> Generated:
+        """Without `args`, for any numbers or arrays. Unless `exact`, they tell nothing of short axes and Booleans."""
+
+
+@handles(AnyOf(Resolver))
+def _call_resolver(s: Specializer, resolver: Resolver, arguments: Arguments) -> Value:
+    """Any resolver but a derivative only looks at its arguments, and gives the generated function to call on them."""
+    if isinstance(resolver, Differentiable):
+        return _call_derivative(s, resolver, arguments)
+    return opaque.look(s, resolver, arguments, s.heap.unknown_type(active=False), observable=True)
+
+
+def _call_derivative(s: Specializer, derivative: Differentiable, arguments: Arguments) -> Value:
+    """Where the types say too little, the call is resolved at run time, and comes back here with real arguments."""
+    is_entry = not s.stack
+    if s.backward or not (is_entry or s.is_active(*arguments.values) or s.globals_active):
+        return opaque.call_unseen(s, Const(derivative), arguments)
+    order, labels = s.request.order + 1, arguments.labels
+    if s.request.assuming:
+        if not is_entry and not all(value.type.only(NUMBER) for value in arguments.values):
+            return opaque.call_unseen(s, Const(derivative), arguments)
+        key = id(derivative), *labels
+        if key not in s.setting.assumed:
+            s.setting.assumed[key] = derivative._generated(None, labels, order, True)
+        return _inline(s, s.setting.assumed[key], arguments)
+    found = [samples.of_value(s, value, on_entry=is_entry) for value in arguments.values]
+    known = [sample for sample in found if sample is not None]
+    if len(known) < len(found) or not (is_entry or _globals_are_as_on_entry(s)):
+        return opaque.call_unseen(s, Const(derivative), arguments)
+    generated = derivative._generated([each.value for each in known], labels, order, all(each.exact for each in known))
+    if generated.counts_on_no_overlap and not is_entry:
+        return opaque.call_unseen(s, Const(derivative), arguments)
+    signature = s.signature
+    guarded = generated.function, *(each.spelling for each in known if each.is_real)
+    if guarded not in signature.inner:
+        signature.inner.add(guarded)
+        signature.conditions[f"{signature.name(generated.holds)}({', '.join(each.spelling for each in known)})"] = None
+    return _inline(s, generated, arguments)
+
+
+def _globals_are_as_on_entry(s: Specializer) -> bool:
+    rebound = any(site.cls is Scoped and site.written for site in s.heap.sites.values())
+    return not (rebound or s.heap.clobbered or s.heap.exposed)
+
+
+def _inline(s: Specializer, generated: Generated, arguments: Arguments) -> Value:
+    values = [*arguments.values, *(outer_variables.described(s, default, "default") for default in generated.defaults)]
+    if generated.overlapping and generated.writes_outside:
+        advice = "A write through one name would mix up the partial derivatives. Pass a copy in one of the positions."
+        return s.refuse("a source shares memory with another argument or a global, and the function writes", advice)
+    for position in generated.overlapping:
+        values[position] = s.call(nests.snapshot, values[position])
+    return calls.call_known(s, generated.function, Arguments(values))

@@ -1,0 +1,246 @@
+"""Specialise one function for the types of its arguments, until nothing more is learnt."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Hashable, Iterator
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from s2sgrad.analysis.points_to import Heap
+from s2sgrad.analysis.scalars import narrow_to_scalars
+from s2sgrad.ir.nodes import UNDEFINED, Const, Effects, Region, Role, Value, link_definitions
+from s2sgrad.ir.types import ARRAY, FOREIGN, INERT, NUMBER, OBJECT, AllocationSite, Type
+from s2sgrad.optimize.dce import drop_dead_code
+from s2sgrad.runtime.nests import Nest, held_by, parts_of
+from s2sgrad.runtime.shadows import Field
+from s2sgrad.specialize import (
+    exposure,
+    extensions,  # noqa: F401
+)
+from s2sgrad.specialize.core import protocol
+from s2sgrad.specialize.core.arguments import Arguments
+from s2sgrad.specialize.core.builder import Local, Unreachable
+from s2sgrad.specialize.core.program import Program, Source
+from s2sgrad.specialize.core.request import Parameter, Request
+from s2sgrad.specialize.core.setting import Notes, Setting
+from s2sgrad.specialize.core.specializer import Specializer
+from s2sgrad.specialize.core.virtual import Materialised, placeholder
+from s2sgrad.specialize.differentiation import squares
+from s2sgrad.specialize.ops import kinds
+from s2sgrad.specialize.python import outer_variables, subclasses, subscripts, tactics
+from s2sgrad.specialize.python.fields import Births
+from s2sgrad.specialize.python.named_sources import NamedSources
+from s2sgrad.specialize.signature import ANCHOR, Signature
+
+_MOST_LEAVES = 64
+"""A source with more parts than this is walked at run time, instead of having a variable for each."""
+
+
+def specialize(request: Request) -> Program:
+    decisions = Notes()
+    points: dict[Hashable, int] = {}
+    assumed: dict[Hashable, Any] = {}
+    while True:
+        heap = Heap(points)
+        signature = Signature(
+            heap,
+            widened=request.widened,
+            summaries=not request.nested,
+            active_text=request.nested and request.unit.has_active_text,
+            taping=request.taping,
+        )
+        program, s = heap.settle(partial(_one_pass, Setting(request, heap, signature, decisions, assumed=assumed)))
+        entries = [value for source in program.sources.values() for value in _roots(source)]
+        entries += [op.result for assignments in program.assignments.values() for op in assignments]
+        followed = {site for site in s.notes.of(Births) if not (site.scattered or site.escaped)}
+        program.body = drop_dead_code(program.body, keep=entries, scratch=followed)
+        link_definitions(program.body)
+        if not (_materialise(program, s) or squares.revise(program) or (request.is_native and tactics.revise(program))):
+            if request.assuming:
+                narrow_to_scalars(program.body)
+            program.sites = frozenset(heap.sites.values())
+            return program
+
+
+def _materialise(program: Program, s: Specializer) -> bool:
+    """Decide to make real the virtual values that the finished function still needs. Tells whether there are any."""
+    needed = [s.virtuals[op.result] for op in program.body.ops() if op.function is placeholder]
+    made = program.setting.decisions.of(Materialised)
+    made.points.update(virtual.point for virtual in needed)
+    made.boxed.update(each for virtual in needed for each in virtual.captures if isinstance(each, Local))
+    return bool(needed)
+
+
+def _roots(source: Source) -> list[Value]:
+    return source.values() if source.nest is None else [source.nest]
+
+
+def _one_pass(setting: Setting) -> tuple[Program, Specializer]:
+    s, heap, request = Specializer(setting), setting.heap, setting.request
+    s.origin, named = request.origin, s.notes.of(NamedSources)
+    params = [_parameter(s, position, parameter) for position, parameter in enumerate(request.parameters)]
+    args = [Const(known.value) if (known := param.type.known) is not None else param for param in params]
+    sources: dict[Any, Source] = {
+        position: _source(s, params[position], parameter.sample)
+        for position, parameter in enumerate(request.parameters)
+        if parameter.active and not request.nested
+    }
+    if request.wanted is not None:
+        sources |= {name: _source(s, *found) for name, found in named.want(s, request.wanted).items()}
+    apart = [
+        _taken_apart(s, param, s.samples[param][1])
+        for param in params
+        if s.samples.get(param, "?")[0] in heap.read_on_entry
+    ]
+    entries = [*params, *(value for source in (*sources.values(), *apart) if source for value in source.values())]
+    passed = [(each.keyword, arg) for each, arg in zip(request.parameters, args, strict=True) if not each.is_direction]
+    arguments = Arguments(
+        [arg for keyword, arg in passed if keyword is None],
+        {keyword: arg for keyword, arg in passed if keyword is not None},
+    )
+    watch = exposure.watch_sources(s, sources.values())
+    try:
+        if request.nested:
+            result = target = protocol.call(s, args[0], arguments.rest)
+        else:
+            result = target = protocol.call(s, outer_variables.described(s, request.function, "function"), arguments)
+        s.origin = request.origin
+        exposure.check_sources(s, watch)
+        if request.options.has_aux:
+            target = _without_aux(s, result)
+    except Unreachable:
+        result = target = UNDEFINED
+
+    outside = [observed.type for observed in setting.signature.roots.values()]
+    if request.aliased:
+        heap.escape(*outside)
+        heap.note(setting, "shares_cells", heap.has_given_cells)
+    heap.escape(Type(OBJECT, sites=frozenset(_with_two_names(setting))))
+    if request.nested:
+        heap.share(result.type, *(param.type for param in params))
+        if heap.clobbered:
+            heap.escape(*(param.type for param in params))
+    heap.share(*(source.value.type for source in sources.values() if source.nest is not None))
+    stored = [site for site in heap.sites.values() if site.is_global and site.written and not site.escaped]
+    stores = any(heap.is_active(Type(INERT, sites=frozenset({site}))) for site in stored)
+    if request.unit.has_active_globals or stores or any(site.is_global for site in heap.watched | heap.watched_slots):
+        heap.note(setting, "has_active_globals")
+    direction = next((param for param, each in zip(params, request.parameters, strict=True) if each.is_direction), None)
+    body = Region(tuple(s.nodes), (result, target), tuple(params))
+    if stored:
+        _share_globals(setting, body, stored)
+    exposure.expose(s, body)
+    program = Program(setting, body, sources, s.diagnostics, direction=direction, entries=entries, as_written=body)
+    program.assignments, program.notes = named.assignments, s.notes
+    program.outer = {} if request.wanted is None else request.wanted.outer
+    return program, s
+
+
+def _share_globals(setting: Setting, body: Region, stored: list[AllocationSite]) -> None:
+    """In a derivative that is compiled in pieces, the globals that one writes have their adjoints in the table."""
+    heap, ops = setting.heap, list(body.ops())
+    if setting.request.nested or any(op.rule is Role.CALL for op in ops):
+        written = {site for op in ops if op.rule not in (None, Role.CALL) for site in op.effects.writes}
+        changed = [Type(INERT, sites=frozenset({site})) for site in stored if site in written]
+        heap.share(*changed)
+        heap.escape(*filter(heap.is_active, changed))
+
+
+def _with_two_names(setting: Setting) -> Iterator[AllocationSite]:
+    """The objects from outside whose fields only the table of adjoints can tell apart.
+
+    A nest may lead back to itself, which no check of overlap counts; and a dict may be its own `__dict__`.
+    """
+    for expression, observed in setting.signature.roots.items():
+        found: dict[int, set[AllocationSite]] = {}
+        for part in observed.parts(expression):
+            for site in filter(operator.attrgetter("outside"), part.sites):
+                found.setdefault(id(site.outside.samples[0]), set()).add(site)
+        for sites in found.values():
+            is_written = any(site.written for site in sites)
+            is_namespace = any(site.outside.is_own_namespace for site in sites)
+            if (is_written and len(sites) > 1) or (is_namespace and (is_written or observed.active)):
+                yield from sites
+
+
+def _parameter(s: Specializer, position: int, parameter: Parameter) -> Value:
+    if parameter.constant is not None:
+        return Value(Const(parameter.constant.value).type, parameter.name)
+    if parameter.is_direction:
+        return Value(Type(INERT), parameter.name)
+    if s.request.assuming or parameter.dtypes is not None:
+        site = s.heap.site(("parameter", position), np.ndarray, active=parameter.active, is_external=True)
+        return Value(Type(NUMBER, parameter.dtypes, None, frozenset({site}), active=parameter.active), parameter.name)
+    expression = s.signature.name(parameter.sample) if parameter.is_internal else f"a{position}"
+    value = Value(s.signature.root(expression, parameter.sample, active=parameter.active).type, parameter.name)
+    s.samples[value] = expression, parameter.sample
+    return value
+
+
+def _source(s: Specializer, value: Value, sample: Any) -> Source:
+    if s.request.assuming and value.op is None:
+        return Source(value)
+    if (source := _taken_apart(s, value, sample)) is not None:
+        return source
+    nest = s.emit(Nest, [value], Type(INERT), effects=Effects(observable=True))
+    nest.name = f"{value.name}_on_entry"
+    return Source(value, nest=nest)
+
+
+def _taken_apart(s: Specializer, value: Value, sample: Any) -> Source | None:
+    found: list[Source] = []
+    exploded = s.capture(lambda: found.append(_explode(s, value, sample, iter(range(_MOST_LEAVES)))))
+    if exploded.returns:
+        s.splice(exploded)
+        return found[0]
+    s.exploded = {key: leaf for key, leaf in s.exploded.items() if leaf.op not in exploded.nodes}
+    return None
+
+
+def _explode(s: Specializer, value: Value, sample: Any, budget: Any) -> Source:
+    """Read every leaf now. Raises `Unreachable` if there are too many, or their adjoints must be found by identity."""
+    parts = parts_of(sample)
+    if kinds.is_variable(value.type):
+        anchor = _read_on_entry(s, value, ANCHOR, s.heap.load(value.type, ANCHOR))
+        anchor.name = value.name
+        return Source(anchor)
+    if (value.type.kinds == ARRAY | FOREIGN and s.heap.is_active(value.type)) or _may_lead_back(value, sample):
+        raise Unreachable
+    if parts is None:
+        return Source(value)
+    site = next(iter(value.type.sites))
+    if site.outside is None or not site.outside.keyed:
+        raise Unreachable
+    found = {}
+    for key in site.outside.all_keys():
+        if next(budget, None) is None or type(key) not in (int, str, Field):
+            raise Unreachable
+        leaf = _read_on_entry(s, value, key, site.outside.load(key))
+        if isinstance(key, str) and key.isidentifier():
+            leaf.name = str(key)
+        found[key] = _explode(s, leaf, parts[key], budget)
+    return Source(value, found)
+
+
+def _may_lead_back(leaf: Value, sample: Any) -> bool:
+    """Whether it is a method or a closure that may hold another part of the source, as in `self.step = self.euler`."""
+    held = held_by(sample) if leaf.type.only(OBJECT) and parts_of(sample) is None else ()
+    return any(isinstance(each, np.ndarray) or parts_of(each) is not None for each in held)
+
+
+def _read_on_entry(s: Specializer, holder: Value, key: Hashable, type: Type) -> Value:
+    function, (site,) = getattr if isinstance(key, Field) else subclasses.reader(holder.type), holder.type.sites
+    effects = Effects(reads=holder.type.sites)
+    (leaf,) = s.emit_many(function, [holder, Const(key)], [type], effects=effects, rule=Role.ENTRY)
+    s.exploded[site, key] = leaf if type.known is None else Const(type.known.value)
+    return leaf
+
+
+def _without_aux(s: Specializer, result: Value) -> Value:
+    known = kinds.family(result.type) is list
+    if (known and s.heap.length(result.type) not in (2, None)) or (result.type.only(NUMBER) and not s.request.assuming):
+        return s.refuse("with `has_aux=True`, the function must return a pair", "Return `(value, aux)`.")
+    return protocol.get_item(s, subscripts.unpack(s, result, 2, None), Const(0))

@@ -1,0 +1,33 @@
+"""The modules that put handlers in the table. Importing this one teaches the core all that it knows."""
+
+from s2sgrad.specialize.differentiation import (
+    checkpoints,
+    custom_gradients,
+    generated_code,
+    inner_derivatives,
+    squares,
+    stop_gradient,
+    vocabulary,
+)
+from s2sgrad.specialize.interop import custom_rules, libraries, numba, pandas, solvers, sparse
+from s2sgrad.specialize.numpy import arrays, canonicalize, functions, registered
+from s2sgrad.specialize.python import (
+    builtins,
+    calls,
+    carrying,
+    cells,
+    exceptions,
+    inherited,
+    iterators,
+    operators,
+    reflection,
+    subscripts,
+    syntactic,
+)
+
+EXTENSIONS = (
+    *(builtins, calls, carrying, cells, exceptions, inherited, iterators, operators, reflection, subscripts, syntactic),
+    *(arrays, canonicalize, functions, registered),
+    *(custom_rules, libraries, numba, pandas, solvers, sparse),
+    *(checkpoints, custom_gradients, generated_code, inner_derivatives, squares, stop_gradient, vocabulary),
+)

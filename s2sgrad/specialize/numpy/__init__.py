@@ -1,0 +1,1 @@
+"""Numbers and arrays: registered ops, indexing, and writes in place."""

@@ -1,0 +1,124 @@
+"""Ops that the compiler does not see into: those that only look at their arguments, and calls resolved at run time."""
+
+from __future__ import annotations
+
+import dis
+import operator
+import types
+from collections.abc import Iterable
+from functools import lru_cache
+from typing import Any
+
+from s2sgrad.ir.nodes import Const, Effects, Role, Value
+from s2sgrad.ir.types import FOREIGN, INERT, NUMBER, OBJECT, Type
+from s2sgrad.runtime import tangents
+from s2sgrad.runtime.provenance import is_library
+from s2sgrad.specialize.core import protocol
+from s2sgrad.specialize.core.arguments import Arguments
+from s2sgrad.specialize.core.request import CallSite
+from s2sgrad.specialize.core.specializer import Specializer
+
+
+def runs_unseen_code(s: Specializer, values: list[Value]) -> bool:
+    """Whether a library could call back into the user's code through these."""
+    for value in values:
+        known = value.type.constant
+        if value in s.virtuals or (isinstance(known, (types.FunctionType, type)) and not is_library(known.__module__)):
+            return True
+    classes = {site.cls for site in s.heap.reachable(value.type for value in values)}
+    return any(cls is not None and (cls is types.FunctionType or not is_library(cls.__module__)) for cls in classes)
+
+
+def call_unseen(
+    s: Specializer, callee: Value, arguments: Arguments, *, numeric: bool = False, is_syntax: bool = False
+) -> Value:
+    """Call Python code that is not inlined. If it matters to the gradient, it is compiled when it is reached."""
+    heap, whole = s.heap, arguments.after(callee)
+    activity = [s.is_active(value) for value in whole.values]
+    active = any(activity) or (s.globals_active and not s.backward)
+    if active:
+        protocol.leaves_sight(s, whole.values)
+    heap.escape(*(value.type for value in whole.values))
+    if not s.request.assuming:
+        heap.note(heap, "clobbered")
+    effects = Effects(reads=frozenset({heap.unknown}), writes=frozenset({heap.unknown}), raises=True, observable=True)
+    if not active:
+        return s.emit(
+            operator.call, whole.values, heap.unknown_type(active=False), labels=whole.labels, effects=effects
+        )
+    heap.note(heap.unknown, "active")
+    # A constant such as an axis helps an op. For a function, it would make a new callee at each level of a recursion.
+    constants = [value.type.known if is_syntax or value is callee else None for value in whole.values]
+    assert s.origin is not None
+    call = CallSite(
+        s.origin,
+        tuple(whole.labels),
+        tuple(activity),
+        tuple(constants),
+        bool(s.attempts),
+        s.request.forward,
+        s.request.order,
+    )
+    resolver = s.request.unit.runtime_call(call)
+    pair = s.emit(resolver, whole.values, Type(INERT), effects=Effects(observable=True))
+    result = heap.unknown_type(active=True)
+    if numeric or (is_syntax and s.request.assuming):
+        result = Type(NUMBER, None, None, result.sites, active=True)
+    return s.emit_many(operator.call, [pair, *whole.values], [result, Type(INERT)], effects=effects, rule=Role.CALL)[0]
+
+
+def call_constant_code(s: Specializer, function: Any, arguments: Arguments) -> Value:
+    """Run Python code out of sight, where it is known to meet no source."""
+    s.heap.escape(*(value.type for value in arguments.values))
+    if not s.request.assuming:
+        s.heap.note(s.heap, "clobbered")
+    unknown = frozenset({s.heap.unknown})
+    effects = Effects(reads=unknown, writes=unknown, raises=True, observable=True)
+    return s.emit(
+        function, arguments.values, s.heap.unknown_type(active=False), labels=arguments.labels, effects=effects
+    )
+
+
+def call_pair(s: Specializer, pair: Any, arguments: Arguments) -> Value:
+    """Call one of `runtime.pairs`, which gives its result and its pullback, and changes no argument."""
+    if s.request.forward:
+        pair = getattr(tangents, pair.__name__)
+    s.heap.share(*(value.type for value in arguments.values))
+    s.heap.note(s.heap.unknown, "active")
+    reads = frozenset(s.heap.reachable(value.type for value in arguments.values))
+    effects = Effects(reads=reads, raises=True, observable=True)
+    types = [s.heap.unknown_type(active=True), Type(INERT)]
+    args, labels = [Const(pair), *arguments.values], [None, *arguments.labels]
+    return s.emit_many(operator.call, args, types, labels=labels, effects=effects, rule=Role.CALL)[0]
+
+
+_QUESTIONS = ("str", "repr", "format", "hash", "eq", "lt", "gt", "index", "int", "bool", "len")
+
+
+def foreign(s: Specializer, made_from: Iterable[Value] = (), cls: type | None = None) -> Type:
+    """The type of something that a library made, which may hold or be a view of what it was made from."""
+    own = s.heap.site(s.point("foreign"), None)
+    return Type(FOREIGN, sites=frozenset({own, *s.heap.reachable(value.type for value in made_from)}), cls=cls)
+
+
+def look(
+    s: Specializer, function: Any, arguments: Arguments, result: Type | None = None, *, observable: bool = False
+) -> Value:
+    """A call that only reads its arguments, and whose result holds none of them."""
+    makes_iterator = isinstance(function, type) and hasattr(function, "__next__")  # no two loops may share one
+    effects = looking(s, arguments, raises=not s.backward, observable=observable or makes_iterator)
+    return s.emit(function, arguments.values, result or foreign(s), labels=arguments.labels, effects=effects)
+
+
+def looking(s: Specializer, arguments: Arguments, *, raises: bool, observable: bool = False) -> Effects:
+    reads = frozenset(s.heap.reachable(value.type for value in arguments.values))
+    touchy = frozenset(site for site in reads if changes_when_asked(site.cls))
+    s.heap.escape(Type(OBJECT, sites=touchy))
+    return Effects(reads=reads, writes=s.heap.write(touchy), raises=raises, observable=observable)
+
+
+@lru_cache(maxsize=1024)
+def changes_when_asked(cls: type | None) -> bool:
+    """Whether printing, hashing or comparing an instance may assign an attribute, as one that caches its hash does."""
+    codes = filter(None, (getattr(getattr(cls, f"__{name}__", None), "__code__", None) for name in _QUESTIONS))
+    return any(step.opname == "STORE_ATTR" for code in codes for step in dis.get_instructions(code))

@@ -1,0 +1,1 @@
+"""Python's data model: functions, objects, containers, operators, loops and exceptions."""

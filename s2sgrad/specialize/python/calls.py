@@ -1,0 +1,146 @@
+"""What it means to call each kind of thing that Python can call."""
+
+from __future__ import annotations
+
+import functools
+import operator
+import types
+from collections.abc import Sequence
+from typing import Any
+
+from s2sgrad.ir import syntax
+from s2sgrad.ir.nodes import Const, Value
+from s2sgrad.ir.types import FOREIGN, TAINTED
+from s2sgrad.rules.python import protocols
+from s2sgrad.rules.registry import REGISTRY, NonDifferentiable
+from s2sgrad.runtime import python
+from s2sgrad.runtime.provenance import is_plain
+from s2sgrad.runtime.shadows import Field
+from s2sgrad.specialize.core import calls, protocol
+from s2sgrad.specialize.core.arguments import Arguments
+from s2sgrad.specialize.core.handlers import AnyOf, handles
+from s2sgrad.specialize.core.specializer import Specializer
+from s2sgrad.specialize.ops import kinds, opaque
+from s2sgrad.specialize.python import containers, functions, inlining, objects, outer_variables
+from s2sgrad.specialize.signature import GETTERS
+
+
+@handles(protocol.call_starred)
+def _call_starred(s: Specializer, callee: Value, args: Sequence[Value], labels: Sequence[str | None]) -> Value:
+    """Expand `*` and `**` here if their lengths and keys are known, and at run time if not."""
+    if not any(labels):
+        return protocol.call(s, callee, Arguments(list(args)))
+    expanded: list[tuple[str | None, Value]] = []
+    for label, value in zip(labels, args, strict=True):
+        if label == "*" and (items := protocol.fixed_items(s, value)) is not None:
+            expanded += [(None, item) for item in items]
+        elif label == "**" and (named := containers.fixed_entries(s, value)) is not None:
+            expanded += named.items()
+        else:
+            expanded.append((label, value))
+    names = [label for label, _ in expanded if label is not None]
+    if "*" not in names and "**" not in names and len(set(names)) == len(names):
+        positional = [value for label, value in expanded if label is None]
+        return protocol.call(
+            s, callee, Arguments(positional, {label: value for label, value in expanded if label is not None})
+        )
+
+    gathered, keywords = s.call(syntax.make_list), containers.dict_of(s, {})
+    for label, value in expanded:
+        if label is None:
+            s.call(syntax.Method("append"), gathered, value)
+        elif label == "*":
+            s.call(protocols.extended, gathered, value)
+        else:
+            s.call(
+                protocols.merge_keywords, keywords, value if label == "**" else containers.dict_of(s, {label: value})
+            )
+    function = callee.type.constant
+    if function is syntax.make_list:
+        return gathered
+    if function is syntax.make_tuple:
+        return s.call(tuple, gathered)
+    packed = Arguments([callee, s.call(tuple, gathered), keywords])
+    if any(isinstance(entry, NonDifferentiable) for entry in REGISTRY.find(function)):
+        return opaque.look(s, python.apply, packed, observable=True)
+    return opaque.call_unseen(s, Const(python.apply), packed)
+
+
+@handles(protocol.call)
+def _call_value(s: Specializer, callee: Value, arguments: Arguments) -> Value:
+    if callee.type.known is not None:
+        return calls.call_known(s, callee.type.known.value, arguments)
+    if not callee.type.kinds:
+        return calls.never(s, operator.call, arguments.after(callee))
+    if (function := functions.callee_of(s, callee)) is not None:
+        return inlining.call_function(s, callee, function, arguments)
+    cls = callee.type.object_class
+
+    def field(name: str) -> Value:
+        return containers.load(s, callee, Const(Field(name)))
+
+    if cls is types.MethodType:
+        function_or_name, receiver = field("__func__"), field("__self__")
+        if isinstance(function_or_name, Const) and isinstance(function_or_name.value, str):
+            return calls.call_known(s, syntax.Method(function_or_name.value), arguments.after(receiver))
+        unbound, owner = function_or_name.type.constant, receiver.type.constant
+        if callable(unbound) and owner is not None and REGISTRY.find(method := types.MethodType(unbound, owner)):
+            return calls.call_known(s, method, arguments)
+        return protocol.call(s, function_or_name, arguments.after(receiver))
+    if cls is functools.partial:
+        held, named = protocol.fixed_items(s, field("args")), containers.fixed_entries(s, field("keywords"))
+        if held is not None and named is not None:
+            return protocol.call(s, field("func"), Arguments([*held, *arguments.positional], named | arguments.named))
+    elif cls is not None and is_plain(cls):
+        return objects.call_method(s, "__call__", callee, arguments)
+    return _call_foreign(s, callee, arguments)
+
+
+def _call_foreign(s: Specializer, callee: Value, arguments: Arguments) -> Value:
+    """Call something that is neither a constant nor a function in sight."""
+    classed = callee.type.only(FOREIGN) and callee.type.cls is not None
+    if callee.type.may_be(TAINTED) or classed or kinds.model_in(callee.type) is not None:
+        return protocol.call_library(s, operator.call, arguments.after(callee), writes=True)
+    return opaque.call_unseen(s, callee, arguments)
+
+
+# Known callees that have neither a handler of their own nor an entry in the registry
+
+
+@handles(AnyOf(syntax.Method))
+def _call_method(s: Specializer, method: syntax.Method, arguments: Arguments) -> Value:
+    return objects.call_method(s, method.name, arguments.positional[0], arguments.rest)
+
+
+@handles(AnyOf(syntax.Attribute))
+def _get_attribute(s: Specializer, attribute: syntax.Attribute, arguments: Arguments) -> Value:
+    return objects.get_attribute(s, arguments.positional[0], attribute.name)
+
+
+@handles(AnyOf(types.FunctionType))
+def _call_function(s: Specializer, function: types.FunctionType, arguments: Arguments) -> Value | None:
+    if not (calls.is_rule(function) or inlining.is_read(s, function, arguments)):
+        return None
+    return inlining.call_function(s, Const(function), functions.callee_of_constant(s, function), arguments)
+
+
+@handles(*map(AnyOf, GETTERS))
+def _call_getter(s: Specializer, getter: Any, arguments: Arguments) -> Value:
+    """An `itemgetter` or the like from before the call is made again in sight."""
+    maker, parts = getter.__reduce__()
+    described = outer_variables.described(s, maker, "getter")
+    remade = protocol.call(s, described, Arguments([outer_variables.described(s, part, "key") for part in parts]))
+    return protocol.call(s, remade, arguments)
+
+
+@handles(AnyOf(type))
+def _call_class(s: Specializer, cls: type, arguments: Arguments) -> Value | None:
+    return objects.construct(s, cls, arguments) if is_plain(cls) else None
+
+
+@handles(AnyOf(types.MethodDescriptorType), AnyOf(types.WrapperDescriptorType))
+def _call_unbound(s: Specializer, method: Any, arguments: Arguments) -> Value | None:
+    """Call a method of a built-in class, as in `list.append(items, x)`."""
+    if not arguments.positional:
+        return None
+    return objects.call_method(s, method.__name__, arguments.positional[0], arguments.rest, method.__objclass__)

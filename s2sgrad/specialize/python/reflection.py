@@ -1,0 +1,231 @@
+"""Classes, attributes and patterns."""
+
+from __future__ import annotations
+
+import abc
+import collections.abc
+import dataclasses
+import inspect
+import operator
+import types
+from collections.abc import Callable
+from typing import Any
+
+from s2sgrad.ir.nodes import Const, Value
+from s2sgrad.ir.types import BOOL, FOREIGN, INERT, NONE, NUMBER, OBJECT, TEXT, Type
+from s2sgrad.rules.python import iterators, protocols
+from s2sgrad.runtime import python
+from s2sgrad.runtime.provenance import is_library, is_plain
+from s2sgrad.runtime.shadows import Field
+from s2sgrad.specialize.core.arguments import Arguments
+from s2sgrad.specialize.core.handlers import handles
+from s2sgrad.specialize.core.specializer import Specializer
+from s2sgrad.specialize.core.virtual import Virtual
+from s2sgrad.specialize.ops import kinds, numeric, opaque
+from s2sgrad.specialize.python import classes, containers, generators, objects, subscripts
+from s2sgrad.specialize.signature import ABSENT, class_attribute
+
+_CLASS_CHECKS = (type.__instancecheck__, abc.ABCMeta.__instancecheck__)
+
+
+def _classes(s: Specializer, value: Value) -> set[type] | None:
+    if (virtual := s.virtuals.get(value)) is None:
+        classes = kinds.classes_of(s, value.type)
+        if classes is None or Virtual in classes:  # a branch chose it, so it must be made
+            return None
+        return {types.GeneratorType if cls is iterators.Suspended else cls for cls in classes}
+    return {types.FunctionType if virtual.iterator is None else virtual.iterator.cls}
+
+
+def _class_test(s: Specializer, value: Value, test: Callable[[type], bool]) -> Value | None:
+    answers = {test(cls) for cls in _classes(s, value) or ()}
+    return Const(answers.pop()) if len(answers) == 1 else None
+
+
+def _goes_by_class(wanted: Any) -> bool:
+    """Whether `isinstance` asks only for the class of its argument. A metaclass or a protocol may look inside."""
+    if isinstance(wanted, (tuple, types.UnionType)):
+        return all(map(_goes_by_class, wanted if isinstance(wanted, tuple) else wanted.__args__))
+    return isinstance(wanted, type) and type(wanted).__instancecheck__ in _CLASS_CHECKS
+
+
+def _spelled_out(s: Specializer, classes: Value) -> Any:
+    if classes.op is not None and classes.op.function is operator.or_:
+        return tuple(types.NoneType if each.type.only(NONE) else _spelled_out(s, each) for each in classes.op.args)
+    return kinds.describe(s, classes)
+
+
+@handles(isinstance)
+def _isinstance(s: Specializer, value: Value, classes: Value, /) -> Value:
+    wanted = _spelled_out(s, classes)
+    is_sure = _goes_by_class(wanted) and not issubclass(classes.type.object_class or object, list)
+    if is_sure and (known := _class_test(s, value, lambda cls: issubclass(cls, wanted))) is not None:
+        return known
+    if is_sure or (classes.type.only(INERT) and classes.type.known is None):
+        return s.emit(isinstance, [value, classes], BOOL)
+    return opaque.look(s, isinstance, Arguments([value, classes]), BOOL)
+
+
+@handles(type)
+def _type(s: Specializer, value: Value, /) -> Value:
+    classes = _classes(s, value)
+    return Const(classes.pop()) if classes and len(classes) == 1 else s.emit(type, [value], Type(INERT))
+
+
+@handles(callable)
+def _callable(s: Specializer, value: Value, /) -> Value:
+    known = _class_test(s, value, lambda cls: class_attribute(cls, "__call__") is not ABSENT)
+    return known or s.emit(callable, [value], BOOL)
+
+
+@handles(python.is_mapping)
+def _is_mapping(s: Specializer, value: Value) -> Value:
+    return _isinstance(s, value, Const(collections.abc.Mapping))
+
+
+@handles(python.fits_sequence)
+def _fits_sequence(s: Specializer, value: Value, count: Value, star: Value) -> Value:
+    kind = _class_test(
+        s, value, lambda cls: issubclass(cls, collections.abc.Sequence) and not issubclass(cls, (str, bytes))
+    )
+    if kind is None:
+        return opaque.look(s, python.fits_sequence, Arguments([value, count, star]), BOOL)
+    if not kind.type.constant:
+        return kind
+    size = subscripts.length(s, value)
+    return (
+        s.call(operator.eq, size, count)
+        if star.type.constant is None
+        else s.call(operator.ge, size, Const(count.type.constant - 1))
+    )
+
+
+@handles(python.positional_part)
+def _positional_part(s: Specializer, value: Value, cls: Value, position: Value) -> Value:
+    names = getattr(cls.type.constant, "__match_args__", None)
+    return value if names is None else objects.get_attribute(s, value, names[position.type.constant])
+
+
+@handles(python.field_names)
+def _field_names(s: Specializer, cls: Value) -> Value | None:
+    known = dataclasses.is_dataclass(cls.type.constant)
+    return s.constant(python.field_names(cls.type.constant)) if known else None
+
+
+@handles(python.init_fields)
+def _init_fields(s: Specializer, cls: Value) -> Value | None:
+    return None if cls.type.known is None else s.constant(python.init_fields(cls.type.constant))
+
+
+@handles(protocols.has_own_iterator)
+def _has_own_iterator(s: Specializer, value: Value) -> Value:
+    methods = [classes.special_method(s, value, name) for name in ("__iter__", "__getitem__")]
+    return Const(any(isinstance(method, types.FunctionType) for method in methods))
+
+
+@handles(protocols.implemented)
+def _implemented(s: Specializer, value: Value) -> Value:
+    return numeric.without(s, value, INERT)
+
+
+@handles(protocols.once_typed)
+def _once_typed(s: Specializer, function: Value, *args: Value) -> Value:
+    return opaque.call_unseen(s, function, Arguments(list(args)))
+
+
+handles(iterators.resume)(generators.resume)
+
+
+def _name(s: Specializer, name: Value) -> str | None:
+    """The name of an attribute. A callee that is compiled at run time can be held to the one that it was given."""
+    if name.type.known is None and name in s.samples and s.request.nested:
+        expression, text = s.samples[name]
+        s.signature.conditions[f"{expression} == {s.signature.name(text)}"] = None
+        return str(text)
+    return None if name.type.known is None else str(name.type.constant)
+
+
+@handles(getattr)
+def _getattr(s: Specializer, value: Value, name: Value, default: Value | None = None, /) -> Value:
+    if default is not None:
+        return s.call(
+            protocols.computed_or if _is_computed(s, value, name) else protocols.attribute_or, value, name, default
+        )
+    if (text := _name(s, name)) is not None:
+        return objects.get_attribute(s, value, text)
+    return opaque.call_unseen(s, Const(getattr), Arguments([value, name]))
+
+
+@handles(setattr)
+def _setattr(s: Specializer, holder: Value, name: Value, value: Value, /) -> Value:
+    if (text := _name(s, name)) is not None:
+        return objects.set_attribute(s, holder, text, value)
+    return opaque.call_unseen(s, Const(setattr), Arguments([holder, name, value]))
+
+
+@handles(hasattr)
+def _hasattr(s: Specializer, value: Value, name: Value, /) -> Value:
+    if _is_computed(s, value, name):
+        return s.call(protocols.has_computed, value, name)
+    text = name.type.constant
+    answers = {_instances_have(s, value, cls, text) for cls in _classes(s, value) or ()} if type(text) is str else ()
+    if answers in ({True}, {False}):
+        return Const(True in answers)
+    return opaque.look(s, hasattr, Arguments([value, name]), BOOL)
+
+
+def _is_computed(s: Specializer, value: Value, name: Value) -> bool:
+    """Whether reading the attribute may run the user's code."""
+    cls, text = value.type.object_class, name.type.constant
+    if cls is None or type(text) is not str or is_library(cls.__module__) or text.startswith("__"):
+        return False
+    found = classes.in_class(s, cls, text)
+    if found is ABSENT:
+        return isinstance(classes.in_class(s, cls, "__getattr__"), types.FunctionType)
+    return isinstance(found, property) or isinstance(getattr(type(found), "__get__", None), types.FunctionType)
+
+
+def _instances_have(s: Specializer, value: Value, cls: type, name: str) -> bool | None:
+    """`None` if only the value can tell."""
+    found, is_closed = (
+        classes.in_class(s, cls, name),
+        not value.type.may_be(OBJECT | FOREIGN) and not cls.__dictoffset__,
+    )
+    if isinstance(class_attribute(cls, "__getattribute__"), types.FunctionType):
+        return None
+    if found is not ABSENT:
+        may_raise = inspect.isdatadescriptor(found) and name not in kinds.field_names(cls)
+        return None if may_raise and not (value.type.only(NUMBER) or value in s.virtuals) else True
+    if value.type.only(NUMBER | TEXT | NONE) or (is_closed and value in s.virtuals):
+        return False if is_closed else None
+    is_followed = value.type.only(OBJECT) and is_plain(cls) and classes.in_class(s, cls, "__getattr__") is ABSENT
+    return False if is_followed and not s.heap.load(value.type, Field(name)).kinds else None
+
+
+@handles(delattr)
+def _delattr(s: Specializer, value: Value, name: Value, /) -> Value:
+    return containers.discard(s, value, delattr, [name])
+
+
+@handles(super)
+def _super(s: Specializer, cls: Value, instance: Value, /) -> Value:
+    return s.emit(super, [cls, instance], Type(FOREIGN, cls=super, sites=instance.type.sites))
+
+
+@handles(object.__new__)
+def _new(s: Specializer, cls: Value, /) -> Value | None:
+    return (
+        objects.new_instance(s, object.__new__, cls.type.constant)
+        if cls.type.known and is_plain(cls.type.constant)
+        else None
+    )
+
+
+@handles(vars)
+def _vars(s: Specializer, *value: Value) -> Value:
+    return objects.get_attribute(s, value[0], "__dict__") if value else _reflect(s)
+
+
+@handles(eval, exec, locals, globals)
+def _reflect(s: Specializer, *args: Value, **named: Value) -> Value:
+    return s.refuse("code or variables are looked up by name at run time", "Write the expression out, or use a dict.")
