@@ -31,8 +31,8 @@ if TYPE_CHECKING:
     from s2sgrad.export.user_rules import Packed
 
 
-PICKLE_FORMAT = 3
-"""Format 2 adds `mode`, `debug`, the `sources` of a script and the transforms after `vjp`. Format 3 adds `rules`."""
+PICKLE_FORMAT, _OLDEST_FORMAT = 3, 2
+"""Format 3 adds the user's `rules` to format 2."""
 
 
 class Derivative(Differentiable):
@@ -208,7 +208,7 @@ class Derivative(Differentiable):
         except TransformError as error:
             raise error.with_traceback(None) from None
         if len(values) == len(args) + len(kwargs) and self._route.is_settled_by_types:
-            self._latest = len(args), tuple(kwargs), variant.fits, variant.run
+            self._latest = len(args), tuple(kwargs), variant.guard.check, variant.run
         return variant, values
 
     def _as_written(self) -> Any:
@@ -226,9 +226,11 @@ def restore(version: int, function: Callable[..., Any], stored: dict[str, Any]) 
         raise pickle.UnpicklingError(
             f"this derivative was pickled by a newer s2sgrad (format {version}); upgrade to open it"
         )
+    if version < _OLDEST_FORMAT:
+        raise pickle.UnpicklingError(f"no release of s2sgrad wrote derivatives of format {version}")
     RECEIVED.update(dict.fromkeys(stored.get("sources", ())))
     _adopt(stored.get("rules", ()))
-    options = {name: stored[name] for name in ("zeros", "has_aux", "backend", "mode", "debug") if name in stored}
+    options = {name: stored[name] for name in ("zeros", "has_aux", "backend", "mode", "debug")}
     return Derivative(function, Options(Transform(stored["transform"]), stored["wrt"], **options))
 
 

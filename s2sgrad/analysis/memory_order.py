@@ -18,7 +18,7 @@ from s2sgrad.ir import syntax
 from s2sgrad.ir.editing import is_backward
 from s2sgrad.ir.nodes import ContainerLiteral, Loop, Op, Region, Role, Value, merges
 from s2sgrad.ir.types import ARRAY, TEXT, AllocationSite
-from s2sgrad.rules.registry import REGISTRY
+from s2sgrad.rules.registry import REGISTRY, Trait, has_trait
 from s2sgrad.runtime.provenance import package_of
 
 _OF_MEMORY = (
@@ -26,7 +26,6 @@ _OF_MEMORY = (
     *map(syntax.Attribute, ("flags", "strides", "data", "ctypes", "base")),
     *map(syntax.Method, ("view", "resize")),
 )
-_PRODUCTS = (operator.matmul, np.matmul, np.dot, syntax.Method("dot"), np.outer, np.linalg.solve, np.linalg.inv)
 
 
 def shows_order(op: Op) -> bool:
@@ -55,7 +54,7 @@ def _is_unknown(op: Op) -> bool:
 
 def makes_rows(op: Op) -> bool:
     """Whether NumPy gives its result in C order, whatever that of its operands."""
-    is_product = op.function in _PRODUCTS and all(arg.type.rank in (1, 2) for arg in op.args)
+    is_product = has_trait(op.function, Trait.IN_C_ORDER) and all(arg.type.rank in (1, 2) for arg in op.args)
     return is_product or (op.function == syntax.Method("copy") and len(op.args) == 1)
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import operator
 from collections.abc import Iterator
 
@@ -13,14 +12,9 @@ from s2sgrad.analysis.points_to import Heap
 from s2sgrad.ir import syntax
 from s2sgrad.ir.nodes import ContainerLiteral, Op, Region, Role, Value, merges, same_value
 from s2sgrad.ir.types import AllocationSite
-from s2sgrad.rules.registry import Primitive, View
+from s2sgrad.rules.registry import Primitive, Trait, View, has_trait
 
-_PRODUCTS = (operator.mul, np.multiply)
-_INNER_PRODUCTS = (operator.matmul, np.matmul, np.dot, np.inner)
-_POWERS = (operator.pow, pow, np.power, math.pow)
-_EVEN = (np.square, np.cos, np.cosh, math.cos, math.cosh)
-COPIES = (float, np.float64, np.copy, np.array, syntax.Method("copy"), syntax.Method("flatten"), syntax.Method("item"))
-_MOVES = (*COPIES, np.stack, np.concatenate, np.hstack, np.vstack, operator.neg)
+_KEEP_PARITY = Trait.COPIES | Trait.JOINS | Trait.NEGATION | Trait.PRODUCT
 _ROLES = (Role.SAME, Role.INDEX, Role.LOAD, Role.WRITE, Role.STORE, Role.COPY)
 
 
@@ -51,13 +45,13 @@ def is_only_squared(function: Region, heap: Heap, value: Value) -> bool:
 
 def _is_even(op: Op) -> bool:
     """Whether its slope is zero in an operand that is."""
-    if op.function in _POWERS:
+    if has_trait(op.function, Trait.POWER):
         return type(exponent := op.args[1].type.constant) in (int, float) and exponent >= 2
-    if op.function in _INNER_PRODUCTS:
+    if has_trait(op.function, Trait.INNER_PRODUCT):
         return op.args[0] is op.args[1] and op.args[0].type.rank == 1
-    if op.function in _PRODUCTS:
+    if has_trait(op.function, Trait.PRODUCT):
         return any(_are_equal(each, op.args[1]) for each in _factors(op.args[0]))
-    return op.function in _EVEN
+    return has_trait(op.function, Trait.EVEN)
 
 
 def _scales(op: Op, carrying: list[bool]) -> bool:
@@ -65,12 +59,12 @@ def _scales(op: Op, carrying: list[bool]) -> bool:
     if op.function in (operator.truediv, np.divide):
         return not carrying[1]
     is_view = isinstance(op.rule, Primitive) and op.rule.linear and op.rule.view is not View.NEVER
-    return is_view or op.rule in _ROLES or isinstance(op.rule, ContainerLiteral) or op.function in (*_MOVES, *_PRODUCTS)
+    return is_view or op.rule in _ROLES or isinstance(op.rule, ContainerLiteral) or has_trait(op.function, _KEEP_PARITY)
 
 
 def _factors(value: Value) -> Iterator[Value]:
     yield value
-    if value.op is not None and value.op.function in _PRODUCTS:
+    if value.op is not None and has_trait(value.op.function, Trait.PRODUCT):
         yield from value.op.args
 
 

@@ -59,7 +59,7 @@ class Heap:
         """What has become a source while the function runs. All that such a container holds is active."""
         self.watched_slots: set[AllocationSite] = set()
         """The containers and globals of which one float has."""
-        self.read_on_entry: frozenset[str] = frozenset()
+        self.read_on_entry: frozenset[Hashable] = frozenset()
         """The parameters whose leaves a tape wants, and which are therefore taken apart at once."""
         self.assumed_variables: frozenset[AllocationSite] = frozenset()
         """The parameters that a tape asks for and never watches, when there are no arguments to look at."""

@@ -17,13 +17,10 @@ from s2sgrad.ir import syntax
 from s2sgrad.ir.nodes import Const, Op, Value
 from s2sgrad.ir.types import ARRAY, NUMBER, PYTHON_NUMBERS
 from s2sgrad.rules import define
-from s2sgrad.rules.registry import Elementwise, Primitive, Rule
-from s2sgrad.runtime import numbers
+from s2sgrad.rules.registry import Elementwise, Primitive, Rule, Trait, has_trait
 from s2sgrad.specialize.core.arguments import Arguments
 from s2sgrad.specialize.ops import numeric
 
-_SCALINGS = (operator.mul, operator.truediv, np.multiply, np.divide, numbers.divide)
-"""Their partials only scale `d` by an operand, which promotes it without a copy. So do multilinear rules."""
 _SINGLE = frozenset({np.float32, np.complex64})
 _WIDE = frozenset({int, np.int64, np.int32})
 
@@ -36,7 +33,9 @@ def for_partial(r: Sweep, op: Op, entry: Elementwise, partial: Rule, d: Value) -
     def argument(name: str) -> Value:
         if name in ("d", "out"):
             return d if name == "d" else r.as_read(op, op.result)
-        if entry.selects or op.function in _SCALINGS:
+        if entry.selects or has_trait(
+            op.function, Trait.PRODUCT | Trait.QUOTIENT
+        ):  # scaling `d` by an operand promotes it without a copy
             return r.as_read(op, operands[name])
         if entry.partials[name] is None or _stays_integer(op.function, list(operands).index(name)):
             return _as_order(r, r.as_read(op, operands[name]))

@@ -17,13 +17,11 @@ import numpy as np
 
 from s2sgrad.analysis.activity import inputs_of
 from s2sgrad.analysis.ownership import is_written
-from s2sgrad.ir import syntax
 from s2sgrad.ir.nodes import Const, Effects, If, Loop, Op, Region, Role, Value, merges
 from s2sgrad.ir.types import ARRAY, NUMBER, Type
 from s2sgrad.rules import define, shapes, singularities
-from s2sgrad.rules.registry import Elementwise, Primitive, View, key_of
+from s2sgrad.rules.registry import Elementwise, Primitive, Trait, View, has_trait
 from s2sgrad.runtime import numbers
-from s2sgrad.runtime.numpy import elementwise
 from s2sgrad.specialize.core import calls
 from s2sgrad.specialize.core.arguments import Arguments
 from s2sgrad.specialize.ops import numeric
@@ -33,14 +31,6 @@ if TYPE_CHECKING:
 
 
 ALL, NONE = Const(1.0), Const(0.0)
-_KEEP_ALL = (numbers.repair, elementwise.radial_adjoint, elementwise.radial_tangent)
-"""These are marked as selections only for the sake of repairs."""
-_SELECTIONS = (
-    *(np.max, np.min, np.amax, np.amin, np.clip, np.take, np.take_along_axis, np.diag, np.tril, np.triu),
-    *map(syntax.Method, ("max", "min", "clip", "take")),
-)
-"""The rules of these only hand shares of the adjoint on, so nothing in a mask can cancel."""
-_DIVISIONS = (operator.truediv, np.divide, numbers.divide)
 _LONGEST_CHAIN = 40
 
 
@@ -109,11 +99,11 @@ class Uses:
         s, rule = self._sweep.s, op.rule
         if rule is Role.INDEX:
             return s.call(singularities.picked, mask, value, self._sweep.as_read(op, op.args[1]))
-        if isinstance(rule, Elementwise) and rule.selects and op.function not in _KEEP_ALL:
+        if isinstance(rule, Elementwise) and rule.selects and not has_trait(op.function, Trait.USES_ALL):
             return self._narrowed(self._selected(op, rule, value, mask), op, value)
         if (weights := self._weights(op, value)) is not None:
             return self._narrowed(s.call(operator.mul, mask, self._sweep.as_read(op, weights)), op, value)
-        if isinstance(rule, Primitive) and op.function in _SELECTIONS:
+        if isinstance(rule, Primitive) and has_trait(op.function, Trait.PICKS):
             return self._by_rule(op, rule, value, s.call(numbers.spread, mask, s.call(np.shape, op.result)))
         if mask is ALL or rule is Role.SAME:
             return mask
@@ -198,7 +188,7 @@ class Uses:
     @cached_property
     def _before_saturation(self) -> set[Value]:
         """The values that reach a saturating op element by element."""
-        flat = [op for op in self._function.ops() if op.rule and key_of(op.function) in singularities.SATURATING]
+        flat = [op for op in self._function.ops() if op.rule and has_trait(op.function, Trait.SATURATES)]
         pending = [arg for op in flat for arg in op.args]
         found: set[Value] = set()
         while pending:
@@ -223,7 +213,7 @@ class Uses:
             return value in self._merged and all(self._is_finite(each, depth) for each in self._merged[value])
         if isinstance(op.rule, Primitive) and (op.rule.multilinear or op.rule.shape is shapes.reduced):
             return True
-        operands = op.args[:1] if op.function in _DIVISIONS else _elements_from(op)
+        operands = op.args[:1] if has_trait(op.function, Trait.QUOTIENT) else _elements_from(op)
         return bool(operands) and not is_written(value) and all(self._is_finite(each, depth) for each in operands)
 
     def _is_parameter(self, value: Value) -> bool:

@@ -8,7 +8,6 @@ from dataclasses import replace
 from typing import Any, TypeVar
 
 from s2sgrad.driver import pipeline
-from s2sgrad.driver.guards import Agreement
 from s2sgrad.driver.pipeline import Compiled
 from s2sgrad.driver.plans import DIRECTIONS, Plan, Planner, positions_in
 from s2sgrad.driver.variants import Unit, Variant, Variants, compiling
@@ -17,6 +16,8 @@ from s2sgrad.explain.causes import Verdict
 from s2sgrad.explain.report import Explanation
 from s2sgrad.gradient_tape import lowering
 from s2sgrad.gradient_tape.lowering import NestedTapes
+from s2sgrad.guards import terms
+from s2sgrad.guards.terms import Constant
 from s2sgrad.options import Options, Transform, flatten
 from s2sgrad.runtime import tangents
 from s2sgrad.specialize.core.program import Program
@@ -81,15 +82,18 @@ class Strategy(Differentiable):
         call = labels.count(None), tuple(label for label in labels if label is not None)
         if args is None:
             compiled, request, plan = self.assumed(call, order)
-            return Generated(pipeline.load(compiled, request), bool, plan.defaults)  # type: ignore[arg-type]
+            return Generated(pipeline.load(compiled, request), terms.AllOf(()), plan.defaults)  # type: ignore[arg-type]
         variants, plan = self.engine_for(call, args, order).variants(call, order, widened=not exact)
         values = (*args, *plan.defaults)
         first, variant = variants.find(values), variants.resolve(values)
         clashes = {check: bool(check(*values)) for check in (first.sources_clash, first.others_clash) if check}
-        answers = {first.fits: True, variant.fits: True, **clashes}
+        conditions = [guard.term for guard in dict.fromkeys((first.guard, variant.guard))]
+        conditions += [guard.term if answer else terms.Not(guard.term) for guard, answer in clashes.items()]
+        conditions += [terms.OnCode(terms.call(plan.has_defaults, Constant(plan.defaults)))] if plan.left_out else []
+        given = [*map(terms.Argument, range(len(args))), *map(Constant, plan.defaults)]
         return Generated(
             variant.function,
-            Agreement(list(answers.items()), plan, plan.defaults) if clashes or plan.left_out else first.fits,
+            terms.AllOf(tuple(conditions)).given(given),
             plan.defaults,
             bool(clashes),
             sorted(set(positions_in(plan.wrt))) if first.sources_clash and clashes[first.sources_clash] else (),

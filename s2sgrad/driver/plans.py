@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import inspect
 import linecache
+import operator
 import sys
 import types
 from collections.abc import Sequence
@@ -36,6 +37,9 @@ class Plan:
     def defaults(self) -> tuple[Any, ...]:
         declared = signature_of(self.function).parameters if self.left_out else {}
         return tuple(declared[name].default for name in self.left_out)
+
+    def has_defaults(self, defaults: Sequence[Any]) -> bool:
+        return all(map(operator.is_, self.defaults, defaults))
 
 
 class Planner:

@@ -12,6 +12,8 @@ from typing import Any
 
 from s2sgrad.analysis.points_to import is_frozen
 from s2sgrad.errors import Diagnostic, Origin, Refusal, TransformError
+from s2sgrad.guards import terms
+from s2sgrad.guards.checks import Guard
 from s2sgrad.ir.nodes import Op, Role
 from s2sgrad.ir.syntax import Scoped
 from s2sgrad.ir.types import FOREIGN, AllocationSite
@@ -126,8 +128,9 @@ def _finders(program: Program, sites: set[AllocationSite]) -> list[Finder]:
     """What gives the arrays and objects at these places, if there are any, among the globals as they are then."""
     signature = program.setting.signature
     parts = [part for root, observed in signature.roots.items() if observed.is_global for part in observed.parts(root)]
-    found = ["*" * part.is_walked + part.expression for part in parts if not sites.isdisjoint(part.sites)]
-    return [eval(f"lambda: [{', '.join(found)}]", signature.namespace)] if found else []
+    wanted = [part for part in parts if not sites.isdisjoint(part.sites)]
+    found = tuple(terms.Starred(part.path) if part.is_walked else part.path for part in wanted)
+    return [Guard(terms.ListOf(found), 0).check] if found else []
 
 
 def _is_lent(site: AllocationSite) -> bool:

@@ -7,19 +7,23 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from s2sgrad.backends.python.statements import Line
-from s2sgrad.driver import guards, pipeline
-from s2sgrad.driver.guards import Check
+from s2sgrad.driver import overlap, pipeline
 from s2sgrad.driver.pipeline import Compiled
 from s2sgrad.driver.shared_globals import Globals
 from s2sgrad.errors import Origin, Refusal, TransformError
+from s2sgrad.guards import terms
+from s2sgrad.guards.checks import Guard
+from s2sgrad.guards.terms import Constant
 from s2sgrad.ir.nodes import Role
 from s2sgrad.ir.types import TEXT
 from s2sgrad.options import Options, Transform, map_nest
 from s2sgrad.rules.registry import REGISTRY
-from s2sgrad.runtime import loans, overlap, stopped
+from s2sgrad.runtime import loans, stopped
 from s2sgrad.runtime.locks import fork_safe_lock
 from s2sgrad.runtime.nests import snapshot
+from s2sgrad.runtime.overlap import call_apart
 from s2sgrad.runtime.provenance import Resolver
+from s2sgrad.runtime.shadows import Field
 from s2sgrad.specialize.core.request import CallSite, Parameter, Request
 
 WIDEN_AFTER, MOST_VARIANTS = 8, 64
@@ -40,14 +44,14 @@ class Blocked(Refusal):
 class Variant:
     """One specialisation."""
 
-    fits: Callable[..., bool]
+    guard: Guard
     run: Callable[..., Any]
     """`function`, behind the checks that it counts on."""
     function: Any
     lines: list[Line]
     loops: list[Any]
-    sources_clash: Check | None
-    others_clash: Check | None
+    sources_clash: Guard | None
+    others_clash: Guard | None
     writes_outside: bool
     compiled: Compiled | None
     """The IR and its analyses are kept only if the options say so."""
@@ -65,7 +69,7 @@ class Variants:
 
     def look_up(self, args: Sequence[Any]) -> Variant | None:
         for variant in self.known:
-            if variant.fits(*args):
+            if variant.guard.check(*args):
                 return variant
         return None
 
@@ -101,9 +105,13 @@ class Variants:
         compiled = pipeline.compile_derivative(request)
         unit.admit(compiled, request.origin)
         function = pipeline.load(compiled, request)
-        sources_clash, others_clash = guards.overlap_checks(compiled)
+        sources_clash, others_clash = overlap.overlap_checks(compiled)
+        has_same_rules = terms.equals(
+            terms.Part(Constant(REGISTRY), Constant(Field("version")), is_plain=True), version
+        )
+        condition = terms.AllOf((terms.OnCode(has_same_rules), compiled.program.setting.signature.condition()))
         variant = Variant(
-            guards.signature_check(compiled, version),
+            Guard(condition, len(compiled.derived.function.params)),
             unit.globals.guard(compiled.program, function),
             function,
             compiled.lines,
@@ -125,11 +133,14 @@ class Variants:
 
     def _apart(self, variant: Variant, sources: list[int]) -> Callable[..., Any]:
         """The variant's `run`, behind a check that its arguments share no memory."""
-        run, sources_clash, others_clash = variant.run, variant.sources_clash, variant.others_clash
+        run = variant.run
+        sources_clash, others_clash = (
+            guard.check if guard else None for guard in (variant.sources_clash, variant.others_clash)
+        )
 
         def checked(*args: Any) -> Any:
             if sources_clash is not None and (shared := sources_clash(*args)):
-                return overlap.call_apart(lambda apart: self.find(apart).run(*apart), args, sources, shared)
+                return call_apart(lambda apart: self.find(apart).run(*apart), args, sources, shared)
             if others_clash is not None and others_clash(*args):
                 return self._for_aliases().find(args).run(*args)
             return run(*args)

@@ -17,6 +17,7 @@ from s2sgrad.explain.connectivity import Cause, Connected, Link, Links, Reason, 
 from s2sgrad.gradient_tape import lowering, watching
 from s2sgrad.gradient_tape.recording import RESET, WATCH, tapes_in
 from s2sgrad.gradient_tape.span import Span
+from s2sgrad.guards.parts import ABSENT, part
 from s2sgrad.ir import syntax
 from s2sgrad.ir.nodes import Op, Role, Value
 from s2sgrad.ir.types import NUMBER, TEXT
@@ -29,7 +30,7 @@ from s2sgrad.specialize.core.program import Program
 from s2sgrad.specialize.core.request import Request
 from s2sgrad.specialize.ops import kinds
 from s2sgrad.specialize.python import named_sources
-from s2sgrad.specialize.signature import ABSENT, ANCHOR, current_value, part
+from s2sgrad.specialize.signature import ANCHOR, current_value
 
 _WATCHED, _LATEST = "watched", "latest"
 _NUMBERS = (int, float, complex, str, bytes, np.generic, np.ndarray, Variable)

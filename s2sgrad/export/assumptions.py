@@ -2,13 +2,10 @@
 
 from __future__ import annotations
 
-import ast
-import copy
 import types
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
-from itertools import groupby
-from typing import Any, cast
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 
@@ -16,8 +13,11 @@ from s2sgrad.backends.python.expressions import literal
 from s2sgrad.backends.python.names import is_name
 from s2sgrad.export import conditions, places
 from s2sgrad.export.values import Values, refuse_state
+from s2sgrad.guards import terms
+from s2sgrad.guards.checks import Guard
+from s2sgrad.guards.parts import ABSENT, part
+from s2sgrad.guards.terms import Term
 from s2sgrad.runtime.shadows import Field
-from s2sgrad.specialize.signature import ABSENT, part
 
 
 @dataclass
@@ -34,22 +34,17 @@ class Assumption:
 class Translator:
     def __init__(self, values: Values, passed: Sequence[str], hidden: Iterable[str] = (), *, exact: bool) -> None:
         """`passed` names the guard's arguments. `exact`: a missing key makes a condition false, and does not raise."""
-        self._values, self._hidden, self._exact = values, {*passed, *hidden}, exact
-        self._arguments = [conditions.Argument(name) for name in passed]
+        self._values, self._passed, self._hidden, self._exact = values, passed, {*passed, *hidden}, exact
+        self._items: dict[Term, str] = {}
 
-    def assumptions(self, guard: Any) -> list[Assumption]:
-        tests = conditions.conjuncts(conditions.tree_of(guard, self._arguments))
-        found = self._gathered(test for test in tests if conditions.must_be_checked(test, self._values))
+    def assumptions(self, guard: Guard) -> list[Assumption]:
+        found = map(self._assumption, self._checked(guard))
         return list({assumption.test: assumption for assumption in found}.values())
 
-    def shared_variables(self, guard: Any) -> list[str]:
+    def shared_variables(self, guard: Guard) -> list[str]:
         """The user's globals that hold data, and that the export reads on each call."""
-        tests = conditions.conjuncts(conditions.tree_of(guard, self._arguments))
-        nodes = [node for test in tests if conditions.must_be_checked(test, self._values) for node in ast.walk(test)]
-        return list(dict.fromkeys(self._written(node) for node in nodes if conditions.variable_read_by(node)))
-
-    def expression(self, check: Any) -> str:
-        return self._written(conditions.tree_of(check, self._arguments))
+        inside = (term for condition in self._checked(guard) for term in condition.walk())
+        return list(dict.fromkeys(self.text(term) for term in inside if isinstance(term, terms.Outer)))
 
     def array_arguments(self, assumption: Assumption) -> str:
         return f"{literal(assumption.dtype)}, {self.spell(tuple(assumption.shape))}"
@@ -61,72 +56,78 @@ class Translator:
         refuse_state(value)
         return self._visible(self._values.spell(value, type(value).__name__.lower()))
 
+    def text(self, term: Term) -> str:
+        text, visible = self.text, self._visible
+        match term:
+            case terms.Argument(position):
+                return self._passed[position]
+            case terms.Constant(value):
+                return self.spell(value)
+            case terms.Each():
+                return self._items[term]
+            case terms.Outer(home, name):
+                if conditions.value_of(term) is ABSENT:
+                    return self.spell(ABSENT)
+                is_global = isinstance(home.value, dict)
+                return self._values.variable(home.value, name, self._hidden) if is_global else f"{text(home)}.{name}"
+            case terms.Part():
+                return self._part(term)
+            case terms.Call(function, args):
+                return f"{text(function)}({', '.join(map(text, args))})"
+            case terms.ListOf(items):
+                return f"[{', '.join(map(text, items))}]"
+            case terms.Starred(iterable):
+                return f"*{text(iterable)}"
+            case terms.Compare(left, operator, right):
+                return (
+                    f"{self._exactly(left) if right == terms.Constant(ABSENT) else text(left)} {operator} {text(right)}"
+                )
+            case terms.HasClass(subject, cls) if _is_hidden(cls.value):
+                return f"{visible('type')}({text(subject)}).__qualname__ == {self.spell(cls.value.__qualname__)}"
+            case terms.HasClass(subject, cls):
+                return f"{visible('type')}({text(subject)}) is {text(cls)}"
+            case terms.IsArray():
+                return self._assumption(term).test
+            case terms.ClassesAmong(iterable, classes):
+                return f"{text(classes)}.issuperset({visible('map')}({visible('type')}, {text(iterable)}))"
+            case terms.ForEach(iterable, item, condition):
+                name = self._items.setdefault(item, f"_item{len(self._items) + 1}")
+                return f"{visible('all')}({text(condition)} for {name} in {text(iterable)})"
+            case terms.AllOf():
+                return conjunction(map(text, terms.conjuncts(term)))
+            case terms.OneOf(_, alternatives):
+                return " or ".join(map(text, alternatives)) or "False"
+            case terms.Not(condition):
+                return f"not {text(condition)}" if isinstance(condition, terms.Call) else f"not ({text(condition)})"
+        raise TypeError(f"{term} is nothing that an export checks")
+
+    def _checked(self, guard: Guard) -> Iterator[Term]:
+        return (each for each in terms.conjuncts(guard.term) if conditions.must_be_checked(each, self._values))
+
+    def _assumption(self, condition: Term) -> Assumption:
+        if isinstance(condition, terms.IsArray):
+            shape = [least if is_exact else f"{least}+" if least else "any" for least, is_exact in condition.axes]
+            array = Assumption("", self.text(condition.subject), np.ndarray, str(condition.dtype), shape)
+            return replace(array, test=f"{self.support('is_array')}({array.subject}, {self.array_arguments(array)})")
+        if isinstance(condition, terms.HasClass) and not _is_hidden(condition.cls.value):
+            return Assumption(self.text(condition), self.text(condition.subject), condition.cls.value)
+        return Assumption(self.text(condition))
+
     def _visible(self, expression: str) -> str:
         return self._values.module.visible(expression, self._hidden)
 
-    def _gathered(self, tests: Iterable[ast.expr]) -> Iterator[Assumption]:
-        """All that is asked of one array becomes one assumption."""
-        for _, group in groupby(tests, _subject):
-            others = list(group)
-            match first := others[0]:
-                case ast.Compare(
-                    left=ast.Call(func=ast.Name(id="type"), args=[value]), comparators=[ast.Constant(cls)]
-                ) if not _is_hidden(cls):
-                    found = Assumption(self._written(first), self._written(value), cls)
-                    others = [test for test in others[1:] if not (found.cls is np.ndarray and _absorb(test, found))]
-                    if found.dtype:
-                        found.test = f"{self.support('is_array')}({found.subject}, {self.array_arguments(found)})"
-                    yield found
-            yield from (Assumption(self._written(test)) for test in others)
+    def _exactly(self, path: Term) -> str:
+        was_exact, self._exact = self._exact, True
+        text, self._exact = self.text(path), was_exact
+        return text
 
-    def _written(self, node: ast.AST) -> str:
-        return ast.unparse(self._plain(node))
-
-    def _plain(self, node: Any) -> Any:
-        """A copy of a tree, in which the objects are names."""
-        if isinstance(node, list):
-            return list(map(self._plain, node))
-        if not isinstance(node, ast.AST):
-            return node
-        if (text := self._special(node)) is not None:
-            return ast.Name(text)
-        twin = copy.copy(node)
-        for name, child in ast.iter_fields(node):
-            setattr(twin, name, self._plain(child))
-        return twin
-
-    def _special(self, node: ast.AST) -> str | None:
-        if (variable := conditions.variable_read_by(node)) is not None and variable[2] is not ABSENT:
-            home, name, _ = variable
-            return (
-                self._values.variable(home, name, self._hidden) if type(home) is dict else f"{self.spell(home)}.{name}"
-            )
-        match node:
-            case ast.Compare(left=ast.Call(func=ast.Name(id="type")), comparators=[ast.Constant(cls)]) if _is_hidden(
-                cls
-            ):
-                return f"{self._written(node.left)}.__qualname__ == {self.spell(cast('type', cls).__qualname__)}"
-            case ast.Constant(value=value):
-                return self.spell(value)
-            case ast.Name(id=name):
-                return name if isinstance(node, conditions.Argument) else self._visible(name)
-            case ast.BoolOp(op=ast.And()):
-                tests = [each.test for each in self._gathered(conditions.conjuncts(node))]
-                return conjunction(tests) if len(tests) < 2 else f"({conjunction(tests)})"
-            case ast.Call(func=function, args=[ast.GeneratorExp() as items]):
-                return self._written(function) + self._written(items)
-            case ast.Compare(comparators=[ast.Constant(value)]) if value is ABSENT and not self._exact:
-                return Translator(self._values, (), self._hidden, exact=True)._written(node)
-            case ast.Call(func=ast.Constant(callee), args=[holder, ast.Constant(key)]) if id(callee) == id(part):
-                return self._part(holder, key)
-        return None
-
-    def _part(self, holder: ast.expr, key: Any) -> str | None:
-        if isinstance(holder, ast.Constant) and isinstance(holder.value, types.CellType):
+    def _part(self, term: terms.Part) -> str:
+        holder, key = term.holder, term.key.value
+        if isinstance(holder, terms.Constant) and isinstance(holder.value, types.CellType):
             return self._values.variable(holder.value, "", self._hidden)
-        if self._exact or (type(key) is Field and not is_name(str(key))):
-            return None
-        return self._written(holder) + (f".{key}" if type(key) is Field else f"[{self.spell(key)}]")
+        if (self._exact and not term.is_plain) or (type(key) is Field and not is_name(str(key))):
+            return self.text(terms.call(part, holder, term.key))
+        return self.text(holder) + (f".{key}" if type(key) is Field else f"[{self.spell(key)}]")
 
 
 def conjunction(tests: Iterable[str]) -> str:
@@ -136,32 +137,3 @@ def conjunction(tests: Iterable[str]) -> str:
 def _is_hidden(cls: Any) -> bool:
     """A class written in C, such as that of a list's iterator, which no module offers."""
     return isinstance(cls, type) and cls.__module__ == "builtins" and places.address_of(cls) is None
-
-
-def _subject(test: ast.expr) -> ast.expr:
-    """What a test is about: `x`, in `type(x) is c`, `x.ndim == 1`, `len(x) > 1` and `x.shape[0] > 1`."""
-    match test.values[0] if isinstance(test, ast.BoolOp) else test:
-        case ast.Compare(
-            left=ast.Call(args=[value]) | ast.Attribute(value=value) | ast.Subscript(value=ast.Attribute(value=value))
-        ):
-            return value
-    return test
-
-
-def _absorb(test: ast.expr, array: Assumption) -> bool:
-    """Whether this is a test of the array's dtype or shape, which the assumption now includes."""
-    match test:
-        case ast.BoolOp(values=[ast.Compare(left=ast.Attribute(attr="dtype"), comparators=[ast.Constant(dtype)]), _]):
-            array.dtype = str(dtype)
-        case ast.Compare(left=ast.Attribute(attr="ndim"), comparators=[ast.Constant(int(rank))]):
-            array.shape = ["any"] * rank
-        case ast.Compare(
-            left=ast.Call(func=ast.Name(id="len")) | ast.Subscript(value=ast.Attribute(attr="shape")) as length,
-            ops=[ast.Eq() | ast.Gt() as comparison],
-            comparators=[ast.Constant(int(n))],
-        ) if array.dtype:
-            axis = ast.literal_eval(length.slice) if isinstance(length, ast.Subscript) else 0
-            array.shape[axis] = n if isinstance(comparison, ast.Eq) else f"{n + 1}+"
-        case _:
-            return False
-    return True

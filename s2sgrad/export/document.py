@@ -10,7 +10,7 @@ from typing import Any
 from s2sgrad.driver import variants
 from s2sgrad.driver.plans import Planner
 from s2sgrad.errors import Diagnostic, TransformError
-from s2sgrad.export import files, lints
+from s2sgrad.export import files
 from s2sgrad.export.choice import Example, choose
 from s2sgrad.export.entry import Entry
 from s2sgrad.export.module import Module, Unexportable
@@ -37,7 +37,7 @@ def text_of(function: Any, options: Options, title: str, stem: str, example: Exa
         [
             files.MARKER,
             "# fmt: off",
-            lints.exemptions(generated, [module.header(), *helpers, *module.values]),
+            "# ruff: noqa",
             _docstring(title, entry, pieces),
         ]
     )

@@ -16,6 +16,7 @@ from s2sgrad.export.assumptions import Translator, conjunction
 from s2sgrad.export.module import Module, Unexportable, block
 from s2sgrad.export.places import module_of
 from s2sgrad.export.values import Values
+from s2sgrad.guards import terms
 from s2sgrad.runtime.provenance import Resolver, is_library
 
 
@@ -44,7 +45,8 @@ class Pieces:
         """The name of its function. The user's modules that its guard mentions become places to look for objects."""
         listing = link.listing_of(variant.function)
         assert listing is not None
-        for each in [listing.references.namespace, *variant.fits.__globals__.values()]:
+        mentioned = [term.value for term in variant.guard.term.walk() if isinstance(term, terms.Constant)]
+        for each in [listing.references.namespace, *mentioned]:
             namespace = each.__globals__ if isinstance(each, types.FunctionType) else each
             if (module := module_of(namespace)) is not None and not is_library(module.__name__):
                 self.values.homes[module.__name__] = None
@@ -93,8 +95,8 @@ class Pieces:
         translator = Translator(self.values, parameters, exact=True)
         for variant in [*site.variants.known, *(site.variants.aliased.known if site.variants.aliased else ())]:
             pair = self.module.visible(self.variant(variant, f"_{variant.function.__name__}"), parameters)
-            tests = [each.test for each in translator.assumptions(variant.fits)]
-            tests += [f"not {translator.expression(variant.others_clash)}"] if variant.others_clash else []
+            tests = [each.test for each in translator.assumptions(variant.guard)]
+            tests += [f"not {translator.text(variant.others_clash.term)}"] if variant.others_clash else []
             lines += [f"    if {conjunction(tests)}:", f"        return {pair}"]
         span = request.origin.span
         where = literal(f"line {span.line} of {os.path.basename(span.file)}")

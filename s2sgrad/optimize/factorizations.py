@@ -13,6 +13,7 @@ from s2sgrad.ir.editing import is_call, spliced
 from s2sgrad.ir.nodes import Const, Loop, Node, Op, Region, Value
 from s2sgrad.ir.types import ARRAY, INERT, Type
 from s2sgrad.optimize.queries import holds
+from s2sgrad.rules.registry import Trait, has_trait
 from s2sgrad.runtime.numpy import linalg
 from s2sgrad.runtime.numpy.lu import Factorisation
 
@@ -22,7 +23,6 @@ _METHODS = {
     np.linalg.slogdet: "slogdet",
     linalg.inverse: "inverse",
 }
-_TRANSPOSES = (syntax.Attribute("T"), syntax.Attribute("mT"))
 
 
 def share_factorisations(function: Region, *, in_loops: bool) -> Region:
@@ -61,7 +61,11 @@ def _is_settled(matrix: Value) -> bool:
 def _matrix_of(op: Op) -> Value:
     """A solve with the transpose uses the same factors."""
     made = op.args[0].op
-    return made.args[0] if made and op.function is np.linalg.solve and made.function in _TRANSPOSES else op.args[0]
+    return (
+        made.args[0]
+        if made and op.function is np.linalg.solve and has_trait(made.function, Trait.TRANSPOSE)
+        else op.args[0]
+    )
 
 
 def _as_method(op: Op, factors: Value) -> Op:

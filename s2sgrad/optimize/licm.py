@@ -20,10 +20,10 @@ from s2sgrad.ir.editing import is_backward, spliced
 from s2sgrad.ir.nodes import UNDEFINED, Const, If, Loop, Node, Op, Region, Role, Value, merges, throws
 from s2sgrad.ir.types import NUMBER, OBJECT, AllocationSite
 from s2sgrad.optimize.queries import elementwise_entry
+from s2sgrad.rules.registry import Trait, has_trait
 from s2sgrad.runtime.nests import snapshot
 
 _DISPLAYS = (syntax.make_tuple, slice)
-_TRANSPOSES = (syntax.Attribute("T"), syntax.Attribute("mT"))
 
 
 def hoist_invariants(function: Region, storage: AdjointStorage, *, loads: bool = False) -> Region:
@@ -75,7 +75,7 @@ class _Hoister:
             if op.result in needed or not is_short:
                 moved.insert(0, op)
                 needed.update(op.args)
-                if op.function in _TRANSPOSES and op.args[0].name:
+                if has_trait(op.function, Trait.TRANSPOSE) and op.args[0].name:
                     op.result.name = op.result.name or f"{op.args[0].name}_transposed"
         gone: dict[object, Sequence[Node]] = {op.key: () for op in moved}
         return [*moved, loop.map_regions(lambda body: spliced(body, gone))] if moved else [loop]
@@ -96,7 +96,7 @@ class _Hoister:
         if op.function is snapshot:
             return op.args[0].type.only(NUMBER) and self._is_steady(op.args[0], written) and not _is_written(op.result)
         if is_backward(op):  # it is only known not to raise once the forward sweep has made a trip
-            return op.function in _TRANSPOSES
+            return has_trait(op.function, Trait.TRANSPOSE)
         if op.function in _DISPLAYS:
             return all(isinstance(arg, Const) or arg.type.is_integer for arg in op.args)
         if base_of(op.result) is not None:

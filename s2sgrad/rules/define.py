@@ -17,7 +17,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NoReturn, TypeVar
 
 from s2sgrad.errors import Refusal
-from s2sgrad.rules.registry import REGISTRY, Composite, Elementwise, NonDifferentiable, Primitive, Rule
+from s2sgrad.rules.registry import REGISTRY, Composite, Elementwise, NonDifferentiable, Primitive, Rule, Trait
 from s2sgrad.rules.samples import Sample, call, complex_normal, uniform
 from s2sgrad.runtime.numbers import repair
 
@@ -41,6 +41,12 @@ def elementwise(
             samples += [call(*(uniform(*domain, *shape) for shape in [(2, 3), (3,), (2, 1)][:count]))]
             samples += [call(*[complex_normal(3)] * count)] if complex else []
         REGISTRY.add(Elementwise(op=op, partials=partials, selects=selects, overflows=overflows, samples=samples))
+
+
+def mark(traits: Trait, *ops: Any) -> None:
+    """Add facts for the optimiser to entries that are registered already."""
+    for op in ops:
+        REGISTRY.mark(op, traits)
 
 
 def reverse(*ops: Any, samples: Sequence[Sample], **facts: Any) -> Callable[[F], F]:

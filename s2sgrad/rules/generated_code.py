@@ -15,8 +15,8 @@ import numpy as np
 
 from s2sgrad.rules import singularities
 from s2sgrad.rules.define import peek
-from s2sgrad.rules.numpy import elementwise as _arithmetic  # noqa: F401
-from s2sgrad.rules.registry import REGISTRY, Elementwise, Primitive, View
+from s2sgrad.rules.numpy import elementwise  # noqa: F401
+from s2sgrad.rules.registry import REGISTRY, Elementwise, Primitive, Trait, View
 from s2sgrad.runtime import nests, numbers, tangents
 from s2sgrad.runtime.numpy import elementwise as slopes
 
@@ -51,13 +51,15 @@ def _unless_repaired(d: Any, product: Any, gate: Any) -> Any:
     return 0.0 if product != product and gate == 0 else d
 
 
-singularities.saturating(slopes.finite_or_zero)
-
 ELEMENTWISE = [
-    Elementwise(op=numbers.repair, partials={"product": _unless_repaired, "gate": None}, selects=True),
+    Elementwise(
+        op=numbers.repair, partials={"product": _unless_repaired, "gate": None}, selects=True, traits=Trait.USES_ALL
+    ),
     replace(REGISTRY.find(operator.truediv)[0], op=numbers.divide),
     replace(REGISTRY.find(operator.pow)[0], op=numbers.power),
-    Elementwise(op=slopes.finite_or_zero, partials={"x": lambda d, x: d * (abs(x) != math.inf)}),
+    Elementwise(
+        op=slopes.finite_or_zero, partials={"x": lambda d, x: d * (abs(x) != math.inf)}, traits=Trait.SATURATES
+    ),
     Elementwise(
         op=slopes.share,
         partials={
@@ -67,6 +69,8 @@ ELEMENTWISE = [
     ),
     *singularities.RADIAL,
 ]
+for _entry in ELEMENTWISE:
+    REGISTRY.add_helper(_entry)
 
 
 def parts_of(value: Any) -> Any:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import enum
 import inspect
 import sys
@@ -34,10 +35,47 @@ class View(enum.Enum):
     """In a way that no shadow can follow, such as with repeats. It is copied, and refused where that would show."""
 
 
+class Trait(enum.Flag):
+    """A fact about an op that a pass may use. Passes ask for these, so that they need not list ops by name."""
+
+    NONE = 0
+    PRODUCT = enum.auto()
+    """`x * y`"""
+    QUOTIENT = enum.auto()
+    """`x / y`"""
+    POWER = enum.auto()
+    """`x ** y`"""
+    NEGATION = enum.auto()
+    INNER_PRODUCT = enum.auto()
+    """Of two vectors, it is the sum of their products."""
+    TRANSPOSE = enum.auto()
+    """It swaps the two axes of a matrix."""
+    EVEN = enum.auto()
+    """`f(-x) == f(x)`"""
+    POLE = enum.auto()
+    """Where its slope is infinite, so is its value."""
+    SATURATES = enum.auto()
+    """It is flat at an infinite argument, as `tanh` is, and its rule gives 0 there."""
+    COPIES = enum.auto()
+    """The result has the numbers of the first argument."""
+    JOINS = enum.auto()
+    """The result has the numbers of the arrays in the first argument."""
+    PICKS = enum.auto()
+    """Each element of the result is one of the first argument's, or a constant. Its rule tells which."""
+    USES_ALL = enum.auto()
+    """Every element of an operand counts, although the entry `selects` for the sake of repairs."""
+    KEEPS_DTYPE = enum.auto()
+    IN_C_ORDER = enum.auto()
+    """On vectors and matrices, it lays its result out by rows, whatever the order of its operands."""
+    MAY_RETURN_SELF = enum.auto()
+    """A method that gives a real array itself back, as `conj` does."""
+
+
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Entry(RegistryEntry):
     op: Any
     samples: Sequence[Sample] = ()
+    traits: Trait = Trait.NONE
 
     @property
     def signature(self) -> inspect.Signature | None:
@@ -191,6 +229,7 @@ class Registry:
         self.version = 0
         """Changes whenever the user changes a rule, so that derivatives already made are made again."""
         self._entries: dict[Hashable, list[Entry]] = {}
+        self._helpers: dict[Hashable, Entry] = {}
         self._unloaded = dict(families.FAMILIES)
         self._deferred = list(families.DEFERRED)
         self._refusals: dict[Hashable, tuple[Any, str]] = {}
@@ -204,6 +243,20 @@ class Registry:
         self._entries.setdefault(key_of(entry.op), []).append(entry)
         if isinstance(entry.op, types.MethodType):
             self._owners.add(id(entry.op.__self__))
+
+    def add_helper(self, entry: Entry) -> None:
+        """Add the entry of a function that only generated code calls. It has traits, and `find` passes over it."""
+        self._helpers[key_of(entry.op)] = entry
+
+    def mark(self, op: Any, traits: Trait) -> None:
+        """Add traits to the entries that the op has been given."""
+        entries = self._entries[key_of(op)]
+        entries[:] = [dataclasses.replace(entry, traits=entry.traits | traits) for entry in entries]
+
+    def has_trait(self, op: Any, traits: Trait) -> bool:
+        """Whether the op has any of these. One that the user gave a rule has those of its built-in entry."""
+        helper = self._helpers.get(key_of(op))
+        return any(entry.traits & traits for entry in (self.find(op) if helper is None else [helper]))
 
     def replace(self, entry: Entry, standing: Standing) -> None:
         """Put in an entry of the user's. A built-in rule stays behind it, for the mode that it may leave out."""
@@ -285,3 +338,6 @@ class Registry:
 
 
 REGISTRY = Registry()
+
+
+has_trait = REGISTRY.has_trait

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from s2sgrad.rules.define import F, chain, is_literal, is_selected, order
-from s2sgrad.rules.registry import Elementwise, Rule, key_of
+from s2sgrad.rules.registry import Elementwise, Rule, Trait, key_of
 from s2sgrad.runtime.numbers import repair
 from s2sgrad.runtime.numpy import elementwise
 
@@ -46,13 +46,6 @@ def picked(mask: Any, array: Any, index: Any) -> Any:
 
 
 # Infinite arguments
-
-SATURATING: set[Hashable] = set()
-
-
-def saturating(*ops: Any) -> None:
-    """Declare that these ops are flat at an infinite argument, as `tanh` is. Their own slopes must be 0 there."""
-    SATURATING.update(map(key_of, ops))
 
 
 def finite(factor: Any) -> Any:
@@ -149,7 +142,7 @@ def _entry(op: Any, by_coordinate: Rule) -> Elementwise:
         "x": by_coordinate,
         "size": lambda d, out, size: -_over(d, out, size),
     }
-    return Elementwise(op=op, partials=partials, selects=True)
+    return Elementwise(op=op, partials=partials, selects=True, traits=Trait.USES_ALL)
 
 
 RADIAL = [

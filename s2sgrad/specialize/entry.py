@@ -11,6 +11,8 @@ import numpy as np
 
 from s2sgrad.analysis.points_to import Heap
 from s2sgrad.analysis.scalars import narrow_to_scalars
+from s2sgrad.guards import terms
+from s2sgrad.guards.terms import Constant
 from s2sgrad.ir.nodes import UNDEFINED, Const, Effects, Region, Role, Value, link_definitions
 from s2sgrad.ir.types import ARRAY, FOREIGN, INERT, NUMBER, OBJECT, AllocationSite, Type
 from s2sgrad.optimize.dce import drop_dead_code
@@ -93,7 +95,7 @@ def _one_pass(setting: Setting) -> tuple[Program, Specializer]:
     apart = [
         _taken_apart(s, param, s.samples[param][1])
         for param in params
-        if s.samples.get(param, "?")[0] in heap.read_on_entry
+        if param in s.samples and s.samples[param][0] in heap.read_on_entry
     ]
     entries = [*params, *(value for source in (*sources.values(), *apart) if source for value in source.values())]
     passed = [(each.keyword, arg) for each, arg in zip(request.parameters, args, strict=True) if not each.is_direction]
@@ -154,9 +156,9 @@ def _with_two_names(setting: Setting) -> Iterator[AllocationSite]:
 
     A nest may lead back to itself, which no check of overlap counts; and a dict may be its own `__dict__`.
     """
-    for expression, observed in setting.signature.roots.items():
+    for path, observed in setting.signature.roots.items():
         found: dict[int, set[AllocationSite]] = {}
-        for part in observed.parts(expression):
+        for part in observed.parts(path):
             for site in filter(operator.attrgetter("outside"), part.sites):
                 found.setdefault(id(site.outside.samples[0]), set()).add(site)
         for sites in found.values():
@@ -174,9 +176,9 @@ def _parameter(s: Specializer, position: int, parameter: Parameter) -> Value:
     if s.request.assuming or parameter.dtypes is not None:
         site = s.heap.site(("parameter", position), np.ndarray, active=parameter.active, is_external=True)
         return Value(Type(NUMBER, parameter.dtypes, None, frozenset({site}), active=parameter.active), parameter.name)
-    expression = s.signature.name(parameter.sample) if parameter.is_internal else f"a{position}"
-    value = Value(s.signature.root(expression, parameter.sample, active=parameter.active).type, parameter.name)
-    s.samples[value] = expression, parameter.sample
+    path = Constant(parameter.sample) if parameter.is_internal else terms.Argument(position)
+    value = Value(s.signature.root(path, parameter.sample, active=parameter.active).type, parameter.name)
+    s.samples[value] = path, parameter.sample
     return value
 
 

@@ -21,6 +21,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from s2sgrad.errors import Diagnostic
+from s2sgrad.guards import terms
+from s2sgrad.guards.terms import Constant
 from s2sgrad.ir import syntax
 from s2sgrad.ir.nodes import Const, Effects, Op, Region, Role, Value
 from s2sgrad.ir.types import ANY, FOREIGN, INERT, NOTHING, SCALAR, AllocationSite, Type, join_all
@@ -33,7 +35,7 @@ from s2sgrad.runtime.reach import Reach, is_sealed
 from s2sgrad.runtime.shadows import Field
 from s2sgrad.specialize.core.program import Source
 from s2sgrad.specialize.core.specializer import Specializer
-from s2sgrad.specialize.signature import Part
+from s2sgrad.specialize.signature import Found
 
 _CALLABLES = (types.FunctionType, types.MethodType, functools.partial)
 
@@ -138,7 +140,7 @@ class _Exposure:
         self.variables: dict[AllocationSite, Subject] = {}
         for site, variable in self.heap.scoped.items():
             if isinstance(variable.home, types.CellType):
-                self.parts.append(Part(self.signature.name(variable.home), variable.home, frozenset({site})))
+                self.parts.append(Found(Constant(variable.home), variable.home, frozenset({site})))
             else:
                 homes = variable.home.__mro__ if isinstance(variable.home, type) else [variable.home]
                 self.variables[site] = Subject(None, frozenset({variable.name}), tuple(map(id, homes)))
@@ -259,8 +261,8 @@ class _Exposure:
         condition = functools.partial(OutOfReach, roots, access=access, walked=walked, packages=self.packages)
         reached = condition(subjects).reached([part.sample for part in self.parts])
         if clear := [subject for subject in subjects if subject not in reached]:
-            values = ", ".join(part.expression for part in self.parts)
-            self.signature.out_of_reach.append(f"{self.signature.name(condition(clear))}({values})")
+            is_clear = terms.call(condition(clear), *(part.path for part in self.parts))
+            self.signature.out_of_reach.append(terms.OnCode(is_clear))
         return reached
 
     def _may_run_code(self, op: Op) -> bool:
@@ -283,7 +285,7 @@ class _Exposure:
         has_code = roots.parts or Reach(roots.functions, self.packages, roots.classes, roots.methods).has_code
         return roots if has_code else None
 
-    def _starts_code(self, part: Part, given: set[AllocationSite]) -> bool:
+    def _starts_code(self, part: Found, given: set[AllocationSite]) -> bool:
         return not is_sealed(type(part.sample)) and any(
             site.cls in _CALLABLES or site in self.heap.scripted or (site.cls is None and site.written)
             for site in part.sites & given

@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import enum
 import functools
-import itertools
 import operator
 import types
 from collections.abc import Callable, Hashable, Iterator, Sequence
@@ -18,6 +17,9 @@ import numpy as np
 
 from s2sgrad.analysis.points_to import EVERY, Heap
 from s2sgrad.errors import GENERATED
+from s2sgrad.guards import terms
+from s2sgrad.guards.parts import ABSENT, CONTENTS, HOLDERS, class_attribute, items, part
+from s2sgrad.guards.terms import Constant, Term
 from s2sgrad.ir.syntax import Attribute, Method, Scoped
 from s2sgrad.ir.types import (
     ARRAY,
@@ -44,9 +46,9 @@ from s2sgrad.runtime.reach import is_sealed
 from s2sgrad.runtime.shadows import Field, Shadows
 from s2sgrad.runtime.variables import Variable, anchor_of
 
-ABSENT: Final = object()
 ANCHOR: Final = Field("_anchor")
 """The one field of a `Variable` that is followed."""
+_PARTS_OF_A_FUNCTION = [Constant(Field(name)) for name in ("__code__", "__defaults__", "__kwdefaults__")]
 _DEEPEST = 12
 _MOST_KEYS, _MOST_ITEMS = 64, 16
 """Up to these sizes, each entry of a dict or list has a type of its own. Beyond them, all share one."""
@@ -66,46 +68,16 @@ _CONSTANTS = (
 )
 _SUBSCRIPTED = frozenset(map(id, (np.r_, np.c_, np.s_, np.mgrid, np.ogrid)))
 GETTERS = (operator.itemgetter, operator.attrgetter, operator.methodcaller)
-_HOLDERS = (types.FunctionType, types.MethodType, functools.partial, types.CellType)
 
 
-def part(holder: Any, key: Any) -> Any:
-    """An item or attribute as it is stored, without running any of the user's code; `ABSENT` if there is none."""
-    if type(key) is Field:
-        if type(holder) is types.BuiltinMethodType:
-            return holder.__self__ if key == Field("__self__") else holder.__name__
-        stored = attributes_of(holder)
-        if stored is not None and not isinstance(holder, _HOLDERS) and (name := str(key)) in stored:
-            return stored[name]
-        if (fields := fields_of(holder)) is not None:
-            return fields.get(str(key), ABSENT)
-        if not isinstance(holder, _HOLDERS) and not isinstance(
-            getattr(type(holder), str(key), 0), types.MemberDescriptorType
-        ):
-            return ABSENT
-        try:
-            return object.__getattribute__(holder, str(key))
-        except (AttributeError, ValueError):
-            return ABSENT
-    if isinstance(holder, dict):
-        return dict.get(holder, key, ABSENT)
-    base: Any = next((base for base in SEQUENCES if isinstance(holder, base)), type(holder))
-    length = base.__len__(holder) if isinstance(key, int) else 0
-    return base.__getitem__(holder, key) if length and -length <= key < length else ABSENT
+Test = Callable[[Term], Term]
+"""Gives the condition on the value at a path. It is called last, when all is known that the function asks."""
 
 
-def items(holder: Any) -> Any:
-    return dict.values(holder) if isinstance(holder, dict) else holder if isinstance(holder, SEQUENCES) else ()
+class Found(NamedTuple):
+    """An array, an object or a container among the arguments and globals, and the path to it."""
 
-
-def class_attribute(cls: type, name: str) -> Any:
-    return next((vars(base)[name] for base in cls.__mro__ if name in vars(base)), ABSENT)
-
-
-class Part(NamedTuple):
-    """An array, an object or a container among the arguments and globals, as the guard spells it."""
-
-    expression: str
+    path: Term
     sample: Any
     sites: frozenset[AllocationSite]
     is_source: bool = False
@@ -126,37 +98,26 @@ class Signature:
         """After many variants: stop telling apart lengths of lists, axes shorter than 2 and Boolean arguments."""
         self.summaries = summaries
         """Whether the guard may take time to walk a long list."""
-        self.roots: dict[str, ObservedValue] = {}
-        self.conditions: dict[str, None] = {}
-        self.out_of_reach: list[str] = []
+        self.roots: dict[Term, ObservedValue] = {}
+        self.conditions: dict[Term, None] = {}
+        self.out_of_reach: list[Term] = []
         """The conditions on what unseen code can get at."""
         self.variables: dict[AllocationSite, list[Variable]] = {}
         self.inner: set[Hashable] = set()
         """The inner derivatives whose own guards are among the conditions."""
-        self.namespace: dict[str, Any] = {"part": part, "items": items, "ABSENT": ABSENT}
-        self._names: dict[int, str] = {}
-        self._serial = 0
 
-    def name(self, constant: Any) -> str:
-        """What the guard calls an object. No text of the user's is ever written into it."""
-        if id(constant) not in self._names:
-            self._names[id(constant)] = f"c{len(self._names)}"
-            self.namespace[self._names[id(constant)]] = constant
-        return self._names[id(constant)]
+    def root(self, path: Term, sample: Any, *, active: bool = False, is_global: bool = False) -> ObservedValue:
+        if path not in self.roots:
+            self.roots[path] = ObservedValue(self, [sample], active, is_global, depth=0, alone=True)
+        return self.roots[path]
 
-    def temporary(self) -> str:
-        self._serial += 1
-        return f"v{self._serial}"
-
-    def root(self, expression: str, sample: Any, *, active: bool = False, is_global: bool = False) -> ObservedValue:
-        if expression not in self.roots:
-            self.roots[expression] = ObservedValue(self, [sample], active, is_global, depth=0, alone=True)
-        return self.roots[expression]
+    def require(self, condition: Term) -> None:
+        self.conditions[condition] = None
 
     def require_same(self, getter: Callable[..., Any], *args: Any) -> Any:
-        """Call `getter` now, and hold later calls to the same answer."""
+        """Call `getter` now, to learn something of the user's code, and hold later calls to the same answer."""
         answer = getter(*args)
-        self.conditions[f"{self.name(getter)}({', '.join(map(self.name, args))}) is {self.name(answer)}"] = None
+        self.require(terms.OnCode(terms.is_same(terms.call(getter, *map(Constant, args)), answer)))
         return answer
 
     def require_member(self, cls: type, name: str) -> Any:
@@ -164,25 +125,25 @@ class Signature:
         found = class_attribute(cls, name)
         if found is ABSENT or name.startswith(("__", "_fields")) or callable(found) or hasattr(found, "__get__"):
             return self.require_same(class_attribute, cls, name)
-        lookup = f"{self.name(class_attribute)}({self.name(cls)}, {self.name(name)})"
-        self.conditions[f"type({lookup}) is {self.name(type(found))}"] = None
+        member = terms.call(class_attribute, Constant(cls), Constant(name))
+        self.require(terms.OnCode(terms.HasClass(member, Constant(type(found)))))
         return found
 
     def require_function(self, function: Any) -> None:
-        for attribute in ("__code__", "__defaults__", "__kwdefaults__"):
-            if (value := getattr(function, attribute)) is not None:
-                self.conditions[f"{self.name(function)}.{attribute} is {self.name(value)}"] = None
+        for key in _PARTS_OF_A_FUNCTION:
+            if (value := getattr(function, str(key.value))) is not None:
+                self.require(terms.OnCode(terms.is_same(terms.Part(Constant(function), key, is_plain=True), value)))
 
     def require_entry(self, table: dict[str, Any], key: str) -> None:
         """Hold later calls to the entry that a module or a function has under this key, or to its absence."""
-        self.conditions[f"{self.name(table)}.get({self.name(key)}) is {self.name(table.get(key))}"] = None
+        self.require(terms.OnCode(terms.is_same(terms.Outer(Constant(table), key), table.get(key, ABSENT))))
 
-    def test(self) -> str:
-        checks = [observed.test(expression) for expression, observed in self.roots.items()]
-        return " and ".join([*checks, *self.conditions, *self.out_of_reach]) or "True"
+    def condition(self) -> Term:
+        on_roots = [observed.condition(path) for path, observed in self.roots.items()]
+        return terms.AllOf((*on_roots, *self.conditions, *self.out_of_reach))
 
-    def parts(self) -> Iterator[Part]:
-        return (each for expression, observed in self.roots.items() for each in observed.parts(expression))
+    def parts(self) -> Iterator[Found]:
+        return (each for path, observed in self.roots.items() for each in observed.parts(path))
 
 
 class ObservedValue:
@@ -196,7 +157,7 @@ class ObservedValue:
         """The path leads to one value, not to each item of a long list."""
         self.samples = samples
         self.containers: list[ObservedContainer] = []
-        self._tests: list[Callable[[str], str]] = []
+        self._tests: list[Test] = []
         groups: dict[Hashable, list[Any]] = {}
         for sample in samples:
             groups.setdefault(self._group(sample), []).append(sample)
@@ -235,10 +196,9 @@ class ObservedValue:
         return (value.__code__, id(value.__globals__)) if isinstance(value, types.FunctionType) else type(value)
 
     def _describe(self, group: list[Any]) -> Type:
-        value, name = group[0], self.signature.name
-        cls = type(value)
+        value, cls = group[0], type(group[0])
         if self._is_constant(value):
-            self._tests.append(lambda v: f"{v} is {name(value)}")
+            self._tests.append(lambda v: terms.is_same(v, value))
             return NOTHING if value is ABSENT else constant_type(value)
         if cls is np.ndarray and value.dtype.kind in "biufc" and value.dtype.isnative:
             return self._describe_array(value)
@@ -247,16 +207,15 @@ class ObservedValue:
         )
         if cls is Variable:
             return self._describe_variable(group)
-        if cls in _HOLDERS or is_plain(cls) or bound or (self.active and model_of(cls) and fields_of(value)):
+        if cls in HOLDERS or is_plain(cls) or bound or (self.active and model_of(cls) and fields_of(value)):
             if self.depth >= _DEEPEST:
-                self._tests.append(lambda v: "True")
+                self._tests.append(lambda v: terms.AllOf(()))
                 return self.signature.heap.unknown_type(active=self.active)
             container = ObservedContainer(self, group)
             self.containers.append(container)
-            self._tests.append(lambda v: f"type({v}) is {name(cls)}{container.test(v)}")
+            self._tests.append(lambda v: terms.AllOf((terms.HasClass(v, Constant(cls)), *container.conditions(v))))
             return Type(OBJECT, sites=frozenset({container.site}))
-        odd_array = f" and {{0}}.dtype == {name(value.dtype)}" if isinstance(value, np.ndarray) else ""
-        self._tests.append(lambda v: f"type({v}) is {name(cls)}" + odd_array.format(v))
+        self._tests.append(lambda v: _has_class_and_dtype(v, value))
         if cls is Shadows:
             return self.signature.heap.table_of_shadows(cls)
         if cls in (Cursor, View):  # a stored iterator, whose items have slots
@@ -286,7 +245,8 @@ class ObservedValue:
         anchor = ObservedValue(
             signature, list(map(anchor_of, group)), active, self.is_global, self.depth + 1, self.alone
         )
-        self._tests.append(lambda v: f"type({v}) is {signature.name(Variable)} and {anchor.test(f'{v}.{ANCHOR}')}")
+        key, cls = Constant(ANCHOR), Constant(Variable)
+        self._tests.append(lambda v: terms.AllOf((terms.HasClass(v, cls), anchor.condition(terms.Part(v, key, True)))))
         site = self.new_site(Variable, fields={ANCHOR: anchor.type})
         signature.heap.share(anchor.type)
         signature.heap.has_variables = True
@@ -294,19 +254,15 @@ class ObservedValue:
         return Type(OBJECT, sites=frozenset({site}))
 
     def _describe_array(self, array: Any) -> Type:
-        name, exact = self.signature.name, self.alone and not self.signature.widened
-        tests = [
-            f"type({{0}}) is {name(np.ndarray)}",
-            f"({{0}}.dtype is {name(array.dtype)} or {{0}}.dtype == {name(array.dtype)})",
-            f"{{0}}.ndim == {array.ndim}",
-        ]
+        exact = self.alone and not self.signature.widened
         axes = [length if length < 2 else GivenAxis(length) for length in array.shape] if exact else []
+        dtype, unknown = array.dtype, (terms.Extent(),) * array.ndim
 
-        def test_length(n: int, axis: int | GivenAxis) -> str:
-            length = "len({0})" if len(axes) == 1 else f"{{0}}.shape[{n}]"
-            return f"{length} == {axis}" if isinstance(axis, int) else f"{length} > {axis.least - 1}"
+        def test(path: Term) -> Term:
+            extents = [terms.Extent(axis, True) if isinstance(axis, int) else terms.Extent(axis.least) for axis in axes]
+            return terms.IsArray(path, dtype, tuple(extents) or unknown)
 
-        self._tests.append(lambda v: " and ".join([*tests, *itertools.starmap(test_length, enumerate(axes))]).format(v))
+        self._tests.append(test)
         shape = tuple(axis if isinstance(axis, int) else Size(axis, wide=True) for axis in axes)
         shape = shape or tuple(Size(object() if self.alone else None) for _ in array.shape)
         inexact = array.dtype.kind in "fc"
@@ -317,18 +273,28 @@ class ObservedValue:
         point = object()
         return self.signature.heap.site(point, cls, is_global=self.is_global, is_external=True, **facts)
 
-    def test(self, expression: str) -> str:
-        if not self._tests:
-            return "False"
-        variable = expression if expression.isidentifier() else self.signature.temporary()
-        test = " or ".join(test(variable) for test in self._tests)
-        return f"({test})" if variable == expression else f"(({variable} := {expression}) is {variable} and ({test}))"
+    def condition_on_each(self, iterable: Term) -> Term:
+        if not self.type.sites and self.type.known is None and not any(map(self._is_constant, self.samples)):
+            return terms.ClassesAmong(iterable, Constant(frozenset(map(type, self.samples))))
+        item = terms.Each()
+        return terms.ForEach(iterable, item, self.condition(item))
 
-    def parts(self, expression: str) -> Iterator[Part]:
+    def condition(self, path: Term) -> Term:
+        return terms.OneOf(path, tuple(test(path) for test in self._tests))
+
+    def parts(self, path: Term) -> Iterator[Found]:
         if sites := frozenset(site for site in self.type.sites if site.is_external and site.cls is not Variable):
-            yield Part(expression, self.samples[0], sites, self.active)
+            yield Found(path, self.samples[0], sites, self.active)
         for container in self.containers:
-            yield from container.parts(expression)
+            yield from container.parts(path)
+
+
+def _has_class_and_dtype(path: Term, like: Any) -> Term:
+    has_class = terms.HasClass(path, Constant(type(like)))
+    if not isinstance(like, np.ndarray):
+        return has_class
+    dtype = terms.Part(path, Constant(Field("dtype")), is_plain=True)
+    return terms.AllOf((has_class, terms.equals(dtype, like.dtype)))
 
 
 def _is_the_librarys(function: types.FunctionType) -> bool:
@@ -370,11 +336,11 @@ class ObservedContainer:
         self.parts_seen: dict[Hashable, ObservedValue] = {}
         self._summary: ObservedValue | None = None
         self._key_summary: ObservedValue | None = None
-        self._tests: dict[str, Callable[[str], str]] = {}
+        self._tests: dict[str, Test] = {}
         self.is_own_namespace = isinstance(first, dict) and any(attributes_of(each) is each for each in samples)
         """Its attributes are its items, as after `self.__dict__ = self`."""
         if isinstance(first, dict) and attributes_of(first) is not None and not self.is_own_namespace:
-            self._tests["namespace"] = lambda v: f"vars({v}) is not {v}"
+            self._tests["namespace"] = lambda v: terms.Compare(terms.call(vars, v), "is not", v)
 
     def _look(self, samples: Sequence[Any], alone: bool) -> ObservedValue:
         return ObservedValue(
@@ -407,7 +373,9 @@ class ObservedContainer:
             return True
         short = all(len(items(sample)) <= _MOST_ITEMS for sample in self.samples) and not self.signature.widened
         if short:
-            self._tests["short"] = lambda v: f"len(items({v})) <= {_MOST_ITEMS}"
+            self._tests["short"] = lambda v: terms.Compare(
+                terms.call(len, terms.call(items, v)), "<=", Constant(_MOST_ITEMS)
+            )
         return short
 
     def _identity(self, key: Any) -> Type:
@@ -416,8 +384,8 @@ class ObservedContainer:
         if len(found) > 1:
             return self.signature.heap.unknown_type(active=False)
         (value,) = found.values()
-        name, comparison = self.signature.name, "==" if isinstance(value, str) else "is"
-        self._tests[str(key)] = lambda v: f"part({v}, {name(key)}) {comparison} {name(value)}"
+        comparison = terms.equals if isinstance(value, str) else terms.is_same
+        self._tests[str(key)] = lambda v: comparison(terms.Part(v, Constant(key)), value)
         return constant_type(value)
 
     def length(self) -> int | None:
@@ -425,7 +393,7 @@ class ObservedContainer:
         if len(lengths) > 1 or (self.signature.widened and not isinstance(self.samples[0], tuple)):
             return None
         (length,) = lengths
-        self._tests["length"] = lambda v: f"len({v}) == {length}"
+        self._tests["length"] = lambda v: terms.equals(terms.call(len, v), length)
         return length
 
     def item_keys(self) -> Sequence[Hashable]:
@@ -435,24 +403,26 @@ class ObservedContainer:
             keys = tuple(first)
             self._require_keys("keys", keys, lambda v: v)
             return keys
-        self._tests["length"] = lambda v: f"len({v}) == {len(items(first))}" if isinstance(first, SEQUENCES) else "True"
+        count, is_sized = len(items(first)), isinstance(first, SEQUENCES)
+        self._tests["length"] = lambda v: terms.equals(terms.call(len, v), count) if is_sized else terms.AllOf(())
         return range(len(items(first)))
 
     def all_keys(self) -> Sequence[Hashable]:
         """The keys of the items and the attributes."""
         if type(self.samples[0]) in (list, tuple, dict):
             return self.item_keys()
-        keys, name = tuple(parts_of(self.samples[0]) or ()), self.signature.name
-        self._require_keys("all", keys, lambda v: f"{name(parts_of)}({v})")
+        keys = tuple(parts_of(self.samples[0]) or ())
+        self._require_keys("all", keys, lambda v: terms.call(parts_of, v))
         return keys
 
-    def _require_keys(self, label: str, keys: tuple[Hashable, ...], table: Callable[[str], str]) -> None:
+    def _require_keys(self, label: str, keys: tuple[Hashable, ...], table: Callable[[Term], Term]) -> None:
         """`1`, `1.0` and `True` are one key to a dict, and three values to a loop over it."""
-        name = self.signature.name
-        self._tests[label] = lambda v: f"tuple({table(v)}) == {name(keys)}"
+        self._tests[label] = lambda v: terms.equals(terms.call(tuple, table(v)), keys)
         if keys and isinstance(self.samples[0], dict):
             classes = tuple(map(type, keys))
-            self._tests[f"{label} classes"] = lambda v: f"tuple(map(type, {table(v)})) == {name(classes)}"
+            self._tests[f"{label} classes"] = lambda v: terms.equals(
+                terms.call(tuple, terms.call(map, Constant(type), table(v))), classes
+            )
 
     def key_type(self) -> Type:
         if not self._may_walk():
@@ -467,13 +437,13 @@ class ObservedContainer:
         """Whether it holds arrays or containers that have no path of their own."""
         return self._summary is not None and bool(self._summary.type.sites)
 
-    def parts(self, expression: str) -> Iterator[Part]:
+    def parts(self, path: Term) -> Iterator[Found]:
         for key, observed in self.parts_seen.items():
-            yield from observed.parts(f"part({expression}, {self.signature.name(key)})")
+            yield from observed.parts(terms.Part(path, Constant(key)))
         if self._summary is not None and self.is_summarised:
             held = self.signature.heap.reachable([self._summary.type])
             sites = frozenset(site for site in held if site.is_external)
-            yield Part(f"items({expression})", items(self.samples[0]), sites, self.observed.active, is_walked=True)
+            yield Found(terms.call(items, path), items(self.samples[0]), sites, self.observed.active, is_walked=True)
 
     def seen(self) -> list[Type]:
         return [observed.type for observed in (*self.parts_seen.values(), self._summary) if observed is not None]
@@ -487,35 +457,21 @@ class ObservedContainer:
             is_inexact(anchor_of(nest.value)) or callable(nest.value) for nest in Nest(self.samples[0]).walk()
         ):
             return True
-        if isinstance(self.samples[0], _HOLDERS):
+        if isinstance(self.samples[0], HOLDERS):
             return True
         for key in self.all_keys():
             self.load(key)
         return False
 
-    def test(self, v: str) -> str:
-        name, first = self.signature.name, self.samples[0]
-        tests = [test(v) for test in self._tests.values()]
+    def conditions(self, path: Term) -> Iterator[Term]:
+        first = self.samples[0]
+        yield from (test(path) for test in self._tests.values())
         for key, observed in self.parts_seen.items():
-            plain_item = type(first) in (list, tuple) and "length" in self._tests and key in range(len(first))
-            tests.append(observed.test(f"{v}[{key}]" if plain_item else f"part({v}, {name(key)})"))
-        for summary, iterable in ((self._summary, f"items({v})"), (self._key_summary, v)):
+            is_plain_item = type(first) in (list, tuple) and "length" in self._tests and key in range(len(first))
+            yield observed.condition(terms.Part(path, Constant(key), is_plain_item))
+        for summary, iterable in ((self._summary, terms.call(items, path)), (self._key_summary, path)):
             if summary is not None:
-                tests.append(self._test_each(summary, iterable))
-        return "".join(f" and {test}" for test in tests)
-
-    def _test_each(self, summary: ObservedValue, iterable: str) -> str:
-        if (
-            not summary.type.sites
-            and summary.type.known is None
-            and not any(map(summary._is_constant, summary.samples))
-        ):
-            return f"{self.signature.name(frozenset(map(type, summary.samples)))}.issuperset(map(type, {iterable}))"
-        item = self.signature.temporary()
-        return f"all({summary.test(item)} for {item} in {iterable})"
-
-
-CONTENTS = Field("cell_contents")
+                yield summary.condition_on_each(iterable)
 
 
 def current_value(variable: Scoped) -> Any:

@@ -136,15 +136,6 @@ def test_pickles(backend):
     assert derivative(1.0, 3.0) == pickle.loads(pickle.dumps(derivative))(1.0, 3.0) == (72.0, (72.0, 48.0))
 
 
-def test_a_pickle_of_format_1_opens():
-    stored = (
-        b"cs2sgrad.derivative\nrestore\np0\n(I1\nc_operator\nmul\np1\n(dp2\nVtransform\np3\nVvalue_a"
-        b"nd_grad\np4\nsVwrt\np5\n(dp6\nVb\np7\n(lp8\nI1\nassVzeros\np9\nI01\nsVhas_aux\np10\nI00\nsVback"
-        b"end\np11\nVnumpy\np12\nstp13\nRp14\n."
-    )
-    assert pickle.loads(stored)(2.0, 3.0) == (6.0, {"b": [2.0]})
-
-
 def test_pickles_when_it_has_taken_the_name_of_its_function():
     assert pickle.loads(pickle.dumps(decorated_cube))(2.0) == 12.0
 

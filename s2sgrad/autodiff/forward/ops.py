@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import operator
 from collections.abc import Sequence
 from dataclasses import replace
@@ -20,7 +19,7 @@ from s2sgrad.errors import Diagnostic
 from s2sgrad.ir import syntax
 from s2sgrad.ir.nodes import FALSE, TRUE, Const, ContainerLiteral, Effects, Op, Role, Value, is_constant
 from s2sgrad.ir.types import ANY, ARRAY, BOOL, INERT, NUMBER, OBJECT, SCALAR, Type
-from s2sgrad.rules.registry import REGISTRY, Custom, Elementwise, Primitive, View
+from s2sgrad.rules.registry import REGISTRY, Custom, Elementwise, Primitive, Trait, View, has_trait
 from s2sgrad.runtime import numbers, python, tangents
 from s2sgrad.runtime.nests import Nest
 from s2sgrad.runtime.provenance import name_of
@@ -28,11 +27,7 @@ from s2sgrad.specialize.core import calls, protocol
 from s2sgrad.specialize.core.arguments import Arguments
 from s2sgrad.specialize.ops import layout, numeric
 
-_DIVISIONS = (operator.truediv, np.divide, numbers.divide)
-_POWERS = (operator.pow, np.power, numbers.power)
 _SPECIAL_FUNCTIONS = ("scipy.", "s2sgrad.runtime.scipy.")
-_POLES = (*_DIVISIONS, math.log)
-"""Where the slope of one of these is infinite, so is its value. On a lone number, that is no case for a repair."""
 
 
 def push(p: Tangents, op: Op) -> None:
@@ -127,9 +122,9 @@ def _elementwise(p: Tangents, op: Op, entry: Elementwise) -> Tangent | None:
         part = operands.inline(p, op, slope, arguments)
         gate = p.gates.get(operand, t)
         if not entry.selects and _may_be_singular(s.nodes[start:]):
-            is_pole = op.function in _POLES and out.type.only(SCALAR) and operand not in p.selected
+            is_pole = has_trait(op.function, Trait.POLE) and out.type.only(SCALAR) and operand not in p.selected
             part = part if gate is None or is_pole else p.repaired(part, gate)
-            if operand in p.overflowing and op.function in (*_DIVISIONS, *_POWERS):  # `1 / (1 + inf)` is flat
+            if operand in p.overflowing and has_trait(op.function, Trait.QUOTIENT | Trait.POWER):  # as in `1 / inf`
                 part = p.repaired(part, p.as_read(op, out))
         parts.append(part)
         flags.append(tangent.reached)
@@ -152,9 +147,9 @@ def _may_be_singular(slope: Sequence[object]) -> bool:
     """Whether these ops of a partial derivative can give `inf` from finite numbers."""
 
     def is_tame(op: Op) -> bool:
-        if op.function in _DIVISIONS:
+        if has_trait(op.function, Trait.QUOTIENT):
             return op.args[1].type.known is not None
-        if op.function in _POWERS:
+        if has_trait(op.function, Trait.POWER):
             return isinstance(op.args[1].type.constant, (int, float)) and op.args[1].type.constant >= 0
         has_poles = op.function in (np.log, np.log1p) or name_of(op.function).startswith(_SPECIAL_FUNCTIONS)
         return not has_poles and bool(REGISTRY.find(op.function))

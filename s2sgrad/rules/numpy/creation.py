@@ -9,8 +9,8 @@ import numpy as np
 
 from s2sgrad.ir.syntax import Attribute, Method
 from s2sgrad.rules import shapes
-from s2sgrad.rules.define import composite, is_literal, peek, reverse
-from s2sgrad.rules.registry import View
+from s2sgrad.rules.define import composite, is_literal, mark, peek, reverse
+from s2sgrad.rules.registry import Trait, View
 from s2sgrad.rules.samples import MATRIX, call, complex_normal, normal, uniform
 from s2sgrad.runtime.nests import stop_gradient
 from s2sgrad.runtime.numbers import can_cast, is_inexact, unbroadcast
@@ -292,3 +292,6 @@ def conjugate_or_share(a: Any) -> Any:
     if not np.iscomplexobj(a):
         return a
     return complex(np.conj(a)) if type(a) is complex else np.conj(a)
+
+
+mark(Trait.COPIES, float, np.float64, np.copy, np.array, Method("copy"), Method("item"))

@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 
 from s2sgrad.ir.syntax import Method
-from s2sgrad.rules.define import chain, composite, elementwise, is_literal, order, peek, reverse, structural
+from s2sgrad.rules.define import chain, composite, elementwise, is_literal, mark, order, peek, reverse, structural
+from s2sgrad.rules.registry import Trait
 from s2sgrad.rules.samples import call, complex_normal, normal, uniform
 from s2sgrad.rules.singularities import (
     by_coordinate,
@@ -17,7 +18,6 @@ from s2sgrad.rules.singularities import (
     follows_norm,
     is_forward,
     may_saturate,
-    saturating,
     square_of,
     squared_size,
 )
@@ -152,9 +152,6 @@ elementwise(math.erf, x=lambda d, x: 2 / math.sqrt(math.pi) * d * np.exp(-x * x)
 elementwise(math.erfc, x=lambda d, x: -2 / math.sqrt(math.pi) * d * np.exp(-x * x))
 elementwise(math.lgamma, domain=(-3.0, 9.0), x=lambda d, x: d * slopes.digamma(x))
 elementwise(math.gamma, domain=POSITIVE, x=lambda d, out, x: d * out * slopes.digamma(x))
-
-saturating(np.exp, np.exp2, np.expm1, np.tanh, np.arctan, np.arctan2, np.logaddexp, np.logaddexp2)
-saturating(math.exp, math.exp2, math.expm1, math.tanh, math.atan, math.atan2, math.erf, math.erfc)
 
 
 @composite(math.hypot, samples=[call(normal(), normal(), normal())])
@@ -324,3 +321,14 @@ def nonzero(condition: Any, /) -> Any:
     if not (is_literal(isinstance(condition, np.ndarray)) and isinstance(condition, np.ndarray)):
         return peek(np.nonzero, condition)
     return (np.flatnonzero(condition),) if is_literal(condition.ndim) and condition.ndim == 1 else condition.nonzero()
+
+
+mark(Trait.SATURATES, np.exp, np.exp2, np.expm1, np.tanh, np.arctan, np.arctan2, np.logaddexp, np.logaddexp2)
+mark(Trait.SATURATES, math.exp, math.exp2, math.expm1, math.tanh, math.atan, math.atan2, math.erf, math.erfc)
+mark(Trait.PRODUCT, np.multiply, operator.mul)
+mark(Trait.QUOTIENT | Trait.POLE, np.divide, operator.truediv)
+mark(Trait.POWER, np.power, operator.pow, pow, math.pow)
+mark(Trait.NEGATION, np.negative, operator.neg)
+mark(Trait.EVEN, np.square, np.cos, np.cosh, math.cos, math.cosh)
+mark(Trait.POLE, math.log)
+mark(Trait.MAY_RETURN_SELF, Method("conj"), Method("conjugate"))

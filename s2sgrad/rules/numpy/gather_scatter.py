@@ -8,8 +8,9 @@ import numpy as np
 
 from s2sgrad.ir.syntax import Method
 from s2sgrad.rules import shapes
-from s2sgrad.rules.define import composite, is_literal, peek, reverse
+from s2sgrad.rules.define import composite, is_literal, mark, peek, reverse
 from s2sgrad.rules.numpy.creation import as_array, unravelled
+from s2sgrad.rules.registry import Trait
 from s2sgrad.rules.samples import GAPPED, MATRIX, call, normal
 from s2sgrad.runtime.numbers import unbroadcast
 from s2sgrad.runtime.numpy import axes, gather_scatter
@@ -241,3 +242,6 @@ def nan_to_num_with_options(x: Any, copy: Any = True, nan: Any = 0.0, posinf: An
         return cleaned[()]
     a[...] = cleaned
     return a if a.ndim else a[()]
+
+
+mark(Trait.PICKS, np.clip, np.take, np.take_along_axis, np.tril, np.triu, Method("clip"), Method("take"))

@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 
 from s2sgrad.rules import shapes
-from s2sgrad.rules.define import composite, cut, is_literal, peek, reverse
+from s2sgrad.rules.define import composite, cut, is_literal, mark, peek, reverse
 from s2sgrad.rules.numpy.creation import as_array, cast
+from s2sgrad.rules.registry import Trait
 from s2sgrad.rules.samples import MATRIX, call, normal
 from s2sgrad.runtime.numbers import zeros_for
 from s2sgrad.runtime.numpy import axes, gather_scatter
@@ -289,3 +290,6 @@ def dsplit(ary: Any, indices_or_sections: Any) -> Any:
 
 
 cut(gather_scatter.split_bounds, pure=True, numeric=True)
+
+
+mark(Trait.JOINS, np.stack, np.concatenate, np.hstack, np.vstack)

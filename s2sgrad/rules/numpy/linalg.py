@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from s2sgrad.rules import shapes
-from s2sgrad.rules.define import chain, composite, cut, is_literal, is_reached, order, reverse
+from s2sgrad.rules.define import chain, composite, cut, is_literal, is_reached, mark, order, reverse
 from s2sgrad.rules.numpy.creation import as_array
 from s2sgrad.rules.numpy.reductions import as_kept, kept
-from s2sgrad.rules.registry import View
+from s2sgrad.rules.registry import Trait, View
 from s2sgrad.rules.samples import call, complex_normal, normal, positive_definite
 from s2sgrad.rules.singularities import along_vector, square_of, squared_size, used
 from s2sgrad.runtime.nests import stop_gradient
@@ -295,3 +295,6 @@ def lstsq_with_cutoff(a: Any, b: Any, rcond: Any) -> Any:
     solution = linalg.pinv_of_rank(as_array(a), rank) @ b
     misfit = np.abs(b - a @ solution) ** 2
     return solution, np.resize(np.sum(misfit, 0), residuals.shape), rank, np.linalg.svdvals(a)
+
+
+mark(Trait.IN_C_ORDER, np.linalg.solve, np.linalg.inv)

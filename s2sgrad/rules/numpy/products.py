@@ -9,9 +9,9 @@ import numpy as np
 
 from s2sgrad.ir.syntax import Method
 from s2sgrad.rules import shapes
-from s2sgrad.rules.define import composite, is_literal, reverse
+from s2sgrad.rules.define import composite, is_literal, mark, reverse
 from s2sgrad.rules.numpy.creation import as_array, cast
-from s2sgrad.rules.registry import View
+from s2sgrad.rules.registry import Trait, View
 from s2sgrad.rules.samples import call, complex_normal, normal
 from s2sgrad.runtime.models import plainly
 from s2sgrad.runtime.nests import stop_gradient
@@ -253,3 +253,7 @@ def _einsum_by_lists(parts: Any, optimize: Any) -> Any:
     if count == 1:
         return products.einsum_of_one(operands[0], subscripts)
     return products.einsum(*operands, subscripts=subscripts, optimize=optimize)
+
+
+mark(Trait.INNER_PRODUCT, operator.matmul, np.matmul, np.dot, np.inner)
+mark(Trait.IN_C_ORDER, operator.matmul, np.matmul, np.dot, Method("dot"), np.outer)

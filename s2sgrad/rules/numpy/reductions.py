@@ -9,8 +9,9 @@ import numpy as np
 
 from s2sgrad.ir.syntax import Method
 from s2sgrad.rules import shapes
-from s2sgrad.rules.define import chain, composite, cut, order, reverse
+from s2sgrad.rules.define import chain, composite, cut, mark, order, reverse
 from s2sgrad.rules.numpy.creation import as_array
+from s2sgrad.rules.registry import Trait
 from s2sgrad.rules.samples import call, complex_normal, normal
 from s2sgrad.rules.singularities import along_vector, square_of, used
 from s2sgrad.runtime.models import pinned
@@ -304,3 +305,6 @@ def std_where(
 
 
 cut(axes.varies, elementwise.is_lopsided, pure=True, numeric=True)
+
+
+mark(Trait.PICKS, np.max, np.min, np.amax, np.amin, Method("max"), Method("min"))

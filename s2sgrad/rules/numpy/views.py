@@ -8,9 +8,9 @@ import numpy as np
 
 from s2sgrad.ir.syntax import Attribute, Method
 from s2sgrad.rules import shapes
-from s2sgrad.rules.define import composite, cut, is_literal, peek, reverse, unsupported
+from s2sgrad.rules.define import composite, cut, is_literal, mark, peek, reverse, unsupported
 from s2sgrad.rules.numpy.creation import as_array, element_at
-from s2sgrad.rules.registry import View
+from s2sgrad.rules.registry import Trait, View
 from s2sgrad.rules.samples import MATRIX, by_columns, call, normal
 from s2sgrad.runtime.numbers import unbroadcast
 from s2sgrad.runtime.numpy import axes, gather_scatter
@@ -311,3 +311,9 @@ def reorder_as(function: Any, a: Any, axis: Any, /, **options: Any) -> None:
     """Do to `a` what `function(a, **options)` does, where `overwrite_input` is among those."""
     if isinstance(a, np.ndarray) and options["overwrite_input"]:
         a[...] = np.take(a, np.asarray(peek(gather_scatter.reordered_by, function, a, axis, **options), np.intp))
+
+
+mark(Trait.COPIES, Method("flatten"))
+mark(Trait.PICKS, np.diag)
+mark(Trait.TRANSPOSE, Attribute("T"), Attribute("mT"))
+mark(Trait.KEEPS_DTYPE, np.reshape, np.broadcast_to, np.squeeze, np.transpose, Method("reshape"), Method("squeeze"))

@@ -9,12 +9,12 @@ import numpy as np
 from scipy import special
 
 from s2sgrad.rules import shapes
-from s2sgrad.rules.define import chain, composite, elementwise, order, reverse
+from s2sgrad.rules.define import chain, composite, elementwise, mark, order, reverse
 from s2sgrad.rules.numpy.creation import as_array
 from s2sgrad.rules.numpy.reductions import REDUCTIONS, kept
+from s2sgrad.rules.registry import Trait
 from s2sgrad.rules.samples import call, normal, uniform
 from s2sgrad.rules.scipy import special_auxiliary  # noqa: F401
-from s2sgrad.rules.singularities import saturating
 from s2sgrad.runtime.nests import stop_gradient
 from s2sgrad.runtime.numpy.elementwise import shares
 from s2sgrad.runtime.scipy import asymptotics, fractions, gammas, powers
@@ -36,11 +36,6 @@ def stand_in(x: Any) -> Any:
     """`x` with 1 for each infinity, for a formula whose result is not used there."""
     return np.where(np.isinf(x), 1.0, x)[()]
 
-
-saturating(special.erf, special.erfc, special.erfcx, special.dawsn, special.wofz, special.ndtr, special.log_ndtr)
-saturating(special.owens_t, special.expit, special.log_expit, special.logsumexp, special.softmax, special.log_softmax)
-saturating(special.expm1, special.exprel, special.exp2, special.exp10, special.rgamma, special.boxcox, special.boxcox1p)
-saturating(special.gammainc, special.gammaincc, special.stdtr, special.huber)
 
 # The error function and the normal distribution
 
@@ -78,8 +73,8 @@ real(
 real(special.expit, x=lambda d, out, x: d * out * special.expit(-x))
 real(special.log_expit, x=lambda d, x: d * special.expit(-x))
 if hasattr(special, "softplus"):
-    saturating(special.softplus)
     real(special.softplus, x=lambda d, x: d * special.expit(x))
+    mark(Trait.SATURATES, special.softplus)
 real(special.logit, domain=CHANCE, x=lambda d, x: d / (x * (1.0 - x)))
 elementwise(special.expm1, x=lambda d, x: d * np.exp(x))
 elementwise(special.log1p, domain=POSITIVE, x=lambda d, x: d / (1.0 + x))
@@ -352,3 +347,35 @@ real(
     y=lambda d, out, y, lmbda: d * _inverse_boxcox_slope(out, y, lmbda, False),
     lmbda=lambda d, out, y, lmbda: d * _inverse_boxcox_slope(out, y, lmbda, True),
 )
+
+
+mark(
+    Trait.SATURATES,
+    special.erf,
+    special.erfc,
+    special.erfcx,
+    special.dawsn,
+    special.wofz,
+    special.ndtr,
+    special.log_ndtr,
+)
+mark(
+    Trait.SATURATES,
+    special.owens_t,
+    special.expit,
+    special.log_expit,
+    special.logsumexp,
+    special.softmax,
+    special.log_softmax,
+)
+mark(
+    Trait.SATURATES,
+    special.expm1,
+    special.exprel,
+    special.exp2,
+    special.exp10,
+    special.rgamma,
+    special.boxcox,
+    special.boxcox1p,
+)
+mark(Trait.SATURATES, special.gammainc, special.gammaincc, special.stdtr, special.huber)

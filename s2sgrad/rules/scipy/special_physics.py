@@ -7,11 +7,10 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from s2sgrad.rules.define import chain, composite, elementwise, reverse, unsupported
-from s2sgrad.rules.registry import REGISTRY, Elementwise, Rule
+from s2sgrad.rules.define import chain, composite, elementwise, mark, reverse, unsupported
+from s2sgrad.rules.registry import REGISTRY, Elementwise, Rule, Trait
 from s2sgrad.rules.samples import call, uniform
 from s2sgrad.rules.scipy.special import CHANCE, POSITIVE, flat_at_infinity, ratio, real
-from s2sgrad.rules.singularities import saturating
 from s2sgrad.runtime.numbers import repair
 from s2sgrad.runtime.scipy import asymptotics
 
@@ -28,10 +27,6 @@ def _in_last(op: Any, slope: Rule, domain: tuple[float, float] = POSITIVE, **fix
     ]
     REGISTRY.add(Elementwise(op=op, partials={**dict.fromkeys(fixed, _refused), "x": slope}, samples=samples))
 
-
-saturating(special.k0, special.k1, special.kv, special.k0e, special.k1e, special.i0e, special.i1e)
-saturating(special.spherical_jn, special.spherical_yn, special.spherical_kn, special.voigt_profile)
-saturating(special.fresnel, special.sici, special.exp1, special.expi, special.expn, special.wrightomega)
 
 # Bessel functions
 
@@ -247,3 +242,8 @@ _in_last(special.eval_hermite, lambda d, n, x: 2.0 * d * n * special.eval_hermit
 _in_last(special.eval_hermitenorm, lambda d, n, x: d * n * special.eval_hermitenorm(_lower(n), x), n=3)
 _in_last(special.eval_laguerre, lambda d, n, x: d * _laguerre_slope(n, 0.0, x), n=3)
 _in_last(special.eval_genlaguerre, lambda d, n, a, x: d * _laguerre_slope(n, a, x), n=3, a=0.5)
+
+
+mark(Trait.SATURATES, special.k0, special.k1, special.kv, special.k0e, special.k1e, special.i0e, special.i1e)
+mark(Trait.SATURATES, special.spherical_jn, special.spherical_yn, special.spherical_kn, special.voigt_profile)
+mark(Trait.SATURATES, special.fresnel, special.sici, special.exp1, special.expi, special.expn, special.wrightomega)

@@ -9,7 +9,6 @@ import numpy as np
 
 from s2sgrad.runtime.nests import stop_gradient
 from s2sgrad.runtime.numbers import has_nan
-from s2sgrad.runtime.refusals import AdjointRefusal
 
 
 def share(x: Any, y: Any) -> Any:
@@ -137,10 +136,3 @@ def digamma(x: float) -> float:
         total, x = total - 1 / x, x + 1
     s = 1 / (x * x)
     return total + math.log(x) - 0.5 / x - s * (1 / 12 - s * (1 / 120 - s * (1 / 252 - s * (1 / 240 - s / 132))))
-
-
-def refuse_order(d: Any) -> Any:
-    raise AdjointRefusal(
-        "this special function has no gradient in its order or shape parameter",
-        "Wrap that argument in stop_gradient(...), or give the function a rule with override=True.",
-    )

@@ -14,6 +14,7 @@ from typing import Any, Protocol
 from s2sgrad.analysis.ownership import items_of
 from s2sgrad.errors import Diagnostic
 from s2sgrad.frontend import language
+from s2sgrad.guards.terms import Term
 from s2sgrad.ir import syntax
 from s2sgrad.ir.nodes import FALSE, TRUE, UNDEFINED, Const, Effects, Node, Op, Value, is_constant
 from s2sgrad.ir.types import BOOL, FOREIGN, INERT, NOTHING, AllocationSite, Type
@@ -49,8 +50,8 @@ class Specializer(Builder):
         self.virtuals: dict[Value, Virtual] = {}
         self.exploded: dict[tuple[Any, Hashable], Value] = {}
         """The leaves of a source, read once on entry."""
-        self.samples: dict[Value, tuple[str, Any]] = {}
-        """For each parameter: how the guard spells it, and the argument of this call."""
+        self.samples: dict[Value, tuple[Term, Any]] = {}
+        """For each parameter: the path by which the guard reads it, and the argument of this call."""
         self._births: dict[Hashable, int] = {}
         self._clock = 0
         self._all_active = False

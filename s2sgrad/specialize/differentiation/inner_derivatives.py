@@ -7,11 +7,12 @@ an adjoint or a tangent, so they cannot confuse their perturbations.
 from __future__ import annotations
 
 import abc
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from types import FunctionType
 from typing import Any
 
+from s2sgrad.guards.terms import Term
 from s2sgrad.ir.nodes import Const, Value
 from s2sgrad.ir.syntax import Scoped
 from s2sgrad.ir.types import NUMBER
@@ -31,8 +32,8 @@ class Generated:
     """The function that a derivative runs for some arguments, all of which it takes by position."""
 
     function: FunctionType
-    holds: Callable[..., bool]
-    """Whether it is the one for these arguments too."""
+    condition: Term
+    """Holds for the other arguments that it serves too."""
     defaults: Sequence[Any] = ()
     """Further arguments: the defaults of the sources that the call leaves out."""
     counts_on_no_overlap: bool = False
@@ -80,10 +81,10 @@ def _call_derivative(s: Specializer, derivative: Differentiable, arguments: Argu
     if generated.counts_on_no_overlap and not is_entry:
         return opaque.call_unseen(s, Const(derivative), arguments)
     signature = s.signature
-    guarded = generated.function, *(each.spelling for each in known if each.is_real)
+    guarded = generated.function, *(each.path for each in known if each.is_real)
     if guarded not in signature.inner:
         signature.inner.add(guarded)
-        signature.conditions[f"{signature.name(generated.holds)}({', '.join(each.spelling for each in known)})"] = None
+        signature.require(generated.condition.given([each.path for each in known]))
     return _inline(s, generated, arguments)
 
 

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from s2sgrad.analysis.points_to import is_frozen
+from s2sgrad.guards.terms import Constant, Term
 from s2sgrad.ir.nodes import Value
 from s2sgrad.ir.types import ARRAY, OBJECT, SCALAR, AllocationSite, Type, is_wide
 from s2sgrad.runtime import nests, python
@@ -23,7 +24,7 @@ _FUNCTION = ("__code__", "__globals__", "__closure__", "__defaults__", "__kwdefa
 @dataclass(frozen=True)
 class Sample:
     value: Any
-    spelling: str
+    path: Term
     """How the guard gets it."""
     is_real: bool = True
     """It comes from the arguments or the globals of this call, and was not made up."""
@@ -45,14 +46,14 @@ def of_value(s: Specializer, value: Value, *, on_entry: bool) -> Sample | None:
         held = [each for each in s.heap.reachable([value.type]) if each.cls is not np.ndarray and not is_frozen(each)]
         if site.outside is not None and (on_entry or not any(each.written or each.escaped for each in held)):
             parts = (part for part in signature.parts() if site in part.sites and not part.is_walked)
-            spelling = next((part.expression for part in parts), None)
-            return None if spelling is None else Sample(site.outside.samples[0], spelling)
+            path = next((part.path for part in parts), None)
+            return None if path is None else Sample(site.outside.samples[0], path)
     maker = _Maker(s)
     try:
         made = maker.make(value.type, 0) if value not in s.virtuals else None
     except _Unknown:
         return None
-    return None if value in s.virtuals else Sample(made, signature.name(made), False, maker.exact)
+    return None if value in s.virtuals else Sample(made, Constant(made), False, maker.exact)
 
 
 class _Maker:

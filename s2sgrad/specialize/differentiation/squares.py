@@ -22,7 +22,7 @@ from s2sgrad.ir import syntax
 from s2sgrad.ir.nodes import Const, Op, Role, Value, same_value
 from s2sgrad.ir.types import ARRAY, NONE, NUMBER
 from s2sgrad.rules import singularities
-from s2sgrad.rules.registry import REGISTRY, Primitive, View, key_of
+from s2sgrad.rules.registry import REGISTRY, Primitive, Trait, View, has_trait, key_of
 from s2sgrad.runtime import models, numbers
 from s2sgrad.specialize.core import calls, protocol
 from s2sgrad.specialize.core.arguments import Arguments
@@ -30,8 +30,6 @@ from s2sgrad.specialize.core.handlers import handles
 from s2sgrad.specialize.core.program import Program
 from s2sgrad.specialize.core.specializer import Specializer
 
-_PRODUCTS, _QUOTIENTS = (operator.mul, np.multiply), (operator.truediv, np.divide)
-_NEGATIONS = (operator.neg, np.negative)
 _DEEPEST = 8
 """How many ops may stand between a norm and its square."""
 
@@ -61,7 +59,11 @@ def _again(s: Specializer, op: Op, function: Any, *first: Value) -> Value:
 
 def _only_moves(op: Op) -> bool:
     is_view = isinstance(op.rule, Primitive) and op.rule.linear and op.rule.view is not View.NEVER
-    return op.rule is Role.INDEX or op.function in parity.COPIES or (is_view and op.function is not numbers.unbroadcast)
+    return (
+        op.rule is Role.INDEX
+        or has_trait(op.function, Trait.COPIES)
+        or (is_view and op.function is not numbers.unbroadcast)
+    )
 
 
 def _square(s: Specializer, value: Value, depth: int = _DEEPEST) -> Value | None:
@@ -74,19 +76,19 @@ def _square(s: Specializer, value: Value, depth: int = _DEEPEST) -> Value | None
     if (formula := singularities.SQUARES.get(key_of(function))) is not None:
         square = _again(s, op, formula)
         return None if square.type.only(NONE) else square
-    if function in _NEGATIONS:
+    if has_trait(function, Trait.NEGATION):
         return inner(op.args[0])
     if function is models.pinned or _only_moves(op):
         exact = [s.call(np.square, op.args[1])] if function is models.pinned else []
         return (square := inner(op.args[0])) and _again(s, op, function, square, *exact)
-    if function in (*_PRODUCTS, *_QUOTIENTS):
+    if has_trait(function, Trait.PRODUCT | Trait.QUOTIENT):
         first, second = op.args
         if (square := inner(first)) is not None:
-            other = inner(second) if function in _PRODUCTS else None
+            other = inner(second) if has_trait(function, Trait.PRODUCT) else None
             return (
                 s.call(function, square, other) if other else s.call(function, s.call(function, square, second), second)
             )
-        square = inner(second) if function in _PRODUCTS else None
+        square = inner(second) if has_trait(function, Trait.PRODUCT) else None
         return square and s.call(function, first, s.call(function, first, square))
     if function in (np.where, np.minimum, np.maximum, np.clip):
         for operand in op.args[function is np.where :]:
@@ -98,9 +100,9 @@ def _square(s: Specializer, value: Value, depth: int = _DEEPEST) -> Value | None
 def _scaled_by(s: Specializer, value: Value) -> tuple[Value, ...]:
     """The operands that this value is proportional to."""
     op = _maker(s, value)
-    if op is None or op.function not in (*_PRODUCTS, *_QUOTIENTS, *_NEGATIONS):
+    if op is None or not has_trait(op.function, Trait.PRODUCT | Trait.QUOTIENT | Trait.NEGATION):
         return ()
-    return op.args if op.function in _PRODUCTS else op.args[:1]
+    return op.args if has_trait(op.function, Trait.PRODUCT) else op.args[:1]
 
 
 Rebuild = Callable[[Value], Value]
@@ -207,7 +209,7 @@ def _at_higher_orders(rewrite: Callable[..., Value | None], count: int) -> Calla
 _REWRITES = {
     **{size: _at_higher_orders(partial(_size, size), 1) for size in (abs, operator.abs, np.abs, np.fabs, math.fabs)},
     np.square: _at_higher_orders(_square, 1),
-    **dict.fromkeys(_PRODUCTS, _at_higher_orders(_product, 2)),
+    **dict.fromkeys((operator.mul, np.multiply), _at_higher_orders(_product, 2)),
     **dict.fromkeys((operator.pow, pow, np.power, math.pow), _at_higher_orders(_power, 2)),
     **dict.fromkeys((operator.matmul, np.matmul, np.dot, np.vdot, np.inner), _at_higher_orders(_inner_product, 2)),
     operator.imul: _at_higher_orders(partial(_in_place, _product), 2),

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from s2sgrad.analysis import result_types
+from s2sgrad.guards.parts import ABSENT, class_attribute
 from s2sgrad.ir import syntax
 from s2sgrad.ir.nodes import Value
 from s2sgrad.ir.types import FOREIGN, INERT, Type
@@ -18,7 +19,6 @@ from s2sgrad.specialize.core.arguments import Arguments
 from s2sgrad.specialize.core.specializer import Specializer
 from s2sgrad.specialize.ops import kinds
 from s2sgrad.specialize.python import classes
-from s2sgrad.specialize.signature import ABSENT, class_attribute
 
 _ARITHMETIC = ("add", "sub", "mul", "truediv", "matmul")
 _OPERATORS = {id(getattr(operator, name)): name for name in _ARITHMETIC}

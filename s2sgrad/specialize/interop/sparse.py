@@ -15,6 +15,7 @@ import numpy as np
 
 from s2sgrad.analysis.ownership import items_of
 from s2sgrad.analysis.points_to import Heap, array_sites
+from s2sgrad.guards.parts import class_attribute
 from s2sgrad.ir import syntax
 from s2sgrad.ir.nodes import Const, Effects, Role, Value
 from s2sgrad.ir.types import ARRAY, FOREIGN, AllocationSite, Type
@@ -29,7 +30,6 @@ from s2sgrad.specialize.core.handlers import handles
 from s2sgrad.specialize.core.specializer import Specializer
 from s2sgrad.specialize.ops import kinds, opaque
 from s2sgrad.specialize.python import containers
-from s2sgrad.specialize.signature import class_attribute
 
 Emitter = Callable[[Any, "Arguments", frozenset[AllocationSite]], Value]
 """Emits a call of a function, which may also write to some places."""

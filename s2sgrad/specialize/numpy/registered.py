@@ -17,7 +17,17 @@ from s2sgrad.ir.nodes import Const, Value
 from s2sgrad.ir.types import ANY, ARRAY, FOREIGN, INERT, INT, NONE, NUMBER, OBJECT, SCALAR, TAINTED, TEXT, Type, join
 from s2sgrad.rules import shapes
 from s2sgrad.rules.numpy import creation
-from s2sgrad.rules.registry import REGISTRY, Composite, Elementwise, Entry, NonDifferentiable, Primitive, View
+from s2sgrad.rules.registry import (
+    REGISTRY,
+    Composite,
+    Elementwise,
+    Entry,
+    NonDifferentiable,
+    Primitive,
+    Trait,
+    View,
+    has_trait,
+)
 from s2sgrad.rules.shapes import broadcast, given, surely_broadcast
 from s2sgrad.runtime import numbers
 from s2sgrad.runtime.provenance import is_plain
@@ -36,7 +46,6 @@ _MAY_RAISE_ON_PYTHON_NUMBERS = {
     operator.floordiv: np.floor_divide,
 }
 """Each with what a rule uses in its place, since a derivative raises nothing of its own."""
-_CONJUGATES = (syntax.Method("conj"), syntax.Method("conjugate"))
 
 
 def apply(s: Specializer, entry: Entry, arguments: Arguments) -> Value:
@@ -90,7 +99,11 @@ def _elementwise(s: Specializer, entry: Elementwise, arguments: Arguments) -> Va
         arguments = Arguments(operands)
     if (constant := numeric.fold(s, function, arguments)) is not None:
         return constant
-    if function in _CONJUGATES and operands[0].type.may_be(ARRAY) and not (s.backward or s.request.assuming):
+    if (
+        has_trait(function, Trait.MAY_RETURN_SELF)
+        and operands[0].type.may_be(ARRAY)
+        and not (s.backward or s.request.assuming)
+    ):
         return s.call(creation.conjugate_or_share, operands[0])
     if s.backward and (simpler := algebra.simplify(s, function, operands)) is not None:
         return simpler

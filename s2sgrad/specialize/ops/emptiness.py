@@ -22,6 +22,8 @@ import numpy as np
 from s2sgrad.analysis import result_types
 from s2sgrad.analysis.ownership import items_of
 from s2sgrad.analysis.points_to import EVERY
+from s2sgrad.guards import terms
+from s2sgrad.guards.terms import Constant
 from s2sgrad.ir import syntax
 from s2sgrad.ir.nodes import UNDEFINED, If, Loop, Node, Op, Role, Value, is_constant
 from s2sgrad.ir.types import ARRAY, NUMBER, OBJECT, SCALAR, Dim, GivenAxis, Size, Type, join
@@ -158,7 +160,7 @@ def has_at_least(s: Specializer, sized: Value, least: int) -> bool:
         return False
     (site,) = sites
     if site.outside is not None:
-        return _require(s, lambda observed: site in observed.type.sites, len, "len({})", least)
+        return _require(s, lambda observed: site in observed.type.sites, len, least)
     if (site.length or 0) >= least:
         return True
     return least == 1 and has_run(s, lambda each: each.function == syntax.Method("append") and each.args[0] is sized)
@@ -208,7 +210,7 @@ def _is_at_least(s: Specializer, number: Value, least: int) -> bool:
     if size is not None and isinstance(size.symbol, GivenAxis):
         return size.symbol.reaches(least + size.shrink)
     if isinstance(size, Size) and size.signed:
-        return _require(s, lambda observed: observed.type.size == size, int, "{}", least)
+        return _require(s, lambda observed: observed.type.size == size, int, least)
     if op is None or not number.type.is_integer:
         return False
     if op.function in (operator.add, operator.sub) and isinstance(offset := op.args[1].type.constant, int):
@@ -218,19 +220,17 @@ def _is_at_least(s: Specializer, number: Value, least: int) -> bool:
     return op.function is len and (least <= 0 or _before(s, op, lambda: has_at_least(s, op.args[0], least)))
 
 
-def _require(s: Specializer, is_it: Callable[[ObservedValue], bool], measure: Any, spelling: str, least: int) -> bool:
+def _require(s: Specializer, is_it: Callable[[ObservedValue], bool], measure: Any, least: int) -> bool:
     """If a value from outside measures up in this call, hold later calls to that."""
     signature = s.signature
     pending = list(signature.roots.items())
     while pending:
-        expression, observed = pending.pop()
+        path, observed = pending.pop()
         if observed.alone and is_it(observed):
             if measure(observed.samples[0]) < least:
                 return False
-            signature.conditions[f"{spelling.format(expression)} >= {least}"] = None
+            signature.require(terms.Compare(terms.call(len, path) if measure is len else path, ">=", Constant(least)))
             return True
         for container in observed.containers:
-            pending += [
-                (f"part({expression}, {signature.name(key)})", each) for key, each in container.parts_seen.items()
-            ]
+            pending += [(terms.Part(path, Constant(key)), each) for key, each in container.parts_seen.items()]
     return False

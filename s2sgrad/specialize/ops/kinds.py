@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from s2sgrad.analysis import result_types
+from s2sgrad.guards.parts import class_attribute
 from s2sgrad.ir.nodes import Value
 from s2sgrad.ir.types import ANY, ARRAY, FOREIGN, INERT, NONE, NUMBER, OBJECT, SCALAR, TAINTED, TEXT, Type
 from s2sgrad.rules.models import Model, model_of
@@ -17,7 +18,6 @@ from s2sgrad.runtime.nests import SEQUENCES
 from s2sgrad.runtime.provenance import is_namedtuple
 from s2sgrad.runtime.variables import Variable
 from s2sgrad.specialize.core.specializer import Specializer
-from s2sgrad.specialize.signature import class_attribute
 
 
 def overrides(type: Type, *names: str) -> bool:

@@ -19,14 +19,12 @@ from s2sgrad.ir.nodes import Const, Effects, OpRule, Role, Value
 from s2sgrad.ir.types import ARRAY, FOREIGN, INERT, NONE, NUMBER, SCALAR, TAINTED, TEXT, AllocationSite, Type
 from s2sgrad.rules import shapes
 from s2sgrad.rules.models import model_of
-from s2sgrad.rules.registry import Primitive
+from s2sgrad.rules.registry import Primitive, Trait, has_trait
 from s2sgrad.rules.shapes import of_call
 from s2sgrad.runtime import numbers
 from s2sgrad.specialize.core.arguments import Arguments
 from s2sgrad.specialize.core.specializer import Specializer
 from s2sgrad.specialize.ops import emptiness, kinds
-
-_MOVES = (np.reshape, np.broadcast_to, np.squeeze, np.transpose, *map(syntax.Method, ("reshape", "squeeze")))
 
 
 def emit(
@@ -164,7 +162,11 @@ def infer(
 def _moved_dtypes(function: Any, described: Any) -> Any:
     """Stand-ins seldom fit a reshape or a transpose, which keep their dtype."""
     first = described.values[0]
-    return first.dtypes if function in _MOVES and isinstance(first, Type) and first.only(ARRAY) else None
+    return (
+        first.dtypes
+        if has_trait(function, Trait.KEEPS_DTYPE) and isinstance(first, Type) and first.only(ARRAY)
+        else None
+    )
 
 
 def differentiated(entry: Primitive, arguments: Arguments) -> list[int]:

@@ -6,6 +6,7 @@ from types import CellType, ModuleType
 
 from s2sgrad.analysis.points_to import EVERY
 from s2sgrad.frontend import language
+from s2sgrad.guards.parts import CONTENTS, part
 from s2sgrad.ir.nodes import UNDEFINED, Const, Effects, Value
 from s2sgrad.ir.types import OBJECT, Type
 from s2sgrad.specialize.core import protocol
@@ -15,7 +16,6 @@ from s2sgrad.specialize.core.handlers import AnyOf, handles
 from s2sgrad.specialize.core.specializer import Specializer
 from s2sgrad.specialize.core.virtual import Materialised
 from s2sgrad.specialize.python import containers, outer_variables
-from s2sgrad.specialize.signature import CONTENTS, part
 
 
 @handles(protocol.read_cell)

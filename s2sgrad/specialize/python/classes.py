@@ -7,13 +7,13 @@ import dataclasses
 import types
 from typing import Any
 
+from s2sgrad.guards.parts import ABSENT, class_attribute
 from s2sgrad.ir.nodes import Value
 from s2sgrad.rules.python import protocols
 from s2sgrad.rules.registry import REGISTRY
 from s2sgrad.runtime.provenance import is_library, is_namedtuple
 from s2sgrad.specialize.core.specializer import Specializer
 from s2sgrad.specialize.python import outer_variables
-from s2sgrad.specialize.signature import ABSENT, class_attribute
 
 _RECORD_METHODS = {
     "_replace": protocols.replaced,

@@ -12,6 +12,7 @@ from collections.abc import Hashable
 from typing import NamedTuple
 
 from s2sgrad.analysis.points_to import EVERY
+from s2sgrad.guards.parts import ABSENT, class_attribute
 from s2sgrad.ir.nodes import TRUE, Value, is_constant
 from s2sgrad.ir.types import AllocationSite
 from s2sgrad.runtime.provenance import is_plain
@@ -20,7 +21,6 @@ from s2sgrad.specialize.core import protocol
 from s2sgrad.specialize.core.builder import Local
 from s2sgrad.specialize.core.handlers import handles
 from s2sgrad.specialize.core.specializer import Specializer, name_of_key
-from s2sgrad.specialize.signature import ABSENT, class_attribute
 
 _MOST_FIELDS = 64
 

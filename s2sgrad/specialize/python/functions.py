@@ -10,6 +10,7 @@ from typing import Any
 
 from s2sgrad.errors import GENERATED
 from s2sgrad.frontend import language
+from s2sgrad.guards.parts import CONTENTS
 from s2sgrad.ir.nodes import UNDEFINED, Const, Value
 from s2sgrad.ir.types import INERT, Type
 from s2sgrad.runtime import python
@@ -25,7 +26,6 @@ from s2sgrad.specialize.core.virtual import Callee, Materialised, Virtual
 from s2sgrad.specialize.python import containers, outer_variables
 from s2sgrad.specialize.python.cells import box_if_needed, new_cell
 from s2sgrad.specialize.python.named_sources import NamedSources
-from s2sgrad.specialize.signature import CONTENTS
 
 
 @handles(AnyOf(language.MakeFunction))

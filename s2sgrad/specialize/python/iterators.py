@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from s2sgrad.errors import Diagnostic
+from s2sgrad.guards.parts import ABSENT, class_attribute
 from s2sgrad.ir import syntax
 from s2sgrad.ir.nodes import TRUE, Const, Effects, Region, Role, Value, is_constant
 from s2sgrad.ir.types import ANY, ARRAY, FOREIGN, INERT, INT, NONE, NUMBER, SCALAR, TAINTED, Type
@@ -28,7 +29,6 @@ from s2sgrad.specialize.ops import kinds, numeric, opaque
 from s2sgrad.specialize.python import classes, iteration, subclasses
 from s2sgrad.specialize.python.containers import load
 from s2sgrad.specialize.python.iteration import RANGE, Loops
-from s2sgrad.specialize.signature import ABSENT, class_attribute
 
 
 def make_iterator(

@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from s2sgrad.guards.parts import ABSENT, class_attribute
 from s2sgrad.ir import syntax
 from s2sgrad.ir.nodes import Const, Effects, Value
 from s2sgrad.ir.types import ARRAY, BOOL, FOREIGN, INERT, INT, NONE, NUMBER, SCALAR, TEXT, Type
@@ -28,7 +29,6 @@ from s2sgrad.specialize.core.arguments import Arguments
 from s2sgrad.specialize.core.specializer import Specializer
 from s2sgrad.specialize.ops import kinds, layout, numeric, opaque, text
 from s2sgrad.specialize.python import classes, containers, fields, outer_variables
-from s2sgrad.specialize.signature import ABSENT, class_attribute
 
 
 def _after(s: Specializer, proxy: Value) -> tuple[Value, type, list[type]] | None:

@@ -15,6 +15,9 @@ import numpy as np
 
 from s2sgrad.analysis.points_to import EVERY, is_frozen
 from s2sgrad.frontend import language
+from s2sgrad.guards import terms
+from s2sgrad.guards.parts import ABSENT, CONTENTS
+from s2sgrad.guards.terms import Constant, Term
 from s2sgrad.ir.nodes import Const, Effects, Role, Value
 from s2sgrad.ir.syntax import Attribute, Scoped
 from s2sgrad.ir.types import ARRAY, BOOL, FOREIGN, INERT, OBJECT, AllocationSite, Size, Type, join
@@ -26,7 +29,7 @@ from s2sgrad.specialize.core import interpreter, protocol
 from s2sgrad.specialize.core.frames import Frame
 from s2sgrad.specialize.core.handlers import AnyOf, handles
 from s2sgrad.specialize.core.specializer import Specializer
-from s2sgrad.specialize.signature import ABSENT, CONTENTS, current_value
+from s2sgrad.specialize.signature import current_value
 
 
 @handles(AnyOf(language.ReadGlobal))
@@ -44,8 +47,7 @@ def _read_global(s: Specializer, namespace: dict[str, Any], name: str) -> Value:
         value = namespace[name] if name in namespace else getattr(builtins, name)
         return library_constant(s, value)
     if name not in namespace and hasattr(builtins, name):
-        signature = s.signature
-        signature.conditions[f"{signature.name(name)} not in {signature.name(namespace)}"] = None
+        s.signature.require_entry(namespace, name)
         return read_library(s, builtins, name)
     return read(s, namespace, name)
 
@@ -74,7 +76,7 @@ def described(s: Specializer, value: Any, name: str) -> Value:
     if _is_immutable(value) and not (type(value) is tuple and s.heap.compares_tuples):
         return s.constant(value)
     signature = s.signature
-    return Const(value, signature.root(signature.name(value), value, is_global=True).type, name)
+    return Const(value, signature.root(Constant(value), value, is_global=True).type, name)
 
 
 def _is_immutable(value: Any) -> bool:
@@ -89,20 +91,17 @@ def site_of(s: Specializer, home: Any, name: str) -> AllocationSite:
     return site
 
 
-def _lookup(s: Specializer, home: Any, name: str) -> tuple[str, Any]:
-    """How the guard reads the variable, and its value now."""
-    called, value = s.signature.name, current_value(Scoped(name, home))
-    if isinstance(home, dict):
-        return f"{called(home)}.get({called(name)}, ABSENT)", value
-    if isinstance(home, CellType):
-        return f"part({called(home)}, {called(CONTENTS)})", value
-    return f"getattr({called(home)}, {called(name)}, ABSENT)", value
+def _lookup(home: Any, name: str) -> tuple[Term, Any]:
+    """The path by which the guard reads the variable, and its value now."""
+    is_cell = isinstance(home, CellType)
+    path = terms.Part(Constant(home), Constant(CONTENTS)) if is_cell else terms.Outer(Constant(home), name)
+    return path, current_value(Scoped(name, home))
 
 
 def as_source(s: Specializer, variable: Scoped) -> Value:
     """Read a variable that `wrt` names. It is read this once, on entry, as an argument would be."""
-    site, (expression, sample) = site_of(s, variable.home, variable.name), _lookup(s, variable.home, variable.name)
-    found = s.signature.root(expression, sample, active=True, is_global=True).type
+    site, (path, sample) = site_of(s, variable.home, variable.name), _lookup(variable.home, variable.name)
+    found = s.signature.root(path, sample, active=True, is_global=True).type
     if sample is ABSENT:
         found = s.heap.unknown_type(active=True)
     s.heap.watched_slots.add(site)
@@ -118,7 +117,7 @@ def source_in(s: Specializer, home: Any, name: str) -> Value | None:
 
 
 def read(s: Specializer, home: Any, name: str) -> Value:
-    site, (expression, sample) = site_of(s, home, name), _lookup(s, home, name)
+    site, (path, sample) = site_of(s, home, name), _lookup(home, name)
     if (source := s.exploded.get((site, EVERY))) is not None:
         if s.heap.is_exposed(site):
             now = s.emit(Scoped(name, home), [], Type(INERT), effects=Effects(observable=True))
@@ -126,7 +125,7 @@ def read(s: Specializer, home: Any, name: str) -> Value:
         return source
     if is_source := (id(home), name) in s.request.outer_sources:
         s.heap.watched_slots.add(site)
-    found = s.signature.root(expression, sample, active=is_source, is_global=True).type
+    found = s.signature.root(path, sample, active=is_source, is_global=True).type
     s.heap.initialise(site, "before", found)
     if sample is ABSENT and s.request.assuming:  # it may be defined further down the file
         found = s.heap.unknown_type(active=False)

@@ -11,6 +11,8 @@ import types
 from collections.abc import Callable
 from typing import Any
 
+from s2sgrad.guards import terms
+from s2sgrad.guards.parts import ABSENT, class_attribute
 from s2sgrad.ir.nodes import Const, Value
 from s2sgrad.ir.types import BOOL, FOREIGN, INERT, NONE, NUMBER, OBJECT, TEXT, Type
 from s2sgrad.rules.python import iterators, protocols
@@ -23,7 +25,6 @@ from s2sgrad.specialize.core.specializer import Specializer
 from s2sgrad.specialize.core.virtual import Virtual
 from s2sgrad.specialize.ops import kinds, numeric, opaque
 from s2sgrad.specialize.python import classes, containers, generators, objects, subscripts
-from s2sgrad.specialize.signature import ABSENT, class_attribute
 
 _CLASS_CHECKS = (type.__instancecheck__, abc.ABCMeta.__instancecheck__)
 
@@ -139,8 +140,8 @@ handles(iterators.resume)(generators.resume)
 def _name(s: Specializer, name: Value) -> str | None:
     """The name of an attribute. A callee that is compiled at run time can be held to the one that it was given."""
     if name.type.known is None and name in s.samples and s.request.nested:
-        expression, text = s.samples[name]
-        s.signature.conditions[f"{expression} == {s.signature.name(text)}"] = None
+        path, text = s.samples[name]
+        s.signature.require(terms.equals(path, text))
         return str(text)
     return None if name.type.known is None else str(name.type.constant)
 

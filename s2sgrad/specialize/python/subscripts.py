@@ -9,6 +9,7 @@ import numpy as np
 
 from s2sgrad.analysis.activity import constant_key
 from s2sgrad.analysis.points_to import EVERY, is_frozen
+from s2sgrad.guards.parts import ABSENT, class_attribute
 from s2sgrad.ir import syntax
 from s2sgrad.ir.nodes import Const, Effects, Role, Value
 from s2sgrad.ir.types import ARRAY, BOOL, FOREIGN, INERT, INT, NONE, NUMBER, SCALAR, TEXT
@@ -22,7 +23,6 @@ from s2sgrad.specialize.core.specializer import Specializer
 from s2sgrad.specialize.ops import kinds, layout, numeric, opaque, text
 from s2sgrad.specialize.python import classes, subclasses
 from s2sgrad.specialize.python.containers import fixed_keys, load, store
-from s2sgrad.specialize.signature import ABSENT, class_attribute
 
 
 @handles(protocol.get_item)
