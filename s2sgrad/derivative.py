@@ -12,17 +12,22 @@ import pickle
 import sys
 import types
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from s2sgrad.backends.python.link import origin_of, text_of
-from s2sgrad.driver import strategies, tracebacks
+from s2sgrad.backends.python.statements import Line
+from s2sgrad.driver import early_errors, strategies, tracebacks
+from s2sgrad.driver.compiler import Strategy
+from s2sgrad.driver.placeholders import Placeholders
 from s2sgrad.driver.plans import innermost
 from s2sgrad.driver.variants import Blocked, Variant
 from s2sgrad.errors import Diagnostic, Refusal, TransformError, refusal
 from s2sgrad.explain.report import Explanation
 from s2sgrad.frontend.source import RECEIVED
-from s2sgrad.options import Options, Transform
+from s2sgrad.options import Options, Purpose, Transform
+from s2sgrad.specialize.core.request import Request
 from s2sgrad.specialize.differentiation.inner_derivatives import Differentiable, Generated
 
 if TYPE_CHECKING:
@@ -45,12 +50,12 @@ class Derivative(Differentiable):
         self._options, self._route = options, strategies.strategy_for(function, options)
         self._latest: tuple[int, tuple[str, ...], Callable[..., Any], Callable[..., Any]] = (-1, (), bool, bool)
         self._is_vjp = options.transform is Transform.VJP
+        self._untyped: dict[Purpose, Strategy] = {}
         try:
-            self._lines = [] if options.takes_callee else self._route.assumed()[0].lines
+            if not options.takes_callee:
+                early_errors.check(function, options)
         except TransformError as error:
             raise error.with_traceback(None) from None
-        self.source = text_of(self._lines)
-        """The derivative for arguments that are numbers or arrays of any shape."""
         self.__signature__ = self._route.planner.public_signature() or self._route.planner.signature
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
@@ -68,6 +73,15 @@ class Derivative(Differentiable):
             raise
         return (result[0], self._guarded(result[1])) if self._is_vjp else result
 
+    @property
+    def source(self) -> str:
+        """The text of the derivative for real numbers and arrays of any shape. Its first lines say what it assumes."""
+        return text_of(self._lines)
+
+    @functools.cached_property
+    def _lines(self) -> list[Line]:
+        return Placeholders(self.__wrapped__, self._options).lines()
+
     def source_for(self, /, *args: Any, **kwargs: Any) -> str:
         """The text that runs for such arguments."""
         return text_of(self._variant(args, kwargs)[0].lines)
@@ -75,7 +89,10 @@ class Derivative(Differentiable):
     def explain(self, /, *args: Any, **kwargs: Any) -> Explanation:
         """Which sources are connected to the target, and why the others are not; on Numba, which loops compile."""
         try:
-            return self._route.explain(args, kwargs)
+            if args or kwargs or not self._route.planner.signature.parameters:
+                return self._route.explain(args, kwargs)
+            verdicts = Placeholders(self.__wrapped__, self._options).verdicts()
+            return Explanation(self._route.planner.name, self._options.backend, None, verdicts)
         except TransformError as error:
             raise error.with_traceback(None) from None
 
@@ -214,10 +231,16 @@ class Derivative(Differentiable):
     def _as_written(self) -> Any:
         return self.__wrapped__ if self._options.transform is Transform.FUNCTION else None
 
-    def _generated(
-        self, args: Sequence[Any] | None, labels: Sequence[str | None], order: int, exact: bool
-    ) -> Generated:
-        return self._route._generated(args, labels, order, exact)
+    def _generated(self, args: Sequence[Any], labels: Sequence[str | None], outer: Request, exact: bool) -> Generated:
+        """What is compiled for placeholders stays apart from what runs."""
+        strategy, purpose = self._route, outer.options.purpose
+        if purpose.is_untyped:
+            if purpose not in self._untyped:
+                self._untyped[purpose] = strategies.strategy_for(
+                    self.__wrapped__, replace(self._options, purpose=purpose)
+                )
+            strategy = self._untyped[purpose]
+        return strategy._generated(args, labels, outer, exact)
 
 
 def restore(version: int, function: Callable[..., Any], stored: dict[str, Any]) -> Derivative:

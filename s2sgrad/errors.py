@@ -79,6 +79,8 @@ class Diagnostic:
     advice: str = field(compare=False)
     op: str | None = None
     """The name of the op, when the problem is that it has no rule."""
+    is_certain: bool = field(default=False, compare=False)
+    """It holds whatever the arguments are, so the decorator reports it. Any other waits for the first call."""
 
     def render(self) -> str:
         *callers, last = self.origin.spans()
@@ -92,27 +94,27 @@ class TransformError(Exception):
 
     def __init__(self, *diagnostics: Diagnostic) -> None:
         super().__init__(*diagnostics)
-        self._diagnostics = diagnostics
+        self.diagnostics = diagnostics
         self.file = diagnostics[0].origin.span.file
         self.line = diagnostics[0].origin.span.line
 
     def __str__(self) -> str:
-        if len(self._diagnostics) == 1:
-            return f"{self._diagnostics[0].problem}\n\n{self._diagnostics[0].render()}"
+        if len(self.diagnostics) == 1:
+            return f"{self.diagnostics[0].problem}\n\n{self.diagnostics[0].render()}"
         parts = [
-            f"({n}) {diagnostic.problem}\n{diagnostic.render()}" for n, diagnostic in enumerate(self._diagnostics, 1)
+            f"({n}) {diagnostic.problem}\n{diagnostic.render()}" for n, diagnostic in enumerate(self.diagnostics, 1)
         ]
         return "\n\n".join([self._headline(), *parts])
 
     def _headline(self) -> str:
-        return f"{len(self._diagnostics)} things cannot be differentiated"
+        return f"{len(self.diagnostics)} things cannot be differentiated"
 
 
 class NoGradientError(TransformError, LookupError):
     """An op with no rule lies on a path from a source to the target."""
 
     def _headline(self) -> str:
-        return no_entry(*dict.fromkeys(diagnostic.op for diagnostic in self._diagnostics if diagnostic.op))
+        return no_entry(*dict.fromkeys(diagnostic.op for diagnostic in self.diagnostics if diagnostic.op))
 
 
 class NonDifferentiableWarning(UserWarning):
@@ -128,7 +130,7 @@ def no_entry(*ops: str) -> str:
 
 
 def refusal(diagnostics: Iterable[Diagnostic]) -> TransformError:
-    """One error for all the blockers. A line reached through several calls is listed once."""
+    """One error for all the diagnostics. A line reached through several calls is listed once."""
     distinct: dict[tuple[str, Span], Diagnostic] = {}
     for diagnostic in diagnostics:
         distinct.setdefault((diagnostic.problem, diagnostic.origin.span), diagnostic)

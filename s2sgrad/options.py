@@ -60,6 +60,22 @@ def flatten(nest: Any) -> list[Any]:
     return leaves
 
 
+class Purpose(enum.Enum):
+    """Why a derivative is compiled. The function means the same for each."""
+
+    RUN = enum.auto()
+    EXPORT = enum.auto()
+    """The IR of each specialisation is kept."""
+    READ = enum.auto()
+    """For `.source`. The arguments are placeholders, and the text is made short."""
+    CHECK = enum.auto()
+    """For the errors of the decorator. The placeholders are a guess, so no test of a type is settled."""
+
+    @property
+    def is_untyped(self) -> bool:
+        return self in (Purpose.READ, Purpose.CHECK)
+
+
 @dataclass(frozen=True)
 class Options:
     transform: Transform
@@ -72,8 +88,7 @@ class Options:
     debug: bool = False
     takes_callee: bool = False
     """The function to differentiate is the first argument, and `wrt` counts from the one after it."""
-    keeps_ir: bool = False
-    """An export needs the IR of each specialisation, which is otherwise let go."""
+    purpose: Purpose = Purpose.RUN
 
     @property
     def is_forward(self) -> bool:

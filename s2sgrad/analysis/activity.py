@@ -7,7 +7,7 @@ from collections.abc import Hashable, Iterable, Iterator, Sequence
 
 from s2sgrad.analysis.points_to import EVERY, Heap, array_sites
 from s2sgrad.errors import Diagnostic
-from s2sgrad.ir.nodes import Const, ContainerLiteral, Loop, Op, Region, Role, Value, merges
+from s2sgrad.ir.nodes import Const, ContainerLiteral, If, Loop, Op, Region, Role, Value, merges
 from s2sgrad.ir.syntax import Scoped
 from s2sgrad.ir.types import OBJECT, AllocationSite
 from s2sgrad.rules.registry import Custom, Elementwise, Primitive
@@ -54,7 +54,7 @@ class Activity:
                     unseen += self._whole(node.args)
                 elif node.rule in (Role.INDEX, Role.WRITE) or getattr(node.rule, "selects", False):
                     selected += self._whole(node.args[:1] if isinstance(node.rule, Role) else inputs_of(node))
-        goals = self._whole(targets)
+        goals = self._goals = self._whole(targets)
         self.certain = self._upstream(goals if certain else [], avoid=heap.unknown)
         """What surely lies on a path to the target."""
         self.possible = self._upstream([*goals, *unseen])
@@ -127,6 +127,38 @@ class Activity:
                 seen.add(node)
                 yield node
                 pending += self._feeds.get(node, ())
+
+    def is_inevitable(self, op: Op, sources: Iterable[Value], undecided: Sequence[If], unknown: Iterable[Op]) -> bool:
+        """Whether the op lies on a path from a source to the target, whichever arms the `undecided` branches take.
+
+        No path counts that leads through an `unknown` op, or through a write in one of those arms.
+        """
+        inside = [each for branch in undecided for each in branch.ops()]
+        closed: set[Hashable] = {self._heap.unknown, *(result for each in unknown for result in each.results)}
+        closed.update(node for each in inside for site in each.effects.writes for node in _nodes(site))
+        needs = {
+            result: set(arms)
+            for node in undecided
+            for result, *arms in zip(node.results, *(arm.results for arm in node.regions), strict=True)
+        }
+        readers = defaultdict(list)
+        for node, feeds in self._feeds.items():
+            for feed in feeds:
+                readers[feed].append(node)
+
+        def downstream(starts: Iterable[Hashable]) -> set[Hashable]:
+            pending = list(starts)
+            reached = set(pending)
+            while pending:
+                for node in readers[pending.pop()]:
+                    is_merged = isinstance(node, Value) and not reached.issuperset(needs.get(node, ()))
+                    if node not in reached and node not in closed and not is_merged:
+                        reached.add(node)
+                        pending.append(node)
+            return reached
+
+        from_source = not downstream(self._whole(sources)).isdisjoint(self._whole(op.args))
+        return op not in inside and from_source and not downstream(op.results).isdisjoint(self._goals)
 
     def is_active(self, value: Value) -> bool:
         """Whether it may depend on a source."""

@@ -37,7 +37,11 @@ class AdjointStorage:
         self._table = {site for site in (heap.unknown, *heap.sites.values()) if site.shared}
         self._slotted: set[AllocationSite] = set()
         self._indexed: set[Value] = set()
-        self._bases = {op.effects.allocates: op.args[0] for op in function.ops() if is_unsafe_view(op)}
+        self._bases = {
+            op.effects.allocates: op.args[0]
+            for op in function.ops()
+            if is_unsafe_view(op) or (op.effects.allocates is not None and op.effects.allocates.shows_base)
+        }
         """For the place of each broadcast or the like, the array whose changes it shows."""
         given = frozenset(exposed)
         self.exposed = given.union(view for view in self._bases if view and not given.isdisjoint(self._behind(view)))

@@ -61,8 +61,6 @@ class Heap:
         """The containers and globals of which one float has."""
         self.read_on_entry: frozenset[Hashable] = frozenset()
         """The parameters whose leaves a tape wants, and which are therefore taken apart at once."""
-        self.assumed_variables: frozenset[AllocationSite] = frozenset()
-        """The parameters that a tape asks for and never watches, when there are no arguments to look at."""
         self._twins: dict[AllocationSite, dict[Hashable, AllocationSite]] = {}
         self._numbers = numbers
         self._asked: set[AllocationSite] = set()

@@ -9,8 +9,8 @@ import functools
 import itertools
 import math
 import warnings
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -19,7 +19,13 @@ import numpy as np
 from s2sgrad.analysis.points_to import EVERY, Heap
 from s2sgrad.ir.types import ARRAY, NUMBER, PYTHON_NUMBERS, SCALAR, Shape, Size, Type, constant_type, join
 
-_MOST_TRIALS = 48
+_MOST_TRIALS, _MOST_COARSE_TRIALS = 48, 1500
+_KINDS: dict[str, tuple[type, ...]] = {
+    "b": (np.bool_,),
+    "i": (np.int64, np.int32, np.int16, np.int8, np.uint64, np.uint32, np.uint16, np.uint8),
+    "f": (np.float64, np.float32, np.float16, np.longdouble),
+    "c": (np.complex128, np.complex64, np.clongdouble),
+}
 UNKNOWN_NUMBER = Type(NUMBER, None)
 
 
@@ -132,24 +138,84 @@ def _untyped(outline: Any) -> Any:
     return replace(outline, dtypes=None) if isinstance(outline, Type) else (outline[0], *map(_untyped, outline[1:]))
 
 
+class _TooMany(Exception):
+    pass
+
+
 def try_out(function: Callable[..., Any], positional: Sequence[Any], named: Mapping[str, Any]) -> Any:
-    """A `Type`, or (class, *types) for a tuple of results, or `None` if the trials do not tell."""
+    """A `Type`, or (class, *types) for a tuple of results, or `None` if the trials do not tell.
+
+    If the dtypes have too many combinations, one of each kind is tried, and the result may have any of its kinds.
+    """
+    with suppress(_TooMany):
+        return _trials(function, positional, named, _MOST_TRIALS)
+    with suppress(_TooMany):
+        coarse = [_with_dtypes(each, _one_of_its_kind) for each in (*positional, *named.values())]
+        given = coarse[: len(positional)], dict(zip(named, coarse[len(positional) :], strict=True))
+        return _with_dtypes(_trials(function, *given, _MOST_COARSE_TRIALS), _all_of_its_kind)
+    return None
+
+
+def _with_dtypes(described: Any, replacements: Callable[[type], Iterable[type]]) -> Any:
+    if isinstance(described, Many):
+        return Many(_with_dtypes(described.item, replacements))
+    if type(described) is tuple:
+        return tuple(_with_dtypes(each, replacements) for each in described)
+    if not isinstance(described, Type) or not described.dtypes:
+        return described
+    return replace(described, dtypes=frozenset(new for dtype in described.dtypes for new in replacements(dtype)))
+
+
+def _one_of_its_kind(dtype: type) -> Iterable[type]:
+    return [dtype] if dtype in PYTHON_NUMBERS else _KINDS[np.dtype(dtype).kind.replace("u", "i")][:1]
+
+
+def _all_of_its_kind(dtype: type) -> Iterable[type]:
+    """Signed and unsigned integers of 64 bits add up to a float."""
+    kind = np.dtype(dtype).kind.replace("u", "i")
+    return [dtype] if dtype in PYTHON_NUMBERS else [*_KINDS[kind], *[np.float64] * (kind == "i")]
+
+
+def _outlines(
+    function: Callable[..., Any], columns: list[list[Any]], names: list[str], *, is_last: bool
+) -> Iterator[Any]:
+    """The result for each row of stand-ins. A row has none if the op rejects its dtypes, as `-` does Booleans.
+
+    Where nothing else fits, neither has one with a Python number, which stands for a value of unknown rank.
+    """
+    count = len(columns) - len(names)
+    for row in itertools.product(*columns):
+        try:
+            yield _outline(function(*row[:count], **dict(zip(names, row[count:], strict=True))))
+        except TypeError:
+            continue
+        except ValueError:
+            has_choice = (
+                type(each) in PYTHON_NUMBERS and np.ndarray in map(type, column)
+                for each, column in zip(row, columns, strict=True)
+            )
+            if not (is_last and any(has_choice)):
+                raise
+
+
+def _trials(function: Callable[..., Any], positional: Sequence[Any], named: Mapping[str, Any], most: int) -> Any:
     for length, integer, scalars in ((2, 1, True), (3, 0, True), (4, 2, True), (2, 1, False)):
         sampler = _Sampler(length, integer, scalars)
         try:
             columns = [sampler.options(argument) for argument in (*positional, *named.values())]
-            if not 0 < math.prod(map(len, columns)) <= _MOST_TRIALS:
+            if not all(columns):
                 return None
+            if math.prod(map(len, columns)) > most:
+                raise _TooMany
             with quietly():
-                outlines = [
-                    _outline(function(*row[: len(positional)], **dict(zip(named, row[len(positional) :], strict=True))))
-                    for row in itertools.product(*columns)
-                ]
+                outlines = list(_outlines(function, columns, list(named), is_last=not scalars))
             outline = functools.reduce(_join_outlines, outlines)
             outline = outline if sampler.ranked and scalars else _unranked(outline)
             return outline if sampler.typed else _untyped(outline)
         except _NoSample:
             return None
+        except _TooMany:
+            raise
         except Exception:  # the stand-ins did not fit each other; other lengths may
             continue
     return None

@@ -2,35 +2,65 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+import operator
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from s2sgrad.analysis.activity import WRITES, Activity
 from s2sgrad.analysis.adjoint_storage import AdjointStorage
 from s2sgrad.analysis.ownership import is_unsafe_view
 from s2sgrad.analysis.points_to import array_sites
+from s2sgrad.analysis.type_tests import undecided_branches
 from s2sgrad.errors import Diagnostic
-from s2sgrad.ir.nodes import Op, Region, Role, Value
-from s2sgrad.ir.types import NUMBER
+from s2sgrad.ir import syntax
+from s2sgrad.ir.nodes import If, Op, Region, Role, Value
+from s2sgrad.ir.types import NUMBER, TEXT
 from s2sgrad.rules.registry import Elementwise, View
 from s2sgrad.runtime.loans import ACROSS_A_WRITE
+from s2sgrad.specialize.core.program import Program
+from s2sgrad.specialize.core.request import Request
 
 _ORDINALS = ("first", "second", "third", "fourth", "fifth")
 
 
+def of_specializer(program: Program) -> list[Diagnostic]:
+    """What the specializer refused. It is not certain where a test of a type may keep the function from it."""
+    if not program.diagnostics:
+        return []
+    tested = {op.origin for branch in _undecided(program.as_written, program.request) for op in branch.ops()}
+    return [replace(each, is_certain=False) if each.origin in tested else each for each in program.diagnostics]
+
+
+def _undecided(function: Region, request: Request) -> list[If]:
+    pairs = zip(function.params, request.parameters, strict=False)
+    return undecided_branches(function, (value for value, parameter in pairs if parameter.is_optional))
+
+
 def missing_rules(
-    function: Region, activity: Activity, sources: Mapping[Value, str | None], target: str, *, assuming: bool
+    function: Region, activity: Activity, sources: Mapping[Value, str | None], target: str, request: Request
 ) -> Iterator[Diagnostic]:
     """Where only running the code can tell whether a number matters, its adjoint raises the error instead."""
     for op in function.ops():
         if not isinstance(op.rule, Diagnostic):
             continue
-        has_adjoint = op.result.type.only(NUMBER)
-        why = _why(op, activity, sources, target) if op.rule.op else ""
-        if (op.result in activity.certain and (why or not assuming or not op.rule.op)) or (
-            op.result in activity.possible and not has_adjoint and not assuming
-        ):
-            yield replace(op.rule, advice=why + op.rule.advice)
+        if op.result in activity.certain or (op.result in activity.possible and not op.result.type.only(NUMBER)):
+            why = _why(op, activity, sources, target) if op.rule.op else ""
+            is_certain = op.rule.is_certain and _is_inevitable(op, function, activity, sources, request)
+            yield replace(op.rule, advice=why + op.rule.advice, is_certain=is_certain)
+
+
+def _is_inevitable(op: Op, function: Region, activity: Activity, sources: Iterable[Value], request: Request) -> bool:
+    undecided = _undecided(function, request)
+    if any(arg.type.only(TEXT) and arg.type.active for arg in op.args):  # no gradient passes through text
+        return not undecided
+    return activity.is_inevitable(op, sources, undecided, filter(_may_mean_anything, function.ops()))
+
+
+def _may_mean_anything(op: Op) -> bool:
+    """Whether it has no rule for the types that were guessed, and may do anything with its arguments for others."""
+    is_call = isinstance(op.function, syntax.Method) or op.function is operator.call
+    is_guess = isinstance(op.rule, Diagnostic) and not op.rule.is_certain
+    return is_guess or (op.rule is Role.TAINT and is_call and len(op.args) > 1)
 
 
 def _why(op: Op, activity: Activity, sources: Mapping[Value, str | None], target: str) -> str:

@@ -55,7 +55,7 @@ def in_kind(r: Sweep, d: Value, value: Value, op: Op) -> Value:
     """Only the real part of an adjoint belongs to a real value."""
     s, dtypes = r.s, value.type.dtypes
     is_complex = any(each.type.may_be_complex for each in (*op.args, *op.results))
-    if s.request.assuming or not is_complex or (dtypes and all(np.dtype(dtype).kind == "c" for dtype in dtypes)):
+    if not is_complex or (dtypes and all(np.dtype(dtype).kind == "c" for dtype in dtypes)):
         return d
     if not value.type.may_be_complex:
         return s.call(np.real, d) if d.type.may_be_complex else d
@@ -64,8 +64,7 @@ def in_kind(r: Sweep, d: Value, value: Value, op: Op) -> Value:
 
 def keeps_fractions(r: Sweep, array: Value) -> Value:
     """Whether a write to it passes a gradient on. One of integers cuts the path."""
-    is_unsure = array.type.may_be_exact and not r.s.request.assuming
-    return r.s.emit(numbers.is_inexact, [array], BOOL) if is_unsure else TRUE
+    return r.s.emit(numbers.is_inexact, [array], BOOL) if array.type.may_be_exact else TRUE
 
 
 def arguments_of(op: Op) -> Arguments:

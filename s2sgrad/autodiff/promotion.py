@@ -72,7 +72,7 @@ def _may_wrap(r: Sweep, value: Value) -> bool:
     """A small literal stays as it is written, for the rule to fold."""
     literal = value.type.constant
     is_small = type(literal) is int and abs(literal) < 2**31
-    return value.type.only(NUMBER) and value.type.may_be_exact and not is_small and not r.s.request.assuming
+    return value.type.only(NUMBER) and value.type.may_be_exact and not is_small
 
 
 def _as_data(r: Sweep, op: Op, operand: Value, data: Sequence[Value]) -> Value:

@@ -72,7 +72,7 @@ def _used(s: Specializer, out: Value) -> Value:
 
 @handles(singularities.may_saturate)
 def _may_saturate(s: Specializer, factor: Value) -> Value:
-    if not isinstance(s, _RuleSpecializer) or s.op is None or s.request.assuming:
+    if not isinstance(s, _RuleSpecializer) or s.op is None:
         return Const(False)
     return Const(s.sweep.uses.may_saturate(s.op, factor))
 
@@ -126,7 +126,7 @@ class Sweep:
     def _zeros(self, array: Value, type: Type, in_loop: bool) -> Value:
         s, (site,) = self.s, type.sites
         effects = Effects(allocates=site)
-        if not s.request.assuming and (array.type.may_be_exact or not array.type.only(ARRAY)):
+        if array.type.may_be_exact or not array.type.only(ARRAY):
             dtypes = None if array.type.may_be_exact else numeric.as_numpy(type.dtypes)
             return s.emit(numbers.zeros_for, [array], replace(type, dtypes=dtypes), effects=effects)
         if not in_loop or array.op is None or type.dtypes is None or len(type.dtypes) != 1:
@@ -195,7 +195,7 @@ class Sweep:
         if is_unsafe_view(node):
             args, labels = (Const(node.function), *node.args), node.labels and (None, *node.labels)
             leaves = self.s.request.nested or any(site.shared for site in node.result.type.sites)
-            is_lent = leaves and is_live_view(node) and not self.s.request.assuming
+            is_lent = leaves and is_live_view(node)
             return replace(node, function=loans.lent if is_lent else shadows.copy_of, args=args, labels=labels)
         return node
 

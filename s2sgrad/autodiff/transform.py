@@ -20,31 +20,38 @@ from s2sgrad.specialize.core.program import Program
 
 
 def differentiate(program: Program) -> Derived:
-    setting, request, options, body = program.setting, program.request, program.request.options, program.body
-    heap, (result, target) = setting.heap, body.results
-    targets = [target] if options.transform.defers else list(leaves(target))
+    setting, options = program.setting, program.request.options
+    targets, activity, storage = analyse(program)
+    if options.is_forward:
+        woven = not options.transform.defers
+        return setting.heap.settle(
+            lambda: Pushforward(program, ForwardMode(setting, activity, storage, woven=woven)).run()
+        )
+    mode = CheckedReverseMode if options.debug else ReverseMode
+    return setting.heap.settle(lambda: Pullback(program, mode(setting, activity, storage), targets).run())
+
+
+def analyse(program: Program) -> tuple[list[Value], Activity, AdjointStorage]:
+    """The parts of the target, what they depend on, and where the adjoints live. Raises what stands in the way."""
+    request, transform, body, heap = program.request, program.request.options.transform, program.body, program.heap
+    result, target = body.results
+    targets = [target] if transform.defers else list(leaves(target))
     activity = Activity(body, heap, [*targets, *(body.params if request.nested else ())], certain=not request.nested)
-    if options.transform is Transform.JACOBIAN:
+    if transform is Transform.JACOBIAN:
         activity.selected = activity.possible  # each row selects one element of the result
     walked = [each for each in targets if not each.type.only(NUMBER) and activity.is_active(each)]
-    exposed = _exposed(heap, result) if options.transform in (Transform.VJP, Transform.PAIR) else ()
+    exposed = _exposed(heap, result) if transform in (Transform.VJP, Transform.PAIR) else ()
     storage = AdjointStorage(body, heap, activity, program.entries, walked, exposed)
     sources = {source.value: source.value.name for source in program.sources.values()}
     sources.update({op.result: name for name, assignments in program.assignments.items() for op in assignments})
     found = [
-        *program.diagnostics,
-        *diagnostics.missing_rules(
-            body, activity, sources, f"the value that `{request.name}` returns", assuming=request.assuming
-        ),
-        *(() if request.assuming else diagnostics.unsafe_views(body, activity, storage)),
+        *diagnostics.of_specializer(program),
+        *diagnostics.missing_rules(body, activity, sources, f"the value that `{request.name}` returns", request),
+        *diagnostics.unsafe_views(body, activity, storage),
     ]
     if found:
         raise refusal(found)
-    if request.forward:
-        woven = not options.transform.defers
-        return heap.settle(lambda: Pushforward(program, ForwardMode(setting, activity, storage, woven=woven)).run())
-    mode = CheckedReverseMode if options.debug else ReverseMode
-    return heap.settle(lambda: Pullback(program, mode(setting, activity, storage), targets).run())
+    return targets, activity, storage
 
 
 def _exposed(heap: Heap, result: Value) -> set[AllocationSite]:

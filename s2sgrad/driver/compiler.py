@@ -8,7 +8,6 @@ from dataclasses import replace
 from typing import Any, TypeVar
 
 from s2sgrad.driver import pipeline
-from s2sgrad.driver.pipeline import Compiled
 from s2sgrad.driver.plans import DIRECTIONS, Plan, Planner, positions_in
 from s2sgrad.driver.variants import Unit, Variant, Variants, compiling
 from s2sgrad.explain import causes
@@ -39,8 +38,8 @@ class Strategy(Differentiable):
     def engine_for(self, call: Call, values: Sequence[Any], order: int) -> Compiler:
         raise NotImplementedError
 
-    def assumed(self, call: Call | None = None, order: int = 1) -> tuple[Compiled, Request, Plan]:
-        """The derivative for arguments that are real numbers or arrays of any shape."""
+    def check(self, call: Call, guess: Callable[[Request], Request]) -> None:
+        """Raise the errors of the transform for the arguments that `guess` puts in a request."""
         raise NotImplementedError
 
     def variant(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[Variant, tuple[Any, ...]]:
@@ -51,17 +50,11 @@ class Strategy(Differentiable):
         return variants.find(values), values
 
     def explain(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Explanation:
-        """With no arguments, it is for any numbers or arrays, unless the function takes none."""
-        planner, loops = self.planner, None
         call, values = (len(args), tuple(kwargs)), (*args, *kwargs.values())
-        if values or not planner.signature.parameters:
-            loops = self.variant(args, kwargs)[0].loops
-            verdicts = self.verdicts(call, values)
-        else:
-            verdicts = self.verdicts(planner.usual_call(), None)
-        return Explanation(planner.name, planner.options.backend, loops, verdicts)
+        loops = self.variant(args, kwargs)[0].loops
+        return Explanation(self.planner.name, self.planner.options.backend, loops, self.verdicts(call, values))
 
-    def verdicts(self, call: Call, values: Sequence[Any] | None) -> list[Verdict]:
+    def verdicts(self, call: Call, values: Sequence[Any]) -> list[Verdict]:
         """Whatever the transform, it is the function itself that is followed."""
         request, plan = Compiler(self.planner.function, self.planner.options).request_for(call, values)
         parameters = [
@@ -76,13 +69,8 @@ class Strategy(Differentiable):
         variant, values = self.variant(args, kwargs)
         return variant.run(*values)
 
-    def _generated(
-        self, args: Sequence[Any] | None, labels: Sequence[str | None], order: int, exact: bool
-    ) -> Generated:
-        call = labels.count(None), tuple(label for label in labels if label is not None)
-        if args is None:
-            compiled, request, plan = self.assumed(call, order)
-            return Generated(pipeline.load(compiled, request), terms.AllOf(()), plan.defaults)  # type: ignore[arg-type]
+    def _generated(self, args: Sequence[Any], labels: Sequence[str | None], outer: Request, exact: bool) -> Generated:
+        call, order = (labels.count(None), tuple(label for label in labels if label is not None)), outer.order + 1
         variants, plan = self.engine_for(call, args, order).variants(call, order, widened=not exact)
         values = (*args, *plan.defaults)
         first, variant = variants.find(values), variants.resolve(values)
@@ -117,7 +105,7 @@ class Compiler(Strategy):
         key = call, order, widened
         if key not in self._variants:
             with compiling:
-                plan = self.planner.plan(*call)
+                plan = self.planner.plan(*call, checked=not self.options.purpose.is_untyped)
                 request = replace(self._request(plan, order), widened=widened)
                 self._variants.setdefault(key, (Variants(self.unit, request), plan))
         return self._variants[key]
@@ -131,23 +119,13 @@ class Compiler(Strategy):
         with compiling:
             return pipeline.survey(variants.request_for((*values, *plan.defaults)))
 
-    def assumed(self, call: Call | None = None, order: int = 1) -> tuple[Compiled, Request, Plan]:
+    def check(self, call: Call, guess: Callable[[Request], Request]) -> None:
         with compiling:
-            plan = self.planner.plan(*(call or self.planner.usual_call()), checked=False)
-            request = self._assuming(plan, order)
-            compiled = pipeline.compile_derivative(request)
-            return compiled, request, plan
+            pipeline.check(guess(self.variants(call)[0].request))
 
-    def request_for(self, call: Call, values: Sequence[Any] | None) -> tuple[Request, Plan]:
-        if values is None:
-            plan = self.planner.plan(*call, checked=False)
-            return self._assuming(plan, 1), plan
+    def request_for(self, call: Call, values: Sequence[Any]) -> tuple[Request, Plan]:
         variants, plan = self.variants(call)
         return variants.request_for((*values, *plan.defaults)), plan
-
-    def _assuming(self, plan: Plan, order: int) -> Request:
-        fresh = Compiler(self.planner.function, replace(self.options, backend="numpy"), self.subject)
-        return replace(fresh._request(plan, order), assuming=True)
 
     def _request(self, plan: Plan, order: int) -> Request:
         planner = self.planner
@@ -172,8 +150,8 @@ class Taped(Strategy):
         self._engines = [Compiler(function, options)]
         self.planner = self._engines[0].planner
 
-    def assumed(self, call: Call | None = None, order: int = 1) -> tuple[Compiled, Request, Plan]:
-        return self._first_to_succeed(lambda engine: engine.assumed(call, order))
+    def check(self, call: Call, guess: Callable[[Request], Request]) -> None:
+        self._first_to_succeed(lambda engine: engine.check(call, guess))
 
     def engine_for(self, call: Call, values: Sequence[Any], order: int) -> Compiler:
         def compiled(engine: Compiler) -> Compiler:
@@ -183,7 +161,7 @@ class Taped(Strategy):
         known = (engine for engine in self._engines if engine.has_compiled(call, values, order))
         return next(known, None) or self._first_to_succeed(compiled)
 
-    def verdicts(self, call: Call, values: Sequence[Any] | None) -> list[Verdict]:
+    def verdicts(self, call: Call, values: Sequence[Any]) -> list[Verdict]:
         verdicts = []
         with compiling:
             for engine in self._engines:

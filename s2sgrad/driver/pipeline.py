@@ -13,7 +13,7 @@ from s2sgrad.autodiff.derived import Derived
 from s2sgrad.backends.python import link
 from s2sgrad.backends.python.names import is_name
 from s2sgrad.backends.python.statements import Line, Listing, write_function
-from s2sgrad.driver.stages import STAGES, Compilation
+from s2sgrad.driver.stages import STAGES, Compilation, find_errors
 from s2sgrad.errors import Diagnostic, TransformError
 from s2sgrad.frontend.lower import lower_function
 from s2sgrad.ir.nodes import Region
@@ -24,9 +24,6 @@ from s2sgrad.specialize.entry import specialize
 
 if TYPE_CHECKING:
     from s2sgrad.backends.numba.outline import LoopReport
-
-
-ASSUMPTIONS = ("For arguments that are real numbers or arrays, and share no memory.",)
 
 
 @dataclass
@@ -51,9 +48,7 @@ def compile_derivative(request: Request) -> Compiled:
         program, derived, outlined = compilation.program, compilation.derived, compilation.outlined
         transform = request.options.transform.value
         name = f"{transform}_{request.name}"
-        listing = write_function(
-            function, name if is_name(name) else transform, request.unit.namespace, ASSUMPTIONS * request.assuming
-        )
+        listing = write_function(function, name if is_name(name) else transform, request.unit.namespace)
         lines = link.lines_of(listing, outlined.preamble(listing) if outlined else [])
         return Compiled(program, derived, listing, lines, outlined.loops if outlined else [])
 
@@ -62,6 +57,11 @@ def survey(request: Request) -> Program:
     """The function alone, specialised, for a transform that chooses its method by what the function does."""
     with _within_limits(request), _collector_paused():
         return specialize(request)
+
+
+def check(request: Request) -> None:
+    with _within_limits(request), _collector_paused():
+        find_errors(request)
 
 
 def warm_up() -> None:
@@ -97,4 +97,6 @@ def _within_limits(request: Request) -> Iterator[None]:
         if isinstance(error, SyntaxError) and "too many" not in str(error):
             raise
         advice = "Its branches, loops and inlined calls go deeper than Python can compile. Flatten the deepest part."
-        raise TransformError(Diagnostic("the function is nested too deeply", request.origin, advice)) from None
+        raise TransformError(
+            Diagnostic("the function is nested too deeply", request.origin, advice, is_certain=True)
+        ) from None

@@ -15,6 +15,7 @@ from typing import Any
 from s2sgrad.errors import Diagnostic, Origin, Span, TransformError
 from s2sgrad.frontend.source import locate
 from s2sgrad.options import Options, Transform, flatten, map_nest
+from s2sgrad.rules.registry import REGISTRY
 from s2sgrad.runtime.provenance import Resolver, is_ours
 from s2sgrad.specialize.core.request import Parameter, Wanted
 
@@ -137,7 +138,7 @@ class Planner:
         return Plan(parameters, wrt, self.function, tuple(left_out))
 
     def usual_call(self) -> tuple[int, tuple[str, ...]]:
-        """The form of call that `.source` shows."""
+        """The form of call to take where there is none to look at."""
         declared = list(self.signature.parameters.values())
         kinds = {each.kind for each in declared}
         wanted = flatten(self.options.wrt)
@@ -170,6 +171,17 @@ class Planner:
         if self.options.transform is Transform.HVP and count:
             return count + 1, tuple(keywords)
         return count, (*keywords, *filter(None, [self._direction]))
+
+    def optional_parameters(self) -> list[str]:
+        """Those that default to `None`, are no source, and can be given by name. An op's own keywords do not count."""
+        if REGISTRY.find(self.function):
+            return []
+        wanted = flatten(self.options.wrt)
+        return [
+            each.name
+            for position, each in enumerate(self.signature.parameters.values())
+            if each.default is None and each.kind is not each.POSITIONAL_ONLY and position not in wanted
+        ]
 
     def public_signature(self) -> inspect.Signature | None:
         """That of the derivative, where it differs from the function's."""

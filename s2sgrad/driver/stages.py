@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from s2sgrad.analysis.adjoint_storage import AdjointStorage
 from s2sgrad.autodiff.derived import Derived
-from s2sgrad.autodiff.transform import differentiate
+from s2sgrad.autodiff.transform import analyse, differentiate
 from s2sgrad.gradient_tape import (
     handlers,  # noqa: F401
     lowering,
@@ -64,12 +64,13 @@ def _is_native(c: Compilation) -> bool:
     return c.request.is_native
 
 
-def _is_typed(c: Compilation) -> bool:
-    return not c.request.assuming
-
-
 def _is_tuned(c: Compilation) -> bool:
-    return _is_typed(c) and _is_final(c)
+    """The passes that rewrite for speed alone would make `.source` harder to read."""
+    return _is_final(c) and _is_to_run(c)
+
+
+def _is_to_run(c: Compilation) -> bool:
+    return not c.request.options.purpose.is_untyped
 
 
 def _specialize(_: Region, c: Compilation) -> Region:
@@ -88,7 +89,7 @@ def _differentiate(function: Region, c: Compilation) -> Region:
 
 
 def _checkpoint(function: Region, c: Compilation) -> Region:
-    checkpointed = apply_checkpoints(function, c.storage, warn=_is_typed(c))
+    checkpointed = apply_checkpoints(function, c.storage, warn=_is_to_run(c))
     c.has_checkpoints = checkpointed is not function
     return checkpointed
 
@@ -110,7 +111,7 @@ def _outline(function: Region, c: Compilation) -> Region:
 
 
 _DCE: Pass[Compilation] = Pass("dce", lambda f, _: drop_dead_code(f))
-_LICM: Pass[Compilation] = Pass("licm", lambda f, c: hoist_invariants(f, c.storage), _is_typed)
+_LICM: Pass[Compilation] = Pass("licm", lambda f, c: hoist_invariants(f, c.storage), _is_to_run)
 _RENAMES: Pass[Compilation] = Pass("drop_renames", lambda f, _: cse.drop_renames(f))
 
 PRIMAL: Stage[Compilation] = Stage(
@@ -122,9 +123,8 @@ PRIMAL: Stage[Compilation] = Stage(
             lambda f, c: stopped_containers.with_checks(
                 f, c.program.heap, c.request.origin, nested=c.program.request.nested
             ),
-            _is_typed,
         ),
-        Pass("check_broadcasts", lambda f, c: broadcasts.with_checks(f, c.program.heap), _is_typed),
+        Pass("check_broadcasts", lambda f, c: broadcasts.with_checks(f, c.program.heap)),
     ],
 )
 """The user's function as typed IR, with the checks that only running it can make."""
@@ -136,20 +136,20 @@ DERIVATIVE: Stage[Compilation] = Stage(
         Pass("cse", lambda f, c: cse.eliminate_common_subexpressions(f, cse.for_functions(c.derived.outputs))),
         _DCE,
         _LICM,
-        Pass("rematerialize_expansions", lambda f, c: expand_again(f, c.storage), _is_typed),
-        Pass("rematerialize_reads", lambda f, c: read_again(f, c.storage, native=c.request.is_native), _is_typed),
+        Pass("rematerialize_expansions", lambda f, c: expand_again(f, c.storage), _is_to_run),
+        Pass("rematerialize_reads", lambda f, c: read_again(f, c.storage, native=c.request.is_native), _is_to_run),
         Pass(
             "scalar_replacement",
             lambda f, c: split_small_arrays(f, c.storage),
-            lambda c: _is_typed(c) and not c.request.is_native,
+            lambda c: _is_to_run(c) and not c.request.is_native,
         ),
-        replace(_RENAMES, when=lambda c: _is_typed(c) and not c.request.is_native),
+        replace(_RENAMES, when=lambda c: _is_to_run(c) and not c.request.is_native),
         Pass("share_factorizations", lambda f, c: share_factorisations(f, in_loops=not c.request.is_native), _is_tuned),
         # Any element of a tangent may be one that nothing selected.
         Pass("drop_repairs", lambda f, _: drop_needless_repairs(f), lambda c: _is_tuned(c) and not c.request.forward),
         _DCE,
         Pass("checkpoint", _checkpoint),
-        replace(_LICM, when=lambda c: _is_typed(c) and c.has_checkpoints),
+        replace(_LICM, when=lambda c: _is_to_run(c) and c.has_checkpoints),
         Pass("licm_of_loads", lambda f, c: hoist_invariants(f, c.storage, loads=True), _is_native),
         Pass("merge_sweeps", _merge_sweeps, _is_native),
     ],
@@ -176,5 +176,15 @@ LINKED: Stage[Compilation] = Stage(
     ],
 )
 """Give the second sweep its tapes, move what gains into kernels, and make cheaper what NumPy is left to run."""
+
+
+def find_errors(request: Request) -> None:
+    """Raise what differentiating the function would, and spare the work that follows."""
+    program = specialize(request)
+    if request.options.transform.has_tapes:
+        lowering.lower(program, whole=True)
+    else:
+        analyse(program)
+
 
 STAGES = (PRIMAL, DERIVATIVE, LINKED)

@@ -6,14 +6,13 @@ is ordinary numerical code, whose loops compile as well as the function's own.
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from s2sgrad.driver.compiler import Call, Compiler, Strategy, Taped
-from s2sgrad.driver.pipeline import Compiled
 from s2sgrad.driver.plans import Plan
 from s2sgrad.errors import NoGradientError
 from s2sgrad.ir.types import NUMBER
@@ -25,7 +24,6 @@ from s2sgrad.runtime.numbers import is_inexact
 from s2sgrad.specialize.core.program import Program
 from s2sgrad.specialize.core.request import Request
 
-Assumed = tuple[Compiled, Request, Plan]
 _FEW_SOURCES, _MOST_REMEMBERED = 32, 256
 
 
@@ -69,11 +67,11 @@ class _Jacobian(Strategy):
         self._chosen: dict[Hashable, Compiler] = {}
         self.planner = self._reverse.planner
 
-    def assumed(self, call: Call | None = None, order: int = 1) -> Assumed:
+    def check(self, call: Call, guess: Callable[[Request], Request]) -> None:
         try:
-            return self._forward.assumed(call, order)
+            self._forward.check(call, guess)
         except NoGradientError:
-            return self._reverse.assumed(call, order)
+            self._reverse.check(call, guess)
 
     def engine_for(self, call: Call, values: Sequence[Any], order: int) -> Compiler:
         plan = self._reverse.variants(call)[1]
@@ -92,7 +90,7 @@ class _Jacobian(Strategy):
         program = self._reverse.survey(call, given)
         if _is_scalar(program):
             is_tall = False
-        elif program.is_pure and order == 1:
+        elif program.is_pure and order == 1 and not program.request.options.purpose.is_untyped:
             with np.errstate(all="ignore"):
                 result = self._function(*given[: call[0]], **dict(zip(call[1], given[call[0] :], strict=True)))
             is_tall = _size(result[0] if self._has_aux else result) >= count
@@ -127,13 +125,11 @@ class _Hessian(Strategy):
         self._plain = Compiler(function, replace(options, transform=Transform.GRAD))
         self.planner = self._plain.planner
 
-    def assumed(self, call: Call | None = None, order: int = 1) -> Assumed:
-        if not self._options.has_aux:
-            try:
-                return self._products.assumed(call, order)
-            except NoGradientError:
-                pass
-        return self._of_gradient.assumed(call, order)
+    def check(self, call: Call, guess: Callable[[Request], Request]) -> None:
+        try:
+            (self._of_gradient if self._options.has_aux else self._products).check(call, guess)
+        except NoGradientError:
+            self._of_gradient.check(call, guess)
 
     def engine_for(self, call: Call, values: Sequence[Any], order: int) -> Compiler:
         for engine in (self._products, self._of_gradient, self._of_columns, self._of_rows):

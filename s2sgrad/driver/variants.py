@@ -16,7 +16,7 @@ from s2sgrad.guards.checks import Guard
 from s2sgrad.guards.terms import Constant
 from s2sgrad.ir.nodes import Role
 from s2sgrad.ir.types import TEXT
-from s2sgrad.options import Options, Transform, map_nest
+from s2sgrad.options import Options, Purpose, Transform, map_nest
 from s2sgrad.rules.registry import REGISTRY
 from s2sgrad.runtime import loans, stopped
 from s2sgrad.runtime.locks import fork_safe_lock
@@ -54,7 +54,7 @@ class Variant:
     others_clash: Guard | None
     writes_outside: bool
     compiled: Compiled | None
-    """The IR and its analyses are kept only if the options say so."""
+    """The IR and its analyses are let go, unless the purpose is more than to run it."""
 
 
 class Variants:
@@ -119,7 +119,7 @@ class Variants:
             sources_clash,
             None if request.aliased else others_clash,
             any(site.written and site.is_external for site in compiled.program.sites),
-            compiled if unit.options.keeps_ir else None,
+            compiled if unit.options.purpose is not Purpose.RUN else None,
         )
         if request.function is not None and any(op.rule is Role.CALL for op in compiled.program.body.ops()):
             variant.run = stopped.checking_callees(variant.run)

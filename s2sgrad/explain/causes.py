@@ -31,6 +31,7 @@ from s2sgrad.specialize.core.request import Request
 from s2sgrad.specialize.ops import kinds
 from s2sgrad.specialize.python import named_sources
 from s2sgrad.specialize.signature import ANCHOR, current_value
+from s2sgrad.specialize.untyped import Untyped
 
 _WATCHED, _LATEST = "watched", "latest"
 _NUMBERS = (int, float, complex, str, bytes, np.generic, np.ndarray, Variable)
@@ -76,7 +77,7 @@ class _Inquiry(Follower):
     def __init__(self, program: Program, request: Request) -> None:
         super().__init__(program.heap)
         self.program, self.origin = program, request.origin
-        samples = [ABSENT if request.assuming else each.sample for each in request.parameters]
+        samples = [ABSENT if isinstance(each.sample, Untyped) else each.sample for each in request.parameters]
         self.samples = dict(zip(program.body.params, samples, strict=True))
         self.loads = [op for op in program.as_written.ops() if isinstance(op.function, syntax.Scoped) and op.results]
 

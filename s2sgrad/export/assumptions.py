@@ -41,11 +41,6 @@ class Translator:
         found = map(self._assumption, self._checked(guard))
         return list({assumption.test: assumption for assumption in found}.values())
 
-    def shared_variables(self, guard: Guard) -> list[str]:
-        """The user's globals that hold data, and that the export reads on each call."""
-        inside = (term for condition in self._checked(guard) for term in condition.walk())
-        return list(dict.fromkeys(self.text(term) for term in inside if isinstance(term, terms.Outer)))
-
     def array_arguments(self, assumption: Assumption) -> str:
         return f"{literal(assumption.dtype)}, {self.spell(tuple(assumption.shape))}"
 

@@ -8,8 +8,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-import numpy as np
-
 from s2sgrad.driver import strategies
 from s2sgrad.driver.compiler import Call, Strategy
 from s2sgrad.driver.pipeline import Compiled
@@ -18,14 +16,12 @@ from s2sgrad.driver.variants import RuntimeCall, Variant, Variants
 from s2sgrad.errors import Origin, TransformError
 from s2sgrad.export.module import Unexportable
 from s2sgrad.ir.nodes import Const, Op
-from s2sgrad.options import Options, Transform, map_nest
+from s2sgrad.options import Options, Purpose, Transform, map_nest
 from s2sgrad.runtime import python
 from s2sgrad.runtime.nests import snapshot
 from s2sgrad.specialize.core.request import Parameter
+from s2sgrad.specialize.untyped import FLOATS, REALS, Untyped
 
-FLOATS = frozenset({float, np.float64, np.float32})
-REALS = FLOATS | {int, bool, np.int64, np.int32, np.bool_}
-"""What a source, and any other argument, may be or hold in an export that was made with no example."""
 _GIVE_EXAMPLE = "Give `export` example arguments."
 
 Example = Sequence[Any] | Mapping[str, Any]
@@ -37,6 +33,8 @@ class Choice:
     variant: Variant
     sources_overlap: bool = False
     """In the example, so the export must be able to set them apart."""
+    untyped: Sequence[Untyped] = ()
+    """Without an example: the placeholder for each parameter."""
 
     @property
     def parameters(self) -> list[Parameter]:
@@ -58,7 +56,7 @@ def _constants(op: Op) -> list[Any]:
 
 
 def choose(function: Any, options: Options, example: Example | None) -> Choice:
-    options = replace(options, keeps_ir=True)
+    options = replace(options, purpose=Purpose.EXPORT)
     choice = _for_any_arrays(function, options) if example is None else _for_arguments(function, options, example)
     for op in choice.compiled.derived.function.nodes:
         if isinstance(op, Op) and op.function is python.refuse:  # outside any branch, so no call would get past it
@@ -77,19 +75,15 @@ def _for_arguments(function: Any, options: Options, example: Example) -> Choice:
 
 
 def _for_any_arrays(function: Any, options: Options) -> Choice:
-    """Unlike `.source`, this takes nothing for granted about ranks, views or `+=`."""
     if options.transform in (Transform.HVP, Transform.HESSIAN):
         raise Unexportable("a second derivative is exported for the types of given arguments", _GIVE_EXAMPLE)
     route = strategies.strategy_for(function, replace(options, mode="reverse") if options.mode == "auto" else options)
     count, keywords = route.planner.usual_call()
     call: Call = count, tuple(keywords)
+    untyped = Untyped(FLOATS), Untyped(REALS)
     general = route.engine_for(call, (), 1).variants(call)[0]
-    parameters = [
-        replace(each, dtypes=FLOATS if each.active or each.is_direction else REALS)
-        for each in general.request.parameters
-    ]
-    variants = Variants(general.unit, replace(general.request, parameters=parameters))
-    choice = Choice(variants, variants.find([None] * len(parameters)))
+    values = [untyped[not (each.active or each.is_direction)] for each in general.request.parameters]
+    choice = Choice(general, general.find(values), untyped=values)
     for origin in choice.calls_at_run_time:
         raise Unexportable("what this does depends on the types of the arguments", _GIVE_EXAMPLE, origin)
     return choice

@@ -42,13 +42,12 @@ class Entry:
         return f"{self._translator.support(helper)}({', '.join(args)})"
 
     def _argument_checks(self) -> Iterator[str]:
-        for each in self._choice.parameters:
-            if each.dtypes is not None:
-                dtypes = tuple(sorted({np.dtype(cls).name for cls in each.dtypes}))
-                statement = f"{each.name} is a number or an array of {' or '.join(dtypes)}"
-                yield self._check(
-                    "expect_numeric", statement, each.name, literal(each.name), self._translator.spell(dtypes)
-                )
+        for each, untyped in zip(self._choice.parameters, self._choice.untyped, strict=False):
+            dtypes = tuple(sorted({np.dtype(cls).name for cls in untyped.dtypes or ()}))
+            statement = f"{each.name} is a number or an array of {' or '.join(dtypes)}"
+            yield self._check(
+                "expect_numeric", statement, each.name, literal(each.name), self._translator.spell(dtypes)
+            )
         yield from map(self._assumed, self._translator.assumptions(self._choice.variant.guard))
 
     def _assumed(self, assumption: Assumption) -> str:
@@ -83,23 +82,13 @@ class Entry:
     def _overlap_checks(self, body: str) -> Iterator[str]:
         choice, variant, translator = self._choice, self._choice.variant, self._translator
         checks = [None if choice.sources_overlap else variant.sources_clash, variant.others_clash]
-        clashes = [*(translator.text(guard.term) for guard in checks if guard), *self._unguarded_clashes()]
+        clashes = [translator.text(guard.term) for guard in checks if guard]
         if clashes:
             yield self._expect(" and ".join(f"not {clash}" for clash in clashes), _APART)
         if choice.sources_overlap and variant.sources_clash:
             call = f"lambda apart: {body}(*apart), [{', '.join(self._passed)}], {list(choice.compiled.program.sources)}"
             yield f"if shared := {translator.text(variant.sources_clash.term)}:"
             yield f"    return {translator.spell(overlap.call_apart)}({call}, shared)"
-
-    def _unguarded_clashes(self) -> Iterator[str]:
-        """Without an example, the guards know nothing of the arguments."""
-        choice, translator, compiled = self._choice, self._translator, self._choice.compiled
-        watched = [each.name for each in choice.parameters if each.dtypes is not None]
-        outside = [site for site in compiled.program.sites if site.is_external]
-        if watched and (choice.variant.writes_outside or compiled.derived.storage.by_identity(outside)):
-            shared = translator.shared_variables(choice.variant.guard)
-            others = [f"*{translator.spell(overlap.holders)}({each})" for each in shared]
-            yield f"{translator.spell(overlap.overlapping)}([{', '.join(watched)}], [{', '.join(others)}])"
 
 
 class _Default(str):

@@ -13,7 +13,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import lru_cache
 from importlib.util import decode_source
-from itertools import pairwise
+from itertools import chain, pairwise
 from pathlib import Path
 from types import CodeType
 from typing import Any
@@ -151,8 +151,8 @@ def _room_for_long_expressions() -> Iterator[None]:
 
 def _search(code: CodeType, namespace: Mapping[str, Any]) -> _Found:
     has_text = False
-    for text in _texts(code, namespace):
-        has_text = True
+    for text in chain(_texts(code, namespace), reversed(list(RECEIVED))):
+        has_text |= text not in RECEIVED
         is_long = text.count("\n") > _LONG_FILE and not code.co_filename.startswith((_PACKAGE, GENERATED))
         for file in map(_parse_file, [_excerpt(text, code.co_firstlineno), text] if is_long else [text]):
             if file and (found := file.find(code)):
@@ -202,7 +202,6 @@ def _texts(code: CodeType, namespace: Mapping[str, Any]) -> Iterator[str]:
             yield text
     if filename.startswith("<timed "):
         yield from _timed_texts(namespace)
-    yield from reversed(list(RECEIVED))
 
 
 def _join(lines: Iterable[str]) -> str:

@@ -11,6 +11,7 @@ from dataclasses import replace
 from s2sgrad.analysis.activity import Activity
 from s2sgrad.analysis.adjoint_storage import AdjointStorage
 from s2sgrad.autodiff.derived import Derived
+from s2sgrad.autodiff.diagnostics import of_specializer
 from s2sgrad.autodiff.reverse.local_sources import Outputs
 from s2sgrad.errors import Diagnostic, refusal
 from s2sgrad.gradient_tape import watching
@@ -45,7 +46,7 @@ def lower(program: Program, *, whole: bool) -> Derived:
     body, heap, later = program.body, program.heap, waiting(program)
     if later and whole and not program.diagnostics:
         raise NestedTapes
-    taken, diagnostics = Outputs(program.sites), [*program.diagnostics, *_lost_tapes(program)]
+    taken, diagnostics = Outputs(program.sites), [*of_specializer(program), *_lost_tapes(program)]
     sweeps: dict[object, Sweep] = {}
     for op, tape in sweeps_of(program):
         if op.key not in later:
@@ -74,7 +75,7 @@ def _built(plan: SweepPlan, taken: Outputs) -> Sweep:
 def _lost_tapes(program: Program) -> list[Diagnostic]:
     advice = "A recursive or dynamic call, or library code, cannot use it. Call its methods where it is made."
     made = tapes_in(program)
-    tapes = made.all.values() if made and not program.request.assuming else ()
+    tapes = made.all.values() if made else ()
     lost = [tape for tape in tapes if tape.site.escaped and not tape.is_generated]
     return [
         Diagnostic("this tape is handed to code that is not compiled with it", tape.origin, advice) for tape in lost

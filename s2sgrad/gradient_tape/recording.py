@@ -59,8 +59,6 @@ class Tape:
     """It may watch the trainable variables that are read."""
     is_generated: bool = False
     """It is in text that an earlier pass wrote."""
-    is_assumed: bool = False
-    """It takes a parameter for a `Variable`, with no argument to look at."""
 
     @property
     def flag(self) -> Local:
@@ -215,10 +213,6 @@ def _call_method(s: Specializer, tapes: Tapes, name: str, receiver: Value, argum
             return _fail(s, ValueError, "this GradientTape is already recording")
         s.emit_many(START, [receiver], [], effects=_MARKER)
         s.set(tape.flag, TRUE)
-        for value in dict.fromkeys(s.values_in_scope()):
-            if value.op is None and value.type.sites & s.heap.assumed_variables:
-                tape.is_assumed = True
-                _watch(s, receiver, value)
         return receiver
     if name in ("__exit__", "stop"):
         s.set(tape.flag, FALSE)
@@ -251,10 +245,6 @@ def _watch(s: Specializer, tape: Value, tensor: Value, name: Value | None = None
             s.emit_many(WATCH, [tape, value, name or Const(leaf.name)], [], effects=_MARKER)
             watching.follow_holders(s, tapes_of(s).holdings, value, nest.holders)
     return Const(None)
-
-
-def _is_parameter(site: AllocationSite) -> bool:
-    return site.is_external and not site.is_global
 
 
 def _zeros(s: Specializer, mode: Value | None) -> Value:
@@ -305,14 +295,6 @@ def _sweep(
     nest = watching.split(s, sources)
     wanted = list(dict.fromkeys(value for value, _ in nest.leaves if not watching.is_same(value, target)))
     results: dict[Value, Value] = {}
-    if s.request.assuming:
-        given = {
-            site
-            for value in wanted
-            if value.op is None and value not in tapes_of(s).watched
-            for site in value.type.sites
-        }
-        s.heap.note(s.heap, "assumed_variables", s.heap.assumed_variables.union(filter(_is_parameter, given)))
     if wanted:
         types = [watching.gradient_type(s, value.type, optional=not is_constant(zeros, True)) for value in wanted]
         args = [tape, target, wanted[0] if len(wanted) == 1 else s.tuple_of(wanted), cotangent, zeros]

@@ -63,7 +63,7 @@ class SweepPlan:
         self.function = as_recorded(self.program.body, recorded)
         link_definitions(self.function)
         self.span = Span.of(self.function, span.tape, span.sweep.key)
-        self.activity = Activity(self.function, self.heap, self.targets, certain=not span.tape.is_assumed)
+        self.activity = Activity(self.function, self.heap, self.targets, certain=True)
 
     def _missing_rules_off_every_path(self) -> set[object]:
         """An op may be active for the sake of another tape, or of a value that is watched and not asked for."""
@@ -163,16 +163,13 @@ class SweepPlan:
     # Errors
 
     def diagnostics(self) -> Iterator[Diagnostic]:
-        swept, assuming = Region(tuple(self.span.nodes)), self.program.request.assuming
+        swept, request = Region(tuple(self.span.nodes)), self.program.request
         reads = [op for op in self.span.recorded if op.rule is READ]
         named = dict(self.leaves) | {op.result: watching.spelling(op.args[1]) or "Variable" for op in reads}
-        yield from diagnostics.missing_rules(
-            swept, self.activity, named, "the target of the gradient", assuming=assuming
-        )
-        if not assuming:
-            yield from diagnostics.unsafe_views(swept, self.activity, self.storage)
-            yield from obstacles(self.span, self.function, self.activity)
-            yield from self._unclear_sources()
+        yield from diagnostics.missing_rules(swept, self.activity, named, "the target of the gradient", request)
+        yield from diagnostics.unsafe_views(swept, self.activity, self.storage)
+        yield from obstacles(self.span, self.function, self.activity)
+        yield from self._unclear_sources()
 
     def _unclear_sources(self) -> Iterator[Diagnostic]:
         origin = self.span.sweep.origin or self.span.tape.origin

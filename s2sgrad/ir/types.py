@@ -118,6 +118,8 @@ class AllocationSite:
     """Arrays only: may hold a number that depends on a source."""
     labelled: bool = False
     """Arrays only: NumPy would have kept it a pandas object, whose methods mean something else."""
+    shows_base: bool = False
+    """Arrays only: it has an adjoint of its own, yet may be a view of the array that it was read from."""
     shared: bool = False
     """Adjoints find it by identity, at run time."""
     escaped: bool = False

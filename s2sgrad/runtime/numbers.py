@@ -188,9 +188,9 @@ def as_gradient(d: Any, source: Any) -> Any:
     d = np.conj(d) if np.iscomplexobj(source) else d.real
     if isinstance(source, np.ndarray):
         return np.array(d, source.dtype)
-    return (
-        type(source)(d) if isinstance(source, np.generic) else complex(d) if isinstance(source, complex) else float(d)
-    )
+    if isinstance(source, np.generic):
+        return np.array(d, source.dtype)[()]
+    return complex(d) if isinstance(source, complex) else float(d)
 
 
 def as_cotangent(cotangent: Any, value: Any) -> Any:

@@ -10,12 +10,12 @@ from typing import Any
 import numpy as np
 
 from s2sgrad.analysis.points_to import Heap
-from s2sgrad.analysis.scalars import narrow_to_scalars
 from s2sgrad.guards import terms
 from s2sgrad.guards.terms import Constant
 from s2sgrad.ir.nodes import UNDEFINED, Const, Effects, Region, Role, Value, link_definitions
-from s2sgrad.ir.types import ARRAY, FOREIGN, INERT, NUMBER, OBJECT, AllocationSite, Type
+from s2sgrad.ir.types import ANY, ARRAY, FOREIGN, INERT, NUMBER, OBJECT, AllocationSite, Type
 from s2sgrad.optimize.dce import drop_dead_code
+from s2sgrad.options import Purpose
 from s2sgrad.runtime.nests import Nest, held_by, parts_of
 from s2sgrad.runtime.shadows import Field
 from s2sgrad.specialize import (
@@ -31,11 +31,12 @@ from s2sgrad.specialize.core.setting import Notes, Setting
 from s2sgrad.specialize.core.specializer import Specializer
 from s2sgrad.specialize.core.virtual import Materialised, placeholder
 from s2sgrad.specialize.differentiation import squares
-from s2sgrad.specialize.ops import kinds
+from s2sgrad.specialize.ops import kinds, value_semantics
 from s2sgrad.specialize.python import outer_variables, subclasses, subscripts, tactics
 from s2sgrad.specialize.python.fields import Births
 from s2sgrad.specialize.python.named_sources import NamedSources
 from s2sgrad.specialize.signature import ANCHOR, Signature
+from s2sgrad.specialize.untyped import Untyped
 
 _MOST_LEAVES = 64
 """A source with more parts than this is walked at run time, instead of having a variable for each."""
@@ -44,7 +45,6 @@ _MOST_LEAVES = 64
 def specialize(request: Request) -> Program:
     decisions = Notes()
     points: dict[Hashable, int] = {}
-    assumed: dict[Hashable, Any] = {}
     while True:
         heap = Heap(points)
         signature = Signature(
@@ -54,17 +54,21 @@ def specialize(request: Request) -> Program:
             active_text=request.nested and request.unit.has_active_text,
             taping=request.taping,
         )
-        program, s = heap.settle(partial(_one_pass, Setting(request, heap, signature, decisions, assumed=assumed)))
+        program, s = heap.settle(partial(_one_pass, Setting(request, heap, signature, decisions)))
         entries = [value for source in program.sources.values() for value in _roots(source)]
         entries += [op.result for assignments in program.assignments.values() for op in assignments]
         followed = {site for site in s.notes.of(Births) if not (site.scattered or site.escaped)}
         program.body = drop_dead_code(program.body, keep=entries, scratch=followed)
         link_definitions(program.body)
-        if not (_materialise(program, s) or squares.revise(program) or (request.is_native and tactics.revise(program))):
-            if request.assuming:
-                narrow_to_scalars(program.body)
+        if not (_materialise(program, s) or squares.revise(program) or _revise_tactics(program)):
             program.sites = frozenset(heap.sites.values())
             return program
+
+
+def _revise_tactics(program: Program) -> bool:
+    if program.request.is_native:
+        return tactics.revise(program)
+    return program.request.options.purpose is Purpose.READ and value_semantics.revise(program)
 
 
 def _materialise(program: Program, s: Specializer) -> bool:
@@ -173,9 +177,6 @@ def _parameter(s: Specializer, position: int, parameter: Parameter) -> Value:
         return Value(Const(parameter.constant.value).type, parameter.name)
     if parameter.is_direction:
         return Value(Type(INERT), parameter.name)
-    if s.request.assuming or parameter.dtypes is not None:
-        site = s.heap.site(("parameter", position), np.ndarray, active=parameter.active, is_external=True)
-        return Value(Type(NUMBER, parameter.dtypes, None, frozenset({site}), active=parameter.active), parameter.name)
     path = Constant(parameter.sample) if parameter.is_internal else terms.Argument(position)
     value = Value(s.signature.root(path, parameter.sample, active=parameter.active).type, parameter.name)
     s.samples[value] = path, parameter.sample
@@ -183,8 +184,6 @@ def _parameter(s: Specializer, position: int, parameter: Parameter) -> Value:
 
 
 def _source(s: Specializer, value: Value, sample: Any) -> Source:
-    if s.request.assuming and value.op is None:
-        return Source(value)
     if (source := _taken_apart(s, value, sample)) is not None:
         return source
     nest = s.emit(Nest, [value], Type(INERT), effects=Effects(observable=True))
@@ -205,6 +204,8 @@ def _taken_apart(s: Specializer, value: Value, sample: Any) -> Source | None:
 def _explode(s: Specializer, value: Value, sample: Any, budget: Any) -> Source:
     """Read every leaf now. Raises `Unreachable` if there are too many, or their adjoints must be found by identity."""
     parts = parts_of(sample)
+    if value.type.may_be(ANY) and isinstance(sample, Untyped):
+        raise Unreachable
     if kinds.is_variable(value.type):
         anchor = _read_on_entry(s, value, ANCHOR, s.heap.load(value.type, ANCHOR))
         anchor.name = value.name
@@ -243,6 +244,6 @@ def _read_on_entry(s: Specializer, holder: Value, key: Hashable, type: Type) -> 
 
 def _without_aux(s: Specializer, result: Value) -> Value:
     known = kinds.family(result.type) is list
-    if (known and s.heap.length(result.type) not in (2, None)) or (result.type.only(NUMBER) and not s.request.assuming):
+    if (known and s.heap.length(result.type) not in (2, None)) or (result.type.only(NUMBER)):
         return s.refuse("with `has_aux=True`, the function must return a pair", "Return `(value, aux)`.")
     return protocol.get_item(s, subscripts.unpack(s, result, 2, None), Const(0))

@@ -125,7 +125,7 @@ def _holds_code(value: Any) -> bool:
 def expose(s: Specializer, body: Region) -> None:
     """Learn from a finished pass what it leaves to unseen code."""
     s.signature.out_of_reach = []
-    if not s.request.assuming and not (s.request.nested and s.heap.clobbered):
+    if not (s.request.nested and s.heap.clobbered):
         _Exposure(s, body).run()
 
 

@@ -22,6 +22,7 @@ from s2sgrad.guards.parts import ABSENT, CONTENTS, HOLDERS, class_attribute, ite
 from s2sgrad.guards.terms import Constant, Term
 from s2sgrad.ir.syntax import Attribute, Method, Scoped
 from s2sgrad.ir.types import (
+    ANY,
     ARRAY,
     FOREIGN,
     NOTHING,
@@ -45,6 +46,7 @@ from s2sgrad.runtime.provenance import Resolver, attributes_of, is_library, is_o
 from s2sgrad.runtime.reach import is_sealed
 from s2sgrad.runtime.shadows import Field, Shadows
 from s2sgrad.runtime.variables import Variable, anchor_of
+from s2sgrad.specialize.untyped import Untyped
 
 ANCHOR: Final = Field("_anchor")
 """The one field of a `Variable` that is followed."""
@@ -189,6 +191,8 @@ class ObservedValue:
     def _group(self, value: Any) -> Any:
         if type(value) is float:
             return float
+        if type(value) is Untyped:
+            return id(value)
         if isinstance(value, np.ndarray):
             return type(value), value.dtype, value.ndim
         if self._is_constant(value):
@@ -200,6 +204,9 @@ class ObservedValue:
         if self._is_constant(value):
             self._tests.append(lambda v: terms.is_same(v, value))
             return NOTHING if value is ABSENT else constant_type(value)
+        if cls is Untyped:
+            self._tests.append(lambda v: terms.OnCode(terms.call(value.is_like, v)))
+            return self._describe_untyped(value)
         if cls is np.ndarray and value.dtype.kind in "biufc" and value.dtype.isnative:
             return self._describe_array(value)
         bound = cls is types.BuiltinMethodType and (
@@ -239,6 +246,19 @@ class ObservedValue:
             self.signature.heap.scripted.add(site)
         return Type(FOREIGN, sites=frozenset({site}), cls=model_of(cls) or cls)
 
+    def _describe_untyped(self, value: Untyped) -> Type:
+        heap, kinds, dtypes = self.signature.heap, value.kinds, value.dtypes
+        if kinds == ANY:
+            return heap.unknown_type(active=self.active)
+        inexact = Type(kinds, dtypes).may_be_inexact
+        active = inexact and (self.active or value.is_variable)
+        if kinds == SCALAR:
+            return Type(SCALAR, dtypes, (), active=active)
+        memory = self.new_site(np.ndarray, inexact=inexact, active=active)
+        dtypes = dtypes - PYTHON_NUMBERS if dtypes and kinds == ARRAY else dtypes
+        number = Type(kinds, dtypes, None, frozenset({memory}), active=active and kinds != ARRAY)
+        return self._variable_of(number, []) if value.is_variable else number
+
     def _describe_variable(self, group: list[Any]) -> Type:
         """It has no path among the arrays, since two positions may hold one variable and still be told all of it."""
         signature, active = self.signature, self.active or self.signature.taping
@@ -247,8 +267,11 @@ class ObservedValue:
         )
         key, cls = Constant(ANCHOR), Constant(Variable)
         self._tests.append(lambda v: terms.AllOf((terms.HasClass(v, cls), anchor.condition(terms.Part(v, key, True)))))
-        site = self.new_site(Variable, fields={ANCHOR: anchor.type})
-        signature.heap.share(anchor.type)
+        return self._variable_of(anchor.type, group)
+
+    def _variable_of(self, anchor: Type, group: list[Any]) -> Type:
+        signature, site = self.signature, self.new_site(Variable, fields={ANCHOR: anchor})
+        signature.heap.share(anchor)
         signature.heap.has_variables = True
         signature.variables[site] = group
         return Type(OBJECT, sites=frozenset({site}))

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import casebook
 import pytest
-from run import judge
+from run import judge, takes_plain_numbers
 
 
 def cases():
@@ -33,5 +33,16 @@ def in_other_modes():
 @pytest.mark.parametrize(("item", "mode"), list(in_other_modes()))
 def test_other_modes(item, mode):
     failure = judge(item, "numpy", mode, verbose=True)
+    if failure and failure[0] != "UNSURE":
+        pytest.fail(": ".join(failure), pytrace=False)
+
+
+@pytest.mark.parametrize(
+    "item",
+    [item for item in cases() if item.outcome == "works" and takes_plain_numbers(item)],
+    ids=lambda item: item.name,
+)
+def test_the_text_without_arguments_is_right_when_run(item):
+    failure = judge(item, "numpy", "source", verbose=True)
     if failure and failure[0] != "UNSURE":
         pytest.fail(": ".join(failure), pytrace=False)

@@ -5,8 +5,8 @@ import itertools
 
 import numpy as np
 import pytest
-import rule_checker as checker
 from support import alias_checker, data_checker
+from support import rule_checker as checker
 from support.data_checker import Narrowed
 from support.entries import ENTRIES, label, may_write, samples_of, trials
 from support.op_list import is_flat

@@ -8,9 +8,9 @@ import sys
 
 import numpy as np
 import pytest
-import rule_checker as checker
 from scipy import special, stats
 from scipy.spatial import distance
+from support import rule_checker as checker
 from support.entries import ENTRIES, label, may_write, samples_of, trials
 from support.op_list import PAGE, is_flat, page
 from support.rule_checker import Trial, define, is_inexact, leaves

@@ -4,11 +4,11 @@ import copy
 import warnings
 
 import numpy as np
-import rule_checker as checker
 
 from s2sgrad.errors import Refusal
 from s2sgrad.rules.registry import Composite, NonDifferentiable, Primitive, View
 from s2sgrad.rules.samples import Draw
+from support import rule_checker as checker
 from support.data_checker import drawn, replaced
 from support.rule_checker import Trial, finite_leaves, leaves
 

@@ -6,11 +6,11 @@ import itertools
 import warnings
 
 import numpy as np
-import rule_checker as checker
 
 import s2sgrad
 from s2sgrad.errors import Refusal
 from s2sgrad.rules.samples import Draw
+from support import rule_checker as checker
 from support.rule_checker import Trial, leaves, map_leaves
 
 NARROW = (np.uint8, np.int8, np.bool_)

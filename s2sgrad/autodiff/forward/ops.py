@@ -103,7 +103,7 @@ def _operand(p: Tangents, value: Value) -> Tangent | None:
 
 def _indexable(p: Tangents, t: Value) -> Value:
     """The tangent of a NumPy scalar may be a Python float, which has no methods and takes no index."""
-    return t if t.type.only(ARRAY) or p.s.request.assuming else p.s.call(np.asarray, t)
+    return t if t.type.only(ARRAY) else p.s.call(np.asarray, t)
 
 
 # Elementwise ops
@@ -280,7 +280,7 @@ def _write(p: Tangents, op: Op) -> None:
         buffer = own.value
     else:
         return
-    if source is not None and array.type.may_be_exact and not s.request.assuming:
+    if source is not None and array.type.may_be_exact:
         t = operands.helper(p, numbers.in_kind, t, [s.emit(np.result_type, [array], Type(INERT))], value.type)
     p.write(op.function, buffer, *index, t)
     if source is None:

@@ -82,7 +82,7 @@ class Outputs:
             return Const(cls(d.value)) if isinstance(d, Const) else s.emit(cls, [d], type.widened())
         own = bool(sites) and sites.isdisjoint(self._forward) and sites.isdisjoint(self.sites)
         alike = d.type.only(ARRAY) and d.type.dtypes == type.dtypes and not type.may_be_complex and type.rank != 0
-        if own and not any(site.shared for site in sites) and (alike or s.request.assuming):
+        if own and not any(site.shared for site in sites) and alike:
             self.sites |= sites
             return d
         return boundary.make(s, numbers.as_gradient, [d, source])

@@ -266,7 +266,7 @@ def _write(r: ReverseMode, op: Op) -> None:
             if op.rule is Role.WRITE and not _is_basic(r, op.args[1]) and not op.args[1].type.is_boolean:
                 d = helper(r, numbers.last_writes, d, [s.call(np.shape, array), index], written)
         d = summed_to(r, d, value, written)
-        if array.type.may_be_exact and not s.request.assuming:
+        if array.type.may_be_exact:
             d = helper(r, numbers.in_kind, d, [s.emit(np.result_type, [array], Type(INERT))], value.type)
         d = in_kind(r, d, value, op)
         added_at_once = op.rule is not Role.WRITE and r.storage.in_memory(value) and value.type.only(ARRAY)

@@ -227,7 +227,7 @@ class Builder:
         if self.loop_depth >= _DEEPEST_LOOPS:
             assert self.origin is not None
             advice = f"Counting the calls that lead here, it lies inside {_DEEPEST_LOOPS} loops. Join some into one."
-            raise TransformError(Diagnostic("this loop is nested too deeply", self.origin, advice))
+            raise TransformError(Diagnostic("this loop is nested too deeply", self.origin, advice, is_certain=True))
         point, survives, origin = self.point("loop"), self.survivors(), self.origin
         proceed = Local("going", point)
         head = self.heap.loop_heads.setdefault(point, {})

@@ -70,7 +70,7 @@ def _execute(s: Specializer, step: language.Step, frame: Frame) -> None:
             finally:
                 frame.suspended = False
         case language.Refuse():
-            s.refuse(step.problem, step.advice)
+            s.refuse(step.problem, step.advice, is_certain=True)
         case _:
             handlers.for_instance(step)[0](s, step, frame)
 

@@ -59,8 +59,8 @@ class Parameter:
     """It holds the tangents of the sources, and the function does not get it."""
     is_internal: bool = False
     """Generated code supplies it, with the type of `sample`."""
-    dtypes: frozenset[type] | None = None
-    """In place of a sample: it is any number or array of these classes, which no guard checks."""
+    is_optional: bool = False
+    """Its default is `None`, though its placeholder says otherwise."""
 
 
 class Unit(Protocol):
@@ -124,7 +124,6 @@ class Request:
     """The code must serve lists of any length, axes shorter than 2 and either Boolean."""
     aliased: bool = False
     """The arguments and globals share memory in ways that matter."""
-    assuming: bool = False
 
     @property
     def nested(self) -> bool:

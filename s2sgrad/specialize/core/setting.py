@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
 from dataclasses import dataclass, field
 from types import CodeType
 from typing import Any, TypeVar
@@ -40,4 +39,3 @@ class Setting:
     shares_cells: bool = False
     """A closure among the arguments may hold a cell that the function names too, so cells are followed by identity."""
     has_active_globals: bool = False
-    assumed: dict[Hashable, Any] = field(default_factory=dict)

@@ -9,6 +9,7 @@ import operator
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
+from functools import partial
 from typing import Any, Protocol
 
 from s2sgrad.analysis.ownership import items_of
@@ -16,8 +17,9 @@ from s2sgrad.errors import Diagnostic
 from s2sgrad.frontend import language
 from s2sgrad.guards.terms import Term
 from s2sgrad.ir import syntax
-from s2sgrad.ir.nodes import FALSE, TRUE, UNDEFINED, Const, Effects, Node, Op, Value, is_constant
-from s2sgrad.ir.types import BOOL, FOREIGN, INERT, NOTHING, AllocationSite, Type
+from s2sgrad.ir.nodes import FALSE, TRUE, UNDEFINED, Const, Effects, Node, Op, Role, Value, is_constant
+from s2sgrad.ir.types import BOOL, FOREIGN, INERT, NONE, NOTHING, NUMBER, AllocationSite, Type
+from s2sgrad.options import Purpose
 from s2sgrad.specialize.core import calls, protocol
 from s2sgrad.specialize.core.arguments import Arguments
 from s2sgrad.specialize.core.builder import Action, Builder, Local, Unreachable
@@ -69,15 +71,22 @@ class Specializer(Builder):
     def constant(self, value: Any) -> Value:
         return self.tuple_of([self.constant(item) for item in value]) if type(value) is tuple else Const(value)
 
-    def refuse(self, problem: str, advice: str) -> Value:
+    def refuse(self, problem: str, advice: str, *, is_certain: bool = False) -> Value:
+        """Report what cannot be differentiated. It `is_certain` if the types of the arguments make no difference."""
         assert self.origin is not None
-        self.diagnostics.append(Diagnostic(problem, self.origin, advice))
+        self.diagnostics.append(Diagnostic(problem, self.origin, advice, is_certain=is_certain))
         return self.emit(syntax.same, [UNDEFINED], Type(FOREIGN))  # go on, to find the other blockers too
 
     @property
     def is_taping(self) -> bool:
         """Whether the code being built may use gradient tapes."""
         return not self.backward and self.request.taping
+
+    @property
+    def doubts_types(self) -> bool:
+        """Whether the user's own test of a type must stay in the code, since the arguments are only a guess."""
+        is_users = bool(self.stack) and not (self.frame.is_rule or self.frame.is_generated)
+        return is_users and self.request.options.purpose is Purpose.CHECK
 
     @property
     def globals_active(self) -> bool:
@@ -138,6 +147,23 @@ class Specializer(Builder):
         if cls is not tuple:
             protocol.container_made(self, made)
         return made
+
+    def branch(self, condition: Value, then: Action, otherwise: Action = list, **details: Any) -> None:
+        """A placeholder may be `None` or a number, so the arm in which it is not `None` is told that."""
+        test = condition.op if self.request.options.purpose.is_untyped else None
+        if test is not None and test.function in (operator.is_, operator.is_not) and is_constant(test.args[1], None):
+            if test.function is operator.is_:
+                otherwise = partial(self._given, test.args[0], otherwise)
+            else:
+                then = partial(self._given, test.args[0], then)
+        super().branch(condition, then, otherwise, **details)
+
+    def _given(self, value: Value, action: Action) -> None:
+        if value.type.may_be(NONE) and value.type.may_be(NUMBER) and not self.backward:
+            given = self.emit(syntax.same, [value], replace(value.type, kinds=value.type.kinds & ~NONE), rule=Role.SAME)
+            for variable in [variable for variable, held in self._variables.items() if held is value]:
+                self.set(variable, given)
+        action()
 
     def note_birth(self, owner: Hashable) -> None:
         """The variables of a frame or an object end with the branch or the loop in which it is made."""

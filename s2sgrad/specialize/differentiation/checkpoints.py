@@ -28,7 +28,7 @@ def _checkpointed(s: Specializer, steps: Value, /) -> Value:
         return s.emit(checkpoints.checkpointed, [steps], iteration.RANGE)
     if not s.stack and s.request.nested:  # this call was resolved at run time, so its loop is compiled already
         return s.call(iter, steps)
-    if steps.type.may_be(ANY) and not s.request.assuming:
+    if steps.type.may_be(ANY):
         s.emit_many(checkpoints.check_array, [steps], [], effects=Effects(raises=True, observable=True))
         steps = numeric.as_number(s, steps)
     steps = numeric.unmapped(s, steps)
@@ -36,7 +36,7 @@ def _checkpointed(s: Specializer, steps: Value, /) -> Value:
         iterator = Iterator(partial(_for_each, s, steps))
         real = partial(s.call, iter, steps)
         return iterators.make_iterator(s, [steps], lambda: iterator, real)
-    return s.call(iter, steps) if s.request.assuming else _refuse(s)
+    return _refuse(s)
 
 
 def _for_each(s: Specializer, steps: Value, body: Body) -> None:

@@ -63,7 +63,7 @@ def _reshaped(entry: Primitive, s: Specializer, d: Value, shape: Value) -> Value
 
 def _cast(entry: Primitive, s: Specializer, d: Value, like: Value) -> Value | None:
     type, active = like.type, s.is_active(d)
-    if not type.only(NUMBER) or (active and not d.type.only(NUMBER)) or (type.may_be_exact and not s.request.assuming):
+    if not type.only(NUMBER) or (active and not d.type.only(NUMBER)) or type.may_be_exact:
         return None
     result = Type(type.kinds, type.dtypes, type.shape)
     if entry.op is numbers.as_cotangent:

@@ -12,15 +12,16 @@ from dataclasses import dataclass
 from types import FunctionType
 from typing import Any
 
+from s2sgrad.errors import TransformError
 from s2sgrad.guards.terms import Term
 from s2sgrad.ir.nodes import Const, Value
 from s2sgrad.ir.syntax import Scoped
-from s2sgrad.ir.types import NUMBER
 from s2sgrad.runtime import nests
 from s2sgrad.runtime.provenance import Resolver
 from s2sgrad.specialize.core import calls
 from s2sgrad.specialize.core.arguments import Arguments
 from s2sgrad.specialize.core.handlers import AnyOf, handles
+from s2sgrad.specialize.core.request import Request
 from s2sgrad.specialize.core.specializer import Specializer
 from s2sgrad.specialize.differentiation import samples
 from s2sgrad.specialize.ops import opaque
@@ -46,10 +47,8 @@ class Differentiable(Resolver, abc.ABC):
     """What the specializer needs of a derivative."""
 
     @abc.abstractmethod
-    def _generated(
-        self, args: Sequence[Any] | None, labels: Sequence[str | None], order: int, exact: bool
-    ) -> Generated:
-        """Without `args`, for any numbers or arrays. Unless `exact`, they tell nothing of short axes and Booleans."""
+    def _generated(self, args: Sequence[Any], labels: Sequence[str | None], outer: Request, exact: bool) -> Generated:
+        """The function for such arguments. Unless `exact`, they tell nothing of short axes and Booleans."""
 
 
 @handles(AnyOf(Resolver))
@@ -65,19 +64,18 @@ def _call_derivative(s: Specializer, derivative: Differentiable, arguments: Argu
     is_entry = not s.stack
     if s.backward or not (is_entry or s.is_active(*arguments.values) or s.globals_active):
         return opaque.call_unseen(s, Const(derivative), arguments)
-    order, labels = s.request.order + 1, arguments.labels
-    if s.request.assuming:
-        if not is_entry and not all(value.type.only(NUMBER) for value in arguments.values):
-            return opaque.call_unseen(s, Const(derivative), arguments)
-        key = id(derivative), *labels
-        if key not in s.setting.assumed:
-            s.setting.assumed[key] = derivative._generated(None, labels, order, True)
-        return _inline(s, s.setting.assumed[key], arguments)
     found = [samples.of_value(s, value, on_entry=is_entry) for value in arguments.values]
     known = [sample for sample in found if sample is not None]
     if len(known) < len(found) or not (is_entry or _globals_are_as_on_entry(s)):
         return opaque.call_unseen(s, Const(derivative), arguments)
-    generated = derivative._generated([each.value for each in known], labels, order, all(each.exact for each in known))
+    try:
+        generated = derivative._generated(
+            [each.value for each in known], arguments.labels, s.request, all(each.exact for each in known)
+        )
+    except TransformError:
+        if is_entry or not s.request.options.purpose.is_untyped:
+            raise
+        return opaque.call_unseen(s, Const(derivative), arguments)  # the real arguments may yet serve
     if generated.counts_on_no_overlap and not is_entry:
         return opaque.call_unseen(s, Const(derivative), arguments)
     signature = s.signature

@@ -11,11 +11,12 @@ import numpy as np
 from s2sgrad.analysis.points_to import is_frozen
 from s2sgrad.guards.terms import Constant, Term
 from s2sgrad.ir.nodes import Value
-from s2sgrad.ir.types import ARRAY, OBJECT, SCALAR, AllocationSite, Type, is_wide
+from s2sgrad.ir.types import ARRAY, NUMBER, OBJECT, SCALAR, AllocationSite, Type, is_wide
 from s2sgrad.runtime import nests, python
 from s2sgrad.runtime.provenance import is_plain
 from s2sgrad.runtime.shadows import Field
 from s2sgrad.specialize.core.specializer import Specializer
+from s2sgrad.specialize.untyped import Untyped
 
 _DEEPEST = 6
 _FUNCTION = ("__code__", "__globals__", "__closure__", "__defaults__", "__kwdefaults__")
@@ -58,7 +59,7 @@ def of_value(s: Specializer, value: Value, *, on_entry: bool) -> Sample | None:
 
 class _Maker:
     def __init__(self, s: Specializer) -> None:
-        self.heap, self.exact = s.heap, True
+        self.heap, self.exact, self._is_untyped = s.heap, True, s.request.options.purpose.is_untyped
 
     def make(self, type: Type, depth: int) -> Any:
         if type.known is not None:
@@ -70,6 +71,8 @@ class _Maker:
         if type.only(ARRAY) and len(dtypes) == 1 and type.shape is not None:
             self.exact &= all(isinstance(dim, int) or (is_wide(dim) and dim.symbol is not None) for dim in type.shape)
             return np.ones([min(dim, 2) if isinstance(dim, int) else 2 for dim in type.shape], next(iter(dtypes)))
+        if type.only(NUMBER) and self._is_untyped:
+            return Untyped(type.dtypes, type.kinds)
         if type.only(OBJECT) and len(type.sites) == 1 and depth < _DEEPEST:
             return self._object(type, next(iter(type.sites)), depth + 1)
         raise _Unknown

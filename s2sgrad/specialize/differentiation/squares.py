@@ -200,7 +200,7 @@ def _at_higher_orders(rewrite: Callable[..., Value | None], count: int) -> Calla
     def meaning(s: Specializer, /, *args: Value, **named: Value) -> Value | None:
         fits = len(args) == count and not named and all(arg.type.only(NUMBER) for arg in args)
         is_formula = bool(s.stack) and s.frame.namespace is vars(singularities)
-        applies = s.request.order > 1 and not s.backward and not s.request.assuming and fits and not is_formula
+        applies = s.request.order > 1 and not s.backward and fits and not is_formula
         return rewrite(s, *args) if applies else None
 
     return meaning

@@ -15,7 +15,7 @@ from s2sgrad.analysis import result_types
 from s2sgrad.analysis.points_to import EVERY, array_sites
 from s2sgrad.ir import syntax
 from s2sgrad.ir.nodes import Const, Effects, Value
-from s2sgrad.ir.types import ANY, FOREIGN, NUMBER, OBJECT, TAINTED, Type
+from s2sgrad.ir.types import ANY, FOREIGN, OBJECT, TAINTED, Type
 from s2sgrad.rules.registry import key_of
 from s2sgrad.runtime.provenance import is_library, is_plain, package_of
 from s2sgrad.specialize.core import protocol
@@ -63,11 +63,9 @@ def _call_library(
             is_syntax or numeric or any(v.type.may_be(ANY) and v.type.active for v in values)
         )
         if isinstance(function, (syntax.Method, syntax.Attribute)):
-            unsure = kinds.is_dynamic(s, receiver) or (
-                s.request.assuming and receiver.only(NUMBER) and not hasattr(np.ndarray, function.name)
-            )
+            unsure = kinds.is_dynamic(s, receiver)
         unclassed = any(value.type.may_be(FOREIGN) and value.type.cls is None for value in values[:2])
-        if (unsure or (is_syntax and (unclassed or s.request.assuming))) and not (form and not unsure):
+        if (unsure or (is_syntax and unclassed)) and not (form and not unsure):
             return opaque.call_unseen(
                 s, Const(function), arguments, numeric=numeric and not is_syntax, is_syntax=is_syntax or numeric
             )

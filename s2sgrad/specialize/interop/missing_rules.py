@@ -25,7 +25,7 @@ from s2sgrad.specialize.core.specializer import Specializer
 from s2sgrad.specialize.interop import mutation, sparse
 from s2sgrad.specialize.interop.mutation import Writes
 from s2sgrad.specialize.numpy import canonicalize
-from s2sgrad.specialize.ops import kinds, numeric, opaque, text
+from s2sgrad.specialize.ops import kinds, library_facts, numeric, opaque, text
 
 _MUTATING_METHODS = frozenset(
     {"add", "append", "appendleft", "extend", "insert", "put", "setdefault", "update", "fill", "sort"}
@@ -170,4 +170,8 @@ def _diagnostic(s: Specializer, function: Any, arguments: Arguments, name: str, 
             f"Move it into a function and give that a rule with @{register}, or {stop}\n"
             f"@numerical_gradient makes a rule of differences. {_OWN_RULE}"
         )
-    return Diagnostic(no_entry(name), s.origin, advice, name)
+    is_syntax = (
+        isinstance(function, (syntax.Method, syntax.Attribute)) or library_facts.module_of(function) == "_operator"
+    )
+    turns_on_types = is_syntax or function in (setattr, abs) or (form and any(frame.is_generated for frame in s.stack))
+    return Diagnostic(no_entry(name), s.origin, advice, name, is_certain=not turns_on_types)

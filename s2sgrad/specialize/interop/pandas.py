@@ -111,7 +111,7 @@ def _call(s: Specializer, function: Any, arguments: Arguments) -> Value | None:
             if data is not None and _keeps_labels(function, data is values[0])
             else result
         )
-    is_series = plain.values[0].type.rank == 1 or s.request.assuming
+    is_series = plain.values[0].type.rank == 1
     if name in _SKIP_NAN and is_series and len(plain.positional) == 1:
         usual = {"ddof": Const(1)} if is_member and name in ("var", "std") else {}
         return calls.call_known(s, _SKIP_NAN[name], Arguments(plain.positional, usual | plain.named))
@@ -128,7 +128,7 @@ def _call_non_differentiable(s: Specializer, function: Any, arguments: Arguments
     plain = arguments.with_values([_as_array(s, data, copy=True), *arguments.values[1:]])
     if name in _MADE_OF_UFUNCS:
         return _labelled_like(s, calls.call_known(s, np.round if name == "round" else function, plain), data)
-    is_series = data.type.rank == 1 or s.request.assuming
+    is_series = data.type.rank == 1
     if not is_series and not isinstance(function, syntax.Method) and name.startswith("arg"):
         return None  # a DataFrame has no such method, so NumPy reads it as an array
     if name == "argsort" and is_series:  # the positions are a Series too

@@ -40,11 +40,7 @@ def simplify(s: Specializer, function: Any, operands: list[Value]) -> Value | No
     if function is operator.mul and literal(last) is not None and literal(first) is None:
         return s.call(function, last, first)
     if function is operator.mul:
-        if (
-            literal(first) in (1, -1)
-            and (s.request.assuming or not last.type.may_be_exact)
-            and not last.type.is_boolean
-        ):
+        if literal(first) in (1, -1) and not last.type.may_be_exact and not last.type.is_boolean:
             return last if literal(first) == 1 else s.call(operator.neg, last)
         for inner in (operator.mul, operator.truediv):
             if literal(first) is not None and (factors := made_by(last, inner)) and literal(factors[0]) is not None:

@@ -19,7 +19,7 @@ from s2sgrad.specialize.core import protocol
 from s2sgrad.specialize.core.arguments import Arguments
 from s2sgrad.specialize.core.handlers import handles
 from s2sgrad.specialize.core.specializer import Specializer
-from s2sgrad.specialize.ops import kinds, layout, numeric
+from s2sgrad.specialize.ops import kinds, layout, numeric, value_semantics
 
 _MOST_ALIASES = 32
 """The adjoint of a long sum may be any of the arrays before it. Past so many it is copied, to keep its type small."""
@@ -30,19 +30,24 @@ def _index(s: Specializer, array: Value, index: Value) -> Value:
     items = indexing.index_items(s.heap, index.type)
     kind, result = indexing.classify(items), indexing.indexed_type(array.type, items)
     is_view = kind is Indexing.BASIC and result.only(ARRAY) and not array.type.only(SCALAR)
-    may_be_view = kind is not Indexing.FANCY and result.may_be(ARRAY) and (is_view or not s.request.assuming)
+    may_be_view = kind is not Indexing.FANCY and result.may_be(ARRAY)
     only_slices = kind is Indexing.BASIC and result.shape is not None and not any(map(_picks, items or ()))
-    return numeric.emit(
+    point = value_semantics.point_for_shortcut(s) if may_be_view and result.kinds == NUMBER else None
+    (part,) = numeric.emit(
         s,
         operator.getitem,
         Arguments([array, index]),
         [result],
         active=s.is_active(array),
-        view_of=array_sites(array.type) if may_be_view else (),
-        fresh=not (is_view and (array.type.only(ARRAY) or s.request.assuming)),
+        view_of=array_sites(array.type) if may_be_view and point is None else (),
+        fresh=not (is_view and array.type.only(ARRAY)),
         raises=not only_slices,
         rule=Role.INDEX,
-    )[0]
+    )
+    if point is not None:
+        (site,) = part.type.sites
+        site.shows_base, s.notes.of(value_semantics.Shortcuts).elements[site] = True, (point, array)
+    return part
 
 
 def _picks(item: Any) -> bool:
@@ -83,7 +88,10 @@ def _fuse_increment(s: Specializer, array: Value, index: Value, value: Value) ->
         return False
     if value.name or read.result.name:  # generated code names the steps of one statement where it reads them again
         return False
-    if read not in s.nodes[-200:] or not (value.type.only(SCALAR) or s.request.assuming):
+    is_update = (
+        value in s.notes.of(value_semantics.Shortcuts).updates and numeric.kind_of_index(s, index) is Indexing.BASIC
+    )
+    if read not in s.nodes[-200:] or not (value.type.only(SCALAR) or is_update):
         return False
     start = len(s.nodes) - 1 - s.nodes[::-1].index(read)
     if any(op.effects.changes_state for op in Region(tuple(s.nodes[start:])).ops()):
@@ -130,7 +138,7 @@ def _scatter(s: Specializer, sign: Any, array: Value, index: Value, value: Value
 @handles(numbers.can_cast)
 def _can_cast(s: Specializer, source: Value, target: Value, casting: Value) -> Value:
     sources, targets, rule = source.type.dtypes, target.type.dtypes, casting.type.constant
-    if s.request.assuming or (sources and targets and rule):
+    if sources and targets and rule:
         pairs = [(a, b) for a in sources or () for b in targets or ()]
         if all(np.can_cast(np.result_type(a(0), b), b, rule) for a, b in pairs):
             return Const(True)

@@ -17,7 +17,7 @@ from s2sgrad.specialize.ops import kinds, layout, opaque, text
 @handles(np.sign)
 def _sign(s: Specializer, x: Value, /) -> Value | None:
     """The sign is flat only for real numbers."""
-    if s.request.assuming or not s.is_active(x) or not (x.type.may_be_complex or kinds.family(x.type) is list):
+    if not s.is_active(x) or not (x.type.may_be_complex or kinds.family(x.type) is list):
         return None
     return s.call(elementwise.sign, x)
 
@@ -42,8 +42,8 @@ def _layout(s: Specializer, value: Value, name: str) -> Value | None:
 @handles(np.iscomplexobj)
 def _is_complex(s: Specializer, value: Value, /) -> Value:
     type, empties = value.type, dict(layout.alternatives(s, value))
-    if type.only(NUMBER) and (s.request.assuming or type.dtypes is not None):
-        answers = {np.dtype(dtype).kind == "c" for dtype in [*(type.dtypes or [float]), *empties]}
+    if type.only(NUMBER) and type.dtypes is not None and not s.doubts_types:
+        answers = {np.dtype(dtype).kind == "c" for dtype in [*type.dtypes, *empties]}
         if len(answers) == 1:
             return Const(answers.pop())
     return opaque.look(s, np.iscomplexobj, Arguments([value]), BOOL)

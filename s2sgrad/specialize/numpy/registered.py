@@ -66,12 +66,7 @@ def apply(s: Specializer, entry: Entry, arguments: Arguments) -> Value:
 
 
 def _only_seems_active(s: Specializer, option: Value) -> bool:
-    """A list of axes that unseen code has held may hold anything, for all that is known before it runs.
-
-    So may any option in generated code that is read again with no arguments to look at.
-    """
-    if s.request.assuming and any(frame.is_generated for frame in s.stack):
-        return True
+    """A list of axes that unseen code has held may hold anything, for all that is known before it runs."""
     is_holder = kinds.family(option.type) is list or (option.type.only(OBJECT | FOREIGN) and not option.type.active)
     return is_holder and any(site.escaped for site in s.heap.reachable([option.type]))
 
@@ -99,11 +94,7 @@ def _elementwise(s: Specializer, entry: Elementwise, arguments: Arguments) -> Va
         arguments = Arguments(operands)
     if (constant := numeric.fold(s, function, arguments)) is not None:
         return constant
-    if (
-        has_trait(function, Trait.MAY_RETURN_SELF)
-        and operands[0].type.may_be(ARRAY)
-        and not (s.backward or s.request.assuming)
-    ):
+    if has_trait(function, Trait.MAY_RETURN_SELF) and operands[0].type.may_be(ARRAY) and not s.backward:
         return s.call(creation.conjugate_or_share, operands[0])
     if s.backward and (simpler := algebra.simplify(s, function, operands)) is not None:
         return simpler
@@ -118,13 +109,12 @@ def _elementwise(s: Specializer, entry: Elementwise, arguments: Arguments) -> Va
         result = join(result, Type(SCALAR, frozenset({float}), ()))  # 2 ** -1
     if python_may_raise and function in (operator.pow, pow) and not active:
         _refuse_complex_power(s, operands[0], operands[1], result)
-    if python_may_raise and s.backward and not s.request.assuming:
+    if python_may_raise and s.backward:
         function = _MAY_RAISE_ON_PYTHON_NUMBERS[function]
-    raises = on_scalars or python_may_raise or result.dtypes is None or not surely_broadcast(shapes)
+    fits = len({each for each in operands if each.type.shape != ()}) < 2 or surely_broadcast(shapes)
+    raises = on_scalars or python_may_raise or result.dtypes is None or not fits
     rule = entry if active else None
-    return numeric.emit(
-        s, function, arguments, [result], active=active, raises=raises and not s.request.assuming, rule=rule
-    )[0]
+    return numeric.emit(s, function, arguments, [result], active=active, raises=raises, rule=rule)[0]
 
 
 def _refuse_complex_power(s: Specializer, base: Value, exponent: Value, result: Type) -> None:
@@ -132,7 +122,7 @@ def _refuse_complex_power(s: Specializer, base: Value, exponent: Value, result: 
 
     Where it depends on a source, its rule makes this check.
     """
-    if s.backward or s.request.assuming or (s.stack and s.frame.is_rule) or base.type.is_natural:
+    if s.backward or (s.stack and s.frame.is_rule) or base.type.is_natural:
         return
     is_whole = isinstance(exponent.type.constant, float) and exponent.type.constant.is_integer()
     if is_whole or not all(each.type.only(SCALAR) and each.type.dtypes for each in (base, exponent)):
@@ -194,7 +184,7 @@ def _primitive(s: Specializer, entry: Primitive, arguments: Arguments) -> Value:
     elif found is None and not active and not s.backward and not _surely_numeric(s, arguments):
         return protocol.call_library(s, function, arguments)
     rule = entry if active or entry.view is not View.NEVER else None
-    raises = not (entry.total and (found is not None or s.request.assuming) and _all_known(values, inputs))
+    raises = not (entry.total and found is not None and _all_known(values, inputs))
     if entry.outputs is not None or isinstance(found, tuple):
         cls, count = (tuple, entry.outputs) if isinstance(entry.outputs, int) else (entry.outputs or found[0], None)
         types = (
@@ -207,7 +197,7 @@ def _primitive(s: Specializer, entry: Primitive, arguments: Arguments) -> Value:
     result = found or result_types.UNKNOWN_NUMBER
     first = values[inputs[0]].type if inputs else result
     viewed = array_sites(first) if entry.view in (View.ALWAYS, View.MAYBE) or _has_no_axes(s, entry, values) else []
-    fresh = not (entry.view is View.ALWAYS and first.only(ARRAY))
+    fresh = not (entry.view is View.ALWAYS and first.only(ARRAY) and result.only(ARRAY))
     return numeric.emit(
         s, function, arguments, [result], active=active, view_of=viewed, fresh=fresh, raises=raises, rule=rule
     )[0]
@@ -248,10 +238,7 @@ def apply_inactive(s: Specializer, entry: Composite, arguments: Arguments) -> Va
         else None
     )
     if not isinstance(found, Type) or (found.dtypes is None and not _surely_numeric(s, arguments)):
-        if s.request.assuming and entry.typed:
-            found = result_types.UNKNOWN_NUMBER
-        else:
-            return protocol.call_library(s, entry.op, arguments)
+        return protocol.call_library(s, entry.op, arguments)
     viewed = [site for value in arguments.values for site in array_sites(value.type)]
     return numeric.emit(s, entry.op, arguments, [found], view_of=viewed, raises=True)[0]
 

@@ -41,7 +41,7 @@ Option = tuple[Any, bool]
 
 def allow_for(s: Specializer, function: Any, arguments: Arguments, types: Sequence[Type]) -> Sequence[Type]:
     """The types of the results of an op that only computes, given those that it has if no list is empty."""
-    if s.backward or s.request.assuming or not any(_is_in_doubt(s, value.type) for value in arguments.values):
+    if s.backward or not any(_is_in_doubt(s, value.type) for value in arguments.values):
         return types
     if _with_outcomes(s, function, arguments, types, lambda value: False) == list(types):
         return types  # so the guard need not vouch for anything

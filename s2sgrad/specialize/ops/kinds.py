@@ -84,7 +84,7 @@ def classes_of(s: Specializer, type: Type) -> set[type] | None:
     """All the classes that a value may have."""
     if type.known is not None:
         return {type.known.value.__class__}
-    if not type.only(NUMBER | OBJECT | NONE | TEXT | INERT | FOREIGN) or (s.request.assuming and type.dtypes is None):
+    if not type.only(NUMBER | OBJECT | NONE | TEXT | INERT | FOREIGN) or (type.may_be(NUMBER) and s.doubts_types):
         return None
     if (type.may_be(SCALAR) and type.dtypes is None) or (type.may_be(TEXT | INERT | FOREIGN) and type.cls is None):
         return None

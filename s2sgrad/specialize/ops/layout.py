@@ -92,7 +92,11 @@ def attribute(s: Specializer, value: Value, name: str) -> Value | None:
         source = same_shaped(s, value)
         return s.emit(_spelled(source, name), [source], Type(OBJECT, sites=frozenset({site})))
     if name == "dtype":
-        if dtypes is not None and len({np.dtype(dtype) for dtype in dtypes.union(dict(empties))}) == 1:
+        if (
+            dtypes is not None
+            and not s.doubts_types
+            and len({np.dtype(dtype) for dtype in dtypes.union(dict(empties))}) == 1
+        ):
             return Const(np.dtype(next(iter(dtypes))))
         return s.emit(
             np.result_type if value.type.may_be_python_number else syntax.Attribute(name), [value], Type(INERT)

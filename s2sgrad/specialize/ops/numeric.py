@@ -24,7 +24,7 @@ from s2sgrad.rules.shapes import of_call
 from s2sgrad.runtime import numbers
 from s2sgrad.specialize.core.arguments import Arguments
 from s2sgrad.specialize.core.specializer import Specializer
-from s2sgrad.specialize.ops import emptiness, kinds
+from s2sgrad.specialize.ops import emptiness, kinds, value_semantics
 
 
 def emit(
@@ -45,7 +45,10 @@ def emit(
     shared, site = frozenset(view_of), None
     if fresh and any(type.may_be(ARRAY) for type in types):
         inexact = any(type.may_be_inexact for type in types)
-        site = s.heap.site(s.point("array"), np.ndarray, inexact=inexact, active=active and inexact)
+        point = s.point("array")
+        if point in s.setting.decisions.of(value_semantics.Decisions).arrays and len(types) == 1:
+            types = [replace(types[0], kinds=ARRAY, dtypes=as_numpy(types[0].dtypes))]
+        site = s.heap.site(point, np.ndarray, inexact=inexact, active=active and inexact)
         s.heap.note(site, "inexact", site.inexact or inexact)
         s.heap.activate([site] if active else [])
     sites = shared | {site} if site else shared

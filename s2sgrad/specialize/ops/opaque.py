@@ -39,8 +39,7 @@ def call_unseen(
     if active:
         protocol.leaves_sight(s, whole.values)
     heap.escape(*(value.type for value in whole.values))
-    if not s.request.assuming:
-        heap.note(heap, "clobbered")
+    heap.note(heap, "clobbered")
     effects = Effects(reads=frozenset({heap.unknown}), writes=frozenset({heap.unknown}), raises=True, observable=True)
     if not active:
         return s.emit(
@@ -62,7 +61,7 @@ def call_unseen(
     resolver = s.request.unit.runtime_call(call)
     pair = s.emit(resolver, whole.values, Type(INERT), effects=Effects(observable=True))
     result = heap.unknown_type(active=True)
-    if numeric or (is_syntax and s.request.assuming):
+    if numeric:
         result = Type(NUMBER, None, None, result.sites, active=True)
     return s.emit_many(operator.call, [pair, *whole.values], [result, Type(INERT)], effects=effects, rule=Role.CALL)[0]
 
@@ -70,8 +69,7 @@ def call_unseen(
 def call_constant_code(s: Specializer, function: Any, arguments: Arguments) -> Value:
     """Run Python code out of sight, where it is known to meet no source."""
     s.heap.escape(*(value.type for value in arguments.values))
-    if not s.request.assuming:
-        s.heap.note(s.heap, "clobbered")
+    s.heap.note(s.heap, "clobbered")
     unknown = frozenset({s.heap.unknown})
     effects = Effects(reads=unknown, writes=unknown, raises=True, observable=True)
     return s.emit(

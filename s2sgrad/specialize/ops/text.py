@@ -46,7 +46,7 @@ def make_text(s: Specializer, function: Any, arguments: Arguments) -> Value:
 def from_text(s: Specializer) -> Diagnostic:
     assert s.origin is not None
     advice = "Digits carry no gradient. Keep the number itself, or wrap this in stop_gradient(...)."
-    return Diagnostic("a number that depends on a source comes back from text", s.origin, advice)
+    return Diagnostic("a number that depends on a source comes back from text", s.origin, advice, is_certain=True)
 
 
 def handler_for(function: Any) -> Callable[..., Value]:

@@ -126,7 +126,7 @@ def load(s: Specializer, holder: Value, key: Value, *, as_seen: bool = False) ->
 def store(s: Specializer, holder: Value, key: Value, value: Value, function: Any = None) -> Value:
     field, key = _field_key(s, holder, key)
     if type(field) is not Field and kinds.family(holder.type) is dict:
-        if key.type.may_be(SCALAR) and key.type.active and not s.request.assuming:
+        if key.type.may_be(SCALAR) and key.type.active:
             advice = "Equal keys would share one entry, and so mix their gradients. Use an index or a name as the key."
             return s.refuse("a number that depends on a source is used as a key", advice)
         _note_keys(s, holder, key.type)

@@ -172,7 +172,7 @@ def _attempt(s: Specializer, step: language.Attempt, frame: Frame) -> None:
 
 def _as_caught(s: Specializer, error: Value, body: Sequence[Node]) -> Value:
     """An exception can carry numbers, and no adjoint follows them."""
-    unseen = not s.request.assuming and any(op.rule is Role.CALL for op in Region(tuple(body)).ops())
+    unseen = any(op.rule is Role.CALL for op in Region(tuple(body)).ops())
     if s.origin is None or not (s.heap.throws_active or unseen):
         return error
     diagnostic = Diagnostic("a value travels inside an exception", s.origin, "Assign it to a variable before raising.")

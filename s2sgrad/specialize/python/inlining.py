@@ -36,7 +36,7 @@ def call_function(s: Specializer, value: Value, callee: Callee, arguments: Argum
         function = lower_function(code, callee.namespace)
     except SourceUnavailable as unavailable:
         if active:
-            return s.refuse(unavailable.problem, unavailable.advice)
+            return s.refuse(unavailable.problem, unavailable.advice, is_certain=True)
         return opaque.call_unseen(s, value, arguments)
     entry = not s.stack
     foreign_package = "site-packages" in code.co_filename and not entry and _package(s) != package_of(module)

@@ -63,8 +63,6 @@ def make_iterator(
     ):
         s.splice(ahead)
         return cursor(s, made[0], real())
-    if s.request.assuming:  # the types of the arguments may yet show that it is harmless
-        return cursor(s, real())
     if (lazy := suspended()) is not None:
         return lazy
     assert s.origin is not None
@@ -121,7 +119,7 @@ def check_iterable(s: Specializer, value: Value) -> None:
     """Raise now what a loop over it would. `try: iter(x)` is how a program tells a number from a sequence."""
     type = value.type
     is_number = type.may_be(SCALAR | NONE) or (type.may_be(ARRAY) and not type.rank)
-    if (is_number and type.only(NUMBER | NONE) and not s.request.assuming) or _is_not_iterable(s, value):
+    if (is_number and type.only(NUMBER | NONE)) or _is_not_iterable(s, value):
         s.emit_many(iter, [value], [], effects=Effects(raises=True))
 
 
@@ -141,7 +139,7 @@ def _iter(s: Specializer, value: Value, sentinel: Value | None = None, /) -> Val
         return s.call(method, value)
     value = numeric.unmapped(s, value)
     real, point = as_python(s, iter, Arguments([value])), s.point("iter")
-    is_unknown = value.type.may_be(ANY | FOREIGN) and not s.request.assuming
+    is_unknown = value.type.may_be(ANY | FOREIGN)
     if point not in s.setting.decisions.of(Materialised).points and not is_unknown:
         check_iterable(s, value)
         iterator = Iterator(partial(iteration.for_each, s, value), depth=s.loop_depth, cls=type(iter(())))
@@ -198,8 +196,8 @@ def _reversed_range(s: Specializer, steps: Value) -> Value:
 
 
 def _is_signed(bound: Type) -> bool:
-    """Whether one less than it is right. An argument that is not known yet is taken for a Python integer."""
-    return bound.dtypes is None or bound.dtypes <= {int, np.int64}
+    """Whether one less than it is right."""
+    return bound.dtypes is not None and bound.dtypes <= {int, np.int64}
 
 
 @handles(reversed)

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from s2sgrad.ir.nodes import Const, Value
+from s2sgrad.ir.nodes import Const, Effects, Value
 from s2sgrad.ir.types import (
     ARRAY,
     BOOL,
@@ -26,11 +27,12 @@ from s2sgrad.ir.types import (
 )
 from s2sgrad.rules.python import protocols
 from s2sgrad.rules.registry import REGISTRY
+from s2sgrad.runtime import python
 from s2sgrad.specialize.core import protocol
 from s2sgrad.specialize.core.arguments import Arguments
 from s2sgrad.specialize.core.handlers import handles
 from s2sgrad.specialize.core.specializer import Specializer
-from s2sgrad.specialize.ops import kinds, numeric, opaque, text
+from s2sgrad.specialize.ops import kinds, numeric, opaque, text, value_semantics
 from s2sgrad.specialize.python import classes, subclasses, subscripts
 
 BINARY = "add sub mul truediv floordiv mod pow matmul lshift rshift and or xor".split()  # noqa: SIM905
@@ -95,11 +97,18 @@ def _overloaded(s: Specializer, name: str, function: Any, left: Value, right: Va
         return protocol.call_library(s, function, Arguments([left, right]))
     cls = right.type.object_class
     defers = getattr(cls, "__array_ufunc__", True) is None or hasattr(cls, "__array_priority__")
-    if left.type.may_be(ARRAY) and not defers and not s.request.assuming:
+    if left.type.may_be(ARRAY) and not defers:
         if kinds.family(right.type) is list and not left.type.only(ARRAY):
             return opaque.call_unseen(s, Const(function), Arguments([left, right]), is_syntax=True)
         advice = f"NumPy would make an array of objects. Set `__array_ufunc__ = None` on `{cls and cls.__name__}`."
-        return s.refuse("an array is combined with an object", advice)
+        problem = "an array is combined with an object"
+        if not left.type.may_be(SCALAR):
+            return s.refuse(problem, advice)
+        refuse = partial(
+            s.emit_many, python.refuse, [Const(problem), Const(advice)], [], effects=Effects(observable=True)
+        )
+        s.branch(s.call(isinstance, left, Const(np.ndarray)), refuse)
+        left = numeric.without(s, left, ARRAY)
     base = left.type.object_class
     is_subclass = cls and base and cls is not base and issubclass(cls, base)
     is_sequence = isinstance(forward, tuple) and forward[0] is not dict  # it concatenates or repeats as a last resort
@@ -145,7 +154,7 @@ def _in_place(s: Specializer, name: str, target: Value, operand: Value) -> Value
     function = getattr(operator, f"__i{name}__")
     target = subscripts.unstopped(s, numeric.without(s, target, NONE))
     type = target.type
-    if type.only(SCALAR | TEXT) or (s.request.assuming and type.only(NUMBER) and not type.only(ARRAY)):
+    if type.only(SCALAR | TEXT):
         return _binary(s, name, target, operand)
     if type.object_class is not None:
         method = classes.special_method(s, target, f"__i{name}__")
@@ -160,6 +169,11 @@ def _in_place(s: Specializer, name: str, target: Value, operand: Value) -> Value
         s.is_active(target, operand) and type.may_be(NUMBER) and numeric.is_coercible(s, target)
     ):
         return protocol.call_library(s, function, Arguments([target, operand]), writes=True)
+    keeps_dtype = s.is_active(target, operand) or not type.may_be_exact
+    if type.only(NUMBER) and keeps_dtype and (point := value_semantics.point_for_shortcut(s)) is not None:
+        result = _binary(s, name, target, operand)
+        s.notes.of(value_semantics.Shortcuts).updates[result] = point, target
+        return result
     target = numeric.as_number(s, target)
     return s.select(
         s.call(isinstance, target, Const(np.ndarray)),

@@ -127,9 +127,7 @@ def read(s: Specializer, home: Any, name: str) -> Value:
         s.heap.watched_slots.add(site)
     found = s.signature.root(path, sample, active=is_source, is_global=True).type
     s.heap.initialise(site, "before", found)
-    if sample is ABSENT and s.request.assuming:  # it may be defined further down the file
-        found = s.heap.unknown_type(active=False)
-    elif sample is ABSENT and site.rest is None:
+    if sample is ABSENT and site.rest is None:
         found = s.heap.unforeseen(site)
     found = join(found, site.rest or found)
 

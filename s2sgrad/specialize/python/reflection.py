@@ -229,4 +229,8 @@ def _vars(s: Specializer, *value: Value) -> Value:
 
 @handles(eval, exec, locals, globals)
 def _reflect(s: Specializer, *args: Value, **named: Value) -> Value:
-    return s.refuse("code or variables are looked up by name at run time", "Write the expression out, or use a dict.")
+    return s.refuse(
+        "code or variables are looked up by name at run time",
+        "Write the expression out, or use a dict.",
+        is_certain=True,
+    )

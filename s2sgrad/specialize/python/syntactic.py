@@ -90,9 +90,7 @@ def _range(s: Specializer, *bounds: Value) -> Value:
     sure = all(bound.type.only(SCALAR) and bound.type.is_integer for bound in bounds) and (
         len(bounds) < 3 or bounds[2].type.constant
     )
-    return s.emit(
-        range, bounds, iteration.RANGE, effects=Effects(raises=not (sure or s.backward or s.request.assuming))
-    )
+    return s.emit(range, bounds, iteration.RANGE, effects=Effects(raises=not (sure or s.backward)))
 
 
 @handles(syntax.is_true)
@@ -129,9 +127,7 @@ def _identical(s: Specializer, left: Value, right: Value) -> bool | None:
     s.heap.compare(left.type, right.type)
     if left.type.known is not None and right.type.known is not None:
         return left.type.known == right.type.known
-    unsure = any(
-        v.type.may_be(ANY | FOREIGN | TAINTED) or (s.request.assuming and v.type.dtypes is None) for v in (left, right)
-    )
+    unsure = any(v.type.may_be(ANY | FOREIGN | TAINTED | NUMBER * s.doubts_types) for v in (left, right))
     if not unsure and not left.type.kinds & right.type.kinds:
         return False
     if left.type.only(INERT) and right.type.only(INERT) and None not in (left.type.cls, right.type.cls):

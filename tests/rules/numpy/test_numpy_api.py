@@ -14,7 +14,7 @@ from support.rule_checker import define
 import s2sgrad
 from s2sgrad.ir.syntax import Attribute, Method
 from s2sgrad.rules.registry import REGISTRY, Composite, Primitive
-from s2sgrad.specialize import intrinsics
+from s2sgrad.specialize.core import handlers
 from s2sgrad.specialize.numpy import canonicalize
 
 TAKE_NO_FLOATS = """
@@ -41,7 +41,7 @@ def public_api():
 
 
 def is_decided(op):
-    return bool(REGISTRY.find(op) or REGISTRY.refusal(op) or intrinsics.find(op))
+    return bool(REGISTRY.find(op) or REGISTRY.refusal(op) or handlers.for_function(op))
 
 
 def test_every_function_that_takes_floats_is_decided():
@@ -121,7 +121,7 @@ def test_all_entries_of_an_op_load_together():
 def test_rare_families_load_when_first_met():
     script = """
 import sys, numpy as np, s2sgrad
-loaded = lambda: sorted(name for name in ("linalg", "sorting", "draws") if f"s2sgrad.rules.{name}" in sys.modules)
+loaded = lambda: sorted(name for name in ("linalg", "sorting", "padding") if f"s2sgrad.rules.numpy.{name}" in sys.modules)
 s2sgrad.grad(np.tanh)(1.0)
 print(loaded())
 s2sgrad.grad(np.linalg.det)(np.eye(2))

@@ -10,7 +10,7 @@ from support.op_list import built_in_entries, place_of
 from support.rule_checker import define, differences, pairing
 
 from s2sgrad import NoGradientError, TransformError, check_grad, grad, stop_gradient, value_and_grad, vjp
-from s2sgrad.rules.scipy import libraries_of
+from s2sgrad.rules.families import parts_of_scipy
 
 ROWS, COLUMNS = np.array([2, 0, 1, 0, 2, 0]), np.array([2, 1, 1, 0, 0, 1])
 POINT = np.array([2.0, 0.5, 3.0, 4.0, -1.0, -0.7])
@@ -131,4 +131,4 @@ def test_every_rule_for_scipy_is_found_from_its_op():
     for entry in built_in_entries():
         library = (place_of(entry.op) or ("",))[0]
         if library.startswith("scipy"):
-            assert library in libraries_of(entry.op), entry.op
+            assert library in parts_of_scipy(entry.op), entry.op

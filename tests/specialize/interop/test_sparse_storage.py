@@ -15,7 +15,7 @@ from support.oracle import check, differences
 from support.rule_checker import define
 
 from s2sgrad import TransformError, grad, hessian, jvp, stop_gradient, value_and_grad, vjp
-from s2sgrad.rules.scipy import libraries_of
+from s2sgrad.rules.families import parts_of_scipy
 from s2sgrad.rules.scipy.sparse import SparseArray
 
 pytestmark = [pytest.mark.sampled(one_in=3), pytest.mark.filterwarnings("ignore::scipy.sparse.SparseEfficiencyWarning")]
@@ -148,7 +148,7 @@ def test_a_spline_sees_a_later_write_if_scipys_does(spline, start):
 def test_every_entry_and_method_is_among_these_programs():
     text = " ".join([*RESULTS, *READERS, *MATRICES.values(), *SPLINES.values()])
     ours = {"scipy.sparse", "scipy.sparse.linalg", "scipy.interpolate"}
-    ops = [entry.op for entry in built_in_entries() if 0 < len(ours & set(libraries_of(entry.op))) < 3]
+    ops = [entry.op for entry in built_in_entries() if 0 < len(ours & set(parts_of_scipy(entry.op))) < 3]
     names = {op.__name__ for op in ops} - {"issparse", "isspmatrix"}
     methods = {name for cls in SparseArray.__mro__[:2] for name, each in vars(cls).items() if callable(each)}
     names |= {name for name in methods if not name.startswith("_")} - {"getnnz"}

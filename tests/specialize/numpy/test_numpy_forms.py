@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-import rule_checker as checker
+from support import rule_checker as checker
 from support.rule_checker import Trial, define
 
 import s2sgrad

@@ -23,7 +23,7 @@ from support.oracle import differences
 
 from s2sgrad import grad, jvp
 from s2sgrad.rules.registry import REGISTRY, Composite, key_of
-from s2sgrad.specialize import intrinsics
+from s2sgrad.specialize.core import handlers
 
 SCALARS = [
     *("x[0]", "float(x[1])", "np.float32(x[2])", "x[0] > 0", "bool(x[1] > 0)", "x[0] + math.nan", "x[0] - math.inf"),
@@ -316,13 +316,13 @@ def batches(one_in):
 
 @pytest.mark.parametrize("batch", list(batches(one_in=20)))
 def test_built_ins_do_what_python_does(batch, tmp_path):
-    assert not faults(tmp_path, "builtin_values", batch)
+    assert not faults(tmp_path, "support.builtin_values", batch)
 
 
 @pytest.mark.parametrize("forward", [False, pytest.param(True, marks=pytest.mark.sampled(one_in=4))])
 @pytest.mark.parametrize("program", builtin_values.PROGRAMS, ids=lambda program: program.__name__)
 def test_programs_do_what_python_does(program, forward, tmp_path):
-    assert not faults(tmp_path, "builtin_values", [Probe((), f"{program.__name__}(x, log)")], forward)
+    assert not faults(tmp_path, "support.builtin_values", [Probe((), f"{program.__name__}(x, log)")], forward)
 
 
 @pytest.mark.sampled(one_in=40)
@@ -335,7 +335,7 @@ def test_the_derivative_of_a_program_can_be_differentiated_again(program):
 
 def is_modelled(op):
     own = any(isinstance(entry, Composite) for entry in REGISTRY.find(op))
-    return own or intrinsics.find(op) is not None
+    return own or (bool(handlers.for_function(op)) and op is not math.fabs)  # its handler is for second derivatives
 
 
 def modelled_names():
