@@ -23,6 +23,8 @@ from s2sgrad.runtime.nests import stop_gradient
 from s2sgrad.runtime.pullbacks import custom_gradient
 from s2sgrad.runtime.variables import Module, Variable
 
+__version__ = "0.1.0"
+
 __all__ = [
     "GradientTape",
     "KernelWarning",

@@ -47,7 +47,7 @@ class Derivative(Differentiable):
 
     def __init__(self, function: Callable[..., Any], options: Options) -> None:
         functools.update_wrapper(self, function, updated=())
-        self._options, self._route = options, strategies.strategy_for(function, options)
+        self._options, self._strategy = options, strategies.strategy_for(function, options)
         self._latest: tuple[int, tuple[str, ...], Callable[..., Any], Callable[..., Any]] = (-1, (), bool, bool)
         self._is_vjp = options.transform is Transform.VJP
         self._untyped: dict[Purpose, Strategy] = {}
@@ -56,7 +56,7 @@ class Derivative(Differentiable):
                 early_errors.check(function, options)
         except TransformError as error:
             raise error.with_traceback(None) from None
-        self.__signature__ = self._route.planner.public_signature() or self._route.planner.signature
+        self.__signature__ = self._strategy.planner.public_signature() or self._strategy.planner.signature
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         count, keywords, fits, run = self._latest
@@ -89,10 +89,10 @@ class Derivative(Differentiable):
     def explain(self, /, *args: Any, **kwargs: Any) -> Explanation:
         """Which sources are connected to the target, and why the others are not; on Numba, which loops compile."""
         try:
-            if args or kwargs or not self._route.planner.signature.parameters:
-                return self._route.explain(args, kwargs)
+            if args or kwargs or not self._strategy.planner.signature.parameters:
+                return self._strategy.explain(args, kwargs)
             verdicts = Placeholders(self.__wrapped__, self._options).verdicts()
-            return Explanation(self._route.planner.name, self._options.backend, None, verdicts)
+            return Explanation(self._strategy.planner.name, self._options.backend, None, verdicts)
         except TransformError as error:
             raise error.with_traceback(None) from None
 
@@ -126,7 +126,7 @@ class Derivative(Differentiable):
 
         lines = self._lines if example is None else self._variant(tuple(example), {})[0].lines
         unconnected = [each for each in self.explain(*example or ()).sources if each.connected == "never"]
-        return View(self._title, self._route.planner.origin, lines, unconnected)
+        return View(self._title, self._strategy.planner.origin, lines, unconnected)
 
     @property
     def _title(self) -> str:
@@ -134,7 +134,7 @@ class Derivative(Differentiable):
         options, function = self._options, self.__wrapped__
         plain = Options(options.transform, options.wrt)
         given = [
-            function._title if isinstance(function, Derivative) else self._route.planner.name,
+            function._title if isinstance(function, Derivative) else self._strategy.planner.name,
             f"wrt={options.wrt!r}",
         ]
         given += ["unconnected_gradients='zero'"] * options.zeros
@@ -189,7 +189,7 @@ class Derivative(Differentiable):
             "" if isinstance(function, types.FunctionType) else getattr(function, "func_name", None) or repr(function)
         )
         digest = hashlib.sha256(f"{self._title} {held}".encode() + marshal.dumps(code, 2)).hexdigest()
-        return f"{self._options.transform.value}_{self._route.planner.name}_{digest[:16]}"
+        return f"{self._options.transform.value}_{self._strategy.planner.name}_{digest[:16]}"
 
     def _guarded(self, pullback: Callable[..., Any]) -> Callable[..., Any]:
         def guarded(cotangent: Any = None) -> Any:
@@ -210,7 +210,7 @@ class Derivative(Differentiable):
             [
                 Diagnostic(
                     refused.problem,
-                    origin_of(refused.__traceback__) or self._route.planner.origin,
+                    origin_of(refused.__traceback__) or self._strategy.planner.origin,
                     refused.advice,
                     refused.op,
                 )
@@ -219,12 +219,12 @@ class Derivative(Differentiable):
 
     def _variant(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> tuple[Variant, tuple[Any, ...]]:
         try:
-            variant, values = self._route.variant(args, kwargs)
+            variant, values = self._strategy.variant(args, kwargs)
         except Refusal as refused:
             raise self._located(refused) from None
         except TransformError as error:
             raise error.with_traceback(None) from None
-        if len(values) == len(args) + len(kwargs) and self._route.is_settled_by_types:
+        if len(values) == len(args) + len(kwargs) and self._strategy.is_settled_by_types:
             self._latest = len(args), tuple(kwargs), variant.guard.check, variant.run
         return variant, values
 
@@ -233,7 +233,7 @@ class Derivative(Differentiable):
 
     def _generated(self, args: Sequence[Any], labels: Sequence[str | None], outer: Request, exact: bool) -> Generated:
         """What is compiled for placeholders stays apart from what runs."""
-        strategy, purpose = self._route, outer.options.purpose
+        strategy, purpose = self._strategy, outer.options.purpose
         if purpose.is_untyped:
             if purpose not in self._untyped:
                 self._untyped[purpose] = strategies.strategy_for(

@@ -80,7 +80,7 @@ class Diagnostic:
     op: str | None = None
     """The name of the op, when the problem is that it has no rule."""
     is_certain: bool = field(default=False, compare=False)
-    """It holds whatever the arguments are, so the decorator reports it. Any other waits for the first call."""
+    """Whether it holds for any arguments, so that the decorator reports it. Any other waits for the first call."""
 
     def render(self) -> str:
         *callers, last = self.origin.spans()
@@ -90,7 +90,25 @@ class Diagnostic:
 
 
 class TransformError(Exception):
-    """A function cannot be differentiated as written. `file` and `line` locate the first reason."""
+    """A function cannot be differentiated as written.
+
+    Attributes
+    ----------
+    file : str
+        The file of the first reason.
+    line : int
+        Its line.
+
+    Examples
+    --------
+    >>> def f(x):
+    ...     return eval("x * x")
+    >>> try:
+    ...     grad(f)
+    ... except TransformError as error:
+    ...     print(error.line)
+    2
+    """
 
     def __init__(self, *diagnostics: Diagnostic) -> None:
         super().__init__(*diagnostics)
@@ -111,18 +129,48 @@ class TransformError(Exception):
 
 
 class NoGradientError(TransformError, LookupError):
-    """An op with no rule lies on a path from a source to the target."""
+    """An op with no rule lies on a path from a source to the target.
+
+    Examples
+    --------
+    >>> from scipy import special
+    >>> try:
+    ...     grad(lambda x: special.struve(0, x))
+    ... except NoGradientError as error:
+    ...     print(str(error).splitlines()[0])
+    gradient registry has no entry for: scipy.special.struve
+    """
 
     def _headline(self) -> str:
         return no_entry(*dict.fromkeys(diagnostic.op for diagnostic in self.diagnostics if diagnostic.op))
 
 
 class NonDifferentiableWarning(UserWarning):
-    """A source is an integer, a Boolean or text, so its gradient is `None`."""
+    """A source is an integer, a Boolean or text, so its gradient is `None`.
+
+    Examples
+    --------
+    >>> import warnings
+    >>> with warnings.catch_warnings():
+    ...     warnings.simplefilter("ignore", NonDifferentiableWarning)
+    ...     print(grad(lambda n: 2.0 * n)(3))
+    None
+    """
 
 
 class KernelWarning(UserWarning):
-    """A kernel fails through a fault of s2sgrad's. Its statements run in Python, so the results are right."""
+    """A kernel fails through a fault of s2sgrad's. Its statements run in Python, so the results are right.
+
+    Examples
+    --------
+    To make it an error, so that a slow fallback cannot pass unnoticed:
+
+    >>> import warnings
+    >>> with warnings.catch_warnings():
+    ...     warnings.simplefilter("error", KernelWarning)
+    ...     grad(lambda x: x * x)(3.0)
+    6.0
+    """
 
 
 def no_entry(*ops: str) -> str:

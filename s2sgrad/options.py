@@ -11,7 +11,10 @@ from s2sgrad.runtime.provenance import is_namedtuple
 
 
 class Transform(enum.Enum):
-    """Each value names the generated function. Those of the public transforms are stored in pickles."""
+    """The kinds of derivative.
+
+    Each value names the generated function. Those of the public transforms are stored in pickles.
+    """
 
     GRAD = "grad"
     VALUE_AND_GRAD = "value_and_grad"
@@ -23,7 +26,10 @@ class Transform(enum.Enum):
     FUNCTION = "function"
     """The function itself, with a backward sweep for each gradient that it asks of a tape."""
     INNER_TAPES = "inner"
-    """As `FUNCTION`, but for the sweeps that must pass through another. Those wait until this text is read again."""
+    """The transform `FUNCTION`, less the sweeps that must pass through another.
+
+    Those wait until this text is read again.
+    """
     TANGENT = "tangent"
     """`JVP` without the value. Its gradient is a Hessian-vector product."""
     PAIR = "pair"
@@ -67,9 +73,12 @@ class Purpose(enum.Enum):
     EXPORT = enum.auto()
     """The IR of each specialisation is kept."""
     READ = enum.auto()
-    """For `.source`. The arguments are placeholders, and the text is made short."""
+    """The text is for `.source`, so its arguments are placeholders and it is made short.
+
+    The arguments are placeholders, and the text is made short.
+    """
     CHECK = enum.auto()
-    """For the errors of the decorator. The placeholders are a guess, so no test of a type is settled."""
+    """The decorator is looking for errors. The placeholders are a guess, so no test of a type is settled."""
 
     @property
     def is_untyped(self) -> bool:

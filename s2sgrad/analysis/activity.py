@@ -1,4 +1,7 @@
-"""Which values the target depends on, as a graph over values, the memory of arrays, and the fields of objects."""
+"""Activity analysis: which values lie on a path from a source to the target.
+
+The graph is over values, the memory of arrays, and the fields of objects.
+"""
 
 from __future__ import annotations
 

@@ -42,7 +42,7 @@ class AdjointStorage:
             for op in function.ops()
             if is_unsafe_view(op) or (op.effects.allocates is not None and op.effects.allocates.shows_base)
         }
-        """For the place of each broadcast or the like, the array whose changes it shows."""
+        """For the site of each broadcast or the like, the array whose changes it shows."""
         given = frozenset(exposed)
         self.exposed = given.union(view for view in self._bases if view and not given.isdisjoint(self._behind(view)))
         self._definitions: dict[AllocationSite, list[Value]] = defaultdict(list)

@@ -50,7 +50,7 @@ def classify(items: tuple[Any, ...] | None) -> Indexing:
 
 
 def indexed_type(array: Type, items: tuple[Any, ...] | None) -> Type:
-    """The type of `array[items]`, without its places."""
+    """The type of `array[items]`, without its sites."""
     kind = classify(items)
     if items is None or kind is Indexing.UNKNOWN:
         return Type(NUMBER, array.dtypes)

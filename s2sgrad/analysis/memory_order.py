@@ -65,7 +65,7 @@ def arrays_with_visible_order(function: Region, storage: AdjointStorage, given_a
         return set()
     sources: dict[Value, list[Value]] = defaultdict(list)
     kept: dict[AllocationSite, list[Value]] = defaultdict(list)
-    """For each place, its arrays that an op may put in a container, or a loop on its tape."""
+    """For each site, its arrays that an op may put in a container, or a loop on its tape."""
     for node in function.walk():
         for target, source in merges(node):
             sources[target].append(source)

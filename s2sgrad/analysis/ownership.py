@@ -102,7 +102,7 @@ class Ownership:
         self.merged: set[Value] = set()
         """The arrays that a branch or a loop gives a new name."""
         self.undefined: set[Value] = set()
-        """Those of them that some path gives no value."""
+        """The values that are undefined on some path."""
         self.borrowed: dict[Value, Value] = {}
         """What `reshape` and the like make of a written array. It counts as a copy unless a write could tell."""
         self.confused: set[AllocationSite] = set()

@@ -19,7 +19,10 @@ _ROLES = (Role.SAME, Role.INDEX, Role.LOAD, Role.WRITE, Role.STORE, Role.COPY)
 
 
 def is_only_squared(function: Region, heap: Heap, value: Value) -> bool:
-    """Then its adjoint is zero wherever it is. What cannot be followed counts as another use."""
+    """Whether the function sees the value only through its square.
+
+    Then its adjoint is zero wherever it is. What cannot be followed counts as another use.
+    """
     multiples = {value}
     memory: set[AllocationSite] = set(value.type.sites)
 
@@ -69,7 +72,7 @@ def _factors(value: Value) -> Iterator[Value]:
 
 
 def _are_equal(a: Value, b: Value) -> bool:
-    """One value, or the same item read twice in one statement."""
+    """Whether these are one value, or the same item read twice in one statement."""
     if same_value(a, b) or a.op is None or b.op is None:
         return same_value(a, b)
     is_read = a.op.rule in (Role.INDEX, Role.LOAD) or a.op.function is syntax.make_tuple

@@ -1,4 +1,4 @@
-"""What the arrays and objects of one function may hold, and who may change them.
+"""Points-to analysis: what the arrays and objects of one function may hold, and who may change them.
 
 The facts do not depend on order. They start optimistic and only grow, so the function is specialised again and again
 until a pass adds none: `Heap.settle`.
@@ -91,7 +91,7 @@ class Heap:
         return self.sites[point, cls]
 
     def twin(self, point: Hashable, site: AllocationSite) -> AllocationSite:
-        """The place for the same values behind the cut at `point`. What comes round to that cut again keeps its twin."""
+        """The site for the same values behind the cut at `point`. What comes round to it again keeps its twin."""
         ancestors = self._twins.get(site, {})
         if point in ancestors:
             if site.cls is not np.ndarray:
@@ -112,7 +112,10 @@ class Heap:
         return Type(FOREIGN, sites=frozenset({self.site(holder, None, is_global=True)}))
 
     def table_of_shadows(self, cls: type) -> Type:
-        """In generated code that is differentiated again. It holds adjoints, which any callee may change."""
+        """The type of a table of shadows, in generated code that is differentiated again.
+
+        It holds adjoints, which any callee may change.
+        """
         site = self.site("inner table", cls, written=True, active=True, shared=True, escaped=True)
         return Type(OBJECT, sites=frozenset({site}))
 
@@ -240,7 +243,7 @@ class Heap:
     # Who may change what
 
     def write(self, sites: Iterable[AllocationSite], *, followed: bool = False) -> frozenset[AllocationSite]:
-        """Record a write, and return all the places that it changes. `specialize.python.fields` may have `followed` it."""
+        """Record a write, and return all the sites that it changes. The specializer may have `followed` it."""
         changed = {alias for site in sites for alias in (site, *site.may_alias)}
         for site in changed:
             if site.cls is np.ndarray:  # only later analyses ask, so this is no reason for another pass
@@ -301,7 +304,7 @@ def _contents(site: AllocationSite) -> list[Type]:
 
 
 def array_sites(type: Type) -> list[AllocationSite]:
-    """The places of the memory that an array may use."""
+    """The sites of the memory that an array may use."""
     if not type.may_be(ARRAY | FOREIGN | ANY):
         return []
     return [site for site in type.sites if site.cls is np.ndarray or site.cls is None]

@@ -1,7 +1,9 @@
 """Find the code that runs only if a test of an argument's type comes out one way.
 
-if isinstance(x, pd.Series):     # only the arguments can tell whether this branch exists for them
-    x = with_no_rule(x)
+    if isinstance(x, pd.Series):     # only the arguments can tell whether this branch exists for them
+        x = with_no_rule(x)
+
+An op with no rule in such code is no error until a call shows that the code runs.
 """
 
 from __future__ import annotations

@@ -71,7 +71,10 @@ def _extrapolated(evaluate: Callable[[Any], Any], h: Any, epsilon: float) -> tup
 
 
 def _slope(evaluate: Callable[[Any], Any], size: Any, epsilon: float) -> tuple[Any, Any]:
-    """As `_extrapolated`, for a point of this size. Smaller steps are tried while they seem to help."""
+    """A slope by `_extrapolated`, with steps that suit a point of this size.
+
+    Smaller steps are tried while they seem to help.
+    """
     unit = epsilon**0.25
     slope, error = _extrapolated(evaluate, unit * np.maximum(size, 1.0), epsilon)
     scale = np.where(size > 0, np.minimum(size, 1.0), 1e-2)
@@ -186,11 +189,34 @@ def check_grad(
 ) -> Comparison:
     """Compare the gradient of `f(*args, **kwargs)` with differences, element by element.
 
-    It returns the worst element, or raises `AssertionError`, naming it, if that is beyond the tolerance. A result
-    that is not one number is summed with random weights. `f` runs many times, on copies of its arguments.
+    A result that is not one number is summed with random weights. `f` runs many times, on copies of its arguments.
 
-    wrt: the positions, or keywords, to check. By default, every positional argument that holds a float.
-    rtol, atol: added to the estimated error of the differences. `rtol` is 1e-6, or 1e-2 in single precision.
+    Parameters
+    ----------
+    f : callable
+        The function to check.
+    *args, **kwargs
+        Its arguments.
+    wrt : int, str, or a sequence of those, optional
+        The positions, or keywords, to check. By default, every positional argument that holds a float.
+    rtol, atol : float
+        Tolerances, added to the estimated error of the differences. `rtol` is 1e-6, or 1e-2 in single precision.
+    backend : {"numpy", "numba"}
+        The back end of the gradient.
+
+    Returns
+    -------
+    Comparison
+        The element that agrees least.
+
+    Raises
+    ------
+    AssertionError
+        If that element is beyond the tolerance. The message names it.
+
+    Examples
+    --------
+    >>> worst = check_grad(lambda x: np.sum(np.sin(x)), np.array([0.5, 1.0]))
     """
     arguments: dict[Hashable, Any] = {**dict(enumerate(args)), **kwargs}  # type: ignore[dict-item]
     names = _parameter_names(f, len(args)) | {name: name for name in kwargs}
@@ -250,10 +276,30 @@ def _key_of(wrt: Any, names: dict[Hashable, str], count: int) -> Hashable:
 
 
 def numerical_gradient(op: F, *, override: bool = False) -> F:
-    """Differentiate `op` by differences, in both modes but at first order only, and return `op`.
+    """Differentiate an op by differences, in both modes but at first order only.
 
     Reverse mode calls it 6 to 18 times for each float in its positional arguments; a ufunc, for each argument.
-    It must have no side effects. Expect about ten digits of a smooth function in double precision.
+    Expect about ten digits of a smooth function in double precision.
+
+    Parameters
+    ----------
+    op : callable
+        A function with no side effects.
+    override : bool
+        Whether it may replace a rule that `op` has already.
+
+    Returns
+    -------
+    callable
+        `op` itself, so this serves as a decorator too.
+
+    Examples
+    --------
+    >>> @numerical_gradient
+    ... def black_box(x):
+    ...     return float(str(x)) ** 2
+    >>> round(grad(black_box)(3.0), 6)
+    6.0
     """
     if not callable(op):
         raise TypeError(f"an op is a function, such as `scipy.special.struve`, not {op!r}")

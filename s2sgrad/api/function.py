@@ -23,9 +23,32 @@ def function(*, backend: str = "numpy") -> Callable[[Callable[..., Any]], Deriva
 
 
 def function(f: Callable[..., Any] | None = None, *, backend: str = "numpy") -> Any:
-    """`f` itself, with each `tape.gradient` in it replaced by a backward sweep over the tape's block.
+    """Compile the gradient tapes in a function.
 
     Use it as `@function`, as `@function(backend="numba")`, or as `function(f)`.
+
+    Parameters
+    ----------
+    f : callable
+        A function with `with GradientTape()` blocks, in itself or in what it calls.
+    backend : {"numpy", "numba"}
+        With "numba", the loops that gain are compiled.
+
+    Returns
+    -------
+    callable
+        `f`, with each `tape.gradient` replaced by a backward sweep over the tape's block.
+
+    Examples
+    --------
+    >>> @function
+    ... def slope(x):
+    ...     with GradientTape() as tape:
+    ...         tape.watch(x)
+    ...         y = x * x
+    ...     return tape.gradient(y, x)
+    >>> slope(3.0)
+    6.0
     """
     options = _options(Transform.FUNCTION, (), backend=backend)
 

@@ -59,7 +59,7 @@ def _constant(value: Value) -> Any:
 
 
 def _derivative(s: Specializer, function: Any, options: Options) -> Value:
-    """The same one in every pass over the outer function."""
+    """The derivative of an inner function, which is the same object in every pass over the outer function."""
     key = id(function), repr(options)
     if key not in _made:
         if len(_made) >= _MOST_KEPT:

@@ -24,7 +24,17 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 
 class UnconnectedGradients(enum.Enum):
-    """What a source gets when no differentiable path leads from it to the target."""
+    """What a source gets when no differentiable path leads from it to the target.
+
+    The strings "none" and "zero" mean the same.
+
+    Examples
+    --------
+    >>> def f(x, y):
+    ...     return y
+    >>> grad(f, unconnected_gradients=UnconnectedGradients.ZERO)(1.0, 2.0)
+    0.0
+    """
 
     NONE = "none"
     ZERO = "zero"
@@ -55,15 +65,44 @@ class _Transform(Protocol):
     ) -> Callable[[Callable[..., Any]], Derivative]: ...
 
 
-_OPTIONS = """
+_DOCSTRING = """{summary}
 
 Use it as `@{name}`, as `@{name}(wrt="w")`, or as `{name}(f, wrt=1)`.
 
-wrt: the position or name of a parameter, or a list, tuple or dict of those. The gradient is nested the same way.
-unconnected_gradients: "none" or "zero", for a source that the target does not depend on in this call.
-has_aux: `f` returns `(target, aux)`, and `aux` is passed through without being differentiated.
-backend: "numpy", or "numba" to compile the loops that gain.
-debug: raise FloatingPointError at the first `nan` or `inf` that a backward sweep makes, naming the expression.
+Parameters
+----------
+f : callable
+    The function to differentiate. Its source is read, so it must come from a file or a notebook.
+wrt : int, str, or a list, tuple or dict of those
+    The positions or names of the sources. The derivative is nested the same way.
+unconnected_gradients : {{"none", "zero"}}
+    What a source gets if the result does not depend on it in this call.
+has_aux : bool
+    Whether `f` returns `(target, aux)`. Then `aux` is passed through without being differentiated.
+backend : {{"numpy", "numba"}}
+    With "numba", the loops that gain are compiled.
+{mode}debug : bool
+    Whether to raise `FloatingPointError` at the first `nan` or `inf` that a backward sweep makes.
+
+Returns
+-------
+callable
+    {returns}
+    Its `.source` is its text, `.explain()` describes it, and `.export(path)` writes it as a module.
+
+Raises
+------
+TransformError
+    If `f` cannot be differentiated. What only the arguments reveal is raised by the first call.
+
+Examples
+--------
+>>> def f(x):
+...     return x**3
+>>> {example}
+"""
+_MODE = """mode : {"auto", "forward", "reverse"}
+    "auto" takes the mode that needs fewer sweeps.
 """
 
 
@@ -85,7 +124,7 @@ def _options(
     )
 
 
-def _transform(form: Transform, summary: str) -> _Transform:
+def _transform(form: Transform, summary: str, returns: str, example: str) -> _Transform:
     options_of = functools.partial(_options, form)
     accepted = [
         each
@@ -112,7 +151,9 @@ def _transform(form: Transform, summary: str) -> _Transform:
         return apply if f is None else apply(f)
 
     transform.__name__ = transform.__qualname__ = form.value
-    transform.__doc__ = summary + _OPTIONS.format(name=form.value)
+    transform.__doc__ = _DOCSTRING.format(
+        name=form.value, summary=summary, returns=returns, example=example, mode=_MODE * (form is Transform.JACOBIAN)
+    )
     transform.__signature__ = signature  # type: ignore[attr-defined]
     inner_transforms.understand(transform, options_of)
     return transform
@@ -142,40 +183,103 @@ def _checked_backend(backend: str) -> str:
 
 
 grad = _transform(
-    Transform.GRAD, "A function with the parameters of `f` that returns the gradient of the sum of its result."
+    Transform.GRAD,
+    "Make the gradient of a function, in reverse mode.",
+    "It takes the arguments of `f`, and returns the gradient of the sum of its result.",
+    "grad(f)(2.0)\n12.0",
 )
-value_and_grad = _transform(Transform.VALUE_AND_GRAD, "As `grad`, but it returns `(value, gradient)`.")
+value_and_grad = _transform(
+    Transform.VALUE_AND_GRAD,
+    "Make a function that gives both the value and the gradient, from one run of `f`.",
+    "It takes the arguments of `f`, and returns `(value, gradient)`.",
+    "value_and_grad(f)(2.0)\n(8.0, 12.0)",
+)
 vjp = _transform(
     Transform.VJP,
-    "A function that returns `(value, pullback)`. `pullback(cotangent)` gives the gradient, any number of times.",
+    "Make the vector-Jacobian product of a function.",
+    "It returns `(value, pullback)`. `pullback(cotangent)` gives the gradient, any number of times.",
+    "value, pullback = vjp(f)(2.0)\n>>> pullback(0.5)\n6.0",
 )
-
-
 jvp = _transform(
     Transform.JVP,
-    "A function that also takes `tangents=`, nested like `wrt`, and returns `(value, tangent)`. It keeps no tape.",
+    "Make the directional derivative of a function, in forward mode, which keeps no tape.",
+    "It takes the arguments of `f` and `tangents=`, nested like `wrt`, and returns `(value, tangent)`.",
+    "jvp(f)(2.0, tangents=0.5)\n(8.0, 6.0)",
 )
 jacobian = _transform(
     Transform.JACOBIAN,
-    "It returns arrays of shape `out.shape + source.shape`, nested like the result and then like `wrt`.\n\n"
-    '`mode` is "forward", "reverse", or "auto" for the one that needs fewer sweeps.',
+    "Make the Jacobian of a function.",
+    "It returns arrays of shape `out.shape + source.shape`, nested like the result and then like `wrt`.",
+    "jacobian(f)(np.array([1.0, 2.0]))\narray([[ 3.,  0.],\n       [ 0., 12.]])",
 )
-hessian = _transform(Transform.HESSIAN, "The `jacobian` of the `jacobian`.")
+hessian = _transform(
+    Transform.HESSIAN,
+    "Make the Hessian of a function.",
+    "It takes the arguments of `f`, and returns the Jacobian of its Jacobian.",
+    "print(hessian(f)(2.0))\n12.0",
+)
 hvp = _transform(
     Transform.HVP,
-    "It takes `(x, vector, *rest)`, as SciPy's `hessp` does, and returns the Hessian of `f(x, *rest)` times `vector`.",
+    "Make the product of a function's Hessian with a vector, without forming the Hessian.",
+    "It takes `(x, vector, *rest)`, as SciPy's `hessp` does, and returns the product for `f(x, *rest)`.",
+    "hvp(f)(np.array([1.0, 2.0]), np.ones(2))\narray([ 6., 12.])",
 )
 
 
 def register_gradient(op: Callable[..., Any], *, override: bool = False) -> Callable[[F], F]:
-    """Decorate `rule(d_out, out, *args, **kwargs)`, which returns a gradient or `None` for each positional argument."""
+    """Give an op a rule for reverse mode.
+
+    Parameters
+    ----------
+    op : callable
+        The function whose calls the rule stands for.
+    override : bool
+        Whether it may replace a rule that `op` has already.
+
+    Returns
+    -------
+    callable
+        A decorator for `rule(d_out, out, *args, **kwargs)`, which returns a gradient or `None` for each positional
+        argument.
+
+    Examples
+    --------
+    >>> def rounded(x):
+    ...     return np.round(x)
+    >>> @register_gradient(rounded)
+    ... def straight_through(d_out, out, x):
+    ...     return d_out
+    >>> grad(lambda x: 3.0 * rounded(x))(0.2)
+    3.0
+    """
     return _registrar(op, "rule", override)
 
 
 def register_tangent(op: Callable[..., Any], *, override: bool = False) -> Callable[[F], F]:
-    """Decorate `rule(tangents, out, *args, **kwargs)`, which returns the tangent of `out`.
+    """Give an op a rule for forward mode.
 
-    `tangents` is a tuple with one for each positional argument: zeros for a constant, and `None` for what is no float.
+    Parameters
+    ----------
+    op : callable
+        The function whose calls the rule stands for.
+    override : bool
+        Whether it may replace a rule that `op` has already.
+
+    Returns
+    -------
+    callable
+        A decorator for `rule(tangents, out, *args, **kwargs)`, which returns the tangent of `out`. `tangents` has one
+        item for each positional argument: zeros for a constant, and `None` for what is no float.
+
+    Examples
+    --------
+    >>> def rounded(x):
+    ...     return np.round(x)
+    >>> @register_tangent(rounded)
+    ... def straight_through(tangents, out, x):
+    ...     return tangents[0]
+    >>> print(jvp(lambda x: 3.0 * rounded(x))(0.2, tangents=1.0)[1])
+    3.0
     """
     return _registrar(op, "tangent", override)
 
@@ -196,7 +300,28 @@ def _registrar(op: Callable[..., Any], mode: str, override: bool) -> Callable[[F
 
 
 def no_gradient(op: F, *, override: bool = False) -> F:
-    """Declare that the result of `op` is a constant, and return `op`."""
+    """Declare that the result of an op is a constant.
+
+    Parameters
+    ----------
+    op : callable
+        The function that derivatives will call as it is.
+    override : bool
+        Whether it may replace a rule that `op` has already.
+
+    Returns
+    -------
+    callable
+        `op` itself, so this serves as a decorator too.
+
+    Examples
+    --------
+    >>> @no_gradient
+    ... def scale_of(x):
+    ...     return abs(x)
+    >>> grad(lambda x: x / scale_of(x))(4.0)
+    0.25
+    """
     _require_callable(op)
     entries = _own_entries(op)
     if not any(isinstance(entry, NonDifferentiable) for entry in entries):

@@ -12,7 +12,7 @@ from s2sgrad.ir.types import AllocationSite
 @dataclass
 class Derived:
     function: Region
-    """Its second sweep still reads the first one's values wherever they are defined."""
+    """The derivative, whose second sweep still reads the first one's values wherever they are defined."""
     storage: AdjointStorage
     outputs: set[AllocationSite]
     """The memory of gradients that are handed back without a copy."""

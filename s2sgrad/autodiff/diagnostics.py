@@ -39,7 +39,10 @@ def _undecided(function: Region, request: Request) -> list[If]:
 def missing_rules(
     function: Region, activity: Activity, sources: Mapping[Value, str | None], target: str, request: Request
 ) -> Iterator[Diagnostic]:
-    """Where only running the code can tell whether a number matters, its adjoint raises the error instead."""
+    """The ops that a gradient must pass through and that have no rule.
+
+    Where only running the code can tell whether a number matters, its adjoint raises the error instead.
+    """
     for op in function.ops():
         if not isinstance(op.rule, Diagnostic):
             continue

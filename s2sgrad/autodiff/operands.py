@@ -52,7 +52,7 @@ def shaped_as(r: Sweep, d: Value, like: Type) -> Value:
 
 
 def in_kind(r: Sweep, d: Value, value: Value, op: Op) -> Value:
-    """Only the real part of an adjoint belongs to a real value."""
+    """The adjoint in the kind of its value: only the real part belongs to a real value."""
     s, dtypes = r.s, value.type.dtypes
     is_complex = any(each.type.may_be_complex for each in (*op.args, *op.results))
     if not is_complex or (dtypes and all(np.dtype(dtype).kind == "c" for dtype in dtypes)):
@@ -87,7 +87,10 @@ def slot_of(r: Sweep, op: Op) -> tuple[Value, Value]:
 
 
 def empties_slot(r: Sweep, store: Op) -> bool:
-    """It does even if it stores a constant: what is read from the slot is no longer what was there before."""
+    """Whether a store cuts off what the slot held.
+
+    One of a constant does too, since later reads no longer see the old item.
+    """
     value, sites = store.args[-1], store.effects.writes
     matters = any(site.shared for site in sites) or r.s.heap.is_active(Type(OBJECT, sites=sites))
     return r.storage.by_identity(sites) and matters and value.type.may_be(SCALAR | FOREIGN | ANY)

@@ -76,7 +76,10 @@ def _may_wrap(r: Sweep, value: Value) -> bool:
 
 
 def _as_data(r: Sweep, op: Op, operand: Value, data: Sequence[Value]) -> Value:
-    """If it is the only operand with a gradient, then it is no integer whenever that gradient matters."""
+    """An operand that may hold integers or Booleans, converted for the rule.
+
+    If it is the only operand with a gradient, then it is no integer whenever that gradient matters.
+    """
     value = r.as_read(op, operand)
     if not _may_wrap(r, value) or not any(other is not operand and r.activity.needs_adjoint(other) for other in data):
         return value

@@ -34,7 +34,10 @@ OPTIONAL_SCALAR = Type(SCALAR | NONE, None, ())
 
 
 class Adjoint(NamedTuple):
-    """Or a tangent. While the flag is false, the value is zero."""
+    """An adjoint or a tangent, with a flag that says whether anything has reached it.
+
+    While the flag is false, the value is zero.
+    """
 
     value: Value
     reached: Value

@@ -1,4 +1,9 @@
-"""Make a derivative of a specialised function, in either mode, or tell what stands in the way."""
+"""Make a derivative of a specialised function, in either mode, or tell what stands in the way.
+
+y = sin(x)        y = sin(x)
+return y     ->   d_x = mul(1.0, cos(x))
+                  return d_x
+"""
 
 from __future__ import annotations
 

@@ -162,7 +162,10 @@ class Uses:
         return reduce(partial(s.call, operator.add), (s.call(operator.getitem, found, Const(n)) for n in sites))
 
     def _marked(self, array: Value, picks: list[Op]) -> Value:
-        """Only running a loop or a branch shows what it picks, so the forward sweep marks that."""
+        """A mask of what a loop or a branch picks from an array.
+
+        Only running it shows that, so the forward sweep marks it.
+        """
         if array not in self._marks:
             assert array.op is not None
             site = self._sweep.s.heap.site(("marks", array), np.ndarray, written=True)

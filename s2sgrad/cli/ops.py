@@ -33,7 +33,7 @@ def search(pattern: str) -> list[str]:
 
 
 def _names(op: Any) -> Iterator[str]:
-    """With its aliases, such as `numpy.abs`. The helpers of the rules themselves have none."""
+    """The name of an op, and its aliases, such as `numpy.abs`. The helpers of the rules themselves have none."""
     if isinstance(op, (Method, Attribute)):
         yield f"numpy.ndarray.{op.name}"
     elif isinstance(op, tuple):

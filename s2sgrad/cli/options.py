@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import argparse
 import ast
-import importlib.metadata
 from pathlib import Path
 from typing import Any
+
+from s2sgrad import __version__
 
 TRANSFORMS = ("grad", "value_and_grad", "vjp", "jvp", "jacobian", "hessian", "hvp")
 OF_THE_TRANSFORM = ("wrt", "unconnected_gradients", "has_aux", "backend", "mode", "debug")
@@ -33,7 +34,7 @@ def parser() -> argparse.ArgumentParser:
         epilog=_EPILOG,
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
-    main.add_argument("--version", action="version", version=f"s2sgrad {_version()}")
+    main.add_argument("--version", action="version", version=f"s2sgrad {__version__}")
     commands = main.add_subparsers(dest="command", required=True, metavar="COMMAND")
 
     def command(name: str, summary: str, *, on_function: bool = True) -> argparse.ArgumentParser:
@@ -71,7 +72,7 @@ def _function_options() -> argparse.ArgumentParser:
 
 
 def _sources(text: str) -> Any:
-    """As in Python, where names need no quotes: `w`, `0`, `w,b`, `w,` or `[w, 1]`."""
+    """Parse `--wrt` as Python in which names need no quotes: `w`, `0`, `w,b`, `w,` or `[w, 1]`."""
 
     class Quoted(ast.NodeTransformer):
         def visit_Name(self, node: ast.Name) -> ast.AST:
@@ -81,10 +82,3 @@ def _sources(text: str) -> Any:
         return ast.literal_eval(Quoted().visit(ast.parse(text.strip(), mode="eval")))
     except (SyntaxError, ValueError, TypeError):
         raise argparse.ArgumentTypeError(f"expected names or positions, such as w,b or 0, not {text!r}") from None
-
-
-def _version() -> str:
-    try:
-        return importlib.metadata.version("s2sgrad")
-    except importlib.metadata.PackageNotFoundError:
-        return "(not installed)"

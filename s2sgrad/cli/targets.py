@@ -84,7 +84,7 @@ class _FreshLoader(importlib.machinery.SourceFileLoader):
 
 
 def _from_file(path: Path) -> types.ModuleType:
-    """Under the name by which its own program would import it, since an export may need to."""
+    """Import a file under the name by which its own program would, since an export may need to."""
     if not path.is_file():
         raise UsageError(f"there is no file {path}")
     path = path.resolve()

@@ -29,13 +29,13 @@ Call = tuple[int, tuple[str, ...]]
 
 
 class Strategy(Differentiable):
-    """A way from arguments to the engine that serves them."""
+    """A way from arguments to the compiler that serves them."""
 
     planner: Planner
     is_settled_by_types = True
     """Arguments that fit the same variant take the same way."""
 
-    def engine_for(self, call: Call, values: Sequence[Any], order: int) -> Compiler:
+    def compiler_for(self, call: Call, values: Sequence[Any], order: int) -> Compiler:
         raise NotImplementedError
 
     def check(self, call: Call, guess: Callable[[Request], Request]) -> None:
@@ -43,9 +43,9 @@ class Strategy(Differentiable):
         raise NotImplementedError
 
     def variant(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[Variant, tuple[Any, ...]]:
-        """With the arguments that it takes."""
+        """The specialisation for a call, with the arguments that it takes."""
         call, values = (len(args), tuple(kwargs)), (*args, *kwargs.values())
-        variants, plan = self.engine_for(call, values, 1).variants(call)
+        variants, plan = self.compiler_for(call, values, 1).variants(call)
         values += plan.defaults
         return variants.find(values), values
 
@@ -71,7 +71,7 @@ class Strategy(Differentiable):
 
     def _generated(self, args: Sequence[Any], labels: Sequence[str | None], outer: Request, exact: bool) -> Generated:
         call, order = (labels.count(None), tuple(label for label in labels if label is not None)), outer.order + 1
-        variants, plan = self.engine_for(call, args, order).variants(call, order, widened=not exact)
+        variants, plan = self.compiler_for(call, args, order).variants(call, order, widened=not exact)
         values = (*args, *plan.defaults)
         first, variant = variants.find(values), variants.resolve(values)
         clashes = {check: bool(check(*values)) for check in (first.sources_clash, first.others_clash) if check}
@@ -98,7 +98,7 @@ class Compiler(Strategy):
         self.unit = Unit(options, self.planner.namespace, _transposer() if options.is_forward else None)
         self._variants: dict[Hashable, tuple[Variants, Plan]] = {}
 
-    def engine_for(self, call: Call, values: Sequence[Any], order: int) -> Compiler:
+    def compiler_for(self, call: Call, values: Sequence[Any], order: int) -> Compiler:
         return self
 
     def variants(self, call: Call, order: int = 1, *, widened: bool = False) -> tuple[Variants, Plan]:
@@ -143,29 +143,32 @@ class Compiler(Strategy):
 
 
 class Taped(Strategy):
-    """A function with tapes. Each level at which they are nested takes one more engine, to read the last one's text."""
+    """A function with tapes.
+
+    Each level at which they are nested takes one more compiler, to read the last one's text.
+    """
 
     def __init__(self, function: Any, options: Options) -> None:
         self._function, self._options = function, options
-        self._engines = [Compiler(function, options)]
-        self.planner = self._engines[0].planner
+        self._compilers = [Compiler(function, options)]
+        self.planner = self._compilers[0].planner
 
     def check(self, call: Call, guess: Callable[[Request], Request]) -> None:
-        self._first_to_succeed(lambda engine: engine.check(call, guess))
+        self._first_to_succeed(lambda compiler: compiler.check(call, guess))
 
-    def engine_for(self, call: Call, values: Sequence[Any], order: int) -> Compiler:
-        def compiled(engine: Compiler) -> Compiler:
-            engine.variants(call, order)[0].find(values)
-            return engine
+    def compiler_for(self, call: Call, values: Sequence[Any], order: int) -> Compiler:
+        def compiled(compiler: Compiler) -> Compiler:
+            compiler.variants(call, order)[0].find(values)
+            return compiler
 
-        known = (engine for engine in self._engines if engine.has_compiled(call, values, order))
+        known = (compiler for compiler in self._compilers if compiler.has_compiled(call, values, order))
         return next(known, None) or self._first_to_succeed(compiled)
 
     def verdicts(self, call: Call, values: Sequence[Any]) -> list[Verdict]:
         verdicts = []
         with compiling:
-            for engine in self._engines:
-                request = engine.request_for(call, values)[0]
+            for compiler in self._compilers:
+                request = compiler.request_for(call, values)[0]
                 program = pipeline.survey(request)
                 verdicts += causes.of_tapes(program, request)
                 if not lowering.waiting(program):
@@ -174,16 +177,16 @@ class Taped(Strategy):
 
     def _first_to_succeed(self, attempt: Callable[[Compiler], T]) -> T:
         with compiling:
-            for engine in self._engines:
+            for compiler in self._compilers:
                 try:
-                    return attempt(engine)
+                    return attempt(compiler)
                 except NestedTapes:
-                    if engine is self._engines[-1]:
+                    if compiler is self._compilers[-1]:
                         inner = Compiler(
-                            self._function, replace(self._options, transform=Transform.INNER_TAPES), engine.subject
+                            self._function, replace(self._options, transform=Transform.INNER_TAPES), compiler.subject
                         )
-                        self._engines.append(Compiler(self._function, self._options, inner))
-        raise AssertionError("each failure adds an engine")
+                        self._compilers.append(Compiler(self._function, self._options, inner))
+        raise AssertionError("each failure adds an compiler")
 
 
 @functools.cache

@@ -64,7 +64,10 @@ class Placeholders:
         return self._strategy.verdicts(*self._arguments())
 
     def _call_for(self, planner: Planner) -> Call:
-        """No default counts after one that is left out, so the text takes its arguments in the function's order."""
+        """The form of call that the text is for.
+
+        No default counts after one that is left out, so the text takes its arguments in the function's order.
+        """
         count, usual = planner.usual_call()
         declared, keywords, is_in_order = list(planner.signature.parameters.values())[count:], [], True
         for each in declared:

@@ -80,7 +80,7 @@ class Planner:
         return self.wanted is not None and wrt in self.wanted
 
     def plan(self, count: int, keywords: Sequence[str], *, checked: bool = True) -> Plan:
-        """For a call with `count` positional arguments."""
+        """Plan the parameters for a call with `count` positional arguments and these keywords."""
         at = self._direction_position(count, keywords)
         count -= at is not None and at < count
         keywords = [name for name in keywords if name != self._direction]
@@ -173,7 +173,10 @@ class Planner:
         return count, (*keywords, *filter(None, [self._direction]))
 
     def optional_parameters(self) -> list[str]:
-        """Those that default to `None`, are no source, and can be given by name. An op's own keywords do not count."""
+        """The parameters that default to `None`, are no source, and can be given by name.
+
+        An op's own keywords do not count.
+        """
         if REGISTRY.find(self.function):
             return []
         wanted = flatten(self.options.wrt)
@@ -184,7 +187,7 @@ class Planner:
         ]
 
     def public_signature(self) -> inspect.Signature | None:
-        """That of the derivative, where it differs from the function's."""
+        """The signature of the derivative, where it differs from the function's."""
         declared = [each for each in self.signature.parameters.values() if each.name != self._direction]
         if self._direction is None:
             return None

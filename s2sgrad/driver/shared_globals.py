@@ -38,7 +38,7 @@ class Globals:
         self._stored: set[Name] = set()
         self._constant: set[Name] = set()
         self._lent: dict[Name, Scoped] = {}
-        """Those that a piece hands to a call that is resolved at run time. That piece expects them to change."""
+        """The globals that a piece hands to a call that is resolved at run time. That piece expects them to change."""
         self._stored_on_loan: set[Name] = set()
         self._runs_unseen_code = False
         self._filled: list[tuple[object, Finder]] = []
@@ -125,7 +125,7 @@ def _given_a_source(program: Program, ops: Sequence[Op]) -> set[AllocationSite]:
 
 
 def _finders(program: Program, sites: set[AllocationSite]) -> list[Finder]:
-    """What gives the arrays and objects at these places, if there are any, among the globals as they are then."""
+    """What gives the arrays and objects at these sites, if there are any, among the globals as they are then."""
     signature = program.setting.signature
     parts = [part for root, observed in signature.roots.items() if observed.is_global for part in observed.parts(root)]
     wanted = [part for part in parts if not sites.isdisjoint(part.sites)]

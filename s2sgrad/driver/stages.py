@@ -155,7 +155,7 @@ DERIVATIVE: Stage[Compilation] = Stage(
     ],
     is_linked=False,
 )
-"""Both sweeps, while the second still reads the values of the first wherever those are defined."""
+"""The passes over both sweeps, while the second still reads the values of the first wherever those are defined."""
 
 LINKED: Stage[Compilation] = Stage(
     "linked",

@@ -56,7 +56,7 @@ def _size(nest: Any) -> int:
 
 
 class _Jacobian(Strategy):
-    """One sweep for each element of the sources or of the result, whichever has fewer."""
+    """A Jacobian takes one sweep for each element of the sources or of the result, whichever has fewer."""
 
     is_settled_by_types = False
 
@@ -73,7 +73,7 @@ class _Jacobian(Strategy):
         except NoGradientError:
             self._reverse.check(call, guess)
 
-    def engine_for(self, call: Call, values: Sequence[Any], order: int) -> Compiler:
+    def compiler_for(self, call: Call, values: Sequence[Any], order: int) -> Compiler:
         plan = self._reverse.variants(call)[1]
         values = (*values, *plan.defaults)
         count = sum(_size(self.planner.source(each, values)) for each in flatten(plan.wrt))
@@ -85,7 +85,7 @@ class _Jacobian(Strategy):
         return chosen
 
     def _choose(self, call: Call, values: Sequence[Any], plan: Plan, count: int, order: int) -> Compiler:
-        """Only the function knows the size of its result, so it is asked where that leaves no trace."""
+        """Choose the mode. Only the function knows the size of its result, so it is run where that leaves no trace."""
         given = values[: len(values) - len(plan.defaults)]
         program = self._reverse.survey(call, given)
         if _is_scalar(program):
@@ -131,10 +131,10 @@ class _Hessian(Strategy):
         except NoGradientError:
             self._of_gradient.check(call, guess)
 
-    def engine_for(self, call: Call, values: Sequence[Any], order: int) -> Compiler:
-        for engine in (self._products, self._of_gradient, self._of_columns, self._of_rows):
-            if engine.has_compiled(call, values, order):
-                return engine
+    def compiler_for(self, call: Call, values: Sequence[Any], order: int) -> Compiler:
+        for compiler in (self._products, self._of_gradient, self._of_columns, self._of_rows):
+            if compiler.has_compiled(call, values, order):
+                return compiler
         program = self._plain.survey(call, values)
         if not _is_scalar(program):
             best, other = self._of_columns, self._of_rows

@@ -42,7 +42,7 @@ class Blocked(Refusal):
 
 @dataclass
 class Variant:
-    """One specialisation."""
+    """One specialisation, with its guard."""
 
     guard: Guard
     run: Callable[..., Any]
@@ -64,7 +64,7 @@ class Variants:
         self.unit, self.request = unit, request
         self.known: tuple[Variant, ...] = ()
         self.aliased: Variants | None = None
-        """Those for arguments that share memory."""
+        """The variants for arguments that share memory."""
         self._made = 0
 
     def look_up(self, args: Sequence[Any]) -> Variant | None:

@@ -135,7 +135,7 @@ def of_derivative(program: Program, request: Request, wrt: Sequence[int | str]) 
 
 
 def _assign(inquiry: _Inquiry, name: str, op: Op) -> None:
-    """Each assignment to a local is a source of its own, and the last one counts."""
+    """Follow an assignment to a local. Each is a source of its own, and the last one counts."""
     inquiry.values[op.result] = inquiry.of(op.args[0]) | {op.result: Link()}
     inquiry.memory[_LATEST, name] = {op.result: Link()}
 
@@ -160,7 +160,7 @@ def _of_local(inquiry: _Inquiry, name: str, reached: Links) -> Verdict:
 
 
 def of_tapes(program: Program, request: Request) -> list[Verdict]:
-    """For the sweeps that this pass lowers."""
+    """The verdicts for the sources of the sweeps that this pass lowers."""
     later = lowering.waiting(program)
     spans = [
         Span.of(program.as_written, tape, op.key) for op, tape in lowering.sweeps_of(program) if op.key not in later
@@ -279,7 +279,7 @@ class _TapeInquiry(_Inquiry):
         return Verdict(leaf.name, Connected.NEVER, reason)
 
     def _replacement(self, source: Value) -> Reason | None:
-        """Where the source's name or slot, which had a `Variable`, is given a plain value."""
+        """The line where the source's name or slot, which had a `Variable`, is given a plain value."""
         why = "its Variable is replaced by a plain value, which is not watched; use `assign`"
         is_mixed = source.type.may_be(NUMBER) and any(site.cls is Variable for site in source.type.sites)
         for old, new, origin in self.program.notes.of(Rebindings):

@@ -19,7 +19,7 @@ from s2sgrad.runtime import variables
 from s2sgrad.runtime.provenance import name_of
 
 Memory = dict[Hashable, Links]
-"""By the place of an array, by (place, key) for a container, or by one of the names below."""
+"""Links by the site of an array, by (site, key) for a container, or by one of the names below."""
 OVERWRITTEN, ASSIGNED = "overwritten", "assigned to a variable"
 _MOST_ROUNDS = 6
 _GATHERERS = (syntax.Attribute("variables"), syntax.Attribute("trainable_variables"))
@@ -59,7 +59,7 @@ class Follower:
         return joined([self.values.get(value, {}), first])
 
     def whole(self, value: Value) -> Links:
-        """With all that it holds."""
+        """The links to a value and to all that it holds."""
         if not value.type.may_be(OBJECT | ANY):
             return self.of(value)
         sites = set(self.heap.reachable([value.type]))
@@ -89,7 +89,7 @@ class Follower:
             (self._undefined.add if links is None else self._undefined.discard)(value)
 
     def _passed_on(self, values: Iterable[Value]) -> list[Links | None]:
-        """`None` is for a value that is never read on this path."""
+        """The links to each value that a region passes on, or `None` for one that is never read on this path."""
         return [None if value in self._undefined else self.of(value) for value in values]
 
     def _run(self, nodes: Iterable[Node]) -> None:
@@ -209,7 +209,7 @@ class Follower:
         return self.memory.get(self.heap.unknown, {}) if any(site.escaped for site in load.effects.reads) else {}
 
     def _picked(self, load: Op, links: Links) -> Links:
-        """For one of several items. A loop that goes over them all picks each."""
+        """The links to one of several items. A loop that goes over them all picks each."""
         loop = next((loop for loop in self._loops if _goes_over(loop, load)), None)
         if loop is not None:
             return {label: replace(link, witness=link.witness or loop.key) for label, link in links.items()}

@@ -40,7 +40,7 @@ class Reason:
 
 @dataclass(frozen=True)
 class Link:
-    """From a source to a value. One that is `NEVER` connected would be, but for its `reason`."""
+    """A connection from a source to a value. One that is `NEVER` connected would be, but for its `reason`."""
 
     connected: Connected = Connected.ALWAYS
     reason: Reason | None = None
@@ -63,11 +63,11 @@ class Link:
 
 _RANKS = {connected: rank for rank, connected in enumerate(Connected)}
 Links = dict[Hashable, Link]
-"""By the label of the source."""
+"""The links to one value, by the label of the source."""
 
 
 def joined(all_links: Iterable[Links]) -> Links:
-    """For a value that is made from all of these."""
+    """The links to a value that is made from all of these."""
     total: Links = {}
     for links in all_links:
         for label, link in links.items():
@@ -85,7 +85,7 @@ def _stronger(first: Link, second: Link) -> Link:
 
 
 def either(first: Links, second: Links, reason: Reason, condition: Hashable = None) -> Links:
-    """For a value that is the first if the `condition` holds, and otherwise the second."""
+    """The links to a value that is the first if the `condition` holds, and otherwise the second."""
     merged: Links = {}
     for label in first | second:
         a, b = first.get(label), second.get(label)

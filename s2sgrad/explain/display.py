@@ -44,7 +44,7 @@ Place = tuple[str, int]
 class View:
     title: str
     origin: Origin
-    """Of the user's function."""
+    """Where the user's function is defined."""
     lines: Sequence[Line]
     unconnected: Sequence[Connection]
 
@@ -140,7 +140,7 @@ def _definitions(file: str) -> list[range]:
 
 
 def _function_at(place: Place, definitions: Sequence[range], spans: Mapping[Place, Span]) -> dict[Place, str]:
-    """Its lines; or only those that the compiler quotes, if the file is gone or has changed."""
+    """The lines of a function; or only those that the compiler quotes, if the file is gone or has changed."""
     file, line = place
     numbers = next((each for each in definitions if line in each), ())
     texts = {(file, number): linecache.getline(file, number).rstrip() for number in numbers}

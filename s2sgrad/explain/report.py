@@ -83,7 +83,7 @@ class Explanation:
 
 
 def _paragraph(sources: Sequence[Connection]) -> str:
-    """For leaves of which the same is true."""
+    """One paragraph for leaves of which the same is true."""
     first, names = sources[0], [f"`{source.name}`" for source in sources]
     if len(names) > _MOST_NAMES:
         names = [names[0], f"{len(names) - 2} more", names[-1]]

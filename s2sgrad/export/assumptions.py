@@ -11,7 +11,7 @@ import numpy as np
 
 from s2sgrad.backends.python.expressions import literal
 from s2sgrad.backends.python.names import is_name
-from s2sgrad.export import conditions, places
+from s2sgrad.export import addresses, conditions
 from s2sgrad.export.values import Values, refuse_state
 from s2sgrad.guards import terms
 from s2sgrad.guards.checks import Guard
@@ -131,4 +131,4 @@ def conjunction(tests: Iterable[str]) -> str:
 
 def _is_hidden(cls: Any) -> bool:
     """A class written in C, such as that of a list's iterator, which no module offers."""
-    return isinstance(cls, type) and cls.__module__ == "builtins" and places.address_of(cls) is None
+    return isinstance(cls, type) and cls.__module__ == "builtins" and addresses.address_of(cls) is None

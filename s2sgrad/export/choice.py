@@ -32,7 +32,7 @@ class Choice:
     variants: Variants
     variant: Variant
     sources_overlap: bool = False
-    """In the example, so the export must be able to set them apart."""
+    """Whether the sources overlap in the example, so that the export must be able to set them apart."""
     untyped: Sequence[Untyped] = ()
     """Without an example: the placeholder for each parameter."""
 
@@ -77,11 +77,13 @@ def _for_arguments(function: Any, options: Options, example: Example) -> Choice:
 def _for_any_arrays(function: Any, options: Options) -> Choice:
     if options.transform in (Transform.HVP, Transform.HESSIAN):
         raise Unexportable("a second derivative is exported for the types of given arguments", _GIVE_EXAMPLE)
-    route = strategies.strategy_for(function, replace(options, mode="reverse") if options.mode == "auto" else options)
-    count, keywords = route.planner.usual_call()
+    strategy = strategies.strategy_for(
+        function, replace(options, mode="reverse") if options.mode == "auto" else options
+    )
+    count, keywords = strategy.planner.usual_call()
     call: Call = count, tuple(keywords)
     untyped = Untyped(FLOATS), Untyped(REALS)
-    general = route.engine_for(call, (), 1).variants(call)[0]
+    general = strategy.compiler_for(call, (), 1).variants(call)[0]
     values = [untyped[not (each.active or each.is_direction)] for each in general.request.parameters]
     choice = Choice(general, general.find(values), untyped=values)
     for origin in choice.calls_at_run_time:
@@ -89,9 +91,9 @@ def _for_any_arrays(function: Any, options: Options) -> Choice:
     return choice
 
 
-def _for_example(route: Strategy, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Choice:
+def _for_example(strategy: Strategy, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Choice:
     """Numbers that the example leaves at their defaults stay parameters, unless types hang on them, as on an axis."""
-    planner = route.planner
+    planner = strategy.planner
     signature = planner.public_signature() or planner.signature
     given = signature.bind_partial(*args, **kwargs).arguments
     left = [
@@ -103,38 +105,41 @@ def _for_example(route: Strategy, args: tuple[Any, ...], kwargs: dict[str, Any])
     integers = {each.name: each.default for each in left if type(each.default) is int}
     if integers:
         try:
-            choice, _ = _specialised(route, args, kwargs | floats | integers)
+            choice, _ = _specialised(strategy, args, kwargs | floats | integers)
             if not choice.calls_at_run_time:
                 return choice
         except TransformError:
             pass  # what is still wrong without them is reported below
-    choice, values = _specialised(route, args, kwargs | floats)
+    choice, values = _specialised(strategy, args, kwargs | floats)
     if choice.calls_at_run_time:
         _rehearse(choice.variants, values)
     return choice
 
 
-def _specialised(route: Strategy, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Choice, tuple[Any, ...]]:
-    """With the values that it takes. It serves arguments that share memory as these do."""
-    if route.planner.options.transform is Transform.JVP and DIRECTIONS[Transform.JVP] not in kwargs:
-        kwargs = {**kwargs, DIRECTIONS[Transform.JVP]: _tangents(route, args, kwargs)}
+def _specialised(strategy: Strategy, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Choice, tuple[Any, ...]]:
+    """The specialisation for an example call, with the values that it takes.
+
+    It serves arguments that share memory as these do.
+    """
+    if strategy.planner.options.transform is Transform.JVP and DIRECTIONS[Transform.JVP] not in kwargs:
+        kwargs = {**kwargs, DIRECTIONS[Transform.JVP]: _tangents(strategy, args, kwargs)}
     call, values = (len(args), tuple(kwargs)), (*args, *kwargs.values())
-    engine = route.engine_for(call, values, 1)
-    variants, plan = engine.variants(call)
+    compiler = strategy.compiler_for(call, values, 1)
+    variants, plan = compiler.variants(call)
     values += plan.defaults
     exact = _resolved(variants, values)
     if not exact.calls_at_run_time:
         with contextlib.suppress(TransformError):
-            wide = _resolved(engine.variants(call, widened=True)[0], values)
+            wide = _resolved(compiler.variants(call, widened=True)[0], values)
             if wide.compiled.source == exact.compiled.source:  # the same code serves axes of any length
                 return wide, values
     return exact, values
 
 
-def _tangents(route: Strategy, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    """Of the types of the sources."""
+def _tangents(strategy: Strategy, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """Example tangents of the types of the sources."""
     call: Call = len(args), (*kwargs, DIRECTIONS[Transform.JVP])
-    variants, plan = route.engine_for(call, (), 1).variants(call)
+    variants, plan = strategy.compiler_for(call, (), 1).variants(call)
     values = (*args, *kwargs.values(), None, *plan.defaults)
     return snapshot(map_nest(lambda source: variants.request.like_source(source, values), plan.wrt))
 

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from s2sgrad.export import places
+from s2sgrad.export import addresses
 from s2sgrad.export.values import Values
 from s2sgrad.guards import terms
 from s2sgrad.guards.parts import ABSENT
@@ -30,7 +30,7 @@ def must_be_checked(condition: Term, values: Values) -> bool:
     objects = [term.value for term in inside if isinstance(term, terms.Constant) and term not in called]
     for variable in (term for term in inside if isinstance(term, terms.Outer)):
         home, value = variable.home.value, value_of(variable)
-        is_shared = places.module_of(home) is not None if isinstance(home, dict) else values.is_live(home)
+        is_shared = addresses.module_of(home) is not None if isinstance(home, dict) else values.is_live(home)
         is_code = isinstance(value, types.ModuleType) or (callable(value) and any(each is value for each in objects))
         if is_code or value is ABSENT or any(_is_users_code(each) for each in objects if each is not home):
             return False
@@ -48,7 +48,9 @@ def value_of(variable: terms.Outer) -> Any:
 
 
 def _is_mutable_data(value: Any) -> bool:
-    """Such as the object whose method is differentiated, or a default that is an array."""
+    """Whether a value is data that may change, such as the object whose method is differentiated, or a default
+    array.
+    """
     if isinstance(value, (type, types.FunctionType, types.ModuleType, np.dtype, str, int, tuple, frozenset)):
         return False
     return value is not None and value is not ABSENT and not is_ours(type(value).__module__)

@@ -71,7 +71,7 @@ def _docstring(title: str, entry: Entry, pieces: Pieces) -> str:
 
 
 def _filled(text: str, indent: str = "") -> str:
-    """As lines of a docstring, whatever characters the user's names hold."""
+    """The text as lines of a docstring, whatever characters the user's names hold."""
     shown = "".join(character if character.isprintable() else ascii(character)[1:-1] for character in text)
     filled = textwrap.fill(shown, 100, subsequent_indent=indent, break_on_hyphens=False)
     return re.sub(r'^"|"(?="")', r"\"", filled.replace("\\", "\\\\"))

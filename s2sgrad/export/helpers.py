@@ -41,7 +41,10 @@ class _File:
         sources = [each.module or "" for each in self.tree.body if isinstance(each, ast.ImportFrom)]
         sources += [alias.name for each in self.tree.body if isinstance(each, ast.Import) for alias in each.names]
         self.teaches_numba = not _NATIVE_LIBRARIES.isdisjoint(map(package_of, sources))
-        """It works by being run, so it is copied whole; and it is run only when a loop is first compiled."""
+        """Whether the file teaches Numba by being run.
+
+        Then it is copied whole, and run only when a loop is first compiled.
+        """
         self.submodules = [
             alias.name
             for statement in self.tree.body
@@ -54,7 +57,7 @@ class _File:
         return textwrap.dedent("\n".join(self.source.split("\n")[_first_line(node) - 1 : node.end_lineno]))
 
     def definition_of(self, code: types.CodeType) -> Any:
-        """Of several lambdas on a line, the innermost that holds all of the code."""
+        """The definition of some code. Of several lambdas on a line, it is the innermost that holds all of the code."""
         spans = [span for span in code.co_positions() if span[0] and span[3]]
 
         def holds_code(node: Any) -> bool:
@@ -119,7 +122,7 @@ class Helpers:
         return None
 
     def texts(self) -> list[str]:
-        """In the order of their files, and each file after those that it imports, so that the module can be run."""
+        """The copied statements in the order of their files, each file after those that it imports."""
         order = graphlib.TopologicalSorter({_SUPPORT: {}, **self._needs}).static_order()
         texts: dict[bool, list[str]] = {False: [], True: []}
         for home in sorted(order, key=lambda home: home != _SUPPORT):
@@ -135,7 +138,7 @@ class Helpers:
         return f"@{cache}.cache\ndef {self.member(*_JIT_LOADER)}():\n{textwrap.indent(body, '    ')}"
 
     def _copy_whole(self, home: str) -> None:
-        """With the modules of its kind that it imports."""
+        """Copy a whole module, with the modules of its kind that it imports."""
         self._module.imported("", "functools")
         for statement in _file(home).tree.body:
             if isinstance(statement, ast.ImportFrom) and is_ours(statement.module):
@@ -149,7 +152,7 @@ class Helpers:
                 self._copy(home, statement)
 
     def _namespace(self, user: str, home: str) -> str:
-        """For a module of ours that is used as an object: its functions."""
+        """A namespace with the functions of a module of ours that is used as an object."""
         names = [each.name for each in _file(home).tree.body if isinstance(each, ast.FunctionDef)]
         members = ", ".join(f"{name}={self._member_for(user, home, name)}" for name in names)
         maker = f"{self._module.imported('', 'types')}.SimpleNamespace"
@@ -196,7 +199,7 @@ class Helpers:
         self._copies.setdefault(home, {})[node.lineno, name] = self._rewritten(home, text, name, cells)
 
     def _rewritten(self, home: str, text: str, name: str | None, cells: Mapping[str, Any]) -> str:
-        """One statement, in the names of the export."""
+        """Rewrite one statement in the names of the export."""
         text = _unregistered(home, text)
         (statement,) = ast.parse(text).body
         hidden = scopes.local_names(statement) - set(scopes.bound_by(statement))
@@ -224,7 +227,7 @@ class Helpers:
 
 
 def _unregistered(home: str, text: str) -> str:
-    """Without the decorators that enter a rule in the registry."""
+    """A definition without the decorators that enter a rule in the registry."""
     (statement,) = ast.parse(text).body
     edits = []
     for decorator in getattr(statement, "decorator_list", ()):

@@ -12,9 +12,9 @@ from s2sgrad.backends.python.expressions import literal
 from s2sgrad.backends.python.statements import Listing
 from s2sgrad.driver.variants import RuntimeCall, Variant
 from s2sgrad.export import scopes
+from s2sgrad.export.addresses import module_of
 from s2sgrad.export.assumptions import Translator, conjunction
 from s2sgrad.export.module import Module, Unexportable, block
-from s2sgrad.export.places import module_of
 from s2sgrad.export.values import Values
 from s2sgrad.guards import terms
 from s2sgrad.runtime.provenance import Resolver, is_library
@@ -51,7 +51,7 @@ class Pieces:
             if (module := module_of(namespace)) is not None and not is_library(module.__name__):
                 self.values.homes[module.__name__] = None
         memory = variant.compiled.program.sites if variant.compiled else ()
-        self.values.are_written |= any(place.written and place.is_global for place in memory)
+        self.values.are_written |= any(site.written and site.is_global for site in memory)
         return self.function(listing, hint)
 
     def _write(self, listing: Listing, name: str) -> None:

@@ -60,7 +60,10 @@ def _definitions(text: str) -> str:
 
 
 def by_value(name: str, value: Any) -> bytes | None:
-    """As cloudpickle has it, if the program uses that. `None` too for a value that is met again inside itself."""
+    """The value as cloudpickle stores it, if the program uses that.
+
+    `None` too for a value that is met again inside itself.
+    """
     cloudpickle, busy = sys.modules.get("cloudpickle"), vars(_packing)
     if cloudpickle is None or name in busy:
         return None

@@ -21,7 +21,10 @@ class Refusal(ValueError):
 
 
 def is_array(value: Any, dtype: str, shape: tuple[int | str, ...]) -> bool:
-    """In `shape`, "2+" stands for any length from 2 up, and "any" for any length."""
+    """Whether a value is an array of this dtype and shape.
+
+    In `shape`, "2+" stands for any length from 2 up, and "any" for any length.
+    """
     if type(value) is not np.ndarray or value.dtype != dtype or value.ndim != len(shape):
         return False
     return all(

@@ -14,10 +14,10 @@ import numpy as np
 
 from s2sgrad.backends.python.expressions import literal
 from s2sgrad.backends.python.names import is_name
-from s2sgrad.export import places, support
+from s2sgrad.export import addresses, support
+from s2sgrad.export.addresses import module_of
 from s2sgrad.export.helpers import Helpers
 from s2sgrad.export.module import Module, Unexportable
-from s2sgrad.export.places import module_of
 from s2sgrad.runtime import variables
 from s2sgrad.runtime.nests import parts_of
 from s2sgrad.runtime.provenance import is_library, is_namedtuple, is_ours, is_plain, name_of
@@ -56,7 +56,7 @@ class Values:
         return self.module.visible(self.named(value, name, key=(id(home), id(value))), set(hidden))
 
     def named(self, value: Any, hint: str, key: Any = None) -> str:
-        """As `spell`, but anything longer than a dotted name gets a name in the module."""
+        """Spell a value, and give it a name in the module if that takes more than a dotted name."""
         expression = self.spell(value, hint)
         if all(part.isidentifier() for part in expression.split(".")):
             return expression
@@ -65,7 +65,7 @@ class Values:
     def is_live(self, value: Any) -> bool:
         """Whether the export reaches this very object, and no copy of it."""
         holder = value.__self__ if isinstance(value, types.MethodType) else value
-        return places.address_of(holder, self.homes) is not None
+        return addresses.address_of(holder, self.homes) is not None
 
     def spell(self, value: Any, hint: str = "constant") -> str:
         self._alive.append(value)  # names are kept by id
@@ -74,13 +74,13 @@ class Values:
         expression = (
             self._number(value) or self._generated(value, hint) or self.helpers.find(value) or self._immutable(value)
         )
-        if expression is None and (address := places.address_of(value, self.homes)) is not None:
+        if expression is None and (address := addresses.address_of(value, self.homes)) is not None:
             expression = self._at(address)
         return (
             expression or self._method(value) or self.module.assigned(id(value), hint, lambda: self._copy(value, hint))
         )
 
-    def _at(self, address: places.Address) -> str:
+    def _at(self, address: addresses.Address) -> str:
         module, path = address
         if is_ours(module):
             raise Unexportable(f"the derivative needs `{module}` itself at run time", "Call the derivative instead.")
@@ -128,7 +128,7 @@ class Values:
             return self._dtype(value)
         if cls is dict and (module := module_of(value)) is not None:
             return self._call(vars, module)
-        if cls is types.CodeType and (owner := places.owner_of(value, self.homes)) is not None:
+        if cls is types.CodeType and (owner := addresses.owner_of(value, self.homes)) is not None:
             function, position = self._at(owner[0]), owner[1]
             if position is None:
                 return f"{function}.__code__"
@@ -229,7 +229,7 @@ def _is_made_of(cls: Any, attributes: list[str]) -> bool:
 
 
 def _attributes(value: Any) -> dict[str, Any]:
-    """Of one of our objects, without what it has cached."""
+    """The attributes of one of our objects, without what it has cached."""
     cls = type(value)
     names = [
         *getattr(value, "__dict__", ()),

@@ -69,7 +69,10 @@ class Renew(Step):
 
 @dataclass(eq=False)
 class Call(Step):
-    """Also operators, subscripts, attributes and displays, as calls to `operator` and `ir.syntax`."""
+    """A call.
+
+    Operators, subscripts, attributes and literals of containers are calls too, to `operator` and `ir.syntax`.
+    """
 
     target: Temporary
     callee: Operand
@@ -141,7 +144,7 @@ class Attempt(Step):
     handler: Body
     otherwise: Body
     manager: Operand | None = None
-    """Of the `with` statement that it stands for."""
+    """The context manager, if this stands for a `with` statement."""
     rescued: frozenset[str] = field(default=frozenset(), init=False)
     """The variables that the handler, or what follows it, may read."""
 

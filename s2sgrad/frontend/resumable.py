@@ -37,7 +37,9 @@ class Resumable:
 
 @lru_cache(maxsize=256)
 def resumable(generator: language.Function) -> Resumable | None:
-    """`None` if it yields inside a statement that cannot be entered halfway: `except`, `finally` or `match`."""
+    """The resumable form of a generator, or `None` if it yields inside `except`, `finally` or `match`, which cannot be
+    entered halfway.
+    """
     (body,) = _copied([generator.body], _stepped)
     assert isinstance(body, language.Block)
     if any(isinstance(step, language.Attempt) and _yields(step) for step in _walk([body])):

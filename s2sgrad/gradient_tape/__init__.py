@@ -1,1 +1,1 @@
-"""`GradientTape`, `Variable` and `Module` at compile time: their handlers, and the pass that lowers a tape to sweeps."""
+"""`GradientTape`, `Variable` and `Module` at compile time: their handlers, and the lowering of a tape to sweeps."""

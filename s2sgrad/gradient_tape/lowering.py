@@ -38,11 +38,14 @@ def waiting(program: Program) -> dict[object, Tape]:
 
 
 class NestedTapes(Exception):
-    """One pass cannot lower all the sweeps."""
+    """The sweeps are nested, so one pass cannot lower them all."""
 
 
 def lower(program: Program, *, whole: bool) -> Derived:
-    """Unless it is to be `whole`, the result is only for the front end to read."""
+    """Put a backward sweep in the place of each `sweep` marker.
+
+    Unless it is to be `whole`, the result is only for the front end to read.
+    """
     body, heap, later = program.body, program.heap, waiting(program)
     if later and whole and not program.diagnostics:
         raise NestedTapes
@@ -83,7 +86,7 @@ def _lost_tapes(program: Program) -> list[Diagnostic]:
 
 
 def _finished(region: Region, sweeps: dict[object, list[Node]], unfinished: set[AllocationSite]) -> Region:
-    """With the sweeps in place, and without the markers that mean nothing at run time."""
+    """The region with the sweeps in place, and without the markers that mean nothing at run time."""
 
     def rewrite(node: Node) -> list[Node]:
         if node.key in sweeps:
@@ -103,7 +106,10 @@ def _finished(region: Region, sweeps: dict[object, list[Node]], unfinished: set[
 
 
 def _pinned(region: Region, anything: AllocationSite) -> Region:
-    """In text that is read again, where an op stands says which tapes record it. So none may move or be shared."""
+    """The region with its ops pinned.
+
+    In text that is read again, where an op stands says which tapes record it. So none may move or be shared.
+    """
 
     def pin(node: Node) -> Node:
         if not isinstance(node, Op):
@@ -118,7 +124,7 @@ def _pinned(region: Region, anything: AllocationSite) -> Region:
 
 
 def _storage(program: Program, sweeps: list[Sweep]) -> AdjointStorage:
-    """For the passes that follow, which ask what any of the sweeps finds by identity."""
+    """The storage of all the sweeps together, for the passes that ask what any of them finds by identity."""
     if len(sweeps) == 1:
         return sweeps[0].plan.storage
     heap, plans = program.heap, [sweep.plan for sweep in sweeps]

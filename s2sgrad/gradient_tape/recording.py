@@ -1,7 +1,7 @@
 """`GradientTape` in compiled code.
 
 The block is specialised like any other code. A tape notes which ops are made while it records, and its methods leave
-marker ops in the IR; `gradient_tape.lowering` then puts a backward sweep in the place of each `sweep` marker. While no tape
+marker ops in the IR; `lowering` then puts a backward sweep in the place of each `sweep` marker. While no tape
 records, nothing is active, so the code around the block may be any Python at all.
 """
 
@@ -56,9 +56,9 @@ class Tape:
     recorded: set[object] = field(default_factory=set)
     """The keys of the ops that run while it records."""
     is_automatic: bool = True
-    """It may watch the trainable variables that are read."""
+    """Whether it may watch the trainable variables that are read."""
     is_generated: bool = False
-    """It is in text that an earlier pass wrote."""
+    """Whether it is in text that an earlier pass wrote."""
 
     @property
     def flag(self) -> Local:

@@ -38,7 +38,7 @@ class Span:
     sweep: Op
     nodes: list[Node]
     loops: list[Loop]
-    """Those that began since, and are still under way."""
+    """The loops that began since the tape did, and are still under way."""
     has_start: bool
 
     @classmethod
@@ -88,7 +88,10 @@ def _makes(op: Op, tape: Tape) -> bool:
 
 
 def as_recorded(region: Region, recorded: Collection[object]) -> Region:
-    """Only the `recorded` ops compute anything. The others still move values about, and make views."""
+    """The region as a tape saw it: only the `recorded` ops compute anything.
+
+    The others still move values about, and make views.
+    """
 
     def rewrite(node: Node) -> Node:
         if not isinstance(node, Op):

@@ -77,7 +77,7 @@ class SweepPlan:
 
     @cached_property
     def _origins(self) -> list[Value]:
-        """Where this tape begins to follow a number."""
+        """The values at which this tape begins to follow a number."""
         reads = [op.result for op in self.span.recorded if op.rule is READ]
         return [*reads, *(op.args[1] for op in self.span.markers(WATCH))]
 
@@ -276,7 +276,10 @@ class Sweep:
         self.r.when(reached, keep)
 
     def _at_watch(self, op: Op) -> None:
-        """Only the uses after `watch` count, and those are all that the sweep has undone when it comes there."""
+        """Take the adjoint of a value where it is watched.
+
+        Only the uses after `watch` count, and those are all that the sweep has undone when it comes there.
+        """
         r, value = self.r, op.args[1]
         if _is_in_slot(value) and value.op is not None:
             holder, key = operands.slot_of(r, value.op)

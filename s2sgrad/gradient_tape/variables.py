@@ -43,7 +43,7 @@ def _may_be_variable(type: Type) -> bool:
 
 
 def clock(s: Specializer) -> frozenset[AllocationSite]:
-    """Each assignment writes this place and each read reads it, since any two variables may be the same one."""
+    """A site that each assignment writes and each read reads, since any two variables may be the same one."""
     return frozenset({s.heap.site("variables", None, written=True, inexact=False)})
 
 
@@ -53,7 +53,7 @@ def value_type(anchor: Type) -> Type:
 
 
 def _variable_type(s: Specializer, like: Type, active: bool) -> Type:
-    """For variables that are made or found while the function runs."""
+    """The type of a variable that is made or found while the function runs."""
     heap, point, inexact = s.heap, s.point("variable"), like.may_be_inexact
     heap.has_variables = True
     site, memory = heap.site(point, Variable), heap.site(point, np.ndarray, inexact=inexact, shared=True)
@@ -219,7 +219,7 @@ def _set_attribute(s: Specializer, variable: Value, name: str, value: Value) -> 
 
 
 def construct(s: Specializer, value: Value, trainable: Value | None = None, name: Value | None = None) -> Value:
-    """No gradient flows into the value that a variable starts with."""
+    """Make a `Variable`. No gradient flows into the value that a variable starts with."""
     initial = Arguments([value])
     like = (
         value_type(s.heap.load(value.type, ANCHOR))
@@ -261,7 +261,10 @@ def on_gradient(s: Specializer, x: Value, callback: Value) -> Value:
 
 
 def through_callback(s: Specializer, d: Value, callback: Value) -> Value:
-    """In a backward sweep it always runs. In the text of one, it is the callback that must be differentiated."""
+    """Pass an adjoint through the callback of `on_gradient`.
+
+    In a backward sweep it always runs. In the text of one, it is the callback that must be differentiated.
+    """
     if not s.backward:
         return s.call(gradient_tape.called_back, d, callback)
     like = Type(d.type.kinds, numeric.as_numpy(d.type.dtypes), d.type.shape)

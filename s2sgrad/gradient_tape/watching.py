@@ -117,7 +117,7 @@ def holds(holder: Any, key: Any, value: Any) -> None:
 
 
 class Holdings:
-    """Where each float has been put so far."""
+    """The containers and globals that each float has been put in so far."""
 
     def __init__(self) -> None:
         self.of: dict[Value, list[tuple[Value, Hashable]]] = defaultdict(list)

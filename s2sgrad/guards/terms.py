@@ -44,7 +44,10 @@ class Argument(Term):
 
 @dataclass(frozen=True, eq=False)
 class Constant(Term):
-    """Any object. No text of the user's is ever written into a check, which refers to it by a name of its own."""
+    """A term for any object.
+
+    No text of the user's is ever written into a check, which refers to it by a name of its own.
+    """
 
     value: Any
 
@@ -118,7 +121,7 @@ def call(function: Callable[..., Any], *args: Term) -> Call:
 class Compare(Term):
     left: Term
     operator: str
-    """As Python spells it."""
+    """The operator, as Python spells it."""
     right: Term
 
 

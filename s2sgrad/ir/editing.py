@@ -29,7 +29,7 @@ def defined_in(nodes: Iterable[Node]) -> set[Value]:
 
 
 def spliced(region: Region, replacements: Mapping[object, Sequence[Node]]) -> Region:
-    """With each node whose key is given replaced by a run of nodes, at any depth."""
+    """The region with each node whose key is given replaced by a run of nodes, at any depth."""
     nodes: list[Node] = []
     for node in region.nodes:
         if node.key in replacements:
@@ -64,7 +64,7 @@ class Run:
 
 
 def renamed(region: Region, names: Mapping[Value, Value]) -> Region:
-    """Without the ops that give these values, and with each read as the value that it maps to."""
+    """The region without the ops that give these values, and with each read as the value that it maps to."""
 
     if not names:
         return region
@@ -99,7 +99,7 @@ def is_new_axis(op: Op | None) -> bool:
 
 
 def followed_by(region: Region, additions: Mapping[object, Sequence[Node]]) -> Region:
-    """With more nodes after each node whose key is given, at any depth."""
+    """The region with more nodes after each node whose key is given, at any depth."""
     if not additions:
         return region
     nodes = (node.map_regions(lambda inner: followed_by(inner, additions)) for node in region.nodes)
@@ -107,6 +107,6 @@ def followed_by(region: Region, additions: Mapping[object, Sequence[Node]]) -> R
 
 
 def preceded_by(region: Region, additions: Mapping[object, Sequence[Node]]) -> Region:
-    """With more ops before each op whose key is given."""
+    """The region with more ops before each op whose key is given."""
     changes = {op.key: [*additions[op.key], op] for op in region.ops() if op.key in additions}
     return spliced(region, changes) if changes else region

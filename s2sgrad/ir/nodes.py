@@ -190,12 +190,12 @@ class Node:
 
     @property
     def operands(self) -> tuple[Value, ...]:
-        """All that it reads outside its regions. A back end's own nodes may read more than their `args`."""
+        """All that the node reads outside its regions. A back end's own nodes may read more than their `args`."""
         return self.args
 
     @property
     def inner_regions(self) -> tuple[Region, ...]:
-        """All the regions that it holds. A back end's own nodes may hold some that passes must leave alone."""
+        """All the regions that the node holds. A back end's own nodes may hold some that passes must leave alone."""
         return self.regions
 
     @cached_property
@@ -224,7 +224,7 @@ class Op(Node):
 
     function: Any
     labels: tuple[str | None, ...] = ()
-    """Empty, or one for each argument: `None`, a keyword, `"*"` or `"**"`."""
+    """The labels are empty, or one for each argument: `None`, a keyword, `"*"` or `"**"`."""
     effects: Effects = PURE
     rule: OpRule = None
 

@@ -34,7 +34,7 @@ class Step:
 
 
 OBSERVERS: list[Callable[[Step], None]] = []
-"""Each is told of every step. The tests put the verifier here."""
+"""The callables that are told of every step. The tests put the verifier here."""
 
 
 def _always(context: Any) -> bool:

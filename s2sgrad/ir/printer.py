@@ -30,7 +30,7 @@ _KINDS = {
 
 
 def show(function: Region, *, details: bool = True, culprit: Value | None = None) -> str:
-    """Without `details`, types and effects are left out. A `culprit` is spelled `%CULPRIT`."""
+    """The text of a function. Without `details`, types and effects are left out. A `culprit` is spelled `%CULPRIT`."""
     return "\n".join(_Printer(details, culprit).region(function, "function", "return", ""))
 
 

@@ -1,7 +1,7 @@
 """What is known about a value before it is computed.
 
 A `Type` is an element of a lattice: `NOTHING` at the bottom, and `join` going up. What can change after a value
-is made (the items of a list, whether an array is written) is not in its type but in the `Place`s that it points to.
+is made (the items of a list, whether an array is written) is not in its type but in its `AllocationSite`s.
 """
 
 from __future__ import annotations
@@ -47,7 +47,7 @@ class GivenAxis:
         self._length, self.least = length, 2
 
     def reaches(self, length: int) -> bool:
-        """If it is this long now, the guard will require that of later calls."""
+        """Whether the axis is at least this long now. If so, the guard will require that of later calls."""
         if self._length >= length:
             self.least = max(self.least, length)
         return self._length >= length
@@ -107,7 +107,7 @@ class AllocationSite:
     is_external: bool = False
     is_global: bool = False
     inexact: bool = True
-    """False for arrays that surely hold integers or Booleans."""
+    """Whether its arrays may hold floats or complex numbers."""
     written: bool = False
     scattered: bool = False
     """Objects only: some write to it is not followed, so what a field holds is known only at run time."""
@@ -139,7 +139,7 @@ class Type:
     """The one class of text, or of an inert or foreign value."""
     known: Known | None = None
     size: Dim | None = None
-    """For an integer that is the length of an axis."""
+    """The axis of which this integer is the length, if any."""
     active: bool = False
     """May depend on a source. Arrays and objects keep this fact in their places."""
     base: type | None = None
@@ -203,7 +203,7 @@ class Type:
         return self.base or classes.pop() if self.only(OBJECT) and len(classes) == 1 else None
 
     def widened(self) -> Type:
-        """Without the constant, if any."""
+        """The same type without its constant."""
         return self if self.known is None and self.size is None else replace(self, known=None, size=None)
 
 

@@ -1,5 +1,8 @@
 """Let NumPy run along the longest axis of an outer broadcast such as `x[:, None, :] - y`.
 
+    d = x[:, None, :] - y   ->   d = x[:, None, :] - y, with its longest axis innermost in memory
+    return np.sum(d * d)         return np.sum(d * d)
+
 NumPy pays for each row, and lays a result out as its operands are. So one such array with long rows speeds up all
 that is computed from it. This is done only in a function that cannot tell how the arrays it makes are laid out.
 """
@@ -41,7 +44,10 @@ def lengthen_rows(function: Region) -> Region:
 
 
 def _is_outer(op: Op) -> bool:
-    """Each operand is stretched, to three axes or more. In single precision, the order of a sum matters too much."""
+    """Whether each operand is stretched, to three axes or more.
+
+    In single precision, the order of a sum matters too much.
+    """
     rank = op.result.type.rank or 0
 
     def is_stretched(operand: Value) -> bool:

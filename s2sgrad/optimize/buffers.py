@@ -1,4 +1,8 @@
-"""Make fewer arrays in the backward sweep: start a buffer from its first term, and compute into dead arrays."""
+"""Make fewer arrays in the backward sweep: start a buffer from its first term, and compute into dead arrays.
+
+d_x = np.zeros_like(x)   ->   d_x = np.cos(x)
+d_x += d * np.cos(x)          d_x *= d
+"""
 
 from __future__ import annotations
 
@@ -62,7 +66,7 @@ def _is_own_array(value: Value, adjoints: MissingAdjoints) -> bool:
 
 
 def _is_like(value: Value, model: Value) -> bool:
-    """Given that it broadcasts to the shape of `model`: whether it has that shape, and that dtype."""
+    """Whether a value that broadcasts to the shape of `model` has that shape, and that dtype."""
     return (
         bool(value.type.rank)
         and shapes.fills(value.type.shape, model.type.shape)

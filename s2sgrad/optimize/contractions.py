@@ -1,5 +1,7 @@
 """Sum a product in the backward sweep without making the product.
 
+    d_w = unbroadcast(d * x, w.shape)   ->   d_w = np.einsum("ij,ij->j", d, x)
+
 The factors that do not vary along the summed axes multiply the sum instead, and the others go to one `einsum` or dot
 product. The user's own sums are left alone, since their rounding is part of the function's value.
 """

@@ -28,7 +28,7 @@ class Policy:
 
 
 def for_functions(distinct: Collection[AllocationSite]) -> Policy:
-    """The forward sweep keeps its own arrays, whose identity the user can see; so do the `distinct` places."""
+    """The forward sweep keeps its own arrays, whose identity the user can see; so do the `distinct` sites."""
 
     def may_share(op: Op) -> bool:
         if not op.results or isinstance(op.rule, ContainerLiteral) or op.function in (slice, range):

@@ -1,4 +1,11 @@
-"""Remove what nobody reads."""
+"""Dead code elimination: remove what nobody reads.
+
+    y = np.sin(x)          d_x = np.cos(x)
+    d_x = np.cos(x)   ->   return d_x
+    return d_x
+
+A node that may write, print or raise stays.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,9 @@
-"""Factor a matrix once for all its solves, its determinant and its inverse, in both sweeps and on every trip."""
+"""Factor a matrix once for all its solves, its determinant and its inverse, in both sweeps and on every trip.
+
+x = np.linalg.solve(a, b)            lu = Factorisation(a)
+d_b = np.linalg.solve(a.T, d)   ->   x = lu.solve(b)
+                                     d_b = lu.solve(d, transposed=True)
+"""
 
 from __future__ import annotations
 
@@ -26,7 +31,7 @@ _METHODS = {
 
 
 def share_factorisations(function: Region, *, in_loops: bool) -> Region:
-    """Without `in_loops`, a matrix that a loop uses is left alone."""
+    """Factor each matrix once. Without `in_loops`, a matrix that a loop uses is left alone."""
     users: dict[Value, list[tuple[Op, int]]] = defaultdict(list)
     for op, depth in _ops_with_depth(function, 0):
         if is_call(op, *_METHODS) and not op.labels and all(map(_is_plain, op.args)):
@@ -76,7 +81,7 @@ def _as_method(op: Op, factors: Value) -> Op:
 
 
 def _declared(region: Region, shared: dict[Value, Value]) -> Region:
-    """Each factorisation is named where its matrix is defined. That does no work, and cannot fail."""
+    """Name each factorisation where its matrix is defined. That does no work, and cannot fail."""
 
     def declarations(values: tuple[Value, ...], model: Node) -> list[Node]:
         line = {"origin": model.origin, "statement": model.statement}

@@ -1,4 +1,4 @@
-"""Loop-invariant motion: compute before a loop what is the same on every trip. It then needs no place on the tape.
+"""Loop-invariant motion: compute before a loop what is the same on every trip. The tape is then spared it.
 
     for t in range(n):              rate = k * dt
         x = x - (k * dt) * x   ->   for t in range(n):
@@ -27,7 +27,10 @@ _DISPLAYS = (syntax.make_tuple, slice)
 
 
 def hoist_invariants(function: Region, storage: AdjointStorage, *, loads: bool = False) -> Region:
-    """With `loads`, globals, attributes and items are read early too, so that a kernel gets them as arguments."""
+    """Move the invariant ops out of each loop.
+
+    With `loads`, globals, attributes and items move too, so that a kernel gets them as arguments.
+    """
     if not any(isinstance(node, Loop) for node in function.walk()):
         return function
     return _Hoister(function, storage, loads).visit(function)

@@ -1,5 +1,10 @@
 """Bring to the backward sweep the values of the forward sweep that it reads: store each, or compute it again.
 
+    for t in range(n):                  for t in range(n):
+        x_1 = np.sin(x)            ->       x_1 = np.sin(x); tape.append(x)
+    for t in reversed(range(n)):        for x in reversed(tape):
+        d = d * np.cos(x)                   d = d * np.cos(x)
+
 Straight-line code needs nothing. A branch passes the values out as extra results, and a loop records one row of them
 for each trip. The tape of an inner loop is a value like any other, so a backward sweep may skip that loop for free.
 
@@ -44,7 +49,10 @@ class _Additions:
 
 
 def link_sweeps(function: Region, storage: AdjointStorage, *, native: bool) -> Region:
-    """In `native` loops, arithmetic is cheaper than memory."""
+    """Store or recompute each value that crosses to the second sweep.
+
+    In `native` loops, arithmetic is cheaper than memory.
+    """
     return _Linker(function, storage, native).run()
 
 
@@ -183,7 +191,7 @@ class _Linker:
         return all(self._is_at_hand(arg, home, known, depth + 1) for arg in op.args)
 
     def _is_fusable(self, op: Op) -> bool:
-        """It makes an array that a kernel can compute element by element where it is used."""
+        """Whether the op makes an array that a kernel can compute element by element where it is used."""
         sites = op.result.type.sites
         is_plain = sites == {op.effects.allocates} and not self.storage.by_identity(sites)
         is_quick = op.function not in (operator.getitem, operator.truediv)

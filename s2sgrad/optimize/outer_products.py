@@ -1,5 +1,9 @@
 """Add up a loop's outer products with one matrix product.
 
+    for h in reversed(tape):         for h in reversed(tape):
+        d_w += np.outer(d, h)   ->       left.append(d); right.append(h)
+                                     d_w += np.array(left).T @ np.array(right)
+
 The adjoint of `w @ h` adds an outer product to `d_w` on every trip. Collecting the vectors instead, and multiplying
 them as two matrices, does the same arithmetic at the speed of BLAS and never makes the products.
 """
@@ -106,7 +110,7 @@ def _adds_last_axis(op: Op) -> bool:
 
 
 def _is_settled_vector(vector: Value, product: Value) -> bool:
-    """It is read after the loop, so nothing may write to it."""
+    """Whether a vector keeps its elements until after the loop, where the product reads it."""
     type = vector.type
     is_vector = type.only(ARRAY) and type.rank == 1 and type.dtypes == product.type.dtypes
     return is_vector and not any(site.written for site in type.sites)

@@ -1,4 +1,8 @@
-"""Delete the variables of a checkpointed stretch when it ends. Python would keep their arrays until the return."""
+"""Delete the variables of a checkpointed stretch when it ends. Python would keep their arrays until the return.
+
+y = np.tanh(x); z = y * y     # a stretch   ->   y = np.tanh(x); z = y * y; del y
+return z.sum()                                   return z.sum()
+"""
 
 from __future__ import annotations
 

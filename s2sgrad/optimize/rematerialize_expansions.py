@@ -1,4 +1,9 @@
-"""Store the vectors that a loop expands into a matrix, and expand them again, instead of storing the matrix."""
+"""Store the vectors that a loop expands into a matrix, and expand them again, instead of storing the matrix.
+
+m = u[:, None] - v; tape.append(m)        m = u[:, None] - v; tape.append((u, v))
+...                                  ->   ...
+d_k += d * m                              d_k += d * (u[:, None] - v)
+"""
 
 from __future__ import annotations
 
@@ -19,7 +24,7 @@ _CHEAP = (operator.add, operator.sub, operator.mul, operator.truediv, operator.n
 
 
 def expand_again(function: Region, storage: AdjointStorage) -> Region:
-    """Only where the tape then holds nothing as large, so that it shrinks by more than a constant factor."""
+    """Expand again wherever the tape then holds nothing as large, so that it shrinks by more than a constant factor."""
     loops = {node.key: node for node in function.walk() if isinstance(node, Loop)}
     saves: dict[object, list[Node]] = defaultdict(list)
 

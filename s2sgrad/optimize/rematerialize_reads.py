@@ -1,5 +1,9 @@
 """Read a part of an array again in the backward sweep, where nothing has overwritten it, instead of storing it.
 
+    e = a[i, k]; tape.append((i, k, e))        e = a[i, k]; tape.append((i, k))
+    ...                                   ->   ...
+    d_f += d * e                               d_f += d * a[i, k]
+
 Gaussian elimination reads `a[i, k]` and `a[k, j]` on each of n**3 trips, and never changes either afterwards. With
 pivoting it does, but not before the loop over `i` has ended, so one copy of that row and that column serves all of it.
 """
@@ -31,12 +35,12 @@ class _Source:
 
     read: Op
     saves_order: bool
-    """It takes less memory by a factor that grows with the problem."""
+    """Whether it takes less memory by a factor that grows with the problem."""
     loop: Loop | None = None
 
 
 def read_again(function: Region, storage: AdjointStorage, *, native: bool) -> Region:
-    """In `native` loops a read is always cheaper than a place on the tape."""
+    """Repeat the reads that can be repeated. In `native` loops that is always cheaper than a column on the tape."""
     if not any(isinstance(node, Loop) and node.reverse for node in function.walk()):
         return function
     reader = _Reader(function, storage, native)

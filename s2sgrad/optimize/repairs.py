@@ -1,5 +1,8 @@
 """Drop the repairs that have nothing to repair.
 
+    d_y = d + np.where(mask, d, 0.0)     ->   d_y = d + np.where(mask, d, 0.0)
+    d_x = repair(d_y * np.exp(x), d_y)        d_x = d_y * np.exp(x)
+
 A repair turns `0 * inf` into zero where a selection left a *gap*: an element that nothing selected. The derivation adds
 one behind every selection, but an adjoint that also gets a share from something that selects nothing has no gaps left.
 """
@@ -18,7 +21,7 @@ from s2sgrad.runtime import numbers
 
 _PRODUCTS = (operator.mul, operator.truediv, operator.neg, numbers.divide)
 _SPREADING = (numbers.spread, numbers.unbroadcast, numbers.repair, operator.getitem, syntax.Method("sum"))
-"""These have gaps only if their first argument has."""
+"""The ops whose results have gaps only if their first argument has."""
 
 
 def drop_needless_repairs(function: Region) -> Region:

@@ -1,5 +1,8 @@
 """Keep a loop's short vectors as separate numbers.
 
+    v = np.array([a, b])   ->   y_0 = y_0 + dt * a
+    y = y + dt * v              y_1 = y_1 + dt * b
+
 NumPy takes as long to add two arrays of two elements as Python takes for ten additions of numbers. So in a loop that
 builds a vector with `np.array([...])`, such as the right-hand side of an ODE, arithmetic on vectors of that length is
 done element by element in both sweeps. The results are the same to the bit.
@@ -72,7 +75,7 @@ class _Splitter:
         return replace(region, nodes=tuple(block.nodes))
 
     def length(self, value: Value, lengths: set[int]) -> int:
-        """Its length if it is a vector that may be split, and otherwise 0."""
+        """The length of a vector that may be split, and otherwise 0."""
         type = value.type
         if (
             not type.only(ARRAY)

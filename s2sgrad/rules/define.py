@@ -32,7 +32,10 @@ def elementwise(
     overflows: bool = False,
     **partials: Rule | None,
 ) -> None:
-    """One keyword for each operand, in order. A partial names what it needs of `d`, `out` and the operands."""
+    """Register an op by its partial derivatives, with one keyword for each operand, in order.
+
+    A partial names what it needs of `d`, `out` and the operands.
+    """
     count = len(partials)
     for op in ops:
         samples = [call(*[uniform(*domain)] * count)]

@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 
 from s2sgrad.rules import singularities
+from s2sgrad.rules.annotations import Array, Lengths
 from s2sgrad.rules.define import peek
 from s2sgrad.rules.numpy import elementwise  # noqa: F401
 from s2sgrad.rules.registry import REGISTRY, Elementwise, Primitive, Trait, View
@@ -21,11 +22,11 @@ from s2sgrad.runtime import nests, numbers, tangents
 from s2sgrad.runtime.numpy import elementwise as slopes
 
 
-def _summed(d: Any, out: Any, x: Any, shape: Any) -> Any:
+def _summed(d: Array, out: Array, x: Array, shape: Lengths) -> Array:
     return d if np.ndim(d) == 0 and np.ndim(x) == 0 else numbers.unbroadcast(d, np.shape(x))
 
 
-def _stretched(d: Any, out: Any, x: Any, shape: Any) -> Any:
+def _stretched(d: Array, out: Array, x: Array, shape: Lengths) -> Array:
     return numbers.spread(d, np.shape(x))
 
 
@@ -33,7 +34,7 @@ SPREAD = Primitive(op=numbers.spread, rule=_summed, linear=True, view=View.MAYBE
 UNBROADCAST = Primitive(op=numbers.unbroadcast, rule=_stretched, linear=True, view=View.MAYBE)
 
 
-def _summed_conjugate(d: Any, out: Any, x: Any, like: Any) -> Any:
+def _summed_conjugate(d: Array, out: Array, x: Array, like: Any) -> Array:
     return numbers.unbroadcast(np.conj(d) if np.iscomplexobj(d) else d, np.shape(x))
 
 
@@ -41,11 +42,14 @@ CASTS = [
     *(Primitive(op=op, rule=_summed, linear=True) for op in (tangents.as_tangent, tangents.as_result)),
     *(Primitive(op=op, rule=_summed_conjugate, linear=True) for op in (numbers.as_gradient, numbers.as_cotangent)),
 ]
-"""Each gives its first argument the shape and dtype of its second."""
+"""The helpers that give their first argument the shape and dtype of their second."""
 
 
-def _unless_repaired(d: Any, product: Any, gate: Any) -> Any:
-    """Only where a `nan` was replaced is the result a constant. A zero of `gate` alone may well have a slope."""
+def _unless_repaired(d: Array, product: Array, gate: Array) -> Array:
+    """The adjoint of `repair`, which is a constant only where a `nan` was replaced.
+
+    A zero of `gate` alone may well have a slope.
+    """
     if isinstance(product, np.ndarray):
         return numbers.mend(numbers.spread(d, product.shape), product, gate)
     return 0.0 if product != product and gate == 0 else d
@@ -87,6 +91,6 @@ def rebuild(like: Any, parts: Any) -> Any:
     return made
 
 
-def number_in(d: Any) -> Any:
+def number_in(d: Array) -> Array:
     """What goes into a slot must have its own adjoint by name, as an array of no axes would not."""
     return d[()] if isinstance(d, np.ndarray) else d

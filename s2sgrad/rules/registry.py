@@ -32,7 +32,10 @@ class View(enum.Enum):
     """Whatever the layout, so the same op finds the view's part of a shadow."""
     MAYBE = enum.auto()
     UNSAFE = enum.auto()
-    """In a way that no shadow can follow, such as with repeats. It is copied, and refused where that would show."""
+    """The result is a view that no shadow can follow, such as one with repeats.
+
+    It is copied, and refused where that would show.
+    """
 
 
 class Trait(enum.Flag):
@@ -47,15 +50,15 @@ class Trait(enum.Flag):
     """`x ** y`"""
     NEGATION = enum.auto()
     INNER_PRODUCT = enum.auto()
-    """Of two vectors, it is the sum of their products."""
+    """On two vectors, the op is the sum of their products."""
     TRANSPOSE = enum.auto()
-    """It swaps the two axes of a matrix."""
+    """The op swaps the two axes of a matrix."""
     EVEN = enum.auto()
     """`f(-x) == f(x)`"""
     POLE = enum.auto()
-    """Where its slope is infinite, so is its value."""
+    """Where the op's slope is infinite, so is its value."""
     SATURATES = enum.auto()
-    """It is flat at an infinite argument, as `tanh` is, and its rule gives 0 there."""
+    """The op is flat at an infinite argument, as `tanh` is, and its rule gives 0 there."""
     COPIES = enum.auto()
     """The result has the numbers of the first argument."""
     JOINS = enum.auto()
@@ -88,9 +91,10 @@ class NonDifferentiable(Entry):
     """The result is a constant."""
 
     declared: bool = False
-    """By the user, so nothing else is known of it."""
+    """Whether the user declared the entry, so that nothing else is known of the op."""
     pure: bool = False
-    """It only computes, so trying it on small arguments is a safe way to learn the type of its result."""
+    """Whether the op only computes, so that trying it on small arguments is a safe way to learn the type of its result.
+    """
     numeric: bool = False
     """The result is a fresh number or array, even where its dtype and rank are not known."""
     shares: bool = False
@@ -117,15 +121,15 @@ class Primitive(Entry):
     typed: bool = True
     """The rank and dtype of the result follow from those of the arguments, and from constants."""
     ranked: bool = True
-    """False if only the dtype follows, since the rank depends on the lengths of axes."""
+    """Whether the rank follows from the ranks of the arguments, and not only from the lengths of their axes."""
     outputs: type[tuple[Any, ...]] | int | None = None
     """For several results: their namedtuple, or how many the plain tuple holds. `d` and `out` are then tuples."""
     selects: bool = False
-    """Some elements of an input may not reach the result at all."""
+    """Whether some elements of an input may not reach the result at all."""
     linear: bool = False
-    """In all its inputs together, so its tangent is the op itself, applied to their tangents."""
+    """Whether the op is linear in all its inputs together, so that its tangent is the op applied to their tangents."""
     multilinear: bool = False
-    """In each input by itself."""
+    """Whether the op is linear in each input by itself."""
     tangent: Rule | None = None
     """`tangent(t, out, *args)`, with a tuple `t` if there are several inputs. Without it, `rule` is transposed."""
     sequence: bool = False
@@ -133,7 +137,7 @@ class Primitive(Entry):
     when: Callable[..., bool] | None = None
     """Whether the rule handles a call, from its arguments by name, as `shape` sees them. If not, a later entry may."""
     total: bool = False
-    """Never raises on arguments whose ranks and dtypes it accepts."""
+    """Whether the op never raises on arguments whose ranks and dtypes it accepts."""
 
     @cached_property
     def signature(self) -> inspect.Signature:
@@ -147,7 +151,9 @@ class Elementwise(Entry):
     partials: Mapping[str, Rule | None] = field(default_factory=dict)
     selects: bool = False
     overflows: bool = False
-    """It may give `inf` on the way to a finite result, where the zero that meets it in the adjoint must win."""
+    """Whether the op may give `inf` on the way to a finite result, where the zero that meets it in the adjoint must
+    win.
+    """
 
     @cached_property
     def signature(self) -> inspect.Signature:
@@ -160,7 +166,7 @@ class Composite(Entry):
 
     definition: Rule
     structural: bool = False
-    """It moves objects about, so following it is worthwhile even when none depends on a source."""
+    """Whether the op moves objects about, so that following it is worthwhile even when none depends on a source."""
     typed: bool = True
 
     @cached_property
@@ -184,7 +190,7 @@ class Standing(enum.Enum):
     REGISTERED = enum.auto()
     OVERRIDING = enum.auto()
     RECEIVED = enum.auto()
-    """With a pickle."""
+    """The entry came with a pickle."""
 
 
 UsersRules = tuple[Rule | None, Rule | None] | None
@@ -270,7 +276,7 @@ class Registry:
             vars(op)[CARRIED] = op, rules_of(entry)
 
     def standing_of(self, op: Any) -> Standing | None:
-        """`None` unless the op has an entry of the user's."""
+        """How an op came by an entry of the user's, or `None` if it has none."""
         return self._standings.get(key_of(op)) if self.find(op) else None
 
     def registered(self) -> list[tuple[Entry, Standing]]:

@@ -31,7 +31,9 @@ class Sample:
     after: Callable[[Any], Any] | None = None
 
     def then(self, after: Callable[[Any], Any]) -> Sample:
-        """For an op that gives an object: the checker differentiates the numbers that `after` gets from it."""
+        """The sample for an op that gives an object: the checker differentiates the numbers that `after` gets from
+        that.
+        """
         return replace(self, after=after)
 
 
@@ -53,7 +55,7 @@ def complex_normal(*shape: int) -> Draw:
 
 
 def by_columns(*shape: int) -> Draw:
-    """In Fortran's layout."""
+    """A normal array in Fortran's layout."""
     return Draw(lambda rng: np.asfortranarray(rng.normal(size=shape)))
 
 

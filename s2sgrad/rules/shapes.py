@@ -94,7 +94,7 @@ def surely_broadcast(shapes: list[Shape | None]) -> bool:
 
 
 def fills(shape: Shape | None, whole: Shape | None) -> bool:
-    """Given that `shape` broadcasts to `whole`: whether it surely is `whole`."""
+    """Whether a `shape` that broadcasts to `whole` surely is `whole`."""
     if shape is None or whole is None or len(shape) != len(whole):
         return whole == ()
     return all(is_wide(a) or b == 1 or same_dim(a, b) for a, b in zip(shape, whole, strict=True))
@@ -144,7 +144,7 @@ def transposed(a: Any, axes: Any = None) -> Shape:
 
 
 def squeezed(a: Any, axis: Any = None) -> Shape | None:
-    """With no `axis`, it must be known of every length whether it is 1."""
+    """The shape after `squeeze`. With no `axis`, it must be known of every length whether it is 1."""
     shape = shape_of(a)
     if axis is not None:
         return tuple(dim for n, dim in enumerate(shape) if n not in known_axes(axis, len(shape)))
@@ -177,7 +177,7 @@ def _exceeds_two(dim: Dim) -> bool:
 
 
 def blocked(arrays: Any) -> Shape:
-    """Only the rank: the depth of the nest, or that of its largest block."""
+    """The rank after `np.block`: the depth of the nest, or that of its largest block."""
 
     def rank(nest: Any, depth: int) -> int:
         if isinstance(nest, tuple):

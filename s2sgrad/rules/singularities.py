@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from s2sgrad.rules.annotations import Array, Lengths
 from s2sgrad.rules.define import F, chain, is_literal, is_selected, order
 from s2sgrad.rules.registry import Elementwise, Rule, Trait, key_of
 from s2sgrad.runtime.numbers import repair
@@ -20,7 +21,7 @@ def is_forward() -> bool:
     return False
 
 
-def used(out: Any) -> Any:
+def used(out: Array) -> Array:
     """In reverse mode: nonzero for each element of this result that the target may use. It broadcasts against `out`.
 
     An adjoint cannot tell that, since it may be zero by arithmetic.
@@ -28,17 +29,17 @@ def used(out: Any) -> Any:
     return 1.0
 
 
-def may_saturate(factor: Any) -> bool:
+def may_saturate(factor: Array) -> bool:
     """Whether this operand or result may be infinite, while the op's result goes on to one that is `saturating`."""
     return False
 
 
-def follows_norm(t: Any) -> bool:
+def follows_norm(t: Array) -> bool:
     """Whether this tangent comes from that of a 2-norm, in code that is differentiated again."""
     return False
 
 
-def picked(mask: Any, array: Any, index: Any) -> Any:
+def picked(mask: Array, array: Array, index: Any) -> Any:
     """What is `used` of an array, given what is of `array[index]`."""
     marks = np.zeros(np.shape(array))
     np.add.at(marks, index, mask)
@@ -48,7 +49,7 @@ def picked(mask: Any, array: Any, index: Any) -> Any:
 # Infinite arguments
 
 
-def finite(factor: Any) -> Any:
+def finite(factor: Array) -> Array:
     """A factor of a slope. `inf * x` does not move with `x`, so `tanh(inf * x)` has slope 0 and not `0 * inf`.
 
     An infinity that comes from a pole stays loud, through the slope of the op that made it.
@@ -74,19 +75,19 @@ def square_of(*ops: Any) -> Callable[[F], F]:
     return register
 
 
-def squared_size(x: Any) -> Any:
+def squared_size(x: Array) -> Array:
     """`abs(x) ** 2`, without the kink."""
     return x.real * x.real + x.imag * x.imag if np.iscomplexobj(x) else x * (1.0 * x)
 
 
-def square_of_selected(chosen: Any, size: Any, square: Any) -> Any:
+def square_of_selected(chosen: Any, size: Lengths, square: Array) -> Array:
     """`chosen ** 2`, where `chosen` was selected from `size` and something else."""
     if np.ndim(chosen) == 0:
         return square if size == 0 and chosen == 0 else chosen * chosen
     return np.where((size == 0) & (chosen == 0), square, chosen * chosen)
 
 
-def power_of_size(size: Any, square: Any, exponent: Any) -> Any:
+def power_of_size(size: Lengths, square: Array, exponent: Array) -> Array:
     """`size ** exponent`. Above 2, that is flat to second order at 0."""
     if is_literal(exponent) and exponent % 2 == 0:
         return square ** (exponent // 2)
@@ -95,7 +96,7 @@ def power_of_size(size: Any, square: Any, exponent: Any) -> Any:
     return np.where((size == 0) & (exponent >= 2), square * (exponent == 2), size**exponent)
 
 
-def radial(d: Any, x: Any, size: Any, is_used: Any) -> Any:
+def radial(d: Array, x: Array, size: Lengths, is_used: Any) -> Array:
     """`d * x / size` for differentiating again, where `x` is a coordinate of a vector of length `size`.
 
     At the apex it is 0, and its own slope is `nan` if the vector moves and `is_used`.
@@ -106,32 +107,32 @@ def radial(d: Any, x: Any, size: Any, is_used: Any) -> Any:
     return repair(product, d) if is_selected() else product
 
 
-def by_coordinate(d: Any, x: Any, out: Any) -> Any:
+def by_coordinate(d: Array, x: Array, out: Array) -> Array:
     """The partial derivative of an elementwise length, such as `hypot`."""
     return radial(d, x, out, used(out)) if order() > 1 else d * (x / (out + (out == 0)))
 
 
-def along_vector(d: Any, x: Any, size: Any, is_used: Any) -> Any:
+def along_vector(d: Array, x: Array, size: Lengths, is_used: Any) -> Array:
     """`d` times the slope of `size`, which is the 2-norm of `x` with its axes kept."""
     if order() > 1:
         return radial(d, x, size + 0 * size, is_used)  # one that has overflowed is `nan`, and not flat
     return chain(d, elementwise.direction(x, size))
 
 
-def _over(d: Any, numerator: Any, size: Any) -> Any:
+def _over(d: Array, numerator: Array, size: Lengths) -> Array:
     return chain(d, numerator * (size != 0) / (size + (size == 0)))
 
 
-def _loud_at_apex(slope: Any, size: Any, moves: Any) -> Any:
+def _loud_at_apex(slope: Array, size: Lengths, moves: Any) -> Array:
     quiet = (size != 0) | (moves == 0)
     return slope * quiet / quiet
 
 
-def _adjoint_by_coordinate(d: Any, weight: Any, size: Any) -> Any:
+def _adjoint_by_coordinate(d: Array, weight: Array, size: Lengths) -> Array:
     return _loud_at_apex(_over(d, weight, size), size, d)
 
 
-def _tangent_by_coordinate(d: Any, out: Any, weight: Any, size: Any) -> Any:
+def _tangent_by_coordinate(d: Array, out: Array, weight: Array, size: Lengths) -> Array:
     moves = (weight != 0) & ((d if is_forward() else used(out)) != 0)
     return _loud_at_apex(_over(d, weight, size), size, moves)
 
@@ -149,4 +150,4 @@ RADIAL = [
     _entry(elementwise.radial_adjoint, _adjoint_by_coordinate),
     _entry(elementwise.radial_tangent, _tangent_by_coordinate),
 ]
-"""They count as selections, so that no repair takes their `nan` for that of an unselected element."""
+"""The radial helpers count as selections, so that no repair takes their `nan` for that of an unselected element."""

@@ -23,25 +23,60 @@ def checkpointed(steps: range, /) -> range: ...
 @overload
 def checkpointed(steps: Iterable[T], /) -> Iterable[T]: ...
 def checkpointed(steps: Iterable[Any], /) -> Iterable[Any]:
-    """Mark a long loop, as in `for t in checkpointed(range(n))`.
+    """Mark a long loop, so that reverse mode keeps its state at only about sqrt(n) of its n steps.
 
-    Reverse mode then keeps the state at about sqrt(n) steps, and runs the steps between those a second time.
-    Side effects and random draws happen once. In any other code, a range comes back as it is, and a sequence as
-    an iterator.
+    The steps between those run a second time. Side effects and random draws still happen once.
+
+    Parameters
+    ----------
+    steps : range or sequence
+        What the loop goes over.
+
+    Returns
+    -------
+    iterable
+        In code that is not differentiated, a range as it is, or an iterator over a sequence.
+
+    Examples
+    --------
+    >>> def grow(x):
+    ...     for t in checkpointed(range(10)):
+    ...         x = 2.0 * x
+    ...     return x
+    >>> grad(grow)(1.0)
+    1024.0
     """
     return steps if isinstance(steps, range) else iter(steps)
 
 
 def check_array(steps: Any) -> None:
-    """For steps whose class shows only at run time."""
+    """Check the steps of a checkpointed loop, where their class shows only at run time."""
     if not isinstance(steps, np.ndarray):
         raise Refusal(*UNKNOWN_LENGTH)
 
 
 def checkpoint(function: Callable[P, T], /) -> Callable[P, T]:
-    """Mark a function whose intermediate values reverse mode should compute again from its arguments.
+    """Mark a function whose intermediate values reverse mode should compute again, and not keep.
 
-    Side effects and random draws happen once. In any other code, it behaves as before.
+    Side effects and random draws still happen once.
+
+    Parameters
+    ----------
+    function : callable
+        The function to mark.
+
+    Returns
+    -------
+    callable
+        A function that behaves as `function` does.
+
+    Examples
+    --------
+    >>> @checkpoint
+    ... def layer(x):
+    ...     return np.tanh(2.0 * x)
+    >>> grad(lambda x: layer(layer(x)))(0.0)
+    4.0
     """
     if not callable(function):
         raise TypeError(f"checkpoint takes a function, not {type(function).__name__}; for a loop, use checkpointed")

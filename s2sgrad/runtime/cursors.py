@@ -87,7 +87,10 @@ def _alike(ahead: Any, real: Any) -> bool:
 
 
 def _agree(ahead: Any, real: Any) -> bool:
-    """Only numbers and text can be compared: two runs make two of any other object."""
+    """Whether two runs of an iterator gave the same item.
+
+    Only numbers and text can be compared: two runs make two of any other object.
+    """
     if is_inexact(ahead) and is_inexact(real):
         return np.shape(ahead) == np.shape(real) and np.allclose(ahead, real, rtol=1e-12, atol=0, equal_nan=True)
     is_data = any(isinstance(each, (int, float, str, bytes, np.generic, np.ndarray)) for each in (ahead, real))

@@ -37,10 +37,25 @@ STORED_FLOAT = (
 
 
 class GradientTape:
-    """Marks a block whose result can be differentiated. Use it inside a function decorated with `@s2sgrad.function`.
+    """A block whose result can be differentiated. Use it inside a function decorated with `function`.
 
-    persistent: `gradient` and `jacobian` may be called more than once.
-    watch_accessed_variables: each trainable `Variable` that the block reads is watched.
+    Parameters
+    ----------
+    persistent : bool
+        Whether `gradient` and `jacobian` may be called more than once.
+    watch_accessed_variables : bool
+        Whether each trainable `Variable` that the block reads is watched.
+
+    Examples
+    --------
+    >>> @function
+    ... def slope(x):
+    ...     with GradientTape() as tape:
+    ...         tape.watch(x)
+    ...         y = x * x
+    ...     return tape.gradient(y, x)
+    >>> slope(3.0)
+    6.0
     """
 
     # The compiler gives these methods their meaning; no instance ever exists.
@@ -131,7 +146,7 @@ class Recording:
         self._targets = set() if target is None else {id(nest.value) for nest in Nest(target).walk()}
 
     def gradient(self, *args: Any, **kwargs: Any) -> NoReturn:
-        """Only a tape that has left its function is asked."""
+        """Refuse, since only a tape that has left its function gets here."""
         _undecorated()
 
     jacobian = stop_recording = __enter__ = __exit__ = gradient
@@ -187,7 +202,7 @@ def _part(nest: Any, key: Hashable) -> Any:
 
 
 def adjoints_now(nest: Nest, shadows: Shadows, d: Any, zeros: bool, name: str | None) -> Any:
-    """As `Nest.gradient`, but the adjoints stay where they are, for the sweep to go on."""
+    """The gradient of a nest, whose adjoints stay where they are for the sweep to go on."""
     if nest.parts is None:
         return _leaf_gradient(nest.value, shadows.find(anchor_of(nest.value), d), zeros, name)
     parts = {
@@ -204,7 +219,7 @@ def see_read(seen: dict[Any, Any], variable: Variable, gradient: Any) -> None:
 
 
 def _gradient_so_far(variable: Variable, seen: dict[Any, Any], shadows: Shadows) -> Any:
-    """In memory of its own. Calls that were compiled apart have added to the shadow."""
+    """The gradient of a variable, in memory of its own. Calls that were compiled apart have added to the shadow."""
     gradient = _leaf_gradient(variable, shadows.find(anchor_of(variable), None), False, None)
     reads = seen.get((id(variable), _READS))
     if reads is None or gradient is not None:
@@ -269,9 +284,26 @@ def _leaf_gradient(source: Any, d: Any, zeros: bool, name: str | None) -> Any:
 
 
 def on_gradient(x: T, callback: Callable[[Any], Any]) -> T:
-    """`x` itself, a number or an array. The gradient that flows back through it is passed to `callback`.
+    """See, or replace, the gradient that flows back through a value.
 
-    What the callback returns takes the place of the gradient, unless that is `None`.
+    Parameters
+    ----------
+    x : float or ndarray
+        The value.
+    callback : callable
+        It is given the gradient. What it returns takes the place of that, unless it is `None`.
+
+    Returns
+    -------
+    float or ndarray
+        `x` itself.
+
+    Examples
+    --------
+    >>> def f(x):
+    ...     return 5.0 * on_gradient(x, lambda d: min(d, 1.0))
+    >>> grad(f)(2.0)
+    1.0
     """
     if not callable(callback):
         raise TypeError(f"on_gradient takes a function of the gradient, not {callback!r}")

@@ -21,7 +21,10 @@ Sweep = Callable[[Any], Any]
 
 
 def by_columns(pushforward: Sweep, result: Nest, sources: Nest, zeros: bool) -> Any:
-    """For a complex source, a column is found in two directions, so that it follows the gradient's convention."""
+    """A Jacobian from one sweep for each column.
+
+    For a complex source, a column is found in two directions, so that it follows the gradient's convention.
+    """
     outs, ins = leaves(result), leaves(sources)
     blocks = []
     for n, source in enumerate(ins):
@@ -106,7 +109,7 @@ def leaves(nest: Nest) -> list[Any]:
 
 
 def leaves_in(nest: Nest, value: Any) -> list[Any]:
-    """Those of a value that is nested alike."""
+    """The leaves of a value that is nested like `nest`."""
     if nest.parts is None:
         return [value]
     return [leaf for key, inner in nest.parts.items() for leaf in leaves_in(inner, part(value, key))]

@@ -21,7 +21,7 @@ ACROSS_A_WRITE = (
     "Its elements have no adjoints of their own. Take a `.copy()` of it, or make it after the write.",
 )
 _VIEWS: dict[int, Any] = {}
-"""By the `id` of each copy, for as long as that lives."""
+"""The view behind each copy, by the `id` of the copy, for as long as that lives."""
 
 
 def lent(make_view: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -53,7 +53,10 @@ def checked(run: Callable[..., Any], args: tuple[Any, ...]) -> Callable[..., Any
 
 
 def check_bases(*values: Any) -> None:
-    """The same check for a call that was not given the copies. One element along an axis that repeats will do."""
+    """Check the copies against their views, after a call that was not given them.
+
+    One element along an axis that repeats will do.
+    """
     for copy in _copies_among(values):
         view = _VIEWS[id(copy)]
         distinct = tuple(slice(None if stride else 1) for stride in view.strides)

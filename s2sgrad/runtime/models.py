@@ -30,7 +30,7 @@ FIELDS: dict[str, tuple[str, ...]] = {
     "poly1d": ("_coeffs",),
     "ABCPolyBase": ("coef", "domain", "window"),
 }
-"""For each kind of object, named after its base class."""
+"""The fields of each kind of object, which is named after its base class."""
 
 
 @functools.lru_cache(maxsize=4096)

@@ -57,7 +57,10 @@ def rebuild(like: Any, parts: Parts) -> Any:
 
 
 def keys_of(value: Any) -> list[Hashable] | None:
-    """With the next three: `parts_of` and `rebuild` in steps, for differentiating code that calls those."""
+    """The keys of a nest's parts.
+
+    With the next three functions, it spells `parts_of` and `rebuild` in differentiable steps.
+    """
     parts = parts_of(value)
     return None if parts is None else list(parts)
 
@@ -143,7 +146,7 @@ class Nest:
         return None
 
     def scatter(self, shadows: Shadows, d: Any) -> Any:
-        """As `seed`, for lists and tuples that an op read as an array or a sequence of arrays."""
+        """Seed the adjoints of lists and tuples that an op read as an array or a sequence of arrays."""
         if self.parts is None:
             leaf = anchor_of(self.value)
             return shadows.give(leaf, in_kind(d, np.result_type(leaf))) if is_inexact(leaf) else None
@@ -225,7 +228,23 @@ def _copy_array(leaf: Any) -> Any:
 
 
 def stop_gradient(x: T) -> T:
-    """`x` itself, which may be any nest. Derivatives treat the result as a constant."""
+    """Make a value a constant to every derivative.
+
+    Parameters
+    ----------
+    x : object
+        A number or an array, or lists, tuples, dicts and objects that hold them.
+
+    Returns
+    -------
+    object
+        `x` itself.
+
+    Examples
+    --------
+    >>> grad(lambda x: x * stop_gradient(x))(3.0)
+    3.0
+    """
     return x
 
 
@@ -235,7 +254,7 @@ def constant(x: T) -> T:
 
 
 def users_constant(x: T) -> T:
-    """As `constant`, for a nest that the user has stopped and may change later."""
+    """The identity, which marks a nest that the user has stopped and may change later."""
     return x
 
 

@@ -94,7 +94,9 @@ def _runs(arrays: Sequence[Any]) -> list[list[int]]:
 
 
 def _crowded(own: Sequence[Any], among: Sequence[Any], least: int) -> list[int]:
-    """As `_sharing`, by counting the users of each byte, since the columns of a matrix all lie in one range."""
+    """What `_sharing` finds, but by counting the users of each byte, since the columns of a matrix all lie in one
+    range.
+    """
     if not own or len(among) < least:
         return []
     lows, highs = zip(*map(byte_bounds, [*own, *among]), strict=True)

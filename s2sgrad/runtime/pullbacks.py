@@ -21,10 +21,28 @@ from s2sgrad.runtime.provenance import name_of
 
 
 def custom_gradient(function: Callable[..., tuple[Any, Callable[..., Any]]], /) -> Callable[..., Any]:
-    """Decorate a function that returns `(value, pullback)`. Calling it then gives the value alone.
+    """Let a function bring its own derivative.
 
-    `pullback(d_value)` returns a gradient, or `None`, for each positional argument. Whatever depends on a source must
-    come in by a positional argument. For a first derivative, the body and the pullback may be any Python.
+    Whatever depends on a source must come in by a positional argument. For a first derivative, the body and the
+    pullback may be any Python.
+
+    Parameters
+    ----------
+    function : callable
+        It returns `(value, pullback)`. `pullback(d_value)` returns a gradient, or `None`, for each positional argument.
+
+    Returns
+    -------
+    callable
+        A function that gives the value alone.
+
+    Examples
+    --------
+    >>> @custom_gradient
+    ... def softplus(x):
+    ...     return np.logaddexp(0.0, x), lambda d: d / (1.0 + np.exp(-x))
+    >>> grad(softplus)(0.0)
+    0.5
     """
     if not callable(function):
         raise TypeError(f"custom_gradient takes a function that returns (value, pullback), not {function!r}")
@@ -58,7 +76,7 @@ def _check_pair(function: Any, pair: Any) -> None:
 
 
 def run_body(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    """On copies, since the pullback may hold its arguments until after the caller has written to them."""
+    """Run the body on copies, since the pullback may hold its arguments until after the caller has written to them."""
     copies, keywords = snapshot(args), snapshot(kwargs)
     watch = plainly(Watch, copies, keywords)
     pair = function(*copies, **keywords)
@@ -127,7 +145,7 @@ def _inner_product(a: Any, b: Any) -> Any:
 
 
 def _check_linear(tangent: Any, out: Any, function: Any, *given: Any) -> None:
-    """One that clips its cotangent, say, is the transpose of nothing."""
+    """Refuse a pullback that is not linear. One that clips its cotangent, say, is the transpose of nothing."""
     weights = _weights_like(out, 4)
     pairs = zip(Nest(weights).walk(), Nest(tangent).walk(), strict=True)
     size = sum(np.sum(np.abs(a.value * b.value)) for a, b in pairs if is_inexact(a.value))

@@ -25,7 +25,7 @@ _CONTAINERS = (*SEQUENCES, dict, collections.OrderedDict, collections.defaultdic
 
 class Unset(enum.Enum):
     UNSET = enum.auto()
-    """Where a path gives a variable no value, in generated code that is to be differentiated again."""
+    """The value of a variable on a path that gives it none, in generated code that is to be differentiated again."""
 
 
 def make_function(

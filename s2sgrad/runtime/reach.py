@@ -27,7 +27,7 @@ _ATOMS = frozenset({bool, int, float, complex, str, bytes, type(None), np.float6
 class Mentions(NamedTuple):
     globals: frozenset[str]
     names: frozenset[str]
-    """Of globals and attributes alike."""
+    """The names that the code uses, of globals and attributes alike."""
     assigned: frozenset[str]
     """The attributes that it assigns."""
     rebound: frozenset[str]

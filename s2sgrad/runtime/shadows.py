@@ -121,7 +121,10 @@ class Shadows:
         return id(holder), key
 
     def shift(self, sequence: Any, count: int) -> None:
-        """Each item moves `count` positions towards the front, and keeps its slot. So a queue costs no copying."""
+        """Move each item `count` positions towards the front.
+
+        It keeps its slot, so a queue costs no copying. So a queue costs no copying.
+        """
         for position in range(count):
             self._slots.pop(self.address(sequence, position), None)
         self._holders[id(sequence)] = sequence

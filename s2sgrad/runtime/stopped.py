@@ -17,7 +17,7 @@ _ADVICE = "To keep the old contents, stop a `copy.deepcopy` of it. For the new o
 class _Link(NamedTuple):
     copy: Any
     original: Nest
-    """As it was when it was copied."""
+    """The original container, as it was when it was copied."""
 
 
 Copies = dict[int, _Link]
@@ -41,13 +41,13 @@ def remember(copies: Copies, original: Any, copy: Any) -> None:
 
 
 def check_read(copies: Copies, *values: Any) -> None:
-    """Before anything in these values is read."""
+    """Check the copies before anything in these values is read."""
     if any(link.original.has_changed() for link in _links_in(copies, values)):
         raise Refusal("this reads what `stop_gradient` made of a container that has changed since", _ADVICE)
 
 
 def check_part(copies: Copies, holder: Any, key: Any) -> None:
-    """Before one item or attribute is read. A change to another does not matter."""
+    """Check the copies before one item or attribute is read. A change to another does not matter."""
     if (link := copies.get(id(holder))) is not None and not _is_unchanged(link.original, key):
         check_read(copies, holder)
 
@@ -64,7 +64,10 @@ def _links_in(copies: Copies, values: tuple[Any, ...]) -> Iterator[_Link]:
 
 
 def hand_over(copies: Copies, *values: Any) -> None:
-    """At the end of a call that was resolved at run time. Its caller does not know that these values hold copies."""
+    """Check the copies at the end of a call that was resolved at run time.
+
+    Its caller does not know that these values hold copies.
+    """
     if (links := _handed_over.get()) is not None:
         links += _links_in(copies, values)
 

@@ -118,7 +118,7 @@ def transposed(gradient: Any, rule: Any, t: Any, out: Any, /, *args: Any, **kwar
 
 
 def _ones_for(value: Any) -> Any:
-    """Any adjoint would do, but for zeros, which a rule may take for something unselected."""
+    """An adjoint of ones. Any would do but zeros, which a rule may take for something unselected."""
     return np.ones(np.shape(value), np.result_type(value, 0.0))[()]
 
 

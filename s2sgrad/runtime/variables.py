@@ -32,7 +32,23 @@ listeners = _Listeners()
 class Variable:
     """A number or an array that keeps its shape and dtype, and changes only by `assign`, `assign_add` and `assign_sub`.
 
-    It stands for its value in NumPy's functions and in arithmetic. A tape watches it if it is `trainable`.
+    It stands for its value in NumPy's functions and in arithmetic.
+
+    Parameters
+    ----------
+    value : float or array_like
+        The first value, which is copied.
+    trainable : bool
+        Whether a tape watches it without being asked.
+    name : str, optional
+        A name for messages and reports.
+
+    Examples
+    --------
+    >>> w = Variable([1.0, 2.0])
+    >>> _ = w.assign_sub([0.5, 0.5])
+    >>> w.numpy()
+    array([0.5, 1.5])
     """
 
     __slots__ = ("__weakref__", "_anchor", "_serial", "_value", "name", "trainable")
@@ -194,7 +210,21 @@ def in_order_of_creation(variables: Any) -> tuple[Variable, ...]:
 
 @plain
 class Module:
-    """A base for layers and models. It finds the variables in its attributes, their containers and inner modules."""
+    """A base for layers and models. It finds the variables in its attributes, their containers and inner modules.
+
+    Parameters
+    ----------
+    name : str, optional
+        A name for the module.
+
+    Examples
+    --------
+    >>> class Line(Module):
+    ...     def __init__(self):
+    ...         self.slope, self.offset = Variable(2.0), Variable(0.0, trainable=False)
+    >>> len(Line().variables), len(Line().trainable_variables)
+    (2, 1)
+    """
 
     name: str | None = None
 
@@ -204,7 +234,9 @@ class Module:
 
     @property
     def variables(self) -> tuple[Variable, ...]:
-        """Each one once: its own by the sorted names of its attributes, and then those of its inner modules."""
+        """The variables, each once: the module's own by the sorted names of its attributes, and then those of its inner
+        modules.
+        """
         return tuple(_gather(self, {id(self)}))
 
     @property

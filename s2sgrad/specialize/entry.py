@@ -1,4 +1,9 @@
-"""Specialise one function for the types of its arguments, until nothing more is learnt."""
+"""Specialise one function for the types of its arguments, until nothing more is learnt.
+
+def f(x, p):                         %rate: float = getattr(%p, 'rate')
+    return p.rate * helper(x)   ->   %y: float64[?] active = sin(%x)      # the body of `helper`
+                                     return mul(%rate, %y)
+"""
 
 from __future__ import annotations
 

@@ -45,7 +45,7 @@ class Access(enum.Enum):
     CHANGE = enum.auto()
     """Any array or container that the code can reach counts, since it may hand that to a library."""
     STORE = enum.auto()
-    """Only what it assigns, or is seen to store into."""
+    """Only what the code assigns, or is seen to store into, counts."""
 
 
 class Roots(NamedTuple):
@@ -53,7 +53,8 @@ class Roots(NamedTuple):
 
     functions: tuple[Any, ...]
     classes: tuple[type, ...]
-    """Of the objects that it is handed. Their methods may run, but their fields have escaped already."""
+    """The classes of the objects that the code is handed. Their methods may run, but their fields have escaped already.
+    """
     parts: tuple[int, ...]
     """Positions among the parts of the arguments and globals."""
     methods: frozenset[str]
@@ -180,7 +181,9 @@ class _Exposure:
                 self.heap.escape(Type(INERT, sites=frozenset(subjects[subject])))
 
     def _find_leaks(self) -> None:
-        """A callee that is compiled at run time follows what has escaped, and `driver.shared_globals` minds its globals."""
+        """A callee that is compiled at run time follows what has escaped, and `driver.shared_globals` minds its
+        globals.
+        """
         heap, written = self.heap, self.written
         if not self._subjects(lambda site, type: site in written and heap.is_active(type)):
             return
@@ -254,7 +257,7 @@ class _Exposure:
         return found
 
     def _reached(self, roots: Roots, subjects: list[Subject], access: Access) -> list[Subject]:
-        """Those that the code gets at in this call. The guard holds it off the others."""
+        """The subjects that the code gets at in this call. The guard holds it off the others."""
         if not subjects:
             return []
         walked = frozenset(n for n, part in enumerate(self.parts) if part.is_walked)
@@ -313,7 +316,10 @@ def _is_taken_for_constant(op: Op) -> bool:
 
 
 def _without_cells(function: AllocationSite) -> types.FunctionType | None:
-    """For a function that is made in sight. Its cells have escaped already."""
+    """A function that is made in sight, without its cells, which have escaped already.
+
+    Its cells have escaped already.
+    """
     code, namespace = (function.fields.get(Field(name), NOTHING).constant for name in ("__code__", "__globals__"))
     if code is None or namespace is None:
         return None

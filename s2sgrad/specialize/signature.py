@@ -84,7 +84,7 @@ class Found(NamedTuple):
     sites: frozenset[AllocationSite]
     is_source: bool = False
     is_walked: bool = False
-    """It is the items of a long list, with all that they hold."""
+    """Whether it stands for the items of a long list, with all that they hold."""
 
 
 class Signature:
@@ -92,7 +92,7 @@ class Signature:
 
     def __init__(self, heap: Heap, *, widened: bool, summaries: bool, active_text: bool, taping: bool) -> None:
         self.taping = taping
-        """Every `Variable` is a source."""
+        """Whether every `Variable` is a source."""
         self.active_text = active_text
         """A caller has made text of a source, so text among the arguments may be that."""
         self.heap = heap
@@ -260,7 +260,7 @@ class ObservedValue:
         return self._variable_of(number, []) if value.is_variable else number
 
     def _describe_variable(self, group: list[Any]) -> Type:
-        """It has no path among the arrays, since two positions may hold one variable and still be told all of it."""
+        """Describe a `Variable`. It has no path among the arrays, since two positions may hold the same one."""
         signature, active = self.signature, self.active or self.signature.taping
         anchor = ObservedValue(
             signature, list(map(anchor_of, group)), active, self.is_global, self.depth + 1, self.alone
@@ -345,7 +345,7 @@ def _is_module_level(function: Any) -> bool:
 
 
 class ObservedContainer:
-    """The containers or objects of one class in a `Sight`. The heap asks it what they hold."""
+    """The containers or objects of one class in an `ObservedValue`. The heap asks it what they hold."""
 
     def __init__(self, observed: ObservedValue, samples: list[Any]) -> None:
         self.observed, self.samples, self.signature = observed, samples, observed.signature
@@ -361,7 +361,7 @@ class ObservedContainer:
         self._key_summary: ObservedValue | None = None
         self._tests: dict[str, Test] = {}
         self.is_own_namespace = isinstance(first, dict) and any(attributes_of(each) is each for each in samples)
-        """Its attributes are its items, as after `self.__dict__ = self`."""
+        """Whether its attributes are its items, as after `self.__dict__ = self`."""
         if isinstance(first, dict) and attributes_of(first) is not None and not self.is_own_namespace:
             self._tests["namespace"] = lambda v: terms.Compare(terms.call(vars, v), "is not", v)
 

@@ -64,7 +64,7 @@ class ForwardMode(Tangents):
         self._receive(node.carried, node.final)
 
     def _hand_on(self, sources: Sequence[Value], targets: Sequence[Value]) -> None:
-        """Where paths meet, the tangents travel in variables of the builder, which merges them."""
+        """Put the tangents in variables of the builder, which merges them where paths meet."""
         for source, target in zip(sources, targets, strict=True):
             if self.travels_by_name(target):
                 value, reached = self.named(source) or Tangent(self.zero_in_place_of(source, target), FALSE)
@@ -82,7 +82,10 @@ class ForwardMode(Tangents):
 
 
 def _woven(node: Node, mirror: Node) -> Node:
-    """One branch or loop that gives the results of both. The regions of `mirror` hold the nodes of both already."""
+    """Join a branch or loop and its mirror into one that gives the results of both.
+
+    The regions of `mirror` hold the nodes of both already.
+    """
     own_params = 1 if isinstance(node, Loop) else 0
     regions = tuple(
         Region(both.nodes, (*region.results, *both.results), (*region.params, *both.params[own_params:]))

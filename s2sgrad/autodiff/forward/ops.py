@@ -256,7 +256,7 @@ def _custom(p: Tangents, op: Op, entry: Custom) -> Tangent | None:
 
 
 def _no_rule(p: Tangents, op: Op, diagnostic: Diagnostic) -> None:
-    """Only running the function shows whether a tangent gets here."""
+    """Raise the diagnostic at run time if a tangent gets here, which only running the function shows."""
     reached = p.any_of([tangent.reached for arg in op.args if (tangent := p.whole(arg)) is not None])
     args, effects = [Const(diagnostic.op), Const(diagnostic.advice)], Effects(observable=True)
     p.when(reached, lambda: p.s.emit_many(python.no_rule, args, [], effects=effects))
@@ -293,7 +293,7 @@ def _write(p: Tangents, op: Op) -> None:
 
 
 def fill_slot(p: Tangents, holder: Value, key: Value, value: Value) -> None:
-    """For a field that holds `value` from the start."""
+    """Give a tangent to a field that holds `value` from the start."""
     if p.storage.by_identity(holder.type.sites) and not is_constant(t := p.if_reached(value), None):
         p.on_table("put", holder, key, t)
 

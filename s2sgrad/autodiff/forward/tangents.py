@@ -1,8 +1,8 @@
 """The tangents of a function as they are built: where each one lives, and whether a source has reached it.
 
 A tangent has the shape of its value, and is zero while its flag is false. That of an array mirrors the array: a view
-has a view, and what is written has a buffer that takes the same writes. Only what `Storage` puts in the table is found
-by identity.
+has a view, and what is written has a buffer that takes the same writes. Only what `AdjointStorage` puts in the table is
+found by identity.
 """
 
 from __future__ import annotations
@@ -107,7 +107,7 @@ class Tangents(Sweep):
         return numeric.emit(s, tangents.or_zeros, Arguments([Const(None), value]), [found])[0]
 
     def zero_in_place_of(self, source: Value, target: Value) -> Value:
-        """For a path on which a constant arrives where other paths bring a tangent."""
+        """A zero tangent, for a path on which a constant arrives where other paths bring a tangent."""
         if source is UNDEFINED:
             return UNDEFINED
         if source.type.may_be(ARRAY | FOREIGN) and not self.storage.in_table(target):
@@ -131,7 +131,7 @@ class Tangents(Sweep):
         self.name(value, Tangent(self.s.emit(syntax.choose, [reached, t, ZERO], Type(SCALAR, dtypes, ())), reached))
 
     def define(self, value: Value, tangent: Tangent | None, *, is_new: bool = False) -> None:
-        """For a value that has memory of its own. `is_new`: nothing else holds the tangent's memory."""
+        """Set the tangent of a value that has memory of its own. `is_new`: nothing else holds the tangent's memory."""
         s = self.s
         if self.storage.in_table(value):
             if tangent is not None and not is_constant(tangent.reached, False):

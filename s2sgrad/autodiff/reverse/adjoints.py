@@ -45,7 +45,7 @@ class Adjoints(Sweep):
         self._unrepaired: dict[Value, Value] = {}
         """Adjoints that may hold `0 * inf` where the adjoint given here is zero. A run of products is repaired once."""
         self.overflowing: set[Value] = set()
-        """Those of the latter that may be zero because something overflowed."""
+        """The selected adjoints that may be zero because something overflowed."""
         self._scopes: list[tuple[set[Value], list[Node], int]] = []
         self._memory: dict[Value, tuple[Value, Value | None]] = {}
 
@@ -300,7 +300,10 @@ class Adjoints(Sweep):
         return adjoint
 
     def take_merged(self, merged: Value) -> Adjoint:
-        """As `take`, but a buffer that is to be handed on exists even if nothing has reached it."""
+        """Take the adjoint of a merged value.
+
+        A buffer that is to be handed on exists even if nothing has reached it.
+        """
         adjoint = self.take(merged)
         return Adjoint(self.shadow(merged), adjoint.reached) if self.has_own_buffer(merged) else adjoint
 

@@ -56,7 +56,7 @@ class ReverseMode(Adjoints):
             stop = start
 
     def _undo_if(self, condition: Value, nodes: Sequence[Node]) -> None:
-        """One test skips a run of nodes whose adjoints all hang on the same flag."""
+        """Write the adjoints of a run of nodes that all hang on the same flag, under one test of it."""
         nodes = [node for node in nodes if not (isinstance(node, Op) and node.rule is Role.ENTRY)]
         results = [result for node in nodes for result in node.results if not self.is_alias(result)]
 
@@ -150,7 +150,10 @@ class ReverseMode(Adjoints):
             s.set(buffer, UNDEFINED)
 
     def _undo_loop(self, node: Loop) -> None:
-        """Between trips, the adjoint of each carried value is kept under the name of its final value."""
+        """Write the adjoint of a loop.
+
+        Between trips, the adjoint of each carried value is kept under the name of its final value.
+        """
         for final in node.final:
             self.put(final, self.take_merged(final))
         self.repair_all()

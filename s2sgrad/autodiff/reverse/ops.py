@@ -281,7 +281,7 @@ def _write(r: ReverseMode, op: Op) -> None:
 
 
 def take_slot(r: ReverseMode, holder: Value, key: Value, value: Value) -> None:
-    """For a field that has held `value` from the start."""
+    """Take the adjoint of a field that has held `value` from the start."""
     if r.storage.by_identity(holder.type.sites) and r.activity.needs_adjoint(value) and value.type.may_be(SCALAR | ANY):
         r.add_optional(value, r.on_table("take", holder, key, result=OPTIONAL_SCALAR))
 

@@ -87,7 +87,7 @@ LOOPS: Stage[_Assembly] = Stage(
         _DCE,
     ],
 )
-"""From scalar code and maps, as lowering left them, to scalar loops."""
+"""The passes that lead from scalar code and maps, as lowering left them, to scalar loops."""
 
 FINISH: Stage[_Assembly] = Stage(
     "kernel_finish",
@@ -106,7 +106,7 @@ FINISH: Stage[_Assembly] = Stage(
 
 
 def assemble_kernel(b: Lowering, nodes: Sequence[Node], outputs: Sequence[Value], name: str, note: str) -> Assembled:
-    """`b` has lowered the nodes."""
+    """Run the passes over the nodes that `b` has lowered, and make the kernel that stands for them."""
     assembly = _Assembly(b, outputs)
     params = [param for _, own in b.inputs.values() for param in own]
     body = LOOPS.run(Region((*b.prologue, *b.nodes), assembly.given, (b.memory, *params)), assembly)

@@ -47,11 +47,11 @@ class Convention:
     apart: list[tuple[int, int]]
     """The pairs of such positions that it takes to share no memory."""
     restarts: bool
-    """It may deviate after it has written to one, so these are copied first."""
+    """Whether it may deoptimise after it has written to an argument, so that those are copied first."""
     aliased: bool
     """An array that it gives may be written later, so it must stay the same memory as what a tape or a list holds."""
     once: bool
-    """It is inside no loop that Python runs."""
+    """Whether it is inside no loop that Python runs."""
     needs_bulk: bool
     """NumPy is as fast, unless the arrays are large."""
 

@@ -1,4 +1,9 @@
-"""Choose the runs of nodes to compile, and put a call of a kernel in the place of each."""
+"""Choose the runs of nodes to compile, and put a call of a kernel in the place of each.
+
+for t in range(n):        x = kernel_1(n, x)
+    x = np.sin(x)    ->   print(x)
+print(x)
+"""
 
 from __future__ import annotations
 
@@ -35,7 +40,7 @@ class LoopReport:
     compiled: bool
     reason: str = ""
     kernels: tuple[Kernel, ...] = field(default=(), repr=False, compare=False)
-    """Those that hold it."""
+    """The kernels that hold this loop."""
     is_loop: bool = True
     """A run of array code is worth a report only if Numba fails on it."""
 

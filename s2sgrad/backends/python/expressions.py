@@ -91,7 +91,7 @@ class _Printer(astor.code_gen.SourceGenerator):  # type: ignore[misc]
 
 
 def literal(value: object) -> str:
-    """As `repr`, but in double quotes where that needs no more escapes."""
+    """Spell a constant as `repr` does, but in double quotes where that needs no more escapes."""
     text = repr(value)
     return f'"{text[1:-1]}"' if isinstance(value, str) and text[0] == "'" and '"' not in text else text
 
@@ -113,7 +113,7 @@ def without_sign(term: ast.expr) -> ast.expr | None:
 
 
 def adds_adjoints(op: Op) -> bool:
-    """Such a sum is of floats, so adding a negated term is exactly subtracting it."""
+    """Whether the op adds two adjoints. Such a sum is of floats, so adding a negated term is exactly subtracting it."""
     return op.statement is not None and op.statement.undone and op.args[-1].type.only(NUMBER) and _is_real(op.args[-1])
 
 
@@ -122,7 +122,7 @@ def _is_real(value: Value) -> bool:
 
 
 def text_of(node: ast.AST) -> str:
-    """One line, whatever strings it holds."""
+    """The text of a node on one line, whatever strings it holds."""
     statement = ast.Expr(node) if isinstance(node, ast.expr) else node
     return str(astor.code_gen.to_source(statement, source_generator_class=_Printer, pretty_source="".join)).strip()
 

@@ -44,7 +44,10 @@ _MASKS = frozenset({"lt", "le", "gt", "ge", "eq", "ne", "or_", "and_", "invert"}
 
 
 def hint_for(value: Value) -> str | None:
-    """Such as `exp_logits`, `theta2` or `x_shape`. A key of the user's may make it no valid name."""
+    """A name to suggest for a value, such as `exp_logits`, `theta2` or `x_shape`.
+
+    A key of the user's may make it no valid name.
+    """
     op = value.op
     if value.type.is_boolean:
         return "mask" if value.type.shape else "condition"
@@ -86,7 +89,7 @@ def _result(op: Op) -> str | None:
 
 
 def _telling_name(value: Value) -> str | None:
-    """Its name; or its hint, if that is made of names of the user's."""
+    """The value's name; or its hint, if that is made of names of the user's."""
     op = value.op
     if value.name or op is None or not op.args or not (op.args[0].name and value.type.may_be(NUMBER)):
         return value.name

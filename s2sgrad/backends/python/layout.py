@@ -50,7 +50,7 @@ def _outline(text: str) -> str:
 
 
 def _parenthesised(statement: str) -> str:
-    """With brackets around its longest part, if that has operators or commas at which to break."""
+    """The statement with brackets around its longest part, if that has operators or commas at which to break."""
     outline = _outline(statement)
     found = _VALUE.fullmatch(outline)
     if found is None:

@@ -44,7 +44,10 @@ def _slice_arguments(span: slice) -> tuple[Any, ...]:
 
 
 def import_lines(imports: Mapping[str, Iterable[str]]) -> list[str]:
-    """In the customary order. `imports` gives the names taken from each module, and whole modules under ""."""
+    """The import statements, in the customary order.
+
+    `imports` gives the names taken from each module, and whole modules under "".
+    """
     groups: dict[int, list[str]] = {}
 
     def add(module: str, line: str) -> None:
@@ -66,7 +69,7 @@ class References:
         self.cells: dict[str, types.CellType] = {}
         """The free variables of the generated function."""
         self.variables: set[str] = set()
-        """Those of them that are the user's own cells, whose contents may change."""
+        """The references that are the user's own cells, whose contents may change."""
         self.imports: dict[str, list[str]] = {}
         self._taken = set(taken)
         self._names: dict[Any, str] = {}

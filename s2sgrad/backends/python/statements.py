@@ -41,7 +41,7 @@ class Line:
     tree: ast.AST | None = None
 
     def parts(self) -> Iterator[tuple[ast.AST, Origin]]:
-        """Each op in it, outermost first, with where the user wrote it."""
+        """Each op in the line, outermost first, with where the user wrote it."""
         for node in ast.walk(self.tree) if self.tree else ():
             if (origin := getattr(node, ORIGIN, None)) is not None:
                 yield node, origin
@@ -86,8 +86,8 @@ def _unpack(ops: Sequence[Op]) -> bool:
     """Whether these read all the items of a list or tuple, in order."""
     if len(ops) < 2 or [op.args[1].type.constant for op in ops] != list(range(len(ops))):
         return False
-    places = ops[0].args[0].type.sites
-    return all(place.cls in (list, tuple) and place.outside and place.outside.length() == len(ops) for place in places)
+    sites = ops[0].args[0].type.sites
+    return all(place.cls in (list, tuple) and place.outside and place.outside.length() == len(ops) for place in sites)
 
 
 class _Writer:
@@ -165,7 +165,7 @@ class _Writer:
             self.lines[-1] = replace(line, text=line.text + _UNREAD)
 
     def _explain(self, statement: Statement | None) -> None:
-        """Each statement of the user's is quoted above its adjoint."""
+        """Quote a statement of the user's above its adjoint."""
         if statement is None or not statement.undone or not statement.text or statement == self._explained:
             return
         if self._explained is None and not self.lines[-1].text.endswith(":"):

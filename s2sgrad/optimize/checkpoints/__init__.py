@@ -1,5 +1,10 @@
 """Trade time for memory where the user asked: compute a stretch of the forward sweep again, just before its adjoint.
 
+    for t in checkpointed(range(n)):        for each segment:
+        x = step(x); record            ->       record x; run its steps
+    for t in reversed(range(n)):            for each segment, last first:
+        undo step                               run its steps again from x, recording; undo them
+
 `segments` cuts a checkpointed loop into stretches, and `replay` copies a stretch into the backward sweep. What must not
 run twice is left out of the copy, which reads its results from the forward sweep like any other stored value.
 """
@@ -63,7 +68,10 @@ def _without_torn_stretches(function: Region) -> Region:
 
 
 def _trajectories(function: Region, storage: AdjointStorage) -> dict[object, Trajectories]:
-    """By the key of each checkpointed loop, and of each mark. The limits of a loop are plain only before it is cut."""
+    """The trajectories, by the key of each checkpointed loop and of each mark.
+
+    The limits of a loop are plain only before it is cut.
+    """
     writes = Writes(function, storage)
     found: dict[object, Trajectories] = defaultdict(Trajectories)
     for node in function.walk():
@@ -125,7 +133,10 @@ def _is_copy(node: Node) -> TypeGuard[Loop]:
 
 
 def _warn_of(held: dict[Value, tuple[Origin | None, str]], function: Region) -> None:
-    """One warning is enough. It points at the first line whose arrays are kept."""
+    """Warn once, at the first line whose arrays are kept in spite of a checkpoint.
+
+    It points at the first line whose arrays are kept.
+    """
     for op in function.ops():
         origin, reason = held.get(op.args[0], (None, "")) if op.function is syntax.same else (None, "")
         if origin is not None:

@@ -214,7 +214,7 @@ class Replay:
         return run.nodes
 
     def _op(self, op: Op) -> Op:
-        """It did not raise the first time, so it may be dropped if nothing reads it."""
+        """Copy an op. It did not raise the first time, so the copy may be dropped if nothing reads it."""
         old, args = op.effects, tuple(map(self._read, op.args))
         allocates = old.allocates and self.sites.get(old.allocates, old.allocates)
         effects = Effects(self._moved(old.reads), self._moved(old.writes), allocates)

@@ -19,7 +19,10 @@ _MARK = Effects(observable=True)
 
 
 def cut_into_segments(function: Region) -> tuple[Region, dict[Value, object]]:
-    """Each segment is marked as a stretch. Also gives, for the name of each, the key of the loop that it came from."""
+    """Cut the checkpointed loops, and mark each segment as a stretch.
+
+    Also gives, for the name of each, the key of the loop that it came from.
+    """
     anchors: dict[Value, object] = {}
     for key in [node.key for node in function.walk() if is_checkpointed(node)]:
         loops = [node for node in function.walk() if isinstance(node, Loop)]

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from s2sgrad.ir.syntax import Method
+from s2sgrad.rules.annotations import Array
 from s2sgrad.rules.define import chain, composite, elementwise, is_literal, mark, order, peek, reverse, structural
 from s2sgrad.rules.registry import Trait
 from s2sgrad.rules.samples import call, complex_normal, normal, uniform
@@ -46,7 +47,7 @@ elementwise(math.remainder, x=lambda d: d, y=lambda d, out, x, y: -d * np.rint((
 elementwise(np.nextafter, math.nextafter, complex=False, x=lambda d: d, y=None)
 
 
-def _power_by_base(d: Any, x: Any, y: Any) -> Any:
+def _power_by_base(d: Array, x: Array, y: Array) -> Array:
     if is_literal(y) and y != 0:
         return y * d * (finite(x) if y.real > 1 else x) ** (y - 1)
     if may_saturate(x):
@@ -55,7 +56,7 @@ def _power_by_base(d: Any, x: Any, y: Any) -> Any:
     return d * y * (x + ((x == 0) & (y == 0))) ** (y - 1.0)  # x**0 is flat at 0 too, where 0 * 0**-1 is nan
 
 
-def _power_by_exponent(d: Any, out: Any, x: Any, y: Any) -> Any:
+def _power_by_exponent(d: Array, out: Array, x: Array, y: Array) -> Array:
     if np.iscomplexobj(out):
         return d * out * np.log(x + (x == 0) + 0j)
     power = x**y if type(out) is float else out  # a rule's `**` refuses where Python's made a complex number
@@ -86,7 +87,7 @@ elementwise(
 
 
 @composite(math.log, samples=[call(uniform(*POSITIVE), uniform(2, 3))])
-def log_with_base(x: Any, base: Any, /) -> Any:
+def log_with_base(x: Array, base: Array, /) -> Array:
     return math.log(x) / math.log(base)
 
 
@@ -95,7 +96,7 @@ elementwise(np.cos, math.cos, x=lambda d, x: -d * np.sin(x))
 elementwise(np.tan, math.tan, domain=UNIT, x=lambda d, out: d * (1.0 + out * out))
 
 
-def cosine_from_sine(x: Any) -> Any:
+def cosine_from_sine(x: Array) -> Array:
     """`sqrt(1 - x * x)`. Complex factors are rooted apart, and keep the signed zero that tells the side of a cut."""
     return np.sqrt(-(x - 1.0)) * np.sqrt(x - -1.0) if np.iscomplexobj(x) else np.sqrt((1.0 - x) * (1.0 + x))
 
@@ -104,7 +105,7 @@ elementwise(np.arcsin, math.asin, domain=UNIT, x=lambda d, x: d / cosine_from_si
 elementwise(np.arccos, math.acos, domain=UNIT, x=lambda d, x: -d / cosine_from_sine(x))
 
 
-def arctan_slope(d: Any, x: Any) -> Any:
+def arctan_slope(d: Array, x: Array) -> Array:
     if np.iscomplexobj(x):
         return d / (x + 1j) / (x - 1j)
     if order() > 1:  # the slope of `x * x` would meet that of the quotient as `inf * 0`
@@ -113,7 +114,7 @@ def arctan_slope(d: Any, x: Any) -> Any:
     return d / (1.0 + x * x)
 
 
-def _over_squares(a: Any, b: Any) -> Any:
+def _over_squares(a: Array, b: Array) -> Array:
     """`a / (a * a + b * b)`, whose squares may over- or underflow."""
     size = np.hypot(a, b)
     return slopes.finite_or_zero(a) / size / size
@@ -172,7 +173,7 @@ def scaled_norm(vector: Any) -> Any:
 
 
 @composite(math.dist, samples=[call([normal(), normal()], normal(2))])
-def dist(p: Any, q: Any, /) -> Any:
+def dist(p: Array, q: Array, /) -> Array:
     if len(p) != len(q):
         raise ValueError("both points must have the same number of dimensions")
     return float(scaled_norm(np.asarray(p, float) - np.asarray(q, float)))
@@ -181,7 +182,7 @@ def dist(p: Any, q: Any, /) -> Any:
 # Kinks and selections
 
 
-def _abs_slope(d: Any, out: Any, x: Any) -> Any:
+def _abs_slope(d: Array, out: Array, x: Array) -> Array:
     if order() > 1 and np.iscomplexobj(x):
         return by_coordinate(d, np.conj(x), out)
     return d * np.conj(np.sign(x))
@@ -198,7 +199,7 @@ elementwise(np.conjugate, Method("conj"), Method("conjugate"), x=lambda d: np.co
 elementwise(np.heaviside, complex=False, selects=True, x=None, y=lambda d, x: np.where(x == 0, d, 0.0))
 
 
-def sign(x: Any) -> Any:
+def sign(x: Array) -> Array:
     """The compiler turns to this where `x` may be complex. Then the sign is `x / abs(x)`, which is not flat."""
     if not np.iscomplexobj(x):
         return np.sign(stop_gradient(x))
@@ -207,7 +208,7 @@ def sign(x: Any) -> Any:
     return z * (size != 0) / (size + (size == 0))
 
 
-def _angle_tangent(t: Any, out: Any, z: Any, deg: bool = False) -> Any:
+def _angle_tangent(t: Array, out: Array, z: Array, deg: bool = False) -> Array:
     turn = np.imag(chain(t, np.divide(1.0, z))) if np.iscomplexobj(z) else np.zeros_like(out)
     return 180 / math.pi * turn if deg else turn
 
@@ -217,29 +218,29 @@ def _angle_tangent(t: Any, out: Any, z: Any, deg: bool = False) -> Any:
     tangent=_angle_tangent,
     samples=[call(complex_normal(3)), call(complex_normal(), deg=True), call(normal(2))],
 )
-def angle(d: Any, out: Any, z: Any, deg: bool = False) -> Any:
+def angle(d: Array, out: Array, z: Array, deg: bool = False) -> Array:
     return chain(180 / math.pi * d if deg else d, np.divide(-1j, z)) if np.iscomplexobj(z) else np.zeros_like(d)
 
 
 @composite(np.divmod, samples=[call(normal(3), normal())])
-def divmod_(x: Any, y: Any, /) -> Any:
+def divmod_(x: Array, y: Array, /) -> Array:
     return np.floor_divide(x, y), np.remainder(x, y)
 
 
 @reverse(np.modf, outputs=2, tangent=lambda t, out, x: (t, np.zeros_like(t)), samples=[call(uniform(-3, 3, 4))])
 @reverse(math.modf, outputs=2, tangent=lambda t, out, x: (t, np.zeros_like(t)), samples=[call(uniform(-3, 3))])
-def modf(d: Any, out: Any, x: Any, /) -> Any:
+def modf(d: Array, out: Array, x: Array, /) -> Array:
     return d[0]
 
 
 @composite(np.frexp, samples=[call(normal(3))])
-def frexp(x: Any, /) -> Any:
+def frexp(x: Array, /) -> Array:
     exponent = np.frexp(stop_gradient(x))[1]
     return np.ldexp(x, -exponent), exponent
 
 
 @composite(math.frexp, samples=[call(normal())])
-def frexp_of_float(x: Any, /) -> Any:
+def frexp_of_float(x: Array, /) -> Array:
     exponent = int(math.frexp(stop_gradient(x))[1])
     return math.ldexp(x, -exponent), exponent
 
@@ -248,7 +249,7 @@ if hasattr(math, "fma"):
     elementwise(math.fma, x=lambda d, y: d * y, y=lambda d, x: d * x, z=lambda d: d)
 
 
-def sumprod(p: Any, q: Any, /) -> Any:
+def sumprod(p: Array, q: Array, /) -> Array:
     products = [x * y for x, y in zip(p, q, strict=True)]
     total = sum(products)
     return math.fsum(products) if type(total) is float else total
@@ -260,11 +261,11 @@ if hasattr(math, "sumprod"):
 
 @reverse(np.ldexp, linear=True, samples=[call(normal(3), 2), call(normal(), np.arange(3))])
 @reverse(math.ldexp, linear=True, samples=[call(normal(), -2)])
-def ldexp(d: Any, out: Any, x: Any, exponent: Any, /) -> Any:
+def ldexp(d: Array, out: Array, x: Array, exponent: Array, /) -> Array:
     return unbroadcast(np.ldexp(d, exponent), np.shape(x))
 
 
-def _to_winner(d: Any, wins: Any, x: Any, y: Any) -> Any:
+def _to_winner(d: Array, wins: Any, x: Array, y: Array) -> Array:
     """Ties share equally. A product is faster than `np.where`, but hides from the next order what is not selected."""
     if follows_norm(d):
         if np.ndim(wins) == 0:
@@ -273,7 +274,7 @@ def _to_winner(d: Any, wins: Any, x: Any, y: Any) -> Any:
     return slopes.halve_ties(repair(d * wins, wins) if is_forward() else d * wins, d, x, y)
 
 
-def _exceeds(x: Any, y: Any) -> Any:
+def _exceeds(x: Array, y: Array) -> Array:
     """NumPy orders complex numbers, and Python does not."""
     return np.greater(x, y) if np.iscomplexobj(x) or np.iscomplexobj(y) else x > y
 
@@ -316,7 +317,7 @@ elementwise(
 
 
 @structural(np.nonzero, np.where, samples=[call(normal(3)), call(normal(2, 2))])
-def nonzero(condition: Any, /) -> Any:
+def nonzero(condition: Array, /) -> Array:
     """A tuple of one array is spelled out, since only an op with several results has a type for each."""
     if not (is_literal(isinstance(condition, np.ndarray)) and isinstance(condition, np.ndarray)):
         return peek(np.nonzero, condition)

@@ -7,24 +7,25 @@ from typing import Any
 import numpy as np
 
 from s2sgrad.rules import shapes
+from s2sgrad.rules.annotations import Array, Axes, Option
 from s2sgrad.rules.define import composite, reverse
 from s2sgrad.rules.samples import call, complex_normal, normal, uniform
 from s2sgrad.runtime.numpy import fft
 
 
-def _fft_back(d: Any, a: Any, s: Any, axes: Any, norm: Any) -> Any:
+def _fft_back(d: Array, a: Array, s: Any, axes: Axes, norm: Option) -> Array:
     return fft.resized(np.fft.fftn(d, None, axes, norm), a.shape)
 
 
-def _ifft_back(d: Any, a: Any, s: Any, axes: Any, norm: Any) -> Any:
+def _ifft_back(d: Array, a: Array, s: Any, axes: Axes, norm: Option) -> Array:
     return fft.resized(np.fft.ifftn(d, None, axes, norm), a.shape)
 
 
-def _rfft_back(d: Any, a: Any, s: Any, axes: Any, norm: Any) -> Any:
+def _rfft_back(d: Array, a: Array, s: Any, axes: Axes, norm: Option) -> Array:
     return fft.real_adjoint(d, a.shape, s, axes, norm)
 
 
-def _irfft_back(d: Any, a: Any, s: Any, axes: Any, norm: Any) -> Any:
+def _irfft_back(d: Array, a: Array, s: Any, axes: Axes, norm: Option) -> Array:
     d_a = fft.inverse_real_adjoint(d, a.shape, axes, norm)
     return d_a if np.iscomplexobj(a) else d_a.real
 
@@ -38,11 +39,11 @@ def _in_each_rank(library: Any, name: str, back: Any, draw: Any) -> None:
     ]
 
     @reverse(getattr(library, name), linear=True, samples=along_one)
-    def one(d: Any, out: Any, a: Any, /, n: Any = None, axis: int = -1, norm: Any = None) -> Any:
+    def one(d: Array, out: Array, a: Array, /, n: Array = None, axis: int = -1, norm: Option = None) -> Array:
         return back(d, a, n, (axis,), norm)
 
     @reverse(getattr(library, f"{name}2"), linear=True, samples=[call(draw(2, 2, 3))])
-    def two(d: Any, out: Any, a: Any, /, s: Any = None, axes: Any = (-2, -1), norm: Any = None) -> Any:
+    def two(d: Array, out: Array, a: Array, /, s: Any = None, axes: Axes = (-2, -1), norm: Option = None) -> Array:
         return back(d, a, s, fft.transformed_axes(a.ndim, s, axes), norm)
 
     @reverse(
@@ -50,7 +51,7 @@ def _in_each_rank(library: Any, name: str, back: Any, draw: Any) -> None:
         linear=True,
         samples=[call(draw(2, 3)), call(draw(3, 2, 3), (2, 5), (2, 0), "ortho")],
     )
-    def many(d: Any, out: Any, a: Any, /, s: Any = None, axes: Any = None, norm: Any = None) -> Any:
+    def many(d: Array, out: Array, a: Array, /, s: Any = None, axes: Axes = None, norm: Option = None) -> Array:
         return back(d, a, s, fft.transformed_axes(a.ndim, s, axes), norm)
 
 
@@ -63,34 +64,34 @@ def transforms_of(library: Any) -> None:
     shifts = [call(normal(5)), call(complex_normal(3, 3), axes=0)]
 
     @reverse(library.fftshift, shape=shapes.unchanged, linear=True, samples=shifts)
-    def fftshift(d: Any, out: Any, x: Any, axes: Any = None) -> Any:
+    def fftshift(d: Array, out: Array, x: Array, axes: Axes = None) -> Array:
         return np.fft.ifftshift(d, axes)
 
     @reverse(library.ifftshift, shape=shapes.unchanged, linear=True, samples=shifts)
-    def ifftshift(d: Any, out: Any, x: Any, axes: Any = None) -> Any:
+    def ifftshift(d: Array, out: Array, x: Array, axes: Axes = None) -> Array:
         return np.fft.fftshift(d, axes)
 
     @composite(library.fftfreq, samples=[call(5, uniform(1, 2))])
-    def fftfreq(n: int, d: Any = 1.0) -> Any:
+    def fftfreq(n: int, d: Array = 1.0) -> Array:
         return np.fft.fftfreq(n) / d
 
     @composite(library.rfftfreq, samples=[call(5, d=uniform(1, 2))])
-    def rfftfreq(n: int, d: Any = 1.0) -> Any:
+    def rfftfreq(n: int, d: Array = 1.0) -> Array:
         return np.fft.rfftfreq(n) / d
 
 
 transforms_of(np.fft)
 
 
-def _opposite(norm: Any) -> Any:
+def _opposite(norm: Option) -> Any:
     return "ortho" if norm == "ortho" else "backward" if norm == "forward" else "forward"
 
 
 @composite(np.fft.hfft, samples=[call(complex_normal(3)), call(complex_normal(3, 2), 5, 0, "forward")])
-def hfft(a: Any, n: Any = None, axis: int = -1, norm: Any = None) -> Any:
+def hfft(a: Array, n: Array = None, axis: int = -1, norm: Option = None) -> Array:
     return np.fft.irfft(np.conj(a), n, axis, _opposite(norm))
 
 
 @composite(np.fft.ihfft, samples=[call(normal(4)), call(normal(3, 2), 5, 0, "ortho")])
-def ihfft(a: Any, n: Any = None, axis: int = -1, norm: Any = None) -> Any:
+def ihfft(a: Array, n: Array = None, axis: int = -1, norm: Option = None) -> Array:
     return np.conj(np.fft.rfft(a, n, axis, _opposite(norm)))

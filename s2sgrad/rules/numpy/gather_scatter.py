@@ -8,6 +8,7 @@ import numpy as np
 
 from s2sgrad.ir.syntax import Method
 from s2sgrad.rules import shapes
+from s2sgrad.rules.annotations import Array, Axes, DType, Lengths, Option
 from s2sgrad.rules.define import composite, is_literal, mark, peek, reverse
 from s2sgrad.rules.numpy.creation import as_array, unravelled
 from s2sgrad.rules.registry import Trait
@@ -22,12 +23,12 @@ from s2sgrad.runtime.numpy import axes, gather_scatter
     linear=True,
     samples=[call(normal(2, 3), 2), call(normal(2, 3), (1, -1), axis=(0, 1))],
 )
-def roll(d: Any, out: Any, a: Any, shift: Any, axis: Any = None) -> Any:
+def roll(d: Array, out: Array, a: Array, shift: Any, axis: Axes = None) -> Array:
     return np.roll(d, np.negative(shift), axis)
 
 
 @reverse(np.tile, linear=True, samples=[call(normal(2), 3), call(normal(2, 3), (2, 1, 2))])
-def tile(d: Any, out: Any, A: Any, reps: Any) -> Any:
+def tile(d: Array, out: Array, A: Array, reps: Lengths) -> Array:
     return axes.untiled(d, np.shape(A), reps)
 
 
@@ -38,13 +39,13 @@ def tile(d: Any, out: Any, A: Any, reps: Any) -> Any:
     linear=True,
     samples=[call(normal(2, 2), 2), call(normal(2, 3), 2, 0), call(normal(2, 3), [1, 0, 2], axis=1)],
 )
-def repeat(d: Any, out: Any, a: Any, repeats: Any, axis: Any = None) -> Any:
+def repeat(d: Array, out: Array, a: Array, repeats: Any, axis: Axes = None) -> Array:
     if isinstance(repeats, int):
         return axes.unrepeated(d, np.shape(a), repeats, axis)
     return axes.gather_back(d, np.repeat(axes.numbered(a), repeats, axis), np.shape(a))
 
 
-def _taken(a: Any, indices: Any, axis: Any = None, *, mode: Any = "raise") -> Any:
+def _taken(a: Array, indices: Array, axis: Axes = None, *, mode: Option = "raise") -> Any:
     given = (
         indices
         if isinstance(indices, (int, np.int64)) and not isinstance(indices, bool)
@@ -75,11 +76,11 @@ def _several(item: Any, count: int) -> Any:
     linear=True,
     samples=[call(normal(2, 3), [0, 4, 0]), call(normal(2, 3), 4, 1, mode="wrap")],
 )
-def take(d: Any, out: Any, a: Any, indices: Any, axis: Any = None, *, mode: Any = "raise") -> Any:
+def take(d: Array, out: Array, a: Array, indices: Array, axis: Axes = None, *, mode: Option = "raise") -> Array:
     return axes.gather_back(d, np.take(axes.numbered(a), indices, axis, mode=mode), np.shape(a))
 
 
-def _taken_along(arr: Any, indices: Any, axis: Any = -1) -> Any:
+def _taken_along(arr: Array, indices: Array, axis: Axes = -1) -> Any:
     if axis is None:
         return unravelled(indices, arr.shape)
     if is_literal(axis) and is_literal(arr.ndim) and arr.ndim <= 5:
@@ -87,7 +88,7 @@ def _taken_along(arr: Any, indices: Any, axis: Any = -1) -> Any:
     return peek(gather_scatter.index_along_axis, arr.shape, indices, axis)
 
 
-def _grid_around(indices: Any, axis: int, shape: Any, first: int) -> Any:
+def _grid_around(indices: Array, axis: int, shape: Lengths, first: int) -> Any:
     """`indices` on its own axis, and a range on each of the others."""
     if first == len(shape):
         return ()
@@ -102,54 +103,53 @@ def _grid_around(indices: Any, axis: int, shape: Any, first: int) -> Any:
     linear=True,
     samples=[call(normal(2, 3), np.array([[0, 0], [2, 1]]), 1), call(normal(2, 3), np.array([5, 0]), None)],
 )
-def take_along_axis(d: Any, out: Any, arr: Any, indices: Any, axis: Any = -1) -> Any:
+def take_along_axis(d: Array, out: Array, arr: Array, indices: Array, axis: Axes = -1) -> Array:
     return axes.gather_back(d, np.take_along_axis(axes.numbered(arr), indices, axis), arr.shape)
 
 
 @reverse(np.delete, selects=True, linear=True, samples=[call(normal(2, 3), [0, 4]), call(normal(2, 3), -1, axis=1)])
-def delete(d: Any, out: Any, arr: Any, obj: Any, axis: Any = None) -> Any:
+def delete(d: Array, out: Array, arr: Array, obj: Any, axis: Axes = None) -> Array:
     return axes.gather_back(d, np.delete(axes.numbered(arr), obj, axis), np.shape(arr))
 
 
 @reverse(np.resize, selects=True, linear=True, samples=[call(normal(3), (2, 4)), call(normal(2, 3), 4)])
-def resize(d: Any, out: Any, a: Any, new_shape: Any) -> Any:
+def resize(d: Array, out: Array, a: Array, new_shape: Lengths) -> Array:
     return axes.gather_back(d, np.resize(axes.numbered(a), new_shape), np.shape(a))
 
 
 @composite(np.compress, samples=[call([True, False, True], normal(2, 3), axis=1), call([0, 1], normal(2, 2))])
-def compress(condition: Any, a: Any, axis: Any = None) -> Any:
+def compress(condition: Array, a: Array, axis: Axes = None) -> Array:
     return np.take(a, np.flatnonzero(condition), axis)
 
 
 @composite(Method("compress"), samples=[call(normal(2, 3), [True, False, True], axis=1)])
-def compress_method(a: Any, condition: Any, axis: Any = None) -> Any:
+def compress_method(a: Array, condition: Array, axis: Axes = None) -> Array:
     return compress(condition, a, axis)
 
 
 @composite(
-    np.choose,
-    samples=[call(np.array([1, 0, 1]), [normal(3), normal()]), call([[5], [-1]], normal(3, 2), mode="wrap")],
+    np.choose, samples=[call(np.array([1, 0, 1]), [normal(3), normal()]), call([[5], [-1]], normal(3, 2), mode="wrap")]
 )
 @composite(Method("choose"), samples=[call(np.array([1, 0, 1]), normal(2, 3))])
-def choose(a: Any, choices: Any, *, mode: Any = "raise") -> Any:
+def choose(a: Array, choices: Array, *, mode: Option = "raise") -> Array:
     chosen = np.take(np.concatenate(choices, None), peek(gather_scatter.chosen_places, a, choices, mode))
     return chosen.astype(peek(gather_scatter.common_dtype, choices, False))
 
 
 @composite(np.trim_zeros, typed=False, samples=[call(normal(3))])
-def trim_zeros(filt: Any, trim: Any = "fb", axis: Any = None) -> Any:
+def trim_zeros(filt: Array, trim: Option = "fb", axis: Axes = None) -> Array:
     return filt[peek(gather_scatter.trimmed_index, filt, trim, axis)]
 
 
 @composite(np.extract, samples=[call(np.eye(2), normal(2, 2))])
-def extract(condition: Any, arr: Any) -> Any:
+def extract(condition: Array, arr: Array) -> Array:
     return np.take(arr, np.flatnonzero(condition))
 
 
 @composite(
     np.select, samples=[call([np.array([True, False, False]), np.arange(3) < 2], [normal(3), normal()], normal())]
 )
-def select(condlist: Any, choicelist: Any, default: Any = 0) -> Any:
+def select(condlist: Array, choicelist: Array, default: Any = 0) -> Array:
     if len(condlist) != len(choicelist):
         raise ValueError("list of cases must be same length as list of conditions")
     chosen = np.where(condlist[-1], choicelist[-1], default)
@@ -159,28 +159,28 @@ def select(condlist: Any, choicelist: Any, default: Any = 0) -> Any:
 
 
 @composite(np.diagflat, samples=[call(normal(2, 2), 1)])
-def diagflat(v: Any, k: int = 0) -> Any:
+def diagflat(v: Array, k: int = 0) -> Array:
     return np.diag(np.ravel(v), k)
 
 
 @reverse(np.tril, selects=True, linear=True, samples=[MATRIX, call(normal(3), -1)])
-def tril(d: Any, out: Any, m: Any, k: int = 0) -> Any:
+def tril(d: Array, out: Array, m: Array, k: int = 0) -> Array:
     return unbroadcast(np.tril(d, k), m.shape)
 
 
 @reverse(np.triu, selects=True, linear=True, samples=[MATRIX, call(normal(2, 3, 3), 1)])
-def triu(d: Any, out: Any, m: Any, k: int = 0) -> Any:
+def triu(d: Array, out: Array, m: Array, k: int = 0) -> Array:
     return unbroadcast(np.triu(d, k), m.shape)
 
 
-def _beyond(a: Any, a_min: Any, a_max: Any) -> Any:
-    """Where each bound is taken. On a bound, it is `a` that is."""
+def _beyond(a: Array, a_min: Array, a_max: Array) -> Array:
+    """Masks of where each bound is taken. On a bound, it is `a` that is."""
     below = False if a_min is None else a < a_min
     above = False if a_max is None else (a if a_min is None else np.maximum(a, a_min)) > a_max
     return below, above
 
 
-def _clip_tangent(t: Any, out: Any, a: Any, a_min: Any = None, a_max: Any = None) -> Any:
+def _clip_tangent(t: Array, out: Array, a: Array, a_min: Array = None, a_max: Array = None) -> Array:
     below, above = _beyond(a, a_min, a_max)
     raised = t[0] if a_min is None else np.where(below, t[1], t[0])
     return raised if a_max is None else np.where(above, t[2], raised)
@@ -194,7 +194,7 @@ def _clip_tangent(t: Any, out: Any, a: Any, a_min: Any = None, a_max: Any = None
     tangent=_clip_tangent,
     samples=[call(normal(6), -0.5, 0.5), call(normal(2, 3), normal(3), normal()), call(normal(4), None, normal())],
 )
-def clip(d: Any, out: Any, a: Any, a_min: Any = None, a_max: Any = None) -> Any:
+def clip(d: Array, out: Array, a: Array, a_min: Array = None, a_max: Array = None) -> Array:
     below, above = _beyond(a, a_min, a_max)
     return (
         unbroadcast(np.where(below | above, 0.0, d), np.shape(a)),
@@ -204,11 +204,11 @@ def clip(d: Any, out: Any, a: Any, a_min: Any = None, a_max: Any = None) -> Any:
 
 
 @composite(np.clip, Method("clip"), samples=[call(normal(6), min=-0.5), call(normal(6), max=normal(), dtype=complex)])
-def clip_by_keyword(a: Any, min: Any = None, max: Any = None, *, dtype: Any = None) -> Any:
+def clip_by_keyword(a: Array, min: Array = None, max: Array = None, *, dtype: DType = None) -> Array:
     return np.clip(a, min, max) if dtype is None else np.clip(a, min, max).astype(dtype)
 
 
-def _where_finite(d: Any, x: Any) -> Any:
+def _where_finite(d: Array, x: Array) -> Array:
     if np.iscomplexobj(x):
         return np.where(np.isfinite(x.real), d.real, 0.0) + 1j * np.where(np.isfinite(x.imag), d.imag, 0.0)
     return np.where(np.isfinite(x), d, 0.0)
@@ -221,11 +221,13 @@ def _where_finite(d: Any, x: Any) -> Any:
     tangent=lambda t, out, x, **_: _where_finite(t, x),
     samples=[MATRIX, call(normal(3), nan=1.0)],
 )
-def nan_to_num(d: Any, out: Any, x: Any, *, nan: Any = 0.0, posinf: Any = None, neginf: Any = None) -> Any:
+def nan_to_num(
+    d: Array, out: Array, x: Array, *, nan: Array = 0.0, posinf: Array = None, neginf: Array = None
+) -> Array:
     return _where_finite(d, x)
 
 
-def _replaced(x: Any, nan: Any, posinf: Any, neginf: Any) -> Any:
+def _replaced(x: Array, nan: Array, posinf: Array, neginf: Array) -> Array:
     largest = np.finfo(x.dtype).max
     finite = np.where(x == np.inf, largest if posinf is None else posinf, x)
     finite = np.where(x == -np.inf, -largest if neginf is None else neginf, finite)
@@ -233,7 +235,9 @@ def _replaced(x: Any, nan: Any, posinf: Any, neginf: Any) -> Any:
 
 
 @composite(np.nan_to_num, typed=False, samples=[call(normal(2), nan=normal()), call(GAPPED, False)])
-def nan_to_num_with_options(x: Any, copy: Any = True, nan: Any = 0.0, posinf: Any = None, neginf: Any = None) -> Any:
+def nan_to_num_with_options(
+    x: Array, copy: Option = True, nan: Array = 0.0, posinf: Array = None, neginf: Array = None
+) -> Array:
     a = as_array(x)
     cleaned = _replaced(a.real, nan, posinf, neginf)
     if np.iscomplexobj(a):

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from s2sgrad.rules.annotations import Array, Axes, DType, Lengths
 from s2sgrad.rules.define import composite, peek, unsupported
 from s2sgrad.rules.numpy.creation import as_array
 from s2sgrad.rules.samples import Partial, call, normal
@@ -19,7 +20,7 @@ from s2sgrad.runtime.numpy import gather_scatter
     typed=False,
     samples=[call(np.prod, 0, normal(3, 2)), call(np.outer, 1, normal(2, 2, 2), normal(2)), call(np.sin, 0, normal(2))],
 )
-def apply_along_axis(func1d: Any, axis: int, arr: Any, *args: Any, **kwargs: Any) -> Any:
+def apply_along_axis(func1d: Any, axis: int, arr: Array, *args: Any, **kwargs: Any) -> Any:
     rows = np.moveaxis(as_array(arr), axis, -1)
     if rows.ndim == 2:
         results = [np.array(func1d(row, *args, **kwargs)) for row in rows]
@@ -35,7 +36,7 @@ def apply_along_axis(func1d: Any, axis: int, arr: Any, *args: Any, **kwargs: Any
 @composite(
     np.apply_over_axes, typed=False, samples=[call(np.sum, normal(2, 2, 2), [0, -1]), call(np.max, normal(3), 0)]
 )
-def apply_over_axes(func: Any, a: Any, axes: Any) -> Any:
+def apply_over_axes(func: Any, a: Array, axes: Axes) -> Any:
     result = as_array(a)
     for each in np.atleast_1d(axes):
         axis = int(each + result.ndim if each < 0 else each)
@@ -47,7 +48,7 @@ def apply_over_axes(func: Any, a: Any, axes: Any) -> Any:
 @composite(
     np.fromfunction, typed=False, samples=[call(lambda i, j, *, rate: i * np.exp(rate * j), (2, 3), rate=normal())]
 )
-def fromfunction(function: Any, shape: Any, *, dtype: Any = float, **kwargs: Any) -> Any:
+def fromfunction(function: Any, shape: Lengths, *, dtype: DType = float, **kwargs: Any) -> Any:
     grid = np.indices(shape, dtype)
     if len(shape) == 1:
         return function(grid[0], **kwargs)
@@ -63,7 +64,7 @@ def fromfunction(function: Any, shape: Any, *, dtype: Any = float, **kwargs: Any
         call(normal(2), np.array([True, False]), [np.cos]),
     ],
 )
-def piecewise(x: Any, condlist: Any, funclist: Any, *args: Any, **kw: Any) -> Any:
+def piecewise(x: Array, condlist: Array, funclist: Any, *args: Any, **kw: Any) -> Any:
     points = as_array(x)
     masks = np.asarray(peek(gather_scatter.piecewise_masks, condlist, points.ndim, len(funclist)), bool)
     result = np.zeros_like(points)
@@ -76,7 +77,7 @@ def piecewise(x: Any, condlist: Any, funclist: Any, *args: Any, **kw: Any) -> An
 
 
 @composite(np.ndenumerate, typed=False, samples=[call(normal(2, 2))])
-def ndenumerate(arr: Any) -> Any:
+def ndenumerate(arr: Array) -> Any:
     a = as_array(arr)
     for position, index in enumerate(np.ndindex(a.shape)):
         yield index, a.flat[position]
@@ -108,7 +109,7 @@ def _vectorized(function: Any, otypes: Any, cache: Any, args: Any) -> Any:
 
 @composite(np.vectorize, typed=False, samples=[call(Partial(min, normal())).then(lambda f: f([-9.0, 9.0]))])
 def vectorize(pyfunc: Any, otypes: Any = None, doc: Any = None, *, cache: bool = False) -> Any:
-    """For a function that holds a source."""
+    """`np.vectorize` of a function that holds a source."""
     return lambda *args: _vectorized(pyfunc, otypes, cache, args)
 
 

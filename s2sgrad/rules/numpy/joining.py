@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from s2sgrad.rules import shapes
+from s2sgrad.rules.annotations import Array, Axes, DType, Lengths, Option
 from s2sgrad.rules.define import composite, cut, is_literal, mark, peek, reverse
 from s2sgrad.rules.numpy.creation import as_array, cast
 from s2sgrad.rules.registry import Trait
@@ -19,7 +20,7 @@ PAIRS = [call([normal(2), normal(2)]), call((normal(2, 3), normal(2, 3))), call(
 
 
 @reverse(np.stack, sequence=True, linear=True, samples=[*PAIRS, call([normal(2, 3), normal(2, 3)], axis=-1)])
-def stack(d: Any, out: Any, arrays: Any, axis: int = 0) -> Any:
+def stack(d: Array, out: Array, arrays: Array, axis: int = 0) -> Array:
     return d if axis == 0 else np.moveaxis(d, axis, 0)
 
 
@@ -29,13 +30,13 @@ def stack(d: Any, out: Any, arrays: Any, axis: int = 0) -> Any:
     linear=True,
     samples=[*PAIRS, call([normal(2, 1), normal(2, 3)], -1), call([normal(2, 2), [normal()]], axis=None)],
 )
-def concatenate(d: Any, out: Any, arrays: Any, axis: Any = 0) -> Any:
+def concatenate(d: Array, out: Array, arrays: Array, axis: Axes = 0) -> Array:
     if is_literal(axis) and _are_few(arrays):
         return _cut(d, arrays, axis, _length)
     return axes.cut_like(d, arrays, axis)
 
 
-def _are_few(arrays: Any, first: int = 0) -> bool:
+def _are_few(arrays: Array, first: int = 0) -> bool:
     """Whether the compiler knows them to be a few numbers, arrays of known rank, or lists of numbers."""
     if not (isinstance(arrays, (list, tuple)) and is_literal(len(arrays)) and 0 < len(arrays) <= 5):
         return False
@@ -58,8 +59,11 @@ def _shape(item: Any) -> Any:
     return (len(item),) if isinstance(item, (list, tuple)) else item.shape if isinstance(item, np.ndarray) else ()
 
 
-def _cut(d: Any, arrays: Any, axis: Any, extent: Any, first: int = 0, start: Any = 0) -> Any:
-    """As plain slices, whose types the compiler knows. `extent` tells how far an item reaches along the axis."""
+def _cut(d: Array, arrays: Array, axis: Axes, extent: Any, first: int = 0, start: Array = 0) -> Any:
+    """Cut an adjoint into plain slices, whose types the compiler knows.
+
+    `extent` tells how far an item reaches along the axis.
+    """
     shape = _shape(arrays[first])
     stop = start + (_size(arrays[first]) if axis is None else extent(shape, axis))
     if len(shape) == 0 and d.ndim == 1:
@@ -71,44 +75,48 @@ def _cut(d: Any, arrays: Any, axis: Any, extent: Any, first: int = 0, start: Any
 
 
 def _size(item: Any) -> Any:
-    """Not from its shape: an array that was made of an empty list has fewer axes than its type says."""
+    """The size of an item, but not from its shape: an array that was made of an empty list has fewer axes than its type
+    says.
+    """
     return len(item) if isinstance(item, (list, tuple)) else item.size if isinstance(item, np.ndarray) else 1
 
 
-def _length(shape: Any, axis: int) -> Any:
+def _length(shape: Lengths, axis: int) -> Any:
     """An item gets the axes that it lacks after its own."""
     return shape[axis] if len(shape) > 0 and len(shape) > axis else 1
 
 
-def _length_beside_vectors(shape: Any, axis: int) -> Any:
+def _length_beside_vectors(shape: Lengths, axis: int) -> Any:
     """A vector lies across the axis."""
     return shape[axis] if len(shape) > 1 else 1
 
 
 @reverse(np.vstack, sequence=True, linear=True, samples=[*PAIRS, call([normal(3), normal(2, 3)])])
-def vstack(d: Any, out: Any, tup: Any) -> Any:
+def vstack(d: Array, out: Array, tup: Array) -> Array:
     return _cut(d, tup, 0, _length_beside_vectors) if _are_few(tup) else axes.cut_like(d, tup, 0, np.atleast_2d)
 
 
 @reverse(np.hstack, sequence=True, linear=True, samples=[*PAIRS, call([normal(), normal(3)])])
-def hstack(d: Any, out: Any, tup: Any) -> Any:
+def hstack(d: Array, out: Array, tup: Array) -> Array:
     axis = 0 if d.ndim == 1 else 1
     return _cut(d, tup, axis, _length) if _are_few(tup) else axes.cut_like(d, tup, axis, np.atleast_1d)
 
 
 @reverse(np.column_stack, sequence=True, linear=True, samples=[*PAIRS, call([normal(2), normal(2, 3)])])
-def column_stack(d: Any, out: Any, tup: Any) -> Any:
+def column_stack(d: Array, out: Array, tup: Array) -> Array:
     return _cut(d, tup, 1, _length) if _are_few(tup) else axes.cut_like(d, tup, 1, axes.as_column)
 
 
 @reverse(np.dstack, sequence=True, linear=True, samples=PAIRS)
-def dstack(d: Any, out: Any, tup: Any) -> Any:
+def dstack(d: Array, out: Array, tup: Array) -> Array:
     return _cut(d, tup, 2, _length) if _are_few(tup) else axes.cut_like(d, tup, 2, np.atleast_3d)
 
 
 def _with_dtype(op: Any) -> None:
     @composite(op, samples=[call([normal(2), normal(2)], dtype=complex)])
-    def joined_as(arrays: Any, /, *rest: Any, dtype: Any = None, casting: Any = "same_kind", **named: Any) -> Any:
+    def joined_as(
+        arrays: Array, /, *rest: Any, dtype: DType = None, casting: Option = "same_kind", **named: Any
+    ) -> Array:
         joined = op(arrays, *rest, **named)
         return joined if dtype is None else cast(joined, dtype, casting)
 
@@ -119,7 +127,7 @@ for _op in (np.stack, np.concatenate, np.vstack, np.hstack):
 if hasattr(np, "row_stack"):
 
     @composite(np.row_stack, samples=PAIRS[:1])
-    def row_stack(tup: Any, **options: Any) -> Any:
+    def row_stack(tup: Array, **options: Any) -> Array:
         return np.vstack(tup, **options)
 
 
@@ -130,25 +138,25 @@ if hasattr(np, "row_stack"):
     linear=True,
     samples=[call([[normal(2, 2), normal(2, 1)], [normal(2), normal()]]), call([normal(2, 1), np.eye(2)]), MATRIX],
 )
-def block(d: Any, out: Any, arrays: Any) -> Any:
+def block(d: Array, out: Array, arrays: Array) -> Array:
     return axes.cut_into_blocks(d, arrays)
 
 
 @reverse(np.r_.__getitem__, sequence=True, linear=True, samples=[call((normal(2), normal(), 1.0)), call(normal(2, 2))])
-def rows(d: Any, out: Any, key: Any, /) -> Any:
+def rows(d: Array, out: Array, key: Any, /) -> Array:
     if isinstance(key, tuple) and _are_few(key):
         return _cut(d, key, 0, _length)
     return axes.cut_like_key(d, key, 0, np.atleast_1d)
 
 
 @reverse(np.c_.__getitem__, sequence=True, linear=True, samples=[call((normal(2), normal(2, 3))), call(normal(2))])
-def columns(d: Any, out: Any, key: Any, /) -> Any:
+def columns(d: Array, out: Array, key: Any, /) -> Array:
     if isinstance(key, tuple) and _are_few(key):
         return _cut(d, key, -1, _length_beside_vectors)
     return axes.cut_like_key(d, key, -1, axes.as_column)
 
 
-def span(start: Any, stop: Any, step: Any) -> Any:
+def span(start: Array, stop: Array, step: Any) -> Any:
     """What a slice stands for in `np.r_` and its kin. An imaginary step is a number of points."""
     first = 0 if start is None else start
     if step is not None and np.iscomplexobj(step):
@@ -169,11 +177,11 @@ def grid(sparse: bool, *spans: Any) -> Any:
 
 
 @composite(np.append, samples=[call(normal(2, 2), normal()), call(normal(2, 2), normal(1, 2), axis=0)])
-def append(arr: Any, values: Any, axis: Any = None) -> Any:
+def append(arr: Array, values: Array, axis: Axes = None) -> Array:
     return np.concatenate((as_array(arr), as_array(values)), axis)
 
 
-def _insert_tangent(t: Any, out: Any, arr: Any, obj: Any, values: Any, axis: Any = None) -> Any:
+def _insert_tangent(t: Array, out: Array, arr: Array, obj: Any, values: Array, axis: Axes = None) -> Array:
     return np.insert(t[0], obj, t[2], axis)
 
 
@@ -188,13 +196,13 @@ def _insert_tangent(t: Any, out: Any, arr: Any, obj: Any, values: Any, axis: Any
         call(normal(2, 2), [3, 0, 3], normal(3)),
     ],
 )
-def insert(d: Any, out: Any, arr: Any, obj: Any, values: Any, axis: Any = None) -> Any:
+def insert(d: Array, out: Array, arr: Array, obj: Any, values: Array, axis: Axes = None) -> Array:
     sources = np.insert(axes.numbered(arr), obj, -axes.numbered(values), axis)
     d_arr = axes.gather_back(d, np.maximum(sources, 0), np.shape(arr))
     return d_arr, zeros_for(obj), axes.gather_back(d, np.maximum(-sources, 0), np.shape(values))
 
 
-def _along(d: Any, axis: int, like: Any) -> Any:
+def _along(d: Array, axis: int, like: Any) -> Array:
     return np.reshape(axes.sum_of_other_axes(d, axis), np.shape(like))
 
 
@@ -205,12 +213,16 @@ def _along(d: Any, axis: int, like: Any) -> Any:
     linear=True,
     samples=[call(normal(2), normal(3)), call(normal(2), normal(3), indexing="ij", sparse=True)],
 )
-def meshgrid_of_two(d: Any, out: Any, x: Any, y: Any, /, *, indexing: str = "xy", sparse: bool = False) -> Any:
+def meshgrid_of_two(
+    d: Array, out: Array, x: Array, y: Array, /, *, indexing: str = "xy", sparse: bool = False
+) -> Array:
     return _along(d[0], 1 if indexing == "xy" else 0, x), _along(d[1], 0 if indexing == "xy" else 1, y)
 
 
 @reverse(np.meshgrid, inputs=3, outputs=3, linear=True, samples=[call(normal(2), normal(3), normal(2))])
-def meshgrid(d: Any, out: Any, x: Any, y: Any, z: Any, /, *, indexing: str = "xy", sparse: bool = False) -> Any:
+def meshgrid(
+    d: Array, out: Array, x: Array, y: Array, z: Array, /, *, indexing: str = "xy", sparse: bool = False
+) -> Array:
     d_x, d_y = meshgrid_of_two(d, out, x, y, indexing=indexing)
     return d_x, d_y, _along(d[2], 2, z)
 
@@ -220,10 +232,10 @@ def meshgrid(d: Any, out: Any, x: Any, y: Any, z: Any, /, *, indexing: str = "xy
     typed=False,
     samples=[call(normal(2)), call(*[normal(2)] * 4), call(normal(2), normal(3), copy=False, sparse=True)],
 )
-def meshgrid_of_many(*xi: Any, copy: bool = True, sparse: bool = False, indexing: str = "xy") -> Any:
+def meshgrid_of_many(*xi: Array, copy: bool = True, sparse: bool = False, indexing: str = "xy") -> Array:
     shapes = peek(gather_scatter.mesh_shapes, xi, sparse, indexing)
 
-    def grid_of(n: int, x: Any) -> Any:
+    def grid_of(n: int, x: Array) -> Array:
         view = np.broadcast_to(np.reshape(x, shapes[n][0]), shapes[n][1])
         return view.copy() if copy else view
 
@@ -233,7 +245,7 @@ def meshgrid_of_many(*xi: Any, copy: bool = True, sparse: bool = False, indexing
 # Splitting. The pieces are slices, so a write to one reaches the whole.
 
 
-def _piece(a: Any, start: Any, stop: Any, axis: int) -> Any:
+def _piece(a: Array, start: Array, stop: Array, axis: int) -> Array:
     if axis == 0:
         return a[start:stop]
     if axis == -1:
@@ -241,8 +253,10 @@ def _piece(a: Any, start: Any, stop: Any, axis: int) -> Any:
     return a[:, start:stop] if axis == 1 else np.swapaxes(np.swapaxes(a, 0, axis)[start:stop], 0, axis)
 
 
-def _unrolled(a: Any, n: Any, count: Any, axis: int) -> Any:
-    """With no loop, the compiler knows which slice each piece is, and need not look for it at run time."""
+def _unrolled(a: Array, n: Array, count: Any, axis: int) -> Any:
+    """Split with no loop, so that the compiler knows which slice each piece is, and need not look for it at run
+    time.
+    """
     last = _piece(a, (count - 1) * n, count * n, axis)
     return (last,) if count == 1 else (*_unrolled(a, n, count - 1, axis), last)
 
@@ -251,14 +265,14 @@ SPLITS = [call(normal(4, 2, 2), 2), call(normal(3, 3, 3), [1, -1])]
 
 
 @composite(np.array_split, typed=False, samples=[*SPLITS, call(normal(2, 5), 3, axis=-1)])
-def array_split(ary: Any, indices_or_sections: Any, axis: int = 0) -> Any:
+def array_split(ary: Array, indices_or_sections: Any, axis: int = 0) -> Array:
     a = as_array(ary)
     bounds = gather_scatter.split_bounds(a.shape[axis], indices_or_sections)
     return [_piece(a, bounds[i], bounds[i + 1], axis) for i in range(len(bounds) - 1)]
 
 
 @composite(np.split, typed=False, samples=[*SPLITS, call(normal(2, 6), 3, axis=1), call(normal(5), 5)])
-def split(ary: Any, indices_or_sections: Any, axis: int = 0) -> Any:
+def split(ary: Array, indices_or_sections: Any, axis: int = 0) -> Array:
     if not isinstance(indices_or_sections, (int, np.integer)):
         return array_split(ary, indices_or_sections, axis)
     a = as_array(ary)
@@ -271,19 +285,19 @@ def split(ary: Any, indices_or_sections: Any, axis: int = 0) -> Any:
 
 
 @composite(np.hsplit, typed=False, samples=[*SPLITS, call(normal(4), 2)])
-def hsplit(ary: Any, indices_or_sections: Any) -> Any:
+def hsplit(ary: Array, indices_or_sections: Any) -> Array:
     return split(ary, indices_or_sections, 1 if np.ndim(ary) > 1 else 0)
 
 
 @composite(np.vsplit, typed=False, samples=SPLITS)
-def vsplit(ary: Any, indices_or_sections: Any) -> Any:
+def vsplit(ary: Array, indices_or_sections: Any) -> Array:
     if np.ndim(ary) < 2:
         raise ValueError("vsplit only works on arrays of 2 or more dimensions")
     return split(ary, indices_or_sections, 0)
 
 
 @composite(np.dsplit, typed=False, samples=SPLITS)
-def dsplit(ary: Any, indices_or_sections: Any) -> Any:
+def dsplit(ary: Array, indices_or_sections: Any) -> Array:
     if np.ndim(ary) < 3:
         raise ValueError("dsplit only works on arrays of 3 or more dimensions")
     return split(ary, indices_or_sections, 2)

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from s2sgrad.rules import shapes
+from s2sgrad.rules.annotations import Array, Axes, DType, Option
 from s2sgrad.rules.define import chain, composite, cut, is_literal, is_reached, mark, order, reverse
 from s2sgrad.rules.numpy.creation import as_array
 from s2sgrad.rules.numpy.reductions import as_kept, kept
@@ -20,11 +21,11 @@ from s2sgrad.runtime.numpy import axes, decompositions, linalg
 SQUARE = [call(positive_definite(3, 3)), call(positive_definite(2, 3, 3)), call(complex_normal(2, 2))]
 
 
-def _per_matrix(d: Any) -> Any:
+def _per_matrix(d: Array) -> Array:
     return d if np.ndim(d) == 0 else d[..., None, None]
 
 
-def _solve_tangent(t: Any, out: Any, a: Any, b: Any) -> Any:
+def _solve_tangent(t: Array, out: Array, a: Array, b: Array) -> Array:
     if b.ndim == 1:
         return np.linalg.solve(a, t[1][..., None] - t[0] @ out[..., None])[..., 0]
     return np.linalg.solve(a, t[1] - t[0] @ out)
@@ -40,7 +41,7 @@ def _solve_tangent(t: Any, out: Any, a: Any, b: Any) -> Any:
         call(positive_definite(2, 3, 3), normal(3)),
     ],
 )
-def solve(d: Any, out: Any, a: Any, b: Any) -> Any:
+def solve(d: Array, out: Array, a: Array, b: Array) -> Array:
     if b.ndim == 1:
         d_b = np.linalg.solve(a.mT, d[..., None])
         return -d_b * out[..., None, :], unbroadcast(d_b[..., 0], b.shape)
@@ -49,35 +50,35 @@ def solve(d: Any, out: Any, a: Any, b: Any) -> Any:
 
 
 @reverse(np.linalg.inv, shape=shapes.unchanged, tangent=lambda t, out, a: -(out @ t @ out), samples=SQUARE)
-def inv(d: Any, out: Any, a: Any) -> Any:
+def inv(d: Array, out: Array, a: Array) -> Array:
     return -(out.mT @ d @ out.mT)
 
 
-def _cofactors(a: Any, determinant: Any) -> Any:
+def _cofactors(a: Array, determinant: Any) -> Array:
     return linalg.smooth_cofactors(a, determinant) if order() > 1 else linalg.cofactors(a, determinant)
 
 
-def det_tangent(t: Any, out: Any, a: Any) -> Any:
+def det_tangent(t: Array, out: Array, a: Array) -> Array:
     return np.sum(t * _cofactors(a, out), (-2, -1))
 
 
 @reverse(np.linalg.det, tangent=det_tangent, samples=SQUARE)
-def det(d: Any, out: Any, a: Any) -> Any:
+def det(d: Array, out: Array, a: Array) -> Array:
     return chain(_per_matrix(d), _cofactors(a, out))
 
 
-def _slogdet_tangent(t: Any, out: Any, a: Any) -> Any:
+def _slogdet_tangent(t: Array, out: Array, a: Array) -> Array:
     growth = np.sum(chain(t, linalg.inverse(a).mT), (-2, -1))
     return (1j * np.imag(growth) * out[0], np.real(growth)) if np.iscomplexobj(a) else (np.zeros_like(growth), growth)
 
 
 @reverse(np.linalg.slogdet, outputs=type(np.linalg.slogdet(np.eye(1))), tangent=_slogdet_tangent, samples=SQUARE)
-def slogdet(d: Any, out: Any, a: Any) -> Any:
+def slogdet(d: Array, out: Array, a: Array) -> Array:
     scale = d[1] + 1j * np.imag(d[0] * out[0]) if np.iscomplexobj(a) else d[1]
     return chain(_per_matrix(scale), linalg.inverse(a).mT)
 
 
-def _cholesky_tangent(t: Any, out: Any, a: Any, /, *, upper: bool = False) -> Any:
+def _cholesky_tangent(t: Array, out: Array, a: Array, /, *, upper: bool = False) -> Array:
     return linalg.cholesky_tangent(t.mT, out.mT).mT if upper else linalg.cholesky_tangent(t, out)
 
 
@@ -87,19 +88,19 @@ def _cholesky_tangent(t: Any, out: Any, a: Any, /, *, upper: bool = False) -> An
     tangent=_cholesky_tangent,
     samples=[*SQUARE[:2], call(positive_definite(3, 3), upper=True)],
 )
-def cholesky(d: Any, out: Any, a: Any, /, *, upper: bool = False) -> Any:
+def cholesky(d: Array, out: Array, a: Array, /, *, upper: bool = False) -> Array:
     return linalg.cholesky_adjoint(d.mT, out.mT).mT if upper else linalg.cholesky_adjoint(d, out)
 
 
-def _is_euclidean(x: Any, ord: Any, axis: Any) -> Any:
+def _is_euclidean(x: Array, ord: Option, axis: Axes) -> Array:
     return ord is None or ord == "fro" or (not _is_of_matrices(x, axis) and ord == 2)
 
 
-def _is_of_matrices(x: Any, axis: Any) -> Any:
+def _is_of_matrices(x: Array, axis: Axes) -> Any:
     return len(axis) == 2 if isinstance(axis, tuple) else axis is None and x.ndim == 2
 
 
-def _times_norm_slope(d: Any, x: Any, out: Any, ord: Any, axis: Any, keepdims: bool) -> Any:
+def _times_norm_slope(d: Array, x: Array, out: Array, ord: Option, axis: Axes, keepdims: bool) -> Array:
     size = kept(out, axis, keepdims)
     if _is_euclidean(x, ord, axis):
         return along_vector(d, np.conj(x), size, kept(used(out), axis, keepdims) if order() > 1 else 1.0)
@@ -111,7 +112,9 @@ def _times_norm_slope(d: Any, x: Any, out: Any, ord: Any, axis: Any, keepdims: b
     return chain(d, np.conj(np.sign(x)) * (ord != 0) * ((np.abs(x) + (x == 0)) / (size + (size == 0))) ** (ord - 1))
 
 
-def _norm_tangent(t: Any, out: Any, x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Any:
+def _norm_tangent(
+    t: Array, out: Array, x: Array, ord: Option = None, axis: Axes = None, keepdims: bool = False
+) -> Array:
     return np.real(np.sum(_times_norm_slope(t, x, out, ord, axis, keepdims), axis, keepdims=keepdims))
 
 
@@ -129,12 +132,12 @@ def _norm_tangent(t: Any, out: Any, x: Any, ord: Any = None, axis: Any = None, k
         call(complex_normal(2, 3, 2), 1, (2, 0), True),
     ],
 )
-def norm(d: Any, out: Any, x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Any:
+def norm(d: Array, out: Array, x: Array, ord: Option = None, axis: Axes = None, keepdims: bool = False) -> Array:
     return _times_norm_slope(kept(d, axis, keepdims), x, out, ord, axis, keepdims)
 
 
 @square_of(np.linalg.norm)
-def _squared_norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Any:
+def _squared_norm(x: Array, ord: Option = None, axis: Axes = None, keepdims: bool = False) -> Array:
     is_known = is_literal(ord) and (ord is None or is_literal(_is_of_matrices(x, axis)))
     if not (is_known and _is_euclidean(x, ord, axis)):
         return None
@@ -145,14 +148,14 @@ def _squared_norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = Fa
     np.linalg.vector_norm,
     samples=[call(normal(2, 3), ord=1), call(normal(2, 3), axis=0, keepdims=True), call(normal(2, 2, 2), axis=(0, 2))],
 )
-def vector_norm(x: Any, /, *, axis: Any = None, keepdims: bool = False, ord: Any = 2) -> Any:
+def vector_norm(x: Array, /, *, axis: Axes = None, keepdims: bool = False, ord: Option = 2) -> Array:
     if axis is None or isinstance(axis, tuple):
         return as_kept(np.linalg.norm(axes.rows_of(x, axis), ord, -1), x, axis, keepdims)
     return np.linalg.norm(x, ord, axis, keepdims)
 
 
 @composite(np.linalg.matrix_norm, samples=[call(normal(2, 2, 3)), call(normal(2, 3), ord=2)])
-def matrix_norm(x: Any, /, *, keepdims: bool = False, ord: Any = "fro") -> Any:
+def matrix_norm(x: Array, /, *, keepdims: bool = False, ord: Option = "fro") -> Array:
     return np.linalg.norm(x, ord, (-2, -1), keepdims)
 
 
@@ -163,22 +166,22 @@ def matrix_norm(x: Any, /, *, keepdims: bool = False, ord: Any = "fro") -> Any:
     tangent=lambda t, out, a, n: linalg.power_adjoint(t, a.mT, n),
     samples=[*(call(normal(2, 2), n) for n in (0, 1, 2, 5)), call(positive_definite(2, 2, 2), -2)],
 )
-def matrix_power(d: Any, out: Any, a: Any, n: int) -> Any:
+def matrix_power(d: Array, out: Array, a: Array, n: int) -> Array:
     return linalg.power_adjoint(d, a, n)
 
 
 @composite(np.linalg.diagonal, samples=[call(normal(2, 2, 3), offset=1)])
-def diagonal(x: Any, /, *, offset: int = 0) -> Any:
+def diagonal(x: Array, /, *, offset: int = 0) -> Array:
     return np.diagonal(x, offset, -2, -1)
 
 
 @composite(np.linalg.trace, samples=[call(normal(2, 2, 3), offset=1)])
-def trace(x: Any, /, *, offset: int = 0, dtype: Any = None) -> Any:
+def trace(x: Array, /, *, offset: int = 0, dtype: DType = None) -> Array:
     return np.trace(x, offset, -2, -1, dtype)
 
 
 @composite(np.linalg.tensorinv, typed=False, samples=[call(normal(2, 2, 4)), call(normal(4, 2, 2), ind=1)])
-def tensorinv(a: Any, ind: int = 2) -> Any:
+def tensorinv(a: Array, ind: int = 2) -> Array:
     if ind <= 0:
         raise ValueError("Invalid ind argument.")
     shape = np.shape(a)
@@ -190,7 +193,7 @@ def tensorinv(a: Any, ind: int = 2) -> Any:
     typed=False,
     samples=[call(normal(2, 2, 4), normal(2, 2)), call(normal(2, 4, 2), normal(4), axes=(0,))],
 )
-def tensorsolve(a: Any, b: Any, axes: Any = None) -> Any:
+def tensorsolve(a: Array, b: Array, axes: Axes = None) -> Array:
     moved = as_array(a) if axes is None else np.moveaxis(a, axes, range(-len(axes), 0))
     solution = np.linalg.solve(np.reshape(moved, (np.size(b), -1)), np.ravel(b))
     return np.reshape(solution, moved.shape[np.ndim(b) :])
@@ -203,7 +206,7 @@ OBLONG = [call(normal(4, 2)), call(normal(2, 2, 3)), call(complex_normal(3, 2))]
 
 
 @reverse(np.linalg.pinv, tangent=lambda t, out, a: linalg.pinv_tangent(t, out, a), samples=OBLONG)
-def pinv(d: Any, out: Any, a: Any) -> Any:
+def pinv(d: Array, out: Array, a: Array) -> Array:
     return linalg.pinv_adjoint(d, out, a)
 
 
@@ -212,12 +215,12 @@ def pinv(d: Any, out: Any, a: Any) -> Any:
     tangent=lambda t, out, a, cutoff: linalg.truncated_tangent(t, out, a, cutoff),
     samples=[call(normal(4, 3), 0.6), call(complex_normal(2, 3, 4), 0.6)],
 )
-def truncated_inverse(d: Any, out: Any, a: Any, cutoff: Any) -> Any:
+def truncated_inverse(d: Array, out: Array, a: Array, cutoff: Any) -> Array:
     """The transpose of the derivative at a matrix is the derivative at its transpose."""
     return linalg.truncated_tangent(d, out.mT, a.mT, cutoff)
 
 
-def _is_immaterial(cutoff: Any, a: Any, usual: Any) -> Any:
+def _is_immaterial(cutoff: Any, a: Array, usual: Any) -> Array:
     """Even where it drops only zeros, a cutoff shows at second order, since it goes on dropping them as they grow."""
     return linalg.cuts_as_usual(a, cutoff, usual) and (order() == 1 or linalg.cuts_as_usual(a, cutoff, -1.0))
 
@@ -231,7 +234,7 @@ def _is_immaterial(cutoff: Any, a: Any, usual: Any) -> Any:
         call(normal(3, 3), hermitian=True),
     ],
 )
-def pinv_with_options(a: Any, rcond: Any = None, hermitian: bool = False, *, rtol: Any = 1e-15) -> Any:
+def pinv_with_options(a: Array, rcond: Array = None, hermitian: bool = False, *, rtol: Any = 1e-15) -> Array:
     given = as_array(a)
     matrix = linalg.from_triangle(given, True) if hermitian else given
     standard = max(matrix.shape[-2], matrix.shape[-1]) * np.finfo(matrix.dtype).eps if rtol is None else rtol
@@ -242,19 +245,19 @@ def pinv_with_options(a: Any, rcond: Any = None, hermitian: bool = False, *, rto
 
 
 @reverse(linalg.share_ties, linear=True, total=True, samples=[call(normal(2, 3), np.array([[1.0, 1.0, 2.0]] * 2))])
-def share_ties(d: Any, out: Any, slopes: Any, values: Any) -> Any:
+def share_ties(d: Array, out: Array, slopes: Array, values: Array) -> Array:
     return linalg.share_ties(d, values)
 
 
 @reverse(linalg.from_triangle, linear=True, samples=[call(complex_normal(2, 2), True), call(normal(2, 2), False)])
-def from_triangle(d: Any, out: Any, a: Any, lower: bool) -> Any:
+def from_triangle(d: Array, out: Array, a: Array, lower: bool) -> Array:
     return linalg.onto_triangle(d, lower)
 
 
 cut(linalg.cuts_as_usual, linalg.resolution, linalg.rounding_of, linalg.with_ties, pure=True, numeric=True)
 
 
-def _lstsq_tangent(t: Any, out: Any, a: Any, b: Any, rcond: Any = None) -> Any:
+def _lstsq_tangent(t: Array, out: Array, a: Array, b: Array, rcond: Array = None) -> Array:
     pseudo, unexplained = linalg.pinv_of_rank(a, out[2]), t[1] - t[0] @ out[0]
     t_x = linalg.pinv_tangent(t[0], pseudo, a) @ b + pseudo @ t[1]
     t_residuals = 2.0 * np.real(np.sum(np.conj(b - a @ out[0]) * unexplained, 0))
@@ -273,7 +276,7 @@ def _lstsq_tangent(t: Any, out: Any, a: Any, b: Any, rcond: Any = None) -> Any:
         call(complex_normal(4, 2), normal(4, 2)),
     ],
 )
-def lstsq(d: Any, out: Any, a: Any, b: Any, rcond: Any = None) -> Any:
+def lstsq(d: Array, out: Array, a: Array, b: Array, rcond: Array = None) -> Array:
     pseudo = linalg.pinv_of_rank(a, out[2])
     d_misfit = linalg.misfit_adjoint(d[1], a, b, out[0])
     d_a = linalg.lstsq_by_matrix(d[0], d_misfit, pseudo, a, b, out[0])
@@ -288,7 +291,7 @@ def lstsq(d: Any, out: Any, a: Any, b: Any, rcond: Any = None) -> Any:
         call(normal(3, 2), normal(3), 2.0),
     ],
 )
-def lstsq_with_cutoff(a: Any, b: Any, rcond: Any) -> Any:
+def lstsq_with_cutoff(a: Array, b: Array, rcond: Array) -> Array:
     if rcond is None or _is_immaterial(rcond, a, None):
         return np.linalg.lstsq(a, b)
     _, residuals, rank, _ = np.linalg.lstsq(stop_gradient(a), stop_gradient(b), stop_gradient(rcond))

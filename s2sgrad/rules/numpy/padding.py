@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from s2sgrad.rules.annotations import Array, Option
 from s2sgrad.rules.define import composite, cut, reverse, unsupported
 from s2sgrad.rules.numpy.creation import as_array
 from s2sgrad.rules.samples import call, normal
@@ -13,7 +14,7 @@ from s2sgrad.runtime.numpy import axes
 from s2sgrad.runtime.numpy.axes import COPYING
 
 
-def _pad_tangent(t: Any, out: Any, array: Any, pad_width: Any, mode: Any = "constant", **_: Any) -> Any:
+def _pad_tangent(t: Array, out: Array, array: Array, pad_width: Any, mode: Option = "constant", **_: Any) -> Array:
     return np.pad(t, pad_width, mode)
 
 
@@ -27,13 +28,15 @@ def _pad_tangent(t: Any, out: Any, array: Any, pad_width: Any, mode: Any = "cons
         *(call(normal(2, 3), (1, 4), mode) for mode in COPYING),
     ],
 )
-def pad(d: Any, out: Any, array: Any, pad_width: Any, mode: Any = "constant", *, constant_values: Any = 0) -> Any:
+def pad(
+    d: Array, out: Array, array: Array, pad_width: Any, mode: Option = "constant", *, constant_values: Array = 0
+) -> Array:
     if mode == "constant":
         return axes.without_padding(d, pad_width, np.shape(array))
     return axes.folded_padding(d, np.shape(array), pad_width, mode)
 
 
-def _statistic(rows: Any, mode: Any) -> Any:
+def _statistic(rows: Any, mode: Option) -> Any:
     if mode == "mean":
         return np.mean(rows, 0)
     if mode == "median":
@@ -41,7 +44,7 @@ def _statistic(rows: Any, mode: Any) -> Any:
     return np.max(rows, 0) if mode == "maximum" else np.min(rows, 0)
 
 
-def _border(rows: Any, width: Any, mode: Any, given: Any) -> Any:
+def _border(rows: Any, width: Any, mode: Option, given: Any) -> Any:
     """The `width` rows that go in front of `rows`. `given` is this side's part of the keyword of the mode."""
     border = np.zeros_like(rows, shape=(width, *rows.shape[1:]))
     if mode == "constant":
@@ -71,15 +74,15 @@ def _border(rows: Any, width: Any, mode: Any, given: Any) -> Any:
     ],
 )
 def pad_axis_by_axis(
-    array: Any,
+    array: Array,
     pad_width: Any,
-    mode: Any = "constant",
+    mode: Option = "constant",
     *,
-    constant_values: Any = 0,
-    end_values: Any = 0,
+    constant_values: Array = 0,
+    end_values: Array = 0,
     stat_length: Any = None,
-    reflect_type: Any = "even",
-) -> Any:
+    reflect_type: Option = "even",
+) -> Array:
     if callable(mode):
         unsupported("with a function as its `mode`")
     padded = as_array(array)

@@ -9,6 +9,7 @@ from numpy.polynomial import chebyshev, hermite, hermite_e, laguerre, legendre, 
 
 from s2sgrad.ir.types import NUMBER, Type
 from s2sgrad.rules import shapes
+from s2sgrad.rules.annotations import Array, Option
 from s2sgrad.rules.define import chain, composite, is_active, peek, reverse, unsupported
 from s2sgrad.rules.models import Model, kind_of
 from s2sgrad.rules.numpy.creation import as_array, as_floats
@@ -28,7 +29,7 @@ BASES = (
 )
 
 
-def _is_narrow(x: Any) -> bool:
+def _is_narrow(x: Array) -> bool:
     """Whether the described argument surely holds integers or Booleans, and not those of the widest dtype."""
     is_exact = isinstance(x, Type) and x.only(NUMBER) and not x.may_be_inexact
     return is_exact and not x.dtypes <= {int, np.int64}
@@ -42,13 +43,13 @@ def _evaluation(value: Any, vander: Any, derivative: Any) -> None:
         tangent=lambda t, out, x, c: chain(t[0], value(x, derivative(c))) + value(x, t[1]),
         samples=[call(normal(2, 3), normal(4)), call(complex_normal(), [normal(), 2.0])],
     )
-    def of_one(d: Any, out: Any, x: Any, c: Any) -> Any:
+    def of_one(d: Array, out: Array, x: Array, c: Array) -> Array:
         if np.ndim(c) != 1:
             unsupported("with several series whose number of axes is not known")
         return chain(d, value(x, derivative(c))), signals.summed_terms(d, vander(np.ravel(x), len(c) - 1))
 
     @composite(value, samples=[call(normal(2), normal(3, 2), False), call(normal(2), normal(2, 3))])
-    def of_several(x: Any, c: Any, tensor: bool = True) -> Any:
+    def of_several(x: Array, c: Array, tensor: bool = True) -> Any:
         coefficients = np.atleast_1d(as_array(c))
         if is_inexact(as_array(x)):
             terms = vander(x, len(coefficients) - 1)
@@ -60,7 +61,7 @@ def _evaluation(value: Any, vander: Any, derivative: Any) -> None:
             return np.tensordot(coefficients, terms, (0, -1))[()]
         return np.sum(np.moveaxis(coefficients, 0, -1) * terms, -1)
 
-    def slopes(out: Any, deg: Any) -> Any:
+    def slopes(out: Array, deg: Option) -> Any:
         return out[..., : max(deg, 1)] @ derivative(np.eye(deg + 1, dtype=out.dtype))
 
     @reverse(
@@ -68,48 +69,53 @@ def _evaluation(value: Any, vander: Any, derivative: Any) -> None:
         tangent=lambda t, out, x, deg: np.asarray(t)[..., None] * slopes(out, deg),
         samples=[call(normal(2, 2), 3), call(normal(), 0)],
     )
-    def terms(d: Any, out: Any, x: Any, deg: Any) -> Any:
+    def terms(d: Array, out: Array, x: Array, deg: Option) -> Array:
         return np.reshape(np.sum(chain(d, slopes(out, deg)), -1), np.shape(x))
 
 
 def _in_two_variables(value: Any, vander: Any, at_points: Any, on_grid: Any, vander2d: Any) -> None:
     @composite(at_points, samples=[call(normal(2), normal(2), normal(2, 3))])
-    def value2d(x: Any, y: Any, c: Any) -> Any:
+    def value2d(x: Array, y: Array, c: Array) -> Any:
         if np.shape(x) != np.shape(y):
             raise ValueError("x, y are incompatible")
         return value(y, value(x, c), False)
 
     @composite(on_grid, samples=[call(normal(2), normal(3), normal(2, 2))])
-    def grid2d(x: Any, y: Any, c: Any) -> Any:
+    def grid2d(x: Array, y: Array, c: Array) -> Any:
         return value(y, value(x, c), True)
 
     @composite(vander2d, samples=[call(normal(2), normal(2), [1, 2])])
-    def terms2d(x: Any, y: Any, deg: Any) -> Any:
+    def terms2d(x: Array, y: Array, deg: Option) -> Any:
         products = vander(x, deg[0])[..., None] * vander(y, deg[1])[..., None, :]
         return np.reshape(products, (*products.shape[:-2], -1))
 
 
 def _calculus(derivative: Any, integral: Any) -> None:
-    """Both are linear in the coefficients, so each is transposed by applying it to the identity."""
+    """Register a basis's derivative and integral.
 
-    def back(d: Any, matrix: Any, axis: int) -> Any:
+    Both are linear, so each is transposed by applying it to the identity.
+    """
+
+    def back(d: Array, matrix: Any, axis: int) -> Array:
         return np.moveaxis(np.moveaxis(d, axis, -1) @ matrix, -1, axis)
 
     @reverse(derivative, linear=True, samples=[call(normal(4)), call(normal(2, 4), 2, 0.5, axis=1)])
-    def differentiated(d: Any, out: Any, c: Any, m: int = 1, scl: Any = 1, axis: int = 0) -> Any:
+    def differentiated(d: Array, out: Array, c: Array, m: int = 1, scl: Any = 1, axis: int = 0) -> Array:
         return back(d, derivative(np.eye(c.shape[axis], dtype=out.dtype), m, scl), axis)
 
-    def tangent(t: Any, out: Any, c: Any, m: int = 1, k: Any = (), lbnd: Any = 0, scl: Any = 1, axis: int = 0) -> Any:
+    def tangent(
+        t: Array, out: Array, c: Array, m: int = 1, k: Array = (), lbnd: Array = 0, scl: Any = 1, axis: int = 0
+    ) -> Any:
         return back(t, peek(signals.integration_matrix, integral, c.shape, out.shape, m, lbnd, scl, axis).T, axis)
 
     @reverse(integral, tangent=tangent, samples=[call(normal(3)), call(normal(2, 2), 2, [1.0, 2.0], 0.5, axis=1)])
     def integrated(
-        d: Any, out: Any, c: Any, m: int = 1, k: Any = (), lbnd: Any = 0, scl: Any = 1, axis: int = 0
-    ) -> Any:
+        d: Array, out: Array, c: Array, m: int = 1, k: Array = (), lbnd: Array = 0, scl: Any = 1, axis: int = 0
+    ) -> Array:
         return back(d, signals.integration_matrix(integral, c.shape, out.shape, m, lbnd, scl, axis), axis)
 
 
-def untrimmed(c: Any) -> Any:
+def untrimmed(c: Array) -> Any:
     """NumPy drops trailing zeros, and the gradient of such a coefficient would go with it."""
     coefficients = np.atleast_1d(as_floats(c))
     if not is_active(coefficients):
@@ -119,7 +125,7 @@ def untrimmed(c: Any) -> Any:
     return coefficients
 
 
-def _summed(c1: Any, c2: Any) -> Any:
+def _summed(c1: Array, c2: Array) -> Any:
     length = max(len(c1), len(c2))
     return untrimmed(np.pad(c1, (0, length - len(c1))) + np.pad(c2, (0, length - len(c2))))
 
@@ -128,15 +134,15 @@ def _arithmetic(add: Any, subtract: Any, multiply: Any) -> None:
     pairs = [call(normal(3), normal(2))]
 
     @composite(add, samples=pairs)
-    def added(c1: Any, c2: Any) -> Any:
+    def added(c1: Array, c2: Array) -> Any:
         return _summed(untrimmed(c1), untrimmed(c2))
 
     @composite(subtract, samples=pairs)
-    def subtracted(c1: Any, c2: Any) -> Any:
+    def subtracted(c1: Array, c2: Array) -> Any:
         return _summed(untrimmed(c1), -untrimmed(c2))
 
     @composite(multiply, samples=pairs)
-    def multiplied(c1: Any, c2: Any) -> Any:
+    def multiplied(c1: Array, c2: Array) -> Any:
         left, right = untrimmed(c1), untrimmed(c2)
         table = peek(signals.multiplication_table, multiply, len(left), len(right))
         return np.asarray(table, np.result_type(left, right, 0.0)) @ right @ left
@@ -144,7 +150,7 @@ def _arithmetic(add: Any, subtract: Any, multiply: Any) -> None:
 
 def _inverses(value: Any, vander: Any, derivative: Any, fit: Any, roots: Any) -> None:
     @composite(fit, samples=[call(KNOTS, normal(4), 2), call(KNOTS, normal(4, 2), 1, None, True, uniform(1, 2, 4))])
-    def least_squares(x: Any, y: Any, deg: Any, rcond: Any = None, full: bool = False, w: Any = None) -> Any:
+    def least_squares(x: Array, y: Array, deg: Option, rcond: Array = None, full: bool = False, w: Array = None) -> Any:
         if np.ndim(deg) != 0:
             unsupported("with a list of degrees")
         cutoff = len(x) * np.finfo(np.result_type(as_array(x), 0.0)).eps if rcond is None else rcond
@@ -160,7 +166,7 @@ def _inverses(value: Any, vander: Any, derivative: Any, fit: Any, roots: Any) ->
         tangent=lambda t, out, c: -value(out, t) / value(out, derivative(c)),
         samples=[call(normal(4))],
     )
-    def zeros(d: Any, out: Any, c: Any) -> Any:
+    def zeros(d: Array, out: Array, c: Array) -> Array:
         return signals.summed_terms(chain(d, -1.0 / value(out, derivative(c))), vander(out, len(c) - 1))
 
 
@@ -178,33 +184,33 @@ def _register(cls: type) -> None:
 # The classes. One model stands for them all, so the functions of the basis are found at run time.
 
 
-def _like(p: Any, coef: Any, domain: Any, window: Any) -> Any:
+def _like(p: Array, coef: Array, domain: Array, window: Array) -> Any:
     return followed("ABCPolyBase", p, coef=coef, domain=domain, window=window)
 
 
-def _with_coefficients(p: Any, coef: Any) -> Any:
+def _with_coefficients(p: Array, coef: Array) -> Any:
     return _like(p, np.asarray(coef), np.asarray(p.domain), np.asarray(p.window))
 
 
-def _mapping(domain: Any, window: Any) -> Any:
+def _mapping(domain: Array, window: Array) -> Any:
     """The offset and the scale that take one to the other."""
     old, new = np.asarray(domain), np.asarray(window)
     scale = (new[1] - new[0]) / (old[1] - old[0])
     return new[0] - scale * old[0], scale
 
 
-def _as_floats(values: Any) -> Any:
+def _as_floats(values: Array) -> Any:
     return np.atleast_1d(as_array(values)) + 0.0
 
 
-def _in_the_same_basis(p: Any, other: Any) -> Any:
+def _in_the_same_basis(p: Array, other: Any) -> Any:
     if kind_of(other) != "ABCPolyBase":
         return _as_floats(other)
     plainly(signals.check_same_basis, p, other)
     return np.asarray(other.coef)
 
 
-def _sum(p: Any, left: Any, right: Any) -> Any:
+def _sum(p: Array, left: Array, right: Array) -> Any:
     """Trailing zeros stay, unlike in NumPy, since a coefficient that is 0 has a gradient too."""
     length = max(len(left), len(right))
     return _with_coefficients(p, np.pad(left, (0, length - len(left))) + np.pad(right, (0, length - len(right))))
@@ -228,7 +234,7 @@ class Series(Model):
         scale = _mapping(self.domain, self.window)[1]
         return _with_coefficients(self, np.asarray(plainly(signals.function_of, self, "der")(self.coef, m)) * scale**m)
 
-    def integ(self, m: int = 1, k: Any = None, lbnd: Any = None) -> Any:
+    def integ(self, m: int = 1, k: Array = None, lbnd: Array = None) -> Any:
         offset, scale = _mapping(self.domain, self.window)
         integral = plainly(signals.function_of, self, "int")
         if lbnd is None and k is None:  # then the domain may have a gradient too
@@ -240,7 +246,7 @@ class Series(Model):
         offset, scale = _mapping(self.domain, self.window)
         return (np.asarray(plainly(signals.function_of, self, "roots")(self.coef)) - offset) / scale
 
-    def convert(self, domain: Any = None, kind: Any = None, window: Any = None) -> Any:
+    def convert(self, domain: Array = None, kind: Option = None, window: Array = None) -> Any:
         if is_active(self.domain) or is_active(self.window) or is_active(domain) or is_active(window):
             unsupported("where a domain or a window depends on a source")
         made = plainly(signals.conversion, self, domain, kind, window)
@@ -270,13 +276,15 @@ def _makers(cls: Any, fit: Any) -> None:
     ]
 
     @composite(cls, typed=False, samples=samples if cls is polynomial.Polynomial else samples[:1])
-    def made(coef: Any, domain: Any = None, window: Any = None, symbol: str = "x") -> Any:
+    def made(coef: Array, domain: Array = None, window: Array = None, symbol: str = "x") -> Any:
         plain = plainly(cls, coef, domain, window, symbol)
         source, target = plain.domain if domain is None else domain, plain.window if window is None else window
         return _like(plain, _as_floats(coef), _as_floats(source), _as_floats(target))
 
     @composite(cls.fit, typed=False, samples=[call(KNOTS, normal(4), 2).then(lambda p: p(POINTS))])
-    def fitted_series(x: Any, y: Any, deg: Any, domain: Any = None, *, w: Any = None, window: Any = None) -> Any:
+    def fitted_series(
+        x: Array, y: Array, deg: Option, domain: Array = None, *, w: Array = None, window: Array = None
+    ) -> Any:
         plain = plainly(cls, [0.0], None, window)
         source = np.array([np.min(x), np.max(x)]) if domain is None else domain if len(domain) else plain.domain
         offset, scale = _mapping(_as_floats(source), plain.window if window is None else window)

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from s2sgrad.rules import shapes
+from s2sgrad.rules.annotations import Array
 from s2sgrad.rules.define import chain, composite, is_active, peek, reverse, unsupported
 from s2sgrad.rules.models import Model, kind_of
 from s2sgrad.rules.numpy.creation import as_array, as_floats
@@ -16,7 +17,7 @@ from s2sgrad.runtime.nests import stop_gradient
 from s2sgrad.runtime.numpy import signals
 
 
-def _slope(p: Any, x: Any) -> Any:
+def _slope(p: Array, x: Array) -> Array:
     return np.polyval(p[:-1] * np.arange(len(p) - 1, 0, -1, dtype=p.real.dtype), x)
 
 
@@ -27,14 +28,14 @@ def _slope(p: Any, x: Any) -> Any:
     tangent=lambda t, out, p, x: np.polyval(t[0], x) + chain(t[1], _slope(p, x)),
     samples=[call(normal(3), normal(2, 2)), call([normal(), 2.0], complex_normal()), call(normal(1), normal())],
 )
-def polyval(d: Any, out: Any, p: Any, x: Any) -> Any:
+def polyval(d: Array, out: Array, p: Array, x: Array) -> Array:
     if p.ndim != 1:
         unsupported("with several polynomials whose number of axes is not known")
     return signals.polyval_by_coefficients(d, len(p), x), chain(d, _slope(p, x))
 
 
 @composite(np.polyval, samples=[call(normal(3, 2), normal(2, 1))])
-def polyval_of_several(p: Any, x: Any) -> Any:
+def polyval_of_several(p: Array, x: Array) -> Array:
     if _is_poly1d(p):
         return np.polyval(_coefficients(p), x)
     points = as_array(x)
@@ -45,12 +46,12 @@ def polyval_of_several(p: Any, x: Any) -> Any:
 
 
 @composite(np.vander, samples=[call(normal(3)), call(normal(2), 4, increasing=True)])
-def vander(x: Any, N: Any = None, increasing: bool = False) -> Any:
+def vander(x: Array, N: Any = None, increasing: bool = False) -> Array:
     powers = np.arange(len(x) if N is None else N)
     return as_array(x)[:, None] ** (powers if increasing else powers[::-1])
 
 
-def fitted(basis: Any, y: Any, w: Any, rcond: Any, square: Any) -> Any:
+def fitted(basis: Any, y: Array, w: Array, rcond: Array, square: Any) -> Array:
     """What `lstsq` gives for the columns of `basis`, and those columns with their weights.
 
     They are scaled as NumPy scales them, which decides the answer where the points are too few.
@@ -71,7 +72,9 @@ def fitted(basis: Any, y: Any, w: Any, rcond: Any, square: Any) -> Any:
         call(KNOTS, normal(4), 1, 1e-10, True),
     ],
 )
-def polyfit(x: Any, y: Any, deg: int, rcond: Any = None, full: bool = False, w: Any = None, cov: Any = False) -> Any:
+def polyfit(
+    x: Array, y: Array, deg: int, rcond: Array = None, full: bool = False, w: Array = None, cov: Array = False
+) -> Array:
     cutoff = len(x) * np.finfo(np.result_type(as_array(x), 0.0)).eps if rcond is None else rcond
     coefficients, residuals, rank, singular, columns = fitted(np.vander(as_floats(x), deg + 1), y, w, cutoff, np.square)
     if full:
@@ -86,20 +89,20 @@ def polyfit(x: Any, y: Any, deg: int, rcond: Any = None, full: bool = False, w: 
     return coefficients, (unscaled if np.ndim(y) == 1 else unscaled[:, :, None]) * noise
 
 
-def _is_poly1d(p: Any) -> Any:
+def _is_poly1d(p: Array) -> Array:
     return kind_of(p) == "poly1d"
 
 
-def _like(coefficients: Any, a1: Any, a2: Any) -> Any:
+def _like(coefficients: Array, a1: Array, a2: Array) -> Array:
     """NumPy gives a `poly1d` if it is given one."""
     return _poly1d(coefficients) if _is_poly1d(a1) or _is_poly1d(a2) else coefficients
 
 
-def _coefficients(p: Any) -> Any:
+def _coefficients(p: Array) -> Array:
     return np.asarray(p._coeffs) if _is_poly1d(p) else np.atleast_1d(as_array(p))
 
 
-def _lengthened(p: Any, other: Any) -> Any:
+def _lengthened(p: Array, other: Array) -> Array:
     return np.pad(p, (max(len(other) - len(p), 0), 0))
 
 
@@ -107,18 +110,18 @@ PAIRS = [call(normal(3), normal(2))]
 
 
 @composite(np.polyadd, samples=PAIRS)
-def polyadd(a1: Any, a2: Any) -> Any:
+def polyadd(a1: Array, a2: Array) -> Array:
     p, q = _coefficients(a1), _coefficients(a2)
     return _like(_lengthened(p, q) + _lengthened(q, p), a1, a2)
 
 
 @composite(np.polysub, samples=PAIRS)
-def polysub(a1: Any, a2: Any) -> Any:
+def polysub(a1: Array, a2: Array) -> Array:
     p, q = _coefficients(a1), _coefficients(a2)
     return _like(_lengthened(p, q) - _lengthened(q, p), a1, a2)
 
 
-def _untrimmed(p: Any) -> Any:
+def _untrimmed(p: Array) -> Array:
     """NumPy drops leading zeros, and the gradient of such a coefficient would go with it."""
     coefficients = _coefficients(p)
     if not is_active(coefficients):
@@ -131,12 +134,12 @@ def _untrimmed(p: Any) -> Any:
 
 
 @composite(np.polymul, samples=[*PAIRS, call([0.0, 2.0, 1.0], normal(2))])
-def polymul(a1: Any, a2: Any) -> Any:
+def polymul(a1: Array, a2: Array) -> Array:
     return _like(np.convolve(_untrimmed(a1), _untrimmed(a2)), a1, a2)
 
 
 @composite(np.polydiv, samples=[call(normal(4), uniform(1, 2, 2)), call(normal(2), uniform(1, 2, 3))])
-def polydiv(u: Any, v: Any) -> Any:
+def polydiv(u: Array, v: Array) -> Array:
     divisor = _coefficients(v) + 0.0
     remainder = _coefficients(u) + np.zeros_like(divisor[:1])
     steps = len(remainder) - len(divisor) + 1
@@ -151,7 +154,7 @@ def polydiv(u: Any, v: Any) -> Any:
 
 
 @composite(np.polyder, samples=[call(normal(4)), call(normal(4), 2)])
-def polyder(p: Any, m: int = 1) -> Any:
+def polyder(p: Array, m: int = 1) -> Array:
     if m < 0:
         raise ValueError("Order of derivative must be positive (see polyint)")
     if _is_poly1d(p):
@@ -163,7 +166,7 @@ def polyder(p: Any, m: int = 1) -> Any:
 
 
 @composite(np.polyint, samples=[call(normal(3)), call(normal(2), 2, normal(2)), call(normal(2), 2, k=normal())])
-def polyint(p: Any, m: int = 1, k: Any = None) -> Any:
+def polyint(p: Array, m: int = 1, k: Array = None) -> Array:
     constants = np.atleast_1d(0.0 if k is None else as_array(k))
     if m < 0 or 1 < len(constants) < m:
         raise ValueError("Order of integral must be positive, and k a scalar or a rank-1 array of length 1 or >m.")
@@ -174,7 +177,7 @@ def polyint(p: Any, m: int = 1, k: Any = None) -> Any:
 
 
 @composite(np.poly, typed=False, samples=[call(normal(3)), call(complex_normal(2)), call(normal(3, 3))])
-def poly(seq_of_zeros: Any) -> Any:
+def poly(seq_of_zeros: Array) -> Array:
     given = _coefficients(seq_of_zeros)
     if given.ndim == 2:
         return _characteristic(given)
@@ -202,14 +205,14 @@ def _characteristic(matrix: Any) -> Any:
     tangent=lambda t, out, p: -np.polyval(t, out) / _slope(p, out),
     samples=[call(normal(4)), call([1.0, uniform(3, 4), uniform(0, 1)]), call(complex_normal(3))],
 )
-def roots(d: Any, out: Any, p: Any) -> Any:
+def roots(d: Array, out: Array, p: Array) -> Array:
     return signals.polyval_by_coefficients(chain(d, -1.0 / _slope(p, out)), len(p), out)
 
 
 # `poly1d`
 
 
-def _poly1d(coefficients: Any, variable: Any = None) -> Any:
+def _poly1d(coefficients: Array, variable: Any = None) -> Array:
     """Leading zeros stay, unlike in NumPy, since a coefficient that is 0 has a gradient too."""
     return followed("poly1d", plainly(np.poly1d, [1.0], False, variable), _coeffs=coefficients)
 
@@ -245,29 +248,29 @@ class Poly1d(Model):
 
     r = roots
 
-    def __call__(self, val: Any) -> Any:
+    def __call__(self, val: Array) -> Array:
         return np.polyval(_coefficients(self), val)
 
     def deriv(self, m: int = 1) -> Any:
         coefficients = _coefficients(self)
         return _poly1d(np.polyder(coefficients, m) if m < len(coefficients) else 0 * coefficients[:1])
 
-    def integ(self, m: int = 1, k: Any = 0) -> Any:
+    def integ(self, m: int = 1, k: Array = 0) -> Array:
         return _poly1d(np.polyint(_coefficients(self), m, k))
 
-    def __add__(self, other: Any) -> Any:
+    def __add__(self, other: Array) -> Array:
         return _poly1d(np.polyadd(_coefficients(self), _coefficients(other)))
 
-    def __sub__(self, other: Any) -> Any:
+    def __sub__(self, other: Array) -> Array:
         return _poly1d(np.polysub(_coefficients(self), _coefficients(other)))
 
-    def __rsub__(self, other: Any) -> Any:
+    def __rsub__(self, other: Array) -> Array:
         return _poly1d(np.polysub(_coefficients(other), _coefficients(self)))
 
-    def __mul__(self, other: Any) -> Any:
+    def __mul__(self, other: Array) -> Array:
         return _poly1d(np.convolve(_coefficients(self), _coefficients(other)))
 
-    def __truediv__(self, other: Any) -> Any:
+    def __truediv__(self, other: Array) -> Array:
         if _is_poly1d(other) or np.ndim(other) != 0:
             unsupported("for a quotient of polynomials (`np.polydiv` has one)")
         return _poly1d(_coefficients(self) / other)

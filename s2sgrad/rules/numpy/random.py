@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from s2sgrad.rules import shapes
+from s2sgrad.rules.annotations import Array, Axes, Lengths
 from s2sgrad.rules.define import F, composite, cut, is_active, peek, unsupported
 from s2sgrad.rules.numpy.creation import as_array
 from s2sgrad.rules.samples import Sample, by_columns, call, normal, positive_definite, uniform
@@ -25,18 +26,18 @@ MOVED = [call(normal(), SCALE), call(normal(2), uniform(0.5, 2.0, 2, 1)), call(s
 SCALED = [call(uniform(0.5, 2.0, 2)), call(scale=SCALE, size=(2, 2))]
 
 
-def _size(size: Any, first: Any, second: Any = 0) -> Any:
+def _size(size: Lengths, first: Array, second: Array = 0) -> Array:
     """The shape of the draw, or `None` for one Python float."""
     if np.ndim(first) == 0 and np.ndim(second) == 0:
         return size
     return peek(gather_scatter.size_of_draw, size, first, second)
 
 
-def _as_parameter(value: Any) -> Any:
+def _as_parameter(value: Array) -> Array:
     return float(value) if np.ndim(value) == 0 else np.asarray(value, float)
 
 
-def _as_scale(value: Any, name: str = "scale") -> Any:
+def _as_scale(value: Array, name: str = "scale") -> Array:
     scale = _as_parameter(value)
     if np.any(scale < 0):
         raise ValueError(f"{name} < 0")
@@ -63,13 +64,13 @@ def _draws(name: str, samples: list[Sample], legacy: bool = True) -> Callable[[F
 
 def _located(name: str, standard: Any) -> None:
     @_draws(name, MOVED)
-    def moved(rng: Any, loc: Any = 0.0, scale: Any = 1.0, size: Any = None) -> Any:
+    def moved(rng: Any, loc: Array = 0.0, scale: Array = 1.0, size: Lengths = None) -> Array:
         return _as_parameter(loc) + _as_scale(scale) * standard(rng, _size(size, loc, scale))
 
 
 def _scaled(name: str, standard: Any) -> None:
     @_draws(name, SCALED)
-    def scaled(rng: Any, scale: Any = 1.0, size: Any = None) -> Any:
+    def scaled(rng: Any, scale: Array = 1.0, size: Lengths = None) -> Array:
         return _as_scale(scale) * standard(rng, _size(size, scale))
 
 
@@ -82,7 +83,7 @@ _scaled("rayleigh", lambda rng, size: rng.rayleigh(1.0, size))
 
 
 @_draws("uniform", [call(uniform(-1, 0), SCALE), call(high=uniform(1, 2, 2), size=(2, 2))])
-def uniform_draw(rng: Any, low: Any = 0.0, high: Any = 1.0, size: Any = None) -> Any:
+def uniform_draw(rng: Any, low: Array = 0.0, high: Array = 1.0, size: Lengths = None) -> Array:
     start = _as_parameter(low)
     width = _as_parameter(high) - start
     if isinstance(rng, np.random.Generator) and np.any(width < 0):
@@ -91,14 +92,16 @@ def uniform_draw(rng: Any, low: Any = 0.0, high: Any = 1.0, size: Any = None) ->
 
 
 @_draws("lognormal", [call(normal(), SCALE), call(normal(2), sigma=SCALE, size=(2, 2))])
-def lognormal(rng: Any, mean: Any = 0.0, sigma: Any = 1.0, size: Any = None) -> Any:
+def lognormal(rng: Any, mean: Array = 0.0, sigma: Array = 1.0, size: Lengths = None) -> Array:
     drawn = np.exp(_as_parameter(mean) + _as_scale(sigma, "sigma") * rng.normal(0.0, 1.0, _size(size, mean, sigma)))
     return drawn if isinstance(drawn, np.ndarray) else float(drawn)
 
 
 @_draws("gamma", [call(2.0, SCALE), call(np.array([0.5, 3.0]), uniform(1, 2, 2, 1))])
-def gamma(rng: Any, shape: Any, scale: Any = 1.0, size: Any = None) -> Any:
-    """It is drawn by rejection, so `standard_gamma` has no rule, and a source in `shape` is refused there."""
+def gamma(rng: Any, shape: Array, scale: Array = 1.0, size: Lengths = None) -> Array:
+    """A gamma variate is drawn by rejection, so `standard_gamma` has no rule, and a source in `shape` is refused
+    there.
+    """
     return _as_scale(scale) * rng.standard_gamma(shape, _size(size, shape, scale))
 
 
@@ -109,7 +112,7 @@ def gamma(rng: Any, shape: Any, scale: Any = 1.0, size: Any = None) -> Any:
         call(normal(2), positive_definite(2, 2), method="cholesky", check_valid="ignore"),
     ],
 )
-def multivariate_normal(rng: Any, mean: Any, cov: Any, size: Any = None, *args: Any, **options: Any) -> Any:
+def multivariate_normal(rng: Any, mean: Array, cov: Array, size: Lengths = None, *args: Any, **options: Any) -> Array:
     """The other factors of `cov` jump where it has repeated eigenvalues, as the identity has."""
     centre = np.asarray(mean, float)
     if "method" in options and options["method"] == "cholesky":
@@ -124,12 +127,12 @@ def multivariate_normal(rng: Any, mean: Any, cov: Any, size: Any = None, *args: 
 
 
 @_draws("permutation", [call(normal(4)), call(normal(2, 3), axis=1)])
-def permutation(rng: Any, x: Any, axis: int = 0) -> Any:
+def permutation(rng: Any, x: Array, axis: int = 0) -> Array:
     return np.take(x, rng.permutation(np.shape(x)[axis]), axis)
 
 
 @_draws("shuffle", [call(normal(4)), call(normal(2, 3), axis=1)])
-def shuffle(rng: Any, x: Any, axis: int = 0) -> None:
+def shuffle(rng: Any, x: Array, axis: int = 0) -> None:
     if isinstance(x, np.ndarray):
         x[...] = np.take(x, rng.permutation(x.shape[axis]), axis)
     else:
@@ -137,7 +140,9 @@ def shuffle(rng: Any, x: Any, axis: int = 0) -> None:
 
 
 @_draws("choice", [call(normal(4), 3), call(normal(2, 3), 2, False, [0.2, 0.3, 0.5], axis=1), call(normal(3))])
-def choice(rng: Any, a: Any, size: Any = None, replace: bool = True, p: Any = None, axis: int = 0, **rest: Any) -> Any:
+def choice(
+    rng: Any, a: Array, size: Lengths = None, replace: bool = True, p: Array = None, axis: int = 0, **rest: Any
+) -> Array:
     """Which is chosen is an integer, so no gradient reaches `p`."""
     if np.ndim(a) == 0:
         return rng.choice(stop_gradient(a), size, replace, stop_gradient(p), **rest)
@@ -145,6 +150,6 @@ def choice(rng: Any, a: Any, size: Any = None, replace: bool = True, p: Any = No
 
 
 @_draws("permuted", [call(normal(2, 3), axis=1), call(by_columns(2, 3))], legacy=False)
-def permuted(rng: Any, x: Any, *, axis: Any = None) -> Any:
+def permuted(rng: Any, x: Array, *, axis: Axes = None) -> Array:
     """With no `axis`, NumPy shuffles the elements in the order in which they lie in memory."""
     return np.take(x, rng.permuted(gather_scatter.numbered_in_layout(as_array(x)), axis=axis))

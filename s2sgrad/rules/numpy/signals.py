@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from s2sgrad.rules import samples, shapes
+from s2sgrad.rules.annotations import Array, Axes, Option
 from s2sgrad.rules.define import composite, reverse
 from s2sgrad.rules.numpy.creation import as_array, as_floats
 from s2sgrad.rules.samples import call, complex_normal, normal, uniform
@@ -16,12 +17,12 @@ from s2sgrad.runtime.numpy import signals
 KNOTS = samples.KNOTS
 
 
-def _steps(a: Any) -> Any:
+def _steps(a: Array) -> Array:
     return a[..., 1:] - a[..., :-1]
 
 
 @composite(np.diff, samples=[call(normal(5)), call(normal(4, 3), 2, axis=0)])
-def diff(a: Any, n: int = 1, axis: int = -1) -> Any:
+def diff(a: Array, n: int = 1, axis: int = -1) -> Array:
     last = as_array(a) if axis == -1 else np.swapaxes(a, axis, -1)
     if n < 0:
         raise ValueError(f"order must be non-negative but got {n!r}")
@@ -33,14 +34,14 @@ def diff(a: Any, n: int = 1, axis: int = -1) -> Any:
     return last if axis == -1 else np.swapaxes(last, axis, -1)
 
 
-def _as_border(value: Any, a: Any, axis: int) -> Any:
+def _as_border(value: Array, a: Array, axis: int) -> Array:
     if np.ndim(value) != 0:
         return value
     return np.zeros_like(np.sum(stop_gradient(a), axis, keepdims=True), as_array(value).dtype) + value
 
 
 @composite(np.diff, samples=[call(normal(3), prepend=0), call(normal(2, 3), 1, 0, normal(), normal(1, 3))])
-def diff_with_ends(a: Any, n: int = 1, axis: int = -1, prepend: Any = None, append: Any = None) -> Any:
+def diff_with_ends(a: Array, n: int = 1, axis: int = -1, prepend: Array = None, append: Array = None) -> Array:
     if n == 0:
         return a
     front = a if prepend is None else np.concatenate((_as_border(prepend, a, axis), a), axis)
@@ -48,7 +49,7 @@ def diff_with_ends(a: Any, n: int = 1, axis: int = -1, prepend: Any = None, appe
 
 
 @composite(np.ediff1d, samples=[call(normal(2, 3)), call(normal(3), normal(2), to_begin=normal())])
-def ediff1d(ary: Any, to_end: Any = None, to_begin: Any = None) -> Any:
+def ediff1d(ary: Array, to_end: Array = None, to_begin: Array = None) -> Array:
     steps = _steps(np.ravel(ary))
     front = steps if to_begin is None else np.append(np.asarray(to_begin, steps.dtype), steps)
     return front if to_end is None else np.append(front, np.asarray(to_end, steps.dtype))
@@ -60,18 +61,20 @@ def ediff1d(ary: Any, to_end: Any = None, to_begin: Any = None) -> Any:
     tangent=lambda t, *_, **__: t,
     samples=[call(uniform(-9, 9, 6)), call(normal(4, 2), axis=0, period=1.0)],
 )
-def unwrap(d: Any, out: Any, p: Any, discont: Any = None, axis: int = -1, *, period: Any = 2 * np.pi) -> Any:
+def unwrap(
+    d: Array, out: Array, p: Array, discont: Array = None, axis: int = -1, *, period: Array = 2 * np.pi
+) -> Array:
     return d
 
 
 @composite(np.unwrap, samples=[call(uniform(-9, 9, 4), period=uniform(2, 3))])
-def unwrap_by_period(p: Any, discont: Any = None, axis: int = -1, *, period: Any = 2 * np.pi) -> Any:
+def unwrap_by_period(p: Array, discont: Array = None, axis: int = -1, *, period: Array = 2 * np.pi) -> Array:
     fixed = stop_gradient(period)
     unwrapped = np.unwrap(p, stop_gradient(discont), axis, period=fixed)
     return unwrapped + np.rint((unwrapped - p) / fixed) * (as_floats(period) - fixed)
 
 
-def _slope_along(f: Any, spacing: Any, axis: int, edge_order: int) -> Any:
+def _slope_along(f: Any, spacing: Array, axis: int, edge_order: int) -> Array:
     """Each slope is that of the parabola through three neighbours."""
     last = np.swapaxes(f, axis, -1)
     if edge_order > 2 or last.shape[-1] <= edge_order:
@@ -103,7 +106,7 @@ def _slope_along(f: Any, spacing: Any, axis: int, edge_order: int) -> Any:
         call(normal(3, 4), axis=(1, 0)),
     ],
 )
-def gradient(f: Any, *varargs: Any, axis: Any = None, edge_order: int = 1) -> Any:
+def gradient(f: Any, *varargs: Any, axis: Axes = None, edge_order: int = 1) -> Any:
     a = as_floats(as_array(f))
     count = a.ndim if axis is None else len(axis) if isinstance(axis, (tuple, list)) else 1
     if len(varargs) > 1 and len(varargs) != count:
@@ -119,7 +122,7 @@ def gradient(f: Any, *varargs: Any, axis: Any = None, edge_order: int = 1) -> An
     return (slope(0), slope(1)) if count == 2 else tuple([slope(n) for n in range(count)])
 
 
-def trapezoids(y: Any, x: Any, dx: Any, axis: int) -> Any:
+def trapezoids(y: Array, x: Array, dx: Array, axis: int) -> Array:
     """The area of each, along the last axis."""
     last = np.moveaxis(as_array(y), axis, -1)
     if x is not None:
@@ -133,11 +136,13 @@ AREAS = [call(normal(4), KNOTS), call(normal(3, 2), dx=normal(), axis=0), call(n
 
 
 @composite(np.trapezoid, samples=[*AREAS, call(normal(3, 2), dx=normal(2), axis=0)])
-def trapezoid(y: Any, x: Any = None, dx: Any = 1.0, axis: int = -1) -> Any:
+def trapezoid(y: Array, x: Array = None, dx: Array = 1.0, axis: int = -1) -> Array:
     return np.sum(trapezoids(y, x, dx, axis), axis=-1)
 
 
-def _interp_tangent(t: Any, out: Any, x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None) -> Any:
+def _interp_tangent(
+    t: Array, out: Array, x: Array, xp: Array, fp: Array, left: Array = None, right: Array = None
+) -> Array:
     by_values = np.interp(x, xp, t[2], None if left is None else t[3], None if right is None else t[4])
     return by_values + signals.interp_by_points(t[0] - np.interp(x, xp, t[1]), x, xp, fp)
 
@@ -153,7 +158,7 @@ def _interp_tangent(t: Any, out: Any, x: Any, xp: Any, fp: Any, left: Any = None
         call(uniform(0, 4, 3, 3), KNOTS, normal(4), normal(), right=normal()),
     ],
 )
-def interp(d: Any, out: Any, x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None) -> Any:
+def interp(d: Array, out: Array, x: Array, xp: Array, fp: Array, left: Array = None, right: Array = None) -> Array:
     return (
         signals.interp_by_points(d, x, xp, fp),
         signals.interp_by_knots(d, x, xp, fp),
@@ -164,7 +169,9 @@ def interp(d: Any, out: Any, x: Any, xp: Any, fp: Any, left: Any = None, right: 
 
 
 @composite(np.interp, samples=[call(uniform(-9, 9, 5), KNOTS, normal(4), period=uniform(2, 3))])
-def periodic_interp(x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None, period: Any = None) -> Any:
+def periodic_interp(
+    x: Array, xp: Array, fp: Array, left: Array = None, right: Array = None, period: Array = None
+) -> Array:
     if period is None:
         return np.interp(x, xp, fp, left, right)
     if period == 0:
@@ -178,7 +185,7 @@ def periodic_interp(x: Any, xp: Any, fp: Any, left: Any = None, right: Any = Non
 
 
 @composite(np.kaiser, samples=[call(5, uniform(2, 6))])
-def kaiser(M: Any, beta: Any) -> Any:
+def kaiser(M: Any, beta: Array) -> Array:
     if M <= 1:
         return np.ones(int(M == 1))
     return np.i0(beta * np.sqrt(1 - np.linspace(-1.0, 1.0, M) ** 2)) / np.i0(np.float64(beta))
@@ -193,7 +200,7 @@ SIGNALS = [
 ]
 
 
-def _convolve_back(full: Any, a: Any, v: Any) -> Any:
+def _convolve_back(full: Option, a: Array, v: Array) -> Array:
     return (
         np.reshape(np.convolve(full, np.flip(v), "valid"), np.shape(a)),
         np.reshape(np.convolve(full, np.flip(a), "valid"), np.shape(v)),
@@ -201,11 +208,11 @@ def _convolve_back(full: Any, a: Any, v: Any) -> Any:
 
 
 @reverse(np.convolve, inputs=2, multilinear=True, samples=SIGNALS)
-def convolve(d: Any, out: Any, a: Any, v: Any, mode: Any = "full") -> Any:
+def convolve(d: Array, out: Array, a: Array, v: Array, mode: Option = "full") -> Array:
     return _convolve_back(signals.as_full(d, a, v), a, v)
 
 
 @reverse(np.correlate, inputs=2, multilinear=True, samples=SIGNALS)
-def correlate(d: Any, out: Any, a: Any, v: Any, mode: Any = "valid") -> Any:
+def correlate(d: Array, out: Array, a: Array, v: Array, mode: Option = "valid") -> Array:
     d_a, d_kernel = _convolve_back(signals.as_full(d, a, v, len(a) < len(v)), a, np.conj(v[::-1]))
     return d_a, np.conj(d_kernel[::-1])

@@ -8,6 +8,7 @@ import numpy as np
 
 from s2sgrad.ir.syntax import Method
 from s2sgrad.rules import shapes
+from s2sgrad.rules.annotations import Array, Axes, Option
 from s2sgrad.rules.define import composite, peek, reverse
 from s2sgrad.rules.numpy.reductions import ALONG
 from s2sgrad.rules.samples import GAPPED, MATRIX, call, complex_normal, normal, uniform
@@ -15,20 +16,20 @@ from s2sgrad.runtime.nests import stop_gradient
 from s2sgrad.runtime.numpy import axes, sorting
 
 
-def _sort_tangent(t: Any, out: Any, a: Any, axis: Any = -1, kind: Any = None, *, stable: Any = None) -> Any:
+def _sort_tangent(
+    t: Array, out: Array, a: Array, axis: Axes = -1, kind: Option = None, *, stable: Option = None
+) -> Array:
     return np.take_along_axis(t, np.argsort(a, axis, kind="stable"), axis)
 
 
 @reverse(
-    np.sort,
-    tangent=_sort_tangent,
-    samples=[call(normal(5)), call(normal(3, 4), axis=0), call(normal(2, 3), axis=None)],
+    np.sort, tangent=_sort_tangent, samples=[call(normal(5)), call(normal(3, 4), axis=0), call(normal(2, 3), axis=None)]
 )
-def sort(d: Any, out: Any, a: Any, axis: Any = -1, kind: Any = None, *, stable: Any = None) -> Any:
+def sort(d: Array, out: Array, a: Array, axis: Axes = -1, kind: Option = None, *, stable: Option = None) -> Array:
     return axes.gather_back(d, np.take_along_axis(axes.numbered(a), np.argsort(a, axis, kind="stable"), axis), a.shape)
 
 
-def _partition_tangent(t: Any, out: Any, a: Any, kth: Any, axis: Any = -1, kind: Any = None) -> Any:
+def _partition_tangent(t: Array, out: Array, a: Array, kth: Any, axis: Axes = -1, kind: Option = None) -> Array:
     return np.take_along_axis(_sort_tangent(t, out, a, axis), np.argsort(np.argsort(out, axis, "stable"), axis), axis)
 
 
@@ -37,23 +38,23 @@ def _partition_tangent(t: Any, out: Any, a: Any, kth: Any, axis: Any = -1, kind:
     tangent=_partition_tangent,
     samples=[call(normal(6), 2), call(normal(4, 3), [1, 2], axis=0), call(normal(2, 3), 2, None)],
 )
-def partition(d: Any, out: Any, a: Any, kth: Any, axis: Any = -1, kind: Any = None) -> Any:
+def partition(d: Array, out: Array, a: Array, kth: Any, axis: Axes = -1, kind: Option = None) -> Array:
     """`argpartition` may order the elements differently, so they are matched by rank."""
     return sort(np.take_along_axis(d, np.argsort(out, axis, kind="stable"), axis), out, a, axis)
 
 
 @composite(Method("sort"), typed=False, samples=[call(normal(5)), call(normal(3, 2), axis=0, stable=True)])
-def sort_in_place(a: Any, axis: int = -1, kind: Any = None, *, stable: Any = None) -> None:
+def sort_in_place(a: Array, axis: int = -1, kind: Option = None, *, stable: Option = None) -> None:
     a[...] = np.sort(a, axis)
 
 
 @composite(Method("partition"), typed=False, samples=[call(normal(5), 2), call(normal(3, 2), 1, axis=0)])
-def partition_in_place(a: Any, kth: Any, axis: int = -1, kind: Any = None) -> None:
+def partition_in_place(a: Array, kth: Any, axis: int = -1, kind: Option = None) -> None:
     a[...] = np.partition(a, kth, axis)
 
 
 @composite(np.sort_complex, samples=[call(normal(3)), call(complex_normal(3))])
-def sort_complex(a: Any) -> Any:
+def sort_complex(a: Array) -> Array:
     ordered = np.sort(a)
     return ordered if np.iscomplexobj(ordered) else ordered.astype(complex)
 
@@ -64,11 +65,11 @@ MEDIANS = [*ALONG, call(normal(2, 3, 2), (0, 2), keepdims=True)]
 
 
 def _medians(op: Any, quantile: Any, samples: Any) -> None:
-    def tangent(t: Any, out: Any, a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
+    def tangent(t: Array, out: Array, a: Array, axis: Axes = None, *, keepdims: bool = False) -> Array:
         return np.reshape(sorting.quantile_tangent(t, 0.0, quantile, a, 0.5, axis), np.shape(out))[()]
 
     @reverse(op, selects=True, shape=shapes.reduced, tangent=tangent, samples=samples)
-    def median(d: Any, out: Any, a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
+    def median(d: Array, out: Array, a: Array, axis: Axes = None, *, keepdims: bool = False) -> Array:
         return sorting.quantile_by_samples(d, quantile, a, 0.5, axis)
 
 
@@ -81,21 +82,23 @@ def _quantiles(op: Any, table: Any, whole: float) -> None:
         call(table, 0.45 * whole, 1, method="inverted_cdf", weights=np.arange(1.0, 13.0).reshape(3, 4)),
     ]
 
-    def tangent(t: Any, out: Any, a: Any, q: Any, axis: Any = None, *, keepdims: bool = False, **options: Any) -> Any:
+    def tangent(
+        t: Array, out: Array, a: Array, q: Array, axis: Axes = None, *, keepdims: bool = False, **options: Any
+    ) -> Array:
         return np.reshape(sorting.quantile_tangent(t[0], t[1], op, a, q, axis, **options), np.shape(out))[()]
 
     @reverse(op, inputs=2, selects=True, tangent=tangent, samples=samples)
     def quantile(
-        d: Any,
-        out: Any,
-        a: Any,
-        q: Any,
-        axis: Any = None,
+        d: Array,
+        out: Array,
+        a: Array,
+        q: Array,
+        axis: Axes = None,
         *,
-        method: Any = "linear",
+        method: Option = "linear",
         keepdims: bool = False,
-        weights: Any = None,
-    ) -> Any:
+        weights: Array = None,
+    ) -> Array:
         return (
             sorting.quantile_by_samples(d, op, a, q, axis, method, weights),
             sorting.quantile_by_level(d, op, a, q, axis, method, weights),
@@ -112,13 +115,13 @@ _quantiles(np.nanpercentile, GAPPED, 100.0)
 # Sets
 
 
-def _unique_tangent(t: Any, out: Any, ar: Any) -> Any:
+def _unique_tangent(t: Array, out: Array, ar: Array) -> Array:
     places = np.searchsorted(out, ar)
     return axes.gather_back(t, places + 1, out.shape) / np.bincount(np.ravel(places))
 
 
 @reverse(np.unique, selects=True, tangent=_unique_tangent, samples=[MATRIX])
-def unique(d: Any, out: Any, ar: Any) -> Any:
+def unique(d: Array, out: Array, ar: Array) -> Array:
     """Ties share equally."""
     places = np.searchsorted(out, ar)
     return (d / np.bincount(np.ravel(places)))[places]
@@ -130,13 +133,13 @@ def unique(d: Any, out: Any, ar: Any) -> Any:
     samples=[call(normal(3, 2), axis=0), call(normal(4), True, return_counts=True), call(normal(3), False, True)],
 )
 def unique_and_more(
-    ar: Any,
+    ar: Array,
     return_index: bool = False,
     return_inverse: bool = False,
     return_counts: bool = False,
-    axis: Any = None,
+    axis: Axes = None,
     **options: Any,
-) -> Any:
+) -> Array:
     """Of equal rows, or of elements under unusual options, the first has the gradient."""
     if axis is None and len(options) == 0:
         values = np.unique(ar)
@@ -151,14 +154,14 @@ def unique_and_more(
     return (values, plain[1], plain[2]) if count == 2 else (values, plain[1], plain[2], plain[3])
 
 
-def _in_order_of(values: Any, x: Any) -> Any:
+def _in_order_of(values: Array, x: Array) -> Array:
     """The functions of the array API need not sort."""
     ordered = np.unique(x)
     return ordered[np.searchsorted(ordered, values)]
 
 
 @composite(np.unique_values, samples=[MATRIX.then(np.sort)])
-def unique_values(x: Any, /) -> Any:
+def unique_values(x: Array, /) -> Array:
     return _in_order_of(np.unique_values(stop_gradient(x)), x)
 
 
@@ -166,7 +169,7 @@ def _unique_with(op: Any) -> None:
     record = type(op(np.zeros(1)))
 
     @composite(op, typed=False, samples=[call(normal(3))])
-    def unique_record(x: Any, /) -> Any:
+    def unique_record(x: Array, /) -> Array:
         plain = peek(op, x)
         values = _in_order_of(plain[0], x)
         return record(values, plain[1], plain[2], plain[3]) if op is np.unique_all else record(values, plain[1])
@@ -179,24 +182,24 @@ TWO_SETS = [call(normal(2, 2), normal(3))]
 
 
 @composite(np.union1d, samples=TWO_SETS)
-def union1d(ar1: Any, ar2: Any) -> Any:
+def union1d(ar1: Array, ar2: Array) -> Array:
     return np.unique(np.concatenate((ar1, ar2), None))
 
 
 @composite(np.setdiff1d, samples=[*TWO_SETS, call(normal(3), [1.0], assume_unique=True)])
-def setdiff1d(ar1: Any, ar2: Any, assume_unique: bool = False) -> Any:
+def setdiff1d(ar1: Array, ar2: Array, assume_unique: bool = False) -> Array:
     values = np.ravel(ar1) if assume_unique else np.unique(ar1)
     return values[~np.isin(values, ar2)]
 
 
 @composite(np.setxor1d, samples=TWO_SETS)
-def setxor1d(ar1: Any, ar2: Any, assume_unique: bool = False) -> Any:
+def setxor1d(ar1: Array, ar2: Array, assume_unique: bool = False) -> Array:
     values = union1d(ar1, ar2)
     return values[np.isin(values, ar1) != np.isin(values, ar2)]
 
 
 @composite(np.intersect1d, typed=False, samples=[*TWO_SETS, call(normal(2), normal(2), return_indices=True)])
-def intersect1d(ar1: Any, ar2: Any, assume_unique: bool = False, return_indices: bool = False) -> Any:
+def intersect1d(ar1: Array, ar2: Array, assume_unique: bool = False, return_indices: bool = False) -> Array:
     """Each common value is a tie, which both sides share."""
     values = union1d(ar1, ar2)
     common = values[np.isin(values, ar1) & np.isin(values, ar2)]

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from s2sgrad.rules import shapes
+from s2sgrad.rules.annotations import Array, Axes, DType, Lengths, Option
 from s2sgrad.rules.define import composite, cut, peek, reverse
 from s2sgrad.rules.numpy.creation import as_array, as_floats
 from s2sgrad.rules.numpy.reductions import (
@@ -26,7 +27,7 @@ from s2sgrad.runtime.numbers import zeros_for
 from s2sgrad.runtime.numpy import axes, signals
 
 
-def _lined_up(weights: Any, values: Any, axis: Any) -> Any:
+def _lined_up(weights: Array, values: Array, axis: Axes) -> Array:
     """Weights for the axes that are averaged over, with a short axis for each of the others."""
     if axis is None:
         raise TypeError("Axis must be specified when shapes of a and weights differ.")
@@ -46,7 +47,9 @@ def _lined_up(weights: Any, values: Any, axis: Any) -> Any:
         call(normal(2, 2, 3), (2, 0), uniform(1, 2, 3, 2)),
     ],
 )
-def average(a: Any, axis: Any = None, weights: Any = None, returned: bool = False, *, keepdims: bool = False) -> Any:
+def average(
+    a: Array, axis: Axes = None, weights: Array = None, returned: bool = False, *, keepdims: bool = False
+) -> Array:
     values = as_array(a)
     if weights is None:
         mean = np.mean(values, axis, keepdims=keepdims)
@@ -67,14 +70,14 @@ cut(axes.count, pure=True, numeric=True)
 VARIABLES = [call(normal(2, 4)), call(normal(4)), call(normal(4), normal(4)), call(normal(4, 2), rowvar=False)]
 
 
-def _as_variables(m: Any, rowvar: bool) -> Any:
+def _as_variables(m: Array, rowvar: bool) -> Array:
     a = as_array(m)
     if a.ndim > 2:
         raise ValueError("m has more than 2 dimensions")
     return a[None] if a.ndim == 1 else a if rowvar else a.T
 
 
-def _as_weights(weights: Any, count: int) -> Any:
+def _as_weights(weights: Array, count: int) -> Array:
     given = np.asarray(weights, float)
     if given.shape != (count,):
         raise RuntimeError("incompatible numbers of samples and weights")
@@ -94,16 +97,16 @@ def _as_weights(weights: Any, count: int) -> Any:
     ],
 )
 def cov(
-    m: Any,
-    y: Any = None,
+    m: Array,
+    y: Array = None,
     rowvar: bool = True,
     bias: bool = False,
-    ddof: Any = None,
-    fweights: Any = None,
-    aweights: Any = None,
+    ddof: Option = None,
+    fweights: Array = None,
+    aweights: Array = None,
     *,
-    dtype: Any = None,
-) -> Any:
+    dtype: DType = None,
+) -> Array:
     first = _as_variables(m, rowvar)
     given = first if y is None else np.concatenate((first, _as_variables(y, rowvar)))
     rows = given * np.float64(1) if dtype is None else given.astype(dtype)  # NumPy works in double precision
@@ -119,7 +122,7 @@ def cov(
 
 
 @composite(np.corrcoef, samples=VARIABLES)
-def corrcoef(x: Any, y: Any = None, rowvar: bool = True, *, dtype: Any = None) -> Any:
+def corrcoef(x: Array, y: Array = None, rowvar: bool = True, *, dtype: DType = None) -> Array:
     c = cov(x, y, rowvar, dtype=dtype)
     if c.ndim == 0:
         return c / c
@@ -137,11 +140,11 @@ def corrcoef(x: Any, y: Any = None, rowvar: bool = True, *, dtype: Any = None) -
     tangent=lambda t, out, x, /, weights=None, minlength=0: np.bincount(x, t[1], minlength),
     samples=[call(np.array([2, 0, 2]), normal(3)), call([1, 1], weights=normal(2), minlength=4)],
 )
-def bincount(d: Any, out: Any, x: Any, /, weights: Any = None, minlength: int = 0) -> Any:
+def bincount(d: Array, out: Array, x: Array, /, weights: Array = None, minlength: int = 0) -> Array:
     return zeros_for(x), np.take(d, x)
 
 
-def _moving(edges: Any, a: Any, given: Any, limits: Any) -> Any:
+def _moving(edges: Array, a: Array, given: Any, limits: Any) -> Array:
     """The constant `edges` that NumPy found, now depending on whatever they were made from."""
     if np.ndim(given) == 1:
         return np.asarray(given, edges.dtype)
@@ -152,7 +155,7 @@ def _moving(edges: Any, a: Any, given: Any, limits: Any) -> Any:
     return edges + np.linspace(low - stop_gradient(low), high - stop_gradient(high), len(edges)).astype(edges.dtype)
 
 
-def _weighed(places: Any, weights: Any, size: Any) -> Any:
+def _weighed(places: Any, weights: Array, size: Lengths) -> Array:
     """The total weight in each bin. What lies outside them all has the place `size`."""
     given = np.ravel(weights)
     totals = np.zeros(size + 1, given.dtype)
@@ -161,7 +164,7 @@ def _weighed(places: Any, weights: Any, size: Any) -> Any:
 
 
 @composite(np.histogram_bin_edges, samples=[call(normal(6), "sturges"), call(normal(4), 2, (uniform(-3, -2), 2.0))])
-def histogram_bin_edges(a: Any, bins: Any = 10, range: Any = None, weights: Any = None) -> Any:
+def histogram_bin_edges(a: Array, bins: Any = 10, range: Any = None, weights: Array = None) -> Array:
     return _moving(np.asarray(peek(np.histogram_bin_edges, a, bins, range, weights)), a, bins, range)
 
 
@@ -174,7 +177,7 @@ def histogram_bin_edges(a: Any, bins: Any = 10, range: Any = None, weights: Any 
         call(normal(5), 2, (-1.0, uniform(1, 2)), True),
     ],
 )
-def histogram(a: Any, bins: Any = 10, range: Any = None, density: Any = None, weights: Any = None) -> Any:
+def histogram(a: Array, bins: Any = 10, range: Any = None, density: Option = None, weights: Array = None) -> Array:
     plain = peek(np.histogram, a, bins, range, None, weights)
     edges = _moving(np.asarray(plain[1]), a, bins, range)
     counts = (
@@ -190,7 +193,7 @@ def histogram(a: Any, bins: Any = 10, range: Any = None, density: Any = None, we
     typed=False,
     samples=[call(normal(6, 2), 2, weights=normal(6)), call([normal(4), normal(4)], [2, 3], density=True)],
 )
-def histogramdd(sample: Any, bins: Any = 10, range: Any = None, density: Any = None, weights: Any = None) -> Any:
+def histogramdd(sample: Any, bins: Any = 10, range: Any = None, density: Option = None, weights: Array = None) -> Array:
     plain = peek(np.histogramdd, sample, bins, range, None, weights)
     is_table = isinstance(sample, np.ndarray) and sample.ndim == 2
     columns = sample.T if is_table else np.atleast_2d(np.asarray(sample))
@@ -216,7 +219,9 @@ def histogramdd(sample: Any, bins: Any = 10, range: Any = None, density: Any = N
     typed=False,
     samples=[call(normal(5), normal(5), 2, weights=normal(5)), call(uniform(0, 4, 5), uniform(0, 4, 5), KNOTS)],
 )
-def histogram2d(x: Any, y: Any, bins: Any = 10, range: Any = None, density: Any = None, weights: Any = None) -> Any:
+def histogram2d(
+    x: Array, y: Array, bins: Any = 10, range: Any = None, density: Option = None, weights: Array = None
+) -> Array:
     for_both = not isinstance(bins, (int, np.integer)) and len(bins) > 2
     counts, edges = histogramdd([x, y], [bins, bins] if for_both else bins, range, density, weights)
     return counts, edges[0], edges[1]
@@ -228,13 +233,13 @@ GAPS = [call(GAPPED), call(GAPPED, axis=1), call(GAPPED, 0, keepdims=True)]
 SOME = np.array([True, True, False, True])
 
 
-def _present(a: Any, where: Any) -> Any:
+def _present(a: Array, where: Array) -> Array:
     return ~np.isnan(a) if where is True else ~np.isnan(a) & where
 
 
 def _skipping(op: Any, reduction: Any, samples: Any) -> None:
     @composite(op, samples=[*GAPS, *samples])
-    def skipping(a: Any, axis: Any = None, dtype: Any = None, *, where: Any = True, **options: Any) -> Any:
+    def skipping(a: Array, axis: Axes = None, dtype: DType = None, *, where: Array = True, **options: Any) -> Array:
         return reduction(a, axis, dtype, where=_present(a, where), **options)
 
 
@@ -244,31 +249,31 @@ _skipping(np.nanmean, mean_where, [call(GAPPED, where=SOME)])
 
 
 @composite(np.nanvar, samples=[*GAPS, call(GAPPED, 1, ddof=1, where=SOME), call(GAPPED, mean=normal(1, 1))])
-def nanvar(a: Any, axis: Any = None, dtype: Any = None, *, where: Any = True, **options: Any) -> Any:
+def nanvar(a: Array, axis: Axes = None, dtype: DType = None, *, where: Array = True, **options: Any) -> Array:
     variance = var_where(a, axis, dtype, where=_present(a, where), **options)
     return np.where(np.isinf(variance), np.nan, variance)[()]  # with no degrees of freedom left
 
 
 @composite(np.nanstd, samples=[*GAPS, call(GAPPED, ddof=1, where=SOME)])
 def nanstd(
-    a: Any, axis: Any = None, dtype: Any = None, *, keepdims: bool = False, where: Any = True, **options: Any
-) -> Any:
+    a: Array, axis: Axes = None, dtype: DType = None, *, keepdims: bool = False, where: Array = True, **options: Any
+) -> Array:
     variance = nanvar(a, axis, dtype, keepdims=keepdims, where=where, **options)
     return std_as_norm(stop_gradient(variance), a, axis, keepdims, _present(a, where), **options)
 
 
 @composite(np.nancumsum, samples=GAPS[:2])
-def nancumsum(a: Any, axis: Any = None, dtype: Any = None) -> Any:
+def nancumsum(a: Array, axis: Axes = None, dtype: DType = None) -> Array:
     return np.cumsum(np.where(np.isnan(a), 0, a), axis, dtype)
 
 
 @composite(np.nancumprod, samples=GAPS[:2])
-def nancumprod(a: Any, axis: Any = None, dtype: Any = None) -> Any:
+def nancumprod(a: Array, axis: Axes = None, dtype: DType = None) -> Array:
     return np.cumprod(np.where(np.isnan(a), 1, a), axis, dtype)
 
 
 @reverse(np.nanmax, np.nanmin, selects=True, shape=shapes.reduced, tangent=extreme_tangent, samples=GAPS)
-def nan_extreme(d: Any, out: Any, a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
+def nan_extreme(d: Array, out: Array, a: Array, axis: Axes = None, *, keepdims: bool = False) -> Array:
     winners = a == kept(out, axis, keepdims)
     ties = np.sum(winners, axis, out.real.dtype, keepdims=True)
     return np.where(winners, kept(d, axis, keepdims) / np.maximum(ties, 1), 0.0)
@@ -276,7 +281,9 @@ def nan_extreme(d: Any, out: Any, a: Any, axis: Any = None, *, keepdims: bool = 
 
 def _with_initial(op: Any) -> None:
     @composite(op, samples=[call(GAPPED, 1, initial=normal(), where=SOME)])
-    def extreme_from(a: Any, axis: Any = None, *, keepdims: bool = False, initial: Any, where: Any = True) -> Any:
+    def extreme_from(
+        a: Array, axis: Axes = None, *, keepdims: bool = False, initial: Array, where: Array = True
+    ) -> Array:
         return as_kept(op(rows_after(initial, np.where(where, a, np.nan), axis), -1), a, axis, keepdims)
 
 

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from s2sgrad.rules import shapes
+from s2sgrad.rules.annotations import Array, Axes, DType
 from s2sgrad.rules.define import chain, composite, cut, peek, reverse
 from s2sgrad.rules.numpy.creation import as_array
 from s2sgrad.rules.numpy.reductions import as_kept, kept, rows_after
@@ -34,15 +35,21 @@ RUNNING = [call(normal(5)), call(normal(3, 4), axis=1)]
 
 def _reduces_as(ufunc: np.ufunc, reduction: Any) -> None:
     @composite(ufunc.reduce, samples=[*REDUCTIONS, call(TABLE, initial=normal(), where=SOME)])
-    def reduce(array: Any, axis: Any = 0, dtype: Any = None, **options: Any) -> Any:
+    def reduce(array: Array, axis: Axes = 0, dtype: DType = None, **options: Any) -> Array:
         return reduction(array if dtype is None else np.asarray(array, dtype), axis, **options)
 
 
 def _reduces_in_turn(ufunc: np.ufunc) -> None:
     @composite(ufunc.reduce, samples=[call(TABLE, keepdims=True, initial=uniform(1, 2), where=SOME), call(TABLE, 1)])
     def reduce(
-        array: Any, axis: Any = 0, dtype: Any = None, *, keepdims: bool = False, initial: Any = None, where: Any = True
-    ) -> Any:
+        array: Array,
+        axis: Axes = 0,
+        dtype: DType = None,
+        *,
+        keepdims: bool = False,
+        initial: Array = None,
+        where: Array = True,
+    ) -> Array:
         a = np.asarray(array, dtype)
         if not is_inexact(a):  # `initial` is cast to the dtype that the ufunc computes in
             a = a.astype(ufunc(np.ones(1, a.dtype), np.ones(1, a.dtype)).dtype)
@@ -59,12 +66,12 @@ def _reduces_in_turn(ufunc: np.ufunc) -> None:
         return as_kept(total, a, axis, keepdims)
 
 
-def _logaddexp_tangent(t: Any, out: Any, array: Any, axis: Any = 0, *, keepdims: bool = False) -> Any:
+def _logaddexp_tangent(t: Array, out: Array, array: Array, axis: Axes = 0, *, keepdims: bool = False) -> Array:
     return np.sum(chain(elementwise.shares(array, axis), t), axis, keepdims=keepdims)
 
 
 @reverse(np.logaddexp.reduce, selects=True, tangent=_logaddexp_tangent, samples=REDUCTIONS)
-def logaddexp_reduce(d: Any, out: Any, array: Any, axis: Any = 0, *, keepdims: bool = False) -> Any:
+def logaddexp_reduce(d: Array, out: Array, array: Array, axis: Axes = 0, *, keepdims: bool = False) -> Array:
     return chain(kept(d, axis, keepdims), elementwise.shares(array, axis))
 
 
@@ -72,12 +79,12 @@ def logaddexp_reduce(d: Any, out: Any, array: Any, axis: Any = 0, *, keepdims: b
 
 
 @composite(np.add.accumulate, samples=RUNNING)
-def add_accumulate(array: Any, axis: int = 0, dtype: Any = None) -> Any:
+def add_accumulate(array: Array, axis: int = 0, dtype: DType = None) -> Array:
     return np.cumsum(array, axis, dtype)
 
 
 @composite(np.multiply.accumulate, samples=RUNNING)
-def multiply_accumulate(array: Any, axis: int = 0, dtype: Any = None) -> Any:
+def multiply_accumulate(array: Array, axis: int = 0, dtype: DType = None) -> Array:
     return np.cumprod(array, axis, dtype)
 
 
@@ -89,13 +96,13 @@ def multiply_accumulate(array: Any, axis: int = 0, dtype: Any = None) -> Any:
     tangent=lambda t, out, array, axis=0: axes.running_extreme_tangent(t, out, array, axis),
     samples=RUNNING,
 )
-def running_extreme(d: Any, out: Any, array: Any, axis: int = 0) -> Any:
+def running_extreme(d: Array, out: Array, array: Array, axis: int = 0) -> Array:
     return axes.running_extreme_adjoint(d, out, array, axis)
 
 
 def _accumulates_in_turn(ufunc: np.ufunc) -> None:
     @composite(ufunc.accumulate, samples=[call(TABLE, dtype=float)])
-    def accumulate(array: Any, axis: int = 0, dtype: Any = None) -> Any:
+    def accumulate(array: Array, axis: int = 0, dtype: DType = None) -> Array:
         totals = np.array(array, dtype)
         rows = np.moveaxis(totals, axis, 0)
         for i in range(1, len(rows)):
@@ -112,13 +119,13 @@ def _accumulates_in_turn(ufunc: np.ufunc) -> None:
     linear=True,
     samples=[call(normal(6), [1, 4, 2]), call(normal(2, 4), [0, 2, 2], axis=1)],
 )
-def add_reduceat(d: Any, out: Any, array: Any, indices: Any, axis: int = 0, dtype: Any = None) -> Any:
+def add_reduceat(d: Array, out: Array, array: Array, indices: Array, axis: int = 0, dtype: DType = None) -> Array:
     return axes.reduceat_adjoint(d, array.shape, indices, axis)
 
 
 def _reduces_pieces(ufunc: np.ufunc) -> None:
     @composite(ufunc.reduceat, samples=[call(uniform(0.5, 1.5, 2, 4), [2, 0, 2], axis=1)])
-    def reduceat(array: Any, indices: Any, axis: int = 0, dtype: Any = None) -> Any:
+    def reduceat(array: Array, indices: Array, axis: int = 0, dtype: DType = None) -> Array:
         rows = np.moveaxis(np.asarray(array, dtype), axis, 0)
         bounds = gather_scatter.reduceat_bounds(len(rows), indices)
         return np.stack([ufunc.reduce(rows[start:stop]) for start, stop in bounds], axis)
@@ -133,7 +140,7 @@ def _outer_of(ufunc: np.ufunc) -> None:
     samples = [call(uniform(1, 2, 2), uniform(1, 2, 3)), call(uniform(1, 2), TABLE)]
 
     @composite(ufunc.outer, samples=samples if ufunc in FAMILIAR else samples[:1])
-    def outer(a: Any, b: Any, /, **options: Any) -> Any:
+    def outer(a: Array, b: Array, /, **options: Any) -> Array:
         left, right = as_array(a), as_array(b)
         lifted = left[..., None] if right.ndim == 1 else np.reshape(left, left.shape + (1,) * right.ndim)
         return ufunc(lifted, right, **options)
@@ -141,7 +148,7 @@ def _outer_of(ufunc: np.ufunc) -> None:
 
 def _repeats_in_turn(ufunc: np.ufunc) -> None:
     @composite(ufunc.at, typed=False, samples=[call(uniform(0.4, 0.5, 3), [0, 2])])
-    def at(a: Any, indices: Any, /) -> None:
+    def at(a: Array, indices: Array, /) -> None:
         places, elements = np.ravel(np.arange(a.size).reshape(a.shape)[indices]), a.flatten()
         for chosen in peek(gather_scatter.rounds_without_repeats, places):
             elements[places[chosen]] = ufunc(elements[places[chosen]])
@@ -150,8 +157,8 @@ def _repeats_in_turn(ufunc: np.ufunc) -> None:
 
 def _applies_in_turn(ufunc: np.ufunc) -> None:
     @composite(ufunc.at, typed=False, samples=[call(TABLE, ([0, 2, 0, 0], 1), uniform(0.5, 1.5, 4))])
-    def at(a: Any, indices: Any, b: Any, /) -> None:
-        """Each round updates at once all the elements that have an update left."""
+    def at(a: Array, indices: Array, b: Array, /) -> None:
+        """`ufunc.at` in rounds, each of which updates at once all the elements that have an update left."""
         places = np.asarray(np.arange(a.size).reshape(a.shape)[indices])
         operands, elements = np.ravel(np.broadcast_to(b, places.shape)), a.flatten()
         for chosen in peek(gather_scatter.rounds_without_repeats, places):

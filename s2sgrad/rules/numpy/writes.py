@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from s2sgrad.ir.syntax import Method
+from s2sgrad.rules.annotations import Array, Axes, Option
 from s2sgrad.rules.define import composite, peek
 from s2sgrad.rules.numpy.views import set_flat
 from s2sgrad.rules.samples import call, normal
@@ -15,12 +16,12 @@ from s2sgrad.runtime.numpy import gather_scatter
 
 
 @composite(Method("fill"), typed=False, samples=[call(normal(3), normal())])
-def fill(a: Any, value: Any) -> None:
+def fill(a: Array, value: Array) -> None:
     a[...] = value
 
 
 @composite(np.copyto, typed=False, samples=[call(normal(2, 3), normal(3)), call(normal(2), 1.0, where=[True, False])])
-def copyto(dst: Any, src: Any, casting: Any = "same_kind", where: Any = True) -> None:
+def copyto(dst: Array, src: Array, casting: Option = "same_kind", where: Array = True) -> None:
     if not can_cast(src, dst, casting):
         raise TypeError(f"Cannot cast to {dst.dtype!r} according to the rule {casting!r}")
     dst[...] = src if where is True else np.where(where, src, dst)
@@ -31,7 +32,7 @@ def copyto(dst: Any, src: Any, casting: Any = "same_kind", where: Any = True) ->
     typed=False,
     samples=[call(normal(3, 3), normal()), call(normal(3, 4), normal(3)), call(normal(5, 2), normal(2), wrap=True)],
 )
-def fill_diagonal(a: Any, val: Any, wrap: bool = False) -> None:
+def fill_diagonal(a: Array, val: Array, wrap: bool = False) -> None:
     if wrap and a.ndim == 2:
         set_flat(a, slice(None, None, a.shape[1] + 1), val)
         return
@@ -41,7 +42,7 @@ def fill_diagonal(a: Any, val: Any, wrap: bool = False) -> None:
 
 
 @composite(np.put_along_axis, typed=False, samples=[call(normal(2, 3), np.array([[2], [0]]), normal(2, 1), 1)])
-def put_along_axis(arr: Any, indices: Any, values: Any, axis: Any) -> None:
+def put_along_axis(arr: Array, indices: Array, values: Array, axis: Axes) -> None:
     if axis is None:
         arr[peek(gather_scatter.flat_index, arr.shape, indices)] = values
     else:
@@ -54,16 +55,16 @@ def put_along_axis(arr: Any, indices: Any, values: Any, axis: Any) -> None:
     typed=False,
     samples=[call(normal(2, 3), [4, -1, 0], normal(2)), call(normal(3), 7, normal(), mode="clip")],
 )
-def put(a: Any, ind: Any, v: Any, mode: Any = "raise") -> None:
+def put(a: Array, ind: Any, v: Array, mode: Option = "raise") -> None:
     set_flat(a, np.ravel(peek(gather_scatter.taken_positions, ind, a.size, mode)), v)
 
 
 @composite(np.place, typed=False, samples=[call(normal(2, 2), np.eye(2) == 0, normal(3))])
-def place(arr: Any, mask: Any, vals: Any) -> None:
+def place(arr: Array, mask: Array, vals: Array) -> None:
     set_flat(arr, np.flatnonzero(np.reshape(mask, arr.shape)), vals)
 
 
 @composite(np.putmask, typed=False, samples=[call(normal(2, 2), np.eye(2, dtype=bool), normal(3))])
-def putmask(a: Any, mask: Any, values: Any) -> None:
+def putmask(a: Array, mask: Array, values: Array) -> None:
     if np.size(values):
         a[...] = np.where(np.reshape(mask, a.shape), np.resize(values, a.shape), a)

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import cmath
 import math
-from typing import Any
 
 import numpy as np
 
+from s2sgrad.rules.annotations import Array
 from s2sgrad.rules.define import composite, cut, elementwise
 from s2sgrad.rules.numpy.elementwise import arctan_slope, cosine_from_sine
 from s2sgrad.rules.samples import call, complex_normal, normal
@@ -37,20 +37,20 @@ elementwise(cmath.acosh, x=lambda d, out: d / np.sinh(out))
 
 
 @composite(cmath.log, samples=[call(complex_normal(), complex_normal())])
-def log_with_base(z: Any, base: Any, /) -> Any:
+def log_with_base(z: Array, base: Array, /) -> Array:
     return cmath.log(z) / cmath.log(base)
 
 
 @composite(cmath.phase, samples=[POINT])
-def phase(z: Any, /) -> Any:
+def phase(z: Array, /) -> Array:
     return float(np.angle(z))
 
 
 @composite(cmath.polar, samples=[POINT])
-def polar(z: Any, /) -> Any:
+def polar(z: Array, /) -> Array:
     return float(abs(z)), phase(z)
 
 
 @composite(cmath.rect, samples=[call(normal(), normal())])
-def rect(r: Any, phi: Any, /) -> Any:
+def rect(r: Array, phi: Array, /) -> Array:
     return complex(r * math.cos(phi), r * math.sin(phi))

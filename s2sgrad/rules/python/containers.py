@@ -82,7 +82,7 @@ def with_room(rows: Any, count: int, *lengths: int) -> Any:
 
 
 def new_container(cls: Any, *args: Any) -> Any:
-    """An empty container. The compiler gives it a place."""
+    """An empty container. The compiler gives it a site."""
     return cls(*args)
 
 

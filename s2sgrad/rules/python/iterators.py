@@ -38,7 +38,10 @@ def _steppable(iterable: Any) -> Any:
 
 
 def _is_indexed(source: Any) -> bool:
-    """Of what `_steppable` gave. Where that was stored with others, only running the code tells."""
+    """Whether what `_steppable` gave is read by index.
+
+    Where that was stored with others, only running the code tells.
+    """
     return isinstance(source, (list, tuple, np.ndarray, range))
 
 
@@ -222,7 +225,7 @@ class Suspended(Stepping):
 
 
 def resume(function: Any, cells: Any, generator: Suspended) -> bool:
-    """Only the compiler can run this."""
+    """Run a generator to its next `yield`. Only the compiler can do this."""
     raise Refusal(
         "a generator that has side effects and depends on a source is stepped by code that is not differentiated",
         "Hand that code a list of its items.",
@@ -256,7 +259,7 @@ def _check_all_ended(sources: list[Steps], ended: int) -> None:
 
 @plain
 class Groups(Stepping):
-    """It holds one item ahead, and knows whether that is the first of a new group."""
+    """The iterator of `groupby`. It holds one item ahead, and knows whether that is the first of a new group."""
 
     def __init__(self, iterable: Any, key: Any) -> None:
         self.source, self.key = _steppable(iterable), key
@@ -287,7 +290,7 @@ class Groups(Stepping):
 
 @plain
 class Group(Stepping):
-    """It is empty once the next group has begun."""
+    """One group of `groupby`, which is empty once the next has begun."""
 
     def __init__(self, groups: Groups, number: int) -> None:
         self.groups, self.number = groups, number

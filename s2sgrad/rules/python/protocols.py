@@ -135,7 +135,7 @@ def attribute_or(instance: Any, name: str, default: Any) -> Any:
 
 
 def computed_or(instance: Any, name: str, default: Any) -> Any:
-    """For an attribute that code computes, which must run only once."""
+    """`getattr` with a default, for an attribute whose code must run only once."""
     try:
         return getattr(instance, name)
     except AttributeError:

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from scipy import special, stats
 
+from s2sgrad.rules.annotations import Array, Lengths
 from s2sgrad.rules.define import order
 from s2sgrad.rules.registry import Rule
 from s2sgrad.rules.samples import call, uniform
@@ -65,12 +66,12 @@ def _family(
     drawn = (SHAPE,) * family.numargs if shapes is None else shapes
     samples = [call(POINTS, *drawn, loc=uniform(-0.05 - start, 0.05 - start), scale=uniform(1.0, 1.05))]
 
-    def checked(value: Any, scale: Any, given: Any) -> Any:
+    def checked(value: Array, scale: Array, given: Any) -> Array:
         return where_valid(valid(*given) & (np.asarray(scale) > 0), value)
 
     def density(name: str, function: Rule, in_logs: bool) -> None:
         @method(family, name, parameters, samples)
-        def height(x: Any, loc: Any, scale: Any, *rest: Any) -> Any:
+        def height(x: Array, loc: Array, scale: Array, *rest: Any) -> Array:
             z, given = _standard(x, loc, scale), _arrays(*rest)
             if support is _whole_line:
                 value = function(z, *given)
@@ -83,7 +84,7 @@ def _family(
 
     def tail(name: str, function: Rule, below: float, above: float) -> None:
         @method(family, name, parameters, samples)
-        def share(x: Any, loc: Any, scale: Any, *rest: Any) -> Any:
+        def share(x: Array, loc: Array, scale: Array, *rest: Any) -> Array:
             z, given = _standard(x, loc, scale), _arrays(*rest)
             low, high = support(*given)
             inside = function(np.where((z <= low) | (z >= high), _inner_point(low, high), z), *given)
@@ -101,7 +102,7 @@ def _family(
     tail("logsf", log_sf if "logsf" in formulas else _exact_near_one(log_sf, cdf), 0.0, -np.inf)
 
     @method(family, "ppf", parameters, samples)
-    def quantile(q: Any, loc: Any, scale: Any, *rest: Any) -> Any:
+    def quantile(q: Array, loc: Array, scale: Array, *rest: Any) -> Array:
         """The root of `cdf(z) - q`, as in `roots`. Where that is an end of the support, it moves with the end."""
         level, given = doubles(q), _arrays(*rest)
         like = doubles(np.zeros_like(sum(given, level)))
@@ -120,21 +121,21 @@ def _family(
 def _exact_near_one(log_tail: Rule, other_tail: Rule) -> Rule:
     """The logarithm of the larger tail takes its digits from the smaller one, as SciPy's does."""
 
-    def refined(*values: Any) -> Any:
+    def refined(*values: Array) -> Array:
         rough, rest = doubles(log_tail(*values)), plainly(other_tail, *values)
         return pinned(rough, np.where(rest < 0.5, np.log1p(-np.minimum(rest, 0.5)), stop_gradient(rough)))
 
     return refined
 
 
-def _from_end(step: Any, density: Any) -> Any:
+def _from_end(step: Any, density: Array) -> Array:
     """How far a quantile leaves an end at which `cdf` cannot be inverted. Only its first derivative is known."""
     if order() == 1:
         return step / density
     return step / np.where((density > 0) & (density < np.inf), np.nan, density) + np.abs(step) ** 1.5
 
 
-def _standard(x: Any, loc: Any, scale: Any) -> Any:
+def _standard(x: Array, loc: Array, scale: Array) -> Array:
     return (doubles(x) - np.asarray(loc)) / np.asarray(scale)
 
 
@@ -142,8 +143,8 @@ def _arrays(*shapes: Any) -> Any:
     return (doubles(shapes[0]), *_arrays(*shapes[1:])) if len(shapes) > 0 else ()
 
 
-def _inner_point(low: Any, high: Any) -> Any:
-    """It stands in for points outside the support, where the formulas would only warn."""
+def _inner_point(low: Array, high: Array) -> Array:
+    """A point that stands in for those outside the support, where the formulas would only warn."""
     margin = 0.5 * np.minimum(high - low, 1.0)
     return np.minimum(np.maximum(0.0, low + margin), high - margin)
 
@@ -173,12 +174,12 @@ def _symmetric(**lower: Rule) -> dict[str, Any]:
     return {**lower, name: lambda z, *shapes: tail(-z, *shapes)}
 
 
-def _capped(hazard: Any) -> Any:
-    """From here on nothing survives, however steep the hazard is."""
+def _capped(hazard: Array) -> Array:
+    """The hazard, capped where nothing survives, however steep it is."""
     return np.where(hazard > 750.0, 750.0, hazard)
 
 
-def _shape_at(end: Any, shape: Any) -> Any:
+def _shape_at(end: Any, shape: Lengths) -> Any:
     """The shape of a density that has the factor `distance**(shape - 1)`, where `distance` is that from an `end`.
 
     At the end itself, a fractional power is as flat as it is outside, and no parameter moves a power that is 0 there.
@@ -190,59 +191,59 @@ def _shape_at(end: Any, shape: Any) -> Any:
     return np.where(end & (shape > 1), whole + order() * (whole != shape), shape)
 
 
-def _placed(loc: Any = 0.0, scale: Any = 1.0) -> Any:
+def _placed(loc: Array = 0.0, scale: Array = 1.0) -> Array:
     return loc, scale
 
 
-def _with_a(a: Any, loc: Any = 0.0, scale: Any = 1.0) -> Any:
+def _with_a(a: Array, loc: Array = 0.0, scale: Array = 1.0) -> Array:
     return loc, scale, a
 
 
-def _with_a_b(a: Any, b: Any, loc: Any = 0.0, scale: Any = 1.0) -> Any:
+def _with_a_b(a: Array, b: Array, loc: Array = 0.0, scale: Array = 1.0) -> Array:
     return loc, scale, a, b
 
 
-def _with_c(c: Any, loc: Any = 0.0, scale: Any = 1.0) -> Any:
+def _with_c(c: Array, loc: Array = 0.0, scale: Array = 1.0) -> Array:
     return loc, scale, c
 
 
-def _with_df(df: Any, loc: Any = 0.0, scale: Any = 1.0) -> Any:
+def _with_df(df: Array, loc: Array = 0.0, scale: Array = 1.0) -> Array:
     return loc, scale, df
 
 
-def _normal(z: Any) -> Any:
+def _normal(z: Array) -> Array:
     return -0.5 * z * z - LOG_ROOT_TAU
 
 
-def _laplace_log_cdf(z: Any) -> Any:
+def _laplace_log_cdf(z: Array) -> Array:
     return np.where(z < 0, z - LOG_2, np.log1p(-0.5 * np.exp(-np.where(z < 0, 0.0, z))))
 
 
-def _gamma(z: Any, a: Any) -> Any:
+def _gamma(z: Array, a: Array) -> Array:
     return special.xlogy(a - 1.0, z) - z - special.gammaln(a)
 
 
-def _held_at_infinity(z: Any) -> Any:
+def _held_at_infinity(z: Array) -> Array:
     """The same numbers, of which the infinite ones no longer move with `loc` and `scale`."""
     return np.where(z == np.inf, np.inf, z)
 
 
-def _gamma_pdf(z: Any, a: Any) -> Any:
+def _gamma_pdf(z: Array, a: Array) -> Array:
     z, a = _held_at_infinity(z), _shape_at(z == 0, a)
     return gamma_term(-z - special.gammaln(a), z, a - 1.0)
 
 
-def _weibull_pdf(z: Any, c: Any) -> Any:
+def _weibull_pdf(z: Array, c: Array) -> Array:
     z, c = _held_at_infinity(z), _shape_at(z == 0, c)
     return gamma_term(np.log(c) - np.minimum(z**c, 1e100), z, c - 1.0)
 
 
 def _away_from_zero(log_density: Rule) -> Rule:
-    """For a density that vanishes at 0, where its formula is `inf - inf`."""
+    """Guard a density that vanishes at 0, where its formula is `inf - inf`."""
     return lambda z, shape: np.where(z == 0, -np.inf, log_density(np.where(z == 0, 1.0, z), shape))
 
 
-def _normal_between(a: Any, b: Any) -> Any:
+def _normal_between(a: Array, b: Array) -> Array:
     """The logarithm of the normal probability between `a` and `b`, taken in the nearer tail."""
     low, high = np.where(a > 0, -b, a), np.where(a > 0, -a, b)
     ends = np.isinf(low), np.isinf(high)
@@ -250,7 +251,7 @@ def _normal_between(a: Any, b: Any) -> Any:
     return top + np.where(ends[0], 0.0, _log_complement(special.log_ndtr(np.where(ends[0], -50.0, low)) - top))
 
 
-def _truncated_cdf(z: Any, a: Any, b: Any) -> Any:
+def _truncated_cdf(z: Array, a: Array, b: Array) -> Array:
     """A difference of two normal tails on the side of `z`, which is smooth at the ends, unlike its logarithm.
 
     It is taken for the smaller share, whose slopes do not cancel.
@@ -263,13 +264,13 @@ def _truncated_cdf(z: Any, a: Any, b: Any) -> Any:
     return np.where(low, 0.0, 1.0) + side * share
 
 
-def _pareto_log_pdf(z: Any, c: Any) -> Any:
+def _pareto_log_pdf(z: Array, c: Array) -> Array:
     """Where `c` is -1 the density is flat up to the end of the support, at which the hazard is infinite."""
     hazard = scaled_log(0, z, c)
     return -(c + 1.0) * np.where((c == -1) & (z == 1), 0.0, hazard)
 
 
-def _pareto_pdf(z: Any, c: Any) -> Any:
+def _pareto_pdf(z: Array, c: Array) -> Array:
     at_end = c * z == -1
     pdf = exponential(_pareto_log_pdf(np.where(at_end, 0.0, z), c))
     if not np.any(at_end):
@@ -278,16 +279,16 @@ def _pareto_pdf(z: Any, c: Any) -> Any:
     return np.where(at_end, gamma_term(0.0, np.where(at_end, 1.0 + c * z, 1.0), power), pdf)
 
 
-def _extreme_hazard(z: Any, c: Any) -> Any:
+def _extreme_hazard(z: Array, c: Array) -> Array:
     return np.exp(-scaled_log(0, z, -c))
 
 
-def _extreme_log_pdf(z: Any, c: Any) -> Any:
+def _extreme_log_pdf(z: Array, c: Array) -> Array:
     hazard = _extreme_hazard(z, c)
     return np.where((hazard == np.inf) | np.isinf(z), -np.inf, _pareto_log_pdf(z, -c) - hazard)
 
 
-def _von_mises(z: Any, kappa: Any) -> Any:
+def _von_mises(z: Array, kappa: Array) -> Array:
     """`i0e` has a kink at 0, and `i0` overflows."""
     small = kappa < 1.0
     near, far = np.where(small, kappa, 0.0), np.where(small, 1.0, kappa)

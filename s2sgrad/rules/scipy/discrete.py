@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from scipy import special, stats
 
+from s2sgrad.rules.annotations import Array
 from s2sgrad.rules.registry import Rule
 from s2sgrad.rules.samples import call, uniform
 from s2sgrad.rules.scipy.distributions import both_ways, doubles, method, where_valid
@@ -16,11 +17,11 @@ from s2sgrad.runtime.scipy.powers import beta_density, beta_term, gamma_term
 COUNTS, RATE, CHANCE = np.array([1, 1, 3]), uniform(1.5, 3.0), uniform(0.1, 0.9, 3)
 
 
-def is_count(k: Any) -> Any:
+def is_count(k: Array) -> Array:
     return (k >= 0) & (np.floor(k) == k)
 
 
-def _is_chance(p: Any) -> Any:
+def _is_chance(p: Array) -> Array:
     return (p >= 0) & (p <= 1)
 
 
@@ -33,7 +34,7 @@ def _family(family: Any, parameters: Rule, sample: Any, valid: Rule, support: Ru
 
     def at_count(name: str, in_logs: bool) -> None:
         @method(family, name, parameters, [sample])
-        def chance(k: Any, loc: Any, *shapes: Any) -> Any:
+        def chance(k: Array, loc: Array, *shapes: Any) -> Array:
             count, (low, high) = doubles(k) - np.asarray(loc), support(*shapes)
             outside = (count < low) | (count > high) | (np.floor(count) < count)
             inside = mass(in_logs, np.where(outside, low, count), *shapes)
@@ -44,7 +45,7 @@ def _family(family: Any, parameters: Rule, sample: Any, valid: Rule, support: Ru
 
     def tail(name: str, function: Rule, below: float, above: float) -> None:
         @method(family, name, parameters, [sample])
-        def share(k: Any, loc: Any, *shapes: Any) -> Any:
+        def share(k: Array, loc: Array, *shapes: Any) -> Array:
             count, (low, high) = np.floor(doubles(k) - np.asarray(loc)), support(*shapes)
             inside = function(np.where((count < low) | (count >= high), low, count), *shapes)
             return where_valid(valid(*shapes), np.where(count < low, below, np.where(count >= high, above, inside)))
@@ -57,28 +58,28 @@ def _family(family: Any, parameters: Rule, sample: Any, valid: Rule, support: Ru
         tail("logsf", log_sf, 0.0, -np.inf)
 
 
-def _log_ways(n: Any, k: Any) -> Any:
+def _log_ways(n: Array, k: Array) -> Array:
     return special.gammaln(n + 1.0) - special.gammaln(k + 1.0) - special.gammaln(n - k + 1.0)
 
 
-def _trials(in_logs: bool, log_ways: Any, p: Any, successes: Any, failures: Any) -> Any:
+def _trials(in_logs: bool, log_ways: Any, p: Array, successes: Array, failures: Array) -> Array:
     if in_logs:
         return log_ways + special.xlogy(successes, p) + special.xlog1py(failures, -p)
     return beta_term(log_ways, p, successes, failures)
 
 
-def _poisson(in_logs: bool, k: Any, mu: Any) -> Any:
+def _poisson(in_logs: bool, k: Array, mu: Array) -> Array:
     log = -mu - special.gammaln(k + 1.0)
     return log + special.xlogy(k, mu) if in_logs else gamma_term(log, mu, k)
 
 
-def _binomial(in_logs: bool, k: Any, n: Any, p: Any) -> Any:
+def _binomial(in_logs: bool, k: Array, n: Array, p: Array) -> Array:
     if in_logs:
         return _trials(True, _log_ways(n, k), p, k, n - k)
     return beta_density(k + 1.0, n - k + 1.0, p) / (n + 1.0)
 
 
-def _negative_binomial(in_logs: bool, k: Any, n: Any, p: Any) -> Any:
+def _negative_binomial(in_logs: bool, k: Array, n: Array, p: Array) -> Array:
     """The slope of `betaln` does not cancel near the Poisson limit, as those of two `gammaln` do."""
     some = k + (k == 0)
     if in_logs:
@@ -86,20 +87,20 @@ def _negative_binomial(in_logs: bool, k: Any, n: Any, p: Any) -> Any:
     return np.where(k == 0, p**n, beta_density(n + 1.0, some + 1.0, p) * (n / (n + some) / (n + some + 1.0)))
 
 
-def _geometric_cdf(k: Any, p: Any) -> Any:
+def _geometric_cdf(k: Array, p: Array) -> Array:
     return pinned(1.0 - beta_term(0.0, p, 0.0, k), -np.expm1(special.xlog1py(k, -p)))
 
 
-def _beta_binomial(in_logs: bool, k: Any, n: Any, a: Any, b: Any) -> Any:
+def _beta_binomial(in_logs: bool, k: Array, n: Array, a: Array, b: Array) -> Array:
     log = _log_ways(n, k) + special.betaln(k + a, n - k + b) - special.betaln(a, b)
     return log if in_logs else np.exp(log)
 
 
-def _with_n_p(n: Any, p: Any, loc: Any = 0) -> Any:
+def _with_n_p(n: Array, p: Array, loc: Array = 0) -> Array:
     return loc, doubles(n), doubles(p)
 
 
-def _with_p(p: Any, loc: Any = 0) -> Any:
+def _with_p(p: Array, loc: Array = 0) -> Array:
     return loc, doubles(p)
 
 

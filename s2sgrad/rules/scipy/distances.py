@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from scipy.spatial import distance
 
+from s2sgrad.rules.annotations import Array, Lengths, Option
 from s2sgrad.rules.define import chain, composite, is_active, is_literal, order, reverse, unsupported
 from s2sgrad.rules.numpy.creation import as_floats
 from s2sgrad.rules.registry import Rule
@@ -20,22 +21,22 @@ from s2sgrad.runtime.scipy import distances
 METRICS = ("euclidean", "sqeuclidean", "cityblock", "cosine", "correlation")
 
 
-def _require_known(metric: Any) -> None:
+def _require_known(metric: Option) -> None:
     if metric not in METRICS:
         unsupported("with this `metric`")
 
 
-def _may_have_apex(metric: Any) -> bool:
+def _may_have_apex(metric: Option) -> bool:
     """Whether a further derivative must be told where two points meet."""
     return order() > 1 and metric == "euclidean"
 
 
-def _differences(a: Any, b: Any) -> Any:
+def _differences(a: Array, b: Array) -> Array:
     """A table for each coordinate."""
     return a.T[:, :, None] - b.T[:, None, :]
 
 
-def _cdist_tangent(t: Any, out: Any, XA: Any, XB: Any, metric: Any = "euclidean") -> Any:
+def _cdist_tangent(t: Array, out: Array, XA: Array, XB: Array, metric: Option = "euclidean") -> Array:
     _require_known(metric)
     if _may_have_apex(metric):
         return np.sum(radial(_differences(t[0], t[1]), _differences(XA, XB), out, 1.0), axis=0)
@@ -48,7 +49,7 @@ def _cdist_tangent(t: Any, out: Any, XA: Any, XB: Any, metric: Any = "euclidean"
     tangent=_cdist_tangent,
     samples=[call(normal(2, 3), normal(4, 3), metric) for metric in METRICS],
 )
-def cdist(d: Any, out: Any, XA: Any, XB: Any, metric: Any = "euclidean") -> Any:
+def cdist(d: Array, out: Array, XA: Array, XB: Array, metric: Option = "euclidean") -> Array:
     _require_known(metric)
     if _may_have_apex(metric):
         pulls = radial(d, _differences(XA, XB), out, used(out))
@@ -56,7 +57,7 @@ def cdist(d: Any, out: Any, XA: Any, XB: Any, metric: Any = "euclidean") -> Any:
     return distances.by_first(d, out, XA, XB, metric), distances.by_first(d.T, out.T, XB, XA, metric)
 
 
-def _pdist_tangent(t: Any, out: Any, X: Any, metric: Any = "euclidean") -> Any:
+def _pdist_tangent(t: Array, out: Array, X: Array, metric: Option = "euclidean") -> Array:
     _require_known(metric)
     if _may_have_apex(metric):
         moves = radial(_differences(t, t), _differences(X, X), distance.squareform(out), 1.0)
@@ -66,7 +67,7 @@ def _pdist_tangent(t: Any, out: Any, X: Any, metric: Any = "euclidean") -> Any:
 
 
 @reverse(distance.pdist, tangent=_pdist_tangent, samples=[call(normal(4, 3), metric) for metric in METRICS])
-def pdist(d: Any, out: Any, X: Any, metric: Any = "euclidean") -> Any:
+def pdist(d: Array, out: Array, X: Array, metric: Option = "euclidean") -> Array:
     _require_known(metric)
     if _may_have_apex(metric):
         is_used = distance.squareform(used(out) + np.zeros(out.shape))
@@ -75,12 +76,12 @@ def pdist(d: Any, out: Any, X: Any, metric: Any = "euclidean") -> Any:
 
 
 @square_of(distance.cdist)
-def _squared_cdist(XA: Any, XB: Any, metric: Any = "euclidean") -> Any:
+def _squared_cdist(XA: Array, XB: Array, metric: Option = "euclidean") -> Array:
     return distance.cdist(XA, XB, "sqeuclidean") if is_literal(metric) and metric == "euclidean" else None
 
 
 @square_of(distance.pdist)
-def _squared_pdist(X: Any, metric: Any = "euclidean") -> Any:
+def _squared_pdist(X: Array, metric: Option = "euclidean") -> Array:
     return distance.pdist(X, "sqeuclidean") if is_literal(metric) and metric == "euclidean" else None
 
 
@@ -91,17 +92,17 @@ def _squared_pdist(X: Any, metric: Any = "euclidean") -> Any:
     tangent=lambda t, out, X, *, checks=True: distance.squareform(t, checks=False),
     samples=[call(normal(6)), call(normal(3, 3), checks=False)],
 )
-def squareform(d: Any, out: Any, X: Any, *, checks: bool = True) -> Any:
+def squareform(d: Array, out: Array, X: Array, *, checks: bool = True) -> Array:
     return distance.squareform(d + d.T, checks=False) if X.ndim == 1 else np.triu(distance.squareform(d))
 
 
-def _over_length(d: Any, x: Any, size: Any, is_used: Any, steep: bool = False) -> Any:
+def _over_length(d: Array, x: Array, size: Lengths, is_used: Any, steep: bool = False) -> Array:
     """`d * x / size`, with the coordinates of `x` along its first axis. Unless `steep`, it is 0 where `size` is."""
     slope = radial(d, x, size, is_used) if order() > 1 else d * (x / (size + (size == 0)))
     return slope + chain(d, np.where((size == 0) & (x != 0), np.inf * np.sign(x), 0.0)) if steep else slope
 
 
-def _length_tangent(t: Any, out: Any, gaps: Any, weighted: Any, varies: bool) -> Any:
+def _length_tangent(t: Array, out: Array, gaps: Array, weighted: Any, varies: bool) -> Array:
     return 0.5 * np.sum(_over_length(t[0], weighted, out, 1.0) + _over_length(t[1], gaps, out, 1.0, varies), axis=0)
 
 
@@ -111,20 +112,20 @@ def _length_tangent(t: Any, out: Any, gaps: Any, weighted: Any, varies: bool) ->
     tangent=_length_tangent,
     samples=[call(uniform(1, 2, 3, 2), uniform(1, 2, 3, 2), varies) for varies in (False, True)],
 )
-def length(d: Any, out: Any, gaps: Any, weighted: Any, varies: bool) -> Any:
+def length(d: Array, out: Array, gaps: Array, weighted: Any, varies: bool) -> Array:
     return _over_length(0.5 * d, weighted, out, used(out)), _over_length(0.5 * d, gaps, out, used(out), varies)
 
 
 @square_of(distances.length)
-def _squared_length(gaps: Any, weighted: Any, varies: bool) -> Any:
+def _squared_length(gaps: Array, weighted: Any, varies: bool) -> Array:
     return np.sum(gaps * weighted, axis=0)
 
 
-def _length(gaps: Any, weighted: Any, parameter: Any) -> Any:
+def _length(gaps: Array, weighted: Any, parameter: Any) -> Array:
     return distances.length(np.moveaxis(gaps, -1, 0), np.moveaxis(weighted, -1, 0), is_active(parameter))
 
 
-def _minkowski(gaps: Any, p: Any, w: Any) -> Any:
+def _minkowski(gaps: Array, p: Array, w: Array) -> Array:
     """A weight is not moved under the power as its root, which has no slope at 0."""
     if w is None:
         return np.linalg.norm(gaps, p, axis=-1)
@@ -140,7 +141,7 @@ def _minkowski(gaps: Any, p: Any, w: Any) -> Any:
     return top[..., 0] * (total + (total == 0)) ** (1 / p)
 
 
-def _of_gaps(gaps: Any, metric: Any, p: Any, w: Any, V: Any, VI: Any) -> Any:
+def _of_gaps(gaps: Array, metric: Option, p: Array, w: Array, V: Array, VI: Array) -> Array:
     """The metrics with parameters, given the differences of the points along the last axis."""
     if VI is not None:
         return _length(gaps, gaps @ np.atleast_2d(VI), VI)
@@ -166,25 +167,32 @@ PARAMETERS: list[tuple[str, dict[str, Any]]] = [
 
 @composite(distance.cdist, samples=[call(normal(2, 3), normal(2, 3), metric, **given) for metric, given in PARAMETERS])
 def cdist_with_parameters(
-    XA: Any, XB: Any, metric: Any = "euclidean", *, p: Any = 2, w: Any = None, V: Any = None, VI: Any = None
-) -> Any:
+    XA: Array,
+    XB: Array,
+    metric: Option = "euclidean",
+    *,
+    p: Array = 2,
+    w: Array = None,
+    V: Array = None,
+    VI: Array = None,
+) -> Array:
     return _of_gaps(np.asarray(XA, float)[:, None] - np.asarray(XB, float), metric, p, w, V, VI)
 
 
 @composite(distance.pdist, samples=[call(normal(3, 3), "minkowski", p=1.5), call(normal(3, 3), "cityblock", w=WEIGHTS)])
 def pdist_with_parameters(
-    X: Any, metric: Any = "euclidean", *, p: Any = 2, w: Any = None, V: Any = None, VI: Any = None
-) -> Any:
+    X: Array, metric: Option = "euclidean", *, p: Array = 2, w: Array = None, V: Array = None, VI: Array = None
+) -> Array:
     points, pairs = np.asarray(X, float), typed(plainly(np.triu_indices, len(X), 1), np.intp, 2)
     return _of_gaps(points[pairs[0]] - points[pairs[1]], metric, p, w, V, VI)
 
 
-def _cosine(u: Any, v: Any) -> Any:
+def _cosine(u: Array, v: Array) -> Array:
     return 1.0 - (u @ v) / np.sqrt((u @ u) * (v @ v))
 
 
 def _between_vectors(op: Any, formula: Rule, *parameters: Any) -> None:
-    def definition(u: Any, v: Any, *args: Any, **kwargs: Any) -> Any:
+    def definition(u: Array, v: Array, *args: Any, **kwargs: Any) -> Array:
         points = as_floats(np.asarray(u)), as_floats(np.asarray(v))
         return pinned(formula(*points, *args, **kwargs), plainly(op, u, v, *args, **kwargs))
 

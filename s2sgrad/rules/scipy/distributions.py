@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from s2sgrad.errors import Refusal, no_entry
+from s2sgrad.rules.annotations import Array
 from s2sgrad.rules.define import composite, order, unsupported
 from s2sgrad.rules.models import Model
 from s2sgrad.rules.registry import Rule
@@ -17,7 +18,7 @@ from s2sgrad.runtime.models import plainly
 from s2sgrad.runtime.nests import stop_gradient
 
 _AT_POINT: dict[tuple[Any, ...], tuple[Rule, inspect.Signature]] = {}
-"""By `_key`: a function of the point and of a tuple of all the parameters."""
+"""For each `_key`, a function of the point and of a tuple of all the parameters."""
 
 
 def _key(family: Any, name: str) -> tuple[Any, ...]:
@@ -25,8 +26,8 @@ def _key(family: Any, name: str) -> tuple[Any, ...]:
     return type(family), getattr(family, "a", None), getattr(family, "b", None), name
 
 
-def exponential(log: Any) -> Any:
-    """Where it underflows it is flat, however steep `log` is, as it is at an end of the support."""
+def exponential(log: Array) -> Any:
+    """`exp(log)`, which is flat where it underflows, however steep `log` is, as it is at an end of the support."""
     return np.exp(np.where(log < -750.0, -np.inf, log))
 
 
@@ -45,12 +46,12 @@ def both_ways(formulas: dict[str, Rule], name: str) -> tuple[Rule, Rule]:
     return plain, log
 
 
-def where_valid(valid: Any, value: Any) -> Any:
+def where_valid(valid: Any, value: Array) -> Any:
     """Bad parameters give `nan`, and so does the gradient."""
     return value * np.where(valid, 1.0, np.nan)
 
 
-def doubles(value: Any) -> Any:
+def doubles(value: Array) -> Any:
     """SciPy's results are in double precision."""
     if np.iscomplexobj(value):
         unsupported("for complex arguments")
@@ -61,7 +62,7 @@ def method(family: Any, name: str, parameters: Rule, samples: Sequence[Sample]) 
     """Register `definition(point, *values)`, where `parameters` takes the family's own and gives those values."""
 
     def register(definition: Rule) -> Rule:
-        def called(point: Any, /, *args: Any, **kwargs: Any) -> Any:
+        def called(point: Array, /, *args: Any, **kwargs: Any) -> Any:
             return definition(point, *parameters(*args, **kwargs))
 
         signature = inspect.signature(parameters)
@@ -93,34 +94,37 @@ def _thawed(frozen: Any, name: str) -> tuple[Rule, tuple[Any, ...]]:
     return found[0], given.args
 
 
-def _frozen(frozen: Any, name: str, point: Any) -> Any:
+def _frozen(frozen: Any, name: str, point: Array) -> Any:
     """Which family it is shows only at run time."""
     thawed = plainly(_thawed, frozen, name)
     return plainly(tuple.__getitem__, thawed, 0)(point, plainly(tuple.__getitem__, thawed, 1))
 
 
 class Frozen(Model):
-    """Its parameters are constants. Where they are not, `specialize.python.objects` calls the family's own method."""
+    """A frozen distribution whose parameters are constants.
+
+    Where they are not, `specialize.python.objects` calls the family's own method.
+    """
 
     kind = "rv_frozen"
 
-    def pdf(self, x: Any) -> Any:
+    def pdf(self, x: Array) -> Any:
         return _frozen(self, "pdf", x)
 
-    def logpdf(self, x: Any) -> Any:
+    def logpdf(self, x: Array) -> Any:
         return _frozen(self, "logpdf", x)
 
-    def cdf(self, x: Any) -> Any:
+    def cdf(self, x: Array) -> Any:
         return _frozen(self, "cdf", x)
 
-    def logcdf(self, x: Any) -> Any:
+    def logcdf(self, x: Array) -> Any:
         return _frozen(self, "logcdf", x)
 
-    def sf(self, x: Any) -> Any:
+    def sf(self, x: Array) -> Any:
         return _frozen(self, "sf", x)
 
-    def logsf(self, x: Any) -> Any:
+    def logsf(self, x: Array) -> Any:
         return _frozen(self, "logsf", x)
 
-    def ppf(self, q: Any) -> Any:
+    def ppf(self, q: Array) -> Any:
         return _frozen(self, "ppf", q)

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from scipy import fft
 
+from s2sgrad.rules.annotations import Array, Axes, Option
 from s2sgrad.rules.define import composite, reverse
 from s2sgrad.rules.numpy.fft import transforms_of
 from s2sgrad.rules.samples import call, normal
@@ -23,7 +24,7 @@ _COMPLEX_IS_PLAIN = bool(fft.dct([1j], orthogonalize=True) == fft.dct([1j]))
 def _real_transforms(one: Any, many: Any, cosine: bool, inverse: bool) -> None:
     """The transpose of each is the transform of the dual type, but for a half weight at an end or two."""
 
-    def back(d: Any, x: Any, type: int, axes: Any, norm: Any, orthogonalize: Any) -> Any:
+    def back(d: Array, x: Array, type: int, axes: Axes, norm: Option, orthogonalize: Option) -> Array:
         dual = 5 - type if type == 2 or type == 3 else type
         if _COMPLEX_IS_PLAIN and np.iscomplexobj(x):
             orthogonalize = None
@@ -39,38 +40,38 @@ def _real_transforms(one: Any, many: Any, cosine: bool, inverse: bool) -> None:
 
     @reverse(one, linear=True, samples=[*along_one, call(normal(3, 2), 2, 5, 0, "ortho")])
     def transpose(
-        d: Any,
-        out: Any,
-        x: Any,
+        d: Array,
+        out: Array,
+        x: Array,
         type: int = 2,
-        n: Any = None,
+        n: Array = None,
         axis: int = -1,
-        norm: Any = None,
+        norm: Option = None,
         *,
-        workers: Any = None,
-        orthogonalize: Any = None,
-    ) -> Any:
+        workers: Option = None,
+        orthogonalize: Option = None,
+    ) -> Array:
         return back(d, x, type, (axis,), norm, orthogonalize)
 
     @reverse(
         many, linear=True, samples=[call(normal(3, 2)), call(normal(2, 3), 3, (4,), norm="ortho", orthogonalize=False)]
     )
     def transpose_of_many(
-        d: Any,
-        out: Any,
-        x: Any,
+        d: Array,
+        out: Array,
+        x: Array,
         type: int = 2,
         s: Any = None,
-        axes: Any = None,
-        norm: Any = None,
+        axes: Axes = None,
+        norm: Option = None,
         *,
-        workers: Any = None,
-        orthogonalize: Any = None,
-    ) -> Any:
+        workers: Option = None,
+        orthogonalize: Option = None,
+    ) -> Array:
         return back(d, x, type, transformed_axes(x.ndim, s, axes), norm, orthogonalize)
 
 
-def _weights(d: Any, axes: Any, cosine: bool, type: int) -> Any:
+def _weights(d: Array, axes: Axes, cosine: bool, type: int) -> Array:
     return np.asarray(plainly(end_weights, np.shape(d), axes, cosine, type), np.real(d).dtype)
 
 
@@ -82,7 +83,7 @@ _real_transforms(fft.idst, fft.idstn, False, True)
 
 def _with_workers(op: Any) -> None:
     @composite(op, samples=[call(normal(2, 4), workers=1)])
-    def on_one_thread(x: Any, *args: Any, workers: Any, **options: Any) -> Any:
+    def on_one_thread(x: Array, *args: Any, workers: Option, **options: Any) -> Array:
         return op(x, *args, **options)
 
 

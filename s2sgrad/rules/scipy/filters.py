@@ -9,6 +9,7 @@ from scipy import ndimage
 
 from s2sgrad.ir.types import Shape, Size
 from s2sgrad.rules import shapes
+from s2sgrad.rules.annotations import Array, Axes, Lengths, Option
 from s2sgrad.rules.define import composite, is_literal, reverse, unsupported
 from s2sgrad.rules.numpy.creation import as_floats
 from s2sgrad.rules.samples import call, complex_normal, normal, uniform
@@ -24,12 +25,12 @@ KERNELS = [
 
 
 @reverse(filters.correlated, inputs=2, multilinear=True, shape=shapes.unchanged, samples=KERNELS)
-def correlated_back(d: Any, out: Any, a: Any, kernel: Any, mode: str, origin: Any) -> Any:
+def correlated_back(d: Array, out: Array, a: Array, kernel: Array, mode: str, origin: Any) -> Array:
     return filters.by_input(d, kernel, mode, origin), filters.by_kernel(d, a, kernel.shape, mode, origin)
 
 
 @reverse(filters.by_input, inputs=2, multilinear=True, shape=shapes.unchanged, samples=KERNELS[-2:])
-def by_input_back(d: Any, out: Any, weights: Any, kernel: Any, mode: str, origin: Any) -> Any:
+def by_input_back(d: Array, out: Array, weights: Array, kernel: Array, mode: str, origin: Any) -> Array:
     return filters.correlated(d, kernel, mode, origin), filters.by_kernel(weights, d, kernel.shape, mode, origin)
 
 
@@ -40,18 +41,18 @@ def _of_same_rank(a: Any, *_: Any) -> Shape:
 @reverse(
     filters.by_kernel, inputs=2, multilinear=True, shape=_of_same_rank, samples=[call(IMAGE, IMAGE, (2, 3), "wrap", 0)]
 )
-def by_kernel_back(d: Any, out: Any, weights: Any, a: Any, shape: Any, mode: str, origin: Any) -> Any:
+def by_kernel_back(d: Array, out: Array, weights: Array, a: Array, shape: Lengths, mode: str, origin: Any) -> Array:
     return filters.correlated(a, d, mode, origin), filters.by_input(weights, d, mode, origin)
 
 
-def _image(input: Any) -> Any:
+def _image(input: Array) -> Array:
     image = np.asarray(input)
     if image.dtype.kind != "f" and image.dtype.kind != "c":
         unsupported("for an image of integers, whose result is rounded")
     return image
 
 
-def _filtered(image: Any, kernel: Any, mode: Any, cval: Any, origin: Any) -> Any:
+def _filtered(image: Array, kernel: Array, mode: Option, cval: Array, origin: Any) -> Array:
     result = filters.correlated(image, kernel, mode, origin)
     if (is_literal(cval) and cval == 0) or (mode != "constant" and mode != "grid-constant"):
         return result
@@ -61,12 +62,12 @@ def _filtered(image: Any, kernel: Any, mode: Any, cval: Any, origin: Any) -> Any
     return result + np.asarray(np.reshape(added[~outside], image.shape), result.dtype)
 
 
-def _as_read(weights: Any, is_line: bool) -> Any:
+def _as_read(weights: Array, is_line: bool) -> Array:
     kernel = as_floats(np.asarray(weights))
     return pinned(kernel, plainly(filters.as_read, kernel, is_line))
 
 
-def _whole(image: Any, kernel: Any, mode: Any, cval: Any, origin: Any) -> Any:
+def _whole(image: Array, kernel: Array, mode: Option, cval: Array, origin: Any) -> Array:
     """SciPy's general filter skips a weight of zero, where ours may multiply it by `nan`."""
     result = _filtered(image, _as_read(kernel, False), mode, cval, origin)
     if np.all(np.isfinite(result)):
@@ -75,13 +76,13 @@ def _whole(image: Any, kernel: Any, mode: Any, cval: Any, origin: Any) -> Any:
     return pinned(result, plainly(ndimage.correlate, image, np.conj(kernel), None, mode, cval, shifts))
 
 
-def _along(image: Any, weights: Any, axis: Any, mode: Any, cval: Any, origin: Any = 0) -> Any:
+def _along(image: Array, weights: Array, axis: Axes, mode: Option, cval: Array, origin: Any = 0) -> Any:
     line = np.asarray(weights)[(slice(None),) + (None,) * (image.ndim - 1)]
     shifts = int(origin) * (np.arange(image.ndim) == int(axis) % image.ndim)
     return _filtered(image, np.moveaxis(line, 0, int(axis)), mode, cval, shifts)
 
 
-def _flipped_origin(origin: Any, shape: Any) -> Any:
+def _flipped_origin(origin: Any, shape: Lengths) -> Any:
     return np.asarray(shape) % 2 - 1 - np.asarray(origin)
 
 
@@ -93,27 +94,27 @@ LINES = [call(IMAGE, normal(3)), call(complex_normal(4, 2), complex_normal(4), 0
 
 
 @composite(ndimage.correlate, samples=WHOLE)
-def correlate(input: Any, weights: Any, *, mode: str = "reflect", cval: Any = 0.0, origin: Any = 0) -> Any:
+def correlate(input: Array, weights: Array, *, mode: str = "reflect", cval: Array = 0.0, origin: Any = 0) -> Array:
     return _whole(_image(input), np.conj(np.asarray(weights)), mode, cval, origin)
 
 
 @composite(ndimage.convolve, samples=WHOLE)
-def convolve(input: Any, weights: Any, *, mode: str = "reflect", cval: Any = 0.0, origin: Any = 0) -> Any:
+def convolve(input: Array, weights: Array, *, mode: str = "reflect", cval: Array = 0.0, origin: Any = 0) -> Array:
     kernel = np.flip(np.asarray(weights))
     return _whole(_image(input), kernel, mode, cval, _flipped_origin(origin, kernel.shape))
 
 
 @composite(ndimage.correlate1d, samples=LINES)
 def correlate1d(
-    input: Any, weights: Any, axis: int = -1, *, mode: str = "reflect", cval: Any = 0.0, origin: int = 0
-) -> Any:
+    input: Array, weights: Array, axis: int = -1, *, mode: str = "reflect", cval: Array = 0.0, origin: int = 0
+) -> Array:
     return _along(_image(input), _as_read(np.conj(np.asarray(weights)), True), axis, mode, cval, origin)
 
 
 @composite(ndimage.convolve1d, samples=LINES)
 def convolve1d(
-    input: Any, weights: Any, axis: int = -1, *, mode: str = "reflect", cval: Any = 0.0, origin: int = 0
-) -> Any:
+    input: Array, weights: Array, axis: int = -1, *, mode: str = "reflect", cval: Array = 0.0, origin: int = 0
+) -> Array:
     kernel = _as_read(np.asarray(weights)[::-1], True)
     return _along(_image(input), kernel, axis, mode, cval, _flipped_origin(origin, len(weights)))
 
@@ -123,16 +124,16 @@ def convolve1d(
     samples=[call(IMAGE, uniform(0.9, 1.1)), call(IMAGE, uniform(0.4, 0.6), 0, 3, mode="mirror")],
 )
 def gaussian_filter1d(
-    input: Any,
-    sigma: Any,
+    input: Array,
+    sigma: Array,
     axis: int = -1,
     order: int = 0,
     *,
     mode: str = "reflect",
-    cval: Any = 0.0,
+    cval: Array = 0.0,
     truncate: float = 4.0,
     radius: Any = None,
-) -> Any:
+) -> Array:
     """The gradient in `sigma` is that at a fixed radius."""
     reach = int(truncate * sigma + 0.5) if radius is None else int(radius)
     z = np.arange(-reach, reach + 1) / sigma
@@ -154,16 +155,16 @@ def gaussian_filter1d(
     ],
 )
 def gaussian_filter(
-    input: Any,
-    sigma: Any,
+    input: Array,
+    sigma: Array,
     order: Any = 0,
     *,
-    mode: Any = "reflect",
-    cval: Any = 0.0,
+    mode: Option = "reflect",
+    cval: Array = 0.0,
     truncate: float = 4.0,
     radius: Any = None,
-    axes: Any = None,
-) -> Any:
+    axes: Axes = None,
+) -> Array:
     image = np.copy(_image(input))
     passes = plainly(filters.per_axis, axes, image.ndim, order, mode, radius)
     widths = np.asarray(sigma) + np.zeros(len(passes))
@@ -176,17 +177,21 @@ def gaussian_filter(
     return image
 
 
-def _gaussian_derivative(image: Any, sigma: Any, axis: int, order: int, mode: Any, cval: Any, truncate: float) -> Any:
+def _gaussian_derivative(
+    image: Array, sigma: Array, axis: int, order: int, mode: Option, cval: Array, truncate: float
+) -> Array:
     orders = order * (np.arange(image.ndim) == axis)
     return gaussian_filter(image, sigma, orders, mode=_mode_for(mode, axis), cval=cval, truncate=truncate)
 
 
-def _mode_for(mode: Any, axis: int) -> Any:
+def _mode_for(mode: Option, axis: int) -> Any:
     return mode if isinstance(mode, str) else mode[axis]
 
 
 @composite(ndimage.gaussian_laplace, samples=[call(IMAGE, uniform(0.9, 1.1), mode=["wrap", "nearest"])])
-def gaussian_laplace(input: Any, sigma: Any, *, mode: Any = "reflect", cval: Any = 0.0, truncate: float = 4.0) -> Any:
+def gaussian_laplace(
+    input: Array, sigma: Array, *, mode: Option = "reflect", cval: Array = 0.0, truncate: float = 4.0
+) -> Array:
     image = _image(input)
     total = np.zeros_like(image)
     for axis in range(image.ndim):
@@ -196,8 +201,8 @@ def gaussian_laplace(input: Any, sigma: Any, *, mode: Any = "reflect", cval: Any
 
 @composite(ndimage.uniform_filter1d, samples=[call(IMAGE, 4, 0)])
 def uniform_filter1d(
-    input: Any, size: int, axis: int = -1, *, mode: str = "reflect", cval: Any = 0.0, origin: int = 0
-) -> Any:
+    input: Array, size: int, axis: int = -1, *, mode: str = "reflect", cval: Array = 0.0, origin: int = 0
+) -> Array:
     """SciPy keeps a running sum, in which a `nan`, or the rounding of a large term, stays to the end of the line."""
     means = _along(_image(input), np.ones(int(size)) / int(size), axis, mode, cval, origin)
     return pinned(means, plainly(ndimage.uniform_filter1d, input, size, axis, None, mode, cval, origin))
@@ -205,8 +210,8 @@ def uniform_filter1d(
 
 @composite(ndimage.uniform_filter, samples=[call(IMAGE), call(IMAGE, (2, 3), mode="constant", origin=(0, 1))])
 def uniform_filter(
-    input: Any, size: Any = 3, *, mode: Any = "reflect", cval: Any = 0.0, origin: Any = 0, axes: Any = None
-) -> Any:
+    input: Array, size: Lengths = 3, *, mode: Option = "reflect", cval: Array = 0.0, origin: Any = 0, axes: Axes = None
+) -> Array:
     image = np.copy(_image(input))
     for each in plainly(filters.per_axis, axes, image.ndim, size, mode, origin):
         if each[1] > 1:
@@ -215,7 +220,7 @@ def uniform_filter(
 
 
 @composite(ndimage.laplace, samples=[call(IMAGE), call(IMAGE, mode="wrap")])
-def laplace(input: Any, *, mode: Any = "reflect", cval: Any = 0.0) -> Any:
+def laplace(input: Array, *, mode: Option = "reflect", cval: Array = 0.0) -> Array:
     image = _image(input)
     total = np.zeros_like(image)
     for axis in range(image.ndim):
@@ -227,7 +232,7 @@ def _edge_filter(op: Any, middle: float) -> None:
     """A difference along one axis that is smoothed, by `[1, middle, 1]`, along the others."""
 
     @composite(op, samples=[call(IMAGE), call(IMAGE, 0, mode="constant", cval=1.0)])
-    def edges(input: Any, axis: int = -1, *, mode: Any = "reflect", cval: Any = 0.0) -> Any:
+    def edges(input: Array, axis: int = -1, *, mode: Option = "reflect", cval: Array = 0.0) -> Array:
         image = _along(_image(input), (-1.0, 0.0, 1.0), axis, _mode_for(mode, axis), cval)
         for other in range(image.ndim):
             if other != axis % image.ndim:

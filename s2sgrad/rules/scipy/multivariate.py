@@ -9,6 +9,7 @@ import numpy as np
 from scipy import linalg, special, stats
 
 from s2sgrad.ir.syntax import Method
+from s2sgrad.rules.annotations import Array, Lengths
 from s2sgrad.rules.define import is_active, order, unsupported
 from s2sgrad.rules.models import Model
 from s2sgrad.rules.samples import call, normal, positive_definite, uniform
@@ -17,7 +18,7 @@ from s2sgrad.runtime.models import pinned, plainly, typed
 from s2sgrad.runtime.scipy.powers import gamma_term
 
 
-def _whitened(x: Any, centre: Any, spread: Any) -> Any:
+def _whitened(x: Array, centre: Array, spread: Any) -> Array:
     """The squared length of each point after whitening, half the log-determinant, and the dimension.
 
     SciPy reads the lower triangle of the matrix, as `cholesky` does.
@@ -34,12 +35,12 @@ def _whitened(x: Any, centre: Any, spread: Any) -> Any:
     return squares, np.sum(np.log(np.diagonal(root))), n
 
 
-def _whitening(cov: Any) -> Any:
+def _whitening(cov: Array) -> Array:
     """The matrix that the `whiten` of a `stats.Covariance` multiplies by."""
     return cov.whiten(np.eye(cov.shape[-1]))
 
 
-def _as_factored(frozen: Any, x: Any, centre: Any) -> Any:
+def _as_factored(frozen: Any, x: Array, centre: Array) -> Array:
     """The log-density by the factor that a frozen normal holds, which spans only the support if it is singular."""
     points, whitening = doubles(x), typed(plainly(_whitening, plainly(getattr, frozen, "cov_object")), np.float64, 2)
     rows = np.reshape(points, (-1, 1)) if points.ndim < 2 and len(whitening) == 1 else np.atleast_2d(points)
@@ -59,7 +60,7 @@ def _as_factored(frozen: Any, x: Any, centre: Any) -> Any:
         call(normal(3, 2), normal(2), np.diag([1.0, 2.0]), allow_singular=True),
     ],
 )
-def multivariate_normal(x: Any, mean: Any, cov: Any, allow_singular: bool) -> Any:
+def multivariate_normal(x: Array, mean: Array, cov: Array, allow_singular: bool) -> Array:
     if isinstance(cov, stats.Covariance) or allow_singular:
         if is_active(cov):
             unsupported("in `cov` with `allow_singular=True`")
@@ -72,10 +73,10 @@ def multivariate_normal(x: Any, mean: Any, cov: Any, allow_singular: bool) -> An
 class FrozenNormal(Model):
     kind = "multivariate_normal_frozen"
 
-    def logpdf(self, x: Any) -> Any:
+    def logpdf(self, x: Array) -> Array:
         return _as_factored(self, x, typed(self.mean, np.float64, 1))
 
-    def pdf(self, x: Any) -> Any:
+    def pdf(self, x: Array) -> Array:
         return exponential(_as_factored(self, x, typed(self.mean, np.float64, 1)))
 
 
@@ -85,7 +86,7 @@ class FrozenNormal(Model):
     lambda loc=None, shape=1.0, df=1.0: (loc, shape, doubles(1.0 if df is None else df)),
     [call(normal(3, 2), normal(2), positive_definite(2, 2), df=uniform(2, 4))],
 )
-def multivariate_t(x: Any, loc: Any, shape: Any, df: Any) -> Any:
+def multivariate_t(x: Array, loc: Array, shape: Lengths, df: Array) -> Array:
     squares, log_root, n = _whitened(x, loc, shape)
     if df == np.inf:
         return -0.5 * squares - log_root - 0.5 * n * math.log(math.tau)
@@ -100,7 +101,7 @@ def _dirichlet(name: str) -> None:
         lambda alpha: (alpha,),
         [call(uniform(0.1, 0.4, 2), uniform(1, 3, 3)), call(np.full((2, 3), 0.5), uniform(1, 3, 2))],
     )
-    def density(x: Any, alpha: Any) -> Any:
+    def density(x: Array, alpha: Array) -> Array:
         """The components lie along the first axis, and the last of them may be left out."""
         value = plainly(Method(name), stats.dirichlet, x, alpha)
         shares, weights = doubles(x), doubles(alpha)
@@ -112,11 +113,11 @@ def _dirichlet(name: str) -> None:
         return pinned(np.squeeze(formula(scale, shares.T, weights - 1.0)).astype(dtype)[()], value)
 
 
-def _log_of_powers(log: Any, bases: Any, powers: Any) -> Any:
+def _log_of_powers(log: Array, bases: Any, powers: Any) -> Array:
     return log + np.sum(special.xlogy(powers, bases), -1, keepdims=True)
 
 
-def _product_of_powers(log: Any, bases: Any, powers: Any) -> Any:
+def _product_of_powers(log: Array, bases: Any, powers: Any) -> Array:
     """A low power of a base near 0 stays out of the logarithm, which would lose its slopes."""
     apart = (bases < 1e-3) & (powers <= order())
     if not np.any(apart):

@@ -13,6 +13,7 @@ import numpy as np
 from scipy import integrate
 
 from s2sgrad.ir.syntax import Method
+from s2sgrad.rules.annotations import Array, Option
 from s2sgrad.rules.define import composite, order, unsupported
 from s2sgrad.rules.models import may_vary, surely
 from s2sgrad.rules.samples import call, normal, uniform
@@ -23,19 +24,19 @@ from s2sgrad.runtime.scipy import odes, sparse_solvers
 from s2sgrad.runtime.scipy.probes import Callback
 
 
-def _as_rate(given: Any, y: Any) -> Any:
+def _as_rate(given: Any, y: Array) -> Array:
     return np.ravel(np.asarray(given)) + np.zeros(len(y))
 
 
-def _time_first(f: Any, args: Any, t: Any, y: Any) -> Any:
+def _time_first(f: Any, args: Any, t: Array, y: Array) -> Array:
     return _as_rate(f(t, np.copy(y), *args), y)
 
 
-def _state_first(f: Any, args: Any, t: Any, y: Any) -> Any:
+def _state_first(f: Any, args: Any, t: Array, y: Array) -> Array:
     return _as_rate(f(np.copy(y), t, *args), y)
 
 
-def _explicit_step(rate: Any, t: Any, y: Any, h: Any) -> Any:
+def _explicit_step(rate: Any, t: Array, y: Array, h: Array) -> Array:
     """The increments at the stages, and the state after the step."""
     a, c = typed(odes.DORMAND_PRINCE.a, np.float64, 2), typed(odes.DORMAND_PRINCE.c, np.float64, 1)
     increments, stage = np.zeros((len(c), len(y))), y
@@ -45,7 +46,7 @@ def _explicit_step(rate: Any, t: Any, y: Any, h: Any) -> Any:
     return increments, stage
 
 
-def _implicit_step(rate: Any, t: Any, y: Any, h: Any, solution: Any, factors: Any) -> Any:
+def _implicit_step(rate: Any, t: Array, y: Array, h: Array, solution: Any, factors: Any) -> Array:
     """The stages are known. Each Newton step on their equations makes one more order of their derivatives exact."""
     a, c = typed(odes.RADAU.a, np.float64, 2), typed(odes.RADAU.c, np.float64, 1)
     stages = typed(solution, np.float64, 2)
@@ -58,7 +59,7 @@ def _implicit_step(rate: Any, t: Any, y: Any, h: Any, solution: Any, factors: An
     return stages - y, stages[-1]
 
 
-def _march(rate: Any, y0: Any, steps: Any, explicit: bool) -> Any:
+def _march(rate: Any, y0: Array, steps: Any, explicit: bool) -> Array:
     """The solution, with a row for each output."""
     starts, lengths = typed(steps.starts, np.float64, 1), typed(steps.lengths, np.float64, 1)
     firsts, weights = typed(steps.firsts, np.intp, 1), typed(steps.weights, np.float64, 2)
@@ -75,7 +76,7 @@ def _march(rate: Any, y0: Any, steps: Any, explicit: bool) -> Any:
     return outputs
 
 
-def _carried(rate: Any, t: Any, y: Any, sign: float) -> Any:
+def _carried(rate: Any, t: Array, y: Array, sign: float) -> Array:
     """The state after a step of no length, from where the time `t` is to where it moves; or back."""
     here, moved = typed(t, np.float64, 0), pinned(t * np.float64(1.0), 0.0)
     if order() == 1:
@@ -84,11 +85,11 @@ def _carried(rate: Any, t: Any, y: Any, sign: float) -> Any:
 
 
 def _solution(
-    adapter: Any, f: Any, args: Any, run: Any, facts: Any, t0: Any, y0: Any, times: Any, states: Any, options: Any
+    adapter: Any, f: Any, args: Any, run: Any, facts: Any, t0: Array, y0: Array, times: Array, states: Any, options: Any
 ) -> Any:
     """`states`, which has a row for each of the `times`, with the derivatives of the exact solution."""
 
-    def rate(t: Any, y: Any) -> Any:
+    def rate(t: Array, y: Array) -> Array:
         return adapter(f, args, t, y)
 
     writes, switches, on_time = facts
@@ -108,13 +109,13 @@ def _solution(
     return pinned(outputs, states)
 
 
-def _initial(y0: Any) -> Any:
+def _initial(y0: Array) -> Array:
     if np.iscomplexobj(y0):
         unsupported("for a complex state")
     return np.ravel(np.asarray(y0, float))
 
 
-def _pendulum(t: Any, y: Any, damping: Any) -> Any:
+def _pendulum(t: Array, y: Array, damping: Any) -> Array:
     return [y[1], np.cos(t) - damping * y[1] - np.sin(y[0])]
 
 
@@ -133,15 +134,15 @@ TIGHT = {"rtol": 1e-11, "atol": 1e-12}
 def solve_ivp(
     fun: Any,
     t_span: Any,
-    y0: Any,
-    method: Any = "RK45",
+    y0: Array,
+    method: Option = "RK45",
     t_eval: Any = None,
     dense_output: bool = False,
     events: Any = None,
     vectorized: bool = False,
     args: Any = None,
     **options: Any,
-) -> Any:
+) -> Array:
     if events is not None or vectorized:
         unsupported("with `events` or `vectorized=True`")
     given, start = () if args is None else tuple(args), _initial(y0)
@@ -198,18 +199,18 @@ class OdeResult(Report):
 )
 def odeint(
     func: Any,
-    y0: Any,
-    t: Any,
+    y0: Array,
+    t: Array,
     args: Any = (),
     Dfun: Any = None,
     *,
-    full_output: Any = 0,
+    full_output: Option = 0,
     rtol: Any = None,
     atol: Any = None,
     hmax: float = 0.0,
     tfirst: bool = False,
     **options: Any,
-) -> Any:
+) -> Array:
     adapter, start, times = _time_first if tfirst else _state_first, _initial(y0), np.asarray(t, float)
     facts = survey(adapter, func, args, typed(0.0, np.float64, 0), state=start)
     run = plainly(

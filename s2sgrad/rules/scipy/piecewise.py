@@ -8,6 +8,7 @@ import numpy as np
 
 from s2sgrad.ir.syntax import Method
 from s2sgrad.ir.types import Shape, Size
+from s2sgrad.rules.annotations import Array, Axes, Option
 from s2sgrad.rules.define import reverse
 from s2sgrad.rules.models import Model, gives
 from s2sgrad.rules.samples import Draw, call, complex_normal, normal, uniform
@@ -21,12 +22,12 @@ def increasing(count: int) -> Draw:
     return Draw(lambda rng: np.arange(count) + rng.uniform(-0.2, 0.2, count))
 
 
-def piece_of(knots: Any, x: Any, margin: Any = 0) -> Any:
+def piece_of(knots: Array, x: Array, margin: Any = 0) -> Any:
     return typed(plainly(piecewise.piece_of, knots, x, margin), np.intp, 1)
 
 
-def columns(y: Any) -> Any:
-    """With all the axes after the first made one."""
+def columns(y: Array) -> Any:
+    """`y` as a matrix, with all its axes after the first made one."""
     return np.reshape(y, (len(y), -1))
 
 
@@ -34,7 +35,7 @@ def _table(*_: Any) -> Shape:
     return Size(), Size()
 
 
-def _evaluated_forward(t: Any, out: Any, c: Any, knots: Any, x: Any, nu: int, extrapolate: bool) -> Any:
+def _evaluated_forward(t: Array, out: Array, c: Array, knots: Array, x: Array, nu: int, extrapolate: bool) -> Any:
     moved = t[2] - t[1][piece_of(knots, x)]
     slope = piecewise.evaluated(c, knots, x, nu + 1, extrapolate)
     return piecewise.evaluated(t[0], knots, x, nu, extrapolate) + slope * moved[:, None]
@@ -51,7 +52,7 @@ def _evaluated_forward(t: Any, out: Any, c: Any, knots: Any, x: Any, nu: int, ex
         call(complex_normal(3, 2, 2), increasing(3), uniform(0.3, 1.7, 3), 1, False),
     ],
 )
-def evaluated_back(d: Any, out: Any, c: Any, knots: Any, x: Any, nu: int, extrapolate: bool) -> Any:
+def evaluated_back(d: Array, out: Array, c: Array, knots: Array, x: Array, nu: int, extrapolate: bool) -> Array:
     piece, terms = piece_of(knots, x), len(c)
     powers = (x - knots[piece])[:, None] ** np.maximum(np.arange(terms - 1, -1, -1) - nu, 0)
     weights = powers * typed(plainly(piecewise.falling, terms, nu), np.float64, 1)
@@ -60,7 +61,7 @@ def evaluated_back(d: Any, out: Any, c: Any, knots: Any, x: Any, nu: int, extrap
     return d_c, -summed(d_x, piece, len(knots)), d_x
 
 
-def laid_out(table: Any, x: Any, trailing: Any, axis: Any) -> Any:
+def laid_out(table: Any, x: Array, trailing: Any, axis: Axes) -> Any:
     """A row for each point and a column for each curve, as SciPy shapes them."""
     whole = np.reshape(table, np.shape(x) + trailing)
     if len(trailing) == 0:
@@ -68,7 +69,7 @@ def laid_out(table: Any, x: Any, trailing: Any, axis: Any) -> Any:
     return np.transpose(whole, typed(plainly(piecewise.axes_of_result, np.ndim(x), len(trailing), axis), np.intp, 1))
 
 
-def _wrapped(x: Any, start: Any, stop: Any) -> Any:
+def _wrapped(x: Array, start: Array, stop: Array) -> Any:
     return start + (x - start) % (stop - start)
 
 
@@ -77,7 +78,7 @@ def _coefficients(spline: Any) -> Any:
     return np.reshape(c, (c.shape[0], c.shape[1], -1))
 
 
-def _integrated(c: Any, knots: Any) -> Any:
+def _integrated(c: Array, knots: Array) -> Any:
     """The coefficients of the antiderivative that is zero at the first knot."""
     powers = np.arange(len(c), 0, -1)[:, None, None]
     raised = c / powers
@@ -85,7 +86,7 @@ def _integrated(c: Any, knots: Any) -> Any:
     return np.concatenate((raised, (np.cumsum(areas, axis=0) - areas)[None]))
 
 
-def _with_coefficients(made: Any, c: Any, like: Any) -> Any:
+def _with_coefficients(made: Any, c: Array, like: Any) -> Any:
     shaped = np.reshape(c, (-1, *np.shape(like.c)[1:]))
     return followed("PPoly", made, c=pinned(shaped, made.c), x=np.asarray(like.x))
 
@@ -104,7 +105,7 @@ class PPoly(Model):
     constants = frozenset({"axis", "extrapolate"})
     mutators = frozenset({"extend"})
 
-    def __call__(self, x: Any, nu: int = 0, extrapolate: Any = None) -> Any:
+    def __call__(self, x: Array, nu: int = 0, extrapolate: Option = None) -> Any:
         beyond = self.extrapolate if extrapolate is None else extrapolate
         knots, points = np.ravel(self.x), np.ravel(x) * np.float64(1.0)
         if beyond == "periodic":
@@ -118,7 +119,7 @@ class PPoly(Model):
     def antiderivative(self, nu: int = 1) -> Any:
         return _derived(self, -nu)
 
-    def integrate(self, a: Any, b: Any, extrapolate: Any = None) -> Any:
+    def integrate(self, a: Array, b: Array, extrapolate: Option = None) -> Any:
         beyond = self.extrapolate if extrapolate is None else extrapolate
         knots, ends, turns = np.ravel(self.x), np.array([a, b], float), np.zeros(2)
         if beyond == "periodic":
@@ -131,7 +132,7 @@ class PPoly(Model):
         return pinned(area, plainly(Method("integrate"), self, a, b, extrapolate))
 
 
-def basis(t: Any, k: int, x: Any, nu: int) -> Any:
+def basis(t: Array, k: int, x: Array, nu: int) -> Any:
     """The `k + 1` B-splines that are not zero at each point, or their derivatives, and the number of each."""
     piece, points = piece_of(t, x, k)[:, None], x[:, None]
     values, edge = np.ones((len(x), 1)) * (nu <= k), np.zeros((len(x), 1))
@@ -146,7 +147,7 @@ def basis(t: Any, k: int, x: Any, nu: int) -> Any:
     return values, piece + np.arange(-k, 1)
 
 
-def spline_table(spline: Any, points: Any, nu: int) -> Any:
+def spline_table(spline: Any, points: Array, nu: int) -> Any:
     values, numbers = basis(np.ravel(spline.t), int(spline.k), points, nu)
     return np.sum(values[:, :, None] * columns(np.asarray(spline.c))[numbers], axis=1)
 
@@ -155,7 +156,7 @@ class BSpline(Model):
     kind = "BSpline"
     constants = frozenset({"axis", "extrapolate", "k"})
 
-    def __call__(self, x: Any, nu: int = 0, extrapolate: Any = None) -> Any:
+    def __call__(self, x: Array, nu: int = 0, extrapolate: Option = None) -> Any:
         beyond = self.extrapolate if extrapolate is None else extrapolate
         knots, k, points = np.ravel(self.t), int(self.k), np.ravel(x) * np.float64(1.0)
         if beyond == "periodic":

@@ -8,6 +8,7 @@ import numpy as np
 from scipy import integrate
 
 from s2sgrad.ir.syntax import Method
+from s2sgrad.rules.annotations import Array, Option
 from s2sgrad.rules.define import composite, order, unsupported
 from s2sgrad.rules.models import may_vary
 from s2sgrad.rules.numpy.signals import AREAS, KNOTS, trapezoid, trapezoids
@@ -21,7 +22,7 @@ composite(integrate.trapezoid, samples=AREAS)(trapezoid)
 
 
 @composite(integrate.cumulative_trapezoid, samples=[*AREAS, call(normal(2, 4), KNOTS, initial=0)])
-def cumulative_trapezoid(y: Any, x: Any = None, dx: Any = 1.0, axis: int = -1, initial: Any = None) -> Any:
+def cumulative_trapezoid(y: Array, x: Array = None, dx: Array = 1.0, axis: int = -1, initial: Array = None) -> Array:
     if initial is not None and initial != 0:
         raise ValueError("`initial` must be `None` or `0`.")
     areas = np.cumsum(trapezoids(y, x, dx, axis), axis=-1)
@@ -29,7 +30,7 @@ def cumulative_trapezoid(y: Any, x: Any = None, dx: Any = 1.0, axis: int = -1, i
     return np.moveaxis(whole, -1, axis)
 
 
-def _integrand(f: Any, args: Any, x: Any) -> Any:
+def _integrand(f: Any, args: Any, x: Array) -> Array:
     return np.sum(f(float(x), *args)) * np.float64(1.0)
 
 
@@ -40,7 +41,7 @@ def _by_rule(f: Any, args: Any, rule: Any) -> Any:
     return total
 
 
-def _by_moving_ends(f: Any, args: Any, a: Any, b: Any, points: Any, rule: Any) -> Any:
+def _by_moving_ends(f: Any, args: Any, a: Array, b: Array, points: Array, rule: Any) -> Array:
     """The integrals from where each end is to where it moves. They are zero, and their derivatives are Leibniz's.
 
     An end that carries a singularity along takes the nodes beside it too, and the term is that of their inner border.
@@ -76,15 +77,15 @@ _GAUSS = (0.5 - 12**-0.5, 0.5 + 12**-0.5)
 )
 def quad(
     func: Any,
-    a: Any,
-    b: Any,
+    a: Array,
+    b: Array,
     args: Any = (),
-    full_output: Any = 0,
+    full_output: Option = 0,
     epsabs: float = 1.49e-8,
     epsrel: float = 1.49e-8,
     limit: int = 50,
-    points: Any = None,
-) -> Any:
+    points: Array = None,
+) -> Array:
     """The estimate of the error, and the rest of the report, are constants."""
     given = as_tuple(args)
     writes, _, switches = survey(_integrand, func, given, typed(0.0, np.float64, 0))

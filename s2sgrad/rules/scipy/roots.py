@@ -12,6 +12,7 @@ import numpy as np
 from scipy import optimize
 
 from s2sgrad.ir.syntax import Method
+from s2sgrad.rules.annotations import Array, Option
 from s2sgrad.rules.define import composite, order, unsupported
 from s2sgrad.rules.models import Model, may_vary
 from s2sgrad.rules.samples import call, uniform
@@ -23,20 +24,20 @@ from s2sgrad.runtime.scipy.roots import Search, all_converged, inverse_jacobian
 LEVEL, LEVELS = uniform(1, 2), uniform(1, 2, 2)
 
 
-def _number(f: Any, args: Any, x: Any) -> Any:
+def _number(f: Any, args: Any, x: Array) -> Array:
     return np.sum(f(x, *args))
 
 
-def _array(f: Any, args: Any, x: Any) -> Any:
+def _array(f: Any, args: Any, x: Array) -> Array:
     return np.asarray(f(x, *args))
 
 
-def _vector(f: Any, args: Any, x: Any) -> Any:
+def _vector(f: Any, args: Any, x: Array) -> Array:
     return np.ravel(np.asarray(f(np.copy(x), *args)))
 
 
-def _first_vector(f: Any, args: Any, x: Any) -> Any:
-    """For a callback that gives its Jacobian too."""
+def _first_vector(f: Any, args: Any, x: Array) -> Array:
+    """The residual alone, from a callback that gives its Jacobian too."""
     return np.ravel(np.asarray(f(np.copy(x), *args)[0]))
 
 
@@ -45,7 +46,7 @@ def _stepped(step: Any, root: Any, times: int) -> Any:
     return pinned(x - step(x), root)
 
 
-def _ended(run: Any, writes: bool, f: Any, args: Any, x: Any) -> Any:
+def _ended(run: Any, writes: bool, f: Any, args: Any, x: Array) -> Array:
     """What the callback writes is left as the solver's last call left it, and moves with the root."""
     if writes:
         f(pinned(x, run.last[0]), *args)
@@ -53,33 +54,33 @@ def _ended(run: Any, writes: bool, f: Any, args: Any, x: Any) -> Any:
     return x
 
 
-def _inverse(residual: Any, run: Any, f: Any, args: Any, found: Any, converged: Any, kind: Any) -> Any:
+def _inverse(residual: Any, run: Any, f: Any, args: Any, found: Any, converged: Any, kind: Option) -> Any:
     callback = plainly(Callback, resolver_for(residual, False, False, True), f, args)
     site = resolver_for(residual, may_vary(f), may_vary(args), True)
     with_parameters = plainly(Callback, site, f, args, constants_in(f, args))
     return plainly(inverse_jacobian, callback, with_parameters, run, found, converged, kind)
 
 
-def _unknown(value: Any, cause: Any) -> Any:
+def _unknown(value: Array, cause: Any) -> Array:
     """The value, with a slope of `nan` by its cause."""
     return pinned(value + np.nan * np.sum(np.asarray(cause, float)), value)
 
 
-def _from(start: Any, x: Any, inverse: Any) -> Any:
+def _from(start: Array, x: Array, inverse: Any) -> Array:
     """A point that is no root depends on where the search began, too."""
     if may_vary(start) and np.all(np.isnan(inverse)):
         return _unknown(x, start)
     return x
 
 
-def _moving_number(run: Any, f: Any, args: Any, start: Any, found: Any, converged: Any, kind: Any) -> Any:
+def _moving_number(run: Any, f: Any, args: Any, start: Array, found: Any, converged: Any, kind: Option) -> Any:
     reciprocal = typed(_inverse(_number, run, f, args, found, converged, kind), np.float64, 0)
     x = _stepped(lambda x: reciprocal * _number(f, args, x), typed(found, np.float64, 0), order())
     return _from(start, x, reciprocal)
 
 
 def _moving_vector(
-    run: Any, writes: bool, residual: Any, f: Any, args: Any, start: Any, found: Any, converged: Any
+    run: Any, writes: bool, residual: Any, f: Any, args: Any, start: Array, found: Any, converged: Any
 ) -> Any:
     """The root, and the slope of its residual: that stays zero as a root moves, and is `nan` where there is none."""
     inverse = typed(_inverse(residual, run, f, args, found, converged, "coupled"), np.float64, 2)
@@ -91,7 +92,7 @@ def _with_report(root: Any, report: Any) -> Any:
     return root, followed("RootResults", report, root=root)
 
 
-def _cubic(x: Any, level: Any) -> Any:
+def _cubic(x: Array, level: Any) -> Array:
     return x**3 + x - level
 
 
@@ -102,8 +103,8 @@ def _bracketing(solver: Any) -> None:
         samples=[call(_cubic, 0.0, 2.0, (LEVEL,), 1e-15), call(_cubic, 2, 0, args=LEVEL, xtol=1e-15)],
     )
     def bracketed(
-        f: Any, a: Any, b: Any, args: Any = (), *tolerances: Any, full_output: bool = False, **options: Any
-    ) -> Any:
+        f: Any, a: Array, b: Array, args: Any = (), *tolerances: Any, full_output: bool = False, **options: Any
+    ) -> Array:
         if len(tolerances) > 3:
             unsupported("with `full_output` given by position")
         given = as_tuple(args)
@@ -129,7 +130,7 @@ for _solver in (optimize.brentq, optimize.brenth, optimize.bisect, optimize.ridd
 )
 def newton(
     func: Any,
-    x0: Any,
+    x0: Array,
     fprime: Any = None,
     args: Any = (),
     tol: float = 1.48e-8,
@@ -137,7 +138,7 @@ def newton(
     *,
     full_output: bool = False,
     **options: Any,
-) -> Any:
+) -> Array:
     given, start = tuple(args), np.asarray(x0, float)
     writes, _, _ = survey(_array, func, given, start[()])
     run = plainly(Search, writes, optimize.newton, func, x0, fprime, args, tol, maxiter, full_output=True, **options)
@@ -161,7 +162,7 @@ def newton(
     typed=False,
     samples=[call(_cubic, (LEVEL,), bracket=[0.0, 2.0], xtol=1e-15).then(lambda found: found.root)],
 )
-def root_scalar(f: Any, args: Any = (), method: Any = None, bracket: Any = None, **options: Any) -> Any:
+def root_scalar(f: Any, args: Any = (), method: Option = None, bracket: Any = None, **options: Any) -> Any:
     if options.get("fprime") is True or options.get("fprime2") is True:
         unsupported("for a callback that gives its own derivatives too")
     given = as_tuple(args)
@@ -172,7 +173,7 @@ def root_scalar(f: Any, args: Any = (), method: Any = None, bracket: Any = None,
     return followed("RootResults", run.result, root=_ended(run, writes, f, given, root))
 
 
-def _coupled(x: Any, levels: Any) -> Any:
+def _coupled(x: Array, levels: Any) -> Array:
     return [_cubic(x[0], levels[0]) + 0.3 * x[1], _cubic(x[1], levels[1])]
 
 
@@ -181,7 +182,9 @@ def _coupled(x: Any, levels: Any) -> Any:
     typed=False,
     samples=[call(_coupled, [1.0, 1.0], (LEVELS,), xtol=1e-13), call(_cubic, LEVEL, args=LEVEL, xtol=1e-13)],
 )
-def fsolve(func: Any, x0: Any, args: Any = (), fprime: Any = None, full_output: Any = False, **options: Any) -> Any:
+def fsolve(
+    func: Any, x0: Array, args: Any = (), fprime: Any = None, full_output: Option = False, **options: Any
+) -> Array:
     given = as_tuple(args)
     writes, _, _ = survey(_vector, func, given, typed(np.ravel(x0), np.float64, 1))
     run = plainly(Search, writes, optimize.fsolve, func, x0, given, fprime, full_output, **options)
@@ -208,8 +211,8 @@ def fsolve(func: Any, x0: Any, args: Any = (), fprime: Any = None, full_output: 
     ],
 )
 def root(
-    fun: Any, x0: Any, args: Any = (), method: str = "hybr", jac: Any = None, tol: Any = None, **options: Any
-) -> Any:
+    fun: Any, x0: Array, args: Any = (), method: str = "hybr", jac: Any = None, tol: Any = None, **options: Any
+) -> Array:
     given, residual = as_tuple(args), _first_vector if jac is True else _vector
     writes, _, _ = survey(residual, fun, given, typed(np.ravel(x0), np.float64, 1))
     run = plainly(Search, writes, optimize.root, fun, x0, given, method, jac, tol, **options)

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from scipy import signal
 
+from s2sgrad.rules.annotations import Array, Option
 from s2sgrad.rules.define import composite, is_selected, reverse
 from s2sgrad.rules.samples import Draw, call, complex_normal, normal, uniform
 from s2sgrad.runtime.models import pinned, plainly
@@ -20,7 +21,7 @@ IMAGES = [
 ]
 
 
-def _convolved(a: Any, b: Any, mode: str, direct: Any) -> Any:
+def _convolved(a: Array, b: Array, mode: str, direct: Any) -> Array:
     """A transform spreads the rounding of the largest term, and any `nan`, over the whole result.
 
     So the adjoint of a sum that was taken directly is taken directly too.
@@ -32,44 +33,44 @@ def _convolved(a: Any, b: Any, mode: str, direct: Any) -> Any:
     return signal.convolve(a, b, mode, "direct")
 
 
-def _by_operand(d: Any, own: Any, other: Any, mode: str, full: Any, direct: Any) -> Any:
+def _by_operand(d: Array, own: Any, other: Array, mode: str, full: Option, direct: Any) -> Array:
     """A "valid" result may be far shorter than the `full` one, and then so is the work."""
     if mode == "valid":
         return _convolved(d, np.flip(other), "full" if np.size(own) >= np.size(other) else "valid", direct)
     return _convolved(full, np.flip(other), "valid", direct)
 
 
-def _convolve_back(d: Any, a: Any, b: Any, mode: str, direct: Any, late: bool = False) -> Any:
+def _convolve_back(d: Array, a: Array, b: Array, mode: str, direct: Any, late: bool = False) -> Array:
     full = signals.as_full(d, a, b, late)
     return _by_operand(d, a, b, mode, full, direct), _by_operand(d, b, a, mode, full, direct)
 
 
-def _correlate_back(d: Any, a: Any, b: Any, mode: str, direct: Any, late: bool = False) -> Any:
+def _correlate_back(d: Array, a: Array, b: Array, mode: str, direct: Any, late: bool = False) -> Array:
     d_a, d_kernel = _convolve_back(d, a, np.conj(np.flip(b)), mode, direct, late)
     return d_a, np.conj(np.flip(d_kernel))
 
 
-def _is_direct(in1: Any, in2: Any, mode: str, method: str) -> Any:
+def _is_direct(in1: Array, in2: Array, mode: str, method: str) -> Array:
     return method == "direct" or (method == "auto" and plainly(signal.choose_conv_method, in1, in2, mode) == "direct")
 
 
 @reverse(signal.convolve, inputs=2, multilinear=True, samples=[*IMAGES, call(normal(5), normal(2), "valid", "direct")])
-def convolve(d: Any, out: Any, in1: Any, in2: Any, mode: str = "full", method: str = "auto") -> Any:
+def convolve(d: Array, out: Array, in1: Array, in2: Array, mode: str = "full", method: str = "auto") -> Array:
     return _convolve_back(d, in1, in2, mode, _is_direct(in1, in2, mode, method))
 
 
 @reverse(signal.fftconvolve, signal.oaconvolve, inputs=2, multilinear=True, samples=IMAGES)
-def fftconvolve(d: Any, out: Any, in1: Any, in2: Any, mode: str = "full") -> Any:
+def fftconvolve(d: Array, out: Array, in1: Array, in2: Array, mode: str = "full") -> Array:
     return _convolve_back(d, in1, in2, mode, False)
 
 
 @reverse(signal.convolve2d, inputs=2, multilinear=True, samples=IMAGES)
-def convolve2d(d: Any, out: Any, in1: Any, in2: Any, mode: str = "full") -> Any:
+def convolve2d(d: Array, out: Array, in1: Array, in2: Array, mode: str = "full") -> Array:
     return _convolve_back(d, in1, in2, mode, True)
 
 
 @reverse(signal.correlate, inputs=2, multilinear=True, samples=IMAGES)
-def correlate(d: Any, out: Any, in1: Any, in2: Any, mode: str = "full", method: str = "auto") -> Any:
+def correlate(d: Array, out: Array, in1: Array, in2: Array, mode: str = "full", method: str = "auto") -> Array:
     return _correlate_back(d, in1, in2, mode, _is_direct(in1, in2, mode, method))
 
 
@@ -78,7 +79,7 @@ _SWAP_CONJUGATES = bool(signal.correlate2d([[1j]], [[1.0, 1.0]], "valid")[0, 0] 
 
 
 @reverse(signal.correlate2d, inputs=2, multilinear=True, samples=IMAGES)
-def correlate2d(d: Any, out: Any, in1: Any, in2: Any, mode: str = "full") -> Any:
+def correlate2d(d: Array, out: Array, in1: Array, in2: Array, mode: str = "full") -> Array:
     if _SWAP_CONJUGATES and np.iscomplexobj(d) and mode == "valid" and np.size(in2) > np.size(in1):
         d = np.conj(d)
     return _correlate_back(d, in1, in2, mode, True, True)
@@ -93,7 +94,7 @@ def _with_boundary(op: Any, late: bool) -> None:
             call(normal(3, 3), normal(2, 2), mode="same", fillvalue=normal()),
         ],
     )
-    def extended(in1: Any, in2: Any, mode: str = "full", boundary: str = "fill", fillvalue: Any = 0) -> Any:
+    def extended(in1: Array, in2: Array, mode: str = "full", boundary: str = "fill", fillvalue: Any = 0) -> Array:
         """The image is extended past its edges, and the part of the result that needs no more is taken."""
         if mode == "valid":
             return op(in1, in2, mode)
@@ -114,12 +115,12 @@ _with_boundary(signal.convolve2d, False)
 _with_boundary(signal.correlate2d, True)
 
 
-def _used(samples: Any, d: Any) -> Any:
+def _used(samples: Any, d: Array) -> Array:
     """The samples, with zeros for the gaps that only outputs which were left out have seen."""
     return np.where(np.isfinite(samples) | (d != 0), samples, 0) if is_selected() else samples
 
 
-def _lfilter_tangent(t: Any, out: Any, b: Any, a: Any, x: Any, axis: int = -1) -> Any:
+def _lfilter_tangent(t: Array, out: Array, b: Array, a: Array, x: Array, axis: int = -1) -> Array:
     return signal.lfilter(b, a, t[2], axis) + signal.lfilter(t[0], a, x, axis) - signal.lfilter(t[1], a, out, axis)
 
 
@@ -130,7 +131,7 @@ def _lfilter_tangent(t: Any, out: Any, b: Any, a: Any, x: Any, axis: int = -1) -
     tangent=_lfilter_tangent,
     samples=[call(normal(3), uniform(1, 2, 2), normal(5)), call(normal(4), 2.0, complex_normal(3, 2), axis=0)],
 )
-def lfilter(d: Any, out: Any, b: Any, a: Any, x: Any, axis: int = -1) -> Any:
+def lfilter(d: Array, out: Array, b: Array, a: Array, x: Array, axis: int = -1) -> Array:
     """The transpose of a filter is the same filter run backwards in time."""
     backwards = np.flip(d, axis)
     d_drive = np.flip(signal.lfilter(np.ones(1, out.dtype), a, backwards, axis), axis)
@@ -142,11 +143,11 @@ def lfilter(d: Any, out: Any, b: Any, a: Any, x: Any, axis: int = -1) -> Any:
     return d_b, -d_a, d_x
 
 
-def _then_zeros(x: Any, count: Any) -> Any:
+def _then_zeros(x: Array, count: Any) -> Array:
     return np.concatenate((x, np.zeros((*x.shape[:-1], count), x.dtype)), axis=-1)
 
 
-def _continued(b: Any, a: Any, x: Any, state: Any) -> Any:
+def _continued(b: Array, a: Array, x: Array, state: Any) -> Array:
     """Along the last axis. The state is what is still to be added to the outputs that follow."""
     length, delays = x.shape[-1], state.shape[-1]
     drive = signal.lfilter(b, a[:1], _then_zeros(x, delays)) + _then_zeros(state, length)
@@ -162,7 +163,7 @@ STABLE = Draw(lambda rng: np.array([1.0, 0.0, 0.0]) + rng.uniform(0.1, 0.3, 3))
     typed=False,
     samples=[call(normal(3), STABLE, normal(4), zi=normal(2)), call(normal(2), STABLE, normal(1, 2), 0, normal(2, 2))],
 )
-def lfilter_with_state(b: Any, a: Any, x: Any, axis: int = -1, zi: Any = None) -> Any:
+def lfilter_with_state(b: Array, a: Array, x: Array, axis: int = -1, zi: Array = None) -> Array:
     if zi is None:
         return signal.lfilter(b, a, x, axis)
     expected = plainly(signal.lfilter, b, a, x, axis, zi)
@@ -173,7 +174,7 @@ def lfilter_with_state(b: Any, a: Any, x: Any, axis: int = -1, zi: Any = None) -
 
 
 @composite(signal.lfilter_zi, samples=[call(normal(3), STABLE), call(normal(2), STABLE)])
-def lfilter_zi(b: Any, a: Any) -> Any:
+def lfilter_zi(b: Array, a: Array) -> Array:
     """The state after a constant input of 1 has gone on for ever."""
     top, bottom = np.ravel(b) / np.ravel(a)[0], np.ravel(a) / np.ravel(a)[0]
     count = max(len(top), len(bottom))
@@ -189,7 +190,7 @@ def lfilter_zi(b: Any, a: Any) -> Any:
         call(normal(2), STABLE, normal(3), padtype=None),
     ],
 )
-def filtfilt(b: Any, a: Any, x: Any, axis: int = -1, padtype: Any = "odd", padlen: Any = None) -> Any:
+def filtfilt(b: Array, a: Array, x: Array, axis: int = -1, padtype: Option = "odd", padlen: Any = None) -> Array:
     expected = plainly(signal.filtfilt, b, a, x, axis, padtype, padlen)
     top, bottom, y = np.ravel(b), np.ravel(a), np.moveaxis(np.asarray(x), axis, -1)
     margin = 0 if padtype is None else 3 * max(len(top), len(bottom)) if padlen is None else padlen
@@ -210,7 +211,7 @@ def filtfilt(b: Any, a: Any, x: Any, axis: int = -1, padtype: Any = "odd", padle
         call([[normal(), normal(), 1.0, 1.0, normal(), 0.2], [1.0, 2.0, 1.0, 1.0, 0.1, normal()]], normal(4, 2), 0)
     ],
 )
-def sosfilt(sos: Any, x: Any, axis: int = -1) -> Any:
+def sosfilt(sos: Array, x: Array, axis: int = -1) -> Array:
     sections = np.atleast_2d(np.asarray(sos))
     y = np.asarray(x) * np.ones(1, sections.dtype)
     for section in sections:

@@ -16,6 +16,7 @@ from scipy import sparse
 
 from s2sgrad.ir.syntax import Attribute, Method
 from s2sgrad.ir.types import SCALAR, Shape, Type
+from s2sgrad.rules.annotations import Array, Axes, DType, Option
 from s2sgrad.rules.define import composite, cut, is_active, reverse, unsupported
 from s2sgrad.rules.models import Model, gives, kind_of, may_be_written, may_vary, rehearsal, settled, surely
 from s2sgrad.rules.samples import call, complex_normal, normal
@@ -40,7 +41,7 @@ _REAL, _IMAG = Attribute("real"), Attribute("imag")
 # Products with dense arrays
 
 
-def rows_of_second(data: Any, x: Any, *_: Any) -> Shape:
+def rows_of_second(data: Array, x: Array, *_: Any) -> Shape:
     return other_rows(x)
 
 
@@ -51,7 +52,7 @@ def rows_of_second(data: Any, x: Any, *_: Any) -> Shape:
     shape=rows_of_second,
     samples=[call(normal(4), normal(3), LAYOUT, False), call(complex_normal(4), normal(2, 2), LAYOUT, True)],
 )
-def product_back(d: Any, out: Any, data: Any, x: Any, layout: Any, transposed: bool) -> Any:
+def product_back(d: Array, out: Array, data: Array, x: Array, layout: Any, transposed: bool) -> Array:
     d_data = patterns.sampled(x, d, layout) if transposed else patterns.sampled(d, x, layout)
     return d_data, patterns.product(data, d, layout, not transposed)
 
@@ -62,7 +63,7 @@ def product_back(d: Any, out: Any, data: Any, x: Any, layout: Any, transposed: b
     multilinear=True,
     samples=[call(normal(2), normal(3), LAYOUT), call(complex_normal(2, 2), normal(3, 2), LAYOUT)],
 )
-def sampled_back(d: Any, out: Any, left: Any, right: Any, layout: Any) -> Any:
+def sampled_back(d: Array, out: Array, left: Any, right: Any, layout: Any) -> Array:
     return patterns.product(d, right, layout, False), patterns.product(d, left, layout, True)
 
 
@@ -72,7 +73,7 @@ def sampled_back(d: Any, out: Any, left: Any, right: Any, layout: Any) -> Any:
     shape=other_rows,
     samples=[call(normal(3), LAYOUT, False), call(complex_normal(2, 2), LAYOUT, True)],
 )
-def applied_back(d: Any, out: Any, x: Any, matrix: Any, transposed: bool) -> Any:
+def applied_back(d: Array, out: Array, x: Array, matrix: Any, transposed: bool) -> Array:
     return patterns.applied(d, matrix, not transposed)
 
 
@@ -82,7 +83,7 @@ def constant(value: Any) -> Any:
 
 
 @composite(patterns.product, samples=[call(normal(4), normal(3), LAYOUT, False)])
-def product_by_stored_layout(data: Any, x: Any, layout: Any, transposed: bool) -> Any:
+def product_by_stored_layout(data: Array, x: Array, layout: Any, transposed: bool) -> Any:
     return patterns.product(data, x, constant(layout), transposed)
 
 
@@ -100,7 +101,7 @@ def layout_of(matrix: Any) -> Any:
     return plainly(sparse_storage.frozen, matrix) if may_vary(matrix) else matrix
 
 
-def _times(matrix: Any, x: Any, transposed: bool) -> Any:
+def _times(matrix: Any, x: Array, transposed: bool) -> Any:
     held = stored(matrix)
     if not may_vary(held):  # read whole, so that it does not matter if SciPy sorts it later
         return patterns.applied(np.asarray(x), held, transposed)
@@ -122,33 +123,33 @@ def _entries(operand: Any) -> Any:
     return _added(np.ravel(numbers_of(held)), plainly(patterns.merging, held))
 
 
-def _added(values: Any, into: Any) -> Any:
+def _added(values: Array, into: Any) -> Any:
     return summed(values, typed(into.slots, np.intp, 1), int(into.size) + 1)[:-1]
 
 
-def _picked(values: Any, numbers: Any) -> Any:
+def _picked(values: Array, numbers: Any) -> Any:
     padded = np.concatenate((np.zeros(1, values.dtype), values))
     return padded[typed(np.ravel(numbers), np.intp, 1)]
 
 
-def _holding(kind: Any, plan: Any, data: Any) -> Any:
+def _holding(kind: Option, plan: Any, data: Array) -> Any:
     return followed(kind, plainly(sparse_storage.standing_for, plan.real, plan.layout, data), data=data)
 
 
-def _in_slots(plan: Any, values: Any) -> Any:
+def _in_slots(plan: Any, values: Array) -> Any:
     return np.reshape(values, plan.layout.data.shape)
 
 
-def _computed(kind: Any, plan: Any, data: Any) -> Any:
+def _computed(kind: Option, plan: Any, data: Array) -> Any:
     return _holding(kind, plan, pinned(data, plainly(patterns.computed, plan, data)))
 
 
-def moved(kind: Any, values: Any, plan: Any) -> Any:
+def moved(kind: Option, values: Array, plan: Any) -> Any:
     """The sparse result of a `patterns.moving`, given the entries of its operand."""
     return _holding(kind, plan, _in_slots(plan, _picked(values, plan.first)))
 
 
-def converted(kind: Any, dtype: Any, op: Any, matrix: Any, *args: Any, **kwargs: Any) -> Any:
+def converted(kind: Option, dtype: DType, op: Any, matrix: Any, *args: Any, **kwargs: Any) -> Any:
     """The result of an op that moves the entries of a sparse matrix, or keeps its `data` and gives it other indices."""
     plan = plainly(patterns.sharing, op, matrix, *args, **kwargs)
     data = numbers_of(matrix) if plan.first is None else _in_slots(plan, _picked(entries(matrix), plan.first))
@@ -160,12 +161,12 @@ def _read(op: Any, matrix: Any, *args: Any) -> Any:
     return _picked(entries(matrix), plainly(patterns.reading, op, matrix, *args).first)
 
 
-def paired(kind: Any, op: Any, a: Any, b: Any, *args: Any) -> Any:
+def paired(kind: Option, op: Any, a: Any, b: Any, *args: Any) -> Any:
     plan = plainly(patterns.pairing, op, a, b, *args)
     return _computed(kind, plan, _in_slots(plan, _picked(entries(a), plan.first) * _picked(entries(b), plan.second)))
 
 
-def _mapped(op: Any, matrix: Any, data: Any, *args: Any) -> Any:
+def _mapped(op: Any, matrix: Any, data: Array, *args: Any) -> Any:
     """The result of an op that leaves each number in its slot, given its `data`."""
     return _holding(kind_of(matrix), plainly(patterns.mapping, op, matrix, *args), data)
 
@@ -190,7 +191,7 @@ class DenseMatrix:
 
     A: Any
 
-    def __array__(self, dtype: Any = None, copy: Any = None) -> Any:
+    def __array__(self, dtype: DType = None, copy: Option = None) -> Any:
         return np.array(self.A, dtype)
 
     @property
@@ -219,7 +220,7 @@ def _as_given_by(matrix: Any, dense: Any) -> Any:
 # Arithmetic. Each of these is `settled`, so it knows which operands are sparse.
 
 
-def _scaled(matrix: Any, factor: Any) -> Any:
+def _scaled(matrix: Any, factor: Array) -> Any:
     held = stored(matrix)
     return _computed(kind_of(held), plainly(patterns.mapping, operator.mul, held, factor), numbers_of(held) * factor)
 
@@ -313,17 +314,17 @@ def _stored(name: str) -> Any:
     return property(lambda self: sparse_storage.attribute_of(self, name))
 
 
-def _imaginary(data: Any) -> Any:
-    """That of real numbers is no view of them."""
+def _imaginary(data: Array) -> Any:
+    """The imaginary part, which for real numbers is no view of them."""
     return np.imag(data if np.iscomplexobj(data) else data + 0j)
 
 
-def _one_axis(axis: Any) -> Any:
-    """`None` stands for all the axes, as does a pair."""
+def _one_axis(axis: Axes) -> Any:
+    """The one axis to reduce, or `None` for all of them."""
     return axis if not surely(isinstance(axis, tuple)) else axis[0] if len(axis) == 1 else None
 
 
-def _total(matrix: Any, axis: Any) -> Any:
+def _total(matrix: Any, axis: Axes) -> Any:
     if axis is None:
         return np.sum(entries(matrix))
     height, width = _dimensions(matrix)
@@ -349,7 +350,7 @@ class Sparse(Model):
 
     @property
     def data(self) -> Any:
-        """As a mask does, it selects the entries that SciPy stores. To be written, it must be the matrix's own."""
+        """The entries that SciPy stores, selected as by a mask. To be written, it must be the matrix's own."""
         if plainly(sparse_storage.stands_in, self):
             shown = _shown_data(self)
             if not may_be_written(shown):
@@ -415,13 +416,13 @@ class Sparse(Model):
     def multiply(self, other: Any) -> Any:
         return settled(_entrywise, self, other)
 
-    def power(self, n: Any) -> Any:
+    def power(self, n: Array) -> Any:
         """An entry that SciPy does not store is left out where the power, or its slope, is infinite at zero."""
         plan, values = _merged(_POWER, self, n)
         left_out = typed(plan.second, np.bool_, 1) & (np.real(n) < 1)
         return _holding(kind_of(self), plan, _in_slots(plan, np.where(left_out, 0, np.where(left_out, 1, values) ** n)))
 
-    def astype(self, dtype: Any, casting: str = "unsafe", copy: bool = True) -> Any:
+    def astype(self, dtype: DType, casting: str = "unsafe", copy: bool = True) -> Any:
         data = np.array(numbers_of(self), dtype) if copy else np.asarray(numbers_of(self), dtype)
         return _mapped(_ASTYPE, self, data, dtype, casting)
 
@@ -454,12 +455,12 @@ class Sparse(Model):
     def trace(self, offset: int = 0) -> Any:
         return np.sum(_read(_DIAGONAL, self, offset))
 
-    def sum(self, axis: Any = None) -> Any:
+    def sum(self, axis: Axes = None) -> Any:
         rehearsal(_SUM, self, axis)
         along = _one_axis(axis)
         return _total(self, along) if along is None else _as_given_by(self, _total(self, along))
 
-    def mean(self, axis: Any = None) -> Any:
+    def mean(self, axis: Axes = None) -> Any:
         plainly(sparse_storage.rehearsed, _MEAN, self, axis)
         (height, width), along = _dimensions(self), _one_axis(axis)
         if along is None:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from s2sgrad.rules.annotations import Array, DType, Lengths, Option
 from s2sgrad.rules.define import composite
 from s2sgrad.rules.models import gives, kind_of, lends, rehearsal, settled, surely
 from s2sgrad.rules.samples import Sample, call, complex_normal, normal
@@ -21,14 +22,14 @@ def _dense(*samples: Sample) -> list[Sample]:
     return [sample.then(lambda matrix: matrix.toarray()) for sample in samples]
 
 
-def _cast(values: Any, dtype: Any) -> Any:
+def _cast(values: Array, dtype: DType) -> Any:
     return np.asarray(values) if dtype is None else np.asarray(values, dtype)
 
 
 def _constructor(cls: Any, triplets: Any, *samples: Sample) -> None:
     """`triplets` is the class of the same kind that keeps its arguments as they are given."""
 
-    def build(arg1: Any, shape: Any, dtype: Any, copy: bool) -> Any:
+    def build(arg1: Any, shape: Lengths, dtype: DType, copy: bool) -> Any:
         kind = "sparray" if triplets is sparse.coo_array else "spmatrix"
         is_banded = cls is sparse.dia_array or cls is sparse.dia_matrix
         if kind_of(arg1) is not None:
@@ -48,7 +49,7 @@ def _constructor(cls: Any, triplets: Any, *samples: Sample) -> None:
         return lends((), raw) if cls is triplets else moved(kind, entries(raw), plainly(moving, cls, raw))
 
     @composite(cls, typed=False, samples=_dense(*samples, call(normal(2, 3)), call(normal(2, 2), dtype=complex)))
-    def construct(arg1: Any, shape: Any = None, dtype: Any = None, copy: bool = False) -> Any:
+    def construct(arg1: Any, shape: Lengths = None, dtype: DType = None, copy: bool = False) -> Any:
         return settled(build, arg1, shape, dtype, copy)
 
 
@@ -65,7 +66,7 @@ def _is_list(operand: Any) -> Any:
 
 
 def _all_entries(operands: Any) -> Any:
-    """Those of each operand in a list of them, or of lists of them, in order."""
+    """The entries of each operand in a list of them, or of lists of them, in order."""
     if _is_list(operands):
         return np.concatenate([_all_entries(each) for each in operands])
     return np.zeros(0, bool) if kind_of(operands) is None and operands is None else entries(operands)
@@ -76,19 +77,21 @@ STENCIL = _dense(call([normal(), -2.0], offsets=[1, 0], shape=(3, 4)))
 
 
 @composite(sparse.diags, typed=False, samples=[*BANDS, *STENCIL])
-def diags(diagonals: Any, offsets: Any = 0, shape: Any = None, format: Any = None, dtype: Any = None) -> Any:
+def diags(diagonals: Any, offsets: Any = 0, shape: Lengths = None, format: Option = None, dtype: DType = None) -> Any:
     plan = plainly(moving, sparse.diags, diagonals, offsets, shape, format)
     return moved("spmatrix", _cast(_all_entries(diagonals), dtype), plan)
 
 
 @composite(sparse.diags_array, typed=False, samples=[*BANDS, *STENCIL])
-def diags_array(diagonals: Any, *, offsets: Any = 0, shape: Any = None, format: Any = None, dtype: Any = None) -> Any:
+def diags_array(
+    diagonals: Any, *, offsets: Any = 0, shape: Lengths = None, format: Option = None, dtype: DType = None
+) -> Any:
     plan = plainly(moving, sparse.diags_array, diagonals, offsets=offsets, shape=shape, format=format)
     return moved("sparray", _cast(_all_entries(diagonals), dtype), plan)
 
 
 @composite(sparse.spdiags, typed=False, samples=_dense(call(normal(2, 3), [0, 1], 3, 3), call([normal(3)], 0, 3, 4)))
-def spdiags(data: Any, diags: Any, m: Any = None, n: Any = None, format: Any = None) -> Any:
+def spdiags(data: Array, diags: Any, m: Array = None, n: Array = None, format: Option = None) -> Any:
     bands = followed("spmatrix", plainly(sparse.spdiags, data, diags, m, n), data=np.atleast_2d(np.asarray(data)))
     return bands if format is None else bands.asformat(format)
 
@@ -102,7 +105,7 @@ def _holds_array(operands: Any) -> Any:
     return found
 
 
-def _assembled(op: Any, blocks: Any, format: Any, dtype: Any) -> Any:
+def _assembled(op: Any, blocks: Any, format: Option, dtype: DType) -> Any:
     """SciPy gives a sparse array if any block is one."""
     values, plan = _cast(_all_entries(blocks), dtype), plainly(moving, op, blocks, format=format)
     if op is sparse.block_array or _holds_array(blocks):
@@ -112,7 +115,7 @@ def _assembled(op: Any, blocks: Any, format: Any, dtype: Any) -> Any:
 
 def _assembler(op: Any, sample: Sample) -> None:
     @composite(op, typed=False, samples=_dense(sample))
-    def assemble(blocks: Any, /, format: Any = None, dtype: Any = None) -> Any:
+    def assemble(blocks: Any, /, format: Option = None, dtype: DType = None) -> Any:
         return _assembled(op, blocks, format, dtype)
 
 
@@ -123,22 +126,22 @@ _assembler(sparse.bmat, call([[normal(2, 2), LAYOUT], [None, normal(1, 3)]]))
 _assembler(sparse.block_array, call([[normal(2, 2), None], [None, LAYOUT]], format="csc"))
 
 
-def _kronecker(A: Any, B: Any, format: Any) -> Any:
+def _kronecker(A: Any, B: Any, format: Option) -> Any:
     kind = "sparray" if kind_of(A) == "sparray" or kind_of(B) == "sparray" else "spmatrix"
     return paired(kind, sparse.kron, A, B, format)
 
 
 @composite(sparse.kron, typed=False, samples=_dense(call(normal(2, 2), LAYOUT), call(LAYOUT, normal(1, 2), "csr")))
-def kron(A: Any, B: Any, format: Any = None) -> Any:
+def kron(A: Any, B: Any, format: Option = None) -> Any:
     return settled(_kronecker, A, B, format)
 
 
 def _triangle(op: Any) -> None:
-    def cut_out(A: Any, k: int, format: Any) -> Any:
+    def cut_out(A: Any, k: int, format: Option) -> Any:
         return moved(kind_of(A) or "spmatrix", entries(A), plainly(moving, op, A, k, format))
 
     @composite(op, typed=False, samples=_dense(call(normal(3, 3)), call(normal(2, 3), 1, "csr")))
-    def triangle(A: Any, k: int = 0, format: Any = None) -> Any:
+    def triangle(A: Any, k: int = 0, format: Option = None) -> Any:
         return settled(cut_out, A, k, format)
 
 

@@ -11,6 +11,7 @@ from scipy.sparse import linalg
 
 from s2sgrad.ir.types import Shape
 from s2sgrad.rules import shapes
+from s2sgrad.rules.annotations import Array, Option
 from s2sgrad.rules.define import composite, reverse, unsupported
 from s2sgrad.rules.models import Model, gives, kind_of, rehearsal, settled
 from s2sgrad.rules.samples import call, complex_normal, normal, positive_definite, uniform
@@ -31,7 +32,7 @@ SYSTEMS = [call(positive_definite(3, 3), normal(3)), call(SQUARE, complex_normal
     shape=shapes.unchanged,
     samples=[call(normal(2), linalg.splu(SQUARE), False), call(complex_normal(2, 2), linalg.splu(SQUARE), True)],
 )
-def solved_by_back(d: Any, out: Any, b: Any, factors: Any, transposed: bool) -> Any:
+def solved_by_back(d: Array, out: Array, b: Any, factors: Any, transposed: bool) -> Array:
     return sparse_solvers.solved_by(d, factors, not transposed)
 
 
@@ -40,7 +41,7 @@ def _like_right_side(data: Any, b: Any, *_: Any) -> Shape:
     return shape
 
 
-def _solved_forward(t: Any, out: Any, data: Any, b: Any, layout: Any, factors: Any, transposed: bool) -> Any:
+def _solved_forward(t: Array, out: Array, data: Array, b: Any, layout: Any, factors: Any, transposed: bool) -> Any:
     return sparse_solvers.solved(data, t[1] - product(t[0], out, layout, transposed), layout, factors, transposed)
 
 
@@ -54,13 +55,13 @@ def _solved_forward(t: Any, out: Any, data: Any, b: Any, layout: Any, factors: A
         call(complex_normal(3), normal(2, 2), SQUARE, None, True),
     ],
 )
-def solved_back(d: Any, out: Any, data: Any, b: Any, layout: Any, factors: Any, transposed: bool) -> Any:
+def solved_back(d: Array, out: Array, data: Array, b: Any, layout: Any, factors: Any, transposed: bool) -> Array:
     d_b = sparse_solvers.solved(data, d, layout, factors, not transposed)
     return -(sampled(out, d_b, layout) if transposed else sampled(d_b, out, layout)), d_b
 
 
 @composite(sparse_solvers.solved, samples=[call(uniform(1, 2, 3), normal(2), SQUARE, None, False)])
-def solved_by_stored_layout(data: Any, b: Any, layout: Any, factors: Any, transposed: bool) -> Any:
+def solved_by_stored_layout(data: Array, b: Any, layout: Any, factors: Any, transposed: bool) -> Any:
     return sparse_solvers.solved(data, b, constant(layout), constant(factors), transposed)
 
 
@@ -72,7 +73,7 @@ def _as_sparse(A: Any, sorted_formats: Any) -> Any:
     return stored(A)
 
 
-def _solution(A: Any, b: Any, ordering: Any) -> Any:
+def _solution(A: Any, b: Any, ordering: Option) -> Any:
     if kind_of(b) is not None:
         unsupported("for a sparse right-hand side")
     matrix, right = _as_sparse(A, ("csc", "csr")), np.asarray(b)
@@ -82,11 +83,11 @@ def _solution(A: Any, b: Any, ordering: Any) -> Any:
 
 
 @composite(linalg.spsolve, typed=False, samples=SYSTEMS)
-def spsolve(A: Any, b: Any, permc_spec: Any = None, use_umfpack: bool = True) -> Any:
+def spsolve(A: Any, b: Any, permc_spec: Option = None, use_umfpack: bool = True) -> Any:
     return settled(_solution, A, b, permc_spec)
 
 
-def _conjugated_if(trans: str, x: Any) -> Any:
+def _conjugated_if(trans: str, x: Array) -> Any:
     return np.conj(x) if trans == "H" else x
 
 
@@ -95,7 +96,7 @@ class SuperLU(Model):
 
     kind = "SuperLU"
 
-    def solve(self, rhs: Any, trans: str = "N") -> Any:
+    def solve(self, rhs: Array, trans: str = "N") -> Any:
         return _conjugated_if(trans, sparse_solvers.solved_by(_conjugated_if(trans, rhs), self, trans != "N"))
 
 
@@ -107,7 +108,7 @@ class Factors:
     layout: Any
     factors: Any
 
-    def solve(self, rhs: Any, trans: str = "N") -> Any:
+    def solve(self, rhs: Array, trans: str = "N") -> Any:
         x = sparse_solvers.solved(self.data, _conjugated_if(trans, rhs), self.layout, self.factors, trans != "N")
         return _conjugated_if(trans, x)
 

@@ -1,4 +1,4 @@
-"""The functions of `scipy.special` that statistics is made of. `waves` has those of physics."""
+"""The functions of `scipy.special` that statistics is made of. `special_physics` has those of physics."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ import numpy as np
 from scipy import special
 
 from s2sgrad.rules import shapes
+from s2sgrad.rules.annotations import Array, Axes
 from s2sgrad.rules.define import chain, composite, elementwise, mark, order, reverse
 from s2sgrad.rules.numpy.creation import as_array
 from s2sgrad.rules.numpy.reductions import REDUCTIONS, kept
@@ -27,12 +28,12 @@ def real(*ops: Any, domain: tuple[float, float] = (-2.0, 2.0), **partials: Any) 
     elementwise(*ops, domain=domain, complex=False, **partials)
 
 
-def flat_at_infinity(x: Any, slope: Any) -> Any:
+def flat_at_infinity(x: Array, slope: Array) -> Array:
     """The slope of a function that has a limit, where its formula, or a derivative of that, would be `0 * inf`."""
     return np.where(np.isinf(x), 0.0, slope)[()]
 
 
-def stand_in(x: Any) -> Any:
+def stand_in(x: Array) -> Array:
     """`x` with 1 for each infinity, for a formula whose result is not used there."""
     return np.where(np.isinf(x), 1.0, x)[()]
 
@@ -40,12 +41,12 @@ def stand_in(x: Any) -> Any:
 # The error function and the normal distribution
 
 
-def _bell(x: Any, rate: float = 1.0) -> Any:
+def _bell(x: Array, rate: float = 1.0) -> Array:
     height = np.exp(-x * x if rate == 1 else -rate * x * x)
     return flat_at_infinity(x, height) if order() > 1 else height
 
 
-def _owens_t_by_height(h: Any, a: Any) -> Any:
+def _owens_t_by_height(h: Array, a: Array) -> Array:
     share = np.where(np.isinf(a), np.sign(a) * np.sign(h), special.erf(stand_in(a) * stand_in(h) / math.sqrt(2)))
     return flat_at_infinity(h, -0.5 / ROOT_TAU * _bell(h, 0.5) * share)
 
@@ -83,12 +84,12 @@ real(special.exp2, x=lambda d, out: math.log(2) * d * out)
 real(special.cbrt, domain=POSITIVE, x=lambda d, out: d / (3.0 * out * out))
 
 
-def ratio(x: Any, y: Any) -> Any:
+def ratio(x: Array, y: Array) -> Array:
     """`x / y`, and zero wherever `x` is."""
     return x / (y + ((x == 0) & (y == 0)))
 
 
-def _log_ratio(x: Any, y: Any) -> Any:
+def _log_ratio(x: Array, y: Array) -> Array:
     """`log(x / y)`, also where the quotient is beyond the range of floats."""
     log = np.log(x / y)
     return np.where(np.abs(log) < 80.0, log, np.log(x) - np.log(y))[()]
@@ -112,7 +113,7 @@ real(
 )
 
 
-def _pseudo_huber_by_width(delta: Any, r: Any) -> Any:
+def _pseudo_huber_by_width(delta: Array, r: Array) -> Array:
     length = np.hypot(delta, r)
     excess = r * ratio(r, length + delta)  # `length - delta` cancels
     return excess * ratio(excess, length)
@@ -126,19 +127,19 @@ real(
 )
 
 
-def _logsumexp_tangent(t: Any, out: Any, a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
+def _logsumexp_tangent(t: Array, out: Array, a: Array, axis: Axes = None, *, keepdims: bool = False) -> Array:
     return np.sum(chain(shares(a, axis), t) if np.ndim(a) else t, axis, keepdims=keepdims).reshape(np.shape(out))[()]
 
 
 @reverse(special.logsumexp, selects=True, shape=shapes.reduced, tangent=_logsumexp_tangent, samples=REDUCTIONS)
-def logsumexp(d: Any, out: Any, a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
+def logsumexp(d: Array, out: Array, a: Array, axis: Axes = None, *, keepdims: bool = False) -> Array:
     if np.ndim(a) == 0:
         return np.sum(d)
     return chain(kept(d, axis, keepdims), shares(a, axis))
 
 
 @composite(special.logsumexp, samples=[call(normal(2, 3), 1, uniform(1, 2, 3)), call(normal(3), b=0.5, keepdims=True)])
-def weighted_logsumexp(a: Any, axis: Any = None, b: Any = None, keepdims: bool = False) -> Any:
+def weighted_logsumexp(a: Array, axis: Axes = None, b: Array = None, keepdims: bool = False) -> Array:
     if b is None:
         return special.logsumexp(a, axis, keepdims=keepdims)
     values, weights = as_array(a), as_array(b) if isinstance(b, (list, tuple)) else b
@@ -153,23 +154,23 @@ def weighted_logsumexp(a: Any, axis: Any = None, b: Any = None, keepdims: bool =
 SCORES = [call(normal(2, 3), axis=-1), call(normal(2, 3)), call(normal(2, 3, 2), (0, 1))]
 
 
-def _softmax_tangent(t: Any, out: Any, x: Any, axis: Any = None) -> Any:
-    """Its Jacobian is symmetric."""
+def _softmax_tangent(t: Array, out: Array, x: Array, axis: Axes = None) -> Array:
+    """The Jacobian of `softmax` is symmetric, so the tangent has the form of the adjoint."""
     return softmax(t, out, x, axis)
 
 
-def _log_softmax_tangent(t: Any, out: Any, x: Any, axis: Any = None) -> Any:
+def _log_softmax_tangent(t: Array, out: Array, x: Array, axis: Axes = None) -> Array:
     return t - np.sum(chain(np.exp(out), t), axis, keepdims=True)
 
 
 @reverse(special.softmax, selects=True, shape=shapes.unchanged, tangent=_softmax_tangent, samples=SCORES)
-def softmax(d: Any, out: Any, x: Any, axis: Any = None) -> Any:
+def softmax(d: Array, out: Array, x: Array, axis: Axes = None) -> Array:
     weighted = chain(out, d)
     return weighted - chain(np.sum(weighted, axis, keepdims=True), out)
 
 
 @reverse(special.log_softmax, selects=True, shape=shapes.unchanged, tangent=_log_softmax_tangent, samples=SCORES)
-def log_softmax(d: Any, out: Any, x: Any, axis: Any = None) -> Any:
+def log_softmax(d: Array, out: Array, x: Array, axis: Axes = None) -> Array:
     return d - chain(np.sum(d, axis, keepdims=True), np.exp(out))
 
 
@@ -181,15 +182,15 @@ elementwise(special.gamma, domain=POSITIVE, x=lambda d, out, x: d * out * specia
 elementwise(special.gammasgn, x=None)
 
 
-def _trigamma(x: Any) -> Any:
+def _trigamma(x: Array) -> Array:
     return gammas.polygamma(1, x) if np.iscomplexobj(x) else special.zeta(2.0, x)
 
 
-def _beta_by_first(out: Any, a: Any, b: Any) -> Any:
+def _beta_by_first(out: Array, a: Array, b: Array) -> Array:
     return gammas.across_zeros(-out * gammas.polygamma_gap(0, a, b), out, a, a + b, b, 1.0)
 
 
-def _binom_by_total(out: Any, n: Any, k: Any) -> Any:
+def _binom_by_total(out: Array, n: Array, k: Array) -> Array:
     slope = -out * gammas.polygamma_gap(0, n + 1.0, -k)
     return gammas.across_zeros(slope, out, n + 1.0, n - k + 1.0, k + 1.0, -1.0)
 
@@ -223,7 +224,7 @@ real(
 
 
 @composite(special.multigammaln, samples=[call(uniform(2, 3, 2), 3)])
-def multigammaln(a: Any, d: int) -> Any:
+def multigammaln(a: Array, d: int) -> Array:
     if np.any(a <= 0.5 * (d - 1)):
         raise ValueError(f"condition a > 0.5 * (d-1) not met for d = {d}")
     total = float(d) * (d - 1) / 4 * np.log(np.pi) + special.gammaln(a)
@@ -232,11 +233,11 @@ def multigammaln(a: Any, d: int) -> Any:
     return total
 
 
-def _gamma_density(a: Any, x: Any) -> Any:
+def _gamma_density(a: Array, x: Array) -> Array:
     return flat_at_infinity(x, powers.gamma_density(a, stand_in(x)))
 
 
-def _gamma_quantile_by_level(out: Any, a: Any, y: Any) -> Any:
+def _gamma_quantile_by_level(out: Array, a: Array, y: Array) -> Array:
     """At 0 the density may be infinite, and the quantile is taken as a series in `y**(1 / a)`."""
     if order() == 1:
         return 1.0 / _gamma_density(a, out)
@@ -244,7 +245,7 @@ def _gamma_quantile_by_level(out: Any, a: Any, y: Any) -> Any:
     return np.where(out == 0, start, 1.0 / _gamma_density(a, np.where(out == 0, 1.0, out)))[()]
 
 
-def _gamma_quantile_by_shape(out: Any, a: Any) -> Any:
+def _gamma_quantile_by_shape(out: Array, a: Array) -> Array:
     x = np.where(out == 0, 1.0, out)
     return np.where(out == 0, 0.0, -fractions.gamma_by_shape(a, x) / _gamma_density(a, x))[()]
 
@@ -283,8 +284,11 @@ real(
 )
 
 
-def student_log_density(df: Any, t: Any) -> Any:
-    """It is written in `1 / df`, in which it is smooth up to the normal limit, so that nothing cancels there."""
+def student_log_density(df: Array, t: Array) -> Array:
+    """The log density of Student's t, written in `1 / df`.
+
+    It is smooth in that up to the normal limit, so nothing cancels.
+    """
     inverse, large = 1.0 / df, df > 50.0
     small, few = np.where(large, inverse, 0.0), np.where(large, 1.0, df)
     square = small * small
@@ -293,7 +297,7 @@ def student_log_density(df: Any, t: Any) -> Any:
     return peak - 0.5 * (1.0 + inverse) * asymptotics.scaled_log(0, t * t, inverse)
 
 
-def _student_density(df: Any, t: Any) -> Any:
+def _student_density(df: Array, t: Array) -> Array:
     return flat_at_infinity(t, np.exp(student_log_density(df, t)))
 
 
@@ -308,11 +312,11 @@ real(
 # Power transforms
 
 
-def _boxcox_by_point(x: Any, lmbda: Any) -> Any:
+def _boxcox_by_point(x: Array, lmbda: Array) -> Array:
     return np.power(x, lmbda - 1.0) if order() == 1 else flat_at_infinity(x, np.power(stand_in(x), lmbda - 1.0))
 
 
-def _inverse_boxcox_slope(out: Any, y: Any, lmbda: Any, by_power: bool) -> Any:
+def _inverse_boxcox_slope(out: Array, y: Array, lmbda: Array, by_power: bool) -> Array:
     """A result that underflows is flat, unlike the 0 at the end of the domain."""
     lost = (out == 0) & (lmbda * y != -1)
     x = np.where(lost, 1.0, out)
@@ -320,7 +324,7 @@ def _inverse_boxcox_slope(out: Any, y: Any, lmbda: Any, by_power: bool) -> Any:
     return np.where(lost, 0.0, -slope * _boxcox_by_power(np.log(x), lmbda) if by_power else slope)[()]
 
 
-def _boxcox_by_power(log: Any, lmbda: Any) -> Any:
+def _boxcox_by_power(log: Array, lmbda: Array) -> Array:
     """Where `log` is infinite the transform is `-1 / lmbda`, if it is finite at all."""
     at_limit = np.isinf(log) & (log * lmbda < 0)
     log = np.where(at_limit, 0.0, log)

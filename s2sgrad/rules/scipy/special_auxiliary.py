@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 from scipy import special
 
+from s2sgrad.rules.annotations import Array
 from s2sgrad.rules.define import order
 from s2sgrad.rules.registry import REGISTRY, Elementwise, Rule
 from s2sgrad.rules.samples import Sample, call, complex_normal, normal, uniform
@@ -44,7 +45,7 @@ _auxiliary(
 )
 
 
-def _scaled_log_by_point(d: Any, n: int, z: Any, c: Any) -> Any:
+def _scaled_log_by_point(d: Array, n: int, z: Array, c: Array) -> Array:
     base = 1.0 + c * z
     return d / base if n == 0 else d * special.gamma(n + 1.0) * (-z / base) ** n / base
 
@@ -63,14 +64,14 @@ def _lowered(power: Any, at_zero: Any) -> Any:
     return power - 1.0 + (at_zero & (power == 0))
 
 
-def _gamma_term_by_base(d: Any, out: Any, log: Any, x: Any, j: Any) -> Any:
+def _gamma_term_by_base(d: Array, out: Array, log: Array, x: Array, j: Any) -> Array:
     """The quotient is quicker, but it is `0 / 0` at 0, and its own derivative cancels near there."""
     if order() == 1 and np.all(x != 0):
         return d * (out * j / x)
     return d * (j * gamma_term(log, x, _lowered(j, x == 0)))
 
 
-def _beta_term_by_base(d: Any, out: Any, log: Any, x: Any, j: Any, k: Any) -> Any:
+def _beta_term_by_base(d: Array, out: Array, log: Array, x: Array, j: Any, k: Array) -> Array:
     if order() == 1 and np.all((x != 0) & (x != 1)):
         return d * (out * j / x - out * k / (1.0 - x))
     return d * (j * beta_term(log, x, _lowered(j, x == 0), k) - k * beta_term(log, x, j, _lowered(k, x == 1)))

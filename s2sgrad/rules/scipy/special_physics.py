@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from scipy import special
 
+from s2sgrad.rules.annotations import Array
 from s2sgrad.rules.define import chain, composite, elementwise, mark, reverse, unsupported
 from s2sgrad.rules.registry import REGISTRY, Elementwise, Rule, Trait
 from s2sgrad.rules.samples import call, uniform
@@ -15,7 +16,7 @@ from s2sgrad.runtime.numbers import repair
 from s2sgrad.runtime.scipy import asymptotics
 
 
-def _refused(d: Any) -> Any:
+def _refused(d: Array) -> Array:
     unsupported("in its order, degree or parameters")
 
 
@@ -40,18 +41,18 @@ real(special.k0, domain=POSITIVE, x=lambda d, x: -d * special.k1(x))
 real(special.k1, domain=POSITIVE, x=lambda d, out, x: -d * (special.k0(x) + out / x))
 
 
-def _scaled_i_slope(out: Any, v: Any, x: Any, neighbours: Any) -> Any:
+def _scaled_i_slope(out: Array, v: Array, x: Array, neighbours: Any) -> Array:
     """`neighbours` is the mean of the functions of the orders `v - 1` and `v + 1`."""
     if np.iscomplexobj(x):
         unsupported("for complex arguments")
     return asymptotics.scaled_bessel_slope(neighbours - np.sign(x) * out, out, v, x, 1.0)
 
 
-def _scaled_k_slope(out: Any, v: Any, x: Any, neighbours: Any) -> Any:
+def _scaled_k_slope(out: Array, v: Array, x: Array, neighbours: Any) -> Array:
     return asymptotics.scaled_bessel_slope(out - neighbours, out, v, x, -1.0)
 
 
-def _neighbours(op: Any, v: Any, x: Any) -> Any:
+def _neighbours(op: Any, v: Array, x: Array) -> Array:
     return 0.5 * (op(v - 1, x) + op(v + 1, x))
 
 
@@ -78,13 +79,13 @@ _in_last(special.kve, lambda d, out, v, x: d * _scaled_k_slope(out, v, x, _neigh
 def _spherical(op: Any, below: float, above: float) -> None:
     """The slope is a mean of the neighbouring orders, with these signs."""
 
-    def slope(n: Any, x: Any) -> Any:
+    def slope(n: Array, x: Array) -> Array:
         return (below * n * op(np.maximum(n - 1, 0), x) + above * (n + 1) * op(n + 1, x)) / (2 * n + 1)
 
     _in_last(op, lambda d, n, x: d * slope(n, x), n=1)
 
     @composite(op, samples=[call(2, uniform(*POSITIVE, 2), derivative=True)])
-    def with_derivative(n: Any, z: Any, derivative: bool = False) -> Any:
+    def with_derivative(n: Array, z: Array, derivative: bool = False) -> Array:
         value = op(n, z)
         return slope(np.asarray(n, np.int64), z).astype(value.dtype) if derivative else value
 
@@ -98,15 +99,15 @@ _spherical(special.spherical_kn, -1.0, -1.0)
 def _several(op: Any, count: int, slopes: Rule) -> None:
     """A ufunc of one operand with several results. `slopes(out, x)` gives the derivative of each."""
 
-    def tangent(t: Any, out: Any, x: Any, /) -> Any:
+    def tangent(t: Array, out: Array, x: Array, /) -> Any:
         return tuple([chain(t, slope) for slope in slopes(out, x)])
 
     @reverse(op, outputs=count, tangent=tangent, samples=[call(uniform(*POSITIVE, 3)), call(uniform(*POSITIVE))])
-    def rule(d: Any, out: Any, x: Any, /) -> Any:
+    def rule(d: Array, out: Array, x: Array, /) -> Array:
         return sum([repair(each * slope, each) for each, slope in zip(d, slopes(out, x), strict=True)])
 
 
-def _fresnel_slopes(out: Any, x: Any) -> Any:
+def _fresnel_slopes(out: Array, x: Array) -> Array:
     phase = 0.5 * np.pi * x * x
     return flat_at_infinity(x, np.sin(phase)), flat_at_infinity(x, np.cos(phase))
 
@@ -118,12 +119,12 @@ _several(special.sici, 2, lambda out, x: (flat_at_infinity(x, np.sinc(x / np.pi)
 # Integrals
 
 
-def _expn_slope(n: Any, x: Any) -> Any:
+def _expn_slope(n: Array, x: Array) -> Array:
     """SciPy has no order below 0."""
     return -special.expn(np.maximum(n - 1, 0), x) * (1.0 + 1.0 / np.where(n == 0, x, np.inf))
 
 
-def _log_secant(x: Any) -> Any:
+def _log_secant(x: Array) -> Array:
     """`log(x) / (x - 1)`, which is smooth at 1."""
     near = np.abs(x - 1.0) < 0.5
     far = np.where(near, 2.0, x)
@@ -145,7 +146,7 @@ real(special.ellipe, domain=CHANCE, x=lambda d, x: -np.pi / 8 * d * special.hyp2
 real(special.wrightomega, x=lambda d, out: d * out / (1.0 + out))
 
 
-def _lambert_slope(d: Any, out: Any) -> Any:
+def _lambert_slope(d: Array, out: Array) -> Array:
     return d * np.exp(-out) / (1.0 + out)
 
 
@@ -154,7 +155,7 @@ def _lambert_slope(d: Any, out: Any) -> Any:
     tangent=lambda t, out, z, k=0, tol=1e-8: _lambert_slope(t, out),
     samples=[call(uniform(*POSITIVE, 2), tol=1e-15), call(uniform(-0.3, -0.1), -1, 1e-15)],
 )
-def lambertw(d: Any, out: Any, z: Any, k: Any = 0, tol: float = 1e-8) -> Any:
+def lambertw(d: Array, out: Array, z: Array, k: Array = 0, tol: float = 1e-8) -> Array:
     if np.ndim(k) != 0:
         unsupported("for several branches at once")
     return _lambert_slope(d, out)
@@ -174,7 +175,7 @@ real(
 INSIDE = (-0.6, 0.6)
 
 
-def _is_linear(a: Any) -> Any:
+def _is_linear(a: Array) -> Array:
     """Whether a series with this upper parameter ends by its second term.
 
     The series of its slope is then 1, or meets a factor of 0. It is given harmless arguments, since it may have a pole
@@ -183,17 +184,17 @@ def _is_linear(a: Any) -> Any:
     return (a == 0) | (a == -1)
 
 
-def _hyp1f1_slope(a: Any, b: Any, x: Any) -> Any:
+def _hyp1f1_slope(a: Array, b: Array, x: Array) -> Array:
     ends = _is_linear(a)
     return ratio(a, b) * special.hyp1f1(np.where(ends, 0.0, a + 1.0), np.where(ends, 1.0, b + 1.0), x)
 
 
-def _hyperu_slope(a: Any, b: Any, x: Any) -> Any:
+def _hyperu_slope(a: Array, b: Array, x: Array) -> Array:
     ends = _is_linear(a)
     return -a * special.hyperu(np.where(ends, 0.0, a + 1.0), b + 1.0, np.where(ends, 1.0, x))
 
 
-def _hyp2f1_slope(a: Any, b: Any, c: Any, x: Any) -> Any:
+def _hyp2f1_slope(a: Array, b: Array, c: Array, x: Array) -> Array:
     ends = _is_linear(a) | _is_linear(b)
     return ratio(a * b, c) * special.hyp2f1(np.where(ends, 0.0, a + 1.0), b + 1.0, np.where(ends, 1.0, c + 1.0), x)
 
@@ -201,30 +202,23 @@ def _hyp2f1_slope(a: Any, b: Any, c: Any, x: Any) -> Any:
 _in_last(special.hyp0f1, lambda d, b, x: d * special.hyp0f1(b + 1.0, x) / b, b=1.5)
 _in_last(special.hyp1f1, lambda d, a, b, x: d * _hyp1f1_slope(a, b, x), a=0.5, b=1.5)
 _in_last(special.hyperu, lambda d, a, b, x: d * _hyperu_slope(a, b, x), a=1.0, b=2.0)
-_in_last(
-    special.hyp2f1,
-    lambda d, a, b, c, x: d * _hyp2f1_slope(a, b, c, x),
-    INSIDE,
-    a=0.5,
-    b=1.2,
-    c=2.5,
-)
+_in_last(special.hyp2f1, lambda d, a, b, c, x: d * _hyp2f1_slope(a, b, c, x), INSIDE, a=0.5, b=1.2, c=2.5)
 
 
-def _lower(n: Any) -> Any:
+def _lower(n: Array) -> Array:
     """The degree of the derivative. At degree 0 any will do, since a factor of `n != 0` meets it."""
     return n - 1 + (n == 0)
 
 
-def _jacobi_slope(n: Any, alpha: Any, beta: Any, x: Any) -> Any:
+def _jacobi_slope(n: Array, alpha: Array, beta: Array, x: Array) -> Array:
     return 0.5 * (n != 0) * (n + alpha + beta + 1.0) * special.eval_jacobi(_lower(n), alpha + 1.0, beta + 1.0, x)
 
 
-def _gegenbauer_slope(n: Any, alpha: Any, x: Any) -> Any:
+def _gegenbauer_slope(n: Array, alpha: Array, x: Array) -> Array:
     return 2.0 * (n != 0) * alpha * special.eval_gegenbauer(_lower(n), alpha + 1.0, x)
 
 
-def _laguerre_slope(n: Any, alpha: Any, x: Any) -> Any:
+def _laguerre_slope(n: Array, alpha: Array, x: Array) -> Array:
     return -1.0 * (n != 0) * special.eval_genlaguerre(_lower(n), alpha + 1.0, x)
 
 

@@ -11,6 +11,7 @@ import numpy as np
 from scipy import interpolate, linalg, sparse
 from scipy.sparse.linalg import spsolve
 
+from s2sgrad.rules.annotations import Array, Option
 from s2sgrad.rules.define import composite, unsupported
 from s2sgrad.rules.models import Model, gives
 from s2sgrad.rules.samples import Sample, call, complex_normal, normal
@@ -25,21 +26,21 @@ def _sampled(*samples: Sample) -> list[Sample]:
     return [sample.then(lambda curve: curve(np.array([0.4, 1.7, 3.3]))) for sample in samples]
 
 
-def _doubles(values: Any) -> Any:
+def _doubles(values: Array) -> Any:
     return np.asarray(values) * np.float64(1.0)
 
 
-def _kept(values: Any) -> Any:
+def _kept(values: Array) -> Any:
     """The array that SciPy keeps of knots or coefficients: the very one, if it holds doubles in C order."""
     array = np.asarray(values)
     return np.ascontiguousarray(array, np.complex128 if np.iscomplexobj(array) else np.float64)
 
 
-def _along_first(y: Any, axis: int) -> Any:
+def _along_first(y: Array, axis: int) -> Any:
     return np.moveaxis(_doubles(y), axis, 0)
 
 
-def _hermite(made: Any, knots: Any, y: Any, slopes: Any) -> Any:
+def _hermite(made: Any, knots: Array, y: Array, slopes: Array) -> Any:
     """The cubics with these values and slopes at the knots. `slopes` has a column for each curve."""
     widths, values = np.diff(knots)[:, None], columns(y)
     chords = np.diff(values, axis=0) / widths
@@ -53,12 +54,12 @@ def _hermite(made: Any, knots: Any, y: Any, slopes: Any) -> Any:
     typed=False,
     samples=_sampled(call(KNOTS, normal(5), normal(5)), call(KNOTS, normal(2, 5), normal(2, 5), axis=1)),
 )
-def cubic_hermite_spline(x: Any, y: Any, dydx: Any, axis: int = 0, extrapolate: Any = None) -> Any:
+def cubic_hermite_spline(x: Array, y: Array, dydx: Array, axis: int = 0, extrapolate: Option = None) -> Any:
     made = plainly(interpolate.CubicHermiteSpline, x, y, dydx, axis, extrapolate)
     return _hermite(made, _doubles(x), _along_first(y, axis), columns(_along_first(dydx, axis)))
 
 
-def _end_row(condition: Any, widths: Any, chords: Any, inwards: float, other_is_free: Any) -> Any:
+def _end_row(condition: Array, widths: Array, chords: Array, inwards: float, other_is_free: Any) -> Any:
     """An equation in the slopes at an end and next to it: both factors, and the right side. Arrays start at the end."""
     one, zero = np.float64(1.0), np.float64(0.0)
     if not isinstance(condition, str):
@@ -80,11 +81,11 @@ def _end_row(condition: Any, widths: Any, chords: Any, inwards: float, other_is_
     return widths[1], both, ((widths[0] + 2.0 * both) * widths[1] * chords[0] + widths[0] ** 2 * chords[1]) / both
 
 
-def _is_free(condition: Any) -> Any:
+def _is_free(condition: Array) -> Any:
     return isinstance(condition, str) and condition == "not-a-knot"
 
 
-def _smooth_slopes(widths: Any, chords: Any, start: Any, stop: Any) -> Any:
+def _smooth_slopes(widths: Array, chords: Array, start: Array, stop: Array) -> Any:
     """The slopes at which the second derivative is continuous."""
     first, second, top = _end_row(start, widths, chords, 1.0, _is_free(stop))
     last, before_last, bottom = _end_row(stop, widths[::-1], chords[::-1], -1.0, _is_free(start))
@@ -97,7 +98,7 @@ def _smooth_slopes(widths: Any, chords: Any, start: Any, stop: Any) -> Any:
     )
 
 
-def _periodic_slopes(widths: Any, chords: Any) -> Any:
+def _periodic_slopes(widths: Array, chords: Array) -> Any:
     here, before = np.arange(len(widths)), np.roll(widths, 1)
     neighbours = np.concatenate((np.roll(here, 1), here, np.roll(here, -1)))
     factors = np.concatenate((widths, 2.0 * (before + widths), before))
@@ -119,7 +120,7 @@ def _periodic_slopes(widths: Any, chords: Any) -> Any:
         call(increasing(4), [1.0, normal(), normal(), 1.0], bc_type="periodic"),
     ),
 )
-def cubic_spline(x: Any, y: Any, axis: int = 0, bc_type: Any = "not-a-knot", extrapolate: Any = None) -> Any:
+def cubic_spline(x: Array, y: Array, axis: int = 0, bc_type: Option = "not-a-knot", extrapolate: Option = None) -> Any:
     made = plainly(interpolate.CubicSpline, x, y, axis, bc_type, extrapolate)
     knots, values = _doubles(x), _along_first(y, axis)
     widths = np.diff(knots)
@@ -132,7 +133,7 @@ def cubic_spline(x: Any, y: Any, axis: int = 0, bc_type: Any = "not-a-knot", ext
     return _hermite(made, knots, values, slopes)
 
 
-def _monotone_end(widths: Any, chords: Any) -> Any:
+def _monotone_end(widths: Array, chords: Array) -> Any:
     slope = ((2.0 * widths[0] + widths[1]) * chords[0] - widths[0] * chords[1]) / (widths[0] + widths[1])
     overshoots = (np.sign(chords[0]) != np.sign(chords[1])) & (np.abs(slope) > 3.0 * np.abs(chords[0]))
     return np.where(np.sign(slope) != np.sign(chords[0]), 0.0, np.where(overshoots, 3.0 * chords[0], slope))[None]
@@ -143,7 +144,7 @@ def _monotone_end(widths: Any, chords: Any) -> Any:
     typed=False,
     samples=_sampled(call(KNOTS, normal(5)), call(KNOTS, normal(3, 5), axis=1), call(increasing(2), normal(2))),
 )
-def pchip(x: Any, y: Any, axis: int = 0, extrapolate: Any = None) -> Any:
+def pchip(x: Array, y: Array, axis: int = 0, extrapolate: Option = None) -> Any:
     """A slope is a harmonic mean of the chords on either side, or zero if the data turn there."""
     made = plainly(interpolate.PchipInterpolator, x, y, axis, extrapolate)
     knots, values = _doubles(x), _along_first(y, axis)
@@ -159,14 +160,14 @@ def pchip(x: Any, y: Any, axis: int = 0, extrapolate: Any = None) -> Any:
     return _hermite(made, knots, values, slopes)
 
 
-def _coefficients_first(c: Any, axis: int) -> Any:
+def _coefficients_first(c: Array, axis: int) -> Any:
     return np.moveaxis(np.moveaxis(np.asarray(c), axis + 1, 0), axis + 1, 0)
 
 
 @composite(
     interpolate.PPoly, typed=False, samples=_sampled(call(normal(3, 4), KNOTS), call(normal(2, 3, 4), KNOTS, axis=1))
 )
-def ppoly(c: Any, x: Any, extrapolate: Any = None, axis: int = 0) -> Any:
+def ppoly(c: Array, x: Array, extrapolate: Option = None, axis: int = 0) -> Any:
     made = plainly(interpolate.PPoly, c, x, extrapolate, axis)
     return followed("PPoly", made, c=_kept(_coefficients_first(c, axis)), x=_kept(x))
 
@@ -176,12 +177,12 @@ def ppoly(c: Any, x: Any, extrapolate: Any = None, axis: int = 0) -> Any:
     typed=False,
     samples=_sampled(call(increasing(7), normal(4), 2), call(KNOTS, normal(2, 3), 1, axis=1)),
 )
-def bspline(t: Any, c: Any, k: int, extrapolate: Any = True, axis: int = 0) -> Any:
+def bspline(t: Array, c: Array, k: int, extrapolate: Option = True, axis: int = 0) -> Any:
     made = plainly(interpolate.BSpline, t, c, k, extrapolate, axis)
     return followed("BSpline", made, c=_kept(np.moveaxis(np.asarray(c), axis, 0)), t=_kept(t))
 
 
-def _through(made: Any, x: Any, y: Any) -> Any:
+def _through(made: Any, x: Array, y: Array) -> Any:
     """The B-spline that SciPy has fitted through these points, at knots of its own choice."""
     halves = typed(plainly(piecewise.halves_of_knots, x, made.t), np.intp, 2)
     knots, k = pinned(np.mean(x[halves], axis=0), made.t), int(made.k)
@@ -200,7 +201,7 @@ def _through(made: Any, x: Any, y: Any) -> Any:
     typed=False,
     samples=_sampled(call(KNOTS, normal(5)), call(KNOTS, normal(2, 5), 2, axis=1), call(KNOTS, normal(5), k=1)),
 )
-def make_interp_spline(x: Any, y: Any, k: int = 3, *, axis: int = 0, check_finite: bool = True) -> Any:
+def make_interp_spline(x: Array, y: Array, k: int = 3, *, axis: int = 0, check_finite: bool = True) -> Any:
     made = plainly(interpolate.make_interp_spline, x, y, k, axis=axis, check_finite=check_finite)
     return _through(made, _doubles(x), np.moveaxis(np.asarray(y), axis, 0))
 
@@ -208,8 +209,8 @@ def make_interp_spline(x: Any, y: Any, k: int = 3, *, axis: int = 0, check_finit
 gives("BSpline", interpolate.make_interp_spline, interpolate.make_lsq_spline, interpolate.make_smoothing_spline)
 
 
-def _fill(value: Any, y: Any, axis: int) -> Any:
-    """One for each curve."""
+def _fill(value: Array, y: Array, axis: int) -> Any:
+    """A fill value for each curve."""
     return np.ravel(np.zeros(np.moveaxis(y, axis, 0).shape[1:]) + np.asarray(value))
 
 
@@ -224,13 +225,13 @@ def _fill(value: Any, y: Any, axis: int) -> Any:
     ),
 )
 def interp1d(
-    x: Any,
-    y: Any,
-    kind: Any = "linear",
+    x: Array,
+    y: Array,
+    kind: Option = "linear",
     axis: int = -1,
     copy: bool = True,
-    bounds_error: Any = None,
-    fill_value: Any = np.nan,
+    bounds_error: Option = None,
+    fill_value: Array = np.nan,
     assume_sorted: bool = False,
 ) -> Any:
     if not copy:
@@ -258,7 +259,7 @@ def interp1d(
     )
 
 
-def _along_chords(knots: Any, values: Any, points: Any, piece: Any) -> Any:
+def _along_chords(knots: Array, values: Array, points: Array, piece: Any) -> Any:
     """A point on a last knot that is repeated takes the last value."""
     widths = knots[piece + 1] - knots[piece]
     along = np.where(widths == 0, 1.0, (points - knots[piece]) / np.where(widths == 0, 1, widths))
@@ -269,7 +270,7 @@ class Interp1d(Model):
     kind = "interp1d"
     constants = frozenset({"axis", "bounds_error", "dtype", "_kind", "_extrapolate"})
 
-    def __call__(self, x: Any) -> Any:
+    def __call__(self, x: Array) -> Any:
         value = plainly(piecewise.interpolated, self, x)
         knots, data, points = np.ravel(self.x), np.asarray(self.y), np.ravel(x) * 1.0
         values = np.moveaxis(data, int(self.axis), 0)

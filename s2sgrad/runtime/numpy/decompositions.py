@@ -47,7 +47,10 @@ def _over_gaps(turns: Any, values: Any, tied: Any, used: Any) -> Any:
 
 
 def _turns_of_tangent(turns: Any, values: Any, tied: Any) -> Any:
-    """As `_over_gaps`. The `nan` stays in the columns of the tied vectors, and goes if they are not selected."""
+    """Divide by the gaps, as `_over_gaps` does.
+
+    The `nan` stays in the columns of the tied vectors, and goes if they are not selected.
+    """
     return _over_gaps(turns, values, tied, np.ones(values.shape, bool))
 
 
@@ -116,7 +119,10 @@ def eigh_adjoint(d_values: Any, d_vectors: Any, values: Any, vectors: Any, lower
 def eigh_adjoint_beside_ties(
     d_values: Any, d_vectors: Any, values: Any, vectors: Any, a: Any, lower: bool, used: Any, used_values: Any
 ) -> Any:
-    """As `eigh_adjoint`, for differentiating again. Where that would read unused tied vectors, this solves with `a`."""
+    """`eigh_adjoint` in a form for differentiating again.
+
+    Where that would read unused tied vectors, this solves with `a`.
+    """
     found = plainly(_unused_ties, stop_gradient(values), stop_gradient(vectors), used, used_values)
     idle = np.reshape(np.asarray(found, bool), np.shape(values)[-1])
     others = np.where(idle, 0, vectors)
@@ -163,7 +169,7 @@ def _is_defective(values: Any, conditions: Any) -> Any:
 
 
 def eig_adjoint(d_values: Any, d_vectors: Any, values: Any, vectors: Any, used: Any, used_values: Any) -> Any:
-    """Each vector has length 1, and its largest element is real."""
+    """The adjoint of `eig`, each of whose vectors has length 1 and a real largest element."""
     inverted = inverse(vectors)
     conditions = _conditions(inverted)
     held = d_vectors - np.conj(vectors) * np.real(np.sum(d_vectors * vectors, axis=-2, keepdims=True))
@@ -224,7 +230,7 @@ def _largest(s: Any) -> Any:
 
 
 def _tall_svd_adjoint(d_u: Any, d_s: Any, d_w: Any, u: Any, s: Any, w: Any, used: Any) -> Any:
-    """Of `a = (u * s) @ w.T`, with a square `w`."""
+    """The adjoint of `a = (u * s) @ w.T`, with a square `w`."""
     k, scaled = s.shape[-1], s / _largest(s)
     _refuse_extra(d_u[..., k:], "svd", "full_matrices=False")
     d_u, u, row, over_sizes = d_u[..., :k], u[..., :k], scaled[..., None, :], _over_sizes(s, used)

@@ -60,7 +60,7 @@ def radial_adjoint(d: Any, x: Any, size: Any) -> Any:
 
 
 def radial_tangent(t: Any, x: Any, size: Any) -> Any:
-    """As `radial_adjoint`. Its own derivative is `nan` only where `t` is not 0."""
+    """The tangent that goes with `radial_adjoint`. Its own derivative is `nan` only where `t` is not 0."""
     return radial_adjoint(t, x, size)
 
 

@@ -28,14 +28,14 @@ def transformed_axes(rank: int, s: Any, axes: Any) -> tuple[int, ...]:
 
 
 def real_adjoint(d: Any, shape: tuple[int, ...], s: Any, axes: tuple[int, ...], norm: Any) -> Any:
-    """Of `rfftn`. The frequencies that it leaves out have zero adjoints."""
+    """The adjoint of `rfftn`. The frequencies that it leaves out have zero adjoints."""
     last = None if s is None else np.ravel(s)[-1]
     lengths = [*(d.shape[axis] for axis in axes[:-1]), shape[axes[-1]] if last in (None, -1) else last]
     return resized(np.fft.fftn(d, lengths, axes, norm).real, shape)
 
 
 def inverse_real_adjoint(d: Any, shape: tuple[int, ...], axes: tuple[int, ...], norm: Any) -> Any:
-    """Of `irfftn`. A frequency that stands for its mirror image too counts twice."""
+    """The adjoint of `irfftn`. A frequency that stands for its mirror image too counts twice."""
     n = d.shape[axes[-1]]
     half = np.moveaxis(np.fft.ifftn(d, None, axes, norm), axes[-1], 0)[: n // 2 + 1]
     half[1 : (n + 1) // 2] *= 2

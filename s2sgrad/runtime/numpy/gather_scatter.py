@@ -99,7 +99,7 @@ def reordered_by(function: Any, a: Any, axis: Any, /, **options: Any) -> Any:
 
 
 def strided_sources(x: Any, shape: Any, strides: Any) -> Any:
-    """As `numbered`, for the elements that `as_strided` shows."""
+    """The position in `x` of each element that `as_strided` shows."""
     view = np.lib.stride_tricks.as_strided(x, shape, strides)
 
     def offsets(array: Any) -> Any:
@@ -140,7 +140,10 @@ def common_shape(arrays: Sequence[Any]) -> tuple[int, ...]:
 
 
 def order_of_copy(view: Any, owns_data: bool, dtype: Any, requirements: Any) -> str | None:
-    """Of the copy that `np.require` makes, if any. `view` stands for the array, and need not own its memory."""
+    """The order of the copy that `np.require` makes, if any.
+
+    `view` stands for the array, and need not own its memory.
+    """
     wanted = np.require(view, dtype, [each for each in requirements or () if not (owns_data and each[0] in "Oo")])
     return None if wanted is view else "F" if np.isfortran(wanted) else "C"
 

@@ -20,7 +20,7 @@ _SPELLINGS = {
 
 
 class Lapack:
-    """Its matrices hold float64, by columns. They are overwritten."""
+    """The routines of LAPACK, which overwrite matrices of float64 that are stored by columns. They are overwritten."""
 
     def __init__(self, getrf: Any, getrs: Any, integer: type) -> None:
         self._getrf, self._getrs, self._integer = getrf, getrs, integer
@@ -49,7 +49,7 @@ class Lapack:
 
 @functools.cache
 def find_lapack() -> Lapack | None:
-    """`None` where the routines cannot be reached through NumPy's own module, as on Windows."""
+    """NumPy's LAPACK, or `None` where its routines cannot be reached through NumPy's own module, as on Windows."""
     try:
         module = vars(np.linalg)["_umath_linalg"]
         library, integer = ctypes.CDLL(module.__file__), np.int64 if module._ilp64 else np.int32

@@ -29,7 +29,9 @@ def cofactors(a: Any, determinant: Any) -> Any:
 
 
 def smooth_cofactors(a: Any, determinant: Any) -> Any:
-    """As `cofactors`, for differentiating again. The slope of `det * inv` cancels to noise near a singular matrix.
+    """`cofactors` in a form for differentiating again.
+
+    The slope of `det * inv` cancels to noise near a singular matrix.
 
     If `z` has rank `m`, the cofactors of `a + w * z` are a polynomial of degree `m` in `w`. So their mean over
     `m + 1` roots of unity is the value at 0, and `z` is chosen so that none of those matrices is singular.
@@ -63,7 +65,7 @@ def rounding_of(values: Any) -> Any:
 
 
 def resolution(values: Any) -> Any:
-    """That error for each row of values, which LAPACK finds no more exactly than the largest."""
+    """The rounding error of each row of values, which LAPACK finds no more exactly than the largest."""
     return rounding_of(values) * np.max(np.abs(values), -1, keepdims=True, initial=0.0)
 
 
@@ -131,7 +133,7 @@ def _shares(sizes: Any, order: Any, slack: Any) -> Any:
 
 
 def norm_slope(x: Any, order: Any, axes: Any) -> Any:
-    """Of a matrix norm other than Frobenius."""
+    """The slope of a matrix norm other than Frobenius."""
     axes = (0, 1) if axes is None else axes
     x = np.moveaxis(x, axes, (-2, -1))
     if order in (2, -2, "nuc"):
@@ -202,7 +204,7 @@ def truncated_tangent(t: Any, pseudo: Any, a: Any, cutoff: Any) -> Any:
 
 
 def pinv_of_rank(a: Any, rank: Any) -> Any:
-    """With the singular values that `lstsq` kept."""
+    """The pseudo-inverse from the singular values that `lstsq` kept."""
     sizes = np.append(np.linalg.svdvals(stop_gradient(a)), 0)
     if rank == 0:
         return np.zeros_like(a.T)
@@ -220,7 +222,7 @@ def cuts_as_usual(a: Any, cutoff: Any, usual: float | None) -> bool:
 
 
 def misfit_adjoint(d_residuals: Any, a: Any, b: Any, x: Any) -> Any:
-    """Of `b - a @ x`, from that of its summed squares, which `lstsq` may leave empty."""
+    """The adjoint of `b - a @ x`, from that of its summed squares, which `lstsq` may leave empty."""
     return 2.0 * d_residuals * np.conj(b - a @ x) if np.size(d_residuals) else np.zeros_like(b, x.dtype)
 
 

@@ -41,19 +41,22 @@ class Factorisation:
         return lapack.solve(*self._factors, columns, transposed=transposed)
 
     def solve(self, b: Any, transposed: bool = False) -> Any:
-        """With a matrix or a vector `b`, of float64."""
+        """Solve for a matrix or a vector `b` of float64."""
         if len(b) != len(self.matrix) or not b.size or not self._factored():
             return np.linalg.solve(self.matrix.T if transposed else self.matrix, b)
         return np.ascontiguousarray(self._solved(np.array(b, np.float64, order="F"), transposed))
 
     def inv(self) -> Any:
-        """As NumPy does it. LAPACK's `getri` does less arithmetic, but is far slower on a busy machine."""
+        """The inverse, computed as NumPy does it.
+
+        LAPACK's `getri` does less arithmetic, but is far slower on a busy machine.
+        """
         if not self._factored():
             return np.linalg.inv(self.matrix)
         return self._solved(np.eye(len(self.matrix), order="F"), transposed=True).T
 
     def inverse(self) -> Any:
-        """For an adjoint, which never raises and never writes to it."""
+        """The inverse for an adjoint, which never raises and never writes to it."""
         if self._inverse is None:
             self._inverse = self.inv() if self._factored() else inverse(self.matrix)
         return self._inverse

@@ -48,7 +48,7 @@ def _split_axes(a: Any, b: Any, axes: Any) -> tuple[list[int], list[int], list[i
 
 
 def _meeting_axes(a: Any, b: Any, axes: Any, by_first: bool) -> Any:
-    """Those over which the adjoint is summed with the other operand."""
+    """The axes over which the adjoint is summed with the other operand."""
     _, kept_a, _, kept_b = _split_axes(a, b, axes)
     return (range(len(kept_a), len(kept_a) + len(kept_b)), kept_b) if by_first else (kept_a, range(len(kept_a)))
 
@@ -104,7 +104,7 @@ _WORTH_A_PATH = 20_000
 
 
 def spell_subscripts(count: int, *lists: Any) -> str:
-    """From the lists of labels of `count` operands, and then perhaps of the result."""
+    """The subscripts of `einsum`, from the lists of labels of `count` operands, and then perhaps of the result."""
     terms = ["".join("..." if label is ... else _LABELS[label] for label in labels) for labels in lists]
     return "->".join([",".join(terms[:count]), *terms[count:]])
 

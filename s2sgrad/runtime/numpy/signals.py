@@ -29,7 +29,10 @@ def _onto_knots(d: Any, x: Any, xp: Any) -> Any:
 
 
 def interp_by_points(d: Any, x: Any, xp: Any, fp: Any) -> Any:
-    """On a knot, the slope is that of the segment to its right, or of the last one."""
+    """The adjoint of `np.interp` for its points.
+
+    On a knot, the slope is that of the segment to its right, or of the last.
+    """
     low, high, _ = _locate(x, xp)
     width = xp[high] - xp[low]
     return np.where(width == 0, 0, d * (fp[high] - fp[low]) / np.where(width == 0, 1, width))[()]

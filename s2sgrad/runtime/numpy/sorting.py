@@ -33,7 +33,10 @@ def _rate(op: Any, rows: Any, place: Any, method: Any) -> Any:
 
 
 def _neighbours(op: Any, a: Any, q: Any, axis: Any, method: Any, weights: Any) -> tuple[Any, Any, Any, Any]:
-    """As `_located`. At a higher order, only the distance moves, and only with `q`."""
+    """The neighbours of each quantile, as `_located` gives them.
+
+    At a higher order, only the distance moves, and only with `q`.
+    """
     found = plainly(_located, op, a, q, axis, method, weights)
     rate = np.asarray(found[3])
     moved = np.reshape(np.subtract(q, stop_gradient(q)), (-1,) + (1,) * (rate.ndim - 1))

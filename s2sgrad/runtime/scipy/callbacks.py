@@ -38,7 +38,7 @@ def _attributes(value: Any, *names: str) -> Parts:
 
 
 def held(value: Any, with_globals: bool = False) -> Parts:
-    """As `parts_of`, and also what functions, methods and cells hold."""
+    """The parts of a value, including what functions, methods and cells hold."""
     if isinstance(value, types.FunctionType):
         names = Globals(value) if with_globals and not is_library(value.__globals__.get("__name__")) else None
         return {**_attributes(value, "__closure__", "__defaults__", "__kwdefaults__"), "__globals__": names}

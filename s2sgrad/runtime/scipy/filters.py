@@ -28,7 +28,7 @@ def margins_of(shape: Any, origin: Any) -> Any:
 
 
 def correlated(a: Any, kernel: Any, mode: str, origin: Any) -> Any:
-    """With zeros for a constant extension, and without the conjugate that SciPy takes of a kernel."""
+    """Correlate with zeros for a constant extension, and without the conjugate that SciPy takes of a kernel."""
     a, kernel = np.asarray(a, np.result_type(a, 0.0)), np.conj(kernel)
     sizes = np.abs(kernel * 1.0)
     largest, least = sizes.max(initial=0.0), sizes.min(initial=np.inf, where=sizes > 0)

@@ -41,7 +41,7 @@ def gamma_by_shape(a: Any, x: Any) -> Any:
 
 
 def _gamma_by_fraction(a: Any, x: Any) -> Any:
-    """It takes the series of the lower tail below the mode, and the fraction of the upper tail above."""
+    """The slope by the series of the lower tail below the mode, and by the fraction of the upper tail above."""
     low = x < a + 1.0
     near, far = np.where(low, x, a), np.where(low, a + 1.0, x)
     series, d_series, fraction, d_fraction = 1.0, 0.0, far, 0.0
@@ -57,7 +57,7 @@ def _gamma_by_fraction(a: Any, x: Any) -> Any:
 
 
 def _gamma_by_quadrature(a: Any, x: Any) -> Any:
-    """It integrates over `log(t / x)`, away from the mode."""
+    """The slope by an integral over `log(t / x)`, away from the mode."""
     side = np.where(x < a, -1.0, 1.0)
     width = stop_gradient(side / (np.abs(x - a) + np.sqrt(x)))
     mass = moment = 0.0 * width

@@ -36,7 +36,7 @@ def triangular_by_matrix(d_b: Any, x: Any, trans: Any, lower: Any, unit_diagonal
 
 
 def solve_banded(ab: Any, b: Any, below: int, above: int, check_finite: bool) -> Any:
-    """With the arguments that have gradients first."""
+    """`scipy.linalg.solve_banded`, with the arguments that have gradients first."""
     return linalg.solve_banded((below, above), ab, b, check_finite=check_finite)
 
 

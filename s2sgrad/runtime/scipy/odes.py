@@ -37,7 +37,7 @@ class Tableau(NamedTuple):
 
 
 def _dormand_prince() -> Tableau:
-    """Its last stage is at the end of the step."""
+    """The Dormand-Prince method, whose last stage is at the end of the step."""
     a = np.zeros((7, 7))
     a[:6, :5], a[6, :6] = integrate.RK45.A, integrate.RK45.B
     return Tableau(a, np.append(integrate.RK45.C, 1.0))
@@ -108,7 +108,7 @@ class _Problem:
         self.method, self.max_step, tcrit = options["method"], options["max_step"], options["tcrit"]
         self.asked, self.atol = max(np.min(options["rtol"]), 1e-14), np.broadcast_to(options["atol"], len(y0))
         self.rtol = float(np.clip(self.asked, _TIGHTEST, _LOOSEST))
-        """For the second integration, where the user `asked` for another."""
+        """The tolerance of the second integration, where the user `asked` for another."""
         self.sign, self.span = np.sign(end - t0), abs(end - t0)
         path = [(t0, y0), *((t, y) for t, y in run.path if t != t0 and np.all(np.isfinite(y)))]
         self.distances, self.states = self.distance(np.array([t for t, _ in path])), np.array([y for _, y in path])
@@ -213,7 +213,7 @@ class _Probe:
         return np.full((self.count, self.count), np.nan) if here is None else here.jacobian()
 
     def joint_jacobian(self, t: float, joint: Any) -> Any:
-        """Without the coupling of the parts, which Newton's method can do without."""
+        """The Jacobian without the coupling of the parts, which Newton's method can do without."""
         block = sparse.csc_array(finite(self.jacobian(t, joint[: self.count])))
         whole = sparse.block_diag((block, block.T, np.zeros((1, 1))), "csc")
         return whole if len(joint) > 60 else whole.toarray()

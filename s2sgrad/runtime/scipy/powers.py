@@ -22,7 +22,10 @@ def beta_term(log: Any, x: Any, j: Any, k: Any) -> Any:
 
 
 def gamma_density(a: Any, x: Any) -> Any:
-    """For a large shape it is expanded about the mode, since the logarithms of its factors cancel."""
+    """The gamma density.
+
+    For a large shape it is expanded about the mode, since the logarithms of its factors cancel.
+    """
     density = a * gamma_term(-x - special.gammaln(a + 1.0), x, a - 1.0)  # `gammaln(a)` has a pole where `a` is 0
     if not np.any(a > _LARGE):
         return density
@@ -34,7 +37,7 @@ def gamma_density(a: Any, x: Any) -> Any:
 
 
 def beta_density(a: Any, b: Any, x: Any) -> Any:
-    """For large shapes it is a ratio of gamma densities, each near its mode."""
+    """The beta density. For large shapes it is a ratio of gamma densities, each near its mode."""
     large = a + b > 10 * _LARGE
     density = beta_term(-special.betaln(a, b), x, a - 1.0, b - 1.0)
     if not np.any(large):

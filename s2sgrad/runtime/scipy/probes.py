@@ -56,7 +56,7 @@ class Callback:
             self._twin._channels = self._channels
 
     def at(self, *point: Any) -> Linearised | None:
-        """`None` if the callback has no value there."""
+        """The callback linearised at a point, or `None` if it has no value there."""
         given = (None, self.function, self.args, *point)
         pair = self.site(*given)
         try:
@@ -78,7 +78,7 @@ class Callback:
         return by_last, slopes
 
     def _by_parameters(self, shadows: Shadows) -> Any:
-        """Each is for a relative change in its parameter."""
+        """The slopes of the callback, each for a relative change in one parameter."""
         if self._parameters is None:
             self._parameters = list(self._find_parameters())
         slopes = np.zeros(CHANNELS)

@@ -64,7 +64,7 @@ class _Half(NamedTuple):
     origin: float
     reach: float
     power: int = 2
-    """It is -2 for an infinite end."""
+    """The power of the integrand at the end, which is -2 at an infinite one."""
     rides: bool = False
     """Whether its end may move, and carries a singularity along."""
 
@@ -91,7 +91,7 @@ class _Panel(NamedTuple):
     nodes: Any
     weights: Any
     integrals: Any
-    """Of the integrand, and then of its slope in each channel. The next two are for the same."""
+    """The integrals of the integrand, and then of its slope in each channel. The next two are for the same."""
     sizes: Any
     errors: Any
 
@@ -190,7 +190,7 @@ def _halves(a: float, b: float, points: Any) -> Iterator[_Half]:
 
 
 def _first_panels(integrand: _Integrand, half: _Half, visited: Any) -> Iterator[_Panel]:
-    """Each has about as many nodes as `quad` put there, so a peak that it found is not lost."""
+    """The first panels, each with about as many nodes as `quad` put there, so that a peak that it found is not lost."""
     u = half.coordinate(visited)
     cuts = np.sort(u[(u > (_RIDING if half.rides else half.finest(integrand.order))) & (u < 1)])[20:-4:20]
     for low, high in itertools.pairwise(sorted({0.0, *[_RIDING] * int(half.rides), *cuts.tolist(), 1.0})):

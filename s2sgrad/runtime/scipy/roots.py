@@ -57,7 +57,7 @@ class _Candidate:
         self.step = self.times(self.inverse, here.value)
         self.scale = np.maximum(np.maximum(np.abs(x), spread), np.abs(self.step)) + np.finfo(float).tiny
         self.noise = _NOISE * np.abs(x) + np.maximum(1e-14 * spread, np.minimum(1e-12, _NOISE * spread))
-        """Of the unknowns. One whose root is zero has no size of its own."""
+        """The rounding error of the unknowns. One whose root is zero has no size of its own."""
 
     def _linearise(self) -> tuple[Any, Any]:
         slopes = self.here.pull(np.ones_like(self.here.value)[()])[0]

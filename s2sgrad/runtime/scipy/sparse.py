@@ -77,7 +77,7 @@ def _positions(matrix: Any) -> Any:
 
 
 def merging(matrix: Any) -> Sum:
-    """From the slots of `matrix.data` to its entries."""
+    """The sum that takes the slots of `matrix.data` to its entries."""
     slots, positions = cells(matrix)
     distinct, entries = np.unique(positions, return_inverse=True)
     targets = np.full(matrix.data.size, len(distinct))
@@ -86,7 +86,7 @@ def merging(matrix: Any) -> Sum:
 
 
 def _placing(layout: Any, positions: Any) -> Sum:
-    """From numbers at these positions to the slots of `layout.data`."""
+    """The sum that takes numbers at these positions to the slots of `layout.data`."""
     slots, held = cells(layout)
     order = np.argsort(held, kind="stable")
     return Sum(slots[order[np.searchsorted(held, positions, sorter=order)]], layout.data.size)
@@ -139,19 +139,21 @@ def _marks_in(result: Any) -> Any:
 
 
 def reading(op: Callable[..., Any], operand: Any, /, *args: Any, **kwargs: Any) -> Plan:
-    """For an op that only moves the entries of its first argument."""
+    """The plan for an op that only moves the entries of its first argument."""
     result = _tidy(op(_numbered(operand), *args, **kwargs))
     return Plan(result, _marks_in(result))
 
 
 def moving(op: Callable[..., Any], operand: Any, /, *args: Any, **kwargs: Any) -> Plan:
-    """For such an op, if its result is sparse."""
+    """The plan for an op that only moves entries, and whose result is sparse."""
     real = rehearsed(op, operand, *args, **kwargs)
     return reading(op, operand, *args, **kwargs)._replace(real=real)
 
 
 def sharing(op: Callable[..., Any], matrix: Any, /, *args: Any, **kwargs: Any) -> Plan:
-    """As `moving`, but with no `first` if the result holds the very `data` of the matrix, as a transpose may."""
+    """The plan of `moving`, but with no `first` if the result holds the very `data` of the matrix, as a transpose
+    may.
+    """
 
     def tried(given: Any) -> tuple[Any, bool]:
         made = op(given, *args, **kwargs)
@@ -171,31 +173,34 @@ def gives_back(op: Callable[..., Any], matrix: Any, /, *args: Any, **kwargs: Any
 
 
 def mapping(op: Callable[..., Any], matrix: Any, /, *args: Any) -> Plan:
-    """For an op that leaves each number in its slot."""
+    """The plan for an op that leaves each number in its slot."""
     return Plan(with_own_indices(matrix), None, real=rehearsed(op, matrix, *args))
 
 
 def merged_mapping(op: Callable[..., Any], matrix: Any, /, *args: Any) -> Plan:
-    """For a function of each entry, which needs one slot for each. `second` marks those that SciPy does not store."""
+    """The plan for a function of each entry, which needs one slot for each.
+
+    `second` marks those that SciPy does not store.
+    """
     real, plan = rehearsed(op, matrix, *args), reading(lambda same: same, matrix)
     numbers = _entries_in(plan.layout, real) if stands_in(matrix) else plan.first.ravel()
     return plan._replace(second=numbers == 0, real=real)
 
 
 def pairing(op: Callable[..., Any], a: Any, b: Any, /, *args: Any) -> Plan:
-    """For an op whose every entry is the product of one of `a` and one of `b`."""
+    """The plan for an op whose every entry is the product of one of `a` and one of `b`."""
     real, result = rehearsed(op, a, b, *args), _tidy(op(_numbered(a), _ones(b), *args))
     return Plan(result, _marks_in(result), _marks_in(_tidy(op(_ones(a), _numbered(b), *args))), real=real)
 
 
 def adding(op: Callable[..., Any], a: Any, b: Any) -> Plan:
-    """For the entries of `a` followed by those of `b`, in a sum or a difference."""
+    """The plan for a sum or a difference, from the entries of `a` followed by those of `b`."""
     real, layout = rehearsed(op, a, b), _tidy(op(_ones(a), op(0, 1) * _ones(b)))
     return Plan(layout, None, into=_placing(layout, np.concatenate((_positions(a), _positions(b)))), real=real)
 
 
 def multiplying(a: Any, b: Any) -> Plan:
-    """Each entry of `a` meets those in one row of `b`."""
+    """The plan for a product, in which each entry of `a` meets those in one row of `b`."""
     require_matrix(a)
     require_matrix(b)
     real, layout = rehearsed(operator.matmul, a, b), _tidy(_ones(a) @ _ones(b))
@@ -218,7 +223,7 @@ def _entries_in(layout: Any, matrix: Any) -> Any:
 
 
 def showing(matrix: Any) -> Plan:
-    """From the entries of a matrix that stands in for one of SciPy's, to the `data` of that one."""
+    """The plan that takes the entries of a matrix that stands in for one of SciPy's to the `data` of that one."""
     real = as_scipy(matrix)
     slots, positions = cells(real)
     if len(np.unique(positions)) < len(positions) or np.delete(real.data, slots).any():

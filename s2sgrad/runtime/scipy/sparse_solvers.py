@@ -16,7 +16,7 @@ def factorised(matrix: Any, *args: Any, **kwargs: Any) -> Any:
 
 
 def factorised_for(matrix: Any, b: Any, ordering: Any) -> Any:
-    """In the precision that `spsolve` would use; `None` for a matrix that is singular, where that only warns."""
+    """The factors in the precision that `spsolve` would use; `None` for a singular matrix, where that only warns."""
     precision = np.finfo(np.result_type(matrix.dtype, b.dtype, np.float32)).dtype
     try:
         return factorised(matrix.astype(np.result_type(matrix.dtype, precision), copy=False), ordering)
@@ -37,7 +37,7 @@ def solved_by(b: Any, factors: Any, transposed: bool) -> Any:
 
 
 def solved(data: Any, b: Any, layout: Any, factors: Any, transposed: bool) -> Any:
-    """By the matrix that holds `data` at the positions of `layout`, or by its `factors` if it has them."""
+    """Solve with the matrix that holds `data` at the positions of `layout`, or with its `factors` if it has them."""
     if factors is not None:
         return solved_by(b, factors, transposed)
     matrix = filled(layout, data).tocsc(copy=True)

@@ -1,8 +1,10 @@
 """Check, after each call that the compiler does not see, that the broadcasts still to be read show what they did.
 
-m = np.broadcast_to(x, shape)        m = lent(np.broadcast_to, x, shape)
-unseen(x)                      ->    unseen(x); check_bases(m)
-return m.sum()                       return m.sum()
+    m = np.broadcast_to(x, shape)        m = lent(np.broadcast_to, x, shape)
+    unseen(x)                      ->    unseen(x); check_bases(m)
+    return m.sum()                       return m.sum()
+
+A broadcast travels as a copy, so a write to its base would otherwise go unseen.
 """
 
 from __future__ import annotations
@@ -47,7 +49,7 @@ def with_checks(function: Region, heap: Heap) -> Region:
 
 
 def _views_of_exposed_memory(function: Region, heap: Heap) -> set[AllocationSite]:
-    """Those with adjoints of their own."""
+    """The views of memory that unseen code can reach, which have adjoints of their own."""
     views: set[AllocationSite] = set()
     for op in function.ops():
         if is_live_view(op) and heap.is_active(op.result.type):

@@ -1,8 +1,10 @@
 """Check, as the function runs, each read that could tell a stopped container from its original.
 
-c = stop_gradient(y)        c = detach(y); remember(copies, y, c)
-y[0] = 2.0            ->    y[0] = 2.0
-return c[0]                 check_part(copies, c, 0); return c[0]
+    c = stop_gradient(y)        c = detach(y); remember(copies, y, c)
+    y[0] = 2.0            ->    y[0] = 2.0
+    return c[0]                 check_part(copies, c, 0); return c[0]
+
+Generated code copies a stopped container, so a later write to the original would otherwise go unseen.
 """
 
 from __future__ import annotations
@@ -115,7 +117,7 @@ class _Checks:
 
 
 def _containers(sites: Iterable[AllocationSite]) -> set[AllocationSite]:
-    """Those that can change. An array is not copied."""
+    """The sites of the containers that can change. An array is not copied."""
     return {site for site in sites if site.cls is not np.ndarray and not is_frozen(site)}
 
 

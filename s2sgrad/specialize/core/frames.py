@@ -32,7 +32,7 @@ class Frame:
     is_jitted: bool = False
     """Numba compiles it, and so decides what its arithmetic means."""
     suspended: bool = False
-    """It is a generator at a `yield`, where the body of the loop that consumes it runs."""
+    """Whether it is a generator at a `yield`, where the body of the loop that consumes it runs."""
 
     @property
     def is_generated(self) -> bool:

@@ -124,7 +124,7 @@ def _read(s: Specializer, frame: Frame, name: str) -> Value:
 
 
 def assign(s: Specializer, frame: Frame, name: str, given: Value | None) -> None:
-    """`None` unbinds the name."""
+    """Assign a variable, or unbind it if `given` is `None`."""
     binding, value = s.binding(frame, name), UNDEFINED if given is None else _as_gap(given)
     if not frame.is_rule and value is not UNDEFINED:
         value = protocol.as_assigned(s, binding, protocol.as_named(s, value))

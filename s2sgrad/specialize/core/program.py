@@ -24,7 +24,7 @@ class Source:
     value: Value
     parts: dict[Hashable, Source] | None = None
     nest: Value | None = None
-    """In place of `parts`, for one that is walked at run time."""
+    """The source as a nest that is walked at run time, in place of `parts`."""
 
     def values(self) -> list[Value]:
         return [self.value, *(value for part in (self.parts or {}).values() for value in part.values())]
@@ -34,7 +34,7 @@ class Source:
 class Program:
     setting: Setting
     body: Region
-    """Its results are what the function returns, and the part of that which is the target."""
+    """The function, whose results are what it returns and the part of that which is the target."""
     sources: dict[Any, Source] = field(default_factory=dict)
     diagnostics: list[Diagnostic] = field(default_factory=list)
     sites: frozenset[AllocationSite] = frozenset()
@@ -52,7 +52,7 @@ class Program:
     """What the extensions noted in the last pass."""
 
     def source_as_given(self, s: Builder, position: int | str) -> Value:
-        """For code that runs before the body, which takes the sources apart."""
+        """A source as the caller gave it, for code that runs before the body takes it apart."""
         if isinstance(position, int):
             return self.body.params[position]
         return s.emit(self.outer[position], [], Type(INERT), effects=Effects(reads=frozenset({s.heap.unknown})))

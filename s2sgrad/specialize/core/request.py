@@ -56,11 +56,11 @@ class Parameter:
     active: bool = False
     constant: Known | None = None
     is_direction: bool = False
-    """It holds the tangents of the sources, and the function does not get it."""
+    """Whether it holds the tangents of the sources, so that the function does not get it."""
     is_internal: bool = False
     """Generated code supplies it, with the type of `sample`."""
     is_optional: bool = False
-    """Its default is `None`, though its placeholder says otherwise."""
+    """Whether its default is `None`, though its placeholder says otherwise."""
 
 
 class Unit(Protocol):
@@ -106,7 +106,7 @@ class CallSite:
 @dataclass(frozen=True)
 class Request:
     function: Any
-    """`None` for a call resolved at run time, whose callee is the first parameter."""
+    """The function to compile, or `None` for a call resolved at run time, whose callee is the first parameter."""
     name: str
     origin: Origin
     parameters: Sequence[Parameter]

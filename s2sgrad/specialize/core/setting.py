@@ -31,7 +31,8 @@ class Setting:
     heap: Heap
     signature: Signature
     decisions: Notes
-    """They outlast even the heap: a finished function that calls for another decision is specialised afresh."""
+    """The notes that outlast even the heap. A finished function that calls for another decision is specialised afresh.
+    """
     inlined: dict[language.Function, set[int]] = field(default_factory=dict)
     """The program points at which each function is inlined."""
     jitted: set[CodeType] = field(default_factory=set)

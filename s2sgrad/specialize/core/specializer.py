@@ -42,7 +42,7 @@ class Specializer(Builder):
         super().__init__(setting.heap)
         self.setting, self.request, self.signature = setting, setting.request, setting.signature
         self.backward = backward
-        """It is inlining rules, where nothing is active and nothing raises."""
+        """Whether it is inlining rules, where nothing is active and nothing raises."""
         self.notes = Notes()
         """What the extensions remember during this pass."""
         self.diagnostics: list[Diagnostic] = []
@@ -75,7 +75,7 @@ class Specializer(Builder):
         """Report what cannot be differentiated. It `is_certain` if the types of the arguments make no difference."""
         assert self.origin is not None
         self.diagnostics.append(Diagnostic(problem, self.origin, advice, is_certain=is_certain))
-        return self.emit(syntax.same, [UNDEFINED], Type(FOREIGN))  # go on, to find the other blockers too
+        return self.emit(syntax.same, [UNDEFINED], Type(FOREIGN))  # go on, to find the other diagnostics too
 
     @property
     def is_taping(self) -> bool:

@@ -24,7 +24,7 @@ class Callee:
     namespace: dict[str, Any]
     closure: Callable[[int], Binding]
     default: Callable[[int | str], Value | None]
-    """By position from the end (-1 is the last), or by name for a keyword-only parameter."""
+    """The defaults, by position from the end (-1 is the last), or by name for a keyword-only parameter."""
 
 
 Body = Callable[[Value], object]
@@ -38,7 +38,7 @@ class Indexed:
     item: Callable[[Value], Value]
     resized: bool = False
     unroll: int | None = None
-    """Its length, if the items differ in ways that a loop would blur."""
+    """The number of items, if they differ in ways that a loop would blur."""
     finish: Callable[[], object] | None = None
     """The check that it makes when it runs out."""
 

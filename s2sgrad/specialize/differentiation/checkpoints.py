@@ -65,7 +65,7 @@ def _checkpoint(s: Specializer, function: Value, /) -> Value:
 
 
 def _inlined(function: Any, s: Specializer, arguments: Arguments) -> Value:
-    """At any depth: all wrappers share their code, and that is no recursion."""
+    """Inline a checkpointed function at any depth. All wrappers share their code, and that is no recursion."""
     lowered = lower_function(function.__code__, function.__globals__)
     return functions.inline(s, functions.callee_of_constant(s, function), lowered, arguments)
 

@@ -49,7 +49,7 @@ def _value_of(s: Specializer, function: Value, /, *args: Value, **named: Value) 
 
 @handles(pullbacks.attached)
 def _attached(s: Specializer, function: Value, _: Value, value: Value, pullback: Value, /, *args: Value) -> Value:
-    """Only a further derivative needs to know what the pullback holds."""
+    """Attach a pullback to a value. Only a further derivative needs to know what the pullback holds."""
     if s.request.order == 1 and s.is_active(pullback):
         pullback = s.call(models.plainly, Const(nests.stop_gradient), pullback)
     rule, transposer = (pullbacks.pushed, s.request.unit.transposer) if s.request.forward else (pullbacks.pulled, None)

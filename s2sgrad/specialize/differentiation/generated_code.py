@@ -34,7 +34,7 @@ _PLACE_OF_SHADOWS = "shadows of an inner derivative"
 
 
 def _means(*functions: Any) -> Callable[[Meaning], Meaning]:
-    """As `handles`, but not inside a rule, where helpers are called as they are."""
+    """Register a handler that passes inside a rule, where helpers are called as they are."""
 
     def register(meaning: Meaning) -> Meaning:
         handles(*functions, first=True)(lambda s, /, *args, **named: None if s.backward else meaning(s, *args, **named))

@@ -28,9 +28,9 @@ class Sample:
     path: Term
     """How the guard gets it."""
     is_real: bool = True
-    """It comes from the arguments or the globals of this call, and was not made up."""
+    """Whether it comes from the arguments or the globals of this call, and was not made up."""
     exact: bool = True
-    """Its axes are short, and its Booleans true, exactly where the real value's are."""
+    """Whether its axes are short, and its Booleans true, exactly where the real value's are."""
 
 
 class _Unknown(Exception):
@@ -78,7 +78,7 @@ class _Maker:
         raise _Unknown
 
     def _object(self, type: Type, site: AllocationSite, depth: int) -> Any:
-        """Only what the function made itself, and whose keys never change."""
+        """A sample of an object, if the function made it itself and its keys never change."""
         cls = site.cls or object
         if site.outside is not None or site.escaped or (cls is not CellType and (site.resized or site.rest)):
             raise _Unknown

@@ -187,7 +187,7 @@ def _of_method(method: syntax.Method, receiver: Type, arguments: Arguments) -> W
 
 
 def _by_parameters(function: Any, name: str, arguments: Arguments) -> Writes | None:
-    """For a function of NumPy or SciPy."""
+    """What a function of NumPy or SciPy may write, to judge by its parameters."""
     if name in _SPOILERS and function is not np.resize:
         return None
     try:
@@ -214,7 +214,10 @@ def _is_off(flag: Value) -> bool:
 
 
 def _by_docstring(routine: Any, arguments: Arguments) -> Writes | None:
-    """For a routine that f2py wraps. Only those of BLAS are known to change nothing but what their docstrings say."""
+    """What a routine that f2py wraps may write, to judge by its docstring.
+
+    Only those of BLAS are known to change nothing but what their docstrings say.
+    """
     text = routine.__doc__ or ""
     if (call := re.search(r"(\w+)\((.*)\)", text)) is None:
         return None

@@ -1,6 +1,6 @@
 """Constant pandas data beside a source.
 
-pandas would make the result a Series or a DataFrame too. Here it is an array whose place is `labelled`. It takes part
+pandas would make the result a Series or a DataFrame too. Here it is an array whose site is `labelled`. It takes part
 in arithmetic, products and plain reductions as pandas would have it; whatever else pandas means differently is refused.
 A pandas object that is not recognised here is refused at run time, by `numbers.as_operand`.
 """
@@ -46,7 +46,7 @@ _MADE_OF_UFUNCS = frozenset(
     {"accumulate", "around", "fix", "isneginf", "isposinf", "lambertw", "round", "softplus", "zeta"}
 )
 _CUTS_OF_PANDAS = frozenset({"any", "argmax", "argmin", "argsort"})
-"""Those with no gradient whose methods mean something else."""
+"""The ops with no gradient whose methods mean something else in pandas."""
 
 
 def is_labelled(value: Value) -> bool:
@@ -201,7 +201,7 @@ def _mark(s: Specializer, value: Value) -> Value:
 
 
 def _as_array(s: Specializer, value: Value, copy: bool = False) -> Value:
-    """With `copy`, one that is not labelled."""
+    """A pandas value as an array. With `copy`, the array is not labelled."""
     if rank := _pandas_rank(value):
         arguments, type = Arguments([value, Const(rank)]), Type(ARRAY, None, (Size(),) * rank)
         (array,) = numeric.emit(s, labels.numbers_of, arguments, [type], raises=True)

@@ -27,7 +27,7 @@ from s2sgrad.specialize.ops import kinds, library_facts, numeric, opaque
 from s2sgrad.specialize.python import containers
 
 _PINNED = Primitive(op=objects.pinned, rule=words.pinned_back, tangent=words.pinned_forward, total=True)
-"""It is not in the registry, since differences cannot check it."""
+"""This entry is not in the registry, since differences cannot check it."""
 
 
 @handles(objects.followed)
@@ -49,7 +49,7 @@ def _followed(s: Specializer, kind: Value, original: Value, /, **fields: Value) 
 
 @handles(objects.plainly)
 def _plainly(s: Specializer, /, *args: Value, **named: Value) -> Value:
-    """Its result has no place, so it stays a constant wherever it is kept."""
+    """Call a function for a result that has no site, and so stays a constant wherever it is kept."""
     return opaque.look(s, objects.plainly, Arguments(list(args), named), Type(FOREIGN), observable=not s.backward)
 
 

@@ -1,7 +1,7 @@
 """Calls that show or change how a sparse matrix is stored. `runtime.sparse_storage` tells why that takes care.
 
 SciPy sorts a compressed matrix within its arrays, in the course of `max`, `abs`, `spsolve` and much else. The matrix
-keeps its value, so only a place that stands for those arrays is written, and products need no copy of it.
+keeps its value, so only a site that stands for those arrays is written, and products need no copy of it.
 """
 
 from __future__ import annotations
@@ -32,7 +32,7 @@ from s2sgrad.specialize.ops import kinds, opaque
 from s2sgrad.specialize.python import containers
 
 Emitter = Callable[[Any, "Arguments", frozenset[AllocationSite]], Value]
-"""Emits a call of a function, which may also write to some places."""
+"""Emits a call of a function, which may also write to some sites."""
 
 _KINDS = ("spmatrix", "sparray")
 _STORED = (
@@ -73,7 +73,7 @@ def _intercept(s: Specializer, function: Any, arguments: Arguments) -> Value | N
 
 
 def _arrays_in(heap: Heap, holders: Iterable[AllocationSite]) -> set[AllocationSite]:
-    """The places that stand for the arrays inside these matrices. They echo to the arrays that those were made of."""
+    """The sites that stand for the arrays inside these matrices. They may alias the arrays that those were made of."""
     count = len(heap.sites)
     sites = {heap.site((_STORED, holder), np.ndarray) for holder in holders if holder.cls is not np.ndarray}
     if len(heap.sites) > count:  # a call that sorts them may have come earlier in this pass
@@ -82,7 +82,7 @@ def _arrays_in(heap: Heap, holders: Iterable[AllocationSite]) -> set[AllocationS
 
 
 def _known_arrays_in(heap: Heap, holders: Iterable[AllocationSite]) -> list[AllocationSite]:
-    """Those of them that the function has lent to a matrix, or taken out of one."""
+    """The arrays in these holders that the function has lent to a matrix, or taken out of one."""
     return [site for holder in holders if (site := heap.sites.get(((_STORED, holder), np.ndarray))) is not None]
 
 
@@ -159,7 +159,7 @@ def _rehearsal(s: Specializer, function: Value, /, *args: Value, **named: Value)
 
 @handles(sparse_storage.rehearsed)
 def _rehearsed(s: Specializer, function: Value, /, *args: Value, **named: Value) -> Value:
-    """In generated code that is read again, it is the call that was rehearsed."""
+    """In generated code that is read again, a rehearsal stands for the call that was rehearsed."""
     return protocol.call(s, function, Arguments(list(args), named))
 
 

@@ -24,7 +24,7 @@ from s2sgrad.specialize.core.specializer import Specializer
 from s2sgrad.specialize.ops import library_facts, numeric, opaque
 
 INERT_PARAMETERS = frozenset({"subok", "like", "device"})
-"""They change nothing for the plain arrays that are differentiated."""
+"""The parameters that change nothing for the plain arrays that are differentiated."""
 _OUT_IS_SECOND = (np.fix, np.isposinf, np.isneginf)
 
 

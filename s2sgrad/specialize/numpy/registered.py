@@ -45,7 +45,7 @@ _MAY_RAISE_ON_PYTHON_NUMBERS = {
     operator.mod: np.remainder,
     operator.floordiv: np.floor_divide,
 }
-"""Each with what a rule uses in its place, since a derivative raises nothing of its own."""
+"""The ops that may raise on Python's numbers, each with what a rule uses instead, since a derivative raises nothing."""
 
 
 def apply(s: Specializer, entry: Entry, arguments: Arguments) -> Value:

@@ -112,7 +112,7 @@ def length(s: Specializer, array: Value) -> Value:
 
 
 def covers(s: Specializer, value: Value, like: Value) -> bool:
-    """Given that `value` broadcasts to the shape of `like`: whether it surely has that shape."""
+    """Whether a value that broadcasts to the shape of `like` surely has that shape."""
     if value is like or shapes.fills(value.type.shape, like.type.shape):
         return True
     model, operands = same_shaped(s, like, True), [value]

@@ -147,7 +147,7 @@ def infer(
     typed: bool = True,
     ranked: bool = True,
 ) -> Any:
-    """As `results.try_out`, with the lengths that a shape function knows."""
+    """The type of a result from `result_types.try_out`, with the lengths that a shape function knows."""
     described = arguments.with_values([result_types.describe(s.heap, value.type) for value in arguments.values])
     found = result_types.try_out(function, described.positional, described.named) if typed else None
     if not ranked and isinstance(found, Type):

@@ -31,7 +31,7 @@ class Decisions:
 
 @dataclass
 class Shortcuts:
-    """Those that one pass has taken, each with its program point."""
+    """The shortcuts that one pass has taken, each with its program point."""
 
     updates: dict[Value, tuple[int, Value]] = field(default_factory=dict)
     """For each result: the value that it stands for from then on, too."""

@@ -67,7 +67,10 @@ def _steps_itself(s: Specializer, value: Value) -> Value:
 
 @handles(Shadows.shift)
 def _shift_slots(s: Specializer, *args: Value) -> Value:
-    """In a derivative that is differentiated again. It only changes which address a position stands for."""
+    """Shift the slots of a table of shadows, in a derivative that is differentiated again.
+
+    It only changes which address a position stands for.
+    """
     s.emit_many(syntax.Method("shift"), args, [], effects=Effects(observable=True))
     return Const(None)
 

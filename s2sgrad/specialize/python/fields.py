@@ -26,7 +26,7 @@ _MOST_FIELDS = 64
 
 
 class Birth(NamedTuple):
-    """The latest object of a place. Its variables end with the branch or the loop in which it is made."""
+    """The latest object of a site. Its variables end with the branch or the loop in which it is made."""
 
     value: Value
     attempt: object
@@ -61,7 +61,7 @@ def _innermost_attempt(s: Specializer) -> object:
 
 
 def site_of(s: Specializer, holder: Value, *, to_change: bool = False) -> AllocationSite | None:
-    """If this is the value that made the object."""
+    """The site of an object, if `holder` is the value that made it."""
     for site in holder.type.sites:
         birth = s.notes.of(Births).get(site)
         if (

@@ -1,4 +1,4 @@
-"""The methods of the built-in containers, which ignore what a subclass overrides. See `specialize.python.subclasses`."""
+"""The methods of the built-in containers, which ignore what a subclass overrides. See `subclasses`."""
 
 from __future__ import annotations
 

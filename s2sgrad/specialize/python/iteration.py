@@ -107,7 +107,10 @@ def _as_iterated(s: Specializer, value: Value) -> Value:
 
 
 def all_indexed(s: Specializer, value: Value) -> Indexed | None:
-    """For a caller that will take every item. Calling this consumes an iterator, if the answer is not `None`."""
+    """The items by index, for a caller that will take every one.
+
+    Calling this consumes an iterator, if the answer is not `None`.
+    """
     sequence = indexed(s, value)
     if sequence is not None and sequence.finish is not None:
         sequence.finish()

@@ -67,12 +67,12 @@ def is_loaded(value: Value) -> bool:
 
 
 def slot_of(op: Op) -> tuple[frozenset[AllocationSite], Hashable]:
-    """The places that a load reads, and its key."""
+    """The sites that a load reads, and its key."""
     return op.effects.reads, EVERY if isinstance(op.function, syntax.Scoped) else constant_key(op.args[1])
 
 
 def activate(s: Specializer, value: Value) -> None:
-    """From here on the value is active under this name; its arrays and containers are so under any."""
+    """Make a value active from here on, under this name. Its arrays and containers are so under any."""
     type = value.type
     if isinstance(value, Const) and not type.sites:
         return

@@ -56,7 +56,7 @@ _COMPARISONS = {
     operator.eq: operator.eq,
     operator.ne: operator.ne,
 }
-"""Each with its reflection."""
+"""The comparisons, each with its reflection."""
 _BUILT_IN = SCALAR | TEXT | NONE | INERT
 
 

@@ -192,7 +192,10 @@ def exposed(s: Specializer, holder: AllocationSite, found: Type, load: Callable[
 
 
 def _is_code(type: Type) -> bool:
-    """These are read as constants, unless unseen code was found to assign their names."""
+    """Whether it is a function, class or module.
+
+    These are read as constants, unless unseen code assigns their names.
+    """
     if type.only(INERT) and type.known is not None:
         return True
     return type.only(OBJECT) and all(is_frozen(site) and site.cls is not tuple for site in type.sites)

@@ -187,7 +187,7 @@ def _is_computed(s: Specializer, value: Value, name: Value) -> bool:
 
 
 def _instances_have(s: Specializer, value: Value, cls: type, name: str) -> bool | None:
-    """`None` if only the value can tell."""
+    """Whether all instances of the class have this attribute, or `None` if only the value can tell."""
     found, is_closed = (
         classes.in_class(s, cls, name),
         not value.type.may_be(OBJECT | FOREIGN) and not cls.__dictoffset__,

@@ -1,4 +1,4 @@
-"""Displays, truth, identity and calls: what the front end makes of syntax."""
+"""Literals of containers, truth, identity and calls: what the front end makes of syntax."""
 
 from __future__ import annotations
 

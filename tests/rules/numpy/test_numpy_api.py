@@ -121,7 +121,7 @@ def test_all_entries_of_an_op_load_together():
 def test_rare_families_load_when_first_met():
     script = """
 import sys, numpy as np, s2sgrad
-loaded = lambda: sorted(name for name in ("linalg", "sorting", "padding") if f"s2sgrad.rules.numpy.{name}" in sys.modules)
+loaded = lambda: [name for name in ("linalg", "padding", "sorting") if f"s2sgrad.rules.numpy.{name}" in sys.modules]
 s2sgrad.grad(np.tanh)(1.0)
 print(loaded())
 s2sgrad.grad(np.linalg.det)(np.eye(2))

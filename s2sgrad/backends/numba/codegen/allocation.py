@@ -1,4 +1,4 @@
-"""The instructions of `machine` that get memory: pools, requests to Python, and tapes."""
+"""The code of the `runtime.instructions` that get memory: pools, requests to Python, and tapes."""
 
 from __future__ import annotations
 
@@ -15,7 +15,9 @@ from s2sgrad.backends.numba.runtime import instructions
 
 POOL = types.CPointer(types.int64)
 _TOP, _END, _START, _TAKEN, _PARENT, _FRAME, WORK_QUEUE = range(7)
-"""The words of a pool: the free bytes of its latest slab and where that starts, who gives it more, and the work queue."""
+"""The words of a pool: the free bytes of its latest slab and where that starts, who gives it more, and the work
+queue.
+"""
 _ALIGNMENT = 32
 _MOST_BYTES = 2.0**46
 

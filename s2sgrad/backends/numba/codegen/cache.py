@@ -151,7 +151,10 @@ def _digest(*parts: object) -> str:
 
 
 def _digest_of(function: Callable[..., Any]) -> str | None:
-    """Of the code, without its comments, and of what its names stand for. `None` if one of those is the user's."""
+    """A digest of the function's code, without its comments, and of what its names stand for.
+
+    `None` if one of those is the user's.
+    """
     listing = link.listing_of(function)
     if listing is None:
         return None

@@ -1,4 +1,4 @@
-"""Teach Numba the instructions of `machine`, by writing each one in LLVM's IR."""
+"""Teach Numba the `runtime.instructions`, by writing each one in LLVM's IR."""
 
 from __future__ import annotations
 

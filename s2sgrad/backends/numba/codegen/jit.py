@@ -51,7 +51,7 @@ class _Lower(lowering.Lower):  # type: ignore[misc]
 
     @cached_property
     def _shared(self) -> dict[int, tuple[Any, str]]:
-        """For each block of such a loop."""
+        """The shared loop that each block belongs to, with its iterator."""
         return {
             id(self.blocks[label]): each
             for each in self._loops_over(parallel_codegen.Chunks())
@@ -99,7 +99,10 @@ class _Lower(lowering.Lower):  # type: ignore[misc]
 
     @cached_property
     def _hints(self) -> dict[int, list[Any]]:
-        """For the jumps back to the head of each loop. With independent trips, no addresses are tested before it."""
+        """LLVM's metadata for the jumps back to the head of each loop.
+
+        With independent trips, no addresses are tested before it.
+        """
         lanes, loops = [loop for loop, _ in self._loops_over(intrinsics.Lanes())], self._graph.loops()
         seldom = {label for label, block in self.blocks.items() if self._calls(block, instructions.seldom)}
         hints: dict[int, list[Any]] = {}

@@ -1,4 +1,4 @@
-"""The instructions of `machine` that share a loop between threads, by the work queue of `thread_pool`.
+"""The code of the `runtime.instructions` that share a loop between threads, by the work queue of `thread_pool`.
 
 The body of such a loop becomes a function, its *part*. A *job* holds the part and the values that it reads.
 """
@@ -95,7 +95,10 @@ class Job:
 
 
 def _part_type(context: Any) -> Any:
-    """That of any function of Numba's, so that it raises as they do. It takes a job and a chunk."""
+    """The signature of a part, which is that of any function of Numba's, so that it raises as they do.
+
+    It takes a job and a chunk.
+    """
     return context.call_conv.get_function_type(types.none, [POOL, types.int64])
 
 
@@ -150,7 +153,7 @@ class _Routines:
 
     @_routine(WORD, _WORDS)
     def watch(self, b: Any, work_queue: Any) -> None:
-        """One stint of a helper. Gives 0 if it ended for lack of work."""
+        """Write the routine for one stint of a helper. Gives 0 if it ended for lack of work."""
         patience, stint = (cgutils.alloca_once_value(b, word(number)) for number in (_PATIENCE, _STINT))
 
         def looks() -> Any:

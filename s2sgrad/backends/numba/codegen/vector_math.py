@@ -1,4 +1,4 @@
-"""The functions of `vector`, as polynomials after a reduction of the argument. All compute in double precision."""
+"""The functions of `runtime.vector_math`, as polynomials in double precision after a reduction of the argument."""
 
 from __future__ import annotations
 
@@ -73,7 +73,10 @@ class _Real:
 
 
 def _polynomial(x: _Real, coefficients: Sequence[float]) -> _Real:
-    """By Estrin's scheme, whose chains of dependent steps are short. The constant term comes first."""
+    """Evaluate a polynomial by Estrin's scheme, whose chains of dependent steps are short.
+
+    The constant term comes first.
+    """
     terms = [x.like(each) for each in coefficients]
     while len(terms) > 1:
         pairs = [high.times_plus(x, low) for low, high in zip(terms[::2], terms[1::2], strict=False)]

@@ -61,7 +61,7 @@ class Aliases:
         self._origins = cache(self._find_origins)
 
     def learn(self, nodes: Sequence[Node]) -> None:
-        """Of further nodes, which make grids and windows."""
+        """Take in further nodes, which make grids and windows."""
         self._index(Region(tuple(nodes)))
 
     def _index(self, region: Region) -> None:
@@ -103,7 +103,7 @@ class Aliases:
         )
 
     def may_ever_overlap(self, first: Value, second: Value) -> bool:
-        """As `may_overlap`, for grids that need not be in sight together."""
+        """Whether two grids may overlap, even if they are never in sight together."""
         return any(self._origins_meet(a, b) for a in self._origins(first) for b in self._origins(second))
 
     def may_meet(self, first: Value, second: Value, *, nested: bool) -> bool:
@@ -121,7 +121,10 @@ class Aliases:
         return not self._sites.get(first, frozenset()).isdisjoint(self._sites.get(second, ()))
 
     def _are_distinct(self, first: Value, second: Value, assumed: set[Edge]) -> bool:
-        """By induction over trips, which tells that two buffers stay apart however often they are swapped."""
+        """Whether two grids never overlap.
+
+        Induction over trips shows that two buffers stay apart however often they are swapped.
+        """
         earlier, later = sorted((self._base(first), self._base(second)), key=self._born.__getitem__)
         if earlier is later:
             return False

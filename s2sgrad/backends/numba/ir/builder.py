@@ -39,11 +39,11 @@ READS, WRITES = Effects(reads=frozenset({_MEMORY})), Effects(writes=frozenset({_
 ALLOCATES, ACTS = Effects(allocates=_MEMORY), Effects(observable=True)
 RAISES = Effects(raises=True)
 DEOPTIMIZES = Effects(raises=True)
-"""Of an op that may raise `Deviation`. It is told from `RAISES` by identity."""
+"""The effects of an op that may raise `Deoptimize`. It is told from `RAISES` by identity."""
 SOLVES = Effects(raises=True, writes=WRITES.writes)
-"""Of an op that overwrites the grids that it is given, and may raise `Deviation`."""
+"""The effects of an op that overwrites the grids that it is given, and may raise `Deoptimize`."""
 CALLS_BACK = Effects(raises=True, allocates=_MEMORY)
-"""Of an op that has Python compute an array, and raises `Deviation` if that fails."""
+"""The effects of an op that has Python compute an array, and raises `Deoptimize` if that fails."""
 UNBOUNDED = 2**63
 """The bound of a Python integer that passed its checks. No run is long enough to count from there to overflow."""
 
@@ -114,7 +114,7 @@ class Builder:
     # Checks
 
     def check(self, cls: type, function: Any, *args: Value) -> Value:
-        """Call a function that may raise `Deviation`."""
+        """Call a function that may raise `Deoptimize`."""
         return self.call(cls, function, *args, effects=DEOPTIMIZES)
 
     def require(self, condition: Value, error: type[Exception] = checks.Deoptimize) -> None:
@@ -133,7 +133,7 @@ class Builder:
         self.require(self.compare(operator.le, value, Const(high)))
 
     def require_exact(self, integer: Value) -> None:
-        """That a float can stand for it."""
+        """Check at run time that a float can stand for the integer."""
         if self.bound(integer) > LARGEST_WHOLE:
             self.require_between(integer, -LARGEST_WHOLE, LARGEST_WHOLE)
 

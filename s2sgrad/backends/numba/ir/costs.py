@@ -10,7 +10,7 @@ from s2sgrad.ir.nodes import Op
 
 MEMORY, _VECTOR_FUNCTION = 3, 20
 CALL = 100
-"""Of a function that has no vector code."""
+"""The cost of calling a function that has no vector code."""
 _SLOW = {"truediv": 3, "sqrt": 6}
 _CALLED = {
     *("sin", "cos", "tan", "sinh", "cosh", "arcsin", "arccos", "arctan", "arctan2", "atan", "atan2"),

@@ -41,7 +41,7 @@ class Map(Node):
     combine: Any = None
     """Joins the element of the target with the result. Without it, the result replaces that element."""
     ordered: bool = False
-    """One point may read or write what an earlier one wrote."""
+    """Whether one point may read or write what an earlier one wrote."""
 
     @cached_property
     def operands(self) -> tuple[Value, ...]:

@@ -23,7 +23,8 @@ class View:
     grid: Value
     dtype: type
     tracks: tuple[Track, ...]
-    """One for each axis of the grid. An axis of the view that none of them follows repeats its elements."""
+    """There is a track for each axis of the grid. An axis of the view that none of them follows repeats its elements.
+    """
     shape: tuple[Affine, ...]
     is_whole: bool = False
     read_only: bool = False
@@ -57,7 +58,10 @@ class View:
         return replace(self, tracks=tracks, shape=tuple(shape), is_whole=False)
 
     def laid_over(self, axes: Sequence[int | None], shape: Sequence[Affine]) -> View:
-        """Each axis becomes the given axis of `shape`. One that has none, or has length 1, stays at its start."""
+        """The view spread over `shape`, each of its axes becoming the given one.
+
+        One that has none, or has length 1, stays at its start.
+        """
         ways = [
             Track(ZERO) if axis is None or length == ONE else Track(ZERO, 1, axis)
             for axis, length in zip(axes, self.shape, strict=True)
@@ -85,11 +89,11 @@ class View:
         return self.part(axis, self.shape[axis] - 1, self.shape[axis], -1)
 
     def with_rank(self, rank: int) -> View:
-        """With leading axes of length 1, if it has fewer."""
+        """The view with leading axes of length 1 added, up to this rank."""
         return self.broadcast([*[ONE] * (rank - self.rank), *self.shape])
 
     def with_axis(self, axis: int) -> View:
-        """With a new axis of length 1 at this position."""
+        """The view with a new axis of length 1 at this position."""
         return self.laid_over(
             [n + (n >= axis) for n in range(self.rank)], (*self.shape[:axis], ONE, *self.shape[axis:])
         )

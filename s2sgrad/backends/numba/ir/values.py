@@ -76,7 +76,7 @@ class LoweredValue:
 
     @property
     def items(self) -> tuple[LoweredValue, ...]:
-        """Of a tuple or a list. Anything else is its own only item."""
+        """The items of a tuple or a list. Anything else is its own only item."""
         return self.form.items if isinstance(self.form, Aggregate) and self.form.cls is not slice else (self,)
 
 

@@ -22,12 +22,10 @@ from s2sgrad.ir.nodes import Const, Effects, If, Op, Region, Value, defining
 
 
 def is_possible(op: Op, forms: Sequence[Form]) -> bool:
-    """It only computes, and gives numbers or arrays that may as well be copies."""
+    """Whether an op can be handed back: it only computes, and gives numbers or arrays that may as well be copies."""
     if op.effects.changes_state or not op.results or isinstance(op.function, syntax.Scoped):
         return False
-    if any(
-        place.written or place.shared for result in op.results for place in result.type.sites - {op.effects.allocates}
-    ):
+    if any(site.written or site.shared for result in op.results for site in result.type.sites - {op.effects.allocates}):
         return False
     return all(
         isinstance(form, (Array, Cells)) or (isinstance(form, Number) and len(form.classes) == 1) for form in forms

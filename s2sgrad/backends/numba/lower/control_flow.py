@@ -104,7 +104,7 @@ class Lowering(dispatch.Operations):
         return lowered
 
     def apart(self) -> set[frozenset[Value]]:
-        """Pairs of given grids that are taken to share no memory, whatever their places. Each call checks them."""
+        """Pairs of given grids that are taken to share no memory, whatever their sites. Each call checks them."""
         grids = {value: self.lowered[value].view for value in self.inputs if value in self.layouts.siblings}
         pairs = itertools.combinations([(value, view.grid) for value, view in grids.items() if view is not None], 2)
         return {frozenset((a, b)) for (first, a), (second, b) in pairs if second in self.layouts.siblings[first]}
@@ -300,7 +300,9 @@ class _Recorder:
 
     @property
     def layout(self) -> Layout:
-        """It is settled only once the body is lowered, which finds the axes of length 1."""
+        """The layout of the tape, which is settled only once the body is lowered, since that finds the axes of length
+        1.
+        """
         return self.b.layouts.of(self.tape)
 
     @property

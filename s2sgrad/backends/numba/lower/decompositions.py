@@ -44,7 +44,7 @@ def _as_columns(view: View) -> View:
 
 
 def _lower_part(b: Builder, matrix: View, diagonal: float) -> View:
-    """With its diagonal multiplied by this."""
+    """The lower triangle of a matrix, with its diagonal multiplied by `diagonal`."""
 
     def element(at: Sequence[Affine], x: Term) -> Term:
         row, column = (Term.integer(b, each) for each in at)
@@ -170,7 +170,7 @@ _RULES: dict[tuple[str, Any], Callable[..., View]] = {
     ("s2sgrad", "solve_transposed"): _solve_transposed,
     ("s2sgrad", "triangular_by_matrix"): _triangular_by_matrix,
 }
-"""By package and name, so that SciPy need not be imported."""
+"""The ops are listed by package and name, so that SciPy need not be imported."""
 
 
 def rule_for(op: Op, operands: Sequence[LoweredValue]) -> Callable[..., View] | None:

@@ -72,7 +72,7 @@ class Operations(Builder):
         super().__init__()
         self.layouts = layouts
         self.tracked = True
-        """This is the user's own code, in which the class of a number matters."""
+        """Whether this is the user's own code, in which the class of a number matters."""
         self.culprit: Origin | None = None
         """Where the latest op comes from."""
         self.loops: list[_Trip] = []
@@ -81,7 +81,7 @@ class Operations(Builder):
         """NumPy would lay out some array as the kernel does only if the kernel's inputs are in C order."""
         self.requests: list[Request] = []
         self.sites: dict[Value, frozenset[AllocationSite]] = {}
-        """For a grid, the places of the derivative's arrays that it holds."""
+        """For a grid, the sites of the derivative's arrays that it holds."""
 
     def get(self, value: Value) -> LoweredValue:
         raise NotImplementedError
@@ -105,7 +105,7 @@ class Operations(Builder):
             self.layouts.ones.setdefault(value, {axis for axis, lengths in columns if set(lengths) == {ONE}})
 
     def doubt_lengths(self, view: View | None, value: Value) -> None:
-        """For an array that a NumPy op made, of which the kernel knows only the type."""
+        """Check the lengths of an array that a NumPy op made, of which the kernel knows only the type."""
         for length, dim in zip(view.shape if view else (), value.type.shape or (), strict=False):
             if not is_wide(dim):
                 self.unsure.update(unknown for unknown, _ in length.terms)
@@ -252,7 +252,7 @@ class Operations(Builder):
     def _if_small(
         self, size: Affine, most: int, rule: elementwise.Rule, op: Op, operands: Sequence[LoweredValue], form: Form
     ) -> LoweredValue:
-        """For an op that NumPy does faster beyond some size."""
+        """Lower an op for small sizes, and call back into NumPy for those at which that is faster."""
         result = callbacks.unless(
             self,
             self.compare(operator.le, self.spell(size), Const(most)),

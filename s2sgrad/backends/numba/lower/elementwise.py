@@ -44,7 +44,7 @@ class Case:
     @property
     def may_copy(self) -> bool:
         """Whether nothing could tell a copy of its first argument from a view."""
-        return not any(place.written or place.shared for place in self.op.result.type.sites)
+        return not any(site.written or site.shared for site in self.op.result.type.sites)
 
     def array(self, given: LoweredValue) -> View:
         """An array keeps its dtype. A number or a list becomes an array with that of the result."""
@@ -125,7 +125,7 @@ def applied(lowering: Rule, c: Case, operands: Sequence[LoweredValue]) -> Any:
 
 
 def integers_in(b: Builder, given: LoweredValue) -> list[Affine]:
-    """One integer, or a tuple or a list of them."""
+    """The integers in one integer, or in a tuple or a list of them."""
     return list(map(b.position, given.items))
 
 
@@ -158,7 +158,9 @@ def _elementwise(c: Case, *operands: LoweredValue) -> View:
 
 
 def _power(b: Builder, x: Value, exponent: float, dtype: type) -> Value:
-    """With products and roots where they will do, since a call of `pow` takes one element at a time."""
+    """Raise to a power with products and roots where they will do, since a call of `pow` takes one element at a
+    time.
+    """
     one, count = b.cast(Const(1), dtype), abs(exponent)
     if exponent == 0.5:
         return b.call(dtype, np.sqrt, x)

@@ -33,7 +33,7 @@ def checked(b: Builder, index: Affine, length: Affine) -> Affine:
 
 
 def _items(index: LoweredValue, rank: int) -> list[LoweredValue]:
-    """One item for each axis, with those that add an axis among them."""
+    """The index with one item for each axis, and those that add an axis among them."""
     items = list(index.items if isinstance(index.form, Aggregate) and index.form.cls is tuple else [index])
     rest = rank - sum(item.form not in (Fixed(), Fixed(...)) for item in items)
     dots = [position for position, item in enumerate(items) if item.form == Fixed(...)] or [len(items)]
@@ -150,7 +150,7 @@ class Selection:
     axes: list[int]
     """The axes of the view that the arrays index."""
     indices: list[LoweredValue]
-    """Those arrays, spread over `shape`."""
+    """The arrays of integers in the index, spread over `shape`."""
     shape: list[Affine]
     others: list[int]
     """For each other axis of the view, its position in `shape`."""

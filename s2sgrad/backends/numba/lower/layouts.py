@@ -1,4 +1,4 @@
-"""The form of each value and tape in a function, on which all its kernels agree."""
+"""Choose the form of each value and tape in a function, on which all its kernels agree."""
 
 from __future__ import annotations
 
@@ -133,7 +133,7 @@ class Layouts:
         return form
 
     def _items_of(self, type: Type) -> list[Type] | None:
-        """If it is a short tuple or list that nothing could tell from a copy."""
+        """The types of the items, if this is a short tuple or list that nothing could tell from a copy."""
         if not type.only(OBJECT) or type.object_class not in (tuple, list) or not self.settled.holds_for(type):
             return None
         length, *others = {None if site.written else site.length for site in type.sites}

@@ -1,4 +1,4 @@
-"""Products and systems of matrices inside loops, as calls of `linear`."""
+"""Products and systems of matrices inside loops, as calls of `runtime.linalg`."""
 
 from __future__ import annotations
 
@@ -38,7 +38,7 @@ def wakes_blas(op: Op) -> bool:
 
 
 def is_system(op: Op, operands: Sequence[LoweredValue]) -> bool:
-    """One matrix, in double precision."""
+    """Whether the op solves with one matrix, in double precision."""
     if op.function not in _SYSTEMS or op.labels or not operands or operands[0].rank != 2:
         return False
     if op.function is np.linalg.solve and operands[-1].rank not in (1, 2):
@@ -52,7 +52,7 @@ def _request(requests: list[Request], request: Request) -> Value:
 
 
 def product(b: Builder, op: Op, operands: Sequence[LoweredValue], requests: list[Request]) -> LoweredValue | None:
-    """`None` for stacks of matrices, and for dtypes that BLAS does not take."""
+    """Lower a product. It gives `None` for stacks of matrices, and for dtypes that BLAS does not take."""
     if op.function in products.TENSORDOTS:
         return _of_tensors(b, products.tensordot(op, operands), requests)
     first, second = map(b.view, operands)
@@ -71,7 +71,7 @@ def _multiplied(b: Builder, first: View, second: View, requests: list[Request]) 
 
 
 def _of_tensors(b: Builder, plan: products.Tensordot, requests: list[Request]) -> LoweredValue | None:
-    """Each operand becomes a matrix, as in NumPy."""
+    """Lower a product of tensors by making a matrix of each operand, as NumPy does."""
     first, second = b.view(plan.first), b.view(plan.second)
     dtype = np.result_type(first.dtype, second.dtype).type
     if not issubclass(dtype, np.floating):
@@ -90,7 +90,7 @@ def _of_tensors(b: Builder, plan: products.Tensordot, requests: list[Request]) -
 
 
 def _as_matrix(b: Builder, view: View, count: int) -> View:
-    """So many axes make the rows."""
+    """The view as a matrix, whose rows are its first `count` axes."""
     if view.rank == 2:
         return view
     dense = view if b.is_dense(view) else maps.copied(b, view)

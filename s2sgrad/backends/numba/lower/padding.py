@@ -126,7 +126,7 @@ def _widths(b: Builder, given: LoweredValue, rank: int) -> Widths:
 
 
 def _inside(view: View, widths: Widths, shape: Sequence[Affine], first: int = 0) -> View:
-    """Without the padding of the axes from the `first` on."""
+    """The view without the padding of the axes from the `first` on."""
     for axis in range(first, view.rank):
         view = view.part(axis, widths[axis][0], shape[axis])
     return view

@@ -85,7 +85,7 @@ def _kron(c: Case, a: LoweredValue, b: LoweredValue) -> View:
 
 
 def _crossed(c: Case, first: View, second: View, axis: LoweredValue) -> View:
-    """With the components along the last axis. Vectors in the plane are left to Python."""
+    """The cross product, with its components along the last axis. Vectors in the plane are left to Python."""
     b, components = c.b, []
     c.require_floats()
     for view in (first, second):
@@ -236,7 +236,7 @@ def _einsum_of_constants(
 
 @rule(products.einsum_of_one)
 def _einsum_of_one(c: Case, a: LoweredValue, subscripts: LoweredValue) -> View:
-    """With nothing to sum, the result is a view."""
+    """Lower an `einsum` of one operand. With nothing to sum, the result is a view."""
     ((view, labels),), output = _subscripts(c, subscripts, [a])
     if set(labels) != set(output):
         return contract(c.b, c.dtype, [(view, labels)], output)
@@ -244,7 +244,7 @@ def _einsum_of_one(c: Case, a: LoweredValue, subscripts: LoweredValue) -> View:
 
 
 def _relabelled(c: Case, view: View, labels: Labels, output: Labels) -> View:
-    """With an axis for each label, so that axes with the same one give a diagonal."""
+    """The view with one axis for each label, so that axes with the same label give a diagonal."""
     shape = [view.shape[labels.index(label)] for label in output]
     for label, length in zip(labels, view.shape, strict=True):
         c.b.equate(shape[output.index(label)], length)

@@ -26,7 +26,7 @@ Rule = Callable[[Builder, Op, Sequence[LoweredValue], Number], Value | LoweredVa
 
 _RULES: dict[Any, Rule] = {}
 ONLY_ON_SCALARS = (min, max, bool, int, float, operator.not_, operator.truth, syntax.either, syntax.both, syntax.choose)
-"""These do not work element by element on arrays."""
+"""The ops that do not work element by element on arrays."""
 _SAFE = 3 << 61
 """An integer that is known to be smaller cannot have wrapped."""
 

@@ -25,7 +25,7 @@ from s2sgrad.runtime.numpy import axes, signals
 
 
 def _neighbours(b: Builder, view: View, axis: int) -> tuple[View, View]:
-    """Without its last element along the axis, and without its first."""
+    """The view without its last element along the axis, and the view without its first."""
     steps = at_least_zero(b, view.shape[axis] - 1)
     return view.part(axis, ZERO, steps), view.part(axis, ONE, steps)
 

@@ -25,7 +25,7 @@ _FULL, _VALID, _LEFT = (LoweredValue(Fixed(word)) for word in ("full", "valid", 
 
 
 def _vector(b: Builder, given: LoweredValue, dtype: type | None = None) -> View:
-    """One that is not empty."""
+    """The argument as a vector, which is checked not to be empty."""
     view = maps.as_array(b, given, dtype)
     if view.rank != 1:
         raise Unsupported(OTHER_FORM)
@@ -50,12 +50,15 @@ def _add_products(b: Builder, into: View, *factors: View, ordered: bool = False)
 
 
 def _sliding(b: Builder, dense: View, shape: Sequence[Affine]) -> View:
-    """Each row starts one element after the last."""
+    """A view of sliding windows, in which each row starts one element after the last."""
     return b.window(dense, ZERO, shape, [ONE, ONE])
 
 
 def _whole_overlaps(b: Builder, longer: View, taps: View) -> View:
-    """Of two nests, the one with the longer inner loop runs, and the other takes no trip."""
+    """The part of a correlation where all the taps overlap.
+
+    Of two nests, only the one with the longer inner loop runs.
+    """
     (width,), count = taps.shape, b.natural(operator.sub, b.spell(longer.shape[0] + 1), b.spell(taps.shape[0]))
     result = maps.filled(b, wide_for(longer.dtype), [count], NOUGHT)
     many = Term.integer(b, count) >= Term.integer(b, width)
@@ -158,7 +161,7 @@ class _Segment(NamedTuple):
 
 
 class _Knots:
-    """Some points, among the knots of `np.interp`."""
+    """The positions of some points among the knots of `np.interp`."""
 
     def __init__(self, b: Builder, x: LoweredValue, xp: LoweredValue) -> None:
         self.b, self.knots, self.points = b, _vector(b, xp), maps.as_array(b, x)
@@ -187,7 +190,7 @@ class _Knots:
         return formula(self.b, dtype, slope, maps.as_array(self.b, d), self.points, self.counts)
 
     def shared_out(self, dtype: type, d: View) -> View:
-        """Each element goes to the two knots around its point."""
+        """Share each element of `d` between the two knots around its point."""
         b, totals = self.b, maps.filled(self.b, dtype, self.knots.shape, NOUGHT)
 
         def share(_: object, given: Term, point: Term, count: Term) -> None:

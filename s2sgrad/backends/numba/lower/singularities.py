@@ -1,4 +1,4 @@
-"""The scalar code of the helpers in `runtime.numpy.elementwise` that guard against infinities and against a length of zero."""
+"""Scalar code for the helpers of `runtime.numpy.elementwise` that guard against infinities and lengths of zero."""
 
 from __future__ import annotations
 

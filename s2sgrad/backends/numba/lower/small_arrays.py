@@ -223,7 +223,10 @@ def _read_anywhere(b: Builder, op: Op, array: LoweredValue, index: LoweredValue)
 
 
 def _update(b: Builder, op: Op, target: LoweredValue, index: LoweredValue, new: LoweredValue) -> LoweredValue:
-    """Every new element is computed before any is stored, as if the source had been copied."""
+    """Write into a small array.
+
+    Every new element is computed before any is stored, as if the source had been copied.
+    """
     assert isinstance(target.form, (Array, Cells))
     function, dtype = structure.WRITES[op.function], target.form.dtype
     if function is not None and not issubclass(dtype, np.floating):

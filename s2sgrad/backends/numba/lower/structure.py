@@ -93,7 +93,7 @@ def _of_tuple(op: Op, display: Aggregate, operands: Sequence[LoweredValue]) -> L
 
 
 def _are_equal(b: Builder, op: Op, operands: Sequence[LoweredValue]) -> LoweredValue | None:
-    """For two tuples of integers, such as shapes."""
+    """Compare two tuples of integers, such as shapes."""
     if not all(isinstance(each.form, Aggregate) and each.form.cls is tuple for each in operands):
         return None
     first, second = ([b.spell(b.position(item)) for item in each.items] for each in operands)

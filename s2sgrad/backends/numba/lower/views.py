@@ -25,7 +25,7 @@ _SECOND = maps.number(1)
 
 
 def axes_in(given: LoweredValue, rank: int) -> tuple[int, ...]:
-    """`None` stands for all."""
+    """The axes that an `axis` argument names, where `None` stands for all."""
     try:
         return tuple(range(rank)) if given == NONE else normalize_axis_tuple(given.constant, rank)
     except (TypeError, ValueError):
@@ -223,7 +223,7 @@ def _ravel(c: Case, a: LoweredValue) -> View:
 
 
 def flat(c: Case, view: View) -> View:
-    """For an op that only reads it."""
+    """The flattened view, for an op that only reads it."""
     if sum(length != ONE for length in view.shape) > 1 and not c.b.is_dense(view):
         view = maps.copied(c.b, view)
     return in_shape(c, view, [c.b.product(view.shape)])
@@ -237,7 +237,7 @@ def flat_position(b: Builder, point: Sequence[Affine], shape: Sequence[Affine]) 
 
 
 def along_axis(c: Case, view: View, axis: LoweredValue) -> tuple[View, int]:
-    """With no axis, an op works along the flattened array."""
+    """The view and the axis along which an op works. With no axis, that is the flattened array."""
     return (flat(c, view), 0) if axis == NONE else (view, axis_in(axis, view.rank))
 
 

@@ -1,4 +1,9 @@
-"""Move work into the branches that need it. LLVM does not, since each read of an array may raise."""
+"""Move work into the branches that need it. LLVM does not, since each read of an array may raise.
+
+e = x[i]             if c:
+if c:           ->       e = x[i]
+    y = e * e            y = e * e
+"""
 
 from __future__ import annotations
 

@@ -33,9 +33,9 @@ class Access(NamedTuple):
     grid: Value
     use: Use
     tracks: tuple[Track, ...] | None = None
-    """`None` for elements that could be any."""
+    """Which elements are accessed, or `None` if they could be any."""
     nested: bool = False
-    """It happens inside a branch or a loop."""
+    """Whether the access is inside a branch or a loop."""
 
 
 def accesses(node: Node) -> Iterator[Access]:

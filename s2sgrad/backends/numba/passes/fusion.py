@@ -1,4 +1,8 @@
-"""Gather maps into nests of loops, so that what one computes for another need not pass through memory."""
+"""Gather maps into nests of loops, so that what one computes for another need not pass through memory.
+
+map i: t[i] = sin(x[i])     ->   nest i: t[i] = sin(x[i]); y[i] = t[i] * t[i]
+map i: y[i] = t[i] * t[i]
+"""
 
 from __future__ import annotations
 
@@ -96,7 +100,7 @@ class _Groups:
         return bool(group & self._costly) and not group & self._deep
 
     def in_order(self) -> Iterator[list[Node]]:
-        """Each group comes as early as it can, in the order of the last of their members."""
+        """The groups, each as early as it can come, in the order of the last of their members."""
         groups = sorted(set(self._group))
         waiting = {group: _union(self._dependences.needs, group) & ~group for group in groups}
         followers: dict[int, list[int]] = {group: [] for group in groups}

@@ -54,7 +54,7 @@ class _Total:
     """The value that now stands for it."""
     constant: Value | None = None
     is_set: Value = FALSE
-    """Under the conditions that no trip changes."""
+    """Whether it is set, under the conditions that no trip changes."""
     cell: Access | None = None
     """Holds the sum, or counts how often it was set."""
 
@@ -93,7 +93,7 @@ class Reading:
         return self._renamed.get(value, value)
 
     def _get(self, value: Value) -> Value:
-        """For a use that looks at it."""
+        """What stands for a value, for a use that looks at it."""
         if (own := self._own(value)) in self._totals:
             raise Irregular
         return own
@@ -348,7 +348,10 @@ class Reading:
         return tape
 
     def _use_tape(self, op: Op, args: Sequence[Value]) -> Sequence[Value]:
-        """Each trip has its own row. A tape that they also read would have to be kept for all trips at once."""
+        """Read an op on a tape, where each trip has its own row.
+
+        A tape that they also read would have to be kept for all trips at once.
+        """
         if self.predicate is not TRUE or (op.function is instructions.recall and args[0] in self._reserved):
             raise Irregular
         own = op.clone(args)

@@ -1,4 +1,9 @@
-"""Write fused maps as scalar loops. An array that one nest makes and uses shrinks to a row, or to a variable."""
+"""Write fused maps as scalar loops. An array that one nest makes and uses shrinks to a row, or to a variable.
+
+map i: t[i] = sin(x[i])          for i in range(n):
+map i: y[i] = t[i] * t[i]   ->       t = sin(x[i])
+                                     y[i] = t * t
+"""
 
 from __future__ import annotations
 
@@ -69,7 +74,7 @@ def write_loops(
 
 
 def _private_grids(b: Builder, region: Region) -> set[Value]:
-    """Those that this region makes, and uses only as the sources and targets of its own maps."""
+    """The grids that this region makes, and uses only as the sources and targets of its own maps."""
     private = {result for node in region.nodes for result in node.results if result in b.fresh} - set(region.results)
     for node in region.nodes:
         private.difference_update(node.body.free if isinstance(node, Map) else node.free)

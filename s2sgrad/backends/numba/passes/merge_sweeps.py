@@ -1,5 +1,10 @@
 """Run both sweeps of a loop in one pass, where it only adds up terms. It then needs no tape.
 
+    for i in range(n):                  for i in range(n):
+        total += sin(x[i])         ->       total += sin(x[i])
+    for i in reversed(range(n)):            d_x[i] += d * cos(x[i])
+        d_x[i] += d * cos(x[i])
+
 The adjoint of each term is known before the loop starts, and the trips of the backward loop may run in any order.
 """
 

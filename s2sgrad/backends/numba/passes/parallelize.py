@@ -1,5 +1,9 @@
 """Which nests of loops may be cut into chunks for several threads, and what each chunk then needs of its own.
 
+    for i in range(n):        for chunk in range(count), on any thread:
+        total += x[i]    ->       totals[chunk] = the sum of its part of x
+                              total += the sum of totals, in order
+
 The chunks depend on the lengths alone, and their sums are added in order. So the result is the same whichever threads
 run them, and however many there are.
 """
@@ -122,7 +126,7 @@ def share(
 
 
 def _is_sum(node: Map) -> bool:
-    """Every trip of the outermost loop adds to the same elements."""
+    """Whether every trip of the outermost loop adds to the same elements."""
     return node.combine in ADDITIONS and node.target is not None and all(t.axis != 0 for t in node.target.tracks)
 
 
@@ -161,7 +165,7 @@ def _distance(first: Access, second: Access) -> int | None:
 
 
 def _count(b: Builder, nest: Nest, temporary: Collection[Value], least_rows: int) -> Value | None:
-    """`None` where the code fixes lengths too small to share."""
+    """The number of chunks, or `None` where the code fixes lengths too small to share."""
     alike: dict[Hashable, list[Map]] = defaultdict(list)
     for each in nest.maps:
         alike[tuple(b.equalities.simplest(length).terms or length for length in each.shape)].append(each)
@@ -175,7 +179,7 @@ def _count(b: Builder, nest: Nest, temporary: Collection[Value], least_rows: int
 
 
 def _cost(alike: Sequence[Map], temporary: Collection[Value]) -> int:
-    """Of one point."""
+    """The cost of one point of the maps."""
     grids = {access.grid for each in alike for access in accesses(each) if access.grid not in temporary}
     return costs.MEMORY * len(grids) + sum(costs.cost_of(op) for each in alike for op in each.body.ops())
 

@@ -1,5 +1,8 @@
 """Choose where each array and tape of a kernel is allocated, from how long it is needed.
 
+    for t in range(n):   ->   for t in range(n):
+        u = empty(m)              rewind(pool); u = take(pool, m)
+
 | it is needed | it comes from |
 |---|---|
 | within one trip of a loop | that loop's pool, which each trip rewinds |

@@ -1,6 +1,10 @@
 """Turn the adjoint of a stencil from a scatter into a gather.
 
-`d_u[:-2] += d`, `d_u[1:-1] += d` and `d_u[2:] += d` would take a pass each, since no two may share a loop. With `d`
+    d_u[:-2] += d         p = [0, 0, *d, 0, 0]
+    d_u[1:-1] += d   ->   d_u += p[2:] + p[1:-1] + p[:-2]
+    d_u[2:] += d
+
+The three updates would take a pass each, since no two may share a loop. With `d`
 copied between two margins of zeros, one pass adds to each element of `d_u` all that lands there. Only the innermost
 axis is treated so: terms for other rows already share a loop, and the copy then needs no more than a row of memory.
 """
@@ -38,7 +42,7 @@ class _Term:
         self.shift = track.start.constant
         unshifted = (*target.tracks[:axis], track._replace(start=track.start - self.shift), *target.tracks[axis + 1 :])
         self.kind: Hashable = source, target.grid, unshifted
-        """The same for terms that differ in nothing but their `shift`."""
+        """A key that is the same for terms that differ in nothing but their `shift`."""
 
     @staticmethod
     def of(node: Node) -> _Term | None:

@@ -17,7 +17,7 @@ class Irregular(Exception):
 
 @dataclass(frozen=True, eq=False)
 class Axis:
-    """One of the loops. `position` counts from 0 towards larger indices, whichever way the loop runs."""
+    """One loop of the nest. `position` counts from 0 towards larger indices, whichever way the loop runs."""
 
     position: Value
     length: Affine
@@ -43,7 +43,7 @@ class Access(Step):
     writes: bool = False
     combine: Any = None
     is_private: bool = False
-    """It is the cell of a total."""
+    """Whether it is the cell of a total."""
 
 
 class Record(Step):

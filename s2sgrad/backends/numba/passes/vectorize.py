@@ -1,5 +1,9 @@
 """Turn loops over elements into maps, so that they are fused, vectorised and shared as array code is.
 
+    for i in range(n):         if 0 <= n <= min(len(x), len(y)), and n is not small:
+        y[i] = a * x[i]   ->       map i: y[i] = a * x[i]
+                               else: the loop as it was
+
 Each write then runs for all trips before the next begins. The loops stay, for the calls in which they have few trips or
 an index is out of bounds, or counts from the end. Any other error is found afterwards, and left to Python.
 """
@@ -30,7 +34,7 @@ from s2sgrad.backends.numba.runtime import instructions, vector_math
 from s2sgrad.ir.nodes import Const, If, Loop, Node, Op, Region, Value, defining, is_constant
 
 _FEWEST_TRIPS = 12
-"""Of each innermost loop."""
+"""Vectorising pays only if each innermost loop makes so many trips."""
 _MOST_OPS = 1000
 """A longer kernel takes long enough to compile with one version of each loop."""
 _MOST_AXES = 4

@@ -74,7 +74,7 @@ class Fixed(Form):
 class Number(Form):
     classes: frozenset[type]
     tracked: bool = False
-    """Its class matters, as in the user's own code. Otherwise it is taken to have the widest of its classes."""
+    """Whether its class matters, as in the user's own code. Otherwise it is taken to have the widest of its classes."""
     boxed: bool = False
     """An array of no axes."""
 
@@ -158,18 +158,20 @@ class Extent(Number):
 
 @dataclass(frozen=True)
 class Array(Form):
-    """It enters a kernel as itself, is a grid inside, and leaves as `machine.described`."""
+    """The form of an array, which enters a kernel as itself, is a grid inside, and leaves as
+    `instructions.described`.
+    """
 
     dtype: type
     rank: int
     lengths: tuple[int | None, ...] = field(default=(), compare=False)
     """For each axis, its length if the code fixes it."""
     optional: bool = field(default=False, compare=False)
-    """It may be missing: an adjoint that nothing has reached, which Python holds as `0.0`."""
+    """Whether it may be missing, as an adjoint that nothing has reached is. Python holds that as `0.0`."""
 
     @property
     def shape(self) -> tuple[int, ...] | None:
-        """If it is small and fixed."""
+        """The shape, if it is small and fixed."""
         return if_small(self.lengths)
 
     @property
@@ -321,7 +323,7 @@ def form_of(type: Type, *, tracked: bool = False) -> Form:
         if len(classes) > 1:
             raise Unsupported("uses an array whose dtype varies")
         return Array(np.result_type(*classes).type, type.rank, _fixed_lengths(type))
-    if any(place.written for place in type.sites):
+    if any(site.written for site in type.sites):
         raise Unsupported("uses an array of no axes that is written")
     if tracked and len({TAGS[cls] for cls in classes}) < len(classes):
         raise Unsupported("uses a number whose precision varies")

@@ -2,8 +2,8 @@
 
 A *grid* is an array as a kernel holds it: an address, a `.shape`, and `.strides` counted in elements. Indexing one
 checks nothing and no one counts references to it, so the kernel spells out each check, and takes its memory from
-*pools* that it rewinds at the start of a trip. All that memory belongs to the `frames.Frame` of the call.
-`intrinsics`, `allocation` and `posting` teach these functions to Numba.
+*pools* that it rewinds at the start of a trip. All that memory belongs to the `memory.Frame` of the call.
+The modules of `codegen` teach these functions to Numba.
 """
 
 from __future__ import annotations

@@ -55,7 +55,7 @@ class _Memory:
 
 
 class Frame:
-    """It lives as long as a tape that the call recorded does."""
+    """The memory of one call of a kernel, which lives as long as a tape that the call recorded does."""
 
     __slots__ = ("_starts", "arrays", "earlier", "latest", "requests", "slabs")
 

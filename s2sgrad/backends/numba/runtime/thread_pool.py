@@ -1,8 +1,8 @@
 """The threads that help kernels with the chunks of their large loops.
 
-A kernel posts a loop on the work queue and starts on its first chunk. A helper that is awake takes chunks from the other
-end, and goes back to sleep when none has come for a while. A kernel never waits for a chunk that nobody has begun, so
-it needs no helper: one that is late, resting, or busy for another kernel only costs time.
+A kernel posts a loop on the work queue and starts on its first chunk. A helper that is awake takes chunks from the
+other end, and goes back to sleep when none has come for a while. A kernel never waits for a chunk that nobody has
+begun, so it needs no helper: one that is late, resting, or busy for another kernel only costs time.
 """
 
 from __future__ import annotations
@@ -22,8 +22,8 @@ import numpy as np
 
 MOST_CHUNKS = 8
 JOB, OPEN, LEFT, AWAKE = range(4)
-"""The words of the work queue: the address of the posted loop, a bit for each chunk that nobody has taken, the number of
-chunks that are not finished, and whether the helpers are awake."""
+"""The words of the work queue: the address of the posted loop, a bit for each chunk that nobody has taken, the number
+of chunks that are not finished, and whether the helpers are awake."""
 _LIMITS = ("NUMBA_NUM_THREADS", "OMP_NUM_THREADS")
 _NAP, _LEAST_REST, _MOST_REST = 2e-5, 5e-4, 0.25
 _CROWDED = 100
@@ -31,7 +31,7 @@ _CROWDED = 100
 
 
 def count_threads() -> int:
-    """With the caller's own."""
+    """The number of threads that may run a kernel, counting the caller's own."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     limits = [int(text) for name in _LIMITS if (text := os.environ.get(name, "").partition(",")[0]).isdecimal()]
     return min(cores, MOST_CHUNKS, *limits[:1])
@@ -64,7 +64,10 @@ class _ThreadPool:
                 calls.put((entry, _count_preemptions()))
 
     def _help(self, calls: queue.SimpleQueue[tuple[int, int]]) -> None:
-        """Where threads compete for cores, a helper takes more time than it saves. So it then rests, ever longer."""
+        """The loop of a helper thread.
+
+        Where threads compete for cores, a helper takes more time than it saves. So it then rests, ever longer.
+        """
         watcher, address, rest = (
             ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p),
             self.work_queue.ctypes.data,
@@ -91,7 +94,9 @@ def _pool_of(process: int) -> _ThreadPool:
 
 
 def answer(frame: Any, numbers: Sequence[int]) -> Any:
-    """The request for the work queue, with the address of the code that watches it; or, with none, to wait for its loop."""
+    """The request for the work queue, with the address of the code that watches it; or, with none, to wait for its
+    loop.
+    """
     thread_pool = _pool_of(os.getpid())
     if numbers:
         thread_pool.wake(*numbers)

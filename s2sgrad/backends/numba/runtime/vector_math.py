@@ -1,6 +1,6 @@
 """Elementary functions with no branch and no call, so that a loop over them can use vector instructions.
 
-They exist only in native code: `elementary` compiles them. Each is within a few units in the last place.
+They exist only in native code: `codegen.vector_math` compiles them. Each is within a few units in the last place.
 """
 
 from __future__ import annotations
@@ -32,4 +32,4 @@ def tanh(x: Any) -> Any:
 
 
 TWINS = {getattr(module, each.__name__): each for module in (math, np) for each in (exp, expm1, log, log1p, tanh)}
-"""By the function of `math` or of NumPy."""
+"""The vector function for each function of `math` or of NumPy."""

@@ -13,7 +13,7 @@ from s2sgrad.export.support import inner_codes
 from s2sgrad.runtime.provenance import is_library
 
 _USUAL_HOMES = ("builtins", "numpy", "math", "cmath", "operator", "types", "scipy.special")
-"""For objects, such as ufuncs, that do not say where they are from."""
+"""The modules to search for objects, such as ufuncs, that do not say where they are from."""
 
 
 class Address(NamedTuple):
@@ -36,7 +36,9 @@ def module_of(namespace: Any) -> types.ModuleType | None:
 
 
 def address_of(value: Any, homes: Iterable[str] = ()) -> Address | None:
-    """Under its own name if it has one; otherwise as a global of its library or of one of `homes`."""
+    """Where to import a value from: under its own name if it has one, or else as a global of its library or of
+    `homes`.
+    """
     if isinstance(value, types.ModuleType):
         return Address(value.__name__) if importable(value) else None
     modules = [sys.modules[name] for name in _candidates(value, homes) if importable(sys.modules.get(name))]
