@@ -25,6 +25,7 @@ _MODULES = {
     "itertools": "itertools",
 }
 _INSIDE_NUMPY = ("linalg", "fft", "random")
+_INDEXERS = ("mgrid", "ogrid", "r_", "c_", "s_")
 
 
 def dotted(base: ast.expr, *names: str) -> ast.expr:
@@ -134,6 +135,10 @@ class References:
             return variable(self._bind((Field, str(value)), f"{value}_field".lstrip("_"), types.CellType(value)))
         if isinstance(value, types.ModuleType) and sys.modules.get(value.__name__) is value:
             return self.module(value.__name__)
+        if indexer := next((name for name in _INDEXERS if getattr(np, name) is value), None):
+            return dotted(self.module("numpy"), indexer)
+        if value is types.CellType:
+            return self._named(value, "CellType", "types", "CellType")
         return self._by_name(value, hint)
 
     def _by_name(self, value: Any, hint: str | None) -> ast.expr:
