@@ -59,5 +59,5 @@ grad(model.cubes).export(folder / "export.py", example_args=(model.X,))
 (folder / "manual").mkdir(exist_ok=True)
 for page in [checkout / "README.md", *checkout.glob("docs/*.md")]:
     blocks = re.findall(r"(?ms)^```.*?\n.*?^```\n", page.read_text())
-    if "```python\n" in "".join(blocks):
+    if "```python\n" in "".join(blocks) and page.stem != "architecture":  # that page shows what may change
         (folder / "manual" / page.name).write_text("".join(each for each in blocks if "excerpt" not in each[:20]))

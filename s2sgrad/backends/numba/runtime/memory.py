@@ -132,7 +132,7 @@ def _found(frame: Frame, dtype: np.dtype[Any], grids: Sequence[Any]) -> list[Arr
 
 
 class Product:
-    """The request of `linear.multiply`."""
+    """The request of `linalg.multiply`."""
 
     def __init__(self, dtype: type) -> None:
         self.dtype: np.dtype[Any] = np.dtype(dtype)
@@ -144,7 +144,7 @@ class Product:
 
 
 class Solution:
-    """The request of `linear.solve`."""
+    """The request of `linalg.solve`."""
 
     def __init__(self, *, with_determinant: bool) -> None:
         self.with_determinant = with_determinant
