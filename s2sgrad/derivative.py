@@ -78,8 +78,9 @@ class Derivative(Differentiable):
         """The text of the derivative for real numbers and arrays of any shape. Its first lines say what it assumes."""
         return text_of(self._lines)
 
-    @functools.cached_property
+    @property
     def _lines(self) -> list[Line]:
+        """They are made on each use, so that they follow a helper that is redefined or a rule that is replaced."""
         return Placeholders(self.__wrapped__, self._options).lines()
 
     def source_for(self, /, *args: Any, **kwargs: Any) -> str:

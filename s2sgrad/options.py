@@ -44,11 +44,6 @@ class Transform(enum.Enum):
     def has_tapes(self) -> bool:
         return self in (Transform.FUNCTION, Transform.INNER_TAPES)
 
-    @property
-    def takes_direction(self) -> bool:
-        """Whether the generated function has one more parameter than the user's, which is nested like `wrt`."""
-        return self in (Transform.JVP, Transform.TANGENT, Transform.HVP)
-
 
 def map_nest(function: Callable[[Any], Any], nest: Any) -> Any:
     """Apply a function to each leaf of a `wrt`, and nest the results alike."""

@@ -125,7 +125,10 @@ class ContainerLiteral:
 
 
 OpRule = Role | ContainerLiteral | RegistryEntry | Mark | Diagnostic | None
-"""How an op is differentiated. A `Diagnostic` is the error to report if a gradient needs it, and `None` is a constant."""
+"""How an op is differentiated.
+
+A `Diagnostic` is the error to report if a gradient needs it, and `None` is a constant.
+"""
 
 
 @dataclass(frozen=True)

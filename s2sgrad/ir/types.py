@@ -103,7 +103,7 @@ class AllocationSite:
     made_with: tuple[Hashable, ...] = ()
     """The keys that each such container starts with."""
     outside: Any = None
-    """For what exists before the call: the `specialize.signature.ObservedValue` that looks at it."""
+    """For what exists before the call: the `specialize.signature.ObservedContainer` that looks at it."""
     is_external: bool = False
     is_global: bool = False
     inexact: bool = True

@@ -5,7 +5,7 @@ needs, so a rule computes all of its gradients and has no side effects. Function
 as they are. Broadcasting, dtypes and `out=` are handled once, by the compiler.
 
 A rule gets integer and Boolean data as floats (`autodiff.promotion`). A composite gets its arguments as they are, since
-some ops do wrap round. Where its op converts to floats first, it calls `conversions.as_floats`.
+some ops do wrap round. Where its op converts to floats first, it calls `numpy.creation.as_floats`.
 
 Adjoints of complex values are held conjugated, so the rule of a holomorphic op is the same as for real values.
 """

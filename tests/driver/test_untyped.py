@@ -89,3 +89,16 @@ def test_an_op_behind_a_test_of_a_type_waits_for_the_arguments(function):
 def test_an_op_behind_a_test_of_a_value_fails_in_the_decorator():
     with pytest.raises(NoGradientError, match="struve"):
         grad(lambda x: special.struve(0, x) if x > 1e9 else x)
+
+
+def test_the_text_follows_a_helper_that_is_redefined():
+    def shape(x):
+        return np.sin(x)
+
+    derivative = grad(lambda x: shape(x))
+    assert "np.cos(x)" in derivative.source
+
+    def shape(x):  # noqa: F811
+        return np.cosh(x)
+
+    assert "np.sinh(x)" in derivative.source

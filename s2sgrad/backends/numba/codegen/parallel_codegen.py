@@ -35,7 +35,7 @@ class Chunks(Lanes):
 
 
 @register_model(Chunks)
-class _PiecesModel(LanesModel):
+class _ChunksModel(LanesModel):
     further = (("memory", POOL), ("request", types.int64))
 
 
