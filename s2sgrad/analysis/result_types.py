@@ -142,17 +142,23 @@ class _TooMany(Exception):
     pass
 
 
-def try_out(function: Callable[..., Any], positional: Sequence[Any], named: Mapping[str, Any]) -> Any:
+def try_out(
+    function: Callable[..., Any], positional: Sequence[Any], named: Mapping[str, Any], *, loosely: bool = False
+) -> Any:
     """A `Type`, or (class, *types) for a tuple of results, or `None` if the trials do not tell.
 
-    If the dtypes have too many combinations, one of each kind is tried, and the result may have any of its kinds.
+    Placeholders may have many dtypes, so they are tried `loosely`: the type is that of the calls which do not raise.
+    If there are too many combinations, one dtype of each kind is tried, and the result may have any of its kinds.
+    Code that runs must raise where the function does, and needs the strict answer.
     """
     with suppress(_TooMany):
-        return _trials(function, positional, named, _MOST_TRIALS)
+        return _trials(function, positional, named, _MOST_TRIALS, loosely=loosely)
+    if not loosely:
+        return None
     with suppress(_TooMany):
         coarse = [_with_dtypes(each, _one_of_its_kind) for each in (*positional, *named.values())]
         given = coarse[: len(positional)], dict(zip(named, coarse[len(positional) :], strict=True))
-        return _with_dtypes(_trials(function, *given, _MOST_COARSE_TRIALS), _all_of_its_kind)
+        return _with_dtypes(_trials(function, *given, _MOST_COARSE_TRIALS, loosely=True), _all_of_its_kind)
     return None
 
 
@@ -177,28 +183,32 @@ def _all_of_its_kind(dtype: type) -> Iterable[type]:
 
 
 def _outlines(
-    function: Callable[..., Any], columns: list[list[Any]], names: list[str], *, is_last: bool
+    function: Callable[..., Any], columns: list[list[Any]], names: list[str], *, loosely: bool, is_last: bool
 ) -> Iterator[Any]:
-    """The result for each row of stand-ins. A row has none if the op rejects its dtypes, as `-` does Booleans.
+    """The result for each row of stand-ins.
 
-    Where nothing else fits, neither has one with a Python number, which stands for a value of unknown rank.
+    `loosely`, a row is left out if the op rejects its dtypes, as `-` does Booleans. Where nothing else fits, so is a
+    row with a Python number, which stands for a value of unknown rank.
     """
     count = len(columns) - len(names)
     for row in itertools.product(*columns):
         try:
             yield _outline(function(*row[:count], **dict(zip(names, row[count:], strict=True))))
         except TypeError:
-            continue
+            if not loosely:
+                raise
         except ValueError:
             has_choice = (
                 type(each) in PYTHON_NUMBERS and np.ndarray in map(type, column)
                 for each, column in zip(row, columns, strict=True)
             )
-            if not (is_last and any(has_choice)):
+            if not (loosely and is_last and any(has_choice)):
                 raise
 
 
-def _trials(function: Callable[..., Any], positional: Sequence[Any], named: Mapping[str, Any], most: int) -> Any:
+def _trials(
+    function: Callable[..., Any], positional: Sequence[Any], named: Mapping[str, Any], most: int, *, loosely: bool
+) -> Any:
     for length, integer, scalars in ((2, 1, True), (3, 0, True), (4, 2, True), (2, 1, False)):
         sampler = _Sampler(length, integer, scalars)
         try:
@@ -208,7 +218,7 @@ def _trials(function: Callable[..., Any], positional: Sequence[Any], named: Mapp
             if math.prod(map(len, columns)) > most:
                 raise _TooMany
             with quietly():
-                outlines = list(_outlines(function, columns, list(named), is_last=not scalars))
+                outlines = list(_outlines(function, columns, list(named), loosely=loosely, is_last=not scalars))
             outline = functools.reduce(_join_outlines, outlines)
             outline = outline if sampler.ranked and scalars else _unranked(outline)
             return outline if sampler.typed else _untyped(outline)
@@ -221,10 +231,12 @@ def _trials(function: Callable[..., Any], positional: Sequence[Any], named: Mapp
     return None
 
 
-def elementwise_type(function: Callable[..., Any], operands: Sequence[Type], shape: Shape | None) -> Type:
+def elementwise_type(
+    function: Callable[..., Any], operands: Sequence[Type], shape: Shape | None, *, loosely: bool
+) -> Type:
     if all(operand.only(SCALAR) for operand in operands):
         shape = ()
-    found = _promoted(function, tuple((operand.kinds, operand.dtypes, shape == ()) for operand in operands))
+    found = _promoted(function, tuple((operand.kinds, operand.dtypes, shape == ()) for operand in operands), loosely)
     if found is not None and (found.only(SCALAR) or shape == ()):
         return Type(found.kinds, found.dtypes, ())
     dtypes = None if found is None else found.dtypes
@@ -234,7 +246,7 @@ def elementwise_type(function: Callable[..., Any], operands: Sequence[Type], sha
 
 
 @functools.lru_cache(maxsize=4096)
-def _promoted(function: Callable[..., Any], operands: tuple[tuple[int, Any, bool], ...]) -> Type | None:
+def _promoted(function: Callable[..., Any], operands: tuple[tuple[int, Any, bool], ...], loosely: bool) -> Type | None:
     types = [Type(kinds, dtypes, () if flat or kinds == SCALAR else (Size(),)) for kinds, dtypes, flat in operands]
-    found = try_out(function, types, {})
+    found = try_out(function, types, {}, loosely=loosely)
     return found if isinstance(found, Type) else None

@@ -83,6 +83,11 @@ class Specializer(Builder):
         return not self.backward and self.request.taping
 
     @property
+    def is_untyped(self) -> bool:
+        """Whether the arguments are placeholders, for code that is read or checked and never run."""
+        return self.request.options.purpose.is_untyped
+
+    @property
     def doubts_types(self) -> bool:
         """Whether the user's own test of a type must stay in the code, since the arguments are only a guess."""
         is_users = bool(self.stack) and not (self.frame.is_rule or self.frame.is_generated)
@@ -150,7 +155,7 @@ class Specializer(Builder):
 
     def branch(self, condition: Value, then: Action, otherwise: Action = list, **details: Any) -> None:
         """A placeholder may be `None` or a number, so the arm in which it is not `None` is told that."""
-        test = condition.op if self.request.options.purpose.is_untyped else None
+        test = condition.op if self.is_untyped else None
         if test is not None and test.function in (operator.is_, operator.is_not) and is_constant(test.args[1], None):
             if test.function is operator.is_:
                 otherwise = partial(self._given, test.args[0], otherwise)

@@ -73,7 +73,7 @@ def _call_derivative(s: Specializer, derivative: Differentiable, arguments: Argu
             [each.value for each in known], arguments.labels, s.request, all(each.exact for each in known)
         )
     except TransformError:
-        if is_entry or not s.request.options.purpose.is_untyped:
+        if is_entry or not s.is_untyped:
             raise
         return opaque.call_unseen(s, Const(derivative), arguments)  # the real arguments may yet serve
     if generated.counts_on_no_overlap and not is_entry:

@@ -59,7 +59,7 @@ def of_value(s: Specializer, value: Value, *, on_entry: bool) -> Sample | None:
 
 class _Maker:
     def __init__(self, s: Specializer) -> None:
-        self.heap, self.exact, self._is_untyped = s.heap, True, s.request.options.purpose.is_untyped
+        self.heap, self.exact, self._is_untyped = s.heap, True, s.is_untyped
 
     def make(self, type: Type, depth: int) -> Any:
         if type.known is not None:

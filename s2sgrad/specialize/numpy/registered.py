@@ -101,9 +101,13 @@ def _elementwise(s: Specializer, entry: Elementwise, arguments: Arguments) -> Va
     shapes = [operand.type.shape for operand in operands]
     on_scalars = isinstance(function, types.BuiltinFunctionType) and function.__module__ in ("math", "cmath")
     shape = () if on_scalars else broadcast(shapes)
-    result = result_types.elementwise_type(function, [operand.type for operand in operands], shape)
+    result = result_types.elementwise_type(
+        function, [operand.type for operand in operands], shape, loosely=s.is_untyped
+    )
     if on_scalars and result.dtypes is None:
-        result = result_types.elementwise_type(function, [Type(SCALAR, frozenset({float}), ())] * len(operands), ())
+        result = result_types.elementwise_type(
+            function, [Type(SCALAR, frozenset({float}), ())] * len(operands), (), loosely=False
+        )
     python_may_raise = function in _MAY_RAISE_ON_PYTHON_NUMBERS and _python_may_raise(function, *operands)
     if function in (operator.pow, pow) and result.dtypes and int in result.dtypes and not operands[1].type.is_natural:
         result = join(result, Type(SCALAR, frozenset({float}), ()))  # 2 ** -1

@@ -149,7 +149,9 @@ def infer(
 ) -> Any:
     """The type of a result from `result_types.try_out`, with the lengths that a shape function knows."""
     described = arguments.with_values([result_types.describe(s.heap, value.type) for value in arguments.values])
-    found = result_types.try_out(function, described.positional, described.named) if typed else None
+    found = (
+        result_types.try_out(function, described.positional, described.named, loosely=s.is_untyped) if typed else None
+    )
     if not ranked and isinstance(found, Type):
         found = Type(NUMBER, found.dtypes)
     lengths = None if shape is None else of_call(shape, described.positional, described.named)
@@ -210,7 +212,9 @@ def call_ufunc(s: Specializer, function: Any, arguments: Arguments, rule: Any) -
         return None
     if len(operands) != function.nin or not all(operand.only(NUMBER) for operand in operands):
         return None
-    result = result_types.elementwise_type(function, operands, shapes.broadcast(operand.shape for operand in operands))
+    result = result_types.elementwise_type(
+        function, operands, shapes.broadcast(operand.shape for operand in operands), loosely=s.is_untyped
+    )
     return emit(s, function, arguments, [result], active=rule is not None, raises=True, rule=rule)[0]
 
 

@@ -43,7 +43,7 @@ class Shortcuts:
 
 def point_for_shortcut(s: Specializer) -> int | None:
     """The program point here, if a shortcut may be tried at it."""
-    if s.backward or not s.request.options.purpose.is_untyped:
+    if s.backward or not s.is_untyped:
         return None
     point = s.point("shortcut")
     return None if point in s.setting.decisions.of(Decisions).general else point
