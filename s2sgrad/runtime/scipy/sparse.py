@@ -265,6 +265,8 @@ def applied(x: Any, matrix: Any, transposed: bool) -> Any:
 def product(data: Any, x: Any, layout: Any, transposed: bool) -> Any:
     """The matrix that holds `data` at the positions of `layout`, or its transpose, times a dense `x`."""
     require_matrix(layout)
+    if np.size(data) != layout.data.size:  # SciPy's product would read past the end
+        raise ValueError("indices and data should have the same size")
     matrix = layout if data is layout.data else filled(layout, data)
     return applied(x, as_scipy(matrix) if may_stand_in(matrix) and not np.isfinite(x).all() else matrix, transposed)
 
