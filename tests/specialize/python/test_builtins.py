@@ -343,7 +343,7 @@ def modelled_names():
     for module in (builtins, operator, itertools, functools, math, copy, dataclasses, collections, sys):
         for name, op in vars(module).items():
             if callable(op) and not name.startswith("_") and key_of(op) is not None and is_modelled(op):
-                yield op.__name__
+                yield from {op.__name__} & {name}  # not what a module only imports under another name
     for cls in (list, tuple, dict, collections.deque, collections.OrderedDict):
         for name, method in vars(cls).items():
             if is_modelled((cls, name)) or (callable(method) and is_modelled(getattr(cls, name))):
