@@ -115,9 +115,8 @@ class Compiler(Strategy):
         return variants.look_up((*values, *plan.defaults)) is not None
 
     def survey(self, call: Call, values: Sequence[Any]) -> Program:
-        variants, plan = self.variants(call)
         with compiling:
-            return pipeline.survey(variants.request_for((*values, *plan.defaults)))
+            return pipeline.survey(self.request_for(call, values)[0])
 
     def check(self, call: Call, guess: Callable[[Request], Request]) -> None:
         with compiling:
@@ -186,7 +185,7 @@ class Taped(Strategy):
                             self._function, replace(self._options, transform=Transform.INNER_TAPES), compiler.subject
                         )
                         self._compilers.append(Compiler(self._function, self._options, inner))
-        raise AssertionError("each failure adds an compiler")
+        raise AssertionError("each failure adds a compiler")
 
 
 @functools.cache

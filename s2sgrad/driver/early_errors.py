@@ -33,7 +33,7 @@ def check(function: Any, options: Options) -> None:
         return replace(request, parameters=list(map(guessed, request.parameters)))
 
     call = count, (*keywords, *optional)
-    strategy.planner.plan(*call, checked=False)
+    strategy.planner.plan(*call, checked=False)  # a mistake in `wrt` is raised whatever the arguments are
     try:
         strategy.check(call, guess)
     except TransformError as error:

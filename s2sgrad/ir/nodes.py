@@ -344,12 +344,8 @@ def defining(node: N) -> N:
 def link_definitions(function: Region) -> None:
     """Link each value that an op of this function makes to that op."""
     for node in function.nodes:
-        if isinstance(node, Op):
-            for result in node.results:
-                result.op = node
-        else:
-            for region in node.inner_regions:
-                link_definitions(region)
+        for region in defining(node).inner_regions:
+            link_definitions(region)
 
 
 def throws(region: Region) -> bool:

@@ -14,6 +14,7 @@ import math
 import operator
 import re
 import sys
+import types
 
 import pytest
 from numpy.testing import assert_allclose
@@ -335,7 +336,8 @@ def test_the_derivative_of_a_program_can_be_differentiated_again(program):
 
 def is_modelled(op):
     own = any(isinstance(entry, Composite) for entry in REGISTRY.find(op))
-    return own or (bool(handlers.for_function(op)) and op is not math.fabs)  # its handler is for second derivatives
+    # The handler of `fabs` is for second derivatives, and `functools` only imports `MethodType`, from Python 3.14.
+    return own or (bool(handlers.for_function(op)) and op is not math.fabs and op is not types.MethodType)
 
 
 def modelled_names():
@@ -343,7 +345,7 @@ def modelled_names():
     for module in (builtins, operator, itertools, functools, math, copy, dataclasses, collections, sys):
         for name, op in vars(module).items():
             if callable(op) and not name.startswith("_") and key_of(op) is not None and is_modelled(op):
-                yield from {op.__name__} & {name}  # not what a module only imports under another name
+                yield op.__name__
     for cls in (list, tuple, dict, collections.deque, collections.OrderedDict):
         for name, method in vars(cls).items():
             if is_modelled((cls, name)) or (callable(method) and is_modelled(getattr(cls, name))):
