@@ -216,7 +216,7 @@ MECHANISM = [
 def reactor(constants, steps):
     concentration = {"A": 1.0, "B": 0.8, "C": 0.1, "D": 0.1, "E": 0.1}
     for _ in range(steps):
-        change = {species: 0.0 for species in concentration}
+        change = dict.fromkeys(concentration, 0.0)
         for k, (reactants, products) in zip(constants, MECHANISM, strict=True):
             rate = k
             for species, order in reactants.items():

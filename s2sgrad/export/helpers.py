@@ -11,23 +11,22 @@ import re
 import sys
 import textwrap
 import types
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from typing import Any
 
-from s2sgrad.backends.python.references import import_lines
 from s2sgrad.export import scopes
-from s2sgrad.export.module import Module, Unexportable, block
+from s2sgrad.export.module import Module, Unexportable
 from s2sgrad.runtime.provenance import is_ours, package_of
 
 _SUPPORT = "s2sgrad.export.support"
 _STAND_INS = {
     ("s2sgrad.errors", "Refusal"): "Refusal",
     ("s2sgrad.backends.numba.kernel", "_load"): "loaded",
-    ("s2sgrad.backends.numba.kernel", "_jit"): "compiled",
+    ("s2sgrad.backends.numba.kernel", "_source"): "read",
+    ("s2sgrad.backends.numba.codegen.sources", "_text_of"): "text_on_import",
+    ("s2sgrad.backends.numba.codegen.cache", "through_cache"): "uncached",
 }
 """What an export has from `support` in place of these."""
-_JIT, _JIT_LOADER = "s2sgrad.backends.numba.codegen.jit", (_SUPPORT, "load_compiler")
-_NATIVE_LIBRARIES = frozenset({"numba", "llvmlite"})
 COMPILER = ("api.transforms", "autodiff", "backends.python", "derivative", "driver", "frontend", "rules.registry")
 """The parts of s2sgrad that no export may carry."""
 _TYPING_COMMENT = re.compile(r"  # type: ignore\S*")
@@ -38,13 +37,6 @@ class _File:
         self.source = inspect.getsource(importlib.import_module(module))
         self.tree = ast.parse(self.source)
         self.bindings = {name: statement for statement in self.tree.body for name in scopes.bound_by(statement)}
-        sources = [each.module or "" for each in self.tree.body if isinstance(each, ast.ImportFrom)]
-        sources += [alias.name for each in self.tree.body if isinstance(each, ast.Import) for alias in each.names]
-        self.teaches_numba = not _NATIVE_LIBRARIES.isdisjoint(map(package_of, sources))
-        """Whether the file teaches Numba by being run.
-
-        Then it is copied whole, and run only when a loop is first compiled.
-        """
         self.submodules = [
             alias.name
             for statement in self.tree.body
@@ -73,10 +65,6 @@ class _File:
 _file = functools.cache(_File)
 
 
-def _is_docstring(statement: ast.stmt) -> bool:
-    return isinstance(statement, ast.Expr) and isinstance(statement.value, ast.Constant)
-
-
 def _first_line(node: Any) -> int:
     return int(min(each.lineno for each in (node, *getattr(node, "decorator_list", ()))))
 
@@ -88,7 +76,6 @@ class Helpers:
         self._copies: dict[str, dict[tuple[int, str], str]] = {}
         """For each module, the texts of its statements, under their lines."""
         self._needs: dict[str, dict[str, None]] = {}
-        self._jit_imports: dict[str, list[str]] = {}
 
     def support(self, name: str) -> str:
         return self.member(_SUPPORT, name)
@@ -97,8 +84,6 @@ class Helpers:
         """The export's name for a global of one of our modules."""
         if (home, name) in _STAND_INS:
             return self.support(_STAND_INS[home, name])
-        if (home, name) == _JIT_LOADER:
-            return self._module.once(_JIT_LOADER, name, lambda _: self._copy_whole(_JIT))
         if any(is_ours(home, part) for part in COMPILER):
             advice = "This part of the derivative is worked out by s2sgrad as it runs. Call the derivative instead."
             raise Unexportable("the derivative needs the compiler at run time, so it cannot be exported", advice)
@@ -124,32 +109,8 @@ class Helpers:
     def texts(self) -> list[str]:
         """The copied statements in the order of their files, each file after those that it imports."""
         order = graphlib.TopologicalSorter({_SUPPORT: {}, **self._needs}).static_order()
-        texts: dict[bool, list[str]] = {False: [], True: []}
-        for home in sorted(order, key=lambda home: home != _SUPPORT):
-            texts[_file(home).teaches_numba] += [text for _, text in sorted(self._copies.get(home, {}).items())]
-        return [*texts[False], self._jit_loader(texts[True])] if texts[True] else texts[False]
-
-    def _jit_loader(self, texts: Sequence[str]) -> str:
-        heading = '"""Teach Numba the instructions that the loops are written in."""\n'
-        body = "\n\n".join(
-            [heading + block(import_lines(self._jit_imports)), *texts, f"return {self.member(_JIT, 'dispatcher')}"]
-        )
-        cache = self._module.imported("", "functools")
-        return f"@{cache}.cache\ndef {self.member(*_JIT_LOADER)}():\n{textwrap.indent(body, '    ')}"
-
-    def _copy_whole(self, home: str) -> None:
-        """Copy a whole module, with the modules of its kind that it imports."""
-        self._module.imported("", "functools")
-        for statement in _file(home).tree.body:
-            if isinstance(statement, ast.ImportFrom) and is_ours(statement.module):
-                for name in scopes.bound_by(statement):
-                    value = vars(sys.modules[home])[name]
-                    other = value.__name__ if isinstance(value, types.ModuleType) else str(statement.module)
-                    self._needs.setdefault(home, {})[other] = None
-                    if _file(other).teaches_numba:
-                        self._copy_whole(other)
-            elif not isinstance(statement, (ast.Import, ast.ImportFrom)) and not _is_docstring(statement):
-                self._copy(home, statement)
+        homes = sorted(order, key=lambda home: home != _SUPPORT)
+        return [text for home in homes for _, text in sorted(self._copies.get(home, {}).items())]
 
     def _namespace(self, user: str, home: str) -> str:
         """A namespace with the functions of a module of ours that is used as an object."""
@@ -163,8 +124,6 @@ class Helpers:
         source = statement.module or "" if isinstance(statement, ast.ImportFrom) else ""
         if is_ours(source):
             return self._member_for(home, source, alias.name)
-        if package_of(source or alias.name) in _NATIVE_LIBRARIES:
-            return self._module.imported(source, alias.name, name, into=self._jit_imports)
         if source or alias.asname:
             return self._module.imported(source, alias.name, name)
         submodules = [each for each in _file(home).submodules if package_of(each) == name]

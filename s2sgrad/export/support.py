@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import linecache
 import types
 from collections.abc import Callable, Iterator
 from typing import Any, NoReturn
@@ -105,14 +106,18 @@ def loaded(listing: Any) -> Any:
     return listing.function
 
 
-def compiled(function: Callable[..., Any]) -> Any:
-    """A loop that cannot be compiled runs in Python, so no release of Numba can make this module fail."""
-    try:
-        return load_compiler()(function)
-    except ImportError as error:
-        raise RuntimeError(f"Numba is missing, or is of another version: {error}") from error
+def read(listing: Any) -> Any:
+    """The compiler of loops reads this module's own text."""
+    return listing.function
 
 
-def load_compiler() -> Any:
-    """An export has all of `backends.numba.codegen.jit` in place of this."""
-    raise NotImplementedError
+def text_on_import(file: str) -> str:
+    """The file may have been written again since."""
+    return _TEXT
+
+
+_TEXT = "".join(linecache.updatecache(text_on_import.__code__.co_filename, globals()))
+
+
+def uncached(key: str, compile: Callable[[], bytes]) -> bytes:
+    return compile()

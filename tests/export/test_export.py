@@ -131,7 +131,7 @@ def test_compiled_loops_are_exported_and_run_in_python_where_numba_is_missing(tm
     assert kernels
     assert all(each.failure is None and all(each._compiled.values()) for each in kernels)
 
-    use = "import sys; sys.modules['numba'] = sys.modules['s2sgrad'] = None; import g, numpy\n"
+    use = "import sys; sys.modules['llvmlite'] = sys.modules['s2sgrad'] = None; import g, numpy\n"
     use += "print(g.grad_cubes(numpy.full(50, 2.0)).sum())"
     done = subprocess.run([sys.executable, "-c", use], cwd=tmp_path, capture_output=True, text=True, check=True)
     assert done.stdout == "600.0\n"

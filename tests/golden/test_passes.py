@@ -56,7 +56,7 @@ ON_NUMBA = {
     "kernel_loops.dce": (programs.reads_a_global, 0.3, 3),
     "kernel_finish.choose_pools": (programs.iterates, 0.3, 3),
     "kernel_finish.return_directly": (programs.chains, VECTOR),
-    "kernel_finish.add_entry": (programs.reads_a_global, 0.3, 3),
+    "kernel_finish.return_tuple": (programs.reads_a_global, 0.3, 3),
     "kernel_finish.cse": (programs.chains, VECTOR),
     "kernel_finish.fuse_branches": (programs.clips, LONG),
     "kernel_finish.dce": (programs.chains, VECTOR),

@@ -8,7 +8,12 @@ import pytest
 
 import s2sgrad
 from s2sgrad.backends.numba import outline as outlining
+from s2sgrad.backends.numba.codegen.machine import load
+from s2sgrad.backends.numba.codegen.sources import source_of
+from s2sgrad.backends.numba.codegen.translate import translated
+from s2sgrad.backends.numba.emit.values import GridKind
 from s2sgrad.backends.numba.kernel import Kernel
+from s2sgrad.backends.numba.runtime.memory import Frame, Mail, new_block
 
 X = np.array([0.3, -1.2, 0.8, 2.1, -0.4, 1.5])
 
@@ -73,3 +78,15 @@ def ragged(x):
             for j in range(i, -1, -2):
                 total = math.sin(total) + x[j] * max(x[i], total)
     return total
+
+
+def compiled(routine, *kinds):
+    """A function in the language of kernels, as machine code that takes arrays and gives nothing."""
+    module = translated(source_of(routine), [GridKind(*kind) for kind in kinds])
+
+    def run(*arrays):
+        frame = Frame(new_block(8 * module.mailbox), [], list(arrays))
+        Mail([np.ndarray] * len(arrays)).write(frame.block, arrays)
+        assert frame.run(load(module), 8 * module.mailbox) is None
+
+    return run

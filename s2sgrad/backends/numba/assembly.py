@@ -6,11 +6,9 @@ import itertools
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-import numpy as np
-
 from s2sgrad.backends.numba.ir.aliases import Aliases
-from s2sgrad.backends.numba.ir.builder import ALLOCATES, READS, WRITES, deoptimizes
-from s2sgrad.backends.numba.ir.values import Aggregate, LoweredValue, is_grid, literal, variable
+from s2sgrad.backends.numba.ir.builder import WRITES, deoptimizes
+from s2sgrad.backends.numba.ir.values import Aggregate, LoweredValue, literal, variable
 from s2sgrad.backends.numba.kernel import Convention, Kernel
 from s2sgrad.backends.numba.lower.control_flow import Lowering
 from s2sgrad.backends.numba.lower.linalg import wakes_blas
@@ -21,7 +19,7 @@ from s2sgrad.backends.numba.passes.parallelize import Threading
 from s2sgrad.backends.numba.passes.pools import choose_pools
 from s2sgrad.backends.numba.passes.stencils import gather_stencils
 from s2sgrad.backends.numba.passes.vectorize import vectorize
-from s2sgrad.backends.numba.runtime import instructions
+from s2sgrad.backends.numba.routines import instructions, requests
 from s2sgrad.backends.numba.runtime.forms import Array, Cells, Form, Record, Requested, Unsupported
 from s2sgrad.backends.python.statements import write_function
 from s2sgrad.ir import syntax
@@ -31,7 +29,7 @@ from s2sgrad.ir.types import AllocationSite
 from s2sgrad.optimize.cse import eliminate_common_subexpressions
 from s2sgrad.optimize.dce import drop_dead_code
 
-_MOST_OPS = 4000
+_MOST_OPS = 20_000
 _ALWAYS_GAINS = 12
 """So many ops on arrays take NumPy longer than a call of a kernel takes, however small the arrays are."""
 
@@ -94,7 +92,7 @@ FINISH: Stage[_Assembly] = Stage(
     [
         Pass("choose_pools", lambda body, k: choose_pools(k.b, body, k.b.taped, k.given, k.b.requests)),
         Pass("return_directly", _return_directly),
-        Pass("add_entry", lambda body, k: _with_entry(k.b, body)),
+        Pass("return_tuple", lambda body, k: _returning(k.b, body)),
         _CSE,
         Pass("fuse_branches", lambda body, _: fuse_branches(body)),
         _CSE,
@@ -153,23 +151,18 @@ def _directly(form: Form, parts: list[Value], body: Region, may_be_missing: bool
     maker = parts[0].op if isinstance(form, Array) and not may_be_missing else None
     if (
         maker is not None
-        and maker.function is instructions.from_python
+        and maker.function is requests.from_python
         and any(parts[0] in node.results for node in body.nodes)
     ):
         return Requested(literal(maker.args[1])), []
     return form, parts
 
 
-def _with_entry(b: Lowering, body: Region) -> Region:
-    """A kernel first takes its frame and a block of memory, and last gives how much of that it needed."""
-    frame, block = variable(np.int64, "frame"), variable(np.ndarray, "block")
+def _returning(b: Lowering, body: Region) -> Region:
     b.statement = None
-    with b.into([]) as nodes:
-        b.do(instructions.open_memory, [frame, block], ALLOCATES, (b.memory,))
-        nodes += body.nodes
-        parts = [b.call(tuple, instructions.described, part) if is_grid(part) else part for part in body.results]
-        given = b.tuple_of([*parts, b.call(np.int64, instructions.taken, b.memory, effects=READS)])
-    return Region(tuple(nodes), (given,), (frame, block, *body.params[1:]))
+    with b.into(list(body.nodes)) as nodes:
+        given = b.tuple_of(body.results)
+    return Region(tuple(nodes), (given,), body.params)
 
 
 def _stores(nodes: Sequence[Node]) -> Iterator[Value]:

@@ -2,18 +2,23 @@
 
 from __future__ import annotations
 
+import ast
 import builtins
 import operator
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from s2sgrad.backends.numba.runtime.checks import Deoptimize
+from s2sgrad.backends.numba.codegen.machine import Entry, load
+from s2sgrad.backends.numba.codegen.sources import Source
+from s2sgrad.backends.numba.codegen.translate import translated
+from s2sgrad.backends.numba.emit.values import GridKind
+from s2sgrad.backends.numba.runtime.failures import FAILURES, MESSAGES, Deoptimize
 from s2sgrad.backends.numba.runtime.forms import Array, Form, Record
-from s2sgrad.backends.numba.runtime.memory import Frame, Request, borrow_block, new_block, return_block
+from s2sgrad.backends.numba.runtime.memory import Frame, Mail, Request, borrow_block, new_block, return_block
 from s2sgrad.backends.numba.runtime.tapes import Layout, Tape
 from s2sgrad.backends.python import link
 from s2sgrad.backends.python.statements import Listing
@@ -27,9 +32,6 @@ _may_share: Any = np.may_share_memory  # its stubs do not allow a bound on the w
 _BULK = 1000
 """With arrays this large, a kernel gains even if it stands for only a few ops."""
 _compiling = fork_safe_lock()
-"""Held while Numba is imported, too."""
-_CHECKED = (ArithmeticError, IndexError, ValueError, MemoryError)
-"""What a kernel raises where Python would."""
 _HARMLESS = frozenset({"ignore", "warn", "print"})
 """The settings of `np.errstate` under which an invalid operation neither raises nor calls the user's code."""
 
@@ -56,6 +58,12 @@ class Convention:
     """NumPy is as fast, unless the arrays are large."""
 
 
+class _Code(NamedTuple):
+    entry: Entry
+    mailbox: int
+    """In bytes."""
+
+
 class Kernel:
     """Runs some code natively where that gives what Python would, and otherwise in Python.
 
@@ -68,13 +76,14 @@ class Kernel:
         self.__name__ = listing.name
         self.listing, self.requests = listing, requests
         self.failure: Exception | None = None
-        """What Numba raised, if it could not compile the code for some arrays."""
+        """What the code generator raised, if it could not compile the code for some arrays."""
         self._has_warned = False
-        self._dispatcher: Any = None
         self._plain: Callable[..., Any] | None = None
         self._plain_listing, self._convention, self._note = plain, convention, note
         self._splitters = [form.split for form in convention.inputs]
-        self._classes = [cls for form in convention.inputs for cls in _entering(form)]
+        self._classes = [cls for form in convention.inputs for cls in form.entering]
+        self._arguments = Mail(self._classes)
+        self._results_mail = Mail([np.int64, *(cls for form in convention.outputs for cls in form.leaving)])
         self._arrays = [n for n, cls in enumerate(self._classes) if cls is np.ndarray]
         self._tapes = [n for n, form in enumerate(convention.inputs) if isinstance(form, Layout)]
         self._given_arrays = [n for n, form in enumerate(convention.outputs) if isinstance(form, Array)]
@@ -82,7 +91,7 @@ class Kernel:
         self._lets_go = not any(map(_refers_to_memory, convention.outputs))
         self._room = 0
         """How many bytes the last call took."""
-        self._compiled: dict[tuple[int, ...], Callable[..., Any] | None] = {}
+        self._compiled: dict[tuple[int, ...], _Code | None] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Kernel, (self.listing, self._plain_listing, self._convention, self.requests, self._note)
@@ -110,26 +119,28 @@ class Kernel:
         layouts = tuple(map(_LAYOUT, arrays))
         if layouts not in self._compiled:
             self._compiled[layouts] = self._compile(args)
-        run, saved = self._compiled[layouts], self._save(args) if convention.written else []
-        if run is None and self.failure is not None:
-            self._warn(f"Numba cannot compile it ({summary_of(self.failure)})")
-        if run is None or saved is None or not _HARMLESS.issuperset(np.geterr().values()):
+        code, saved = self._compiled[layouts], self._save(args) if convention.written else []
+        if code is None and self.failure is not None:
+            self._warn(f"it cannot be compiled ({summary_of(self.failure)})")
+        if code is None or saved is None or not _HARMLESS.issuperset(np.geterr().values()):
             return None
 
-        frame = Frame((borrow_block if self._lets_go else new_block)(self._room), self.requests, arrays)
+        block = (borrow_block if self._lets_go else new_block)(code.mailbox + self._room)
+        frame = Frame(block, self.requests, arrays)
         if self._tapes:
             frame.earlier += [inputs[n].frame for n in self._tapes if isinstance(inputs[n], Tape)]
-        try:
-            parts = iter(run(id(frame), frame.slabs[0], *args))
-        except Deoptimize:
-            raised = None
-        except _CHECKED as error:
+        self._arguments.write(block, args)
+        if (failure := frame.run(code.entry, code.mailbox)) is None:
+            return self._results(self._results_mail.read(block), frame)
+        if frame.error is not None and not isinstance(frame.error, FAILURES[1:]):
+            raise frame.error
+        raised = None
+        if failure is not Deoptimize:
+            error = frame.error or failure(MESSAGES.get(failure, ""))
             if convention.written and not convention.restarts:
                 error.add_note(self._note)
-                raise
+                raise error
             raised = None if isinstance(error, MemoryError) else summary_of(error)
-        else:
-            return self._results(parts, frame)
         for array, before in saved:
             array[...] = before
         if raised is None:
@@ -158,10 +169,9 @@ class Kernel:
         return [(array, array.copy()) for array in at_risk]
 
     def _results(self, parts: Iterator[Any], frame: Frame) -> list[Any]:
-        outputs = []
+        self._room, outputs = next(parts), []
         for form in self._convention.outputs:
             outputs.append(form.join(parts, frame))
-        self._room = next(parts)
         borrowed = self._given_arrays and [n for n in self._given_arrays if _is_view(outputs[n])]
         if borrowed:
             _move_out(outputs, borrowed, frame, shares=self._shares)
@@ -175,23 +185,22 @@ class Kernel:
             self._compile([part for split in self._splitters for part in split(None)])
         return self.failure
 
-    def _compile(self, args: list[Any]) -> Callable[..., Any] | None:
+    def _compile(self, args: list[Any]) -> _Code | None:
         if not all(args[n].flags.aligned for n in self._arrays) or not all(
             args[n].flags.writeable for n in self._convention.written
         ):
             return None
-        examples = [arg if cls is np.ndarray else cls(0) for cls, arg in zip(self._classes, args, strict=True)]
+        kinds = [
+            GridKind(arg.dtype.type, arg.ndim, arg.flags.c_contiguous) if cls is np.ndarray else cls
+            for cls, arg in zip(self._classes, args, strict=True)
+        ]
         with _compiling:
             try:
-                self._dispatcher = self._dispatcher or _jit(_load(self.listing))
-                signature = tuple(map(self._dispatcher.typeof_pyval, (np.int64(0), np.empty(0, np.uint8), *examples)))
-                entry: Callable[..., Any] = self._dispatcher.compile(signature)
-            except (ImportError, KernelWarning):
-                raise
-            except Exception as error:  # Numba and LLVM raise errors of every class; none of these stays hidden
+                module = translated(_source(self.listing), kinds)
+                return _Code(load(module), 8 * module.mailbox)
+            except Exception as error:  # a fault of ours or of LLVM's, of any class; none stays hidden
                 self.failure = error
                 return None
-        return entry
 
     def _in_python(self, inputs: Sequence[Any]) -> Sequence[Any]:
         self._plain = self._plain or _load(self._plain_listing)
@@ -199,10 +208,8 @@ class Kernel:
         return outputs
 
 
-def summary_of(error: Exception) -> str:
-    """Numba's messages start by naming their pipeline, and go on for pages."""
-    lines = [line for line in str(error).splitlines() if line.strip() and not line.startswith("Failed in ")]
-    return ": ".join([type(error).__name__, *lines[:1]])
+def summary_of(error: BaseException) -> str:
+    return ": ".join([type(error).__name__, *str(error).strip().splitlines()[:1]])
 
 
 def _lies_in_rows(given: Any) -> bool:
@@ -221,16 +228,6 @@ def _has_bulk(inputs: Sequence[Any]) -> bool:
         if type(given) is np.ndarray and given.size >= _BULK:
             return True
     return False
-
-
-def _entering(form: Form) -> Iterator[type]:
-    """The class of each argument in which an input comes."""
-    if isinstance(form, Record):
-        for item in form.items:
-            yield from _entering(item)
-    else:
-        yield from form.parts
-        yield from [np.bool_] * (isinstance(form, Array) and form.optional)
 
 
 def _refers_to_memory(form: Form) -> bool:
@@ -265,8 +262,8 @@ class Foreign:
         self.listing, self._inputs, self._kinds = listing, inputs, kinds
         self._function: Callable[..., Any] | None = None
 
-    def __call__(self, frame: Frame, numbers: Sequence[Any]) -> Any:
-        parts = iter(numbers)
+    def __call__(self, frame: Frame) -> None:
+        parts = Mail([cls for form in self._inputs for cls in form.leaving]).read(frame.block)
         self._function = self._function or _load(self.listing)
         operands = [form.join(parts, frame) for form in self._inputs]
         try:
@@ -276,17 +273,7 @@ class Foreign:
         arrays = frame.latest[self] = [np.require(result, None, ("C", "O")) for result in results]
         if [(array.dtype, array.ndim) for array in arrays] != list(self._kinds):
             raise Deoptimize
-        return arrays[0]
-
-
-class LaterResult:
-    """The request for a further result of the op that Python last ran for `first`."""
-
-    def __init__(self, first: Foreign, position: int) -> None:
-        self._first, self._position = first, position
-
-    def __call__(self, frame: Frame, numbers: Sequence[Any]) -> Any:
-        return frame.latest[self._first][self._position]
+        frame.reply(*map(id, arrays))
 
 
 def _load(listing: Listing) -> Callable[..., Any]:
@@ -294,10 +281,6 @@ def _load(listing: Listing) -> Callable[..., Any]:
     return link.link(listing, link.lines_of(listing, []))
 
 
-def _jit(function: Callable[..., Any]) -> Any:
-    from s2sgrad.backends.numba.codegen import (
-        cache,
-        jit,  # Numba is imported on first use
-    )
-
-    return cache.CachingDispatcher(function, jit.dispatcher)
+def _source(listing: Listing) -> Source:
+    tree: Any = ast.parse(link.text_of(listing.lines)).body[0]
+    return Source(tree, {name: cell.cell_contents for name, cell in listing.references.cells.items()})

@@ -49,7 +49,7 @@ class LoopReport:
         failure = next(filter(None, (kernel.try_compiling() for kernel in self.kernels)), None)
         if failure is None:
             return self
-        reason = f"Numba cannot compile it ({summary_of(failure)}). That is a fault of s2sgrad, not of the function"
+        reason = f"it cannot be compiled ({summary_of(failure)}). That is a fault of s2sgrad, not of the function"
         return replace(self, compiled=False, reason=reason)
 
 
@@ -234,7 +234,7 @@ class _Outliner:
         lowering, loops = self._lower(nodes, once), _loops(nodes)
         first = loops[0] if loops else next((node for node in nodes if node.origin), nodes[0])
         origin = self.origins.get(first.mirror) or first.origin
-        note = f"Compiled by Numba, from line {origin.span.line} of {origin.span.function}." if origin else "Compiled."
+        note = f"Compiled from line {origin.span.line} of {origin.span.function}." if origin else "Compiled."
         try:
             assembled = assemble_kernel(lowering, nodes, outputs, f"kernel_{len(self.kernels) + 1}", note)
         except Unsupported as error:

@@ -11,10 +11,12 @@ import numpy as np
 import pytest
 
 import s2sgrad
-from s2sgrad.backends.numba.codegen import cache
+from s2sgrad.backends.numba import kernel
+from s2sgrad.backends.numba.codegen import cache, machine
 
-numba = pytest.importorskip("numba")
+pytest.importorskip("numba")
 X = np.linspace(0.0, 1.0, 30)
+kept = []  # machine code that other tests may still run
 
 
 def squares(x):
@@ -39,15 +41,21 @@ def home(tmp_path, monkeypatch):
 
 @pytest.fixture
 def compilations(monkeypatch):
-    """Counts the kernels that Numba is asked to compile."""
-    names, real = [], numba.core.dispatcher.Dispatcher.compile
+    """Counts the kernels that LLVM is asked to compile, in a process that keeps none."""
+    texts, real = [], machine._compiled
 
-    def counted(self, signature):
-        names.extend([self.__name__] * self.__name__.startswith("kernel"))
-        return real(self, signature)
+    def counted(text):
+        texts.append(text)
+        return real(text)
 
-    monkeypatch.setattr(numba.core.dispatcher.Dispatcher, "compile", counted)
-    return names
+    def load(module):
+        kept.append(dict(machine._loaded))
+        machine._loaded.clear()
+        return machine.load(module)
+
+    monkeypatch.setattr(machine, "_compiled", counted)
+    monkeypatch.setattr(kernel, "load", load)
+    return texts
 
 
 def check_squares(x=X):
@@ -76,9 +84,10 @@ def test_a_damaged_entry_is_made_again(home, compilations):
 def test_processes_that_start_together_agree_and_leave_an_entry_for_the_next(home, tmp_path):
     script = tmp_path / "script.py"
     script.write_text(
-        "import sys, numba, numpy as np, s2sgrad\n"
+        "import sys, numpy as np, s2sgrad\n"
+        "from s2sgrad.backends.numba.codegen import machine\n"
         "if sys.argv[1:]:\n"
-        "    numba.core.dispatcher.Dispatcher.compile = lambda *_: sys.exit('compiled again')\n"
+        "    machine._compiled = lambda *_: sys.exit('compiled again')\n"
         "def f(x):\n"
         "    total = 0.0\n"
         "    for i in range(len(x)):\n"
@@ -141,4 +150,4 @@ def test_a_long_compilation_says_so_on_a_terminal(home, monkeypatch, is_terminal
     monkeypatch.setattr(cache, "_PATIENCE", 0.0)
     with cache._announced():
         time.sleep(0.3)
-    assert ("compiling with Numba" in stream.getvalue()) is is_terminal
+    assert ("compiling loops" in stream.getvalue()) is is_terminal

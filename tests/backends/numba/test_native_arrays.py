@@ -5,10 +5,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from support.kernels import Watch, X, check, differences, native
+from support.kernels import Watch, X, check, compiled, differences, native
 
 import s2sgrad
-from s2sgrad.backends.numba.runtime import instructions, vector_math
+from s2sgrad.backends.numba.routines import instructions, vector_math
 
 pytest.importorskip("numba")
 pytestmark = [pytest.mark.sampled(one_in=3), pytest.mark.filterwarnings("ignore::RuntimeWarning")]
@@ -157,21 +157,19 @@ def test_an_unread_logarithm_is_only_checked():
         derivative(X)
 
 
+def tabulate(memory, x, y):
+    for i in instructions.lanes(x.shape[0]):
+        y[0, i], y[1, i], y[2, i] = vector_math.exp(x[i]), vector_math.expm1(x[i]), vector_math.tanh(x[i])
+        y[3, i], y[4, i] = vector_math.log(x[i]), vector_math.log1p(x[i])
+    return ()
+
+
 @pytest.mark.parametrize("dtype", [np.float64, np.float32])
 def test_vector_functions_are_within_a_few_units_in_the_last_place(dtype):
-    from s2sgrad.backends.numba.codegen import jit
-
-    @jit.dispatcher
-    def tabulate(points, table):
-        x, y = instructions.grid(points), instructions.grid(table)
-        for i in instructions.lanes(x.shape[0]):
-            y[0, i], y[1, i], y[2, i] = vector_math.exp(x[i]), vector_math.expm1(x[i]), vector_math.tanh(x[i])
-            y[3, i], y[4, i] = vector_math.log(x[i]), vector_math.log1p(x[i])
-
     sizes = np.concatenate([np.geomspace(5e-324, 1e308, 5000), np.linspace(0, 750, 5000), np.linspace(0, 3, 5000)])
     x = np.concatenate([sizes, -sizes, [1.0, -1.0, np.inf, -np.inf, np.nan]]).astype(dtype)
     table = np.empty((5, len(x)), dtype)
-    tabulate(x, table)
+    compiled(tabulate, (dtype, 1), (dtype, 2))(x, table)
     for row, function in zip(table, (np.exp, np.expm1, np.tanh, np.log, np.log1p), strict=True):
         expected, limits = function(x.astype(float)).astype(dtype), np.finfo(dtype)
         np.testing.assert_allclose(row, expected, rtol=4 * limits.eps, atol=limits.smallest_subnormal)

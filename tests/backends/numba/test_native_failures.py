@@ -3,7 +3,6 @@
 import os
 import subprocess
 import sys
-import warnings
 
 import numpy as np
 import pytest
@@ -12,29 +11,29 @@ from support.oracle import X, check, differences
 
 import s2sgrad
 from s2sgrad import KernelWarning
-from s2sgrad.backends.numba.codegen import cache
+from s2sgrad.backends.numba import kernel
 from s2sgrad.backends.numba.runtime import memory
 
-numba = pytest.importorskip("numba")
+pytest.importorskip("numba")
 
 
 @pytest.fixture
 def rejected(monkeypatch):
-    """The names of the kernels that Numba fails on."""
-    names, real = {"kernel_1"}, cache.CachingDispatcher.compile
+    """The names of the kernels that cannot be compiled."""
+    names, real = {"kernel_1"}, kernel.translated
 
-    def compile_unless_rejected(self, signature):
-        if self._dispatcher.__name__ in names:
-            raise numba.TypingError("Failed in nopython mode pipeline\nno such instruction\n\nand much more")
-        return real(self, signature)
+    def translated(source, kinds):
+        if source.tree.name in names:
+            raise NotImplementedError("no such instruction\n\nand much more")
+        return real(source, kinds)
 
-    monkeypatch.setattr(cache.CachingDispatcher, "compile", compile_unless_rejected)
+    monkeypatch.setattr(kernel, "translated", translated)
     return names
 
 
-def test_a_kernel_that_numba_rejects_warns_once_and_runs_in_python(rejected):
+def test_a_kernel_that_cannot_be_compiled_warns_once_and_runs_in_python(rejected):
     derivative = s2sgrad.value_and_grad(ragged, backend="numba")
-    with pytest.warns(KernelWarning, match=r"TypingError: no such instruction\).* of ragged") as caught:
+    with pytest.warns(KernelWarning, match=r"NotImplementedError: no such instruction\).* of ragged") as caught:
         for x in (X, X + 1, np.repeat(X, 2)[::2]):
             np.testing.assert_allclose(derivative(x)[1], differences(ragged, x), atol=1e-6)
     assert len(caught) == 1
@@ -45,7 +44,7 @@ def test_explain_tells_of_a_rejected_kernel_before_any_call(rejected):
     derivative = s2sgrad.value_and_grad(ragged, backend="numba")
     explanation = derivative.explain(X)
     assert [loop.compiled for loop in explanation.loops] == [False, False]
-    assert "stays in Python: Numba cannot compile it (TypingError: no such instruction)" in str(explanation)
+    assert "stays in Python: it cannot be compiled (NotImplementedError: no such instruction)" in str(explanation)
     with pytest.warns(KernelWarning):
         check(ragged, derivative=derivative)
 
@@ -54,7 +53,7 @@ def test_explain_tells_of_rejected_array_code(rejected):
     def f(x):
         return np.sum(np.sin(x) * x + np.cos(x) / x)
 
-    assert "Numba cannot compile it" in str(s2sgrad.grad(f, backend="numba").explain(X))
+    assert "it cannot be compiled" in str(s2sgrad.grad(f, backend="numba").explain(X))
 
 
 @pytest.mark.parametrize("failing", ["kernel_1", "kernel_2"])
@@ -74,21 +73,12 @@ def test_an_error_that_python_does_not_raise_is_reported(monkeypatch):
         return answer
 
     derivative = s2sgrad.value_and_grad(ragged, backend="numba")
-    monkeypatch.setattr(memory, "_spare", [])
-    monkeypatch.setattr(memory.Frame, "answer", raising(IndexError("stray")))
+    monkeypatch.setattr(memory.NewArray, "__call__", raising(IndexError("stray")))
     with pytest.warns(KernelWarning, match="raises what Python does not"):
         check(ragged, derivative=derivative)
-    monkeypatch.setattr(memory.Frame, "answer", raising(AssertionError("broken")))
+    monkeypatch.setattr(memory.NewArray, "__call__", raising(AssertionError("broken")))
     with pytest.raises(AssertionError, match="broken"):
         derivative(X)
-
-
-def test_an_entry_that_numba_cannot_load_is_reported_and_compiled_again(monkeypatch):
-    check(ragged, backend="numba")
-    monkeypatch.setattr(cache, "_rebuilt", lambda *_: None.entry_point)
-    with warnings.catch_warnings(record=True, action="always") as caught:
-        check(ragged, backend="numba")
-    assert [each.category for each in caught] == [KernelWarning]
 
 
 FORKS = """
@@ -102,7 +92,7 @@ def squares(x):
     return total
 
 def pause(frame, event, _):
-    if frame.f_code.co_name == "run_pass" and not inside.is_set():
+    if frame.f_code.co_name in ("run_pass", "emit_object") and not inside.is_set():
         inside.set()
         time.sleep(1)
 
@@ -112,7 +102,7 @@ def work():
 
 inside = threading.Event()
 threading.Thread(target=work).start()
-inside.wait()
+assert inside.wait(60)
 if not (child := os.fork()):
     signal.alarm(100)  # ends a deadlock
     os._exit(int(s2sgrad.grad(squares, backend="numba")(np.ones(20, np.float32)).sum() != 40))

@@ -7,29 +7,16 @@ cannot be reached, the kernel is compiled as if there were no cache.
 
 from __future__ import annotations
 
-import ast
 import contextlib
-import functools
 import hashlib
 import os
-import pickle
 import sys
 import tempfile
 import threading
-import types
-import warnings
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
 
-import numpy as np
-
-from s2sgrad.backends import numba as back_end
-from s2sgrad.backends.python import link
-from s2sgrad.errors import KernelWarning
-from s2sgrad.runtime.provenance import is_library
-
-_FORMAT = "kernels-1"
+_FORMAT = "kernels-2"
 _MOST_BYTES = 2**28
 """Beyond this, the entries that were used longest ago are removed."""
 _PATIENCE = 2.0
@@ -96,91 +83,11 @@ def _trim(home: Path) -> None:
             path.unlink(missing_ok=True)
 
 
-class CachingDispatcher:
-    """Stands for Numba's dispatcher of a kernel, and asks it to compile only what the disk does not hold."""
-
-    def __init__(self, function: Callable[..., Any], make: Callable[[Callable[..., Any]], Any]) -> None:
-        self._code = _digest_of(function)
-        if self._code is not None:  # kernels from different processes must not share the name of a symbol
-            function.__qualname__ = f"{function.__name__}_{self._code[:24]}"
-        self._dispatcher = make(function)
-        self.typeof_pyval = self._dispatcher.typeof_pyval
-
-    def compile(self, signature: tuple[Any, ...]) -> Any:
-        from numba.core.compiler_lock import global_compiler_lock
-
-        context = self._dispatcher.targetctx
-        key = self._code and _digest(self._code, signature, _versions(), context.codegen().magic_tuple())
-        if key and (content := read(key)) is not None:
-            with _or_warning("read from"), global_compiler_lock:
-                return _rebuilt(content, context)
+def through_cache(key: str, compile: Callable[[], bytes]) -> bytes:
+    if (code := read(key)) is None:
         with _announced():
-            entry = self._dispatcher.compile(signature)
-        if key:
-            with _or_warning("written to"), global_compiler_lock:
-                _store(key, self._dispatcher.overloads[signature])
-        return entry
-
-
-@contextlib.contextmanager
-def _or_warning(how: str) -> Iterator[None]:
-    """Entries pass through parts of Numba that are not public, and that a new release may change."""
-    try:
-        yield
-    except (AttributeError, TypeError, RuntimeError, pickle.PickleError) as error:
-        message = f"a kernel cannot be {how} the disk cache, so each process compiles it again: {error!r}"
-        warnings.warn(message, KernelWarning, stacklevel=1)
-
-
-def _rebuilt(content: bytes, context: Any) -> Any:
-    """Numba's own cache would first load all of its library, which takes longer than the rest and is not needed."""
-    from numba.core.compiler import CompileResult
-
-    return CompileResult._rebuild(context, *pickle.loads(content)).entry_point
-
-
-def _store(key: str, result: Any) -> None:
-    from numba.core.serialize import dumps
-
-    if not result.library.has_dynamic_globals:
-        write(key, dumps(result._reduce()))
-
-
-def _digest(*parts: object) -> str:
-    return hashlib.sha256(repr(parts).encode()).hexdigest()
-
-
-def _digest_of(function: Callable[..., Any]) -> str | None:
-    """A digest of the function's code, without its comments, and of what its names stand for.
-
-    `None` if one of those is the user's.
-    """
-    listing = link.listing_of(function)
-    if listing is None:
-        return None
-    names = {name: _library_name(cell.cell_contents) for name, cell in listing.references.cells.items()}
-    if None in names.values():
-        return None
-    return _digest(ast.dump(ast.parse(link.text_of(listing.lines))), sorted(names.items()))
-
-
-def _library_name(value: Any) -> str | None:
-    if isinstance(value, types.ModuleType):
-        return value.__name__ if is_library(value.__name__) else None
-    module, name = getattr(value, "__module__", None), getattr(value, "__name__", None)
-    is_found = isinstance(name, str) and getattr(sys.modules.get(module or ""), name, None) is value
-    return f"{module}.{name}" if is_found and is_library(module) else None
-
-
-@functools.cache
-def _versions() -> str:
-    """All else that decides the machine code: the libraries, Numba's settings, and all the source of this back end."""
-    import llvmlite
-    import numba
-
-    settings = sorted(item for item in os.environ.items() if item[0].startswith("NUMBA_"))
-    sources = [path.read_bytes() for path in sorted(Path(back_end.__file__).parent.rglob("*.py"))]
-    return _digest(sys.version, np.__version__, numba.__version__, llvmlite.__version__, settings, sources)
+            write(key, code := compile())
+    return code
 
 
 @contextlib.contextmanager
@@ -189,7 +96,7 @@ def _announced() -> Iterator[None]:
     if stream is None or stream.closed or not stream.isatty():
         yield
         return
-    message = "s2sgrad: compiling with Numba" + (", which later runs will not need to do" if folder() else "")
+    message = "s2sgrad: compiling loops" + (", which later runs will not need to do" if folder() else "")
     timer = threading.Timer(_PATIENCE, print, [f"{message}..."], {"file": stream, "flush": True})
     timer.daemon = True
     timer.start()

@@ -7,19 +7,20 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import cache
 
 from s2sgrad.backends.numba.ir.values import is_grid
-from s2sgrad.backends.numba.runtime import instructions
+from s2sgrad.backends.numba.routines import instructions, pools, requests
 from s2sgrad.ir.nodes import Const, Loop, Node, Op, Region, Value, merges
 from s2sgrad.ir.types import AllocationSite
 
 Edge = tuple[Value, Value]
 """A value, and one that may hold on to its memory."""
 
+_NEW = (pools.empty, requests.from_python, requests.array_at)
 _POINTS_TO = {
     instructions.window: 0,
-    instructions.or_zeros: 1,
+    pools.or_zeros: 1,
     instructions.grid_at: 0,
     instructions.address: 0,
-    instructions.with_room: 1,
+    pools.with_room: 1,
 }
 """The argument into whose memory the result of each instruction points."""
 
@@ -78,7 +79,7 @@ class Aliases:
     def _base(self, grid: Value) -> Value:
         while (op := self._makers.get(grid)) is not None and op.function in (
             instructions.window,
-            instructions.or_zeros,
+            pools.or_zeros,
         ):
             grid = op.args[_POINTS_TO[op.function]]
         return grid
@@ -93,7 +94,7 @@ class Aliases:
         return {each for each in seen if each not in self._sources}
 
     def _is_new(self, grid: Value) -> bool:
-        return grid in self._makers and self._makers[grid].function in (instructions.empty, instructions.from_python)
+        return grid in self._makers and self._makers[grid].function in _NEW
 
     def is_given(self, grid: Value) -> bool:
         """Whether it may be memory that was there before the call."""

@@ -14,7 +14,8 @@ import numpy as np
 from s2sgrad.analysis.affine import ZERO, Affine, Equalities, Length, Unknown
 from s2sgrad.backends.numba.ir.strided import View
 from s2sgrad.backends.numba.ir.values import Aggregate, LoweredValue, is_length, literal, storage_of, variable
-from s2sgrad.backends.numba.runtime import checks, instructions
+from s2sgrad.backends.numba.routines import checks, instructions, pools
+from s2sgrad.backends.numba.runtime.failures import Deoptimize
 from s2sgrad.backends.numba.runtime.forms import (
     LARGEST_WHOLE,
     NUMPY,
@@ -117,11 +118,9 @@ class Builder:
         """Call a function that may raise `Deoptimize`."""
         return self.call(cls, function, *args, effects=DEOPTIMIZES)
 
-    def require(self, condition: Value, error: type[Exception] = checks.Deoptimize) -> None:
+    def require(self, condition: Value, error: type[Exception] = Deoptimize) -> None:
         if literal(condition) is not True:
-            self.do(
-                instructions.require, [condition, Const(error)], DEOPTIMIZES if error is checks.Deoptimize else RAISES
-            )
+            self.do(instructions.require, [condition, Const(error)], DEOPTIMIZES if error is Deoptimize else RAISES)
 
     def compare(self, function: Any, first: Value, second: Value) -> Value:
         if isinstance(first, Const) and isinstance(second, Const):
@@ -150,7 +149,7 @@ class Builder:
             self.nodes.append(
                 SameLength(
                     function=instructions.require,
-                    args=(condition, Const(checks.Deoptimize)),
+                    args=(condition, Const(Deoptimize)),
                     effects=DEOPTIMIZES,
                     origin=self.origin,
                     lengths=(first, second),
@@ -284,7 +283,7 @@ class Builder:
 
     def allocate(self, dtype: type, shape: Sequence[Affine]) -> View:
         args = unchosen_pool(), Const(dtype), self.shape_of(shape)
-        grid = self.call(np.ndarray, instructions.empty, *args, effects=ALLOCATES)
+        grid = self.call(np.ndarray, pools.empty, *args, effects=ALLOCATES)
         self.fresh[grid] = View.of(grid, dtype, shape)
         return self.fresh[grid]
 

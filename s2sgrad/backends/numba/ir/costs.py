@@ -5,7 +5,7 @@ from __future__ import annotations
 import operator
 
 from s2sgrad.backends.numba.ir.values import literal
-from s2sgrad.backends.numba.runtime import vector_math
+from s2sgrad.backends.numba.routines import vector_math
 from s2sgrad.ir.nodes import Op
 
 MEMORY, _VECTOR_FUNCTION = 3, 20

@@ -15,7 +15,8 @@ from s2sgrad.backends.numba.ir import maps
 from s2sgrad.backends.numba.ir.builder import DEOPTIMIZES, Builder
 from s2sgrad.backends.numba.ir.strided import View
 from s2sgrad.backends.numba.ir.values import LoweredValue, variable
-from s2sgrad.backends.numba.runtime import checks, instructions
+from s2sgrad.backends.numba.routines import instructions
+from s2sgrad.backends.numba.runtime.failures import Deoptimize
 from s2sgrad.ir.nodes import Const, Value
 
 
@@ -74,7 +75,7 @@ class Term:
 
     def within(self, length: Affine) -> Term:
         """The position of an index that may count from the end. A bad one is left to Python."""
-        args = self.cast(np.int64).value, self.b.spell(length), Const(checks.Deoptimize)
+        args = self.cast(np.int64).value, self.b.spell(length), Const(Deoptimize)
         return Term(self.b, self.b.call(np.int64, instructions.wrapped, *args, effects=DEOPTIMIZES), np.int64)
 
     def pick(self, vector: View) -> Term:

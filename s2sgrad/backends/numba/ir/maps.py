@@ -15,7 +15,7 @@ from s2sgrad.analysis.affine import ONE, ZERO, Affine
 from s2sgrad.backends.numba.ir.builder import Builder
 from s2sgrad.backends.numba.ir.strided import View
 from s2sgrad.backends.numba.ir.values import Aggregate, LoweredValue, is_grid, variable
-from s2sgrad.backends.numba.runtime import instructions
+from s2sgrad.backends.numba.routines import instructions
 from s2sgrad.backends.numba.runtime.forms import Unsupported
 from s2sgrad.ir.nodes import Const, Node, Region, Value
 

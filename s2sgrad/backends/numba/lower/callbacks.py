@@ -9,11 +9,11 @@ import numpy as np
 
 from s2sgrad.analysis.affine import Affine, Length
 from s2sgrad.backends.numba.ir import maps
-from s2sgrad.backends.numba.ir.builder import CALLS_BACK, Builder
+from s2sgrad.backends.numba.ir.builder import ALLOCATES, CALLS_BACK, Builder
 from s2sgrad.backends.numba.ir.strided import View
 from s2sgrad.backends.numba.ir.values import Aggregate, LoweredValue, literal, variable
-from s2sgrad.backends.numba.kernel import Foreign, LaterResult
-from s2sgrad.backends.numba.runtime import instructions
+from s2sgrad.backends.numba.kernel import Foreign
+from s2sgrad.backends.numba.routines import requests
 from s2sgrad.backends.numba.runtime.forms import Array, Cells, Fixed, Form, Number, Record, Unsupported
 from s2sgrad.backends.numba.runtime.memory import Request
 from s2sgrad.backends.python.statements import write_function
@@ -33,32 +33,23 @@ def is_possible(op: Op, forms: Sequence[Form]) -> bool:
 
 
 def lower(
-    b: Builder, op: Op, operands: Sequence[LoweredValue], forms: Sequence[Form], requests: list[Request]
+    b: Builder, op: Op, operands: Sequence[LoweredValue], forms: Sequence[Form], asked: list[Request]
 ) -> list[LoweredValue]:
     sent = [_sent(b, operand) for operand in operands]
     params = [Value(arg.type, arg.name) for arg in op.args]
     results, given = tuple(result.twin() for result in op.results), variable(tuple)
     call = defining(replace(op, args=tuple(params), results=results, statement=None, effects=Effects(observable=True)))
     body = Region((call, Op(function=syntax.make_tuple, args=results, results=(given,))), (given,), tuple(params))
-    listing = write_function(body, f"request_{len(requests) + 1}", {})
+    listing = write_function(body, f"request_{len(asked) + 1}", {})
     kinds = [_kind(form) for form in forms]
-    first = Foreign(listing, [form for form, _ in sent], kinds)
+    asked.append(Foreign(listing, [form for form, _ in sent], kinds))
+    objects = tuple(variable(np.int64, "answer") for _ in kinds)
+    args = b.memory, Const(len(asked)), b.tuple_of([Const(np.int64)] * len(kinds))
+    b.do(requests.ask, [*args, *(part for _, parts in sent for part in parts)], CALLS_BACK, objects)
 
     lowered = []
     for position, (dtype, rank) in enumerate(kinds):
-        requests.append(LaterResult(first, position) if position else first)
-        args = [] if position else [part for _, parts in sent for part in parts]
-        shape = b.tuple_of([Const(0)] * rank)
-        grid = b.call(
-            np.ndarray,
-            instructions.from_python,
-            b.memory,
-            Const(len(requests)),
-            Const(dtype),
-            shape,
-            *args,
-            effects=CALLS_BACK,
-        )
+        grid = b.call(np.ndarray, requests.array_at, objects[position], Const(dtype), Const(rank), effects=ALLOCATES)
         view = View.of(grid, dtype, [Affine.of(Length(grid, axis)) for axis in range(rank)])
         lowered.append(
             LoweredValue.array(maps.copied(b, view)) if rank else LoweredValue(forms[position], (b.load(view),))

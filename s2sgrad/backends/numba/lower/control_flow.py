@@ -14,7 +14,7 @@ from s2sgrad.backends.numba.ir.builder import ACTS, ALLOCATES, READS, unchosen_p
 from s2sgrad.backends.numba.ir.values import INTEGER, Aggregate, LoweredValue, assemble, literal, variable, variables
 from s2sgrad.backends.numba.lower import dispatch
 from s2sgrad.backends.numba.lower.layouts import Layouts
-from s2sgrad.backends.numba.runtime import instructions
+from s2sgrad.backends.numba.routines import instructions, machine, pools
 from s2sgrad.backends.numba.runtime.forms import (
     LARGEST_INPUT,
     Array,
@@ -312,18 +312,18 @@ class _Recorder:
     def reserve(self, sequence: Value) -> None:
         b = self.b
         rows = Const(0) if self.grows else b.call(np.int64, len, sequence)
-        b.do(instructions.reserve, [self.pool, rows, self.width], ALLOCATES, (self.start,))
+        b.do(pools.reserve, [self.pool, rows, self.width], ALLOCATES, (self.start,))
         b.lowered[self.tape] = LoweredValue(self.layout, (self.final[-1] if self.grows else self.start, self.final[0]))
 
     def write(self, values: Sequence[Value]) -> None:
         b, count, tape = self.b, self.carried[0], self.start
         if self.grows:
             args = self.pool, self.carried[1], count, self.width
-            tape = b.call(np.int64, instructions.with_room, *args, effects=ALLOCATES, name="tape")
+            tape = b.call(np.int64, pools.with_room, *args, effects=ALLOCATES, name="tape")
         pairs = zip(values, self.layout.columns, strict=True)
         parts = [part for value, form in pairs if form.parts for part in self._parts(b.get(value), form)]
         if parts:
-            b.do(instructions.record, [tape, count, *(parts[position] for position in self.layout.order)], ACTS)
+            b.do(machine.record, [tape, count, *(parts[position] for position in self.layout.order)], ACTS)
         self.following = [b.call(np.int64, operator.add, count, Const(1), name="rows"), *[tape] * self.grows]
 
     def _parts(self, lowered: LoweredValue, form: Form) -> Iterator[Value]:
@@ -374,7 +374,7 @@ class _Replayer:
         )
         if flat:
             args = [self.tape, row, *(Const(classes[position]) for position in layout.order)]
-            b.do(instructions.recall, args, READS, tuple(flat[position] for position in layout.order))
+            b.do(machine.recall, args, READS, tuple(flat[position] for position in layout.order))
         for value, form, parts in zip(self.loop.replayed, layout.columns, columns, strict=True):
             b.lowered[value] = self._held(form, iter(parts), value.name)
             b.note_sites(b.lowered[value], value)

@@ -180,7 +180,7 @@ class Operations(Builder):
     def _results(self, op: Op, operands: Sequence[LoweredValue], forms: Sequence[Form]) -> list[LoweredValue]:
         if self.loops and linalg.is_system(op, operands) and callbacks.is_possible(op, forms):
             self._save(_INNER_LOOP)
-            return linalg.system(self, op, operands, self.requests)
+            return linalg.system(self, op, operands)
         form, reason = forms[0] if forms else Fixed(), describe(op)
         ways: list[Callable[[], LoweredValue | list[LoweredValue] | None]] = [
             partial(self._on_small_arrays, op, operands, form),
@@ -245,7 +245,7 @@ class Operations(Builder):
         if linalg.is_product(op, operands):
             if not self.loops:
                 raise Unsupported("multiplies matrices")
-            if (product := linalg.product(self, op, operands, self.requests)) is not None:
+            if (product := linalg.product(self, op, operands)) is not None:
                 return product
         return elementwise.lower(self, op, operands, form)
 

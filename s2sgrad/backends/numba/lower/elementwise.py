@@ -18,7 +18,7 @@ from s2sgrad.backends.numba.ir.formulas import formula
 from s2sgrad.backends.numba.ir.strided import View
 from s2sgrad.backends.numba.ir.values import Aggregate, LoweredValue, is_length
 from s2sgrad.backends.numba.lower import scalars, structure
-from s2sgrad.backends.numba.runtime import instructions, vector_math
+from s2sgrad.backends.numba.routines import instructions, vector_math
 from s2sgrad.backends.numba.runtime.forms import LARGEST_INPUT, Array, Cells, Fixed, Form, Number, Unsupported
 from s2sgrad.ir import syntax
 from s2sgrad.ir.nodes import Const, Op, Value

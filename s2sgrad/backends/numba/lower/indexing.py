@@ -14,7 +14,8 @@ from s2sgrad.backends.numba.ir import maps
 from s2sgrad.backends.numba.ir.builder import DEOPTIMIZES, RAISES, Builder
 from s2sgrad.backends.numba.ir.strided import View
 from s2sgrad.backends.numba.ir.values import Aggregate, LoweredValue
-from s2sgrad.backends.numba.runtime import checks, instructions
+from s2sgrad.backends.numba.routines import instructions
+from s2sgrad.backends.numba.runtime.failures import Deoptimize
 from s2sgrad.backends.numba.runtime.forms import Fixed, Number, Unsupported
 from s2sgrad.ir.nodes import Const, Value
 
@@ -158,7 +159,7 @@ class Selection:
     def position(self, b: Builder, chosen: Sequence[LoweredValue], point: Sequence[Affine]) -> list[Affine]:
         position = [point[n] for n in self.others]
         for axis, index in zip(self.axes, chosen, strict=True):
-            args = b.stored(index, np.int64), b.spell(self.view.shape[axis]), Const(checks.Deoptimize)
+            args = b.stored(index, np.int64), b.spell(self.view.shape[axis]), Const(Deoptimize)
             position.insert(axis, b.affine(b.call(np.int64, instructions.wrapped, *args, effects=DEOPTIMIZES)))
         return position
 

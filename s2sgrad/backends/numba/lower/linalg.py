@@ -1,4 +1,4 @@
-"""Products and systems of matrices inside loops, as calls of `runtime.linalg`."""
+"""Products and systems of matrices inside loops, as calls of `routines.linalg`."""
 
 from __future__ import annotations
 
@@ -14,9 +14,8 @@ from s2sgrad.backends.numba.ir.builder import SOLVES, WRITES, Builder
 from s2sgrad.backends.numba.ir.strided import View
 from s2sgrad.backends.numba.ir.values import LoweredValue, variable
 from s2sgrad.backends.numba.lower import creation, products
-from s2sgrad.backends.numba.runtime import linalg
-from s2sgrad.backends.numba.runtime.memory import Product, Request, Solution
-from s2sgrad.ir.nodes import Const, Op, Value
+from s2sgrad.backends.numba.routines import linalg
+from s2sgrad.ir.nodes import Const, Op
 from s2sgrad.runtime.numpy.linalg import cofactors, inverse
 from s2sgrad.runtime.numpy.lu import Factorisation
 
@@ -46,31 +45,26 @@ def is_system(op: Op, operands: Sequence[LoweredValue]) -> bool:
     return all(getattr(each.form, "dtype", np.float64) is np.float64 for each in operands)
 
 
-def _request(requests: list[Request], request: Request) -> Value:
-    requests.append(request)
-    return Const(len(requests))
-
-
-def product(b: Builder, op: Op, operands: Sequence[LoweredValue], requests: list[Request]) -> LoweredValue | None:
+def product(b: Builder, op: Op, operands: Sequence[LoweredValue]) -> LoweredValue | None:
     """Lower a product. It gives `None` for stacks of matrices, and for dtypes that BLAS does not take."""
     if op.function in products.TENSORDOTS:
-        return _of_tensors(b, products.tensordot(op, operands), requests)
+        return _of_tensors(b, products.tensordot(op, operands))
     first, second = map(b.view, operands)
     suit_blas = first.dtype is second.dtype and issubclass(first.dtype, np.floating)
     if (first.rank, second.rank) != (2, 2) or not suit_blas:
         return None
-    return LoweredValue.array(_multiplied(b, first, second, requests))
+    return LoweredValue.array(_multiplied(b, first, second))
 
 
-def _multiplied(b: Builder, first: View, second: View, requests: list[Request]) -> View:
+def _multiplied(b: Builder, first: View, second: View) -> View:
     b.equate(first.shape[1], second.shape[0])
     out = b.allocate(first.dtype, [first.shape[0], second.shape[1]])
-    args = out.grid, b.grid_of(first), b.grid_of(second), b.memory, _request(requests, Product(first.dtype))
+    args = out.grid, b.grid_of(first), b.grid_of(second)
     b.do(linalg.multiply, args, WRITES)
     return out
 
 
-def _of_tensors(b: Builder, plan: products.Tensordot, requests: list[Request]) -> LoweredValue | None:
+def _of_tensors(b: Builder, plan: products.Tensordot) -> LoweredValue | None:
     """Lower a product of tensors by making a matrix of each operand, as NumPy does."""
     first, second = b.view(plan.first), b.view(plan.second)
     dtype = np.result_type(first.dtype, second.dtype).type
@@ -82,7 +76,7 @@ def _of_tensors(b: Builder, plan: products.Tensordot, requests: list[Request]) -
     right = second.transposed([plan.right.index(label) for label in (*inner, *columns)])
     for own, other in zip(left.shape[len(rows) :], right.shape, strict=False):
         b.equate(own, other)
-    result = _multiplied(b, _as_matrix(b, left, len(rows)), _as_matrix(b, right, len(inner)), requests)
+    result = _multiplied(b, _as_matrix(b, left, len(rows)), _as_matrix(b, right, len(inner)))
     if len(plan.kept) > 2:
         result = b.window(result, ZERO, [*left.shape[: len(rows)], *right.shape[len(inner) :]])
     result = result.transposed([[*rows, *columns].index(label) for label in plan.kept])
@@ -97,7 +91,7 @@ def _as_matrix(b: Builder, view: View, count: int) -> View:
     return b.window(dense, ZERO, [b.product(view.shape[:count]), b.product(view.shape[count:])])
 
 
-def system(b: Builder, op: Op, operands: Sequence[LoweredValue], requests: list[Request]) -> list[LoweredValue]:
+def system(b: Builder, op: Op, operands: Sequence[LoweredValue]) -> list[LoweredValue]:
     matrix, function = b.view(operands[0]), op.function
     size = matrix.shape[0]
     b.equate(size, matrix.shape[1])
@@ -109,9 +103,9 @@ def system(b: Builder, op: Op, operands: Sequence[LoweredValue], requests: list[
     else:
         solution = creation.identity(b, np.float64, [size, size])
     columns = b.grid_of(solution if solution.rank == 2 else solution.with_axis(1))
-    request = Solution(with_determinant=function in (np.linalg.det, np.linalg.slogdet, cofactors))
+    with_determinant = Const(function in (np.linalg.det, np.linalg.slogdet, cofactors))
     sign, logarithm = variable(np.float64, "sign"), variable(np.float64, "logarithm")
-    args = columns, maps.copied(b, matrix).grid, b.memory, _request(requests, request)
+    args = columns, maps.copied(b, matrix).grid, with_determinant
     b.do(linalg.solve, args, SOLVES, (sign, logarithm))
 
     determinant = b.call(np.float64, operator.mul, sign, b.call(np.float64, np.exp, logarithm))

@@ -30,8 +30,8 @@ from s2sgrad.backends.numba.lower.elementwise import (
     shape_in,
 )
 from s2sgrad.backends.numba.lower.views import axes_in, axis_in, flat_position, shown_diagonal
-from s2sgrad.backends.numba.runtime import instructions
-from s2sgrad.backends.numba.runtime.checks import Deoptimize
+from s2sgrad.backends.numba.routines import instructions
+from s2sgrad.backends.numba.runtime.failures import Deoptimize
 from s2sgrad.backends.numba.runtime.forms import Unsupported
 from s2sgrad.ir.nodes import Const, Value
 from s2sgrad.ir.syntax import Method

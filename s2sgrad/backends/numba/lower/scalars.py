@@ -14,7 +14,7 @@ import numpy as np
 from s2sgrad.backends.numba.ir.builder import DEOPTIMIZES, RAISES, UNBOUNDED, Builder
 from s2sgrad.backends.numba.ir.values import LoweredValue, literal
 from s2sgrad.backends.numba.lower import singularities
-from s2sgrad.backends.numba.runtime import checks, instructions
+from s2sgrad.backends.numba.routines import checks, instructions
 from s2sgrad.backends.numba.runtime.forms import FLOAT, LARGEST_WHOLE, NUMPY, TAGS, Number, Unsupported
 from s2sgrad.ir import syntax
 from s2sgrad.ir.nodes import Const, Op, Value, is_constant

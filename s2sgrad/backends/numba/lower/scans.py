@@ -18,7 +18,7 @@ from s2sgrad.backends.numba.ir.values import LoweredValue
 from s2sgrad.backends.numba.lower.elementwise import NONE, NOUGHT, OTHER_FORM, Case, rule, shape_in
 from s2sgrad.backends.numba.lower.reductions import wide_for
 from s2sgrad.backends.numba.lower.views import along_axis, at_least_zero, in_shape
-from s2sgrad.backends.numba.runtime import instructions
+from s2sgrad.backends.numba.routines import instructions
 from s2sgrad.backends.numba.runtime.forms import Unsupported
 from s2sgrad.ir.syntax import Method
 from s2sgrad.runtime.numpy import axes, signals

@@ -9,7 +9,7 @@ import numpy as np
 
 from s2sgrad.backends.numba.ir.builder import Builder
 from s2sgrad.backends.numba.ir.values import LoweredValue
-from s2sgrad.backends.numba.runtime import instructions
+from s2sgrad.backends.numba.routines import instructions
 from s2sgrad.backends.numba.runtime.forms import Number
 from s2sgrad.ir.nodes import Const, Op, Value
 from s2sgrad.runtime.numpy import elementwise

@@ -17,7 +17,7 @@ from s2sgrad.backends.numba.ir.builder import Builder
 from s2sgrad.backends.numba.ir.values import INTEGER, Aggregate, LoweredValue
 from s2sgrad.backends.numba.lower import indexing, scalars, structure
 from s2sgrad.backends.numba.lower.small_array_analysis import IN_PLACE, ITEM_WRITES
-from s2sgrad.backends.numba.runtime import checks, instructions
+from s2sgrad.backends.numba.routines import checks, instructions
 from s2sgrad.backends.numba.runtime.forms import Array, Cells, Fixed, Form, Number, Unsupported, if_small, small_shape
 from s2sgrad.ir import syntax
 from s2sgrad.ir.nodes import Const, Op, Value

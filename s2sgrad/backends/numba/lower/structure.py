@@ -15,7 +15,7 @@ from s2sgrad.backends.numba.ir.strided import View
 from s2sgrad.backends.numba.ir.values import INTEGER, Aggregate, LoweredValue, literal
 from s2sgrad.backends.numba.lower import indexing
 from s2sgrad.backends.numba.lower.small_array_analysis import IN_PLACE
-from s2sgrad.backends.numba.runtime import instructions
+from s2sgrad.backends.numba.routines import instructions, pools
 from s2sgrad.backends.numba.runtime.forms import LARGEST_INPUT, Array, Cells, Fixed, Form, Number, Range, Unsupported
 from s2sgrad.ir import syntax
 from s2sgrad.ir.nodes import Const, Op, Value
@@ -186,9 +186,7 @@ def filled_in(b: Builder, operand: LoweredValue, partner: View) -> LoweredValue:
     if any(own is None and other == ONE for own, other in zip(fixed, others, strict=True)):
         return present(b, operand)
     shape = b.shape_of([other if own is None else Affine(own) for own, other in zip(fixed, others, strict=True)])
-    grid = b.call(
-        np.ndarray, instructions.or_zeros, unchosen_pool(), view.grid, shape, effects=ALLOCATES, name=view.grid.name
-    )
+    grid = b.call(np.ndarray, pools.or_zeros, unchosen_pool(), view.grid, shape, effects=ALLOCATES, name=view.grid.name)
     return _with_fixed_lengths(
         b, View.of(grid, view.dtype, [Affine.of(Length(grid, n)) for n in range(view.rank)]), fixed
     )

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import operator
 
-from s2sgrad.backends.numba.runtime import instructions
+from s2sgrad.backends.numba.routines import instructions, threads
 from s2sgrad.ir import syntax
 from s2sgrad.ir.nodes import Const, Op
 from s2sgrad.optimize.cse import Policy
 
 
 def _may_share(op: Op) -> bool:
-    is_used_up = op.function in (range, instructions.lanes, instructions.chunks)
+    is_used_up = op.function in (range, instructions.lanes, threads.chunks)
     return not (op.effects.allocates is not None or is_used_up or _reads_better_in_place(op))
 
 

@@ -13,7 +13,7 @@ from s2sgrad.backends.numba.ir.builder import SOLVES, LateCheck, deoptimizes
 from s2sgrad.backends.numba.ir.maps import ADDITIONS, Map
 from s2sgrad.backends.numba.ir.strided import Track
 from s2sgrad.backends.numba.ir.values import is_grid
-from s2sgrad.backends.numba.runtime import instructions
+from s2sgrad.backends.numba.routines import instructions
 from s2sgrad.ir import syntax
 from s2sgrad.ir.nodes import Node, Op, Value
 

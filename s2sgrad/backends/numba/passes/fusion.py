@@ -14,7 +14,7 @@ from s2sgrad.analysis.affine import Equalities
 from s2sgrad.backends.numba.ir.aliases import Aliases
 from s2sgrad.backends.numba.ir.maps import Map
 from s2sgrad.backends.numba.passes.dependence import Dependences
-from s2sgrad.backends.numba.runtime import vector_math
+from s2sgrad.backends.numba.routines import vector_math
 from s2sgrad.ir.nodes import Node
 
 

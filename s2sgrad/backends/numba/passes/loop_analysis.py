@@ -21,7 +21,7 @@ from s2sgrad.backends.numba.ir.strided import Track
 from s2sgrad.backends.numba.ir.values import literal, storage_of, variable
 from s2sgrad.backends.numba.lower.structure import ELEMENT_WRITES
 from s2sgrad.backends.numba.passes.steps import Access, Axis, Irregular, Record, Step, extent
-from s2sgrad.backends.numba.runtime import instructions
+from s2sgrad.backends.numba.routines import instructions, machine, pools
 from s2sgrad.ir import syntax
 from s2sgrad.ir.editing import is_backward
 from s2sgrad.ir.nodes import (
@@ -191,9 +191,9 @@ class Reading:
             self._write(self._element(op, args[1]), args[2], _WRITES[op.function])
         elif op.function is operator.getitem and op.effects is READS:
             results = [self._read(self._element(op, args[1]))]
-        elif op.function is instructions.reserve:
+        elif op.function is pools.reserve:
             results = [self._reserve(op, *args[1:])]
-        elif op.function in (instructions.record, instructions.recall):
+        elif op.function in (machine.record, machine.recall):
             results = list(self._use_tape(op, args))
         elif op.effects == PURE and len(op.results) == 1:
             results = [self._computed(op, args)]
@@ -337,7 +337,7 @@ class Reading:
         with b.into(self.allocations):
             total = b.product([self._affine(rows), *(axis.length for axis in self.path)])
             start = b.call(
-                np.int64, instructions.reserve, unchosen_pool(), b.spell(total), width, effects=ALLOCATES, name="tapes"
+                np.int64, pools.reserve, unchosen_pool(), b.spell(total), width, effects=ALLOCATES, name="tapes"
             )
         self.taped.append((start, op.result))
         for depth, axis in enumerate(self.path):
@@ -352,7 +352,7 @@ class Reading:
 
         A tape that they also read would have to be kept for all trips at once.
         """
-        if self.predicate is not TRUE or (op.function is instructions.recall and args[0] in self._reserved):
+        if self.predicate is not TRUE or (op.function is machine.recall and args[0] in self._reserved):
             raise Irregular
         own = op.clone(args)
         for result in own.results:

@@ -27,7 +27,8 @@ from s2sgrad.backends.numba.lower.dispatch import Operations
 from s2sgrad.backends.numba.passes.dependence import are_disjoint
 from s2sgrad.backends.numba.passes.fusion import Nest, fuse
 from s2sgrad.backends.numba.passes.parallelize import Shared, Threading, share
-from s2sgrad.backends.numba.runtime import instructions, thread_pool
+from s2sgrad.backends.numba.routines import instructions, pools, threads
+from s2sgrad.backends.numba.runtime import thread_pool
 from s2sgrad.ir import syntax
 from s2sgrad.ir.nodes import PURE, UNDEFINED, Const, Loop, Node, Op, Region, Value, defining
 
@@ -160,7 +161,7 @@ class _Writer:
         b = self.b
         if isinstance(node, SameLength):
             b.equalities.learn(*node.lengths)
-        if isinstance(node, Op) and node.function is instructions.empty:
+        if isinstance(node, Op) and node.function is pools.empty:
             if self.dropped.get(node.result):
                 self.waiting[node.result] = node
                 return
@@ -207,7 +208,7 @@ class _Writer:
             b.requests.append(thread_pool.answer)
         args = b.memory, Const(b.requests.index(thread_pool.answer) + 1), shared.count
         halves = contextlib.nullcontext() if shared.half is None else b.repeating(shared.half, range, Const(2))
-        with halves, b.repeating(shared.chunk, instructions.chunks, *args):
+        with halves, b.repeating(shared.chunk, threads.chunks, *args):
             self.items(shared.start)
             self._loop(nest, shared.limits)
             self._flush()

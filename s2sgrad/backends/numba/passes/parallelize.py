@@ -27,7 +27,7 @@ from s2sgrad.backends.numba.ir.strided import Track, View
 from s2sgrad.backends.numba.ir.values import LoweredValue, variable
 from s2sgrad.backends.numba.passes.dependence import Access, Use, accesses, are_disjoint
 from s2sgrad.backends.numba.passes.fusion import Nest, fuse
-from s2sgrad.backends.numba.runtime import instructions, linalg
+from s2sgrad.backends.numba.routines import linalg, threads
 from s2sgrad.ir.nodes import Const, Loop, Node, Region, Value
 
 _GRAIN = 2**16
@@ -105,7 +105,7 @@ def share(
         stores += [_Store(b, b.fresh[grid].dtype, shape, turns) for grid, shape in rows.items()]
     with b.into([]) as start:
         length = nest.maps[0].shape[0]
-        limits = [b.call(np.int64, instructions.border, *map(b.spell, (length, turn + n, turns))) for n in (0, 1)]
+        limits = [b.call(np.int64, threads.border, *map(b.spell, (length, turn + n, turns))) for n in (0, 1)]
         own = {each: store.part(b, turn) for each, store in zip(sums, stores, strict=False)}
         for view in own.values():
             view.grid.name = "subtotal"
@@ -175,7 +175,7 @@ def _count(b: Builder, nest: Nest, temporary: Collection[Value], least_rows: int
     most = length if least_rows == 1 else b.integer(operator.floordiv, length, Const(least_rows))
     if any(isinstance(limit, Const) and limit.value < 2 for limit in (grains, most)):
         return None
-    return b.call(np.int64, instructions.count_chunks, grains, most, name="count")
+    return b.call(np.int64, threads.count_chunks, grains, most, name="count")
 
 
 def _cost(alike: Sequence[Map], temporary: Collection[Value]) -> int:

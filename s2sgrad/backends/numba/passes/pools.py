@@ -19,11 +19,11 @@ from dataclasses import replace
 from s2sgrad.backends.numba.ir.aliases import Edge, carried_grids, holders_in, reached_from
 from s2sgrad.backends.numba.ir.builder import ACTS, ALLOCATES, Builder
 from s2sgrad.backends.numba.ir.values import literal
-from s2sgrad.backends.numba.runtime import instructions
+from s2sgrad.backends.numba.routines import pools, requests
 from s2sgrad.backends.numba.runtime.memory import NewArray, Request
 from s2sgrad.ir.nodes import Const, Loop, Node, Op, Region, Value
 
-_SITES = (instructions.empty, instructions.or_zeros, instructions.reserve)
+_SITES = (pools.empty, pools.or_zeros, pools.reserve)
 
 
 def choose_pools(
@@ -53,7 +53,7 @@ class _Chooser:
                 self.b.origin, self.b.statement = node.origin, node.statement
                 if isinstance(node, Op) and node.function in _SITES:
                     nodes.append(self._site(node, loops))
-                elif isinstance(node, Op) and node.function is instructions.with_room:  # a tape grows within its pool
+                elif isinstance(node, Op) and node.function is pools.with_room:  # a tape grows within its pool
                     nodes.append(replace(node, args=(self.chosen[node.args[0]], *node.args[1:])))
                 elif isinstance(node, Loop):
                     nodes.append(self._loop(node, loops))
@@ -65,24 +65,24 @@ class _Chooser:
         body = self.visit(loop.body, (*outer, loop))
         with self.b.into([]) as start:
             if loop in self.own:
-                self.b.do(instructions.rewind, [self.own[loop]], ACTS)
+                self.b.do(pools.rewind, [self.own[loop]], ACTS)
         return replace(loop, regions=(replace(body, nodes=(*start, *body.nodes)),))
 
     def _new_pool(self) -> Value:
         with self.b.into(self.prologue):
             self.b.statement = None
-            return self.b.call(object, instructions.pool, self.b.memory, effects=ALLOCATES, name="scratch")
+            return self.b.call(object, pools.pool, self.b.memory, effects=ALLOCATES, name="scratch")
 
     def _site(self, op: Op, loops: tuple[Loop, ...]) -> Op:
         b, holders = self.b, reached_from(op.result, self.holders)
-        if not loops and op.function is instructions.empty and not holders.isdisjoint(self.outputs):
+        if not loops and op.function is pools.empty and not holders.isdisjoint(self.outputs):
             return self._from_numpy(op)
         outlived = next((depth for depth, loop in enumerate(loops) if _outlives_trip(holders, loop)), len(loops))
-        is_taped = any(each in self.made and self.made[each].function is instructions.reserve for each in holders)
+        is_taped = any(each in self.made and self.made[each].function is pools.reserve for each in holders)
         if outlived < len(loops) and not is_taped:
             lowered = [grid for grid in carried_grids(loops) if grid in holders]
-            pools = b.tuple_of([self._new_pool() for _ in range(len(lowered) + 1)])
-            pool = b.call(object, instructions.spare, pools, *lowered, effects=ALLOCATES)
+            candidates = b.tuple_of([self._new_pool() for _ in range(len(lowered) + 1)])
+            pool = b.call(object, pools.spare, candidates, *lowered, effects=ALLOCATES)
         elif outlived:
             loop = loops[outlived - 1]
             pool = self.own[loop] = self.own.get(loop) or self._new_pool()
@@ -94,8 +94,8 @@ class _Chooser:
     def _from_numpy(self, op: Op) -> Op:
         _, dtype, shape = op.args
         self.requests.append(NewArray(literal(dtype)))
-        args = self.b.memory, Const(len(self.requests)), dtype, shape, *self.made[shape].args
-        return replace(op, function=instructions.from_python, args=args)
+        args = self.b.memory, Const(len(self.requests)), dtype, shape
+        return replace(op, function=requests.from_python, args=args)
 
 
 def _outlives_trip(holders: set[Value], loop: Loop) -> bool:

@@ -26,7 +26,7 @@ from s2sgrad.backends.numba.ir.maps import ADDITIONS, Map
 from s2sgrad.backends.numba.ir.strided import View
 from s2sgrad.backends.numba.ir.values import LoweredValue
 from s2sgrad.backends.numba.passes.dependence import Access, Use, accesses
-from s2sgrad.backends.numba.runtime import instructions
+from s2sgrad.backends.numba.routines import instructions
 from s2sgrad.ir.editing import is_backward
 from s2sgrad.ir.nodes import Const, Node, Region, Value
 

@@ -30,7 +30,7 @@ from s2sgrad.backends.numba.lower.control_flow import Lowering
 from s2sgrad.backends.numba.passes.dependence import are_disjoint
 from s2sgrad.backends.numba.passes.loop_analysis import Reading
 from s2sgrad.backends.numba.passes.steps import Access, Irregular, Record, Step, extent
-from s2sgrad.backends.numba.runtime import instructions, vector_math
+from s2sgrad.backends.numba.routines import instructions, vector_math
 from s2sgrad.ir.nodes import Const, If, Loop, Node, Op, Region, Value, defining, is_constant
 
 _FEWEST_TRIPS = 12

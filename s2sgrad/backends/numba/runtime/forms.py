@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import islice
 from typing import Any
 
 import numpy as np
 
-from s2sgrad.backends.numba.runtime.checks import Deoptimize
+from s2sgrad.backends.numba.runtime.failures import Deoptimize
 from s2sgrad.backends.numba.runtime.memory import Frame
 from s2sgrad.ir.types import ARRAY, INERT, NONE, NUMBER, OBJECT, SCALAR, TEXT, Type
 
@@ -46,6 +47,16 @@ class Form:
     def parts(self) -> tuple[type, ...]:
         """The NumPy class of each part."""
         return ()
+
+    @property
+    def entering(self) -> tuple[type, ...]:
+        """The classes of what `split` gives."""
+        return self.parts
+
+    @property
+    def leaving(self) -> tuple[type, ...]:
+        """The classes of what `join` takes."""
+        return self.parts
 
     def names(self, name: str) -> list[str]:
         """A name for each part of the variable with this name."""
@@ -118,6 +129,8 @@ class Number(Form):
             value = self.storage(0) if value is None else np.asarray(value)[()]
             if (cls := type(value)) not in TAGS:
                 raise Deoptimize
+        if cls is np.bool_:
+            value = bool(value)
         if cls is np.int64 and self.is_float and not -LARGEST_WHOLE <= value <= LARGEST_WHOLE:
             raise Deoptimize
         return (value, TAGS[cls]) if self.is_tagged else (value,)
@@ -158,9 +171,7 @@ class Extent(Number):
 
 @dataclass(frozen=True)
 class Array(Form):
-    """The form of an array, which enters a kernel as itself, is a grid inside, and leaves as
-    `instructions.described`.
-    """
+    """An array enters a kernel as itself, is a grid inside, and leaves as its address, lengths and strides."""
 
     dtype: type
     rank: int
@@ -178,6 +189,14 @@ class Array(Form):
     def parts(self) -> tuple[type, ...]:
         return (np.ndarray,)
 
+    @property
+    def entering(self) -> tuple[type, ...]:
+        return (np.ndarray, np.bool_)[: 1 + self.optional]
+
+    @property
+    def leaving(self) -> tuple[type, ...]:
+        return (np.int64,) * (1 + 2 * self.rank)
+
     def split(self, value: Any) -> tuple[Any, ...]:
         """The array, and for an optional one whether it is present."""
         if value is None or (self.optional and type(value) is float):
@@ -189,7 +208,7 @@ class Array(Form):
         return (value, True) if self.optional else (value,)
 
     def join(self, parts: Iterator[Any], frame: Frame) -> Any:
-        address, *axes = next(parts)
+        address, *axes = islice(parts, 1 + 2 * self.rank)
         shape, strides = tuple(axes[: self.rank]), axes[self.rank :]
         return 0.0 if min(shape) < 0 else frame.find(self._dtype, address, shape, strides)
 
@@ -278,6 +297,14 @@ class Record(Form):
     def parts(self) -> tuple[type, ...]:
         return tuple(cls for item in self.items for cls in item.parts)
 
+    @property
+    def entering(self) -> tuple[type, ...]:
+        return tuple(cls for item in self.items for cls in item.entering)
+
+    @property
+    def leaving(self) -> tuple[type, ...]:
+        return tuple(cls for item in self.items for cls in item.leaving)
+
     def names(self, name: str) -> list[str]:
         return [f"{name}{position}" for position in range(len(self.parts))]
 
@@ -288,6 +315,12 @@ class Record(Form):
     def join(self, parts: Iterator[Any], frame: Frame) -> Any:
         items = [item.join(parts, frame) for item in self.items]
         return slice(*items) if self.cls is slice else self.cls(items)
+
+
+def offsets_in_row(classes: Sequence[type]) -> list[int]:
+    """Where numbers of these classes lie in a structure of C's, and last its size."""
+    row = np.dtype([(str(position), cls) for position, cls in enumerate(classes)], align=True)
+    return [*(offset for _, offset, *_ in (row.fields or {}).values()), row.itemsize]
 
 
 def _fixed_lengths(type: Type) -> tuple[int | None, ...]:

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from s2sgrad.backends.numba.runtime.checks import Deoptimize
+from s2sgrad.backends.numba.runtime.failures import Deoptimize
 from s2sgrad.backends.numba.runtime.forms import Array, Form, Record
 from s2sgrad.backends.numba.runtime.memory import Frame
 
@@ -33,7 +33,7 @@ class Stored(Form):
         address, *axes = islice(parts, len(self.parts))
         if self.dense:
             axes += [int(np.prod(axes[axis + 1 :])) for axis in range(self.array.rank)]
-        return self.array.join(iter([(address, *axes)]), frame)
+        return self.array.join(iter((address, *axes)), frame)
 
 
 def _holds_arrays(form: Form) -> bool:

@@ -15,7 +15,6 @@ import queue
 import sys
 import threading
 import time
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -93,13 +92,13 @@ def _pool_of(process: int) -> _ThreadPool:
     return _ThreadPool()
 
 
-def answer(frame: Any, numbers: Sequence[int]) -> Any:
+def answer(frame: Any) -> None:
     """The request for the work queue, with the address of the code that watches it; or, with none, to wait for its
     loop.
     """
-    thread_pool = _pool_of(os.getpid())
+    thread_pool, numbers = _pool_of(os.getpid()), frame.question()
     if numbers:
         thread_pool.wake(*numbers)
     while not numbers and thread_pool.work_queue[LEFT]:
         time.sleep(_NAP)  # the helper may need this core
-    return thread_pool.work_queue
+    frame.reply(thread_pool.work_queue.ctypes.data)

@@ -1,7 +1,6 @@
 """What kernels call in order to keep the meaning that Python and NumPy give to arithmetic.
 
-Numba compiles these with NumPy's error model, in which nothing raises and integers wrap. An argument `python` tells
-whether the operands were Python's own numbers.
+An argument `python` tells whether the operands were Python's own numbers.
 """
 
 from __future__ import annotations
@@ -11,15 +10,13 @@ from typing import Any
 
 import numpy as np
 
-
-class Deoptimize(Exception):
-    """Native code cannot do what Python would, so the code must run in Python from its start."""
+from s2sgrad.backends.numba.runtime.failures import Deoptimize
 
 
 def in_domain(result: float, x: float, y: float = 0.0) -> float:
     """The result of a function of `math` that is infinite only at a pole."""
     if not math.isfinite(result) and (_is_new_nan(result, x, y) or (math.isfinite(x) and math.isfinite(y))):
-        raise ValueError("math domain error")
+        raise ValueError
     return result
 
 
@@ -27,9 +24,9 @@ def in_range(result: float, x: float, y: float = 0.0) -> float:
     """The result of a function of `math` that may overflow."""
     if not math.isfinite(result):
         if _is_new_nan(result, x, y) or (x == 0 and math.isfinite(y)):
-            raise ValueError("math domain error")
+            raise ValueError
         if math.isfinite(x) and math.isfinite(y):
-            raise OverflowError("math range error")
+            raise OverflowError
     return result
 
 
@@ -41,10 +38,10 @@ def real_power(result: float, x: float, y: float, python: bool) -> float:
     """`result` is `x ** y`. Python makes a complex number where it is `nan`."""
     if python and not math.isfinite(result) and math.isfinite(x) and math.isfinite(y):
         if x == 0:
-            raise ZeroDivisionError("zero cannot be raised to a negative power")
+            raise ZeroDivisionError
         if x < 0 and y != np.floor(y):
             raise Deoptimize
-        raise OverflowError("Numerical result out of range")
+        raise OverflowError
     return result
 
 

@@ -1,7 +1,4 @@
-"""Products and systems of matrices, on grids. Numba compiles these into the kernels that call them.
-
-Each hands large matrices to NumPy, by a `request` to the frame that `memory` belongs to.
-"""
+"""Products and systems of matrices, on grids. Large ones go to BLAS and LAPACK."""
 
 from __future__ import annotations
 
@@ -10,35 +7,53 @@ from typing import Any
 
 import numpy as np
 
-from s2sgrad.backends.numba.runtime.checks import Deoptimize
-from s2sgrad.backends.numba.runtime.instructions import from_python, require
+from s2sgrad.backends.numba.emit.emitter import separate
+from s2sgrad.backends.numba.routines.instructions import grid_at, require
+from s2sgrad.backends.numba.routines.machine import on_stack
+from s2sgrad.backends.numba.routines.ufuncs import gufunc
+from s2sgrad.backends.numba.runtime.failures import Deoptimize
 
 MOST_PRODUCTS, MOST_ROWS = 8000, 16
 
 
-def multiply(out: Any, a: Any, b: Any, memory: Any, request: int) -> None:
+_PRODUCTS = {np.dtype(code).type: f"{code}{code}->{code}" for code in "fdFD"}
+
+
+@separate
+def multiply(out: Any, a: Any, b: Any) -> None:
     """`out[...] = a @ b`"""
     (rows, inner), columns = a.shape, b.shape[1]
     if rows * columns > MOST_PRODUCTS or rows * columns * inner > MOST_PRODUCTS:
-        from_python(memory, request, np.float64, (0,), out, a, b)
+        gufunc("numpy.matmul", _PRODUCTS[out.dtype], (rows, inner, columns), a, b, out)
         return
     for i in range(rows):
         for j in range(columns):
-            total = 0.0
+            total = out.dtype(0) * 1.0  # in double precision
             for k in range(inner):
                 total += a[i, k] * b[k, j]
             out[i, j] = total
 
 
-def solve(b: Any, a: Any, memory: Any, request: int) -> tuple[float, float]:
+def _by_lapack(b: Any, a: Any, with_determinant: bool) -> tuple[float, float]:
+    sign, logarithm = grid_at(on_stack(1), np.float64, ()), grid_at(on_stack(1), np.float64, ())
+    sign[()] = logarithm[()] = 0.0
+    if b.shape[1] > 0:
+        gufunc("numpy.linalg._umath_linalg.solve", "dd->d", b.shape, a, b, b)
+        require(b[0, 0] == b[0, 0], Deoptimize)
+    if with_determinant:
+        gufunc("numpy.linalg._umath_linalg.slogdet", "d->dd", (a.shape[0],), a, sign, logarithm)
+    return sign[()], logarithm[()]
+
+
+@separate
+def solve(b: Any, a: Any, with_determinant: bool) -> tuple[float, float]:
     """Overwrite `b` with the solution of `a @ x == b`, using up `a`. Gives what `slogdet` does.
 
     What is singular to rounding, or not finite, is left to Python, where LAPACK decides whether it is an error.
     """
     n, columns = b.shape
     if n > MOST_ROWS:
-        answer = from_python(memory, request, np.float64, (0,), b, a)
-        return answer[0], answer[1]
+        return _by_lapack(b, a, with_determinant)
     determinant, largest = 1.0, 0.0
     for k in range(n):
         best = k
@@ -49,7 +64,7 @@ def solve(b: Any, a: Any, memory: Any, request: int) -> tuple[float, float]:
         pivot = a[best, k]
         require(abs(pivot) > 1e-13 * largest, Deoptimize)
         determinant *= pivot if best == k else -pivot
-        require(1e-290 < abs(determinant) < math.inf, Deoptimize)  # digits that it loses now do not come back
+        require(abs(determinant) > 1e-290 and math.isfinite(determinant), Deoptimize)  # lost digits do not come back
         for j in range(k, n):
             a[best, j], a[k, j] = a[k, j], a[best, j]
         for j in range(columns):

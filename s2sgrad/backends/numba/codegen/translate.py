@@ -1,0 +1,395 @@
+"""Translate the text of a kernel, and of the routines that it calls, to LLVM's IR.
+
+    total = 0.0                   b1: %total = phi double [0.0, %b0], [%next, %b2]
+    for i in range(n):       ->       %i = phi i64 [0, %b0], [%j, %b2]
+        total += x[i]                 ...
+
+The text spells out every cast and every check, so one pass finds the kind of each value as it writes the code. A loop
+is written again if its body changes the kind of a variable.
+"""
+
+from __future__ import annotations
+
+import ast
+import operator
+from collections import ChainMap
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from s2sgrad.backends.numba.codegen.expressions import OPERATORS, Expressions
+from s2sgrad.backends.numba.codegen.junctions import Junction, Variables
+from s2sgrad.backends.numba.codegen.sources import Source, assigned_in, read_in, source_of
+from s2sgrad.backends.numba.emit import arithmetic, memory
+from s2sgrad.backends.numba.emit.arithmetic import scalars_of, word
+from s2sgrad.backends.numba.emit.emitter import Handler, Module
+from s2sgrad.backends.numba.emit.loops import JOB_HEAD, Chunks, Steps
+from s2sgrad.backends.numba.emit.values import SPELLED, Kind, Scalar, assembled, classes_of, kind_of
+from s2sgrad.backends.numba.routines import requests
+from s2sgrad.backends.numba.runtime.failures import FAILURES
+
+_COUNTER, _RESULT = object(), object()
+"""The variables that the text does not name."""
+_FEW_TRIPS = 64
+_ONCE = ("interleave.count", "i32 1")
+# Rows are often short, and each further copy of a loop's body takes time to compile.
+_IN_LANES = (("parallel_accesses", "!0"), _ONCE, ("unroll.runtime.disable",))
+_SELDOM = (("unroll.disable",), ("vectorize.width", "i32 1"), _ONCE)
+_PLAIN = (("unroll.runtime.disable",),)
+
+
+@dataclass
+class _Loop:
+    names: Sequence[str]
+    trip_ends: Junction
+    ends: Junction
+
+
+@dataclass
+class _Call:
+    """A call of a routine while its body is written."""
+
+    returns: Junction
+    loops: list[_Loop] = field(default_factory=list)
+    heads: dict[ast.stmt, dict[Any, Kind]] = field(default_factory=dict)
+    """The kinds of what each loop carries, as far as they have been found."""
+
+
+@dataclass
+class _Function:
+    name: str
+    result: Kind
+    may_fail: bool
+
+    @property
+    def classes(self) -> list[type]:
+        return [*[np.int64] * self.may_fail, *classes_of(self.result)]
+
+
+class Translator(Expressions):
+    def __init__(self, module: Module) -> None:
+        super().__init__(module)
+        self._calls: list[_Call] = []
+        self.is_seldom = False
+        """The loops that follow in this block are not worth the time that making them fast would take."""
+        self.watched: Scalar | None = None
+        """The memory of the call, from when loops must give Python the chance to interrupt them."""
+        self._budget = self.on_stack(1)
+
+    # Statements
+
+    def _run(self, statements: Sequence[ast.stmt]) -> None:
+        is_seldom = self.is_seldom
+        inner = {each.name: each for each in statements if isinstance(each, ast.FunctionDef)}
+        if inner:  # they may call each other
+            names: ChainMap[str, Any] = ChainMap({}, self.source.names)  # type: ignore[arg-type]
+            names.update({name: Source(tree, names, is_separate=True) for name, tree in inner.items()})
+            self.variables.update(names.maps[0])
+        for statement in statements:
+            if self.block is not None:
+                self._statement(statement)
+        self.is_seldom = is_seldom
+
+    def _statement(self, node: ast.stmt) -> None:
+        match node:
+            case ast.Assign(targets, value):
+                given = self.value(value)
+                for target in targets:
+                    self._assign(target, given)
+            case ast.AnnAssign(target, _, ast.expr() as value):
+                self._assign(target, self.value(value))
+            case ast.AugAssign(target, op, value):
+                self._assign(target, self.operate(OPERATORS[type(op)], self.value(target), self.value(value)))
+            case ast.Expr(value):
+                self.value(value)
+            case ast.If(test, then, otherwise):
+                self._if(node, self.truth(self.value(test)), then, otherwise)
+            case ast.For(target, items):
+                self._for(node, target, self.value(items))
+            case ast.While(test):
+                self._loop(node, {}, lambda: self.truth(self.value(test)), list)
+            case ast.Try():
+                self._try(node)
+            case ast.Break() | ast.Continue():
+                loop = self._calls[-1].loops[-1]
+                (loop.ends if isinstance(node, ast.Break) else loop.trip_ends).arrive(self._state(loop.names))
+            case ast.Return(value):
+                self._calls[-1].returns.arrive({_RESULT: value and self.value(value)})
+            case ast.Raise(ast.expr() as error, _):
+                raised = self.value(error)
+                self.fail(raised if isinstance(raised, Scalar) else FAILURES.index(raised))
+            case ast.Pass() | ast.FunctionDef():
+                pass
+            case _:
+                raise NotImplementedError(f"a kernel holds `{ast.unparse(node)}`")
+
+    def _assign(self, target: ast.expr, value: Any) -> None:
+        if isinstance(target, ast.Name):
+            self.variables[target.id] = value
+        elif isinstance(target, ast.Subscript):
+            grid = self.value(target.value)
+            memory.store(self, memory.element(self, grid, self.value(target.slice)), value, grid.dtype)
+        else:
+            assert isinstance(target, ast.Tuple)
+            for each, item in zip(target.elts, value, strict=True):
+                self._assign(each, item)
+
+    def _state(self, names: Sequence[Any]) -> Variables:
+        return {name: self.variables[name] for name in names if name in self.variables}
+
+    def _restore(self, names: Sequence[Any], state: Variables | None) -> None:
+        for name in names:
+            self.variables.pop(name, None)
+        self.variables.update(state or {})
+
+    def _if(self, node: ast.If, truth: Any, *arms: Sequence[ast.stmt]) -> None:
+        if type(truth) is bool:
+            self._run(arms[not truth])
+            return
+        names, blocks, after = assigned_in(node), (self.new_block(), self.new_block()), Junction(self)
+        before = self._state(names)
+        self.fork(truth, *blocks)
+        for block, arm in zip(blocks, arms, strict=True):
+            self._restore(names, before)
+            self.enter(block)
+            self._run(arm)
+            after.arrive(self._state(names))
+        self._restore(names, after.join())
+
+    def _try(self, node: ast.Try) -> None:
+        """The one handler takes every failure, and gets its status in place of an exception."""
+        names, after, (clause,) = assigned_in(node), Junction(self), node.handlers
+        before, outer, own = self._state(names), self.handler, Handler(self.new_block())
+        self.handler = own
+        self._run(node.body)
+        self.handler = outer
+        self._run(node.orelse)
+        after.arrive(self._state(names))
+        if own.is_reached:
+            self._restore(names, before)
+            self.variables[clause.name] = self.catch(own)
+            self._run(clause.body)
+            after.arrive(self._state(names))
+        self._restore(names, after.join())
+
+    # Loops
+
+    def _for(self, node: ast.For, target: ast.expr, items: Any) -> None:
+        if isinstance(items, Chunks):
+            self._share(node, target, items)
+        elif isinstance(items, Steps):
+            self._count(node, target, items)
+        else:  # over a tuple, which is written out
+            for item in items:
+                self._assign(target, item)
+                self._run(node.body)
+
+    def _count(self, node: ast.For, target: ast.expr, steps: Steps) -> None:
+        start, stop, step = (word(self, each) for each in (steps.start, steps.stop, steps.step))
+        counter = _COUNTER, node
+
+        def goes_on() -> Any:
+            self._assign(target, position := self.variables[counter])
+            rising, falling = (self.operate(each, position, stop) for each in (operator.lt, operator.gt))
+            return arithmetic.choose(self, self.operate(operator.gt, steps.step, 0), rising, falling)
+
+        def advance() -> None:
+            self.variables[counter] = self.op(np.int64, f"add nsw {self.variables[counter]}, {step.text}")
+
+        is_short = steps.count is not None and steps.count <= _FEW_TRIPS
+        hints = _IN_LANES if steps.are_independent else _PLAIN
+        work = self._loop(node, {counter: start}, goes_on, advance, hints, polls=not (is_short or hints is _IN_LANES))
+        if is_short:
+            self.work += work * (steps.count or 0)
+        elif steps.are_independent:
+            self.spend(self.operate(operator.mul, self.operate(operator.sub, stop, start), max(work // 4, 1)))
+
+    def _loop(
+        self,
+        node: ast.For | ast.While,
+        counters: Variables,
+        goes_on: Callable[[], Any],
+        advance: Callable[[], object],
+        hints: Sequence[tuple[str, ...]] = _PLAIN,
+        *,
+        polls: bool = True,
+    ) -> int:
+        """Write a loop, and give the work of one trip."""
+        call, names, outer_work = self._calls[-1], (*assigned_in(node), *counters), self.work
+        self.variables.update(counters)
+        before, metadata = self._state(names), self.module.loop_hints(_SELDOM if self.is_seldom else hints)
+        kinds = call.heads.get(node)
+        while True:
+            with self._undoable() as undo:
+                heads, loop, self.work = Junction(self), _Loop(names, Junction(self), Junction(self)), 0
+                heads.arrive(before)
+                kinds = heads.kinds() if kinds is None else heads.widened(kinds)
+                with heads.meeting(kinds, metadata) as carried:
+                    self._restore(names, carried)
+                    self._trip(loop, goes_on(), node.body)
+                    if self.block is not None:
+                        advance()
+                        self.spend(self.work if polls else 0, polls=polls)
+                    heads.arrive(self._state(names))
+                if (settled := heads.widened(kinds)) == kinds:
+                    break
+                kinds = call.heads[node] = settled
+                undo()
+        self._restore(names, loop.ends.join())
+        work, self.work = self.work, outer_work
+        return work
+
+    def _trip(self, loop: _Loop, truth: Any, body: Sequence[ast.stmt]) -> None:
+        if truth is not True:
+            inside, outside = self.new_block(), self.new_block()
+            self.fork(arithmetic.cast(self, truth, np.bool_), inside, outside)
+            self.enter(outside)
+            loop.ends.arrive(self._state(loop.names))
+            self.enter(inside)
+        self._calls[-1].loops.append(loop)
+        self._run(body)
+        self._calls[-1].loops.pop()
+        loop.trip_ends.arrive(self._state(loop.names))
+        self._restore(loop.names, loop.trip_ends.join())
+
+    @contextmanager
+    def _undoable(self) -> Iterator[Callable[[], None]]:
+        block, blocks, returns = self.block, len(self.blocks), self._calls[-1].returns.paths
+        assert block is not None
+        lines, paths = len(block.lines), len(returns)
+
+        def undo() -> None:
+            del self.blocks[blocks:], block.lines[lines:], returns[paths:]
+            self.block = block
+
+        yield undo
+
+    # Interrupts. Loops count their work down from a budget, and ask Python for another when it runs out.
+
+    def watch(self, call_memory: Scalar) -> None:
+        self.watched = call_memory
+        self._fetch_budget()
+
+    def _fetch_budget(self) -> None:
+        if self.watched is not None:
+            self.do(f"store {self.call(requests.budget_of, self.watched)}, {self._budget}")
+
+    def _lend_budget(self) -> None:
+        if self.watched is not None and self.block is not None:
+            self.call(requests.leave_budget, self.watched, self.op(np.int64, f"load i64, {self._budget}"))
+
+    def spend(self, work: Any, *, polls: bool = False) -> None:
+        if self.watched is None or work == 0:
+            return
+        left = self.operate(operator.sub, self.op(np.int64, f"load i64, {self._budget}"), work)
+        self.do(f"store {left}, {self._budget}")
+        if polls:
+            with self.unless(self.operate(operator.ge, left, 0)):
+                self.do(f"store {self.call(requests.poll, self.watched)}, {self._budget}")
+
+    # Threads
+
+    def _share(self, node: ast.For, target: ast.expr, chunks: Chunks) -> None:
+        read = self._state(read_in(node))
+        given = *read.values(), self.watched
+        kind = kind_of(given)
+        scalars = scalars_of(self, given, kind)
+        job = self.on_stack(JOB_HEAD + len(scalars))
+        for position, scalar in enumerate(scalars, start=JOB_HEAD):
+            self.do(f"store {scalar}, {memory.advanced(self, job, position, 8)}")
+
+        part, name = Translator(self.module), self.module.name_for("part")
+        params = own, chunk = part.new_scalar(np.int64), part.new_scalar(np.int64)
+        start = memory.pointer_to(part, own)
+        loaded = (
+            part.op(each.cls, f"load {SPELLED[each.cls]}, {memory.advanced(part, start, position, 8)}")
+            for position, each in enumerate(scalars, start=JOB_HEAD)
+        )
+        *values, watched = assembled(kind, loaded)
+        part.source, part.variables = self.source, dict(zip(read, values, strict=True))
+        part._calls.append(_Call(Junction(part)))
+        part.watch(watched)
+        part._assign(target, chunk)
+        part._run(node.body)
+        part._finish(_Function(name, (), may_fail=True), (), params)
+
+        self.do(f"store ptr {name}, {job}")
+        self._lend_budget()
+        chunks.post(memory.address_in(self, job))
+        self._fetch_budget()
+
+    # Calls
+
+    def call_routine(self, routine: Any, args: Sequence[Any]) -> Any:
+        source = source_of(routine)
+        return self.call_apart(source, args) if source.is_separate else self._inline(source, args)
+
+    def _inline(self, source: Source, args: Sequence[Any]) -> Any:
+        outer, params = (getattr(self, "source", source), self.variables), source.tree.args
+        names = [param.arg for param in params.args]
+        self.source, self.variables = source, dict(zip(names, args, strict=False))
+        for name, default in zip(names[::-1], params.defaults[::-1], strict=False):
+            if name not in self.variables:
+                self.variables[name] = self.value(default)
+        if params.vararg is not None:
+            self.variables[params.vararg.arg] = tuple(args[len(names) :])
+        self._calls.append(call := _Call(Junction(self)))
+        self._run(source.tree.body)
+        call.returns.arrive({_RESULT: None})
+        self._calls.pop()
+        self.source, self.variables = outer
+        if (returned := call.returns.join()) is None:  # it always fails, but the caller's expression goes on
+            self.enter(self.new_block())
+            return args[0]
+        return returned[_RESULT]
+
+    def call_apart(self, source: Source, args: Sequence[Any], result: Kind | None = None) -> Any:
+        """Call a function of its own. One that may call itself has its `result` stated, and may be interrupted."""
+        kind = kind_of(tuple(args))
+        function = self.function_of(source, kind, result)
+        if result is not None:
+            self._lend_budget()
+        given = iter(self.invoke(function.name, function.classes, scalars_of(self, tuple(args), kind)))
+        if function.may_fail:
+            self.pass_on(next(given))
+        if result is not None:
+            self._fetch_budget()
+        return assembled(function.result, given)
+
+    def function_of(self, routine: Any, kind: Kind, result: Kind | None = None, *, name: str = "") -> _Function:
+        source, instances = source_of(routine), self.module.instances
+        if (source, kind) not in instances:
+            callee = Translator(self.module)
+            function = _Function(name or self.module.name_for(source.tree.name), result, may_fail=True)
+            instances[source, kind] = function
+            params = list(map(callee.new_scalar, classes_of(kind)))
+            args = assembled(kind, iter(params))
+            if result is not None:
+                callee.watch(args[0])
+            returned = callee._inline(source, args)
+            if result is None:
+                function.result, function.may_fail = kind_of(returned), callee.handler.is_reached
+            else:
+                callee.spend(callee.work, polls=True)
+            callee._finish(function, returned, params, is_public=bool(name))
+        found: _Function = instances[source, kind]
+        return found
+
+    def _finish(self, function: _Function, result: Any, params: Sequence[Scalar], *, is_public: bool = False) -> None:
+        self._lend_budget()
+        if self.block is not None:
+            self.give([*[word(self, 0)] * function.may_fail, *scalars_of(self, result, function.result)])
+        if self.handler.is_reached:
+            self.give([self.catch(self.handler), *(Scalar(cls, "undef") for cls in classes_of(function.result))])
+        self.define(function.name, function.classes, params, is_public=is_public)
+
+
+def translated(kernel: Source, kinds: Sequence[Kind]) -> Module:
+    """A module whose function `entry` runs the kernel on arguments of these kinds. See `requests.entry`."""
+    module = Module()
+    signature = kind_of((0, 0, kernel, tuple(kinds)))
+    Translator(module).function_of(requests.entry, signature, name="@entry")
+    return module

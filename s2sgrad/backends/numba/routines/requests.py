@@ -1,0 +1,183 @@
+"""How a kernel is entered, and how it asks Python for something while it runs.
+
+Numbers pass both ways through the *mailbox*, a word for each; see `runtime.memory.Mail`. A kernel holds the GIL only
+while Python answers a request.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import operator
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from s2sgrad.backends.numba.emit.arithmetic import binary, cast
+from s2sgrad.backends.numba.emit.emitter import Emitter, instruction, separate
+from s2sgrad.backends.numba.emit.values import PART_OF, Complex, Grid, GridKind, class_of
+from s2sgrad.backends.numba.routines.instructions import address, grid_at
+from s2sgrad.backends.numba.routines.machine import call_at, observe, of_python, on_stack, peek, poke, update
+from s2sgrad.backends.numba.runtime.failures import Pending
+from s2sgrad.backends.numba.runtime.memory import HEAD, INTERRUPTS
+
+TOP, END, START, TAKEN, PARENT = range(5)
+"""The words of a pool: the free bytes of its latest slab, where that starts, how many it has handed out, and the pool
+that gives it more.
+"""
+MAILBOX, WORK_QUEUE, STOPPED, _ANSWER, _THREAD, _CALLER, _BUDGET, _WORDS = range(PARENT + 1, PARENT + 9)
+"""A call's *memory* is the outermost pool, followed by these."""
+_FIRST_BUDGET = 2**24
+_LONG = np.dtype(f"i{ctypes.sizeof(ctypes.c_long)}").type
+_DATA, _SHAPE, _STRIDES = (object.__basicsize__ // 8 + position for position in (0, 2, 3))
+"""Words of an array, in NumPy's stable binary interface."""
+
+
+def entry(block: int, answer: int, kernel: Any, kinds: Any) -> Any:
+    """Run a kernel on the arguments in the mailbox, which is the start of the array `block`. Gives a status.
+
+    It leaves there how many bytes it took, and then its results.
+    """
+    memory, mailbox = on_stack(_WORDS), peek(block, _DATA)
+    for position in (START, TAKEN, PARENT, WORK_QUEUE, STOPPED):
+        poke(memory, position, 0)
+    poke(memory, MAILBOX, mailbox)
+    poke(memory, TOP, (mailbox + peek(mailbox, 0) + 31) & -32)
+    poke(memory, END, mailbox + peek(peek(block, _SHAPE)))
+    poke(memory, _ANSWER, answer)
+    poke(memory, _BUDGET, _FIRST_BUDGET)
+    poke(memory, _CALLER, _thread())
+    poke(memory, _THREAD, call_at(of_python("PyEval_SaveThread"), np.int64))
+    watch(memory)
+    try:
+        results = kernel(memory, *received(mailbox, kinds))
+        send(mailbox, (peek(memory, TAKEN), *results))
+        status: Any = 0
+    except BaseException as failure:
+        status = failure
+    call_at(of_python("PyEval_RestoreThread"), None, peek(memory, _THREAD))
+    return status
+
+
+def _thread() -> Any:
+    return np.int64(call_at(of_python("PyThread_get_thread_ident"), _LONG))
+
+
+def _wide(cls: type) -> type:
+    return np.float64 if issubclass(cls, np.floating) else np.int64
+
+
+def _words(e: Emitter, value: Any) -> Iterator[Any]:
+    """A grid is its address, its lengths and its strides."""
+    if isinstance(value, Grid):
+        value = address(e, value), value.shape, value.strides
+    if isinstance(value, (Complex, complex)):
+        value = value.real, value.imag
+    if type(value) is tuple:
+        yield from (each for item in value for each in _words(e, item))
+    else:
+        yield cast(e, value, _wide(class_of(value)))
+
+
+@instruction
+def send(e: Emitter, mailbox: Any, values: tuple[Any, ...]) -> None:
+    words = list(_words(e, values))
+    e.module.mailbox = max(e.module.mailbox, HEAD + len(words))
+    for position, each in enumerate([len(words), *words], start=HEAD - 1):
+        poke(e, mailbox, position, each)
+
+
+@instruction
+def received(e: Emitter, mailbox: Any, kinds: tuple[Any, ...]) -> tuple[Any, ...]:
+    """An array comes as the address of its Python object."""
+    position = HEAD
+
+    def take(kind: Any) -> Any:
+        nonlocal position
+        if kind in PART_OF:
+            return Complex(kind, take(PART_OF[kind]), take(PART_OF[kind]))
+        position += 1
+        if isinstance(kind, GridKind):
+            return _grid_of(e, peek(e, mailbox, position - 1), kind)
+        return cast(e, peek(e, mailbox, position - 1, _wide(kind)), kind)
+
+    values = tuple(map(take, kinds))
+    e.module.mailbox = max(e.module.mailbox, position)
+    return values
+
+
+def _grid_of(e: Emitter, array: Any, kind: GridKind) -> Any:
+    """With `has_rows`, the array must be in C order."""
+    lengths, steps, width = peek(e, array, _SHAPE), peek(e, array, _STRIDES), np.dtype(kind.dtype).itemsize
+    shape = tuple(peek(e, lengths, axis) for axis in range(kind.rank))
+    strides = (binary(e, operator.rshift, peek(e, steps, axis), width.bit_length() - 1) for axis in range(kind.rank))
+    return grid_at(e, peek(e, array, _DATA), kind.dtype, shape, None if kind.has_rows else tuple(strides))
+
+
+@instruction
+def array_at(e: Emitter, array: Any, dtype: type, rank: int) -> Any:
+    """The grid of a Python array in C order, which something else keeps alive."""
+    return _grid_of(e, array, GridKind(dtype, rank))
+
+
+@separate
+def _answer(memory: int) -> None:
+    call_at(of_python("PyEval_RestoreThread"), None, peek(memory, _THREAD))
+    reply = call_at(of_python("PyObject_CallNoArgs"), np.int64, peek(memory, _ANSWER))
+    call_at(of_python("Py_DecRef"), None, reply)
+    call_at(of_python("PyEval_SaveThread"), np.int64)
+    if reply == 0:
+        raise Pending
+    status = peek(peek(memory, MAILBOX), 0)
+    if status != 0:
+        raise status
+
+
+def ask(memory: int, request: int, results: tuple[type, ...], *args: Any) -> Any:
+    """Have the frame answer a request with numbers of these classes."""
+    mailbox = peek(memory, MAILBOX)
+    poke(mailbox, 0, request)
+    send(mailbox, args)
+    _answer(memory)
+    numbers = received(mailbox, results)
+    return numbers[0] if len(results) == 1 else numbers
+
+
+def from_python(memory: int, request: int, dtype: type, shape: tuple[int, ...]) -> Any:
+    """The new array of this shape with which the frame answers a request."""
+    return array_at(ask(memory, request, (np.int64,), shape), dtype, len(shape))
+
+
+# Interrupts
+
+
+@instruction
+def watch(e: Any, memory: Any) -> None:
+    """From here on, loops `poll` now and then."""
+    e.watch(memory)
+
+
+def budget_of(memory: int) -> Any:
+    return peek(memory, _BUDGET)
+
+
+def leave_budget(memory: int, budget: int) -> None:
+    poke(memory, _BUDGET, budget)
+
+
+@separate
+def poll(memory: int) -> Any:
+    """Let Python handle signals, and give the work that may be done before the next time.
+
+    A helper thread cannot, but it stops when the caller has been interrupted.
+    """
+    if _thread() != peek(memory, _CALLER):
+        status = observe(memory, STOPPED)
+        if status != 0:
+            raise status
+        return _FIRST_BUDGET
+    try:
+        return ask(memory, INTERRUPTS, (np.int64,))
+    except BaseException as failure:
+        update("xchg", memory, STOPPED, failure)
+        raise failure from None

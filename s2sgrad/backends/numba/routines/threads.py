@@ -1,0 +1,116 @@
+"""Share the chunks of a loop between threads, by the work queue of `runtime.thread_pool`."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from s2sgrad.backends.numba.emit.emitter import Emitter, instruction, separate
+from s2sgrad.backends.numba.emit.loops import Chunks
+from s2sgrad.backends.numba.routines.instructions import select
+from s2sgrad.backends.numba.routines.machine import (
+    address_of,
+    call_at,
+    claim,
+    highest_bit,
+    lowest_bit,
+    observe,
+    peek,
+    poke,
+    update,
+)
+from s2sgrad.backends.numba.routines.requests import STOPPED, WORK_QUEUE, ask
+from s2sgrad.backends.numba.runtime.thread_pool import AWAKE, JOB, LEFT, MOST_CHUNKS, OPEN
+
+_PART, _STATUS = range(2)
+"""The first words of a job."""
+_PATIENCE = 400_000
+"""How often a thread looks at the work queue before it sleeps: for some hundreds of microseconds."""
+_STINT = 256
+"""After so many chunks, a helper looks whether it is in the way of other threads."""
+
+
+@instruction
+def chunks(e: Emitter, memory: Any, request: int, count: Any) -> Chunks:
+    """`range(count)`, for a loop whose trips other threads may run. They assign to no variable that outlives them."""
+    return Chunks(lambda job: e.call(_share, job, count, memory, request))
+
+
+def count_chunks(grains: int, most: int) -> Any:
+    """Into how many chunks a loop is cut: a power of two, and where that can be, no more than either number."""
+    return 1 << highest_bit(max(min(grains, most, MOST_CHUNKS), 1))
+
+
+def border(length: int, chunk: int, count: int) -> Any:
+    """Where a chunk starts: `length * chunk // count`, for a count that is a power of two."""
+    return (length * chunk) >> lowest_bit(count)
+
+
+def _run(job: int, chunk: int) -> None:
+    status = call_at(peek(job, _PART), np.int64, job, chunk)
+    if status != 0:
+        update("xchg", job, _STATUS, status)
+
+
+def _take_one(work_queue: int, choose: Any) -> Any:
+    """Run a chunk, unless another thread is quicker to take it. Gives whether there was any."""
+    untaken = observe(work_queue, OPEN)
+    if untaken != 0:
+        chunk = choose(untaken)
+        if update("and", work_queue, OPEN, ~(1 << chunk)) & (1 << chunk):
+            _run(observe(work_queue, JOB), chunk)
+            update("sub", work_queue, LEFT, 1)
+    return untaken != 0
+
+
+@separate
+def _help(work_queue: int) -> int:
+    """One stint of a helper. Gives 0 if it ended for lack of work."""
+    patience, stint = _PATIENCE, _STINT
+    while patience != 0 and stint != 0:
+        found = _take_one(work_queue, highest_bit)
+        patience, stint = select(found, _PATIENCE, patience - 1), stint - found
+    return patience
+
+
+@separate
+def _share(job: int, count: int, memory: int, request: int) -> None:
+    poke(job, _STATUS, 0)
+    if count > 1 and claim(_work_queue(memory, request), JOB, job):
+        work_queue = peek(memory, WORK_QUEUE)
+        poke(memory, STOPPED, 0)
+        update("xchg", work_queue, LEFT, count)
+        update("xchg", work_queue, OPEN, (1 << count) - 1)
+        while _take_one(work_queue, lowest_bit):
+            pass
+        _wait(work_queue, memory, request)
+        update("xchg", work_queue, JOB, 0)
+        status = observe(memory, STOPPED) or observe(job, _STATUS)
+    else:
+        for chunk in range(count):
+            if peek(job, _STATUS) == 0:
+                _run(job, chunk)
+        status = peek(job, _STATUS)
+    if status != 0:
+        raise status
+
+
+def _work_queue(memory: int, request: int) -> Any:
+    """Python is asked for it by each call of a kernel, and again whenever the helpers have gone to sleep."""
+    known = peek(memory, WORK_QUEUE)
+    if known == 0 or observe(known, AWAKE) == 0:
+        poke(memory, WORK_QUEUE, ask(memory, request, (np.int64,), address_of(_help, 0)))
+    return peek(memory, WORK_QUEUE)
+
+
+def _wait(work_queue: int, memory: int, request: int) -> None:
+    """The helpers use this thread's stack, so it stays here even if Python is interrupted."""
+    looks = 0
+    while observe(work_queue, LEFT) != 0:
+        looks += 1
+        if looks == _PATIENCE and observe(memory, STOPPED) == 0:
+            try:
+                ask(memory, request, ())
+            except BaseException as failure:
+                update("xchg", memory, STOPPED, failure)
