@@ -33,7 +33,7 @@ class AdjointStorage:
     ) -> None:
         """`entries` exist before the call; `walked` are nests that are walked at run time; `exposed` may be written
         between the two sweeps."""
-        self.function, self._heap = function, heap
+        self.function, self.heap = function, heap
         self._table = {site for site in (heap.unknown, *heap.sites.values()) if site.shared}
         self._slotted: set[AllocationSite] = set()
         self._indexed: set[Value] = set()
@@ -164,7 +164,7 @@ class AdjointStorage:
             for item in items.values():
                 self._walk(item, in_sight)
         elif nest.type.may_be(OBJECT | ANY) or not in_sight:
-            self._table.update(self._heap.reachable([nest.type]))
+            self._table.update(self.heap.reachable([nest.type]))
 
     def in_table(self, value: Value) -> bool:
         return not self._table.isdisjoint(array_sites(value.type))
@@ -185,7 +185,7 @@ class AdjointStorage:
     def changes_after(self, op: Op, value: Value) -> bool:
         """Whether the contents of `value` may be different when the adjoint of `op` runs."""
         position, loops = self._timeline.start[op.key], self._timeline.loops[op.key]
-        sites = list(self._heap.reachable([value.type]))
+        sites = list(self.heap.reachable([value.type]))
         if any(site in self.exposed or self.is_written_unseen(site) for site in sites):
             return True
         if self._bases and any(self.changes_from(op.key, base) for site in sites for base in self._behind(site)):
@@ -216,7 +216,7 @@ class AdjointStorage:
 
     def is_written_unseen(self, site: AllocationSite) -> bool:
         """Whether it may change during an op that does not declare so."""
-        by_others = site.escaped or self._heap.is_exposed(site)
+        by_others = site.escaped or self.heap.is_exposed(site)
         return site.written and (by_others or site.cls is None or site not in self._last_write)
 
     def is_private(self, site: AllocationSite) -> bool:
@@ -226,7 +226,7 @@ class AdjointStorage:
         return not self.is_written_unseen(site)
 
     def reachable(self, values: Iterable[Value]) -> Iterator[AllocationSite]:
-        return self._heap.reachable(value.type for value in values)
+        return self.heap.reachable(value.type for value in values)
 
     def sole_name(self, site: AllocationSite) -> Value | None:
         """The array itself, if no branch or loop gives it another name."""

@@ -115,7 +115,12 @@ class Sweep:
         """The value, or `None` if it was not reached."""
         if adjoint.reached.type.known is not None:
             return adjoint.value if adjoint.reached.type.known.value else Const(None)
-        return self.s.emit(syntax.choose, [adjoint.reached, adjoint.value, Const(None)], OPTIONAL_SCALAR)
+        return self.s.emit(syntax.choose, [adjoint.reached, adjoint.value, Const(None)], self.or_none(adjoint.value))
+
+    def or_none(self, number: Value) -> Type:
+        return (
+            replace(OPTIONAL_SCALAR, dtypes=number.type.dtypes or None) if self.s.request.is_native else OPTIONAL_SCALAR
+        )
 
     def write(self, function: Any, *args: Value) -> None:
         numeric.write(self.s, function, list(args), None)
@@ -141,6 +146,14 @@ class Sweep:
         types = [] if result is None else [result]
         given = self.s.emit_many(syntax.Method(method), [self.shadows, *args], types, effects=Effects(observable=True))
         return given[0] if given else UNDEFINED
+
+    def from_slot(self, method: str, holder: Value, key: Value, value: Value) -> Value:
+        """The adjoint or the tangent of a number in a slot, or `None`. A kernel must know its class."""
+        dtypes = {np.dtype(each).type for each in value.type.dtypes or () if np.dtype(each).kind in "fc"}
+        if not self.s.request.is_native or not value.type.dtypes:
+            return self.on_table(method, holder, key, result=OPTIONAL_SCALAR)
+        cls = np.result_type(*dtypes or [np.float64]).type
+        return self.on_table(method, holder, key, Const(cls), result=Type(SCALAR | NONE, frozenset({cls}), ()))
 
     def repaired(self, d: Value, gate: Value) -> Value:
         """A sign stays outside, where a subtraction absorbs it."""

@@ -21,7 +21,7 @@ from s2sgrad.runtime.provenance import is_ours, package_of
 _SUPPORT = "s2sgrad.export.support"
 _STAND_INS = {
     ("s2sgrad.errors", "Refusal"): "Refusal",
-    ("s2sgrad.backends.numba.kernel", "_load"): "loaded",
+    ("s2sgrad.backends.numba.runtime.listings", "function_of"): "loaded",
     ("s2sgrad.backends.numba.kernel", "_source"): "read",
     ("s2sgrad.backends.numba.codegen.sources", "_text_of"): "text_on_import",
     ("s2sgrad.backends.numba.codegen.cache", "through_cache"): "uncached",

@@ -86,13 +86,13 @@ class Shadows:
     knows those five, and reads the other methods as it would a user's.
     """
 
-    __slots__ = ("_holders", "_memory", "_origins", "_room", "_slots")
+    __slots__ = ("__weakref__", "_holders", "_memory", "_room", "origins", "slots")
 
     def __init__(self) -> None:
         self._memory: dict[int, tuple[Array, Array, Array]] = {}
         self._holders: dict[int, Any] = {}
-        self._slots: dict[tuple[int, Hashable], Any] = {}
-        self._origins: dict[int, int] = {}
+        self.slots: dict[int, dict[Hashable, Any]] = {}
+        self.origins: dict[int, int] = {}
         self._room = _FIRST_SWEEP
 
     def open(self, array: Array) -> tuple[Array, Array]:
@@ -111,30 +111,28 @@ class Shadows:
             return np.zeros_like(array), entry[2]
         return np.ndarray(array.shape, array.dtype, entry[1], offset, array.strides), entry[2]
 
-    def address(self, holder: Any, key: Hashable) -> tuple[int, Hashable]:
+    def address(self, holder: Any, key: Hashable) -> tuple[int, Any]:
         """An attribute shares its slot with the item of `__dict__` that it is."""
         if type(key) is Field and hasattr(holder, "__dict__"):
             holder, key = holder.__dict__, str(key)
-        self._holders[id(holder)] = holder
-        if self._origins and id(holder) in self._origins and isinstance(key, (int, np.integer)):
-            key = int(key) + self._origins[id(holder)]
+        if id(holder) not in self._holders:
+            self._holders[id(holder)], self.slots[id(holder)] = holder, {}
+        if self.origins and id(holder) in self.origins and isinstance(key, (int, np.integer)):
+            key = int(key) + self.origins[id(holder)]
         return id(holder), key
 
     def shift(self, sequence: Any, count: int) -> None:
-        """Move each item `count` positions towards the front.
-
-        It keeps its slot, so a queue costs no copying. So a queue costs no copying.
-        """
+        """Move each item `count` positions towards the front. It keeps its slot, so a queue costs no copying."""
+        holder, first = self.address(sequence, 0)
         for position in range(count):
-            self._slots.pop(self.address(sequence, position), None)
-        self._holders[id(sequence)] = sequence
-        self._origins[id(sequence)] = self._origins.get(id(sequence), 0) + count
+            self.slots[holder].pop(first + position, None)
+        self.origins[holder] = first + count
 
     def load(self, address: tuple[int, Hashable]) -> Any:
-        return self._slots.get(address)
+        return self.slots[address[0]].get(address[1])
 
     def store(self, address: tuple[int, Hashable], d: Any) -> None:
-        self._slots[address] = d
+        self.slots[address[0]][address[1]] = d
 
     # The backward sweep
 
@@ -161,12 +159,12 @@ class Shadows:
             before = self.load(address)
             self.store(address, d if before is None else before + d)
 
-    def take(self, holder: Any, key: Hashable) -> Any:
+    def take(self, holder: Any, key: Hashable, cls: Any = None) -> Any:
         """Remove and return the adjoint of the number that was stored there; `None` if nothing has reached it."""
         address = self.address(holder, key)
         d = self.load(address)
         self.store(address, None)
-        return d
+        return d if cls is None or d is None else cls(d)
 
     def move(self, copy: Any, original: Any) -> None:
         """`copy` was made with the items of `original`, in the same order."""
@@ -185,8 +183,9 @@ class Shadows:
         mark[0] = reached
         return None
 
-    def get(self, holder: Any, key: Hashable) -> Any:
-        return self.load(self.address(holder, key))
+    def get(self, holder: Any, key: Hashable, cls: Any = None) -> Any:
+        t = self.load(self.address(holder, key))
+        return t if cls is None or t is None else cls(t)
 
     def put(self, holder: Any, key: Hashable, t: Any) -> None:
         self.release()
@@ -202,12 +201,11 @@ class Shadows:
             return
         owners = {key: entry[0] for key, entry in self._memory.items()}
         for key in _held_only_by(self._holders, 1):
-            del self._holders[key]
-            self._origins.pop(key, None)
+            del self._holders[key], self.slots[key]
+            self.origins.pop(key, None)
         for key in _held_only_by(owners, 2):
             del self._memory[key]
-        self._slots = {address: t for address, t in self._slots.items() if address[0] in self._holders}
-        self._room = max(_FIRST_SWEEP, 2 * (len(self._memory) + len(self._holders)), len(self._slots) // 8)
+        self._room = max(_FIRST_SWEEP, 2 * (len(self._memory) + len(self._holders)))
 
 
 def _held_only_by(table: dict[int, Any], references: int) -> list[int]:

@@ -23,7 +23,7 @@ class Watch:
 
     def __init__(self, monkeypatch):
         self.kernels, self.loops, self.in_python = [], [], []
-        outline, natively = outlining.outline_loops, Kernel._natively
+        outline, in_python = outlining.outline_loops, Kernel._in_python
 
         def outline_loops(*args):
             outlined = outline(*args)
@@ -31,13 +31,12 @@ class Watch:
             self.loops += [report for report in outlined.loops if report.is_loop]
             return outlined
 
-        def watched(kernel, inputs):
-            outputs = natively(kernel, inputs)
-            self.in_python += [kernel.__name__] * (outputs is None)
-            return outputs
+        def watched(kernel, *args):
+            self.in_python.append(kernel.__name__)
+            return in_python(kernel, *args)
 
         monkeypatch.setattr(outlining, "outline_loops", outline_loops)
-        monkeypatch.setattr(Kernel, "_natively", watched)
+        monkeypatch.setattr(Kernel, "_in_python", watched)
 
     def assert_all_native(self):
         assert [loop.reason for loop in self.loops if not loop.compiled] == []
@@ -85,7 +84,8 @@ def compiled(routine, *kinds):
     module = translated(source_of(routine), [GridKind(*kind) for kind in kinds])
 
     def run(*arrays):
-        frame = Frame(new_block(8 * module.mailbox), [], list(arrays))
+        frame = Frame([])
+        frame.open(new_block(8 * module.mailbox))
         Mail([np.ndarray] * len(arrays)).write(frame.block, arrays)
         assert frame.run(load(module), 8 * module.mailbox) is None
 

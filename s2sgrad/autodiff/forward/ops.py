@@ -53,7 +53,7 @@ def push(p: Tangents, op: Op) -> None:
         return
     elif rule is Role.LOAD:
         if p.travels_by_name(op.result):
-            p.name_optional(op.result, p.on_table("get", *operands.slot_of(p, op), result=OPTIONAL_SCALAR))
+            p.name_optional(op.result, p.from_slot("get", *operands.slot_of(p, op), op.result))
     elif rule is Role.SAME:
         if (tangent := p.named(op.args[0])) is not None:
             p.name(op.result, _narrowed(p, tangent, op.result))

@@ -216,9 +216,8 @@ class Adjoints(Sweep):
         if self.activity.needs_adjoint(value) and value.type.may_be(SCALAR | ANY):
             d.name = d.name or "d"
             reached = self.s.emit(operator.is_not, [d, Const(None)], BOOL)
-            self.pass_back(
-                value, Adjoint(self.s.emit(syntax.choose, [reached, d, ZERO], Type(SCALAR, None, ())), reached)
-            )
+            number = Type(SCALAR, d.type.dtypes and d.type.dtypes | {float}, ())
+            self.pass_back(value, Adjoint(self.s.emit(syntax.choose, [reached, d, ZERO], number), reached))
 
     def _gather(self, value: Value, adjoint: Adjoint) -> None:
         if not self.storage.in_memory(value):

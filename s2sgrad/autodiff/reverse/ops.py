@@ -283,12 +283,12 @@ def _write(r: ReverseMode, op: Op) -> None:
 def take_slot(r: ReverseMode, holder: Value, key: Value, value: Value) -> None:
     """Take the adjoint of a field that has held `value` from the start."""
     if r.storage.by_identity(holder.type.sites) and r.activity.needs_adjoint(value) and value.type.may_be(SCALAR | ANY):
-        r.add_optional(value, r.on_table("take", holder, key, result=OPTIONAL_SCALAR))
+        r.add_optional(value, r.from_slot("take", holder, key, value))
 
 
 def _store(r: ReverseMode, op: Op) -> None:
     if empties_slot(r, op):
-        r.add_optional(op.args[-1], r.on_table("take", *slot_of(r, op), result=OPTIONAL_SCALAR))
+        r.add_optional(op.args[-1], r.from_slot("take", *slot_of(r, op), op.args[-1]))
 
 
 def _call(r: ReverseMode, op: Op) -> None:

@@ -5,13 +5,15 @@ from __future__ import annotations
 import itertools
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import chain
 
 from s2sgrad.backends.numba.ir.aliases import Aliases
-from s2sgrad.backends.numba.ir.builder import WRITES, deoptimizes
-from s2sgrad.backends.numba.ir.values import Aggregate, LoweredValue, literal, variable
+from s2sgrad.backends.numba.ir.builder import ACTS, WRITES, deoptimizes
+from s2sgrad.backends.numba.ir.values import Aggregate, LoweredValue, Optional, literal, variable
 from s2sgrad.backends.numba.kernel import Convention, Kernel
 from s2sgrad.backends.numba.lower.control_flow import Lowering
 from s2sgrad.backends.numba.lower.linalg import wakes_blas
+from s2sgrad.backends.numba.lower.objects import Keys
 from s2sgrad.backends.numba.passes.branches import fuse_branches, sink
 from s2sgrad.backends.numba.passes.cse_policy import FOR_KERNELS
 from s2sgrad.backends.numba.passes.loop_nests import separate_overlaps, write_loops
@@ -20,10 +22,12 @@ from s2sgrad.backends.numba.passes.pools import choose_pools
 from s2sgrad.backends.numba.passes.stencils import gather_stencils
 from s2sgrad.backends.numba.passes.vectorize import vectorize
 from s2sgrad.backends.numba.routines import instructions, requests
-from s2sgrad.backends.numba.runtime.forms import Array, Cells, Form, Record, Requested, Unsupported
+from s2sgrad.backends.numba.runtime.callbacks import replayed, replayed_items
+from s2sgrad.backends.numba.runtime.forms import Array, Cells, Form, Maybe, Record, Requested, Unsupported
+from s2sgrad.backends.numba.runtime.references import Owned
 from s2sgrad.backends.python.statements import write_function
 from s2sgrad.ir import syntax
-from s2sgrad.ir.nodes import Const, Loop, Node, Op, Region, Value, link_definitions
+from s2sgrad.ir.nodes import Const, Loop, Node, Op, Region, Try, Value, link_definitions
 from s2sgrad.ir.passes import Pass, Stage
 from s2sgrad.ir.types import AllocationSite
 from s2sgrad.optimize.cse import eliminate_common_subexpressions
@@ -45,7 +49,7 @@ class _Assembly:
 
     def __init__(self, b: Lowering, outputs: Sequence[Value]) -> None:
         self.b, self.outputs = b, outputs
-        self.leaving = [_leaving(b, b.lowered[output]) for output in outputs]
+        self.leaving = [_leaving(b, b.lowered[output], output) for output in outputs]
         """For each output: its form, and the values of the kernel that hold it."""
         self.siblings = b.apart() if b.array_ops else set()
 
@@ -90,7 +94,7 @@ LOOPS: Stage[_Assembly] = Stage(
 FINISH: Stage[_Assembly] = Stage(
     "kernel_finish",
     [
-        Pass("choose_pools", lambda body, k: choose_pools(k.b, body, k.b.taped, k.given, k.b.requests)),
+        Pass("choose_pools", lambda body, k: choose_pools(k.b, body, k.given)),
         Pass("return_directly", _return_directly),
         Pass("return_tuple", lambda body, k: _returning(k.b, body)),
         _CSE,
@@ -109,8 +113,8 @@ def assemble_kernel(b: Lowering, nodes: Sequence[Node], outputs: Sequence[Value]
     params = [param for _, own in b.inputs.values() for param in own]
     body = LOOPS.run(Region((*b.prologue, *b.nodes), assembly.given, (b.memory, *params)), assembly)
     aliases = assembly.aliases(body)
-    written, apart = _written(body, aliases, params, b.sites if b.array_ops else {}, assembly.siblings)
-    restarts = _deoptimizes_after_writing(body, aliases)
+    written, apart = _written(body, aliases, params, b.sites if b.array_ops else {}, assembly.siblings, b.sent_to_write)
+    restarts = b.has_heap or _deoptimizes_after_writing(body, aliases)
     body = FINISH.run(body, assembly)
     if sum(1 for _ in body.ops()) > _MOST_OPS:
         b.culprit = nodes[0].origin
@@ -129,7 +133,10 @@ def assemble_kernel(b: Lowering, nodes: Sequence[Node], outputs: Sequence[Value]
         once=b.once,
         needs_bulk=not has_loop and b.array_ops < _ALWAYS_GAINS,
     )
-    listings = write_function(body, name, {"__name__": __name__}, [note]), write_function(plain, name, {})
+    listings = (
+        write_function(_with_whole_attempts(body), name, {"__name__": __name__}, [note]),
+        write_function(plain, name, {}),
+    )
     return Assembled(Kernel(*listings, convention, b.requests, note), inputs)
 
 
@@ -138,17 +145,28 @@ def _must_lie_in_rows(b: Lowering, value: Value) -> bool:
     return value in b.layouts.order_shows and (b.needs_rows or isinstance(b.inputs[value][0], Cells))
 
 
-def _leaving(b: Lowering, lowered: LoweredValue) -> tuple[Form, list[Value]]:
+def _leaving(b: Lowering, lowered: LoweredValue, output: Value) -> tuple[Form, list[Value]]:
+    if isinstance(lowered.form, Keys):
+        raise Unsupported("keeps an iterator over a dict")
+    if lowered.view is not None and lowered.owner is not None:
+        has_adjoint = b.layouts.has_identity(b.layouts.reachable([output]))
+        return Owned(lowered.view.dtype, lowered.rank, has_adjoint=has_adjoint), [
+            b.grid_of(lowered.view),
+            lowered.owner,
+        ]
     if lowered.view is not None:
         return Array(lowered.view.dtype, lowered.view.rank), [b.grid_of(lowered.view)]
+    if isinstance(lowered.form, Optional):
+        form, parts = _leaving(b, lowered.form.value, output)
+        return Maybe(form), [*lowered.parts, *parts]
     if isinstance(lowered.form, Aggregate):
-        items = [_leaving(b, item) for item in lowered.form.items]
+        items = [_leaving(b, item, output) for item in lowered.form.items]
         return Record(lowered.form.cls, tuple(form for form, _ in items)), [part for _, own in items for part in own]
     return lowered.form, list(lowered.parts)
 
 
 def _directly(form: Form, parts: list[Value], body: Region, may_be_missing: bool) -> tuple[Form, list[Value]]:
-    maker = parts[0].op if isinstance(form, Array) and not may_be_missing else None
+    maker = parts[0].op if type(form) is Array and not may_be_missing else None
     if (
         maker is not None
         and maker.function is requests.from_python
@@ -166,7 +184,17 @@ def _returning(b: Lowering, body: Region) -> Region:
 
 
 def _stores(nodes: Sequence[Node]) -> Iterator[Value]:
-    return (op.args[0] for op in Region(tuple(nodes)).ops() if op.effects is WRITES)
+    for op in Region(tuple(nodes)).ops():
+        yield from op.args[: op.effects is WRITES]
+
+
+def _with_whole_attempts(region: Region) -> Region:
+    """In a kernel, a `try` protects all of its first region."""
+    nodes = [node.map_regions(_with_whole_attempts) for node in region.nodes]
+    for position, node in enumerate(nodes):
+        if isinstance(node, Try):
+            nodes[position] = replace(node, attempted=frozenset(each.key for each in node.regions[0].nodes))
+    return replace(region, nodes=tuple(nodes))
 
 
 def _written(
@@ -175,9 +203,10 @@ def _written(
     params: Sequence[Value],
     sites: Mapping[Value, frozenset[AllocationSite]],
     siblings: Collection[frozenset[Value]],
+    also_written: Collection[Value],
 ) -> tuple[list[int], list[tuple[int, int]]]:
     """The positions of the parameters that the kernel may write to, and the pairs that it takes to lie apart."""
-    stored = set(_stores(body.nodes))
+    stored = {*_stores(body.nodes), *also_written}
     grids = {params.index(op.args[0]): op.result for op in body.ops() if op.function is instructions.grid}
     written = [n for n, grid in grids.items() if any(aliases.may_ever_overlap(grid, each) for each in stored)]
     callers = [n for n, grid in grids.items() if any(p.is_external or p.is_global for p in sites.get(grid, ()))]
@@ -207,10 +236,25 @@ def _deoptimizes_after_writing(body: Region, aliases: Aliases) -> bool:
 
 
 def _plain(b: Lowering, nodes: Sequence[Node], outputs: Sequence[Value]) -> tuple[Region, tuple[Value, ...]]:
-    """The nodes as they were, and their inputs. What only an error message reads is one too, and comes last."""
-    given = variable(tuple)
-    body = Region((*b.sunk, *nodes, Op(function=syntax.make_tuple, args=tuple(outputs), results=(given,))))
+    """The nodes as they were, and their inputs. What only an error message reads is one too, and comes last.
+
+    The journal comes first, and is no input.
+    """
+    journal, given = variable(object, "journal"), variable(tuple)
+
+    def replaying(node: Node) -> list[Node]:
+        node = node.map_regions(lambda inner: replace(inner, nodes=tuple(chain(*map(replaying, inner.nodes)))))
+        if (callback := b.journaled.get(node.key)) is None:
+            return [node]
+        args = journal, Const(callback, name="request")
+        if isinstance(node, Op):
+            return [replace(node, function=replayed, args=(*args, *node.args), labels=(), effects=ACTS)]
+        items = Op(function=replayed_items, args=(*args, node.args[0]), results=(variable(object),), effects=ACTS)
+        return [items, replace(node, args=(items.result, *node.args[1:]))]
+
+    result = Op(function=syntax.make_tuple, args=tuple(outputs), results=(given,))
+    body = Region((*b.sunk, *chain(*map(replaying, nodes)), result), (), (journal,))
     link_definitions(body)
     inputs = tuple(dict.fromkeys([*b.inputs, *body.free]))
     params = tuple(Value(value.type) if isinstance(value, Const) else value for value in inputs)
-    return Region(body.nodes, (given,), params), inputs
+    return Region(body.nodes, (given,), (journal, *params)), inputs

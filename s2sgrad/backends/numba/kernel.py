@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-import ast
-import builtins
 import operator
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
@@ -16,11 +14,11 @@ from s2sgrad.backends.numba.codegen.machine import Entry, load
 from s2sgrad.backends.numba.codegen.sources import Source
 from s2sgrad.backends.numba.codegen.translate import translated
 from s2sgrad.backends.numba.emit.values import GridKind
-from s2sgrad.backends.numba.runtime.failures import FAILURES, MESSAGES, Deoptimize
-from s2sgrad.backends.numba.runtime.forms import Array, Form, Record
-from s2sgrad.backends.numba.runtime.memory import Frame, Mail, Request, borrow_block, new_block, return_block
-from s2sgrad.backends.numba.runtime.tapes import Layout, Tape
-from s2sgrad.backends.python import link
+from s2sgrad.backends.numba.runtime.failures import MESSAGES, Deoptimize, raises_nothing
+from s2sgrad.backends.numba.runtime.forms import Array, Form, Maybe
+from s2sgrad.backends.numba.runtime.listings import function_of, tree_of
+from s2sgrad.backends.numba.runtime.memory import WORD, Frame, Mail, Request, borrow_block, new_block, return_block
+from s2sgrad.backends.numba.runtime.tapes import Layout
 from s2sgrad.backends.python.statements import Listing
 from s2sgrad.errors import KernelWarning
 from s2sgrad.runtime.locks import fork_safe_lock
@@ -32,8 +30,6 @@ _may_share: Any = np.may_share_memory  # its stubs do not allow a bound on the w
 _BULK = 1000
 """With arrays this large, a kernel gains even if it stands for only a few ops."""
 _compiling = fork_safe_lock()
-_HARMLESS = frozenset({"ignore", "warn", "print"})
-"""The settings of `np.errstate` under which an invalid operation neither raises nor calls the user's code."""
 
 
 @dataclass(frozen=True)
@@ -80,15 +76,15 @@ class Kernel:
         self._has_warned = False
         self._plain: Callable[..., Any] | None = None
         self._plain_listing, self._convention, self._note = plain, convention, note
-        self._splitters = [form.split for form in convention.inputs]
-        self._classes = [cls for form in convention.inputs for cls in form.entering]
+        inputs, outputs = convention.inputs, convention.outputs
+        self._splitters = [form.split for form in inputs]
+        self._classes = [cls for form in inputs for cls in form.entering]
         self._arguments = Mail(self._classes)
-        self._results_mail = Mail([np.int64, *(cls for form in convention.outputs for cls in form.leaving)])
+        self._results = Mail([np.int64, *(cls for form in outputs for cls in form.leaving)])
         self._arrays = [n for n, cls in enumerate(self._classes) if cls is np.ndarray]
-        self._tapes = [n for n, form in enumerate(convention.inputs) if isinstance(form, Layout)]
-        self._given_arrays = [n for n, form in enumerate(convention.outputs) if isinstance(form, Array)]
-        self._shares = convention.aliased and any(map(_refers_to_memory, (*convention.inputs, *convention.outputs)))
-        self._lets_go = not any(map(_refers_to_memory, convention.outputs))
+        self._given_arrays = [n for n, form in enumerate(outputs) if _is_array(form)]
+        self._shares = convention.aliased and any(map(_refers_to_memory, (*inputs, *outputs)))
+        self._lets_go = not any(map(_refers_to_memory, outputs))
         self._room = 0
         """How many bytes the last call took."""
         self._compiled: dict[tuple[int, ...], _Code | None] = {}
@@ -97,57 +93,65 @@ class Kernel:
         return Kernel, (self.listing, self._plain_listing, self._convention, self.requests, self._note)
 
     def __call__(self, *inputs: Any) -> Any:
-        outputs = self._natively(inputs)
+        frame, raised = Frame(self.requests), None
+        try:
+            outputs = self._natively(inputs, frame)
+        except _Restart as restart:
+            outputs, raised = None, restart.args[0]
+        except Deoptimize:
+            outputs = None
+        finally:
+            for release in frame.on_exit:
+                release()
         if outputs is None:
-            outputs = self._in_python(inputs)
+            outputs = self._in_python(inputs, frame)  # this raises the same, with Python's message and traceback
+            if raised is not None:
+                self._warn(f"it raises what Python does not ({raised})")
+        frame.on_restart.clear()
         return outputs[0] if len(outputs) == 1 else outputs
 
-    def _natively(self, inputs: tuple[Any, ...]) -> Sequence[Any] | None:
-        """The outputs; or `None`, with every array as it was. Small calls spend most of their time here."""
+    def _natively(self, inputs: tuple[Any, ...], frame: Frame) -> Sequence[Any] | None:
+        """The outputs, or `None` to leave it to Python. Small calls spend most of their time here."""
         convention = self._convention
         if convention.needs_bulk and self._compiled and not _has_bulk(inputs):
             return None
         if convention.in_rows and not all(_lies_in_rows(inputs[n]) for n in convention.in_rows):
             return None
         args: list[Any] = []
-        try:
-            for split, given in zip(self._splitters, inputs, strict=False):
-                args += split(given)
-        except Deoptimize:
-            return None
+        for split, given in zip(self._splitters, inputs, strict=False):
+            args += split(given, frame)
         arrays = list(map(args.__getitem__, self._arrays))
         layouts = tuple(map(_LAYOUT, arrays))
         if layouts not in self._compiled:
             self._compiled[layouts] = self._compile(args)
-        code, saved = self._compiled[layouts], self._save(args) if convention.written else []
-        if code is None and self.failure is not None:
+        if (code := self._compiled[layouts]) is None and self.failure is not None:
             self._warn(f"it cannot be compiled ({summary_of(self.failure)})")
-        if code is None or saved is None or not _HARMLESS.issuperset(np.geterr().values()):
+        if code is None or not raises_nothing():
             return None
+        if convention.written:
+            self._save(args, frame)
+        if frame.crossing is not None:
+            frame.crossing.settle()
+        frame.arrays += arrays
+        frame.open((borrow_block if self._lets_go else new_block)(code.mailbox + self._room))
+        self._arguments.write(frame.block, args)
+        if (failure := frame.run(code.entry, code.mailbox)) is not None:
+            self._fail(failure, frame)
+        return self._outputs(frame)
 
-        block = (borrow_block if self._lets_go else new_block)(code.mailbox + self._room)
-        frame = Frame(block, self.requests, arrays)
-        if self._tapes:
-            frame.earlier += [inputs[n].frame for n in self._tapes if isinstance(inputs[n], Tape)]
-        self._arguments.write(block, args)
-        if (failure := frame.run(code.entry, code.mailbox)) is None:
-            return self._results(self._results_mail.read(block), frame)
-        if frame.error is not None and not isinstance(frame.error, FAILURES[1:]):
-            raise frame.error
-        raised = None
-        if failure is not Deoptimize:
-            error = frame.error or failure(MESSAGES.get(failure, ""))
-            if convention.written and not convention.restarts:
+    def _fail(self, failure: type[Exception], frame: Frame) -> NoReturn:
+        """An interrupt, and the error of an op with a side effect, leave all as Python would have by then."""
+        if failure is Deoptimize:
+            raise Deoptimize
+        error = frame.error or failure(MESSAGES.get(failure, ""))
+        is_final = not isinstance(error, Exception) or (frame.journal and frame.journal[-1].outcome is error)
+        if is_final or frame.is_interrupted or (self._convention.written and not self._convention.restarts):
+            if frame.crossing is not None:
+                frame.crossing.write_back()
+            if frame.error is None:
                 error.add_note(self._note)
-                raise error
-            raised = None if isinstance(error, MemoryError) else summary_of(error)
-        for array, before in saved:
-            array[...] = before
-        if raised is None:
-            return None
-        outputs = self._in_python(inputs)  # this raises the same, with Python's message and traceback
-        self._warn(f"it raises what Python does not ({raised})")
-        return outputs
+            raise error
+        raise _Restart(None if isinstance(error, MemoryError) else summary_of(error))
 
     def _warn(self, problem: str) -> None:
         if not self._has_warned:
@@ -158,31 +162,35 @@ class Kernel:
                 stacklevel=4,
             )
 
-    def _save(self, args: Sequence[Any]) -> list[tuple[Any, Any]] | None:
-        """Each array that a restart would restore, with its copy; or `None` if the kernel must not write them."""
+    def _save(self, args: Sequence[Any], frame: Frame) -> None:
+        """Copy the arrays that a restart would restore, or find that the kernel must not write them."""
         convention = self._convention
         at_risk = [args[n] for n in convention.written] if convention.restarts else []
         if not convention.once and sum(array.size for array in at_risk) > _MOST_SAVED:
-            return None
+            raise Deoptimize
         if any(_may_share(args[m], args[n], max_work=1000) for m, n in convention.apart):
-            return None
-        return [(array, array.copy()) for array in at_risk]
+            raise Deoptimize
+        for array in at_risk:
+            frame.save(array)
 
-    def _results(self, parts: Iterator[Any], frame: Frame) -> list[Any]:
+    def _outputs(self, frame: Frame) -> list[Any]:
+        parts = self._results.read(frame.block)
         self._room, outputs = next(parts), []
         for form in self._convention.outputs:
             outputs.append(form.join(parts, frame))
+        if frame.crossing is not None:
+            frame.crossing.write_back()
         borrowed = self._given_arrays and [n for n in self._given_arrays if _is_view(outputs[n])]
         if borrowed:
             _move_out(outputs, borrowed, frame, shares=self._shares)
         if self._lets_go and not (borrowed and any(frame.is_pooled(outputs[n]) for n in borrowed)):
-            return_block(frame.slabs[0])
+            return_block(frame.block)
         return outputs
 
     def try_compiling(self) -> Exception | None:
         """The `failure`. A kernel that has not been called yet is compiled for arrays in C order."""
         if not self._compiled and self.failure is None:
-            self._compile([part for split in self._splitters for part in split(None)])
+            self._compile([part for split in self._splitters for part in split(None, Frame(()))])
         return self.failure
 
     def _compile(self, args: list[Any]) -> _Code | None:
@@ -197,15 +205,35 @@ class Kernel:
         with _compiling:
             try:
                 module = translated(_source(self.listing), kinds)
-                return _Code(load(module), 8 * module.mailbox)
+                return _Code(load(module), WORD * module.mailbox)
             except Exception as error:  # a fault of ours or of LLVM's, of any class; none stays hidden
                 self.failure = error
                 return None
 
-    def _in_python(self, inputs: Sequence[Any]) -> Sequence[Any]:
-        self._plain = self._plain or _load(self._plain_listing)
-        outputs: Sequence[Any] = self._plain(*inputs)
+    def _in_python(self, inputs: Sequence[Any], frame: Frame) -> Sequence[Any]:
+        while frame.on_restart:
+            frame.on_restart.pop()()
+        self._plain = self._plain or function_of(self._plain_listing)
+        outputs: Sequence[Any] = self._plain(frame.journal, *inputs)
         return outputs
+
+
+class _Restart(Exception):
+    """The kernel has failed, and Python should too."""
+
+
+def _source(listing: Listing) -> Source:
+    return Source(*tree_of(listing))
+
+
+def _is_array(form: Form) -> bool:
+    """Whether it leaves as a view of the kernel's memory, which `_move_out` may copy."""
+    return type(form.form if isinstance(form, Maybe) else form) is Array
+
+
+def _refers_to_memory(form: Form) -> bool:
+    """Whether it is a tape, or holds a tape or such an array."""
+    return not _is_array(form) and any(isinstance(each, Layout) or type(each) is Array for each in form.walk())
 
 
 def summary_of(error: BaseException) -> str:
@@ -230,12 +258,6 @@ def _has_bulk(inputs: Sequence[Any]) -> bool:
     return False
 
 
-def _refers_to_memory(form: Form) -> bool:
-    """Whether it is a tape, or holds a tape or an array."""
-    items = form.items if isinstance(form, Record) else ()
-    return isinstance(form, Layout) or any(isinstance(item, Array) or _refers_to_memory(item) for item in items)
-
-
 def _move_out(outputs: list[Any], borrowed: Sequence[int], frame: Frame, *, shares: bool) -> None:
     """Copy the arrays that lie in a pool, unless something could tell, and those whose elements are repeats."""
     views = {n: outputs[n] for n in borrowed}
@@ -252,35 +274,3 @@ def _move_out(outputs: list[Any], borrowed: Sequence[int], frame: Frame, *, shar
 
 def _overlap(first: Any, second: Any) -> bool:
     return first.__array_interface__ != second.__array_interface__ and np.may_share_memory(first, second)
-
-
-class Foreign:
-    """The request to run an op in Python. It is answered with the first result."""
-
-    def __init__(self, listing: Listing, inputs: Sequence[Form], kinds: Sequence[tuple[type, int]]) -> None:
-        """`kinds` holds the dtype and the rank of each result."""
-        self.listing, self._inputs, self._kinds = listing, inputs, kinds
-        self._function: Callable[..., Any] | None = None
-
-    def __call__(self, frame: Frame) -> None:
-        parts = Mail([cls for form in self._inputs for cls in form.leaving]).read(frame.block)
-        self._function = self._function or _load(self.listing)
-        operands = [form.join(parts, frame) for form in self._inputs]
-        try:
-            results = self._function(*operands)
-        except Exception:  # it is the user's op that failed, and will again when Python runs the statements
-            raise Deoptimize from None
-        arrays = frame.latest[self] = [np.require(result, None, ("C", "O")) for result in results]
-        if [(array.dtype, array.ndim) for array in arrays] != list(self._kinds):
-            raise Deoptimize
-        frame.reply(*map(id, arrays))
-
-
-def _load(listing: Listing) -> Callable[..., Any]:
-    listing.references.namespace.setdefault("__builtins__", builtins)  # NumPy's methods import through the caller's
-    return link.link(listing, link.lines_of(listing, []))
-
-
-def _source(listing: Listing) -> Source:
-    tree: Any = ast.parse(link.text_of(listing.lines)).body[0]
-    return Source(tree, {name: cell.cell_contents for name, cell in listing.references.cells.items()})

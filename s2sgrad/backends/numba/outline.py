@@ -7,21 +7,26 @@ print(x)
 
 from __future__ import annotations
 
+import contextlib
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 from s2sgrad.analysis.adjoint_storage import AdjointStorage
 from s2sgrad.analysis.identity import comparison_of_floats_or_views
 from s2sgrad.backends.numba.assembly import assemble_kernel
-from s2sgrad.backends.numba.kernel import Foreign, Kernel, summary_of
+from s2sgrad.backends.numba.ir.values import NOTHING_HELD, Aggregate
+from s2sgrad.backends.numba.kernel import Kernel, summary_of
 from s2sgrad.backends.numba.lower.control_flow import Lowering
 from s2sgrad.backends.numba.lower.layouts import Layouts, is_measure
-from s2sgrad.backends.numba.runtime.forms import Unsupported
+from s2sgrad.backends.numba.runtime.callbacks import Callback
+from s2sgrad.backends.numba.runtime.forms import Fixed, Form, Maybe, Unsupported
+from s2sgrad.backends.numba.runtime.objects import Objects
+from s2sgrad.backends.numba.runtime.references import Handle
 from s2sgrad.backends.python.hints import hint_for
 from s2sgrad.backends.python.statements import Line, Listing
 from s2sgrad.errors import Origin
-from s2sgrad.ir.nodes import UNDEFINED, Effects, Loop, Node, Op, Region, Try, Value
+from s2sgrad.ir.nodes import UNDEFINED, Const, Effects, Loop, Node, Op, Region, Try, Value, defining
 from s2sgrad.ir.types import SCALAR
 
 _FEW_TRIPS = 8
@@ -64,7 +69,7 @@ class Outlined:
         lines = []
         for kernel in self.kernels:
             for each in (
-                *(request.listing for request in kernel.requests if isinstance(request, Foreign)),
+                *(request.listing for request in kernel.requests if isinstance(request, Callback)),
                 kernel.listing,
             ):
                 lines += [*each.lines, Line(""), Line("")]
@@ -77,7 +82,13 @@ class Outlined:
 def outline_loops(function: Region, storage: AdjointStorage, nested: bool) -> Outlined:
     """Compile the longest runs that can be. Where a loop or a branch cannot, try the runs inside it."""
     outliner = _Outliner(function, Layouts(function, storage, nested=nested))
-    function = outliner.visit(function, once=True)
+    function, layouts = outliner.visit(function, once=True), outliner.layouts
+    if any(layouts.objects_of_call in op.args for op in function.ops()):
+        shapes = Const(layouts.objects.shapes, name="shapes")
+        made = Op(
+            function=Objects, args=(shapes,), results=(layouts.objects_of_call,), effects=Effects(observable=True)
+        )
+        function = replace(function, nodes=(defining(made), *function.nodes))
     return Outlined(function, outliner.kernels, [*outliner.reports.values(), *outliner.runs])
 
 
@@ -118,6 +129,13 @@ def _uses(nodes: Sequence[Node]) -> Counter[Value]:
     return Counter(
         value for node in every for each in (node.args, *(r.results for r in node.regions)) for value in each
     )
+
+
+def _forms_of(lowering: Lowering, value: Value) -> Iterator[Form]:
+    """The forms that it has when it leaves or enters a kernel. A display of small items has none before."""
+    with contextlib.suppress(Unsupported):
+        if not isinstance(lowering.lowered.get(value, NOTHING_HELD).form, (Aggregate, Fixed)):
+            yield from lowering.layouts.form_of(value).walk()
 
 
 def _loops(nodes: Sequence[Node]) -> list[Loop]:
@@ -169,9 +187,10 @@ class _Outliner:
         return rebuilt
 
     def _lower(self, nodes: Sequence[Node], once: bool) -> Lowering:
-        lowering = Lowering(nodes, self.layouts, self.describing, once=once)
+        lowering = Lowering(self.layouts, self.describing, once=once)
         try:
             lowering.lower(nodes)
+            lowering.check_callbacks()
         except Unsupported as error:
             raise _Obstacle(str(error), lowering.culprit) from None
         return lowering
@@ -187,7 +206,10 @@ class _Outliner:
             raise _Obstacle("follows a loop that runs in Python")
         if not loops and self.budget <= 0:
             raise _Obstacle("comes after too much else")
-        count = self._lower([node], once).array_ops
+        lowering = self._lower([node], once)
+        count = lowering.array_ops
+        if not loops and not lowering.shapes_used and self._only_passes_on(node, lowering):
+            raise _Obstacle("is no work for a kernel")
         for loop in loops:
             self._probe_readers(loop, own, once)
         if not once and len(loops) == 1 and count < _FEWEST_OPS and self._is_short(loops[0]):
@@ -195,6 +217,12 @@ class _Outliner:
         self.compiled |= own
         self.budget -= 0 if loops else count
         return count
+
+    def _only_passes_on(self, node: Node, lowering: Lowering) -> bool:
+        """Whether it moves Python's objects about, where that leads to no object of the kernel's own."""
+        forms = [each for value in (*lowering.inputs, *node.results) for each in _forms_of(lowering, value)]
+        is_optional = any(isinstance(form, Maybe) for form in forms) and not self.layouts.objects.shapes
+        return is_optional or any(isinstance(form, Handle) for form in forms)
 
     def _probe_readers(self, loop: Loop, compiled: set[object], once: bool) -> None:
         """Python takes so long to find the arrays on a native tape that it had better record them too."""

@@ -252,7 +252,7 @@ def repeat_in_place(items: Any, times: int, /) -> Any:
 
 def get_slice(items: Any, part: slice) -> Any:
     items = as_built_in(items)
-    return _as_class_of(items, [items[int(position)] for position in range(len(items))[part]])
+    return _as_class_of(items, [items[position] for position in range(len(items))[part]])
 
 
 def set_slice(items: Any, part: slice, values: Any) -> None:

@@ -99,7 +99,7 @@ def _may_ask(op: Op, error: Value) -> bool:
     if op.function is throw:
         return op.args[0] is not error
     if isinstance(op.function, Method):
-        return op.function in _LOGS
+        return op.function == Method("exception") or (op.function in _LOGS and "exc_info" in op.labels)
     is_unseen = op.function is operator.call or op.function is python.apply
     return is_unseen or package_of(module_of(op.function)) in _LOOK_AT_ERRORS
 

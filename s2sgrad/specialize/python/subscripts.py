@@ -12,7 +12,7 @@ from s2sgrad.analysis.points_to import EVERY, is_frozen
 from s2sgrad.guards.parts import ABSENT, class_attribute
 from s2sgrad.ir import syntax
 from s2sgrad.ir.nodes import Const, Effects, Role, Value
-from s2sgrad.ir.types import ARRAY, BOOL, FOREIGN, INERT, INT, NONE, NUMBER, SCALAR, TEXT
+from s2sgrad.ir.types import ARRAY, BOOL, FOREIGN, INERT, INT, NONE, NUMBER, SCALAR, TEXT, Type
 from s2sgrad.rules.python import containers, protocols
 from s2sgrad.rules.registry import REGISTRY
 from s2sgrad.runtime import python
@@ -50,7 +50,8 @@ def _get_item(s: Specializer, holder: Value, key: Value) -> Value:
         is_text = type.cls is str or key.type.cls is slice  # an item of `bytes` is an integer
         return (text.make_text if is_text else opaque.look)(s, operator.getitem, arguments)
     if type.only(INERT) and type.cls is range:
-        return opaque.look(s, operator.getitem, arguments, INT if key.type.only(SCALAR) else None)
+        part = Type(INERT, cls=range) if key.type.only(INERT) and key.type.cls is slice else None
+        return opaque.look(s, operator.getitem, arguments, INT if key.type.only(SCALAR) else part)
     if type.may_be(NUMBER) and numeric.is_coercible(s, holder) and s.is_active(holder) and not key.type.only(TEXT):
         return protocol.index_array(s, numeric.as_number(s, holder), key)
     if REGISTRY.find(method := getattr(type.constant, "__getitem__", None)) and s.is_active(key):

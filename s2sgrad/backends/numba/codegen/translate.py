@@ -26,7 +26,7 @@ from s2sgrad.backends.numba.codegen.sources import Source, assigned_in, read_in,
 from s2sgrad.backends.numba.emit import arithmetic, memory
 from s2sgrad.backends.numba.emit.arithmetic import scalars_of, word
 from s2sgrad.backends.numba.emit.emitter import Handler, Module
-from s2sgrad.backends.numba.emit.loops import JOB_HEAD, Chunks, Steps
+from s2sgrad.backends.numba.emit.loops import JOB_HEAD, Asked, Chunks, Steps
 from s2sgrad.backends.numba.emit.values import SPELLED, Kind, Scalar, assembled, classes_of, kind_of
 from s2sgrad.backends.numba.routines import requests
 from s2sgrad.backends.numba.runtime.failures import FAILURES
@@ -182,10 +182,16 @@ class Translator(Expressions):
             self._share(node, target, items)
         elif isinstance(items, Steps):
             self._count(node, target, items)
+        elif isinstance(items, Asked):
+            self._loop(node, {}, lambda: self._take(target, *items.step()), list)
         else:  # over a tuple, which is written out
             for item in items:
                 self._assign(target, item)
                 self._run(node.body)
+
+    def _take(self, target: ast.expr, goes_on: Any, item: Any) -> Any:
+        self._assign(target, item)
+        return goes_on
 
     def _count(self, node: ast.For, target: ast.expr, steps: Steps) -> None:
         start, stop, step = (word(self, each) for each in (steps.start, steps.stop, steps.step))

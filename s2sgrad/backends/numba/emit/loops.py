@@ -23,6 +23,14 @@ class Steps:
 
 
 @dataclass(eq=False)
+class Asked:
+    """Items that are fetched one at a time."""
+
+    step: Callable[[], tuple[Any, Any]]
+    """Writes the code that gives whether there is another, and that item."""
+
+
+@dataclass(eq=False)
 class Chunks:
     """Trips that other threads may run. The loop's body becomes a function, its *part*.
 

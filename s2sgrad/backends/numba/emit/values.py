@@ -56,8 +56,6 @@ class Grid:
     data: Scalar
     shape: tuple[Any, ...]
     strides: tuple[Any, ...]
-    owner: Any = 0
-    """The identity of its memory, if its adjoint is found by that."""
 
 
 @dataclass(frozen=True)
@@ -116,7 +114,7 @@ def classes_of(kind: Kind) -> list[type]:
     if isinstance(kind, type):
         return [PART_OF[kind]] * 2 if kind in PART_OF else [kind]
     if isinstance(kind, GridKind):
-        return [Pointer, *[np.int64] * (1 + kind.rank + _count_strides(kind))]
+        return [Pointer, *[np.int64] * (kind.rank + _count_strides(kind))]
     return [cls for item in kind for cls in classes_of(item)] if type(kind) is tuple else []
 
 
@@ -125,14 +123,14 @@ def assembled(kind: Kind, scalars: Iterator[Scalar]) -> Any:
     if isinstance(kind, type):
         return Complex(kind, next(scalars), next(scalars)) if kind in PART_OF else next(scalars)
     if isinstance(kind, GridKind):
-        data, owner, *axes = (next(scalars) for _ in classes_of(kind))
-        return Grid(kind.dtype, data, tuple(axes[: kind.rank]), (*axes[kind.rank :], 1)[: kind.rank], owner)
+        data, *axes = (next(scalars) for _ in classes_of(kind))
+        return Grid(kind.dtype, data, tuple(axes[: kind.rank]), (*axes[kind.rank :], 1)[: kind.rank])
     return tuple(assembled(item, scalars) for item in kind) if type(kind) is tuple else kind.value
 
 
 def held_by(grid: Grid, kind: GridKind) -> tuple[Any, ...]:
     """The integers that hold a grid, beside its address."""
-    return grid.owner, *grid.shape, *grid.strides[: _count_strides(kind)]
+    return *grid.shape, *grid.strides[: _count_strides(kind)]
 
 
 def _count_strides(kind: GridKind) -> int:

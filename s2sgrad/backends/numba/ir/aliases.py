@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import cache
 
 from s2sgrad.backends.numba.ir.values import is_grid
-from s2sgrad.backends.numba.routines import instructions, pools, requests
+from s2sgrad.backends.numba.routines import adjoints, instructions, pools, requests
 from s2sgrad.ir.nodes import Const, Loop, Node, Op, Region, Value, merges
 from s2sgrad.ir.types import AllocationSite
 
@@ -115,7 +115,7 @@ class Aliases:
         if first is second:
             return True
         kinds = {self._makers[origin].function for origin in (first, second)}
-        if (instructions.grid_at not in kinds and kinds != {instructions.grid}) or frozenset(
+        if (kinds.isdisjoint((instructions.grid_at, adjoints.moved)) and kinds != {instructions.grid}) or frozenset(
             (first, second)
         ) in self._apart:
             return False

@@ -45,6 +45,11 @@ SOLVES = Effects(raises=True, writes=WRITES.writes)
 """The effects of an op that overwrites the grids that it is given, and may raise `Deoptimize`."""
 CALLS_BACK = Effects(raises=True, allocates=_MEMORY)
 """The effects of an op that has Python compute an array, and raises `Deoptimize` if that fails."""
+CALLS_OUT = Effects(reads=READS.reads, writes=WRITES.writes, raises=True, observable=True)
+"""The effects of an op that has Python do anything. All that comes before it is done by then."""
+_OBJECTS = frozenset({AllocationSite(object, written=True)})
+READS_OBJECTS = Effects(reads=_OBJECTS, raises=True)
+CHANGES_OBJECTS = Effects(reads=_OBJECTS, writes=_OBJECTS, raises=True, observable=True)
 UNBOUNDED = 2**63
 """The bound of a Python integer that passed its checks. No run is long enough to count from there to overflow."""
 
@@ -355,7 +360,7 @@ class Builder:
         """The parts of a value where it merges with others. Zeros stand in for one that is missing."""
         if isinstance(form, Fixed):
             return ()
-        if isinstance(lowered.form, Fixed):
+        if isinstance(lowered.form, Fixed) and not isinstance(form, Record):
             if lowered.form.value is not None and lowered.form.value is not False:
                 raise Unsupported("uses what is no number as one")
             if isinstance(form, Array):
@@ -378,7 +383,13 @@ class Builder:
             return tuple(
                 part for pair in zip(lowered.form.items, form.items, strict=True) for part in self.convert(*pair)
             )
-        if isinstance(form, Cells) and lowered.form == Array(form.dtype, len(form.shape)):
+        if isinstance(form, Record) and isinstance(lowered.form, Fixed):
+            return tuple(part for item in form.items for part in self.convert(lowered, item))
+        if (
+            isinstance(form, Cells)
+            and lowered.view
+            and (lowered.view.dtype, lowered.rank) == (form.dtype, len(form.shape))
+        ):
             return self.cells(lowered, form.shape)
         if isinstance(form, Array) and lowered.is_array:
             view = self.view(lowered)

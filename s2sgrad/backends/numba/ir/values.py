@@ -10,7 +10,18 @@ import numpy as np
 
 from s2sgrad.analysis.affine import Affine, Length, Unknown
 from s2sgrad.backends.numba.ir.strided import View
-from s2sgrad.backends.numba.runtime.forms import TAGS, Array, Cells, Extent, Fixed, Form, Number, Record, Unsupported
+from s2sgrad.backends.numba.runtime.forms import (
+    TAGS,
+    Array,
+    Cells,
+    Extent,
+    Fixed,
+    Form,
+    Maybe,
+    Number,
+    Record,
+    Unsupported,
+)
 from s2sgrad.ir.nodes import Const, Value
 from s2sgrad.ir.types import ARRAY, INERT, Size, Type, scalar
 
@@ -25,6 +36,12 @@ class LoweredValue:
     form: Form
     parts: tuple[Value, ...] = ()
     view: View | None = None
+    owner: Value | None = None
+    """The header of an array's memory, if that has an identity."""
+
+    @staticmethod
+    def tuple_of(items: Sequence[LoweredValue]) -> LoweredValue:
+        return LoweredValue(Aggregate(tuple, tuple(items)))
 
     @staticmethod
     def array(view: View) -> LoweredValue:
@@ -45,6 +62,11 @@ class LoweredValue:
         return isinstance(self.form, (Array, Cells))
 
     @property
+    def is_complex(self) -> bool:
+        cls = self.form.storage if isinstance(self.form, Number) else getattr(self.form, "dtype", object)
+        return issubclass(cls, np.complexfloating)
+
+    @property
     def rank(self) -> int:
         return len(self.form.shape) if isinstance(self.form, Cells) else getattr(self.form, "rank", 0)
 
@@ -63,7 +85,7 @@ class LoweredValue:
         """The Python object, which the code must fix."""
         if isinstance(self.form, Aggregate):
             items = [item.constant for item in self.form.items]
-            return slice(*items) if self.form.cls is slice else self.form.cls(items)
+            return self.form.cls(items) if self.form.cls in (tuple, list) else self.form.cls(*items)
         if not self.is_constant:
             raise Unsupported("gives an array op an option that is known only at run time")
         return self.form.value if isinstance(self.form, Fixed) else literal(self.value)
@@ -88,6 +110,20 @@ class Aggregate(Form):
     items: tuple[LoweredValue, ...]
 
 
+@dataclass(frozen=True)
+class Optional(Form):
+    """A value or `None`. Its one part tells whether it is present."""
+
+    value: LoweredValue
+
+    def names(self, name: str) -> list[str]:
+        return [f"has_{name}"]
+
+
+NOTHING_HELD = LoweredValue(Fixed())
+"""`None`, or what is never read."""
+
+
 def variable(cls: type, name: str | None = None) -> Value:
     if cls in TAGS:
         return Value(scalar(cls), name)
@@ -106,7 +142,9 @@ def assemble(form: Form, parts: Sequence[Value]) -> LoweredValue:
     if isinstance(form, Array):
         fixed = [None] * form.rank if form.optional else form.lengths
         shape = [Affine.of(Length(parts[0], axis)) if n is None else Affine(n) for axis, n in enumerate(fixed)]
-        return LoweredValue(form, (), View.of(parts[0], form.dtype, shape))
+        return LoweredValue(form, (), View.of(parts[0], form.dtype, shape), *parts[1:])
+    if isinstance(form, Maybe):
+        return LoweredValue(Optional(assemble(form.form, parts[1:])), (parts[0],))
     if isinstance(form, Record):
         rest = iter(parts)
         return LoweredValue(

@@ -2,63 +2,62 @@
 
 from __future__ import annotations
 
-import itertools
 import operator
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
-from s2sgrad.backends.numba.ir import maps
-from s2sgrad.backends.numba.ir.aliases import Edge
-from s2sgrad.backends.numba.ir.builder import ACTS, ALLOCATES, READS, unchosen_pool
-from s2sgrad.backends.numba.ir.values import INTEGER, Aggregate, LoweredValue, assemble, literal, variable, variables
-from s2sgrad.backends.numba.lower import dispatch
-from s2sgrad.backends.numba.lower.layouts import Layouts
-from s2sgrad.backends.numba.routines import instructions, machine, pools
-from s2sgrad.backends.numba.runtime.forms import (
-    LARGEST_INPUT,
-    Array,
-    Cells,
-    Fixed,
-    Form,
-    Items,
-    Number,
-    Range,
-    Record,
-    Unsupported,
-    form_of,
+from s2sgrad.backends.numba.ir.builder import ACTS, ALLOCATES, CALLS_OUT, READS, unchosen_pool
+from s2sgrad.backends.numba.ir.values import (
+    INTEGER,
+    NOTHING_HELD,
+    LoweredValue,
+    assemble,
+    literal,
+    variable,
+    variables,
 )
-from s2sgrad.backends.numba.runtime.tapes import Layout, Stored
-from s2sgrad.ir.nodes import UNDEFINED, Const, If, Loop, Node, Op, Region, Role, Try, Value, throws
-from s2sgrad.ir.types import SCALAR
-from s2sgrad.runtime.provenance import package_of
+from s2sgrad.backends.numba.lower import callbacks, dispatch
+from s2sgrad.backends.numba.lower.layouts import Layouts
+from s2sgrad.backends.numba.lower.objects import Held, Keys
+from s2sgrad.backends.numba.routines import machine, pools, requests
+from s2sgrad.backends.numba.runtime.callbacks import step
+from s2sgrad.backends.numba.runtime.forms import (
+    Cells,
+    Form,
+    Number,
+    Unsupported,
+)
+from s2sgrad.backends.numba.runtime.references import Handle
+from s2sgrad.backends.numba.runtime.tapes import Layout
+from s2sgrad.ir.nodes import (
+    FALSE,
+    TRUE,
+    UNDEFINED,
+    Const,
+    Effects,
+    If,
+    Loop,
+    Node,
+    Op,
+    Region,
+    Try,
+    Value,
+    throws,
+)
+from s2sgrad.ir.types import BOOL
 
-
-def _takes_as_array(node: Node, items: Value) -> bool:
-    """Whether an array copied from a list beforehand would serve this node as the list does."""
-    if not isinstance(node, Op):
-        return items not in (*node.args, *(value for region in node.regions for value in region.results))
-    if items not in node.args:
-        return node.effects.writes.isdisjoint(items.type.sites)
-    if node.function is operator.getitem:
-        return node.args[1].type.only(SCALAR)
-    converts = package_of(getattr(node.function, "__module__", None) or "") == "numpy"
-    is_kept = any(site.written for result in node.results for site in result.type.sites)
-    return node.function is len or (converts and not is_kept and not node.effects.writes)
+_Arm = Callable[[], Sequence[Value]]
+"""Lowers one arm of a branch, and gives its results."""
 
 
 class Lowering(dispatch.Operations):
-    def __init__(self, nodes: Sequence[Node], layouts: Layouts, describing: Mapping[Value, Op], *, once: bool) -> None:
-        """The ops in `describing` only give an array another shape or an index a name, so they are run again inside."""
-        super().__init__(layouts)
-        self.describing, self.once = describing, once
-        self._code = Region(tuple(nodes))
-        self.outside = self._code.free
-        self.inputs: dict[Value, tuple[Form, list[Value]]] = {}
-        """The form of each, and the parameters of the kernel that it comes in."""
-        self.prologue: list[Node] = []
-        self.sunk: list[Op] = []
-        self.taped: list[Edge] = []
+    def __init__(self, layouts: Layouts, describing: Mapping[Value, Op], *, once: bool) -> None:
+        super().__init__(layouts if once else layouts.without_objects, describing)
+        self.once = once
+        self._attempts = 0
 
     def lower(self, nodes: Sequence[Node]) -> None:
         for node in nodes:
@@ -66,80 +65,10 @@ class Lowering(dispatch.Operations):
 
     # Values
 
-    def get(self, value: Value) -> LoweredValue:
-        if value not in self.lowered:
-            with self.into(self.prologue):
-                self.lowered[value] = self._from_outside(value)
-        return self.lowered[value]
-
-    def _from_outside(self, value: Value) -> LoweredValue:
-        known = value.type.known
-        if known is not None and value.type.only(SCALAR):
-            if type(known.value) is int and abs(known.value) >= 2**62:
-                raise Unsupported("uses an integer that is too large for a machine word")
-            return LoweredValue(form_of(Const(known.value).type), (Const(known.value),))
-        if (op := self.describing.get(value)) is not None:
-            self.op(op)
-            self.sunk.append(op)
-            return self.lowered[value]
-        form = form_of(value.type) if value in self.layouts.settled.targets else self._input_form(value)
-        return LoweredValue(form) if isinstance(form, Fixed) else self._input(value, form)
-
-    def _input_form(self, value: Value) -> Form:
-        """The user's own code may read it later, even where an adjoint reads it first."""
-        try:
-            return self.layouts.form_of(value, tracked=True)
-        except Unsupported:
-            return self.form(value)
-
-    def _input(self, value: Value, form: Form) -> LoweredValue:
-        params: list[Value] = []
-        self.inputs[value] = form, params
-        lowered = self._enter(form, value.name, params)
-        if value.type.is_natural and isinstance(form, Number):
-            self.floors[lowered.value] = 0
-        if value in self.layouts.made and value not in self.layouts.ones:
-            self.doubt_lengths(lowered.view, value)
-        self.note_sites(lowered, value)
-        return lowered
-
-    def apart(self) -> set[frozenset[Value]]:
-        """Pairs of given grids that are taken to share no memory, whatever their sites. Each call checks them."""
-        grids = {value: self.lowered[value].view for value in self.inputs if value in self.layouts.siblings}
-        pairs = itertools.combinations([(value, view.grid) for value, view in grids.items() if view is not None], 2)
-        return {frozenset((a, b)) for (first, a), (second, b) in pairs if second in self.layouts.siblings[first]}
-
-    def _enter(self, form: Form, name: str | None, params: list[Value]) -> LoweredValue:
-        if isinstance(form, Record):
-            return LoweredValue(Aggregate(form.cls, tuple(self._enter(item, name, params) for item in form.items)))
-        parts = variables(form, name)
-        if isinstance(form, Array):
-            given = [*parts, *[variable(np.bool_, f"has_{name or 'array'}")] * form.optional]
-            params += given
-            return assemble(form, [self.call(np.ndarray, instructions.grid, *given, name=name)])
-        params += parts
-        if isinstance(form, Range) or (isinstance(form, Number) and form.classes <= {int, bool}):
-            for part in parts:
-                self.bounded(part, LARGEST_INPUT)
-        return assemble(form, parts)
-
-    def _admit_items(self, op: Op) -> None:
-        """A list of numbers that is read by position comes in as an array, if that copy is made only once."""
-        if op.function is not operator.getitem or op.rule is not Role.LOAD or not (self.once and self.loops):
-            return
-        holder, key = op.args
-        if holder in self.lowered or holder not in self.outside or holder.type.object_class not in (list, tuple):
-            return
-        item = self.form(op.result)
-        if key.type.known is None and isinstance(item, Number) and len(item.classes) == 1 and not item.boxed:
-            if not all(_takes_as_array(node, holder) for node in self._code.walk()):
-                raise Unsupported("changes a list that it also reads, or uses it as a whole")
-            with self.into(self.prologue):
-                self.lowered[holder] = self._input(holder, Items(item.storage, 1, (None,)))
-
     def _define(self, values: Sequence[Value]) -> tuple[list[Form], list[Value]]:
         """Their forms, and all their parts."""
         forms = list(map(self.form, values))
+        self.varying.update(values)
         flat: list[Value] = []
         for value, form in zip(values, forms, strict=True):
             parts = variables(form, value.name)
@@ -154,8 +83,11 @@ class Lowering(dispatch.Operations):
     # Nodes
 
     def _region(self, region: Region) -> Sequence[Value]:
-        """Lower its nodes, and give its results. A region that raises is left to Python, with its message."""
-        if throws(region):
+        """Lower its nodes, and give its results.
+
+        A region that raises is left to Python, with its message; unless a handler in the kernel may catch that.
+        """
+        if throws(region) and not self._attempts:
             self.require(Const(False))
             return [UNDEFINED] * len(region.results)
         self.lower(region.nodes)
@@ -166,74 +98,116 @@ class Lowering(dispatch.Operations):
         self.culprit, tracked = self.origin, self.tracked
         self.tracked &= node.mirror is None and not (node.statement is not None and node.statement.undone)
         if isinstance(node, Op):
-            self._admit_items(node)
             self.op(node)
         elif isinstance(node, If):
             self._if(node)
         elif isinstance(node, Loop):
             self._loop(node)
+        elif isinstance(node, Try) and self.loops:
+            self._try(node)
         else:
             raise Unsupported("holds a `try` or a `with`" if isinstance(node, Try) else "defines a function")
         self.tracked = tracked
 
     def _if(self, node: If) -> None:
         condition = self.stored(self.get(node.condition), np.bool_)
+        arms = [partial(self._region, arm) for arm in node.regions]
+        self._branch(node, condition, node.results, arms)
+
+    def _branch(self, node: Node, condition: Value, results: Sequence[Value], arms: Sequence[_Arm]) -> None:
+        regions, parts = self._alternatives(node, results, arms)
+        self.nodes.append(
+            If(args=(condition,), regions=regions, results=parts, origin=node.origin, statement=node.statement)
+        )
+
+    def _alternatives(
+        self, node: Node, results: Sequence[Value], arms: Sequence[_Arm]
+    ) -> tuple[tuple[Region, ...], tuple[Value, ...]]:
+        """Regions of which one runs, and the parts of the results that it gives."""
         changed = self._changed_in(node)
         before, lowered = {key: self.lowered[key] for key in changed}, []
-        for arm in node.regions:
+        for arm in arms:
             self.lowered.update(before)
-            with self.into([]) as nodes:
-                pairs = zip(self._region(arm), node.results, strict=True)
-                given = [
-                    self.get(value) if self.form(result).parts else LoweredValue(Fixed()) for value, result in pairs
-                ]
+            with self.into([]) as nodes, self.in_branch():
+                pairs = zip(arm(), results, strict=True)
+                given = [self.get(value) if self.form(result).parts else NOTHING_HELD for value, result in pairs]
             lowered.append((nodes, given, self._state(changed)))
-        for position, result in enumerate(node.results):
+        for position, result in enumerate(results):
             self.learn_ones(result, [given[position] for _, given, _ in lowered])
-        (forms, results), arms = self._define(node.results), []
+        (forms, flat), regions = self._define(results), []
         for nodes, given, state in lowered:
             with self.into(nodes):
                 parts = [part for pair in zip(given, forms, strict=True) for part in self.convert(*pair)]
-            arms.append(Region(tuple(nodes), (*parts, *state)))
-        self.nodes.append(
-            If(
-                args=(condition,),
-                regions=tuple(arms),
-                results=(*results, *self._renew(changed)),
-                origin=node.origin,
-                statement=node.statement,
-            )
+            regions.append(Region(tuple(nodes), (*parts, *state)))
+        return tuple(regions), (*flat, *self._renew(changed))
+
+    def _try(self, node: Try) -> None:
+        """The attempt passes on what the rest reads, and the handle of any exception. A branch then runs that rest."""
+        body, handler = node.regions
+        stop = 1 + max((n for n, each in enumerate(body.nodes) if each.key in node.attempted), default=-1)
+        attempt, rest = body.nodes[:stop], Region(body.nodes[stop:], body.results)
+        made = [result for each in attempt for result in each.results if result in rest.free]
+        (error,), status = handler.params, variable(np.int64, "status")
+
+        def attempted() -> Sequence[Value]:
+            self._attempts += 1
+            self.lower(attempt)
+            self._attempts -= 1
+            return [*made, Const(None)]
+
+        def failed() -> Sequence[Value]:
+            handle = self.call(np.int64, requests.caught, self.memory, status, effects=CALLS_OUT)
+            self.lowered[error] = LoweredValue(self.form(error), (handle,))
+            if any(op.effects.writes for each in attempt[:-1] for op in each.ops()):
+                self.require(Const(False))  # the writes before the failure may have been put off
+            return [*[UNDEFINED] * len(made), error]
+
+        (tried, caught), parts = self._alternatives(node, [*made, error], [attempted, failed])
+        regions = (
+            replace(tried, results=(TRUE, *tried.results)),
+            Region(caught.nodes, (FALSE, *caught.results), (status,)),
         )
+        results = variable(np.bool_, "completed"), *parts
+        self.nodes.append(Try(regions=regions, results=results, attempted=frozenset(), origin=node.origin))
+        self._branch(node, results[0], node.results, [partial(self._region, each) for each in (rest, handler)])
 
     def _loop(self, node: Loop) -> None:
-        sequence, changed = self._sequence(node), self._changed_in(node)
+        with self.in_loop():
+            self._trips(node)
+
+    def _trips(self, node: Loop) -> None:
+        (sequence, item, start_trip), changed = self._sequence(node), self._changed_in(node)
+        self.varying.update(node.body.params)
         for start, *names in zip(node.initial, node.carried, node.final, strict=True):
             for value in names if start.type.rank else ():
                 self.learn_ones(value, [self.get(start)])
         forms, carried = self._define(node.carried)
         initial = [*self._merged(node.initial, forms), *self._state(changed)]
         carried += self._renew(changed)
-        own = _Recorder(self, node) if node.records else None
+        own = _Recorder(self, node, sequence) if node.records else None
         replay = _Replayer(self, node) if node.tape is not UNDEFINED else None
         tapes = [each for each in (replay, own) if each is not None]
 
-        with self.into([]) as nodes, self.in_loop(node):
+        with self.into([]) as nodes:
+            start_trip()
             if replay is not None:
                 replay.read()
             results = self._region(node.body)
+            if node.sequence is not UNDEFINED and isinstance(keys := self.get(node.sequence).form, Keys):
+                self.require(self.compare(operator.eq, keys.table.length, sequence.op.args[0]))  # as Python does
             following = [*self._merged(results[: len(forms)], forms), *self._state(changed)]
             if own is not None:
                 own.write(results[len(forms) :])
 
         final = [*self._define(node.final)[1], *self._renew(changed)]
         if own is not None:
+            self.varying.add(node.results[-1])
             own.reserve(sequence)
         for tape in tapes:
             initial += tape.initial
             carried += tape.carried
             following += tape.following
             final += tape.final
-        item = self.lowered[node.item].value if sequence is not UNDEFINED else variable(np.int64)
         self.nodes.append(
             Loop(
                 args=(sequence, UNDEFINED, *initial),
@@ -245,10 +219,38 @@ class Lowering(dispatch.Operations):
             )
         )
 
-    def _sequence(self, node: Loop) -> Value:
+    def _sequence(self, node: Loop) -> tuple[Value, Value, Callable[[], object]]:
+        """What the kernel's loop runs over, its item, and what each trip does first to find the function's item."""
+        if node.sequence is UNDEFINED or node.sequence.type.cls is range:
+            steps = self._range(node)
+            return steps, variable(np.int64) if steps is UNDEFINED else self.lowered[node.item].value, list
+        source = self.get(node.sequence)
+        if isinstance(source.form, Keys):
+            return self._keys(node, source.form.table)
+        form = self.form(node.item)
+        if not isinstance(source.form, Handle) or len(form.parts) != 1 or not isinstance(form, (Number, Handle)):
+            raise Unsupported("runs over an iterator whose items only Python can hold")
+        effects = Effects(raises=True, observable=True, writes=node.sequence.type.sites)
+        results = Value(BOOL), node.item
+        op = Op(function=step, args=(node.sequence,), results=results, effects=effects, origin=node.origin)
+        self.journaled[node.key], args = callbacks.request_for(self, op, [source], [self.form(results[0]), form])
+        self.behind_back[op] = callbacks.behind_back(self, op, [source])
+        self.count_callback(op)
+        self.lowered[node.item] = LoweredValue(form, variables(form, node.item.name))
+        args = self.memory, Const(len(self.requests)), Const(form.parts[0]), args[0]
+        items = self.call(object, requests.stepped, *args, effects=CALLS_OUT)
+        return items, self.lowered[node.item].parts[0], list
+
+    def _keys(self, node: Loop, table: Held) -> tuple[Value, Value, Callable[[], object]]:
+        length, position = table.length, variable(np.int64, "position")
+
+        def take_key() -> None:
+            self.bind(node.item, table.at(position, table.shape.key, node.item))
+
+        return self.call(range, range, length), position, take_key
+
+    def _range(self, node: Loop) -> Value:
         """The range to loop over, already reversed if it must be; and define the loop's item."""
-        if node.sequence is not UNDEFINED and node.sequence.type.cls is not range:
-            raise Unsupported("runs over something other than a range or an array")
         if node.sequence is not UNDEFINED:
             start, stop, step = self.get(node.sequence).parts
         elif node.tape is not UNDEFINED:
@@ -289,9 +291,9 @@ class Lowering(dispatch.Operations):
 class _Recorder:
     """What a loop carries in order to write its tape: the count of rows, and the address if the tape may grow."""
 
-    def __init__(self, b: Lowering, loop: Loop) -> None:
+    def __init__(self, b: Lowering, loop: Loop, sequence: Value) -> None:
         self.b, self.tape = b, loop.results[-1]
-        self.grows = (loop.sequence is UNDEFINED and loop.tape is UNDEFINED) or loop.conditional
+        self.grows = sequence.type.cls is not range or loop.conditional
         self.pool, self.start = unchosen_pool(), variable(np.int64, "tape")
         self.initial = [Const(0), *[self.start] * self.grows]
         self.carried = [variable(np.int64, "rows"), *[variable(np.int64, "tape")] * self.grows]
@@ -321,34 +323,10 @@ class _Recorder:
             args = self.pool, self.carried[1], count, self.width
             tape = b.call(np.int64, pools.with_room, *args, effects=ALLOCATES, name="tape")
         pairs = zip(values, self.layout.columns, strict=True)
-        parts = [part for value, form in pairs if form.parts for part in self._parts(b.get(value), form)]
+        parts = [part for value, form in pairs if form.parts for part in b.flattened(b.get(value), form, self.start)]
         if parts:
             b.do(machine.record, [tape, count, *(parts[position] for position in self.layout.order)], ACTS)
         self.following = [b.call(np.int64, operator.add, count, Const(1), name="rows"), *[tape] * self.grows]
-
-    def _parts(self, lowered: LoweredValue, form: Form) -> Iterator[Value]:
-        b = self.b
-        if isinstance(form, Record) and isinstance(lowered.form, Aggregate):
-            for pair in zip(lowered.form.items, form.items, strict=True):
-                yield from self._parts(*pair)
-        elif isinstance(form, Stored):
-            if form.dense and lowered.view is not None and not b.is_dense(lowered.view):
-                lowered = LoweredValue.array(maps.copied(b, lowered.view))
-            (grid,) = b.convert(lowered, form.array)
-            b.taped.append((grid, self.start))
-            yield b.call(np.int64, instructions.address, grid)
-            for attribute in ("shape", "strides")[: 2 - form.dense]:
-                yield from (b.measure(grid, attribute, axis) for axis in range(form.array.rank))
-        else:
-            parts = b.convert(lowered, form)
-            b.taped += [(parts[0], self.start)] if isinstance(form, Layout) else []
-            # Numba may hold a number in a wider class than its own, and a row is laid out by the classes.
-            yield from (
-                part if cls in _EXACT else b.call(cls, cls, part) for part, cls in zip(parts, form.parts, strict=True)
-            )
-
-
-_EXACT = (np.bool_, np.int64, np.float64)
 
 
 class _Replayer:
@@ -376,20 +354,4 @@ class _Replayer:
             args = [self.tape, row, *(Const(classes[position]) for position in layout.order)]
             b.do(machine.recall, args, READS, tuple(flat[position] for position in layout.order))
         for value, form, parts in zip(self.loop.replayed, layout.columns, columns, strict=True):
-            b.lowered[value] = self._held(form, iter(parts), value.name)
-            b.note_sites(b.lowered[value], value)
-
-    def _held(self, form: Form, given: Iterator[Value], name: str | None) -> LoweredValue:
-        b = self.b
-        if isinstance(form, Record):
-            return LoweredValue(Aggregate(form.cls, tuple(self._held(item, given, name) for item in form.items)))
-        parts = [next(given) for _ in form.parts]
-        if isinstance(form, (Stored, Layout)):
-            b.taped.append((self.tape, parts[0]))
-        if not isinstance(form, Stored):
-            return assemble(form, parts)
-        rank = form.array.rank
-        axes = [b.tuple_of(parts[start : start + rank]) for start in range(1, len(parts), rank)]
-        return assemble(
-            form.array, [b.call(np.ndarray, instructions.grid_at, parts[0], Const(form.array.dtype), *axes, name=name)]
-        )
+            b.lowered[value] = b.restored(form, iter(parts), value, self.tape)

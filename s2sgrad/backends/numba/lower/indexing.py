@@ -55,6 +55,19 @@ def _limits(b: Builder, item: LoweredValue) -> list[Affine | None] | None:
     return None
 
 
+def of_slice(b: Builder, item: LoweredValue, length: Affine) -> tuple[Affine, Affine, int]:
+    """`slice.indices`"""
+    start, stop, step = _limits(b, item) or (None, None, ZERO)
+    if not (stride := (step or ONE).literal):
+        raise Unsupported("slices a list or a range with a step that varies")
+    ends = [ZERO, length] if stride > 0 else [length - 1, Affine(-1)]
+    for position, bound in enumerate((start, stop)):
+        if bound is not None:
+            args = b.spell(bound), b.spell(length), Const(-(stride < 0))
+            ends[position] = b.affine(b.call(np.int64, instructions.clamped, *args))
+    return ends[0], ends[1], stride
+
+
 def _is_sequence(item: LoweredValue) -> bool:
     return isinstance(item.form, Aggregate) and item.form.cls is not slice
 

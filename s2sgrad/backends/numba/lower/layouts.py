@@ -2,22 +2,30 @@
 
 from __future__ import annotations
 
+import copy
 import operator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from functools import cached_property
 
 import numpy as np
 
 from s2sgrad.analysis.adjoint_storage import AdjointStorage
 from s2sgrad.analysis.memory_order import arrays_with_visible_order
+from s2sgrad.backends.numba.lower.object_layouts import ObjectLayouts
 from s2sgrad.backends.numba.lower.small_array_analysis import Settled
-from s2sgrad.backends.numba.runtime.forms import Array, Cells, Extent, Form, Number, Record, Unsupported, form_of
+from s2sgrad.backends.numba.runtime.forms import Array, Cells, Extent, Form, Maybe, Number, Record, Unsupported, form_of
+from s2sgrad.backends.numba.runtime.objects import Objects
+from s2sgrad.backends.numba.runtime.references import Handle, Owned, Ref, Stream, Table
 from s2sgrad.backends.numba.runtime.tapes import Layout, Stored
 from s2sgrad.ir import syntax
 from s2sgrad.ir.nodes import UNDEFINED, Const, If, Loop, Op, Region, Try, Value, merges
-from s2sgrad.ir.types import ARRAY, OBJECT, Type, join_all
+from s2sgrad.ir.types import ARRAY, FOREIGN, INERT, NONE, NUMBER, OBJECT, TEXT, AllocationSite, Type, join_all
 from s2sgrad.runtime import numbers
+from s2sgrad.runtime.provenance import is_namedtuple
+from s2sgrad.runtime.shadows import Shadows
 
-_MOST_ITEMS = 16
+_MOST_ITEMS, _DEEPEST = 16, 2
 _VIEWS = (operator.getitem, syntax.Attribute("T"), syntax.Attribute("mT"))
 
 
@@ -48,6 +56,60 @@ class Layouts:
         """Each (target, source) such that a branch, a loop or a tape may pass the source on as the target."""
         self._follow(function)
         self._optional = self._find_optional()
+        self._storage = storage
+        self.objects_of_call = Value(Type(INERT, cls=Objects), "objects")
+        self.objects = ObjectLayouts(function, storage, lambda type: self._items_of(type) is not None)
+        self.objects.lay_out(lambda type: self._column(self._form_of(type, True), None))
+        self._shadows = {site: AllocationSite(np.ndarray) for site in self.objects.owned}
+        self._marks = AllocationSite(np.ndarray)
+
+    @cached_property
+    def without_objects(self) -> Layouts:
+        """The layouts for kernels inside a Python loop, which would have to copy the objects on each of its trips."""
+        plain = copy.copy(self)
+        plain.objects, plain._layouts = ObjectLayouts(Region(), self._storage, lambda _: False), {}
+        return plain
+
+    # Memory
+
+    def reachable(self, values: Iterable[Value]) -> Iterator[AllocationSite]:
+        return self._storage.reachable(values)
+
+    def has_identity(self, sites: Iterable[AllocationSite]) -> bool:
+        return self._storage.by_identity(sites)
+
+    def runs_unseen_code(self, op: Op) -> bool:
+        return self._storage.heap.unknown in op.effects.writes
+
+    def is_exposed(self, site: AllocationSite) -> bool:
+        """Whether such code may change it."""
+        return site.written and (site.escaped or self._storage.heap.is_exposed(site))
+
+    def is_kept_whole(self, type: Type) -> bool:
+        """Whether it is a tuple or a list that could be told from a copy."""
+        return type.may_be(OBJECT) and not self.settled.holds_for(type)
+
+    def shows_order(self, op: Op) -> bool:
+        return not self.order_shows.isdisjoint(op.results)
+
+    def sharing_memory(self, sites: frozenset[AllocationSite]) -> frozenset[AllocationSite]:
+        """The sites by which a grid is told from others.
+
+        No call checks that the arrays in objects lie apart, and any shadow may be one that Python has opened.
+        """
+        found = sites.union(*(site.may_alias for site in sites))
+        if any(site in self.objects.owned and site.is_external for site in sites):
+            found |= {site for site in self._storage.heap.sites.values() if site.is_external}
+        if self._storage.heap.sites.get(("table", np.ndarray)) in sites:
+            found |= {*self._shadows.values(), self._marks}
+        return found
+
+    def shadows_of(self, sites: frozenset[AllocationSite]) -> tuple[frozenset[AllocationSite], ...]:
+        """The sites of the shadow of an array, and those of its mark."""
+        own = frozenset(self._shadows[site] for site in self.sharing_memory(sites) if site in self._shadows)
+        return own, frozenset({self._marks})
+
+    # Forms
 
     def _follow(self, region: Region) -> None:
         for node in region.nodes:
@@ -114,7 +176,7 @@ class Layouts:
         if isinstance(form, Record) and value in self.made and self.made[value].function is syntax.make_tuple:
             return Record(form.cls, tuple(map(self._with_ones, form.items, self.made[value].args)))
         form = self._with_ones(form, value)
-        return replace(form, optional=value in self._optional) if isinstance(form, Array) else form
+        return replace(form, optional=value in self._optional) if type(form) is Array else form
 
     def _with_ones(self, form: Form, value: Value) -> Form:
         if not isinstance(form, Array):
@@ -123,18 +185,34 @@ class Layouts:
         return replace(form, lengths=tuple(1 if axis in ones else length for axis, length in enumerate(form.lengths)))
 
     def _form_of(self, type: Type, tracked: bool, depth: int = 0) -> Form:
-        if (items := self._items_of(type)) is not None and depth < 2:
+        present = replace(type, kinds=type.kinds & ~NONE)
+        if type.cls is Shadows:
+            return Table()
+        if present.only(OBJECT) and (shape := self.objects.number_of(type)) is not None:
+            return Ref(shape)
+        if present.only(FOREIGN) and str(type.cls).startswith("<class 'numpy.random") and type.cls in _generators():
+            return Stream(is_legacy=type.cls is np.random.RandomState)
+        items = self._items_of(present) if depth < _DEEPEST else None
+        if items is None and not present.only(NUMBER) and not _is_held_as_it_is(type):
+            return Handle()
+        if type.may_be(NONE) and present.kinds:
+            return Maybe(self._form_of(present, tracked, depth))
+        if items is not None:
             return Record(type.object_class or tuple, tuple(self._form_of(item, tracked, depth + 1) for item in items))
         form = form_of(type, tracked=tracked)
         if isinstance(form, Number) and self.settled.has_identity(type):
             raise Unsupported("uses an array of no axes that has several names")
+        if isinstance(form, Array) and not self.objects.owned.isdisjoint(type.sites):
+            has_adjoint = self.settled.has_identity(type) and any(site.active for site in type.sites)
+            return Owned(form.dtype, form.rank, form.lengths, False, has_adjoint, any(p.written for p in type.sites))
         if isinstance(form, Array) and form.shape is not None and self.settled.holds_for(type):
             return Cells(form.dtype, form.shape)
         return form
 
     def _items_of(self, type: Type) -> list[Type] | None:
         """The types of the items, if this is a short tuple or list that nothing could tell from a copy."""
-        if not type.only(OBJECT) or type.object_class not in (tuple, list) or not self.settled.holds_for(type):
+        cls = type.object_class or object
+        if not (cls in (tuple, list) or is_namedtuple(cls)) or not self.settled.holds_for(type):
             return None
         length, *others = {None if site.written else site.length for site in type.sites}
         if others or length is None or length > _MOST_ITEMS:
@@ -145,6 +223,8 @@ class Layouts:
     def _column(self, form: Form, value: Value | None) -> Form:
         if isinstance(form, Record):
             return Record(form.cls, tuple(self._column(item, None) for item in form.items))
+        if isinstance(form, Maybe):
+            return Maybe(self._column(form.form, None))
         if not isinstance(form, Array):
             return form
         op = None if value is None else self.made.get(value)
@@ -152,3 +232,13 @@ class Layouts:
         return Stored(
             form, dense=op is not None and made is not None and op.result.type.sites == {made} and not made.written
         )
+
+
+def _generators() -> tuple[type, ...]:
+    return np.random.Generator, np.random.RandomState
+
+
+def _is_held_as_it_is(type: Type) -> bool:
+    """Whether it is nothing, a constant or a range."""
+    is_constant = type.known is not None and type.only(INERT | TEXT)
+    return not type.kinds or type.only(NONE) or is_constant or (type.only(INERT) and type.cls is range)

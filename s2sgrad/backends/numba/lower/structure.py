@@ -18,9 +18,10 @@ from s2sgrad.backends.numba.lower.small_array_analysis import IN_PLACE
 from s2sgrad.backends.numba.routines import instructions, pools
 from s2sgrad.backends.numba.runtime.forms import LARGEST_INPUT, Array, Cells, Fixed, Form, Number, Range, Unsupported
 from s2sgrad.ir import syntax
-from s2sgrad.ir.nodes import Const, Op, Value
+from s2sgrad.ir.nodes import Const, ContainerLiteral, Op, Value
 from s2sgrad.runtime import numbers, python
 
+_LIMITS = ("start", "stop", "step")
 DISPLAYS: dict[Any, type] = {syntax.make_tuple: tuple, syntax.make_list: list, slice: slice}
 WRITES: dict[Any, Any] = {
     operator.setitem: None,
@@ -43,15 +44,21 @@ def lower(b: Builder, op: Op, operands: Sequence[LoweredValue], form: Form) -> L
     function, first = op.function, operands[0].form if operands else None
     if function in DISPLAYS:
         return LoweredValue(Aggregate(DISPLAYS[function], tuple(operands)))
+    if is_namedtuple_made(op):
+        return LoweredValue(Aggregate(function, tuple(operands)))
     if function is range:
         return _range(b, operands)
     if function is python.check_count and len(operands) == 2:
         b.require(b.compare(operator.eq, *(each.value for each in operands)))
         return LoweredValue(Fixed())
+    if function is python.check_lengths and operands[0].is_constant:
+        for other in operands[2:] if operands[0].constant else ():
+            b.require(b.compare(operator.eq, operands[1].value, other.value))
+        return LoweredValue(Fixed())
     if isinstance(first, Aggregate) and first.cls is not slice:
         return _are_equal(b, op, operands) if function in (operator.eq, operator.ne) else _of_tuple(op, first, operands)
-    if isinstance(first, Range) and function is len:
-        return _length(b, b.natural(len, b.call(range, range, *operands[0].parts)))
+    if isinstance(first, Range):
+        return _of_range(b, function, operands)
     if isinstance(first, Number) and function in (np.shape, syntax.Attribute("shape")):
         return LoweredValue(Aggregate(tuple, ()))
     if not operands or not operands[0].is_array:
@@ -63,6 +70,10 @@ def lower(b: Builder, op: Op, operands: Sequence[LoweredValue], form: Form) -> L
         _write(b, op, b.view(operands[0]), index, operands[-1])
         return LoweredValue(Fixed())
     return _measure(b, function, operands[0]) if len(operands) == 1 else None
+
+
+def is_namedtuple_made(op: Op) -> bool:
+    return isinstance(op.rule, ContainerLiteral) and isinstance(op.function, type) and issubclass(op.function, tuple)
 
 
 def _length(b: Builder, length: Affine, bound: int = LARGEST_INPUT) -> LoweredValue:
@@ -111,6 +122,25 @@ def _range(b: Builder, operands: Sequence[LoweredValue]) -> LoweredValue:
     if not literal(step):
         b.call(range, range, start, stop, step, effects=RAISES)
     return LoweredValue(Range(), (start, stop, step))
+
+
+def _of_range(b: Builder, function: Any, operands: Sequence[LoweredValue]) -> LoweredValue | None:
+    start, _, step = parts = operands[0].parts
+    if isinstance(function, syntax.Attribute) and function.name in _LIMITS:
+        return LoweredValue(INTEGER, (parts[_LIMITS.index(function.name)],))
+    if function not in (len, operator.getitem):
+        return None
+    length = b.natural(len, b.call(range, range, *parts))
+    if function is len:
+        return _length(b, length)
+
+    def item(position: Affine) -> Value:
+        return b.bounded(b.spell(b.affine(start) + b.product([position, b.affine(step)])), max(map(b.bound, parts)))
+
+    if isinstance(operands[1].form, Number):
+        return LoweredValue(INTEGER, (item(indexing.checked(b, b.position(operands[1]), length)),))
+    first, last, stride = indexing.of_slice(b, operands[1], length)
+    return LoweredValue(Range(), (item(first), item(last), b.integer(operator.mul, step, Const(stride))))
 
 
 def _read(b: Builder, array: View, index: LoweredValue, form: Form) -> LoweredValue:

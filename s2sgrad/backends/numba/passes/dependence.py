@@ -9,11 +9,11 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from s2sgrad.backends.numba.ir.aliases import Aliases
-from s2sgrad.backends.numba.ir.builder import SOLVES, LateCheck, deoptimizes
+from s2sgrad.backends.numba.ir.builder import CALLS_OUT, SOLVES, LateCheck, deoptimizes
 from s2sgrad.backends.numba.ir.maps import ADDITIONS, Map
 from s2sgrad.backends.numba.ir.strided import Track
 from s2sgrad.backends.numba.ir.values import is_grid
-from s2sgrad.backends.numba.routines import instructions
+from s2sgrad.backends.numba.routines import adjoints, instructions
 from s2sgrad.ir import syntax
 from s2sgrad.ir.nodes import Node, Op, Value
 
@@ -47,8 +47,8 @@ def accesses(node: Node) -> Iterator[Access]:
             use = Use.ADD if node.combine in ADDITIONS and not node.ordered else Use.WRITE
             yield Access(node.target.grid, use, None if node.ordered else node.target.tracks)
     elif isinstance(node, Op):
-        if node.function not in _MEASURES and node.function is not instructions.grid:
-            written = node.args if node.effects is SOLVES else node.args[: bool(node.effects.writes)]
+        if node.function not in _MEASURES and node.function not in (instructions.grid, adjoints.moved):
+            written = node.args if node.effects in (SOLVES, CALLS_OUT) else node.args[: bool(node.effects.writes)]
             yield from (Access(arg, Use.WRITE if arg in written else Use.READ) for arg in node.args if is_grid(arg))
     else:
         passed = [*node.args, *(result for region in node.regions for result in region.results)]
@@ -101,7 +101,7 @@ class Dependences:
 
     def _through_checks(self) -> None:
         """Memory is touched only after the checks before it, and an error finds the caller's arrays as in Python."""
-        checked = outward = 0
+        checked = outward = written = 0
         for position, node in enumerate(self._nodes):
             uses = list(accesses(node))
             is_check = bool(node.regions) or (isinstance(node, Op) and (node.effects.raises or node.effects.observable))
@@ -111,6 +111,10 @@ class Dependences:
                 checked = 1 << position
                 if any(op.effects.raises and not deoptimizes(op) for op in node.ops()):
                     self.needs[position] |= outward
+                if any(op.effects is CALLS_OUT for op in node.ops()):
+                    self.needs[position] |= written
+            if any(use is not Use.READ for _, use, *_ in uses):
+                written |= 1 << position
             if any(use is not Use.READ and self._aliases.is_given(grid) for grid, use, *_ in uses):
                 outward |= 1 << position
 

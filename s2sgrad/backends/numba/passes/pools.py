@@ -8,39 +8,37 @@
 | within one trip of a loop | that loop's pool, which each trip rewinds |
 | by later trips, in a variable | one of a few pools of its own, whichever those variables have let go of |
 | on a tape | the pool of that tape |
+| by an object | the heap, or the memory of the whole call if it is on a tape too |
 | by the caller | NumPy, unless it is made in a loop |
 """
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from dataclasses import replace
 
-from s2sgrad.backends.numba.ir.aliases import Edge, carried_grids, holders_in, reached_from
-from s2sgrad.backends.numba.ir.builder import ACTS, ALLOCATES, Builder
+from s2sgrad.backends.numba.ir.aliases import carried_grids, holders_in, reached_from
+from s2sgrad.backends.numba.ir.builder import ACTS, ALLOCATES
 from s2sgrad.backends.numba.ir.values import literal
+from s2sgrad.backends.numba.lower.holding import Holding
 from s2sgrad.backends.numba.routines import pools, requests
-from s2sgrad.backends.numba.runtime.memory import NewArray, Request
+from s2sgrad.backends.numba.runtime.memory import NewArray
 from s2sgrad.ir.nodes import Const, Loop, Node, Op, Region, Value
 
 _SITES = (pools.empty, pools.or_zeros, pools.reserve)
 
 
-def choose_pools(
-    b: Builder, kernel: Region, taped: Sequence[Edge], outputs: Collection[Value], requests: list[Request]
-) -> Region:
-    """Put a pool in the place of each `unchosen_pool`. What NumPy must allocate is added to the `requests`."""
-    chooser = _Chooser(b, kernel, taped, outputs, requests)
+def choose_pools(b: Holding, kernel: Region, outputs: Collection[Value]) -> Region:
+    """Put a pool in the place of each `unchosen_pool`. What NumPy must allocate is added to the requests."""
+    chooser = _Chooser(b, kernel, outputs)
     body = chooser.visit(kernel, ())
     return replace(body, nodes=(*chooser.prologue, *body.nodes))
 
 
 class _Chooser:
-    def __init__(
-        self, b: Builder, kernel: Region, taped: Sequence[Edge], outputs: Collection[Value], requests: list[Request]
-    ) -> None:
-        self.b, self.outputs, self.requests = b, outputs, requests
-        self.holders = holders_in(kernel, taped)
+    def __init__(self, b: Holding, kernel: Region, outputs: Collection[Value]) -> None:
+        self.b, self.outputs, self.requests = b, outputs, b.requests
+        self.holders = holders_in(kernel, b.taped)
         self.made = {result: op for op in kernel.ops() for result in op.results}
         self.prologue: list[Node] = []
         self.chosen: dict[Value, Value] = {}
@@ -79,7 +77,9 @@ class _Chooser:
             return self._from_numpy(op)
         outlived = next((depth for depth, loop in enumerate(loops) if _outlives_trip(holders, loop)), len(loops))
         is_taped = any(each in self.made and self.made[each].function is pools.reserve for each in holders)
-        if outlived < len(loops) and not is_taped:
+        if b.has_heap and b.heap in holders:
+            pool = b.memory if is_taped else b.heap
+        elif outlived < len(loops) and not is_taped:
             lowered = [grid for grid in carried_grids(loops) if grid in holders]
             candidates = b.tuple_of([self._new_pool() for _ in range(len(lowered) + 1)])
             pool = b.call(object, pools.spare, candidates, *lowered, effects=ALLOCATES)

@@ -13,8 +13,7 @@ from s2sgrad.backends.numba.emit.arithmetic import cast, intrinsic, word
 from s2sgrad.backends.numba.emit.emitter import Emitter, instruction
 from s2sgrad.backends.numba.emit.values import Scalar, class_of, kind_of
 from s2sgrad.backends.numba.runtime.forms import offsets_in_row
-
-WORD = 8
+from s2sgrad.backends.numba.runtime.memory import WORD
 
 
 def _at(e: Emitter, start: Any, position: Any) -> Scalar:

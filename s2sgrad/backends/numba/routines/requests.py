@@ -15,19 +15,20 @@ import numpy as np
 
 from s2sgrad.backends.numba.emit.arithmetic import binary, cast
 from s2sgrad.backends.numba.emit.emitter import Emitter, instruction, separate
+from s2sgrad.backends.numba.emit.loops import Asked
 from s2sgrad.backends.numba.emit.values import PART_OF, Complex, Grid, GridKind, class_of
 from s2sgrad.backends.numba.routines.instructions import address, grid_at
-from s2sgrad.backends.numba.routines.machine import call_at, observe, of_python, on_stack, peek, poke, update
-from s2sgrad.backends.numba.runtime.failures import Pending
-from s2sgrad.backends.numba.runtime.memory import HEAD, INTERRUPTS
+from s2sgrad.backends.numba.routines.machine import call_at, move, observe, of_python, on_stack, peek, poke, update
+from s2sgrad.backends.numba.runtime.failures import FAILURES, FIRST_CAUGHT, Pending, Raised
+from s2sgrad.backends.numba.runtime.memory import CAUGHT, HEAD, INTERRUPTS, POOL_WORDS, WORD, in_words
 
-TOP, END, START, TAKEN, PARENT = range(5)
+TOP, END, START, TAKEN, PARENT = range(POOL_WORDS)
 """The words of a pool: the free bytes of its latest slab, where that starts, how many it has handed out, and the pool
 that gives it more.
 """
 MAILBOX, WORK_QUEUE, STOPPED, _ANSWER, _THREAD, _CALLER, _BUDGET, _WORDS = range(PARENT + 1, PARENT + 9)
 """A call's *memory* is the outermost pool, followed by these."""
-_FIRST_BUDGET = 2**24
+_FIRST_BUDGET, _RAISED = 2**24, FAILURES.index(Raised)
 _LONG = np.dtype(f"i{ctypes.sizeof(ctypes.c_long)}").type
 _DATA, _SHAPE, _STRIDES = (object.__basicsize__ // 8 + position for position in (0, 2, 3))
 """Words of an array, in NumPy's stable binary interface."""
@@ -63,10 +64,6 @@ def _thread() -> Any:
     return np.int64(call_at(of_python("PyThread_get_thread_ident"), _LONG))
 
 
-def _wide(cls: type) -> type:
-    return np.float64 if issubclass(cls, np.floating) else np.int64
-
-
 def _words(e: Emitter, value: Any) -> Iterator[Any]:
     """A grid is its address, its lengths and its strides."""
     if isinstance(value, Grid):
@@ -76,7 +73,7 @@ def _words(e: Emitter, value: Any) -> Iterator[Any]:
     if type(value) is tuple:
         yield from (each for item in value for each in _words(e, item))
     else:
-        yield cast(e, value, _wide(class_of(value)))
+        yield cast(e, value, in_words(class_of(value)))
 
 
 @instruction
@@ -99,7 +96,7 @@ def received(e: Emitter, mailbox: Any, kinds: tuple[Any, ...]) -> tuple[Any, ...
         position += 1
         if isinstance(kind, GridKind):
             return _grid_of(e, peek(e, mailbox, position - 1), kind)
-        return cast(e, peek(e, mailbox, position - 1, _wide(kind)), kind)
+        return cast(e, peek(e, mailbox, position - 1, in_words(kind)), kind)
 
     values = tuple(map(take, kinds))
     e.module.mailbox = max(e.module.mailbox, position)
@@ -141,6 +138,42 @@ def ask(memory: int, request: int, results: tuple[type, ...], *args: Any) -> Any
     _answer(memory)
     numbers = received(mailbox, results)
     return numbers[0] if len(results) == 1 else numbers
+
+
+def remembered(words: int) -> Any:
+    """Room for the answer of `ask_once`."""
+    cache = on_stack(1 + words)
+    poke(cache, 0, 0)
+    return cache
+
+
+def ask_once(cache: int, words: int, memory: int, request: int, results: tuple[type, ...], *args: Any) -> Any:
+    """`ask`, for a question that is the same every time."""
+    if peek(cache, 0) == 0:
+        ask(memory, request, results, *args)
+        move(cache + WORD, peek(memory, MAILBOX) + HEAD * WORD, words * WORD)
+        poke(cache, 0, 1)
+    numbers = received(cache + (1 - HEAD) * WORD, results)
+    return numbers[0] if len(results) == 1 else numbers
+
+
+def stepped(memory: int, request: int, cls: type, iterator: int) -> Any:
+    """The items of one of Python's iterators."""
+    return asked_for(ask, memory, request, (np.bool_, cls), iterator)
+
+
+@instruction
+def asked_for(e: Emitter, *call: Any) -> Asked:
+    return Asked(lambda: e.call(*call))
+
+
+def caught(memory: int, status: Any) -> Any:
+    """The handle of the exception with this status. Only what Python would have raised too can be caught."""
+    if status == _RAISED:
+        return ask(memory, CAUGHT, (np.int64,))
+    if status < FIRST_CAUGHT:
+        raise status
+    return -status
 
 
 def from_python(memory: int, request: int, dtype: type, shape: tuple[int, ...]) -> Any:

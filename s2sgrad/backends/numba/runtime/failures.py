@@ -1,5 +1,7 @@
 """How native code fails: with a status, which stands for an exception."""
 
+import numpy as np
+
 
 class Deoptimize(Exception):
     """Native code cannot do what Python would, so the code must run in Python from its start."""
@@ -13,11 +15,24 @@ class Pending(Exception):
     """The same, but before it could be caught. No more Python may run until the kernel has returned."""
 
 
-FAILURES = (None, Deoptimize, Raised, Pending, IndexError, ValueError, OverflowError, ZeroDivisionError, MemoryError)
+FAILURES = (
+    *(None, Deoptimize, Raised, Pending, MemoryError),
+    *(IndexError, KeyError, AttributeError, ValueError, OverflowError, ZeroDivisionError),
+)
 """The exception for each status."""
+FIRST_CAUGHT = FAILURES.index(IndexError)
+"""From this status on, native code raises just where Python would, so a handler may catch it."""
 MESSAGES: dict[type, str] = {
     IndexError: "index is out of bounds",
     ValueError: "math domain error",
     OverflowError: "math range error",
     ZeroDivisionError: "division by zero",
 }
+
+
+_HARMLESS = frozenset({"ignore", "warn", "print"})
+
+
+def raises_nothing() -> bool:
+    """Whether `np.errstate` lets an invalid operation pass, with no exception and no call of the user's code."""
+    return _HARMLESS.issuperset(np.geterr().values())

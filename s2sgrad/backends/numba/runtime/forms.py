@@ -43,6 +43,13 @@ class Unsupported(Exception):
 class Form:
     """A value is held as some scalars or arrays: its parts."""
 
+    needs_memory = False
+    """Whether its parts are addresses in the memory of a frame."""
+
+    def walk(self) -> Iterator[Form]:
+        """Itself, and the forms inside it."""
+        yield self
+
     @property
     def parts(self) -> tuple[type, ...]:
         """The NumPy class of each part."""
@@ -62,7 +69,7 @@ class Form:
         """A name for each part of the variable with this name."""
         return [name, f"{name}_tag"][: len(self.parts)]
 
-    def split(self, value: Any) -> tuple[Any, ...]:
+    def split(self, value: Any, frame: Frame) -> tuple[Any, ...]:
         """The parts of a Python object. `None` stands for a value that is never read."""
         return ()
 
@@ -121,7 +128,7 @@ class Number(Form):
     def parts(self) -> tuple[type, ...]:
         return (self.storage, np.int64) if self.is_tagged else (self.storage,)
 
-    def split(self, value: Any) -> tuple[Any, ...]:
+    def split(self, value: Any, frame: Frame) -> tuple[Any, ...]:
         cls = type(value)
         if cls is int and abs(value) > LARGEST_INPUT:
             raise Deoptimize
@@ -160,10 +167,10 @@ class Extent(Number):
     def names(self, name: str) -> list[str]:
         return [name][: len(self.parts)]
 
-    def split(self, value: Any) -> tuple[Any, ...]:
+    def split(self, value: Any, frame: Frame) -> tuple[Any, ...]:
         if self.is_one and value not in (1, None):
             raise Deoptimize
-        return super().split(value)[: len(self.parts)]
+        return super().split(value, frame)[: len(self.parts)]
 
     def join(self, parts: Iterator[Any], frame: Frame) -> Any:
         return 1 if self.is_one else next(parts)
@@ -179,6 +186,7 @@ class Array(Form):
     """For each axis, its length if the code fixes it."""
     optional: bool = field(default=False, compare=False)
     """Whether it may be missing, as an adjoint that nothing has reached is. Python holds that as `0.0`."""
+    needs_memory = True
 
     @property
     def shape(self) -> tuple[int, ...] | None:
@@ -197,11 +205,13 @@ class Array(Form):
     def leaving(self) -> tuple[type, ...]:
         return (np.int64,) * (1 + 2 * self.rank)
 
-    def split(self, value: Any) -> tuple[Any, ...]:
+    def split(self, value: Any, frame: Frame) -> tuple[Any, ...]:
         """The array, and for an optional one whether it is present."""
         if value is None or (self.optional and type(value) is float):
             return (np.zeros([length or 0 for length in self.lengths], self.dtype), False)[: 1 + self.optional]
         if type(value) is not np.ndarray or value.dtype != self._dtype or value.ndim != self.rank:
+            raise Deoptimize
+        if self._dtype.kind == "c" and any(stride % value.itemsize for stride in value.strides):
             raise Deoptimize
         if value.size > LARGEST_INPUT or (self._fixed and any(value.shape[axis] != n for axis, n in self._fixed)):
             raise Deoptimize
@@ -232,17 +242,6 @@ class Requested(Form):
 
 
 @dataclass(frozen=True)
-class Items(Array):
-    """A list or tuple of numbers of one class that a loop only reads. It is copied into an array."""
-
-    def split(self, value: Any) -> tuple[Any, ...]:
-        try:
-            return super().split(None if value is None else np.array(value, self.dtype))
-        except OverflowError:
-            raise Deoptimize from None
-
-
-@dataclass(frozen=True)
 class Cells(Form):
     """A small array, with a part for each element."""
 
@@ -256,7 +255,7 @@ class Cells(Form):
     def names(self, name: str) -> list[str]:
         return [name + "".join(map(str, position)) for position in np.ndindex(self.shape)]
 
-    def split(self, value: Any) -> tuple[Any, ...]:
+    def split(self, value: Any, frame: Frame) -> tuple[Any, ...]:
         if value is None or type(value) is float:  # an adjoint that nothing has reached
             return (value or 0,) * len(self.parts)
         if type(value) is not np.ndarray or value.dtype != self.dtype or value.shape != self.shape:
@@ -276,7 +275,7 @@ class Range(Form):
     def parts(self) -> tuple[type, ...]:
         return (np.int64,) * 3
 
-    def split(self, value: Any) -> tuple[Any, ...]:
+    def split(self, value: Any, frame: Frame) -> tuple[Any, ...]:
         parts = (0, 0, 1) if value is None else (value.start, value.stop, value.step)
         if max(map(abs, parts)) > LARGEST_INPUT:
             raise Deoptimize
@@ -308,13 +307,50 @@ class Record(Form):
     def names(self, name: str) -> list[str]:
         return [f"{name}{position}" for position in range(len(self.parts))]
 
-    def split(self, value: Any) -> tuple[Any, ...]:
+    def split(self, value: Any, frame: Frame) -> tuple[Any, ...]:
         values = [None] * len(self.items) if value is None else value
-        return tuple(part for item, each in zip(self.items, values, strict=True) for part in item.split(each))
+        return tuple(part for item, each in zip(self.items, values, strict=True) for part in item.split(each, frame))
 
     def join(self, parts: Iterator[Any], frame: Frame) -> Any:
         items = [item.join(parts, frame) for item in self.items]
-        return slice(*items) if self.cls is slice else self.cls(items)
+        return self.cls(items) if self.cls in (tuple, list) else self.cls(*items)
+
+    def walk(self) -> Iterator[Form]:
+        yield self
+        yield from (each for item in self.items for each in item.walk())
+
+
+@dataclass(frozen=True)
+class Maybe(Form):
+    """A value or `None`. Its first part tells whether it is present."""
+
+    form: Form
+
+    @property
+    def parts(self) -> tuple[type, ...]:
+        return np.bool_, *self.form.parts
+
+    @property
+    def entering(self) -> tuple[type, ...]:
+        return np.bool_, *self.form.entering
+
+    @property
+    def leaving(self) -> tuple[type, ...]:
+        return np.bool_, *self.form.leaving
+
+    def names(self, name: str) -> list[str]:
+        return [f"has_{name}", *self.form.names(name)]
+
+    def split(self, value: Any, frame: Frame) -> tuple[Any, ...]:
+        return value is not None, *self.form.split(value, frame)
+
+    def join(self, parts: Iterator[Any], frame: Frame) -> Any:
+        is_present, *own = islice(parts, len(self.leaving))
+        return self.form.join(iter(own), frame) if is_present else None
+
+    def walk(self) -> Iterator[Form]:
+        yield self
+        yield from self.form.walk()
 
 
 def offsets_in_row(classes: Sequence[type]) -> list[int]:

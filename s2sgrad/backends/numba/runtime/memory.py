@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import ctypes
+import functools
 import struct
 import threading
 import time
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -16,8 +19,10 @@ from s2sgrad.backends.numba.runtime.failures import FAILURES, Deoptimize, Raised
 Array = np.ndarray[Any, Any]
 Request = Callable[["Frame"], None]
 """Reads its question from the mailbox, and leaves its answer there."""
-INTERRUPTS, SLAB = -1, 0
+CAUGHT, ADJOINTS, INTERRUPTS, SLAB = range(-3, 1)
 """The requests that every kernel may make. Its own count from 1."""
+WORD = 8
+POOL_WORDS = 5
 HEAD = 2
 """The first words of the mailbox: the request or the status, and how many words the kernel has sent."""
 _HEAD = struct.Struct(f"{HEAD}q")
@@ -50,35 +55,53 @@ def return_block(block: Array) -> None:
         _spare[:] = [block]
 
 
-class Mail:
-    """How numbers of some classes lie in the mailbox: a word for each, and two for a complex one."""
+def in_words(cls: type) -> type:
+    """The class in which a number lies among words."""
+    if issubclass(cls, np.inexact):
+        return np.float64 if issubclass(cls, np.floating) else np.complex128
+    return np.int64
 
-    def __init__(self, classes: Sequence[type]) -> None:
+
+def bytes_at(address: int, words: int) -> bytes:
+    return ctypes.string_at(address, words * WORD)
+
+
+def words_at(address: int, count: int) -> tuple[int, ...]:
+    return struct.unpack(f"{count}q", bytes_at(address, count))
+
+
+class Mail:
+    """How numbers of some classes lie among words, in the mailbox or in a record. An array is the address of its object."""
+
+    def __init__(self, classes: Sequence[type], count: int = 1) -> None:
         self.classes = classes
-        codes = [
-            "d" * (1 + issubclass(cls, np.complexfloating)) * issubclass(cls, np.inexact) or "q" for cls in classes
-        ]
-        self._struct = struct.Struct("".join(codes))
-        self._complex = [n for n, code in enumerate(codes) if code == "dd"]
+        codes = [{np.int64: "q", np.float64: "d", np.complex128: "dd"}[in_words(cls)] for cls in classes]
+        self._struct = struct.Struct(f"{count}{codes[0]}" if codes in (["q"], ["d"]) else "".join(codes) * count)
+        self._is_complex = [code == "dd" for code in codes] * count if "dd" in codes else None
         self._arrays = [n for n, cls in enumerate(classes) if cls is np.ndarray]
+        self.words = self._struct.size // WORD
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Mail, (self.classes,)
 
-    def write(self, block: Array, numbers: Sequence[Any]) -> None:
+    def repeated(self, count: int) -> Mail:
+        return Mail(self.classes, count)
+
+    def write(self, block: Array, numbers: Sequence[Any], offset: int = _HEAD.size) -> None:
         """The caller keeps the arrays among them alive."""
         words = list(numbers)
         for n in self._arrays:
             words[n] = id(words[n])
-        for n in reversed(self._complex):
-            words[n : n + 1] = words[n].real, words[n].imag
-        self._struct.pack_into(block, _HEAD.size, *words)
+        if self._is_complex:
+            pairs = zip(words, self._is_complex, strict=True)
+            words = [part for each, is_complex in pairs for part in ((each.real, each.imag) if is_complex else [each])]
+        self._struct.pack_into(block, offset, *words)
 
-    def read(self, block: Array) -> Iterator[Any]:
-        words: Any = self._struct.unpack_from(block, _HEAD.size)
-        for n in self._complex:
-            words = *words[:n], complex(*words[n : n + 2]), *words[n + 2 :]
-        return iter(words)
+    def read(self, block: Any, offset: int = _HEAD.size) -> Iterator[Any]:
+        words = iter(self._struct.unpack_from(block, offset))
+        if not self._is_complex:
+            return words
+        return (complex(next(words), next(words)) if is_complex else next(words) for is_complex in self._is_complex)
 
 
 class _Memory:
@@ -95,25 +118,54 @@ class _Memory:
         }
 
 
+def view_of(base: Array, offset: int, dtype: Any, shape: Sequence[int], strides: Sequence[int]) -> Array:
+    """The elements that start so many bytes after the lowest of an array's."""
+    if base.flags.forc and 0 not in shape:
+        return np.ndarray(shape, dtype, base, offset, strides)
+    return np.asarray(_Memory(base, byte_bounds(base)[0] + offset, dtype, shape, strides))
+
+
 class Frame:
     """The memory of one call of a kernel, which lives as long as a tape that the call recorded does."""
 
-    __slots__ = ("_budget", "_polled", "_starts", "arrays", "block", "earlier", "error", "latest", "requests", "slabs")
-
-    def __init__(self, block: Array, requests: Sequence[Request], arrays: list[Array]) -> None:
-        self.block, self.slabs = block, [block]
-        """What the pools hand out. The first block starts with the mailbox."""
-        self.arrays = arrays
+    def __init__(self, requests: Sequence[Request]) -> None:
+        self.requests = requests
+        self.block: Array
+        """Starts with the mailbox."""
+        self.slabs: list[Array] = []
+        """What the pools hand out."""
+        self.arrays: list[Array] = []
         """The arguments, and the arrays that the kernel made in order to return them."""
         self.earlier: list[Frame] = []
         """The frames of the tapes among the arguments."""
         self.latest: dict[object, Any] = {}
         """What each request gave last."""
-        self.requests = requests
-        self.error: BaseException | None = None
-        """What Python raised in its latest answer."""
+        self.on_restart: list[Callable[[], object]] = []
+        """What undoes the kernel's work, to be run from the last to the first."""
+        self.on_exit: list[Callable[[], object]] = []
         self._starts: dict[int, int] = {}
-        self._budget, self._polled = 0, 0.0
+
+    crossing: Any = None
+    """The `runtime.objects.Crossing` of a kernel that holds references."""
+    error: BaseException | None = None
+    """What Python raised in its latest answer."""
+    is_interrupted = False
+    """Whether that came from the handler of a signal."""
+    _budget, _polled = 0, 0.0
+
+    @functools.cached_property
+    def journal(self) -> deque[Any]:
+        """See `runtime.callbacks`."""
+        return deque()
+
+    def save(self, array: Array) -> None:
+        """Keep the elements of an array that the kernel may write to, for a restart."""
+        if not array.flags.writeable:
+            raise Deoptimize
+        self.on_restart.append(functools.partial(np.copyto, array, array.copy()))
+
+    def open(self, block: Array) -> None:
+        self.block, self.slabs = block, [block]
 
     def run(self, entry: Callable[..., int], mailbox: int) -> type[Exception] | None:
         """Run a kernel on the arguments in a mailbox of so many bytes. Gives how it failed."""
@@ -128,12 +180,16 @@ class Frame:
                 self.requests[request - 1](self)
             elif request == SLAB:
                 self._add_slab()
-            else:
+            elif request == INTERRUPTS:
                 self._renew_budget()
+            elif request == ADJOINTS:
+                self.crossing.grow_adjoints()
+            else:
+                self._catch()
         except Deoptimize:
             failure = Deoptimize
         except BaseException as error:
-            self.error, failure = error, Raised  # type: ignore[assignment]
+            self.error, self.is_interrupted, failure = error, request == INTERRUPTS, Raised  # type: ignore[assignment]
         _HEAD.pack_into(self.block, 0, FAILURES.index(failure), 0)
 
     def question(self) -> tuple[int, ...]:
@@ -146,6 +202,11 @@ class Frame:
     def _add_slab(self) -> None:
         self.slabs.append(slab := new_block(max(*self.question(), sum(map(len, self.slabs)) // 4, _LEAST_SLAB)))
         self.reply(self._start(slab), len(slab))
+
+    def _catch(self) -> None:
+        """A handler in the kernel takes the exception, as a handle."""
+        error, self.error = self.error, None
+        self.reply(self.crossing.objects.handle_of(error))
 
     def _renew_budget(self) -> None:
         """Python handles signals by running at all, but only in the main thread. Polls come evenly in time."""
@@ -173,7 +234,7 @@ class Frame:
                     if 0 <= (offset := address - self._start(array)) < array.nbytes:
                         return np.ndarray(shape, dtype, array, offset, strides)
                 elif (bounds := byte_bounds(array))[0] <= address < bounds[1]:
-                    return np.asarray(_Memory(array, address, dtype, shape, strides))
+                    return view_of(array, address - bounds[0], dtype, shape, strides)
         raise AssertionError("a kernel gave an address outside its memory")
 
     def _start(self, array: Array) -> int:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
@@ -10,42 +11,56 @@ from typing import Any
 import numpy as np
 
 from s2sgrad.backends.numba.runtime.failures import Deoptimize
-from s2sgrad.backends.numba.runtime.forms import Array, Form, Record
+from s2sgrad.backends.numba.runtime.forms import Array, Form
 from s2sgrad.backends.numba.runtime.memory import Frame
+from s2sgrad.backends.numba.runtime.references import Reference
 
 
 @dataclass(frozen=True)
 class Stored(Form):
-    """An array in a row: its address, its lengths, and its strides unless it is `dense`."""
+    """An array among numbers: its address, its lengths, its strides unless it is `dense`, and any owner."""
 
     array: Array
     dense: bool
+    needs_memory = True
 
     @property
     def parts(self) -> tuple[type, ...]:
-        return (np.int64,) * (1 + self.array.rank * (1 if self.dense else 2))
+        return (np.int64,) * (len(self.array.leaving) - self.array.rank * self.dense)
 
     def names(self, name: str) -> list[str]:
-        axes = [f"{name}_{what}{axis}" for what in ("length", "stride") for axis in range(self.array.rank)]
-        return [f"{name}_address", *axes][: len(self.parts)]
+        kinds = ("length", "stride")[: 2 - self.dense]
+        axes = [f"{name}_{kind}{axis}" for kind in kinds for axis in range(self.array.rank)]
+        return [f"{name}_address", *axes, *self.array.names(name)[1:]]
+
+    def split(self, value: Any, frame: Frame) -> tuple[Any, ...]:
+        array, *owner = self.array.split(value, frame)
+        if not array.flags.aligned or (self.dense and not array.flags.c_contiguous):
+            raise Deoptimize
+        strides = () if self.dense else [stride // array.itemsize for stride in array.strides]
+        return array.ctypes.data, *array.shape, *strides, *owner
 
     def join(self, parts: Iterator[Any], frame: Frame) -> Any:
-        address, *axes = islice(parts, len(self.parts))
+        numbers, rank = list(islice(parts, len(self.parts))), self.array.rank
         if self.dense:
-            axes += [int(np.prod(axes[axis + 1 :])) for axis in range(self.array.rank)]
-        return self.array.join(iter((address, *axes)), frame)
+            numbers[1 + rank : 1 + rank] = [math.prod(numbers[2 + axis : 1 + rank]) for axis in range(rank)]
+        return self.array.join(iter(numbers), frame)
 
-
-def _holds_arrays(form: Form) -> bool:
-    return isinstance(form, Stored) or (isinstance(form, Record) and any(map(_holds_arrays, form.items)))
+    def walk(self) -> Iterator[Form]:
+        yield self
+        yield self.array
 
 
 class Layout(Form):
     """The form of one loop's tape. Its parts are its address and how many rows it has."""
 
+    needs_memory = True
+
     def __init__(self, columns: Sequence[Form]) -> None:
         self.columns = columns
-        self.holds_arrays = any(map(_holds_arrays, columns))
+        inner = (each for form in columns for each in form.walk() if not isinstance(each, Layout))
+        self.holds_arrays = any(isinstance(each, (Stored, Reference)) for each in inner)
+        """Or anything else that is more than numbers."""
         classes = [cls for form in columns for cls in form.parts]
         self.order = sorted(range(len(classes)), key=lambda position: -np.dtype(classes[position]).itemsize)
         """The positions of the columns' parts as they lie in a row: the widest first, which leaves no gaps."""
@@ -58,15 +73,20 @@ class Layout(Form):
     def names(self, name: str) -> list[str]:
         return [name, f"{name}_rows"]
 
-    def split(self, value: Any) -> tuple[Any, ...]:
+    def split(self, value: Any, frame: Frame) -> tuple[Any, ...]:
         if value is None:
             return 0, 0
-        if not isinstance(value, Tape):  # the forward loop ran in Python
+        if not isinstance(value, Tape) or value.layout.dtype != self.dtype:  # the forward loop ran in Python
             raise Deoptimize
+        frame.earlier.append(value.frame)
         return value.address, value.count
 
     def join(self, parts: Iterator[Any], frame: Frame) -> Any:
         return Tape(self, frame, next(parts), next(parts))
+
+    def walk(self) -> Iterator[Form]:
+        yield self
+        yield from (each for form in self.columns for each in form.walk())
 
 
 @dataclass(eq=False, slots=True)

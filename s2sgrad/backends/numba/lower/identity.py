@@ -1,0 +1,69 @@
+"""Ops that only ask which object a value is, or choose between two: `is`, `None`, equal strings, and exceptions."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Sequence
+
+import numpy as np
+
+from s2sgrad.backends.numba.ir.values import NOTHING_HELD, LoweredValue, Optional, assemble
+from s2sgrad.backends.numba.lower.holding import Holding
+from s2sgrad.backends.numba.routines import instructions
+from s2sgrad.backends.numba.runtime.failures import FAILURES, FIRST_CAUGHT
+from s2sgrad.backends.numba.runtime.forms import Fixed, Form, Maybe, Number
+from s2sgrad.backends.numba.runtime.references import Handle, Ref, Reference
+from s2sgrad.ir import syntax
+from s2sgrad.ir.nodes import Const, Op, Value
+from s2sgrad.ir.types import NONE, TEXT
+
+_SAME = {operator.is_: operator.eq, operator.is_not: operator.ne}
+
+
+def lower(b: Holding, op: Op, operands: Sequence[LoweredValue]) -> LoweredValue | None:
+    """The result, or `None` if this is no such op."""
+    function = op.function
+    if function in _SAME or function in (operator.eq, operator.ne):
+        answer = _compared(b, op, *operands) if len(operands) == 2 else None
+        return answer and LoweredValue.element(answer, bool)
+    if not any(isinstance(each.form, (Optional, Reference)) or each == NOTHING_HELD for each in operands):
+        return None
+    if function is syntax.same and op.results:
+        is_present, value = b.optional(operands[0])
+        if op.result.type.may_be(NONE) or not op.args[0].type.may_be(NONE):
+            return operands[0]
+        b.require(is_present)
+        return value
+    if function is syntax.choose and isinstance(operands[0].form, Number):
+        return _chosen(b, b.stored(operands[0], np.bool_), operands[1:], b.form(op.result))
+    return None
+
+
+def _compared(b: Holding, op: Op, first: LoweredValue, second: LoweredValue) -> Value | None:
+    function = _SAME.get(op.function, op.function)
+    if op.function in _SAME and NOTHING_HELD in (first, second):
+        is_present = b.optional(second if first == NOTHING_HELD else first)[0]
+        return b.compare(function, is_present, Const(False))
+    are_text = [arg.type.only(TEXT | NONE) and arg.type.cls is str for arg in op.args]
+    if op.function not in _SAME:
+        form: Form | None = Handle() if all(are_text) else None
+    elif isinstance(first.form, Ref):
+        form = first.form if second.form == first.form else None
+    else:
+        are_handles = all(isinstance(each.form, (Handle, Fixed)) for each in (first, second))
+        form = Handle() if are_handles and not any(arg.type.may_be(TEXT) for arg in op.args) else None
+    return form and b.compare(function, *(b.convert(each, form)[0] for each in (first, second)))
+
+
+def _chosen(b: Holding, condition: Value, options: Sequence[LoweredValue], form: Form) -> LoweredValue | None:
+    if not all(isinstance(each, (Number, Maybe, Reference)) for each in form.walk()):
+        return None
+    pairs = zip(form.parts, *(b.convert(each, form) for each in options), strict=True)
+    return assemble(form, [b.call(cls, instructions.select, condition, *pair) for cls, *pair in pairs])
+
+
+def is_raised_as(b: Holding, error: Value, classes: type | tuple[type, ...]) -> Value:
+    """`isinstance`, for the handle of an exception that native code has raised."""
+    mask = sum(1 << n for n, cls in enumerate(FAILURES) if n >= FIRST_CAUGHT and cls and issubclass(cls, classes))
+    bits = b.integer(operator.rshift, Const(mask), b.integer(operator.neg, error))
+    return b.cast(b.integer(operator.and_, bits, Const(1)), np.bool_)
