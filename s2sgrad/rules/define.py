@@ -150,3 +150,15 @@ def discard(container: Any, method: str, *args: Any) -> None:
 def order() -> int:
     """How many derivatives are being taken of the code that calls this: 1, or 2 inside a Hessian."""
     return 1
+
+
+_WRITTEN_OUT: set[Any] = set()
+
+
+def written_out(*helpers: Any) -> None:
+    """Helpers of `runtime` that a rule inlines in a loop that is to be compiled, since their ops have native forms."""
+    _WRITTEN_OUT.update(helpers)
+
+
+def is_written_out(helper: Any) -> bool:
+    return helper in _WRITTEN_OUT

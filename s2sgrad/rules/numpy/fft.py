@@ -8,17 +8,23 @@ import numpy as np
 
 from s2sgrad.rules import shapes
 from s2sgrad.rules.annotations import Array, Axes, Option
-from s2sgrad.rules.define import composite, reverse
+from s2sgrad.rules.define import composite, reverse, written_out
 from s2sgrad.rules.samples import call, complex_normal, normal, uniform
 from s2sgrad.runtime.numpy import fft
 
+written_out(fft.real_adjoint, fft.inverse_real_adjoint)
+
+
+def _unresized(d: Array, a: Array, s: Any) -> Array:
+    return d if s is None else fft.resized(d, a.shape)
+
 
 def _fft_back(d: Array, a: Array, s: Any, axes: Axes, norm: Option) -> Array:
-    return fft.resized(np.fft.fftn(d, None, axes, norm), a.shape)
+    return _unresized(np.fft.fftn(d, None, axes, norm), a, s)
 
 
 def _ifft_back(d: Array, a: Array, s: Any, axes: Axes, norm: Option) -> Array:
-    return fft.resized(np.fft.ifftn(d, None, axes, norm), a.shape)
+    return _unresized(np.fft.ifftn(d, None, axes, norm), a, s)
 
 
 def _rfft_back(d: Array, a: Array, s: Any, axes: Axes, norm: Option) -> Array:

@@ -9,13 +9,15 @@ from scipy import linalg
 
 from s2sgrad.rules import shapes
 from s2sgrad.rules.annotations import Array, Option
-from s2sgrad.rules.define import composite, order, reverse, unsupported
+from s2sgrad.rules.define import composite, order, reverse, unsupported, written_out
 from s2sgrad.rules.numpy.creation import as_array, as_floats
 from s2sgrad.rules.samples import call, complex_normal, normal, uniform
 from s2sgrad.rules.scipy.linalg import DEFINITE, require_matrix
 from s2sgrad.runtime.models import pinned, plainly, typed
 from s2sgrad.runtime.nests import stop_gradient
 from s2sgrad.runtime.scipy.linalg import check_solved, derivative_of
+
+written_out(derivative_of)
 
 
 def _analytic(op: Any, *samples: Any, **facts: Any) -> None:

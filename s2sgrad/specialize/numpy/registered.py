@@ -269,9 +269,15 @@ def _call_registered(s: Specializer, function: Any, entries: Sequence[Entry], ar
         isinstance(function, tuple) or makes_container or kinds.worth_following(s, arguments.values)
     ):
         return calls.call_known(s, entry.definition, arguments)
-    if not s.is_active(*arguments.values):
+    if not s.is_active(*arguments.values) and not _is_written_out(s, entry, arguments):
         return apply_inactive(s, entry, arguments)
     return calls.call_known(s, entry.definition, arguments)
+
+
+def _is_written_out(s: Specializer, entry: Composite, arguments: Arguments) -> bool:
+    """SciPy takes a thousand times as long over a density of one number as a kernel does over its formula."""
+    are_real = all(value.type.only(NUMBER) and not value.type.may_be_complex for value in arguments.values)
+    return bool(entry.traits & Trait.WRITTEN_OUT and s.request.is_native and s.loop_depth) and are_real
 
 
 def _call_non_differentiable(s: Specializer, entry: NonDifferentiable, arguments: Arguments) -> Value:

@@ -11,6 +11,7 @@ from s2sgrad.frontend.lower import lower_function
 from s2sgrad.frontend.source import SourceUnavailable
 from s2sgrad.ir.nodes import Value
 from s2sgrad.ir.types import ANY
+from s2sgrad.rules.define import is_written_out
 from s2sgrad.runtime import jacobians, nests, pairs
 from s2sgrad.runtime.provenance import is_library, is_ours, package_of
 from s2sgrad.specialize.core import protocol
@@ -93,6 +94,8 @@ def is_read(s: Specializer, function: types.FunctionType, arguments: Arguments) 
     """Whether the compiler reads its source. Rules call `s2sgrad.runtime` as it is; other code differentiates it."""
     module = function.__globals__.get("__name__") or ""
     if is_ours(module, "runtime") and not function.__code__.co_filename.startswith(GENERATED):
+        if s.backward:
+            return bool(s.request.is_native and s.loop_depth) and is_written_out(function)
         fills_an_object = function.__name__ == "__init__"
-        return not s.backward and (not s.stack or fills_an_object or s.is_active(*arguments.values))
+        return not s.stack or fills_an_object or s.is_active(*arguments.values)
     return not is_library(module) or function.__code__.co_filename.startswith(GENERATED)

@@ -12,8 +12,8 @@ import pytest
 from support.kernels import Watch, check, native
 from support.sampling import TIER
 
-from s2sgrad.backends.numba.kernel import Foreign
 from s2sgrad.backends.numba.passes import loop_nests
+from s2sgrad.backends.numba.runtime.callbacks import Callback
 
 pytest.importorskip("numba")
 pytestmark = [pytest.mark.sampled(one_in=3), pytest.mark.filterwarnings("ignore::RuntimeWarning")]
@@ -197,7 +197,7 @@ def sources_of(args):
 
 def assert_no_python(watch):
     requests = [request for kernel in watch.kernels for request in kernel.requests]
-    calls = [request.listing.lines[1].text for request in requests if isinstance(request, Foreign)]
+    calls = [request.listing.lines[1].text for request in requests if isinstance(request, Callback)]
     assert [call for call in calls if "argm" not in call] == []  # those are only for large arrays
     watch.assert_all_native()
 
@@ -260,8 +260,8 @@ def test_small_triangles_are_solved_in_the_kernel_and_large_ones_by_lapack(watch
         "solve(S / n, A, 'T', unit_diagonal=True)",
     ][: 2 if TIER == "all" else 1]
     program = program_of(cases, tmp_path, solve=pytest.importorskip("scipy.linalg").solve_triangular)
-    derivative, calls, call = native(program, wrt=tuple(range(6))), [], Foreign.__call__
-    monkeypatch.setattr(Foreign, "__call__", lambda *args: calls.append(1) or call(*args))
+    derivative, calls, call = native(program, wrt=tuple(range(6))), [], Callback.__call__
+    monkeypatch.setattr(Callback, "__call__", lambda *args: calls.append(1) or call(*args))
     compare(derivative, args := arguments(5, 4))
     assert not calls
     compare(derivative, arguments(40, 2))

@@ -29,7 +29,7 @@ from s2sgrad.backends.numba.emit.emitter import Handler, Module
 from s2sgrad.backends.numba.emit.loops import JOB_HEAD, Asked, Chunks, Steps
 from s2sgrad.backends.numba.emit.values import SPELLED, Kind, Scalar, assembled, classes_of, kind_of
 from s2sgrad.backends.numba.routines import requests
-from s2sgrad.backends.numba.runtime.failures import FAILURES
+from s2sgrad.backends.numba.runtime.failures import FAILURES, Deoptimize
 
 _COUNTER, _RESULT = object(), object()
 """The variables that the text does not name."""
@@ -78,6 +78,8 @@ class Translator(Expressions):
         self.watched: Scalar | None = None
         """The memory of the call, from when loops must give Python the chance to interrupt them."""
         self._budget = self.on_stack(1)
+        self._so_far: list[Scalar] = []
+        """Inside a loop over `lanes`: the variable that tells whether its late checks have held."""
 
     # Statements
 
@@ -207,11 +209,23 @@ class Translator(Expressions):
 
         is_short = steps.count is not None and steps.count <= _FEW_TRIPS
         hints = _IN_LANES if steps.are_independent else _PLAIN
+        if steps.are_independent:
+            self._so_far.append(self.on_stack(1))
+            self.do(f"store i1 true, {self._so_far[-1]}")
         work = self._loop(node, {counter: start}, goes_on, advance, hints, polls=not (is_short or hints is _IN_LANES))
+        if steps.are_independent:
+            self.require_later(self.op(np.bool_, f"load i1, {self._so_far.pop()}"))
         if is_short:
             self.work += work * (steps.count or 0)
         elif steps.are_independent:
             self.spend(self.operate(operator.mul, self.operate(operator.sub, stop, start), max(work // 4, 1)))
+
+    def require_later(self, holds: Scalar) -> None:
+        if not self._so_far:
+            self.fail_unless(holds, FAILURES.index(Deoptimize))
+            return
+        both = self.operate(operator.and_, self.op(np.bool_, f"load i1, {self._so_far[-1]}"), holds)
+        self.do(f"store {both}, {self._so_far[-1]}")
 
     def _loop(
         self,

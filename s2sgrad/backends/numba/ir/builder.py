@@ -14,7 +14,7 @@ import numpy as np
 from s2sgrad.analysis.affine import ZERO, Affine, Equalities, Length, Unknown
 from s2sgrad.backends.numba.ir.strided import View
 from s2sgrad.backends.numba.ir.values import Aggregate, LoweredValue, is_length, literal, storage_of, variable
-from s2sgrad.backends.numba.routines import checks, instructions, pools
+from s2sgrad.backends.numba.routines import checks, complex_math, instructions, pools, vector_math
 from s2sgrad.backends.numba.runtime.failures import Deoptimize
 from s2sgrad.backends.numba.runtime.forms import (
     LARGEST_WHOLE,
@@ -50,12 +50,16 @@ CALLS_OUT = Effects(reads=READS.reads, writes=WRITES.writes, raises=True, observ
 _OBJECTS = frozenset({AllocationSite(object, written=True)})
 READS_OBJECTS = Effects(reads=_OBJECTS, raises=True)
 CHANGES_OBJECTS = Effects(reads=_OBJECTS, writes=_OBJECTS, raises=True, observable=True)
+DEOPTIMIZES_LATER = Effects()
+"""The effects of an op that may raise `Deoptimize` once its loop is over. Passes take it to be pure."""
+EXACT = (np.bool_, np.int64, np.float64, np.complex128)
+"""The classes of Python's own literals."""
 UNBOUNDED = 2**63
 """The bound of a Python integer that passed its checks. No run is long enough to count from there to overflow."""
 
 
 def deoptimizes(op: Op) -> bool:
-    return any(op.effects is each for each in (DEOPTIMIZES, SOLVES, CALLS_BACK))
+    return any(op.effects is each for each in (DEOPTIMIZES, DEOPTIMIZES_LATER, SOLVES, CALLS_BACK))
 
 
 class Builder:
@@ -235,11 +239,13 @@ class Builder:
     def cast(self, value: Value, cls: type) -> Value:
         """A number as another class. An integer that does not fit is left to Python."""
         own = storage_of(value)
+        if issubclass(own, np.complexfloating) and not issubclass(cls, (np.complexfloating, np.bool_)):
+            raise Unsupported("takes a complex number for a real one")
         narrows = issubclass(cls, np.integer) and not np.can_cast(own, cls)
         if isinstance(value, Const) and not narrows:
             with np.errstate(over="ignore"):
                 converted = cls(value.value)
-            return Const(converted.item() if cls in (np.bool_, np.int64, np.float64) else converted)
+            return Const(converted.item() if cls in EXACT else converted)
         if own is cls:
             return value
         if cls is np.bool_:
@@ -252,9 +258,9 @@ class Builder:
         return self.bounded(result, self.bound(value)) if issubclass(cls, np.integer) else result
 
     def apply(self, cls: type, function: Any, *args: Value) -> Value:
-        """Numba widens Booleans and small integers, which NumPy wraps."""
-        result = self.call(cls, function, *args)
-        return result if cls in (np.int64, np.float32, np.float64) else self.call(cls, cls, result)
+        """A kernel widens Booleans and small integers, which NumPy wraps."""
+        result = self.call(cls, function, *args, effects=DEOPTIMIZES_LATER if function in vector_math.LIMITED else PURE)
+        return result if cls is np.int64 or issubclass(cls, np.inexact) else self.call(cls, cls, result)
 
     def stored(self, lowered: LoweredValue, cls: type) -> Value:
         return lowered.value if lowered.number.storage is cls else self.cast(lowered.value, cls)
@@ -373,7 +379,7 @@ class Builder:
         if isinstance(form, Number):
             if form.is_float and form.limits and not lowered.number.is_float:
                 self.require_exact(lowered.value)
-            value = self.stored(lowered, form.storage)
+            value = self.cast(self._narrowed(lowered, form), form.storage)
             return (value, lowered.tag) if form.is_tagged else (value,)
         if (
             isinstance(form, Record)
@@ -399,6 +405,12 @@ class Builder:
         if lowered.form != form:
             raise Unsupported("has a variable that holds values of different kinds")
         return lowered.parts
+
+    def _narrowed(self, number: LoweredValue, form: Number) -> Value:
+        """A number that may be real or complex is real where the form that it takes says so."""
+        if not number.is_complex or form.is_complex or form.classes.isdisjoint(number.number.classes):
+            return number.value
+        return self.call(np.finfo(number.number.storage).dtype.type, complex_math.real, number.value)
 
     def require_lengths(self, view: View, fixed: Sequence[int | None]) -> None:
         for length, expected in zip(view.shape, fixed, strict=False):

@@ -15,7 +15,7 @@ from s2sgrad.backends.numba.ir.builder import Builder
 from s2sgrad.backends.numba.ir.formulas import Term, table
 from s2sgrad.backends.numba.ir.strided import View
 from s2sgrad.backends.numba.ir.values import LoweredValue
-from s2sgrad.backends.numba.lower.elementwise import NONE, NOUGHT, OTHER_FORM, TRUE, Case, rule, shape_in
+from s2sgrad.backends.numba.lower.elementwise import NONE, NOUGHT, OTHER_FORM, TRUE, Case, any_rule, rule, shape_in
 from s2sgrad.backends.numba.lower.views import at_least_zero
 from s2sgrad.backends.numba.runtime.forms import LARGEST_INPUT, Unsupported
 from s2sgrad.ir.nodes import Const
@@ -32,23 +32,23 @@ def _constant_like(fill: int, c: Case, a: LoweredValue, dtype: LoweredValue = NO
     return maps.filled(c.b, c.dtype, c.b.view(a).shape, maps.number(fill))
 
 
-rule(np.zeros, np.empty)(partial(_constant_array, 0))
-rule(np.ones)(partial(_constant_array, 1))
-rule(np.zeros_like, np.empty_like, numbers.zeros_for)(partial(_constant_like, 0))
-rule(np.ones_like)(partial(_constant_like, 1))
+any_rule(np.zeros, np.empty)(partial(_constant_array, 0))
+any_rule(np.ones)(partial(_constant_array, 1))
+any_rule(np.zeros_like, np.empty_like, numbers.zeros_for)(partial(_constant_like, 0))
+any_rule(np.ones_like)(partial(_constant_like, 1))
 
 
-@rule(np.full)
+@any_rule(np.full)
 def _full(c: Case, shape: LoweredValue, fill_value: LoweredValue, dtype: LoweredValue = NONE) -> View:
     return maps.filled(c.b, c.dtype, shape_in(c.b, shape), fill_value)
 
 
-@rule(np.full_like)
+@any_rule(np.full_like)
 def _full_like(c: Case, a: LoweredValue, fill_value: LoweredValue, dtype: LoweredValue = NONE) -> View:
     return maps.filled(c.b, c.dtype, c.b.view(a).shape, fill_value)
 
 
-@rule(np.eye)
+@any_rule(np.eye)
 def _eye(
     c: Case, N: LoweredValue, M: LoweredValue = NONE, k: LoweredValue = NOUGHT, dtype: LoweredValue = NONE
 ) -> View:
@@ -56,7 +56,7 @@ def _eye(
     return identity(c.b, c.dtype, shape, c.b.position(k))
 
 
-@rule(np.identity)
+@any_rule(np.identity)
 def _identity(c: Case, n: LoweredValue, dtype: LoweredValue = NONE) -> View:
     return _eye(c, n)
 

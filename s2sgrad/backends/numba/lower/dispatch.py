@@ -18,9 +18,11 @@ from s2sgrad.backends.numba.lower import (
     decompositions,
     draws,
     elementwise,
+    fourier,  # noqa: F401
     gather_scatter,  # noqa: F401
     identity,
     joining,  # noqa: F401
+    lapack,  # noqa: F401
     linalg,
     memory_order,
     objects,
@@ -32,6 +34,7 @@ from s2sgrad.backends.numba.lower import (
     shadows,
     signals,  # noqa: F401
     small_arrays,
+    special,  # noqa: F401
     structure,
 )
 from s2sgrad.backends.numba.lower.holding import Holding
@@ -57,8 +60,6 @@ _TAKE_MISSING = (
     syntax.same,
     *(each for each, how in structure.WRITES.items() if how is operator.add),
 )
-_NUMPY_IS_FASTER = (np.sin, np.cos)
-"""In single precision, NumPy has vector code for these and a kernel has none."""
 _MOST_SEARCHED = 2500
 """Elements. Beyond this, the vector code of `np.argmax` makes up for the call."""
 
@@ -309,7 +310,7 @@ class Operations(Holding):
             partial(self._on_scalars, op, operands, form),
         ]
         if len(forms) > 1:
-            ways = [partial(elementwise.lower_several, self, op, operands)]
+            ways = [partial(elementwise.lower_several, self._case(op, operands, Fixed()), operands)]
         for position, way in enumerate(ways):
             count, known = len(self.nodes), Equalities(self.equalities)
             try:
@@ -343,12 +344,10 @@ class Operations(Holding):
         return scalars.lower(self, op, operands, LoweredValue(form).number)
 
     def _on_whole_arrays(self, op: Op, operands: Sequence[LoweredValue], form: Form) -> LoweredValue | None:
-        if not self.loops and op.function in _NUMPY_IS_FASTER and getattr(form, "dtype", None) is np.float32:
-            raise Unsupported(reasons.describe(op))
         if self.loops and (rule := decompositions.rule_for(op, operands)) and _is_numeric(form):
             self._save(_INNER_LOOP)
             return self._if_small(self.view(operands[0]).shape[0], decompositions.MOST_ROWS, rule, op, operands, form)
-        if key_of(op.function) in reductions.PLACES and operands[0].is_array:
+        if key_of(op.function) in reductions.PLACES and operands[0].is_array and not operands[0].is_complex:
             if not self.loops or not _is_numeric(form):
                 raise Unsupported(reasons.describe(op))
             size = self.product(self.view(operands[0]).shape)
@@ -358,20 +357,22 @@ class Operations(Holding):
                 raise Unsupported("multiplies matrices")
             if (product := linalg.product(self, op, operands)) is not None:
                 return product
-        return elementwise.lower(self, op, operands, form)
+        return elementwise.lower(self._case(op, operands, form), operands, form)
+
+    def _case(self, op: Op, operands: Sequence[LoweredValue], form: Form) -> elementwise.Case:
+        def by_python() -> LoweredValue:
+            if callbacks.obstacle(self, op, operands, [form]) is not None:
+                raise Unsupported(reasons.describe(op))
+            return callbacks.lower(self, op, operands, [form])[1][0]
+
+        return elementwise.Case(self, op, elementwise.dtype_of(form), bool(self.loops), by_python)
 
     def _if_small(
         self, size: Affine, most: int, rule: elementwise.Rule, op: Op, operands: Sequence[LoweredValue], form: Form
     ) -> LoweredValue:
         """Lower an op for small sizes, and call back into NumPy for those at which that is faster."""
-        if callbacks.obstacle(self, op, operands, [form]) is not None:
-            raise Unsupported(reasons.describe(op))
-        result = callbacks.unless(
-            self,
-            self.compare(operator.le, self.spell(size), Const(most)),
-            partial(elementwise.applied, rule, elementwise.Case(self, op, elementwise.dtype_of(form)), operands),
-            lambda: callbacks.lower(self, op, operands, [form])[1][0],
-        )
+        case, is_small = self._case(op, operands, form), self.compare(operator.le, self.spell(size), Const(most))
+        result = callbacks.unless(self, is_small, partial(elementwise.applied, rule, case, operands), case.by_python)
         return elementwise.as_result(self, op, result, form)
 
 

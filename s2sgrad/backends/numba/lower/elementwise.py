@@ -5,8 +5,10 @@ from __future__ import annotations
 import inspect
 import math
 import operator
+import sys
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, TypeVar
 
 import numpy as np
@@ -24,7 +26,7 @@ from s2sgrad.ir import syntax
 from s2sgrad.ir.nodes import Const, Op, Value
 from s2sgrad.ir.syntax import Attribute, Method
 from s2sgrad.rules.registry import key_of
-from s2sgrad.runtime import nests, numbers
+from s2sgrad.runtime import nests, numbers, shadows
 
 OTHER_FORM = "computes with whole arrays in a form that is not compiled"
 NONE, FALSE, TRUE = LoweredValue(Fixed()), LoweredValue(Fixed(False)), LoweredValue(Fixed(True))
@@ -40,6 +42,9 @@ class Case:
     b: Builder
     op: Op
     dtype: type
+    is_in_loop: bool = False
+    by_python: Callable[[], LoweredValue] = lambda: NONE
+    """Lowers the op as a call back into Python, for the operands on which that is better."""
 
     @property
     def may_copy(self) -> bool:
@@ -51,7 +56,7 @@ class Case:
         return maps.as_array(self.b, given, self.dtype)
 
     def require_floats(self) -> None:
-        if not issubclass(self.dtype, np.floating):
+        if not issubclass(self.dtype, np.inexact):
             raise Unsupported(OTHER_FORM)
 
 
@@ -59,28 +64,51 @@ Rule = Callable[..., View | LoweredValue | Sequence[View]]
 """Takes a `Case`, then the op's arguments as they are held."""
 
 _R = TypeVar("_R", bound=Rule)
-_RULES: dict[Any, Rule] = {}
+_RULES: dict[Any, tuple[Rule, bool]] = {}
+_HOMES = ("numpy.fft", "scipy.fft", "scipy.linalg", "scipy.special")
 
 
-def rule(*functions: Any) -> Callable[[_R], _R]:
+def rule(*functions: Any, takes_complex: bool = False) -> Callable[[_R], _R]:
+    """A function of a library that may not be imported yet is given by its path."""
+
     def register(lowering: _R) -> _R:
-        _RULES.update(dict.fromkeys(map(key_of, functions), lowering))
+        keys = [function if isinstance(function, str) else key_of(function) for function in functions]
+        _RULES.update(dict.fromkeys(keys, (lowering, takes_complex)))
         return lowering
 
     return register
 
 
-def lower(b: Builder, op: Op, operands: Sequence[LoweredValue], form: Form) -> LoweredValue | None:
+any_rule = partial(rule, takes_complex=True)
+"""For the ops that only move, add and multiply numbers."""
+
+
+def _rule_for(op: Op, operands: Sequence[LoweredValue]) -> Rule | None:
+    function, name = op.function, getattr(op.function, "__name__", "")
+    paths = (f"{home}.{name}" for home in _HOMES if getattr(sys.modules.get(home), name, None) is function)
+    lowering, takes_complex = _RULES.get(key_of(function)) or _RULES.get(next(paths, None)) or (None, True)
+    if not takes_complex and (
+        any(each.type.may_be_complex for each in op.results) or any(map(_holds_complex, operands))
+    ):
+        raise Unsupported(f"{OTHER_FORM} for complex numbers")
+    return lowering
+
+
+def _holds_complex(operand: LoweredValue) -> bool:
+    return any(map(_holds_complex, operand.items)) if operand.items != (operand,) else operand.is_complex
+
+
+def lower(c: Case, operands: Sequence[LoweredValue], form: Form) -> LoweredValue | None:
     """The result, or `None` if this is no such op."""
+    op = c.op
     on_arrays = isinstance(form, (Array, Cells)) or any(item.is_array for each in operands for item in each.items)
-    lowering = _RULES.get(key_of(op.function))
+    if isinstance(form, Fixed) or (scalars.has_rule(op.function) and not on_arrays):
+        return None
+    lowering = _rule_for(op, operands)
     if lowering is None and isinstance(form, (Array, Cells)) and scalars.has_rule(op.function) and not op.labels:
-        lowering = None if op.function in scalars.ONLY_ON_SCALARS else _elementwise
-    if lowering is None or not (on_arrays or not scalars.has_rule(op.function)):
-        return None
-    if isinstance(form, Fixed):
-        return None
-    return as_result(b, op, applied(lowering, Case(b, op, dtype_of(form)), operands), form)
+        gains = c.is_in_loop or scalars.is_written_out(op.function)
+        lowering = _elementwise if gains and op.function not in scalars.ONLY_ON_SCALARS else None
+    return lowering and as_result(c.b, op, applied(lowering, c, operands), form)
 
 
 def dtype_of(form: Form) -> type:
@@ -102,11 +130,11 @@ def as_result(b: Builder, op: Op, result: Any, form: Form) -> LoweredValue:
     return result
 
 
-def lower_several(b: Builder, op: Op, operands: Sequence[LoweredValue]) -> list[LoweredValue] | None:
+def lower_several(c: Case, operands: Sequence[LoweredValue]) -> list[LoweredValue] | None:
     """The results of an op that gives several arrays, or `None` if this is no such op."""
-    if (lowering := _RULES.get(key_of(op.function))) is None:
+    if (lowering := _rule_for(op := c.op, operands)) is None:
         return None
-    views = applied(lowering, Case(b, op, object), operands)
+    views = applied(lowering, c, operands)
     kinds = [(frozenset({view.dtype}), view.rank) for view in views]
     if kinds != [(result.type.dtypes, result.type.rank) for result in op.results]:
         raise Unsupported(OTHER_FORM)
@@ -143,16 +171,17 @@ def shape_in(b: Builder, given: LoweredValue) -> list[Affine]:
 
 def _elementwise(c: Case, *operands: LoweredValue) -> View:
     b, function, element = c.b, c.op.function, Number(frozenset({c.dtype}))
+    is_real = element.is_float and not element.is_complex
     if function in (operator.add, operator.sub) and all(each.is_array for each in operands):
         first = structure.filled_in(b, operands[0], b.view(operands[1]))
         operands = first, structure.filled_in(b, operands[1], b.view(first))
 
     def compute(row: Sequence[LoweredValue]) -> Value:
-        if element.is_float and function in vector_math.TWINS:
-            return b.call(c.dtype, vector_math.TWINS[function], b.stored(row[0], c.dtype))
-        if element.is_float and function in (operator.pow, np.power, numbers.power) and row[1].is_constant:
+        if is_real and function in vector_math.TWINS:
+            return b.apply(c.dtype, vector_math.TWINS[function], b.stored(row[0], c.dtype))
+        if is_real and function in (operator.pow, np.power, numbers.power) and row[1].is_constant:
             return _power(b, b.stored(row[0], c.dtype), row[1].constant, c.dtype)
-        return scalars.lower(b, c.op, row, element).value
+        return scalars.lower(b, c.op, row, element, in_lanes=True).value
 
     return maps.elementwise(b, c.dtype, [structure.present(b, each) for each in operands], compute)
 
@@ -204,17 +233,37 @@ def _round(c: Case, a: LoweredValue, decimals: LoweredValue = NOUGHT) -> View:
 # Copies
 
 
-@rule(syntax.same, nests.stop_gradient, np.real, Attribute("real"))
+@any_rule(syntax.same, nests.stop_gradient)
 def _same(c: Case, a: LoweredValue) -> LoweredValue:
     return a
 
 
-@rule(np.copy, Method("copy"), nests.snapshot)
+@any_rule(np.real, Attribute("real"), np.imag, Attribute("imag"))
+def _part(c: Case, a: LoweredValue) -> View | LoweredValue:
+    if not a.is_complex and c.op.function in (np.real, Attribute("real")):
+        return a
+    if not c.may_copy:
+        raise Unsupported("takes the real or the imaginary part of an array that is written")
+    return _elementwise(c, a)
+
+
+@any_rule(shadows.copy_of)
+def _copy_of(c: Case, function: LoweredValue, *operands: LoweredValue) -> View:
+    op = replace(c.op, function=function.constant, args=c.op.args[1:])
+    if c.op.labels or (lowering := _rule_for(op, operands)) is None:
+        raise Unsupported(OTHER_FORM)
+    result = lowering(replace(c, op=op), *operands)
+    if not isinstance(result, View):
+        raise Unsupported(OTHER_FORM)
+    return maps.copied(c.b, result)
+
+
+@any_rule(np.copy, Method("copy"), nests.snapshot)
 def _copy(c: Case, a: LoweredValue) -> View:
     return maps.copied(c.b, c.b.view(a))
 
 
-@rule(Method("astype"))
+@any_rule(Method("astype"))
 def _astype(c: Case, a: LoweredValue, dtype: LoweredValue) -> View:
     view = c.b.view(a)
     if issubclass(c.dtype, np.integer) and not np.can_cast(view.dtype, c.dtype, "safe") and c.dtype is not np.int64:
@@ -227,11 +276,11 @@ def _as_gradient(c: Case, d: LoweredValue, source: LoweredValue) -> View:
     return maps.copied(c.b, c.b.view(d), c.dtype)
 
 
-@rule(np.array)
+@any_rule(np.array)
 def _array(c: Case, object: LoweredValue, dtype: LoweredValue = NONE) -> View:
     return c.array(object) if isinstance(object.form, Aggregate) else _astype(c, object, dtype)
 
 
-@rule(np.asarray, np.asanyarray)
+@any_rule(np.asarray, np.asanyarray)
 def _asarray(c: Case, a: LoweredValue, dtype: LoweredValue = NONE) -> View | LoweredValue:
     return a if a.is_array and c.b.view(a).dtype is c.dtype else _array(c, a)

@@ -16,7 +16,7 @@ from s2sgrad.backends.numba.ir.formulas import Term, at_each_point, formula, tab
 from s2sgrad.backends.numba.ir.strided import View
 from s2sgrad.backends.numba.ir.values import LoweredValue
 from s2sgrad.backends.numba.lower import indexing
-from s2sgrad.backends.numba.lower.elementwise import LAST, NONE, NOUGHT, OTHER_FORM, Case, rule, shape_in
+from s2sgrad.backends.numba.lower.elementwise import LAST, NONE, NOUGHT, OTHER_FORM, Case, any_rule, rule, shape_in
 from s2sgrad.backends.numba.lower.reductions import contract
 from s2sgrad.backends.numba.lower.views import along_axis, flat, flat_position, in_shape
 from s2sgrad.backends.numba.runtime.forms import LARGEST_INPUT, Fixed, Unsupported
@@ -42,17 +42,17 @@ def _counting(b: Builder, shape: Sequence[Affine], first: int = 0) -> View:
 # Positions
 
 
-@rule(Method("nonzero"))
+@any_rule(Method("nonzero"))
 def _nonzero(c: Case, a: LoweredValue) -> list[View]:
     return indexing.positions_of(c.b, c.b.view(a))
 
 
-@rule(np.flatnonzero)
+@any_rule(np.flatnonzero)
 def _flatnonzero(c: Case, a: LoweredValue) -> View:
     return indexing.positions_of(c.b, flat(c, c.b.view(a)))[0]
 
 
-@rule(np.ix_)
+@any_rule(np.ix_)
 def _ix(c: Case, *args: LoweredValue) -> list[View]:
     """NumPy gives views of its arguments, so these must not change."""
     vectors = [_indices(c.b, each) for each in args]
@@ -62,7 +62,7 @@ def _ix(c: Case, *args: LoweredValue) -> list[View]:
     return [maps.copied(c.b, vector.laid_over([axis], shapes[axis])) for axis, vector in enumerate(vectors)]
 
 
-@rule(np.diag_indices)
+@any_rule(np.diag_indices)
 def _diag_indices(c: Case, n: LoweredValue, ndim: LoweredValue = _TWO) -> list[View]:
     return [_counting(c.b, shape_in(c.b, n))] * len(c.op.results)
 
@@ -86,10 +86,10 @@ def _triangle(is_upper: bool, c: Case, m: LoweredValue, k: LoweredValue = NOUGHT
     return table(b, c.dtype, shape, lambda at, x: x.where(_in_triangle(b, is_upper, at, offset), 0), view)
 
 
-rule(np.triu_indices)(partial(_triangle_indices, True))
-rule(np.tril_indices)(partial(_triangle_indices, False))
-rule(np.triu)(partial(_triangle, True))
-rule(np.tril)(partial(_triangle, False))
+any_rule(np.triu_indices)(partial(_triangle_indices, True))
+any_rule(np.tril_indices)(partial(_triangle_indices, False))
+any_rule(np.triu)(partial(_triangle, True))
+any_rule(np.tril)(partial(_triangle, False))
 
 
 # Gathering
@@ -102,7 +102,7 @@ def _placed(index: Term, length: Affine, mode: Any) -> Affine:
     return (index % size if mode == "wrap" else index.at_least(0).at_most(size - 1)).position
 
 
-@rule(np.take, Method("take"))
+@any_rule(np.take, Method("take"))
 def _take(
     c: Case, a: LoweredValue, indices: LoweredValue, axis: LoweredValue = NONE, *, mode: LoweredValue = _RAISE
 ) -> View:
@@ -121,7 +121,7 @@ def _take(
     return table(b, c.dtype, shape, element, chosen.laid_over(range(along, after), shape))
 
 
-@rule(np.take_along_axis)
+@any_rule(np.take_along_axis)
 def _take_along_axis(c: Case, arr: LoweredValue, indices: LoweredValue, axis: LoweredValue = LAST) -> View:
     b, chosen = c.b, _indices(c.b, indices)
     view, along = along_axis(c, b.view(arr), axis)
@@ -169,12 +169,12 @@ def _bincount(c: Case, x: LoweredValue, /, weights: LoweredValue = NONE, minleng
     return _totals(b, c.dtype, length, places, maps.number(1) if terms is None else LoweredValue.array(terms))
 
 
-@rule(axes.numbered)
+@any_rule(axes.numbered)
 def _numbered(c: Case, a: LoweredValue) -> View:
     return _counting(c.b, maps.as_array(c.b, a).shape, 1)
 
 
-@rule(axes.gather_back)
+@any_rule(axes.gather_back)
 def _gather_back(c: Case, d: LoweredValue, sources: LoweredValue, shape: LoweredValue) -> View:
     b, lengths, terms = c.b, shape_in(c.b, shape), c.array(d)
     places, size = in_shape(c, _indices(b, sources), terms.shape), b.product(lengths)
@@ -182,7 +182,7 @@ def _gather_back(c: Case, d: LoweredValue, sources: LoweredValue, shape: Lowered
     return b.window(totals, ONE, lengths) if lengths else totals.at(0, ONE)
 
 
-@rule(numbers.last_writes)
+@any_rule(numbers.last_writes)
 def _last_writes(c: Case, d: LoweredValue, shape: LoweredValue, index: LoweredValue) -> View | LoweredValue:
     b = c.b
     if not d.is_array or indexing.is_basic(index):

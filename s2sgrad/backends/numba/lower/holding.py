@@ -14,7 +14,7 @@ import numpy as np
 from s2sgrad.analysis.affine import ONE
 from s2sgrad.backends.numba.ir import maps
 from s2sgrad.backends.numba.ir.aliases import Edge
-from s2sgrad.backends.numba.ir.builder import ACTS, CHANGES_OBJECTS, Builder
+from s2sgrad.backends.numba.ir.builder import ACTS, CHANGES_OBJECTS, EXACT, Builder
 from s2sgrad.backends.numba.ir.strided import View
 from s2sgrad.backends.numba.ir.values import (
     NOTHING_HELD,
@@ -49,8 +49,6 @@ from s2sgrad.backends.numba.runtime.shapes import Shape
 from s2sgrad.backends.numba.runtime.tapes import Layout, Stored
 from s2sgrad.ir.nodes import Const, Node, Op, Value
 from s2sgrad.ir.types import SCALAR, AllocationSite, Type, is_wide
-
-_EXACT = (np.bool_, np.int64, np.float64)
 
 
 class Holding(Builder):
@@ -275,7 +273,7 @@ class Holding(Builder):
             parts = self.convert(lowered, form)
             self.taped += [(parts[0], holder)] if isinstance(form, Layout) else []
             pairs = zip(parts, form.parts, strict=True)  # a literal has no class of its own
-            yield from (part if cls in _EXACT else self.call(cls, cls, part) for part, cls in pairs)
+            yield from (part if cls in EXACT else self.call(cls, cls, part) for part, cls in pairs)
 
     def restored(self, form: Form, given: Iterator[Value], like: Value, holder: Value | None = None) -> LoweredValue:
         """The value that `flattened` has stored."""

@@ -11,7 +11,7 @@ from s2sgrad.analysis.affine import ONE, ZERO, Affine
 from s2sgrad.backends.numba.ir import maps
 from s2sgrad.backends.numba.ir.strided import View
 from s2sgrad.backends.numba.ir.values import Aggregate, LoweredValue
-from s2sgrad.backends.numba.lower.elementwise import FALSE, FIRST, NONE, OTHER_FORM, Case, rule, shape_in
+from s2sgrad.backends.numba.lower.elementwise import FALSE, FIRST, NONE, OTHER_FORM, Case, any_rule, shape_in
 from s2sgrad.backends.numba.lower.reductions import contract
 from s2sgrad.backends.numba.lower.views import along_axis, axis_in, flat, in_shape
 from s2sgrad.backends.numba.runtime.forms import LARGEST_INPUT, Fixed, Unsupported
@@ -27,25 +27,25 @@ def _chunks(c: Case, arrays: LoweredValue) -> list[View]:
     return list(map(c.array, arrays.items))
 
 
-@rule(np.concatenate)
+@any_rule(np.concatenate)
 def _concatenate(c: Case, arrays: LoweredValue, axis: LoweredValue = FIRST) -> View:
     chunks, (along, *_) = zip(*(along_axis(c, chunk, axis) for chunk in _chunks(c, arrays)), strict=True)
     return maps.joined(c.b, c.dtype, chunks, along)
 
 
-@rule(np.append)
+@any_rule(np.append)
 def _append(c: Case, arr: LoweredValue, values: LoweredValue, axis: LoweredValue = NONE) -> View:
     return _concatenate(c, LoweredValue(Aggregate(tuple, (arr, values))), axis)
 
 
-@rule(np.stack)
+@any_rule(np.stack)
 def _stack(c: Case, arrays: LoweredValue, axis: LoweredValue = FIRST) -> View:
     chunks = _chunks(c, arrays)
     position = axis_in(axis, chunks[0].rank + 1)
     return maps.joined(c.b, c.dtype, [chunk.with_axis(position) for chunk in chunks], position)
 
 
-@rule(np.hstack)
+@any_rule(np.hstack)
 def _hstack(c: Case, tup: LoweredValue) -> View:
     chunks = [chunk.with_rank(1) for chunk in _chunks(c, tup)]
     return maps.joined(c.b, c.dtype, chunks, min(chunks[0].rank - 1, 1))
@@ -70,11 +70,11 @@ def _by_key(lift: Callable[[View], View], axis: int, c: Case, key: LoweredValue)
     return _lifted(lift, axis, c, key if is_tuple else LoweredValue(Aggregate(tuple, (key,))))
 
 
-rule(np.vstack)(partial(_lifted, lambda view: view.with_rank(2), 0))
-rule(np.column_stack)(partial(_lifted, _as_column, 1))
-rule(np.dstack)(partial(_lifted, _as_solid, 2))
-rule(np.r_.__getitem__)(partial(_by_key, lambda view: view.with_rank(1), 0))
-rule(np.c_.__getitem__)(partial(_by_key, _as_column, -1))
+any_rule(np.vstack)(partial(_lifted, lambda view: view.with_rank(2), 0))
+any_rule(np.column_stack)(partial(_lifted, _as_column, 1))
+any_rule(np.dstack)(partial(_lifted, _as_solid, 2))
+any_rule(np.r_.__getitem__)(partial(_by_key, lambda view: view.with_rank(1), 0))
+any_rule(np.c_.__getitem__)(partial(_by_key, _as_column, -1))
 
 
 # Repeats. The result is seen with an axis of its own for the copies.
@@ -103,7 +103,7 @@ def paired(first: Sequence[Affine], second: Sequence[Affine]) -> list[tuple[Affi
     return list(zip([*[ONE] * -spare, *first], [*[ONE] * spare, *second], strict=True))
 
 
-@rule(np.tile)
+@any_rule(np.tile)
 def _tile(c: Case, A: LoweredValue, reps: LoweredValue) -> View:
     view = c.array(A)
     result, tiles = merged(c, paired(shape_in(c.b, reps), view.shape))
@@ -113,7 +113,7 @@ def _tile(c: Case, A: LoweredValue, reps: LoweredValue) -> View:
     return result
 
 
-@rule(axes.untiled)
+@any_rule(axes.untiled)
 def _untiled(c: Case, d: LoweredValue, shape: LoweredValue, reps: LoweredValue) -> View:
     lengths = shape_in(c.b, shape)
     tiles = _split(c, c.b.view(d), paired(shape_in(c.b, reps), lengths))
@@ -127,7 +127,7 @@ def _runs(c: Case, shape: Sequence[Affine], repeats: LoweredValue, axis: int) ->
     return [[length, *(shape_in(c.b, repeats) if n == axis else ())] for n, length in enumerate(shape)]
 
 
-@rule(np.repeat, Method("repeat"))
+@any_rule(np.repeat, Method("repeat"))
 def _repeat(c: Case, a: LoweredValue, repeats: LoweredValue, axis: LoweredValue = NONE) -> View:
     view, along = along_axis(c, c.array(a), axis)
     result, runs = merged(c, _runs(c, view.shape, repeats, along))
@@ -135,7 +135,7 @@ def _repeat(c: Case, a: LoweredValue, repeats: LoweredValue, axis: LoweredValue 
     return result
 
 
-@rule(axes.unrepeated)
+@any_rule(axes.unrepeated)
 def _unrepeated(c: Case, d: LoweredValue, shape: LoweredValue, repeats: LoweredValue, axis: LoweredValue) -> View:
     lengths, view = shape_in(c.b, shape), c.b.view(d)
     along = 0 if axis == NONE else axis_in(axis, len(lengths))
@@ -144,7 +144,7 @@ def _unrepeated(c: Case, d: LoweredValue, shape: LoweredValue, repeats: LoweredV
     return in_shape(c, contract(c.b, c.dtype, [(runs, labels)], [n for n in labels if n != along + 1]), lengths)
 
 
-@rule(np.meshgrid)
+@any_rule(np.meshgrid)
 def _meshgrid(c: Case, *xi: LoweredValue, indexing: LoweredValue = _XY, sparse: LoweredValue = FALSE) -> list[View]:
     vectors, order = [flat(c, maps.as_array(c.b, each)) for each in xi], list(range(len(xi)))
     if indexing.constant not in ("xy", "ij") or len(xi) < 2:

@@ -50,9 +50,10 @@ def product(b: Builder, op: Op, operands: Sequence[LoweredValue]) -> LoweredValu
     if op.function in products.TENSORDOTS:
         return _of_tensors(b, products.tensordot(op, operands))
     first, second = map(b.view, operands)
-    suit_blas = first.dtype is second.dtype and issubclass(first.dtype, np.floating)
-    if (first.rank, second.rank) != (2, 2) or not suit_blas:
+    dtype = np.result_type(first.dtype, second.dtype).type
+    if (first.rank, second.rank) != (2, 2) or not issubclass(dtype, np.inexact):
         return None
+    first, second = (view if view.dtype is dtype else maps.copied(b, view, dtype) for view in (first, second))
     return LoweredValue.array(_multiplied(b, first, second))
 
 
@@ -68,7 +69,7 @@ def _of_tensors(b: Builder, plan: products.Tensordot) -> LoweredValue | None:
     """Lower a product of tensors by making a matrix of each operand, as NumPy does."""
     first, second = b.view(plan.first), b.view(plan.second)
     dtype = np.result_type(first.dtype, second.dtype).type
-    if not issubclass(dtype, np.floating):
+    if not issubclass(dtype, np.inexact):
         return None
     first, second = (view if view.dtype is dtype else maps.copied(b, view, dtype) for view in (first, second))
     rows, inner, columns = plan.groups

@@ -210,7 +210,12 @@ def as_array(b: Holding, given: LoweredValue, type: Type) -> LoweredValue | None
     """A sequence of numbers of one class, as NumPy would read it."""
     held = Held.of(b, given)
     form = getattr(held.shape, "item", None)
-    if isinstance(held.shape, Entries) or not isinstance(form, Number) or len({*map(np.dtype, form.classes)}) > 1:
+    if (
+        isinstance(held.shape, Entries)
+        or not isinstance(form, Number)
+        or form.is_complex
+        or len({*map(np.dtype, form.classes)}) > 1
+    ):
         return None
     b.require_natural((length := b.affine(held.length)) - (not form.is_float))  # an empty list makes floats
     view = b.allocate(form.storage, [length])

@@ -15,7 +15,16 @@ from s2sgrad.backends.numba.ir.builder import Builder
 from s2sgrad.backends.numba.ir.formulas import Term, at_each_point, formula
 from s2sgrad.backends.numba.ir.strided import View
 from s2sgrad.backends.numba.ir.values import LoweredValue
-from s2sgrad.backends.numba.lower.elementwise import LAST, NONE, NOUGHT, OTHER_FORM, Case, integers_in, rule, shape_in
+from s2sgrad.backends.numba.lower.elementwise import (
+    LAST,
+    NONE,
+    NOUGHT,
+    OTHER_FORM,
+    Case,
+    any_rule,
+    integers_in,
+    shape_in,
+)
 from s2sgrad.backends.numba.lower.views import at_least_zero, axis_in, flat, in_shape
 from s2sgrad.backends.numba.runtime.forms import Fixed, Number, Unsupported
 from s2sgrad.ir.nodes import Const
@@ -27,7 +36,7 @@ Widths = Sequence[Sequence[Affine]]
 """For each axis, how much comes before the array and how much after."""
 
 
-@rule(np.roll)
+@any_rule(np.roll)
 def _roll(c: Case, a: LoweredValue, shift: LoweredValue, axis: LoweredValue = NONE) -> View:
     b, view = c.b, c.b.view(a)
     if axis == NONE:
@@ -91,7 +100,7 @@ def _copy_rows(b: Builder, target: View, source: View, counts: dict[int, Affine]
         maps.write(b, target, LoweredValue.array(source))
 
 
-@rule(np.diff)
+@any_rule(np.diff)
 def _diff(c: Case, a: LoweredValue, n: LoweredValue = _ONCE, axis: LoweredValue = LAST) -> View:
     b, view = c.b, c.b.view(a)
     along = axis_in(axis, view.rank)
@@ -154,7 +163,7 @@ def _original(b: Builder, mode: Any, axis: int, side: int, border: View, middle:
     return middle.part(axis, length - 1 - skipped if side else width - 1 + skipped, width, -1)
 
 
-@rule(np.pad)
+@any_rule(np.pad)
 def _pad(
     c: Case,
     array: LoweredValue,
@@ -185,14 +194,14 @@ def _inner_shape(b: Builder, padded: View, widths: Widths) -> list[Affine]:
     return shape
 
 
-@rule(axes.without_padding)
+@any_rule(axes.without_padding)
 def _without_padding(c: Case, d: LoweredValue, pad_width: LoweredValue, shape: LoweredValue) -> View:
     view = c.b.view(d)
     widths = _widths(c.b, pad_width, view.rank)
     return _inside(view, widths, _inner_shape(c.b, view, widths))
 
 
-@rule(axes.folded_padding)
+@any_rule(axes.folded_padding)
 def _folded_padding(c: Case, d: LoweredValue, shape: LoweredValue, pad_width: LoweredValue, mode: LoweredValue) -> View:
     b, total = c.b, maps.copied(c.b, c.b.view(d))
     widths = _widths(b, pad_width, total.rank)

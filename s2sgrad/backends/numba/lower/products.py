@@ -11,13 +11,14 @@ import numpy as np
 
 from s2sgrad.analysis.affine import ONE, Affine
 from s2sgrad.backends.numba.ir import maps
-from s2sgrad.backends.numba.ir.formulas import Term, at_each_point
+from s2sgrad.backends.numba.ir.formulas import Term, at_each_point, formula
 from s2sgrad.backends.numba.ir.strided import View
 from s2sgrad.backends.numba.ir.values import LoweredValue
-from s2sgrad.backends.numba.lower.elementwise import FALSE, LAST, NOUGHT, OTHER_FORM, Case, rule
+from s2sgrad.backends.numba.lower.elementwise import FALSE, LAST, NOUGHT, OTHER_FORM, Case, any_rule
 from s2sgrad.backends.numba.lower.joining import merged, paired
 from s2sgrad.backends.numba.lower.reductions import Labels, contract, summed_to
 from s2sgrad.backends.numba.lower.views import axis_in, flat
+from s2sgrad.backends.numba.routines import complex_math
 from s2sgrad.backends.numba.runtime.forms import Unsupported
 from s2sgrad.ir.nodes import Op
 from s2sgrad.ir.syntax import Method
@@ -45,31 +46,32 @@ def _product(c: Case, first: View, second: View) -> View:
     return contract(c.b, c.dtype, [stacked(first, left), stacked(second, right)], kept)
 
 
-@rule(operator.matmul, np.matmul, np.linalg.matmul)
+@any_rule(operator.matmul, np.matmul, np.linalg.matmul)
 def _matmul(c: Case, a: LoweredValue, b: LoweredValue, /) -> View:
     return _product(c, c.b.view(a), c.b.view(b))
 
 
-@rule(np.dot, Method("dot"))
+@any_rule(np.dot, Method("dot"))
 def _dot(c: Case, a: LoweredValue, b: LoweredValue) -> View:
     if b.rank > 2:
         raise Unsupported(OTHER_FORM)
     return _product(c, c.b.view(a), c.b.view(b))
 
 
-@rule(np.outer, np.linalg.outer)
+@any_rule(np.outer, np.linalg.outer)
 def _outer(c: Case, a: LoweredValue, b: LoweredValue) -> View:
     if (a.rank, b.rank) != (1, 1):
         raise Unsupported(OTHER_FORM)
     return contract(c.b, c.dtype, [(c.b.view(a), "i"), (c.b.view(b), "j")], "ij")
 
 
-@rule(np.vdot)
+@any_rule(np.vdot)
 def _vdot(c: Case, a: LoweredValue, b: LoweredValue, /) -> View:
-    return _product(c, flat(c, c.b.view(a)), flat(c, c.b.view(b)))
+    first = formula(c.b, c.dtype, lambda z: z.apply(complex_math.conjugate), a) if a.is_complex else c.b.view(a)
+    return _product(c, flat(c, first), flat(c, c.b.view(b)))
 
 
-@rule(np.kron)
+@any_rule(np.kron)
 def _kron(c: Case, a: LoweredValue, b: LoweredValue) -> View:
     first, second = c.b.view(a), c.b.view(b)
     result, blocks = merged(c, paired(first.shape, second.shape))
@@ -109,12 +111,12 @@ def _last_at(c: Case, view: View, axis: LoweredValue) -> View:
     return view.transposed(order)
 
 
-@rule(np.cross, np.linalg.cross)
+@any_rule(np.cross, np.linalg.cross)
 def _cross(c: Case, a: LoweredValue, b: LoweredValue, *, axis: LoweredValue = LAST) -> View:
     return _last_at(c, _crossed(c, c.array(a), c.array(b), axis), axis)
 
 
-@rule(products.cross_by_first)
+@any_rule(products.cross_by_first)
 def _cross_by_first(c: Case, d: LoweredValue, a: LoweredValue, b: LoweredValue, axis: LoweredValue) -> View:
     own = c.array(a)
     stack = own.at(axis_in(axis, own.rank), Affine(0)).shape
@@ -170,7 +172,7 @@ def tensordot(op: Op, operands: Sequence[LoweredValue]) -> Tensordot:
     return Tensordot(a, operands[0], left, kept, right)
 
 
-@rule(*TENSORDOTS)
+@any_rule(*TENSORDOTS)
 def _tensordot(c: Case, *operands: LoweredValue, **named: LoweredValue) -> View:
     plan = tensordot(c.op, [*operands, *named.values()])
     return _contracted(c, [(c.array(plan.first), plan.left), (c.array(plan.second), plan.right)], plan.kept)
@@ -219,13 +221,13 @@ def _stretched(operands: Sequence[Labelled]) -> list[Labelled]:
     return [(stretched(view, labels), labels) for view, labels in operands]
 
 
-@rule(products.einsum)
+@any_rule(products.einsum)
 def _einsum(c: Case, *operands: LoweredValue, subscripts: LoweredValue, optimize: LoweredValue = FALSE) -> View:
     labelled, output = _subscripts(c, subscripts, operands)
     return _contracted(c, _stretched(labelled), output)
 
 
-@rule(np.einsum)
+@any_rule(np.einsum)
 def _einsum_of_constants(
     c: Case, subscripts: LoweredValue, /, *operands: LoweredValue, optimize: LoweredValue = FALSE
 ) -> View:
@@ -234,7 +236,7 @@ def _einsum_of_constants(
     return _einsum(c, *operands, subscripts=subscripts)
 
 
-@rule(products.einsum_of_one)
+@any_rule(products.einsum_of_one)
 def _einsum_of_one(c: Case, a: LoweredValue, subscripts: LoweredValue) -> View:
     """Lower an `einsum` of one operand. With nothing to sum, the result is a view."""
     ((view, labels),), output = _subscripts(c, subscripts, [a])
@@ -251,7 +253,7 @@ def _relabelled(c: Case, view: View, labels: Labels, output: Labels) -> View:
     return view.laid_over(list(map(output.index, labels)), shape)
 
 
-@rule(products.einsum_by)
+@any_rule(products.einsum_by)
 def _einsum_by(
     c: Case, position: LoweredValue, d: LoweredValue, subscripts: LoweredValue, *operands: LoweredValue
 ) -> View:

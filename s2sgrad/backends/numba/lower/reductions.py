@@ -26,11 +26,12 @@ from s2sgrad.backends.numba.lower.elementwise import (
     TRUE,
     Case,
     Rule,
+    any_rule,
     rule,
     shape_in,
 )
 from s2sgrad.backends.numba.lower.views import axes_in, axis_in, flat_position, shown_diagonal
-from s2sgrad.backends.numba.routines import instructions
+from s2sgrad.backends.numba.routines import complex_math, instructions
 from s2sgrad.backends.numba.runtime.failures import Deoptimize
 from s2sgrad.backends.numba.runtime.forms import Unsupported
 from s2sgrad.ir.nodes import Const, Value
@@ -45,7 +46,7 @@ Labels = Sequence[Hashable]
 
 def wide_for(dtype: type) -> type:
     """A sum of floats is kept in double precision, so that a long one is as accurate as NumPy's."""
-    return np.float64 if issubclass(dtype, np.floating) else dtype
+    return np.promote_types(dtype, np.float64).type if issubclass(dtype, np.inexact) else dtype
 
 
 def _start(combine: Any, dtype: type) -> Any:
@@ -94,7 +95,7 @@ def require_all(b: Builder, conditions: View) -> None:
 # Reductions
 
 
-def _reduced(c: Case, view: View, axes: Sequence[int], keepdims: LoweredValue, combine: Any, term: Any = None) -> View:
+def reduced(c: Case, view: View, axes: Sequence[int], keepdims: LoweredValue, combine: Any, term: Any = None) -> View:
     labels = range(view.rank)
     kept = [~axis if axis in axes else axis for axis in labels if keepdims.constant or axis not in axes]
     return contract(c.b, c.dtype, [(view, labels)], kept, combine, term)
@@ -110,7 +111,7 @@ def _total(
     keepdims: LoweredValue = FALSE,
 ) -> View:
     view = c.array(a)
-    return _reduced(c, view, axes_in(axis, view.rank), keepdims, combine)
+    return reduced(c, view, axes_in(axis, view.rank), keepdims, combine)
 
 
 def _extreme(
@@ -119,18 +120,18 @@ def _extreme(
     view = c.array(a)
     for n in axes_in(axis, view.rank) if combine in (np.maximum, np.minimum) else ():
         c.b.require_natural(view.shape[n] - 1)
-    return _reduced(c, view, axes_in(axis, view.rank), keepdims, combine)
+    return reduced(c, view, axes_in(axis, view.rank), keepdims, combine)
 
 
-rule(np.sum, Method("sum"))(partial(_total, operator.add))
-rule(np.prod, Method("prod"))(partial(_total, operator.mul))
+any_rule(np.sum, Method("sum"))(partial(_total, operator.add))
+any_rule(np.prod, Method("prod"))(partial(_total, operator.mul))
 rule(np.max, np.amax, Method("max"))(partial(_extreme, np.maximum))
 rule(np.min, np.amin, Method("min"))(partial(_extreme, np.minimum))
 rule(np.any, Method("any"))(partial(_extreme, operator.or_))
 rule(np.all, Method("all"))(partial(_extreme, operator.and_))
 
 
-@rule(np.add.reduce)
+@any_rule(np.add.reduce)
 def _add_reduce(
     c: Case,
     array: LoweredValue,
@@ -155,13 +156,13 @@ def _averaged(c: Case, total: View, view: View, axes: Sequence[int], fewer: Affi
     return _each(c, total, operator.truediv, c.b.cast(c.b.spell(count), c.dtype))
 
 
-@rule(np.mean, Method("mean"))
+@any_rule(np.mean, Method("mean"))
 def _mean(
     c: Case, a: LoweredValue, axis: LoweredValue = NONE, dtype: LoweredValue = NONE, *, keepdims: LoweredValue = FALSE
 ) -> View:
     view = c.array(a)
     axes = axes_in(axis, view.rank)
-    return _averaged(c, _reduced(c, view, axes, keepdims, operator.add), view, axes)
+    return _averaged(c, reduced(c, view, axes, keepdims, operator.add), view, axes)
 
 
 def _square(c: Case, factors: Sequence[Value]) -> Value:
@@ -174,13 +175,13 @@ def _var(
 ) -> View:
     b, view = c.b, c.b.view(a)
     axes = axes_in(axis, view.rank)
-    mean = _averaged(c, _reduced(c, view, axes, TRUE, operator.add), view, axes)
+    mean = _averaged(c, reduced(c, view, axes, TRUE, operator.add), view, axes)
 
     def deviation(row: Sequence[LoweredValue]) -> Value:
         return b.call(c.dtype, operator.sub, *(b.stored(each, c.dtype) for each in row))
 
     deviations = maps.elementwise(b, c.dtype, [a, LoweredValue.array(mean)], deviation)
-    total = _reduced(c, deviations, axes, keepdims, operator.add, partial(_square, c))
+    total = reduced(c, deviations, axes, keepdims, operator.add, partial(_square, c))
     return _averaged(c, total, view, axes, ZERO if ddof == NONE else b.position(ddof))
 
 
@@ -191,17 +192,19 @@ def _std(
     return _each(c, _var(c, a, axis, ddof=ddof, keepdims=keepdims), np.sqrt)
 
 
-@rule(np.linalg.norm)
+@any_rule(np.linalg.norm)
 def _norm(
     c: Case, x: LoweredValue, ord: LoweredValue = NONE, axis: LoweredValue = NONE, keepdims: LoweredValue = FALSE
 ) -> View:
     view = c.b.view(x)
+    if x.is_complex:
+        view = formula(c.b, c.dtype, lambda z: z.apply(complex_math.modulus, cls=c.dtype), view)
     axes = axes_in(axis, view.rank)
     order = ord.constant
     if axis != NONE and len(axes) not in (1, 2):
         raise Unsupported(OTHER_FORM)
     if order is None or (order, len(axes)) in ((2, 1), ("fro", 2)):
-        return _each(c, _reduced(c, view, axes, keepdims, operator.add, partial(_square, c)), np.sqrt)
+        return _each(c, reduced(c, view, axes, keepdims, operator.add, partial(_square, c)), np.sqrt)
     if len(axes) != 1 or order not in (1, math.inf, -math.inf):
         raise Unsupported(OTHER_FORM)
     sizes = LoweredValue.array(formula(c.b, c.dtype, lambda each: each.cast(c.dtype).apply(abs), view))
@@ -210,7 +213,7 @@ def _norm(
     return _extreme(np.maximum if order > 0 else np.minimum, c, sizes, axis, keepdims=keepdims)
 
 
-@rule(np.trace, Method("trace"))
+@any_rule(np.trace, Method("trace"))
 def _trace(c: Case, a: LoweredValue, *options: LoweredValue) -> View:
     if len(options) > 3:
         raise Unsupported(OTHER_FORM)
@@ -234,7 +237,7 @@ def _place_of(
         place = Term.integer(b, flat_position(b, [at[n] for n in axes], [view.shape[n] for n in axes]))
         return place.where(x.equals(top) | x.differs(x), np.iinfo(np.int64).max)
 
-    return _reduced(c, table(b, np.int64, view.shape, candidate, view, extreme), axes, keepdims, np.minimum)
+    return reduced(c, table(b, np.int64, view.shape, candidate, view, extreme), axes, keepdims, np.minimum)
 
 
 PLACES: dict[Any, Rule] = {
@@ -243,13 +246,13 @@ PLACES: dict[Any, Rule] = {
 }
 
 
-@rule(axes.sum_of_other_axes)
+@any_rule(axes.sum_of_other_axes)
 def _sum_of_other_axes(c: Case, d: LoweredValue, axis: LoweredValue) -> View:
     view = c.b.view(d)
     return contract(c.b, c.dtype, [(view, range(view.rank))], [axis_in(axis, view.rank)])
 
 
-@rule(numbers.unbroadcast)
+@any_rule(numbers.unbroadcast)
 def _unbroadcast(c: Case, d: LoweredValue, shape: LoweredValue) -> View | LoweredValue:
     lengths = shape_in(c.b, shape)
     if not d.is_array and not lengths:
@@ -281,13 +284,13 @@ def _share_among_ties(c: Case, d: LoweredValue, a: LoweredValue, extreme: Lowere
         return b.call(c.dtype, operator.truediv, choose(is_lost, top, given), count)
 
     winners = maps.elementwise(b, np.bool_, [a, extreme], wins)
-    counts = _reduced(c, winners, axes_in(axis, view.rank), TRUE, operator.add)
+    counts = reduced(c, winners, axes_in(axis, view.rank), TRUE, operator.add)
     shares = maps.elementwise(b, c.dtype, [d, extreme, LoweredValue.array(counts)], share)
     operands = [LoweredValue.array(winners), LoweredValue.array(shares)]
     return maps.elementwise(b, c.dtype, operands, lambda row: choose(row[0].value, row[1].value, zero))
 
 
-@rule(numbers.repair_product)
+@any_rule(numbers.repair_product)
 def _unrepaired(c: Case, product: LoweredValue) -> LoweredValue:
     """A product with no `nan` needs no repair."""
     b, view = c.b, c.b.view(product)

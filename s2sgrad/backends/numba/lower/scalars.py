@@ -1,4 +1,4 @@
-"""Ops on numbers, with the casts and checks under which Numba computes what Python and NumPy do."""
+"""Ops on numbers, with the casts and checks under which a kernel computes what Python and NumPy do."""
 
 from __future__ import annotations
 
@@ -13,9 +13,9 @@ import numpy as np
 
 from s2sgrad.backends.numba.ir.builder import DEOPTIMIZES, RAISES, UNBOUNDED, Builder
 from s2sgrad.backends.numba.ir.values import LoweredValue, literal
-from s2sgrad.backends.numba.lower import singularities
-from s2sgrad.backends.numba.routines import checks, instructions
-from s2sgrad.backends.numba.runtime.forms import FLOAT, LARGEST_WHOLE, NUMPY, TAGS, Number, Unsupported
+from s2sgrad.backends.numba.lower import complex_numbers, singularities, ufuncs
+from s2sgrad.backends.numba.routines import checks, complex_math, instructions
+from s2sgrad.backends.numba.runtime.forms import COMPLEX, FLOAT, LARGEST_WHOLE, NUMPY, TAGS, Number, Unsupported
 from s2sgrad.ir import syntax
 from s2sgrad.ir.nodes import Const, Op, Value, is_constant
 from s2sgrad.runtime import nests, numbers
@@ -27,17 +27,37 @@ Rule = Callable[[Builder, Op, Sequence[LoweredValue], Number], Value | LoweredVa
 _RULES: dict[Any, Rule] = {}
 ONLY_ON_SCALARS = (min, max, bool, int, float, operator.not_, operator.truth, syntax.either, syntax.both, syntax.choose)
 """The ops that do not work element by element on arrays."""
+_ONLY_MOVE = (
+    *(syntax.choose, np.where, syntax.either, syntax.both, syntax.same, nests.stop_gradient, nests.snapshot),
+    *(bool, operator.truth, operator.not_, operator.pos, np.positive, syntax.Method("item"), numbers.mend),
+)
+"""The ops whose rules serve for complex numbers too."""
 _SAFE = 3 << 61
 """An integer that is known to be smaller cannot have wrapped."""
 
 
 def has_rule(function: Any) -> bool:
-    return (isinstance(function, (syntax.Method, syntax.Attribute)) and function in _RULES) or id(function) in _RULES
+    return _rule_for(function) is not None or function in complex_numbers.FUNCTIONS or bool(ufuncs.path_of(function))
 
 
-def lower(b: Builder, op: Op, operands: Sequence[LoweredValue], form: Number) -> LoweredValue:
-    function = op.function
-    result = (_RULES.get(id(function)) or _RULES[function])(b, op, operands, form)
+def is_written_out(function: Any) -> bool:
+    """Whether it needs no call of a ufunc's loop for each real element."""
+    return _rule_for(function) is not None or function in complex_numbers.FUNCTIONS
+
+
+def _rule_for(function: Any) -> Rule | None:
+    return _RULES.get(function if isinstance(function, (syntax.Method, syntax.Attribute)) else id(function))
+
+
+def lower(
+    b: Builder, op: Op, operands: Sequence[LoweredValue], form: Number, *, in_lanes: bool = False
+) -> LoweredValue:
+    rule, is_complex = _rule_for(op.function), form.is_complex or any(each.is_complex for each in operands)
+    result: Value | LoweredValue
+    if (is_complex and op.function not in _ONLY_MOVE) or (rule is None and op.function in complex_numbers.FUNCTIONS):
+        result = complex_numbers.lower(b, op, operands, form, in_lanes=in_lanes)
+    else:
+        result = rule(b, op, operands, form) if rule else ufuncs.apply(b, op.function, operands, form.storage)
     if isinstance(result, LoweredValue):
         return result
     return _computed(b, result, b.joint_tag(operands) if form.is_tagged else None, operands, form)
@@ -48,8 +68,12 @@ def _computed(
 ) -> LoweredValue:
     """A number whose class varies was computed in the widest. Where its own would give another, Python takes over."""
     tag = tag and _fit_tag(b, tag, form)
+    if tag and form.is_complex:
+        return _of_mixed_kind(b, result, tag, form)
     for cls, (low, high) in form.limits.items():
-        whole = [each.value for each in operands if each.number.limits or not each.number.is_float]
+        whole = [
+            each.value for each in operands if not each.is_complex and (each.number.limits or not each.number.is_float)
+        ]
         tests = [
             b.compare(comparison, value, Const(limit))
             for value in (*whole, result)
@@ -64,11 +88,20 @@ def _computed(
     return LoweredValue(form, (result, tag) if tag else (result,))
 
 
+def _of_mixed_kind(b: Builder, result: Value, tag: Value, form: Number) -> LoweredValue:
+    """A number that is real on this trip has no imaginary part, not even -0.0. An integer is left to Python."""
+    kind = b.integer(operator.and_, tag, Const(COMPLEX))
+    b.require(b.compare(operator.ge, kind, Const(FLOAT)))
+    real = b.call(form.storage, form.storage, b.call(np.float64, complex_math.real, result))
+    chosen = b.call(form.storage, instructions.select, b.compare(operator.eq, kind, Const(COMPLEX)), result, real)
+    return LoweredValue(form, (chosen, tag))
+
+
 def _fit_tag(b: Builder, tag: Value, form: Number) -> Value:
     """Set the bits that all classes of the form have, and clear those that none has."""
     tags = [TAGS[cls] for cls in form.classes]
     always, ever = reduce(operator.and_, tags), reduce(operator.or_, tags)
-    tag = tag if ever == NUMPY | FLOAT else b.integer(operator.and_, tag, Const(ever))
+    tag = tag if ever == NUMPY | COMPLEX else b.integer(operator.and_, tag, Const(ever))
     return b.integer(operator.or_, tag, Const(always)) if always else tag
 
 
@@ -136,12 +169,8 @@ def _division(function: Any, b: Builder, op: Op, operands: Sequence[LoweredValue
             fails = fails if is_constant(python, True) else b.call(np.bool_, operator.and_, fails, python)
             b.require(b.call(np.bool_, operator.not_, fails), ZeroDivisionError)
     result = b.apply(form.storage, function, x, y)
-    if function is operator.floordiv and form.storage is np.int64 and literal(y) in (None, -1) and bound >= UNBOUNDED:
-        if int not in form.classes:  # Numba makes 0 of `-(2**63) // -1`
-            is_negation = b.compare(operator.eq, y, Const(-1))
-            result = b.call(np.int64, instructions.select, is_negation, b.call(np.int64, operator.neg, x), result)
-        elif bound > UNBOUNDED:
-            b.require_between(x, -_SAFE, _SAFE)
+    if function is operator.floordiv and int in form.classes and literal(y) in (None, -1) and bound > UNBOUNDED:
+        b.require_between(x, -_SAFE, _SAFE)  # `-(2**63) // -1` would wrap
     return b.bounded(result, bound)
 
 
@@ -188,20 +217,8 @@ def _uniform(function: Any, b: Builder, op: Op, operands: Sequence[LoweredValue]
     return b.apply(form.storage, function or op.function, *_in_common(b, operands, form))
 
 
-def _sign(b: Builder, op: Op, operands: Sequence[LoweredValue], form: Number) -> Value:
-    """Numba's `sign` of -0.0 is -0.0, not 0.0; and it takes unsigned integers for signed."""
-    cls = form.storage if form.is_float else np.int64
-    sign = b.call(cls, np.sign, b.stored(operands[0], cls))
-    return b.apply(form.storage, operator.add, sign, b.cast(Const(0), cls))
-
-
-def _in_double(b: Builder, op: Op, operands: Sequence[LoweredValue], form: Number) -> Value:
-    """Numba cannot compile these in both precisions in one function."""
-    return b.cast(b.call(np.float64, op.function, b.stored(operands[0], np.float64)), form.storage)
-
-
 def _fmod(b: Builder, op: Op, operands: Sequence[LoweredValue], form: Number) -> Value:
-    """The remainder has the sign of the dividend. Numba's `fmod` takes integers for unsigned."""
+    """The remainder has the sign of the dividend."""
     x, y = _in_common(b, operands, form)
     if form.is_float:
         return b.call(form.storage, np.fmod, x, y)
@@ -223,7 +240,7 @@ def _math(check: Any, b: Builder, op: Op, operands: Sequence[LoweredValue], form
     args = _in_common(b, operands, form)
     if op.effects.raises and op.function in _DOMAINS:
         _check_domain(b, op.function, args[0])
-    result = b.call(np.float64, _SAME_IN_NUMPY.get(op.function, op.function), *args)
+    result = b.call(np.float64, op.function, *args)
     if check is None or not op.effects.raises:
         return result
     if check is checks.finite:
@@ -310,7 +327,6 @@ _DOMAINS: dict[Any, tuple[Any, ...]] = {
     math.exp: (OverflowError, (operator.gt, math.log(sys.float_info.max)), (operator.lt, math.inf)),
 }
 """The error that a function raises where all of the comparisons with its argument hold."""
-_SAME_IN_NUMPY = {math.cbrt: np.cbrt, math.exp2: np.exp2, math.log2: np.log2, math.fmod: np.fmod}
 
 for _spelled, _ufunc in [
     (operator.add, np.add),
@@ -331,7 +347,7 @@ _register(
     *_named(operator, "and_ or_ xor invert"),
     *_named(np, "sqrt cbrt square exp expm1 log log10 log1p logaddexp logaddexp2 sin cos tan sinh cosh tanh"),
     *_named(np, "arcsin arccos arctan arctan2 arcsinh arccosh arctanh hypot deg2rad rad2deg radians degrees"),
-    *_named(np, "fabs copysign maximum minimum fmax fmin reciprocal"),
+    *_named(np, "fabs copysign maximum minimum fmax fmin reciprocal sign exp2 log2"),
 )
 _register(partial(_uniform, instructions.zero_wins), numbers.repair)
 _register(partial(_uniform, checks.mended), numbers.mend)
@@ -339,8 +355,6 @@ _register(partial(_uniform, checks.tie_halved), elementwise.halve_ties)
 _register(partial(_uniform, checks.softmax_share), elementwise.share)
 for _helper, _rule in singularities.RULES.items():
     _register(_rule, _helper)
-_register(_sign, np.sign)
-_register(_in_double, np.exp2, np.log2)
 _register(_fmod, np.fmod)
 _register(_rounding, *_named(np, "floor ceil trunc rint"))
 _register(

@@ -15,7 +15,7 @@ from s2sgrad.backends.numba.ir.builder import Builder
 from s2sgrad.backends.numba.ir.formulas import Term, at_each_point, formula
 from s2sgrad.backends.numba.ir.strided import View
 from s2sgrad.backends.numba.ir.values import LoweredValue
-from s2sgrad.backends.numba.lower.elementwise import NONE, NOUGHT, OTHER_FORM, Case, rule, shape_in
+from s2sgrad.backends.numba.lower.elementwise import NONE, NOUGHT, OTHER_FORM, Case, any_rule, rule, shape_in
 from s2sgrad.backends.numba.lower.reductions import wide_for
 from s2sgrad.backends.numba.lower.views import along_axis, at_least_zero, in_shape
 from s2sgrad.backends.numba.routines import instructions
@@ -41,7 +41,7 @@ def _accumulate(combine: Any, c: Case, a: LoweredValue, axis: LoweredValue = NON
     return _running(c.b, c.dtype, *along_axis(c, c.b.view(a), axis), combine)
 
 
-rule(np.cumsum, Method("cumsum"))(partial(_accumulate, operator.add))
+any_rule(np.cumsum, Method("cumsum"))(partial(_accumulate, operator.add))
 rule(np.cumprod, Method("cumprod"))(partial(_accumulate, operator.mul))
 
 

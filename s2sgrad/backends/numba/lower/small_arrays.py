@@ -17,7 +17,7 @@ from s2sgrad.backends.numba.ir.builder import Builder
 from s2sgrad.backends.numba.ir.values import INTEGER, Aggregate, LoweredValue
 from s2sgrad.backends.numba.lower import indexing, scalars, structure
 from s2sgrad.backends.numba.lower.small_array_analysis import IN_PLACE, ITEM_WRITES
-from s2sgrad.backends.numba.routines import checks, instructions
+from s2sgrad.backends.numba.routines import instructions
 from s2sgrad.backends.numba.runtime.forms import Array, Cells, Fixed, Form, Number, Unsupported, if_small, small_shape
 from s2sgrad.ir import syntax
 from s2sgrad.ir.nodes import Const, Op, Value
@@ -34,6 +34,7 @@ _SUMS = (
     *(np.sum, np.add.reduce, np.trace, np.dot, np.outer, np.matmul, operator.matmul, numbers.unbroadcast),
     *(np.mean, np.linalg.norm, *map(Method, ("sum", "dot", "mean"))),
 )
+_VIEWS_OF_PARTS = (np.real, np.imag, Attribute("real"), Attribute("imag"))
 _FILLS = {
     np.zeros: 0,
     np.zeros_like: 0,
@@ -91,7 +92,8 @@ def lower(b: Builder, op: Op, operands: Sequence[LoweredValue], form: Form) -> L
     if function in _MOVES or function in _SUMS:
         return _by_numpy(b, op, operands, form)
     if isinstance(form, (Array, Cells)) and scalars.has_rule(function) and _is_elementwise(op, operands):
-        return None if function is syntax.same or op.labels else _elementwise(b, op, operands, form)
+        is_view = function in _VIEWS_OF_PARTS and not isinstance(form, Cells)
+        return None if function is syntax.same or op.labels or is_view else _elementwise(b, op, operands, form)
     return None
 
 
@@ -163,7 +165,7 @@ def _by_numpy(b: Builder, op: Op, operands: Sequence[LoweredValue], form: Form) 
     if shape is None or not isinstance(form, (Number, Array, Cells)):
         raise Unsupported(_TOO_LARGE)
     dtype = form.storage if isinstance(form, Number) else form.dtype
-    if op.function in _SUMS and not issubclass(dtype, np.floating):
+    if op.function in _SUMS and not issubclass(dtype, np.inexact):
         raise Unsupported("sums an array of integers")
 
     def numbers_of(lowered: LoweredValue) -> Any:
@@ -207,7 +209,7 @@ def _unrepaired(b: Builder, op: Op, product: LoweredValue, form: Form) -> Lowere
     if shape is None:
         raise Unsupported(_TOO_LARGE)
     for cell in _spread(b, product, shape):
-        b.check(np.float64, checks.finite, cell.value)
+        b.require(b.call(np.bool_, np.isfinite, cell.value))
     return product
 
 
@@ -229,7 +231,7 @@ def _update(b: Builder, op: Op, target: LoweredValue, index: LoweredValue, new: 
     """
     assert isinstance(target.form, (Array, Cells))
     function, dtype = structure.WRITES[op.function], target.form.dtype
-    if function is not None and not issubclass(dtype, np.floating):
+    if function is not None and not issubclass(dtype, np.inexact):
         raise Unsupported("updates a whole array of integers")
 
     def updated(old: Sequence[Value], shape: tuple[int, ...]) -> list[Value]:

@@ -159,7 +159,7 @@ def _read(b: Builder, array: View, index: LoweredValue, form: Form) -> LoweredVa
 
 def _write(b: Builder, op: Op, array: View, index: LoweredValue, new: LoweredValue) -> None:
     combine, dtype = WRITES[op.function], array.dtype
-    if combine is not None and not issubclass(dtype, np.floating):
+    if combine is not None and not issubclass(dtype, np.inexact):
         own = b.view(new).dtype if new.is_array else new.number.storage
         fits = np.can_cast(own, dtype) or (isinstance(new.form, Number) and new.form.classes == {int})
         if dtype is np.bool_ or not fits or combine is operator.truediv:

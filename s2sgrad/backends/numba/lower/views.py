@@ -15,7 +15,7 @@ from s2sgrad.backends.numba.ir import maps
 from s2sgrad.backends.numba.ir.builder import Builder
 from s2sgrad.backends.numba.ir.strided import Track, View
 from s2sgrad.backends.numba.ir.values import Aggregate, LoweredValue
-from s2sgrad.backends.numba.lower.elementwise import FIRST, NONE, NOUGHT, OTHER_FORM, Case, rule, shape_in
+from s2sgrad.backends.numba.lower.elementwise import FIRST, NONE, NOUGHT, OTHER_FORM, Case, any_rule, shape_in
 from s2sgrad.backends.numba.runtime.forms import LARGEST_INPUT, Unsupported
 from s2sgrad.ir.nodes import Const
 from s2sgrad.ir.syntax import Attribute, Method
@@ -41,7 +41,7 @@ def axis_in(given: LoweredValue, rank: int) -> int:
 # Another order
 
 
-@rule(Attribute("T"), np.transpose, Method("transpose"))
+@any_rule(Attribute("T"), np.transpose, Method("transpose"))
 def _transpose(c: Case, a: LoweredValue, axes: LoweredValue = NONE) -> View:
     view = c.b.view(a)
     order = axes_in(axes, view.rank)
@@ -50,19 +50,19 @@ def _transpose(c: Case, a: LoweredValue, axes: LoweredValue = NONE) -> View:
     return view.transposed(order[::-1] if axes == NONE else order)
 
 
-@rule(np.swapaxes, Method("swapaxes"))
+@any_rule(np.swapaxes, Method("swapaxes"))
 def _swapaxes(c: Case, a: LoweredValue, axis1: LoweredValue, axis2: LoweredValue) -> View:
     view = c.b.view(a)
     first, second = axis_in(axis1, view.rank), axis_in(axis2, view.rank)
     return view.transposed([{first: second, second: first}.get(axis, axis) for axis in range(view.rank)])
 
 
-@rule(Attribute("mT"), np.matrix_transpose)
+@any_rule(Attribute("mT"), np.matrix_transpose)
 def _matrix_transpose(c: Case, a: LoweredValue) -> View:
     return _swapaxes(c, a, maps.number(-1), maps.number(-2))
 
 
-@rule(np.moveaxis)
+@any_rule(np.moveaxis)
 def _moveaxis(c: Case, a: LoweredValue, source: LoweredValue, destination: LoweredValue) -> View:
     view = c.b.view(a)
     sources, destinations = axes_in(source, view.rank), axes_in(destination, view.rank)
@@ -74,14 +74,14 @@ def _moveaxis(c: Case, a: LoweredValue, source: LoweredValue, destination: Lower
     return view.transposed(order)
 
 
-@rule(np.flip)
+@any_rule(np.flip)
 def _flip(c: Case, m: LoweredValue, axis: LoweredValue = NONE) -> View:
     view = c.b.view(m)
     return reduce(View.flipped, axes_in(axis, view.rank), view)
 
 
-rule(np.flipud)(partial(_flip, axis=FIRST))
-rule(np.fliplr)(partial(_flip, axis=_SECOND))
+any_rule(np.flipud)(partial(_flip, axis=FIRST))
+any_rule(np.fliplr)(partial(_flip, axis=_SECOND))
 
 
 def diagonal(b: Builder, view: View, offset: Affine, axes: Sequence[int] = (0, 1)) -> View:
@@ -107,7 +107,7 @@ def at_least_zero(b: Builder, number: Affine) -> Affine:
     return number if b.is_natural(number) else b.natural(max, b.spell(number), Const(0))
 
 
-@rule(np.diagonal, Method("diagonal"))
+@any_rule(np.diagonal, Method("diagonal"))
 def shown_diagonal(
     c: Case, a: LoweredValue, offset: LoweredValue = NOUGHT, axis1: LoweredValue = FIRST, axis2: LoweredValue = _SECOND
 ) -> View:
@@ -116,7 +116,7 @@ def shown_diagonal(
     return replace(diagonal(c.b, view, c.b.position(offset), axes), read_only=True)
 
 
-@rule(np.diag)
+@any_rule(np.diag)
 def _diag(c: Case, v: LoweredValue, k: LoweredValue = NOUGHT) -> View:
     b, view, offset = c.b, c.array(v), c.b.position(k)
     if view.rank == 2:
@@ -133,7 +133,7 @@ def _diag(c: Case, v: LoweredValue, k: LoweredValue = NOUGHT) -> View:
 # Another shape
 
 
-@rule(np.expand_dims)
+@any_rule(np.expand_dims)
 def _expand_dims(c: Case, a: LoweredValue, axis: LoweredValue) -> View:
     view = c.array(a)
     for n in sorted(axes_in(axis, view.rank + len(axis.items))):
@@ -141,7 +141,7 @@ def _expand_dims(c: Case, a: LoweredValue, axis: LoweredValue) -> View:
     return view
 
 
-@rule(np.squeeze, Method("squeeze"))
+@any_rule(np.squeeze, Method("squeeze"))
 def _squeeze(c: Case, a: LoweredValue, axis: LoweredValue = NONE) -> View:
     view, lengths = c.b.view(a), c.op.args[0].type.shape or ()
     ones = [n for n, length in enumerate(lengths) if length == 1] if axis == NONE else axes_in(axis, view.rank)
@@ -155,11 +155,11 @@ def _at_least(rank: int, c: Case, a: LoweredValue, /) -> View:
     return c.array(a).with_rank(rank)
 
 
-rule(np.atleast_1d)(partial(_at_least, 1))
-rule(np.atleast_2d)(partial(_at_least, 2))
+any_rule(np.atleast_1d)(partial(_at_least, 1))
+any_rule(np.atleast_2d)(partial(_at_least, 2))
 
 
-@rule(numbers.spread, np.broadcast_to)
+@any_rule(numbers.spread, np.broadcast_to)
 def _broadcast(c: Case, array: LoweredValue, shape: LoweredValue) -> View | LoweredValue:
     lengths = shape_in(c.b, shape)
     if not lengths:
@@ -168,7 +168,7 @@ def _broadcast(c: Case, array: LoweredValue, shape: LoweredValue) -> View | Lowe
     return replace(c.b.view(maps.stretched(c.b, LoweredValue.array(view), lengths)), read_only=True)
 
 
-@rule(np.reshape, Method("reshape"))
+@any_rule(np.reshape, Method("reshape"))
 def _reshape(c: Case, a: LoweredValue, *shape: LoweredValue) -> View:
     b, view = c.b, c.array(a)
     lengths = [b.position(item) for each in shape for item in each.items]
@@ -214,7 +214,7 @@ def _regrouped(c: Case, view: View, shape: Sequence[Affine]) -> View:
     return b.window(view, ZERO, shape)
 
 
-@rule(np.ravel, Method("ravel"))
+@any_rule(np.ravel, Method("ravel"))
 def _ravel(c: Case, a: LoweredValue) -> View:
     view = c.array(a)
     if not c.may_copy and not c.b.is_dense(view):  # NumPy copies whatever has gaps
@@ -241,6 +241,6 @@ def along_axis(c: Case, view: View, axis: LoweredValue) -> tuple[View, int]:
     return (flat(c, view), 0) if axis == NONE else (view, axis_in(axis, view.rank))
 
 
-@rule(Method("flatten"))
+@any_rule(Method("flatten"))
 def _flatten(c: Case, a: LoweredValue) -> View:
     return flat(c, maps.copied(c.b, c.b.view(a)))

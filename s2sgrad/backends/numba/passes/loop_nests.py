@@ -289,7 +289,7 @@ class _Writer:
         is_total = all(track.axis != len(self.position) - 1 for track in target.tracks) and bool(self.position)
         return (
             instructions.summed
-            if combine is operator.add and is_total and issubclass(target.dtype, np.floating)
+            if combine is operator.add and is_total and issubclass(target.dtype, np.inexact)
             else combine
         )
 

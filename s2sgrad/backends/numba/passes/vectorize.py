@@ -23,7 +23,7 @@ import numpy as np
 from s2sgrad.analysis.affine import ONE, ZERO, Affine, Unknown
 from s2sgrad.backends.numba.ir import maps
 from s2sgrad.backends.numba.ir.aliases import Aliases
-from s2sgrad.backends.numba.ir.builder import ACTS, Builder
+from s2sgrad.backends.numba.ir.builder import ACTS, DEOPTIMIZES_LATER, Builder
 from s2sgrad.backends.numba.ir.strided import Track, View
 from s2sgrad.backends.numba.ir.values import LoweredValue, storage_of
 from s2sgrad.backends.numba.lower.control_flow import Lowering
@@ -217,9 +217,9 @@ class _Writing:
                     terms = (at.get(each, Affine.of(each)) * factor for each, factor in number.terms)
                     own[value] = b.spell(sum(terms, Affine(number.constant)))
                     continue
-                copy = op.clone(
-                    (own.get(arg, arg) for arg in op.args), function=vector_math.TWINS.get(op.function, op.function)
-                )
+                function = vector_math.TWINS.get(op.function, op.function)
+                effects = DEOPTIMIZES_LATER if function in vector_math.LIMITED else op.effects
+                copy = op.clone((own.get(arg, arg) for arg in op.args), function=function, effects=effects)
                 b.nodes.append(copy)
                 own.update(zip(op.results, copy.results, strict=True))
             return finish(*(own.get(value, value) for value in wanted))

@@ -118,6 +118,12 @@ def lanes(e: Emitter, *limits: Any) -> Steps:
 
 
 @instruction
+def require_later(e: Any, condition: Any) -> None:
+    """Raise `Deoptimize` unless the condition holds; inside a loop over `lanes`, only after it."""
+    e.require_later(cast(e, condition, np.bool_))
+
+
+@instruction
 def seldom(e: Any) -> None:
     """The loops that follow are not worth the time that making them fast would take."""
     e.is_seldom = True

@@ -124,6 +124,12 @@ def times_plus(e: Emitter, *operands: Any) -> Scalar:
     return intrinsic(e, "fmuladd", *(cast(e, each, np.float64) for each in operands))
 
 
+@instruction
+def fused(e: Emitter, *operands: Any) -> Scalar:
+    """`x * y + z` in double precision, with one rounding on any processor."""
+    return intrinsic(e, "fma", *(cast(e, each, np.float64) for each in operands))
+
+
 # Calls
 
 

@@ -92,3 +92,11 @@ def logaddexp(x: Any, y: Any) -> Any:
 
 def logaddexp2(x: Any, y: Any) -> Any:
     return maximum(x, y) + np.log1p(np.exp2(select(x != y, -abs(x - y), 0))) / type(x)(math.log(2))
+
+
+def expit(x: float) -> float:
+    return 1.0 / (1.0 + math.exp(-x))
+
+
+def xlogy(x: float, y: float) -> float:
+    return 0.0 if x == 0 and y == y else x * math.log(y)

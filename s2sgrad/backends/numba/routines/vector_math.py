@@ -11,19 +11,24 @@ from typing import Any
 import numpy as np
 
 from s2sgrad.backends.numba.emit.emitter import Emitter, instruction
-from s2sgrad.backends.numba.routines.instructions import select
-from s2sgrad.backends.numba.routines.machine import bits_of, from_bits, times_plus
+from s2sgrad.backends.numba.routines.instructions import require_later, select
+from s2sgrad.backends.numba.routines.machine import bits_of, from_bits, fused, times_plus
 
 _LN2_HIGH = float.fromhex("0x1.62e42feep-1")
 """The leading bits of log 2, so few that a product with any exponent is exact."""
 _LN2_LOW = 1.9082149292705877e-10
 _ROUNDER = 1.5 * 2.0**52
 """Adding this rounds to a whole number, and leaves that number in the low bits."""
+_QUARTER_TURN = 1.5707963267948966, 6.123233995736766e-17, -1.4973849048591698e-33
+"""Their sum is half of pi to 160 bits."""
+_WIDEST_ANGLE = 2.0**45
 _BIAS, _MANTISSA = 1023, 52
 _TINY, _LIFT = 2.0**-1022, 54
 
 # The coefficients of each series, for results of each precision.
 _EXP = {cls: [1 / math.factorial(n) for n in range(2, stop)] for cls, stop in ((np.float32, 9), (np.float64, 14))}
+_SINE = [(-1) ** n / math.factorial(2 * n + 1) for n in range(1, 9)]
+_COSINE = [(-1) ** n / math.factorial(2 * n) for n in range(2, 9)]
 _ATANH = {cls: [2 / n for n in range(3, stop, 2)] for cls, stop in ((np.float32, 11), (np.float64, 23))}
 
 
@@ -98,5 +103,29 @@ def log1p(x: Any) -> Any:
     return select(x == 0, x, _log(u, type(x)) + correction)
 
 
-TWINS = {getattr(module, each.__name__): each for module in (math, np) for each in (exp, expm1, log, log1p, tanh)}
+def _turned(x: Any, quarters: int) -> Any:
+    """The sine of `x` and so many quarter turns. A huge angle is left to Python."""
+    require_later((abs(x) < _WIDEST_ANGLE) | ~np.isfinite(x))
+    rounded = times_plus(x, 2 / math.pi, _ROUNDER)
+    r, k, quadrant = float(x), rounded - _ROUNDER, bits_of(rounded) + quarters
+    for part in _QUARTER_TURN:
+        r = fused(k, -part, r)
+    square = r * r
+    sine = times_plus(r * square, _polynomial(square, _SINE), r)
+    cosine = times_plus(square * square, _polynomial(square, _COSINE), 1.0 - 0.5 * square)
+    size = select(quadrant & 1, cosine, sine)
+    return type(x)(select(quadrant & 2, -size, size))
+
+
+def sin(x: Any) -> Any:
+    return select(x == 0, x, _turned(x, 0))
+
+
+def cos(x: Any) -> Any:
+    return _turned(x, 1)
+
+
+LIMITED = (sin, cos)
+"""The functions that may leave an argument to Python."""
+TWINS = {getattr(home, each.__name__): each for home in (math, np) for each in (exp, expm1, log, log1p, tanh, *LIMITED)}
 """The vector function for each function of `math` or of NumPy."""

@@ -24,15 +24,17 @@ LARGEST_WHOLE = 2**52
 MOST_CELLS = 16
 
 # A tag tells which class a number has, where its type allows several. Arithmetic joins tags with `|`.
-INTEGER, FLOAT, NUMPY = 0b001, 0b011, 0b100
+INTEGER, FLOAT, COMPLEX, NUMPY = 0b0001, 0b0011, 0b1011, 0b0100
 _NUMPY_INTEGERS = (np.int8, np.int16, np.int32, np.int64, np.uint8, np.uint16, np.uint32)
 TAGS: dict[type, int] = {
     bool: 0,
     int: INTEGER,
     float: FLOAT,
+    complex: COMPLEX,
     np.bool_: NUMPY,
     **dict.fromkeys(_NUMPY_INTEGERS, NUMPY | INTEGER),
     **dict.fromkeys((np.float32, np.float64), NUMPY | FLOAT),
+    **dict.fromkeys((np.complex64, np.complex128), NUMPY | COMPLEX),
 }
 
 
@@ -98,7 +100,7 @@ class Number(Form):
 
     @cached_property
     def widest(self) -> type:
-        return max(self.classes, key=lambda cls: (TAGS[cls] & FLOAT, TAGS[cls], np.dtype(cls).itemsize))
+        return max(self.classes, key=lambda cls: (TAGS[cls] & COMPLEX, TAGS[cls], np.dtype(cls).itemsize))
 
     @cached_property
     def storage(self) -> type:
@@ -111,7 +113,12 @@ class Number(Form):
 
     @property
     def is_float(self) -> bool:
-        return issubclass(self.storage, np.floating)
+        """Or complex."""
+        return issubclass(self.storage, np.inexact)
+
+    @property
+    def is_complex(self) -> bool:
+        return issubclass(self.storage, np.complexfloating)
 
     @cached_property
     def limits(self) -> dict[type, tuple[int, int]]:
@@ -121,7 +128,7 @@ class Number(Form):
             low, high = (0, 1) if cls is np.bool_ else (np.iinfo(cls).min, np.iinfo(cls).max)
             return (max(low, -LARGEST_WHOLE), min(high, LARGEST_WHOLE)) if self.is_float else (low, high)
 
-        exact = (cls for cls in TAGS if cls in self.classes and cls is not bool and np.dtype(cls).kind != "f")
+        exact = (cls for cls in TAGS if cls in self.classes and cls is not bool and np.dtype(cls).kind not in "fc")
         return {cls: limits_of(cls) for cls in exact if np.dtype(cls) != self.storage}
 
     @property
@@ -146,6 +153,7 @@ class Number(Form):
         value, cls = next(parts), self.widest
         if self.is_tagged:
             cls = self._by_tag.get(next(parts), cls)
+            value = value if TAGS[cls] & COMPLEX == COMPLEX else value.real
         return np.array(value, cls) if self.boxed else cls(value)
 
     @cached_property
