@@ -1,6 +1,7 @@
 """Draw a program's arguments and surroundings. Their classes, dtypes, layouts and lengths change between calls."""
 
 import contextlib
+import copy
 import functools
 import itertools
 import random
@@ -86,6 +87,7 @@ def state(module, args):
     """All that a call may have changed."""
     return (
         args,
+        [copy.deepcopy(arg).standard_normal(2) for arg in args if hasattr(arg, "standard_normal")],
         list(module["events"]),
         module["store"],
         module["Base"].shared,
@@ -205,6 +207,12 @@ class _Arguments:
         return self.laid_out(self.numbers.uniform(-1, 1, 4)).view(
             self.pick("class", *[np.ndarray] * 4, np.memmap, Doubled)
         )
+
+    def rng(self):
+        return np.random.Generator(self.pick("bits", np.random.PCG64, np.random.MT19937)(self.call.numbers_seed))
+
+    def legacy(self):
+        return np.random.RandomState(self.call.numbers_seed)
 
     def flags(self):
         return self.module["Flags"]()

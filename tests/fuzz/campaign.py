@@ -1,21 +1,24 @@
 """From a seed to a verdict, in this process or in one that may crash or hang."""
 
-import contextlib
 import gc
 import multiprocessing
 import random
 import signal
 import time
+from unittest import mock
 
 from fuzz.judge import Case, Fault, judge
 from fuzz.oracle import Unfit
 from fuzz.programs import write_program
+from fuzz.topics import NATIVE_TOPICS, TOPICS
+from s2sgrad.backends.numba.runtime.memory import Frame
 
 
 def case_of(seed, backend="numpy", mode="reverse"):
     """The program of this seed. Where compiling is slow, programs are small and their calls seldom change form."""
     choices, is_slow = random.Random(f"{seed} {backend} {mode}"), backend == "numba" or mode == "second"
-    text = write_program(choices, backend, size=3 if is_slow else 5)
+    topics = (*TOPICS, *NATIVE_TOPICS * 3) if mode == "backends" else TOPICS
+    text = write_program(choices, backend, size=3 if is_slow else 5, topics=topics)
     churn = choices.choice([0.0, 0.0, 0.0, 0.05] if is_slow else [0.0, 0.0, 0.05, 0.2])
     return Case(text, seed, backend, mode=mode, churn=churn)
 
@@ -28,11 +31,11 @@ def report(case, fault):
 class Worker:
     """Judges in another process, so that a crash or a hang is a fault like any other.
 
-    After each case, `seconds` is the CPU time that it took, and `has_kernel` tells whether Numba compiled for it.
+    After each case, `seconds` is the CPU time that it took, and `has_kernel` tells whether a kernel ran for it.
     """
 
     LIFE = 200
-    """After so many cases the process is replaced, since Numba never frees machine code."""
+    """After so many cases the process is replaced, since machine code is never freed."""
 
     def __init__(self, cap):
         self.cap, self.process, self.served, self.seconds, self.has_kernel = cap, None, 0, 0.0, False
@@ -76,17 +79,9 @@ def _serve(pipe, other_end):
         except EOFError:
             return
         start = time.process_time()
-        with _compilations(case.backend) as compilations:
+        with mock.patch.object(Frame, "run", autospec=True, side_effect=Frame.run) as runs:
             try:
                 verdict = judge(case)
             except Unfit as unfit:
                 verdict = unfit
-        pipe.send((verdict, time.process_time() - start, bool(compilations and compilations.buffer)))
-
-
-def _compilations(backend):
-    if backend != "numba":
-        return contextlib.nullcontext()
-    from numba.core import event
-
-    return event.install_recorder("numba:compile")
+        pipe.send((verdict, time.process_time() - start, runs.called))

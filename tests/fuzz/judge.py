@@ -16,15 +16,22 @@ import numpy as np
 import s2sgrad
 from fuzz import calls
 from fuzz.nests import inner_product, leaves, nested, spoil
-from fuzz.oracle import Unfit
+from fuzz.oracle import LARGEST, Unfit
 from fuzz.reference import Reference, load, outcome
 
 CALLS = 4
 TRANSFORMS = ("value_and_grad", "grad", "vjp")
-MODES = ("reverse", "forward", "second")
+MODES = ("reverse", "forward", "second", "backends")
 NAMES = {"np": np, "math": math} | {
     name: getattr(s2sgrad, name) for name in ("stop_gradient", "checkpoint", "checkpointed")
 }
+
+
+def _swing(state, z):
+    return np.array([state[0] + z * state[1], np.sin(state[0]) * state[1]])
+
+
+INNER = {"slope": s2sgrad.grad(lambda x, y: np.sin(x * y) * x), "slopes": s2sgrad.jacobian(_swing)}
 LIMITS = (
     "an exception is caught after it left a call",
     "the global `(store|shared)` carries a value that depends on a source",
@@ -70,14 +77,16 @@ class RefusedByDesign(Unfit):
 
 def is_close(actual, expected):
     """Floats agree to rounding, and other data exactly. Objects that are no data are not compared."""
-    if expected is None or isinstance(expected, str):
-        return actual == expected
+    if actual is None or expected is None or isinstance(expected, str):
+        return type(actual) is type(expected) and actual == expected
     if not isinstance(expected, (numbers.Number, np.ndarray, np.generic)):
         return True
     actual, expected = np.asarray(actual), np.asarray(expected)
     if (actual.shape, actual.dtype.kind) != (expected.shape, expected.dtype.kind):
         return False
-    return np.allclose(actual, expected, 1e-8, 1e-8) if expected.dtype.kind == "f" else np.array_equal(actual, expected)
+    return (
+        np.allclose(actual, expected, 1e-8, 1e-8) if expected.dtype.kind in "fc" else np.array_equal(actual, expected)
+    )
 
 
 def require_close(what, actual, expected):
@@ -144,6 +153,19 @@ class Trial:
                 spoil((self.args, result, self.module["store"]))
                 check_gradient(gradient(point.cotangent), point.slopes, self.zeros)
 
+    def backends(self, name):
+        """The native back end against plain execution, and its gradient against that of the NumPy back end."""
+        both = [s2sgrad.vjp(self.f, self.wrt, **self.options | {"backend": each}) for each in ("numpy", "numba")]
+        for point in self.points:
+            gradients = []
+            for derivative in both:
+                if (given := self.call(derivative, point)) is not ValueError:
+                    require_close("value", given[0], point.value)
+                    ones = [np.ones(np.shape(leaf)) for leaf in leaves(point.value).values()]
+                    gradients.append(given[1](tuple(ones) if isinstance(point.value, tuple) else ones[0]))
+            if gradients:
+                require_close("gradient", *gradients[::-1])
+
     def forward(self, name):
         """Push one leaf at a time, and then all together."""
         push = getattr(s2sgrad, name)(self.f, self.wrt, **self.options)
@@ -201,13 +223,22 @@ def compiled(text):
         linecache.cache.pop(name, None)
 
 
+def _within_range(point):
+    if point.value is not ValueError and not all(np.all(abs(leaf) < LARGEST) for leaf in leaves(point.value).values()):
+        raise Unfit("too large")
+    return point
+
+
 def expectations(case, reference, wrt, weighted):
     """What the calls must give at which the program can be judged."""
     points, reason = [], Unfit("it always raises")
     for number in range(CALLS):
         call = calls.Call(case.seed, number, case.churn)
         try:
-            points.append(reference.expect(call, wrt, weighted=weighted, second_order=case.mode == "second"))
+            if case.mode == "backends":
+                points.append(_within_range(reference.run(call)))
+            else:
+                points.append(reference.expect(call, wrt, weighted=weighted, second_order=case.mode == "second"))
         except Unfit as unfit:
             reason = unfit
         except Exception as error:
@@ -221,18 +252,18 @@ def judge(case):
     """A `Fault`, or `None`. Raises `Unfit` if the program can be judged at none of its calls, or is past a limit."""
     choices = random.Random(case.seed)
     offered = {"reverse": (TRANSFORMS[0],) * 2 + TRANSFORMS, "forward": ("jvp",), "second": ("hvp", "jvp", "vjp")}
-    transform, zeros = case.transform or choices.choice(offered[case.mode]), choices.random() < 0.1
+    transform, zeros = case.transform or choices.choice(offered.get(case.mode, ["vjp"])), choices.random() < 0.1
     with warnings.catch_warnings(record=True, action="ignore") as warned, ExitStack() as stack:
         try:
             code = stack.enter_context(compiled(case.text))
-            reference = Reference(code)
+            reference = Reference(code, INNER)
         except Exception as error:
             raise Unfit(f"it does not load: {error!r}") from None
         wrt = [n for n in reference.sources if case.transform or choices.random() < 0.75] or reference.sources[:1]
         weighted = case.mode != "second" and transform in ("vjp", "jvp")
         points = expectations(case, reference, wrt, weighted)
         options = {"unconnected_gradients": "zero" if zeros else "none", "backend": case.backend}
-        trial = Trial(load(code, NAMES), {n: n for n in wrt}, options, points)
+        trial = Trial(load(code, NAMES | INNER), {n: n for n in wrt}, options, points)
         warnings.simplefilter("always")
         warnings.filterwarnings("ignore", WARNINGS)
         fault = _fault_of(getattr(trial, case.mode), transform, case.text)

@@ -1,26 +1,24 @@
 """For random programs on the native back end: make small arrays take the paths of large ones, and trust no index."""
 
+import operator
 import runpy
 
-import pytest
-
+from s2sgrad.backends.numba.emit import arithmetic, memory
 from s2sgrad.backends.numba.passes import parallelize, vectorize
-
-
-class StrayAccess(BaseException):
-    """After any ordinary exception, a kernel's statements would quietly run in Python."""
+from s2sgrad.backends.numba.routines.instructions import require
 
 
 def check_every_access(monkeypatch):
-    intrinsics = pytest.importorskip("s2sgrad.backends.numba.codegen.intrinsics")
-    element = intrinsics.Call.element
+    """A kernel that raises what Python does not gives a warning, which fails the test."""
+    element = memory.element
 
-    def checked(call, grid, index):
-        for axis, position in enumerate([index] if index.type == intrinsics.WORD else call.items(index)):
-            call.fail_unless(call.b.icmp_unsigned("<", position, call.b.extract_value(grid, [1, axis])), StrayAccess)
-        return element(call, grid, index)
+    def checked(e, grid, index):
+        for position, length in zip(index if type(index) is tuple else [index], grid.shape, strict=True):
+            for test, limit in ((operator.ge, 0), (operator.lt, length)):
+                e.call(require, arithmetic.compare(e, test, position, limit), AttributeError)
+        return element(e, grid, index)
 
-    monkeypatch.setattr(intrinsics.Call, "element", checked)
+    monkeypatch.setattr(memory, "element", checked)
     monkeypatch.setenv("S2SGRAD_CACHE", "off")
 
 

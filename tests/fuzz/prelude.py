@@ -23,6 +23,27 @@ class Box:
         return self.v[:2]
 
 
+class Link:
+    def __init__(self, weight, rest):
+        self.weight, self.rest = weight, rest
+
+
+class Branch:
+    def __init__(self, weight, children):
+        self.weight, self.children = weight, children
+
+    def total(self, z):
+        total = self.weight * z
+        for child in self.children:
+            total = total + child.total(0.5 * z) * self.weight
+        return total
+
+    def grow(self, z):
+        self.weight = self.weight * z
+        for child in self.children:
+            child.grow(0.5 * z)
+
+
 class Flags:
     def __init__(self):
         self.on = False
@@ -111,6 +132,27 @@ def checked(z):
 def each_scaled(items, z):
     for item in items:
         yield item * z
+
+
+def weight_of(link):
+    total = 0.0
+    while link is not None:
+        total, link = 0.5 * total + link.weight, link.rest
+    return total
+
+
+def blend(first, second):
+    return first * second + first
+
+
+def halving(items, z, depth):
+    if depth == 0:
+        return items[0] * z
+    return z * halving(items, 0.5 * z, depth - 1) + halving(items[1:], z, depth - 1)
+
+
+def smoothed(items, times):
+    return items if times == 0 else smoothed(0.5 * (items + items[::-1] * items), times - 1)
 
 
 def scaled(z, by=0.5, *, shift=0.0):

@@ -6,9 +6,9 @@ import re
 
 from fuzz.calls import SOURCES
 from fuzz.grammar import CORE, RECURRENCES, USES, WORDS
-from fuzz.topics import CHECKPOINTS, HUGE_INTEGERS, INDICES, INTEGER_LISTS, LAYOUTS, NARROW_DATA, TOPICS
+from fuzz.topics import CHECKPOINTS, HUGE_INTEGERS, INDICES, INTEGER_LISTS, LAYOUTS, NARROW_DATA, NATIVE_TOPICS, TOPICS
 
-LITERALS = {kind: text for topic in (CORE, *TOPICS) for kind, text in topic.literals.items()}
+LITERALS = {kind: text for topic in (CORE, *TOPICS, *NATIVE_TOPICS) for kind, text in topic.literals.items()}
 _HOLE = re.compile(r"\{(!?[a-zA-Z]+|\+?=|\+)\}")
 _ALWAYS_AT_HAND = {"s", "v", "h", "i", "c"}
 
@@ -308,7 +308,17 @@ class Writer:
 
 
 class LoopWriter(Writer):
-    """Keeps to loops over numbers and arrays, which a native back end can compile."""
+    """Puts most statements inside loops, which is where a native back end works."""
+
+    def statement(self, scope):
+        if scope.in_loop or self.chance(0.2):
+            return super().statement(scope)
+        self.budget -= 1
+        return self.random.choice([self.for_loop] * 4 + [self.while_loop])(scope)
+
+
+class ArrayLoopWriter(LoopWriter):
+    """Keeps to numbers and arrays."""
 
     KINDS = "ssssvvhm"
     TOPICS = (CHECKPOINTS, INTEGER_LISTS, NARROW_DATA, HUGE_INTEGERS, LAYOUTS, INDICES)
@@ -327,12 +337,6 @@ class LoopWriter(Writer):
         ]
         return super().usable(plain, scope) or super().usable(templates, scope)
 
-    def statement(self, scope):
-        if scope.in_loop or self.chance(0.2):
-            return super().statement(scope)
-        self.budget -= 1
-        return self.random.choice([self.for_loop] * 4 + [self.while_loop])(scope)
-
 
 @functools.cache
 def uses(topic):
@@ -350,8 +354,8 @@ def indented(lines):
 
 def write_program(random, backend="numpy", size=6, topics=TOPICS):
     """The text of a module that defines `f`. Each parameter is named by its kind and a number."""
-    writer = LoopWriter if backend == "numba" and random.random() < 0.9 else Writer
-    often = LoopWriter.TOPICS * 3 if writer is LoopWriter else (CHECKPOINTS,) * 2
+    writer = random.choice([ArrayLoopWriter] * 4 + [LoopWriter] * 5 + [Writer]) if backend == "numba" else Writer
+    often = ArrayLoopWriter.TOPICS * 3 if writer is ArrayLoopWriter else (CHECKPOINTS,) * 2
     lots = [topic for topic in (*topics, *often) if topic in topics]
     chosen = random.sample(lots, min(len(lots), random.choice([0, 1, 1, 1, 2, 2, 2, 2, 3, 3])))
     return writer(random, list(dict.fromkeys(chosen)), size).program()

@@ -1,13 +1,17 @@
 """What each call of a program must give, from plain execution and the oracle. Nothing here uses s2sgrad."""
 
+import cmath
+import collections
 import contextlib
 import inspect
 import io
 import itertools
+import logging
 import sys
 from dataclasses import dataclass
 
 import numpy as np
+from scipy import linalg, special, stats
 
 from fuzz import calls, oracle, prelude
 from fuzz.nests import leaves
@@ -18,14 +22,9 @@ _PRELUDE = compile(inspect.getsource(prelude), prelude.__file__, "exec")
 
 def load(code, names):
     """The globals of a new copy of the program."""
-    module = {
-        "__name__": "fuzzed",
-        "events": [],
-        "contextlib": contextlib,
-        "io": io,
-        "itertools": itertools,
-        "sys": sys,
-    }
+    module = {"__name__": "fuzzed", "events": [], "log": logging.getLogger("fuzzed")}
+    for library in (cmath, collections, contextlib, io, itertools, sys, linalg, special, stats):
+        module[library.__name__.removeprefix("scipy.")] = library
     exec(_PRELUDE, module)
     module |= names
     exec(code, module)
@@ -65,23 +64,28 @@ class Expected:
 
 
 class Reference:
-    def __init__(self, code):
+    def __init__(self, code, names):
         self.transcript = Transcript()
         self.plain, self.tracked = (
-            load(code, self.transcript.plain_names()),
+            load(code, names | self.transcript.plain_names()),
             load(code, self.transcript.tracked_names()),
         )
         self.kinds = list(map(calls.kind_of, calls.parameters(self.plain)))
         self.sources = [n for n, kind in enumerate(self.kinds) if kind in calls.SOURCES]
 
-    def expect(self, call, wrt, *, weighted, second_order):
-        args, numbers = call.prepare(self.plain), np.random.default_rng(call.numbers_seed + 1)
-        shapes = {path: np.shape(leaf) for path, leaf in leaves(args).items() if path[0] in self.sources}
+    def run(self, call):
+        """What plain execution shows."""
+        args = call.prepare(self.plain)
         self.transcript.answers.clear()
         with np.errstate(all="raise", under="ignore", over="ignore"):
             value, printed = outcome(self.plain["f"], args)
-        expected = Expected(call, value, printed, calls.state(self.plain, args))
-        if value is ValueError:
+        return Expected(call, value, printed, calls.state(self.plain, args))
+
+    def expect(self, call, wrt, *, weighted, second_order):
+        args, numbers = call.prepare(self.plain), np.random.default_rng(call.numbers_seed + 1)
+        shapes = {path: np.shape(leaf) for path, leaf in leaves(args).items() if path[0] in self.sources}
+        expected = self.run(call)
+        if (value := expected.value) is ValueError:
             return expected
         values = leaves(value).values()
         weights = [numbers.uniform(0.5, 1.5, np.shape(leaf)) if weighted else 1.0 for leaf in values]

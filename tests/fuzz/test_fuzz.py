@@ -17,7 +17,8 @@ PROGRAMS_IN_A_BATCH = {
     ("numpy", "reverse"): 40,
     ("numpy", "forward"): 10,
     ("numpy", "second"): 4,
-    ("numba", "reverse"): 2,
+    ("numba", "reverse"): 4,
+    ("numba", "backends"): 4,
 }
 
 
@@ -70,9 +71,7 @@ def test_the_judge_notices_a_value_that_is_kept_from_an_earlier_call(monkeypatch
 
 
 def test_a_kernel_that_fails_to_compile_is_a_fault(monkeypatch):
-    jit = kernel._jit
-    monkeypatch.setenv("S2SGRAD_CACHE", "off")
-    monkeypatch.setattr(kernel, "_jit", lambda function: jit(lambda: None))
+    monkeypatch.setattr(kernel, "load", None)
     text = "def f(s1, v2, i3):\n    for i4 in range(20):\n        s1 = np.sin(s1) * v2[i3]\n    return s1\n"
     assert judge(Case(text, seed=1, backend="numba")).kind.startswith("warned: a kernel's loops run in Python")
 

@@ -338,7 +338,106 @@ SURROUNDINGS = Topic(
     managers=["contextlib.redirect_stdout(io.StringIO())", "np.errstate(all='ignore')"],
 )
 
+# queue  a deque of 2 or 3 floats          memo  a dict from integers to floats, which grows
+# chain  a linked list of `Link`           tree  a `Branch`, whose children are in a list
+STRUCTURES = Topic(
+    "structures",
+    expressions={
+        "s": [
+            *("{QUEUE}[0]", "{QUEUE}[-1]", "sum({QUEUE})", "{MEMO}.get({i}, {s})", "{MEMO}[0]", "sum({MEMO}.values())"),
+            *("{CHAIN}.weight", "({s} * len({MEMO}))", "weight_of({CHAIN})", "{TREE}.total({s})"),
+            *("Box(*{T}).energy({s})", "blend(*{H})", "halving({V}, {s}, {i})", "halving({V}, {S}, 2)"),
+        ],
+        "v": ["smoothed({v}, {i})"],
+        "c": ["{i} in {MEMO}", "{CHAIN}.rest is None", "len({QUEUE}) > 2"],
+        "queue": ["collections.deque([{s}, {s}], maxlen=3)"],
+        "memo": ["{0: {s}}", "{0: {s}, 2: {s}}"],
+        "chain": ["Link({s}, None)", "Link({s}, {CHAIN})"],
+        "tree": ["Branch({s}, [])", "Branch({s}, [{TREE}, Branch({S}, [])])"],
+    },
+    statements=[
+        *("{QUEUE}.append({s})", "{QUEUE}.append({first}.popleft() * {s})", "{QUEUE}[{j}] {=} {s}"),
+        *("{MEMO}[{i}] = {s}", "{MEMO}[{I}] = {first}.get({last}, 0.5) * {s}", "{MEMO}[0] {=} {s}"),
+        *("{!chain} = Link({s}, {first})", "{CHAIN}.weight {=} {s}", "{!chain} = {first}.rest or {first}"),
+        *("{TREE}.weight {=} {s}", "{TREE}.children.append(Branch({s}, []))", "{TREE}.grow({s})"),
+    ],
+    loops=[("list({QUEUE})", "s"), ("list({MEMO})", "i"), ("list({MEMO}.items())", "i s"), ("range(4)", "i")],
+    literals={
+        **{"queue": "collections.deque([{S}, {S}], maxlen=3)", "memo": "{0: {S}}"},
+        **{"chain": "Link({S}, None)", "tree": "Branch({S}, [Branch({S}, [])])"},
+    },
+    readings={
+        **{"queue": "{0}[0] * {0}[-1]", "memo": "{0}[0] * sum({0}.values())"},
+        **{"chain": "weight_of({})", "tree": "{}.total(0.5)"},
+    },
+    variables=("queue", "memo", "chain", "tree"),
+)
+
+# rng  a NumPy `Generator`          legacy  a `RandomState`
+DRAWS = Topic(
+    "draws",
+    expressions={
+        "s": [
+            *("({s} * {RNG}.normal())", "({s} + {RNG}.uniform(-1.0, 0.5))", "({s} * {RNG}.poisson(1.5))"),
+            *("({s} * {RNG}.gamma(0.7))", "({s} * {LEGACY}.randn())", "({s} * {LEGACY}.exponential(0.5))"),
+            *("({s} * {RNG}.choice(3))", "({s} * {LEGACY}.beta(2, 3))", "({s} * {RNG}.binomial(5, 0.3))"),
+        ],
+        "v": ["({v} * {RNG}.standard_normal(4))", "({v} + {LEGACY}.rand(4))", "{V}[{RNG}.permutation(4)]"],
+        "i": ["{RNG}.integers(4)", "{LEGACY}.randint(1, 4)"],
+        "c": ["{RNG}.random() < 0.5", "{LEGACY}.uniform() < 0.5"],
+    },
+    statements=["{RNG}.random()", "{LEGACY}.seed({i})", "events.append({RNG}.integers(9))"],
+    parameters=("rng legacy",),
+)
+
+# z  a complex number          wave  an array of 4          gate  an array of 2 by 2
+COMPLEX = Topic(
+    "complex numbers",
+    expressions={
+        "z": [
+            *("({z} {+} {z})", "({z} {+} {s})", "({s} + 1j * {s})", "complex({s}, {s})", "np.exp(1j * {s})"),
+            *("cmath.exp(0.1 * {Z})", "{Z}.conjugate()", "({z} / (3.0 + abs({Z})))", "({s} / ({Z} + 5j))"),
+            *("({Z} ** 2)", "np.sqrt({Z} + 9.0)", "np.log({Z} + 9.0)", "np.tanh(0.1 * {z})", "{WAVE}[{i}]"),
+            *("{wave}.sum()", "np.vdot({wave}, {wave})", "np.trace({gate})", "({z} if {c} else {s})"),
+        ],
+        "wave": [
+            *("({wave} {+} {wave})", "({v} * {z})", "np.exp(1j * {v})", "np.fft.fft({wave})", "np.fft.fft({v})"),
+            *("np.fft.ifft({wave})", "np.conj({wave})", "{WAVE}[::-1]", "{gate}.ravel()"),
+        ],
+        "gate": [
+            *("({gate} @ {gate})", "{wave}.reshape(2, 2)", "{GATE}.conj().T", "linalg.expm(0.2j * {m})"),
+            *("np.linalg.solve({gate} + 30 * np.eye(2), {gate})", "np.array([[{z}, 0], [1j, {s}]])"),
+        ],
+        "s": ["{z}.real", "{z}.imag", "abs({z} + 0.1j)", "np.angle({z} + 9.0)", "np.sum(np.abs({wave} + 0.1j) ** 2)"],
+        "v": ["{wave}.real", "np.imag({wave})", "np.fft.irfft(np.fft.rfft({v}) * {z})"],
+    },
+    statements=["{!z} {=} {z}", "{!wave} = {wave}", "{WAVE}[{i}] {=} {z}", "{!gate} = {gate}", "{!wave} *= {z}"],
+    loops=[("{WAVE}", "z"), ("range(4)", "i")],
+    literals={"z": "({S} + 0.5j)", "wave": "({V} * (1 - 0.5j))", "gate": "({M} + 0.5j)"},
+    readings={"z": "{0}.real * {0}.imag", "wave": "({0}[1] * {0}.sum()).imag", "gate": "({0} @ {0})[0, 1].real"},
+    variables=("z", "wave", "gate"),
+)
+
+LIBRARIES = Topic(
+    "libraries",
+    expressions={
+        "s": [
+            *("special.erf({s})", "special.gammaln(1.5 + np.sin({s}))", "special.expit({s})", "special.j0({s})"),
+            *("special.exprel(np.sin({s}))", "special.digamma(2.5 + np.sin({s}))", "special.logsumexp({v})"),
+            *("stats.norm.logpdf({s}, {s}, 1.5)", "stats.t.logpdf({s}, 4 + np.sin({S}))", "stats.norm.cdf({s})"),
+            *("stats.poisson.logpmf({i}, 2 + np.sin({s}))", "slope({s}, {s})", "np.linalg.det({m})"),
+        ],
+        "v": ["special.softmax({v})", "special.ndtr({v})", "np.bincount([0, 3, 3, 1], {v})"],
+        "h": ["np.linalg.eigvalsh({M} + {first}.T + np.diag([0, 30]))", "np.linalg.solve({m} + 30 * np.eye(2), {h})"],
+        "m": ["linalg.expm(np.sin({m}))", "slopes({h}, {s})"],
+    },
+    statements=["log.debug('step %d', {i})", "print(f'{ {i} + 1}', end=' ')", "if {c}: log.info('%.3f', {s})"],
+)
+
+NATIVE_TOPICS = (COMPLEX, LIBRARIES)
+"""The oracle cannot follow these, so one back end is judged by the other."""
 TOPICS = (
+    *(STRUCTURES, DRAWS),
     *(CHECKPOINTS, INTEGER_LISTS, BUILTINS, NARROW_DATA, HUGE_INTEGERS, LAYOUTS),
     *(EMPTINESS, CLASSES, INDICES, ALIASES, UNSEEN_CODE, SURROUNDINGS),
 )

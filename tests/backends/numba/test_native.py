@@ -264,22 +264,24 @@ def test_a_pullback_runs_many_times_and_in_threads(watch):
     watch.assert_all_native()
 
 
-def test_an_inner_loop_compiles_when_the_outer_cannot(watch, capsys):
-    def logged(x):
+def test_an_inner_loop_compiles_when_the_outer_cannot(watch):
+    @s2sgrad.custom_gradient
+    def clipped(total):
+        return 0.5 * total, lambda d: min(0.5 * d, 100.0)
+
+    def in_epochs(x):
         total = 1.0
         for epoch in range(len(x) // 2):
-            print(epoch)
+            total = float(clipped(total)) + epoch
             for value in x:
                 total = math.cos(total * value)
         return total
 
-    derivative = native(logged)
-    derivative(X)
-    assert capsys.readouterr().out == "0\n1\n2\n"
+    derivative = native(in_epochs)
     check(derivative, X)
     outer, inner = watch.loops
     assert (outer.compiled, inner.compiled, watch.in_python) == (False, True, [])
-    assert "`print`" in outer.reason
+    assert "`clipped`" in outer.reason
     assert "for epoch" in outer.origin.span.text
     assert "def kernel_1(" in derivative.source_for(X)
 

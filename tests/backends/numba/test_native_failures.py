@@ -72,13 +72,10 @@ def test_an_error_that_python_does_not_raise_is_reported(monkeypatch):
 
         return answer
 
-    derivative = s2sgrad.value_and_grad(ragged, backend="numba")
-    monkeypatch.setattr(memory.NewArray, "__call__", raising(IndexError("stray")))
-    with pytest.warns(KernelWarning, match="raises what Python does not"):
-        check(ragged, derivative=derivative)
-    monkeypatch.setattr(memory.NewArray, "__call__", raising(AssertionError("broken")))
-    with pytest.raises(AssertionError, match="broken"):
-        derivative(X)
+    for error in (IndexError("stray"), AssertionError("broken")):
+        monkeypatch.setattr(memory.NewArray, "__call__", raising(error))
+        with pytest.warns(KernelWarning, match=f"raises what Python does not.*{error}"):
+            check(ragged, derivative=s2sgrad.value_and_grad(ragged, backend="numba"))
 
 
 FORKS = """

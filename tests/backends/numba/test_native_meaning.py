@@ -32,7 +32,7 @@ def test_writes_to_a_list_that_a_loop_also_reads_are_kept(watch):
         return total
 
     check(f, X, np.array([0, 1, 1, 2]), backend="numba")
-    assert [loop.compiled for loop in watch.loops] == [False, True]
+    watch.assert_all_native()
 
 
 def doubles_a_list(x, items):

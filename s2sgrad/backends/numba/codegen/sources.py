@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import builtins
 import functools
 import linecache
 import types
@@ -27,7 +28,7 @@ def source_of(routine: Source | types.FunctionType) -> Source:
 def _read(function: types.FunctionType) -> Source:
     code = function.__code__
     tree = _definitions(_text_of(code.co_filename))[code.co_firstlineno]
-    return Source(tree, ChainMap(function.__globals__, function.__builtins__), "is_separate" in vars(function))
+    return Source(tree, ChainMap(function.__globals__, vars(builtins)), "is_separate" in vars(function))
 
 
 def _text_of(file: str) -> str:
@@ -38,7 +39,7 @@ def _text_of(file: str) -> str:
 def _definitions(text: str) -> dict[int, ast.FunctionDef]:
     """The functions of a module, by their first lines."""
     found = (node for node in ast.parse(text).body if isinstance(node, ast.FunctionDef))
-    return {min(each.lineno for each in (node, *node.decorator_list)): node for node in found}
+    return {min([node.lineno, *(each.lineno for each in node.decorator_list)]): node for node in found}
 
 
 def assigned_in(statement: ast.AST) -> tuple[str, ...]:

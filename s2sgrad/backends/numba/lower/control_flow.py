@@ -194,6 +194,7 @@ class Lowering(dispatch.Operations):
                 replay.read()
             results = self._region(node.body)
             if node.sequence is not UNDEFINED and isinstance(keys := self.get(node.sequence).form, Keys):
+                assert sequence.op is not None
                 self.require(self.compare(operator.eq, keys.table.length, sequence.op.args[0]))  # as Python does
             following = [*self._merged(results[: len(forms)], forms), *self._state(changed)]
             if own is not None:

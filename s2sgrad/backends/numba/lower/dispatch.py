@@ -133,11 +133,8 @@ class Operations(Holding):
         is_steady = not op.effects.is_volatile and not any(site.written for arg in op.args for site in arg.type.sites)
         if not is_steady or not self.varying.isdisjoint(op.args):
             self.varying.update(op.results)
-        if is_on_table(op):
-            operands, results = [], shadows.lower(self, op)
-        else:
-            operands = self._operands(op)
-            results = self._general(op, operands)
+        operands = [] if is_on_table(op) else self._operands(op)
+        results = shadows.lower(self, op) if is_on_table(op) else self._general(op, operands)
         if results is None:
             results = self._numeric(op, operands)
         else:

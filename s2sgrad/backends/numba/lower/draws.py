@@ -77,14 +77,14 @@ def _with_scale(name: str) -> Callable[..., Term]:
     return lambda s, loc=0.0, scale=1.0: s.of_numpy(name, loc, _unsigned(scale))
 
 
-_SHARED: dict[str, Callable[..., Term]] = {
+_SHARED: dict[str, Any] = {
     "random": lambda s: s.of_numpy("standard_uniform"),
     "uniform": lambda s, low=0.0, high=1.0: _uniform(s, low, high),
     "poisson": lambda s, lam=1.0: s.of_numpy("poisson", _at_most(lam, _MOST_RATE), cls=np.int64),
     **{name: _with_scale(name) for name in ("laplace", "logistic", "gumbel")},
 }
 """The parameters after the first are those of NumPy's method, up to its `size`."""
-_OF_GENERATOR = _SHARED | {
+_OF_GENERATOR: dict[str, Any] = _SHARED | {
     "standard_normal": lambda s: s.of_numpy("standard_normal"),
     "standard_exponential": lambda s: s.of_numpy("standard_exponential"),
     "standard_cauchy": lambda s: s.of_numpy("standard_cauchy"),
@@ -105,7 +105,7 @@ _OF_GENERATOR = _SHARED | {
     ),
     "integers": lambda s, low, high=None: _between(s, low, high, is_legacy=False),
 }
-_OF_LEGACY = _SHARED | {
+_OF_LEGACY: dict[str, Any] = _SHARED | {
     **dict.fromkeys(("random_sample", "rand"), _SHARED["random"]),
     **dict.fromkeys(("standard_normal", "randn"), lambda s: s.routine(draws.legacy_normal, np.float64)),
     "normal": lambda s, loc=0.0, scale=1.0: _legacy_normal(s, loc, scale),

@@ -52,7 +52,7 @@ def _along(c: Case, name: str, view: View, axis: int, n: Affine, norm: LoweredVa
     def by(loop: str) -> View:
         result = b.allocate(made, shape)
         with contextlib.ExitStack() as loops:
-            lines = view, result
+            lines: tuple[View, ...] = view, result
             for other in reversed(range(view.rank)):
                 position = None if other == axis else loops.enter_context(counting(b, shape[other]))
                 lines = tuple(each if position is None else each.at(other, position) for each in lines)

@@ -25,7 +25,7 @@ def lower(b: Holding, op: Op, operands: Sequence[LoweredValue]) -> LoweredValue 
     function = op.function
     if function in _SAME or function in (operator.eq, operator.ne):
         answer = _compared(b, op, *operands) if len(operands) == 2 else None
-        return answer and LoweredValue.element(answer, bool)
+        return None if answer is None else LoweredValue.element(answer, bool)
     if not any(isinstance(each.form, (Optional, Reference)) or each == NOTHING_HELD for each in operands):
         return None
     if function is syntax.same and op.results:
@@ -52,7 +52,7 @@ def _compared(b: Holding, op: Op, first: LoweredValue, second: LoweredValue) -> 
     else:
         are_handles = all(isinstance(each.form, (Handle, Fixed)) for each in (first, second))
         form = Handle() if are_handles and not any(arg.type.may_be(TEXT) for arg in op.args) else None
-    return form and b.compare(function, *(b.convert(each, form)[0] for each in (first, second)))
+    return None if form is None else b.compare(function, *(b.convert(each, form)[0] for each in (first, second)))
 
 
 def _chosen(b: Holding, condition: Value, options: Sequence[LoweredValue], form: Form) -> LoweredValue | None:

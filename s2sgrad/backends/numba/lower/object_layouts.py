@@ -237,7 +237,7 @@ class ObjectLayouts:
         }
 
     def _find_owned(self, held: list[Type]) -> set[AllocationSite]:
-        """An array needs an identity if an object holds it, or if a loop makes it or asks for it and so does a sweep."""
+        """An array needs an identity if an object holds it, or if a sweep asks for one that a loop makes or uses."""
         heap = self._storage.heap
         sites = [site for type in held for site in self._arrays_in(type)]
         for op in (op for op, in_loop in self._ops if in_loop):

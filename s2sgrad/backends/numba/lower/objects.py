@@ -175,7 +175,7 @@ def new(b: Holding, number: int, variant: Variant, items: dict[Hashable, Lowered
     kind = Const(shape.variants.index(variant))
     if isinstance(shape, Fields):
         present = sum(map(shape.bit_of, items))
-        args = kind, *map(Const, (len(items), present, shape.words, shape.adjoint_words))
+        args: tuple[Value, ...] = kind, *map(Const, (len(items), present, shape.words, shape.adjoint_words))
         held = Held(b, number, b.call(np.int64, objects.new_object, b.heap, *args, effects=CHANGES_OBJECTS))
         for key, item in items.items():
             column = shape.columns[key]
@@ -228,9 +228,11 @@ def lower(b: Holding, op: Op, operands: Sequence[LoweredValue]) -> list[LoweredV
     """The results, or `None` if this is no such op."""
     if isinstance(op.function, syntax.Scoped):
         held = Held.scope(b, op.function.home) if b.objects.is_followed(op) else None
-        if held is not None and operands:
+        if held is None:
+            return None
+        if operands:
             held.store_field(op.function.name, operands[0])
-        return held and [held.load_field(op.function.name, result) for result in op.results]
+        return [held.load_field(op.function.name, result) for result in op.results]
     if makes_object(op):
         number = b.objects.number_of(op.result.type)
         return None if number is None else [_made(b, op, operands, number)]
@@ -244,7 +246,7 @@ def lower(b: Holding, op: Op, operands: Sequence[LoweredValue]) -> list[LoweredV
     answer = _answer(held, op, operands)
     if isinstance(answer, Value):
         return [LoweredValue(INTEGER, (answer,)) if op.result.type.is_integer else LoweredValue.element(answer, bool)]
-    return answer and [answer]
+    return None if answer is None else [answer]
 
 
 def _made(b: Holding, op: Op, operands: Sequence[LoweredValue], number: int) -> LoweredValue:

@@ -54,8 +54,8 @@ def lower(b: Holding, op: Op) -> list[LoweredValue]:
         b.nodes += nodes if is_sure else [If(args=(is_reached,), regions=(Region(tuple(nodes)), Region()))]
     elif method in ("take", "get"):
         results = variable(np.bool_, "reached"), variable(cls, op.result.name)
-        routine = adjoints.take_from if method == "take" else adjoints.held_in
-        b.do(routine, [_slot(held, table, op.args[2]), Const(cls)], CHANGES_OBJECTS, results)
+        reader = adjoints.take_from if method == "take" else adjoints.held_in
+        b.do(reader, [_slot(held, table, op.args[2]), Const(cls)], CHANGES_OBJECTS, results)
         return [assemble(Maybe(Number(frozenset({cls}))), results)]
     else:
         raise Unsupported(_IN_PYTHON)

@@ -1,4 +1,4 @@
-"""The adjoints that a sweep finds by identity, laid out as `runtime.adjoints` says. A `width` is the words of a slot."""
+"""The adjoints that a sweep finds by identity, laid out as `runtime.adjoints` says. A `width` is a slot's words."""
 
 from __future__ import annotations
 

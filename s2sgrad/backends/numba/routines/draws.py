@@ -26,7 +26,7 @@ _BINOMIAL_WORDS = 32
 
 @functools.cache
 def find_function(name: str) -> int | None:
-    function = getattr(ctypes.CDLL(np.random._generator.__file__), f"random_{name}", None)  # type: ignore[attr-defined]
+    function = getattr(ctypes.CDLL(np.random._generator.__file__), f"random_{name}", None)
     return function and ctypes.cast(function, ctypes.c_void_p).value
 
 

@@ -114,7 +114,8 @@ def zero_wins(product: Any, d: Any) -> Any:
 @instruction
 def lanes(e: Emitter, *limits: Any) -> Steps:
     """`range(*limits)` with no step, for a loop in which no trip touches an element that another writes."""
-    return Steps(*(0, *limits)[-2:], are_independent=True)
+    start, stop = (0, *limits)[-2:]
+    return Steps(start, stop, are_independent=True)
 
 
 @instruction

@@ -147,7 +147,7 @@ def of_python(e: Emitter, name: str) -> Scalar:
 
 
 @instruction
-def address_of(e: Any, routine: Any, *args: Any) -> Scalar:
+def address_of(e: Any, routine: Any, *args: Any) -> Any:
     """The address of a separate routine that cannot fail, for arguments like these."""
     return e.op(np.int64, f"ptrtoint ptr {e.function_of(routine, kind_of(args)).name} to i64")
 

@@ -26,10 +26,14 @@ _BIAS, _MANTISSA = 1023, 52
 _TINY, _LIFT = 2.0**-1022, 54
 
 # The coefficients of each series, for results of each precision.
-_EXP = {cls: [1 / math.factorial(n) for n in range(2, stop)] for cls, stop in ((np.float32, 9), (np.float64, 14))}
+_EXP: dict[type, list[float]] = {
+    cls: [1 / math.factorial(n) for n in range(2, stop)] for cls, stop in ((np.float32, 9), (np.float64, 14))
+}
 _SINE = [(-1) ** n / math.factorial(2 * n + 1) for n in range(1, 9)]
 _COSINE = [(-1) ** n / math.factorial(2 * n) for n in range(2, 9)]
-_ATANH = {cls: [2 / n for n in range(3, stop, 2)] for cls, stop in ((np.float32, 11), (np.float64, 23))}
+_ATANH: dict[type, list[float]] = {
+    cls: [2 / n for n in range(3, stop, 2)] for cls, stop in ((np.float32, 11), (np.float64, 23))
+}
 
 
 @instruction

@@ -26,7 +26,7 @@ SLOTS, CAPACITY, FREE, LAST, CALL = range(5)
 vectors and shadows; and the memory of the present call.
 """
 BASE, LOW, HIGH, ORIGIN = range(VECTOR)
-"""A vector has slots for the positions from `LOW` to `HIGH`. That of 0 would be at `BASE`. `ORIGIN` is added to keys."""
+"""A vector has slots for the positions from `LOW` to `HIGH`. That of 0 would be at `BASE`. Keys add `ORIGIN`."""
 SHADOW, MARK, ARRAY_WORDS = range(3)
 _FIRST_SLAB = 2**12
 
@@ -95,7 +95,9 @@ class Adjoints:
                 start = self.grow(0, len(span) * width * WORD) if span else 0
                 vector[:ORIGIN] = start - span.start * width * WORD, span.start, span.stop
             span = range(vector[LOW], vector[HIGH])
-            cells = (ctypes.c_int64 * (len(span) * width)).from_address(int(vector[BASE]) + span.start * width * WORD)
+            cells: Any = (ctypes.c_int64 * (len(span) * width)).from_address(
+                int(vector[BASE]) + span.start * width * WORD
+            )
             words = np.frombuffer(cells, np.int64) if span else self._words[:0]
         rows = words.reshape(len(span), width)
         return rows[:, 0], rows[:, 1:].view(shape.slot)[:, 0], span

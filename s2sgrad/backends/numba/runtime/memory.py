@@ -71,7 +71,7 @@ def words_at(address: int, count: int) -> tuple[int, ...]:
 
 
 class Mail:
-    """How numbers of some classes lie among words, in the mailbox or in a record. An array is the address of its object."""
+    """How numbers of some classes lie in the words of a mailbox or a record. An array is the address of its object."""
 
     def __init__(self, classes: Sequence[type], count: int = 1) -> None:
         self.classes = classes
@@ -87,7 +87,7 @@ class Mail:
     def repeated(self, count: int) -> Mail:
         return Mail(self.classes, count)
 
-    def write(self, block: Array, numbers: Sequence[Any], offset: int = _HEAD.size) -> None:
+    def write(self, block: Any, numbers: Sequence[Any], offset: int = _HEAD.size) -> None:
         """The caller keeps the arrays among them alive."""
         words = list(numbers)
         for n in self._arrays:
@@ -130,7 +130,7 @@ class Frame:
 
     def __init__(self, requests: Sequence[Request]) -> None:
         self.requests = requests
-        self.block: Array
+        self.block: Any
         """Starts with the mailbox."""
         self.slabs: list[Array] = []
         """What the pools hand out."""
@@ -165,7 +165,8 @@ class Frame:
         self.on_restart.append(functools.partial(np.copyto, array, array.copy()))
 
     def open(self, block: Array) -> None:
-        self.block, self.slabs = block, [block]
+        self.block = block
+        self.slabs = [block]
 
     def run(self, entry: Callable[..., int], mailbox: int) -> type[Exception] | None:
         """Run a kernel on the arguments in a mailbox of so many bytes. Gives how it failed."""

@@ -215,7 +215,7 @@ class Crossing:
 
     def _refill(self, value: Any, shape: Shape, address: int, contents: Any) -> None:
         if address in self._entered:
-            if not shape.is_written:
+            if not shape.is_written or isinstance(value, tuple):  # a tuple may share the shape of a list
                 return
             if self._visitors is not None:
                 before = self._entered[address][2]
