@@ -265,14 +265,10 @@ def test_a_pullback_runs_many_times_and_in_threads(watch):
 
 
 def test_an_inner_loop_compiles_when_the_outer_cannot(watch):
-    @s2sgrad.custom_gradient
-    def clipped(total):
-        return 0.5 * total, lambda d: min(0.5 * d, 100.0)
-
     def in_epochs(x):
         total = 1.0
         for epoch in range(len(x) // 2):
-            total = float(clipped(total)) + epoch
+            total += np.outer(x, x + epoch).copy(order="F").ravel("K")[1]
             for value in x:
                 total = math.cos(total * value)
         return total
@@ -281,7 +277,7 @@ def test_an_inner_loop_compiles_when_the_outer_cannot(watch):
     check(derivative, X)
     outer, inner = watch.loops
     assert (outer.compiled, inner.compiled, watch.in_python) == (False, True, [])
-    assert "`clipped`" in outer.reason
+    assert "order in memory" in outer.reason
     assert "for epoch" in outer.origin.span.text
     assert "def kernel_1(" in derivative.source_for(X)
 

@@ -13,7 +13,7 @@ import numpy as np
 from s2sgrad.backends.numba.ir.builder import DEOPTIMIZES_LATER, Builder
 from s2sgrad.backends.numba.ir.values import LoweredValue, literal
 from s2sgrad.backends.numba.lower import singularities, ufuncs
-from s2sgrad.backends.numba.routines import complex_math, instructions
+from s2sgrad.backends.numba.routines import complex_math
 from s2sgrad.backends.numba.runtime.forms import COMPLEX, NUMPY, Number, Unsupported
 from s2sgrad.ir.nodes import Const, Op, Value, is_constant
 from s2sgrad.ir.syntax import Attribute, Method
@@ -28,7 +28,6 @@ _ARITHMETIC: dict[Any, Any] = {
     **dict.fromkeys((operator.neg, np.negative), operator.neg),
     **dict.fromkeys((np.conjugate, Method("conjugate"), Method("conj")), complex_math.conjugate),
     np.square: np.square,
-    numbers.repair: instructions.zero_wins,
 }
 _PARTS: dict[Any, Any] = {
     **dict.fromkeys((np.real, Attribute("real")), complex_math.real),

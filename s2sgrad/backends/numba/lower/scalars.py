@@ -349,7 +349,6 @@ _register(
     *_named(np, "arcsin arccos arctan arctan2 arcsinh arccosh arctanh hypot deg2rad rad2deg radians degrees"),
     *_named(np, "fabs copysign maximum minimum fmax fmin reciprocal sign exp2 log2"),
 )
-_register(partial(_uniform, instructions.zero_wins), numbers.repair)
 _register(partial(_uniform, checks.mended), numbers.mend)
 _register(partial(_uniform, checks.tie_halved), elementwise.halve_ties)
 _register(partial(_uniform, checks.softmax_share), elementwise.share)

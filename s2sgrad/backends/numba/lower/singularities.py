@@ -12,12 +12,18 @@ from s2sgrad.backends.numba.ir.values import LoweredValue
 from s2sgrad.backends.numba.routines import complex_math, instructions
 from s2sgrad.backends.numba.runtime.forms import Number
 from s2sgrad.ir.nodes import Const, Op, Value
+from s2sgrad.runtime import numbers
 from s2sgrad.runtime.numpy import elementwise
 
 
 def _finite_or_zero(b: Builder, op: Op, operands: Sequence[LoweredValue], form: Number) -> Value:
     x, zero = b.stored(operands[0], form.storage), b.cast(Const(0), form.storage)
     return b.call(form.storage, instructions.select, b.call(np.bool_, np.isinf, x), zero, x)
+
+
+def _repaired(b: Builder, op: Op, operands: Sequence[LoweredValue], form: Number) -> Value:
+    product, d = operands
+    return b.call(form.storage, instructions.zero_wins, b.stored(product, form.storage), b.stored(d, d.number.storage))
 
 
 def _over(b: Builder, cls: type, x: Value, size: Value) -> Value:
@@ -44,6 +50,7 @@ def _direction(b: Builder, op: Op, operands: Sequence[LoweredValue], form: Numbe
 
 
 RULES = {
+    numbers.repair: _repaired,
     elementwise.finite_or_zero: _finite_or_zero,
     elementwise.radial_adjoint: _radial,
     elementwise.radial_tangent: _radial,
