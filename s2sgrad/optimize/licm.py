@@ -87,6 +87,8 @@ class _Hoister:
         """A merge may give `UNDEFINED` on the paths where the loop would not have read it."""
         if op.effects.raises or is_backward(op) or not _is_load(op) or not written.isdisjoint(op.effects.reads):
             return False
+        if any(map(self.storage.is_written_unseen, op.effects.reads)):  # an iterator runs between the trips
+            return False
         return all(
             holder.type.only(OBJECT) and (holder.op is not None or isinstance(holder, Const) or holder in self.params)
             for holder in op.args[:1]

@@ -41,7 +41,7 @@ from s2sgrad.backends.numba.lower.holding import Holding
 from s2sgrad.backends.numba.lower.layouts import Layouts
 from s2sgrad.backends.numba.lower.object_layouts import is_on_table
 from s2sgrad.backends.numba.routines import instructions
-from s2sgrad.backends.numba.runtime.callbacks import Acts, Callback, step
+from s2sgrad.backends.numba.runtime.callbacks import Acts, Callback
 from s2sgrad.backends.numba.runtime.forms import Array, Cells, Fixed, Form, Maybe, Number, Range, Record, Unsupported
 from s2sgrad.backends.numba.runtime.references import Handle, Owned, Ref, Reference
 from s2sgrad.errors import Origin
@@ -239,9 +239,7 @@ class Operations(Holding):
         """Python must neither change what the kernel holds, nor read what it has not written back yet."""
         held = set().union(*self.sites.values(), *map(self.objects.sites_of, self.shapes_used))
         for op, sites in self.behind_back.items():
-            is_unseen = self.layouts.runs_unseen_code(op)
-            sees_variables = (is_unseen or op.function is step) and any(site.cls is syntax.Scoped for site in held)
-            if sites & held or sees_variables or (is_unseen and any(map(self.layouts.is_exposed, held))):
+            if sites & held or (self.layouts.runs_unseen_code(op) and any(map(self.layouts.is_exposed, held))):
                 self.culprit = op.origin
                 raise Unsupported(f"{reasons.describe(op)}, which may reach an array or an object that it uses")
 

@@ -14,7 +14,7 @@ import numpy as np
 from s2sgrad.analysis.affine import ONE
 from s2sgrad.backends.numba.ir import maps
 from s2sgrad.backends.numba.ir.aliases import Edge
-from s2sgrad.backends.numba.ir.builder import ACTS, CHANGES_OBJECTS, EXACT, Builder
+from s2sgrad.backends.numba.ir.builder import ACTS, CHANGES_OBJECTS, EXACT, READS_OBJECTS, Builder
 from s2sgrad.backends.numba.ir.strided import View
 from s2sgrad.backends.numba.ir.values import (
     NOTHING_HELD,
@@ -85,6 +85,9 @@ class Holding(Builder):
     @property
     def objects(self) -> ObjectLayouts:
         return self.layouts.objects
+
+    def identity(self, record: Value) -> Value:
+        return self.call(np.int64, objects.identity_of, record, effects=READS_OBJECTS)
 
     def shape_at(self, number: int) -> Shape:
         self.shapes_used.add(number)

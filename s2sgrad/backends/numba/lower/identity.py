@@ -52,7 +52,10 @@ def _compared(b: Holding, op: Op, first: LoweredValue, second: LoweredValue) -> 
     else:
         are_handles = all(isinstance(each.form, (Handle, Fixed)) for each in (first, second))
         form = Handle() if are_handles and not any(arg.type.may_be(TEXT) for arg in op.args) else None
-    return None if form is None else b.compare(function, *(b.convert(each, form)[0] for each in (first, second)))
+    if form is None:
+        return None
+    words = [b.convert(each, form)[0] for each in (first, second)]
+    return b.compare(function, *(map(b.identity, words) if isinstance(form, Ref) else words))
 
 
 def _chosen(b: Holding, condition: Value, options: Sequence[LoweredValue], form: Form) -> LoweredValue | None:

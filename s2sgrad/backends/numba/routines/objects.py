@@ -94,6 +94,11 @@ def variant_of(record: int) -> Any:
     return peek(record, VARIANT)
 
 
+def identity_of(record: int) -> Any:
+    """An object has another record in each kernel that it enters. `None` has none."""
+    return -1 if record == 0 else peek(record, IDENTITY)
+
+
 def length_of(record: int) -> Any:
     return peek(record, LENGTH)
 
