@@ -7,8 +7,8 @@ from s2sgrad.frontend import language
 Live = frozenset[str]
 
 
-def mark_liveness(body: language.Block, captured: Live) -> None:
-    """Fill in `live` on every step. Captured variables are always live."""
+def mark_liveness(body: language.Block, captured: Live) -> Live:
+    """Fill in `live` on every step, and give what is live at the start. Captured variables always are."""
     after_block: dict[language.Block, Live] = {}
 
     def before_all(steps: language.Body, live: Live, exits: Live, rescued: Live) -> Live:
@@ -52,4 +52,4 @@ def mark_liveness(body: language.Block, captured: Live) -> None:
         return live
 
     heads: dict[language.Step, Live] = {}
-    before(body, captured | {language.RESULT}, frozenset(), captured)
+    return before(body, captured | {language.RESULT}, frozenset(), captured)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import operator
+import sys
 from typing import Any
 
 from s2sgrad.rules.define import peek
@@ -225,3 +226,10 @@ def as_dict(record: Any) -> Any:
 
 def made_from(cls: Any, iterable: Any) -> Any:
     return cls(*iterable)
+
+
+def descend(stops: list[int], stop: int) -> None:
+    """Begin a recursive call; see `frontend.looped`. Only a deep one asks for the limit."""
+    stops.append(stop)
+    if len(stops) % 256 == 0 and len(stops) > int(sys.getrecursionlimit()):
+        raise RecursionError("maximum recursion depth exceeded")

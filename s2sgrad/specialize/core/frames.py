@@ -29,6 +29,8 @@ class Frame:
     temporaries: dict[language.Temporary, Value] = field(default_factory=dict)
     live: frozenset[str] = frozenset()
     consumer: Callable[[Value], object] | None = None
+    call: language.Call | None = None
+    """The latest call that it has begun."""
     is_jitted: bool = False
     """Numba compiles it, and so decides what its arithmetic means."""
     suspended: bool = False

@@ -47,7 +47,7 @@ def operand(s: Specializer, given: language.Operand) -> Value:
 def _execute(s: Specializer, step: language.Step, frame: Frame) -> None:
     match step:
         case language.Call():
-            args = [operand(s, arg) for arg in step.args]
+            args, frame.call = [operand(s, arg) for arg in step.args], step
             frame.temporaries[step.target] = protocol.call_starred(s, operand(s, step.callee), args, step.labels)
         case language.Read():
             frame.temporaries[step.target] = _read(s, frame, step.name)

@@ -9,7 +9,7 @@ from s2sgrad.errors import GENERATED
 from s2sgrad.frontend import language
 from s2sgrad.frontend.lower import lower_function
 from s2sgrad.frontend.source import SourceUnavailable
-from s2sgrad.ir.nodes import Value
+from s2sgrad.ir.nodes import UNDEFINED, Value
 from s2sgrad.ir.types import ANY
 from s2sgrad.rules.define import is_written_out
 from s2sgrad.runtime import jacobians, nests, pairs
@@ -19,7 +19,7 @@ from s2sgrad.specialize.core.arguments import Arguments
 from s2sgrad.specialize.core.specializer import Specializer
 from s2sgrad.specialize.core.virtual import Callee
 from s2sgrad.specialize.ops import opaque
-from s2sgrad.specialize.python import functions, generators
+from s2sgrad.specialize.python import functions, generators, recursion
 
 _DEEPEST_INLINING = 16
 
@@ -45,6 +45,9 @@ def call_function(s: Specializer, value: Value, callee: Callee, arguments: Argum
         return opaque.call_unseen(s, value, arguments)
     if code.co_flags & inspect.CO_GENERATOR:
         return generators.call(s, value, callee, function, arguments)
+    if (active or s.request.is_native) and recursion.takes_over(s, function, callee, arguments):
+        return UNDEFINED
+    function = recursion.as_inlined(s, function)
     if not _affordable(s, function, is_rule, module) or _is_better_apart(s, module, arguments):
         if s.is_taping and protocol.follows_sources(s):
             with s.everything_active():  # it may read a global variable
@@ -74,7 +77,7 @@ def _is_better_apart(s: Specializer, module: str | None, arguments: Arguments) -
 
 
 def _affordable(s: Specializer, function: language.Function, is_rule: bool, module: str | None) -> bool:
-    recursions = len({frame for frame in s.stack if frame.function is function})
+    recursions = len({frame for frame in s.stack if frame.function.code is function.code})
     if is_rule:
         return recursions < (1 if is_ours(module, "runtime") else 6)
     if (

@@ -106,5 +106,7 @@ def is_copy(b: Holding, operands: Sequence[LoweredValue]) -> LoweredValue:
         raise Unsupported(_IN_PYTHON)
     answer: Value = Const(True)
     for other in (each.owner for each in others if each.owner is not None):
-        answer = b.call(np.bool_, operator.and_, answer, b.compare(operator.ne, *map(b.identity, (result.owner, other))))
+        answer = b.call(
+            np.bool_, operator.and_, answer, b.compare(operator.ne, *map(b.identity, (result.owner, other)))
+        )
     return LoweredValue.element(answer, bool)
