@@ -189,8 +189,10 @@ class Heap:
     # Identity
 
     def compare(self, *types: Type) -> None:
-        """`is` or `id` is asked of these. No tuple is rebuilt from then on, since they may be copies of any."""
-        if all(type.may_be(ANY) or any(issubclass(p.cls or object, tuple) for p in type.sites) for type in types):
+        """`is` or `id` is asked of these. No tuple or list is rebuilt from then on, since they may be copies of any."""
+        if all(
+            type.may_be(ANY) or any(issubclass(p.cls or object, (tuple, list)) for p in type.sites) for type in types
+        ):
             self.note(self, "compares_tuples")
 
     def may_rebuild(self, type: Type) -> bool:

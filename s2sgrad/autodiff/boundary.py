@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 from s2sgrad.analysis.ownership import items_of
 from s2sgrad.ir import syntax
 from s2sgrad.ir.nodes import UNDEFINED, Closure, Const, Effects, Region, Value
-from s2sgrad.ir.types import INERT, Type
+from s2sgrad.ir.types import ARRAY, INERT, Type
 from s2sgrad.options import Transform
 from s2sgrad.runtime import jacobians
 from s2sgrad.runtime.nests import Nest
@@ -61,26 +62,36 @@ def defer(s: Builder, result: Value, params: Sequence[Value], name: str, *, opti
     return closure
 
 
+def _is_real_array(value: Value) -> bool:
+    type = value.type
+    return type.kinds == ARRAY and type.dtypes is not None and not (type.may_be_exact or type.may_be_complex)
+
+
 class Matrix:
     """Gathers a Jacobian or a Hessian from a closure that gives one row or column of it for each call."""
 
     def __init__(self, s: Builder, program: Program) -> None:
         self._s, self._program, self._zeros = s, program, Const(program.request.options.zeros)
         outer, s.nodes = s.nodes, []
-        self._sources = as_it_is(
-            s, nested_like(s, program.request.wrt, lambda position: program.source_as_given(s, position))
-        )
-        self._sources.name = "sources"
-        self.on_entry, s.nodes = s.nodes, outer
+        sources, result = nested_like(s, program.request.wrt, partial(program.source_as_given, s)), None
         if program.request.options.transform is Transform.JACOBIAN:
-            self._result = as_it_is(s, program.body.results[1])
-            self._result.name = "target"
+            result = program.body.results[1]
+        self._is_one_block = result is not None and all(map(_is_real_array, (result, sources)))
+        self._sources = sources if self._is_one_block else as_it_is(s, sources)
+        self._sources.name = self._sources.name or "sources"
+        self.on_entry, s.nodes = s.nodes, outer
+        if result is not None:
+            self._result = result if self._is_one_block else as_it_is(s, result)
+            self._result.name = self._result.name or "target"
 
     def of_rows(self, pullback: Value) -> Value:
-        return self._gather(jacobians.by_rows, pullback, self._result)
+        return self._gather(
+            jacobians.of_array_by_rows if self._is_one_block else jacobians.by_rows, pullback, self._result
+        )
 
     def of_columns(self, pushforward: Value) -> Value:
-        return self._gather(jacobians.by_columns, pushforward, self._result)
+        gather = jacobians.of_array_by_columns if self._is_one_block else jacobians.by_columns
+        return self._gather(gather, pushforward, self._result)
 
     def of_products(self, gradient: Value) -> Region:
         """`s` holds a whole Hessian-vector product. Its last parameter is the vector."""

@@ -147,7 +147,9 @@ def closure(
     return target
 
 
-def comprehension(w: Writer, node: Syntax, iterable: Operand, use_element: Callable[[], object]) -> None:
+def comprehension(
+    w: Writer, node: Syntax, iterable: Operand, use_element: Callable[[], object], fills: Operand | None = None
+) -> None:
     """The loops of a comprehension, whose first iterable is already evaluated."""
     outer = w.variables
     names = [w.mangle(name) for generator in node.generators for name in bound_names(generator.target)]
@@ -172,7 +174,8 @@ def comprehension(w: Writer, node: Syntax, iterable: Operand, use_element: Calla
         with w.into([]) as body:
             assign(w, first.target, item)
             filters(first.ifs)
-        w.add(language.For(w.definition.span(first.iter), item, iterable, body))
+        is_plain = len(node.generators) == 1 and not first.ifs
+        w.add(language.For(w.definition.span(first.iter), item, iterable, body, fills if is_plain else None))
 
     loops(node.generators, iterable)
     w.variables = outer
@@ -187,7 +190,7 @@ def _collect(w: Writer, node: Syntax) -> Operand:
         )
         return table
     items = w.call(node, syntax.make_list)
-    comprehension(w, node, iterable, lambda: w.call_method(node, items, "append", lower(w, node.elt)))
+    comprehension(w, node, iterable, lambda: w.call_method(node, items, "append", lower(w, node.elt)), items)
     return w.call(node, set, items) if isinstance(node, gast.SetComp) else items
 
 

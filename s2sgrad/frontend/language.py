@@ -121,6 +121,8 @@ class For(Step):
     item: Temporary
     iterable: Operand
     body: Body
+    fills: Operand | None = None
+    """An empty list, if each trip ends by appending one item to it."""
 
 
 @dataclass(eq=False)

@@ -20,6 +20,35 @@ from s2sgrad.runtime.variables import anchor_of
 Sweep = Callable[[Any], Any]
 
 
+def of_array_by_columns(pushforward: Sweep, result: Any, source: Any, zeros: bool) -> Any:
+    """`by_columns`, for one real array as the result and one as the source."""
+    block = np.zeros((*result.shape, source.size), source.dtype)
+    for position in range(source.size):
+        column = pushforward(_unit(source, position))
+        if column is not None:
+            block[..., position] = column
+        elif block.size and not zeros:
+            return None
+    return block if source.ndim == 1 else block.reshape(result.shape + source.shape)
+
+
+def of_array_by_rows(pullback: Sweep, result: Any, source: Any, zeros: bool) -> Any:
+    block = np.zeros((result.size, *source.shape), source.dtype)
+    for position in range(result.size):
+        row = pullback(_unit(result, position))
+        if row is not None:
+            block[position] = row
+        elif block.size and not zeros:
+            return None
+    return block if result.ndim == 1 else block.reshape(result.shape + source.shape)
+
+
+def _unit(like: Any, position: int) -> Any:
+    unit = np.zeros(like.size, like.dtype)
+    unit[position] = 1
+    return unit if like.ndim == 1 else unit.reshape(like.shape)
+
+
 def by_columns(pushforward: Sweep, result: Nest, sources: Nest, zeros: bool) -> Any:
     """A Jacobian from one sweep for each column.
 

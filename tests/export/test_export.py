@@ -81,7 +81,11 @@ def cubes(x):
 
 
 def halves(x):
-    return x[0] ** 2 if len(x) == 1 else halves(x[: len(x) // 2]) + halves(x[len(x) // 2 :])
+    return x[0] ** 2 if len(x) == 1 else sum(halves(x[part]) for part in np.array_split(np.arange(len(x)), 2))
+
+
+def by_halves(x):
+    return x[0] ** 2 if len(x) == 1 else by_halves(x[: len(x) // 2]) + by_halves(x[len(x) // 2 :])
 
 
 def sampled_cases():
@@ -221,6 +225,10 @@ def test_without_an_example_what_hangs_on_types_is_refused(tmp_path):
         grad(halves).export(tmp_path / "g.py")
     assert "halves(x[" in str(caught.value)
     assert not list(tmp_path.iterdir())
+
+
+def test_a_function_that_calls_itself_is_exported_for_any_depth(exported):
+    assert_allclose(exported(grad(by_halves), (np.ones(2),))(np.arange(12.0)), 2 * np.arange(12.0))
 
 
 def test_recursion_is_exported_for_the_types_that_the_example_meets(exported):

@@ -65,6 +65,10 @@ def _cast(entry: Primitive, s: Specializer, d: Value, like: Value) -> Value | No
     type, active = like.type, s.is_active(d)
     if not type.only(NUMBER) or (active and not d.type.only(NUMBER)) or type.may_be_exact:
         return None
+    is_alike = d.type.only(ARRAY) and type.only(ARRAY) and d.type.dtypes == type.dtypes and len(type.dtypes or ()) == 1
+    is_alike &= shapes.fills(d.type.shape, type.shape) and shapes.fills(type.shape, d.type.shape)
+    if is_alike and entry.op is not numbers.as_cotangent and not type.may_be_complex and type.rank:
+        return s.call(syntax.Method("copy"), d)
     result = Type(type.kinds, type.dtypes, type.shape)
     if entry.op is numbers.as_cotangent:
         result = Type(SCALAR if type.shape == () else type.kinds, numeric.as_numpy(type.dtypes), type.shape)

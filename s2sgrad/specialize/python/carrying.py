@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable
+from typing import Any
 
 from s2sgrad.ir import syntax
 from s2sgrad.ir.nodes import TRUE, UNDEFINED, Const, Loop, Value
-from s2sgrad.ir.types import ARRAY, INT, NONE, SCALAR, Size, Type
+from s2sgrad.ir.types import ARRAY, INT, NONE, SCALAR, AllocationSite, Size, Type
 from s2sgrad.runtime.provenance import is_namedtuple
 from s2sgrad.specialize.core import protocol
 from s2sgrad.specialize.core.builder import Local
@@ -16,9 +17,10 @@ from s2sgrad.specialize.core.specializer import Specializer
 from s2sgrad.specialize.python import containers
 
 _MOST_ITEMS = 16
+_MAKERS: dict[type, Any] = {tuple: syntax.make_tuple, list: syntax.make_list}
 
 
-# Tuples
+# Tuples, and lists that never change
 
 
 @handles(protocol.build_loop)
@@ -54,6 +56,7 @@ class _Tuples:
     def _form(self, type: Type) -> tuple[type, int] | None:
         cls = type.object_class
         is_plain = cls is tuple or (cls is not None and is_namedtuple(cls) and "_fields" in vars(cls))
+        is_plain |= cls is list and self.s.request.is_native and not any(map(_may_be_told_from_copy, type.sites))
         is_callers = self.s.request.nested and any(site.is_external for site in type.sites)
         length = self.s.heap.length(type) if is_plain and not is_callers and self.s.heap.may_rebuild(type) else None
         return (cls, length) if cls is not None and length is not None and length <= _MOST_ITEMS else None
@@ -88,9 +91,16 @@ class _Tuples:
             cls, parts = self._apart[variable]
             self.put_together(parts, where)
             with s.at((self.point, where, variable)):
-                s.set(variable, s.display(syntax.make_tuple if cls is tuple else cls, cls, list(map(s.get, parts))))
+                s.set(variable, s.display(_MAKERS.get(cls, cls), cls, list(map(s.get, parts))))
+            if self.forms[variable] is not None and self._form(s.get(variable).type) is None:
+                self.forms[variable] = None
+                s.heap.unsettle()
             for part in parts:
                 s.set(part, UNDEFINED)
+
+
+def _may_be_told_from_copy(site: AllocationSite) -> bool:
+    return site.written or site.is_external
 
 
 # The first trip

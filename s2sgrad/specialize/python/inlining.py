@@ -10,7 +10,7 @@ from s2sgrad.frontend import language
 from s2sgrad.frontend.lower import lower_function
 from s2sgrad.frontend.source import SourceUnavailable
 from s2sgrad.ir.nodes import UNDEFINED, Value
-from s2sgrad.ir.types import ANY
+from s2sgrad.ir.types import ANY, ARRAY
 from s2sgrad.rules.define import is_written_out
 from s2sgrad.runtime import jacobians, nests, pairs
 from s2sgrad.runtime.provenance import is_library, is_ours, package_of
@@ -45,7 +45,11 @@ def call_function(s: Specializer, value: Value, callee: Callee, arguments: Argum
         return opaque.call_unseen(s, value, arguments)
     if code.co_flags & inspect.CO_GENERATOR:
         return generators.call(s, value, callee, function, arguments)
-    if (active or s.request.is_native) and recursion.takes_over(s, function, callee, arguments):
+    if (
+        (active or s.request.is_native)
+        and not s.request.taping
+        and recursion.takes_over(s, function, callee, arguments)
+    ):
         return UNDEFINED
     function = recursion.as_inlined(s, function)
     if not _affordable(s, function, is_rule, module) or _is_better_apart(s, module, arguments):
@@ -73,6 +77,7 @@ def _is_better_apart(s: Specializer, module: str | None, arguments: Arguments) -
     if not s.stack or not is_ours(module, "runtime"):
         return False
     walks_nests = module in (nests.__name__, pairs.__name__, jacobians.__name__)
+    walks_nests &= not any(value.type.kinds == ARRAY for value in arguments.values) or module != jacobians.__name__
     return any(value.type.may_be(ANY) for value in arguments.values) or (walks_nests and not s.request.nested)
 
 

@@ -27,6 +27,8 @@ from s2sgrad.specialize.ops import kinds, numeric, opaque
 from s2sgrad.specialize.python import carrying, classes, containers, subclasses, subscripts
 
 RANGE = Type(INERT, cls=range)
+_LONGEST_VECTOR = 8
+"""Up to this length, a comprehension inside a native loop is written out, so that its list has a fixed length."""
 _MOST_UNROLLED = 64
 """How many copies of a body the loops around it may make."""
 
@@ -43,15 +45,32 @@ class Loops:
 def _for(s: Specializer, step: language.For, frame: Frame) -> None:
     origin, statement = s.origin, s.statement
 
-    def body(item: Value) -> None:
+    def body(item: Value, steps: language.Body = step.body) -> None:
         with s.inside(frame, "trip"):
             s.origin, s.statement = origin, statement
             frame.temporaries[step.item] = item
-            interpreter.run(s, step.body)
+            interpreter.run(s, steps)
             frame.live = step.live
 
-    frame.live = step.live
-    for_each(s, interpreter.operand(s, step.iterable), body, tiny=_is_tiny(step.body))
+    frame.live, iterable = step.live, interpreter.operand(s, step.iterable)
+    is_vector = isinstance(step.fills, language.Temporary) and s.loop_depth and s.request.is_native
+    if not is_vector or (sequence := indexed(s, iterable)) is None:
+        for_each(s, iterable, body, tiny=_is_tiny(step.body))
+        return
+    count = None if sequence.resized else sequence.unroll or sequence.length().type.constant
+    *steps, append = step.body
+    if type(count) is not int or count > _LONGEST_VECTOR or count * s.notes.of(Loops).unrolled > _MOST_UNROLLED:
+        each_index(s, sequence, body)
+        return
+    assert isinstance(append, language.Call) and isinstance(step.fills, language.Temporary)
+    items: list[Value] = []
+
+    def collect(item: Value) -> None:
+        body(item, steps)
+        items.append(interpreter.operand(s, append.args[-1]))
+
+    each_index(s, replace(sequence, unroll=count), collect)
+    frame.temporaries[step.fills] = s.display(syntax.make_list, list, items)
 
 
 def _is_tiny(steps: language.Body) -> bool:

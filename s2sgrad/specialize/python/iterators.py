@@ -249,7 +249,10 @@ def _zip(s: Specializer, *iterables: Value, strict: Value | None = None) -> Valu
             return Iterator(partial(_zip_lazily, s, iterables, parts, checks), cls=zip)
 
         def length() -> Value:
-            return s.emit(min, [part.length() for part in known], INT) if len(known) > 1 else known[0].length()
+            lengths = [part.length() for part in known]
+            if all(isinstance(each, Const) for each in lengths):
+                return Const(min(each.type.constant for each in lengths))
+            return s.emit(min, lengths, INT) if len(known) > 1 else lengths[0]
 
         def item(index: Value) -> Value:
             return s.tuple_of([part.item(index) for part in known])

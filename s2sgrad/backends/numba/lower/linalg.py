@@ -15,10 +15,11 @@ from s2sgrad.backends.numba.ir.strided import View
 from s2sgrad.backends.numba.ir.values import LoweredValue, variable
 from s2sgrad.backends.numba.lower import creation, products
 from s2sgrad.backends.numba.routines import linalg
-from s2sgrad.ir.nodes import Const, Op
+from s2sgrad.ir.nodes import PURE, Const, Op
 from s2sgrad.runtime.numpy.linalg import cofactors, inverse
 from s2sgrad.runtime.numpy.lu import Factorisation
 
+_SHORT = 4
 _SYSTEMS = (np.linalg.solve, np.linalg.inv, np.linalg.det, np.linalg.slogdet, inverse, cofactors)
 
 
@@ -61,7 +62,8 @@ def _multiplied(b: Builder, first: View, second: View) -> View:
     b.equate(first.shape[1], second.shape[0])
     out = b.allocate(first.dtype, [first.shape[0], second.shape[1]])
     args = out.grid, b.grid_of(first), b.grid_of(second)
-    b.do(linalg.multiply, args, WRITES)
+    short = [length.literal is not None and length.literal <= _SHORT for length in (*first.shape, second.shape[1])]
+    b.do(linalg.multiply_small if sum(short) >= 2 else linalg.multiply, args, WRITES)
     return out
 
 
@@ -105,15 +107,17 @@ def system(b: Builder, op: Op, operands: Sequence[LoweredValue]) -> list[Lowered
         solution = creation.identity(b, np.float64, [size, size])
     columns = b.grid_of(solution if solution.rank == 2 else solution.with_axis(1))
     with_determinant = Const(function in (np.linalg.det, np.linalg.slogdet, cofactors))
-    sign, logarithm = variable(np.float64, "sign"), variable(np.float64, "logarithm")
+    parts = variable(np.float64, "factor"), variable(np.float64, "logarithm")
     args = columns, maps.copied(b, matrix).grid, with_determinant
-    b.do(linalg.solve, args, SOLVES, (sign, logarithm))
+    b.do(linalg.solve, args, SOLVES, parts)
 
-    determinant = b.call(np.float64, operator.mul, sign, b.call(np.float64, np.exp, logarithm))
+    determinant = b.call(np.float64, linalg.scaled, *parts)
     if function is np.linalg.det:
         return [LoweredValue.element(determinant, np.float64)]
     if function is np.linalg.slogdet:
-        return [LoweredValue.element(each, np.float64) for each in (sign, logarithm)]
+        results = variable(np.float64, "sign"), variable(np.float64, "logarithm")
+        b.do(linalg.signed_logarithm, parts, PURE, results)
+        return [LoweredValue.element(each, np.float64) for each in results]
     if function is cofactors:
         transposed = [LoweredValue.array(solution.transposed([1, 0]))]
         scale = partial(b.call, np.float64, operator.mul, determinant)

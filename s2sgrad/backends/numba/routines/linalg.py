@@ -25,7 +25,13 @@ def multiply(out: Any, a: Any, b: Any) -> None:
     (rows, inner), columns = a.shape, b.shape[1]
     if rows * columns > MOST_PRODUCTS or rows * columns * inner > MOST_PRODUCTS:
         gufunc("numpy.matmul", _PRODUCTS[out.dtype], (rows, inner, columns), a, b, out)
-        return
+    else:
+        multiply_small(out, a, b)
+
+
+def multiply_small(out: Any, a: Any, b: Any) -> None:
+    """The same, written where it is called, so that the lengths that are known there unroll its loops."""
+    (rows, inner), columns = a.shape, b.shape[1]
     for i in range(rows):
         for j in range(columns):
             total = out.dtype(0) * 1.0  # in double precision
@@ -47,7 +53,7 @@ def _by_lapack(b: Any, a: Any, with_determinant: bool) -> tuple[float, float]:
 
 @separate
 def solve(b: Any, a: Any, with_determinant: bool) -> tuple[float, float]:
-    """Overwrite `b` with the solution of `a @ x == b`, using up `a`. Gives what `slogdet` does.
+    """Overwrite `b` with the solution of `a @ x == b`, using up `a`. Gives the determinant, for `scaled`.
 
     What is singular to rounding, or not finite, is left to Python, where LAPACK decides whether it is an error.
     """
@@ -81,4 +87,13 @@ def solve(b: Any, a: Any, with_determinant: bool) -> tuple[float, float]:
             for i in range(k + 1, n):
                 total -= a[k, i] * b[i, j]
             b[k, j] = total / a[k, k]
-    return math.copysign(1.0, determinant), math.log(abs(determinant))
+    return determinant, 0.0
+
+
+def scaled(factor: float, logarithm: float) -> float:
+    return factor if logarithm == 0.0 else factor * math.exp(logarithm)
+
+
+def signed_logarithm(factor: float, logarithm: float) -> tuple[float, float]:
+    """What `slogdet` gives for the determinant `scaled(factor, logarithm)`."""
+    return np.sign(factor), logarithm + math.log(abs(factor))

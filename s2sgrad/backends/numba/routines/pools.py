@@ -17,7 +17,7 @@ from s2sgrad.backends.numba.runtime.memory import SLAB
 
 _ALIGNMENT = 32
 _MOST_BYTES = 2.0**46
-_FIRST_ROWS = 16
+_FIRST_ROWS = 4
 
 
 def _aligned(number: int) -> int:
