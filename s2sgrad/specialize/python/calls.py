@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import inspect
 import operator
 import types
 from collections.abc import Sequence
@@ -10,11 +11,11 @@ from typing import Any
 
 from s2sgrad.ir import syntax
 from s2sgrad.ir.nodes import Const, Value
-from s2sgrad.ir.types import FOREIGN, TAINTED
+from s2sgrad.ir.types import ARRAY, FOREIGN, INERT, TAINTED, Type
 from s2sgrad.rules.python import protocols
 from s2sgrad.rules.registry import REGISTRY, NonDifferentiable
 from s2sgrad.runtime import python
-from s2sgrad.runtime.provenance import is_plain
+from s2sgrad.runtime.provenance import is_namedtuple, is_plain
 from s2sgrad.runtime.shadows import Field
 from s2sgrad.specialize.core import calls, protocol
 from s2sgrad.specialize.core.arguments import Arguments
@@ -23,6 +24,8 @@ from s2sgrad.specialize.core.specializer import Specializer
 from s2sgrad.specialize.ops import kinds, opaque
 from s2sgrad.specialize.python import containers, functions, inlining, objects, outer_variables
 from s2sgrad.specialize.signature import GETTERS
+
+_MOST_COUNTS = 4
 
 
 @handles(protocol.call_starred)
@@ -44,6 +47,8 @@ def _call_starred(s: Specializer, callee: Value, args: Sequence[Value], labels: 
         return protocol.call(
             s, callee, Arguments(positional, {label: value for label, value in expanded if label is not None})
         )
+    if names.count("*") == 1 and (counts := _counts_that_fit(s, callee, expanded)):
+        return _call_by_count(s, callee, expanded, counts)
 
     gathered, keywords = s.call(syntax.make_list), containers.dict_of(s, {})
     for label, value in expanded:
@@ -64,6 +69,45 @@ def _call_starred(s: Specializer, callee: Value, args: Sequence[Value], labels: 
     if any(isinstance(entry, NonDifferentiable) for entry in REGISTRY.find(function)):
         return opaque.look(s, python.apply, packed, observable=True)
     return opaque.call_unseen(s, Const(python.apply), packed)
+
+
+def _counts_that_fit(s: Specializer, callee: Value, given: Sequence[tuple[str | None, Value]]) -> range | None:
+    """The lengths that the array after `*` may have, if the callee is Python code that takes only a few."""
+    labels, function = [label for label, _ in given], callee.type.constant
+    starred, bound = given[labels.index("*")][1], 0
+    if isinstance(function, syntax.Method) and labels[0] is None and (cls := given[0][1].type.object_class) is not None:
+        function = s.signature.require_member(cls, function.name)
+    elif isinstance(function, type) and is_plain(function):
+        function, bound = s.signature.require_member(function, "__new__" if is_namedtuple(function) else "__init__"), 1
+        function = getattr(function, "__func__", function)
+    if not isinstance(function, types.FunctionType) or "**" in labels or not starred.type.only(ARRAY):
+        return None
+    s.signature.require_function(function)
+    code = function.__code__
+    names = code.co_varnames[: code.co_argcount]
+    most = min((names.index(label) for label in labels if label in names), default=len(names))
+    fewest, others = min(most, len(names) - len(function.__defaults__ or ())), bound + labels.count(None)
+    counts = range(max(fewest - others, 0), most - others + 1)
+    return counts if len(counts) <= _MOST_COUNTS and not code.co_flags & inspect.CO_VARARGS else None
+
+
+def _call_by_count(s: Specializer, callee: Value, given: Sequence[tuple[str | None, Value]], counts: range) -> Value:
+    """`f(*p)` as `f(p[0], p[1])`, so that the callee is inlined."""
+    position = [label for label, _ in given].index("*")
+    starred = given[position][1]
+
+    def call() -> Value:
+        items = [(None, protocol.get_item(s, starred, Const(n))) for n in range(counts[0])]
+        labels, args = zip(*given[:position], *items, *given[position + 1 :], ("*", s.tuple_of([])), strict=True)
+        return _call_starred(s, callee, args, labels)
+
+    def otherwise() -> Value:
+        if len(counts) > 1:
+            return _call_by_count(s, callee, given, counts[1:])
+        problem = Const("the array after `*` has a length that does not fit the parameters of the function")
+        return s.throw(s.emit(TypeError, [problem], Type(INERT)))
+
+    return s.select(s.call(operator.eq, s.call(len, starred), Const(counts[0])), call, otherwise)
 
 
 @handles(protocol.call)

@@ -8,9 +8,10 @@ import types
 from s2sgrad.errors import GENERATED
 from s2sgrad.frontend import language
 from s2sgrad.frontend.lower import lower_function
+from s2sgrad.frontend.reentry import walk
 from s2sgrad.frontend.source import SourceUnavailable
 from s2sgrad.ir.nodes import UNDEFINED, Value
-from s2sgrad.ir.types import ANY, ARRAY
+from s2sgrad.ir.types import ANY, ARRAY, SCALAR
 from s2sgrad.rules.define import is_written_out
 from s2sgrad.runtime import jacobians, nests, pairs
 from s2sgrad.runtime.provenance import is_library, is_ours, package_of
@@ -103,7 +104,19 @@ def is_read(s: Specializer, function: types.FunctionType, arguments: Arguments) 
     module = function.__globals__.get("__name__") or ""
     if is_ours(module, "runtime") and not function.__code__.co_filename.startswith(GENERATED):
         if s.backward:
-            return bool(s.request.is_native and s.loop_depth) and is_written_out(function)
+            return bool(s.request.is_native and s.loop_depth) and (
+                is_written_out(function) or _is_formula(function, arguments)
+            )
         fills_an_object = function.__name__ == "__init__"
         return not s.stack or fills_an_object or s.is_active(*arguments.values)
     return not is_library(module) or function.__code__.co_filename.startswith(GENERATED)
+
+
+def _is_formula(helper: types.FunctionType, arguments: Arguments) -> bool:
+    """Whether it is the slope of a special function at some numbers, with no branch."""
+    if not (is_ours(helper.__module__, "runtime.scipy") and all(value.type.only(SCALAR) for value in arguments.values)):
+        return False
+    steps = walk([lower_function(helper.__code__, helper.__globals__).body])
+    return not any(
+        isinstance(step, (language.Branch, language.For, language.While, language.Attempt)) for step in steps
+    )

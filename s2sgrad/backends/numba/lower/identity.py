@@ -11,7 +11,7 @@ from s2sgrad.backends.numba.ir.values import NOTHING_HELD, LoweredValue, Optiona
 from s2sgrad.backends.numba.lower.holding import Holding
 from s2sgrad.backends.numba.routines import instructions
 from s2sgrad.backends.numba.runtime.failures import FAILURES, FIRST_CAUGHT
-from s2sgrad.backends.numba.runtime.forms import Fixed, Form, Maybe, Number
+from s2sgrad.backends.numba.runtime.forms import TAGS, Fixed, Form, Maybe, Number
 from s2sgrad.backends.numba.runtime.references import Handle, Ref, Reference
 from s2sgrad.ir import syntax
 from s2sgrad.ir.nodes import Const, Op, Value
@@ -26,6 +26,8 @@ def lower(b: Holding, op: Op, operands: Sequence[LoweredValue]) -> LoweredValue 
     if function in _SAME or function in (operator.eq, operator.ne):
         answer = _compared(b, op, *operands) if len(operands) == 2 else None
         return None if answer is None else LoweredValue.element(answer, bool)
+    if function is type and isinstance(form := operands[0].form, Number) and not form.boxed:
+        return _class_of(b, form, operands[0].parts[-1])
     if not any(isinstance(each.form, (Optional, Reference)) or each == NOTHING_HELD for each in operands):
         return None
     if function is syntax.same and op.results:
@@ -37,6 +39,14 @@ def lower(b: Holding, op: Op, operands: Sequence[LoweredValue]) -> LoweredValue 
     if function is syntax.choose and isinstance(operands[0].form, Number):
         return _chosen(b, b.stored(operands[0], np.bool_), operands[1:], b.form(op.result))
     return None
+
+
+def _class_of(b: Holding, form: Number, tag: Value) -> LoweredValue:
+    found = b.given(form.widest, Handle(), "cls").parts[0]
+    for cls in (cls for cls in TAGS if form.is_tagged and cls in form.classes and cls is not form.widest):
+        is_it = b.compare(operator.eq, tag, Const(TAGS[cls]))
+        found = b.call(np.int64, instructions.select, is_it, b.given(cls, Handle(), "cls").parts[0], found)
+    return LoweredValue(Handle(), (found,))
 
 
 def _compared(b: Holding, op: Op, first: LoweredValue, second: LoweredValue) -> Value | None:

@@ -19,8 +19,10 @@ from s2sgrad.backends.numba.routines import instructions, pools
 from s2sgrad.backends.numba.runtime.forms import LARGEST_INPUT, Array, Cells, Fixed, Form, Number, Range, Unsupported
 from s2sgrad.ir import syntax
 from s2sgrad.ir.nodes import Const, ContainerLiteral, Op, Value
+from s2sgrad.ir.types import PYTHON_NUMBERS
 from s2sgrad.runtime import numbers, python
 
+_NO_INDEX = (LoweredValue(Fixed(())), LoweredValue(Aggregate(tuple, ())))
 _LIMITS = ("start", "stop", "step")
 DISPLAYS: dict[Any, type] = {syntax.make_tuple: tuple, syntax.make_list: list, slice: slice}
 WRITES: dict[Any, Any] = {
@@ -61,6 +63,9 @@ def lower(b: Builder, op: Op, operands: Sequence[LoweredValue], form: Form) -> L
         return _of_range(b, function, operands)
     if isinstance(first, Number) and function in (np.shape, syntax.Attribute("shape")):
         return LoweredValue(Aggregate(tuple, ()))
+    is_unboxing = function is operator.getitem and operands[1] in _NO_INDEX
+    if is_unboxing and isinstance(first, Number) and isinstance(form, Number) and not first.classes & PYTHON_NUMBERS:
+        return LoweredValue(form, b.convert(operands[0], form))
     if not operands or not operands[0].is_array:
         return None
     if function is operator.getitem:
