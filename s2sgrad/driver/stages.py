@@ -29,6 +29,7 @@ from s2sgrad.optimize.rematerialize_expansions import expand_again
 from s2sgrad.optimize.rematerialize_reads import read_again
 from s2sgrad.optimize.repairs import drop_needless_repairs
 from s2sgrad.optimize.scalar_replacement import split_small_arrays
+from s2sgrad.optimize.stacks import fold_stacks
 from s2sgrad.optimize.unset import name_missing_values
 from s2sgrad.options import Transform
 from s2sgrad.specialize.checks import broadcasts, stopped_containers
@@ -166,6 +167,7 @@ LINKED: Stage[Compilation] = Stage(
         Pass("outline_kernels", _outline, _is_native),
         replace(_DCE, when=lambda c: c.outlined is not None and bool(c.outlined.kernels)),
         Pass("batch_outer_products", lambda f, _: batch_outer_products(f), _is_tuned),
+        Pass("fold_stacks", lambda f, _: fold_stacks(f), lambda c: _is_tuned(c) and _is_native(c)),
         Pass("contract_sums", lambda f, _: contract_sums(f), _is_tuned),
         replace(_DCE, when=_is_tuned),
         Pass("reuse_buffers", lambda f, _: reuse_buffers(f), _is_tuned),

@@ -10,7 +10,7 @@ from s2sgrad.specialize.differentiation import (
     vocabulary,
 )
 from s2sgrad.specialize.interop import custom_rules, libraries, numba, pandas, solvers, sparse
-from s2sgrad.specialize.numpy import arrays, canonicalize, functions, registered
+from s2sgrad.specialize.numpy import arrays, canonicalize, functions, masks, registered
 from s2sgrad.specialize.python import (
     builtins,
     calls,
@@ -27,7 +27,7 @@ from s2sgrad.specialize.python import (
 
 EXTENSIONS = (
     *(builtins, calls, carrying, cells, exceptions, inherited, iterators, operators, reflection, subscripts, syntactic),
-    *(arrays, canonicalize, functions, registered),
+    *(arrays, canonicalize, functions, masks, registered),
     *(custom_rules, libraries, numba, pandas, solvers, sparse),
     *(checkpoints, custom_gradients, generated_code, inner_derivatives, squares, stop_gradient, vocabulary),
 )

@@ -89,7 +89,9 @@ def _cholesky_tangent(t: Array, out: Array, a: Array, /, *, upper: bool = False)
     samples=[*SQUARE[:2], call(positive_definite(3, 3), upper=True)],
 )
 def cholesky(d: Array, out: Array, a: Array, /, *, upper: bool = False) -> Array:
-    return linalg.cholesky_adjoint(d.mT, out.mT).mT if upper else linalg.cholesky_adjoint(d, out)
+    is_plain = order() == 1 and is_literal(out.ndim) and out.ndim == 2 and not np.iscomplexobj(out)
+    adjoint = linalg.cholesky_adjoint_by_blocks if is_plain else linalg.cholesky_adjoint
+    return adjoint(d.mT, out.mT).mT if upper else adjoint(d, out)
 
 
 def _is_euclidean(x: Array, ord: Option, axis: Axes) -> Array:

@@ -178,13 +178,12 @@ def histogram_bin_edges(a: Array, bins: Any = 10, range: Any = None, weights: Ar
     ],
 )
 def histogram(a: Array, bins: Any = 10, range: Any = None, density: Option = None, weights: Array = None) -> Array:
-    plain = peek(np.histogram, a, bins, range, None, weights)
-    edges = _moving(np.asarray(plain[1]), a, bins, range)
-    counts = (
-        np.asarray(plain[0])
-        if weights is None
-        else _weighed(peek(signals.bin_places, [a], [edges]), weights, len(edges) - 1)
-    )
+    if weights is None:
+        plain = peek(np.histogram, a, bins, range)
+        counts, edges = np.asarray(plain[0]), _moving(np.asarray(plain[1]), a, bins, range)
+    else:
+        edges = histogram_bin_edges(a, bins, range, weights)
+        counts = _weighed(peek(signals.bin_places, [a], [edges]), weights, len(edges) - 1)
     return counts / np.diff(edges).astype(float) / np.sum(counts) if density else counts, edges
 
 

@@ -231,3 +231,9 @@ def flat(a: Any) -> Any:
 def strided(x: Any, sources: Any) -> Any:
     """What `as_strided` shows, as a copy."""
     return np.take(x, sources - 1)
+
+
+def check_mask(a: Any, mask: Any) -> None:
+    """Raise what `a[mask]` would."""
+    if a.shape != mask.shape:
+        a[mask]

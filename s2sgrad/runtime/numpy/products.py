@@ -18,6 +18,14 @@ def are_plain(a: Any, b: Any) -> bool:
     return np.ndim(a) in (1, 2) and np.ndim(b) in (1, 2)
 
 
+def stack_times_matrix(stack: Any, matrix: Any) -> Any:
+    if not (stack.flags.c_contiguous and stack.size and matrix.size and stack.shape[-1] == len(matrix)):
+        return stack @ matrix
+    product = np.empty((*stack.shape[:-1], matrix.shape[1]), np.result_type(stack, matrix))
+    np.matmul(stack.reshape(-1, len(matrix)), matrix, out=product.reshape(-1, matrix.shape[1]))
+    return product
+
+
 def _as_matrices(d: Any, a: Any, b: Any) -> tuple[Any, Any, Any]:
     if b.ndim == 1:
         d, b = np.expand_dims(d, -1), b[:, None]

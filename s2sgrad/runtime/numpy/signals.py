@@ -115,11 +115,23 @@ def lagged_sums(d: Any, x: Any, taps: Any, axis: int) -> Any:
     return np.reshape([np.sum(d[lag:] * x[: max(len(x) - lag, 0)]) for lag in range(np.size(taps))], np.shape(taps))
 
 
+def _bins_of(values: Any, edges: Any) -> Any:
+    """A guess that takes the bins to be equally wide, and a search for the values that it puts in the wrong one."""
+    count, span = len(edges) - 1, float(edges[-1]) - float(edges[0])
+    with np.errstate(all="ignore"):
+        places = ((values - float(edges[0])) * np.divide(count, span)).astype(np.intp)
+    is_right = (values >= edges[:-1].take(places, mode="clip")) & (values < edges[1:].take(places, mode="clip"))
+    wrong = np.flatnonzero(~is_right)
+    np.clip(places, 0, count - 1, out=places)
+    places[wrong] = np.searchsorted(edges, values[wrong], side="right") - 1 - (values[wrong] == edges[-1])
+    return places
+
+
 def bin_places(columns: Any, edges: Any) -> Any:
     """The flat position of the bin of each sample, or the number of bins for one that lies outside them all."""
     places, outside, size = 0, False, 1
     for column, bounds in zip(columns, edges, strict=True):
         values, count = np.ravel(column), len(bounds) - 1
-        place = np.searchsorted(bounds, values, side="right") - 1 - (values == bounds[-1])
+        place = _bins_of(values, bounds)
         places, outside, size = places * count + place, outside | (place < 0) | (place >= count), size * count
     return np.where(outside, size, places)

@@ -127,12 +127,19 @@ def loop_over_range(s: Specializer, steps: Value, body: Callable[[Value], object
     def rest() -> None:
         s.repeat(s.call(range, s.call(operator.add, start, *step or [Const(1)]), stop, *step), INT, body)
 
-    is_long = isinstance(size := stop.type.size, Size) and size.wide and size.symbol is not None
-    if is_long and not step and start.type.constant in (0, 1):
+    if _is_long(stop) and not step and start.type.constant in (0, 1):
         has_trips: Value = TRUE
     else:
         has_trips = s.call(operator.lt if not step or step[0].type.constant > 0 else operator.gt, start, stop)
     s.branch(has_trips, lambda: s.in_turn([lambda: body(start), rest]))
+
+
+def _is_long(length: Value) -> bool:
+    """Whether it is surely 2 or more."""
+    if length.op is not None and length.op.function is min:
+        return all(map(_is_long, length.op.args))
+    size = length.type.size
+    return (size.wide and size.symbol is not None) if isinstance(size, Size) else (size is not None and size > 1)
 
 
 def _bounds_of(steps: Value) -> tuple[Value, ...] | None:

@@ -167,6 +167,7 @@ _RULES: dict[tuple[str, Any], Callable[..., View]] = {
     ("scipy", "cholesky"): _cholesky_of_scipy,
     ("scipy", "solve_triangular"): _solve_triangular,
     ("s2sgrad", "cholesky_adjoint"): _cholesky_adjoint,
+    ("s2sgrad", "cholesky_adjoint_by_blocks"): _cholesky_adjoint,
     ("s2sgrad", "solve_transposed"): _solve_transposed,
     ("s2sgrad", "triangular_by_matrix"): _triangular_by_matrix,
 }

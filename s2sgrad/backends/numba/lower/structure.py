@@ -21,6 +21,7 @@ from s2sgrad.ir import syntax
 from s2sgrad.ir.nodes import Const, ContainerLiteral, Op, Value
 from s2sgrad.ir.types import PYTHON_NUMBERS
 from s2sgrad.runtime import numbers, python
+from s2sgrad.runtime.numpy import axes
 
 _NO_INDEX = (LoweredValue(Fixed(())), LoweredValue(Aggregate(tuple, ())))
 _LIMITS = ("start", "stop", "step")
@@ -56,6 +57,10 @@ def lower(b: Builder, op: Op, operands: Sequence[LoweredValue], form: Form) -> L
     if function is python.check_lengths and operands[0].is_constant:
         for other in operands[2:] if operands[0].constant else ():
             b.require(b.compare(operator.eq, operands[1].value, other.value))
+        return LoweredValue(Fixed())
+    if function is axes.check_mask:
+        for pair in zip(*(b.view(each).shape for each in operands), strict=True):
+            b.equate(*pair)
         return LoweredValue(Fixed())
     if isinstance(first, Aggregate) and first.cls is not slice:
         return _are_equal(b, op, operands) if function in (operator.eq, operator.ne) else _of_tuple(op, first, operands)
