@@ -248,7 +248,8 @@ class Writer:
             lines += [f"    if {depth} <= 0:", f"        return {self.expression(returns, scope, 1)}"]
             lines += self.block(scope, 1) if self.chance(0.5) else []
             args = [self.expression(kind, scope, 1) for kind in params.values()]
-            lines.append(f"    {result} = {name}({', '.join(args)}, {depth} - 1)")
+            callee = name if self.chance(0.5) else f"(lambda *args: {name}(*args))"  # which is called at run time
+            lines.append(f"    {result} = {callee}({', '.join(args)}, {depth} - 1)")
             params[depth], scope.kinds[result] = "i", returns
         lines += self.block(scope)
         lines = [

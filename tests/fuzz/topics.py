@@ -409,7 +409,7 @@ COMPLEX = Topic(
             *("np.linalg.solve({gate} + 30 * np.eye(2), {gate})", "np.array([[{z}, 0], [1j, {s}]])"),
         ],
         "s": ["{z}.real", "{z}.imag", "abs({z} + 0.1j)", "np.angle({z} + 9.0)", "np.sum(np.abs({wave} + 0.1j) ** 2)"],
-        "v": ["{wave}.real", "np.imag({wave})", "np.fft.irfft(np.fft.rfft({v}) * {z})"],
+        "v": ["{wave}.real.copy()", "(2 * np.imag({wave}))", "np.fft.irfft(np.fft.rfft({v}) * {z})"],
     },
     statements=["{!z} {=} {z}", "{!wave} = {wave}", "{WAVE}[{i}] {=} {z}", "{!gate} = {gate}", "{!wave} *= {z}"],
     loops=[("{WAVE}", "z"), ("range(4)", "i")],

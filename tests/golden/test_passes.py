@@ -48,6 +48,7 @@ ON_NUMBA = {
     "derivative.licm_of_loads": (programs.reads_a_global, 0.3, 3),
     "derivative.merge_sweeps": (programs.reads, LONG),
     "linked.outline_kernels": (programs.chains, VECTOR),
+    "linked.fold_stacks": (programs.stacks, MATRIX, MATRIX),
     "kernel_loops.lowered": (programs.chains, VECTOR),
     "kernel_loops.vectorize": (programs.reads, LONG),
     "kernel_loops.separate_overlaps": (programs.shifts, LONG, 2),

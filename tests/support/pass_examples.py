@@ -42,7 +42,7 @@ def stops_a_list(x, k):
 
 
 def doubles(x, n):
-    return x if n == 0 else 2.0 * doubles(x, n - 1)
+    return x if n == 0 else 2.0 * sum(doubles(x, each) for each in [n - 1])
 
 
 def broadcasts(x, n):
@@ -105,6 +105,10 @@ def recurs(w, h, n):
 
 def scales(w, x):
     return np.sum(np.sin(w * x))
+
+
+def stacks(w, x):
+    return np.sum(np.sin(x[:, None, :] @ w))
 
 
 def gaps(x):

@@ -115,12 +115,19 @@ def _total(
 
 
 def _extreme(
-    combine: Any, c: Case, a: LoweredValue, axis: LoweredValue = NONE, *, keepdims: LoweredValue = FALSE
+    combine: Any,
+    c: Case,
+    a: LoweredValue,
+    axis: LoweredValue = NONE,
+    *,
+    keepdims: LoweredValue = FALSE,
+    initial: LoweredValue = NONE,
 ) -> View:
     view = c.array(a)
     for n in axes_in(axis, view.rank) if combine in (np.maximum, np.minimum) else ():
         c.b.require_natural(view.shape[n] - 1)
-    return reduced(c, view, axes_in(axis, view.rank), keepdims, combine)
+    found = reduced(c, view, axes_in(axis, view.rank), keepdims, combine)
+    return found if initial == NONE else _each(c, found, combine, c.b.stored(initial, c.dtype))
 
 
 any_rule(np.sum, Method("sum"))(partial(_total, operator.add))

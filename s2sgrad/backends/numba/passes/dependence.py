@@ -120,15 +120,18 @@ class Dependences:
 
     def _through_memory(self) -> None:
         earlier: dict[tuple[Value, bool], list[tuple[int, Access]]] = defaultdict(list)
+        written: set[Value] = set()
         for position, node in enumerate(self._nodes):
             own = list(accesses(node))
             for access in own:
                 for (grid, nested), others in earlier.items():
-                    may_meet = self._aliases.may_meet(grid, access.grid, nested=nested or access.nested)
-                    for other in others if may_meet else ():
-                        self._relate(*other, position, access)
+                    matters = grid is access.grid or access.use is not Use.READ or grid in written
+                    if matters and self._aliases.may_meet(grid, access.grid, nested=nested or access.nested):
+                        for other in others:
+                            self._relate(*other, position, access)
             for access in own:
                 earlier[access.grid, access.nested].append((position, access))
+            written.update(access.grid for access in own if access.use is not Use.READ)
 
     def _relate(self, before: int, first: Access, after: int, second: Access) -> None:
         conflict, in_step = {first.use, second.use} != {Use.READ}, _in_step(first, second, self._depth)

@@ -72,7 +72,8 @@ def gather_stencils(b: Builder, region: Region, aliases: Aliases) -> Region:
                 _gather(b, last[node], copies)
             elif node not in gathered:
                 nodes.append(node.map_regions(lambda inner: gather_stencils(b, inner, aliases)))
-            copies = {key: copy for key, copy in copies.items() if not _may_change(node, key[0], aliases)}
+            writes = _other_than(Use.READ, node) if copies else []
+            copies = {key: copy for key, copy in copies.items() if not _may_touch(writes, key[0], aliases)}
     return replace(region, nodes=tuple(nodes))
 
 
@@ -84,8 +85,8 @@ def _may_touch(uses: Iterable[Access], view: View, aliases: Aliases) -> bool:
     return any(aliases.may_meet(each.grid, view.grid, nested=each.nested) for each in uses)
 
 
-def _may_change(node: Node, view: View, aliases: Aliases) -> bool:
-    return _may_touch((each for each in accesses(node) if each.use is not Use.READ), view, aliases)
+def _other_than(use: Use, node: Node) -> list[Access]:
+    return [each for each in accesses(node) if each.use is not use]
 
 
 def _groups(nodes: Sequence[Node], aliases: Aliases) -> list[list[_Term]]:
@@ -93,9 +94,9 @@ def _groups(nodes: Sequence[Node], aliases: Aliases) -> list[list[_Term]]:
     groups: list[list[_Term]] = []
     open_groups: dict[Hashable, list[_Term]] = {}
     for node in nodes:
+        writes, looks = (_other_than(use, node) if open_groups else [] for use in (Use.READ, Use.ADD))
         for kind, (first, *_) in list(open_groups.items()):
-            looks = (each for each in accesses(node) if each.use is not Use.ADD)
-            if _may_change(node, first.source, aliases) or _may_touch(looks, first.target, aliases):
+            if _may_touch(writes, first.source, aliases) or _may_touch(looks, first.target, aliases):
                 del open_groups[kind]
         if (term := _Term.of(node)) is not None and not aliases.may_overlap(term.source.grid, term.target.grid):
             if term.kind not in open_groups:
