@@ -15,6 +15,7 @@ from s2sgrad.export.choice import Example, choose
 from s2sgrad.export.entry import Entry
 from s2sgrad.export.module import Module, Unexportable
 from s2sgrad.export.pieces import Pieces
+from s2sgrad.export.pruning import pruned, words_in
 from s2sgrad.options import Options
 from s2sgrad.runtime.provenance import is_library
 
@@ -32,7 +33,8 @@ def text_of(function: Any, options: Options, title: str, stem: str, example: Exa
         raise TransformError(Diagnostic(error.problem, error.origin or planner.origin, error.advice)) from None
     if stem in module.packages:
         raise ValueError(f"this export imports `{stem}`, so it cannot be called {stem}.py; choose another name")
-    helpers = pieces.values.helpers.texts()
+    helpers = pruned(pieces.values.helpers.texts(), [*generated, *module.values])
+    module.keep_imports(words_in([*generated, *helpers, *module.values]))
     heading = "\n".join(
         [
             files.MARKER,

@@ -82,6 +82,13 @@ class Module:
             self._assign(self._names[expression], expression)
         return self._names[expression]
 
+    def keep_imports(self, names: Collection[str]) -> None:
+        """Drop those that bind none of these names."""
+        for source, lines in list(self._imports.items()):
+            lines[:] = [line for line in lines if line.split()[-1].partition(".")[0] in names]
+            if not lines:
+                del self._imports[source]
+
     @property
     def packages(self) -> set[str]:
         modules = [*filter(None, self._imports), *(line.split()[0] for line in self._imports.get("", ()))]

@@ -11,11 +11,13 @@ import numpy as np
 from s2sgrad.analysis.points_to import EVERY
 from s2sgrad.ir import syntax
 from s2sgrad.ir.nodes import Const, Effects, Op, Value
-from s2sgrad.ir.types import INERT, INT, NUMBER, OBJECT, Dim, Type, constant_type
+from s2sgrad.ir.types import ARRAY, INERT, INT, NUMBER, OBJECT, Dim, Type, constant_type, is_wide
 from s2sgrad.rules import shapes
 from s2sgrad.rules.registry import REGISTRY, Elementwise
 from s2sgrad.runtime import nests, numbers
 from s2sgrad.specialize.core.specializer import Specializer
+
+_REDUCTIONS = (np.sum, np.mean, syntax.Method("sum"), syntax.Method("mean"))
 
 
 class _Shapes(dict[tuple[Value, bool], Value]):
@@ -55,6 +57,21 @@ def _shaped_by(value: Value, past_names: bool) -> Value | None:
     return full[0] if full else None
 
 
+def _as_long_as(value: Value, depth: int = 8) -> Value | None:
+    """An array that is no op's result and surely has the same `len`, so that `value` need not be computed for that."""
+    op, rank = value.op, value.type.rank
+    if op is None or not depth:
+        return value if op is None and value.type.only(ARRAY) else None
+    if op.function in _REDUCTIONS and len(op.args) == 2 and op.labels[1:] in ((), (None,), ("axis",)):
+        axis, whole = op.args[1].type.constant, op.args[0].type.rank
+        operands = op.args[:1] if type(axis) is int and whole and axis % whole else ()
+    elif _is_elementwise(op):
+        operands = tuple(arg for arg in op.args if arg.type.rank == rank and is_wide((arg.type.shape or [1])[0]))
+    else:
+        operands = ()
+    return next(filter(None, (_as_long_as(each, depth - 1) for each in operands)), None)
+
+
 def _length_type(dim: Dim) -> Type:
     return constant_type(dim) if isinstance(dim, int) else replace(INT, size=dim)
 
@@ -80,7 +97,10 @@ def attribute(s: Specializer, value: Value, name: str) -> Value | None:
         if fixed:
             return Const(math.prod(shape))  # type: ignore[arg-type]
         found = _length_type(shape[0]) if shape is not None and len(shape) == 1 else INT
-        return s.emit(_spelled(value, name), [value := same_shaped(s, value)], found)
+        value = same_shaped(s, value)
+        if s.backward and value.name is None and value.type.rank == 1 and (given := _as_long_as(value)) is not None:
+            return s.emit(len, [given], found)
+        return s.emit(_spelled(value, name), [value], found)
     if name == "shape":
         if fixed:
             return s.constant(shape)
