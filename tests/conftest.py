@@ -2,6 +2,8 @@ import os
 import tempfile
 
 import pytest
+
+pytest.register_assert_rewrite("support.kernels")
 from support import gaps, sampling
 
 from s2sgrad.ir import passes
@@ -30,3 +32,10 @@ def backend(request):
 
 def pytest_unconfigure():
     _cache.cleanup()
+
+
+@pytest.fixture
+def watch(monkeypatch):
+    from support.kernels import Watch
+
+    return Watch(monkeypatch)

@@ -68,7 +68,7 @@ def looped(function: language.Function, parameters: tuple[str, ...], recursion: 
         closed = step.test if isinstance(step, language.While) else [step] * isinstance(step, language.Attempt)
         return any(map(stops_in, closed))
 
-    if function.captured or any(map(is_closed, walk([function.body]))):
+    if function.captured - {*function.code.co_freevars} or any(map(is_closed, walk([function.body]))):
         return None
     steps = copied([function.body], partial(stepped, stops_in))
     barriers = [step for step in walk(steps) if is_stop(step) or (isinstance(step, language.While) and stops_in(step))]
@@ -78,7 +78,7 @@ def looped(function: language.Function, parameters: tuple[str, ...], recursion: 
     varying = [name for name in parameters if name not in recursion.steady]
     lasting = {*function.code.co_freevars, *recursion.steady, RESULT}
     own = sorted(assigned_in(function) - lasting - set(parameters))
-    return replace(function, body=_Loop(body, stops, varying, lasting).whole(own))
+    return replace(function, body=_Loop(body, stops, varying, lasting).whole(own, function.captured))
 
 
 def _crossing(steps: language.Body, barriers: list[language.Step]) -> dict[Temporary, str]:
@@ -115,7 +115,7 @@ class _Loop:
         }
         self.trip = language.Block(self.span, [])
 
-    def whole(self, own: list[str]) -> language.Block:
+    def whole(self, own: list[str], captured: frozenset[str]) -> language.Block:
         """`own` are the variables that a new call starts without."""
         span, whole = self.span, language.Block(self.span, [])
         choice: language.Body = [*(Assign(span, name, None) for name in own), *copied([self.body], self._stopping)]
@@ -129,7 +129,7 @@ class _Loop:
         for name in (_STOPS, *(name for lists in self.lists.values() for name in lists.values())):
             whole.body += [made := call(span, make_list), Assign(span, name, made.target)]
         whole.body += [Assign(span, _STOP, Literal(0)), language.While(span, [], Literal(True), [self.trip])]
-        mark_liveness(whole, frozenset())
+        mark_liveness(whole, captured)
         return whole
 
     def _popped(self, stack: str, variable: str) -> language.Body:

@@ -23,7 +23,11 @@ from s2sgrad.specialize.python import functions
 
 
 class _Recursions(dict[language.Function, Recursion | None]):
-    """As a decision, how each function is looped; as a note, how it should be. `None` if it cannot be."""
+    """How each function is looped. `None` if it cannot be."""
+
+
+class _Found(_Recursions):
+    """How each should be. A later pass may not see the call, since leaving it to run time blurs the types."""
 
 
 def as_inlined(s: Specializer, function: language.Function) -> language.Function:
@@ -32,7 +36,7 @@ def as_inlined(s: Specializer, function: language.Function) -> language.Function
 
 
 def revise(program: Program) -> bool:
-    decided, found = program.setting.decisions.of(_Recursions), program.notes.of(_Recursions)
+    decided, found = program.setting.decisions.of(_Recursions), program.setting.decisions.of(_Found)
     is_new = any(function not in decided or decided[function] != found[function] for function in found)
     decided.update(found)
     return is_new
@@ -47,7 +51,7 @@ def _recur(s: Specializer, step: Recur, frame: Frame) -> None:
     has_values = all(name[0] == "$" or is_constant(s.get(Local(frame.point, name, True)), True) for name in step.kept)
     if not has_values and not is_constant(frame.temporaries[step.target], False):
         decided = s.setting.decisions.of(_Recursions)
-        s.notes.of(_Recursions).update({each: None for each in decided if each.code is frame.function.code})
+        s.setting.decisions.of(_Found).update({each: None for each in decided if each.code is frame.function.code})
 
 
 def _passed(frame: Frame, parameter: str | None) -> Local:
@@ -59,11 +63,11 @@ def takes_over(s: Specializer, function: language.Function, callee: Callee, argu
     """Whether the call is one by which a looped function calls itself. If so, its arguments are set aside."""
     if not s.stack or not _calls_itself(s, s.frame, callee):
         return False
-    frame, found, decided = s.frame, s.notes.of(_Recursions), s.setting.decisions.of(_Recursions)
+    frame, found, decided = s.frame, s.setting.decisions.of(_Found), s.setting.decisions.of(_Recursions)
     assert frame.call is not None
     bound = functions.bind(s, callee, arguments)
     first = Recursion(steady=frozenset(bound.keys() - assigned_in(function)))
-    if (so_far := found.get(function, decided.get(function, first))) is None:
+    if (so_far := found.get(function, first)) is None:
         return False
     steady = {name for name in so_far.steady if same_value(bound[name], s.get(Local(frame.point, name)))}
     found[function] = replace(so_far, calls=so_far.calls | {frame.call.target}, steady=frozenset(steady))

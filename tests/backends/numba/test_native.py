@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import pytest
-from support.kernels import Watch, X, check, differences, native, ragged
+from support.kernels import X, check, differences, native, ragged
 
 import s2sgrad
 
@@ -17,11 +17,6 @@ pytest.importorskip("numba")
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 
 SCALE, WEIGHTS = 2.0, np.arange(6.0)
-
-
-@pytest.fixture
-def watch(monkeypatch):
-    return Watch(monkeypatch)
 
 
 def kalman(theta, ys):

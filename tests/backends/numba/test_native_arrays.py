@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from support.kernels import Watch, X, check, compiled, differences, native
+from support.kernels import X, check, compiled, differences, native
 
 import s2sgrad
 from s2sgrad.backends.numba.routines import instructions, vector_math
@@ -14,11 +14,6 @@ pytest.importorskip("numba")
 pytestmark = [pytest.mark.sampled(one_in=3), pytest.mark.filterwarnings("ignore::RuntimeWarning")]
 
 GRID = np.sin(np.arange(20.0)).reshape(4, 5)
-
-
-@pytest.fixture
-def watch(monkeypatch):
-    return Watch(monkeypatch)
 
 
 def wave(speed, start, steps):

@@ -5,18 +5,12 @@ import enum
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
-from support.kernels import Watch
 from support.oracle import X, check
 
 import s2sgrad
 from s2sgrad.backends.numba.lower import memory_order
 
 pytest.importorskip("numba")
-
-
-@pytest.fixture
-def watch(monkeypatch):
-    return Watch(monkeypatch)
 
 
 # Lists

@@ -23,6 +23,7 @@ from s2sgrad.backends.numba.runtime.memory import Mail
 from s2sgrad.backends.numba.runtime.references import Handle, Ref, Stream
 from s2sgrad.backends.python.statements import write_function
 from s2sgrad.ir import syntax
+from s2sgrad.ir.editing import is_backward
 from s2sgrad.ir.nodes import Const, Effects, If, Op, Region, Role, Value, defining
 from s2sgrad.ir.types import ANY, INERT, OBJECT, AllocationSite
 from s2sgrad.runtime.provenance import is_ours
@@ -36,6 +37,9 @@ def obstacle(b: Holding, op: Op, operands: Sequence[LoweredValue], forms: Sequen
         return ""
     made = {site for result in op.results for site in result.type.sites} - {op.effects.allocates}
     held = set(b.layouts.reachable(in_memory))
+    is_helper = is_ours(getattr(op.function, "__module__", None)) and not isinstance(op.function, syntax.Method)
+    if is_helper and is_backward(op) and op.effects.allocates is not None:
+        made = set()  # no sweep counts on getting its own adjoint back
     if any(isinstance(form, (Array, Cells)) for form in forms) and any(site.written or site.shared for site in made):
         return "and what that gives may be a view of an array that is written"
     if not in_memory:
@@ -47,7 +51,6 @@ def obstacle(b: Holding, op: Op, operands: Sequence[LoweredValue], forms: Sequen
     ):
         return "which may keep or change the arrays or objects that it is given"
     gives_numbers = bool(forms) and not any(isinstance(form, (Handle, Fixed)) for form in forms)
-    is_helper = is_ours(getattr(op.function, "__module__", None)) and not isinstance(op.function, syntax.Method)
     gives_holder = any(result.type.may_be(OBJECT | INERT | ANY) for result in op.results)
     return "" if (is_helper and not gives_numbers) or (gives_holder and b.layouts.has_identity(held)) else None
 

@@ -314,7 +314,7 @@ class Operations(Holding):
                 result = way()
             except Unsupported as error:
                 del self.nodes[count:]
-                self.equalities, reason = known, str(error)
+                self.equalities, reason = known, reasons.in_other_form(op, str(error))
                 if position:
                     break
             else:
