@@ -2,8 +2,6 @@ import os
 import tempfile
 
 import pytest
-
-pytest.register_assert_rewrite("support.kernels")
 from support import gaps, sampling
 
 from s2sgrad.ir import passes
@@ -28,6 +26,10 @@ def pytest_runtest_setup(item):
 @pytest.fixture(params=["numpy", "numba"])
 def backend(request):
     return request.param
+
+
+def pytest_configure():
+    pytest.register_assert_rewrite("support.kernels")
 
 
 def pytest_unconfigure():

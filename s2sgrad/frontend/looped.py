@@ -149,7 +149,8 @@ class _Loop:
         recur = Recur(span, stop, Temporary(), {name: Temporary() for name in self.varying}, list(lists))
         descent: language.Body = []
         for variable, stack in lists.items():
-            descent += [read := Read(span, Temporary(), variable), *method(span, stack, "append", read.target)]
+            read = Read(span, Temporary(), variable)
+            descent += [read, *method(span, stack, "append", read.target)]
         read, number = Read(span, Temporary(), _STOPS), Literal(self.stops.index(stop) + 1)
         descent += [read, call(span, protocols.descend, read.target, number), Assign(span, _STOP, Literal(0))]
         descent += [*(Assign(span, *pair) for pair in recur.arguments.items()), language.Leave(span, self.trip)]

@@ -42,8 +42,8 @@ def _masked(s: Specializer, selected: Value) -> tuple[Value, ...] | None:
     if op is None or op is not s.nodes[-1] or op.function is not operator.getitem:
         return None
     x, mask = (each.type for each in op.args)
-    is_mask = mask.only(ARRAY) and mask.dtypes == {np.bool_} and bool(mask.rank) and mask.rank == x.rank
-    if not (is_mask and x.only(ARRAY) and x.dtypes == {np.float64}):
+    is_mask = mask.only(ARRAY) and mask.dtypes == frozenset({np.bool_}) and bool(mask.rank) and mask.rank == x.rank
+    if not (is_mask and x.only(ARRAY) and x.dtypes == frozenset({np.float64})):
         return None
     s.nodes.pop()
     s.emit_many(check_mask, op.args, [], effects=Effects(raises=True))

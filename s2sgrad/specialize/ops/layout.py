@@ -64,7 +64,7 @@ def _as_long_as(value: Value, depth: int = 8) -> Value | None:
         return value if op is None and value.type.only(ARRAY) else None
     if op.function in _REDUCTIONS and len(op.args) == 2 and op.labels[1:] in ((), (None,), ("axis",)):
         axis, whole = op.args[1].type.constant, op.args[0].type.rank
-        operands = op.args[:1] if type(axis) is int and whole and axis % whole else ()
+        operands: tuple[Value, ...] = op.args[:1] if type(axis) is int and whole and axis % whole else ()
     elif _is_elementwise(op):
         operands = tuple(arg for arg in op.args if arg.type.rank == rank and is_wide((arg.type.shape or [1])[0]))
     else:

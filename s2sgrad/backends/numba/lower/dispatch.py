@@ -332,7 +332,9 @@ class Operations(Holding):
         self._save(_ARRAY_OP if is_work else _SCALAR_OP)
 
     def _on_small_arrays(self, op: Op, operands: Sequence[LoweredValue], form: Form) -> LoweredValue | None:
-        adds_missing = op.function in _TAKE_MISSING and len(operands) == 2 and getattr(operands[1].form, "optional", 0)
+        adds_missing = (
+            op.function in _TAKE_MISSING and len(operands) == 2 and getattr(operands[1].form, "optional", False)
+        )
         if adds_missing and isinstance(operands[0].form, Cells):
             operands = operands[0], structure.filled_in(self, operands[1], self.view(operands[0]))
         may_be_missing = any(getattr(each.form, "optional", False) for each in operands)
