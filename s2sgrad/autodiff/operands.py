@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -59,7 +60,15 @@ def in_kind(r: Sweep, d: Value, value: Value, op: Op) -> Value:
         return d
     if not value.type.may_be_complex:
         return s.call(np.real, d) if d.type.may_be_complex else d
-    return helper(r, numbers.in_kind, d, [s.call(getattr, value, Const("dtype"))], value.type)
+    return part_for(r, d, s.call(getattr, value, Const("dtype")), value.type)
+
+
+def part_for(r: Sweep, d: Value, dtype: Value, like: Type) -> Value:
+    """`in_kind`, where only running the code tells whether a complex adjoint loses its imaginary part."""
+    part = helper(r, numbers.in_kind, d, [dtype], like)
+    if own := part.type.dtypes:
+        part.type = replace(part.type, dtypes=own | {type(cls(0).real) for cls in own})
+    return part
 
 
 def keeps_fractions(r: Sweep, array: Value) -> Value:

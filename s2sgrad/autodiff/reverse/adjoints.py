@@ -204,6 +204,9 @@ class Adjoints(Sweep):
         """Add the adjoint of another name for the same thing. An array in the table already has it."""
         if is_constant(adjoint.reached, False) or not self.activity.needs_adjoint(value) or isinstance(value, Const):
             return
+        d = adjoint.value.type
+        if d.only(NUMBER) and d.dtypes and d.may_be_complex and value.type.dtypes and not value.type.may_be_complex:
+            adjoint = Adjoint(self.s.call(np.real, adjoint.value), adjoint.reached)  # the other name may be complex
         if not self.storage.in_table(value):
             if value.type.may_be(NUMBER):
                 self._gather(value, adjoint)

@@ -24,6 +24,7 @@ from s2sgrad.autodiff.operands import (
     in_kind,
     inline,
     keeps_fractions,
+    part_for,
     shaped,
     shaped_as,
     slot_of,
@@ -267,7 +268,7 @@ def _write(r: ReverseMode, op: Op) -> None:
                 d = helper(r, numbers.last_writes, d, [s.call(np.shape, array), index], written)
         d = summed_to(r, d, value, written)
         if array.type.may_be_exact:
-            d = helper(r, numbers.in_kind, d, [s.emit(np.result_type, [array], Type(INERT))], value.type)
+            d = part_for(r, d, s.emit(np.result_type, [array], Type(INERT)), value.type)
         d = in_kind(r, d, value, op)
         added_at_once = op.rule is not Role.WRITE and r.storage.in_memory(value) and value.type.only(ARRAY)
         if not (shadow.type.sites.isdisjoint(d.type.sites) or added_at_once):

@@ -28,6 +28,13 @@ def real_adjoint_of_a_complex_element(x):
     return wave[1].imag
 
 
+def real_at_first(x):
+    z = x[0]
+    for each in x:
+        z = z * each + (0.5j if each > 0.5 else 0.1)
+    return abs(z)
+
+
 def split_step(x):
     psi = np.exp(-(x**2)) + 0j
     for _ in range(9):
@@ -64,12 +71,23 @@ def masked(x):
     return total
 
 
+@pytest.mark.filterwarnings("error::numpy.exceptions.ComplexWarning")
 @pytest.mark.parametrize(
-    "f", [reflection, real_adjoint_of_a_complex_element, split_step, pulses, levels, densities, masked]
+    "f", [reflection, real_at_first, real_adjoint_of_a_complex_element, split_step, pulses, levels, densities, masked]
 )
 def test_it_compiles_whole(f, watch):
     check(native(f), X + 0.01)
     watch.assert_all_native()
+
+
+def test_the_real_arm_of_a_complex_choice_gets_a_real_adjoint():
+    def f(x):
+        z = 0.5j if x[1] > 0.0 else np.dot(x[1:3], x[1:3])
+        wave = np.fft.fft(x)
+        wave *= z
+        return z + 0.1j
+
+    assert_allclose(s2sgrad.vjp(f, backend="numba")(X)[1](1.0), differences(lambda x: f(x).real, X), atol=1e-7)
 
 
 def test_a_mask_of_another_length_raises_as_in_numpy():

@@ -271,3 +271,12 @@ def test_a_tuple_that_shares_the_layout_of_a_list_is_left_alone():
         return first * sum(each * each for each in rest)
 
     check(native(f), X)
+
+
+def test_a_tuple_with_adjoints_is_not_made_again_for_the_pullback():
+    def f(x):
+        for _, each in list({0: x, 2: x * x}.items()):
+            x = each
+        return x
+
+    assert s2sgrad.vjp(f, backend="numba")(0.3)[1]() == pytest.approx(0.6)

@@ -48,7 +48,7 @@ from s2sgrad.backends.numba.runtime.references import Handle, Owned, Ref, Refere
 from s2sgrad.backends.numba.runtime.shapes import Shape
 from s2sgrad.backends.numba.runtime.tapes import Layout, Stored
 from s2sgrad.ir.nodes import Const, Node, Op, Value
-from s2sgrad.ir.types import SCALAR, AllocationSite, Type, is_wide
+from s2sgrad.ir.types import SCALAR, AllocationSite, is_wide
 
 
 class Holding(Builder):
@@ -182,7 +182,7 @@ class Holding(Builder):
     # What is known of arrays
 
     def note_sites(self, lowered: LoweredValue, value: Value) -> None:
-        sites = _sites_in(value.type) if isinstance(lowered.form, Aggregate) else value.type.sites
+        sites = frozenset(self.layouts.reachable([value])) if isinstance(lowered.form, Aggregate) else value.type.sites
         for grid in _grids_in(lowered):
             self.sites[grid] = self.sites.get(grid, frozenset()) | self.layouts.sharing_memory(sites)
 
@@ -319,8 +319,3 @@ def _grids_in(lowered: LoweredValue) -> Iterator[Value]:
     elif isinstance(lowered.form, Aggregate):
         for item in lowered.form.items:
             yield from _grids_in(item)
-
-
-def _sites_in(type: Type) -> frozenset[AllocationSite]:
-    items = [item for site in type.sites for item in (*site.fields.values(), site.rest) if item is not None]
-    return type.sites.union(*map(_sites_in, items))

@@ -3,20 +3,27 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 
 from s2sgrad.backends.numba.ir.values import NOTHING_HELD, LoweredValue, Optional, assemble
 from s2sgrad.backends.numba.lower.holding import Holding
-from s2sgrad.backends.numba.routines import instructions
+from s2sgrad.backends.numba.routines import complex_math, instructions
 from s2sgrad.backends.numba.runtime.failures import FAILURES, FIRST_CAUGHT
 from s2sgrad.backends.numba.runtime.forms import TAGS, Fixed, Form, Maybe, Number
 from s2sgrad.backends.numba.runtime.references import Handle, Ref, Reference
 from s2sgrad.ir import syntax
 from s2sgrad.ir.nodes import Const, Op, Value
 from s2sgrad.ir.types import NONE, TEXT
+from s2sgrad.runtime import numbers
 
+_OF_CLASS: dict[Any, Callable[[type], object]] = {
+    type: lambda cls: cls,
+    np.result_type: np.dtype,
+    syntax.Attribute("dtype"): np.dtype,
+}
 _SAME = {operator.is_: operator.eq, operator.is_not: operator.ne}
 
 
@@ -26,8 +33,15 @@ def lower(b: Holding, op: Op, operands: Sequence[LoweredValue]) -> LoweredValue 
     if function in _SAME or function in (operator.eq, operator.ne):
         answer = _compared(b, op, *operands) if len(operands) == 2 else None
         return None if answer is None else LoweredValue.element(answer, bool)
-    if function is type and isinstance(form := operands[0].form, Number) and not form.boxed:
-        return _class_of(b, form, operands[0].parts[-1])
+    if (
+        function in (*_OF_CLASS,)
+        and len(operands) == 1
+        and isinstance(form := operands[0].form, Number)
+        and not form.boxed
+    ):
+        return _by_class(b, _OF_CLASS[function], form, operands[0].parts[-1])
+    if function is numbers.in_kind and isinstance(operands[1].form, Handle):
+        return _in_kind(b, operands[0], operands[1], b.form(op.result))
     if not any(isinstance(each.form, (Optional, Reference)) or each == NOTHING_HELD for each in operands):
         return None
     if function is syntax.same and op.results:
@@ -41,12 +55,27 @@ def lower(b: Holding, op: Op, operands: Sequence[LoweredValue]) -> LoweredValue 
     return None
 
 
-def _class_of(b: Holding, form: Number, tag: Value) -> LoweredValue:
-    found = b.given(form.widest, Handle(), "cls").parts[0]
+def _by_class(b: Holding, answer: Callable[[type], object], form: Number, tag: Value) -> LoweredValue:
+    def handle(cls: type) -> Value:
+        return b.given(answer(cls), Handle(), "cls").parts[0]
+
+    found = handle(form.widest)
     for cls in (cls for cls in TAGS if form.is_tagged and cls in form.classes and cls is not form.widest):
-        is_it = b.compare(operator.eq, tag, Const(TAGS[cls]))
-        found = b.call(np.int64, instructions.select, is_it, b.given(cls, Handle(), "cls").parts[0], found)
+        found = b.call(np.int64, instructions.select, b.compare(operator.eq, tag, Const(TAGS[cls])), handle(cls), found)
     return LoweredValue(Handle(), (found,))
+
+
+def _in_kind(b: Holding, d: LoweredValue, dtype: LoweredValue, form: Form) -> LoweredValue | None:
+    """The adjoint of a number that is real on some trips and complex on others."""
+    if not (isinstance(d.form, Number) and isinstance(form, Number) and form.storage is np.complex128):
+        return None
+    is_complex, is_real = (
+        b.compare(operator.eq, dtype.parts[0], b.given(np.dtype(cls), Handle(), "dtype").parts[0])
+        for cls in (complex, float)
+    )
+    b.require(b.call(np.bool_, operator.or_, is_complex, is_real))
+    real = LoweredValue.element(b.call(np.float64, complex_math.real, d.value), np.float64)
+    return _chosen(b, is_complex, [d, real], form)
 
 
 def _compared(b: Holding, op: Op, first: LoweredValue, second: LoweredValue) -> Value | None:

@@ -149,7 +149,8 @@ class Layouts:
         if op.labels or op.effects.observable or len(op.results) != 1:
             return False
         if op.function in (range, slice, syntax.make_tuple, syntax.make_list):
-            return not any(site.written for site in op.result.type.sites)
+            has_identity = self.objects.number_of(op.result.type) is not None
+            return not has_identity and not any(site.written for site in op.result.type.sites)
         if is_measure(op) or op.function is np.broadcast_to:
             return op.args[0].type.only(ARRAY)
         if op.function is numbers.spread:
