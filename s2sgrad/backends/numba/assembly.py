@@ -131,6 +131,7 @@ def assemble_kernel(b: Lowering, nodes: Sequence[Node], outputs: Sequence[Value]
         restarts=restarts,
         aliased=any(site.written for output in outputs for site in output.type.sites),
         once=b.once,
+        is_quiet=b.is_quiet,
         needs_bulk=not has_loop and b.array_ops < _ALWAYS_GAINS,
     )
     listings = (

@@ -50,6 +50,8 @@ class Convention:
     """An array that it gives may be written later, so it must stay the same memory as what a tape or a list holds."""
     once: bool
     """Whether it is inside no loop that Python runs."""
+    is_quiet: bool
+    """Whether NumPy must give no warning for what the kernel asks of it."""
     needs_bulk: bool
     """NumPy is as fast, unless the arrays are large."""
 
@@ -135,7 +137,8 @@ class Kernel:
         frame.arrays += arrays
         frame.open((borrow_block if self._lets_go else new_block)(code.mailbox + self._room))
         self._arguments.write(frame.block, args)
-        if (failure := frame.run(code.entry, code.mailbox)) is not None:
+        run = np.errstate(all="ignore")(frame.run) if convention.is_quiet else frame.run
+        if (failure := run(code.entry, code.mailbox)) is not None:
             self._fail(failure, frame)
         return self._outputs(frame)
 
@@ -144,7 +147,7 @@ class Kernel:
         if failure is Deoptimize:
             raise Deoptimize
         error = frame.error or failure(MESSAGES.get(failure, ""))
-        is_final = not isinstance(error, Exception) or (frame.journal and frame.journal[-1].outcome is error)
+        is_final = not isinstance(error, Exception) or (frame.journal and frame.journal[-1][1] is error)
         if is_final or frame.is_interrupted or (self._convention.written and not self._convention.restarts):
             if frame.crossing is not None:
                 frame.crossing.write_back()

@@ -92,7 +92,7 @@ def _call_inactive(s: Specializer, function: Any, arguments: Arguments, writes: 
         return opaque.call_unseen(s, Const(function), arguments)
     reached = frozenset(s.heap.reachable(value.type for value in values))
     draw = library_facts.scratch_draw(function, arguments)
-    if draw is not None and not writes:
+    if draw is not None and (not writes or module_of(draw) in ("random", "_random")):
         given = arguments.rest if isinstance(function, syntax.Method) else arguments
         if isinstance(drawn := numeric.infer(s, draw, given, None), Type):
             return numeric.emit(s, function, arguments, [drawn], raises=True, observable=True)[0]

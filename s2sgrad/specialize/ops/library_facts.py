@@ -6,6 +6,7 @@ import inspect
 import io
 import logging
 import operator
+import random
 import re
 import threading
 import warnings
@@ -25,6 +26,8 @@ WRITE_FIRST = frozenset(
 """The functions and methods of NumPy whose job is to write to their first argument."""
 _STATISTICS = re.compile(r"hist(2d)?|hexbin|[ax]corr|psd|csd|cohere|specgram|\w+_spectrum|get\w*|[xy]lim|axis")
 """The functions and methods of a plot that give numbers back."""
+_NUMBER_DRAWS = re.compile(r"random|uniform|gauss|randint|randrange|\w+variate")
+"""The functions of `random` whose arguments tell the class of what they give."""
 NEVER_SUPPRESS = (np.errstate, io.IOBase, type(threading.Lock()), warnings.catch_warnings)
 
 
@@ -79,10 +82,13 @@ def scratch_draw(function: Any, arguments: Arguments) -> Callable[..., Any] | No
     """For a random draw: the same draw from a generator of our own, to try on the other arguments."""
     is_method = isinstance(function, syntax.Method)
     cls = arguments.positional[0].type.cls if is_method else type(getattr(function, "__self__", None))
+    name = function.name if is_method else getattr(function, "__name__", "")
+    if cls is random.Random and _NUMBER_DRAWS.fullmatch(name):
+        return getattr(random.Random(0), name, None)
     if not _is_random(cls) or cls not in (np.random.Generator, np.random.RandomState):
         return None
     generator = np.random.default_rng(0) if cls is np.random.Generator else np.random.RandomState(0)
-    return getattr(generator, function.name if is_method else function.__name__, None)
+    return getattr(generator, name, None)
 
 
 def positional_names(function: Any) -> list[str]:

@@ -24,7 +24,7 @@ from s2sgrad.specialize.core.handlers import AnyOf, handles
 from s2sgrad.specialize.core.specializer import Specializer
 from s2sgrad.specialize.core.virtual import Body, Indexed, Iterator
 from s2sgrad.specialize.ops import kinds, numeric, opaque
-from s2sgrad.specialize.python import carrying, classes, containers, subclasses, subscripts
+from s2sgrad.specialize.python import carrying, classes, containers, progress_bars, subclasses, subscripts
 
 RANGE = Type(INERT, cls=range)
 _LONGEST_VECTOR = 8
@@ -216,6 +216,8 @@ def for_each(s: Specializer, value: Value, body: Body, *, tiny: bool = False) ->
         return
     if (iterator := _consume(s, value)) is not None:
         iterator.each(body)
+    elif value in s.notes.of(progress_bars.Ranges):
+        progress_bars.loop_beside(s, value, body)
     elif type.only(INERT) and type.cls is range:
         bounds = [arg.type.size for arg in value.op.args] if value.op and value.op.function is range else []
         if tiny and s.loop_depth and len(bounds) == 1 and bounds[0] in (2, 3):

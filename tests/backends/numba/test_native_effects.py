@@ -1,11 +1,15 @@
 """Prints, draws, exceptions and interrupts inside compiled loops."""
 
+import io
 import logging
 import math
+import random
+import re
 import signal
 
 import numpy as np
 import pytest
+import tqdm
 from numpy.testing import assert_allclose, assert_array_equal
 from support.kernels import X, check, differences, native
 
@@ -48,6 +52,73 @@ def test_nothing_is_printed_twice_when_python_takes_over(watch, capsys):
     assert capsys.readouterr().out == "0\n20\n40\n60\n"
     assert value == pytest.approx(f(X))
     assert watch.in_python
+
+
+@pytest.mark.parametrize("last", [700, 5000])
+def test_a_progress_bar_ends_where_python_leaves_it(watch, last):
+    def f(x, shown):
+        total = 0.0
+        bar = tqdm.trange(3000, file=shown)
+        for step in bar:
+            total = math.sin(total) * 0.5 + x[step % 6]
+            if step == last:
+                break
+        return total
+
+    ours, theirs = io.StringIO(), io.StringIO()
+    value, _ = native(f)(X, ours)
+    assert value == pytest.approx(f(X, theirs))
+    assert re.findall(r"\d+/3000", ours.getvalue())[-1] == re.findall(r"\d+/3000", theirs.getvalue())[-1]
+    watch.assert_all_native()
+
+
+def test_draws_of_the_random_module_are_floats(watch):
+    def f(x):
+        random.seed(1)
+        total = 0.0
+        for each in x:
+            for other in x:
+                total = math.sin(total) + each * other
+            total *= random.gauss(0, 1)
+        return total
+
+    check(native(f), X)
+    watch.assert_all_native()
+
+
+@pytest.mark.filterwarnings("error")
+def test_an_errstate_that_only_silences_costs_nothing(watch):
+    def f(x):
+        total = 0.0
+        for each in x:
+            with np.errstate(divide="ignore"):
+                total += each * np.exp(np.log(np.float64(0.0) * total)) + each * each
+        return total
+
+    derivative = native(f)
+    assert derivative(X)[0] == pytest.approx(X @ X)
+    assert "__enter__" not in derivative.source_for(X)
+    watch.assert_all_native()
+
+
+def test_a_variable_is_read_again_only_if_it_may_have_changed():
+    rate = s2sgrad.Variable(0.5)
+
+    def steps():
+        for each in (2.0, 3.0, 4.0):
+            rate.assign(each)
+            yield
+
+    def f(x, items):
+        for _ in items:
+            for _ in range(9):
+                x = x + 0.0 * math.sin(x)
+            x = x * rate
+        return x
+
+    derivative = native(f)
+    assert derivative(1.0, range(3)) == (0.125, 0.125)
+    assert derivative(1.0, steps()) == (24.0, 24.0)
 
 
 def test_a_handler_runs_in_the_kernel(watch):

@@ -2,7 +2,7 @@
 
 import copy
 import math
-from collections import deque, namedtuple
+from collections import defaultdict, deque, namedtuple
 from dataclasses import dataclass
 
 import numpy as np
@@ -74,6 +74,16 @@ def growing_table(x):
     for i in range(20):
         table[i % 7] = table.get(i % 7, 1.0) * x[i % 6] + 0.1
         total += sum(key * each for key, each in table.items())
+    return total
+
+
+def counted_by_key(x):
+    total = 0.0
+    for step in range(9):
+        sums = defaultdict(float)
+        for i, each in enumerate(x):
+            sums[(i + step) % 4] += each
+        total += sums[0] * sums[1]
     return total
 
 
@@ -170,7 +180,7 @@ def jacobian_in_a_loop(x):
     "f",
     [
         *(list_of_objects, view_or_fresh, delay_line, growing_table, linked_list, lists_as_vectors, records, starred),
-        *(tree_of_calls, recursion_in_a_loop, adaptive, jacobian_in_a_loop),
+        *(tree_of_calls, recursion_in_a_loop, adaptive, jacobian_in_a_loop, counted_by_key),
     ],
 )
 def test_it_compiles_whole(f, watch):

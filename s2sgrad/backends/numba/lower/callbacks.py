@@ -14,7 +14,7 @@ from s2sgrad.backends.numba.ir import maps
 from s2sgrad.backends.numba.ir.builder import ACTS, ALLOCATES, CALLS_BACK, CALLS_OUT, Builder
 from s2sgrad.backends.numba.ir.strided import View
 from s2sgrad.backends.numba.ir.values import Aggregate, LoweredValue, Optional, assemble, literal, variable, variables
-from s2sgrad.backends.numba.lower import draws
+from s2sgrad.backends.numba.lower import draws, reasons
 from s2sgrad.backends.numba.lower.holding import Holding
 from s2sgrad.backends.numba.routines import requests
 from s2sgrad.backends.numba.runtime.callbacks import Acts, Callback
@@ -93,6 +93,7 @@ def _acts(b: Holding, op: Op, operands: Sequence[LoweredValue]) -> Acts:
     if takes_generator or b.layouts.runs_unseen_code(op) or name.startswith(("numpy.random", "scipy.stats")):
         return Acts.ANYTHING if effects.observable else Acts.NOTHING
     sees_python = any(site.written and site.cls is not np.ndarray for site in effects.reads)
+    sees_python &= not b.layouts.is_steady(op)
     makes_handle = effects.allocates is not None and effects.allocates.cls is not np.ndarray
     return Acts.SHOWS if effects.changes_state or sees_python or makes_handle else Acts.NOTHING
 
@@ -118,6 +119,8 @@ def request_for(b: Holding, op: Op, operands: Sequence[LoweredValue], forms: Seq
         acts,
         [n for n, arg in enumerate(op.args) if operands[n].is_array and op.effects.writes & arg.type.sites],
         may_keep=acts is not Acts.NOTHING or any(isinstance(form, Handle) for form in forms),
+        may_set_errors=acts is Acts.ANYTHING
+        or (acts is Acts.SHOWS and (isinstance(op.function, syntax.Method) or reasons.is_of_numpy(op))),
     )
     b.requests.append(callback)
     b.sent_to_write += [sent[position][1][0] for position in callback.written]

@@ -87,6 +87,8 @@ class Operations(Holding):
         """Where the latest op comes from."""
         self.loops: list[_Trip] = []
         self.array_ops = 0
+        self.is_quiet = False
+        """It has left out an `np.errstate`, which what it asks of Python must yet feel."""
         self.needs_rows = False
         """NumPy would lay out some array as the kernel does only if the kernel's inputs are in C order."""
         self.journaled: dict[object, Callback] = {}
@@ -130,8 +132,11 @@ class Operations(Holding):
     # Ops
 
     def op(self, op: Op) -> None:
-        is_steady = not op.effects.is_volatile and not any(site.written for arg in op.args for site in arg.type.sites)
-        if not is_steady or not self.varying.isdisjoint(op.args):
+        if self.loops and not self.layouts.quiet.isdisjoint(op.args[:1] + op.results):
+            self.lowered.update(dict.fromkeys(op.results, NOTHING_HELD))
+            self.is_quiet = True
+            return
+        if not self.layouts.is_steady(op) or not self.varying.isdisjoint(op.args):
             self.varying.update(op.results)
         operands = [] if is_on_table(op) else self._operands(op)
         results = shadows.lower(self, op) if is_on_table(op) else self._general(op, operands)

@@ -21,7 +21,7 @@ from s2sgrad.backends.numba.runtime.tapes import Layout, Stored
 from s2sgrad.ir import syntax
 from s2sgrad.ir.nodes import UNDEFINED, Const, If, Loop, Op, Region, Try, Value, merges
 from s2sgrad.ir.types import ARRAY, FOREIGN, INERT, NONE, NUMBER, OBJECT, TEXT, AllocationSite, Type, join_all
-from s2sgrad.runtime import numbers
+from s2sgrad.runtime import numbers, variables
 from s2sgrad.runtime.provenance import is_namedtuple
 from s2sgrad.runtime.shadows import Shadows
 
@@ -29,8 +29,15 @@ _MOST_ITEMS, _DEEPEST = 16, 2
 _VIEWS = (operator.getitem, syntax.Attribute("T"), syntax.Attribute("mT"))
 
 
+_OF_WITH = (syntax.Method("__enter__"), syntax.Method("__exit__"))
+
+
 def is_measure(op: Op) -> bool:
     return op.function in (len, np.shape, syntax.Attribute("shape"))
+
+
+def _only_silences(errstate: Op) -> bool:
+    return all(arg.type.constant in ("ignore", "warn") for arg in errstate.args)
 
 
 class Layouts:
@@ -47,7 +54,8 @@ class Layouts:
         """For the arrays and shapes that have been lowered, the axes of length 1. Their types do not show them all."""
         self.siblings: dict[Value, tuple[Value, ...]] = {}
         """For each array that a loop carries, all that it carries. They may be swapped, but should not overlap."""
-        for loop in (node for node in function.walk() if isinstance(node, Loop)):
+        self._function, self._loops = function, [node for node in function.walk() if isinstance(node, Loop)]
+        for loop in self._loops:
             for values in (loop.carried, loop.final):
                 own = tuple(each for each in values if each.type.rank and not storage.by_identity(each.type.sites))
                 self.siblings.update(dict.fromkeys(own, own))
@@ -77,6 +85,28 @@ class Layouts:
 
     def has_identity(self, sites: Iterable[AllocationSite]) -> bool:
         return self._storage.by_identity(sites)
+
+    @cached_property
+    def _written(self) -> frozenset[AllocationSite]:
+        """A loop over an iterator may run any code."""
+        runs_code = any(loop.sequence.type.may_be(FOREIGN) for loop in self._loops)
+        writes = (op.effects.writes for node in self._function.nodes for op in node.ops())
+        return frozenset([self._storage.heap.unknown] * runs_code).union(*writes)
+
+    def is_steady(self, op: Op) -> bool:
+        """Whether it gives the same whenever its arguments are the same."""
+        if op.function is variables.value_of and op.effects.allocates is None:
+            return self._written.isdisjoint({*op.effects.reads, self._storage.heap.unknown})
+        return not op.effects.is_volatile and not any(site.written for arg in op.args for site in arg.type.sites)
+
+    @cached_property
+    def quiet(self) -> set[Value]:
+        """The `np.errstate`s that only silence warnings, and only for a `with`. A kernel gives no such warning."""
+        found = {value for value, op in self.made.items() if op.function is np.errstate and _only_silences(op)}
+        for node in self._function.walk() if found else ():
+            is_with = isinstance(node, Op) and node.function in _OF_WITH
+            found.difference_update(node.args[is_with:], *(region.results for region in node.regions))
+        return found - set(self._function.results)
 
     def runs_unseen_code(self, op: Op) -> bool:
         return self._storage.heap.unknown in op.effects.writes

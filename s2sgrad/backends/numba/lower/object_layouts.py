@@ -191,7 +191,7 @@ class ObjectLayouts:
             for key, item in zip(op.rule.keys, op.args, strict=True) if isinstance(op.rule, ContainerLiteral) else ():
                 if key is not None:
                     _note(uses.initial, key, item.type)
-                    uses.keys = join(uses.keys, Const(key).type)
+                    uses.keys = uses.keys if type(key) is Field else join(uses.keys, Const(key).type)
             if op.rule is Role.COPY:
                 _note(uses.read, EVERY, NOTHING)
         elif op.function == syntax.Method("append"):

@@ -18,7 +18,7 @@ from s2sgrad.backends.numba.ir.values import INTEGER, NOTHING_HELD, Aggregate, L
 from s2sgrad.backends.numba.lower.holding import Holding
 from s2sgrad.backends.numba.lower.object_layouts import is_key, key_in, makes_object, variant_made_by
 from s2sgrad.backends.numba.routines import objects
-from s2sgrad.backends.numba.runtime.forms import Form, Number, Unsupported
+from s2sgrad.backends.numba.runtime.forms import Fixed, Form, Number, Unsupported
 from s2sgrad.backends.numba.runtime.references import Handle, Ref
 from s2sgrad.backends.numba.runtime.shapes import Entries, Fields, Items, Shape, Variant
 from s2sgrad.guards.parts import ABSENT, class_attribute
@@ -104,6 +104,8 @@ class Held:
         shape = self.shape
         if isinstance(shape, Fields):
             return self.load_field(key_in(key), like)
+        if key.type.constant == Field("default_factory") and like.type.known is not None:
+            return LoweredValue(Fixed(like.type.known.value))
         if key.type.cls is Field:
             raise Unsupported(f"reads `.{key.type.constant}` of a container")
         if isinstance(shape, Entries):

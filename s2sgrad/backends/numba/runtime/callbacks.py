@@ -6,13 +6,12 @@ second run takes those results from the journal, and does only the rest.
 
 from __future__ import annotations
 
-import contextlib
 import enum
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -35,12 +34,8 @@ class Acts(enum.Enum):
     """It runs code that is out of sight, which may draw too."""
 
 
-class _Entry(NamedTuple):
-    callback: Callback
-    outcome: Any
-    """The results, or the exception."""
-    written: Sequence[Any] = ()
-    states: Sequence[tuple[Any, Any]] = ()
+_Entry = tuple["Callback", Any, Sequence[Any], Sequence[tuple[Any, Any]]]
+"""A callback; its results or its exception; the arrays that it wrote; and the states of the generators after it."""
 
 
 @dataclass(eq=False)
@@ -55,6 +50,8 @@ class Callback:
     """The positions of the arrays that it may write to."""
     may_keep: bool = False
     """Whether it may hold on to an array, which must then be a copy of the kernel's."""
+    may_set_errors: bool = False
+    """Whether it may change `np.errstate`, which takes longer to ask than most ops do to run."""
 
     @cached_property
     def function(self) -> Callable[..., Any]:
@@ -72,6 +69,12 @@ class Callback:
     def _shows_objects(self) -> bool:
         return any(each.needs_memory and not isinstance(each, Array) for form in self.inputs for each in form.walk())
 
+    @cached_property
+    def _kept(self) -> list[int]:
+        """The positions of the operands whose arrays must be copied."""
+        holding = [n for n, form in enumerate(self.inputs) if any(isinstance(each, Array) for each in form.walk())]
+        return [n for n in holding if self.may_keep and n not in self.written]
+
     def __call__(self, frame: Frame) -> None:
         if self._shows_objects:
             with frame.crossing.showing():
@@ -81,23 +84,23 @@ class Callback:
         if self.acts is Acts.NOTHING:
             results = self.function(*operands)
         elif self.acts is Acts.SHOWS or "streams" not in vars(frame.crossing):
-            results = self._run(frame, operands, list)
+            results = self._run(frame, operands, tuple)
         else:
             with frame.crossing.streams.lent():
                 results = self._run(frame, operands, frame.crossing.streams.states)
-        if self.acts is not Acts.NOTHING and not raises_nothing():
+        if self.may_set_errors and not raises_nothing():
             raise Deoptimize
         numbers: list[Any] = []
-        for form, result in zip(self.outputs, results, strict=True):
-            numbers += form.split(np.require(result, None, ("C", "O")) if isinstance(form, Array) else result, frame)
+        for form, result in zip(self.outputs, results):  # noqa: B905, since a keyword makes it slower
+            numbers += form.split(np.require(result, None, ("C", "O")) if type(form) is Array else result, frame)
         frame.latest[self] = numbers
         self._answer.write(frame.block, numbers)
 
     def _operands(self, frame: Frame) -> list[Any]:
         parts = self._question.read(frame.block)
         operands = [form.join(parts, frame) for form in self.inputs]
-        for position, operand in enumerate(operands if self.may_keep else ()):
-            operands[position] = operand if position in self.written else _unpooled(operand, frame)
+        for position in self._kept:
+            operands[position] = _unpooled(operands[position], frame)
         return operands
 
     def _run(self, frame: Frame, operands: Sequence[Any], states: Callable[[], Any]) -> Any:
@@ -109,7 +112,8 @@ class Callback:
             raise
         finally:
             if self.acts is not Acts.DRAWS:
-                frame.journal.append(_Entry(self, outcome, [operands[n].copy() for n in self.written], states()))
+                written = self.written and [operands[n].copy() for n in self.written]
+                frame.journal.append((self, outcome, written, states()))
         return outcome
 
 
@@ -121,7 +125,7 @@ def _unpooled(operand: Any, frame: Frame) -> Any:
 
 def replayed(journal: deque[_Entry], callback: Callback, *operands: Any) -> Any:
     """Run an op, unless the kernel has. If rounding has led Python along another path, the journal ends there."""
-    if journal and journal[0].callback is not callback:
+    if journal and journal[0][0] is not callback:
         journal.clear()
     if not journal:
         results = callback.function(*operands)
@@ -138,9 +142,8 @@ def replayed(journal: deque[_Entry], callback: Callback, *operands: Any) -> Any:
 
 def step(iterator: Any) -> tuple[bool, Any]:
     """Whether there is another item, and that item."""
-    with contextlib.suppress(StopIteration):
-        return True, next(iterator)
-    return False, None
+    item = next(iterator, step)
+    return (False, None) if item is step else (True, item)
 
 
 def replayed_items(journal: deque[_Entry], callback: Callback, iterator: Any) -> Iterator[Any]:

@@ -89,7 +89,7 @@ class Mail:
 
     def write(self, block: Any, numbers: Sequence[Any], offset: int = _HEAD.size) -> None:
         """The caller keeps the arrays among them alive."""
-        words = list(numbers)
+        words: Any = list(numbers) if self._arrays else numbers
         for n in self._arrays:
             words[n] = id(words[n])
         if self._is_complex:
@@ -191,7 +191,7 @@ class Frame:
             failure = Deoptimize
         except BaseException as error:
             self.error, self.is_interrupted, failure = error, request == INTERRUPTS, Raised  # type: ignore[assignment]
-        _HEAD.pack_into(self.block, 0, FAILURES.index(failure), 0)
+        _HEAD.pack_into(self.block, 0, 0 if failure is None else FAILURES.index(failure), 0)
 
     def question(self) -> tuple[int, ...]:
         """The integers that the kernel has sent."""
