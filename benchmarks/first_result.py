@@ -16,7 +16,7 @@ import workloads
 
 
 def in_this_process(name, backend):
-    import numba  # noqa: F401
+    import llvmlite.binding  # noqa: F401
 
     import s2sgrad
 

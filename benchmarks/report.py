@@ -10,6 +10,9 @@ import statistics
 from pathlib import Path
 
 import compare
+import compare_contests
+import compare_everyday
+import compare_fields
 import compare_kernels
 import first_result
 import matplotlib.pyplot as plt
@@ -79,7 +82,15 @@ def speed():
     return f"{markdown(['workload', *labels], rows)}\n\n{ratios(report)}"
 
 
-SECTIONS = {"speed": speed, "kernels": compare_kernels.table, "first_result": first_result.table, **memory.SECTIONS}
+SECTIONS = {
+    "speed": speed,
+    "kernels": compare_kernels.table,
+    "everyday": compare_everyday.table,
+    "fields": compare_fields.table,
+    "contests": compare_contests.table,
+    "first_result": first_result.table,
+    **memory.SECTIONS,
+}
 
 
 def main():

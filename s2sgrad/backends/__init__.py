@@ -1,1 +1,1 @@
-"""From IR to something that runs: Python text always, and Numba kernels inside it where they gain."""
+"""From IR to something that runs: Python text always, and native kernels inside it where they gain."""

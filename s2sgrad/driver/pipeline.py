@@ -6,7 +6,7 @@ import gc
 import operator
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
 from s2sgrad.autodiff.derived import Derived
@@ -21,6 +21,7 @@ from s2sgrad.rules.registry import REGISTRY, Elementwise
 from s2sgrad.specialize.core.program import Program
 from s2sgrad.specialize.core.request import Request
 from s2sgrad.specialize.entry import specialize
+from s2sgrad.specialize.python import recursion
 
 if TYPE_CHECKING:
     from s2sgrad.backends.numba.outline import LoopReport
@@ -41,8 +42,19 @@ class Compiled:
 
 
 def compile_derivative(request: Request) -> Compiled:
+    """A loop merges what separate calls keep apart, so a recursion that is refused as a loop is tried as calls."""
+    compilation = Compilation(request)
+    try:
+        return _compile(compilation)
+    except TransformError:
+        if not (hasattr(compilation, "program") and recursion.has_loops(compilation.program)):
+            raise
+    return _compile(Compilation(replace(request, loops_recursion=False)))
+
+
+def _compile(compilation: Compilation) -> Compiled:
+    request, function = compilation.request, Region()
     with _within_limits(request), _collector_paused():
-        compilation, function = Compilation(request), Region()
         for stage in STAGES:
             function = stage.run(function, compilation)
         program, derived, outlined = compilation.program, compilation.derived, compilation.outlined

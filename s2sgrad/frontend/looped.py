@@ -153,5 +153,9 @@ class _Loop:
             descent += [read, *method(span, stack, "append", read.target)]
         read, number = Read(span, Temporary(), _STOPS), Literal(self.stops.index(stop) + 1)
         descent += [read, call(span, protocols.descend, read.target, number), Assign(span, _STOP, Literal(0))]
-        descent += [*(Assign(span, *pair) for pair in recur.arguments.items()), language.Leave(span, self.trip)]
+        descent += [
+            *(Assign(span, *pair) for pair in recur.arguments.items()),
+            Assign(span, RESULT, None),
+            language.Leave(span, self.trip),
+        ]
         return [recur, language.Branch(span, recur.target, descent, [])]

@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from scipy import special
+from support.oracle import indirectly
 
 import s2sgrad
 from s2sgrad import NoGradientError, TransformError, grad, stop_gradient, value_and_grad, vjp
@@ -227,7 +228,7 @@ def test_loops_nested_deeper_than_python_compiles_are_refused_by_the_decorator_a
 
 
 def first(items, depth):
-    return items[0] if depth == 0 else first(items, depth - 1)
+    return items[0] if depth == 0 else indirectly(first, items, depth - 1)
 
 
 def adds_to_a_stopped_item(x, depth):

@@ -229,7 +229,7 @@ def test_a_closure_that_is_passed_on_reads_the_variable_that_is_named():
     gain = 0.5
 
     def apply(function, depth):
-        return apply(function, depth - 1) if depth else function(2.0)
+        return (lambda: apply(function, depth - 1))() if depth else function(2.0)
 
     def passed():
         return apply(lambda x: gain * x, 2)

@@ -12,6 +12,7 @@ from pytest import approx
 from scipy import special
 from scipy.interpolate import CubicSpline
 from scipy.optimize import minimize, rosen_hess, rosen_hess_prod
+from support.oracle import indirectly
 
 from s2sgrad import (
     NoGradientError,
@@ -246,7 +247,7 @@ def test_forward_over_forward():
 
 def test_a_repair_that_returns_its_argument_is_counted_once():
     def scaled(x, depth):
-        return x * 1.0 if depth == 0 else scaled(x, depth - 1)
+        return x * 1.0 if depth == 0 else indirectly(scaled, x, depth - 1)
 
     def function(x):
         weights = np.exp(scaled(x, 1))
@@ -315,9 +316,19 @@ def test_a_second_derivative_of_an_increment_whose_steps_are_read_again():
     assert grad(grad(f))(0.5, np.ones((2, 2))) == approx(np.sin(0.5))
 
 
-def test_a_tuple_in_np_r_that_is_read_at_run_time():
+def test_a_recursion_that_is_a_loop_has_a_hessian():
     def joined(parts, depth):
         return joined(parts, depth - 1) if depth else np.r_[parts]
+
+    def f(x):
+        return joined(tuple(k * x for k in range(int(x[0] > -9) + 1)), 1) ** 3 @ np.arange(2.0 * len(x))
+
+    assert_allclose(hessian(f)(X), np.diag(6 * X * np.arange(len(X), 2 * len(X))))
+
+
+def test_a_tuple_in_np_r_that_is_read_at_run_time():
+    def joined(parts, depth):
+        return indirectly(joined, parts, depth - 1) if depth else np.r_[parts]
 
     def f(x):
         return joined(tuple(k * x for k in range(int(x[0] > -9) + 1)), 1) ** 3 @ np.arange(2.0 * len(x))

@@ -7,6 +7,7 @@ import traceback
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from support.oracle import indirectly
 
 from s2sgrad import grad, hessian, value_and_grad, vjp
 
@@ -100,7 +101,7 @@ def test_what_is_not_selected_does_not_stop_it(function, expected):
 
 def test_debug_reaches_pullbacks_recursion_and_second_derivatives():
     def root(x, depth):
-        return math.sqrt(x) if depth == 0 else root(x, depth - 1)
+        return math.sqrt(x) if depth == 0 else indirectly(root, x, depth - 1)
 
     with pytest.raises(FloatingPointError, match=r"math.sqrt\(x\)"):
         vjp(root, debug=True)(0.0, 3)[1]()

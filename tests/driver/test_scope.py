@@ -9,7 +9,7 @@ import pytest
 from jupyter_client.manager import start_new_kernel
 from numpy.testing import assert_allclose, assert_array_equal
 from pytest import approx
-from support.oracle import at_run_time, check
+from support.oracle import at_run_time, check, indirectly
 from support.rule_checker import define
 
 from s2sgrad import TransformError, grad, jvp, value_and_grad, vjp
@@ -276,7 +276,7 @@ def descend(x, depth):
     global LATEST
     if depth:
         LATEST = np.sin(x * depth + LATEST)
-        descend(x, depth - 1)
+        indirectly(descend, x, depth - 1)
 
 
 @pytest.mark.parametrize("x", [0.3, np.array([0.3, -1.2])])

@@ -9,7 +9,7 @@ import warnings
 import numpy as np
 import pytest
 from support.memory import peak_bytes
-from support.oracle import check
+from support.oracle import check, indirectly
 from support.simulations import BLOCKS, PROGRAMS, SEED, check_program, write_program
 
 import s2sgrad
@@ -326,7 +326,7 @@ def test_the_rows_of_a_memory_mapped_array_may_be_checkpointed(tmp_path):
 @pytest.mark.filterwarnings("ignore:a checkpoint saves little")
 def test_an_array_whose_class_shows_at_run_time_may_be_checkpointed():
     def late(value, depth):
-        return late(value, depth - 1) if depth else value
+        return indirectly(late, value, depth - 1) if depth else value
 
     def f(x, make):
         total = 1.0
@@ -536,7 +536,7 @@ def test_random_simulation(seed):
 
 def test_steps_may_be_marked_by_a_call_that_is_resolved_at_run_time():
     def chosen(depth):
-        return checkpointed if depth < 1 else chosen(depth - 1)
+        return checkpointed if depth < 1 else indirectly(chosen, depth - 1)
 
     def f(x):
         mark = chosen(2 + 0 * x[0])
@@ -550,7 +550,7 @@ def test_second_derivative_of_a_checkpoint_that_calls_itself():
     def squash(part, v, depth):
         if depth <= 0:
             return part
-        squash(v[1:3], v, depth - 1)
+        indirectly(squash, v[1:3], v, depth - 1)
         v[:] = v * v
         return None
 

@@ -47,10 +47,10 @@ class LoopReport:
     kernels: tuple[Kernel, ...] = field(default=(), repr=False, compare=False)
     """The kernels that hold this loop."""
     is_loop: bool = True
-    """A run of array code is worth a report only if Numba fails on it."""
+    """A run of array code is worth a report only if it fails to compile."""
 
     def tried(self) -> LoopReport:
-        """The report once Numba has had its say, which takes compiling the kernels that have not run yet."""
+        """The report once the code generator has had its say, which takes compiling the kernels that have not run yet."""
         failure = next(filter(None, (kernel.try_compiling() for kernel in self.kernels)), None)
         if failure is None:
             return self

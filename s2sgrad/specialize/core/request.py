@@ -124,6 +124,8 @@ class Request:
     """The code must serve lists of any length, axes shorter than 2 and either Boolean."""
     aliased: bool = False
     """The arguments and globals share memory in ways that matter."""
+    loops_recursion: bool = True
+    """Otherwise, a function that calls itself does so at run time."""
 
     @property
     def nested(self) -> bool:

@@ -31,7 +31,7 @@ def write_cell(s: Specializer, cell: Value | CellType, name: str, value: Value) 
     cell = _by_identity(s, cell, name)
     if isinstance(cell, CellType):
         outer_variables.write(s, cell, name, value)
-    elif value is not UNDEFINED:
+    elif value is not UNDEFINED or s.frame.is_generated:  # which may copy a gap from one variable to another
         containers.store(s, cell, Const(CONTENTS), value)
 
 

@@ -46,11 +46,7 @@ def call_function(s: Specializer, value: Value, callee: Callee, arguments: Argum
         return opaque.call_unseen(s, value, arguments)
     if code.co_flags & inspect.CO_GENERATOR:
         return generators.call(s, value, callee, function, arguments)
-    if (
-        (active or s.request.is_native)
-        and not s.request.taping
-        and recursion.takes_over(s, function, callee, arguments)
-    ):
+    if (active or s.request.is_native) and recursion.takes_over(s, function, callee, arguments):
         return UNDEFINED
     function = recursion.as_inlined(s, function)
     if not _affordable(s, function, is_rule, module) or _is_better_apart(s, module, arguments):

@@ -35,6 +35,10 @@ def as_inlined(s: Specializer, function: language.Function) -> language.Function
     return (recursion and looped(function, functions.parameters(function.code), recursion)) or function
 
 
+def has_loops(program: Program) -> bool:
+    return any(program.setting.decisions.of(_Recursions).values())
+
+
 def revise(program: Program) -> bool:
     decided, found = program.setting.decisions.of(_Recursions), program.setting.decisions.of(_Found)
     is_new = any(function not in decided or decided[function] != found[function] for function in found)
@@ -61,7 +65,7 @@ def _passed(frame: Frame, parameter: str | None) -> Local:
 
 def takes_over(s: Specializer, function: language.Function, callee: Callee, arguments: Arguments) -> bool:
     """Whether the call is one by which a looped function calls itself. If so, its arguments are set aside."""
-    if not s.stack or not _calls_itself(s, s.frame, callee):
+    if s.request.taping or not (s.request.loops_recursion and s.stack and _calls_itself(s, s.frame, callee)):
         return False
     frame, found, decided = s.frame, s.setting.decisions.of(_Found), s.setting.decisions.of(_Recursions)
     assert frame.call is not None

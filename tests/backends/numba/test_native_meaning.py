@@ -5,7 +5,7 @@ import enum
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
-from support.oracle import X, check
+from support.oracle import X, check, indirectly
 
 import s2sgrad
 from s2sgrad.backends.numba.lower import memory_order
@@ -186,7 +186,7 @@ def first_in_memory(u):
 
 def recursively(x, depth):
     if depth:
-        return recursively(x, depth - 1)
+        return indirectly(recursively, x, depth - 1)
     for _ in range(3):
         x = np.sin(x) + 0.1
     return x

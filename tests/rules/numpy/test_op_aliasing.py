@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from support.oracle import X, at_run_time, check, differences
+from support.oracle import X, at_run_time, check, differences, indirectly
 from support.rule_checker import define
 
 from s2sgrad import TransformError, checkpoint, grad, jvp, vjp
@@ -174,7 +174,7 @@ def test_a_view_from_a_run_time_call_is_never_read_stale(view):
 
 def scaled_in_place(y, depth):
     if depth:
-        scaled = scaled_in_place(y, depth - 1)
+        scaled = indirectly(scaled_in_place, y, depth - 1)
         scaled *= scaled[1]
     return y
 
@@ -239,3 +239,16 @@ def test_what_is_left_in_an_argument_is_saved_from_the_caller():
     _, pullback = vjp(f)(X, state)
     state["last"][:] = np.nan
     assert_allclose(pullback(), 2 * X * np.cos(X * X))
+
+
+def test_a_recursion_that_is_refused_as_a_loop_runs_as_calls():
+    def windows(a, depth):
+        return windows(a, depth - 1) if depth else np.lib.stride_tricks.sliding_window_view(a, 2)
+
+    def f(x):
+        y = x.copy()
+        for _ in range(len(x)):
+            y += 0.1 * np.sum(windows(y, 1) ** 2)
+        return np.sum(y)
+
+    check(f, X)

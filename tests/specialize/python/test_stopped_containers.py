@@ -4,30 +4,31 @@ import copy
 import types
 
 import pytest
+from support.oracle import indirectly
 
 from s2sgrad import GradientTape, TransformError, function, grad, jvp, stop_gradient, value_and_grad
 
 
 def listed(x, depth):
-    return [x, 2 * x] if depth == 0 else listed(x, depth - 1)
+    return [x, 2 * x] if depth == 0 else indirectly(listed, x, depth - 1)
 
 
 def doubled(items, depth):
     if depth:
-        return doubled(items, depth - 1)
+        return indirectly(doubled, items, depth - 1)
     items[0] = 2 * items[0]
     return None
 
 
 def doubled_and_read(items, other, depth):
     if depth:
-        return doubled_and_read(items, other, depth - 1)
+        return indirectly(doubled_and_read, items, other, depth - 1)
     items[0] = 2 * items[0]
     return other[0]
 
 
 def stopped_far_away(items, depth):
-    return stop_gradient(items) if depth == 0 else stopped_far_away(items, depth - 1)
+    return stop_gradient(items) if depth == 0 else indirectly(stopped_far_away, items, depth - 1)
 
 
 def grows_after_the_cut(x):

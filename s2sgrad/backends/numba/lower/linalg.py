@@ -8,7 +8,7 @@ from functools import partial
 
 import numpy as np
 
-from s2sgrad.analysis.affine import ZERO
+from s2sgrad.analysis.affine import ZERO, Affine
 from s2sgrad.backends.numba.ir import maps
 from s2sgrad.backends.numba.ir.builder import SOLVES, WRITES, Builder
 from s2sgrad.backends.numba.ir.strided import View
@@ -58,12 +58,16 @@ def product(b: Builder, op: Op, operands: Sequence[LoweredValue]) -> LoweredValu
     return LoweredValue.array(_multiplied(b, first, second))
 
 
+def _is_short(length: Affine) -> bool:
+    return length.literal is not None and length.literal <= _SHORT
+
+
 def _multiplied(b: Builder, first: View, second: View) -> View:
     b.equate(first.shape[1], second.shape[0])
     out = b.allocate(first.dtype, [first.shape[0], second.shape[1]])
     args = out.grid, b.grid_of(first), b.grid_of(second)
-    short = [length.literal is not None and length.literal <= _SHORT for length in (*first.shape, second.shape[1])]
-    b.do(linalg.multiply_small if sum(short) >= 2 else linalg.multiply, args, WRITES)
+    short = sum(map(_is_short, (*first.shape, second.shape[1])))
+    b.do(linalg.multiply_small if short >= 2 else linalg.multiply, args, WRITES)
     return out
 
 
@@ -108,8 +112,11 @@ def system(b: Builder, op: Op, operands: Sequence[LoweredValue]) -> list[Lowered
     columns = b.grid_of(solution if solution.rank == 2 else solution.with_axis(1))
     with_determinant = Const(function in (np.linalg.det, np.linalg.slogdet, cofactors))
     parts = variable(np.float64, "factor"), variable(np.float64, "logarithm")
-    args = columns, maps.copied(b, matrix).grid, with_determinant
-    b.do(linalg.solve, args, SOLVES, parts)
+    args = columns, maps.copied(b, matrix).grid
+    if any(map(_is_short, matrix.shape)):
+        b.do(linalg.solve_small, args, SOLVES, parts)
+    else:
+        b.do(linalg.solve, (*args, with_determinant), SOLVES, parts)
 
     determinant = b.call(np.float64, linalg.scaled, *parts)
     if function is np.linalg.det:

@@ -57,9 +57,11 @@ def solve(b: Any, a: Any, with_determinant: bool) -> tuple[float, float]:
 
     What is singular to rounding, or not finite, is left to Python, where LAPACK decides whether it is an error.
     """
+    return _by_lapack(b, a, with_determinant) if b.shape[0] > MOST_ROWS else solve_small(b, a)
+
+
+def solve_small(b: Any, a: Any) -> tuple[float, float]:
     n, columns = b.shape
-    if n > MOST_ROWS:
-        return _by_lapack(b, a, with_determinant)
     determinant, largest = 1.0, 0.0
     for k in range(n):
         best = k
