@@ -1,1 +1,1 @@
-"""Compile runs of nodes with Numba. `outline` chooses them, and `assembly` lists the passes that make each a kernel."""
+"""Compile runs of nodes. `outline` chooses them, and `assembly` lists the passes that make each a kernel."""

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import operator
 import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -25,7 +24,7 @@ from s2sgrad.runtime.locks import fork_safe_lock
 
 _MOST_SAVED = 2**16
 """How many elements may be copied on each trip of a Python loop, in order to run the code inside it natively."""
-_LAYOUT = operator.attrgetter("flags.num")
+_SHORT_ROW = 4
 _may_share: Any = np.may_share_memory  # its stubs do not allow a bound on the work
 _BULK = 1000
 """With arrays this large, a kernel gains even if it stands for only a few ops."""
@@ -89,7 +88,7 @@ class Kernel:
         self._lets_go = not any(map(_refers_to_memory, outputs))
         self._room = 0
         """How many bytes the last call took."""
-        self._compiled: dict[tuple[int, ...], _Code | None] = {}
+        self._compiled: dict[tuple[Any, ...], _Code | None] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Kernel, (self.listing, self._plain_listing, self._convention, self.requests, self._note)
@@ -123,7 +122,7 @@ class Kernel:
         for split, given in zip(self._splitters, inputs, strict=False):
             args += split(given, frame)
         arrays = list(map(args.__getitem__, self._arrays))
-        layouts = tuple(map(_LAYOUT, arrays))
+        layouts = tuple([(array.flags.num, _short_row(array)) for array in arrays])
         if layouts not in self._compiled:
             self._compiled[layouts] = self._compile(args)
         if (code := self._compiled[layouts]) is None and self.failure is not None:
@@ -202,7 +201,7 @@ class Kernel:
         ):
             return None
         kinds = [
-            GridKind(arg.dtype.type, arg.ndim, arg.flags.c_contiguous) if cls is np.ndarray else cls
+            GridKind(arg.dtype.type, arg.ndim, arg.flags.c_contiguous, _short_row(arg)) if cls is np.ndarray else cls
             for cls, arg in zip(self._classes, args, strict=True)
         ]
         with _compiling:
@@ -227,6 +226,11 @@ class _Restart(Exception):
 
 def _source(listing: Listing) -> Source:
     return Source(*tree_of(listing))
+
+
+def _short_row(array: Any) -> int | None:
+    """The length of a short last axis, as of points in space. It is compiled in, so that the loops over it unroll."""
+    return array.shape[-1] if array.ndim > 1 and 1 < array.shape[-1] <= _SHORT_ROW else None
 
 
 def _is_array(form: Form) -> bool:

@@ -50,7 +50,7 @@ class LoopReport:
     """A run of array code is worth a report only if it fails to compile."""
 
     def tried(self) -> LoopReport:
-        """The report once the code generator has had its say, which takes compiling the kernels that have not run yet."""
+        """The report, after compiling the kernels that have not run yet."""
         failure = next(filter(None, (kernel.try_compiling() for kernel in self.kernels)), None)
         if failure is None:
             return self

@@ -10,6 +10,8 @@ import numpy as np
 from s2sgrad.runtime.numbers import repair
 from s2sgrad.runtime.refusals import AdjointRefusal
 
+_IN_CACHE = 2**14
+
 
 def _locate(x: Any, xp: Any) -> tuple[Any, Any, Any]:
     """The knots on either side of each point, and how far along it is. Outside, both are the nearest knot."""
@@ -116,22 +118,27 @@ def lagged_sums(d: Any, x: Any, taps: Any, axis: int) -> Any:
 
 
 def _bins_of(values: Any, edges: Any) -> Any:
-    """A guess that takes the bins to be equally wide, and a search for the values that it puts in the wrong one."""
-    count, span = len(edges) - 1, float(edges[-1]) - float(edges[0])
-    with np.errstate(all="ignore"):
-        places = ((values - float(edges[0])) * np.divide(count, span)).astype(np.intp)
-    is_right = (values >= edges[:-1].take(places, mode="clip")) & (values < edges[1:].take(places, mode="clip"))
-    wrong = np.flatnonzero(~is_right)
-    np.clip(places, 0, count - 1, out=places)
-    places[wrong] = np.searchsorted(edges, values[wrong], side="right") - 1 - (values[wrong] == edges[-1])
+    """The bin of each value, or their number for one outside them all.
+
+    It guesses that the bins are equally wide, and searches only for the values that this puts in the wrong one.
+    """
+    count, places = len(edges) - 1, np.empty(len(values), np.intp)
+    for start in range(0, len(values), _IN_CACHE):
+        part, found = values[start : start + _IN_CACHE], places[start : start + _IN_CACHE]
+        with np.errstate(all="ignore"):
+            found[:] = (part - float(edges[0])) * np.divide(count, float(edges[-1]) - float(edges[0]))
+        np.clip(found, 0, count - 1, out=found)
+        wrong = np.flatnonzero(~((part >= edges[:-1].take(found)) & (part < edges[1:].take(found))))
+        place = np.searchsorted(edges, part[wrong], side="right") - 1 - (part[wrong] == edges[-1])
+        found[wrong] = np.where(place < 0, count, place)
     return places
 
 
 def bin_places(columns: Any, edges: Any) -> Any:
     """The flat position of the bin of each sample, or the number of bins for one that lies outside them all."""
-    places, outside, size = 0, False, 1
-    for column, bounds in zip(columns, edges, strict=True):
-        values, count = np.ravel(column), len(bounds) - 1
-        place = _bins_of(values, bounds)
-        places, outside, size = places * count + place, outside | (place < 0) | (place >= count), size * count
-    return np.where(outside, size, places)
+    found = [_bins_of(np.ravel(column), bounds) for column, bounds in zip(columns, edges, strict=True)]
+    if len(found) == 1:
+        return found[0]
+    counts = [len(bounds) - 1 for bounds in edges]
+    outside = np.any([place == count for place, count in zip(found, counts, strict=True)], axis=0)
+    return np.where(outside, np.prod(counts), np.ravel_multi_index(found, counts, mode="clip"))

@@ -1,1 +1,1 @@
-"""From the text of a kernel to machine code, through Numba and LLVM, and the cache that keeps the result."""
+"""From the text of a kernel to machine code, through LLVM, and the cache that keeps the result."""

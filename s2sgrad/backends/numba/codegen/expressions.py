@@ -89,6 +89,8 @@ class Expressions(Emitter):
         are_literals = type(x) in LITERALS and type(y) in LITERALS
         if function in (operator.is_, operator.is_not) or (are_literals and function in _FOLDED):
             return function(x, y)
+        if function is operator.floordiv and type(x) is type(y) is int and y > 0:
+            return x // y
         if function in arithmetic.COMPARISONS:
             return arithmetic.compare(self, function, x, y)
         if function in LIBRARY and arithmetic.is_float(arithmetic.common_class(class_of(x), class_of(y))):

@@ -64,6 +64,8 @@ class GridKind:
     rank: int
     has_rows: bool = True
     """Whether the last stride is known to be 1."""
+    row: int | None = None
+    """The length of the last axis, if an argument is compiled for that one."""
 
 
 @dataclass(frozen=True)

@@ -59,6 +59,7 @@ class Aliases:
         """Counts up through the kernel. The parameters of one loop are born together, as are the results of a node."""
         self._index(kernel)
         self.may_overlap = cache(lambda first, second: not self._are_distinct(first, second, set()))
+        self.may_ever_overlap = cache(self._may_ever_overlap)
         self._origins = cache(self._find_origins)
 
     def learn(self, nodes: Sequence[Node]) -> None:
@@ -103,7 +104,7 @@ class Aliases:
             for origin in self._origins(grid)
         )
 
-    def may_ever_overlap(self, first: Value, second: Value) -> bool:
+    def _may_ever_overlap(self, first: Value, second: Value) -> bool:
         """Whether two grids may overlap, even if they are never in sight together."""
         return any(self._origins_meet(a, b) for a in self._origins(first) for b in self._origins(second))
 

@@ -28,6 +28,7 @@ _ARITHMETIC: dict[Any, Any] = {
     **dict.fromkeys((operator.neg, np.negative), operator.neg),
     **dict.fromkeys((np.conjugate, Method("conjugate"), Method("conj")), complex_math.conjugate),
     np.square: np.square,
+    np.sign: complex_math.sign,
 }
 _PARTS: dict[Any, Any] = {
     **dict.fromkeys((np.real, Attribute("real")), complex_math.real),

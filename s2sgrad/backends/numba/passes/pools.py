@@ -40,6 +40,7 @@ class _Chooser:
         self.b, self.outputs, self.requests = b, outputs, b.requests
         self.holders = holders_in(kernel, b.taped)
         self.made = {result: op for op in kernel.ops() for result in op.results}
+        self.sent = {arg for op in kernel.ops() if op.function in (requests.ask, requests.ask_once) for arg in op.args}
         self.prologue: list[Node] = []
         self.chosen: dict[Value, Value] = {}
         self.own: dict[Loop, Value] = {}
@@ -86,6 +87,8 @@ class _Chooser:
         elif outlived:
             loop = loops[outlived - 1]
             pool = self.own[loop] = self.own.get(loop) or self._new_pool()
+            if outlived == len(loops) and op.function is pools.empty and not is_taped and holders.isdisjoint(self.sent):
+                op = replace(op, function=pools.brief)
         else:
             pool = b.memory
         self.chosen[op.args[0]] = pool

@@ -39,6 +39,14 @@ def modulus(z: Any) -> Any:
     return select(np.isinf(z), type(x)(math.inf), large * np.sqrt(type(x)(1) + ratio * ratio) + type(x)(0) * small)
 
 
+def sign(z: Any) -> Any:
+    """`np.sign`: the direction, also of a number with one infinite part."""
+    size, one = modulus(z), type(z.real)(1)
+    real = select(np.isinf(z.real), select(np.isinf(z.imag), one * math.nan, np.copysign(one, z.real)), z.real / size)
+    imag = select(np.isinf(z.imag), select(np.isinf(z.real), one * math.nan, np.copysign(one, z.imag)), z.imag / size)
+    return type(z)(select(size == 0, size, real), select(size == 0, size, imag))
+
+
 def _polar(z: Any, size: Any, cosine: Any, sine: Any) -> Any:
     """A real argument has a real exponential, and a vanishing one is 0 at any angle."""
     real = select(size == 0, np.copysign(size, cosine), size * cosine)

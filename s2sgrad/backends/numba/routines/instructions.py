@@ -37,6 +37,8 @@ def _in_rows(e: Emitter, shape: tuple[Any, ...]) -> tuple[Any, ...]:
 @instruction
 def grid(e: Emitter, given: Grid, present: Any = True) -> Grid:
     """An argument of the kernel."""
+    if present is True:
+        return given
     return replace(given, shape=tuple(choose(e, present, length, MISSING) for length in given.shape))
 
 

@@ -5,17 +5,20 @@ All that memory belongs to the `runtime.memory.Frame` of the call.
 
 from __future__ import annotations
 
+import math
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from s2sgrad.backends.numba.emit.emitter import separate
+from s2sgrad.backends.numba.emit.emitter import Emitter, instruction, separate
 from s2sgrad.backends.numba.routines.instructions import address, grid_at, require, select, width_of
 from s2sgrad.backends.numba.routines.machine import clear, move, on_stack, peek, poke
 from s2sgrad.backends.numba.routines.requests import END, PARENT, START, TAKEN, TOP, ask
-from s2sgrad.backends.numba.runtime.memory import SLAB
+from s2sgrad.backends.numba.runtime.memory import SLAB, WORD
 
 _ALIGNMENT = 32
+_MOST_ON_STACK = 16
 _MOST_BYTES = 2.0**46
 _FIRST_ROWS = 4
 
@@ -99,6 +102,15 @@ def size_of(width: int, shape: tuple[int, ...]) -> int:
 def empty(pool: int, dtype: type, shape: tuple[int, ...]) -> Any:
     """A new grid."""
     return grid_at(take(pool, size_of(width_of(dtype), shape)), dtype, shape)
+
+
+@instruction
+def brief(e: Emitter, pool: Any, dtype: type, shape: tuple[Any, ...]) -> Any:
+    """`empty`, for a grid that ends with its trip and that Python never sees. A small one may stay in registers."""
+    if not all(type(length) is int and length >= 0 for length in shape) or math.prod(shape) > _MOST_ON_STACK:
+        return e.call(empty, pool, dtype, shape)
+    words = math.prod(shape) * np.dtype(dtype).itemsize // WORD + 1
+    return replace(e.call(grid_at, 0, dtype, shape), data=e.on_stack(words))
 
 
 def or_zeros(pool: int, given: Any, shape: tuple[int, ...]) -> Any:

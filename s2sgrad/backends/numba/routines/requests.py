@@ -107,6 +107,7 @@ def _grid_of(e: Emitter, array: Any, kind: GridKind) -> Any:
     """With `has_rows`, the array must be in C order."""
     lengths, steps, width = peek(e, array, _SHAPE), peek(e, array, _STRIDES), np.dtype(kind.dtype).itemsize
     shape = tuple(peek(e, lengths, axis) for axis in range(kind.rank))
+    shape = shape if kind.row is None else (*shape[:-1], kind.row)
     strides = (binary(e, operator.rshift, peek(e, steps, axis), width.bit_length() - 1) for axis in range(kind.rank))
     return grid_at(e, peek(e, array, _DATA), kind.dtype, shape, None if kind.has_rows else tuple(strides))
 

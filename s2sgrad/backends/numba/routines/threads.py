@@ -32,18 +32,31 @@ _STINT = 256
 
 
 @instruction
-def chunks(e: Emitter, memory: Any, request: int, count: Any) -> Chunks:
+def chunks(e: Emitter, memory: Any, request: int, count: Any) -> Chunks | tuple[int]:
     """`range(count)`, for a loop whose trips other threads may run. They assign to no variable that outlives them."""
-    return Chunks(lambda job: e.call(_share, job, count, memory, request))
+    return (
+        (0,) if type(count) is int and count == 1 else Chunks(lambda job: e.call(_share, job, count, memory, request))
+    )
 
 
-def count_chunks(grains: int, most: int) -> Any:
+@instruction
+def count_chunks(e: Emitter, grains: Any, most: Any) -> Any:
     """Into how many chunks a loop is cut: a power of two, and where that can be, no more than either number."""
+    return 1 if type(grains) is int and grains < 2 else e.call(_count_chunks, grains, most)
+
+
+def _count_chunks(grains: int, most: int) -> Any:
     return 1 << highest_bit(max(min(grains, most, MOST_CHUNKS), 1))
 
 
-def border(length: int, chunk: int, count: int) -> Any:
+@instruction
+def border(e: Emitter, length: Any, chunk: Any, count: Any) -> Any:
     """Where a chunk starts: `length * chunk // count`, for a count that is a power of two."""
+    is_whole = type(count) is type(chunk) is int and count == 1
+    return (0, length)[chunk] if is_whole else e.call(_border, length, chunk, count)
+
+
+def _border(length: int, chunk: int, count: int) -> Any:
     return (length * chunk) >> lowest_bit(count)
 
 
