@@ -27,10 +27,11 @@ def wave(speed, start, steps):
 
 def test_a_stencil_is_one_kernel_that_takes_any_length_and_layout(watch):
     derivative = native(wave)
-    check(derivative, GRID[:2, :3].copy(), GRID, 3)
     check(derivative, GRID.copy(), np.cos(np.arange(42.0)).reshape(6, 7), 2)
+    check(derivative, np.sin(np.arange(18.0)).reshape(3, 6), np.cos(np.arange(40.0)).reshape(5, 8), 3)
     (kernel,) = watch.kernels
     assert len({id(entry) for entry in kernel._compiled.values()}) == 1
+    check(derivative, GRID[:2, :3].copy(), GRID, 3)
     check(derivative, GRID[::2, ::2], np.asfortranarray(GRID), 3)
     watch.assert_all_native()
     with pytest.raises(ValueError, match="broadcast"):

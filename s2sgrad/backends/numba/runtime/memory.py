@@ -236,7 +236,7 @@ class Frame:
                         return np.ndarray(shape, dtype, array, offset, strides)
                 elif (bounds := byte_bounds(array))[0] <= address < bounds[1]:
                     return view_of(array, address - bounds[0], dtype, shape, strides)
-        raise AssertionError("a kernel gave an address outside its memory")
+        raise Deoptimize  # it is the shadow of an array that the kernel made, which is not yet in Python's table
 
     def _start(self, array: Array) -> int:
         if id(array) not in self._starts:
