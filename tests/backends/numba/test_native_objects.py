@@ -290,3 +290,12 @@ def test_a_tuple_with_adjoints_is_not_made_again_for_the_pullback():
         return x
 
     assert s2sgrad.vjp(f, backend="numba")(0.3)[1]() == pytest.approx(0.6)
+
+
+def test_a_number_in_a_list_that_may_hold_arrays_is_not_taken_for_its_handle():
+    def f(x, shift):
+        items = [shift] * 2 if x[0] > 0.0 else [shift, x]
+        x *= x
+        return x.sum() + items[0]
+
+    check(native(f), X, -0.3)

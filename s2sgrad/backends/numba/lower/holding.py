@@ -232,6 +232,8 @@ class Holding(Builder):
             return is_present, *self.convert(inner, _without_lengths(form.form, is_present))
         if isinstance(lowered.form, Optional):
             return self.convert(lowered.form.value, form)
+        if isinstance(lowered.form, Reference) and not isinstance(form, (Reference, Fixed)):
+            raise Unsupported("takes an item from a container that holds values of different kinds")
         if isinstance(form, Owned):
             grid = super().convert(lowered, Array(form.dtype, form.rank, form.lengths))
             return *grid, self._owner_of(lowered)
