@@ -10,14 +10,14 @@ from unittest import mock
 from fuzz.judge import Case, Fault, judge
 from fuzz.oracle import Unfit
 from fuzz.programs import write_program
-from fuzz.topics import NATIVE_TOPICS, TOPICS
+from fuzz.topics import LOOP_TOPICS, NATIVE_TOPICS, TOPICS
 from s2sgrad.backends.numba.runtime.memory import Frame
 
 
 def case_of(seed, backend="numpy", mode="reverse"):
     """The program of this seed. Where compiling is slow, programs are small and their calls seldom change form."""
     choices, is_slow = random.Random(f"{seed} {backend} {mode}"), backend == "numba" or mode == "second"
-    topics = (*TOPICS, *NATIVE_TOPICS * 3) if mode == "backends" else TOPICS
+    topics = (*LOOP_TOPICS * (backend == "numba"), *TOPICS, *NATIVE_TOPICS * (3 if mode == "backends" else 0))
     text = write_program(choices, backend, size=3 if is_slow else 5, topics=topics)
     churn = choices.choice([0.0, 0.0, 0.0, 0.05] if is_slow else [0.0, 0.0, 0.05, 0.2])
     return Case(text, seed, backend, mode=mode, churn=churn)

@@ -34,6 +34,7 @@ def _swing(state, z):
 INNER = {"slope": s2sgrad.grad(lambda x, y: np.sin(x * y) * x), "slopes": s2sgrad.jacobian(_swing)}
 LIMITS = (
     "an exception is caught after it left a call",
+    r"`checkpointed` is given something whose length is not known.*checkpointed\(.*\[:3\]\)",
     "the global `(store|shared)` carries a value that depends on a source",
     "a value of type (Doubled|Squaring) meets a value that depends on a source",
     "a global was replaced by another kind of value while the function ran.*gain",

@@ -6,9 +6,21 @@ import re
 
 from fuzz.calls import SOURCES
 from fuzz.grammar import CORE, RECURRENCES, USES, WORDS
-from fuzz.topics import CHECKPOINTS, HUGE_INTEGERS, INDICES, INTEGER_LISTS, LAYOUTS, NARROW_DATA, NATIVE_TOPICS, TOPICS
+from fuzz.topics import (
+    CHECKPOINTS,
+    HUGE_INTEGERS,
+    INDICES,
+    INTEGER_LISTS,
+    LAYOUTS,
+    LOOP_TOPICS,
+    NARROW_DATA,
+    NATIVE_TOPICS,
+    TOPICS,
+)
 
-LITERALS = {kind: text for topic in (CORE, *TOPICS, *NATIVE_TOPICS) for kind, text in topic.literals.items()}
+LITERALS = {
+    kind: text for topic in (CORE, *TOPICS, *LOOP_TOPICS, *NATIVE_TOPICS) for kind, text in topic.literals.items()
+}
 _HOLE = re.compile(r"\{(!?[a-zA-Z]+|\+?=|\+)\}")
 _ALWAYS_AT_HAND = {"s", "v", "h", "i", "c"}
 
@@ -248,7 +260,7 @@ class Writer:
             lines += [f"    if {depth} <= 0:", f"        return {self.expression(returns, scope, 1)}"]
             lines += self.block(scope, 1) if self.chance(0.5) else []
             args = [self.expression(kind, scope, 1) for kind in params.values()]
-            callee = name if self.chance(0.5) else f"(lambda *args: {name}(*args))"  # which is called at run time
+            callee = name if self.count % 2 else f"(lambda *args: {name}(*args))"  # which is called at run time
             lines.append(f"    {result} = {callee}({', '.join(args)}, {depth} - 1)")
             params[depth], scope.kinds[result] = "i", returns
         lines += self.block(scope)

@@ -436,8 +436,9 @@ LIBRARIES = Topic(
 
 NATIVE_TOPICS = (COMPLEX, LIBRARIES)
 """The oracle cannot follow these, so one back end is judged by the other."""
+LOOP_TOPICS = (STRUCTURES, DRAWS)
+"""These matter most to the native back end, so only its programs take them."""
 TOPICS = (
-    *(STRUCTURES, DRAWS),
     *(CHECKPOINTS, INTEGER_LISTS, BUILTINS, NARROW_DATA, HUGE_INTEGERS, LAYOUTS),
     *(EMPTINESS, CLASSES, INDICES, ALIASES, UNSEEN_CODE, SURROUNDINGS),
 )

@@ -151,7 +151,9 @@ class Fields(Shape):
         for name, item in contents.items():
             key = self._key_in(value, name)
             if type(key) is not Field:
-                if item is not ABSENT:
+                if item is not ABSENT and isinstance(value, list):
+                    value[key : key + 1] = [item]  # one that the kernel has made starts empty
+                elif item is not ABSENT:
                     value[key] = item
             elif item is not ABSENT:
                 (setattr if self.is_scope else object.__setattr__)(value, str(key), item)
