@@ -299,3 +299,16 @@ def test_a_number_in_a_list_that_may_hold_arrays_is_not_taken_for_its_handle():
         return x.sum() + items[0]
 
     check(native(f), X, -0.3)
+
+
+def test_a_list_that_only_numpy_reads_gets_its_gradient():
+    def f(x, items):
+        y, count = x * x, 0
+        while True:
+            if count > 1:
+                break
+            count += 1
+            y = np.append(items, y)[:4]
+        return y.sum()
+
+    assert s2sgrad.vjp(f, (0, 1), backend="numba")(X, [0.5, 0.2])[1]()[1] == [2.0, 2.0]

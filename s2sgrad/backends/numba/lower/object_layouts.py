@@ -194,6 +194,8 @@ class ObjectLayouts:
                     uses.keys = uses.keys if type(key) is Field else join(uses.keys, Const(key).type)
             if op.rule is Role.COPY:
                 _note(uses.read, EVERY, NOTHING)
+        elif is_on_table(op) and op.function.name in ("take", "get"):  # an op in Python may have read that item
+            _note(uses.read, key_in(op.args[2]), NOTHING)
         elif op.function == syntax.Method("append"):
             _note(uses.stored, EVERY, op.args[1].type)
         elif op.rule in (Role.LOAD, Role.ENTRY, Role.STORE) or op.function is operator.contains:
