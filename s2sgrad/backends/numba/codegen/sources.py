@@ -48,8 +48,7 @@ def assigned_in(statement: ast.AST) -> tuple[str, ...]:
         targets = [*getattr(statement, "targets", ()), *filter(None, [getattr(statement, "target", None)])]
         names = [name for target in targets for name in _bound_by(target)]
         inner = (each for part in ("body", "handlers", "orelse") for each in getattr(statement, part, ()))
-        if not isinstance(statement, ast.FunctionDef):
-            names += [name for each in inner for name in assigned_in(each)]
+        names += [name for each in inner for name in assigned_in(each)]
         vars(statement)["assigned"] = tuple(dict.fromkeys(names))
     assigned: tuple[str, ...] = vars(statement)["assigned"]
     return assigned

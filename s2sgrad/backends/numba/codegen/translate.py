@@ -12,7 +12,6 @@ from __future__ import annotations
 
 import ast
 import operator
-from collections import ChainMap
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -85,11 +84,6 @@ class Translator(Expressions):
 
     def _run(self, statements: Sequence[ast.stmt]) -> None:
         is_seldom = self.is_seldom
-        inner = {each.name: each for each in statements if isinstance(each, ast.FunctionDef)}
-        if inner:  # they may call each other
-            names: ChainMap[str, Any] = ChainMap({}, self.source.names)  # type: ignore[arg-type]
-            names.update({name: Source(tree, names, is_separate=True) for name, tree in inner.items()})
-            self.variables.update(names.maps[0])
         for statement in statements:
             if self.block is not None:
                 self._statement(statement)
@@ -123,7 +117,7 @@ class Translator(Expressions):
             case ast.Raise(ast.expr() as error, _):
                 raised = self.value(error)
                 self.fail(raised if isinstance(raised, Scalar) else FAILURES.index(raised))
-            case ast.Pass() | ast.FunctionDef():
+            case ast.Pass():
                 pass
             case _:
                 raise NotImplementedError(f"a kernel holds `{ast.unparse(node)}`")
@@ -345,7 +339,7 @@ class Translator(Expressions):
 
     def call_routine(self, routine: Any, args: Sequence[Any]) -> Any:
         source = source_of(routine)
-        return self.call_apart(source, args) if source.is_separate else self._inline(source, args)
+        return self._call_apart(source, args) if source.is_separate else self._inline(source, args)
 
     def _inline(self, source: Source, args: Sequence[Any]) -> Any:
         outer, params = (getattr(self, "source", source), self.variables), source.tree.args
@@ -366,34 +360,21 @@ class Translator(Expressions):
             return args[0]
         return returned[_RESULT]
 
-    def call_apart(self, source: Source, args: Sequence[Any], result: Kind | None = None) -> Any:
-        """Call a function of its own. One that may call itself has its `result` stated, and may be interrupted."""
+    def _call_apart(self, source: Source, args: Sequence[Any]) -> Any:
         kind = kind_of(tuple(args))
-        function = self.function_of(source, kind, result)
-        if result is not None:
-            self._lend_budget()
+        function = self.function_of(source, kind)
         given = iter(self.invoke(function.name, function.classes, scalars_of(self, tuple(args), kind)))
         if function.may_fail:
             self.pass_on(next(given))
-        if result is not None:
-            self._fetch_budget()
         return assembled(function.result, given)
 
-    def function_of(self, routine: Any, kind: Kind, result: Kind | None = None, *, name: str = "") -> _Function:
+    def function_of(self, routine: Any, kind: Kind, *, name: str = "") -> _Function:
         source, instances = source_of(routine), self.module.instances
         if (source, kind) not in instances:
-            callee = Translator(self.module)
-            function = _Function(name or self.module.name_for(source.tree.name), result, may_fail=True)
-            instances[source, kind] = function
+            callee, own = Translator(self.module), name or self.module.name_for(source.tree.name)
             params = list(map(callee.new_scalar, classes_of(kind)))
-            args = assembled(kind, iter(params))
-            if result is not None:
-                callee.watch(args[0])
-            returned = callee._inline(source, args)
-            if result is None:
-                function.result, function.may_fail = kind_of(returned), callee.handler.is_reached
-            else:
-                callee.spend(callee.work, polls=True)
+            returned = callee._inline(source, assembled(kind, iter(params)))
+            instances[source, kind] = function = _Function(own, kind_of(returned), callee.handler.is_reached)
             callee._finish(function, returned, params, is_public=bool(name))
         found: _Function = instances[source, kind]
         return found

@@ -150,9 +150,3 @@ def of_python(e: Emitter, name: str) -> Scalar:
 def address_of(e: Any, routine: Any, *args: Any) -> Any:
     """The address of a separate routine that cannot fail, for arguments like these."""
     return e.op(np.int64, f"ptrtoint ptr {e.function_of(routine, kind_of(args)).name} to i64")
-
-
-@instruction
-def invoke(e: Any, routine: Any, results: tuple[type, ...], *args: Any) -> Any:
-    """Call one of the kernel's own functions, which takes the memory first and gives numbers of these classes."""
-    return e.call_apart(routine, args, results)
