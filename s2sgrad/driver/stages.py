@@ -36,6 +36,7 @@ from s2sgrad.specialize.checks import broadcasts, stopped_containers
 from s2sgrad.specialize.core.program import Program
 from s2sgrad.specialize.core.request import Request
 from s2sgrad.specialize.entry import specialize
+from s2sgrad.specialize.numpy.batching import batch_products
 
 if TYPE_CHECKING:
     from s2sgrad.backends.numba.outline import Outlined
@@ -72,6 +73,12 @@ def _is_tuned(c: Compilation) -> bool:
 
 def _is_to_run(c: Compilation) -> bool:
     return not c.request.options.purpose.is_untyped
+
+
+def _gains_from_blocks(c: Compilation) -> bool:
+    """A gradient tape and `debug` tell of the ops as the user wrote them."""
+    options = c.request.options
+    return _is_native(c) and _is_tuned(c) and not (options.transform.has_tapes or options.debug)
 
 
 def _specialize(_: Region, c: Compilation) -> Region:
@@ -126,6 +133,7 @@ PRIMAL: Stage[Compilation] = Stage(
             ),
         ),
         Pass("check_broadcasts", lambda f, c: broadcasts.with_checks(f, c.program.heap)),
+        Pass("batch_products", lambda f, c: batch_products(c.program, f), _gains_from_blocks),
     ],
 )
 """The user's function as typed IR, with the checks that only running it can make."""
@@ -134,7 +142,7 @@ DERIVATIVE: Stage[Compilation] = Stage(
     "derivative",
     [
         Pass("differentiate", _differentiate),
-        Pass("cse", lambda f, c: cse.eliminate_common_subexpressions(f, cse.for_functions(c.derived.outputs))),
+        Pass("cse", lambda f, c: cse.eliminate_common_subexpressions(f, cse.for_functions(f, c.derived.outputs))),
         _DCE,
         _LICM,
         Pass("rematerialize_expansions", lambda f, c: expand_again(f, c.storage), _is_to_run),

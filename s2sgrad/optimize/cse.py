@@ -13,7 +13,7 @@ from collections import ChainMap
 from collections.abc import Callable, Collection, Hashable, Mapping
 from dataclasses import dataclass, replace
 
-from s2sgrad.analysis.identity import BY_IDENTITY
+from s2sgrad.analysis.identity import BY_IDENTITY, comparison_of_floats_or_views
 from s2sgrad.ir import editing, syntax
 from s2sgrad.ir.editing import is_backward
 from s2sgrad.ir.nodes import Const, ContainerLiteral, If, Loop, Node, Op, Region, Role, Value, same_value
@@ -27,15 +27,17 @@ class Policy:
     """Given an op and its reader: whether it reads better in place, as a slice does, and is compared by its parts."""
 
 
-def for_functions(distinct: Collection[AllocationSite]) -> Policy:
+def for_functions(function: Region, distinct: Collection[AllocationSite]) -> Policy:
     """The forward sweep keeps its own arrays, whose identity the user can see; so do the `distinct` sites."""
+    sees_numbers = comparison_of_floats_or_views(function) is not None
 
     def may_share(op: Op) -> bool:
         if not op.results or isinstance(op.rule, ContainerLiteral) or op.function in (slice, range):
             return False
         if op.result.type.is_integer and op.result.type.shape == ():  # `i - 1` and `len(x)` read better in place
             return False
-        if not is_backward(op) and (op.effects.allocates is not None or any(result.name for result in op.results)):
+        is_seen = sees_numbers or op.effects.allocates is not None or any(result.name for result in op.results)
+        if is_seen and not is_backward(op):
             return False
         return op.effects.allocates not in distinct
 

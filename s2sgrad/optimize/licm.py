@@ -14,6 +14,7 @@ from dataclasses import replace
 
 from s2sgrad.analysis.activity import WRITES
 from s2sgrad.analysis.adjoint_storage import AdjointStorage
+from s2sgrad.analysis.identity import comparison_of_floats_or_views
 from s2sgrad.analysis.ownership import base_of, only_computes
 from s2sgrad.ir import syntax
 from s2sgrad.ir.editing import is_backward, spliced
@@ -31,7 +32,7 @@ def hoist_invariants(function: Region, storage: AdjointStorage, *, loads: bool =
 
     With `loads`, globals, attributes and items move too, so that a kernel gets them as arguments.
     """
-    if not any(isinstance(node, Loop) for node in function.walk()):
+    if not any(isinstance(node, Loop) for node in function.walk()) or comparison_of_floats_or_views(function):
         return function
     return _Hoister(function, storage, loads).visit(function)
 

@@ -17,7 +17,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NoReturn, TypeVar
 
 from s2sgrad.errors import Refusal
-from s2sgrad.rules.registry import REGISTRY, Composite, Elementwise, NonDifferentiable, Primitive, Rule, Trait
+from s2sgrad.rules.registry import REGISTRY, Composite, Elementwise, NonDifferentiable, Primitive, Rule, Trait, key_of
 from s2sgrad.rules.samples import Sample, call, complex_normal, uniform
 from s2sgrad.runtime.numbers import repair
 
@@ -155,10 +155,10 @@ def order() -> int:
 _WRITTEN_OUT: set[Any] = set()
 
 
-def written_out(*helpers: Any) -> None:
-    """Helpers of `runtime` that a rule inlines in a loop that is to be compiled, since their ops have native forms."""
-    _WRITTEN_OUT.update(helpers)
+def written_out(*functions: Any) -> None:
+    """Composites and helpers of `runtime` that are inlined even on constants, since their ops have native forms."""
+    _WRITTEN_OUT.update(map(key_of, functions))
 
 
-def is_written_out(helper: Any) -> bool:
-    return helper in _WRITTEN_OUT
+def is_written_out(function: Any) -> bool:
+    return key_of(function) in _WRITTEN_OUT

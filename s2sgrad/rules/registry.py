@@ -72,8 +72,6 @@ class Trait(enum.Flag):
     """On vectors and matrices, it lays its result out by rows, whatever the order of its operands."""
     MAY_RETURN_SELF = enum.auto()
     """A method that gives a real array itself back, as `conj` does."""
-    WRITTEN_OUT = enum.auto()
-    """In a loop that is to be compiled, a composite's definition stands for it even on constants."""
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

@@ -107,7 +107,7 @@ def in_kind(d: Any, dtype: np.dtype[Any]) -> Any:
 
 def zeros_for(value: Any) -> Any:
     """An array of zeros in which to add up the adjoint of `value`."""
-    return np.zeros(np.shape(value), np.result_type(value, 0.0))
+    return np.zeros(np.shape(value), np.result_type(np.asarray(value), 0.0))
 
 
 def divide(x: Any, y: Any) -> Any:

@@ -7,6 +7,8 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain
 
+import numpy as np
+
 from s2sgrad.backends.numba.ir.aliases import Aliases
 from s2sgrad.backends.numba.ir.builder import ACTS, WRITES, deoptimizes
 from s2sgrad.backends.numba.ir.values import Aggregate, LoweredValue, Optional, literal, variable
@@ -16,9 +18,11 @@ from s2sgrad.backends.numba.lower.linalg import wakes_blas
 from s2sgrad.backends.numba.lower.objects import Keys
 from s2sgrad.backends.numba.passes.branches import fuse_branches, sink
 from s2sgrad.backends.numba.passes.cse_policy import FOR_KERNELS
+from s2sgrad.backends.numba.passes.fission import split_off_sums
 from s2sgrad.backends.numba.passes.loop_nests import separate_overlaps, write_loops
 from s2sgrad.backends.numba.passes.parallelize import Threading
 from s2sgrad.backends.numba.passes.pools import choose_pools
+from s2sgrad.backends.numba.passes.recurrences import carry_elements
 from s2sgrad.backends.numba.passes.stencils import gather_stencils
 from s2sgrad.backends.numba.passes.vectorize import vectorize
 from s2sgrad.backends.numba.routines import instructions, requests
@@ -83,9 +87,11 @@ LOOPS: Stage[_Assembly] = Stage(
     [
         Pass("lowered", lambda body, _: body),
         Pass("vectorize", lambda body, k: vectorize(k.b, body, k.aliases(body))),
+        Pass("split_off_sums", lambda body, k: split_off_sums(k.b, body)),
         Pass("separate_overlaps", lambda body, k: separate_overlaps(k.b, body, k.aliases(body))),
         Pass("gather_stencils", lambda body, k: gather_stencils(k.b, body, k.aliases(body))),
         Pass("write_loops", _write_loops),
+        Pass("carry_elements", lambda body, k: carry_elements(k.b, body, k.aliases(body))),
         _DCE,
     ],
 )
@@ -122,10 +128,13 @@ def assemble_kernel(b: Lowering, nodes: Sequence[Node], outputs: Sequence[Value]
 
     plain, inputs = _plain(b, nodes, outputs)
     has_loop = any(isinstance(node, Loop) for node in Region(tuple(nodes)).walk())
+    imitated = {op.args[0] for op in plain.ops() if op.function is np.zeros_like and b.layouts.is_merged(op.args[0])}
     convention = Convention(
         inputs=[form for form, _ in b.inputs.values()],
         outputs=[form for form, _ in assembly.leaving],
         in_rows=[n for n, value in enumerate(b.inputs) if _must_lie_in_rows(b, value)],
+        defined=[n for n, value in enumerate(b.inputs) if value in imitated],
+        made=1 + max((literal(op.args[1]) for op in body.ops() if op.function is requests.from_python), default=-1),
         written=written,
         apart=apart,
         restarts=restarts,

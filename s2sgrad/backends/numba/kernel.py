@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -14,7 +15,7 @@ from s2sgrad.backends.numba.codegen.sources import Source
 from s2sgrad.backends.numba.codegen.translate import translated
 from s2sgrad.backends.numba.emit.values import GridKind
 from s2sgrad.backends.numba.runtime.failures import MESSAGES, Deoptimize, raises_nothing
-from s2sgrad.backends.numba.runtime.forms import Array, Form, Maybe
+from s2sgrad.backends.numba.runtime.forms import Array, Extent, Form, Maybe, Number
 from s2sgrad.backends.numba.runtime.listings import function_of, tree_of
 from s2sgrad.backends.numba.runtime.memory import WORD, Frame, Mail, Request, borrow_block, new_block, return_block
 from s2sgrad.backends.numba.runtime.tapes import Layout
@@ -39,6 +40,10 @@ class Convention:
     outputs: list[Form]
     in_rows: list[int]
     """The positions of the inputs that must be in C order, since the layout of what NumPy makes of them would show."""
+    defined: list[int]
+    """Those that must have a value. The zeros that Python makes for a missing one have no axes, and a kernel's have."""
+    made: int
+    """How many arrays it may have NumPy make."""
     written: list[int]
     """The positions, among the parts, of the arrays that it may write to."""
     apart: list[tuple[int, int]]
@@ -89,12 +94,15 @@ class Kernel:
         self._room = 0
         """How many bytes the last call took."""
         self._compiled: dict[tuple[Any, ...], _Code | None] = {}
+        self._looks = _looks if all(type(form) in (Array, Number, Extent) for form in inputs) else lambda _: None
+        self._latest: tuple[Any, _Code | None] = (), None
+        """The looks of the latest inputs that were their own parts, and their code. The like need no checks."""
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Kernel, (self.listing, self._plain_listing, self._convention, self.requests, self._note)
 
     def __call__(self, *inputs: Any) -> Any:
-        frame, raised = Frame(self.requests), None
+        frame, raised = Frame(self.requests, self._convention.made), None
         try:
             outputs = self._natively(inputs, frame)
         except _Restart as restart:
@@ -113,33 +121,45 @@ class Kernel:
 
     def _natively(self, inputs: tuple[Any, ...], frame: Frame) -> Sequence[Any] | None:
         """The outputs, or `None` to leave it to Python. Small calls spend most of their time here."""
-        convention = self._convention
-        if convention.needs_bulk and self._compiled and not _has_bulk(inputs):
-            return None
-        if convention.in_rows and not all(_lies_in_rows(inputs[n]) for n in convention.in_rows):
-            return None
-        args: list[Any] = []
-        for split, given in zip(self._splitters, inputs, strict=False):
-            args += split(given, frame)
-        arrays = list(map(args.__getitem__, self._arrays))
-        layouts = tuple([(array.flags.num, _short_row(array)) for array in arrays])
-        if layouts not in self._compiled:
-            self._compiled[layouts] = self._compile(args)
-        if (code := self._compiled[layouts]) is None and self.failure is not None:
-            self._warn(f"it cannot be compiled ({summary_of(self.failure)})")
+        convention, looks, (known, code) = self._convention, self._looks(inputs), self._latest
+        args: Sequence[Any] = inputs
+        if looks != known:
+            is_first = not self._compiled  # which runs the code whatever the arrays, so that later calls never wait
+            args, code = self._admitted(inputs, frame)
+            if not is_first and looks is not None and len(args) == len(inputs) and all(map(operator.is_, args, inputs)):
+                self._latest = looks, code
         if code is None or not raises_nothing():
             return None
         if convention.written:
             self._save(args, frame)
         if frame.crossing is not None:
             frame.crossing.settle()
-        frame.arrays += arrays
+        frame.arrays += map(args.__getitem__, self._arrays)
         frame.open((borrow_block if self._lets_go else new_block)(code.mailbox + self._room))
         self._arguments.write(frame.block, args)
         run = np.errstate(all="ignore")(frame.run) if convention.is_quiet else frame.run
         if (failure := run(code.entry, code.mailbox)) is not None:
             self._fail(failure, frame)
         return self._outputs(frame)
+
+    def _admitted(self, inputs: tuple[Any, ...], frame: Frame) -> tuple[Sequence[Any], _Code | None]:
+        """The parts of the inputs, and the code for them."""
+        convention = self._convention
+        if (
+            (convention.needs_bulk and self._compiled and not _has_bulk(inputs))
+            or not all(_lies_in_rows(inputs[n]) for n in convention.in_rows)
+            or any(inputs[n] is None for n in convention.defined)
+        ):
+            return inputs, None
+        args: list[Any] = []
+        for split, given in zip(self._splitters, inputs, strict=False):
+            args += split(given, frame)
+        layouts = tuple([(args[n].flags.num, _short_row(args[n])) for n in self._arrays])
+        if layouts not in self._compiled:
+            self._compiled[layouts] = self._compile(args)
+        if (code := self._compiled[layouts]) is None and self.failure is not None:
+            self._warn(f"it cannot be compiled ({summary_of(self.failure)})")
+        return args, code
 
     def _fail(self, failure: type[Exception], frame: Frame) -> NoReturn:
         """An interrupt, and the error of an op with a side effect, leave all as Python would have by then."""
@@ -161,7 +181,7 @@ class Kernel:
             warnings.warn(
                 f"a kernel's loops run in Python, since {problem}. The results are right all the same. [{self._note}]",
                 KernelWarning,
-                stacklevel=4,
+                stacklevel=5,
             )
 
     def _save(self, args: Sequence[Any], frame: Frame) -> None:
@@ -226,6 +246,16 @@ class _Restart(Exception):
 
 def _source(listing: Listing) -> Source:
     return Source(*tree_of(listing))
+
+
+def _looks(inputs: Sequence[Any]) -> list[Any]:
+    """All of some arrays and numbers that decides how they enter a kernel."""
+    return [
+        (given.dtype, given.shape, given.strides, given.flags.num)
+        if (cls := type(given)) is np.ndarray
+        else (cls, given if isinstance(given, (int, np.integer)) else None)
+        for given in inputs
+    ]
 
 
 def _short_row(array: Any) -> int | None:

@@ -8,7 +8,7 @@ import numpy as np
 
 from s2sgrad.rules import shapes
 from s2sgrad.rules.annotations import Array, Axes, DType, Lengths, Option
-from s2sgrad.rules.define import composite, cut, peek, reverse
+from s2sgrad.rules.define import composite, cut, peek, reverse, written_out
 from s2sgrad.rules.numpy.creation import as_array, as_floats
 from s2sgrad.rules.numpy.reductions import (
     as_kept,
@@ -178,13 +178,16 @@ def histogram_bin_edges(a: Array, bins: Any = 10, range: Any = None, weights: Ar
     ],
 )
 def histogram(a: Array, bins: Any = 10, range: Any = None, density: Option = None, weights: Array = None) -> Array:
-    if weights is None:
-        plain = peek(np.histogram, a, bins, range)
-        counts, edges = np.asarray(plain[0]), _moving(np.asarray(plain[1]), a, bins, range)
-    else:
-        edges = histogram_bin_edges(a, bins, range, weights)
-        counts = _weighed(peek(signals.bin_places, [a], [edges]), weights, len(edges) - 1)
+    edges = np.histogram_bin_edges(a, bins, range, stop_gradient(weights))
+    places = signals.bins_of(np.ravel(a), edges)
+    counts = (
+        np.bincount(places, minlength=len(edges))[:-1] if weights is None else _weighed(places, weights, len(edges) - 1)
+    )
     return counts / np.diff(edges).astype(float) / np.sum(counts) if density else counts, edges
+
+
+cut(signals.bins_of, pure=True, numeric=True, shape=shapes.unchanged)
+written_out(np.histogram)
 
 
 @composite(

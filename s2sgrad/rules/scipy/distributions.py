@@ -10,9 +10,9 @@ import numpy as np
 
 from s2sgrad.errors import Refusal, no_entry
 from s2sgrad.rules.annotations import Array
-from s2sgrad.rules.define import composite, mark, order, unsupported
+from s2sgrad.rules.define import composite, order, unsupported, written_out
 from s2sgrad.rules.models import Model
-from s2sgrad.rules.registry import Rule, Trait
+from s2sgrad.rules.registry import Rule
 from s2sgrad.rules.samples import Sample
 from s2sgrad.runtime.models import plainly
 from s2sgrad.runtime.nests import stop_gradient
@@ -69,7 +69,7 @@ def method(family: Any, name: str, parameters: Rule, samples: Sequence[Sample]) 
         point = inspect.Parameter("point", inspect.Parameter.POSITIONAL_ONLY)
         called.__signature__ = signature.replace(parameters=[point, *signature.parameters.values()])  # type: ignore[attr-defined]
         composite(getattr(family, name), samples=samples)(called)
-        mark(Trait.WRITTEN_OUT, getattr(family, name))
+        written_out(getattr(family, name))
         _AT_POINT[_key(family, name)] = lambda point, values: called(point, *values), signature
         return definition
 

@@ -117,7 +117,7 @@ def lagged_sums(d: Any, x: Any, taps: Any, axis: int) -> Any:
     return np.reshape([np.sum(d[lag:] * x[: max(len(x) - lag, 0)]) for lag in range(np.size(taps))], np.shape(taps))
 
 
-def _bins_of(values: Any, edges: Any) -> Any:
+def bins_of(values: Any, edges: Any) -> Any:
     """The bin of each value, or their number for one outside them all.
 
     It guesses that the bins are equally wide, and searches only for the values that this puts in the wrong one.
@@ -136,9 +136,7 @@ def _bins_of(values: Any, edges: Any) -> Any:
 
 def bin_places(columns: Any, edges: Any) -> Any:
     """The flat position of the bin of each sample, or the number of bins for one that lies outside them all."""
-    found = [_bins_of(np.ravel(column), bounds) for column, bounds in zip(columns, edges, strict=True)]
-    if len(found) == 1:
-        return found[0]
+    found = [bins_of(np.ravel(column), bounds) for column, bounds in zip(columns, edges, strict=True)]
     counts = [len(bounds) - 1 for bounds in edges]
     outside = np.any([place == count for place, count in zip(found, counts, strict=True)], axis=0)
     return np.where(outside, np.prod(counts), np.ravel_multi_index(found, counts, mode="clip"))

@@ -16,6 +16,7 @@ from s2sgrad.ir import syntax
 from s2sgrad.ir.nodes import Const, Value
 from s2sgrad.ir.types import ANY, ARRAY, FOREIGN, INERT, INT, NONE, NUMBER, OBJECT, SCALAR, TAINTED, TEXT, Type, join
 from s2sgrad.rules import shapes
+from s2sgrad.rules.define import is_written_out
 from s2sgrad.rules.numpy import creation
 from s2sgrad.rules.registry import (
     REGISTRY,
@@ -276,8 +277,11 @@ def _call_registered(s: Specializer, function: Any, entries: Sequence[Entry], ar
 
 def _is_written_out(s: Specializer, entry: Composite, arguments: Arguments) -> bool:
     """SciPy takes a thousand times as long over a density of one number as a kernel does over its formula."""
-    are_real = all(value.type.only(NUMBER) and not value.type.may_be_complex for value in arguments.values)
-    return bool(entry.traits & Trait.WRITTEN_OUT and s.request.is_native and s.loop_depth) and are_real
+    if not (s.request.is_native and is_written_out(entry.op) and arguments.values):
+        return False
+    first, *others = (value.type for value in arguments.values)
+    are_plain = all(each.only(NUMBER | NONE) or each.object_class is tuple for each in others) and first.only(NUMBER)
+    return are_plain and bool(s.loop_depth or first.rank) and not any(each.may_be_complex for each in (first, *others))
 
 
 def _call_non_differentiable(s: Specializer, entry: NonDifferentiable, arguments: Arguments) -> Value:

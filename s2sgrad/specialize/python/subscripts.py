@@ -52,7 +52,8 @@ def _get_item(s: Specializer, holder: Value, key: Value) -> Value:
     if type.only(INERT) and type.cls is range:
         part = Type(INERT, cls=range) if key.type.only(INERT) and key.type.cls is slice else None
         return opaque.look(s, operator.getitem, arguments, INT if key.type.only(SCALAR) else part)
-    if type.may_be(NUMBER) and numeric.is_coercible(s, holder) and s.is_active(holder) and not key.type.only(TEXT):
+    may_be_array = type.may_be(NUMBER) or issubclass(type.cls or object, np.ndarray)
+    if may_be_array and numeric.is_coercible(s, holder) and s.is_active(holder) and not key.type.only(TEXT):
         return protocol.index_array(s, numeric.as_number(s, holder), key)
     if REGISTRY.find(method := getattr(type.constant, "__getitem__", None)) and s.is_active(key):
         return s.call(method, key)  # `np.r_[...]`

@@ -5,6 +5,8 @@ from __future__ import annotations
 import operator
 import sys
 
+import numpy as np
+
 from s2sgrad.analysis.points_to import array_sites
 from s2sgrad.ir import syntax
 from s2sgrad.ir.nodes import Const, Effects, Value, is_constant
@@ -126,7 +128,8 @@ def _not(s: Specializer, value: Value, /) -> Value:
 def _identical(s: Specializer, left: Value, right: Value) -> bool | None:
     s.heap.compare(left.type, right.type)
     if left.type.known is not None and right.type.known is not None:
-        return left.type.known == right.type.known
+        is_made_anew = isinstance(left.type.constant, np.number)
+        return left.type.constant is right.type.constant if is_made_anew else left.type.known == right.type.known
     unsure = any(v.type.may_be(ANY | FOREIGN | TAINTED | NUMBER * s.doubts_types) for v in (left, right))
     if not unsure and not left.type.kinds & right.type.kinds:
         return False

@@ -73,7 +73,8 @@ def test_an_error_that_python_does_not_raise_is_reported(monkeypatch):
         return answer
 
     for error in (IndexError("stray"), AssertionError("broken")):
-        monkeypatch.setattr(memory.NewArray, "__call__", raising(error))
+        monkeypatch.setattr(memory, "_spare", [])
+        monkeypatch.setattr(memory.Frame, "_add_slab", raising(error))
         with pytest.warns(KernelWarning, match=f"raises what Python does not.*{error}"):
             check(ragged, derivative=s2sgrad.value_and_grad(ragged, backend="numba"))
 

@@ -11,7 +11,7 @@ from typing import Any
 from s2sgrad.backends.numba.codegen.cache import through_cache
 from s2sgrad.backends.numba.emit.emitter import Module
 
-Entry = Callable[[Any, Callable[[], None]], int]
+Entry = Callable[[Any, Callable[[], None], list[Any]], int]
 """`routines.requests.entry`"""
 
 _loaded: dict[tuple[Any, ...], tuple[Entry, Any]] = {}
@@ -62,6 +62,6 @@ def load(module: Module) -> Entry:
         engine.finalize_object()
         table = (ctypes.c_size_t * len(module.links)).from_address(engine.get_global_value_address("links"))
         table[:] = list(module.links)
-        signature = ctypes.PYFUNCTYPE(ctypes.c_int64, ctypes.py_object, ctypes.py_object)
+        signature = ctypes.PYFUNCTYPE(ctypes.c_int64, *[ctypes.py_object] * 3)
         _loaded[key, *module.links] = signature(engine.get_function_address("entry")), engine
     return _loaded[key, *module.links][0]

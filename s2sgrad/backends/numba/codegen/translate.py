@@ -391,6 +391,6 @@ class Translator(Expressions):
 def translated(kernel: Source, kinds: Sequence[Kind]) -> Module:
     """A module whose function `entry` runs the kernel on arguments of these kinds. See `requests.entry`."""
     module = Module()
-    signature = kind_of((0, 0, kernel, tuple(kinds)))
+    signature = kind_of((0, 0, 0, kernel, tuple(kinds)))
     Translator(module).function_of(requests.entry, signature, name="@entry")
     return module

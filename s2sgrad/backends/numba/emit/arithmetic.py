@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from s2sgrad.backends.numba.emit.emitter import Emitter
+from s2sgrad.backends.numba.emit.emitter import LIKELY, Emitter
 from s2sgrad.backends.numba.emit.values import (
     LITERALS,
     PART_OF,
@@ -113,7 +113,7 @@ def compare(e: Emitter, function: Any, x: Any, y: Any) -> Any:
     return e.op(np.bool_, f"fcmp {of_floats} {x}, {y.text}" if is_float(cls) else f"icmp {of_integers} {x}, {y.text}")
 
 
-def choose(e: Emitter, condition: Any, chosen: Any, otherwise: Any) -> Any:
+def choose(e: Emitter, condition: Any, chosen: Any, otherwise: Any, *, is_likely: bool = False) -> Any:
     """A choice with no branch, in the class of `chosen`."""
     if type(condition) is bool:
         return cast(e, chosen if condition else otherwise, class_of(chosen))
@@ -125,7 +125,7 @@ def choose(e: Emitter, condition: Any, chosen: Any, otherwise: Any) -> Any:
             choose(e, condition, chosen.imag, otherwise.imag),
         )
         return Complex(cls, real, imag)
-    return e.op(cls, f"select {cast(e, condition, np.bool_)}, {chosen}, {otherwise}")
+    return e.op(cls, f"select {cast(e, condition, np.bool_)}, {chosen}, {otherwise}" + f", {LIKELY}" * is_likely)
 
 
 def binary(e: Emitter, function: Any, x: Any, y: Any) -> Any:

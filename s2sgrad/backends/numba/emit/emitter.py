@@ -14,7 +14,7 @@ from s2sgrad.backends.numba.emit.values import SPELLED, Pointer, Scalar
 
 ACCESS = "!llvm.access.group !0"
 """The mark on each load and store of a grid or a tape, by which a loop over `lanes` declares them independent."""
-_LIKELY = "!prof !1"
+LIKELY = "!prof !1"
 _CALL = 20
 """The work of a call, in instructions."""
 
@@ -164,7 +164,7 @@ class Emitter:
         self.end(", ".join([f"br label %{target.label}", *metadata]))
 
     def fork(self, condition: Scalar, then: Block, otherwise: Block, *, is_likely: bool = False) -> None:
-        self.end(f"br {condition}, label %{then.label}, label %{otherwise.label}" + f", {_LIKELY}" * is_likely)
+        self.end(f"br {condition}, label %{then.label}, label %{otherwise.label}" + f", {LIKELY}" * is_likely)
 
     @contextmanager
     def unless(self, condition: Scalar) -> Iterator[None]:

@@ -110,8 +110,8 @@ def request_for(b: Holding, op: Op, operands: Sequence[LoweredValue], forms: Seq
     call = defining(replace(op, args=tuple(args), results=results, statement=None, effects=Effects(observable=True)))
     body = Region((call, Op(function=syntax.make_tuple, args=results, results=(given,))), (given,), tuple(params))
     acts = _acts(b, op, operands)
-    if acts is not Acts.NOTHING:
-        b.heap  # noqa: B018
+    if acts is not Acts.NOTHING or any(isinstance(form, Handle) for form in forms):
+        b.open_heap()
     callback = Callback(
         write_function(body, f"request_{len(b.requests) + 1}", {}),
         [form for form, _ in sent],

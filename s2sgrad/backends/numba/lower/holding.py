@@ -6,7 +6,6 @@ import itertools
 import operator
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -47,6 +46,8 @@ from s2sgrad.backends.numba.runtime.objects import Heap
 from s2sgrad.backends.numba.runtime.references import Handle, Owned, Ref, Reference, Stream, Table
 from s2sgrad.backends.numba.runtime.shapes import Shape
 from s2sgrad.backends.numba.runtime.tapes import Layout, Stored
+from s2sgrad.ir import syntax
+from s2sgrad.ir.editing import is_call
 from s2sgrad.ir.nodes import Const, Node, Op, Value
 from s2sgrad.ir.types import SCALAR, AllocationSite, is_wide
 
@@ -69,17 +70,24 @@ class Holding(Builder):
         self.sent_to_write: list[Value] = []
         """The grids that a callback may write to."""
         self.shapes_used: set[int] = set()
+        self._heap: Value | None = None
         self._constants: dict[tuple[int, Form], LoweredValue] = {}
 
     def op(self, op: Op) -> None:
         raise NotImplementedError
 
     def form(self, value: Value) -> Form:
-        return self._admitted(self.layouts.form_of(value, tracked=self.tracked))
+        """A slice, or a tuple that holds one, is held as its items where it is made. That needs no heap."""
+        form = self.layouts.form_of(value, tracked=self.tracked)
+        return (
+            form
+            if is_call(self.layouts.made.get(value), slice, syntax.make_tuple) and not isinstance(form, Ref)
+            else self._admitted(form)
+        )
 
     def _admitted(self, form: Form) -> Form:
         if any(isinstance(each, (Reference, Owned)) for each in form.walk()):
-            self.heap  # noqa: B018
+            self.open_heap()
         return form
 
     @property
@@ -93,18 +101,21 @@ class Holding(Builder):
         self.shapes_used.add(number)
         return self.objects.shapes[number]
 
-    @cached_property
-    def heap(self) -> Value:
-        """The pool of the kernel's objects. Asking for it makes the function's `Objects` the first input."""
-        given = variable(np.int64, "heap")
-        self.inputs = {self.layouts.objects_of_call: (Heap(), [given]), **self.inputs}
-        with self.into(self.prologue):
-            self.statement = None
-            return self.call(np.int64, objects.open_heap, self.memory, given, effects=ACTS, name="heap")
+    def open_heap(self) -> Value:
+        """The pool of the kernel's objects. It makes the function's `Objects` the first input."""
+        if self._heap is None:
+            given = variable(np.int64, "heap")
+            self.inputs = {self.layouts.objects_of_call: (Heap(), [given]), **self.inputs}
+            with self.into(self.prologue):
+                self.statement = None
+                self._heap = self.call(np.int64, objects.open_heap, self.memory, given, effects=ACTS, name="heap")
+        return self._heap
+
+    heap = property(open_heap)
 
     @property
     def has_heap(self) -> bool:
-        return "heap" in vars(self)
+        return self._heap is not None
 
     # Inputs
 

@@ -108,6 +108,10 @@ class Layouts:
             found.difference_update(node.args[is_with:], *(region.results for region in node.regions))
         return found - set(self._function.results)
 
+    def is_merged(self, value: Value) -> bool:
+        """Whether it comes out of a branch or a loop, so that some path may have left it without a value."""
+        return value not in self.made and value not in self._function.params
+
     def runs_unseen_code(self, op: Op) -> bool:
         return self._storage.heap.unknown in op.effects.writes
 
@@ -221,7 +225,7 @@ class Layouts:
             return Table()
         if present.only(OBJECT) and (shape := self.objects.number_of(type)) is not None:
             return Ref(shape)
-        if present.only(FOREIGN) and str(type.cls).startswith("<class 'numpy.random") and type.cls in _generators():
+        if present.only(FOREIGN) and _is_generator(type.cls):
             return Stream(is_legacy=type.cls is np.random.RandomState)
         items = self._items_of(present) if depth < _DEEPEST else None
         if items is None and not present.only(NUMBER) and not _is_held_as_it_is(type):
@@ -265,8 +269,13 @@ class Layouts:
         )
 
 
-def _generators() -> tuple[type, ...]:
-    return np.random.Generator, np.random.RandomState
+def _is_generator(cls: type | None) -> bool:
+    """Asking for `np.random` would import it."""
+    return (
+        cls is not None
+        and cls.__module__.startswith("numpy.random")
+        and cls in (np.random.Generator, np.random.RandomState)
+    )
 
 
 def _is_held_as_it_is(type: Type) -> bool:

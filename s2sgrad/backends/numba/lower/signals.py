@@ -10,12 +10,13 @@ import numpy as np
 
 from s2sgrad.analysis.affine import ONE, ZERO, Affine
 from s2sgrad.backends.numba.ir import maps
-from s2sgrad.backends.numba.ir.builder import Builder
+from s2sgrad.backends.numba.ir.builder import READS, Builder
 from s2sgrad.backends.numba.ir.formulas import Term, at_each_point, formula
 from s2sgrad.backends.numba.ir.strided import View
 from s2sgrad.backends.numba.ir.values import LoweredValue
 from s2sgrad.backends.numba.lower.elementwise import FALSE, NONE, NOUGHT, OTHER_FORM, Case, rule
 from s2sgrad.backends.numba.lower.reductions import require_all, wide_for
+from s2sgrad.backends.numba.routines import searches
 from s2sgrad.backends.numba.runtime.forms import Fixed, Unsupported
 from s2sgrad.ir import syntax
 from s2sgrad.ir.syntax import Method
@@ -142,6 +143,16 @@ def _searchsorted(c: Case, a: LoweredValue, v: LoweredValue, side: LoweredValue 
     if side.constant not in ("left", "right"):
         raise Unsupported(OTHER_FORM)
     return _counts_before(c.b, _vector(c.b, a), maps.as_array(c.b, v), with_equals=side != _LEFT)
+
+
+@rule(signals.bins_of)
+def _bins_of(c: Case, values: LoweredValue, edges: LoweredValue) -> View:
+    b, knots = c.b, _vector(c.b, edges)
+    b.require_natural(knots.shape[0] - 2)
+    grid, cls = b.grid_of(knots), np.result_type(knots.dtype, b.view(values).dtype).type
+    return maps.elementwise(
+        b, np.int64, [values], lambda row: b.call(np.int64, searches.bin_of, grid, b.stored(row[0], cls), effects=READS)
+    )
 
 
 # Interpolation

@@ -14,22 +14,21 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Collection
 from dataclasses import replace
 
 from s2sgrad.backends.numba.ir.aliases import carried_grids, holders_in, reached_from
 from s2sgrad.backends.numba.ir.builder import ACTS, ALLOCATES
-from s2sgrad.backends.numba.ir.values import literal
 from s2sgrad.backends.numba.lower.holding import Holding
 from s2sgrad.backends.numba.routines import pools, requests
-from s2sgrad.backends.numba.runtime.memory import NewArray
 from s2sgrad.ir.nodes import Const, Loop, Node, Op, Region, Value
 
 _SITES = (pools.empty, pools.or_zeros, pools.reserve)
 
 
 def choose_pools(b: Holding, kernel: Region, outputs: Collection[Value]) -> Region:
-    """Put a pool in the place of each `unchosen_pool`. What NumPy must allocate is added to the requests."""
+    """Put a pool in the place of each `unchosen_pool`."""
     chooser = _Chooser(b, kernel, outputs)
     body = chooser.visit(kernel, ())
     return replace(body, nodes=(*chooser.prologue, *body.nodes))
@@ -37,7 +36,7 @@ def choose_pools(b: Holding, kernel: Region, outputs: Collection[Value]) -> Regi
 
 class _Chooser:
     def __init__(self, b: Holding, kernel: Region, outputs: Collection[Value]) -> None:
-        self.b, self.outputs, self.requests = b, outputs, b.requests
+        self.b, self.outputs, self.positions = b, outputs, itertools.count()
         self.holders = holders_in(kernel, b.taped)
         self.made = {result: op for op in kernel.ops() for result in op.results}
         self.sent = {arg for op in kernel.ops() if op.function in (requests.ask, requests.ask_once) for arg in op.args}
@@ -96,8 +95,7 @@ class _Chooser:
 
     def _from_numpy(self, op: Op) -> Op:
         _, dtype, shape = op.args
-        self.requests.append(NewArray(literal(dtype)))
-        args = self.b.memory, Const(len(self.requests)), dtype, shape
+        args = self.b.memory, Const(next(self.positions)), dtype, shape
         return replace(op, function=requests.from_python, args=args)
 
 

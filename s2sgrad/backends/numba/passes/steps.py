@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 from s2sgrad.analysis.affine import ONE, Affine
 from s2sgrad.backends.numba.ir.strided import Track
-from s2sgrad.ir.nodes import Node, Value
+from s2sgrad.backends.numba.ir.values import literal
+from s2sgrad.backends.numba.routines import instructions
+from s2sgrad.ir.nodes import Const, Loop, Node, Op, Region, Value
 
 
 class Irregular(Exception):
@@ -54,3 +56,26 @@ def extent(track: Track, path: Sequence[Axis]) -> tuple[Affine, Affine]:
     """The least and the greatest index."""
     last = track.start if track.axis is None else track.start + (path[track.axis].length - ONE) * track.step
     return (track.start, last) if track.step >= 0 else (last, track.start)
+
+
+def limits_of(loop: Loop) -> tuple[Value, int]:
+    """The start and the step of its range. The step is 0 if the code does not fix it, or there is no range."""
+    made = loop.sequence.op
+    if made is None or made.function is not range:
+        return Const(0), 0
+    return made.args[0] if len(made.args) > 1 else Const(0), literal(made.args[2]) or 0 if len(made.args) > 2 else 1
+
+
+def rewrite_scalar_loops(region: Region, rewrite: Callable[[Loop], list[Node]], *, nested: bool = True) -> Region:
+    """Rewrite each innermost loop over a range with a fixed step, unless it runs `seldom`."""
+    if any(isinstance(node, Op) and node.function is instructions.seldom for node in region.nodes[:1]):
+        return region
+    nodes: list[Node] = []
+    for node in region.nodes:
+        if isinstance(node, Loop) and not any(isinstance(each, Loop) for each in node.body.walk()):
+            nodes += rewrite(node) if limits_of(node)[1] else [node]
+        elif nested or not isinstance(node, Loop):
+            nodes.append(node.map_regions(lambda inner: rewrite_scalar_loops(inner, rewrite, nested=nested)))
+        else:
+            nodes.append(node)
+    return replace(region, nodes=tuple(nodes))

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from s2sgrad.backends.numba.emit import memory
-from s2sgrad.backends.numba.emit.arithmetic import binary, cast, choose, compare, word
+from s2sgrad.backends.numba.emit.arithmetic import binary, cast, choose, compare, inverted, word
 from s2sgrad.backends.numba.emit.emitter import Emitter, instruction
 from s2sgrad.backends.numba.emit.loops import Steps
 from s2sgrad.backends.numba.emit.values import PART_OF, Complex, Grid, Scalar, class_of
@@ -62,6 +62,19 @@ def address(e: Emitter, of: Grid) -> Scalar:
     return memory.address_in(e, of.data)
 
 
+def element_or_zero(of: Any, index: tuple[int, ...]) -> Any:
+    """An element that is read ahead of the check of its index."""
+    is_inside = True
+    for position, length in paired(index, of.shape):
+        is_inside &= (position >= 0) & (position < length)
+    return of[index] if is_inside else of.dtype(0)
+
+
+@instruction
+def paired(e: Emitter, first: tuple[Any, ...], second: tuple[Any, ...]) -> tuple[Any, ...]:
+    return tuple(zip(first, second, strict=True))
+
+
 @instruction
 def width_of(e: Emitter, dtype: type) -> int:
     return np.dtype(dtype).itemsize
@@ -105,9 +118,15 @@ def select(e: Emitter, condition: Any, chosen: Any, otherwise: Any) -> Any:
     return choose(e, condition, chosen, otherwise)
 
 
+@instruction
+def select_seldom(e: Emitter, condition: Any, chosen: Any, otherwise: Any) -> Any:
+    """In scalar code, LLVM makes a branch of this choice, so that what follows does not wait for the condition."""
+    return choose(e, inverted(e, condition), otherwise, chosen, is_likely=True)
+
+
 def zero_wins(product: Any, d: Any) -> Any:
     """`runtime.numbers.repair`, for scalars."""
-    return select((product != product) & (d == 0), type(product)(0), product)
+    return select_seldom((product != product) & (d == 0), type(product)(0), product)
 
 
 # Loops that may use vector instructions

@@ -37,6 +37,15 @@ def poke(e: Emitter, start: Any, position: Any, number: Any) -> None:
     memory.store(e, _at(e, start, position), number, class_of(number))
 
 
+@instruction
+def listed(e: Emitter, words: Sequence[Any]) -> Scalar:
+    """The address of a copy of these numbers on the stack."""
+    start: Scalar = on_stack(e, len(words))
+    for position, each in enumerate(words):
+        poke(e, start, position, each)
+    return start
+
+
 def _cells(e: Emitter, start: Any, row: Any, classes: Sequence[type]) -> Iterator[tuple[Scalar, type]]:
     *offsets, width = offsets_in_row(classes)
     first = memory.advanced(e, memory.pointer_to(e, start), row, width)
@@ -144,6 +153,14 @@ def call_at(e: Emitter, function: Any, result: type | None, *args: Any) -> Any:
 def of_python(e: Emitter, name: str) -> Scalar:
     """The address of a function in CPython's interface."""
     return e.linked(ctypes.cast(getattr(ctypes.pythonapi, name), ctypes.c_void_p).value or 0)
+
+
+@instruction
+def of_numpy(e: Emitter, position: int) -> Scalar:
+    """The address of a function in NumPy's interface."""
+    unwrap = ctypes.PYFUNCTYPE(ctypes.POINTER(ctypes.c_size_t), ctypes.py_object, ctypes.c_char_p)
+    table = unwrap(("PyCapsule_GetPointer", ctypes.pythonapi))(vars(np)["_core"].multiarray._ARRAY_API, None)
+    return e.linked(table[position])
 
 
 @instruction

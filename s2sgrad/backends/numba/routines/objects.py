@@ -13,7 +13,7 @@ import numpy as np
 from s2sgrad.backends.numba.emit.arithmetic import cast
 from s2sgrad.backends.numba.emit.emitter import Emitter, instruction, separate
 from s2sgrad.backends.numba.emit.values import class_of
-from s2sgrad.backends.numba.routines.instructions import address, require, select, width_of, wrapped
+from s2sgrad.backends.numba.routines.instructions import address, paired, require, select, width_of, wrapped
 from s2sgrad.backends.numba.routines.machine import clear, highest_bit, move, peek, poke
 from s2sgrad.backends.numba.routines.pools import take
 from s2sgrad.backends.numba.routines.requests import END, PARENT, START, TAKEN, TOP
@@ -202,14 +202,9 @@ def _key_at(e: Emitter, entry: Any, like: tuple[Any, ...]) -> tuple[Any, ...]:
     return tuple(peek(e, entry, position) for position in range(len(like)))
 
 
-@instruction
-def _pairs(e: Emitter, first: tuple[Any, ...], second: tuple[Any, ...]) -> tuple[Any, ...]:
-    return tuple(zip(first, second, strict=True))
-
-
 def _holds(entry: int, key: tuple[int, ...]) -> Any:
     matches = True
-    for own, other in _pairs(_key_at(entry, key), key):
+    for own, other in paired(_key_at(entry, key), key):
         matches &= own == other
     return matches
 

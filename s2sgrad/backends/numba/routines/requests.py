@@ -1,7 +1,7 @@
 """How a kernel is entered, and how it asks Python for something while it runs.
 
 Numbers pass both ways through the *mailbox*, a word for each; see `runtime.memory.Mail`. A kernel holds the GIL only
-while Python answers a request.
+while Python answers a request, or NumPy makes an array.
 """
 
 from __future__ import annotations
@@ -17,8 +17,19 @@ from s2sgrad.backends.numba.emit.arithmetic import binary, cast
 from s2sgrad.backends.numba.emit.emitter import Emitter, instruction, separate
 from s2sgrad.backends.numba.emit.loops import Asked
 from s2sgrad.backends.numba.emit.values import PART_OF, Complex, Grid, GridKind, class_of
-from s2sgrad.backends.numba.routines.instructions import address, grid_at
-from s2sgrad.backends.numba.routines.machine import call_at, move, observe, of_python, on_stack, peek, poke, update
+from s2sgrad.backends.numba.routines.instructions import address, grid_at, require
+from s2sgrad.backends.numba.routines.machine import (
+    call_at,
+    listed,
+    move,
+    observe,
+    of_numpy,
+    of_python,
+    on_stack,
+    peek,
+    poke,
+    update,
+)
 from s2sgrad.backends.numba.runtime.failures import FAILURES, FIRST_CAUGHT, Pending, Raised
 from s2sgrad.backends.numba.runtime.memory import CAUGHT, HEAD, INTERRUPTS, POOL_WORDS, WORD, in_words
 
@@ -26,15 +37,17 @@ TOP, END, START, TAKEN, PARENT = range(POOL_WORDS)
 """The words of a pool: the free bytes of its latest slab, where that starts, how many it has handed out, and the pool
 that gives it more.
 """
-MAILBOX, WORK_QUEUE, STOPPED, _ANSWER, _THREAD, _CALLER, _BUDGET, _WORDS = range(PARENT + 1, PARENT + 9)
+MAILBOX, WORK_QUEUE, STOPPED, _ANSWER, _ARRAYS, _THREAD, _CALLER, _BUDGET, _WORDS = range(PARENT + 1, PARENT + 10)
 """A call's *memory* is the outermost pool, followed by these."""
 _FIRST_BUDGET, _RAISED = 2**24, FAILURES.index(Raised)
 _LONG = np.dtype(f"i{ctypes.sizeof(ctypes.c_long)}").type
 _DATA, _SHAPE, _STRIDES = (object.__basicsize__ // 8 + position for position in (0, 2, 3))
 """Words of an array, in NumPy's stable binary interface."""
+_DESCR_FROM_TYPE, _EMPTY = 45, 184
+"""Positions in the table of that interface's functions."""
 
 
-def entry(block: int, answer: int, kernel: Any, kinds: Any) -> Any:
+def entry(block: int, answer: int, arrays: int, kernel: Any, kinds: Any) -> Any:
     """Run a kernel on the arguments in the mailbox, which is the start of the array `block`. Gives a status.
 
     It leaves there how many bytes it took, and then its results.
@@ -46,6 +59,7 @@ def entry(block: int, answer: int, kernel: Any, kinds: Any) -> Any:
     poke(memory, TOP, (mailbox + peek(mailbox, 0) + 31) & -32)
     poke(memory, END, mailbox + peek(peek(block, _SHAPE)))
     poke(memory, _ANSWER, answer)
+    poke(memory, _ARRAYS, arrays)
     poke(memory, _BUDGET, _FIRST_BUDGET)
     poke(memory, _CALLER, _thread())
     poke(memory, _THREAD, call_at(of_python("PyEval_SaveThread"), np.int64))
@@ -177,9 +191,28 @@ def caught(memory: int, status: Any) -> Any:
     return -status
 
 
-def from_python(memory: int, request: int, dtype: type, shape: tuple[int, ...]) -> Any:
-    """The new array of this shape with which the frame answers a request."""
-    return array_at(ask(memory, request, (np.int64,), shape), dtype, len(shape))
+def from_python(memory: int, position: int, dtype: type, shape: tuple[int, ...]) -> Any:
+    """A new array of NumPy's own, which the frame keeps at this position among its arrays."""
+    return array_at(_new_array(memory, position, _number_of(dtype), len(shape), listed(shape)), dtype, len(shape))
+
+
+@instruction
+def _number_of(e: Emitter, dtype: type) -> int:
+    return np.dtype(dtype).num
+
+
+@separate
+def _new_array(memory: int, position: int, dtype: int, rank: int, lengths: int) -> Any:
+    call_at(of_python("PyEval_RestoreThread"), None, peek(memory, _THREAD))
+    descriptor = call_at(of_numpy(_DESCR_FROM_TYPE), np.int64, np.int32(dtype))
+    array = call_at(of_numpy(_EMPTY), np.int64, np.int32(rank), lengths, descriptor, np.int32(0))
+    if array == 0:
+        call_at(of_python("PyErr_Clear"), None)
+    else:
+        call_at(of_python("PyList_SetItem"), np.int32, peek(memory, _ARRAYS), position, array)
+    call_at(of_python("PyEval_SaveThread"), np.int64)
+    require(array != 0, MemoryError)
+    return array
 
 
 # Interrupts

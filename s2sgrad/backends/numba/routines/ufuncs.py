@@ -16,7 +16,7 @@ from s2sgrad.backends.numba.emit.arithmetic import binary
 from s2sgrad.backends.numba.emit.emitter import Emitter, instruction
 from s2sgrad.backends.numba.emit.values import Grid
 from s2sgrad.backends.numba.routines.instructions import address
-from s2sgrad.backends.numba.routines.machine import call_at, on_stack, peek, poke
+from s2sgrad.backends.numba.routines.machine import call_at, listed, on_stack, peek, poke
 
 _WORK = 400
 """What a call on grids is taken to cost for each element of the largest, towards the next poll."""
@@ -45,17 +45,10 @@ def find_loop(path: str, types: str) -> tuple[int, int] | None:
     return inside.functions[position], inside.data[position] if inside.data else 0
 
 
-def _listed(e: Emitter, words: list[Any]) -> Any:
-    start = on_stack(e, len(words))
-    for position, each in enumerate(words):
-        poke(e, start, position, each)
-    return start
-
-
 def _run(e: Emitter, path: str, types: str, starts: list[Any], lengths: list[Any], steps: list[Any]) -> None:
     found = find_loop(path, types)
     assert found is not None
-    lists = (_listed(e, each) for each in (starts, [1, *lengths], [*[0] * len(starts), *steps]))
+    lists = (listed(e, each) for each in (starts, [1, *lengths], [*[0] * len(starts), *steps]))
     call_at(e, e.linked(found[0]), None, *lists, e.linked(found[1]))
 
 

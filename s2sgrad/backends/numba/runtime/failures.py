@@ -31,8 +31,15 @@ MESSAGES: dict[type, str] = {
 
 
 _HARMLESS = frozenset({"ignore", "warn", "print"})
+_settings = vars(np)["_core"].umath._extobj_contextvar.get
+"""Gives an object that NumPy replaces whenever `np.errstate` changes. `np.geterr` takes twenty times as long."""
+_known_harmless = [None]
 
 
 def raises_nothing() -> bool:
     """Whether `np.errstate` lets an invalid operation pass, with no exception and no call of the user's code."""
-    return _HARMLESS.issuperset(np.geterr().values())
+    if _settings() is not _known_harmless[0]:
+        if not _HARMLESS.issuperset(np.geterr().values()):
+            return False
+        _known_harmless[0] = _settings()
+    return True

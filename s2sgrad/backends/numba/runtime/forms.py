@@ -241,12 +241,12 @@ class Array(Form):
 
 @dataclass(frozen=True)
 class Requested(Form):
-    """An array that the kernel had NumPy make, in its request with this number."""
+    """An array that the kernel had NumPy make, and put at this position among the arrays of its frame."""
 
-    request: int
+    position: int
 
     def join(self, parts: Iterator[Any], frame: Frame) -> Any:
-        return frame.latest[frame.requests[self.request - 1]]
+        return frame.arrays[self.position]
 
 
 @dataclass(frozen=True)

@@ -33,6 +33,7 @@ _SLACK = 64
 """A slab has this many bytes to spare, so that the kernel can align what it takes from it."""
 _LEAST_SLAB = 2**16
 _MOST_KEPT = 2**25
+_UNMADE = np.empty(0)
 _spare: list[Array] = []
 """At most one block, kept for the next call of any kernel. Fresh pages can cost ten times what filling them does."""
 
@@ -128,14 +129,14 @@ def view_of(base: Array, offset: int, dtype: Any, shape: Sequence[int], strides:
 class Frame:
     """The memory of one call of a kernel, which lives as long as a tape that the call recorded does."""
 
-    def __init__(self, requests: Sequence[Request]) -> None:
+    def __init__(self, requests: Sequence[Request], made: int = 0) -> None:
         self.requests = requests
         self.block: Any
         """Starts with the mailbox."""
         self.slabs: list[Array] = []
         """What the pools hand out."""
-        self.arrays: list[Array] = []
-        """The arguments, and the arrays that the kernel made in order to return them."""
+        self.arrays: list[Array] = [_UNMADE] * made
+        """The arrays that the kernel makes in order to return them, and then the arguments."""
         self.earlier: list[Frame] = []
         """The frames of the tapes among the arguments."""
         self.latest: dict[object, Any] = {}
@@ -171,7 +172,7 @@ class Frame:
     def run(self, entry: Callable[..., int], mailbox: int) -> type[Exception] | None:
         """Run a kernel on the arguments in a mailbox of so many bytes. Gives how it failed."""
         _HEAD.pack_into(self.block, 0, mailbox, 0)
-        return FAILURES[entry(self.block, self.answer)]
+        return FAILURES[entry(self.block, self.answer, self.arrays)]
 
     def answer(self) -> None:
         """The kernel calls this."""
@@ -249,16 +250,3 @@ class Frame:
 
     def _all(self) -> list[Frame]:
         return [self, *(each for frame in self.earlier for each in frame._all())] if self.earlier else [self]
-
-
-class NewArray:
-    """The request for an array that the kernel will return."""
-
-    def __init__(self, dtype: type) -> None:
-        self.dtype = dtype
-
-    def __call__(self, frame: Frame) -> None:
-        array: Array = np.empty(frame.question(), self.dtype)
-        frame.latest[self] = array
-        frame.arrays.append(array)
-        frame.reply(id(array))
