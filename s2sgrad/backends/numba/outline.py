@@ -157,6 +157,7 @@ class _Outliner:
                 self.readers.setdefault(recorder.key, []).append(loop)
         self.compiled: set[object] = set()
         """The keys of the loops that are in kernels, or will be."""
+        self.lowered_ahead: dict[tuple[object, bool], Lowering] = {}
         self.budget = _MOST_OPS
         self.comparison = comparison_of_floats_or_views(function)
 
@@ -206,7 +207,7 @@ class _Outliner:
             raise _Obstacle("follows a loop that runs in Python")
         if not loops and self.budget <= 0:
             raise _Obstacle("comes after too much else")
-        lowering = self._lower([node], once)
+        lowering = self.lowered_ahead.pop((node.key, once), None) or self._lower([node], once)
         count = lowering.array_ops
         if not loops and not lowering.shapes_used and self._only_passes_on(node, lowering):
             raise _Obstacle("is no work for a kernel")
@@ -231,7 +232,7 @@ class _Outliner:
         for reader in self.readers.get(loop.key, ()):
             if reader.key not in compiled:
                 try:
-                    self._lower([reader], once)
+                    self.lowered_ahead[reader.key, once] = self._lower([reader], once)
                 except _Obstacle as obstacle:
                     raise _Obstacle(f"has a derivative that {obstacle.reason}", obstacle.origin) from None
 

@@ -24,7 +24,7 @@ from s2sgrad.backends.numba.codegen.junctions import Junction, Variables
 from s2sgrad.backends.numba.codegen.sources import Source, assigned_in, read_in, source_of
 from s2sgrad.backends.numba.emit import arithmetic, memory
 from s2sgrad.backends.numba.emit.arithmetic import scalars_of, word
-from s2sgrad.backends.numba.emit.emitter import Handler, Module
+from s2sgrad.backends.numba.emit.emitter import Handler, Module, loop_hints
 from s2sgrad.backends.numba.emit.loops import JOB_HEAD, Asked, Chunks, Steps
 from s2sgrad.backends.numba.emit.values import SPELLED, Kind, Scalar, assembled, classes_of, kind_of
 from s2sgrad.backends.numba.routines import requests
@@ -234,7 +234,7 @@ class Translator(Expressions):
         """Write a loop, and give the work of one trip."""
         call, names, outer_work = self._calls[-1], (*assigned_in(node), *counters), self.work
         self.variables.update(counters)
-        before, metadata = self._state(names), self.module.loop_hints(_SELDOM if self.is_seldom else hints)
+        before, metadata = self._state(names), loop_hints(_SELDOM if self.is_seldom else hints)
         kinds = call.heads.get(node)
         while True:
             with self._undoable() as undo:
@@ -311,26 +311,26 @@ class Translator(Expressions):
         given = *read.values(), self.watched
         kind = kind_of(given)
         scalars = scalars_of(self, given, kind)
-        job = self.on_stack(JOB_HEAD + len(scalars))
-        for position, scalar in enumerate(scalars, start=JOB_HEAD):
-            self.do(f"store {scalar}, {memory.advanced(self, job, position, 8)}")
-
-        part, name = Translator(self.module), self.module.name_for("part")
+        part = Translator(self.module)
         params = own, chunk = part.new_scalar(np.int64), part.new_scalar(np.int64)
-        start = memory.pointer_to(part, own)
-        loaded = (
-            part.op(each.cls, f"load {SPELLED[each.cls]}, {memory.advanced(part, start, position, 8)}")
-            for position, each in enumerate(scalars, start=JOB_HEAD)
-        )
-        *values, watched = assembled(kind, loaded)
+        inside = [part.new_scalar(each.cls) for each in scalars]
+        *values, watched = assembled(kind, iter(inside))
         part.source, part.variables = self.source, dict(zip(read, values, strict=True))
         part._calls.append(_Call(Junction(part)))
         part.watch(watched)
         part._assign(target, chunk)
         part._run(node.body)
-        part._finish(_Function(name, (), may_fail=True), (), params)
+        part._leave((), (), may_fail=True)
 
-        self.do(f"store ptr {name}, {job}")
+        mentioned = part.mentioned()
+        passed = [pair for pair in zip(scalars, inside, strict=True) if pair[1].text in mentioned]
+        job = self.on_stack(JOB_HEAD + len(passed))
+        with part.at_entry():
+            start = memory.pointer_to(part, own)
+            for position, (scalar, each) in enumerate(passed, start=JOB_HEAD):
+                self.do(f"store {scalar}, {memory.advanced(self, job, position, 8)}")
+                part.do(f"{each.text} = load {SPELLED[each.cls]}, {memory.advanced(part, start, position, 8)}")
+        self.do(f"store ptr {part.define('part', [np.int64], params)}, {job}")
         self._lend_budget()
         chunks.post(memory.address_in(self, job))
         self._fetch_budget()
@@ -368,29 +368,30 @@ class Translator(Expressions):
             self.pass_on(next(given))
         return assembled(function.result, given)
 
-    def function_of(self, routine: Any, kind: Kind, *, name: str = "") -> _Function:
+    def function_of(self, routine: Any, kind: Kind, *, is_public: bool = False) -> _Function:
         source, instances = source_of(routine), self.module.instances
         if (source, kind) not in instances:
-            callee, own = Translator(self.module), name or self.module.name_for(source.tree.name)
+            callee = Translator(self.module)
             params = list(map(callee.new_scalar, classes_of(kind)))
             returned = callee._inline(source, assembled(kind, iter(params)))
-            instances[source, kind] = function = _Function(own, kind_of(returned), callee.handler.is_reached)
-            callee._finish(function, returned, params, is_public=bool(name))
+            function = _Function("", kind_of(returned), callee.handler.is_reached)
+            callee._leave(returned, function.result, may_fail=function.may_fail)
+            function.name = callee.define(source.tree.name, function.classes, params, is_public=is_public)
+            instances[source, kind] = function
         found: _Function = instances[source, kind]
         return found
 
-    def _finish(self, function: _Function, result: Any, params: Sequence[Scalar], *, is_public: bool = False) -> None:
+    def _leave(self, result: Any, kind: Kind, *, may_fail: bool) -> None:
         self._lend_budget()
         if self.block is not None:
-            self.give([*[word(self, 0)] * function.may_fail, *scalars_of(self, result, function.result)])
+            self.give([*[word(self, 0)] * may_fail, *scalars_of(self, result, kind)])
         if self.handler.is_reached:
-            self.give([self.catch(self.handler), *(Scalar(cls, "undef") for cls in classes_of(function.result))])
-        self.define(function.name, function.classes, params, is_public=is_public)
+            self.give([self.catch(self.handler), *(Scalar(cls, "undef") for cls in classes_of(kind))])
 
 
 def translated(kernel: Source, kinds: Sequence[Kind]) -> Module:
     """A module whose function `entry` runs the kernel on arguments of these kinds. See `requests.entry`."""
     module = Module()
     signature = kind_of((0, 0, 0, kernel, tuple(kinds)))
-    Translator(module).function_of(requests.entry, signature, name="@entry")
+    Translator(module).function_of(requests.entry, signature, is_public=True)
     return module

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import re
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -15,6 +16,7 @@ from s2sgrad.backends.numba.emit.values import SPELLED, Pointer, Scalar
 ACCESS = "!llvm.access.group !0"
 """The mark on each load and store of a grid or a tape, by which a loop over `lanes` declares them independent."""
 LIKELY = "!prof !1"
+_VALUE, _HINTS = re.compile(r"%v\d+"), re.compile(r"!llvm\.loop (.*)")
 _CALL = 20
 """The work of a call, in instructions."""
 
@@ -33,6 +35,11 @@ def separate(routine: _F) -> _F:
     return routine
 
 
+def loop_hints(hints: Sequence[tuple[str, ...]]) -> str:
+    """The metadata for the jump back to the head of a loop, which ends its line."""
+    return "!llvm.loop " + ", ".join("!{" + ", ".join([f'!"llvm.loop.{name}"', *args]) + "}" for name, *args in hints)
+
+
 class Module:
     def __init__(self) -> None:
         self.definitions: list[str] = []
@@ -44,16 +51,21 @@ class Module:
         self.mailbox = 0
         """The most words that pass between the code and Python at once."""
         self._metadata = ["distinct !{}", '!{!"branch_weights", i32 2000, i32 1}']
-        self._numbers = itertools.count()
+        self._names: dict[tuple[str, str], str] = {}
 
-    def name_for(self, hint: str) -> str:
-        return f"@{hint.encode('ascii', 'ignore').decode()}.{next(self._numbers)}"
+    def define(self, hint: str, result: str, rest: str, *, is_public: bool) -> str:
+        """Gives the name of a function. Long code has many loops that are alike, and those share one."""
+        if (result, rest) not in self._names:
+            suffix = "" if is_public else f".{len(self._names)}"
+            name = self._names[result, rest] = f"@{hint.encode('ascii', 'ignore').decode()}{suffix}"
+            text = _HINTS.sub(self._loop_node, rest)
+            self.definitions.append(f"define {'' if is_public else 'internal '}{result} {name}{text}")
+        return self._names[result, rest]
 
-    def loop_hints(self, hints: Sequence[tuple[str, ...]]) -> str:
-        """The metadata for the jump back to the head of a loop."""
+    def _loop_node(self, hints: re.Match[str]) -> str:
+        """LLVM wants a node of its own for each loop, which refers to itself."""
         own = f"!{len(self._metadata)}"
-        nodes = ("!{" + ", ".join([f'!"llvm.loop.{name}"', *args]) + "}" for name, *args in hints)
-        self._metadata.append("distinct !{" + ", ".join([own, *nodes]) + "}")
+        self._metadata.append(f"distinct !{{{own}, {hints[1]}}}")
         return f"!llvm.loop {own}"
 
     def text(self) -> str:
@@ -215,8 +227,20 @@ class Emitter:
             whole = self.op(each.cls, f"insertvalue {type} {whole}, {each}, {position}").text
         self.end(f"ret {type} {whole}")
 
-    def define(self, name: str, results: Sequence[type], params: Sequence[Scalar], *, is_public: bool = False) -> None:
-        head = f"define {'' if is_public else 'internal '}{type_of(results)} {name}({', '.join(map(str, params))})"
+    def mentioned(self) -> set[str]:
+        """The values that its instructions name."""
+        return {name for block in self.blocks for name in _VALUE.findall(" ".join(block.lines))}
+
+    @contextmanager
+    def at_entry(self) -> Iterator[None]:
+        """Write what comes before all else, once the rest is written."""
+        self.block = first = self.new_block()
+        yield
+        self.blocks[0].lines[:0], self.block = first.lines, None
+
+    def define(self, hint: str, results: Sequence[type], params: Sequence[Scalar], *, is_public: bool = False) -> str:
+        """Add it to the module, and give its name."""
         self.blocks[0].lines[:0] = self._stack
         body = "\n".join(f"{block.label}:\n  " + "\n  ".join(block.lines) for block in self.blocks)
-        self.module.definitions.append(f"{head} noinline nounwind {{\n{body}\n}}")
+        rest = f"({', '.join(map(str, params))}) noinline nounwind {{\n{body}\n}}"
+        return self.module.define(hint, type_of(results), rest, is_public=is_public)

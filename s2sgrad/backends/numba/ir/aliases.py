@@ -60,7 +60,7 @@ class Aliases:
         self._index(kernel)
         self.may_overlap = cache(lambda first, second: not self._are_distinct(first, second, set()))
         self.may_ever_overlap = cache(self._may_ever_overlap)
-        self._origins = cache(self._find_origins)
+        self._origins, self.memories_of = cache(self._find_origins), cache(self._find_memories)
 
     def learn(self, nodes: Sequence[Node]) -> None:
         """Take in further nodes, which make grids and windows."""
@@ -93,6 +93,10 @@ class Aliases:
                 seen.add(each)
                 pending += map(self._base, self._sources.get(each, ()))
         return {each for each in seen if each not in self._sources}
+
+    def _find_memories(self, grid: Value) -> list[Value | AllocationSite]:
+        """Two grids may overlap only if they have one of these in common."""
+        return [each for origin in self._origins(grid) for each in (origin, *self._sites.get(origin, ()))]
 
     def _is_new(self, grid: Value) -> bool:
         return grid in self._makers and self._makers[grid].function in _NEW

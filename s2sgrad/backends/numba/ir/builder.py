@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import reduce
-from typing import Any
+from typing import Any, TypeVar, cast
 
 import numpy as np
 
@@ -57,6 +57,8 @@ EXACT = (np.bool_, np.int64, np.float64, np.complex128)
 UNBOUNDED = 2**63
 """The bound of a Python integer that passed its checks. No run is long enough to count from there to overflow."""
 
+_T = TypeVar("_T")
+
 
 def deoptimizes(op: Op) -> bool:
     return any(op.effects is each for each in (DEOPTIMIZES, DEOPTIMIZES_LATER, SOLVES, CALLS_BACK))
@@ -82,6 +84,7 @@ class Builder:
         self.unsure: set[Unknown] = set()
         """The lengths that NumPy's own ops decide, and that may well turn out to be 1."""
         self.memory = variable(object, "memory")
+        self._written: dict[Hashable, tuple[int, Node, Any]] = {}
 
     @contextmanager
     def into(self, nodes: list[Node]) -> Iterator[list[Node]]:
@@ -92,6 +95,15 @@ class Builder:
             yield nodes
         finally:
             self.nodes, self.origin, self.statement, self.equalities = outer
+
+    def _once(self, key: Hashable, write: Callable[[], _T]) -> _T:
+        """What `write` gave before, if the node with which it ended is still among the present ones."""
+        position, last, result = self._written.get((id(self.nodes), key), (len(self.nodes), None, None))
+        if position >= len(self.nodes) or self.nodes[position] is not last:
+            count, result = len(self.nodes), write()
+            if len(self.nodes) > count:
+                self._written[id(self.nodes), key] = len(self.nodes) - 1, self.nodes[-1], result
+        return cast(_T, result)
 
     def do(self, function: Any, args: Sequence[Value], effects: Effects, results: tuple[Value, ...] = ()) -> None:
         op = Op(
@@ -147,7 +159,10 @@ class Builder:
 
     def require_natural(self, number: Affine) -> None:
         if not self.is_natural(number):
-            self.require(self.compare(operator.ge, self.spell(number - number.constant), Const(-number.constant)))
+            unknowns, least = number - number.constant, Const(-number.constant)
+            self._once(
+                (operator.ge, number), lambda: self.require(self.compare(operator.ge, self.spell(unknowns), least))
+            )
 
     def equate(self, first: Affine, second: Affine) -> None:
         """Leave it to Python if two lengths differ, since NumPy then raises or stretches one."""
@@ -209,6 +224,9 @@ class Builder:
         return (least := self.floor(number)) is not None and least >= 0
 
     def spell(self, number: Affine) -> Value:
+        return self._once(number, lambda: self._spell(number))
+
+    def _spell(self, number: Affine) -> Value:
         terms = [(self._unknown(unknown), factor) for unknown, factor in number.terms]
         if number.constant:
             terms.append((Const(abs(number.constant)), 1 if number.constant > 0 else -1))
@@ -287,7 +305,8 @@ class Builder:
     # Grids
 
     def measure(self, grid: Value, attribute: str, axis: int) -> Value:
-        return self.call(np.int64, operator.getitem, self.call(tuple, syntax.Attribute(attribute), grid), Const(axis))
+        whole = self._once((grid, attribute), lambda: self.call(tuple, syntax.Attribute(attribute), grid))
+        return self._once((whole, axis), lambda: self.call(np.int64, operator.getitem, whole, Const(axis)))
 
     def shape_of(self, lengths: Sequence[Affine]) -> Value:
         return self.tuple_of(list(map(self.spell, lengths)))

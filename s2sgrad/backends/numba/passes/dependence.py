@@ -120,17 +120,21 @@ class Dependences:
 
     def _through_memory(self) -> None:
         earlier: dict[tuple[Value, bool], list[tuple[int, Access]]] = defaultdict(list)
+        by_memory: dict[object, dict[tuple[Value, bool], None]] = defaultdict(dict)
         written: set[Value] = set()
         for position, node in enumerate(self._nodes):
             own = list(accesses(node))
             for access in own:
-                for (grid, nested), others in earlier.items():
+                near = {key: None for each in self._aliases.memories_of(access.grid) for key in by_memory[each]}
+                for grid, nested in near:
                     matters = grid is access.grid or access.use is not Use.READ or grid in written
                     if matters and self._aliases.may_meet(grid, access.grid, nested=nested or access.nested):
-                        for other in others:
+                        for other in earlier[grid, nested]:
                             self._relate(*other, position, access)
             for access in own:
                 earlier[access.grid, access.nested].append((position, access))
+                for each in self._aliases.memories_of(access.grid):
+                    by_memory[each][access.grid, access.nested] = None
             written.update(access.grid for access in own if access.use is not Use.READ)
 
     def _relate(self, before: int, first: Access, after: int, second: Access) -> None:

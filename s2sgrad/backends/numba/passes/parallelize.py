@@ -33,6 +33,7 @@ from s2sgrad.ir.nodes import Const, Loop, Node, Region, Value
 _GRAIN = 2**16
 """The least work for a chunk, in additions: some microseconds."""
 _NEVER = 99
+_MANY_MAPS = 300
 _GAP = 32
 """Elements between the memory of two chunks, so that they share no line of the cache."""
 _ROWS_FOR_A_SUM = 8
@@ -41,12 +42,16 @@ _ROWS_FOR_A_SUM = 8
 
 @dataclass(frozen=True)
 class Threading:
-    """Where a nest lies. Sharing one takes time to compile, so it is kept for those that may do most of the work."""
+    """Where a nest lies. Sharing one takes time to compile, so it is kept for those that may do most of the work.
+
+    In a long kernel it saves time instead, since LLVM's grows faster than the length of a function.
+    """
 
     least_axes: int
     """The most that any map has in the outermost loop around it, or in the kernel. Two are always enough."""
     least_depth: int
     """1 where only the nests inside loops count."""
+    is_long: bool = False
     depth: int = 0
 
     @staticmethod
@@ -55,7 +60,8 @@ class Threading:
         loops = Region(tuple(node for node in kernel.walk() if isinstance(node, Loop)))
         if any(op.function in (linalg.multiply, linalg.solve) for op in kernel.ops()):
             return Threading(0, _NEVER)
-        return Threading(_most_axes(kernel), int(beside_blas or _most_axes(loops) == _most_axes(kernel)))
+        is_long = sum(isinstance(node, Map) for node in kernel.walk()) > _MANY_MAPS
+        return Threading(_most_axes(kernel), int(beside_blas or _most_axes(loops) == _most_axes(kernel)), is_long)
 
     def inside(self, node: Node) -> Threading:
         if not isinstance(node, Loop):
@@ -64,7 +70,8 @@ class Threading:
         return replace(self, least_axes=2 if self.depth else _most_axes(node.body), depth=self.depth + 1)
 
     def is_worth_sharing(self, nest: Nest) -> bool:
-        return self.depth >= self.least_depth and _most_axes(Region(tuple(nest.maps))) >= min(self.least_axes, 2)
+        least_axes = 1 if self.is_long else min(self.least_axes, 2)
+        return self.depth >= self.least_depth and _most_axes(Region(tuple(nest.maps))) >= least_axes
 
 
 def _most_axes(region: Region) -> int:
