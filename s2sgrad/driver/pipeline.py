@@ -42,12 +42,13 @@ class Compiled:
 
 
 def compile_derivative(request: Request) -> Compiled:
-    """A loop merges what separate calls keep apart, so a recursion that is refused as a loop is tried as calls."""
+    """A loop merges the types of separate calls, and a family those of nodes. What is refused so is tried without."""
     compilation = Compilation(request)
     try:
         return _compile(compilation)
     except TransformError:
-        if not (hasattr(compilation, "program") and recursion.has_loops(compilation.program)):
+        program = getattr(compilation, "program", None)
+        if program is None or not (recursion.has_loops(program) or program.setting.signature.linked):
             raise
     return _compile(Compilation(replace(request, loops_recursion=False)))
 

@@ -47,7 +47,7 @@ class _Printer:
                 return repr(value) if type(value) is int and abs(value) < 256 else name(value)
             case terms.Argument(position):
                 return f"a{position}"
-            case terms.Outer() | terms.Part() | terms.Each() if term in self._variables:
+            case terms.Outer() | terms.Part() | terms.Each() | terms.Call() if term in self._variables:
                 return self._variables[term]
             case terms.Outer(home, key):
                 reader = f"{text(home)}.get(" if isinstance(home.value, dict) else f"getattr({text(home)}, "

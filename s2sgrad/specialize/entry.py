@@ -40,7 +40,7 @@ from s2sgrad.specialize.ops import kinds, value_semantics
 from s2sgrad.specialize.python import outer_variables, recursion, subclasses, subscripts, tactics
 from s2sgrad.specialize.python.fields import Births
 from s2sgrad.specialize.python.named_sources import NamedSources
-from s2sgrad.specialize.signature import ANCHOR, Signature
+from s2sgrad.specialize.signature import ANCHOR, Linked, Signature
 from s2sgrad.specialize.untyped import Untyped
 
 _MOST_LEAVES = 64
@@ -58,6 +58,7 @@ def specialize(request: Request) -> Program:
             summaries=not request.nested,
             active_text=request.nested and request.unit.has_active_text,
             taping=request.taping,
+            linked=decisions.of(Linked) if _folds_trees(request) else None,
         )
         program, s = heap.settle(partial(_one_pass, Setting(request, heap, signature, decisions)))
         entries = [value for source in program.sources.values() for value in _roots(source)]
@@ -65,11 +66,19 @@ def specialize(request: Request) -> Program:
         followed = {site for site in s.notes.of(Births) if not (site.scattered or site.escaped)}
         program.body = drop_dead_code(program.body, keep=entries, scratch=followed)
         link_definitions(program.body)
-        if not (
+        if not decisions.of(Linked) <= signature.linked:
+            decisions = Notes({Linked: decisions.of(Linked)})
+        elif not (
             recursion.revise(program) or _materialise(program, s) or squares.revise(program) or _revise_tactics(program)
         ):
             program.sites = frozenset(heap.sites.values())
             return program
+
+
+def _folds_trees(request: Request) -> bool:
+    """A call at run time is made for each node, so its guard must not walk the whole tree."""
+    is_whole_call = request.options.purpose is Purpose.RUN and not request.nested
+    return is_whole_call and request.loops_recursion and not request.taping
 
 
 def _revise_tactics(program: Program) -> bool:

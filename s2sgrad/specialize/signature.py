@@ -17,7 +17,7 @@ import numpy as np
 
 from s2sgrad.analysis.points_to import EVERY, Heap
 from s2sgrad.errors import GENERATED
-from s2sgrad.guards import terms
+from s2sgrad.guards import columns, terms
 from s2sgrad.guards.parts import ABSENT, CONTENTS, HOLDERS, class_attribute, items, part
 from s2sgrad.guards.terms import Constant, Term
 from s2sgrad.ir.syntax import Attribute, Method, Scoped
@@ -52,6 +52,8 @@ ANCHOR: Final = Field("_anchor")
 """The one field of a `Variable` that is followed."""
 _PARTS_OF_A_FUNCTION = [Constant(Field(name)) for name in ("__code__", "__defaults__", "__kwdefaults__")]
 _DEEPEST = 12
+_MOST_GENERATIONS = 3
+"""Objects that hold others of their class to a greater depth are `Linked`."""
 _MOST_KEYS, _MOST_ITEMS = 64, 16
 """Up to these sizes, each entry of a dict or list has a type of its own. Beyond them, all share one."""
 
@@ -87,10 +89,19 @@ class Found(NamedTuple):
     """Whether it stands for the items of a long list, with all that they hold."""
 
 
+class Linked(set[type]):
+    """The classes of the nodes of trees and linked lists. All nodes of one class share a type, whatever their depth."""
+
+
 class Signature:
     """The conditions under which one specialisation is right."""
 
-    def __init__(self, heap: Heap, *, widened: bool, summaries: bool, active_text: bool, taping: bool) -> None:
+    def __init__(
+        self, heap: Heap, *, widened: bool, summaries: bool, active_text: bool, taping: bool, linked: Linked | None
+    ) -> None:
+        self.linked = frozenset(linked or ())
+        self.found_linked = linked
+        """Gains the classes that should have been, unless it is `None`."""
         self.taping = taping
         """Whether every `Variable` is a source."""
         self.active_text = active_text
@@ -152,9 +163,22 @@ class ObservedValue:
     """The values found by one path from an argument or a global."""
 
     def __init__(
-        self, signature: Signature, samples: Sequence[Any], active: bool, is_global: bool, depth: int, alone: bool
+        self,
+        signature: Signature,
+        samples: Sequence[Any],
+        active: bool,
+        is_global: bool,
+        depth: int,
+        alone: bool,
+        lineage: tuple[type, ...] = (),
+        family: Family | None = None,
     ) -> None:
         self.signature, self.active, self.is_global, self.depth = signature, active, is_global, depth
+        self.lineage = lineage
+        """The classes of the user's objects on the path."""
+        self._starts_family = family is None and alone and not active
+        self.family = Family(self) if self._starts_family else family
+        self._has_nodes = False
         self.alone = alone
         """The path leads to one value, not to each item of a long list."""
         self.samples = samples
@@ -214,10 +238,17 @@ class ObservedValue:
         )
         if cls is Variable:
             return self._describe_variable(group)
+        if cls in self.signature.linked and self.family is not None:
+            self._tests.append(lambda v: terms.HasClass(v, Constant(cls)))
+            self._has_nodes = True
+            return Type(OBJECT, sites=frozenset({self.family.member(cls).site}))
         if cls in HOLDERS or is_plain(cls) or bound or (self.active and model_of(cls) and fields_of(value)):
             if self.depth >= _DEEPEST:
                 self._tests.append(lambda v: terms.AllOf(()))
                 return self.signature.heap.unknown_type(active=self.active)
+            is_deep = self.family is not None and self.lineage.count(cls) >= _MOST_GENERATIONS
+            if is_deep and self.signature.found_linked is not None:
+                self.signature.found_linked.update(self.lineage[self.lineage.index(cls) :])
             container = ObservedContainer(self, group)
             self.containers.append(container)
             self._tests.append(lambda v: terms.AllOf((terms.HasClass(v, Constant(cls)), *container.conditions(v))))
@@ -299,14 +330,31 @@ class ObservedValue:
     def condition_on_each(self, iterable: Term) -> Term:
         if not self.type.sites and self.type.known is None and not any(map(self._is_constant, self.samples)):
             return terms.ClassesAmong(iterable, Constant(frozenset(map(type, self.samples))))
-        item = terms.Each()
-        return terms.ForEach(iterable, item, self.condition(item))
+        if not (self.family is not None and self.family.has_members and all(map(self._has_columns, self.samples))):
+            item = terms.Each()
+            return terms.ForEach(iterable, item, self.condition(item))
+        classes = terms.ClassesAmong(iterable, Constant(frozenset(map(type, self.samples))))
+        return terms.OneOf(
+            iterable, (terms.AllOf((classes, *(each.condition_among(iterable) for each in self.containers))),)
+        )
+
+    def _has_columns(self, value: Any) -> bool:
+        """Whether its class, and what it holds, are all that the guard asks of it."""
+        cls = type(value)
+        is_container = cls in self.signature.linked or any(type(each.samples[0]) is cls for each in self.containers)
+        return value is None or cls in PYTHON_NUMBERS or cls is str or (is_container and not callable(value))
 
     def condition(self, path: Term) -> Term:
-        return terms.OneOf(path, tuple(test(path) for test in self._tests))
+        tests = [test(path) for test in self._tests]
+        if self._starts_family and self.family is not None and self.family.has_members:
+            tests = [terms.AllOf((terms.OneOf(path, tuple(tests)), self.family.condition(path)))]
+        return terms.OneOf(path, tuple(tests))
 
     def parts(self, path: Term) -> Iterator[Found]:
-        if sites := frozenset(site for site in self.type.sites if site.is_external and site.cls is not Variable):
+        if self._has_nodes:
+            sites = frozenset(site for site in self.signature.heap.reachable([self.type]) if site.is_external)
+            yield Found(terms.ListOf((path,)), self.samples[:1], sites, self.active, is_walked=True)
+        elif sites := frozenset(site for site in self.type.sites if site.is_external and site.cls is not Variable):
             yield Found(path, self.samples[0], sites, self.active)
         for container in self.containers:
             yield from container.parts(path)
@@ -366,8 +414,12 @@ class ObservedContainer:
             self._tests["namespace"] = lambda v: terms.Compare(terms.call(vars, v), "is not", v)
 
     def _look(self, samples: Sequence[Any], alone: bool) -> ObservedValue:
+        above, cls = self.observed, type(self.samples[0])
+        is_followed = is_plain(cls) and cls not in HOLDERS
+        lineage = (*above.lineage, *[cls] * (is_followed and not issubclass(cls, (*SEQUENCES, dict))))
+        family = above.family if is_followed else None
         return ObservedValue(
-            self.signature, samples, self.observed.active, self.observed.is_global, self.observed.depth + 1, alone
+            self.signature, samples, above.active, above.is_global, above.depth + 1, alone, lineage, family
         )
 
     def load(self, key: Hashable) -> Type:
@@ -382,6 +434,8 @@ class ObservedContainer:
             )
             if key not in self.parts_seen:
                 self.parts_seen[key] = self._look([part(sample, key) for sample in self.samples], self.observed.alone)
+                if self.observed.family is not None and type(key) is Field and self.parts_seen[key].type.may_be(OBJECT):
+                    self.observed.family.links[key] = None
             return self.parts_seen[key].type
         if self.keyed and not (isinstance(first, SEQUENCES) and all(isinstance(item, (int, float)) for item in first)):
             return join_all([self.load(key) for key in self.item_keys()])
@@ -458,7 +512,9 @@ class ObservedContainer:
     @property
     def is_summarised(self) -> bool:
         """Whether it holds arrays or containers that have no path of their own."""
-        return self._summary is not None and bool(self._summary.type.sites)
+        return type(self.samples[0]) in self.signature.linked or (
+            self._summary is not None and bool(self._summary.type.sites)
+        )
 
     def parts(self, path: Term) -> Iterator[Found]:
         for key, observed in self.parts_seen.items():
@@ -495,6 +551,44 @@ class ObservedContainer:
         for summary, iterable in ((self._summary, terms.call(items, path)), (self._key_summary, path)):
             if summary is not None:
                 yield summary.condition_on_each(iterable)
+
+    def condition_among(self, iterable: Term) -> Term:
+        """`conditions`, for each item that has this class."""
+        alike, item = terms.call(columns.of_class, iterable, Constant(type(self.samples[0]))), terms.Each()
+        found: list[Term] = [terms.ForEach(alike, item, test(item)) for test in self._tests.values()]
+        for key, observed in self.parts_seen.items():
+            found.append(observed.condition_on_each(terms.call(columns.column, alike, Constant(key))))
+        if self._summary is not None:
+            found.append(self._summary.condition_on_each(terms.call(columns.all_items, alike)))
+        if self._key_summary is not None:
+            found.append(terms.ForEach(alike, item, self._key_summary.condition_on_each(item)))
+        return terms.OneOf(alike, (terms.AllOf(tuple(found)),))
+
+
+class Family:
+    """The nodes that one value leads to, through items and attributes. Those of a `Linked` class share a container."""
+
+    def __init__(self, start: ObservedValue) -> None:
+        self._start = start
+        self._members: dict[type, ObservedContainer] = {}
+        self.links: dict[Field, None] = {}
+        """The attributes that the function reads, and that may lead to nodes."""
+
+    @property
+    def has_members(self) -> bool:
+        return bool(self._members)
+
+    def member(self, cls: type) -> ObservedContainer:
+        if cls not in self._members:
+            start = self._start
+            home = ObservedValue(start.signature, [], False, start.is_global, start.depth, alone=False, family=self)
+            nodes = columns.of_class(columns.relatives(start.samples[0], None), cls)
+            self._members[cls] = ObservedContainer(home, nodes)
+        return self._members[cls]
+
+    def condition(self, root: Term) -> Term:
+        every = terms.call(columns.relatives, root, Constant(tuple(self.links)))
+        return terms.OneOf(every, (terms.AllOf(tuple(each.condition_among(every) for each in self._members.values())),))
 
 
 def current_value(variable: Scoped) -> Any:

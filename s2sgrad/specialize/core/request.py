@@ -125,7 +125,7 @@ class Request:
     aliased: bool = False
     """The arguments and globals share memory in ways that matter."""
     loops_recursion: bool = True
-    """Otherwise, a function that calls itself does so at run time."""
+    """Otherwise, a function that calls itself does so at run time, and each node of a tree has a type of its own."""
 
     @property
     def nested(self) -> bool:

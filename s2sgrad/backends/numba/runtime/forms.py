@@ -75,6 +75,14 @@ class Form:
         """The parts of a Python object. `None` stands for a value that is never read."""
         return ()
 
+    def split_held(self, value: Any, frame: Frame) -> tuple[Any, ...]:
+        """`split`, for what an object holds. No guard has looked at it if the kernel only copies it."""
+        return self.split(value, frame)
+
+    def split_all(self, values: Sequence[Any], frame: Frame) -> Sequence[Sequence[Any]]:
+        """`split_held` for many values, with a column for each part."""
+        return list(zip(*(self.split_held(value, frame) for value in values), strict=True))
+
     def join(self, parts: Iterator[Any], frame: Frame) -> Any:
         """The Python object, made from as many parts as it takes."""
         raise NotImplementedError
@@ -148,6 +156,21 @@ class Number(Form):
         if cls is np.int64 and self.is_float and not -LARGEST_WHOLE <= value <= LARGEST_WHOLE:
             raise Deoptimize
         return (value, TAGS[cls]) if self.is_tagged else (value,)
+
+    def split_held(self, value: Any, frame: Frame) -> tuple[Any, ...]:
+        if type(value) not in self.classes and not self.boxed:
+            raise Deoptimize
+        return self.split(value, frame)
+
+    def split_all(self, values: Sequence[Any], frame: Frame) -> Sequence[Sequence[Any]]:
+        classes = {*map(type, values)}
+        are_small = classes == {int} and max(map(abs, values)) <= LARGEST_INPUT
+        are_parts = are_small or all(issubclass(cls, (float, complex, np.inexact)) for cls in classes)
+        return (
+            [values]
+            if are_parts and classes <= self.classes and not self.is_tagged
+            else super().split_all(values, frame)
+        )
 
     def join(self, parts: Iterator[Any], frame: Frame) -> Any:
         value, cls = next(parts), self.widest
@@ -351,6 +374,13 @@ class Maybe(Form):
 
     def split(self, value: Any, frame: Frame) -> tuple[Any, ...]:
         return value is not None, *self.form.split(value, frame)
+
+    def split_all(self, values: Sequence[Any], frame: Frame) -> Sequence[Sequence[Any]]:
+        filler = next((value for value in values if value is not None), None)
+        if filler is None or not isinstance(self.form, Number):
+            return super().split_all(values, frame)
+        filled = [filler if value is None else value for value in values]
+        return [value is not None for value in values], *self.form.split_all(filled, frame)
 
     def join(self, parts: Iterator[Any], frame: Frame) -> Any:
         is_present, *own = islice(parts, len(self.leaving))

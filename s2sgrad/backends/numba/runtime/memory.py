@@ -8,7 +8,7 @@ import struct
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -71,6 +71,10 @@ def words_at(address: int, count: int) -> tuple[int, ...]:
     return struct.unpack(f"{count}q", bytes_at(address, count))
 
 
+def _halves(numbers: Iterable[complex]) -> Iterable[Sequence[float]]:
+    return zip(*((each.real, each.imag) for each in numbers), strict=True)
+
+
 class Mail:
     """How numbers of some classes lie in the words of a mailbox or a record. An array is the address of its object."""
 
@@ -97,6 +101,13 @@ class Mail:
             pairs = zip(words, self._is_complex, strict=True)
             words = [part for each, is_complex in pairs for part in ((each.real, each.imag) if is_complex else [each])]
         self._struct.pack_into(block, offset, *words)
+
+    def rows(self, columns: Sequence[Iterable[Any]]) -> bytes:
+        """One row of these numbers after another. None of them is an array."""
+        if self._is_complex:
+            pairs = zip(columns, self._is_complex, strict=True)
+            columns = [part for each, is_complex in pairs for part in (_halves(each) if is_complex else [each])]
+        return b"".join(map(self._struct.pack, *columns))
 
     def read(self, block: Any, offset: int = _HEAD.size) -> Iterator[Any]:
         words = iter(self._struct.unpack_from(block, offset))

@@ -7,8 +7,11 @@ which the sweeps keep its adjoints.
 
 from __future__ import annotations
 
+import itertools
+import operator
 import threading
 import weakref
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -46,6 +49,8 @@ class Objects:
         """The objects that Python holds, by identity."""
         self.identities: dict[int, int] = {}
         """The other way round, by `id`."""
+        self.inert: dict[int, Any] = {}
+        """The objects of inert shapes, by `id`. The identity of each is minus that."""
         self.sweeps: weakref.WeakKeyDictionary[Any, Adjoints] = weakref.WeakKeyDictionary()
         self.lock = threading.RLock()
         """Several threads may run one pullback."""
@@ -98,6 +103,9 @@ class Crossing:
         self._entered: dict[int, tuple[Any, Shape, Any]] = {}
         """By address: each object, with its shape and its contents on entry."""
         self._unwritten: list[tuple[Any, Shape, int, tuple[Any, int], int]] = []
+        self._inert: dict[int, dict[int, int]] = defaultdict(lambda: {id(None): 0})
+        """For each inert shape, the addresses of its objects by `id`."""
+        self._batches: list[tuple[Shape, tuple[Any, int], dict[int, Any]]] = []
         self._unfilled: list[tuple[Any, Shape, int]] = []
         self._arrays: dict[tuple[Any, ...], Any] = {}
         self._visitors: dict[int, Any] | None = None
@@ -126,13 +134,29 @@ class Crossing:
 
     def enter(self, value: Any, number: int) -> int:
         """The address of the object's record, which `settle` fills."""
+        if (shape := self.objects.shapes[number]).is_inert:
+            return self.enter_all([value], number)[0]
         if (id(value), number) not in self._addresses:
-            shape = self.objects.shapes[number]
             identity = self.objects.identity_of(Known(value, shape), shape.adjoint_words)
             block, offset, address = self.allocate(shape.words)
             self._addresses[id(value), number] = address
             self._unwritten.append((value, shape, address, (block, offset), identity))
         return self._addresses[id(value), number]
+
+    def enter_all(self, values: Sequence[Any], number: int) -> list[int]:
+        """`enter` for many values, of which any may be `None`."""
+        if not (shape := self.objects.shapes[number]).is_inert:
+            return [0 if value is None else self.enter(value, number) for value in values]
+        ids, addresses = list(map(id, values)), self._inert[number]
+        new = dict(zip(ids, values, strict=True))
+        for known in addresses.keys() & new.keys():
+            del new[known]
+        if new:
+            block, offset, address = self.allocate(len(new) * shape.words)
+            addresses.update(zip(new, itertools.count(address, shape.words * WORD)))
+            self.objects.inert.update(new)
+            self._batches.append((shape, (block, offset), new))
+        return list(map(addresses.__getitem__, ids))
 
     def enter_array(self, array: Any, form: Owned) -> int:
         """The address of the header of its memory."""
@@ -156,13 +180,22 @@ class Crossing:
 
     def settle(self) -> None:
         """Copy in all that the inputs hold, and then their adjoints."""
-        while self._unwritten:
+        while self._unwritten or self._batches:
+            if not self._unwritten:
+                shape, first, new = self._batches.pop()
+                shape.write_all(self._frame, first, list(map(operator.neg, new)), list(new.values()))
+                continue
             value, shape, address, record, identity = self._unwritten.pop()
             contents = shape.contents(value)
             if isinstance(shape, Entries):
                 self.objects.known[identity].keep_order(contents)
             self._entered[address] = value, shape, contents
             shape.write(self._frame, record, identity, value, contents)
+        shared = self.objects.identities.keys() & self.objects.inert.keys()
+        if any(
+            getattr(self.objects.known[self.objects.identities[each]].shape, "is_written", False) for each in shared
+        ):
+            raise Deoptimize
         for shadows, adjoints in self.tables.values():
             adjoints.take_over(shadows, self.objects.known, self._frame)
 
@@ -176,6 +209,8 @@ class Crossing:
     def leave(self, address: int, number: int) -> Any:
         shape, (identity, variant) = self.objects.shapes[number], words_at(address, VARIANT + 1)
         made = self.objects.known if self._visitors is None else self._visitors
+        if shape.is_inert:
+            return self.objects.inert[-identity]
         if identity in made:
             return made[identity].value
         if identity in self.objects.known:

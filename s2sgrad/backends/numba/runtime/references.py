@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import islice
 from typing import Any
@@ -65,6 +65,9 @@ class Ref(Reference):
 
     def split(self, value: Any, frame: Frame) -> tuple[Any, ...]:
         return (0 if value is None else frame.crossing.enter(value, self.shape),)
+
+    def split_all(self, values: Sequence[Any], frame: Frame) -> Sequence[Sequence[Any]]:
+        return [frame.crossing.enter_all(values, self.shape)]
 
     def join(self, parts: Iterator[Any], frame: Frame) -> Any:
         return frame.crossing.leave(address, self.shape) if (address := next(parts)) else None

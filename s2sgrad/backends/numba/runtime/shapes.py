@@ -10,6 +10,7 @@ import types
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import accumulate, count, repeat
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,6 +18,7 @@ import numpy as np
 from s2sgrad.backends.numba.runtime.failures import Deoptimize
 from s2sgrad.backends.numba.runtime.forms import Form, Number
 from s2sgrad.backends.numba.runtime.memory import WORD, Frame, Mail, bytes_at, words_at
+from s2sgrad.guards import columns
 from s2sgrad.guards.parts import ABSENT, CONTENTS, part
 from s2sgrad.runtime.shadows import Field
 
@@ -57,6 +59,11 @@ class Shape:
     slot: type | None
     """The class of the adjoints of its numbers, if they have any."""
 
+    @cached_property
+    def is_inert(self) -> bool:
+        """Whether kernels only read such objects, and no sweep keeps anything under their identities."""
+        return not self.is_written and self.slot is None and all(each.make is None for each in self.variants)
+
     @property
     def slot_words(self) -> int:
         """An adjoint follows a word that tells whether it was reached."""
@@ -91,6 +98,15 @@ class Shape:
         """Fill a record, which is given as a block and an offset."""
         raise NotImplementedError
 
+    def write_all(self, frame: Frame, first: tuple[Any, int], identities: Sequence[int], values: Sequence[Any]) -> None:
+        """`write`, for records that follow each other."""
+        for offset, identity, value in zip(count(first[1], self.words * WORD), identities, values, strict=False):
+            self.write(frame, (first[0], offset), identity, value, self.contents(value))
+
+    def _only_variant(self, values: Sequence[Any]) -> int | None:
+        """That of objects of one class, which can be read a field at a time."""
+        return self.variant_of(values[0]) if len({*map(type, values)}) == 1 else None
+
     def read(self, frame: Frame, address: int, *, is_new: bool) -> Any:
         """The contents of a record, as Python's objects. Of an object that is not new, what may have changed."""
         raise NotImplementedError
@@ -98,13 +114,6 @@ class Shape:
     def make(self, frame: Frame, address: int) -> Any:
         """The object for a new record. Unless it is frozen, it is empty."""
         raise NotImplementedError
-
-
-def _split(form: Form, value: Any, frame: Frame) -> tuple[Any, ...]:
-    """Guards do not look at what is only copied."""
-    if isinstance(form, Number) and type(value) not in form.classes and not form.boxed:
-        raise Deoptimize
-    return form.split(value, frame)
 
 
 class Column(NamedTuple):
@@ -166,11 +175,23 @@ class Fields(Shape):
         for column, item in zip(self.columns.values(), contents.values(), strict=True):
             if column.is_read and item is not ABSENT:
                 numbers[PRESENT] |= bit
-                numbers += _split(column.form, item, frame)
+                numbers += column.form.split_held(item, frame)
             else:
                 numbers += [0] * len(column.form.parts)
             bit <<= 1
         self._mail.write(record[0], numbers, record[1])
+
+    def write_all(self, frame: Frame, first: tuple[Any, int], identities: Sequence[int], values: Sequence[Any]) -> None:
+        variant = self._only_variant(values) if not self.is_scope else None
+        held = {key: columns.column(values, key) for key in self.columns if variant is not None}
+        if variant is None or any(
+            id(ABSENT) in map(id, items) or not self.columns[key].is_read for key, items in held.items()
+        ):
+            super().write_all(frame, first, identities, values)
+            return
+        lengths = map(len, values) if isinstance(values[0], (tuple, list, dict)) else repeat(0)
+        parts = [each for key, items in held.items() for each in self.columns[key].form.split_all(items, frame)]
+        _put(first, self._mail.rows([identities, repeat(variant), lengths, repeat(2 ** len(held) - 1), *parts]))
 
     def read(self, frame: Frame, address: int, *, is_new: bool) -> Any:
         numbers = list(self._mail.read(bytes_at(address, self.words), 0))
@@ -217,29 +238,39 @@ class Items(Shape):
         value.clear()
         value.extend(contents)
 
-    def _numbers_of(self, frame: Frame, contents: Any) -> Sequence[Any]:
-        form = self.item
-        if isinstance(form, Number) and form.is_float and not form.is_tagged and {*map(type, contents)} <= form.classes:
-            return contents  # type: ignore[no-any-return]
-        return [number for item in contents for number in _split(form, item, frame)]
+    def _columns(self, frame: Frame, contents: Any) -> Sequence[Sequence[Any]]:
+        return self.item.split_all(contents, frame)
+
+    def _placed(self, frame: Frame, contents: Any) -> int:
+        """The address of a copy of these items."""
+        *start, address = frame.crossing.allocate(len(contents) * self.width)
+        if contents and self.width:
+            _put(start, self._mail.rows(self._columns(frame, contents)))
+        return address  # type: ignore[no-any-return]
 
     def write(self, frame: Frame, record: tuple[Any, int], identity: int, value: Any, contents: Any) -> None:
-        count, most = len(contents), getattr(value, "maxlen", None)
-        block, offset, data = frame.crossing.allocate(count * self.width)
-        self._mail.repeated(count).write(block, self._numbers_of(frame, contents), offset)
-        header = identity, self.variant_of(value), count, data, count, 0, -1 if most is None else most, 0, 0
+        length, most, data = len(contents), getattr(value, "maxlen", None), self._placed(frame, contents)
+        header = identity, self.variant_of(value), length, data, length, 0, -1 if most is None else most, 0, 0
         _HEADER.write(record[0], header, record[1])
+
+    def write_all(self, frame: Frame, first: tuple[Any, int], identities: Sequence[int], values: Sequence[Any]) -> None:
+        if (variant := self._only_variant(values)) is None or not isinstance(values[0], (list, tuple)):
+            super().write_all(frame, first, identities, values)
+            return
+        lengths, start = list(map(len, values)), self._placed(frame, columns.all_items(values))
+        data = accumulate(map((self.width * WORD).__mul__, lengths), initial=start)
+        _put(first, _HEADER.rows([identities, repeat(variant), lengths, data, lengths, *map(repeat, (0, -1, 0, 0))]))
 
     def _read(self, address: int) -> tuple[Iterator[Any], int]:
         header = words_at(address, SEQUENCE)
-        count = header[LENGTH]
-        return self._mail.repeated(count).read(bytes_at(header[DATA], count * self.width), 0), count
+        length = header[LENGTH]
+        return self._mail.repeated(length).read(bytes_at(header[DATA], length * self.width), 0), length
 
     def read(self, frame: Frame, address: int, *, is_new: bool) -> Any:
-        (numbers, count), form = self._read(address), self.item
+        (numbers, length), form = self._read(address), self.item
         if isinstance(form, Number) and not form.is_tagged and not form.boxed:
             return list(map(form.widest, numbers))
-        return [form.join(numbers, frame) for _ in range(count)]
+        return [form.join(numbers, frame) for _ in range(length)]
 
     def make(self, frame: Frame, address: int) -> Any:
         header = words_at(address, SEQUENCE)
@@ -268,13 +299,17 @@ class Entries(Items):
         value.clear()
         value.update(contents)
 
-    def _numbers_of(self, frame: Frame, contents: Any) -> Sequence[Any]:
-        pairs = (_split(self.key, key, frame) + _split(self.item, item, frame) for key, item in contents.items())
-        return [number for pair in pairs for number in pair]
+    def _columns(self, frame: Frame, contents: Any) -> Sequence[Sequence[Any]]:
+        return *self.key.split_all(list(contents), frame), *self.item.split_all(list(contents.values()), frame)
 
     def read(self, frame: Frame, address: int, *, is_new: bool) -> Any:
-        numbers, count = self._read(address)
-        return {self.key.join(numbers, frame): self.item.join(numbers, frame) for _ in range(count)}
+        numbers, length = self._read(address)
+        return {self.key.join(numbers, frame): self.item.join(numbers, frame) for _ in range(length)}
 
 
 _HEADER = Mail([np.int64] * SEQUENCE)
+
+
+def _put(start: Sequence[Any], rows: bytes) -> None:
+    block, offset = start
+    block.data[offset : offset + len(rows)] = rows

@@ -1,0 +1,61 @@
+"""Read many objects at once, for the guard on a tree or a linked list. No Python code runs for each object."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Collection, Hashable, Iterable, Sequence
+from itertools import chain, compress, repeat
+from typing import Any
+
+from s2sgrad.guards.parts import HOLDERS, items, part
+from s2sgrad.runtime.nests import SEQUENCES
+from s2sgrad.runtime.provenance import attributes_of, is_plain
+from s2sgrad.runtime.shadows import Field
+
+
+def of_class(values: Iterable[Any], cls: type) -> list[Any]:
+    values = list(values)
+    return list(compress(values, map(operator.is_, map(type, values), repeat(cls))))
+
+
+def column(holders: Sequence[Any], key: Hashable) -> list[Any]:
+    """`part` of each of these, which are of one class."""
+    if type(key) is Field and holders and not isinstance(holders[0], HOLDERS) and type(holders[0]).__dictoffset__:
+        try:
+            return list(map(operator.itemgetter(str(key)), map(object.__getattribute__, holders, repeat("__dict__"))))
+        except KeyError:
+            pass
+    return [part(holder, key) for holder in holders]
+
+
+def all_items(holders: Sequence[Any]) -> list[Any]:
+    """The `items` of each of these, which are of one class."""
+    return list(chain.from_iterable(holders if holders and type(holders[0]) in SEQUENCES else map(items, holders)))
+
+
+def relatives(root: Any, keys: Collection[Field] | None) -> list[Any]:
+    """The objects and containers to which items and these attributes lead, the root included. `None` is for all."""
+    found: dict[int, Any] = {}
+    generation = [root]
+    while generation:
+        held: list[Any] = []
+        for cls in set(map(type, generation)):
+            if cls not in HOLDERS and is_plain(cls):
+                alike = of_class(generation, cls)
+                new = dict(zip(map(id, alike), alike, strict=True))
+                for known in found.keys() & new:
+                    del new[known]
+                found.update(new)
+                held += _held_by(list(new.values()), cls, keys)
+        generation = held
+    return list(found.values())
+
+
+def _held_by(holders: Sequence[Any], cls: type, keys: Collection[Field] | None) -> list[Any]:
+    held = all_items(holders) if issubclass(cls, (*SEQUENCES, dict)) else []
+    if keys is None:
+        names = {*dir(cls), *(name for each in holders for name in attributes_of(each) or ())}
+        keys = [Field(name) for name in sorted(names - {"__dict__", "__weakref__"}, key=str)]
+    for key in keys if cls not in (*SEQUENCES, dict) else ():
+        held += column(holders, key)
+    return held
