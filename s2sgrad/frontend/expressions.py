@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import operator
 from collections.abc import Callable
 from functools import partial
@@ -259,7 +260,40 @@ def _compare(w: Writer, node: Syntax, op: Syntax, left: Operand, right: Operand)
     return w.call(node, operator.not_, result) if isinstance(op, gast.NotIn) else result
 
 
+_TOTALS: dict[Any, tuple[Any, int]] = {sum: (operator.add, 0), math.prod: (operator.mul, 1)}
+_CONSUMERS = {each.__name__: each for each in (*_TOTALS, max, min, list, tuple, sorted)}
+"""The functions that take every item of a generator, and run no code of the user's meanwhile but its operators."""
+
+
+def _consumer_of(call: Syntax) -> Any:
+    """The function that the call seems to give a generator expression to, if that is among the `_CONSUMERS`."""
+    function = _CONSUMERS.get(getattr(call.func, "id", None) or getattr(call.func, "attr", ""))
+    is_plain = all(keyword.arg in ("default", "reverse") for keyword in call.keywords)
+    return function if is_plain and len(call.args) == 1 and isinstance(call.args[0], gast.GeneratorExp) else None
+
+
+def _consumed(w: Writer, node: Syntax, function: Any) -> Operand:
+    refusal = language.Refuse(w.definition.span(node), f"this is not Python's own `{function.__name__}`", "")
+    w.branch(node, w.call(node, operator.is_, lower(w, node.func), Literal(function)), list, lambda: w.add(refusal))
+    (items,), total = node.args, w.fresh()
+    if function not in _TOTALS:
+        named = [lower(w, keyword.value) for keyword in node.keywords]
+        labels = [None, *(keyword.arg for keyword in node.keywords)]
+        return w.call_value(node, Literal(function), [_collect(w, items), *named], labels)
+
+    def add_item() -> None:
+        item = lower(w, items.elt)
+        w.assign(node, total, w.call(node, combine, w.read(node, total), item))
+
+    combine, start = _TOTALS[function]
+    w.assign(node, total, Literal(start))
+    comprehension(w, items, lower(w, items.generators[0].iter), add_item)
+    return w.read(node, total)
+
+
 def _call(w: Writer, node: Syntax) -> Operand:
+    if w.is_flat and (consumer := _consumer_of(node)) is not None:
+        return _consumed(w, node, consumer)
     if isinstance(node.func, gast.Attribute):
         method = Literal(syntax.Method(w.mangle(node.func.attr)))
         return call_with(w, node, method, [node.func.value, *node.args], node.keywords)

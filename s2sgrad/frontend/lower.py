@@ -30,16 +30,19 @@ _NESTED_GUARDS = 12
 _MOST_BYTECODE = 2_000_000
 
 
-def lower_function(code: CodeType, namespace: Mapping[str, Any]) -> language.Function:
-    """Raises `SourceUnavailable`. Syntax that is not supported becomes a `Refuse` step."""
+def lower_function(code: CodeType, namespace: Mapping[str, Any], *, is_flat: bool = False) -> language.Function:
+    """Raises `SourceUnavailable`. Syntax that is not supported becomes a `Refuse` step.
+
+    With `is_flat`, a generator expression that `sum` or the like uses up becomes a loop of the function's own.
+    """
     if len(code.co_code) > _MOST_BYTECODE:
         raise SourceUnavailable(f"`{code.co_name}` is too long", "Use loops for what it repeats, or split it up.")
-    return _lowered(find_definition(code, namespace))
+    return _lowered(find_definition(code, namespace), is_flat)
 
 
 @lru_cache(maxsize=4096)
-def _lowered(definition: Definition) -> language.Function:
-    return _Statements(definition).function()
+def _lowered(definition: Definition, is_flat: bool) -> language.Function:
+    return _Statements(Writer(definition, is_flat=is_flat)).function()
 
 
 @dataclass
@@ -51,9 +54,9 @@ class _Cleanup:
 
 
 class _Statements:
-    def __init__(self, definition: Definition) -> None:
-        self.w = Writer(definition)
-        self.whole = language.Block(definition.span(definition.node), [])
+    def __init__(self, w: Writer) -> None:
+        self.w = w
+        self.whole = language.Block(w.definition.span(w.definition.node), [])
         self.enclosing: list[language.Block | _Cleanup] = [self.whole]
         self.loops: list[tuple[language.Block, language.Block]] = []
         self.caught: list[Operand] = []

@@ -17,8 +17,8 @@ Syntax = Any
 
 
 class Writer:
-    def __init__(self, definition: Definition) -> None:
-        self.definition = definition
+    def __init__(self, definition: Definition, *, is_flat: bool) -> None:
+        self.definition, self.is_flat = definition, is_flat
         self.steps: language.Body = []
         self.size = 0
         self.refusals: list[language.Refuse] = []

@@ -17,20 +17,22 @@ _ATOMS = frozenset({float, int, bool, complex, str, type(None), np.float64, np.f
 _MOST_PAIRED = 4
 
 
-def holders(value: Any, _within: tuple[int, ...] = ()) -> Iterator[Any]:
-    """The arrays and containers in a nest, once for each path to them that is no cycle."""
-    if isinstance(value, np.ndarray):
-        yield value
-    elif type(value) in (list, tuple) and _ATOMS.issuperset(map(type, value)):
-        yield from (
-            [value]
-            if type(value) is list or any(isinstance(item, (float, complex, np.inexact)) for item in value)
-            else []
-        )
-    elif id(value) not in _within and (parts := parts_of(value)):
-        yield value
-        for part in parts.values():
-            yield from holders(part, (*_within, id(value)))
+def holders(nest: Any) -> Iterator[Any]:
+    """The arrays and containers in a nest. One to which several paths lead, other than cycles, comes more than once."""
+    path: dict[int | None, Iterator[Any]] = {None: iter([nest])}
+    visits: dict[int, int] = {}
+    while path:
+        value = next(next(reversed(path.values())), path)
+        if value is path:
+            path.popitem()
+        elif isinstance(value, np.ndarray):
+            yield value
+        elif type(value) in (list, tuple) and _ATOMS.issuperset(map(type, value)):
+            if type(value) is list or any(isinstance(item, (float, complex, np.inexact)) for item in value):
+                yield value
+        elif id(value) not in path and visits.get(id(value), 0) < 2 and (parts := parts_of(value)):
+            visits[id(value)], path[id(value)] = visits.get(id(value), 0) + 1, iter(parts.values())
+            yield value
 
 
 def overlapping(watched: Iterable[Any], others: Iterable[Any]) -> set[int]:

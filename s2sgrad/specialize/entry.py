@@ -40,7 +40,7 @@ from s2sgrad.specialize.ops import kinds, value_semantics
 from s2sgrad.specialize.python import outer_variables, recursion, subclasses, subscripts, tactics
 from s2sgrad.specialize.python.fields import Births
 from s2sgrad.specialize.python.named_sources import NamedSources
-from s2sgrad.specialize.signature import ANCHOR, Linked, Signature
+from s2sgrad.specialize.signature import ANCHOR, FoundLinked, Linked, Signature
 from s2sgrad.specialize.untyped import Untyped
 
 _MOST_LEAVES = 64
@@ -60,15 +60,18 @@ def specialize(request: Request) -> Program:
             taping=request.taping,
             linked=decisions.of(Linked) if _folds_trees(request) else None,
         )
-        program, s = heap.settle(partial(_one_pass, Setting(request, heap, signature, decisions)))
+        try:
+            program, s = heap.settle(partial(_one_pass, Setting(request, heap, signature, decisions)))
+        except FoundLinked:
+            decisions = Notes({Linked: decisions.of(Linked)})
+            continue
+        signature.found_linked = None  # it is too late for what the later passes look at
         entries = [value for source in program.sources.values() for value in _roots(source)]
         entries += [op.result for assignments in program.assignments.values() for op in assignments]
         followed = {site for site in s.notes.of(Births) if not (site.scattered or site.escaped)}
         program.body = drop_dead_code(program.body, keep=entries, scratch=followed)
         link_definitions(program.body)
-        if not decisions.of(Linked) <= signature.linked:
-            decisions = Notes({Linked: decisions.of(Linked)})
-        elif not (
+        if not (
             recursion.revise(program) or _materialise(program, s) or squares.revise(program) or _revise_tactics(program)
         ):
             program.sites = frozenset(heap.sites.values())

@@ -40,7 +40,7 @@ from s2sgrad.rules.models import model_of
 from s2sgrad.rules.registry import REGISTRY
 from s2sgrad.runtime.cursors import Cursor, View
 from s2sgrad.runtime.models import fields_of
-from s2sgrad.runtime.nests import SEQUENCES, Nest, held_by, parts_of
+from s2sgrad.runtime.nests import SEQUENCES, held_by, parts_of
 from s2sgrad.runtime.numbers import is_inexact
 from s2sgrad.runtime.provenance import Resolver, attributes_of, is_library, is_ours, is_plain
 from s2sgrad.runtime.reach import is_sealed
@@ -51,7 +51,7 @@ from s2sgrad.specialize.untyped import Untyped
 ANCHOR: Final = Field("_anchor")
 """The one field of a `Variable` that is followed."""
 _PARTS_OF_A_FUNCTION = [Constant(Field(name)) for name in ("__code__", "__defaults__", "__kwdefaults__")]
-_DEEPEST = 12
+_DEEPEST, _MOST_PATHS = 12, 4096
 _MOST_GENERATIONS = 3
 """Objects that hold others of their class to a greater depth are `Linked`."""
 _MOST_KEYS, _MOST_ITEMS = 64, 16
@@ -91,6 +91,10 @@ class Found(NamedTuple):
 
 class Linked(set[type]):
     """The classes of the nodes of trees and linked lists. All nodes of one class share a type, whatever their depth."""
+
+
+class FoundLinked(Exception):
+    """The function must be specialised afresh, before it follows each path through a tree."""
 
 
 class Signature:
@@ -249,6 +253,7 @@ class ObservedValue:
             is_deep = self.family is not None and self.lineage.count(cls) >= _MOST_GENERATIONS
             if is_deep and self.signature.found_linked is not None:
                 self.signature.found_linked.update(self.lineage[self.lineage.index(cls) :])
+                raise FoundLinked
             container = ObservedContainer(self, group)
             self.containers.append(container)
             self._tests.append(lambda v: terms.AllOf((terms.HasClass(v, Constant(cls)), *container.conditions(v))))
@@ -385,6 +390,16 @@ def _holds_a_variable(values: Sequence[Any]) -> bool:
             seen.add(id(value))
             pending += (parts_of(value) or {}).values()
             pending += held_by(value) if callable(value) else ()
+    return False
+
+
+def _may_hold_floats(nest: Any) -> bool:
+    """One that leads back to itself may, as may any that has too many paths to follow."""
+    found = [nest]
+    for value in found:
+        if len(found) > _MOST_PATHS or is_inexact(anchor_of(value)) or callable(value):
+            return True
+        found += (parts_of(value) or {}).values()
     return False
 
 
@@ -532,9 +547,7 @@ class ObservedContainer:
         """Whether it may hold a float of a source, read or not. To say no is to look at all of it."""
         if not self.observed.active:  # a variable that comes unforeseen is noticed when it is read
             return self.signature.taping and _holds_a_variable(self.samples)
-        if not self.keyed or any(
-            is_inexact(anchor_of(nest.value)) or callable(nest.value) for nest in Nest(self.samples[0]).walk()
-        ):
+        if not self.keyed or _may_hold_floats(self.samples[0]):
             return True
         if isinstance(self.samples[0], HOLDERS):
             return True

@@ -7,6 +7,7 @@ callee and its types are found at run time and compiled then, or the op has no r
 from __future__ import annotations
 
 import operator
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -18,12 +19,12 @@ from s2sgrad.ir.nodes import Const, Effects, Value
 from s2sgrad.ir.types import ANY, FOREIGN, OBJECT, TAINTED, Type
 from s2sgrad.rules.registry import key_of
 from s2sgrad.runtime.provenance import is_library, is_plain, package_of
-from s2sgrad.specialize.core import protocol
+from s2sgrad.specialize.core import calls, protocol
 from s2sgrad.specialize.core.arguments import Arguments
 from s2sgrad.specialize.core.handlers import handles
 from s2sgrad.specialize.core.specializer import Specializer
 from s2sgrad.specialize.interop import missing_rules, models, mutation, sparse
-from s2sgrad.specialize.ops import kinds, library_facts, numeric, opaque
+from s2sgrad.specialize.ops import kinds, library_facts, numeric, opaque, polymorphism
 from s2sgrad.specialize.ops.library_facts import module_of
 
 _PATCHERS = ("importlib", "runpy", "unittest")
@@ -45,10 +46,6 @@ def _call_library(
     values = arguments.values
     if s.backward:
         return _call_in_rule(s, function, arguments)
-    writes = (writes or not mutation.only_reads(function, arguments)) and not models.only_reads(function, arguments)
-    if not s.is_active(*values):
-        return _call_inactive(s, function, arguments, writes)
-    receiver = values[0].type
     is_syntax = (
         isinstance(function, (syntax.Method, syntax.Attribute))
         or module_of(function) == "_operator"
@@ -56,6 +53,13 @@ def _call_library(
         or function is abs
         or key_of(function) == key_of(np.add.at)
     )
+    for position, value in enumerate(values[:2] if is_syntax else ()):
+        if classes := polymorphism.alternatives(value.type):
+            return polymorphism.by_class(s, value, classes, partial(_call_with, s, function, arguments, position))
+    writes = (writes or not mutation.only_reads(function, arguments)) and not models.only_reads(function, arguments)
+    if not s.is_active(*values):
+        return _call_inactive(s, function, arguments, writes)
+    receiver = values[0].type
     if not any(value.type.may_be(TAINTED) for value in values):
         if (modelled := models.call_modelled(s, function, arguments)) is not None:
             return modelled
@@ -72,6 +76,11 @@ def _call_library(
     if library_facts.is_sink(function, receiver):
         return _call_inactive(s, function, arguments, False, keeps=False)
     return missing_rules.call_without_rule(s, function, arguments, writes, form)
+
+
+def _call_with(s: Specializer, function: Any, arguments: Arguments, position: int, value: Value) -> Value:
+    values = arguments.values
+    return calls.call_known(s, function, arguments.with_values([*values[:position], value, *values[position + 1 :]]))
 
 
 def _call_in_rule(s: Specializer, function: Any, arguments: Arguments) -> Value:

@@ -12,7 +12,7 @@ from s2sgrad.analysis.indexing import Indexing
 from s2sgrad.analysis.points_to import array_sites
 from s2sgrad.ir import syntax
 from s2sgrad.ir.nodes import Const, Op, Region, Role, Value, same_value
-from s2sgrad.ir.types import ARRAY, BOOL, NUMBER, SCALAR, TAINTED, Type
+from s2sgrad.ir.types import ARRAY, BOOL, NONE, NUMBER, SCALAR, TAINTED, Type
 from s2sgrad.rules import shapes
 from s2sgrad.runtime import numbers
 from s2sgrad.specialize.core import protocol
@@ -66,6 +66,11 @@ def _assign(s: Specializer, array: Value, index: Value, value: Value) -> Value:
     made = value.op
     if made is not None and _reads(made, array, index) and made.effects.allocates is None and value.type.only(ARRAY):
         return Const(None)  # the last step of `a[1:] += b` writes a view onto itself
+    is_real = not (array.type.may_be_exact or array.type.may_be_complex)
+    if value.type.kinds == SCALAR | NONE and is_real:  # NumPy writes `None` as NaN
+        given = value
+        is_none = s.call(operator.is_, given, Const(None))
+        value = s.select(is_none, lambda: Const(np.nan), lambda: numeric.without(s, given, NONE))
     if _fuse_increment(s, array, index, value):
         return Const(None)
     number = _writable(s, value)

@@ -256,6 +256,8 @@ def _call_registered(s: Specializer, function: Any, entries: Sequence[Entry], ar
         return _call_non_differentiable(s, entries[0], arguments)
     first = entries[0]
     plain = isinstance(first, Elementwise) and not arguments.named and len(arguments.positional) == len(first.partials)
+    if function is float or (plain and isinstance(function, (np.ufunc, types.BuiltinFunctionType))):  # `None` raises
+        arguments = arguments.with_values([numeric.without(s, value, NONE) for value in arguments.values])
     entry = first if plain else next((entry for entry in entries if arguments.fit(entry.signature)), None)
     if entry is None:
         return canonicalize.call_restated(s, function, arguments) or protocol.call_library(

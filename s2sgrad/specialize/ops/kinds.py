@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import abc
 import types
 from collections.abc import Iterable
 from typing import Any
@@ -18,6 +19,8 @@ from s2sgrad.runtime.nests import SEQUENCES
 from s2sgrad.runtime.provenance import is_namedtuple
 from s2sgrad.runtime.variables import Variable
 from s2sgrad.specialize.core.specializer import Specializer
+
+_CLASS_CHECKS = (type.__instancecheck__, abc.ABCMeta.__instancecheck__)
 
 
 def overrides(type: Type, *names: str) -> bool:
@@ -78,6 +81,13 @@ def is_dynamic(s: Specializer, type: Type) -> bool:
         or type.kinds not in (OBJECT, TEXT, INERT, NONE)
         or (type.only(OBJECT) and type.object_class is None)
     )
+
+
+def goes_by_class(wanted: Any) -> bool:
+    """Whether `isinstance` asks only for the class of its argument. A metaclass or a protocol may look inside."""
+    if isinstance(wanted, (tuple, types.UnionType)):
+        return all(map(goes_by_class, wanted if isinstance(wanted, tuple) else wanted.__args__))
+    return isinstance(wanted, type) and type(wanted).__instancecheck__ in _CLASS_CHECKS
 
 
 def classes_of(s: Specializer, type: Type) -> set[type] | None:

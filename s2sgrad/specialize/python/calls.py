@@ -21,7 +21,7 @@ from s2sgrad.specialize.core import calls, protocol
 from s2sgrad.specialize.core.arguments import Arguments
 from s2sgrad.specialize.core.handlers import AnyOf, handles
 from s2sgrad.specialize.core.specializer import Specializer
-from s2sgrad.specialize.ops import kinds, opaque
+from s2sgrad.specialize.ops import kinds, opaque, polymorphism
 from s2sgrad.specialize.python import containers, functions, inlining, objects, outer_variables
 from s2sgrad.specialize.signature import GETTERS
 
@@ -137,6 +137,8 @@ def _call_value(s: Specializer, callee: Value, arguments: Arguments) -> Value:
             return protocol.call(s, field("func"), Arguments([*held, *arguments.positional], named | arguments.named))
     elif cls is not None and is_plain(cls):
         return objects.call_method(s, "__call__", callee, arguments)
+    elif classes := polymorphism.alternatives(callee.type):
+        return polymorphism.by_class(s, callee, classes, lambda narrowed: protocol.call(s, narrowed, arguments))
     return _call_foreign(s, callee, arguments)
 
 

@@ -163,11 +163,6 @@ def run(
     return value
 
 
-def parameters(code: CodeType) -> tuple[str, ...]:
-    stars = bool(code.co_flags & inspect.CO_VARARGS) + bool(code.co_flags & inspect.CO_VARKEYWORDS)
-    return code.co_varnames[: code.co_argcount + code.co_kwonlyargcount + stars]
-
-
 def bind(s: Specializer, callee: Callee, arguments: Arguments) -> dict[str, Value]:
     code = callee.code
     count, names = code.co_argcount, code.co_varnames

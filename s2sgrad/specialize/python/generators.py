@@ -10,6 +10,7 @@ import operator
 import types
 
 from s2sgrad.frontend import language
+from s2sgrad.frontend.looped import parameters
 from s2sgrad.frontend.lower import lower_function
 from s2sgrad.frontend.resumable import STATE, resumable
 from s2sgrad.ir.nodes import Const, Value
@@ -71,7 +72,7 @@ def _suspended(
 
 
 def _variables(code: types.CodeType, kept: tuple[str, ...]) -> list[str]:
-    return list(dict.fromkeys([*functions.parameters(code), *kept]))
+    return list(dict.fromkeys([*parameters(code), *kept]))
 
 
 def resume(s: Specializer, function: Value, cells: Value, state: Value) -> Value:

@@ -35,7 +35,7 @@ def call_function(s: Specializer, value: Value, callee: Callee, arguments: Argum
     is_rule = is_ours(module) and not code.co_filename.startswith(GENERATED)
     active = s.globals_active or s.is_active(value, *arguments.values) or protocol.must_inline(s, code, arguments)
     try:
-        function = lower_function(code, callee.namespace)
+        function = recursion.lowered(s, code, callee.namespace)
     except SourceUnavailable as unavailable:
         if active:
             return s.refuse(unavailable.problem, unavailable.advice, is_certain=True)

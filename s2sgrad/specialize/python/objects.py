@@ -27,7 +27,7 @@ from s2sgrad.runtime.shadows import Field
 from s2sgrad.specialize.core import calls, handlers, protocol
 from s2sgrad.specialize.core.arguments import Arguments
 from s2sgrad.specialize.core.specializer import Specializer
-from s2sgrad.specialize.ops import kinds, layout, numeric, opaque, text
+from s2sgrad.specialize.ops import kinds, layout, numeric, opaque, polymorphism, text
 from s2sgrad.specialize.python import classes, containers, fields, outer_variables
 
 
@@ -167,9 +167,23 @@ def get_attribute(s: Specializer, receiver: Value, name: str) -> Value:
         return opaque.look(s, attribute, arguments, INT)
     if name in ("__name__", "__qualname__", "__doc__", "__module__"):
         return opaque.look(s, attribute, arguments)
+    if _is_plain_field(s, receiver, name):
+        return containers.load(s, receiver, Const(Field(name)))
     if (resolved := _resolve(s, receiver, name)) is None:
         return protocol.call_library(s, attribute, arguments)
     return _instance_attribute(s, *resolved, name, own=resolved[0] is receiver)
+
+
+def _is_plain_field(s: Specializer, receiver: Value, name: str) -> bool:
+    """Whether the object may have several classes, none of which has a say in reading this attribute."""
+    found = polymorphism.alternatives(receiver.type)
+    return bool(found) and all(
+        classes.in_class(s, cls, name) is ABSENT
+        and classes.in_class(s, cls, "__getattr__") is ABSENT
+        and not hasattr(cls.__getattribute__, "__code__")
+        and not any(outer_variables.is_assigned(s, base, name) for base in cls.__mro__)
+        for cls in found
+    )
 
 
 def _instance_attribute(s: Specializer, instance: Value, cls: type, found: Any, name: str, own: bool) -> Value:

@@ -153,6 +153,7 @@ def _compare(s: Specializer, function: Any, left: Value, right: Value) -> Value 
 def _in_place(s: Specializer, name: str, target: Value, operand: Value) -> Value:
     function = getattr(operator, f"__i{name}__")
     target = subscripts.unstopped(s, numeric.without(s, target, NONE))
+    operand = numeric.without(s, operand, NONE) if target.type.only(NUMBER) else operand
     type = target.type
     if type.only(SCALAR | TEXT):
         return _binary(s, name, target, operand)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import abc
 import collections.abc
 import dataclasses
 import inspect
@@ -26,8 +25,6 @@ from s2sgrad.specialize.core.virtual import Virtual
 from s2sgrad.specialize.ops import kinds, numeric, opaque
 from s2sgrad.specialize.python import classes, containers, generators, objects, subscripts
 
-_CLASS_CHECKS = (type.__instancecheck__, abc.ABCMeta.__instancecheck__)
-
 
 def _classes(s: Specializer, value: Value) -> set[type] | None:
     if (virtual := s.virtuals.get(value)) is None:
@@ -43,13 +40,6 @@ def _class_test(s: Specializer, value: Value, test: Callable[[type], bool]) -> V
     return Const(answers.pop()) if len(answers) == 1 else None
 
 
-def _goes_by_class(wanted: Any) -> bool:
-    """Whether `isinstance` asks only for the class of its argument. A metaclass or a protocol may look inside."""
-    if isinstance(wanted, (tuple, types.UnionType)):
-        return all(map(_goes_by_class, wanted if isinstance(wanted, tuple) else wanted.__args__))
-    return isinstance(wanted, type) and type(wanted).__instancecheck__ in _CLASS_CHECKS
-
-
 def _spelled_out(s: Specializer, classes: Value) -> Any:
     if classes.op is not None and classes.op.function is operator.or_:
         return tuple(types.NoneType if each.type.only(NONE) else _spelled_out(s, each) for each in classes.op.args)
@@ -59,7 +49,7 @@ def _spelled_out(s: Specializer, classes: Value) -> Any:
 @handles(isinstance)
 def _isinstance(s: Specializer, value: Value, classes: Value, /) -> Value:
     wanted = _spelled_out(s, classes)
-    is_sure = _goes_by_class(wanted) and not issubclass(classes.type.object_class or object, list)
+    is_sure = kinds.goes_by_class(wanted) and not issubclass(classes.type.object_class or object, list)
     if is_sure and (known := _class_test(s, value, lambda cls: issubclass(cls, wanted))) is not None:
         return known
     if is_sure or (classes.type.only(INERT) and classes.type.known is None):

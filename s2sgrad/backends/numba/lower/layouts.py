@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import itertools
 import operator
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
@@ -19,6 +20,7 @@ from s2sgrad.backends.numba.runtime.objects import Objects
 from s2sgrad.backends.numba.runtime.references import Handle, Owned, Ref, Stream, Table
 from s2sgrad.backends.numba.runtime.tapes import Layout, Stored
 from s2sgrad.ir import syntax
+from s2sgrad.ir.editing import count_uses, is_call, regions_of
 from s2sgrad.ir.nodes import UNDEFINED, Const, If, Loop, Op, Region, Try, Value, merges
 from s2sgrad.ir.types import ARRAY, FOREIGN, INERT, NONE, NUMBER, OBJECT, TEXT, AllocationSite, Type, join_all
 from s2sgrad.runtime import numbers, variables
@@ -108,6 +110,16 @@ class Layouts:
             found.difference_update(node.args[is_with:], *(region.results for region in node.regions))
         return found - set(self._function.results)
 
+    @cached_property
+    def _fresh_iterators(self) -> set[Value]:
+        """The iterators that are made for the very next loop alone."""
+        uses, found = count_uses(self._function), set()
+        for region in regions_of(self._function):
+            for op, loop in itertools.pairwise(region.nodes):
+                if is_call(op, iter) and isinstance(loop, Loop) and loop.sequence is op.result and uses[op.result] == 1:
+                    found.add(op.result)
+        return found
+
     def is_merged(self, value: Value) -> bool:
         """Whether it comes out of a branch or a loop, so that some path may have left it without a value."""
         return value not in self.made and value not in self._function.params
@@ -180,6 +192,8 @@ class Layouts:
 
     def only_describes(self, op: Op) -> bool:
         """Whether an op gives an index, a shape or a view, so that it costs little and may run again."""
+        if op.function is iter and op.result in self._fresh_iterators:
+            return self.objects.number_of(op.args[0].type) is not None and op.args[0].type.object_class is dict
         if op.labels or op.effects.observable or len(op.results) != 1:
             return False
         if op.function in (range, slice, syntax.make_tuple, syntax.make_list):

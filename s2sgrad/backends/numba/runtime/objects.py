@@ -155,7 +155,11 @@ class Crossing:
             block, offset, address = self.allocate(len(new) * shape.words)
             addresses.update(zip(new, itertools.count(address, shape.words * WORD)))
             self.objects.inert.update(new)
-            self._batches.append((shape, (block, offset), new))
+            last, (earlier, start), batch = self._batches[-1] if self._batches else (None, (None, 0), new)
+            if last is shape and earlier is block and start + len(batch) * shape.words * WORD == offset:
+                batch.update(new)  # as the left children and the right ones are
+            else:
+                self._batches.append((shape, (block, offset), new))
         return list(map(addresses.__getitem__, ids))
 
     def enter_array(self, array: Any, form: Owned) -> int:
@@ -182,7 +186,7 @@ class Crossing:
         """Copy in all that the inputs hold, and then their adjoints."""
         while self._unwritten or self._batches:
             if not self._unwritten:
-                shape, first, new = self._batches.pop()
+                shape, first, new = self._batches.pop(0)
                 shape.write_all(self._frame, first, list(map(operator.neg, new)), list(new.values()))
                 continue
             value, shape, address, record, identity = self._unwritten.pop()
