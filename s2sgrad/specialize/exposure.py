@@ -275,15 +275,21 @@ class _Exposure:
         return any(callable(arg.type.constant) or arg.type.object_class in _CALLABLES for arg in op.args)
 
     def _roots(self, ops: Sequence[Op]) -> Roots | None:
+        by_text = [op for op in self.ops if op.function is getattr and op.args[1].type.known is None]
+        ops = [*ops, *by_text] if any(op.rule is Role.CALL for op in ops) else ops  # what it finds may be the callee
         sites = set(self.heap.reachable(arg.type for op in ops for arg in op.args))
         named = [each for op in ops for each in (op.function, *(arg.type.constant for arg in op.args))]
         named += [_without_cells(site) for site in sites if site.cls is types.FunctionType]
-        named += [content.constant for site in sites for content in site.fields.values()]
+        held = [each for site in sites for each in (*site.fields.values(), site.rest or NOTHING)]
+        named += [content.constant for content in held]
+        if any(map(_is_one_of_several, (*held, *(arg.type for op in ops for arg in op.args)))):
+            named += [*(value.type.constant for value in self.used), *self.signature.constants]
+        methods = {each.name for each in named if isinstance(each, (syntax.Method, syntax.Attribute))}
         roots = Roots(
-            tuple({id(each): each for each in named if callable(each)}.values()),
+            tuple({id(each): each for each in named if callable(each) or isinstance(each, types.ModuleType)}.values()),
             tuple({site.cls for site in sites if site.cls and not is_library(site.cls.__module__)}),
             tuple(n for n, part in enumerate(self.parts) if self._starts_code(part, sites)),
-            frozenset(each.name for each in named if isinstance(each, (syntax.Method, syntax.Attribute))),
+            frozenset(methods | {"getattr" for op in by_text if op in ops}),
         )
         has_code = roots.parts or Reach(roots.functions, self.packages, roots.classes, roots.methods).has_code
         return roots if has_code else None
@@ -293,6 +299,11 @@ class _Exposure:
             site.cls in _CALLABLES or site in self.heap.scripted or (site.cls is None and site.written)
             for site in part.sites & given
         )
+
+
+def _is_one_of_several(type: Type) -> bool:
+    """Whether it may be a function or a class that was a constant until a branch or a container joined it to others."""
+    return type.may_be(INERT) and type.known is None and type.cls not in (range, slice)
 
 
 def _may_hold_floats(site: AllocationSite, type: Type) -> bool:
@@ -316,10 +327,7 @@ def _is_taken_for_constant(op: Op) -> bool:
 
 
 def _without_cells(function: AllocationSite) -> types.FunctionType | None:
-    """A function that is made in sight, without its cells, which have escaped already.
-
-    Its cells have escaped already.
-    """
+    """A function that is made in sight, without its cells, which have escaped already."""
     code, namespace = (function.fields.get(Field(name), NOTHING).constant for name in ("__code__", "__globals__"))
     if code is None or namespace is None:
         return None

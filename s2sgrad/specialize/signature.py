@@ -106,6 +106,8 @@ class Signature:
         self.linked = frozenset(linked or ())
         self.found_linked = linked
         """Gains the classes that should have been, unless it is `None`."""
+        self.constants: list[Any] = []
+        """The functions, classes and the like that were found, and are held to by identity."""
         self.taping = taping
         """Whether every `Variable` is a source."""
         self.active_text = active_text
@@ -231,6 +233,7 @@ class ObservedValue:
         value, cls = group[0], type(group[0])
         if self._is_constant(value):
             self._tests.append(lambda v: terms.is_same(v, value))
+            self.signature.constants.append(value)
             return NOTHING if value is ABSENT else constant_type(value)
         if cls is Untyped:
             self._tests.append(lambda v: terms.OnCode(terms.call(value.is_like, v)))

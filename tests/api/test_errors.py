@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from scipy import special
-from support.oracle import indirectly
+from support.indirection import indirectly
 
 import s2sgrad
 from s2sgrad import NoGradientError, TransformError, grad, stop_gradient, value_and_grad, vjp

@@ -12,7 +12,7 @@ from pytest import approx
 from scipy import special
 from scipy.interpolate import CubicSpline
 from scipy.optimize import minimize, rosen_hess, rosen_hess_prod
-from support.oracle import indirectly
+from support.indirection import indirectly
 
 from s2sgrad import (
     NoGradientError,

@@ -7,7 +7,7 @@ import traceback
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
-from support.oracle import indirectly
+from support.indirection import indirectly
 
 from s2sgrad import grad, hessian, value_and_grad, vjp
 

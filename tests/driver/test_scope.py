@@ -9,7 +9,8 @@ import pytest
 from jupyter_client.manager import start_new_kernel
 from numpy.testing import assert_allclose, assert_array_equal
 from pytest import approx
-from support.oracle import at_run_time, check, indirectly
+from support.indirection import indirectly
+from support.oracle import at_run_time, check
 from support.rule_checker import define
 
 from s2sgrad import TransformError, grad, jvp, value_and_grad, vjp

@@ -123,7 +123,7 @@ def gathered_in_a_list(x, y):
 
 
 def recursion(x, y):
-    return x if y < 0 else sum(recursion(x, each) for each in [y - 1])  # here
+    return x if y < 0 else sum(map(recursion, [x], [y - 1]))  # here
 
 
 @pytest.mark.parametrize(

@@ -81,7 +81,7 @@ def cubes(x):
 
 
 def halves(x):
-    return x[0] ** 2 if len(x) == 1 else sum(halves(x[part]) for part in np.array_split(np.arange(len(x)), 2))
+    return x[0] ** 2 if len(x) == 1 else sum(map(halves, np.array_split(x, 2)))
 
 
 def by_halves(x):
@@ -223,7 +223,7 @@ def test_without_an_example_views_and_ranks_are_right(exported):
 def test_without_an_example_what_hangs_on_types_is_refused(tmp_path):
     with pytest.raises(TransformError, match="example arguments") as caught:
         grad(halves).export(tmp_path / "g.py")
-    assert "halves(x[" in str(caught.value)
+    assert "map(halves" in str(caught.value)
     assert not list(tmp_path.iterdir())
 
 

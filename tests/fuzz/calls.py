@@ -214,6 +214,14 @@ class _Arguments:
     def legacy(self):
         return np.random.RandomState(self.call.numbers_seed)
 
+    def formula(self, depth=None):
+        depth = self.pick("depth", 4, 5, 1, 2) if depth is None else depth
+        if depth == 0:
+            return self.module["Leaf"](int(self.numbers.integers(4)))
+        left = self.formula(depth - 1)
+        right = left if self.numbers.random() < 0.2 else self.formula(int(self.numbers.integers(depth)))
+        return self.module[self.numbers.choice(["Mean", "Product"])](left, right)
+
     def flags(self):
         return self.module["Flags"]()
 

@@ -43,6 +43,51 @@ class Branch:
         for child in self.children:
             child.grow(0.5 * z)
 
+    def heaviest(self, z):
+        return self.weight * z + max((child.heaviest(0.5 * z) for child in self.children), default=0.0)
+
+
+class Square:
+    def __init__(self, size):
+        self.size = size
+
+    def area(self, z):
+        return self.size * self.size * z
+
+    def __call__(self, z):
+        self.size = 0.5 * self.size + z
+        return self.size
+
+
+class Ring(Square):
+    def area(self, z):
+        return super().area(z) - z * z
+
+
+class Leaf:
+    __match_args__ = ("position",)
+
+    def __init__(self, position):
+        self.position = position
+
+    def value(self, items):
+        return items[self.position]
+
+
+class Mean:
+    __match_args__ = ("left", "right")
+
+    def __init__(self, left, right):
+        self.left, self.right, self.position = left, right, 0
+
+    def value(self, items):
+        return 0.5 * (self.left.value(items) + self.right.value(items))
+
+
+class Product(Mean):
+    def value(self, items):
+        return self.left.value(items) * self.right.value(items)
+
 
 class Flags:
     def __init__(self):
@@ -149,6 +194,32 @@ def halving(items, z, depth):
     if depth == 0:
         return items[0] * z
     return z * halving(items, 0.5 * z, depth - 1) + halving(items[1:], z, depth - 1)
+
+
+def rising(items, z, depth):
+    return z if depth == 0 else items[depth] * falling(items, z + 0.5, depth - 1) + z
+
+
+def falling(items, z, depth):
+    if depth % 2:
+        extra = z * items[0]
+    inner = rising(items, 0.5 * z, depth)
+    return inner * extra if depth % 2 else inner - z
+
+
+def matched(formula, items):
+    match formula:
+        case Product(left, right) | Mean(right, left):
+            return matched(left, items) * 0.5 + matched(right, items)
+        case Leaf(position):
+            return items[position] ** 2
+
+
+def by_sign(z):
+    if z < 0:
+        return z * z
+    elif z >= 0:
+        return 0.5 * z
 
 
 def smoothed(items, times):

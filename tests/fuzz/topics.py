@@ -373,6 +373,43 @@ STRUCTURES = Topic(
     variables=("queue", "memo", "chain", "tree"),
 )
 
+# shape  a `Square` or a `Ring`          formula  a tree of `Mean`, `Product` and `Leaf`, which is passed in
+HIERARCHIES = Topic(
+    "hierarchies",
+    expressions={
+        "s": [
+            *("{SHAPE}.area({s})", "{SHAPE}.size", "{SHAPE}({s})", "{FORMULA}.value({V})", "matched({FORMULA}, {V})"),
+            *("rising({V}, {s}, {i})", "np.sin(by_sign({s}))", "({s} * by_sign({s}))", "{V}[{FORMULA}.left.position]"),
+            "Branch({s}, [Branch({S}, []), Branch({S}, [])]).heaviest({s})",
+        ],
+        "c": ["isinstance({SHAPE}, Ring)", "isinstance({FORMULA}.right, Leaf)", "{FORMULA}.left is {first}.right"],
+        "shape": ["Square({s})", "Ring({s})", "(Square({s}) if {c} else Ring({S}))"],
+    },
+    statements=[
+        *("{!shape} = {shape}", "{SHAPE}.size {=} {s}", "{V}[{i}] {=} by_sign({s})"),
+        *("{FORMULA}.left, {first}.right = {first}.right, {first}.left", "{FORMULA}.right.position = {i}"),
+    ],
+    loops=[("[{shape}, {shape}] * 2", "shape"), ("range(4)", "i")],
+    literals={"shape": "Ring({S})"},
+    readings={"shape": "{}.area(0.5)"},
+    parameters=("formula",),
+    variables=("shape",),
+)
+
+RECURRENCES = Topic(
+    "recurrences",
+    expressions={
+        "h": ["sum({M}[e] @ {M} for e in range(2))", "sum({M} @ {M}[:, e] * {S} for e in range(1, 2))"],
+        "s": ["sum(np.sum({M}[e] @ {M}[: e + 1].T) for e in range(2))"],
+        "v": ["np.histogram([0.1, 0.9, 0.5, 0.55], 4, (0, 1), weights={v})[0]"],
+    },
+    statements=[
+        "for e in range(1, 4): {V}[e] {=} {first}[e - 1] * {S} + {V}[e]",
+        "for e in range(2, -1, -1): {V}[e] {=} {first}[e + 1] * {V}[{i}]",
+        "for e in {V}: {!s} = 0.5 * {last} + e; {!s} += np.log(2 + {S} * {S})",
+    ],
+)
+
 # rng  a NumPy `Generator`          legacy  a `RandomState`
 DRAWS = Topic(
     "draws",
@@ -436,7 +473,7 @@ LIBRARIES = Topic(
 
 NATIVE_TOPICS = (COMPLEX, LIBRARIES)
 """The oracle cannot follow these, so one back end is judged by the other."""
-LOOP_TOPICS = (STRUCTURES, DRAWS)
+LOOP_TOPICS = (STRUCTURES, HIERARCHIES, RECURRENCES, DRAWS)
 """These matter most to the native back end, so only its programs take them."""
 TOPICS = (
     *(CHECKPOINTS, INTEGER_LISTS, BUILTINS, NARROW_DATA, HUGE_INTEGERS, LAYOUTS),

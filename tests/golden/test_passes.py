@@ -44,6 +44,7 @@ ON_NUMPY = {
     "linked.name_missing_values": (programs.differentiates, 0.3),
 }
 ON_NUMBA = {
+    "primal.batch_products": (programs.projects, POINTS, MATRIX),
     "derivative.rematerialize_reads": (programs.reads, LONG),
     "derivative.licm_of_loads": (programs.reads_a_global, 0.3, 3),
     "derivative.merge_sweeps": (programs.reads, LONG),
@@ -51,9 +52,11 @@ ON_NUMBA = {
     "linked.fold_stacks": (programs.stacks, MATRIX, MATRIX),
     "kernel_loops.lowered": (programs.chains, VECTOR),
     "kernel_loops.vectorize": (programs.reads, LONG),
+    "kernel_loops.split_off_sums": (programs.filters, LONG),
     "kernel_loops.separate_overlaps": (programs.shifts, LONG, 2),
     "kernel_loops.gather_stencils": (programs.smooths, LONG),
     "kernel_loops.write_loops": (programs.chains, VECTOR),
+    "kernel_loops.carry_elements": (programs.accumulates, LONG),
     "kernel_loops.dce": (programs.reads_a_global, 0.3, 3),
     "kernel_finish.choose_pools": (programs.iterates, 0.3, 3),
     "kernel_finish.return_directly": (programs.chains, VECTOR),

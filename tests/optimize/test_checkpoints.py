@@ -8,8 +8,9 @@ import warnings
 
 import numpy as np
 import pytest
+from support.indirection import indirectly
 from support.memory import peak_bytes
-from support.oracle import check, indirectly
+from support.oracle import check
 from support.simulations import BLOCKS, PROGRAMS, SEED, check_program, write_program
 
 import s2sgrad

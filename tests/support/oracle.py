@@ -6,6 +6,7 @@ import numpy as np
 from numpy.testing import assert_allclose
 
 from s2sgrad import value_and_grad
+from support.indirection import indirectly
 
 X = np.array([0.5, 1.25, 0.75, 1.5])
 
@@ -38,11 +39,6 @@ def check(f, x=X, *rest, fresh=None, backend="numpy", derivative=None, gradient=
 def at_run_time(function, *args, depth=1):
     """Call it from a recursion that cannot be a loop, so that it is compiled apart from its caller."""
     return indirectly(at_run_time, function, *args, depth=depth - 1) if depth else function(*args)
-
-
-def indirectly(function, *args, **keywords):
-    """A function that calls itself through this one is called at run time."""
-    return function(*args, **keywords)
 
 
 def assert_right_or_nan(found, right, atol=1e-6):

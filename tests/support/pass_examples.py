@@ -3,6 +3,7 @@
 import numpy as np
 
 from s2sgrad import checkpoint, checkpointed, grad, stop_gradient
+from support.indirection import indirectly
 
 VECTOR = np.array([0.3, -0.7, 1.1])
 LONG = np.linspace(0.1, 1.0, 20)
@@ -42,7 +43,7 @@ def stops_a_list(x, k):
 
 
 def doubles(x, n):
-    return x if n == 0 else 2.0 * sum(doubles(x, each) for each in [n - 1])
+    return x if n == 0 else 2.0 * indirectly(doubles, x, n - 1)
 
 
 def broadcasts(x, n):
@@ -101,6 +102,28 @@ def recurs(w, h, n):
     for _ in range(n):
         h = w @ h
     return h
+
+
+def projects(x, w):
+    total = 0.0
+    for k in range(len(x)):
+        total += np.tanh(x[k] @ w)[0]
+    return total
+
+
+def filters(x):
+    level = total = 0.0
+    for each in x:
+        level = 0.5 * level + each
+        total += np.log(level)
+    return total**2
+
+
+def accumulates(x):
+    y = x.copy()
+    for i in range(1, len(y)):
+        y[i] += 0.5 * y[i - 1]
+    return y[-1]
 
 
 def scales(w, x):

@@ -5,7 +5,8 @@ import enum
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
-from support.oracle import X, check, indirectly
+from support.indirection import indirectly
+from support.oracle import X, check
 
 import s2sgrad
 from s2sgrad.backends.numba.lower import memory_order

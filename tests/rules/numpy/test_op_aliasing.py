@@ -3,7 +3,8 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from support.oracle import X, at_run_time, check, differences, indirectly
+from support.indirection import indirectly
+from support.oracle import X, at_run_time, check, differences
 from support.rule_checker import define
 
 from s2sgrad import TransformError, checkpoint, grad, jvp, vjp

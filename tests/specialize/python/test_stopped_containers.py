@@ -4,7 +4,7 @@ import copy
 import types
 
 import pytest
-from support.oracle import indirectly
+from support.indirection import indirectly
 
 from s2sgrad import GradientTape, TransformError, function, grad, jvp, stop_gradient, value_and_grad
 
