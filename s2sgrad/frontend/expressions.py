@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import builtins
 import math
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
 from types import CodeType
 from typing import Any
@@ -261,19 +262,32 @@ def _compare(w: Writer, node: Syntax, op: Syntax, left: Operand, right: Operand)
 
 
 _TOTALS: dict[Any, tuple[Any, int]] = {sum: (operator.add, 0), math.prod: (operator.mul, 1)}
-_CONSUMERS = {each.__name__: each for each in (*_TOTALS, max, min, list, tuple, sorted)}
+_CONSUMERS: dict[str, Any] = {each.__name__: each for each in (sum, max, min, list, tuple, sorted)}
+_CONSUMERS |= {"prod": math.prod, "math.prod": math.prod}
 """The functions that take every item of a generator, and run no code of the user's meanwhile but its operators."""
 
 
-def _consumer_of(call: Syntax) -> Any:
-    """The function that the call seems to give a generator expression to, if that is among the `_CONSUMERS`."""
-    function = _CONSUMERS.get(getattr(call.func, "id", None) or getattr(call.func, "attr", ""))
+def consumers_in(namespace: Mapping[str, Any]) -> frozenset[str]:
+    """The names of `_CONSUMERS` that mean just those among these globals."""
+    meant = {name: namespace.get(name, getattr(builtins, name, None)) for name in _CONSUMERS}
+    meant["math.prod"] = math.prod if namespace.get("math") is math else None
+    return frozenset(name for name, function in _CONSUMERS.items() if meant[name] is function)
+
+
+def _consumer_of(w: Writer, call: Syntax) -> Any:
+    """The function that the call gives a generator expression to, if the two are to be one loop."""
+    path = [call.func.value, call.func] if isinstance(call.func, gast.Attribute) else [call.func]
+    names = [getattr(each, "id", None) or getattr(each, "attr", "") for each in path]
+    if ".".join(names) not in w.consumers or names[0] in w.variables:
+        return None
     is_plain = all(keyword.arg in ("default", "reverse") for keyword in call.keywords)
-    return function if is_plain and len(call.args) == 1 and isinstance(call.args[0], gast.GeneratorExp) else None
+    is_lazy = len(call.args) == 1 and isinstance(call.args[0], gast.GeneratorExp)
+    return _CONSUMERS[".".join(names)] if is_plain and is_lazy else None
 
 
 def _consumed(w: Writer, node: Syntax, function: Any) -> Operand:
-    refusal = language.Refuse(w.definition.span(node), f"this is not Python's own `{function.__name__}`", "")
+    problem = f"`{function.__name__}` is given another meaning while the function runs"
+    refusal = language.Refuse(w.definition.span(node), problem, "Give your own function another name.")
     w.branch(node, w.call(node, operator.is_, lower(w, node.func), Literal(function)), list, lambda: w.add(refusal))
     (items,), total = node.args, w.fresh()
     if function not in _TOTALS:
@@ -292,7 +306,7 @@ def _consumed(w: Writer, node: Syntax, function: Any) -> Operand:
 
 
 def _call(w: Writer, node: Syntax) -> Operand:
-    if w.is_flat and (consumer := _consumer_of(node)) is not None:
+    if (consumer := _consumer_of(w, node)) is not None:
         return _consumed(w, node, consumer)
     if isinstance(node.func, gast.Attribute):
         method = Literal(syntax.Method(w.mangle(node.func.attr)))

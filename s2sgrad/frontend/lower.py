@@ -37,12 +37,12 @@ def lower_function(code: CodeType, namespace: Mapping[str, Any], *, is_flat: boo
     """
     if len(code.co_code) > _MOST_BYTECODE:
         raise SourceUnavailable(f"`{code.co_name}` is too long", "Use loops for what it repeats, or split it up.")
-    return _lowered(find_definition(code, namespace), is_flat)
+    return _lowered(find_definition(code, namespace), expressions.consumers_in(namespace) if is_flat else frozenset())
 
 
 @lru_cache(maxsize=4096)
-def _lowered(definition: Definition, is_flat: bool) -> language.Function:
-    return _Statements(Writer(definition, is_flat=is_flat)).function()
+def _lowered(definition: Definition, consumers: frozenset[str]) -> language.Function:
+    return _Statements(Writer(definition, consumers)).function()
 
 
 @dataclass
@@ -420,6 +420,10 @@ def _annotations(function: Syntax) -> dict[str, Syntax]:
 
 def _always_jumps(statements: list[Syntax]) -> bool:
     last = statements[-1] if statements else None
+    if isinstance(last, gast.Match):
+        final = last.cases[-1]
+        takes_all = isinstance(final.pattern, gast.MatchAs) and final.pattern.pattern is None and final.guard is None
+        return takes_all and all(_always_jumps(case.body) for case in last.cases)
     return isinstance(last, _JUMPS) or (
         isinstance(last, gast.If) and _always_jumps(last.body) and _always_jumps(last.orelse)
     )

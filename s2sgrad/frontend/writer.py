@@ -17,8 +17,9 @@ Syntax = Any
 
 
 class Writer:
-    def __init__(self, definition: Definition, *, is_flat: bool) -> None:
-        self.definition, self.is_flat = definition, is_flat
+    def __init__(self, definition: Definition, consumers: frozenset[str]) -> None:
+        self.definition, self.consumers = definition, consumers
+        """The names of the functions that are lowered together with a generator expression that they use up."""
         self.steps: language.Body = []
         self.size = 0
         self.refusals: list[language.Refuse] = []

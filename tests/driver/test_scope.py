@@ -342,3 +342,35 @@ def test_a_run_time_call_fills_an_argument_and_an_attribute_of_its_caller():
         return buffer[0] * HOLDER.value * HOLDER.other
 
     check(f, fresh=lambda: [SCRATCH])
+
+
+def fills_scratch(x):
+    SCRATCH[0] = x[0] ** 2
+
+
+class Filler:
+    fill = staticmethod(fills_scratch)
+
+    def __init__(self, x):
+        fills_scratch(x)
+
+
+FILLERS = [fills_scratch, np.sum]
+
+
+@pytest.mark.parametrize(
+    "chosen",
+    [
+        lambda k: np.sum if k else fills_scratch,
+        lambda k: np.poly1d if k else Filler,
+        lambda k: FILLERS[k],
+        lambda k: {0: fills_scratch, 1: np.sum}[k],
+        lambda k: getattr(Filler, "empty" if k else "fill"),
+    ],
+)
+def test_a_function_that_is_chosen_at_run_time_fills_an_argument_of_its_caller(chosen):
+    def f(x, buffer):
+        chosen(int(x[0]))(x)
+        return buffer[0] * x[1]
+
+    check(f, fresh=lambda: [SCRATCH])

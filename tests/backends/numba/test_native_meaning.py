@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 from support.indirection import indirectly
-from support.oracle import X, check
+from support.oracle import X, check, differences
 
 import s2sgrad
 from s2sgrad.backends.numba.lower import memory_order
@@ -325,3 +325,40 @@ def test_only_a_comparison_of_floats_or_views_keeps_a_loop_in_python():
     check(relaxed, backend="numba")
     assert "is compiled" in str(s2sgrad.grad(relaxed, backend="numba").explain(X))
     assert "with `is` (line" in str(s2sgrad.grad(first_unless_large, backend="numba").explain(X))
+
+
+def same_element(x):
+    return x[0] * (2.0 if x[0] is x[0] else 3.0)
+
+
+def same_view(x):
+    return x[0] * (2.0 if x[1:] is x[1:] else 3.0)
+
+
+def same_as_on_the_last_trip(x):
+    last, total = None, 0.0
+    for _ in range(3):
+        double = x[0] * 2
+        total, last = total + double * (2.0 if double is last else 3.0), double
+    return total
+
+
+@pytest.mark.parametrize("backend", ["numpy", "numba"])
+@pytest.mark.parametrize("function", [same_element, same_view, same_as_on_the_last_trip])
+def test_what_is_computed_twice_is_two_objects(function, backend):
+    check(function, backend=backend)
+
+
+def test_an_array_that_a_failed_trip_never_made_has_no_adjoint():
+    def f(x, weights):
+        for position in range(3, 0, -1):
+            for each in x:
+                try:
+                    x = x * weights.ravel("K")
+                    x[0] = [each, each][position]
+                except (ValueError, IndexError):
+                    x = x * weights[::-1].ravel()
+        return x[1]
+
+    weights = np.array([[1.0, 0.9], [1.1, 1.05]])
+    assert_allclose(s2sgrad.vjp(f, backend="numba")(X, weights)[1](), differences(f, X, weights), atol=1e-6)

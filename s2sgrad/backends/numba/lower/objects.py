@@ -264,7 +264,7 @@ def _made(b: Holding, op: Op, operands: Sequence[LoweredValue], number: int) -> 
 
 def _changed(held: Held, op: Op, operands: Sequence[LoweredValue]) -> bool:
     b, function, shape = held.b, op.function, held.shape
-    classes = [site.cls or object for site in op.args[0].type.sites]
+    classes = [site.cls or object for site in op.args[0].type.sites & op.effects.writes or op.args[0].type.sites]
     is_sequence = isinstance(shape, Items) and not isinstance(shape, Entries)
     if any(issubclass(cls, tuple) for cls in classes):
         return False
