@@ -1,7 +1,8 @@
-"""Read many objects at once, for the guard on a tree or a linked list. No Python code runs for each object."""
+"""Read many objects at once, for the guard on a tree or a long list. No Python code runs for each object."""
 
 from __future__ import annotations
 
+import contextlib
 import operator
 from collections.abc import Collection, Hashable, Iterable, Sequence
 from itertools import chain, compress, repeat
@@ -20,11 +21,12 @@ def of_class(values: Iterable[Any], cls: type) -> list[Any]:
 
 def column(holders: Sequence[Any], key: Hashable) -> list[Any]:
     """`part` of each of these, which are of one class."""
-    if type(key) is Field and holders and not isinstance(holders[0], HOLDERS) and type(holders[0]).__dictoffset__:
-        try:
+    cls = type(holders[0]) if holders else object
+    with contextlib.suppress(LookupError, TypeError):
+        if type(key) is not Field and cls in (dict, list, tuple):
+            return list(map(operator.itemgetter(key), holders))
+        if type(key) is Field and not issubclass(cls, HOLDERS) and cls.__dictoffset__:
             return list(map(operator.itemgetter(str(key)), map(object.__getattribute__, holders, repeat("__dict__"))))
-        except KeyError:
-            pass
     return [part(holder, key) for holder in holders]
 
 

@@ -27,6 +27,7 @@ TAINTED: Final = 256  # made from a source by an op with no rule, and not known 
 NUMBER: Final = SCALAR | ARRAY
 
 PYTHON_NUMBERS: Final = frozenset({bool, int, float, complex})
+_MOST_CONSTANTS = 12
 
 
 @dataclass(frozen=True)
@@ -45,7 +46,13 @@ class GivenAxis:
     """The symbol for an axis of an argument, whose length the guard holds to at least `least`."""
 
     def __init__(self, length: int) -> None:
-        self._length, self.least = length, 2
+        self._length, self.least, self.is_fixed = length, 2, False
+
+    def fixed(self, most: int) -> int | None:
+        """Its length now, unless that is more. The guard will require that very length of later calls."""
+        if self._length <= most:
+            self.least, self.is_fixed = self._length, True
+        return self._length if self._length <= most else None
 
     def reaches(self, length: int) -> bool:
         """Whether the axis is at least this long now. If so, the guard will require that of later calls."""
@@ -147,6 +154,8 @@ class Type:
     """For a subclass of a built-in container, as the methods of that built-in see it: they ignore what it overrides."""
     if_empty: frozenset[tuple[type, tuple[int, ...]]] = frozenset()
     """Other dtypes and shapes that an array may have, all with no elements. See `specialize.ops.emptiness`."""
+    among: frozenset[Known] = frozenset()
+    """The constants that an inert value may be, if it is not known which but they are few."""
 
     def only(self, kinds: int) -> bool:
         return bool(self.kinds) and not self.kinds & ~kinds
@@ -205,7 +214,9 @@ class Type:
 
     def widened(self) -> Type:
         """The same type without its constant."""
-        return self if self.known is None and self.size is None else replace(self, known=None, size=None)
+        if self.known is None and self.size is None:
+            return self
+        return replace(self, known=None, size=None, among=_among(self))
 
 
 @cache
@@ -259,7 +270,14 @@ def join(a: Type, b: Type) -> Type:
         a.active or b.active,
         a.base if a.base is b.base else None,
         a.if_empty | b.if_empty,
+        _among(a, b) if (a.kinds | b.kinds) & INERT and (a.known is None or a.known != b.known) else frozenset(),
     )
+
+
+def _among(*types: Type) -> frozenset[Known]:
+    each = [{type.known} if type.known else type.among for type in types if type.may_be(INERT)]
+    found = frozenset[Known]().union(*each)
+    return found if all(each) and len(found) <= _MOST_CONSTANTS else frozenset()
 
 
 def join_all(types: Iterable[Type]) -> Type:

@@ -27,7 +27,7 @@ OF_SCIPY = {
 
 FAMILIES = {
     "builtins": ["builtins", "containers", "iterators"],
-    "cmath": ["cmath"],
+    **{library: [library] for library in ("bisect", "cmath", "heapq")},
     "numpy": ["nondifferentiable", "elementwise", "reductions", "creation", "views", "joining", "products"],
     "numpy.fft": ["fft"],
     "numpy.polynomial": ["polynomial_series"],

@@ -86,6 +86,11 @@ def attributes_of(value: Any) -> dict[str, Any] | None:
     return object.__getattribute__(value, "__dict__") if type(value).__dictoffset__ else None
 
 
+def is_module_level(function: Any) -> bool:
+    """Whether it is a built-in function, and not a bound method."""
+    return type(function) is types.BuiltinFunctionType and isinstance(function.__self__, (types.ModuleType, type(None)))
+
+
 def name_of(function: Any) -> str:
     """The name that users know a callable by, such as `scipy.special.struve`."""
     name = getattr(function, "__qualname__", None) or getattr(function, "__name__", None)

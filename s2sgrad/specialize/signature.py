@@ -42,7 +42,7 @@ from s2sgrad.runtime.cursors import Cursor, View
 from s2sgrad.runtime.models import fields_of
 from s2sgrad.runtime.nests import SEQUENCES, held_by, parts_of
 from s2sgrad.runtime.numbers import is_inexact
-from s2sgrad.runtime.provenance import Resolver, attributes_of, is_library, is_ours, is_plain
+from s2sgrad.runtime.provenance import Resolver, attributes_of, is_library, is_module_level, is_ours, is_plain
 from s2sgrad.runtime.reach import is_sealed
 from s2sgrad.runtime.shadows import Field, Shadows
 from s2sgrad.runtime.variables import Variable, anchor_of
@@ -209,14 +209,14 @@ class ObservedValue:
         if REGISTRY.find(value):
             return (
                 not isinstance(value, (types.MethodType, types.BuiltinMethodType))
-                or _is_module_level(value)
+                or is_module_level(value)
                 or self.is_global
             )
         if isinstance(value, types.FunctionType):
             top_level = value.__closure__ is None and "<" not in value.__qualname__
             top_level |= value.__code__.co_filename.startswith(GENERATED) and "<" not in value.__code__.co_qualname
             return top_level or (self.is_global and self.alone) or _is_the_librarys(value)
-        return _is_module_level(value) or hasattr(type(value), "py_func") or "py_func" in (attributes_of(value) or ())
+        return is_module_level(value) or hasattr(type(value), "py_func") or "py_func" in (attributes_of(value) or ())
 
     def _group(self, value: Any) -> Any:
         if type(value) is float:
@@ -321,7 +321,10 @@ class ObservedValue:
         dtype, unknown = array.dtype, (terms.Extent(),) * array.ndim
 
         def test(path: Term) -> Term:
-            extents = [terms.Extent(axis, True) if isinstance(axis, int) else terms.Extent(axis.least) for axis in axes]
+            extents = [
+                terms.Extent(axis, True) if isinstance(axis, int) else terms.Extent(axis.least, axis.is_fixed)
+                for axis in axes
+            ]
             return terms.IsArray(path, dtype, tuple(extents) or unknown)
 
         self._tests.append(test)
@@ -338,7 +341,8 @@ class ObservedValue:
     def condition_on_each(self, iterable: Term) -> Term:
         if not self.type.sites and self.type.known is None and not any(map(self._is_constant, self.samples)):
             return terms.ClassesAmong(iterable, Constant(frozenset(map(type, self.samples))))
-        if not (self.family is not None and self.family.has_members and all(map(self._has_columns, self.samples))):
+        are_many = len(self.samples) > _MOST_KEYS or (self.family is not None and self.family.has_members)
+        if not (are_many and all(map(self._has_columns, self.samples))):
             item = terms.Each()
             return terms.ForEach(iterable, item, self.condition(item))
         classes = terms.ClassesAmong(iterable, Constant(frozenset(map(type, self.samples))))
@@ -406,8 +410,14 @@ def _may_hold_floats(nest: Any) -> bool:
     return False
 
 
-def _is_module_level(function: Any) -> bool:
-    return type(function) is types.BuiltinFunctionType and isinstance(function.__self__, (types.ModuleType, type(None)))
+def _are_records(samples: Sequence[Any]) -> bool:
+    """Whether they are dicts with the same names or tuples of one length, and hold items of several classes."""
+    first = samples[0]
+    if not isinstance(first, (dict, tuple)) or len(set(map(type, items(first)))) < 2:
+        return False
+    if type(first) is dict:
+        return set(map(type, first)) == {str} and len(set(map(tuple, samples))) == 1
+    return type(first) is tuple and len(set(map(len, samples))) == 1
 
 
 class ObservedContainer:
@@ -421,7 +431,9 @@ class ObservedContainer:
         most = _MOST_KEYS if isinstance(first, dict) else _MOST_ITEMS
         is_short = len(items(first)) <= most and not (self.signature.widened and isinstance(first, list))
         # The parts of a `Nest` are items under the keys of attributes.
-        self.keyed = observed.alone and is_short and not (isinstance(first, dict) and Field in map(type, first))
+        has_keys = is_short and not (isinstance(first, dict) and Field in map(type, first))
+        self.keyed = has_keys and (observed.alone or (not observed.active and _are_records(samples)))
+        """Whether each item has a type of its own."""
         self.parts_seen: dict[Hashable, ObservedValue] = {}
         self._summary: ObservedValue | None = None
         self._key_summary: ObservedValue | None = None

@@ -16,6 +16,7 @@ from s2sgrad.rules.registry import REGISTRY, Custom, Elementwise, NonDifferentia
 PAGE = Path(__file__).parents[2] / "docs" / "ops.md"
 HOMES = [
     *("builtins", "math", "cmath", "operator", "itertools", "functools", "collections", "copy", "dataclasses"),
+    *("bisect", "heapq"),
     *(
         "logging",
         "warnings",

@@ -407,10 +407,23 @@ def _pairs(left: Any, right: Any) -> Any:
             yield a, b
 
 
+def _triples(first: Any, second: Any, third: Any) -> Any:
+    for a in first:
+        for b, c in _pairs(second, third):
+            yield a, b, c
+
+
 @structural(itertools.product, samples=[call(normal(2), THREE, normal(2)), call(normal(2), repeat=2)])
 def product(*iterables: Any, repeat: int = 1) -> Any:
     if repeat < 0:
         raise ValueError("repeat argument cannot be negative")
+    count = len(iterables) * repeat
+    if is_literal(count) and isinstance(count, int) and (count == 2 or count == 3):
+        first = list(iterables[0])
+        second = first if len(iterables) == 1 else list(iterables[1])
+        if count == 2:
+            return _pairs(first, second)
+        return _triples(first, second, first if len(iterables) == 1 else list(iterables[2]))
     return _one_of_each([list(iterable) for iterable in iterables] * repeat)
 
 
@@ -420,11 +433,17 @@ def _one_of_each(pools: Any) -> Any:
 
 
 def _picked(choose: Any, pool: Any, r: Any) -> Any:
-    for picks in peek(choose, range(len(pool)), r):
-        if r == 2:
-            yield pool[int(picks[0])], pool[int(picks[1])]
-        else:
-            yield tuple([pool[int(pick)] for pick in picks])
+    if is_literal(r) and isinstance(r, int) and r == 2:
+        for first in range(len(pool)):
+            for second in range(0 if choose is itertools.permutations else first, len(pool)):
+                if second != first or choose is itertools.combinations_with_replacement:
+                    yield pool[first], pool[second]
+    else:
+        for picks in peek(choose, range(len(pool)), r):
+            if r == 2:
+                yield pool[int(picks[0])], pool[int(picks[1])]
+            else:
+                yield tuple([pool[int(pick)] for pick in picks])
 
 
 @structural(itertools.combinations, samples=[call(THREE, 2), call(normal(4), 3)])

@@ -54,8 +54,8 @@ def _call_library(
         or key_of(function) == key_of(np.add.at)
     )
     for position, value in enumerate(values[:2] if is_syntax else ()):
-        if classes := polymorphism.alternatives(value.type):
-            return polymorphism.by_class(s, value, classes, partial(_call_with, s, function, arguments, position))
+        if by_cases := polymorphism.by_cases(s, value, partial(_call_with, s, function, arguments, position)):
+            return by_cases
     writes = (writes or not mutation.only_reads(function, arguments)) and not models.only_reads(function, arguments)
     if not s.is_active(*values):
         return _call_inactive(s, function, arguments, writes)

@@ -11,7 +11,7 @@ from typing import Any
 
 from s2sgrad.ir import syntax
 from s2sgrad.ir.nodes import Const, Value
-from s2sgrad.ir.types import ARRAY, FOREIGN, INERT, TAINTED, Type
+from s2sgrad.ir.types import ARRAY, FOREIGN, INERT, TAINTED, GivenAxis, Size, Type
 from s2sgrad.rules.python import protocols
 from s2sgrad.rules.registry import REGISTRY, NonDifferentiable
 from s2sgrad.runtime import python
@@ -25,7 +25,7 @@ from s2sgrad.specialize.ops import kinds, opaque, polymorphism
 from s2sgrad.specialize.python import containers, functions, inlining, objects, outer_variables
 from s2sgrad.specialize.signature import GETTERS
 
-_MOST_COUNTS = 4
+_MOST_COUNTS, _MOST_STARRED = 4, 16
 
 
 @handles(protocol.call_starred)
@@ -47,7 +47,7 @@ def _call_starred(s: Specializer, callee: Value, args: Sequence[Value], labels: 
         return protocol.call(
             s, callee, Arguments(positional, {label: value for label, value in expanded if label is not None})
         )
-    if names.count("*") == 1 and (counts := _counts_that_fit(s, callee, expanded)):
+    if names.count("*") == 1 and (counts := _counts_that_fit(s, callee, expanded) or _count_given(s, expanded)):
         return _call_by_count(s, callee, expanded, counts)
 
     gathered, keywords = s.call(syntax.make_list), containers.dict_of(s, {})
@@ -89,6 +89,16 @@ def _counts_that_fit(s: Specializer, callee: Value, given: Sequence[tuple[str | 
     fewest, others = min(most, len(names) - len(function.__defaults__ or ())), bound + labels.count(None)
     counts = range(max(fewest - others, 0), most - others + 1)
     return counts if len(counts) <= _MOST_COUNTS and not code.co_flags & inspect.CO_VARARGS else None
+
+
+def _count_given(s: Specializer, given: Sequence[tuple[str | None, Value]]) -> range | None:
+    """The length of the array after `*`, if that is a short argument. Another length compiles the function again."""
+    starred = next(value.type for label, value in given if label == "*")
+    length = starred.shape[0] if starred.only(ARRAY) and starred.shape and s.request.is_native else None
+    if not (isinstance(length, Size) and isinstance(length.symbol, GivenAxis)):
+        return None
+    count = length.symbol.fixed(_MOST_STARRED)
+    return None if count is None or count < length.shrink else range(count - length.shrink, count - length.shrink + 1)
 
 
 def _call_by_count(s: Specializer, callee: Value, given: Sequence[tuple[str | None, Value]], counts: range) -> Value:
@@ -137,9 +147,8 @@ def _call_value(s: Specializer, callee: Value, arguments: Arguments) -> Value:
             return protocol.call(s, field("func"), Arguments([*held, *arguments.positional], named | arguments.named))
     elif cls is not None and is_plain(cls):
         return objects.call_method(s, "__call__", callee, arguments)
-    elif classes := polymorphism.alternatives(callee.type):
-        return polymorphism.by_class(s, callee, classes, lambda narrowed: protocol.call(s, narrowed, arguments))
-    return _call_foreign(s, callee, arguments)
+    by_cases = polymorphism.by_cases(s, callee, lambda narrowed: protocol.call(s, narrowed, arguments))
+    return by_cases or _call_foreign(s, callee, arguments)
 
 
 def _call_foreign(s: Specializer, callee: Value, arguments: Arguments) -> Value:

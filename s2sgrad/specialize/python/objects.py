@@ -7,6 +7,7 @@ import dataclasses
 import enum
 import functools
 import inspect
+import operator
 import types
 from typing import Any
 
@@ -49,9 +50,20 @@ def _resolve(s: Specializer, receiver: Value, name: str) -> tuple[Value, type, A
     return None if own is None else (receiver, own, classes.in_class(s, own, name))
 
 
+def _checked(s: Specializer, receiver: Value, name: str) -> Value:
+    """The receiver, if it is not `None`. What its class answers would never look at it."""
+    type = receiver.type
+    is_own = type.may_be(INERT) or any(site.cls and not is_library(site.cls.__module__) for site in type.sites)
+    if type.may_be(NONE) and is_own and not (s.backward or s.frame.is_rule or hasattr(None, name)):
+        problem = Const(f"'NoneType' object has no attribute {name!r}")
+        is_none = s.call(operator.is_, receiver, Const(None))
+        s.branch(is_none, lambda: s.throw(s.emit(AttributeError, [problem], Type(INERT))))
+    return numeric.without(s, receiver, NONE)
+
+
 def call_method(s: Specializer, name: str, receiver: Value, arguments: Arguments, owner: type | None = None) -> Value:
     """`owner` is given for a call such as `list.append(items, x)`, which ignores what a subclass defines."""
-    receiver = numeric.without(s, receiver, NONE)
+    receiver = _checked(s, receiver, name)
     method, whole = syntax.Method(name), arguments.after(receiver)
     if receiver.type.only(FOREIGN) and receiver.type.cls is Recording:  # in generated code that is read again
         return opaque.look(s, method, whole, observable=True)
@@ -146,7 +158,8 @@ def bound(s: Specializer, function: Any, receiver: Value) -> Value:
 
 
 def get_attribute(s: Specializer, receiver: Value, name: str) -> Value:
-    receiver = numeric.without(s, receiver, NONE)
+    is_shared = any(hasattr(site.cls, name) for site in receiver.type.sites) or receiver.type.may_be(INERT)
+    receiver = _checked(s, receiver, name) if is_shared or s.attempts else numeric.without(s, receiver, NONE)
     type, attribute, arguments = receiver.type, syntax.Attribute(name), Arguments([receiver])
     if type.known is not None:
         return _constant_attribute(s, type.known.value, name)
@@ -176,7 +189,7 @@ def get_attribute(s: Specializer, receiver: Value, name: str) -> Value:
 
 def _is_plain_field(s: Specializer, receiver: Value, name: str) -> bool:
     """Whether the object may have several classes, none of which has a say in reading this attribute."""
-    found = polymorphism.alternatives(receiver.type)
+    found = polymorphism.classes_of(receiver.type)
     return bool(found) and all(
         classes.in_class(s, cls, name) is ABSENT
         and classes.in_class(s, cls, "__getattr__") is ABSENT

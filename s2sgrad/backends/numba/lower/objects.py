@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import enum
 import operator
 import types
 from collections.abc import Hashable, Sequence
@@ -24,7 +25,7 @@ from s2sgrad.backends.numba.runtime.shapes import Entries, Fields, Items, Shape,
 from s2sgrad.guards.parts import ABSENT, class_attribute
 from s2sgrad.ir import syntax
 from s2sgrad.ir.nodes import Const, ContainerLiteral, Op, Role, Value
-from s2sgrad.ir.types import NONE, TEXT, Type
+from s2sgrad.ir.types import INERT, NONE, TEXT, Type
 from s2sgrad.runtime import python
 from s2sgrad.runtime.shadows import Field
 
@@ -78,8 +79,9 @@ class Held:
 
     def key_parts(self, key: LoweredValue, type: Type) -> tuple[Value, ...]:
         form = self.shape.key
-        if not (is_key(form) or (form == Handle() and type.only(TEXT) and type.cls is str)):
-            raise Unsupported("uses a dict whose keys are not all strings, all integers, or all tuples of integers")
+        is_member = isinstance(type.cls, enum.EnumType) and class_attribute(type.cls, "__eq__") is object.__eq__
+        if not (is_key(form) or (form == Handle() and type.only(TEXT | INERT) and (type.cls is str or is_member))):
+            raise Unsupported("uses a dict whose keys are not all strings, enums, integers or tuples of integers")
         return self.b.convert(key, form)
 
     def fetch(self, address: Value, start: int, form: Form, like: Value) -> LoweredValue:

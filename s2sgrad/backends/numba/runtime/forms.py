@@ -165,7 +165,7 @@ class Number(Form):
     def split_all(self, values: Sequence[Any], frame: Frame) -> Sequence[Sequence[Any]]:
         classes = {*map(type, values)}
         are_small = classes == {int} and max(map(abs, values)) <= LARGEST_INPUT
-        are_parts = are_small or all(issubclass(cls, (float, complex, np.inexact)) for cls in classes)
+        are_parts = are_small or all(issubclass(cls, (bool, float, complex, np.inexact)) for cls in classes)
         return (
             [values]
             if are_parts and classes <= self.classes and not self.is_tagged
