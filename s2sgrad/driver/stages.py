@@ -37,6 +37,7 @@ from s2sgrad.specialize.core.program import Program
 from s2sgrad.specialize.core.request import Request
 from s2sgrad.specialize.entry import specialize
 from s2sgrad.specialize.numpy.batching import batch_products
+from s2sgrad.specialize.python.characters import list_characters
 
 if TYPE_CHECKING:
     from s2sgrad.backends.numba.outline import Outlined
@@ -75,7 +76,7 @@ def _is_to_run(c: Compilation) -> bool:
     return not c.request.options.purpose.is_untyped
 
 
-def _gains_from_blocks(c: Compilation) -> bool:
+def _may_rearrange(c: Compilation) -> bool:
     """A gradient tape and `debug` tell of the ops as the user wrote them."""
     options = c.request.options
     return _is_native(c) and _is_tuned(c) and not (options.transform.has_tapes or options.debug)
@@ -133,7 +134,8 @@ PRIMAL: Stage[Compilation] = Stage(
             ),
         ),
         Pass("check_broadcasts", lambda f, c: broadcasts.with_checks(f, c.program.heap)),
-        Pass("batch_products", lambda f, c: batch_products(c.program, f), _gains_from_blocks),
+        Pass("list_characters", lambda f, c: list_characters(c.program, f), _may_rearrange),
+        Pass("batch_products", lambda f, c: batch_products(c.program, f), _may_rearrange),
     ],
 )
 """The user's function as typed IR, with the checks that only running it can make."""

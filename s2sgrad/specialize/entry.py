@@ -37,7 +37,7 @@ from s2sgrad.specialize.core.specializer import Specializer
 from s2sgrad.specialize.core.virtual import Materialised, placeholder
 from s2sgrad.specialize.differentiation import squares
 from s2sgrad.specialize.ops import kinds, value_semantics
-from s2sgrad.specialize.python import outer_variables, recursion, subclasses, subscripts, tactics
+from s2sgrad.specialize.python import outer_variables, recursion, sets, subclasses, subscripts, tactics
 from s2sgrad.specialize.python.fields import Births
 from s2sgrad.specialize.python.named_sources import NamedSources
 from s2sgrad.specialize.signature import ANCHOR, FoundLinked, Linked, Signature
@@ -71,9 +71,8 @@ def specialize(request: Request) -> Program:
         followed = {site for site in s.notes.of(Births) if not (site.scattered or site.escaped)}
         program.body = drop_dead_code(program.body, keep=entries, scratch=followed)
         link_definitions(program.body)
-        if not (
-            recursion.revise(program) or _materialise(program, s) or squares.revise(program) or _revise_tactics(program)
-        ):
+        is_revised = recursion.revise(program) or _materialise(program, s) or sets.revise(program, s)
+        if not (is_revised or squares.revise(program) or _revise_tactics(program)):
             program.sites = frozenset(heap.sites.values())
             return program
 
