@@ -222,6 +222,15 @@ class _Arguments:
         right = left if self.numbers.random() < 0.2 else self.formula(int(self.numbers.integers(depth)))
         return self.module[self.numbers.choice(["Mean", "Product"])](left, right)
 
+    def bonds(self):
+        weight = self.pick("class", float, float, np.float64, round)
+        return [
+            (k % 4, weight(self.numbers.uniform(-1, 1)), "ab"[k % 2]) for k in range(self.pick("length", 17, 2, 70))
+        ]
+
+    def word(self):
+        return self.pick("text", "abba", "baab", "abcab")
+
     def flags(self):
         return self.module["Flags"]()
 

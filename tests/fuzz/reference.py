@@ -1,8 +1,10 @@
 """What each call of a program must give, from plain execution and the oracle. Nothing here uses s2sgrad."""
 
+import bisect
 import cmath
 import collections
 import contextlib
+import heapq
 import inspect
 import io
 import itertools
@@ -23,7 +25,7 @@ _PRELUDE = compile(inspect.getsource(prelude), prelude.__file__, "exec")
 def load(code, names):
     """The globals of a new copy of the program."""
     module = {"__name__": "fuzzed", "events": [], "log": logging.getLogger("fuzzed")}
-    for library in (cmath, collections, contextlib, io, itertools, sys, linalg, special, stats):
+    for library in (bisect, cmath, collections, contextlib, heapq, io, itertools, sys, linalg, special, stats):
         module[library.__name__.removeprefix("scipy.")] = library
     exec(_PRELUDE, module)
     module |= names

@@ -410,6 +410,33 @@ RECURRENCES = Topic(
     ],
 )
 
+# heap  a heap of 2+ pairs of a float and an int          seen  a set of ints
+# bonds  a list of an int, a float and a letter each        word  a string of 4+ letters
+IDIOMS = Topic(
+    "idioms",
+    expressions={
+        "s": [
+            *("{HEAP}[0][0]", "sorted({V})[{i}]", "np.median({V}[: {i} + 1])", "({s} * len({SEEN}))"),
+            *("[np.sin, squared, np.cos][{i} % 3]({s})", "[lambda z: z * {S}, lambda z: z + {S}][{j}]({s})"),
+            "sum(a * b for a, b in itertools.combinations({V}, 2))",
+            "0.1 * sum({V}[e] * weight for e, weight, kind in {BONDS} if kind == {WORD}[{i}])",
+            *("{V}[{BONDS}[{j}][0]]", "({s} * (Material.STEEL if {c} else Material.WOOD).stiffness)"),
+        ],
+        "v": ["np.sort({V} + np.arange(4) / 7)"],
+        "i": ["{HEAP}[0][1]", "bisect.bisect([-0.5, 0.1, 0.6], {S})"],
+        "c": ["{i} in {SEEN}", "{WORD}[{i}] == 'a'", "({I}, {S}) < ({I}, {S} + 0.01)"],
+    },
+    statements=[
+        *("heapq.heappush({HEAP}, ({s}, {i}))", "{!s} = heapq.heapreplace({HEAP}, ({s}, {i}))[0]"),
+        *("{SEEN}.add({i})", "{SEEN}.add({i})", "{SEEN}.discard({i})", "{!v} = {first}.copy(); {first}[{i}] = {s}"),
+    ],
+    loops=[("range(4)", "i"), ("itertools.product(range(2), repeat=2)", "i i")],
+    literals={"heap": "[(-0.7, 1), ({S}, 2)]", "seen": "{1}"},
+    readings={"heap": "{0}[0][0] * {0}[-1][0]", "seen": "0.1 * len({})"},
+    parameters=("bonds word",),
+    variables=("heap", "seen"),
+)
+
 # rng  a NumPy `Generator`          legacy  a `RandomState`
 DRAWS = Topic(
     "draws",
@@ -473,7 +500,7 @@ LIBRARIES = Topic(
 
 NATIVE_TOPICS = (COMPLEX, LIBRARIES)
 """The oracle cannot follow these, so one back end is judged by the other."""
-LOOP_TOPICS = (STRUCTURES, HIERARCHIES, RECURRENCES, DRAWS)
+LOOP_TOPICS = (STRUCTURES, HIERARCHIES, RECURRENCES, IDIOMS, DRAWS)
 """These matter most to the native back end, so only its programs take them."""
 TOPICS = (
     *(CHECKPOINTS, INTEGER_LISTS, BUILTINS, NARROW_DATA, HUGE_INTEGERS, LAYOUTS),

@@ -44,6 +44,7 @@ ON_NUMPY = {
     "linked.name_missing_values": (programs.differentiates, 0.3),
 }
 ON_NUMBA = {
+    "primal.list_characters": (programs.spells, 0.3, "banana"),
     "primal.batch_products": (programs.projects, POINTS, MATRIX),
     "derivative.rematerialize_reads": (programs.reads, LONG),
     "derivative.licm_of_loads": (programs.reads_a_global, 0.3, 3),

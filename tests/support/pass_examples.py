@@ -111,6 +111,13 @@ def projects(x, w):
     return total
 
 
+def spells(x, word):
+    total = 0.0
+    for i in range(len(word)):
+        total += x * (word[i] == "a")
+    return total
+
+
 def filters(x):
     level = total = 0.0
     for each in x:

@@ -26,6 +26,10 @@ def _sort_tangent(
     np.sort, tangent=_sort_tangent, samples=[call(normal(5)), call(normal(3, 4), axis=0), call(normal(2, 3), axis=None)]
 )
 def sort(d: Array, out: Array, a: Array, axis: Axes = -1, kind: Option = None, *, stable: Option = None) -> Array:
+    if a.ndim == 1:
+        total = np.zeros_like(d)
+        total[np.argsort(a, kind="stable")] = d
+        return total
     return axes.gather_back(d, np.take_along_axis(axes.numbered(a), np.argsort(a, axis, kind="stable"), axis), a.shape)
 
 

@@ -10,6 +10,8 @@ import sys
 import warnings
 from typing import Any
 
+import numpy as np
+
 from s2sgrad.rules.define import composite, cut, peek, structural
 from s2sgrad.rules.samples import call, normal
 from s2sgrad.runtime.python import with_value
@@ -119,12 +121,12 @@ def min_(first: Any, /, *rest: Any, key: Any = None, default: Any = MISSING) -> 
 @structural(sorted, samples=[*SEQUENCES, call(THREE, key=abs, reverse=True)])
 def sorted_(iterable: Any, /, *, key: Any = None, reverse: bool = False) -> Any:
     items = list(iterable)
-    order = peek(sorting_order, items if key is None else [key(item) for item in items], reverse)
+    order = sorting_order(items if key is None else [key(item) for item in items], reverse)
     return [items[int(order[k])] for k in range(len(items))]
 
 
-def sorting_order(keys: list[Any], reverse: bool) -> list[int]:
-    return sorted(range(len(keys)), key=keys.__getitem__, reverse=reverse)
+def sorting_order(keys: list[Any], reverse: bool) -> Any:
+    return np.array(sorted(range(len(keys)), key=keys.__getitem__, reverse=reverse), np.int64)
 
 
 @structural(functools.reduce, samples=[call(operator.mul, THREE), call(operator.sub, normal(3), normal())])

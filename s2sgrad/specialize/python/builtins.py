@@ -5,12 +5,15 @@ from __future__ import annotations
 import functools
 import itertools
 import operator
+from dataclasses import replace
 from typing import Any
+
+import numpy as np
 
 from s2sgrad.analysis.ownership import items_of
 from s2sgrad.ir import syntax
 from s2sgrad.ir.nodes import Const, Effects, Value
-from s2sgrad.ir.types import BOOL, INERT, INT, NUMBER, OBJECT, SCALAR, Type, join_all, scalar
+from s2sgrad.ir.types import ARRAY, BOOL, INERT, INT, NUMBER, OBJECT, SCALAR, Size, Type, join_all, scalar
 from s2sgrad.rules.python import builtins, iterators, protocols
 from s2sgrad.rules.python import containers as definitions
 from s2sgrad.rules.registry import REGISTRY, Elementwise
@@ -213,3 +216,11 @@ def _len(s: Specializer, value: Value, /) -> Value:
     if value.type.base is None and kinds.overrides(value.type, "__len__"):
         return opaque.look(s, len, Arguments([value]), INT)
     return subscripts.length(s, iteration.viewed(s, value) or value)
+
+
+@handles(builtins.sorting_order)
+def _sorting_order(s: Specializer, keys: Value, reverse: Value) -> Value:
+    site = s.heap.site(s.point("order"), np.ndarray, inexact=False)
+    arguments, order = Arguments([keys, reverse]), Type(ARRAY, frozenset({np.int64}), (Size(),), frozenset({site}))
+    effects = replace(opaque.looking(s, arguments, raises=True), allocates=site)
+    return s.emit(builtins.sorting_order, arguments.values, order, effects=effects)

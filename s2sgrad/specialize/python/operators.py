@@ -134,9 +134,38 @@ def _divmod(s: Specializer, left: Value, right: Value, /) -> Value | None:
     return _overloaded(s, "divmod", divmod, left, right) if left.type.only(OBJECT) or right.type.only(OBJECT) else None
 
 
+def _compare_tuples(s: Specializer, function: Any, *tuples: Value) -> Value | None:
+    """By their leading numbers, as far as those decide. A `nan` leaves it to Python, which minds its identity."""
+    left, right = (protocol.fixed_items(s, each) if each.type.object_class is tuple else None for each in tuples)
+    if (
+        not left
+        or not right
+        or len(left) != len(right)
+        or not (left[0].type.only(SCALAR) and right[0].type.only(SCALAR))
+    ):
+        return None
+
+    def by_python() -> Value:
+        return s.call(bool, opaque.look(s, function, Arguments(list(tuples))))
+
+    def from_item(position: int) -> Value:
+        if position == len(left):
+            return Const(function((), ()))
+        pair = left[position], right[position]
+        if not all(each.type.only(SCALAR) and not each.type.may_be_complex for each in pair):
+            return by_python()
+        differ = s.call(operator.or_, s.call(operator.lt, *pair), s.call(operator.gt, *pair))
+        tied = partial(s.select, s.call(bool, s.call(operator.eq, *pair)), partial(from_item, position + 1), by_python)
+        return s.select(s.call(bool, differ), lambda: s.call(bool, s.call(function, *pair)), tied)
+
+    return from_item(0)
+
+
 def _compare(s: Specializer, function: Any, left: Value, right: Value) -> Value | None:
     if left.type.only(NUMBER) and right.type.only(NUMBER):
         return None
+    if s.request.is_native and (by_items := _compare_tuples(s, function, left, right)) is not None:
+        return by_items
     if (method := subclasses.own_method(s, left, f"__{function.__name__}__")) is not None:
         if right.type.object_class in (None, left.type.object_class):  # a subclass would have the first say
             return s.call(protocols.compared, Const(function), s.call(method, left, right), left, right)

@@ -34,6 +34,7 @@ from s2sgrad.backends.numba.lower import (
     shadows,
     signals,  # noqa: F401
     small_arrays,
+    sorting,  # noqa: F401
     special,  # noqa: F401
     structure,
 )
@@ -49,6 +50,7 @@ from s2sgrad.ir import syntax
 from s2sgrad.ir.editing import is_backward
 from s2sgrad.ir.nodes import Const, If, Op, Region, Role, Value
 from s2sgrad.ir.types import NUMBER, AllocationSite
+from s2sgrad.rules.python.builtins import sorting_order
 from s2sgrad.rules.registry import key_of
 from s2sgrad.runtime import python
 from s2sgrad.runtime import shadows as tables
@@ -215,7 +217,8 @@ class Operations(Holding):
         return [self._with_owner(op, operands, *pair) for pair in zip(op.results, results, strict=False)]
 
     def _as_number(self, op: Op, arg: Value, operand: LoweredValue) -> LoweredValue:
-        if isinstance(operand.form, Ref) and reasons.is_of_numpy(op) and not op.effects.writes:
+        takes_arrays = reasons.is_of_numpy(op) or op.function is sorting_order
+        if isinstance(operand.form, Ref) and takes_arrays and not op.effects.writes:
             operand = objects.as_array(self, operand, arg.type) or operand
         if isinstance(operand.form, Reference):
             raise Unsupported(reasons.describe(op))
@@ -408,5 +411,6 @@ def _loses_writes(op: Op, operands: Sequence[LoweredValue], result: Value, lower
     """Whether the kernel has made a copy where NumPy may give a view, in memory that is written."""
     if lowered.view is None or not operands or (base := operands[0].view) is None or is_backward(op):
         return False
-    is_written = any(site.written for site in result.type.sites & op.args[0].type.sites)
+    is_new = result.type.sites == {op.effects.allocates}  # though the argument may be what it made on the last trip
+    is_written = not is_new and any(site.written for site in result.type.sites & op.args[0].type.sites)
     return is_written and lowered.view.dtype is base.dtype and lowered.view.grid is not base.grid
