@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import enum
 import operator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -56,7 +57,11 @@ def indexed_type(array: Type, items: tuple[Any, ...] | None) -> Type:
         return Type(NUMBER, array.dtypes)
     if kind is Indexing.FANCY:
         found = result_types.try_out(operator.getitem, [array, items], {})
-        return found if isinstance(found, Type) else Type(NUMBER, array.dtypes)
+        if not isinstance(found, Type):
+            return Type(NUMBER, array.dtypes)
+        picks_rows = len(items) == 1 and isinstance(items[0], Type) and items[0].is_integer
+        kept = array.shape[1:] if picks_rows and array.shape else ()
+        return replace(found, shape=(*found.shape[: -len(kept)], *kept)) if kept and found.shape else found
     only_integers = all(map(_is_integer, items))
     taken = sum(item is not None and item is not ... for item in items)
     if array.shape is None or taken > len(array.shape):

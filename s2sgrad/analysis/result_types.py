@@ -9,6 +9,7 @@ import functools
 import itertools
 import math
 import warnings
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
@@ -41,9 +42,9 @@ def describe(heap: Heap, type: Type, depth: int = 0) -> Any:
     if type.known is not None:
         return type.known.value
     cls = type.object_class
-    if cls is None or not issubclass(cls, (list, tuple)) or depth > 4:
+    if cls is None or not issubclass(cls, (list, tuple, deque)) or depth > 4:
         return type
-    probed_list = cls is list and any(site.outside is not None for site in type.sites)
+    probed_list = issubclass(cls, deque) or (cls is list and any(site.outside is not None for site in type.sites))
     length = None if probed_list else heap.length(type)  # asking a list for its length would make the code depend on it
     if length is None or length > 64:
         return Many(describe(heap, heap.load(type, EVERY), depth + 1))

@@ -231,10 +231,6 @@ def store_square(array, x):
     array[0] = x * x
 
 
-def store_nothing(array, x):
-    pass
-
-
 def times_lent(x):
     return LENT[0] * x
 
@@ -243,19 +239,24 @@ def lent_item():
     return LENT[0]
 
 
+def unforeseen(function, i):
+    """A choice between functions alone would be inlined."""
+    return [function, "text"][i]
+
+
 def read_by_the_lender(x, i):
-    [store_square, store_nothing][i](LENT, x)
+    unforeseen(store_square, i)(LENT, x)
     return LENT[0] * x
 
 
 def read_by_another_piece(x, i):
-    [store_square, store_nothing][i](LENT, x)
-    return [times_lent, float][i](x)
+    unforeseen(store_square, i)(LENT, x)
+    return unforeseen(times_lent, i)(x)
 
 
 def read_by_unseen_code(x, i):
-    [store_square, store_nothing][i](LENT, x)
-    return [lent_item, float][i]() * x
+    unforeseen(store_square, i)(LENT, x)
+    return unforeseen(lent_item, i)() * x
 
 
 def test_a_source_written_into_a_global_argument_reaches_the_caller():
@@ -364,6 +365,9 @@ FILLERS = [fills_scratch, np.sum]
         lambda k: np.sum if k else fills_scratch,
         lambda k: np.poly1d if k else Filler,
         lambda k: FILLERS[k],
+        lambda k: [*FILLERS, "text"][k],
+        lambda k: unforeseen(fills_scratch, k),
+        lambda k: unforeseen(Filler, k),
         lambda k: {0: fills_scratch, 1: np.sum}[k],
         lambda k: getattr(Filler, "empty" if k else "fill"),
     ],

@@ -260,7 +260,8 @@ class Writer:
             lines += [f"    if {depth} <= 0:", f"        return {self.expression(returns, scope, 1)}"]
             lines += self.block(scope, 1) if self.chance(0.5) else []
             args = [self.expression(kind, scope, 1) for kind in params.values()]
-            callee = name if self.count % 2 else f"(lambda *args: {name}(*args))"  # which is called at run time
+            at_run_time = f"[{name}, ''][{depth} // 9]"
+            callee = (name, f"(lambda *args: {name}(*args))", at_run_time)[self.count % 3]
             lines.append(f"    {result} = {callee}({', '.join(args)}, {depth} - 1)")
             params[depth], scope.kinds[result] = "i", returns
         lines += self.block(scope)

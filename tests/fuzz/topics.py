@@ -422,6 +422,7 @@ IDIOMS = Topic(
             "0.1 * sum({V}[e] * weight for e, weight, kind in {BONDS} if kind == {WORD}[{i}])",
             *("{V}[{BONDS}[{j}][0]]", "({s} * (Material.STEEL if {c} else Material.WOOD).stiffness)"),
         ],
+        "h": ["np.array([np.percentile({V}, 40), np.mean([e for e, _ in {HEAP}])])"],
         "v": ["np.sort({V} + np.arange(4) / 7)"],
         "i": ["{HEAP}[0][1]", "bisect.bisect([-0.5, 0.1, 0.6], {S})"],
         "c": ["{i} in {SEEN}", "{WORD}[{i}] == 'a'", "({I}, {S}) < ({I}, {S} + 0.01)"],

@@ -20,7 +20,7 @@ import numpy as np
 
 from s2sgrad.rules.define import composite, discard, is_literal, peek, structural
 from s2sgrad.rules.python.builtins import MISSING, THREE
-from s2sgrad.rules.python.protocols import once_typed
+from s2sgrad.rules.python.protocols import once_typed, remade
 from s2sgrad.rules.samples import call, normal
 from s2sgrad.runtime.pairs import copy_of_nest
 from s2sgrad.runtime.python import call_base, field_names, init_fields, is_full, shift
@@ -79,6 +79,14 @@ def with_room(rows: Any, count: int, *lengths: int) -> Any:
             larger = np.empty((4, *lengths), rows.dtype)
         rows = larger
     return rows
+
+
+def as_vector(floats: Any) -> Any:
+    """`np.array`, by steps that a kernel can take back."""
+    vector = np.empty(len(floats))
+    for position in range(len(floats)):
+        vector[position] = floats[position]
+    return vector
 
 
 def new_container(cls: Any, *args: Any) -> Any:
@@ -443,10 +451,7 @@ def deep_copy(x: Any) -> Any:
 
 @structural(dataclasses.replace, samples=[])
 def replace(instance: Any, /, **changes: Any) -> Any:
-    for name in init_fields(type(instance)):
-        if name not in changes:
-            changes[name] = getattr(instance, name)
-    return type(instance)(**changes)
+    return remade(instance, init_fields(type(instance)), **changes)
 
 
 @composite(dataclasses.asdict, samples=[], typed=False)

@@ -214,7 +214,12 @@ def call_method(name: str, args: Any, named: Any, holder: Any) -> Any:
 
 
 def replaced(record: Any, /, **changes: Any) -> Any:
-    for name in record._fields:
+    return remade(record, record._fields, **changes)
+
+
+def remade(record: Any, names: Any, /, **changes: Any) -> Any:
+    """Another of its class, which has what the record has under those `names` that do not change."""
+    for name in names:
         if name not in changes:
             changes[name] = getattr(record, name)
     return type(record)(**changes)

@@ -13,6 +13,7 @@ from __future__ import annotations
 
 import itertools
 import operator
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
@@ -49,7 +50,7 @@ def allow_for(s: Specializer, function: Any, arguments: Arguments, types: Sequen
 
 
 def _is_sequence(type: Type) -> bool:
-    return type.only(OBJECT) and all(issubclass(site.cls or object, (list, tuple)) for site in type.sites)
+    return type.only(OBJECT) and all(issubclass(site.cls or object, (list, tuple, deque)) for site in type.sites)
 
 
 def _length(s: Specializer, sequence: Type) -> int | None:

@@ -165,12 +165,13 @@ def infer(
 
 
 def _moved_dtypes(function: Any, described: Any) -> Any:
-    """Stand-ins seldom fit a reshape or a transpose, which keep their dtype."""
-    first = described.values[0]
+    """Stand-ins seldom fit a reshape, a transpose or a nest of blocks, which keep their dtype."""
+    blocks = [described.values[0]]
+    while function is np.block and any(type(each) is tuple for each in blocks):
+        blocks = [inner for each in blocks for inner in (each if type(each) is tuple else [each])]
+    dtypes = {each.dtypes if isinstance(each, Type) and each.only(ARRAY) else None for each in blocks}
     return (
-        first.dtypes
-        if has_trait(function, Trait.KEEPS_DTYPE) and isinstance(first, Type) and first.only(ARRAY)
-        else None
+        dtypes.pop() if len(dtypes) == 1 and (function is np.block or has_trait(function, Trait.KEEPS_DTYPE)) else None
     )
 
 

@@ -5,12 +5,14 @@ from __future__ import annotations
 import functools
 import itertools
 import operator
+from collections import deque
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from s2sgrad.analysis.ownership import items_of
+from s2sgrad.analysis.points_to import EVERY
 from s2sgrad.ir import syntax
 from s2sgrad.ir.nodes import Const, Effects, Value
 from s2sgrad.ir.types import ARRAY, BOOL, INERT, INT, NUMBER, OBJECT, SCALAR, Size, Type, join_all, scalar
@@ -224,3 +226,14 @@ def _sorting_order(s: Specializer, keys: Value, reverse: Value) -> Value:
     arguments, order = Arguments([keys, reverse]), Type(ARRAY, frozenset({np.int64}), (Size(),), frozenset({site}))
     effects = replace(opaque.looking(s, arguments, raises=True), allocates=site)
     return s.emit(builtins.sorting_order, arguments.values, order, effects=effects)
+
+
+@handles(np.array, np.asarray)
+def _array_of_floats(s: Specializer, items: Value, /) -> Value | None:
+    if not (s.request.is_native and s.loop_depth and kinds.family(items.type) is list) or s.backward:
+        return None
+    if not all(site.outside is None and site.cls in (list, deque) for site in items.type.sites):
+        return None
+    item = s.heap.load(items.type, EVERY)
+    are_floats = item.only(SCALAR) and item.active and numeric.as_numpy(item.dtypes) == frozenset({np.float64})
+    return s.call(definitions.as_vector, items) if are_floats and s.heap.length(items.type) is None else None

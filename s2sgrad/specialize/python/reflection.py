@@ -18,6 +18,7 @@ from s2sgrad.rules.python import iterators, protocols
 from s2sgrad.runtime import python
 from s2sgrad.runtime.provenance import is_library, is_plain
 from s2sgrad.runtime.shadows import Field
+from s2sgrad.specialize.core import protocol
 from s2sgrad.specialize.core.arguments import Arguments
 from s2sgrad.specialize.core.handlers import handles
 from s2sgrad.specialize.core.specializer import Specializer
@@ -106,6 +107,15 @@ def _field_names(s: Specializer, cls: Value) -> Value | None:
 @handles(python.init_fields)
 def _init_fields(s: Specializer, cls: Value) -> Value | None:
     return None if cls.type.known is None else s.constant(python.init_fields(cls.type.constant))
+
+
+@handles(protocols.remade)
+def _remade(s: Specializer, record: Value, names: Value, /, **changes: Value) -> Value | None:
+    fields = kinds.describe(s, names)
+    if not isinstance(fields, tuple) or not all(type(name) is str for name in fields):
+        return None
+    kept = {name: objects.get_attribute(s, record, name) for name in fields if name not in changes}
+    return protocol.call(s, _type(s, record), Arguments([], changes | kept))
 
 
 @handles(protocols.has_own_iterator)

@@ -1,6 +1,8 @@
 """The standard library and the idioms of plain Python, inside compiled loops."""
 
 import bisect
+import collections
+import dataclasses
 import enum
 import heapq
 import itertools
@@ -110,7 +112,39 @@ def sorts_windows(x):
     for width in range(1, len(x) + 1):
         window = x[:width]
         total += sorted(window, reverse=True)[width // 3] * np.sort(window)[width // 2] + np.median(window) ** 3
-        total += window[np.argsort(window)[0]]
+        total += window[np.argsort(window)[0]] + np.percentile(window, 30) ** 2 + np.quantile(window, width / len(x))
+    return total
+
+
+def moving_statistics(x):
+    window, total = collections.deque(maxlen=3), 0.0
+    for each in x:
+        window.append(each)
+        total += np.mean(window) * np.sum(np.array(window) ** 2)
+    return total
+
+
+@dataclasses.dataclass(frozen=True)
+class Shot:
+    height: float
+    speed: float
+
+
+Span = collections.namedtuple("Span", "low high")
+
+
+def replaces_one_field(x):
+    shot, span = Shot(x[0], x[1]), Span(x[2], x[3])
+    for each in x:
+        shot, span = dataclasses.replace(shot, height=shot.height * shot.speed), span._replace(high=span.high * each)
+    return shot.height * span.high * span.low
+
+
+def areas_and_blocks(x):
+    points, total = np.outer(x, [1.0, 2.0, 3.0]) ** [1, 2, 3], 0.0
+    mixing = np.block([[np.eye(1), x[0] * np.ones((1, 2))], [np.zeros((2, 1)), np.eye(2)]])
+    for k in range(9):
+        total += np.sum(mixing @ points[np.array([k % 6, 1, 2])])
     return total
 
 
@@ -126,6 +160,7 @@ def copies_and_writes(x):
     [
         *(queue_of_events, shortest_paths, kept_in_order, pairs_and_triples, functions_in_turn, closures_in_turn),
         *(machine_of_states, starred_and_forwarded, visits_once, reads_letters, sorts_windows, copies_and_writes),
+        *(moving_statistics, replaces_one_field, areas_and_blocks),
     ],
 )
 def test_it_compiles_whole(f, watch):
@@ -265,3 +300,15 @@ def test_none_has_no_attributes_of_a_class(holder, use, backend):
             return 3 * x
 
     assert s2sgrad.grad(f, backend=backend)(1.0) == 3.0
+
+
+def test_rows_that_are_picked_keep_their_length(watch):
+    def f(points, triangles):
+        total = 0.0
+        for each in triangles:
+            corners = points[each]
+            total += np.cross(corners[1] - corners[0], corners[2] - corners[0])[2] ** 2
+        return total
+
+    check(native(f), np.random.default_rng(0).normal(size=(5, 3)), np.array([[0, 1, 2], [4, 2, 3]]))
+    watch.assert_all_native()
