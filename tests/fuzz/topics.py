@@ -431,7 +431,12 @@ IDIOMS = Topic(
         *("heapq.heappush({HEAP}, ({s}, {i}))", "{!s} = heapq.heapreplace({HEAP}, ({s}, {i}))[0]"),
         *("{SEEN}.add({i})", "{SEEN}.add({i})", "{SEEN}.discard({i})", "{!v} = {first}.copy(); {first}[{i}] = {s}"),
     ],
-    loops=[("range(4)", "i"), ("itertools.product(range(2), repeat=2)", "i i")],
+    loops=[
+        ("range(4)", "i"),
+        ("itertools.product(range(2), repeat=2)", "i i"),
+        ("np.ndindex(2, {I})", "i i"),
+        ("zip(range(3), itertools.cycle({L}))", "i s"),
+    ],
     literals={"heap": "[(-0.7, 1), ({S}, 2)]", "seen": "{1}"},
     readings={"heap": "{0}[0][0] * {0}[-1][0]", "seen": "0.1 * len({})"},
     parameters=("bonds word",),

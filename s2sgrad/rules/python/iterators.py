@@ -407,6 +407,16 @@ def _pairs(left: Any, right: Any) -> Any:
             yield a, b
 
 
+def indices(*lengths: int) -> Any:
+    """`np.ndindex`, for two axes or three."""
+    for length in lengths:
+        if length < 0:
+            raise ValueError("negative dimensions are not allowed")
+    if len(lengths) == 2:
+        return _pairs(range(lengths[0]), range(lengths[1]))
+    return _triples(range(lengths[0]), range(lengths[1]), range(lengths[2]))
+
+
 def _triples(first: Any, second: Any, third: Any) -> Any:
     for a in first:
         for b, c in _pairs(second, third):

@@ -50,7 +50,13 @@ def describe(s: Specializer, value: Value) -> Any:
 
 def worth_following(s: Specializer, values: Iterable[Value]) -> bool:
     """Whether a built-in function of these is better inlined than called."""
-    return any(value in s.virtuals or value.type.may_be(OBJECT | NUMBER) or s.is_active(value) for value in values)
+    return any(
+        value in s.virtuals
+        or value.type.may_be(OBJECT | NUMBER)
+        or s.is_active(value)
+        or (s.request.is_native and value.type.cls is range and value.type.only(INERT))
+        for value in values
+    )
 
 
 def field_names(cls: type) -> tuple[str, ...]:

@@ -235,5 +235,6 @@ def _array_of_floats(s: Specializer, items: Value, /) -> Value | None:
     if not all(site.outside is None and site.cls in (list, deque) for site in items.type.sites):
         return None
     item = s.heap.load(items.type, EVERY)
+    may_change = s.heap.length(items.type) is None or any(site.scattered for site in items.type.sites)
     are_floats = item.only(SCALAR) and item.active and numeric.as_numpy(item.dtypes) == frozenset({np.float64})
-    return s.call(definitions.as_vector, items) if are_floats and s.heap.length(items.type) is None else None
+    return s.call(definitions.as_vector, items) if are_floats and may_change else None

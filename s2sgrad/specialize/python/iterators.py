@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import operator
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -156,6 +157,31 @@ def _iter(s: Specializer, value: Value, sentinel: Value | None = None, /) -> Val
     if is_unknown and not s.is_active(value):
         return real()
     return make_iterator(s, [value], lambda: Iterator(partial(iteration.for_each, s, value), cls=type(iter(()))), real)
+
+
+@handles(iterators.Steps)
+def _steps(s: Specializer, iterable: Value) -> Value | None:
+    present = numeric.without(s, iterable, NONE)
+    return None if present is iterable else s.call(iterators.Steps, present)
+
+
+@handles(np.ndindex)
+def _ndindex(s: Specializer, *shape: Value) -> Value | None:
+    """Python's own iterators of constants are the faster, unless a kernel can take the loop."""
+    is_packed = len(shape) == 1 and shape[0].type.object_class is tuple
+    lengths = (protocol.fixed_items(s, shape[0]) if is_packed else shape) if s.request.is_native else None
+    if (
+        not lengths
+        or len(lengths) not in (2, 3)
+        or not all(each.type.only(SCALAR) and each.type.is_integer for each in lengths)
+    ):
+        return None
+    return s.call(iterators.indices, *lengths)
+
+
+@handles(itertools.cycle)
+def _cycle(s: Specializer, items: Value, /) -> Value | None:
+    return s.call(iterators.cycle, items) if s.request.is_native and kinds.family(items.type) is list else None
 
 
 @handles(enumerate)

@@ -148,6 +148,23 @@ def areas_and_blocks(x):
     return total
 
 
+def grids_and_cycles(x):
+    table, total = np.outer(x, x[:2]), 0.0
+    for (i, j), sign in zip(np.ndindex(table.shape), itertools.cycle((1.0, -2.0, 0.5)), strict=False):
+        total += sign * table[i, j] ** 2 * j
+    for i, j in itertools.product(range(2), range(len(x))):
+        total += x[i] * x[j] ** 2
+    return total
+
+
+def learns_values(x):
+    values, total = [0.5, 0.5], 0.0
+    for k in range(9):
+        total += np.array(values) @ x[:2]
+        values[k % 2] += x[2] * (1 - values[k % 2])
+    return total
+
+
 def copies_and_writes(x):
     for _ in range(9):
         x = x.copy()
@@ -160,7 +177,7 @@ def copies_and_writes(x):
     [
         *(queue_of_events, shortest_paths, kept_in_order, pairs_and_triples, functions_in_turn, closures_in_turn),
         *(machine_of_states, starred_and_forwarded, visits_once, reads_letters, sorts_windows, copies_and_writes),
-        *(moving_statistics, replaces_one_field, areas_and_blocks),
+        *(moving_statistics, replaces_one_field, areas_and_blocks, grids_and_cycles, learns_values),
     ],
 )
 def test_it_compiles_whole(f, watch):

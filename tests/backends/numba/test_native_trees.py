@@ -267,6 +267,29 @@ def game(x):
     return maximizer(x, 0, 4)
 
 
+class Cell:
+    def __init__(self, low, high):
+        self.low, self.high, self.mass, self.halves = low, high, 0.0, None
+
+    def insert(self, position, depth):
+        self.mass += position**2
+        middle = (self.low + self.high) / 2
+        if depth and self.halves is None:
+            self.halves = [Cell(self.low, middle), Cell(middle, self.high)]
+        if depth:
+            self.halves[int(position >= middle)].insert(position, depth - 1)
+
+    def energy(self):
+        return self.mass**2 + (0.0 if self.halves is None else sum(half.energy() for half in self.halves))
+
+
+def tree_that_is_grown(x):
+    root = Cell(-2.0, 3.0)
+    for position in x:
+        root.insert(position, 3)
+    return root.energy()
+
+
 def rate(level):
     if level < 0:
         return level * level
@@ -284,7 +307,9 @@ def rates_that_could_be_none(x):
     return total + rates @ rates
 
 
-@pytest.mark.parametrize("f", [chain_of_effects, one_of_two_classes_on_every_trip, game, rates_that_could_be_none])
+@pytest.mark.parametrize(
+    "f", [chain_of_effects, one_of_two_classes_on_every_trip, game, tree_that_is_grown, rates_that_could_be_none]
+)
 def test_it_compiles_whole(f, watch):
     check(native(f), X)
     watch.assert_all_native()
