@@ -150,8 +150,10 @@ def areas_and_blocks(x):
 
 def grids_and_cycles(x):
     table, total = np.outer(x, x[:2]), 0.0
-    for (i, j), sign in zip(np.ndindex(table.shape), itertools.cycle((1.0, -2.0, 0.5)), strict=False):
-        total += sign * table[i, j] ** 2 * j
+    for i, j in np.ndindex(table.shape):
+        total += table[i, j] ** 2 * j
+    for sign, each in zip(itertools.cycle((1.0, -2.0, 0.5)), x, strict=False):
+        total += sign * each**2
     for i, j in itertools.product(range(2), range(len(x))):
         total += x[i] * x[j] ** 2
     return total
@@ -185,6 +187,14 @@ def test_it_compiles_whole(f, watch):
     watch.assert_all_native()
     check(s2sgrad.value_and_grad(f), X)
     assert s2sgrad.jvp(f)(X, tangents=X)[1] == pytest.approx(differences(f, X) @ X, rel=1e-5)
+
+
+def test_two_generators_side_by_side():
+    def f(x):
+        pairs = zip(np.ndindex(2, 3), itertools.cycle((1.0, -2.0)), strict=False)
+        return sum(sign * x[i] * x[j] ** 2 for (i, j), sign in pairs)
+
+    check(native(f), X)
 
 
 def test_a_starred_array_may_change_its_length_between_calls():
