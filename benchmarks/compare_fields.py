@@ -1,6 +1,6 @@
-"""Time the gradient of each program of fields.py on Numba, as a multiple of the interpreted function.
+"""Time the gradient of each program of fields.py, or of losses.py, on Numba, as a multiple of the interpreted function.
 
-Usage: python compare_fields.py [PROGRAM ...]
+Usage: python compare_fields.py [--losses | PROGRAM ...]
 """
 
 import statistics
@@ -8,6 +8,7 @@ import sys
 
 import compare
 import fields
+import losses
 from timing import check_slope, timed
 
 import s2sgrad
@@ -15,7 +16,7 @@ import s2sgrad
 
 def measure(name):
     """Seconds for the function, for its gradient, and up to the first gradient."""
-    function, make = fields.PROGRAMS[name]
+    function, make = (fields.PROGRAMS | losses.PROGRAMS)[name]
     plain = timed(function, make)
     ours = timed(s2sgrad.grad(function, backend="numba"), make)
     check_slope(function, make, ours.result)
@@ -33,5 +34,9 @@ def table(names=tuple(fields.PROGRAMS)):
     return compare.markdown(["program", "function, ms", "gradient, ms", "first result, s", "ratio"], rows)
 
 
+def table_of_losses():
+    return table(tuple(losses.PROGRAMS))
+
+
 if __name__ == "__main__":
-    print(table(sys.argv[1:] or tuple(fields.PROGRAMS)))
+    print(table_of_losses() if sys.argv[1:] == ["--losses"] else table(sys.argv[1:] or tuple(fields.PROGRAMS)))

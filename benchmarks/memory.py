@@ -1,4 +1,4 @@
-"""Memory and time of value-and-gradient as a problem grows: checkpoints, elimination, and ten times each workload.
+"""Memory and time of value-and-gradient as a problem grows: checkpoints, elimination, and ten times the size.
 
 Usage: python memory.py [SECTION ...]
 
@@ -9,6 +9,7 @@ import argparse
 import functools
 import tracemalloc
 
+import fields
 import numpy as np
 import workloads
 from compare import GROUPS, best_seconds, markdown
@@ -125,7 +126,19 @@ def tenfold():
     return markdown(["workload", "the function's time", *header], rows)
 
 
-SECTIONS = {section.__name__: section for section in (checkpoints, elimination, tenfold)}
+def objects():
+    """The programs of fields.py whose last argument counts their steps."""
+    rows = []
+    for name, (function, make) in fields.PROGRAMS.items():
+        *args, steps = make(np.random.default_rng(0))
+        if isinstance(steps, int):
+            derivative = s2sgrad.grad(function, backend="numba")
+            (little, short), (much, long) = (costs(functools.partial(derivative, *args, n * steps))[0] for n in (1, 10))
+            rows.append([f"`{name}`", f"{long / short:.1f}x", f"{little:.2f}, {much:.2f}"])
+    return markdown(["program", "`numba` time", "`numba` MB"], rows)
+
+
+SECTIONS = {section.__name__: section for section in (checkpoints, elimination, tenfold, objects)}
 
 
 def main():

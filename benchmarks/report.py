@@ -87,6 +87,7 @@ SECTIONS = {
     "kernels": compare_kernels.table,
     "everyday": compare_everyday.table,
     "fields": compare_fields.table,
+    "losses": compare_fields.table_of_losses,
     "contests": compare_contests.table,
     "first_result": first_result.table,
     **memory.SECTIONS,
