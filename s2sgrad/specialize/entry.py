@@ -79,7 +79,7 @@ def specialize(request: Request) -> Program:
 
 def _folds_trees(request: Request) -> bool:
     """A call at run time is made for each node, so its guard must not walk the whole tree."""
-    is_whole_call = request.options.purpose is Purpose.RUN and not request.nested
+    is_whole_call = request.options.purpose in (Purpose.RUN, Purpose.EXPORT) and not request.nested
     return is_whole_call and request.loops_recursion and not request.taping
 
 

@@ -3,6 +3,7 @@
 import abc
 import copy
 import math
+import runpy
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -351,3 +352,12 @@ def test_a_function_named_like_a_built_in_is_not_taken_for_it():
         return x[reach.gauge] * sum(walk(each, x) for each in reach.upstream)
 
     check(s2sgrad.value_and_grad(lambda x, mouth: walk(mouth, x)), X, river(9)[0])
+
+
+def test_an_export_walks_trees_of_every_shape(tmp_path):
+    s2sgrad.grad(summed).export(tmp_path / "exported.py", (X, river(30)[0]))
+    gradient, reaches = runpy.run_path(str(tmp_path / "exported.py"))["grad_summed"], river(90, seed=1)
+    assert_allclose(gradient(X, reaches[0]), differences(summed, X, reaches[0]), atol=1e-7)
+    reaches[7].length = np.ones(1)
+    with pytest.raises(ValueError, match="exported assuming"):
+        gradient(X, reaches[0])
