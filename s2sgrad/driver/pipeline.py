@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import gc
 import operator
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -18,6 +17,7 @@ from s2sgrad.errors import Diagnostic, TransformError
 from s2sgrad.frontend.lower import lower_function
 from s2sgrad.ir.nodes import Region
 from s2sgrad.rules.registry import REGISTRY, Elementwise
+from s2sgrad.runtime.collector import collector_paused
 from s2sgrad.specialize.core.program import Program
 from s2sgrad.specialize.core.request import Request
 from s2sgrad.specialize.entry import specialize
@@ -55,7 +55,7 @@ def compile_derivative(request: Request) -> Compiled:
 
 def _compile(compilation: Compilation) -> Compiled:
     request, function = compilation.request, Region()
-    with _within_limits(request), _collector_paused():
+    with _within_limits(request), collector_paused():
         for stage in STAGES:
             function = stage.run(function, compilation)
         program, derived, outlined = compilation.program, compilation.derived, compilation.outlined
@@ -68,12 +68,12 @@ def _compile(compilation: Compilation) -> Compiled:
 
 def survey(request: Request) -> Program:
     """The function alone, specialised, for a transform that chooses its method by what the function does."""
-    with _within_limits(request), _collector_paused():
+    with _within_limits(request), collector_paused():
         return specialize(request)
 
 
 def check(request: Request) -> None:
-    with _within_limits(request), _collector_paused():
+    with _within_limits(request), collector_paused():
         find_errors(request)
 
 
@@ -88,18 +88,6 @@ def warm_up() -> None:
 def load(compiled: Compiled, request: Request) -> Callable[..., Any]:
     with _within_limits(request):
         return link.link(compiled.listing, compiled.lines)
-
-
-@contextmanager
-def _collector_paused() -> Iterator[None]:
-    """The compiler makes many small objects and frees few, so looking for cycles meanwhile only costs time."""
-    enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if enabled:
-            gc.enable()
 
 
 @contextmanager

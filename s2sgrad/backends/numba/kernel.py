@@ -21,6 +21,7 @@ from s2sgrad.backends.numba.runtime.memory import WORD, Frame, Mail, Request, bo
 from s2sgrad.backends.numba.runtime.tapes import Layout
 from s2sgrad.backends.python.statements import Listing
 from s2sgrad.errors import KernelWarning
+from s2sgrad.runtime.collector import collector_paused
 from s2sgrad.runtime.locks import fork_safe_lock
 
 _MOST_SAVED = 2**16
@@ -224,7 +225,7 @@ class Kernel:
             GridKind(arg.dtype.type, arg.ndim, arg.flags.c_contiguous, _short_row(arg)) if cls is np.ndarray else cls
             for cls, arg in zip(self._classes, args, strict=True)
         ]
-        with _compiling:
+        with _compiling, collector_paused():
             try:
                 module = translated(_source(self.listing), kinds)
                 return _Code(load(module), WORD * module.mailbox)

@@ -95,7 +95,7 @@ def test_blas_writes_to_a_constant_in_a_loop(backend):
         ("c += x; view = np.ma.getdata(c); view.sort()", X),
         ("it = np.nditer([x, c], op_flags=[['readonly'], ['writeonly']]); it.__setitem__(1, it[0])", X),
         ("ctypes.memmove(c.ctypes.data, x.ctypes.data, 24)", X),
-        ("cards = [x[1], x[0]]; random.shuffle(cards); c += cards[0]", X),
+        ("cards = [x[1], x[0]]; random.Random(1).shuffle(cards); c += cards[0]", X),
         ("b = interpolate.BarycentricInterpolator([0, 1, 2]); b.set_yi(x); c += b(0.5)", X),
     ],
 )

@@ -130,6 +130,7 @@ TABLE = [
         ITERABLES,
     ),
     (["sorted(a, reverse=True)", "functools.reduce(operator.sub, a)", "list(a)", "tuple(a)", "[*a]"], ITERABLES),
+    (["len(set(a))", "1 in set(a)"], ["[1, 2, 1]", "WORDS", "[]"]),
     (["sum(a, b)", "math.prod([2, 3], start=b)"], ["[[x[0]], [1]]", "[True, x[0] > 0]", "WORDS"], ["[]", "''", "x[1]"]),
     (["sorted(a, key=lambda item: noted(log, -item))", "max(a, key=lambda item: noted(log, item))"], ["x"]),
     (["any(noisy(log, 'a', a))", "all(noisy(log, 'a', a))", "x[1] in noisy(log, 'a', a)"], ["x", "0 * x"]),
