@@ -306,7 +306,7 @@ def _consumed(w: Writer, node: Syntax, function: Any) -> Operand:
 
 
 def _call(w: Writer, node: Syntax) -> Operand:
-    if (consumer := _consumer_of(w, node)) is not None:
+    if w.consumers and (consumer := _consumer_of(w, node)) is not None:
         return _consumed(w, node, consumer)
     if isinstance(node.func, gast.Attribute):
         method = Literal(syntax.Method(w.mangle(node.func.attr)))

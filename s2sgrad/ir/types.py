@@ -6,7 +6,6 @@ is made (the items of a list, whether an array is written) is not in its type bu
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, field, replace
 from functools import cache, reduce
@@ -228,7 +227,7 @@ NOTHING: Final = Type(0)
 """The type of what is never computed."""
 
 
-@functools.cache
+@cache
 def scalar(*dtypes: type, active: bool = False) -> Type:
     return Type(SCALAR, frozenset(dtypes) or None, (), active=active)
 

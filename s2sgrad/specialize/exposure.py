@@ -152,6 +152,11 @@ class _Exposure:
         regions = [self.body, *(region for node in nodes for region in node.regions)]
         return {*(arg for node in nodes for arg in node.args), *(each for region in regions for each in region.results)}
 
+    @functools.cached_property
+    def by_text(self) -> list[Op]:
+        """The ops that find an attribute by a name that is computed. What they find may be a callee."""
+        return [op for op in self.ops if op.function is getattr and op.args[1].type.known is None]
+
     def run(self) -> None:
         if (roots := self._roots(self.unseen)) is not None:
             self._find_changes(roots)
@@ -275,8 +280,7 @@ class _Exposure:
         return any(callable(arg.type.constant) or arg.type.object_class in _CALLABLES for arg in op.args)
 
     def _roots(self, ops: Sequence[Op]) -> Roots | None:
-        by_text = [op for op in self.ops if op.function is getattr and op.args[1].type.known is None]
-        ops = [*ops, *by_text] if any(op.rule is Role.CALL for op in ops) else ops  # what it finds may be the callee
+        ops = [*ops, *self.by_text] if any(op.rule is Role.CALL for op in ops) else ops
         sites = set(self.heap.reachable(arg.type for op in ops for arg in op.args))
         named = [each for op in ops for each in (op.function, *(arg.type.constant for arg in op.args))]
         named += [_without_cells(site) for site in sites if site.cls is types.FunctionType]
@@ -289,7 +293,7 @@ class _Exposure:
             tuple({id(each): each for each in named if callable(each) or isinstance(each, types.ModuleType)}.values()),
             tuple({site.cls for site in sites if site.cls and not is_library(site.cls.__module__)}),
             tuple(n for n, part in enumerate(self.parts) if self._starts_code(part, sites)),
-            frozenset(methods | {"getattr" for op in by_text if op in ops}),
+            frozenset(methods | {"getattr" for op in self.by_text if op in ops}),
         )
         has_code = roots.parts or Reach(roots.functions, self.packages, roots.classes, roots.methods).has_code
         return roots if has_code else None

@@ -40,6 +40,8 @@ WRITES: dict[Any, Any] = {
 }
 """How each joins the old element with the new."""
 ELEMENT_WRITES = {None: operator.setitem, operator.add: syntax.add_item, operator.sub: syntax.subtract_item}
+COMBINES = {function: combine for combine, function in ELEMENT_WRITES.items()}
+"""How each write combines an element with its new value, if it does."""
 
 
 def lower(b: Builder, op: Op, operands: Sequence[LoweredValue], form: Form) -> LoweredValue | None:

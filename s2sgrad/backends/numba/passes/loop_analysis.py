@@ -19,11 +19,11 @@ from s2sgrad.backends.numba.ir.aliases import Edge
 from s2sgrad.backends.numba.ir.builder import ALLOCATES, READS, Builder, unchosen_pool
 from s2sgrad.backends.numba.ir.strided import Track
 from s2sgrad.backends.numba.ir.values import literal, storage_of, variable
-from s2sgrad.backends.numba.lower.structure import ELEMENT_WRITES
+from s2sgrad.backends.numba.lower.structure import COMBINES
 from s2sgrad.backends.numba.passes.steps import Access, Axis, Irregular, Record, Step, extent
 from s2sgrad.backends.numba.routines import instructions, machine, pools
 from s2sgrad.ir import syntax
-from s2sgrad.ir.editing import is_backward
+from s2sgrad.ir.editing import index_items, is_backward
 from s2sgrad.ir.nodes import (
     FALSE,
     PURE,
@@ -40,8 +40,6 @@ from s2sgrad.ir.nodes import (
     same_value,
 )
 from s2sgrad.ir.types import SCALAR
-
-_WRITES = {function: combine for combine, function in ELEMENT_WRITES.items()}
 
 
 @dataclass(eq=False)
@@ -187,8 +185,8 @@ class Reading:
             results = args[: len(op.results)]
         elif op.function is instructions.require:
             self._require(args[0])
-        elif op.function in _WRITES:
-            self._write(self._element(op, args[1]), args[2], _WRITES[op.function])
+        elif op.function in COMBINES:
+            self._write(self._element(op, args[1]), args[2], COMBINES[op.function])
         elif op.function is operator.getitem and op.effects is READS:
             results = [self._read(self._element(op, args[1]))]
         elif op.function is pools.reserve:
@@ -307,8 +305,7 @@ class Reading:
     def _element(self, op: Op, index: Value) -> Access:
         if (grid := op.args[0]) in self._renamed:
             raise Irregular
-        items = index.op.args if index.op is not None and index.op.function is syntax.make_tuple else [index]
-        positions = list(map(self._affine, items))
+        positions = list(map(self._affine, index_items(index)))
         for axis, position in enumerate(positions if self.predicate is not TRUE else ()):
             self._check(position, Affine.of(Length(grid, axis)))
         return self._access(grid, storage_of(op.results[0] if op.results else op.args[2]), positions)

@@ -18,13 +18,13 @@ from s2sgrad.analysis.affine import Affine, affine_of
 from s2sgrad.backends.numba.ir.aliases import Aliases
 from s2sgrad.backends.numba.ir.builder import READS, WRITES, Builder
 from s2sgrad.backends.numba.ir.values import storage_of, variable
-from s2sgrad.backends.numba.lower.structure import ELEMENT_WRITES
+from s2sgrad.backends.numba.lower.structure import COMBINES
 from s2sgrad.backends.numba.passes.steps import limits_of, rewrite_scalar_loops
 from s2sgrad.backends.numba.routines import instructions
 from s2sgrad.ir import syntax
+from s2sgrad.ir.editing import index_items
 from s2sgrad.ir.nodes import PURE, Loop, Node, Op, Region, Value
 
-_COMBINES = {function: combine for combine, function in ELEMENT_WRITES.items()}
 _MOST_CARRIED = 8
 """More would not stay in registers."""
 
@@ -110,7 +110,7 @@ class _Carrier:
             b.nodes.append(op if old is None else replace(op, function=syntax.same, args=(old,), effects=PURE))
             return None
         new, cls = given[0], storage_of(given[0])
-        if (combine := _COMBINES[op.function]) is not None:
+        if (combine := COMBINES[op.function]) is not None:
             new = b.apply(cls, combine, old or b.call(cls, operator.getitem, grid, index, effects=READS), new)
         b.do(operator.setitem, [grid, index, new], WRITES)
         return new
@@ -118,12 +118,11 @@ class _Carrier:
     def _element(self, node: Node) -> _Element | None:
         if not isinstance(node, Op) or not (
             (node.function is operator.getitem and node.effects is READS)
-            or (node.function in _COMBINES and node.effects is WRITES)
+            or (node.function in COMBINES and node.effects is WRITES)
         ):
             return None
         grid, index = node.args[:2]
-        items = index.op.args if index.op is not None and index.op.function is syntax.make_tuple else [index]
-        return _Element(grid, tuple(map(_affine, items)))
+        return _Element(grid, tuple(map(_affine, index_items(index))))
 
     def _is_regular(self, element: _Element) -> bool:
         return self.own.isdisjoint([element.grid, *(value for each in element.position for value in each.values())])
