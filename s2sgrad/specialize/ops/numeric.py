@@ -120,6 +120,19 @@ def without(s: Specializer, value: Value, kinds: int) -> Value:
     return s.emit(syntax.same, [value], narrowed, rule=Role.SAME)
 
 
+def not_none(s: Specializer, value: Value, error: type[Exception], problem: str, *, is_unread: bool = False) -> Value:
+    """The operand of an op that raises on `None`.
+
+    It is checked where a handler would see the error, and where the op `is_unread`: answered from the type alone.
+    """
+    if value.type.may_be(NONE) and not (value.type.only(NONE) or s.backward):
+        is_written_by_user = bool(s.stack) and not (s.frame.is_rule or s.frame.is_generated)
+        if s.attempts or (is_unread and is_written_by_user):
+            is_none = s.call(operator.is_, value, Const(None))
+            s.branch(is_none, lambda: s.throw(s.emit(error, [Const(problem)], Type(INERT))))
+    return without(s, value, NONE)
+
+
 def fold(s: Specializer, function: Any, arguments: Arguments) -> Value | None:
     """The result itself, if the arguments are constants and it is a plain scalar that comes without complaint."""
     known = [value.type.known for value in arguments.values]

@@ -13,7 +13,7 @@ from s2sgrad.analysis.points_to import EVERY
 from s2sgrad.frontend import language
 from s2sgrad.ir import syntax
 from s2sgrad.ir.nodes import TRUE, UNDEFINED, Const, Effects, Role, Value, is_constant
-from s2sgrad.ir.types import ANY, BOOL, FOREIGN, INERT, INT, NONE, NUMBER, OBJECT, SCALAR, TAINTED, TEXT, Type
+from s2sgrad.ir.types import ANY, BOOL, FOREIGN, INERT, INT, NUMBER, OBJECT, SCALAR, TAINTED, TEXT, Type
 from s2sgrad.rules.python import iterators, protocols
 from s2sgrad.runtime import python
 from s2sgrad.runtime.cursors import Cursor, View
@@ -209,7 +209,7 @@ def each_index(s: Specializer, sequence: Indexed, body: Body) -> None:
 
 def for_each(s: Specializer, value: Value, body: Body, *, tiny: bool = False) -> None:
     """A `tiny` body inside another loop, over the three axes of space or the like, is written out for each."""
-    value = numeric.without(s, value, NONE)
+    value = numeric.not_none(s, value, TypeError, "'NoneType' object is not iterable")
     value = _as_iterated(s, protocol.as_iterable(s, value))
     type = value.type
     if not type.kinds:

@@ -7,7 +7,6 @@ import dataclasses
 import enum
 import functools
 import inspect
-import operator
 import types
 from typing import Any
 
@@ -54,11 +53,10 @@ def _checked(s: Specializer, receiver: Value, name: str) -> Value:
     """The receiver, if it is not `None`. What its class answers would never look at it."""
     type = receiver.type
     is_own = type.may_be(INERT) or any(site.cls and not is_library(site.cls.__module__) for site in type.sites)
-    if type.may_be(NONE) and is_own and not (s.backward or s.frame.is_rule or hasattr(None, name)):
-        problem = Const(f"'NoneType' object has no attribute {name!r}")
-        is_none = s.call(operator.is_, receiver, Const(None))
-        s.branch(is_none, lambda: s.throw(s.emit(AttributeError, [problem], Type(INERT))))
-    return numeric.without(s, receiver, NONE)
+    if hasattr(None, name):
+        return numeric.without(s, receiver, NONE)
+    problem = f"'NoneType' object has no attribute {name!r}"
+    return numeric.not_none(s, receiver, AttributeError, problem, is_unread=is_own)
 
 
 def call_method(s: Specializer, name: str, receiver: Value, arguments: Arguments, owner: type | None = None) -> Value:

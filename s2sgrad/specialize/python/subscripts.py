@@ -25,9 +25,14 @@ from s2sgrad.specialize.python import classes, subclasses
 from s2sgrad.specialize.python.containers import fixed_keys, load, store
 
 
+def _has_fixed_length(holder: Value) -> bool:
+    return any(site.length is not None and not site.resized for site in holder.type.sites)
+
+
 @handles(protocol.get_item)
 def _get_item(s: Specializer, holder: Value, key: Value) -> Value:
-    holder = numeric.without(s, holder, NONE)
+    problem = "'NoneType' object is not subscriptable"
+    holder = numeric.not_none(s, holder, TypeError, problem, is_unread=_has_fixed_length(holder))
     type, arguments = holder.type, Arguments([holder, key])
     if type.constant is np.s_:
         return key
@@ -82,7 +87,7 @@ def unstopped(s: Specializer, target: Value) -> Value:
 
 @handles(protocol.set_item)
 def _set_item(s: Specializer, holder: Value, key: Value, value: Value) -> Value:
-    holder = unstopped(s, numeric.without(s, holder, NONE))
+    holder = unstopped(s, numeric.not_none(s, holder, TypeError, "'NoneType' object does not support item assignment"))
     if holder.type.may_be(ARRAY) and holder.type.only(NUMBER | FOREIGN) and s.is_active(holder, value):
         holder = numeric.as_number(s, holder)  # such as a memory-mapped array
     if holder.type.only(NUMBER) and not key.type.only(TEXT):
@@ -110,7 +115,8 @@ def _delete_item(s: Specializer, holder: Value, key: Value) -> Value:
 
 def length(s: Specializer, value: Value) -> Value:
     """How many items it stores. `len` asks a subclass first."""
-    value = numeric.without(s, value, NONE)
+    problem = "object of type 'NoneType' has no len()"
+    value = numeric.not_none(s, value, TypeError, problem, is_unread=_has_fixed_length(value))
     if value.type.only(NUMBER):
         return layout.length(s, value)
     if value.op is not None and value.op.function in (np.shape, syntax.Attribute("shape")):

@@ -339,3 +339,21 @@ def test_rows_that_are_picked_keep_their_length(watch):
 
     check(native(f), np.random.default_rng(0).normal(size=(5, 3)), np.array([[0, 1, 2], [4, 2, 3]]))
     watch.assert_all_native()
+
+
+@pytest.mark.parametrize("backend", ["numpy", "numba"])
+@pytest.mark.parametrize("use", [len, sum, lambda items: items[1], lambda items: items.append(1.0) or 2.0])
+def test_none_is_no_list(use, backend):
+    def f(x):
+        try:
+            return x * x * use([1.0, 2.0] if x > 5 else None)
+        except (TypeError, AttributeError):
+            return 3 * x
+
+    assert s2sgrad.grad(f, backend=backend)(1.0) == 3.0
+
+
+@pytest.mark.parametrize("use", [len, lambda items: items[1]])
+def test_none_is_no_tuple(use):
+    with pytest.raises(TypeError, match="NoneType"):
+        s2sgrad.grad(lambda x: x * use((2.0, 2.0) if x > 5 else None))(1.0)
