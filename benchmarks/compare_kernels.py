@@ -14,8 +14,8 @@ import kernels_in_jax
 import s2sgrad
 
 NAMES = [
-    *("jacobi", "heat_3d", "maxwell", "burgers", "gray_scott", "conduction"),
-    *("gravity", "option_price", "radial_basis", "kernel_density"),
+    *("jacobi", "heat_3d", "maxwell", "burgers", "gray_scott", "conduction", "phase_field"),
+    *("gravity", "option_price", "radial_basis", "kernel_density", "paired_comparisons"),
     *("kalman", "conjugate_gradient", "cholesky"),
 ]
 

@@ -129,6 +129,25 @@ def kalman(transition, observed):
     return total
 
 
+def phase_field(u, steps):
+    n, m = u.shape
+    for _ in range(steps):
+        new = np.empty((n, m))
+        for i in range(n):
+            for j in range(m):
+                around = u[(i + 1) % n, j] + u[i - 1, j] + u[i, (j + 1) % m] + u[i, j - 1]
+                new[i, j] = u[i, j] + 0.1 * (around - 3.0 * u[i, j] - u[i, j] ** 3)
+        u = new
+    return np.sum(u**2)
+
+
+def paired_comparisons(strength, winners, losers):
+    loss = 0.0
+    for winner, loser in zip(winners, losers, strict=True):
+        loss += math.log1p(math.exp(strength[loser] - strength[winner]))
+    return loss
+
+
 def conjugate_step(a, x, residual, direction):
     image, size = a @ direction, residual @ residual
     step = size / (direction @ image)
@@ -170,6 +189,8 @@ def arguments(name):
         "gravity": lambda: (*r.normal(size=(2, 200, 3)), r.random(200), 10),
         "option_price": lambda: (np.array([0.05, 0.2]), r.normal(size=(50, 20_000))),
         "radial_basis": lambda: (r.normal(size=(200, 3)), r.normal(size=200), r.normal(size=(5000, 3)), r.random(5000)),
+        "phase_field": lambda: (r.uniform(-1.0, 1.0, (150, 150)), 15),
+        "paired_comparisons": lambda: (r.normal(size=500), *r.integers(500, size=(2, 200_000))),
         "kalman": lambda: (0.4 * r.normal(size=(4, 4)), r.normal(size=(300, 4))),
         "conjugate_gradient": lambda: (positive_definite(200), r.normal(size=200), 15),
         "cholesky": lambda: (positive_definite(120),),

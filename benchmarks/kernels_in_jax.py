@@ -85,6 +85,18 @@ def option_price(theta, noise):
     return jnp.mean(jnp.maximum(lax.scan(step, jnp.ones(noise.shape[1]), noise)[0] - 1.0, 0.0))
 
 
+def phase_field(u, steps):
+    def step(u):
+        around = sum(jnp.roll(u, shift, axis) for shift in (1, -1) for axis in (0, 1))
+        return u + 0.1 * (around - 3.0 * u - u**3)
+
+    return jnp.sum(repeated(step, u, steps) ** 2)
+
+
+def paired_comparisons(strength, winners, losers):
+    return jnp.sum(jnp.log1p(jnp.exp(strength[losers] - strength[winners])))
+
+
 def kalman(transition, observed):
     def step(state, seen):
         *state, cost = same.kalman_step(transition, *state, seen)

@@ -39,6 +39,23 @@ def spliced(region: Region, replacements: Mapping[object, Sequence[Node]]) -> Re
     return replace(region, nodes=tuple(nodes))
 
 
+def copy_of(region: Region, names: Mapping[Value, Value] | None = None) -> Region:
+    """The region with keys and values of its own, which reads the values that `names` give in place of others."""
+    own = dict(names or {})
+
+    def copied(region: Region) -> Region:
+        own.update((param, param.twin()) for param in region.params)
+        nodes = []
+        for node in region.nodes:
+            own.update((result, result.twin()) for result in node.results)
+            args, results = (tuple(own.get(each, each) for each in values) for values in (node.args, node.results))
+            nodes.append(defining(replace(node.map_regions(copied), args=args, results=results, key=object())))
+        results, params = (tuple(own.get(each, each) for each in values) for values in (region.results, region.params))
+        return Region(tuple(nodes), results, params)
+
+    return copied(region)
+
+
 def is_call(node: Node | None, *functions: Any) -> TypeGuard[Op]:
     return isinstance(node, Op) and node.function in functions
 

@@ -21,12 +21,13 @@ from dataclasses import dataclass, field, replace
 from s2sgrad.analysis.adjoint_storage import AdjointStorage
 from s2sgrad.analysis.ownership import LAYOUT
 from s2sgrad.ir import syntax
-from s2sgrad.ir.editing import is_call
-from s2sgrad.ir.nodes import UNDEFINED, Const, Effects, Loop, Node, Op, Region, Role, Value, link_definitions
+from s2sgrad.ir.editing import copy_of, is_call
+from s2sgrad.ir.nodes import UNDEFINED, Const, Effects, If, Loop, Node, Op, Region, Role, Value, link_definitions
 from s2sgrad.ir.types import ARRAY, INERT, NUMBER, SCALAR, Type
 from s2sgrad.optimize.measures import take_measures
 
 TAPE = Type(INERT, cls=list)
+_LONGEST_CHOICE = 6
 _ARITHMETIC = (
     operator.add,
     operator.sub,
@@ -36,6 +37,11 @@ _ARITHMETIC = (
     operator.getitem,
     operator.not_,
 )
+_ON_INTEGERS = (
+    *(operator.mod, operator.lt, operator.le, operator.gt, operator.ge, operator.eq, operator.ne),
+    *(min, max, syntax.same, syntax.choose, syntax.both, syntax.either),
+)
+"""What a native loop computes again, so that it shows how its indices and its branches follow from its counter."""
 
 Home = tuple[object, int]
 """A region of the forward sweep: the key of its node, and its position there."""
@@ -56,6 +62,20 @@ def link_sweeps(function: Region, storage: AdjointStorage, *, native: bool) -> R
     return _Linker(function, storage, native).run()
 
 
+def _only_counts(node: Node) -> bool:
+    """Whether it is a little arithmetic on integers and Booleans, or a choice between such."""
+    if isinstance(node, Op):
+        is_plain = node.function in (*_ARITHMETIC, *_ON_INTEGERS) and not node.effects.is_volatile
+    else:
+        inner = [each for region in node.regions for each in region.nodes]
+        is_plain = isinstance(node, If) and len(inner) <= _LONGEST_CHOICE and all(map(_only_counts, inner))
+    return is_plain and all(map(_is_whole, (*node.free, *node.results)))
+
+
+def _is_whole(value: Value) -> bool:
+    return value.type.only(SCALAR) and (value.type.is_integer or value.type.is_boolean)
+
+
 class _Linker:
     def __init__(self, function: Region, storage: AdjointStorage, native: bool) -> None:
         self.function, self.storage, self.native = function, storage, native
@@ -63,6 +83,8 @@ class _Linker:
         self.parent: dict[object, Home | None] = {}
         self.home: dict[Value, Home | None] = {}
         self.order: dict[Value, int] = {}
+        self.choices: dict[Value, If] = {}
+        """The results of the branches that only compute integers."""
         self.additions: dict[Home, _Additions] = defaultdict(_Additions)
         self.tapes: dict[object, Value] = {}
         self.replays: dict[object, dict[Value, Value]] = {}
@@ -76,6 +98,8 @@ class _Linker:
             for position, inner in enumerate(node.regions):
                 self._index(inner, (node.key, position))
             self._locate(node.results, home)
+            if self.native and isinstance(node, If) and _only_counts(node):
+                self.choices.update(dict.fromkeys(node.results, node))
 
     def _locate(self, values: Collection[Value], home: Home | None) -> None:
         for value in values:
@@ -137,7 +161,7 @@ class _Linker:
         if in_loop:
             region = self._measure_early(region, home)
             link_definitions(region)
-        again: dict[Hashable, Op] = {}
+        again: dict[Hashable, Node] = {}
 
         def repeated(op: Op) -> Value:
             """Forward code spells out each index anew, but one copy serves here."""
@@ -145,16 +169,23 @@ class _Linker:
             key = op.function, op.labels, *(arg.type.known or arg for arg in args)
             if key not in again:
                 again[key] = op.clone(args, effects=replace(op.effects, raises=False), statement=None)
-            return again[key].result
+            return again[key].results[0]
+
+        def chosen_again(node: If) -> None:
+            copy = copy_of(Region((node,)), {value: fetch(value) for value in node.free})
+            again[node.key] = replace(copy.nodes[0], statement=None)
+            known.update(zip(node.results, copy.nodes[0].results, strict=True))
 
         def fetch(value: Value) -> Value:
             if isinstance(value, Const) or self.home.get(value) != home:
                 return value
             if value not in known:
-                if in_loop and self._is_cheaper_again(value, home, known) and value.op is not None:
-                    known[value] = repeated(value.op)
-                else:
+                if not in_loop or not self._is_cheaper_again(value, home, known):
                     known[value] = store(value, home)
+                elif value.op is None:
+                    chosen_again(self.choices[value])
+                else:
+                    known[value] = repeated(value.op)
             return known[value]
 
         for value in sorted(
@@ -173,6 +204,10 @@ class _Linker:
 
     def _is_cheaper_again(self, value: Value, home: Home, known: dict[Value, Value], depth: int = 0) -> bool:
         op = value.op
+        if op is None and value in self.choices:
+            return depth <= 12 and all(
+                self._is_at_hand(each, home, known, depth + 1) for each in self.choices[value].free
+            )
         if (
             op is None
             or len(op.results) != 1
@@ -185,8 +220,9 @@ class _Linker:
         is_view = op.rule is Role.INDEX and op.effects.allocates is None and value.type.only(ARRAY)
         numbers = value.type.only(SCALAR) and (value.type.is_integer or self.native) and op.rule is not Role.LOAD
         product = op.function is operator.pow and op.args[1].type.size in (2, 3, 4)
+        is_measure = is_call(op, *LAYOUT) or (op.function is operator.getitem and is_call(op.args[0].op, *LAYOUT))
         is_cheap = (numbers or self._is_fusable(op)) and (op.function in _ARITHMETIC or product)
-        if depth > 12 or not (is_view or op.function in LAYOUT or is_cheap):
+        if depth > 12 or not (is_view or is_measure or is_cheap or (self.native and _only_counts(op))):
             return False
         return all(self._is_at_hand(arg, home, known, depth + 1) for arg in op.args)
 

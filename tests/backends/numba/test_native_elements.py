@@ -59,6 +59,40 @@ def running(x):
     return y[-1]
 
 
+def on_a_ring(u):
+    n, new = len(u), np.empty(len(u))
+    for i in range(n):
+        new[i] = math.sin(u[(i + 1) % n] - u[i - 2]) * u[i - 1]
+    return new @ new
+
+
+def on_a_torus(u):
+    (n, m), energy = u.shape, 0.0
+    for i in range(n):
+        below = i + 1 if i < n - 1 else 0
+        for j in range(m):
+            energy += np.tanh(u[i, j] * u[below, j] + u[max(i - 1, 0), (j + 1) % m] * u[i, j - 1])
+    return energy
+
+
+def between_walls(u):
+    n, flux = len(u), np.zeros(len(u))
+    for i in range(n):
+        if i == 0:
+            flux[i] = u[i + 1] ** 2
+        elif i == n - 1:
+            flux[i] = -u[i - 1]
+        else:
+            flux[i] = u[i + 1] * u[i - 1]
+    return np.sum(np.sin(flux))
+
+
+def along_edges(x, edges, total):
+    for k in range(len(edges)):
+        total[edges[k, 0]] += math.exp(-((x[edges[k, 0]] - x[edges[k, 1]]) ** 2))
+    return total @ total
+
+
 def counts_vector_loops(monkeypatch):
     made, versions = [], vectorize._versions
 
@@ -81,6 +115,32 @@ def test_only_independent_trips_run_together(function, shapes, rest, loops, monk
     assert count() == loops
 
 
+@pytest.mark.parametrize(("function", "rank"), [(on_a_ring, 1), (on_a_torus, 2), (between_walls, 1)])
+def test_the_trips_at_the_ends_are_set_aside(function, rank, monkeypatch):
+    watch, derivative = Watch(monkeypatch), native(function)
+    for length in (2, 3, 5, 17, 40):
+        check(derivative, RANDOM.normal(size=[length] * rank))
+    watch.assert_all_native()
+    source = derivative.source_for(np.ones([5] * rank))
+    assert source.count("seldom()") >= 3  # the two ends, and the loop for short grids
+    assert "wrapped_later" not in source
+
+
+def test_indices_from_an_array_are_gathered_and_checked(monkeypatch):
+    count, derivative = counts_vector_loops(monkeypatch), native(along_edges)
+    x, edges = RANDOM.normal(size=9), RANDOM.integers(-9, 9, size=(30_000, 2))
+    check(derivative, x, edges, np.zeros(9))
+    assert count() == 2
+    for bad in (9, -10, 2**40):
+        edges[20_000, 1] = bad
+        own, plain = np.zeros((2, 9))
+        with pytest.raises(IndexError):
+            along_edges(x, edges, plain)
+        with pytest.raises(IndexError):
+            derivative(x, edges, own)
+        np.testing.assert_array_equal(own, plain)
+
+
 def test_errors_and_indices_from_the_end_are_pythons():
     derivative, x = native(logarithms), np.linspace(1.0, 2.0, 40)
     for length, shift in [(40, 0), (40, -3), (3, 1)]:
@@ -95,15 +155,24 @@ def test_errors_and_indices_from_the_end_are_pythons():
 
 
 class Writer:
+    ROUND_THE_ENDS = (
+        *("({0} + 1) % {1}", "({0} - 1) % {1}", "({0} + 2) % {1}", "{0} - 1", "{0} - 2", "({0} + k) % {1}"),
+        *("max({0} - 1, 0)", "min({0} + 1, {1} - 1)", "{0} + 1 if {0} < {1} - 1 else 0", "abs({0} - 1)"),
+    )
+    LOOKED_UP = ("p[{0}]", "p[p[{0}]]", "abs(p[{0}]) // 2 + 1", "int(0.4 * {0})")
+    AT_THE_ENDS = ("{0} == 0", "{0} != {1} - 1", "0 < {0} < {1} - 1", "{0} == 0 or {0} >= {1} - 2", "{0} == k")
+
     def __init__(self, seed):
-        self.random = random.Random(seed)
+        self.random, self.is_whole, self.looks_up = random.Random(seed), False, False
 
     def index(self, counters, length):
         """`i` runs along the first axis, and `j` along the second."""
         own = [name for name in counters if name == {"n": "i", "m": "j"}[length]]
         if not own or self.random.random() < 0.1:
             return self.random.choice(["0", "-1", "k", *counters])
-        return self.random.choice(["{0}"] * 6 + ["{0} - 1", "{0} + 1"] * 2 + ["{1} - 1 - {0}"]).format(*own, length)
+        shifted = self.ROUND_THE_ENDS if self.is_whole else ("{0} - 1", "{0} + 1") * 2
+        forms = (*["{0}"] * 6, *shifted, "{1} - 1 - {0}", *self.LOOKED_UP * self.looks_up)
+        return self.random.choice(forms).format(*own, length)
 
     def element(self, counters, names):
         name = self.random.choice(names)
@@ -124,6 +193,10 @@ class Writer:
             if len(counters) == 1 and chance < 0.5:
                 start, end = self.random.choice([([], []), (["s = 0.0"], [f"t = s * {value}"]), ([], [])])
                 lines += [*start, *self.loop(counters), *end]
+            elif chance > 0.75 and self.is_whole:
+                name = self.random.choice(counters)
+                test = self.random.choice(self.AT_THE_ENDS).format(name, {"i": "n", "j": "m"}[name])
+                lines += [f"if {test}:", *indented(self.block(counters)), "else:", *indented(self.block(counters))]
             elif chance > 0.85:
                 lines += [f"if {self.random.choice([value, 'k - 1'])} > 0.137:", *indented(self.block(counters))]
             else:
@@ -136,11 +209,13 @@ class Writer:
         limits = self.random.choice(
             ["1, {0} - 1"] * 4 + ["{0} - 2, 0, -1", "1, {0} - 1, 2", "{0} - 2, 0, -2", "{0} - 1"]
         )
+        limits = self.random.choice(["{0}", "{0}", "{0} - 1, -1, -1"]) if self.is_whole else limits
         body = ["t = 0.2"] * (not counters) + self.block([*counters, name])
         return [f"for {name} in range({limits.format({'i': 'n', 'j': 'm'}[name])}):", *indented(body)]
 
     def sweep(self):
         names = self.random.sample(["a", "b", "out", "u", "w"], 5)
+        self.is_whole, self.looks_up = self.random.random() < 0.5, self.random.random() < 0.3
         self.written, self.read = names[:2], [*names[2:] * 3, *names[:1], "x"]
         return [*self.loop([]), *self.random.choice([[], [], ["a, b = b, a"]])]
 
@@ -148,7 +223,7 @@ class Writer:
         start = ["n, m = x.shape", "a, b, u, w, s, c = x.copy(), 0.5 * x, x[:, 0] + 1.0, 1.0 * x[1], 0.0, 0"]
         body = [*self.sweep(), "for _ in range(k):", *indented(self.sweep())]
         end = "return np.sum(a * b + out * x) + u @ u + w @ w + s + c"
-        return "import math\nimport numpy as np\ndef f(x, out, k):\n" + "\n".join(indented([*start, *body, end]))
+        return "import math\nimport numpy as np\ndef f(x, out, k, p):\n" + "\n".join(indented([*start, *body, end]))
 
 
 def indented(lines):
@@ -162,11 +237,11 @@ def test_random_loops_compute_what_python_does(seed, tmp_path, monkeypatch):
     derivative = native(function)
     for n, k in [(3, 1), (6, 2), (20, 2), (5, -2)]:
         x, out, direction = (0.3 * generator.normal(size=(n, n)) for _ in range(3))
-        own, plain = copy.deepcopy(out), copy.deepcopy(out)
-        value, gradient = derivative(x, own, k)
-        assert value == pytest.approx(function(x, plain, k), rel=1e-9)
+        own, plain, p = copy.deepcopy(out), copy.deepcopy(out), generator.integers(-n, n, size=n)
+        value, gradient = derivative(x, own, k, p)
+        assert value == pytest.approx(function(x, plain, k, p), rel=1e-9)
         np.testing.assert_allclose(own, plain, rtol=1e-9, atol=1e-12)
-        above, below = (function(x + step * direction, out.copy(), k) for step in (1e-7, -1e-7))
+        above, below = (function(x + step * direction, out.copy(), k, p) for step in (1e-7, -1e-7))
         assert np.vdot(gradient, direction) == pytest.approx((above - below) / 2e-7, rel=1e-4, abs=1e-5)
     assert [kernel.failure for kernel in watch.kernels if kernel.failure] == []
     assert watch.in_python == []

@@ -59,6 +59,16 @@ def test_pieces_of_any_number_give_the_slope(function, monkeypatch):
     assert " in chunks(" in derivative.source_for(np.ones((9, 3)), 2)
 
 
+@pytest.mark.parametrize("count", [0, 3, 50, 400])
+def test_each_piece_adds_to_an_array_of_its_own(count, monkeypatch):
+    monkeypatch.setattr(parallelize, "_GRAIN", 1)
+    watch, derivative = Watch(monkeypatch), native(looked_up)
+    for x in (RANDOM.normal(size=6), RANDOM.normal(size=(6, 2))):
+        check(derivative, x, RANDOM.integers(-6, 6, size=count))
+        assert "spare" in derivative.source_for(x, np.zeros(9, int))
+    watch.assert_all_native()
+
+
 def test_an_error_in_any_piece_is_raised():
     derivative, x = native(looked_up), np.linspace(0.0, 1.0, 10)
     for position in (0, -1):
@@ -67,6 +77,8 @@ def test_an_error_in_any_piece_is_raised():
         where[position] = 10
         with pytest.raises(IndexError):
             derivative(x, where)
+    with pytest.raises(IndexError):
+        derivative(x[:0], where)
 
 
 def outcome(derivative, x):

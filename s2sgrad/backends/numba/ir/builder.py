@@ -52,6 +52,8 @@ READS_OBJECTS = Effects(reads=_OBJECTS, raises=True)
 CHANGES_OBJECTS = Effects(reads=_OBJECTS, writes=_OBJECTS, raises=True, observable=True)
 DEOPTIMIZES_LATER = Effects()
 """The effects of an op that may raise `Deoptimize` once its loop is over. Passes take it to be pure."""
+CHECKS_LATER = Effects(raises=True)
+"""The same for a check, which must stay even if nothing reads its result."""
 EXACT = (np.bool_, np.int64, np.float64, np.complex128)
 """The classes of Python's own literals."""
 UNBOUNDED = 2**63
@@ -61,7 +63,7 @@ _T = TypeVar("_T")
 
 
 def deoptimizes(op: Op) -> bool:
-    return any(op.effects is each for each in (DEOPTIMIZES, DEOPTIMIZES_LATER, SOLVES, CALLS_BACK))
+    return any(op.effects is each for each in (DEOPTIMIZES, DEOPTIMIZES_LATER, CHECKS_LATER, SOLVES, CALLS_BACK))
 
 
 class Builder:
@@ -269,11 +271,16 @@ class Builder:
         if cls is np.bool_:
             return self.call(cls, operator.ne, value, Const(0))
         if narrows and issubclass(own, np.floating):
-            return self.cast(self.check(np.int64, checks.whole, value), cls)
+            return self.cast(self.whole(value), cls)
         if narrows:
             self.require_between(value, np.iinfo(cls).min, np.iinfo(cls).max)
         result = self.call(cls, cls, value)
         return self.bounded(result, self.bound(value)) if issubclass(cls, np.integer) else result
+
+    def whole(self, value: Value) -> Value:
+        """`int(value)`, for a float. A huge one is left to Python."""
+        self.require(self.compare(operator.lt, self.call(storage_of(value), abs, value), Const(checks.WHOLE_LIMIT)))
+        return self.call(np.int64, checks.whole, value)
 
     def apply(self, cls: type, function: Any, *args: Value) -> Value:
         """A kernel widens Booleans and small integers, which NumPy wraps."""

@@ -12,11 +12,10 @@ import numpy as np
 
 from s2sgrad.analysis.affine import Affine
 from s2sgrad.backends.numba.ir import maps
-from s2sgrad.backends.numba.ir.builder import DEOPTIMIZES, Builder
+from s2sgrad.backends.numba.ir.builder import CHECKS_LATER, Builder
 from s2sgrad.backends.numba.ir.strided import View
 from s2sgrad.backends.numba.ir.values import LoweredValue, variable
 from s2sgrad.backends.numba.routines import instructions
-from s2sgrad.backends.numba.runtime.failures import Deoptimize
 from s2sgrad.ir.nodes import Const, Value
 
 
@@ -74,9 +73,9 @@ class Term:
         return Term(self.b, self.b.call(self.cls, instructions.select, *args), self.cls)
 
     def within(self, length: Affine) -> Term:
-        """The position of an index that may count from the end. A bad one is left to Python."""
-        args = self.cast(np.int64).value, self.b.spell(length), Const(Deoptimize)
-        return Term(self.b, self.b.call(np.int64, instructions.wrapped, *args, effects=DEOPTIMIZES), np.int64)
+        """The position of an index that may count from the end. A bad one gives 0, and is then left to Python."""
+        args = self.cast(np.int64).value, self.b.spell(length)
+        return Term(self.b, self.b.call(np.int64, instructions.wrapped_later, *args, effects=CHECKS_LATER), np.int64)
 
     def pick(self, vector: View) -> Term:
         return Term.at(self.b, vector, [self.position])

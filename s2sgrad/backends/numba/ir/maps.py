@@ -12,14 +12,16 @@ from typing import Any
 import numpy as np
 
 from s2sgrad.analysis.affine import ONE, ZERO, Affine
-from s2sgrad.backends.numba.ir.builder import Builder
+from s2sgrad.backends.numba.ir.builder import CHECKS_LATER, Builder
 from s2sgrad.backends.numba.ir.strided import View
 from s2sgrad.backends.numba.ir.values import Aggregate, LoweredValue, is_grid, variable
 from s2sgrad.backends.numba.routines import instructions
 from s2sgrad.backends.numba.runtime.forms import Unsupported
+from s2sgrad.ir import syntax
 from s2sgrad.ir.nodes import Const, Node, Region, Value
 
-ADDITIONS = (operator.add, operator.sub)
+ITEM_ADDITIONS: dict[Any, Any] = {operator.add: syntax.add_item, operator.sub: syntax.subtract_item}
+ADDITIONS = tuple(ITEM_ADDITIONS)
 _MOST_AXES = 6
 
 Compute = Callable[[Sequence[LoweredValue], Sequence[Affine]], Value | None]
@@ -60,6 +62,19 @@ class Map(Node):
     @cached_property
     def raises(self) -> bool:
         return any(op.effects.raises for op in self.body.ops())
+
+    @cached_property
+    def is_parallel(self) -> bool:
+        """Whether vector instructions may run several points at once."""
+        return not self.ordered and all(op.effects is CHECKS_LATER for op in self.body.ops() if op.effects.raises)
+
+    @cached_property
+    def scattered(self) -> Value | None:
+        """The grid that the body adds to at positions of its own, if that is all that makes it `ordered`."""
+        writes = [op for op in self.body.ops() if op.effects.writes]
+        if self.target is not None or len(writes) != 1 or writes[0].function not in ITEM_ADDITIONS.values():
+            return None
+        return writes[0].args[0] if self.indexed.count(writes[0].args[0]) == 1 else None
 
 
 def add_map(

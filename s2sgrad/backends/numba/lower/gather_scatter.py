@@ -110,8 +110,7 @@ def _take(
     view, along = along_axis(c, c.array(a), axis)
     if mode.constant not in ("raise", "wrap", "clip"):
         raise Unsupported(OTHER_FORM)
-    if mode != _RAISE:
-        b.require_natural(view.shape[along] - 1)
+    indexing.require_items(b, view.shape[along], chosen.shape)
     shape, after = [*view.shape[:along], *chosen.shape, *view.shape[along + 1 :]], along + chosen.rank
 
     def element(at: Sequence[Affine], index: Term) -> Term:
@@ -128,6 +127,7 @@ def _take_along_axis(c: Case, arr: LoweredValue, indices: LoweredValue, axis: Lo
     if chosen.rank != view.rank:
         raise Unsupported(OTHER_FORM)
     shape = maps.common_shape(b, [view.part(along, ZERO, ONE).shape, chosen.shape])
+    indexing.require_items(b, view.shape[along], shape)
     source = view.broadcast([*shape[:along], view.shape[along], *shape[along + 1 :]])
 
     def element(at: Sequence[Affine], index: Term) -> Term:

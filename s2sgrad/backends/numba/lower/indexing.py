@@ -11,11 +11,11 @@ import numpy as np
 
 from s2sgrad.analysis.affine import ONE, ZERO, Affine, Length
 from s2sgrad.backends.numba.ir import maps
-from s2sgrad.backends.numba.ir.builder import DEOPTIMIZES, RAISES, Builder
+from s2sgrad.backends.numba.ir.builder import RAISES, Builder
+from s2sgrad.backends.numba.ir.formulas import Term
 from s2sgrad.backends.numba.ir.strided import View
-from s2sgrad.backends.numba.ir.values import Aggregate, LoweredValue
+from s2sgrad.backends.numba.ir.values import Aggregate, LoweredValue, literal
 from s2sgrad.backends.numba.routines import instructions
-from s2sgrad.backends.numba.runtime.failures import Deoptimize
 from s2sgrad.backends.numba.runtime.forms import Fixed, Number, Unsupported
 from s2sgrad.ir.nodes import Const, Value
 
@@ -172,9 +172,15 @@ class Selection:
     def position(self, b: Builder, chosen: Sequence[LoweredValue], point: Sequence[Affine]) -> list[Affine]:
         position = [point[n] for n in self.others]
         for axis, index in zip(self.axes, chosen, strict=True):
-            args = b.stored(index, np.int64), b.spell(self.view.shape[axis]), Const(Deoptimize)
-            position.insert(axis, b.affine(b.call(np.int64, instructions.wrapped, *args, effects=DEOPTIMIZES)))
+            position.insert(axis, Term.of(b, index).within(self.view.shape[axis]).position)
         return position
+
+
+def require_items(b: Builder, length: Affine, indices: Sequence[Affine]) -> None:
+    """What `Term.within` needs: an axis is not empty, unless the shape of its indices is."""
+    is_empty = b.compare(operator.eq, b.spell(b.product(indices)), Const(0))
+    if not b.is_natural(length - 1) and literal(is_empty) is not True:
+        b.require(b.call(np.bool_, operator.or_, b.compare(operator.gt, b.spell(length), Const(0)), is_empty))
 
 
 def positions_of(b: Builder, mask: View) -> list[View]:
@@ -228,6 +234,8 @@ def select(b: Builder, view: View, index: LoweredValue) -> Selection:
     chosen = maps.common_shape(b, [each.shape for each in arrays])
     rest = [length for axis, length in enumerate(view.shape) if axis not in axes]
     shape = [*rest[:first], *chosen, *rest[first:]]
+    for axis in axes:
+        require_items(b, view.shape[axis], shape)
     spread = [each.broadcast(chosen).laid_over(range(first, first + len(chosen)), shape) for each in arrays]
     others = [n if n < first else n + len(chosen) for n in range(len(rest))]
     return Selection(view, axes, list(map(LoweredValue.array, spread)), shape, others)

@@ -251,6 +251,7 @@ def _math(check: Any, b: Builder, op: Op, operands: Sequence[LoweredValue], form
 def _check_domain(b: Builder, function: Any, x: Value) -> None:
     """The check looks at the argument alone, so a result that nobody reads is not computed."""
     error, *outside = _DOMAINS[function]
+    x = b.call(np.float64, abs, x) if function in _SYMMETRIC else x
     tests = [b.compare(comparison, x, Const(limit)) for comparison, limit in outside]
     fails = reduce(partial(b.call, np.bool_, operator.and_), tests)
     b.require(b.call(np.bool_, operator.not_, fails), error)
@@ -324,9 +325,15 @@ _DOMAINS: dict[Any, tuple[Any, ...]] = {
     **dict.fromkeys((math.log, math.log2, math.log10), (ValueError, (operator.le, 0.0))),
     math.log1p: (ValueError, (operator.le, -1.0)),
     math.sqrt: (ValueError, (operator.lt, 0.0)),
+    math.acosh: (ValueError, (operator.lt, 1.0)),
+    **dict.fromkeys((math.sin, math.cos, math.tan), (ValueError, (operator.eq, math.inf))),
+    **dict.fromkeys((math.asin, math.acos), (ValueError, (operator.gt, 1.0))),
+    math.atanh: (ValueError, (operator.ge, 1.0)),
     math.exp: (OverflowError, (operator.gt, math.log(sys.float_info.max)), (operator.lt, math.inf)),
 }
 """The error that a function raises where all of the comparisons with its argument hold."""
+_SYMMETRIC = (math.sin, math.cos, math.tan, math.asin, math.acos, math.atanh)
+"""For these, it is the absolute value that is compared."""
 
 for _spelled, _ufunc in [
     (operator.add, np.add),
@@ -360,7 +367,7 @@ _register(
     partial(_math, None), *_named(math, "atan atan2 tanh asinh erf erfc fabs copysign cbrt radians degrees hypot")
 )
 _register(partial(_math, None), *_DOMAINS)
-_register(partial(_math, checks.in_domain), *_named(math, "sin cos tan asin acos acosh atanh fmod"))
+_register(partial(_math, checks.in_domain), math.fmod)
 _register(partial(_math, checks.in_range), *_named(math, "exp2 expm1 sinh cosh pow"))
 _register(partial(_math, checks.finite), math.gamma, math.lgamma)
 _register(

@@ -67,6 +67,7 @@ class _Groups:
         self._alike = {n: sum(1 << m for m in maps if lengths[m] == lengths[n]) for n in maps}
         self._deep = sum(1 << n for n, each in maps.items() if len(each.shape) > depth + 1)
         self._costly = sum(1 << n for n, each in maps.items() if _is_costly(each)) & ~self._deep
+        self._scatters = sum(1 << n for n, each in maps.items() if each.scattered is not None) & ~self._deep
 
         pairs = [
             (-writes * sum(track.axis is not None for track in access.tracks or ()), first, second)
@@ -84,6 +85,8 @@ class _Groups:
         members = ends | sum(1 << n for n in _positions(ancestors & ~ends) if self._before[n] & ends)
         members = _union(self._group, members)
         if members & ~self._alike[first] or members & _union(self._dependences.apart, members):
+            return
+        if members & self._costly and members & self._scatters:  # which would take the elements one by one
             return
         if not saves_rows and members & self._deep and any(self._is_vector_loop(n) for n in _positions(members)):
             return

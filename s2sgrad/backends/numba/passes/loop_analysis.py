@@ -1,13 +1,13 @@
 """Read a nest of loops over elements as `steps`.
 
 Branches become choices between values, checks of indices become conditions on the loops' limits, and each variable that
-a loop carries must be a counter or a total.
+a loop carries must be a counter or a total. The trips in the margins of an inner loop are read one by one.
 """
 
 from __future__ import annotations
 
 import operator
-from collections.abc import Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -16,14 +16,15 @@ import numpy as np
 from s2sgrad.analysis.affine import Affine, Length
 from s2sgrad.backends.numba.ir import costs
 from s2sgrad.backends.numba.ir.aliases import Edge
-from s2sgrad.backends.numba.ir.builder import ALLOCATES, READS, Builder, unchosen_pool
+from s2sgrad.backends.numba.ir.builder import ALLOCATES, CHECKS_LATER, READS, Builder, unchosen_pool
 from s2sgrad.backends.numba.ir.strided import Track
 from s2sgrad.backends.numba.ir.values import literal, storage_of, variable
 from s2sgrad.backends.numba.lower.structure import COMBINES
-from s2sgrad.backends.numba.passes.steps import Access, Axis, Irregular, Record, Step, extent
+from s2sgrad.backends.numba.passes import edges
+from s2sgrad.backends.numba.passes.steps import Access, Axis, Irregular, Margins, Record, Step, extent
 from s2sgrad.backends.numba.routines import instructions, machine, pools
 from s2sgrad.ir import syntax
-from s2sgrad.ir.editing import index_items, is_backward
+from s2sgrad.ir.editing import index_items, is_backward, is_call
 from s2sgrad.ir.nodes import (
     FALSE,
     PURE,
@@ -58,12 +59,13 @@ class _Total:
 
 
 _Latest = dict[_Total, Value | None]
+_LOGIC = (operator.not_, operator.and_, operator.or_, np.bool_)
 
 
 class Reading:
-    def __init__(self, b: Builder, loop: Loop) -> None:
-        """What no trip changes is computed by the builder at once."""
-        self.b = b
+    def __init__(self, b: Builder, loop: Loop, margins: Mapping[object, Margins]) -> None:
+        """What no trip changes is computed by the builder at once. `loop` itself has already lost its `margins`."""
+        self.b, self._margins = b, margins
         self.node: Node = loop
         self.steps: list[Step] = []
         self.varying: dict[Value, frozenset[int]] = {}
@@ -72,6 +74,8 @@ class Reading:
         self.naturals: list[Affine] = []
         self.conditions: list[Value] = []
         """The steps do what the loops do if these hold, and none of the `naturals` is negative."""
+        self.checks: dict[Hashable, Value] = {}
+        """The values whose steps may fail, and so must run even if nothing needs them."""
         self.allocations: list[Node] = []
         self.taped: list[Edge] = []
         self.path: tuple[Axis, ...] = ()
@@ -118,6 +122,11 @@ class Reading:
     def _call(self, cls: type, function: Any, *args: Value) -> Value:
         return self._apply(Op(function=function, results=(variable(cls),), origin=self.node.origin), args)
 
+    def _not(self, value: Value) -> Value:
+        if is_call(value.op, operator.not_) and storage_of(value.op.args[0]) is np.bool_:
+            return value.op.args[0]
+        return self._call(np.bool_, operator.not_, value)
+
     def _both(self, first: Value, second: Value) -> Value:
         return second if first is TRUE else self._call(np.bool_, operator.and_, first, second)
 
@@ -131,8 +140,11 @@ class Reading:
             return chosen
         return self._call(cls, instructions.select, condition, chosen, otherwise)
 
+    def _is_sum(self, value: Value) -> bool:
+        return value in self.sums or value not in self.varying
+
     def _affine(self, value: Value) -> Affine:
-        if value in self.varying and value not in self.sums:
+        if not self._is_sum(value):
             raise Irregular
         return self.sums.get(value) or self.b.affine(value)
 
@@ -145,7 +157,7 @@ class Reading:
         return value
 
     def _plus(self, value: Value, number: Affine) -> Value:
-        if value in self.varying and value not in self.sums:
+        if not self._is_sum(value):
             return self._call(np.int64, operator.add, value, self._of_sum(number))
         return self._of_sum(self._affine(value) + number)
 
@@ -158,9 +170,43 @@ class Reading:
             return Track(number - Affine.of(position) * factors[position], factors[position], depth)
         return Track(number)
 
+    # Indices
+
     def _check(self, index: Affine, length: Affine) -> None:
         least, most = extent(self._track(index), self.path)
         self.naturals += [least, length - most - 1]
+
+    def _follows_one_loop(self, number: Affine) -> bool:
+        return sum(axis.position in dict(number.terms) for axis in self.path) <= 1
+
+    def _without_wrap(self, index: Value) -> Value:
+        """The dividend, if the index is a remainder that differs from it only in the margins."""
+        op = index.op
+        if self._is_sum(index) or op is None or op.function is not operator.mod or op.args[1] in self.varying:
+            return index
+        if op.args[0] not in self.sums or not self._follows_one_loop(dividend := self.sums[op.args[0]]):
+            return index
+        if not edges.wraps_at_ends(dividend, self._track(dividend), self.path):
+            return index
+        self._check(dividend, self._affine(op.args[1]))
+        return op.args[0]
+
+    def _checked(self, index: Value, length: Value, *, may_wrap: bool) -> Value:
+        """The position that an index stands for. One that is found on each trip is checked on each trip."""
+        index = self._without_wrap(index)
+        if self._is_sum(index):
+            if may_wrap and edges.is_natural(self._track(self._affine(index)), self.path) is False:
+                index = self._plus(index, self._affine(length))
+            self._check(self._affine(index), self._affine(length))
+            return index
+        if not may_wrap:
+            self._require(self._call(np.bool_, instructions.is_within, index, length))
+            return index
+        if (key := (index, self._affine(length), self.predicate, self.path)) not in self.checks:
+            self.naturals.append(self._affine(length) - 1)
+            model = Op(function=instructions.wrapped_later, results=(variable(np.int64),), effects=CHECKS_LATER)
+            self.checks[key] = self._apply(model, [self._choose(self.predicate, index, Const(0), np.int64), length])
+        return self.checks[key]
 
     # Nodes
 
@@ -181,8 +227,7 @@ class Reading:
             return
         args, results = list(map(self._get, op.args)), []
         if op.function in (instructions.check_index, instructions.wrapped):
-            self._check(*map(self._affine, args[:2]))
-            results = args[: len(op.results)]
+            results = [self._checked(*args[:2], may_wrap=bool(op.results))][: len(op.results)]
         elif op.function is instructions.require:
             self._require(args[0])
         elif op.function in COMBINES:
@@ -207,31 +252,48 @@ class Reading:
         is_linear = op.function in (operator.add, operator.sub) or (
             op.function is operator.mul and any(map(literal, args))
         )
-        if is_linear and all(_is_word(arg) and (arg in self.sums or arg not in self.varying) for arg in args):
+        if (is_linear or op.function in edges.COMPARISONS) and all(_is_word(arg) and self._is_sum(arg) for arg in args):
             terms = list(map(self._affine, args))
-            return self._of_sum(self.b.product(terms) if op.function is operator.mul else op.function(*terms))
+            if is_linear:
+                return self._of_sum(self.b.product(terms) if op.function is operator.mul else op.function(*terms))
+            if self._follows_one_loop(difference := terms[0] - terms[1]):
+                holds = edges.outcome(op.function, self._track(difference), self.path)
+                return self._apply(op, args) if holds is None else Const(holds)
+        if op.function in _LOGIC and all(type(literal(arg)) is bool for arg in args):
+            return Const(bool(op.function(*map(literal, args))))
+        if op.function is instructions.select and isinstance(args[0], Const):
+            return self._stored_as(args[1 if args[0].value else 2], op)
         return self._apply(op, args)
 
+    def _stored_as(self, value: Value, op: Op) -> Value:
+        cls = storage_of(op.result)
+        return value if storage_of(value) is cls else self._call(cls, cls, value)
+
     def _require(self, condition: Value) -> None:
-        fails = self._both(self.predicate, self._call(np.bool_, operator.not_, condition))
+        fails = self._both(self.predicate, self._not(condition))
         if fails in self.varying:
             self._set(self._failures, TRUE, fails)
         else:
-            self.conditions.append(self._call(np.bool_, operator.not_, fails))
+            self.conditions.append(self._not(fails))
 
     def _if(self, node: If) -> None:
         condition = self._get(node.condition)
+        if isinstance(condition, Const):
+            return self._only(node, node.regions[not condition.value])
         if condition not in self.varying and is_backward(node) and not node.regions[1].nodes:
             self.conditions.append(condition)  # whether an adjoint was reached, as it is on nearly all steps
-            self._region(node.regions[0])
-            self._renamed.update(zip(node.results, map(self._own, node.regions[0].results), strict=True))
-            return
-        before, opposite = self._latest(), self._call(np.bool_, operator.not_, condition)
+            return self._only(node, node.regions[0])
+        before, opposite = self._latest(), self._not(condition)
         arms = [self._arm(node.regions[0], condition, before), self._arm(node.regions[1], opposite, before)]
         for total, latest in before.items():
             total.latest = latest if all(after[total] is latest for _, after in arms) else None
         for result, *given in zip(node.results, *(map(self._own, arm.results) for arm in node.regions), strict=True):
             self._merge(result, condition, given, arms)
+        return None
+
+    def _only(self, node: If, arm: Region) -> None:
+        self._region(arm)
+        self._renamed.update(zip(node.results, map(self._own, arm.results), strict=True))
 
     def _arm(self, arm: Region, condition: Value, before: _Latest) -> tuple[Value, _Latest]:
         """Gives its predicate, and what stands for each total at its end."""
@@ -263,38 +325,48 @@ class Reading:
         if not (stride := literal(step)):
             raise Irregular
         first, span = self._affine(start), self._affine(stop) - self._affine(start)
-        axis = Axis(variable(np.int64), span * stride if abs(stride) == 1 else self.b.natural(len, made.result))
+        length = span * stride if abs(stride) == 1 else self.b.natural(len, made.result)
+        outer, position, margins = self.path, variable(np.int64), self._margins.get(loop.key, Margins())
+        low, high = margins if outer else Margins()
+        inside = Affine.of(position) + low
+        places = [*map(Affine, range(low)), inside, *(length - n for n in range(high, 0, -1))]
+        trips = places if stride > 0 else [length - place - 1 for place in reversed(places)]
+        item = first + (inside if stride > 0 else length - inside - 1) * stride
+        axis = Axis(position, length - low - high, item, margins, loop.key if abs(stride) == 1 else None)
         self.naturals.append(axis.length - 1)
-        trip = Affine.of(axis.position) if stride > 0 else axis.length - Affine.of(axis.position) - 1
 
-        outer, self.path = self.path, (*self.path, axis)
-        self._renamed[loop.item] = self._of_sum(first + trip * stride)
-        counters, totals = {}, {}
-        for position, (initial, carried) in enumerate(zip(loop.initial, loop.carried, strict=True)):
-            initial = self._own(initial)
-            if initial not in self._totals and (increment := _increment(loop, position)):
-                self._renamed[carried] = self._plus(initial, trip * increment)
-                counters[position] = initial, axis.length * increment
+        counters, totals, inherited = {}, {}, set(self._totals.values())
+        for n, (initial, carried) in enumerate(zip(map(self._own, loop.initial), loop.carried, strict=True)):
+            if initial not in self._totals and (increment := _increment(loop, n)):
+                counters[n] = initial, increment
             elif not carried.type.only(SCALAR) or (
                 initial in self._totals and self._totals[initial].latest is not initial
             ):
                 raise Irregular
             else:
-                totals[position] = self._totals.get(initial) or _Total(outer, initial, None)
-                self._stand_for(totals[position], carried)
-        self._region(loop.body)
-        for position, total in totals.items():
-            following = loop.following[position]
-            if self._own(following) is not total.latest:
-                self._set(total, self._get(following), self.predicate)
+                totals[n] = self._totals.get(initial) or _Total(outer, initial, None)
+
+        for trip in trips:
+            self.path, self.node = (*outer, axis) if position in dict(trip.terms) else outer, loop
+            self._renamed[loop.item] = self._of_sum(first + trip * stride)
+            self._renamed.update((loop.carried[n], self._plus(at, trip * by)) for n, (at, by) in counters.items())
+            self._trip(loop, totals)
 
         self.path, self.node = outer, loop
-        self._renamed.update((loop.final[position], self._plus(*terms)) for position, terms in counters.items())
-        for position, total in totals.items():
-            if total.path == outer:
-                self._renamed[loop.final[position]] = self._outcome(total)
+        self._renamed.update((loop.final[n], self._plus(at, length * by)) for n, (at, by) in counters.items())
+        for n, total in totals.items():
+            if total not in inherited:
+                self._renamed[loop.final[n]] = self._outcome(total)
             else:
-                self._stand_for(total, loop.final[position])
+                self._stand_for(total, loop.final[n])
+
+    def _trip(self, loop: Loop, totals: Mapping[int, _Total]) -> None:
+        for n, total in totals.items():
+            self._stand_for(total, loop.carried[n])
+        self._region(loop.body)
+        for n, total in totals.items():
+            if self._own(loop.following[n]) is not total.latest:
+                self._set(total, self._get(loop.following[n]), self.predicate)
 
     # Memory
 
@@ -305,14 +377,23 @@ class Reading:
     def _element(self, op: Op, index: Value) -> Access:
         if (grid := op.args[0]) in self._renamed:
             raise Irregular
-        positions = list(map(self._affine, index_items(index)))
-        for axis, position in enumerate(positions if self.predicate is not TRUE else ()):
-            self._check(position, Affine.of(Length(grid, axis)))
-        return self._access(grid, storage_of(op.results[0] if op.results else op.args[2]), positions)
+        places, positions = list(map(self._without_wrap, index_items(index))), []
+        is_regular = all(map(self._is_sum, places))
+        for axis, place in enumerate(places):
+            length = Affine.of(Length(grid, axis))
+            positions.append(self._affine(place) if self._is_sum(place) else Affine.of(variable(np.int64)))
+            if not self._is_sum(place) and place not in self.checks.values():
+                self.naturals.append(length - 1)
+                places[axis] = self._call(np.int64, instructions.confined, place, self.b.spell(length))
+            elif self._is_sum(place) and self.predicate is not TRUE:
+                self._check(positions[-1], length)
+        dtype = storage_of(op.results[0] if op.results else op.args[2])
+        return self._access(grid, dtype, positions, places=() if is_regular else tuple(places))
 
     def _read(self, element: Access) -> Value:
         element = replace(element, value=variable(element.dtype), writes=False, combine=None)
-        self.varying[element.value] = frozenset(track.axis for track in element.tracks if track.axis is not None)
+        followed = frozenset(track.axis for track in element.tracks if track.axis is not None)
+        self.varying[element.value] = followed.union(*(self.varying.get(place, ()) for place in element.places))
         self.steps.append(element)
         return element.value
 

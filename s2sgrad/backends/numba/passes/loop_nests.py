@@ -239,7 +239,7 @@ class _Writer:
 
         final = [value.twin() for value in carried]
         body = Region(tuple(nodes), tuple(self.variables[spot] for spot in spots), (counter, *carried))
-        is_plain = all(len(each.shape) == depth + 1 and not (each.ordered or each.raises) for each in nest.maps)
+        is_plain = all(len(each.shape) == depth + 1 and each.is_parallel for each in nest.maps)
         sequence = b.call(range, instructions.lanes if is_plain else range, *(limits or [b.spell(length)]))
         b.nodes.append(
             Loop(args=(sequence, UNDEFINED, *initial), regions=(body,), results=tuple(final), origin=b.origin)

@@ -4,6 +4,8 @@
         total += x[i]    ->       totals[chunk] = the sum of its part of x
                               total += the sum of totals, in order
 
+So it is with an array that the trips add to through an array of indices: each chunk but the first has one of its own.
+
 The chunks depend on the lengths alone, and their sums are added in order. So the result is the same whichever threads
 run them, and however many there are.
 """
@@ -18,17 +20,18 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from s2sgrad.analysis.affine import ZERO, Affine
+from s2sgrad.analysis.affine import ONE, ZERO, Affine, Length
 from s2sgrad.backends.numba.ir import costs, maps
 from s2sgrad.backends.numba.ir.aliases import Aliases
 from s2sgrad.backends.numba.ir.builder import Builder
 from s2sgrad.backends.numba.ir.maps import ADDITIONS, Map
 from s2sgrad.backends.numba.ir.strided import Track, View
-from s2sgrad.backends.numba.ir.values import LoweredValue, variable
+from s2sgrad.backends.numba.ir.values import LoweredValue, storage_of, variable
 from s2sgrad.backends.numba.passes.dependence import Access, Use, accesses, are_disjoint
 from s2sgrad.backends.numba.passes.fusion import Nest, fuse
-from s2sgrad.backends.numba.routines import linalg, threads
-from s2sgrad.ir.nodes import Const, Loop, Node, Region, Value
+from s2sgrad.backends.numba.routines import instructions, linalg, threads
+from s2sgrad.ir.editing import index_items
+from s2sgrad.ir.nodes import Const, If, Loop, Node, Op, Region, Value
 
 _GRAIN = 2**16
 """The least work for a chunk, in additions: some microseconds."""
@@ -38,6 +41,8 @@ _GAP = 32
 """Elements between the memory of two chunks, so that they share no line of the cache."""
 _ROWS_FOR_A_SUM = 8
 """With fewer rows, a chunk would spend too long on clearing and adding a sum of its own."""
+_TERMS_FOR_AN_ELEMENT = 2
+"""The same, for each element of an array that it adds to through indices."""
 
 
 @dataclass(frozen=True)
@@ -70,7 +75,8 @@ class Threading:
         return replace(self, least_axes=2 if self.depth else _most_axes(node.body), depth=self.depth + 1)
 
     def is_worth_sharing(self, nest: Nest) -> bool:
-        least_axes = 1 if self.is_long else min(self.least_axes, 2)
+        """A point that finds its elements by an index takes as long as a short row."""
+        least_axes = 1 if self.is_long or any(each.indexed for each in nest.maps) else min(self.least_axes, 2)
         return self.depth >= self.least_depth and _most_axes(Region(tuple(nest.maps))) >= least_axes
 
 
@@ -100,9 +106,10 @@ def share(
     if reach is None:
         return None
     sums = list(dict.fromkeys(_Sum.of(each) for each in nest.maps if _is_sum(each)))
+    scattered = {op.args[0]: _added_to(b, op) for each in nest.maps if each.scattered for op in _writes(each)}
     b.origin, b.statement = nest.maps[0].origin, None
     with b.into([]) as before:
-        count = _count(b, nest, temporary, max(2 * reach, _ROWS_FOR_A_SUM if sums else 1))
+        count = _count(b, nest, temporary, max(2 * reach, _ROWS_FOR_A_SUM if sums else 1), [*scattered.values()])
         if count is None:
             return None
         chunk, half = variable(np.int64, "chunk"), variable(np.int64, "half") if reach else None
@@ -110,6 +117,7 @@ def share(
         turn, turns = (turn, turns) if half is None else (turn * 2 + Affine.of(half), turns * 2)
         stores = [_Store(b, each.target.dtype, each.shape, turns) for each in sums]
         stores += [_Store(b, b.fresh[grid].dtype, shape, turns) for grid, shape in rows.items()]
+        spares = [_Store(b, view.dtype, view.shape, turns - 1) for view in scattered.values()]
     with b.into([]) as start:
         length = nest.maps[0].shape[0]
         limits = [b.call(np.int64, threads.border, *map(b.spell, (length, turn + n, turns))) for n in (0, 1)]
@@ -120,16 +128,44 @@ def share(
         for grid, store in zip(rows, stores[len(sums) :], strict=True):
             store.part(b, turn)
             start[-1] = replace(start[-1], results=(grid,))
+        copies = {
+            grid: _own_copy(b, scattered[grid], store, turn) for grid, store in zip(scattered, spares, strict=True)
+        }
     with b.into([]) as after:
-        for each, store in zip(sums, stores, strict=False):
+        wholes = zip((each.target for each in sums), stores, strict=False)
+        for whole, store in (*wholes, *zip(scattered.values(), spares, strict=True)):
             parts = store.parts(b)
-            target = each.target.broadcast(parts.shape)
+            target = whole.broadcast(parts.shape)
             maps.add_map(
                 b, parts.shape, [LoweredValue.array(parts)], lambda given, _: given[0].value, target, operator.add
             )
     aliases.learn([*before, *(node for node in start if rows.keys().isdisjoint(node.results)), *after])
-    shared = Shared(count, chunk, half, fuse(start, aliases, b.equalities), _retargeted(nest, own), limits)
+    shared = Shared(count, chunk, half, fuse(start, aliases, b.equalities), _retargeted(nest, own, copies), limits)
     return [*before, shared, *fuse(after, aliases, b.equalities)]
+
+
+def _writes(node: Map) -> list[Op]:
+    return [op for op in node.body.ops() if op.effects.writes]
+
+
+def _added_to(b: Builder, write: Op) -> View:
+    grid, index, term = write.args
+    shape = [Affine.of(Length(grid, axis)) for axis in range(len(index_items(index)))]
+    return b.fresh.get(grid) or View.of(grid, storage_of(term), shape)
+
+
+def _own_copy(b: Builder, whole: View, store: _Store, turn: Affine) -> Value:
+    """The grid that a chunk adds to: the whole itself for the first, and zeros for any other."""
+    is_first = b.compare(operator.eq, b.spell(turn), Const(0))
+    offset = b.product([b.natural(max, b.spell(turn - 1), Const(0)), store.stride])
+    size = b.natural(instructions.select, is_first, Const(0), b.spell(b.product(whole.shape)))
+    cleared = b.window(store.whole, offset, [size])
+    cleared.grid.name = "spare"
+    maps.write(b, cleared, maps.number(0))
+    spare = b.window(store.whole, offset, whole.shape).grid
+    chosen = variable(np.ndarray, "subtotal")
+    b.nodes.append(If(args=(is_first,), regions=(Region((), (whole.grid,)), Region((), (spare,))), results=(chosen,)))
+    return chosen
 
 
 def _is_sum(node: Map) -> bool:
@@ -139,7 +175,7 @@ def _is_sum(node: Map) -> bool:
 
 def _reach(nest: Nest, aliases: Aliases, temporary: Collection[Value]) -> int | None:
     """How far apart two trips may be that add to one element. `None` if trips depend on each other in any other way."""
-    if any(each.ordered for each in nest.maps):
+    if any(each.ordered and each.scattered is None for each in nest.maps):
         return None
     uses = {
         (access, _is_sum(each) and access.use is Use.ADD and access.tracks is not None): None
@@ -151,6 +187,8 @@ def _reach(nest: Nest, aliases: Aliases, temporary: Collection[Value]) -> int | 
     for (first, first_sums), (second, second_sums) in itertools.combinations_with_replacement(uses, 2):
         only_add = first.use is second.use is Use.ADD
         if first.use is second.use is Use.READ or (only_add and (first_sums or second_sums)):
+            continue
+        if only_add and first.grid is second.grid and first.tracks is second.tracks is None:
             continue
         if aliases.may_overlap(first.grid, second.grid):
             distance = _distance(first, second)
@@ -171,7 +209,9 @@ def _distance(first: Access, second: Access) -> int | None:
     return min((abs(gap) for gap in gaps if gap is not None), default=None)
 
 
-def _count(b: Builder, nest: Nest, temporary: Collection[Value], least_rows: int) -> Value | None:
+def _count(
+    b: Builder, nest: Nest, temporary: Collection[Value], least_rows: int, copied: Sequence[View]
+) -> Value | None:
     """The number of chunks, or `None` where the code fixes lengths too small to share."""
     alike: dict[Hashable, list[Map]] = defaultdict(list)
     for each in nest.maps:
@@ -180,6 +220,10 @@ def _count(b: Builder, nest: Nest, temporary: Collection[Value], least_rows: int
     grains = b.integer(operator.floordiv, b.spell(work), Const(_GRAIN))
     length = b.spell(nest.maps[0].shape[0])
     most = length if least_rows == 1 else b.integer(operator.floordiv, length, Const(least_rows))
+    if copied:
+        points = sum((b.product(each.shape) for each in nest.maps if each.scattered is not None), ZERO)
+        size = sum((b.product(view.shape) for view in copied), ONE) * _TERMS_FOR_AN_ELEMENT
+        most = b.integer(min, most, b.integer(operator.floordiv, b.spell(points), b.spell(size)))
     if any(isinstance(limit, Const) and limit.value < 2 for limit in (grains, most)):
         return None
     return b.call(np.int64, threads.count_chunks, grains, most, name="count")
@@ -210,11 +254,12 @@ class _Sum:
         return self.target.shape
 
 
-def _retargeted(nest: Nest, own: dict[_Sum, View]) -> Nest:
+def _retargeted(nest: Nest, own: dict[_Sum, View], copies: dict[Value, Value]) -> Nest:
     def target(node: Map) -> View:
         return own[_Sum.of(node)].laid_over(_Sum.of(node).axes, node.shape)
 
     changed: dict[Node, Map] = {each: replace(each, target=target(each)) for each in nest.maps if _is_sum(each)}
+    changed |= {each: replace(each, body=each.body.substitute(copies)) for each in nest.maps if each.scattered}
 
     def rebuilt(nest: Nest) -> Nest:
         items = [rebuilt(item) if isinstance(item, Nest) else changed.get(item, item) for item in nest.items]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from s2sgrad.analysis.affine import ONE, Affine
 from s2sgrad.backends.numba.ir.strided import Track
@@ -17,12 +17,25 @@ class Irregular(Exception):
     """The loops do what steps cannot."""
 
 
+class Margins(NamedTuple):
+    """How many trips are set aside at the least and at the greatest values of a loop's counter."""
+
+    low: int = 0
+    high: int = 0
+
+
 @dataclass(frozen=True, eq=False)
 class Axis:
     """One loop of the nest. `position` counts from 0 towards larger indices, whichever way the loop runs."""
 
     position: Value
     length: Affine
+    item: Affine
+    """The loop's own counter."""
+    margins: Margins
+    """The trips that the axis leaves out."""
+    key: object
+    """That of the loop, or `None` if it can have no margins."""
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -46,6 +59,8 @@ class Access(Step):
     combine: Any = None
     is_private: bool = False
     """Whether it is the cell of a total."""
+    places: tuple[Value, ...] = ()
+    """The whole index, if some of it is no sum of positions. The track of such an axis starts at an unknown."""
 
 
 class Record(Step):

@@ -20,18 +20,19 @@ from typing import Any
 
 import numpy as np
 
-from s2sgrad.analysis.affine import ONE, ZERO, Affine, Unknown
+from s2sgrad.analysis.affine import ONE, ZERO, Affine, Length, Unknown
 from s2sgrad.backends.numba.ir import maps
 from s2sgrad.backends.numba.ir.aliases import Aliases
-from s2sgrad.backends.numba.ir.builder import ACTS, DEOPTIMIZES_LATER, Builder
+from s2sgrad.backends.numba.ir.builder import DEOPTIMIZES_LATER, Builder
 from s2sgrad.backends.numba.ir.strided import Track, View
 from s2sgrad.backends.numba.ir.values import LoweredValue, storage_of
 from s2sgrad.backends.numba.lower.control_flow import Lowering
+from s2sgrad.backends.numba.passes import edges
 from s2sgrad.backends.numba.passes.dependence import are_disjoint
 from s2sgrad.backends.numba.passes.loop_analysis import Reading
-from s2sgrad.backends.numba.passes.steps import Access, Irregular, Record, Step, extent
-from s2sgrad.backends.numba.routines import instructions, vector_math
-from s2sgrad.ir.nodes import Const, If, Loop, Node, Op, Region, Value, defining, is_constant
+from s2sgrad.backends.numba.passes.steps import Access, Irregular, Margins, Record, Step, extent
+from s2sgrad.backends.numba.routines import vector_math
+from s2sgrad.ir.nodes import Const, If, Loop, Node, Region, Value, defining, is_constant
 
 _FEWEST_TRIPS = 12
 """Vectorising pays only if each innermost loop makes so many trips."""
@@ -52,31 +53,49 @@ def vectorize(b: Lowering, kernel: Region, aliases: Aliases) -> Region:
 
 
 def _versions(b: Lowering, loop: Loop, aliases: Aliases) -> list[Node] | None:
-    """A choice between maps and the loop."""
-    try:
-        with b.into([]) as nodes:
-            b.origin, b.statement = loop.origin, None
-            reading = Reading(b, loop)
-            may_fail = not is_constant(reading.has_failed, False)
-            accesses = [step for step in reading.steps if isinstance(step, Access)]
-            if (may_fail and not b.once) or not _run_along_rows(accesses) or not _are_independent(b, accesses, aliases):
-                return None
-            condition = _condition(b, reading)
-            with b.into(reading.allocations) as fast:
-                writing = _Writing(b, reading, aliases)
-                results = list(map(writing.final, reading.results))
-                if may_fail:
-                    b.require(b.call(np.bool_, operator.not_, writing.final(reading.has_failed)))
-    except Irregular:
-        return None
-    b.array_ops += 1
-    b.taped += reading.taped
-    slow = replace(loop, results=tuple(result.twin() for result in loop.results))
-    arms = (
-        Region(tuple(fast), tuple(results)),
-        Region((Op(function=instructions.seldom, effects=ACTS, origin=loop.origin), slow), slow.results),
-    )
-    return [*nodes, If(args=(condition,), regions=arms, results=loop.results, origin=loop.origin)]
+    """A choice between maps and the loop, between the loops over its margins."""
+    margins: dict[object, Margins] = {}
+    while True:
+        try:
+            with b.into([]) as nodes:
+                b.origin, b.statement = loop.origin, None
+                split = edges.Split(b, loop, margins.get(loop.key, Margins()))
+                reading = Reading(b, split.middle, margins)
+                _write_choice(b, split.middle, reading, aliases)
+                split.finish()
+        except edges.Narrower as narrower:
+            margins[narrower.key] = narrower.margins
+        except Irregular:
+            return None
+        else:
+            b.array_ops += 1
+            b.taped += [*reading.taped, *split.taped]
+            return nodes
+
+
+def _write_choice(b: Lowering, loop: Loop, reading: Reading, aliases: Aliases) -> None:
+    may_fail = not is_constant(reading.has_failed, False)
+    accesses = [step for step in reading.steps if isinstance(step, Access)]
+    if (may_fail or reading.checks) and not b.once:
+        raise Irregular
+    if not _gains(reading, accesses) or not _are_independent(b, accesses, aliases):
+        raise Irregular
+    condition = _condition(b, reading)
+    with b.into(reading.allocations) as fast:
+        writing = _Writing(b, reading, aliases)
+        results = list(map(writing.final, reading.results))
+        if may_fail:
+            b.require(b.call(np.bool_, operator.not_, writing.final(reading.has_failed)))
+    arms = Region(tuple(fast), tuple(results)), edges.seldom(loop)
+    b.nodes.append(If(args=(condition,), regions=arms, results=loop.results, origin=loop.origin))
+
+
+def _gains(reading: Reading, accesses: Sequence[Access]) -> bool:
+    """Rows that are added to at an index are left to the innermost loop alone."""
+    if any(each.writes and each.places and each.tracks[-1].axis == len(each.path) - 1 for each in accesses):
+        return False
+    is_costly = any(step.value.op and step.value.op.function in vector_math.TWINS for step in reading.steps)
+    return is_costly or _run_along_rows(accesses) or any(each.places for each in accesses)
 
 
 def _condition(b: Builder, reading: Reading) -> Value:
@@ -139,42 +158,55 @@ class _Writing:
     def __init__(self, b: Builder, reading: Reading, aliases: Aliases) -> None:
         self.b, self.reading = b, reading
         self.stored: dict[Value, Access] = {}
+        self.computed: set[Value] = set()
+        self.gathered = {
+            step.value: step for step in reading.steps if isinstance(step, Access) and step.places and not step.writes
+        }
         accesses = [step for step in reading.steps if isinstance(step, Access)]
         most_axes = max([1, *(_count_axes(each) for each in accesses if not each.is_private)])
         if any(_count_axes(each) > most_axes for each in accesses):  # no new array has more axes than the loops' own
             raise Irregular
-        shared = self._shared()
+        shared = {value for value in self._shared() if len(reading.varying[value]) <= most_axes}
         for position, step in enumerate(reading.steps):
             b.origin, b.statement = step.source.origin, step.source.statement
             if isinstance(step, Record):
                 self._map(step, step.source.args, partial(self._record, step.source))
             elif not isinstance(step, Access):
-                if step.value in shared and len(reading.varying[step.value]) <= most_axes:
+                if step.value in shared:
                     self._keep(step)
             elif step.writes:
                 self._write(step)
             else:
-                self.stored[step.value] = step
+                self.stored.update({} if step.places else {step.value: step})
                 later = (each for each in reading.steps[position:] if isinstance(each, Access) and each.writes)
-                if any(_may_meet(b, step, each, aliases) for each in later):
+                if step.value in shared or any(_may_meet(b, step, each, aliases) for each in later):
+                    if len(reading.varying[step.value]) > most_axes:
+                        raise Irregular
                     self._keep(step)
+        for step in reading.steps:
+            if type(step) is Step and step.value in reading.checks.values() and step.value not in self.computed:
+                self._map(step, [step.value], lambda _: None)
 
     def _shared(self) -> set[Value]:
         """The values that an op computes for an inner loop, or for writes that have no later value in common."""
         users: dict[Value, set[Step]] = defaultdict(set)
         shared = set()
-        depths = {step.value: len(step.path) for step in self.reading.steps if type(step) is Step and step.value.op}
+        computed = (step for step in self.reading.steps if type(step) is Step and step.value.op)
+        depths = {step.value: len(step.path) for step in (*computed, *self.gathered.values())}
         for step in reversed(self.reading.steps):
-            needed, served = step.value.op.args if step.value.op else (), users[step.value]
+            needed, served = self._inputs(step.value), users[step.value]
             if isinstance(step, Record):
                 needed, served = step.source.args, {step}
             elif isinstance(step, Access) and step.writes:
-                needed, served = (step.value,), {step}
+                needed, served = (step.value, *step.places), {step}
             for value in depths.keys() & needed if served else ():
                 if depths[value] < len(step.path) or (users[value] and users[value] != served):
                     shared.add(value)
                 users[value] |= served
         return shared
+
+    def _inputs(self, value: Value) -> Sequence[Value]:
+        return self.gathered[value].places if value in self.gathered else value.op.args if value.op else ()
 
     def final(self, value: Value) -> Value:
         if value not in self.reading.varying:
@@ -192,7 +224,13 @@ class _Writing:
         self.stored[step.value] = kept
 
     def _write(self, target: Access, shape: Sequence[Affine] | None = None) -> None:
-        self._map(target, [target.value], lambda value: self.b.cast(value, target.dtype), shape)
+        b = self.b
+
+        def scatter(value: Value, *places: Value) -> None:
+            b.store(*_element(b, target, places), b.cast(value, target.dtype), maps.ITEM_ADDITIONS[target.combine])
+
+        store = scatter if target.places else partial(b.cast, cls=target.dtype)
+        self._map(target, [target.value, *target.places], store, shape)
 
     def _record(self, model: Node, *args: Value) -> None:
         self.b.nodes.append(defining(replace(model, args=args)))
@@ -204,7 +242,8 @@ class _Writing:
         while pending:
             if (value := pending.pop()) in self.reading.varying and value not in needed:
                 needed.add(value)
-                pending += value.op.args if value.op is not None and value not in self.stored else ()
+                pending += () if value in self.stored else self._inputs(value)
+        self.computed |= needed
         in_order = [value for value in self.reading.varying if value in needed]
         sources = [value for value in in_order if value in self.stored]
 
@@ -212,6 +251,9 @@ class _Writing:
             own = {value: element.value for value, element in zip(sources, elements, strict=True)}
             at: dict[Unknown, Affine] = {axis.position: each for axis, each in zip(step.path, positions, strict=True)}
             for value in (value for value in in_order if value not in own):
+                if (read := self.gathered.get(value)) is not None:
+                    own[value] = b.load(*_element(b, read, [own.get(place, place) for place in read.places]))
+                    continue
                 if (op := value.op) is None:
                     number = self.reading.sums[value]
                     terms = (at.get(each, Affine.of(each)) * factor for each, factor in number.terms)
@@ -226,12 +268,19 @@ class _Writing:
 
         shape = [axis.length for axis in step.path] if shape is None else shape
         operands = [LoweredValue.array(_view(self.stored[value], shape)) for value in sources]
-        written = (_view(step, shape), step.combine) if isinstance(step, Access) else (None, None)
-        maps.add_map(b, shape, operands, compute, *written)
+        if isinstance(step, Access) and not step.places:
+            maps.add_map(b, shape, operands, compute, _view(step, shape), step.combine)
+        else:
+            maps.add_map(b, shape, operands, compute, None, ordered=isinstance(step, Access))
 
 
 def _count_axes(access: Access) -> int:
     return len({track.axis for track in access.tracks} - {None})
+
+
+def _element(b: Builder, access: Access, places: Sequence[Value]) -> tuple[View, list[Affine]]:
+    shape = [Affine.of(Length(access.grid, axis)) for axis in range(len(places))]
+    return View.of(access.grid, access.dtype, shape), list(map(b.affine, places))
 
 
 def _view(access: Access, shape: Sequence[Affine]) -> View:

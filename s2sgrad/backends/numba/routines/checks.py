@@ -10,7 +10,10 @@ from typing import Any
 
 import numpy as np
 
+from s2sgrad.backends.numba.routines.instructions import select
 from s2sgrad.backends.numba.runtime.failures import Deoptimize
+
+WHOLE_LIMIT = 2.0**62
 
 
 def in_domain(result: float, x: float, y: float = 0.0) -> float:
@@ -53,16 +56,14 @@ def finite(result: float) -> float:
 
 def unwrapped(result: int, estimate: float) -> int:
     """`estimate` is the same arithmetic, done in floats."""
-    if not abs(estimate) < 2.0**62:
+    if not abs(estimate) < WHOLE_LIMIT:
         raise Deoptimize
     return result
 
 
 def whole(x: float) -> int:
-    """`int(x)`"""
-    if not abs(x) < 2.0**62:
-        raise Deoptimize
-    return int(x)
+    """`int(x)`, which may run ahead of the check that `x` is less than `WHOLE_LIMIT`."""
+    return int(select(abs(x) < WHOLE_LIMIT, float(x), 0.0))
 
 
 def mended(d: Any, product: Any, gate: Any) -> Any:

@@ -90,9 +90,14 @@ def require(e: Emitter, condition: Any, error: type[Exception]) -> None:
 
 
 @instruction
+def is_within(e: Emitter, index: Any, length: Any) -> Any:
+    """`0 <= index < length`"""
+    return e.op(np.bool_, f"icmp ult {word(e, index)}, {word(e, length).text}")
+
+
+@instruction
 def check_index(e: Emitter, index: Any, length: Any, error: type[Exception] = IndexError) -> None:
-    """Raise unless `0 <= index < length`."""
-    require(e, e.op(np.bool_, f"icmp ult {word(e, index)}, {word(e, length).text}"), error)
+    require(e, is_within(e, index, length), error)
 
 
 def _from_front(e: Emitter, index: Any, length: Any) -> Any:
@@ -104,6 +109,19 @@ def wrapped(e: Emitter, index: Any, length: Any, error: type[Exception] = IndexE
     """The position of an index that may count from the end, checked."""
     check_index(e, position := _from_front(e, index, length), length, error)
     return position
+
+
+@instruction
+def confined(e: Emitter, position: Any, length: Any) -> Any:
+    """A position that is safe to use before it is checked, along an axis that is not empty."""
+    return choose(e, is_within(e, position, length), position, 0)
+
+
+@instruction
+def wrapped_later(e: Emitter, index: Any, length: Any) -> Any:
+    """`wrapped`, by `require_later`, along an axis that is not empty."""
+    require_later(e, is_within(e, position := _from_front(e, index, length), length))
+    return confined(e, position, length)
 
 
 @instruction
