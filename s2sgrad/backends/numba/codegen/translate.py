@@ -11,6 +11,7 @@ is written again if its body changes the kind of a variable.
 from __future__ import annotations
 
 import ast
+import itertools
 import operator
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -27,11 +28,13 @@ from s2sgrad.backends.numba.emit.arithmetic import scalars_of, word
 from s2sgrad.backends.numba.emit.emitter import Handler, Module, loop_hints
 from s2sgrad.backends.numba.emit.loops import JOB_HEAD, Asked, Chunks, Steps
 from s2sgrad.backends.numba.emit.values import SPELLED, Kind, Scalar, assembled, classes_of, kind_of
-from s2sgrad.backends.numba.routines import requests
+from s2sgrad.backends.numba.routines import instructions, requests
 from s2sgrad.backends.numba.runtime.failures import FAILURES, Deoptimize
 
 _COUNTER, _RESULT = object(), object()
 """The variables that the text does not name."""
+_SMALL_BODY = 1000
+"""In nodes of a syntax tree."""
 _FEW_TRIPS = 64
 _ONCE = ("interleave.count", "i32 1")
 # Rows are often short, and each further copy of a loop's body takes time to compile.
@@ -206,13 +209,27 @@ class Translator(Expressions):
         if steps.are_independent:
             self._so_far.append(self.on_stack(1))
             self.do(f"store i1 true, {self._so_far[-1]}")
-        work = self._loop(node, {counter: start}, goes_on, advance, hints, polls=not (is_short or hints is _IN_LANES))
+        is_brief = steps.are_independent or self._runs_along_a_row(node, target)
+        work = self._loop(node, {counter: start}, goes_on, advance, hints, polls=not (is_short or is_brief))
         if steps.are_independent:
             self.require_later(self.op(np.bool_, f"load i1, {self._so_far.pop()}"))
         if is_short:
             self.work += work * (steps.count or 0)
-        elif steps.are_independent:
-            self.spend(self.operate(operator.mul, self.operate(operator.sub, stop, start), max(work // 4, 1)))
+        elif is_brief:
+            trips = self.call(abs, self.operate(operator.sub, stop, start))
+            self.spend(self.operate(operator.mul, trips, max(work // 4, 1) if steps.are_independent else work))
+
+    def _runs_along_a_row(self, node: ast.For, target: ast.expr) -> bool:
+        """Whether it is a small inner loop whose counter is an index, and so ends soon enough to poll only after it."""
+        nodes = list(itertools.islice(ast.walk(node), _SMALL_BODY + 1)) if self._calls[-1].loops else []
+        if not 0 < len(nodes) <= _SMALL_BODY or any(isinstance(each, (ast.For, ast.While)) for each in nodes[1:]):
+            return False
+        calls = (each.value for each in node.body if isinstance(each, ast.Expr) and isinstance(each.value, ast.Call))
+        return any(
+            ast.unparse(call.args[0]) == ast.unparse(target)
+            for call in calls
+            if isinstance(call.func, ast.Name) and self.source.names.get(call.func.id) is instructions.check_index
+        )
 
     def require_later(self, holds: Scalar) -> None:
         if not self._so_far:
