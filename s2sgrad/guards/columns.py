@@ -13,6 +13,10 @@ from s2sgrad.runtime.nests import SEQUENCES
 from s2sgrad.runtime.provenance import attributes_of, is_plain
 from s2sgrad.runtime.shadows import Field
 
+_PLAIN_LOOKUPS = (list.__getitem__, tuple.__getitem__)
+_PLAIN_ITERATORS = tuple(cls.__iter__ for cls in SEQUENCES)
+"""A subclass that keeps these, as a named tuple does, is read like its base."""
+
 
 def of_class(values: Iterable[Any], cls: type) -> list[Any]:
     values = list(values)
@@ -23,7 +27,7 @@ def column(holders: Sequence[Any], key: Hashable) -> list[Any]:
     """`part` of each of these, which are of one class."""
     cls = type(holders[0]) if holders else object
     with contextlib.suppress(LookupError, TypeError):
-        if type(key) is not Field and cls in (dict, list, tuple):
+        if type(key) is not Field and (cls is dict or getattr(cls, "__getitem__", None) in _PLAIN_LOOKUPS):
             return list(map(operator.itemgetter(key), holders))
         if type(key) is Field and not issubclass(cls, HOLDERS) and cls.__dictoffset__:
             return list(map(operator.itemgetter(str(key)), map(object.__getattribute__, holders, repeat("__dict__"))))
@@ -32,7 +36,8 @@ def column(holders: Sequence[Any], key: Hashable) -> list[Any]:
 
 def all_items(holders: Sequence[Any]) -> list[Any]:
     """The `items` of each of these, which are of one class."""
-    return list(chain.from_iterable(holders if holders and type(holders[0]) in SEQUENCES else map(items, holders)))
+    is_plain_sequence = bool(holders) and getattr(type(holders[0]), "__iter__", None) in _PLAIN_ITERATORS
+    return list(chain.from_iterable(holders if is_plain_sequence else map(items, holders)))
 
 
 def relatives(root: Any, keys: Collection[Field] | None) -> list[Any]:

@@ -30,7 +30,8 @@ def transformed_axes(rank: int, s: Any, axes: Any) -> tuple[int, ...]:
 def real_adjoint(d: Any, shape: tuple[int, ...], s: Any, axes: tuple[int, ...], norm: Any) -> Any:
     """The adjoint of `rfftn`. The frequencies that it leaves out have zero adjoints."""
     last = None if s is None else np.ravel(s)[-1]
-    lengths = [*(d.shape[axis] for axis in axes[:-1]), shape[axes[-1]] if last in (None, -1) else last]
+    length = shape[axes[-1]] if last is None or last == -1 else last
+    lengths = tuple(length if axis == axes[-1] else d.shape[axis] for axis in axes)
     return resized(np.fft.fftn(d, lengths, axes, norm).real, shape)
 
 

@@ -230,11 +230,12 @@ def _sorting_order(s: Specializer, keys: Value, reverse: Value) -> Value:
 
 @handles(np.array, np.asarray)
 def _array_of_floats(s: Specializer, items: Value, /) -> Value | None:
-    if not (s.request.is_native and s.loop_depth and kinds.family(items.type) is list) or s.backward:
+    if not (s.request.is_native and kinds.family(items.type) is list) or s.backward:
         return None
     if not all(site.outside is None and site.cls in (list, deque) for site in items.type.sites):
         return None
     item = s.heap.load(items.type, EVERY)
-    may_change = s.heap.length(items.type) is None or any(site.scattered for site in items.type.sites)
+    is_shuffled = bool(s.loop_depth) and any(site.scattered for site in items.type.sites)
+    may_change = s.heap.length(items.type) is None or is_shuffled
     are_floats = item.only(SCALAR) and item.active and numeric.as_numpy(item.dtypes) == frozenset({np.float64})
     return s.call(definitions.as_vector, items) if are_floats and may_change else None

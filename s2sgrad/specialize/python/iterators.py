@@ -161,7 +161,7 @@ def _iter(s: Specializer, value: Value, sentinel: Value | None = None, /) -> Val
 
 @handles(iterators.Steps)
 def _steps(s: Specializer, iterable: Value) -> Value | None:
-    present = numeric.without(s, iterable, NONE)
+    present = numeric.not_none(s, iterable, TypeError, "'NoneType' object is not iterable")
     return None if present is iterable else s.call(iterators.Steps, present)
 
 
@@ -228,7 +228,7 @@ def _is_signed(bound: Type) -> bool:
 
 @handles(reversed)
 def _reversed(s: Specializer, sequence: Value) -> Value:
-    sequence = numeric.without(s, sequence, NONE)
+    sequence = numeric.not_none(s, sequence, TypeError, "'NoneType' object is not reversible", is_unread=True)
     if sequence.type.base is None and (method := subclasses.own_method(s, sequence, "__reversed__")) is not None:
         return s.call(method, sequence)
     if (iterator := iteration.iterator_of(s, sequence)) is not None and iterator.table is None:

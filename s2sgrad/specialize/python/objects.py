@@ -334,7 +334,7 @@ def _library_attribute(s: Specializer, holder: Any, name: str) -> Value:
 
 
 def set_attribute(s: Specializer, receiver: Value, name: str, value: Value) -> Value:
-    receiver = numeric.without(s, receiver, NONE)
+    receiver = _checked(s, receiver, name)
     if receiver.type.known is not None:
         holder = receiver.type.known.value
         outer_variables.write(s, vars(holder) if isinstance(holder, types.ModuleType) else holder, name, value)

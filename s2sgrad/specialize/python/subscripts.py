@@ -12,7 +12,7 @@ from s2sgrad.analysis.points_to import EVERY, is_frozen
 from s2sgrad.guards.parts import ABSENT, class_attribute
 from s2sgrad.ir import syntax
 from s2sgrad.ir.nodes import Const, Effects, Role, Value
-from s2sgrad.ir.types import ARRAY, BOOL, FOREIGN, INERT, INT, NONE, NUMBER, SCALAR, TEXT, Type
+from s2sgrad.ir.types import ARRAY, BOOL, FOREIGN, INERT, INT, NUMBER, SCALAR, TEXT, Type
 from s2sgrad.rules.python import containers, protocols
 from s2sgrad.rules.registry import REGISTRY
 from s2sgrad.runtime import python
@@ -162,7 +162,7 @@ def _contains(s: Specializer, holder: Value, item: Value) -> Value:
 
 def unpack(s: Specializer, value: Value, count: int, star: int | None) -> Value:
     """A tuple with one item for each target."""
-    value = numeric.without(s, value, NONE)
+    value = numeric.not_none(s, value, TypeError, "cannot unpack non-iterable NoneType object", is_unread=True)
     if (items := protocol.fixed_items(s, value)) is None and not (
         value.type.only(NUMBER) or kinds.family(value.type) is list
     ):

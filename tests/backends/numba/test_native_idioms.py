@@ -317,7 +317,12 @@ class Law:
 @pytest.mark.parametrize("backend", ["numpy", "numba"])
 @pytest.mark.parametrize(
     ("holder", "use"),
-    [(Law(), lambda law, x: law.of(x)), (Law(), lambda law, x: law.rate * x), (Mode.HEAT, lambda m, x: m.value * x)],
+    [
+        (Law(), lambda law, x: law.of(x)),
+        (Law(), lambda law, x: law.rate * x),
+        (Law(), lambda law, x: setattr(law, "rate", x) or x),
+        (Mode.HEAT, lambda m, x: m.value * x),
+    ],
 )
 def test_none_has_no_attributes_of_a_class(holder, use, backend):
     def f(x):
@@ -341,8 +346,20 @@ def test_rows_that_are_picked_keep_their_length(watch):
     watch.assert_all_native()
 
 
+def first_of_two(pair):
+    first, _ = pair
+    return first
+
+
+def added_in_place(items):
+    items += [3.0]
+    return 2.0
+
+
 @pytest.mark.parametrize("backend", ["numpy", "numba"])
-@pytest.mark.parametrize("use", [len, sum, lambda items: items[1], lambda items: items.append(1.0) or 2.0])
+@pytest.mark.parametrize(
+    "use", [len, sum, first_of_two, added_in_place, lambda items: items[1], lambda items: items.append(1.0) or 2.0]
+)
 def test_none_is_no_list(use, backend):
     def f(x):
         try:
@@ -353,7 +370,38 @@ def test_none_is_no_list(use, backend):
     assert s2sgrad.grad(f, backend=backend)(1.0) == 3.0
 
 
-@pytest.mark.parametrize("use", [len, lambda items: items[1]])
+@pytest.mark.parametrize("use", [len, first_of_two, lambda items: items[1]])
 def test_none_is_no_tuple(use):
     with pytest.raises(TypeError, match="NoneType"):
         s2sgrad.grad(lambda x: x * use((2.0, 2.0) if x > 5 else None))(1.0)
+
+
+def test_a_log_in_a_dict_becomes_an_array_natively(watch):
+    def f(x):
+        log, level = collections.defaultdict(list), 0.0
+        for each in x:
+            level = 0.9 * level + each
+            log["level"].append(level)
+        return np.sum(np.array(log["level"]) ** 2)
+
+    check(derivative := native(f), X)
+    watch.assert_all_native()
+    assert "Nest" not in derivative.source_for(X)
+
+
+@pytest.mark.parametrize(
+    ("function", "bad"),
+    [(math.sin, math.inf), (math.tan, -math.inf), (math.asin, -1.5), (math.atanh, -1.0), (math.acos, 2.0)],
+)
+def test_an_argument_outside_the_domain_raises(function, bad):
+    def f(x):
+        total = 0.0
+        for each in x:
+            total += function(each)
+        return total
+
+    x = np.linspace(-0.9, 0.9, 30)
+    check(derivative := native(f), x)
+    x[17] = bad
+    with pytest.raises(ValueError, match=r"domain|expected"):
+        derivative(x)

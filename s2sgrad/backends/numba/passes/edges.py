@@ -83,12 +83,12 @@ class Split:
     """A loop as three. The first is written at once, and the last by `finish`."""
 
     def __init__(self, b: Builder, loop: Loop, margins: Margins) -> None:
-        assert loop.sequence.op is not None
         self.b, self.loop, self.middle = b, loop, loop
         self.taped: list[tuple[Value, Value]] = []
         self._last: tuple[Value, Value] | None = None
         if margins == Margins():
             return
+        assert loop.sequence.op is not None
         (start, step), stop = limits_of(loop), loop.sequence.op.args[:2][-1]
         before, after = margins if step > 0 else margins[::-1]
         earlier, later = (min, max) if step > 0 else (max, min)
