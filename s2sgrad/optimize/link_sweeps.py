@@ -39,7 +39,7 @@ _ARITHMETIC = (
 )
 _ON_INTEGERS = (
     *(operator.mod, operator.lt, operator.le, operator.gt, operator.ge, operator.eq, operator.ne),
-    *(min, max, syntax.same, syntax.choose, syntax.both, syntax.either),
+    *(min, max, syntax.choose, syntax.both, syntax.either),
 )
 """What a native loop computes again, so that it shows how its indices and its branches follow from its counter."""
 

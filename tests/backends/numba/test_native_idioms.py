@@ -405,3 +405,16 @@ def test_an_argument_outside_the_domain_raises(function, bad):
     x[17] = bad
     with pytest.raises(ValueError, match=r"domain|expected"):
         derivative(x)
+
+
+def test_a_checkpointed_loop_keeps_an_index_that_a_try_found():
+    def f(x):
+        y = x.copy()
+        for i in s2sgrad.checkpointed(range(4)):
+            try:
+                y[0] = [x[1], x[2]][i]
+            except IndexError:
+                continue
+        return y[1] * y.sum()
+
+    check(native(f), X)
