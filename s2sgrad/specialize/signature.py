@@ -227,6 +227,8 @@ class ObservedValue:
             return type(value), value.dtype, value.ndim
         if self._is_constant(value):
             return id(value)
+        if self.active and model_of(type(value)):
+            return type(value), fields_of(value) is None
         return (value.__code__, id(value.__globals__)) if isinstance(value, types.FunctionType) else type(value)
 
     def _describe(self, group: list[Any]) -> Type:
@@ -262,6 +264,8 @@ class ObservedValue:
             self._tests.append(lambda v: terms.AllOf((terms.HasClass(v, Constant(cls)), *container.conditions(v))))
             return Type(OBJECT, sites=frozenset({container.site}))
         self._tests.append(lambda v: _has_class_and_dtype(v, value))
+        if self.active and model_of(cls):  # another of its class may carry numbers
+            self._tests[-1] = lambda v: terms.AllOf((_has_class_and_dtype(v, value), _has_no_fields(v)))
         if cls is Shadows:
             return self.signature.heap.table_of_shadows(cls)
         if cls in (Cursor, View):  # a stored iterator, whose items have slots
@@ -378,6 +382,10 @@ def _has_class_and_dtype(path: Term, like: Any) -> Term:
         return has_class
     dtype = terms.Part(path, Constant(Field("dtype")), is_plain=True)
     return terms.AllOf((has_class, terms.equals(dtype, like.dtype)))
+
+
+def _has_no_fields(path: Term) -> Term:
+    return terms.is_same(terms.call(fields_of, path), None)
 
 
 def _is_the_librarys(function: types.FunctionType) -> bool:

@@ -184,6 +184,8 @@ def exposed(s: Specializer, holder: AllocationSite, found: Type, load: Callable[
         found = replace(found, shape=(Size(),) * len(found.shape))
     elif found.object_class is not None and found.object_class is not FunctionType:
         kind = [Const(found.object_class)]
+    elif found.only(FOREIGN) and found.cls is np.matrix:
+        kind = [Const(np.matrix)]
     else:
         return load(found if s.heap.is_active(found) else s.heap.unforeseen(holder))
     value = load(found)
