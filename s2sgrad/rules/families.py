@@ -17,7 +17,7 @@ OF_SCIPY = {
     "scipy.ndimage": ["filters"],
     "scipy.optimize": ["roots"],
     "scipy.signal": ["signal"],
-    "scipy.sparse": ["sparse", "sparse_builders"],
+    "scipy.sparse": ["sparse", "sparse_builders", "sparse_edits"],
     "scipy.sparse.linalg": ["sparse_solvers"],
     "scipy.spatial.distance": ["distances"],
     "scipy.special": ["special", "special_physics"],

@@ -39,7 +39,7 @@ def model_of(cls: type | None) -> type[Model] | None:
         return None
     if kind not in MODELS:
         REGISTRY.find(cls)  # loads the family that holds its model
-    return MODELS.get(kind)
+    return MODELS.get(kind + models.BY_ENTRY if models.is_editable(cls) else kind)
 
 
 def gives(kind: str | Callable[..., str | None], *ops: Any) -> None:
@@ -75,6 +75,11 @@ def pinned_forward(t: Any, out: Any, carrier: Any, value: Any) -> Any:
 def kind_of(value: Any) -> Any:
     """The kind of object that this is known to be."""
     return models.kind_of(type(value))
+
+
+def is_by_entry(value: Any) -> bool:
+    """Whether this is known to be a sparse matrix in `lil` or `dok` format."""
+    return models.is_editable(value)
 
 
 def attribute(instance: Any, name: str) -> Any:

@@ -15,9 +15,14 @@ import numpy as np
 from s2sgrad.errors import Refusal
 from s2sgrad.runtime.provenance import package_of
 
+CARRIED = "_s2sgrad_numbers"
+"""The field that an object with no array of its own is given, once a number in it may depend on a source."""
+BY_ENTRY = " by entry"
+"""After the kind of a sparse matrix, this names the model of its `lil` and `dok` formats."""
+
 FIELDS: dict[str, tuple[str, ...]] = {
-    "spmatrix": ("data",),
-    "sparray": ("data",),
+    "spmatrix": ("data", CARRIED),
+    "sparray": ("data", CARRIED),
     "SuperLU": (),
     "rv_frozen": (),
     "multivariate_normal_frozen": (),
@@ -44,16 +49,23 @@ def _kind_of(cls: type) -> str | None:
 kind_of: Callable[[type], str | None] = _kind_of
 
 
+def is_editable(value: Any) -> bool:
+    """Whether it is a sparse matrix, or the class of one, that keeps its numbers in Python objects."""
+    cls = value if isinstance(value, type) else type(value)
+    return getattr(cls, "_format", None) in ("lil", "dok")
+
+
 def fields_of(value: Any) -> dict[str, Any] | None:
     """The fields that are followed; `None` for an object that has none."""
     kind = kind_of(type(value))
-    if kind is None or getattr(value, "format", None) in ("lil", "dok"):  # these keep their numbers in Python objects
+    if kind is None:
         return None
-    return {name: getattr(value, name) for name in FIELDS[kind] if hasattr(value, name)} or None
+    names = (CARRIED,) if is_editable(value) else FIELDS[kind]
+    return {name: getattr(value, name) for name in names if hasattr(value, name)} or None
 
 
 def check_kind(value: Any, kind: str) -> None:
-    if kind_of(type(value)) != kind:
+    if kind_of(type(value)) != kind.removesuffix(BY_ENTRY):
         raise Refusal(
             f"this is a {type(value).__name__} where the compiler counted on a {kind}",
             "Convert it to that kind first, or wrap the call in stop_gradient(...).",

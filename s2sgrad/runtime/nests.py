@@ -79,6 +79,7 @@ def holds(made: Any, key: Hashable, part: Any) -> None:
 def assembled(like: Any, parts: Parts) -> Any:
     cls = type(like)
     if (kind := kind_of(cls)) is not None:
+        sparse_storage.refuse_pool(like)
         fields = {str(key): part for key, part in parts.items()}
         is_empty = all(part is None for part in fields.values())
         return None if is_empty else followed(kind, sparse_storage.with_own_indices(like), **fields)
@@ -132,6 +133,8 @@ class Nest:
     def map(self, leaf: Callable[[Any], Any]) -> Any:
         if self.parts is None:
             return leaf(self.value)
+        if sparse_storage.has_pool(self.value):
+            return self.value.copy()
         return rebuild(self.value, {key: part.map(leaf) for key, part in self.parts.items()})
 
     def seed(self, shadows: Shadows, cotangent: Any = None) -> Any:
@@ -139,6 +142,7 @@ class Nest:
         if self.parts is None:
             leaf = anchor_of(self.value)
             return shadows.give(leaf, as_cotangent(cotangent, leaf)) if is_inexact(leaf) else None
+        sparse_storage.refuse_pool(self.value)
         given = None if cotangent is None else self._pair(cotangent)
         for key, part in self.parts.items():
             if given is None or given[key] is not None:
@@ -266,8 +270,8 @@ def detach(value: Any) -> Any:
 def _detached(nest: Nest) -> Any:
     if sparse_storage.is_followed(nest.value):
         return Nest(sparse_storage.expendable(nest.value)).map(_detached_leaf)
-    if nest.parts is None:
-        return _detached_leaf(nest.value)
+    if nest.parts is None or sparse_storage.has_pool(nest.value):
+        return nest.map(_detached_leaf)
     return rebuild(nest.value, {key: _detached(part) for key, part in nest.parts.items()})
 
 

@@ -12,14 +12,44 @@ import copy
 import functools
 import weakref
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from s2sgrad.runtime.models import kind_of
+from s2sgrad.errors import Refusal
+from s2sgrad.runtime.models import CARRIED, is_editable, kind_of
 
 _MEMORY = "_s2sgrad_stands_for"
 """The attribute that holds SciPy's matrix, after a copy of the followed one as it was then."""
+MARKS = "_s2sgrad_marks"
+"""The attribute of a `lil` or `dok` matrix that tells where its entries are in its pool."""
+_COMPACTED = "_s2sgrad_compacted"
+
+
+@dataclass
+class Marks:
+    matrix: Any
+    count: int = 1
+    """How much of the pool is in use. Its first number is the zero that stands for no mark."""
+
+
+def give_pool(matrix: Any) -> None:
+    if is_editable(matrix) and (MARKS not in vars(matrix) or vars(matrix)[MARKS].matrix.shape != matrix.shape):
+        vars(matrix).update({MARKS: Marks(type(matrix)(matrix.shape, dtype=float)), CARRIED: np.zeros(1, matrix.dtype)})
+
+
+def has_pool(value: Any) -> bool:
+    return is_editable(value) and CARRIED in vars(value)
+
+
+def refuse_pool(value: Any) -> None:
+    """A pool keeps the numbers that were overwritten, so it cannot stand for the entries of a result."""
+    if has_pool(value):
+        raise Refusal(
+            f"a sparse matrix in `{value.format}` format is the source or the result of a derivative",
+            "Convert it with `.tocsr()` first.",
+        )
 
 
 def is_followed(value: Any) -> bool:
@@ -33,6 +63,10 @@ def _index_names(matrix: Any) -> tuple[str, ...]:
 
 def _index_arrays(matrix: Any) -> Any:
     return matrix.coords if matrix.format == "coo" else [getattr(matrix, name) for name in _index_names(matrix)]
+
+
+def indices_of(matrix: Any) -> dict[str, Any]:
+    return {name: getattr(matrix, name) for name in _index_names(matrix)}
 
 
 def numbers_of(matrix: Any, field: str = "data") -> Any:
@@ -62,7 +96,7 @@ def _copied(matrix: Any) -> Any:
     return filled(with_own_indices(matrix), matrix.data.copy())
 
 
-def _stored_alike(a: Any, b: Any) -> bool:
+def stored_alike(a: Any, b: Any) -> bool:
     alike = a.format == b.format and a.shape == b.shape and a.data.shape == b.data.shape
     return alike and all(map(np.array_equal, _index_arrays(a), _index_arrays(b)))
 
@@ -76,7 +110,7 @@ def as_scipy(matrix: Any) -> Any:
     if not may_stand_in(matrix):
         return matrix
     then, real = vars(matrix)[_MEMORY]
-    return real if _stored_alike(then, matrix) and then.data.tobytes() == matrix.data.tobytes() else matrix
+    return real if stored_alike(then, matrix) and then.data.tobytes() == matrix.data.tobytes() else matrix
 
 
 def stands_in(matrix: Any) -> bool:
@@ -87,7 +121,7 @@ def standing_for(real: Any, layout: Any, data: Any) -> Any:
     """The matrix with `data` at the positions of `layout`, of which SciPy's own is `real`."""
     made = filled(layout, data)
     vars(made).pop(_MEMORY, None)
-    if not _stored_alike(made, real) or (made.format == "dia" and np.any((data == 0) != (real.data == 0))):
+    if not stored_alike(made, real) or (made.format == "dia" and np.any((data == 0) != (real.data == 0))):
         vars(made)[_MEMORY] = _copied(made), filled(real, real.data.astype(data.dtype, copy=False))
     return made
 
@@ -97,6 +131,21 @@ def expendable(matrix: Any) -> Any:
     made = copy.copy(as_scipy(matrix))
     vars(made).pop(_MEMORY, None)
     return made if made.format in ("coo", "dia") or made.has_canonical_format else _copied(made)
+
+
+def private(matrix: Any) -> Any:
+    """SciPy's own matrix, in arrays that nothing else holds."""
+    return _copied(as_scipy(matrix))
+
+
+def eliminate_zeros(matrix: Any) -> None:
+    """Have a followed matrix stand for one without its zeros."""
+    real = private(matrix)
+    count = real.nnz
+    real.eliminate_zeros()
+    if real.nnz < count:
+        vars(real)[_COMPACTED] = real.format != "coo"
+        vars(matrix)[_MEMORY] = _copied(matrix), real
 
 
 def rehearsed(op: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
@@ -113,7 +162,7 @@ def rehearsed(op: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
 
     result = op(*map(given, args), **{label: given(value) for label, value in kwargs.items()})
     for matrix, real in pairs:
-        if not _stored_alike(as_scipy(matrix), real):
+        if not stored_alike(as_scipy(matrix), real):
             vars(matrix)[_MEMORY] = _copied(matrix), real
         elif matrix.format == "coo" and not may_stand_in(matrix):
             matrix.has_canonical_format = real.has_canonical_format
@@ -128,6 +177,11 @@ def attribute_of(matrix: Any, name: str) -> Any:
 def lags_behind(matrix: Any) -> bool:
     """Whether SciPy would by now have sorted the very arrays that this compressed matrix was made of."""
     real = as_scipy(matrix)
+    if real is not matrix and vars(real).get(_COMPACTED):
+        raise Refusal(
+            "`eliminate_zeros` would move the numbers in the arrays that this matrix was made of",
+            "Make the matrix with `copy=True`.",
+        )
     is_permuted = real is not matrix and real.format == matrix.format and real.data.shape == matrix.data.shape
     return is_permuted and matrix.format in ("csr", "csc") and not copy.copy(matrix).has_sorted_indices
 
@@ -159,7 +213,7 @@ def frozen(matrix: Any) -> Any:
     """A layout that nothing can change. The trips of a loop share one, for as long as the matrix keeps its indices."""
     cell = _latest_layout(matrix.format, _index_arrays(matrix)[0].__array_interface__["data"][0])
     layout, memory = cell[0](), vars(matrix).get(_MEMORY)
-    if layout is None or vars(layout).get(_MEMORY) is not memory or not _stored_alike(layout, matrix):
+    if layout is None or vars(layout).get(_MEMORY) is not memory or not stored_alike(layout, matrix):
         layout = with_own_indices(matrix)
         vars(layout).update({} if memory is None else {_MEMORY: memory})
         cell[0] = weakref.ref(layout)

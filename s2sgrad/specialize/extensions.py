@@ -9,7 +9,7 @@ from s2sgrad.specialize.differentiation import (
     stop_gradient,
     vocabulary,
 )
-from s2sgrad.specialize.interop import custom_rules, libraries, numba, pandas, solvers, sparse
+from s2sgrad.specialize.interop import custom_rules, dense_matrices, libraries, numba, pandas, solvers, sparse
 from s2sgrad.specialize.numpy import arrays, canonicalize, functions, masks, registered
 from s2sgrad.specialize.python import (
     builtins,
@@ -28,6 +28,6 @@ from s2sgrad.specialize.python import (
 EXTENSIONS = (
     *(builtins, calls, carrying, cells, exceptions, inherited, iterators, operators, reflection, subscripts, syntactic),
     *(arrays, canonicalize, functions, masks, registered),
-    *(custom_rules, libraries, numba, pandas, solvers, sparse),
+    *(custom_rules, dense_matrices, libraries, numba, pandas, solvers, sparse),
     *(checkpoints, custom_gradients, generated_code, inner_derivatives, squares, stop_gradient, vocabulary),
 )

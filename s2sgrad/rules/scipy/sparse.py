@@ -8,7 +8,6 @@ and `runtime.sparse_storage` hides that from code that asks how it is stored.
 from __future__ import annotations
 
 import operator
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -18,17 +17,30 @@ from s2sgrad.ir.syntax import Attribute, Method
 from s2sgrad.ir.types import SCALAR, Shape, Type
 from s2sgrad.rules.annotations import Array, Axes, DType, Option
 from s2sgrad.rules.define import composite, cut, is_active, reverse, unsupported
-from s2sgrad.rules.models import Model, gives, kind_of, may_be_written, may_vary, rehearsal, settled, surely
+from s2sgrad.rules.models import (
+    Model,
+    gives,
+    is_by_entry,
+    kind_of,
+    may_be_written,
+    may_vary,
+    rehearsal,
+    settled,
+    surely,
+)
 from s2sgrad.rules.samples import call, complex_normal, normal
+from s2sgrad.rules.scipy.dense_matrices import DenseMatrix, is_matrix
 from s2sgrad.rules.scipy.scatter import other_rows
 from s2sgrad.runtime import sparse_storage
-from s2sgrad.runtime.models import followed, pinned, plainly, typed
+from s2sgrad.runtime.models import BY_ENTRY, followed, pinned, plainly, typed
 from s2sgrad.runtime.nests import stop_gradient
 from s2sgrad.runtime.scipy import sparse as patterns
+from s2sgrad.runtime.scipy import sparse_edits as edits
 from s2sgrad.runtime.scipy.scatter import summed
 from s2sgrad.runtime.sparse_storage import numbers_of
 
 KINDS = ("spmatrix", "sparray")
+_MATRIX_BY_ENTRY, _ARRAY_BY_ENTRY = (kind + BY_ENTRY for kind in KINDS)
 LAYOUT = sparse.csr_array(np.array([[1.0, 0.0, 1.0], [0.0, 1.0, 1.0]]))
 
 cut(sparse.issparse, sparse.isspmatrix)
@@ -94,7 +106,23 @@ def sampled_by_stored_layout(left: Any, right: Any, layout: Any) -> Any:
 
 def stored(matrix: Any) -> Any:
     """The matrix, in a format that has its numbers in `data`."""
+    if is_by_entry(matrix):
+        return from_pool(matrix, plainly(edits.picked, matrix)) if is_active(matrix) else matrix.tocsr()
     return matrix if is_active(matrix) else matrix.tocsr() if matrix.format in ("lil", "dok") else matrix
+
+
+def from_pool(matrix: Any, found: Any) -> Any:
+    """The compressed matrix of the entries that were found in a `lil` or `dok` one."""
+    picked = matrix._s2sgrad_numbers[typed(found.places, np.intp, 1)]
+    return _holding(kind_of(matrix), found, pinned(picked, found.layout.data))
+
+
+def with_pool(kind: Option, real: Any, matrix: Any) -> Any:
+    """SciPy's `lil` or `dok` matrix, whose entries are those of `matrix`."""
+    values = entries(matrix)
+    pool = np.concatenate((np.zeros(1, values.dtype), values))
+    name = _MATRIX_BY_ENTRY if kind == "spmatrix" else _ARRAY_BY_ENTRY
+    return followed(name, plainly(edits.with_marks, real, matrix), _s2sgrad_numbers=pool)
 
 
 def layout_of(matrix: Any) -> Any:
@@ -120,7 +148,7 @@ def _entries(operand: Any) -> Any:
         plainly(patterns.require_dense, operand)
         return np.ravel(operand)
     held = stored(operand)
-    return _added(np.ravel(numbers_of(held)), plainly(patterns.merging, held))
+    return _added(np.ravel(numbers_of(held)), plainly(patterns.merging, held, operand))
 
 
 def _added(values: Array, into: Any) -> Any:
@@ -185,34 +213,6 @@ def _dense(matrix: Any) -> Any:
     return np.reshape(_read(_TOARRAY, matrix), _dimensions(matrix))
 
 
-@dataclass
-class DenseMatrix:
-    """Stands for the `np.matrix` that a sparse matrix gives. It can be made an array, and little else."""
-
-    A: Any
-
-    def __array__(self, dtype: DType = None, copy: Option = None) -> Any:
-        return np.array(self.A, dtype)
-
-    @property
-    def A1(self) -> Any:
-        return np.ravel(self.A)
-
-    @property
-    def T(self) -> Any:
-        return DenseMatrix(self.A.T)
-
-    def flatten(self) -> Any:
-        return DenseMatrix(np.reshape(self.A, (1, -1)))
-
-    ravel = flatten
-
-    def __getattr__(self, name: str) -> Any:
-        if name[:2] == "__":
-            raise AttributeError(name)
-        unsupported("through an `np.matrix`, unless `np.asarray` is applied to it first")
-
-
 def _as_given_by(matrix: Any, dense: Any) -> Any:
     return DenseMatrix(np.atleast_2d(dense)) if kind_of(matrix) == "spmatrix" else dense
 
@@ -227,6 +227,8 @@ def _scaled(matrix: Any, factor: Array) -> Any:
 
 def _sum(op: Any, a: Any, b: Any) -> Any:
     """The sum or the difference, as `op` says."""
+    if is_matrix(b):
+        return b.__radd__(a) if op is operator.add else b.__rsub__(a)
     if kind_of(a) is None:
         return _plus_dense(b if op is operator.add else -b, a)
     if kind_of(b) is None:
@@ -246,6 +248,8 @@ def _plus_dense(matrix: Any, other: Any) -> Any:
 
 
 def _matrix_product(a: Any, b: Any) -> Any:
+    if is_matrix(b):
+        return DenseMatrix(_times(a, b.A, False))
     if kind_of(a) is None:
         return _times(b, np.transpose(a), True).T
     if kind_of(b) is None:
@@ -256,11 +260,17 @@ def _matrix_product(a: Any, b: Any) -> Any:
 
 
 def _is_number(value: Any) -> Any:
-    return kind_of(value) is None and np.ndim(value) == 0
+    return kind_of(value) is None and not is_matrix(value) and np.ndim(value) == 0
+
+
+def _unwrapped(operand: Any) -> Any:
+    return operand.A if is_matrix(operand) else operand
 
 
 def _entrywise(matrix: Any, other: Any) -> Any:
-    return _scaled(matrix, other) if _is_number(other) else paired(kind_of(matrix), _MULTIPLY, matrix, other)
+    return (
+        _scaled(matrix, other) if _is_number(other) else paired(kind_of(matrix), _MULTIPLY, matrix, _unwrapped(other))
+    )
 
 
 def _dot(a: Any, b: Any) -> Any:
@@ -286,6 +296,10 @@ def _is_integer(index: Any) -> Any:
     return isinstance(index, (int, np.integer))
 
 
+def is_element(key: Any) -> Any:
+    return surely(isinstance(key, tuple)) and surely(_is_integer(key[0])) and surely(_is_integer(key[1]))
+
+
 def _is_vector(index: Any) -> Any:
     return isinstance(index, list) or (isinstance(index, np.ndarray) and index.ndim == 1)
 
@@ -301,6 +315,35 @@ def _converter(op: Any) -> Any:
         return converted(kind_of(self), None, op, self, *args, **kwargs)
 
     return convert
+
+
+def _edit(edit: Any, matrix: Any, value: Any, where: Any) -> None:
+    """Assign entries: in `data` as far as SciPy would, and then in new arrays if it would make those."""
+    if plainly(edits.has_duplicates, matrix):
+        merged = plainly(edits.merged, matrix)
+        _restructure(matrix, merged, _in_slots(merged, _picked(entries(matrix), merged.first)))
+    given = value if kind_of(value) is not None else np.asarray(value)[()]
+    plan, data = plainly(edits.rewriting, edit, matrix, given, where), numbers_of(matrix)
+    values = np.asarray(entries(given), data.dtype)
+    rewritten = data if plan.first is None else _picked(np.concatenate((np.ravel(data), values)), plan.first)
+    data[typed(plan.slots, np.intp, 1)] = _picked(values, plan.sources)
+    _restructure(matrix, plan, rewritten)
+
+
+def _restructure(matrix: Any, plan: Any, data: Array) -> None:
+    plainly(edits.restructure, matrix, plan, data)
+    object.__setattr__(matrix, "data", data)
+
+
+def _sorter(op: Any) -> Any:
+    def sort(self: Any) -> None:
+        rehearsal(op, self)
+
+    return sort
+
+
+def _by_entry(op: Any) -> Any:
+    return lambda self, copy=False: with_pool(kind_of(self), plainly(sparse_storage.rehearsed, op, self), self)
 
 
 def _query(op: Any) -> Any:
@@ -404,11 +447,23 @@ class Sparse(Model):
         return _holding(kind_of(self), plan, _in_slots(plan, np.abs(values)))
 
     def __getitem__(self, key: Any) -> Any:
-        if surely(isinstance(key, tuple)) and surely(_is_integer(key[0])) and surely(_is_integer(key[1])):
+        if is_element(key):
             return _read(operator.getitem, self, key)[0]
         if surely(isinstance(key, tuple)) and surely(_is_vector(key[0])) and surely(_is_vector(key[1])):
             return _as_given_by(self, _read(operator.getitem, self, key))
         return converted(kind_of(self), None, operator.getitem, self, key)
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        settled(_edit, edits.assign, self, value, key)
+
+    def setdiag(self, values: Any, k: int = 0) -> None:
+        settled(_edit, edits.set_diagonal, self, values, k)
+
+    sum_duplicates, sort_indices = _sorter(Method("sum_duplicates")), _sorter(Method("sort_indices"))
+
+    def eliminate_zeros(self) -> None:
+        plainly(sparse_storage.eliminate_zeros, self)
+        rehearsal(np.ndim, self)  # which minds the arrays that the matrix was made of
 
     def dot(self, other: Any) -> Any:
         return settled(_dot, self, other)
@@ -438,6 +493,7 @@ class Sparse(Model):
     imag = property(lambda self: _mapped(_IMAG, self, _imaginary(numbers_of(self))))
     transpose, reshape, asformat = (_converter(Method(name)) for name in ("transpose", "reshape", "asformat"))
     tocsr, tocsc, tocoo, todia = (_converter(Method(name)) for name in ("tocsr", "tocsc", "tocoo", "todia"))
+    tolil, todok = _by_entry(Method("tolil")), _by_entry(Method("todok"))
     T = property(transpose)
 
     def toarray(self) -> Any:
@@ -520,7 +576,7 @@ def _of_item(matrix: Any, key: Any) -> str | None:
     return kind_among(matrix) if is_block else None
 
 
-_KEEPING = "tocsr tocsc tocoo todia tobsr tolil todok transpose reshape copy astype conj conjugate multiply power"
+_KEEPING = "tocsr tocsc tocoo todia tobsr transpose reshape copy astype conj conjugate multiply power"
 gives(_same_kind, *map(Method, _KEEPING.split()), *map(Attribute, ("T", "real", "imag")), operator.neg, operator.pow)
 gives(lambda matrix, format: None if format in ("array", "dense") else kind_among(matrix), Method("asformat"))
 gives(_of_two_sparse, operator.add, operator.sub, operator.iadd, operator.isub, operator.matmul, Method("dot"))

@@ -16,8 +16,10 @@ from scipy import sparse
 
 from s2sgrad.runtime.refusals import AdjointRefusal
 from s2sgrad.runtime.sparse_storage import (
+    MARKS,
     as_scipy,
     filled,
+    has_pool,
     may_stand_in,
     rehearsed,
     standing_for,
@@ -72,14 +74,19 @@ def _has_data(matrix: Any) -> bool:
 
 
 def _positions(matrix: Any) -> Any:
+    if has_pool(matrix):
+        return np.union1d(_positions(matrix.tocsr()), _positions(vars(matrix)[MARKS].matrix))
     positions = np.sort(cells(matrix if _has_data(matrix) else matrix.tocsr())[1], kind="stable")
     return positions[np.diff(positions, prepend=-1) > 0]
 
 
-def merging(matrix: Any) -> Sum:
-    """The sum that takes the slots of `matrix.data` to its entries."""
+def merging(matrix: Any, original: Any = None) -> Sum:
+    """The sum that takes the slots of `matrix.data` to its entries, or to those of the `original` that it holds."""
     slots, positions = cells(matrix)
     distinct, entries = np.unique(positions, return_inverse=True)
+    if has_pool(original):
+        distinct = _positions(original)
+        entries = np.searchsorted(distinct, positions)
     targets = np.full(matrix.data.size, len(distinct))
     targets[slots] = entries
     return Sum(targets, len(distinct))
@@ -106,8 +113,8 @@ def _marked(operand: Any, marks: Callable[[int], Any]) -> Any:
     return made.asformat(operand.format)
 
 
-def _numbered(operand: Any) -> Any:
-    starts = [1.0]
+def numbered(operand: Any, first: int = 1) -> Any:
+    starts = [float(first)]
 
     def next_numbers(count: int) -> Any:
         starts.append(starts[-1] + count)
@@ -127,7 +134,7 @@ def _tidy(result: Any) -> Any:
     if not _has_data(result):
         raise AdjointRefusal(
             f'a sparse matrix in "{result.format}" format would hold numbers that depend on a source',
-            "Collect rows, columns and values in lists, and make a `coo_array` or a `csr_array` of them.",
+            'Ask for "csr" format, and call `.tolil()` or `.todok()` on the result.',
         )
     if result.format != "dia":
         result.sum_duplicates()
@@ -140,7 +147,7 @@ def _marks_in(result: Any) -> Any:
 
 def reading(op: Callable[..., Any], operand: Any, /, *args: Any, **kwargs: Any) -> Plan:
     """The plan for an op that only moves the entries of its first argument."""
-    result = _tidy(op(_numbered(operand), *args, **kwargs))
+    result = _tidy(op(numbered(operand), *args, **kwargs))
     return Plan(result, _marks_in(result))
 
 
@@ -189,8 +196,8 @@ def merged_mapping(op: Callable[..., Any], matrix: Any, /, *args: Any) -> Plan:
 
 def pairing(op: Callable[..., Any], a: Any, b: Any, /, *args: Any) -> Plan:
     """The plan for an op whose every entry is the product of one of `a` and one of `b`."""
-    real, result = rehearsed(op, a, b, *args), _tidy(op(_numbered(a), _ones(b), *args))
-    return Plan(result, _marks_in(result), _marks_in(_tidy(op(_ones(a), _numbered(b), *args))), real=real)
+    real, result = rehearsed(op, a, b, *args), _tidy(op(numbered(a), _ones(b), *args))
+    return Plan(result, _marks_in(result), _marks_in(_tidy(op(_ones(a), numbered(b), *args))), real=real)
 
 
 def adding(op: Callable[..., Any], a: Any, b: Any) -> Plan:

@@ -17,7 +17,9 @@ from s2sgrad.rules.registry import REGISTRY, key_of
 from s2sgrad.specialize.core import calls
 from s2sgrad.specialize.core.arguments import Arguments
 from s2sgrad.specialize.core.specializer import Specializer
+from s2sgrad.specialize.interop import sparse
 from s2sgrad.specialize.ops import kinds
+from s2sgrad.specialize.ops.library_facts import module_of
 from s2sgrad.specialize.python import classes
 
 _ARITHMETIC = ("add", "sub", "mul", "truediv", "matmul")
@@ -32,6 +34,9 @@ def call_modelled(s: Specializer, function: Any, arguments: Arguments) -> Value 
     if not arguments.positional:
         return None
     first, last = arguments.positional[0], arguments.positional[-1]
+    is_syntax = isinstance(function, syntax.Method) or module_of(function) == "_operator"
+    if is_syntax and (result := sparse.call_on_unfollowed(s, function, arguments)) is not None:
+        return result
     if (name := _OPERATORS.get(id(function))) is not None:
         result = _call_method(s, f"__{name}__", arguments)
         if (

@@ -28,6 +28,7 @@ from s2sgrad.specialize.core import calls, protocol
 from s2sgrad.specialize.core.arguments import Arguments
 from s2sgrad.specialize.core.handlers import handles
 from s2sgrad.specialize.core.specializer import Specializer
+from s2sgrad.specialize.interop import dense_matrices
 from s2sgrad.specialize.ops import kinds, opaque
 from s2sgrad.specialize.python import containers
 
@@ -47,6 +48,8 @@ _STORED = (
     "has_canonical_format",
     "has_sorted_indices",
 )
+_EDITS = (operator.setitem, syntax.Method("setdiag"))
+_UPDATES = (operator.iadd, operator.isub, operator.imul, operator.itruediv)
 _NEVER_SORT = (
     *(operator.add, operator.sub, operator.mul, operator.truediv, operator.matmul, operator.neg, operator.getitem),
     *map(syntax.Method, ("copy", "diagonal", "dot", "multiply", "toarray", "tocoo", "tocsc", "tocsr", "transpose")),
@@ -56,6 +59,24 @@ _NEVER_SORT = (
 def is_sparse(value: Value) -> bool:
     model = kinds.model_in(value.type)
     return model is not None and model.kind in _KINDS
+
+
+def is_by_entry(value: Value) -> bool:
+    return hasattr(kinds.model_in(value.type), "is_by_entry")
+
+
+def call_on_unfollowed(s: Specializer, function: Any, arguments: Arguments) -> Value | None:
+    """A method or an operator of a matrix that was made of constants, and into which a source may be written.
+
+    Once that happens, only running the code tells what the matrix holds, so each op on it is compiled then.
+    """
+    matrices = [value for value in arguments.values if is_sparse(value) and value.type.only(FOREIGN)]
+    first = arguments.values[0]
+    if first in matrices and (function in _EDITS or (function in _UPDATES and is_by_entry(first))):
+        s.call(plainly, Const(sparse_storage.give_pool), first)
+    elif not any(kinds.is_dynamic(s, matrix.type) for matrix in matrices):
+        return None
+    return opaque.call_unseen(s, Const(function), arguments, is_syntax=True)
 
 
 @handles(protocol.intercept_call, first=True)
@@ -106,6 +127,8 @@ def on_constants(
         is_opened = is_sparse(first) and getattr(function, "name", "data") in _STORED
         arrays = _arrays_in(s.heap, first.type.sites if is_opened else ())
         return replace(result, sites=result.sites | arrays), replace(effects, reads=effects.reads | arrays)
+    if dense_matrices.gives_matrix(function, arguments):
+        result = replace(result, cls=np.matrix)
     if isinstance(function, type) and kind_of(function) in _KINDS:
         own = result.sites.difference(s.heap.reachable([first.type]))
         if first.type.only(ARRAY):  # the entries are copied out of a dense array
@@ -161,6 +184,11 @@ def _rehearsal(s: Specializer, function: Value, /, *args: Value, **named: Value)
 def _rehearsed(s: Specializer, function: Value, /, *args: Value, **named: Value) -> Value:
     """In generated code that is read again, a rehearsal stands for the call that was rehearsed."""
     return protocol.call(s, function, Arguments(list(args), named))
+
+
+@handles(models.is_by_entry)
+def _is_by_entry(s: Specializer, value: Value) -> Value:
+    return Const(is_by_entry(value))
 
 
 @handles(models.lends)

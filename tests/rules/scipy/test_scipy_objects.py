@@ -57,8 +57,8 @@ def test_value_and_gradient(expression):
     [
         ("eigsh(M, 1)[0]", NoGradientError),
         ("M.max()", NoGradientError),
-        ("M.setdiag(0.0), M @ x[:3]", TransformError),
-        ("M.sum(1) * x[0]", TransformError),
+        ("M.resize(3, 3), M @ x[:3]", TransformError),
+        ("M.sum(1).cumsum()", TransformError),
         ("sp.diags(x, format='lil').toarray()", TransformError),
         ("L.__setitem__((0, 0), x[0]), L @ np.ones(3)", TransformError),
         ("interpolate.CubicSpline(np.arange(6), x).roots()", NoGradientError),

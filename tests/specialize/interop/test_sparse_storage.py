@@ -32,6 +32,7 @@ def weighed(array):
 
 NAMES = {"np": np, "sp": sp, "linalg": linalg, "interpolate": interpolate, "stop_gradient": stop_gradient}
 NAMES |= {"ROWS": ROWS, "COLUMNS": COLUMNS, "DENSE": DENSE, "V": V, "W": W, "weighed": weighed}
+EDITS = {"setdiag", "eliminate_zeros", "sum_duplicates", "sort_indices", "tolil", "todok"}  # tested on their own
 MATRICES = {
     "unsorted coo": "sp.coo_array((data, (ROWS, COLUMNS)))",
     "unsorted csr": "sp.csr_array((data, np.array([2, 0, 1, 2, 1]), np.array([0, 2, 3, 5])))",
@@ -150,8 +151,9 @@ def test_every_entry_and_method_is_among_these_programs():
     ours = {"scipy.sparse", "scipy.sparse.linalg", "scipy.interpolate"}
     ops = [entry.op for entry in built_in_entries() if 0 < len(ours & set(parts_of_scipy(entry.op))) < 3]
     names = {op.__name__ for op in ops} - {"issparse", "isspmatrix"}
+    names = {name for name in names if not name.startswith(("lil", "dok"))}
     methods = {name for cls in SparseArray.__mro__[:2] for name, each in vars(cls).items() if callable(each)}
-    names |= {name for name in methods if not name.startswith("_")} - {"getnnz"}
+    names |= {name for name in methods if not name.startswith("_")} - {"getnnz"} - EDITS
     assert len(names) > 40
     assert [name for name in sorted(names) if f".{name}(" not in text] == []
 
