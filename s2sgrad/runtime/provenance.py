@@ -91,6 +91,11 @@ def is_module_level(function: Any) -> bool:
     return type(function) is types.BuiltinFunctionType and isinstance(function.__self__, (types.ModuleType, type(None)))
 
 
+def is_numba_ufunc(function: Any) -> bool:
+    """Whether `numba.vectorize` made it, and has kept the Python function."""
+    return type(function).__name__ == "DUFunc" and package_of(type(function).__module__) == "numba"
+
+
 def name_of(function: Any) -> str:
     """The name that users know a callable by, such as `scipy.special.struve`."""
     name = getattr(function, "__qualname__", None) or getattr(function, "__name__", None)

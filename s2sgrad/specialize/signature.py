@@ -42,7 +42,15 @@ from s2sgrad.runtime.cursors import Cursor, View
 from s2sgrad.runtime.models import fields_of
 from s2sgrad.runtime.nests import SEQUENCES, held_by, parts_of
 from s2sgrad.runtime.numbers import is_inexact
-from s2sgrad.runtime.provenance import Resolver, attributes_of, is_library, is_module_level, is_ours, is_plain
+from s2sgrad.runtime.provenance import (
+    Resolver,
+    attributes_of,
+    is_library,
+    is_module_level,
+    is_numba_ufunc,
+    is_ours,
+    is_plain,
+)
 from s2sgrad.runtime.reach import is_sealed
 from s2sgrad.runtime.shadows import Field, Shadows
 from s2sgrad.runtime.variables import Variable, anchor_of
@@ -198,7 +206,7 @@ class ObservedValue:
     def _is_constant(self, value: Any) -> bool:
         if value is None or value is ABSENT or isinstance(value, _CONSTANTS):
             return True
-        if id(value) in _SUBSCRIPTED:
+        if id(value) in _SUBSCRIPTED or is_numba_ufunc(value):
             return True
         if type(value) is bool:
             return self.alone and not self.signature.widened
