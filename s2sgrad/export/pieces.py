@@ -17,6 +17,7 @@ from s2sgrad.export.assumptions import Translator, conjunction
 from s2sgrad.export.module import Module, Unexportable, block
 from s2sgrad.export.values import Values
 from s2sgrad.guards import terms
+from s2sgrad.ir.nodes import Role
 from s2sgrad.runtime.provenance import Resolver, is_library
 
 
@@ -24,10 +25,14 @@ class Pieces:
     def __init__(self, module: Module) -> None:
         self.module, self.values = module, Values(module, self._spell)
         self.has_sites = False
+        self._only_named: set[Resolver] = set()
+        """The derivatives that the function being written only hands to a site, whose pieces have their code."""
 
     def _spell(self, value: Any, hint: str) -> str | None:
         if isinstance(value, RuntimeCall):
             return self.module.once(id(value), "dispatch", lambda name: self._site(value, name))
+        if isinstance(value, Resolver) and value in self._only_named:
+            return self.values.helpers.support("built_in")
         if isinstance(value, Resolver):
             raise Unexportable(
                 "this needs the compiler at run time, so it cannot be exported", "Call the derivative instead."
@@ -52,7 +57,11 @@ class Pieces:
                 self.values.homes[module.__name__] = None
         memory = variant.compiled.program.sites if variant.compiled else ()
         self.values.are_written |= any(site.written and site.is_global for site in memory)
-        return self.function(listing, hint)
+        outer, self._only_named = self._only_named, _only_named(variant)
+        try:
+            return self.function(listing, hint)
+        finally:
+            self._only_named = outer
 
     def _write(self, listing: Listing, name: str) -> None:
         self.module.functions[name] = ""  # it stands before the functions that it calls
@@ -102,3 +111,13 @@ class Pieces:
         where = literal(f"line {span.line} of {os.path.basename(span.file)}")
         lines.append(f"    return {self.values.helpers.support('unforeseen_call')}({where})")
         self.module.functions[name] = block(lines)
+
+
+def _only_named(variant: Variant) -> set[Resolver]:
+    named: dict[bool, set[Resolver]] = {True: set(), False: set()}
+    for op in variant.compiled.program.body.ops() if variant.compiled else ():
+        callee = 0 if isinstance(op.function, RuntimeCall) else 1 if op.rule is Role.CALL else None
+        for position, arg in enumerate(op.args):
+            if isinstance(arg.type.constant, Resolver):
+                named[position == callee].add(arg.type.constant)
+    return named[True] - named[False]

@@ -7,6 +7,7 @@ an adjoint or a tangent, so they cannot confuse their perturbations.
 from __future__ import annotations
 
 import abc
+import contextlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 from types import FunctionType
@@ -16,6 +17,7 @@ from s2sgrad.errors import TransformError
 from s2sgrad.guards.terms import Term
 from s2sgrad.ir.nodes import Const, Value
 from s2sgrad.ir.syntax import Scoped
+from s2sgrad.options import Purpose
 from s2sgrad.runtime import nests
 from s2sgrad.runtime.provenance import Resolver
 from s2sgrad.specialize.core import calls
@@ -62,12 +64,14 @@ def _call_resolver(s: Specializer, resolver: Resolver, arguments: Arguments) -> 
 def _call_derivative(s: Specializer, derivative: Differentiable, arguments: Arguments) -> Value:
     """Where the types say too little, the call is resolved at run time, and comes back here with real arguments."""
     is_entry = not s.stack
-    if s.backward or not (is_entry or s.is_active(*arguments.values) or s.globals_active):
+    is_exported = s.request.options.purpose is Purpose.EXPORT  # and so cannot call it, even on constants
+    if s.backward or not (is_entry or is_exported or s.is_active(*arguments.values) or s.globals_active):
         return opaque.call_unseen(s, Const(derivative), arguments)
     found = [samples.of_value(s, value, on_entry=is_entry) for value in arguments.values]
     known = [sample for sample in found if sample is not None]
     if len(known) < len(found) or not (is_entry or _globals_are_as_on_entry(s)):
-        return opaque.call_unseen(s, Const(derivative), arguments)
+        with s.everything_active() if is_exported and not s.is_active(*arguments.values) else contextlib.nullcontext():
+            return opaque.call_unseen(s, Const(derivative), arguments)
     try:
         generated = derivative._generated(
             [each.value for each in known], arguments.labels, s.request, all(each.exact for each in known)
