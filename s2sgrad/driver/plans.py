@@ -12,6 +12,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
+
 from s2sgrad.errors import Diagnostic, Origin, Span, TransformError
 from s2sgrad.frontend.source import locate
 from s2sgrad.options import Options, Transform, flatten, map_nest
@@ -215,7 +217,7 @@ def _is_given(parameter: inspect.Parameter, wanted: list[Any]) -> bool:
 def signature_of(function: Any) -> inspect.Signature:
     """A decorator may add or supply arguments, so what it wraps is believed only where it passes all of them on."""
     try:
-        own = inspect.signature(getattr(function, "py_func", function), follow_wrapped=False)
+        own = inspect.signature(getattr(function, "py_func", function), follow_wrapped=type(function) is type(np.sum))
     except (TypeError, ValueError):
         return _ANY_ARGUMENTS
     passes_on = [each.kind for each in own.parameters.values()] == [

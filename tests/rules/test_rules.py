@@ -10,12 +10,14 @@ import numpy as np
 import pytest
 from scipy import special, stats
 from scipy.spatial import distance
+from support import call_checker
 from support import rule_checker as checker
 from support.entries import ENTRIES, label, may_write, samples_of, trials
 from support.op_list import PAGE, is_flat, page
 from support.rule_checker import Trial, define, is_inexact, leaves
 
 import s2sgrad
+from s2sgrad.ir.syntax import Attribute, Method
 from s2sgrad.rules.registry import Primitive
 from s2sgrad.rules.samples import call, normal
 
@@ -60,6 +62,31 @@ def test_other_arrays(entry, sample, change):
             pytest.skip("its rule says that it takes no complex arguments")
         raise
     checker.check_forward(trial)
+
+
+def is_of_a_library(trial):
+    entry = trial.values[0]
+    return label(entry.op).startswith(("numpy", "scipy")) and not label(entry.op).startswith("numpy.random")
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+@pytest.mark.parametrize(("entry", "sample"), list(filter(is_of_a_library, trials(240, "spelling"))))
+def test_other_spellings_of_the_arguments(entry, sample):
+    for spelling in (call_checker.by_keyword, call_checker.by_position, call_checker.with_defaults):
+        if (trial := call_checker.respelled(entry.op, sample, spelling)) is not None:
+            with checker.noting(spelling.__name__):
+                checker.check_reverse(trial)
+
+
+def can_be_handed_over(trial):
+    entry, sample = trial.values
+    is_function = callable(entry.op) and not isinstance(entry.op, (Method, Attribute))
+    return is_function and is_of_a_library(trial) and call_checker.takes_plain_arguments(sample)
+
+
+@pytest.mark.parametrize(("entry", "sample"), list(filter(can_be_handed_over, trials(160, "handed over"))))
+def test_other_ways_to_call(entry, sample):
+    call_checker.check_handed_over(entry.op, sample, call_checker.itself, call_checker.passed_on)
 
 
 def states_its_tangent(entry):

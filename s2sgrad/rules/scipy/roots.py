@@ -106,7 +106,8 @@ def _bracketing(solver: Any) -> None:
         f: Any, a: Array, b: Array, args: Any = (), *tolerances: Any, full_output: bool = False, **options: Any
     ) -> Array:
         if len(tolerances) > 3:
-            unsupported("with `full_output` given by position")
+            rest = {"disp": tolerances[4]} if len(tolerances) > 4 else {}
+            return solver(f, a, b, args, *tolerances[:3], full_output=tolerances[3], **rest, **options)
         given = as_tuple(args)
         writes, _, _ = survey(_number, f, given, np.float64(0.0) + a)
         run = plainly(Search, writes, solver, f, a, b, given, *tolerances, full_output=True, **options)

@@ -10,9 +10,10 @@ from typing import Any
 import numpy as np
 
 from s2sgrad.analysis.ownership import items_of
+from s2sgrad.guards import terms
 from s2sgrad.ir import syntax
 from s2sgrad.ir.nodes import Const, Effects, Value
-from s2sgrad.ir.types import ARRAY, INERT, NONE, NUMBER, SCALAR, TEXT, Size, Type
+from s2sgrad.ir.types import ARRAY, FOREIGN, INERT, NONE, SCALAR, TEXT, Size, Type
 from s2sgrad.rules.numpy import creation, joining, views
 from s2sgrad.rules.registry import REGISTRY, Elementwise
 from s2sgrad.runtime import nests
@@ -26,6 +27,8 @@ from s2sgrad.specialize.ops import library_facts, numeric, opaque
 INERT_PARAMETERS = frozenset({"subok", "like", "device"})
 """The parameters that change nothing for the plain arrays that are differentiated."""
 _OUT_IS_SECOND = (np.fix, np.isposinf, np.isneginf)
+_LITERALS = (type(None), bool, int, float, str)
+_PLACEHOLDERS = frozenset({object, type(inspect.signature(np.sum).parameters["keepdims"].default)})
 
 
 def call_with_out(s: Specializer, function: Any, arguments: Arguments) -> Value | None:
@@ -90,13 +93,13 @@ def call_restated(s: Specializer, function: Any, arguments: Arguments) -> Value 
     if not s.is_active(*arguments.values) or not library_facts.is_numeric_library(function):
         return None
     entries = REGISTRY.find(function)
-    for restated in _respellings(function, arguments):
+    for restated in _respellings(s, function, arguments):
         if any(restated.fit(entry.signature) for entry in entries):
             return protocol.call_registered(s, function, entries, restated)
     return _call_ufunc(s, function, arguments) if isinstance(function, np.ufunc) else None
 
 
-def _respellings(function: Any, arguments: Arguments) -> Iterator[Arguments]:
+def _respellings(s: Specializer, function: Any, arguments: Arguments) -> Iterator[Arguments]:
     """The call without the arguments that say nothing, and with each choice of the others to pass by position."""
     parameters = _parameters(function)
     names = [name for name, each in parameters.items() if each.kind <= each.POSITIONAL_OR_KEYWORD]
@@ -105,20 +108,42 @@ def _respellings(function: Any, arguments: Arguments) -> Iterator[Arguments]:
         return {
             name: value
             for name, value in named.items()
-            if name not in INERT_PARAMETERS and not (name in parameters and _is_default(value, parameters[name]))
+            if name not in INERT_PARAMETERS and not (name in parameters and _is_default(s, value, parameters[name]))
         }
 
     yield Arguments(arguments.positional, telling(arguments.named))
     by_name = dict(zip(names, arguments.positional, strict=False))
     if len(by_name) < len(arguments.positional) or not by_name.keys().isdisjoint(arguments.named):
         return
-    given = telling(by_name | arguments.named)
+    spelled = by_name | arguments.named
+    given = telling(spelled)
     positional: list[Value] = []
     for name in names:
-        if name not in given:
+        if name not in spelled and type(parameters[name].default) not in _LITERALS:
             return
-        positional = [*positional, given.pop(name)]
+        given.pop(name, None)
+        positional = [*positional, spelled.get(name) or Const(parameters[name].default)]
         yield Arguments(positional, dict(given))
+
+
+def without_placeholders(function: Any, arguments: Arguments) -> Arguments:
+    """The call without objects such as `np._NoValue`, which a library passes on for an argument that was left out."""
+    classes = [value.type.cls if value.type.only(INERT | FOREIGN) else None for value in arguments.values]
+    if _PLACEHOLDERS.isdisjoint(classes) or not library_facts.is_numeric_library(function):
+        return arguments
+    parameters, count = _parameters(function), len(arguments.positional)
+    names = [name for name, each in parameters.items() if each.kind <= each.POSITIONAL_OR_KEYWORD][:count]
+    if len(names) < count or not arguments.named.keys().isdisjoint(names):
+        return arguments
+    names += arguments.named
+    left_out = {
+        name
+        for name, cls in zip(names, classes, strict=True)
+        if cls in _PLACEHOLDERS and name in parameters and type(parameters[name].default) is cls
+    }
+    count = min([count, *map(names.index, left_out)])
+    rest = zip(names[count:], arguments.values[count:], strict=True)
+    return Arguments(arguments.positional[:count], {name: value for name, value in rest if name not in left_out})
 
 
 def _parameters(function: Any) -> dict[str, inspect.Parameter]:
@@ -129,11 +154,20 @@ def _parameters(function: Any) -> dict[str, inspect.Parameter]:
         return {}
 
 
-def _is_default(value: Value, parameter: inspect.Parameter) -> bool:
-    known = value.type.known
-    if known is None or not value.type.only(NUMBER | TEXT | NONE):
+def _is_default(s: Specializer, value: Value, parameter: inspect.Parameter) -> bool:
+    """An argument of the whole call counts too, and the guard then holds later calls to it."""
+
+    def is_same(given: Any) -> bool:
+        return type(given) is type(parameter.default) and bool(given == parameter.default)
+
+    if not value.type.only(SCALAR | TEXT | NONE):
         return False
-    return type(known.value) is type(parameter.default) and bool(known.value == parameter.default)
+    if value.type.known is not None:
+        return is_same(value.type.constant)
+    if value not in s.samples or s.is_active(value) or not is_same(s.samples[value][1]):
+        return False
+    s.signature.require(terms.equals(s.samples[value][0], parameter.default))
+    return True
 
 
 def _call_ufunc(s: Specializer, function: np.ufunc, arguments: Arguments) -> Value | None:

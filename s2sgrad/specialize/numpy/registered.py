@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import operator
 import types
 from collections.abc import Sequence
@@ -15,6 +16,7 @@ from s2sgrad.analysis.points_to import array_sites
 from s2sgrad.ir import syntax
 from s2sgrad.ir.nodes import Const, Value
 from s2sgrad.ir.types import ANY, ARRAY, FOREIGN, INERT, INT, NONE, NUMBER, OBJECT, SCALAR, TAINTED, TEXT, Type, join
+from s2sgrad.options import Purpose
 from s2sgrad.rules import shapes
 from s2sgrad.rules.define import is_written_out
 from s2sgrad.rules.numpy import creation
@@ -39,6 +41,7 @@ from s2sgrad.specialize.core.specializer import Specializer
 from s2sgrad.specialize.numpy import algebra, canonicalize
 from s2sgrad.specialize.ops import kinds, library_facts, numeric, opaque
 
+_VARIADIC = inspect.CO_VARARGS | inspect.CO_VARKEYWORDS
 _MAY_RAISE_ON_PYTHON_NUMBERS = {
     operator.truediv: numbers.divide,
     operator.pow: numbers.power,
@@ -63,7 +66,15 @@ def apply(s: Specializer, entry: Entry, arguments: Arguments) -> Value:
     later = entries[entries.index(entry) + 1 :]
     if any(arguments.fit(other.signature) for other in later):
         return protocol.call_registered(s, entry.op, later, arguments)
-    return protocol.call_library(s, entry.op, arguments, form=True)
+    return _call_in_another_form(s, entry.op, arguments)
+
+
+def _call_in_another_form(s: Specializer, function: Any, arguments: Arguments) -> Value:
+    """No rule takes these arguments. That proves nothing where the decorator had to guess how many there are."""
+    takes_any = not s.stack or s.stack[0].is_rule or s.stack[0].function.code.co_flags & _VARIADIC
+    if takes_any and s.request.options.purpose is Purpose.CHECK:
+        return opaque.call_unseen(s, Const(function), arguments, is_syntax=True)
+    return protocol.call_library(s, function, arguments, form=True)
 
 
 def _only_seems_active(s: Specializer, option: Value) -> bool:
@@ -250,6 +261,7 @@ def apply_inactive(s: Specializer, entry: Composite, arguments: Arguments) -> Va
 
 @handles(protocol.call_registered)
 def _call_registered(s: Specializer, function: Any, entries: Sequence[Entry], arguments: Arguments) -> Value:
+    arguments = canonicalize.without_placeholders(function, arguments)
     if (written := canonicalize.call_with_out(s, function, arguments)) is not None:
         return written
     if isinstance(entries[0], NonDifferentiable):
@@ -260,9 +272,7 @@ def _call_registered(s: Specializer, function: Any, entries: Sequence[Entry], ar
         arguments = arguments.with_values([numeric.without(s, value, NONE) for value in arguments.values])
     entry = first if plain else next((entry for entry in entries if arguments.fit(entry.signature)), None)
     if entry is None:
-        return canonicalize.call_restated(s, function, arguments) or protocol.call_library(
-            s, function, arguments, form=True
-        )
+        return canonicalize.call_restated(s, function, arguments) or _call_in_another_form(s, function, arguments)
     if any(value.type.may_be(TAINTED) for value in arguments.values) and not isinstance(function, tuple):
         return protocol.call_library(s, function, arguments)
     if not isinstance(entry, Composite):
