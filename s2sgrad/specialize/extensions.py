@@ -9,7 +9,18 @@ from s2sgrad.specialize.differentiation import (
     stop_gradient,
     vocabulary,
 )
-from s2sgrad.specialize.interop import custom_rules, dense_matrices, libraries, numba, pandas, solvers, sparse
+from s2sgrad.specialize.interop import (
+    array_subclasses,
+    custom_rules,
+    dense_matrices,
+    libraries,
+    masked_arrays,
+    numba,
+    numba_ufuncs,
+    pandas,
+    solvers,
+    sparse,
+)
 from s2sgrad.specialize.numpy import arrays, canonicalize, functions, masks, registered
 from s2sgrad.specialize.python import (
     builtins,
@@ -29,5 +40,6 @@ EXTENSIONS = (
     *(builtins, calls, carrying, cells, exceptions, inherited, iterators, operators, reflection, subscripts, syntactic),
     *(arrays, canonicalize, functions, masks, registered),
     *(custom_rules, dense_matrices, libraries, numba, pandas, solvers, sparse),
+    *(array_subclasses, masked_arrays, numba_ufuncs),
     *(checkpoints, custom_gradients, generated_code, inner_derivatives, squares, stop_gradient, vocabulary),
 )

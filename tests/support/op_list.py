@@ -76,7 +76,13 @@ A constant Series or DataFrame may meet a source. The result is a plain array, o
 | `sum`, `mean`, `prod`, `min`, `max`, `var` and `std` of a Series, skipping `nan` | reductions of a DataFrame, subscripts, and other methods |
 | `.values`, `.to_numpy()`, `.abs()`, and functions that read it as an array | a pandas object as a source, or made from one |
 
-A masked array or a `matrix` is refused as a source, and where it meets one.
+A `matrix` is refused as a source, and where it meets one.
+
+A masked array works while its mask hides nothing, as do the functions of `np.ma` that make one or share a name with an op
+below. Each op checks that as it runs, and refuses an operand or a result with a hidden element.
+
+An instance of your own subclass of `ndarray` keeps its class, methods and attributes. Each op on it, or on a masked
+array, runs twice: on plain views for the derivative, and as written for the class of the result.
 """  # noqa: E501
 
 
