@@ -60,8 +60,9 @@ def owner(array: Array) -> Array:
     while link is not None:
         if isinstance(link, np.ndarray):
             found = link
-        # `as_strided` puts an object of its own in the chain
-        link = link.obj if isinstance(link, memoryview) else getattr(link, "base", None)
+        # `as_strided` puts an object of its own in the chain, and an array of Cython's is its own base
+        following = link.obj if isinstance(link, memoryview) else getattr(link, "base", None)
+        link = None if following is link else following
     return found
 
 
