@@ -12,16 +12,17 @@ from s2sgrad.runtime.provenance import package_of
 OF_SCIPY = {
     "scipy.fft": ["fft"],
     "scipy.integrate": ["quadrature", "odes"],
-    "scipy.interpolate": ["splines"],
+    "scipy.interpolate": ["splines", "grids"],
     "scipy.linalg": ["linalg", "decompositions", "matrix_functions"],
-    "scipy.ndimage": ["filters"],
+    "scipy.ndimage": ["filters", "resampling"],
     "scipy.optimize": ["roots"],
     "scipy.signal": ["signal"],
     "scipy.sparse": ["sparse", "sparse_builders", "sparse_edits"],
     "scipy.sparse.linalg": ["sparse_solvers"],
     "scipy.spatial.distance": ["distances"],
+    "scipy.spatial.transform": ["rotations"],
     "scipy.special": ["special", "special_physics"],
-    "scipy.stats": ["continuous", "discrete", "multivariate"],
+    "scipy.stats": ["continuous", "discrete", "multivariate", "kernel_density"],
 }
 """The modules of rules for each part of SciPy. They are loaded when one of its ops, or objects, is first met."""
 
@@ -39,16 +40,21 @@ FAMILIES = {
 
 DEFERRED = (
     *("gather_scatter", "linalg", "writes", "padding", "signals", "statistics", "sorting", "decompositions"),
-    *("polynomials", "ufuncs", "higher_order", "unsupported"),
+    *("polynomials", "ufuncs", "higher_order", "emath", "unsupported"),
 )
 """The rest of NumPy, the commonest first. They are loaded one by one, while an op of NumPy's is looked for in vain.
 
 So all the entries of an op stand in one family.
 """
 
+_SINCE = {"grids": (1, 17), "rotations": (1, 17)}
+"""These families read fields that the objects of an older SciPy do not have."""
+
 
 def load(library: str, family: str) -> None:
     package = package_of(library)
+    if family in _SINCE and tuple(map(int, sys.modules[package].__version__.split(".")[:2])) < _SINCE[family]:
+        return
     importlib.import_module(f"{__package__}.{package if package in ('numpy', 'scipy') else 'python'}.{family}")
 
 

@@ -29,6 +29,10 @@ FIELDS: dict[str, tuple[str, ...]] = {
     "PPoly": ("c", "x"),
     "BSpline": ("c", "t"),
     "interp1d": ("x", "y", "_fill_value_below", "_fill_value_above", "_spline"),
+    "RegularGridInterpolator": ("_grid", "_values", "fill_value", "_spline"),
+    "NdBSpline": ("_c", "_t"),
+    "gaussian_kde": ("dataset", "_weights", "factor", "covariance", "cho_cov"),
+    "Rotation": ("_quat", "_single"),
     "OdeResult": ("t", "y"),
     "OptimizeResult": ("x", "fun"),
     "RootResults": ("root",),
@@ -84,6 +88,11 @@ def followed(kind: str, original: Any, /, **fields: Any) -> Any:
 def plainly(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     """Call a function whose result is a constant at every order."""
     return function(*args, **kwargs)
+
+
+def call_method(name: str, receiver: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """A method as a function, for `plainly`."""
+    return getattr(receiver, name)(*args, **kwargs)
 
 
 def typed(value: Any, dtype: type, rank: int) -> Any:

@@ -81,6 +81,8 @@ def test_narrow_data(entry, sample):
 def empty_trials(entry, sample):
     if label(entry.op).startswith(("scipy.signal", "s2sgrad.runtime.scipy.filters")):
         pytest.skip("SciPy defines no filter of an empty array, and some of its own end the process")
+    if label(entry.op).endswith("map_coordinates"):
+        pytest.skip("SciPy reads past the end of an empty image")
     if label(entry.op).endswith(NOT_WHEN_EMPTY):
         pytest.skip("with no coefficients, edges, levels or coordinates, its rule raises or gives another type")
     found = [(each, data_checker.accepted(entry.op, each, may_write(entry))) for each in data_checker.emptied(sample)]

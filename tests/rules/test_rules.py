@@ -245,7 +245,7 @@ def test_forward_slope_at_a_special_point(expression, point, slope):
         "np.linalg.svd(x)[0]",
         "np.linalg.qr(x, 'complete')[0]",
         "np.fft.fftn(x, (2, 4), (0, 0)).real",
-        "special.jv(x, 2.0)",
+        "special.hyp1f1(x, 2.0, 0.5)",
         "distance.cdist(x, x, 'chebyshev')",
     ],
 )

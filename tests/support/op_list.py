@@ -3,6 +3,7 @@
 import collections
 import functools
 import importlib
+import inspect
 import textwrap
 import types
 from pathlib import Path
@@ -25,6 +26,7 @@ HOMES = [
         "numpy.fft",
         "numpy.random",
         "numpy.testing",
+        "numpy.lib.scimath",
         "numpy.lib.stride_tricks",
     ),
     *(
@@ -115,6 +117,11 @@ def place_of(op):
     if owner is not None and not isinstance(owner, (types.ModuleType, np.random.RandomState)):
         home, name = place_of(owner)
         return home, f"{name}.{op.__name__}"
+    holder, _, name = getattr(op, "__qualname__", "").rpartition(".")
+    if holder and getattr(cls := getattr(inspect.getmodule(op), holder, None), name, None) is op:  # a static method
+        place = place_of(cls)
+        if place is not None and place[0].startswith("scipy"):
+            return place[0], f"{holder}.{name}"
     for home in HOMES:
         names = _public_names(home).get(id(op))
         if names:

@@ -8,14 +8,16 @@ from typing import Any
 import numpy as np
 from scipy import linalg, special, stats
 
-from s2sgrad.ir.syntax import Method
 from s2sgrad.rules.annotations import Array, Lengths
-from s2sgrad.rules.define import is_active, order, unsupported
-from s2sgrad.rules.models import Model
+from s2sgrad.rules.define import order
+from s2sgrad.rules.models import Model, may_vary
 from s2sgrad.rules.samples import call, normal, positive_definite, uniform
 from s2sgrad.rules.scipy.distributions import doubles, exponential, method, with_exponential
-from s2sgrad.runtime.models import pinned, plainly, typed
+from s2sgrad.runtime.models import call_method, pinned, plainly, typed
 from s2sgrad.runtime.scipy.powers import gamma_term
+
+_CUTOFF = 1e6 * float(np.finfo(float).eps)
+"""To SciPy, an eigenvalue of a covariance is 0 unless it is above this share of the largest."""
 
 
 def _whitened(x: Array, centre: Array, spread: Any) -> Array:
@@ -45,7 +47,28 @@ def _as_factored(frozen: Any, x: Array, centre: Array) -> Array:
     points, whitening = doubles(x), typed(plainly(_whitening, plainly(getattr, frozen, "cov_object")), np.float64, 2)
     rows = np.reshape(points, (-1, 1)) if points.ndim < 2 and len(whitening) == 1 else np.atleast_2d(points)
     white = (rows - centre) @ whitening
-    return pinned(np.squeeze(-0.5 * np.sum(white * white, axis=-1))[()], plainly(Method("logpdf"), frozen, x))
+    return pinned(np.squeeze(-0.5 * np.sum(white * white, axis=-1))[()], plainly(call_method, "logpdf", frozen, x))
+
+
+def _rank(frozen: Any) -> Any:
+    return frozen.cov_object.rank
+
+
+def _on_support(frozen: Any, x: Array, centre: Array, cov: Array) -> Array:
+    """The log-density where `cov` may be singular. The eigenvalues that SciPy drops stay dropped as it moves."""
+    value, n = plainly(call_method, "logpdf", frozen, x), int(plainly(getattr, frozen, "dim"))
+    rank = int(plainly(_rank, frozen))
+    if rank == n:
+        squares, log_root, _ = _whitened(x, centre, cov)
+        return pinned(-0.5 * squares - log_root, value)
+    points, given = doubles(x), doubles(cov)
+    matrix = given if given.ndim == 2 else given * np.eye(n)
+    rows = np.reshape(points, (-1, 1)) if points.ndim < 2 and n == 1 else np.atleast_2d(points)
+    centred = rows if centre is None else rows - doubles(centre)
+    squares = np.sum(centred @ np.linalg.pinv(matrix, _CUTOFF, hermitian=True) * centred, axis=-1)
+    log = np.squeeze(-0.5 * (squares + np.sum(np.log(np.linalg.eigvalsh(matrix)[n - rank :]))))
+    is_outside = np.reshape(typed(plainly(np.ravel, value), np.float64, 1) == -np.inf, np.shape(log))
+    return pinned(np.where(is_outside, 0.0, log)[()], value)
 
 
 @with_exponential(
@@ -58,13 +81,14 @@ def _as_factored(frozen: Any, x: Array, centre: Array) -> Array:
         call(normal(1, 2), cov=positive_definite(2, 2)),
         call(normal(3), normal(), uniform(1, 2)),
         call(normal(3, 2), normal(2), np.diag([1.0, 2.0]), allow_singular=True),
+        call(normal(3, 2), normal(2), positive_definite(2, 2), allow_singular=True),
     ],
 )
 def multivariate_normal(x: Array, mean: Array, cov: Array, allow_singular: bool) -> Array:
     if isinstance(cov, stats.Covariance) or allow_singular:
-        if is_active(cov):
-            unsupported("in `cov` with `allow_singular=True`")
         frozen = plainly(stats.multivariate_normal, mean, cov, allow_singular)
+        if may_vary(cov) and cov is not None and not isinstance(cov, stats.Covariance):
+            return _on_support(frozen, x, mean, cov)
         return _as_factored(frozen, x, 0.0 if mean is None else np.ravel(doubles(mean)))
     squares, log_root, n = _whitened(x, mean, cov)
     return -0.5 * squares - log_root - 0.5 * n * math.log(math.tau)
@@ -103,7 +127,7 @@ def _dirichlet(name: str) -> None:
     )
     def density(x: Array, alpha: Array) -> Array:
         """The components lie along the first axis, and the last of them may be left out."""
-        value = plainly(Method(name), stats.dirichlet, x, alpha)
+        value = plainly(call_method, name, stats.dirichlet, x, alpha)
         shares, weights = doubles(x), doubles(alpha)
         if len(shares) < len(weights):
             shares = np.concatenate((shares, 1.0 - np.sum(shares, axis=0, keepdims=True)))

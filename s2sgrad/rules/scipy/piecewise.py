@@ -12,7 +12,7 @@ from s2sgrad.rules.annotations import Array, Axes, Option
 from s2sgrad.rules.define import reverse
 from s2sgrad.rules.models import Model, gives
 from s2sgrad.rules.samples import Draw, call, complex_normal, normal, uniform
-from s2sgrad.runtime.models import followed, pinned, plainly, typed
+from s2sgrad.runtime.models import call_method, followed, pinned, plainly, typed
 from s2sgrad.runtime.scipy import piecewise
 from s2sgrad.runtime.scipy.scatter import summed
 
@@ -92,7 +92,7 @@ def _with_coefficients(made: Any, c: Array, like: Any) -> Any:
 
 
 def _derived(spline: Any, nu: int) -> Any:
-    c, made = _coefficients(spline), plainly(Method("derivative"), spline, nu)
+    c, made = _coefficients(spline), plainly(call_method, "derivative", spline, nu)
     scaled = c * typed(plainly(piecewise.falling, len(c), max(nu, 0)), np.float64, 1)[:, None, None]
     result = scaled[: max(len(c) - max(nu, 0), 1)]
     for _ in range(-nu):
@@ -129,7 +129,7 @@ class PPoly(Model):
             _integrated(_coefficients(self), knots), knots, np.append(ends, knots[-1]), 0, bool(beyond)
         )
         area = np.reshape(areas[1] - areas[0] + (turns[1] - turns[0]) * areas[2], np.shape(self.c)[2:])
-        return pinned(area, plainly(Method("integrate"), self, a, b, extrapolate))
+        return pinned(area, plainly(call_method, "integrate", self, a, b, extrapolate))
 
 
 def basis(t: Array, k: int, x: Array, nu: int) -> Any:
@@ -162,7 +162,7 @@ class BSpline(Model):
         if beyond == "periodic":
             points = _wrapped(points, knots[k], knots[-1 - k])
         carrier = laid_out(spline_table(self, points, nu), x, np.shape(self.c)[1:], self.axis)
-        return pinned(carrier, plainly(Method("__call__"), self, x, nu, extrapolate))
+        return pinned(carrier, plainly(call_method, "__call__", self, x, nu, extrapolate))
 
 
 def _same_spline(spline: Any, *args: Any, **kwargs: Any) -> str | None:

@@ -16,8 +16,10 @@ from s2sgrad.rules.define import order
 from s2sgrad.rules.registry import REGISTRY, Elementwise, Rule
 from s2sgrad.rules.samples import Sample, call, complex_normal, normal, uniform
 from s2sgrad.runtime.scipy.asymptotics import inverse_mills, inverse_mills_slope, scaled_log, voigt
+from s2sgrad.runtime.scipy.bessel import i_by_order, j_by_order, k_by_order, y_by_order
 from s2sgrad.runtime.scipy.gammas import polygamma, polygamma_gap
 from s2sgrad.runtime.scipy.powers import beta_term, gamma_term
+from s2sgrad.runtime.scipy.zeta import hurwitz, riemann
 
 POSITIVE, CHANCES = uniform(0.5, 2.0), uniform(0.1, 0.9, 3)
 
@@ -43,6 +45,45 @@ _auxiliary(
     sigma=lambda d, n, x, sigma, gamma: d * sigma * voigt(n + 2, x, sigma, gamma),  # by the heat equation
     gamma=lambda d, n, x, sigma, gamma: 1j * d * voigt(n + 1, x, sigma, gamma),
 )
+_auxiliary(riemann, call(1, uniform(-4.0, 0.5, 3)), n=None, s=lambda d, n, s: d * riemann(n + 1, s))
+_auxiliary(
+    hurwitz,
+    call(1, uniform(1.5, 3.0, 3), POSITIVE),
+    n=None,
+    s=lambda d, n, s, q: d * hurwitz(n + 1, s, q),
+    q=lambda d, n, s, q: -d * (s * hurwitz(n, s + 1.0, q) + n * hurwitz(abs(n - 1), s + 1.0, q)),
+)
+
+
+def _cylinder_by_order(op: Any) -> None:
+    """The recurrences of Bessel functions hold for their derivatives in the order too."""
+    _auxiliary(
+        op,
+        call(1, normal(3), POSITIVE),
+        n=None,
+        v=lambda d, n, v, x: d * op(n + 1, v, x),
+        x=lambda d, n, v, x: 0.5 * d * (op(n, v - 1.0, x) - op(n, v + 1.0, x)),
+    )
+
+
+def _modified_by_order(op: Any, growth: float) -> None:
+    def by_point(d: Array, out: Array, n: int, v: Array, x: Array, scaled: int) -> Array:
+        return growth * d * (0.5 * (op(n, v - 1.0, x, scaled) + op(n, v + 1.0, x, scaled)) - scaled * out)
+
+    _auxiliary(
+        op,
+        call(1, normal(3), POSITIVE, 1),
+        n=None,
+        v=lambda d, n, v, x, scaled: d * op(n + 1, v, x, scaled),
+        x=by_point,
+        scaled=None,
+    )
+
+
+_cylinder_by_order(j_by_order)
+_cylinder_by_order(y_by_order)
+_modified_by_order(i_by_order, 1.0)
+_modified_by_order(k_by_order, -1.0)
 
 
 def _scaled_log_by_point(d: Array, n: int, z: Array, c: Array) -> Array:

@@ -13,7 +13,7 @@ from s2sgrad.rules.registry import REGISTRY, Elementwise, Rule, Trait
 from s2sgrad.rules.samples import call, uniform
 from s2sgrad.rules.scipy.special import CHANCE, POSITIVE, flat_at_infinity, ratio, real
 from s2sgrad.runtime.numbers import repair
-from s2sgrad.runtime.scipy import asymptotics
+from s2sgrad.runtime.scipy import asymptotics, bessel, zeta
 
 
 def _refused(d: Array) -> Array:
@@ -62,18 +62,67 @@ real(special.k0e, domain=POSITIVE, x=lambda d, out, x: d * _scaled_k_slope(out, 
 real(special.k1e, domain=POSITIVE, x=lambda d, out, x: d * _scaled_k_slope(out, 1.0, x, special.k0e(x) + out / x))
 
 
-def _cylinder(op: Any, order: Any = 1.5) -> None:
-    _in_last(op, lambda d, v, x: 0.5 * d * (op(v - 1, x) - op(v + 1, x)), v=order)
+def _bessel(op: Any, by_order: Rule, by_point: Rule) -> None:
+    """`by_order(v, x)` is the slope in the order."""
+
+    def partial(d: Array, v: Array, x: Array) -> Array:
+        if np.iscomplexobj(x):
+            unsupported("in its order, for complex arguments")
+        return d * by_order(v, x)
+
+    samples = [call(1.5, uniform(*POSITIVE, 3)), call(uniform(-2.0, 3.0, 2, 1), uniform(1.0, 4.0, 3))]
+    REGISTRY.add(Elementwise(op=op, partials={"v": partial, "x": by_point}, samples=samples))
 
 
-for _op in (special.jv, special.yv, special.hankel1, special.hankel2):
-    _cylinder(_op)
-_cylinder(special.yn, 2)
-_in_last(special.iv, lambda d, v, x: d * _neighbours(special.iv, v, x), v=1.5)
-_in_last(special.ive, lambda d, out, v, x: d * _scaled_i_slope(out, v, x, _neighbours(special.ive, v, x)), v=1.5)
-_in_last(special.kv, lambda d, v, x: -d * _neighbours(special.kv, v, x), v=1.5)
+def _cylinder_slope(op: Any, v: Array, x: Array) -> Array:
+    return 0.5 * (op(v - 1, x) - op(v + 1, x))
+
+
+def _cylinder(op: Any, scaled: Any, by_order: Rule) -> None:
+    """The scale of the first and second kinds is 1 on the real line."""
+
+    def scaled_by_point(d: Array, v: Array, x: Array) -> Array:
+        if np.iscomplexobj(x):
+            unsupported("for complex arguments")
+        return d * _cylinder_slope(scaled, v, x)
+
+    _bessel(op, lambda v, x: by_order(1, v, x), lambda d, v, x: d * _cylinder_slope(op, v, x))
+    _bessel(scaled, lambda v, x: by_order(1, v, x), scaled_by_point)
+
+
+def _hankel(op: Any, scaled: Any, unit: complex) -> None:
+    """The function is `jv + unit * yv`, and its scale is `exp(-unit * x)`."""
+
+    def by_order(v: Array, x: Array) -> Array:
+        return bessel.j_by_order(1, v, x) + unit * bessel.y_by_order(1, v, x)
+
+    def scaled_by_point(d: Array, out: Array, v: Array, x: Array) -> Array:
+        """It is a multiple of `kve(v, -unit * x)`, and cancels as that does."""
+        slope = unit * (_cylinder_slope(scaled, v, x) - unit * out)
+        return -unit * d * asymptotics.scaled_bessel_slope(slope, out, v, -unit * x, -1.0)
+
+    _bessel(op, by_order, lambda d, v, x: d * _cylinder_slope(op, v, x))
+    _bessel(scaled, lambda v, x: by_order(v, x) * np.exp(-unit * x), scaled_by_point)
+
+
+_cylinder(special.jv, special.jve, bessel.j_by_order)
+_cylinder(special.yv, special.yve, bessel.y_by_order)
+_hankel(special.hankel1, special.hankel1e, 1j)
+_hankel(special.hankel2, special.hankel2e, -1j)
+_bessel(special.iv, lambda v, x: bessel.i_by_order(1, v, x, 0), lambda d, v, x: d * _neighbours(special.iv, v, x))
+_bessel(special.kv, lambda v, x: bessel.k_by_order(1, v, x, 0), lambda d, v, x: -d * _neighbours(special.kv, v, x))
+_bessel(
+    special.ive,
+    lambda v, x: bessel.i_by_order(1, v, x, 1),
+    lambda d, out, v, x: d * _scaled_i_slope(out, v, x, _neighbours(special.ive, v, x)),
+)
+_bessel(
+    special.kve,
+    lambda v, x: bessel.k_by_order(1, v, x, 1),
+    lambda d, out, v, x: d * _scaled_k_slope(out, v, x, _neighbours(special.kve, v, x)),
+)
+_in_last(special.yn, lambda d, v, x: d * _cylinder_slope(special.yn, v, x), v=2)
 _in_last(special.kn, lambda d, v, x: -d * _neighbours(special.kn, v, x), v=2)
-_in_last(special.kve, lambda d, out, v, x: d * _scaled_k_slope(out, v, x, _neighbours(special.kve, v, x)), v=1.5)
 
 
 def _spherical(op: Any, below: float, above: float) -> None:
@@ -136,7 +185,21 @@ elementwise(special.expi, domain=POSITIVE, x=lambda d, x: d * np.exp(x) / x)
 elementwise(special.spence, domain=POSITIVE, x=lambda d, x: -d * _log_secant(x))
 _in_last(special.expn, lambda d, n, x: d * _expn_slope(n, x), n=2)
 _in_last(special.polygamma, lambda d, n, x: d * special.polygamma(n + 1, x), n=1)
-_in_last(special.zeta, lambda d, s, x: -d * s * special.zeta(s + 1.0, x), s=2.5)
+
+
+def _riemann_slope(d: Array, s: Array) -> Array:
+    if np.iscomplexobj(s):
+        unsupported("for complex arguments")
+    return d * zeta.riemann(1, s)
+
+
+real(
+    special.zeta,
+    domain=(1.5, 4.0),
+    s=lambda d, s, q: d * zeta.hurwitz(1, s, q),
+    q=lambda d, s, q: -d * s * special.zeta(s + 1.0, q),
+)
+real(special.zeta, special.zetac, domain=(-4.0, 0.5), s=_riemann_slope)
 
 # The usual formulas for complete elliptic integrals are 0 / 0 at the circle.
 real(

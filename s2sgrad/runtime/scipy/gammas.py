@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-_BERNOULLI = (1 / 6, -1 / 30, 1 / 42, -1 / 30, 5 / 66, -691 / 2730, 7 / 6)
+BERNOULLI = (1 / 6, -1 / 30, 1 / 42, -1 / 30, 5 / 66, -691 / 2730, 7 / 6)
 
 
 def polygamma(n: int, z: Any) -> Any:
@@ -25,7 +25,7 @@ def _complex_zeta(s: int, z: Any) -> Any:
     right = np.where(left, 1 - z, z)
     last = 1 / (right + 16)
     total = sum((1 / (right + k)) ** s for k in range(16)) + last ** (s - 1) / (s - 1) + last**s / 2
-    for k, number in enumerate(_BERNOULLI, 1):
+    for k, number in enumerate(BERNOULLI, 1):
         total = total + number * math.comb(s + 2 * k - 2, 2 * k) / (s - 1) * last ** (s + 2 * k - 1)
     lattice = np.array([np.pi, 0.0])  # the sum over all integers, as a polynomial in the cotangent
     for k in range(1, s):

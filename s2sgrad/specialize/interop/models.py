@@ -22,7 +22,7 @@ from s2sgrad.specialize.ops import kinds
 from s2sgrad.specialize.ops.library_facts import module_of
 from s2sgrad.specialize.python import classes
 
-_ARITHMETIC = ("add", "sub", "mul", "truediv", "matmul")
+_ARITHMETIC = ("add", "sub", "mul", "truediv", "matmul", "pow", "imul")
 _OPERATORS = {id(getattr(operator, name)): name for name in _ARITHMETIC}
 _OPERATORS |= {id(getattr(operator, f"i{name}")): name for name in ("add", "sub")}  # no model does these in place
 _PROTOCOLS = {id(operator.call): "__call__", id(operator.getitem): "__getitem__"}
