@@ -267,6 +267,10 @@ def _call_registered(s: Specializer, function: Any, entries: Sequence[Entry], ar
     if isinstance(entries[0], NonDifferentiable):
         return _call_non_differentiable(s, entries[0], arguments)
     first = entries[0]
+    if len(entries) > 1 and isinstance(entries[-1], Elementwise) and not arguments.named:
+        count = len(entries[-1].partials)  # an operand may be optional, as in `zeta(s, None)`
+        if all(each.type.kinds == NONE for each in arguments.positional[count:]):
+            arguments = Arguments(arguments.positional[:count])
     plain = isinstance(first, Elementwise) and not arguments.named and len(arguments.positional) == len(first.partials)
     if function is float or (plain and isinstance(function, (np.ufunc, types.BuiltinFunctionType))):  # `None` raises
         arguments = arguments.with_values([numeric.without(s, value, NONE) for value in arguments.values])
