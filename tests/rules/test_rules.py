@@ -40,7 +40,9 @@ def test_forward_mode(entry, sample):
 
 @pytest.mark.parametrize(("entry", "sample"), list(trials(320, "second")))
 def test_second_order(entry, sample):
-    checker.check_second_order(Trial(entry.op, sample, may_write(entry)))
+    if not (trial := Trial(entry.op, sample, may_write(entry))).points:
+        pytest.skip("the op takes only objects")
+    checker.check_second_order(trial)
 
 
 @pytest.mark.parametrize(("entry", "sample"), list(filter(is_numeric, trials(24, "single"))))

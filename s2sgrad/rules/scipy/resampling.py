@@ -30,7 +30,9 @@ def prefiltered_back(d: Array, out: Array, a: Array, order: int, mode: str, tran
 
 
 @composite(ndimage.spline_filter, samples=[call(IMAGE), call(IMAGE, 4, mode="grid-wrap")])
-def spline_filter(input: Array, order: int = 3, *, mode: str = "mirror") -> Array:
+def spline_filter(input: Array, order: int = 3, output: DType = np.float64, mode: str = "mirror") -> Array:
+    if output is not np.float64 and output is not float:
+        unsupported("with an `output` other than `np.float64`")
     return resampling.prefiltered(np.asarray(input), order, mode, False)
 
 
@@ -57,10 +59,10 @@ def _weights(coordinates: Array, ways: Array, order: int) -> Array:
     ndimage.map_coordinates,
     typed=False,
     samples=[
-        call(IMAGE, uniform(0.0, 2.0, 2, 2, 2)),
-        call(IMAGE, [uniform(-1.0, 3.0, 4), uniform(0.0, 2.0, 4)], order=1, cval=normal()),
-        call(IMAGE, AROUND, order=0, mode="mirror"),
-        call(complex_normal(3), uniform(-2.0, 4.0, 1, 3), order=2, mode="nearest"),
+        call(IMAGE, uniform(0.0, 2.0, 2, 2, 2), float),
+        call(IMAGE, [uniform(-1.0, 3.0, 4), uniform(0.0, 2.0, 4)], float, order=1, cval=normal()),
+        call(IMAGE, AROUND, float, order=0, mode="mirror"),
+        call(complex_normal(3), uniform(-2.0, 4.0, 1, 3), complex, order=2, mode="nearest"),
     ],
 )
 def map_coordinates(

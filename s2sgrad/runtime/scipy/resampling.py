@@ -14,7 +14,7 @@ _SHORT = 48
 
 def prefiltered(a: Any, order: int, mode: str, transposed: bool) -> Any:
     """The coefficients of the spline through the samples, or the transpose of that linear map."""
-    a = np.asarray(a, np.result_type(a, np.float64))
+    a = np.array(a, np.result_type(a, np.float64))
     if not transposed:
         return ndimage.spline_filter(a, order, a.dtype, mode)
     for axis in range(a.ndim):

@@ -112,6 +112,12 @@ def test_the_last_pixel_has_the_slope_from_inside(backend):
     check(f, np.array([0.0, 2.0, 2.5]), backend=backend, gradient=[1.0, 3.0, 0.0])
 
 
+def test_an_image_in_single_precision_stays_single():
+    value, gradient = value_and_grad(ndimage.map_coordinates)(VALUES.astype(np.float32), POINTS.T)
+    assert value.dtype == gradient.dtype == np.float32
+    assert_allclose(gradient, grad(ndimage.map_coordinates)(VALUES, POINTS.T), atol=1e-6)
+
+
 def test_an_image_of_integers_needs_an_output_of_floats():
     image = np.arange(20).reshape(5, 4) ** 2
     check(lambda x: ndimage.map_coordinates(image, x, float), POINTS.T)
