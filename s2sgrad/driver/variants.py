@@ -173,7 +173,7 @@ class Unit:
             request = Request(
                 None, name, call.origin, parameters, options, self, outer_sources=call.outer_sources, order=call.order
             )
-            self._calls[key] = RuntimeCall(Variants(self, request), call.is_in_try)
+            self._calls[key] = RuntimeCall(Variants(self, replace(request, counts_on=call.counts_on)), call.is_in_try)
         return self._calls[key]
 
     def admit(self, compiled: Compiled, origin: Origin) -> None:

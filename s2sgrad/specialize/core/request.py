@@ -101,6 +101,8 @@ class CallSite:
     forward: bool = False
     order: int = 1
     outer_sources: frozenset[tuple[int, str]] = frozenset()
+    counts_on: str = ""
+    """It is "number" if the result is taken for a number or an array, and "arrays" in the rule of an op on arrays."""
 
 
 @dataclass(frozen=True)
@@ -126,6 +128,8 @@ class Request:
     """The arguments and globals share memory in ways that matter."""
     loops_recursion: bool = True
     """Otherwise, a function that calls itself does so at run time, and each node of a tree has a type of its own."""
+    counts_on: str = ""
+    """That of the `CallSite`."""
 
     @property
     def nested(self) -> bool:

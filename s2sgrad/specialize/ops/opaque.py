@@ -12,7 +12,7 @@ from typing import Any
 from s2sgrad.ir.nodes import Const, Effects, Role, Value
 from s2sgrad.ir.types import FOREIGN, INERT, NUMBER, OBJECT, Type
 from s2sgrad.runtime import tangents
-from s2sgrad.runtime.provenance import is_library
+from s2sgrad.runtime.provenance import is_library, is_ours
 from s2sgrad.specialize.core import protocol
 from s2sgrad.specialize.core.arguments import Arguments
 from s2sgrad.specialize.core.request import CallSite
@@ -57,6 +57,7 @@ def call_unseen(
         bool(s.attempts),
         s.request.forward,
         s.request.order,
+        counts_on="arrays" if _is_in_array_rule(s) else "number" if numeric else "",
     )
     resolver = s.request.unit.runtime_call(call)
     pair = s.emit(resolver, whole.values, Type(INERT), effects=Effects(observable=True))
@@ -64,6 +65,11 @@ def call_unseen(
     if numeric:
         result = Type(NUMBER, None, None, result.sites, active=True)
     return s.emit_many(operator.call, [pair, *whole.values], [result, Type(INERT)], effects=effects, rule=Role.CALL)[0]
+
+
+def _is_in_array_rule(s: Specializer) -> bool:
+    module = s.frame.namespace.get("__name__") if s.stack else None
+    return is_ours(module, "rules.numpy") or is_ours(module, "rules.scipy")
 
 
 def call_constant_code(s: Specializer, function: Any, arguments: Arguments) -> Value:
