@@ -6,6 +6,7 @@ import functools
 import types
 from typing import Any, Final
 
+from s2sgrad.runtime.labels import CARRIED
 from s2sgrad.runtime.models import fields_of
 from s2sgrad.runtime.nests import SEQUENCES
 from s2sgrad.runtime.provenance import attributes_of
@@ -23,7 +24,7 @@ def part(holder: Any, key: Any) -> Any:
         if type(holder) is types.BuiltinMethodType:
             return holder.__self__ if key == Field("__self__") else holder.__name__
         stored = attributes_of(holder)
-        if stored is not None and not isinstance(holder, HOLDERS) and (name := str(key)) in stored:
+        if stored is not None and not isinstance(holder, HOLDERS) and (name := str(key)) in stored and name != CARRIED:
             return stored[name]
         if (fields := fields_of(holder)) is not None:
             return fields.get(str(key), ABSENT)

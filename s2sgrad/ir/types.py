@@ -124,7 +124,7 @@ class AllocationSite:
     active: bool = False
     """Arrays only: may hold a number that depends on a source."""
     labelled: bool = False
-    """Arrays only: NumPy would have kept it a pandas object, whose methods mean something else."""
+    """It stands for no memory, but tells that a foreign value may be a pandas Series or DataFrame."""
     shows_base: bool = False
     """Arrays only: it has an adjoint of its own, yet may be a view of the array that it was read from."""
     shared: bool = False

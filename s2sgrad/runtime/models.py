@@ -13,10 +13,10 @@ from typing import Any
 import numpy as np
 
 from s2sgrad.errors import Refusal
+from s2sgrad.runtime import labels
+from s2sgrad.runtime.labels import CARRIED
 from s2sgrad.runtime.provenance import package_of
 
-CARRIED = "_s2sgrad_numbers"
-"""The field that an object with no array of its own is given, once a number in it may depend on a source."""
 BY_ENTRY = " by entry"
 """After the kind of a sparse matrix, this names the model of its `lil` and `dok` formats."""
 
@@ -38,6 +38,8 @@ FIELDS: dict[str, tuple[str, ...]] = {
     "RootResults": ("root",),
     "poly1d": ("_coeffs",),
     "ABCPolyBase": ("coef", "domain", "window"),
+    "Series": (CARRIED,),
+    "DataFrame": (CARRIED,),
 }
 """The fields of each kind of object, which is named after its base class."""
 
@@ -45,7 +47,7 @@ FIELDS: dict[str, tuple[str, ...]] = {
 @functools.lru_cache(maxsize=4096)
 def _kind_of(cls: type) -> str | None:
     """A subclass that the library did not write has no kind, since it may mean something else by any method."""
-    if package_of(cls.__module__) not in ("numpy", "scipy") and cls.__name__ != "SuperLU":
+    if package_of(cls.__module__) not in ("numpy", "scipy", "pandas") and cls.__name__ != "SuperLU":
         return None
     return next((base.__name__ for base in cls.__mro__ if base.__name__ in FIELDS), None)
 
@@ -64,6 +66,8 @@ def fields_of(value: Any) -> dict[str, Any] | None:
     kind = kind_of(type(value))
     if kind is None:
         return None
+    if kind in labels.KINDS:
+        return {CARRIED: vars(value)[CARRIED]} if labels.is_current(value) else None
     names = (CARRIED,) if is_editable(value) else FIELDS[kind]
     return {name: getattr(value, name) for name in names if hasattr(value, name)} or None
 
@@ -79,6 +83,8 @@ def check_kind(value: Any, kind: str) -> None:
 def followed(kind: str, original: Any, /, **fields: Any) -> Any:
     """A shallow copy of `original` with these fields."""
     check_kind(original, kind)
+    if kind in labels.KINDS:
+        return labels.carrying(original, fields[CARRIED])
     made = copy.copy(original)
     for name, field in fields.items():
         setattr(made, name, field)

@@ -14,7 +14,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from s2sgrad.errors import GENERATED, NonDifferentiableWarning, Refusal
-from s2sgrad.runtime import sparse_storage
+from s2sgrad.runtime import labels, sparse_storage
 from s2sgrad.runtime.models import fields_of, followed, kind_of
 from s2sgrad.runtime.numbers import as_cotangent, as_gradient, as_operand, in_kind, is_inexact
 from s2sgrad.runtime.provenance import attributes_of, is_plain, plain
@@ -67,6 +67,8 @@ def keys_of(value: Any) -> list[Hashable] | None:
 
 def part_at(value: Any, key: Any) -> Any:
     if type(key) is Field:
+        if str(key) == labels.CARRIED and isinstance(value, np.ndarray):  # a Jacobian, which fits no table
+            return value
         fields = fields_of(value)
         return object.__getattribute__(value, str(key)) if fields is None else fields[str(key)]
     return dict.__getitem__(value, key) if isinstance(value, dict) else value[key]
@@ -161,6 +163,9 @@ class Nest:
         return None
 
     def _pair(self, cotangent: Any) -> Any:
+        if kind_of(type(self.value)) in labels.KINDS:
+            is_table = kind_of(type(cotangent)) in labels.KINDS
+            return {Field(labels.CARRIED): labels.numbers_in(cotangent) if is_table else np.asarray(cotangent)}
         given: Any = dict(enumerate(cotangent)) if isinstance(cotangent, np.ndarray) else parts_of(cotangent)
         if given is None or self.parts is None or given.keys() != self.parts.keys():
             raise ValueError(f"the cotangent must be nested like the {type(self.value).__name__} that it belongs to")

@@ -18,7 +18,8 @@ from typing import Any
 import numpy as np
 
 from s2sgrad.errors import Refusal
-from s2sgrad.runtime.models import CARRIED, is_editable, kind_of
+from s2sgrad.runtime.labels import CARRIED
+from s2sgrad.runtime.models import is_editable, kind_of
 
 _MEMORY = "_s2sgrad_stands_for"
 """The attribute that holds SciPy's matrix, after a copy of the followed one as it was then."""

@@ -70,15 +70,23 @@ This page is generated: run `python -m support.op_list` in `tests/` after changi
 
 ## pandas, masked arrays and `matrix`
 
-A constant Series or DataFrame may meet a source. The result is a plain array, on which these mean what they do in pandas:
+A source may pass through a Series or a DataFrame, which stays pandas' own: labels are aligned, `nan` is skipped, and a
+function that returns one returns it. Each op also runs as pandas has it, and is refused if its rule gives other numbers.
 
-| Works | Refused |
+| Kind | With a gradient |
 |---|---|
-| arithmetic, ufuncs, `@` and `.dot`, between equal labels | different labels; labels that pass through a loop or a container to meet others |
-| `sum`, `mean`, `prod`, `min`, `max`, `var` and `std` of a Series, skipping `nan` | reductions of a DataFrame, subscripts, and other methods |
-| `.values`, `.to_numpy()`, `.abs()`, and functions that read it as an array | a pandas object as a source, or made from one |
+| Making | `Series`, `DataFrame`, `concat`, `merge`, `join`, `assign`; assigning columns, and cells through `.loc` and the like |
+| Arithmetic | operators, ufuncs, `add` and its kin, `@`, `dot`, `abs`, `clip`, `diff`, `pct_change`, `apply` and `map` of a Series |
+| Reducing | `sum`, `mean`, `prod`, `min`, `max`, `median`, `var`, `std`, `cumsum` and its kin |
+| Selecting | subscripts, `.loc`, `.iloc`, `where`, `fillna`, `dropna`, `shift`, `reindex`, sorting, `pivot`, `stack` and the like |
+| Grouping | `groupby`, `resample`, `rolling` and `expanding`, with `sum`, `mean`, `min`, `max`, `var` or `std`; `transform` by those names; loops over groups |
+| Leaving | `.values`, `.to_numpy()`, `.tolist()`, and functions that read it as an array |
 
-A `matrix` is refused as a source, and where it meets one.
+- Labels and the keys of groups and joins must be constants. `ewm`, `interpolate`, `itertuples` and complex numbers are refused.
+- A Series or a DataFrame cannot be a source: pass an array, and make the table inside. The Jacobian of one is an array.
+- These ops run in Python on both back ends, and each visits the whole table. In a long loop, take `.to_numpy()` first.
+
+For `matrix`, see [sparse matrices](scipy.md#sparse-matrices).
 
 A masked array works while its mask hides nothing, as do the functions of `np.ma` that make one or share a name with an op
 below. Each op checks that as it runs, and refuses an operand or a result with a hidden element.

@@ -9,7 +9,6 @@ So an edit or a read costs what it does in SciPy, however large the matrix is.
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -17,7 +16,8 @@ import numpy as np
 from scipy import sparse
 
 from s2sgrad.runtime import sparse_storage
-from s2sgrad.runtime.models import CARRIED, is_editable
+from s2sgrad.runtime.labels import CARRIED
+from s2sgrad.runtime.models import is_editable
 from s2sgrad.runtime.refusals import AdjointRefusal
 from s2sgrad.runtime.scipy.sparse import numbered, reading
 from s2sgrad.runtime.sparse_storage import MARKS, Marks
@@ -31,11 +31,6 @@ def assign(matrix: Any, value: Any, key: Any) -> None:
 
 def set_diagonal(matrix: Any, value: Any, k: int) -> None:
     matrix.setdiag(value, k)
-
-
-def _mark(edit: Edit, marks: Any, value: Any, where: Any) -> None:
-    with warnings.catch_warnings(action="ignore", category=sparse.SparseEfficiencyWarning):
-        edit(marks, value, where)
 
 
 # Matrices with a pool
@@ -149,7 +144,7 @@ def rewriting(edit: Edit, matrix: Any, value: Any, where: Any) -> Rewrite:
     kept, written = real.data, np.arange(1.0, count + 1)
     edit(real, sparse_storage.as_scipy(value) if sparse.issparse(value) else value, where)
     marks = sparse_storage.filled(sparse_storage.with_own_indices(matrix), written)
-    _mark(edit, marks, numbered(value, count + 1), where)
+    edit(marks, numbered(value, count + 1), where)
     stays = np.may_share_memory(kept, real.data) and sparse_storage.stored_alike(marks, matrix)
     slots = np.flatnonzero((written > count) | (written == 0))
     if real.nnz > np.size(kept) and np.ndim(value) == 0 and not sparse.issparse(value) and marks.nnz == count:

@@ -23,7 +23,7 @@ from s2sgrad.specialize.core import calls, protocol
 from s2sgrad.specialize.core.arguments import Arguments
 from s2sgrad.specialize.core.handlers import handles
 from s2sgrad.specialize.core.specializer import Specializer
-from s2sgrad.specialize.interop import missing_rules, models, mutation, sparse
+from s2sgrad.specialize.interop import missing_rules, models, mutation, pandas, sparse
 from s2sgrad.specialize.ops import kinds, library_facts, numeric, opaque, polymorphism
 from s2sgrad.specialize.ops.library_facts import module_of
 
@@ -127,4 +127,5 @@ def _call_inactive(s: Specializer, function: Any, arguments: Arguments, writes: 
     pure = isinstance(function, syntax.Attribute) or (not writes and module_of(function) == "_operator")
     effects = Effects(reads=reached, writes=s.heap.write(changed), raises=True, observable=not pure)
     result, effects = sparse.on_constants(s, function, arguments, result, effects)
+    result = pandas.on_constants(s, function, arguments, result)
     return s.emit(function, values, result, labels=arguments.labels, effects=effects)

@@ -14,10 +14,11 @@ from s2sgrad.ir.nodes import Value
 from s2sgrad.ir.types import FOREIGN, INERT, Type
 from s2sgrad.rules.models import KINDS_GIVEN, MODELS, Model, model_of
 from s2sgrad.rules.registry import REGISTRY, key_of
+from s2sgrad.runtime import labels
 from s2sgrad.specialize.core import calls
 from s2sgrad.specialize.core.arguments import Arguments
 from s2sgrad.specialize.core.specializer import Specializer
-from s2sgrad.specialize.interop import sparse
+from s2sgrad.specialize.interop import pandas, sparse
 from s2sgrad.specialize.ops import kinds
 from s2sgrad.specialize.ops.library_facts import module_of
 from s2sgrad.specialize.python import classes
@@ -36,6 +37,8 @@ def call_modelled(s: Specializer, function: Any, arguments: Arguments) -> Value 
     first, last = arguments.positional[0], arguments.positional[-1]
     is_syntax = isinstance(function, syntax.Method) or module_of(function) == "_operator"
     if is_syntax and (result := sparse.call_on_unfollowed(s, function, arguments)) is not None:
+        return result
+    if (result := pandas.call_subscript(s, function, arguments)) is not None:
         return result
     if (name := _OPERATORS.get(id(function))) is not None:
         result = _call_method(s, f"__{name}__", arguments)
@@ -63,7 +66,7 @@ def _call_method(s: Specializer, name: str, arguments: Arguments) -> Value | Non
 def only_reads(function: Any, arguments: Arguments) -> bool:
     """Whether it is a method of a modelled object that leaves it, and the other arguments, as they are."""
     model = kinds.model_in(arguments.positional[0].type) if arguments.positional else None
-    if model is None or "out" in arguments.named:
+    if model is None or model.kind in labels.KINDS or "out" in arguments.named:
         return False
     return function is operator.call or (isinstance(function, syntax.Method) and function.name not in model.mutators)
 

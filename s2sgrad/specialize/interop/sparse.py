@@ -74,7 +74,7 @@ def call_on_unfollowed(s: Specializer, function: Any, arguments: Arguments) -> V
     first = arguments.values[0]
     if first in matrices and (function in _EDITS or (function in _UPDATES and is_by_entry(first))):
         s.call(plainly, Const(sparse_storage.give_pool), first)
-    elif not any(kinds.is_dynamic(s, matrix.type) for matrix in matrices):
+    elif not s.stack or not any(kinds.is_dynamic(s, matrix.type) for matrix in matrices):
         return None
     return opaque.call_unseen(s, Const(function), arguments, is_syntax=True)
 

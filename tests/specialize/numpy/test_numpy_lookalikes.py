@@ -69,10 +69,8 @@ def test_constant_pandas_data_beside_a_source(expression):
         "np.sum(pd.Series(w) ** 2)",
     ],
 )
-def test_what_pandas_means_differently_is_refused(expression):
-    with pytest.raises(s2sgrad.TransformError) as raised:
-        s2sgrad.grad(function(expression))(W, TABLE)
-    assert raised.value.line == 2
+def test_what_pandas_means_differently(expression):
+    assert_right(function(f"np.nansum({expression})"), TABLE)
 
 
 @pytest.mark.filterwarnings("ignore::PendingDeprecationWarning")

@@ -1,0 +1,1 @@
+"""Models of pandas objects. None of these modules imports pandas."""
