@@ -4,6 +4,7 @@ import dataclasses
 import inspect
 
 import numpy as np
+import pytest
 
 import s2sgrad
 from s2sgrad.ir.syntax import Attribute, Method
@@ -51,7 +52,7 @@ def with_defaults(op, sample):
 
 def by_position(op, sample):
     """The sample with each default spelled out, and nothing named that need not be."""
-    if (bound := _bound(op, sample)) is None:
+    if (bound := _bound(op, sample)) is None or op == Method("choose"):  # it takes all those for choices
         return None
     bound.apply_defaults()
     is_new = len(bound.args) > len(sample.args)
@@ -85,7 +86,8 @@ def takes_plain_arguments(sample):
 
 def check_handed_over(op, sample, *ways):
     """The derivative of each `way(op)`, given all the arguments of the sample, against that of the written call."""
-    trial = Trial(op, sample)
+    if (trial := Trial(op, sample)).is_lazy:
+        pytest.skip("an iterator is no target")
     cotangent, points = random_cotangent(trial), iter(trial.fresh())
     expected = s2sgrad.vjp(trial.function, wrt=trial.wrt)(*trial.fresh())[1](cotangent)
     wrt = tuple(n for n, arg in enumerate(sample.args) if any(isinstance(leaf, Draw) for leaf in leaves(arg)))

@@ -89,7 +89,8 @@ function that returns one returns it. Each op also runs as pandas has it, and is
 For `matrix`, see [sparse matrices](scipy.md#sparse-matrices).
 
 A masked array works while its mask hides nothing, as do the functions of `np.ma` that make one or share a name with an op
-below. Each op checks that as it runs, and refuses an operand or a result with a hidden element.
+below. Each op checks that as it runs. A gradient through an op that meets or makes a hidden element is refused, as is any
+view of such an array, and a write to one. Forward mode refuses the op even where the target does not need it.
 
 An instance of your own subclass of `ndarray` keeps its class, methods and attributes. Each op on it, or on a masked
 array, runs twice: on plain views for the derivative, and as written for the class of the result.

@@ -66,8 +66,8 @@ class Trial:
         self._call = self._spell_call(op, words)
         if sample.after is not None:
             self._call = f"{self._spell(sample.after)}({self._call})"
-        lazy = isinstance(self._function(self._call)(*copy.deepcopy(self.points)), (Iterator, MappingView))
-        result = f"list({self._call})" if lazy else self._call
+        self.is_lazy = isinstance(self._function(self._call)(*copy.deepcopy(self.points)), (Iterator, MappingView))
+        result = f"list({self._call})" if self.is_lazy else self._call
         self._target = ", ".join([result, *watched]) + "," if writes else result
         self.function = self._function(self._target)
         self.value = self.function(*self.fresh())

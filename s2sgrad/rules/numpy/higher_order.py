@@ -48,7 +48,7 @@ def apply_over_axes(func: Any, a: Array, axes: Axes) -> Any:
 @composite(
     np.fromfunction, typed=False, samples=[call(lambda i, j, *, rate: i * np.exp(rate * j), (2, 3), rate=normal())]
 )
-def fromfunction(function: Any, shape: Lengths, *, dtype: DType = float, **kwargs: Any) -> Any:
+def fromfunction(function: Any, shape: Lengths, *, dtype: DType = float, like: Any = None, **kwargs: Any) -> Any:
     grid = np.indices(shape, dtype)
     if len(shape) == 1:
         return function(grid[0], **kwargs)

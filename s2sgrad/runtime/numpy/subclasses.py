@@ -25,20 +25,46 @@ def _is_masked_array(value: Any) -> bool:
     return "numpy.ma" in sys.modules and isinstance(value, np.ma.MaskedArray)
 
 
-def _check_nothing_hidden(array: Any) -> None:
-    if np.ma.is_masked(array):
-        raise Refusal(
-            "a MaskedArray hides elements, and it or what it meets depends on a source",
-            "Use plain arrays, and leave those elements out with np.where(mask, 0, values) or values[~mask].",
-        )
+def refuse_hidden(*_: Any) -> Any:
+    raise Refusal(
+        "a MaskedArray hides elements, and it or what it meets depends on a source",
+        "Use plain arrays, and leave those elements out with np.where(mask, 0, values) or values[~mask].",
+    )
+
+
+def _arrays_in(value: Any) -> list[Any]:
+    if isinstance(value, (list, tuple)):
+        return [array for item in value for array in _arrays_in(item)]
+    return [value] if isinstance(value, np.ndarray) else []
+
+
+def _hides(*values: Any) -> bool:
+    return any(_is_masked_array(array) and np.ma.is_masked(array) for array in _arrays_in(values))
+
+
+def check_nothing_hidden(*values: Any) -> None:
+    if _hides(*values):
+        refuse_hidden()
+
+
+def hides_elements(real: Any, *operands: Any) -> bool:
+    """Whether a mask has a say in this result. A view is refused at once, since a write could go through it."""
+    if not _hides(real, *operands):
+        return False
+    if any(np.may_share_memory(real, array) for array in _arrays_in(operands)):
+        refuse_hidden()
+    return True
+
+
+def unfollowed(plain: Any, real: Any) -> Any:
+    """`real`, which depends on what `plain` does, but not in the same way."""
+    return real
 
 
 def plain_operand(value: Any) -> Any:
-    """`as_operand`, which also takes a masked array that hides nothing."""
-    if not _is_masked_array(value):
-        return as_operand(value)
-    _check_nothing_hidden(value)
-    return as_operand(value.data if type(value) is np.ma.MaskedArray else value)
+    """`as_operand`, which also takes the data of a masked array."""
+    is_masked = _is_masked_array(value) and (type(value) is np.ma.MaskedArray or value is np.ma.masked)
+    return as_operand(value.data if is_masked else value)
 
 
 def plain_data(value: Any) -> Any:
@@ -48,8 +74,6 @@ def plain_data(value: Any) -> Any:
 
 def check_agrees(plain: Any, real: Any, cls: type) -> None:
     """`real` is what an op gives for arrays of this class, and `plain` what it gives for plain ones."""
-    if _is_masked_array(real):
-        _check_nothing_hidden(real)
     if type(real) in (cls, np.ndarray) or isinstance(real, (np.generic, float, complex)):
         ours, theirs = np.asarray(plain), np.asarray(real)
         if (ours.shape, ours.dtype) == (theirs.shape, theirs.dtype) and _are_close(ours, theirs):

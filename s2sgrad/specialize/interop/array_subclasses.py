@@ -28,6 +28,7 @@ from s2sgrad.guards.parts import ABSENT
 from s2sgrad.ir import syntax
 from s2sgrad.ir.nodes import Const, Effects, Region, Role, Value
 from s2sgrad.ir.types import ARRAY, FOREIGN, NONE, NUMBER, SCALAR, Type
+from s2sgrad.rules.numpy.masked import UNFOLLOWED
 from s2sgrad.rules.registry import REGISTRY, Elementwise, NonDifferentiable
 from s2sgrad.runtime.numpy import subclasses
 from s2sgrad.runtime.provenance import is_library, package_of
@@ -119,16 +120,43 @@ def _dressed_like(s: Specializer, plain: Value, real: Value, cls: Value) -> Valu
     return s.emit(subclasses.dressed_like, args, dressed, effects=Effects(observable=True), rule=Role.SAME)
 
 
-def dress(s: Specializer, plain: Value, real: Value, cls: type) -> Value:
+@handles(subclasses.refuse_hidden)
+def _refuse_hidden(s: Specializer, d: Value) -> Value:
+    return numeric.emit(s, subclasses.refuse_hidden, Arguments([d]), [Type(NUMBER, None)], observable=True)[0]
+
+
+@handles(subclasses.unfollowed)
+def _unfollowed(s: Specializer, plain: Value, real: Value) -> Value:
+    arguments, is_active = Arguments([plain, real]), s.is_active(plain)
+    if not plain.type.only(NUMBER):
+        return opaque.call_unseen(s, Const(subclasses.unfollowed), arguments)
+    rule = UNFOLLOWED if is_active else None
+    (made,) = numeric.emit(s, subclasses.unfollowed, arguments, [Type(NUMBER, None)], active=is_active, rule=rule)
+    s.heap.share(made.type)
+    masked = replace(made.type, kinds=NUMBER | FOREIGN, cls=np.ma.MaskedArray)
+    return s.emit(syntax.same, [made], masked, rule=Role.SAME)
+
+
+def dress(s: Specializer, plain: Value, real: Value, cls: type, operands: Sequence[Value]) -> Value:
     """The result of an op on plain arrays, in the form that its rehearsal gave."""
     if plain.type.object_class in (tuple, list) and (items := protocol.fixed_items(s, plain)) is not None:
         parts = [rehearse(s, operator.getitem, Arguments([real, Const(n)])) for n in range(len(items))]
         maker = syntax.make_tuple if plain.type.object_class is tuple else syntax.make_list
-        return s.call(maker, *(dress(s, item, part, cls) for item, part in zip(items, parts, strict=True)))
+        return s.call(maker, *(dress(s, *pair, cls, operands) for pair in zip(items, parts, strict=True)))
     if not plain.type.only(NUMBER):
+        _check(s, subclasses.check_nothing_hidden, real, *operands)
         return plain
+    may_hide = any(map(is_masked, filter(None, [cls, *map(subclass_of, operands)])))
     if not plain.type.may_be_inexact:
-        return real if plain.type.may_be(ARRAY) else plain
+        return real if may_hide or plain.type.may_be(ARRAY) else plain
+    if not may_hide:
+        return _dress_number(s, plain, real, cls)
+    hides = s.call(operator.truth, rehearse(s, subclasses.hides_elements, Arguments([real, *operands])))
+    apart = partial(s.call, subclasses.unfollowed, plain, real)
+    return s.select(hides, apart, partial(_dress_number, s, plain, real, cls))
+
+
+def _dress_number(s: Specializer, plain: Value, real: Value, cls: type) -> Value:
     _check(s, subclasses.check_agrees, plain, real, Const(cls))
 
     def as_array() -> Value:
@@ -164,8 +192,10 @@ def call_on_plain(s: Specializer, function: Any, twin: Any, arguments: Arguments
         del s.diagnostics[diagnostics:]
         return None
     s.splice(attempt)
-    is_data = results[0].type.may_be(ARRAY) or s.is_active(results[0])
-    return dress(s, results[0], rehearse(s, function, arguments), cls) if is_data else results[0]
+    (plain,) = results
+    if isinstance(function, syntax.Attribute) and not (plain.type.may_be(ARRAY) or s.is_active(plain)):
+        return plain  # such as its shape
+    return dress(s, plain, rehearse(s, function, arguments), cls, arguments.values)
 
 
 def _has_gradient(function: Any) -> bool:
@@ -196,6 +226,7 @@ def _call(s: Specializer, function: Any, arguments: Arguments) -> Value | None:
     if function is operator.getitem and not subclass_of(arguments.positional[0]):
         return None
     if package_of(module_of(function)) == "scipy" and REGISTRY.find(function):  # it converts its arguments
+        _check(s, subclasses.check_nothing_hidden, *filter(subclass_of, arguments.values))
         return calls.call_known(s, function, unwrapped(s, arguments))
     return call_on_plain(s, function, function, arguments, cls) if _has_gradient(function) else None
 
@@ -209,6 +240,7 @@ def _write(s: Specializer, function: Any, args: Sequence[Value]) -> Value | None
     target, *keys, value = args
     if not (target.type.may_be(ARRAY) and target.type.only(NUMBER | FOREIGN) and numeric.is_coercible(s, value)):
         return None
+    _check(s, subclasses.check_nothing_hidden, target, value)
     number = s.call(subclasses.plain_operand, value) if value.type.may_be(FOREIGN) else value
     return s.call(function, s.call(subclasses.plain_operand, target), *keys, number)
 
@@ -283,7 +315,7 @@ def _view(s: Specializer, receiver: Value, arguments: Arguments) -> Value | None
     plain = s.call(subclasses.plain_data, receiver)
     if cls is np.ndarray:
         return None if plain is receiver else s.call(syntax.Method("view"), plain)
-    return dress(s, plain, rehearse(s, syntax.Method("view"), arguments.after(receiver)), cls)
+    return dress(s, plain, rehearse(s, syntax.Method("view"), arguments.after(receiver)), cls, ())
 
 
 # Members

@@ -29,7 +29,7 @@ _MAKERS = frozenset({"array", "asarray", "asanyarray", "MaskedArray", "fix_inval
 """With each `masked_*`, the functions that put a mask on the numbers that they are given."""
 _UNMASKERS = frozenset({"filled", "getdata", "data"})
 _ABOUT_MASKS = frozenset(
-    {"count", "count_masked", "getmask", "getmaskarray", "is_masked", "isMA", "isMaskedArray", "mask", "fill_value"}
+    {"count", "count_masked", "getmask", "getmaskarray", "is_masked", "isMA", "isMaskedArray", "mask"}
 )
 
 
@@ -77,7 +77,8 @@ def _same_numbers(
     array = s.call(arrange, s.call(np.asarray, plain, arguments.named.get("dtype", Const(None))))
     real = rehearse(s, function, arguments)
     is_shared = s.call(operator.truth, rehearse(s, np.may_share_memory, Arguments([array, real])))
-    return dress(s, s.select(is_shared, lambda: array, lambda: s.call(np.copy, array)), real, np.ma.MaskedArray)
+    own = s.select(is_shared, lambda: array, lambda: s.call(np.copy, array))
+    return dress(s, own, real, np.ma.MaskedArray, [data])
 
 
 def _of_constants(s: Specializer, function: Any, arguments: Arguments) -> Value:

@@ -35,6 +35,8 @@ def call_with_out(s: Specializer, function: Any, arguments: Arguments) -> Value 
     """`f(..., out=a)` is `f(...)` copied into `a`."""
     positional, named = arguments.positional, dict(arguments.named)
     is_ufunc = isinstance(function, np.ufunc)
+    if function == syntax.Method("choose") and len(positional) > 2:  # whatever its signature says, all are choices
+        return calls.call_known(s, function, Arguments([positional[0], s.tuple_of(positional[1:])], named))
     if is_ufunc and function.nout == 1 and len(positional) == function.nin + 1:
         *positional, named["out"] = positional
     elif len(positional) > (1 if function in _OUT_IS_SECOND else 2) and "out" in (

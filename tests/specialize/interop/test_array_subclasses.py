@@ -9,7 +9,7 @@ from scipy import linalg, special
 from support.oracle import X, at_run_time, check, differences
 from support.rule_checker import define
 
-from s2sgrad import TransformError, grad, hessian, jacobian, value_and_grad
+from s2sgrad import TransformError, grad, hessian, jacobian, stop_gradient, value_and_grad
 
 
 class Signal(np.ndarray):
@@ -69,7 +69,7 @@ def function(body):
     return define(f"def f(x):\n{lines}", globals() | NAMES)
 
 
-NAMES = {"at_run_time": at_run_time, "math": math, "linalg": linalg, "special": special}
+NAMES = {"at_run_time": at_run_time, "stop_gradient": stop_gradient, "math": math, "linalg": linalg, "special": special}
 RIGHT = [
     "return Signal(x, 4.0).energy()",
     "y = np.sin(Signal(x, 4.0))[1:] * 2; return y.sum() * y.rate * isinstance(y, Signal)",
@@ -93,6 +93,8 @@ RIGHT = [
     "y = x * x; m = np.ma.masked_less(y, -1); m[0] = x[1]; return y * m",
     "return (np.ma.masked_invalid(X) - x) ** 2",
     "return np.ma.dot(np.ma.atleast_2d(x), np.ma.concatenate([x[2:], x[:2]]))",
+    "y = Signal(x, np.ones(2)); return y * stop_gradient(y).rate[0]",
+    "y = Signal(x); return type(y)(x, 3.0).energy()",
     "y = np.ndarray((2, 4), order='F'); y[0] = x; y[1] = x * x; return y[0] * y[1]",
 ]
 
@@ -136,19 +138,30 @@ def test_a_source(source):
         ("return np.ma.masked_less(x, 1.0).sum()", "hides elements"),
         ("return np.ma.log(x - 1).sum()", "hides elements"),
         ("return (1 / np.ma.array(x - 0.5)).sum()", "hides elements"),
-        ("m = np.ma.array(x * x); m[0] = np.ma.masked; return m.sum()", "Masked"),
+        ("m = np.ma.array(x * x); m[0] = np.ma.masked; return m.sum()", "hides elements"),
+        ("m = np.ma.masked_less(x, 1.0); return np.concatenate([m * m, x])", "hides elements"),
+        ("return np.ma.masked_less(x, 1.0)", "hides elements"),
+        ("return np.ma.masked_less(x, 1.0).filled(0.0)", "hides elements"),
+        ("return np.asarray(np.ma.masked_less(X, 1.0) * x)", "hides elements"),
+        ("return np.ma.array(x, mask=[0, 1, 0, 0]).sum()", "hides elements"),
         ("m = np.ma.array(x * x, mask=[0, 0, 0, 0]); m.mask[1] = True; return m.sum()", "hides elements"),
         ("m = np.ma.array(x * x); m /= x - 0.5; return m.sum()", "MaskedArray"),
     ],
 )
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
 def test_refused(body, cause):
-    with pytest.raises(TransformError, match=cause):
-        grad(function(body))(X)
+    for mode in ("reverse", "forward"):
+        with pytest.raises(TransformError, match=cause):
+            jacobian(function(body), mode=mode)(X)
 
 
-def test_a_mask_is_checked_on_each_call():
-    derivative = grad(lambda x: np.ma.masked_less(x, 0.0).sum())
+def test_a_mask_is_checked_on_each_call(backend):
+    derivative = grad(lambda x: np.ma.masked_less(x, 0.0).sum(), backend=backend)
     assert_allclose(derivative(X), 1)
     with pytest.raises(TransformError, match="hides elements"):
         derivative(X - 1)
+
+
+def test_hidden_elements_need_no_gradient_off_the_path(backend):
+    body = "m = np.ma.masked_less(x, 1.0); return x * x * m.count() * (m * x).argmin() if m.mean() > 1.2 else x"
+    check(function(body), backend=backend)

@@ -26,6 +26,7 @@ from s2sgrad import TransformError, grad
         "np.var(x, axis=None, correction=1, keepdims=False) + np.std(x, correction=0) + np.clip(x, min=0.6, max=None)",
         "np.sort(x, axis=-1, stable=True) * np.flip(x, axis=None) + np.full_like(x, x[0], device=None)",
         "np.linspace(x[0], x[1], 4, dtype=None, device=None, endpoint=True) + np.full(4, x[2], device='cpu')",
+        "np.array([0, 1, 2, 0]).choose(x, x * x, np.sin(x)) + x",
         "np.multiply(x, x, out=None, where=True, casting='same_kind', order='K', dtype=None, subok=True)",
     ],
 )
