@@ -281,7 +281,11 @@ class ObjectLayouts:
         homes = [home for home, site in self._scopes.values() if site in group]
         classes = {type(home) for home in homes} or {site.cls for site in group if site.cls is not None}
         others = sorted(classes - {variant.cls for variant in uses.variants}, key=lambda cls: cls.__qualname__)
-        variants = (*uses.variants, *(Variant(cls, is_frozen=issubclass(cls, tuple)) for cls in others))
+        # A kernel also makes the tuples that ops such as `np.shape` give, where they are indexed at run time.
+        made = {site.cls for site in group if site.outside is None and EVERY in contents}
+        makers = {cls: cls for cls in others if cls in made and issubclass(cls, tuple)}
+        unseen = (Variant(cls, makers.get(cls), is_frozen=issubclass(cls, tuple)) for cls in others)
+        variants = (*uses.variants, *unseen)
         numbers = [type for type in contents.values() if type.may_be(SCALAR) and type.active]
         slot = None if not numbers else np.complex128 if any(type.may_be_complex for type in numbers) else np.float64
         is_written = bool(uses.stored) or any(site.written for site in group)
