@@ -16,6 +16,7 @@ from s2sgrad.runtime import labels, tables
 from s2sgrad.runtime.models import followed, pinned, plainly, typed
 
 _TO_NUMPY, _SELECT_DTYPES, _ASTYPE, _CLIP, _MAP = map(Method, ("to_numpy", "select_dtypes", "astype", "clip", "map"))
+_REPLACE = Method("replace")
 _VALUES, _T = Attribute("values"), Attribute("T")
 
 
@@ -298,6 +299,13 @@ class Table(Model):
         real = plainly(_ASTYPE, self, dtype)
         plainly(tables.require_floats, real)
         return holding(_rank(self), real, numbers(self))
+
+    def replace(self, to_replace: Any, value: Any) -> Any:
+        if is_active(to_replace) or may_move(value):
+            unsupported("for a `replace` by what depends on a source, unlike `where`")
+        real, values = plainly(_REPLACE, self, to_replace, value), numbers(self)
+        replaced = typed(plainly(labels.numbers_in, real), np.float64, _rank(self))
+        return holding(_rank(self), real, np.where(replaced == values, values, replaced), replaced == values)
 
     def abs(self) -> Any:
         return mapped(abs, self)

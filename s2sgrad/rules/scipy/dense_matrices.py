@@ -11,6 +11,7 @@ import numpy as np
 from s2sgrad.rules.annotations import Axes, DType, Option
 from s2sgrad.rules.define import unsupported
 from s2sgrad.rules.models import kind_of, settled, surely
+from s2sgrad.runtime.models import plainly
 
 
 def is_matrix(operand: Any) -> Any:
@@ -50,6 +51,10 @@ def _operator(function: Any, op: Any = None) -> tuple[Any, Any]:
         return settled(function, self, other) if op is None else settled(function, op, self, other)
 
     return forward, lambda self, other: forward(other, self)
+
+
+def _comparison(op: Any) -> Any:
+    return lambda self, other: plainly(np.asmatrix, op(self.A, _plain(other)))
 
 
 def _reduction(function: Any) -> Any:
@@ -112,8 +117,8 @@ class DenseMatrix:
     def __abs__(self) -> Any:
         return DenseMatrix(np.abs(self.A))
 
-    def __eq__(self, other: Any) -> Any:
-        return np.asmatrix(self.A) == other
+    __lt__, __le__, __gt__, __ge__ = map(_comparison, (operator.lt, operator.le, operator.gt, operator.ge))
+    __eq__, __ne__ = _comparison(operator.eq), _comparison(operator.ne)
 
     def __len__(self) -> int:
         return len(self.A)
@@ -125,7 +130,7 @@ class DenseMatrix:
         return as_matrix(part)
 
     def __setitem__(self, key: Any, value: Any) -> None:
-        self.A[key] = _plain(value)
+        self.A[key] = np.ravel(_plain(value)) if np.ndim(self.A[key]) == 1 else _plain(value)
 
     def transpose(self) -> Any:
         return self.T

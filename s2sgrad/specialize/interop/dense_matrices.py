@@ -22,7 +22,10 @@ _OPERATORS = (operator.add, operator.sub, operator.mul, operator.truediv, operat
 _METHODS = {
     id(getattr(np, name)): name for name in ("sum", "mean", "prod", "max", "min", "var", "std", "transpose", "reshape")
 }
-_READ_AS_ARRAY = (np.ravel, np.shape, np.size, np.ndim, np.diag, np.trace, np.linalg.norm, np.linalg.det, np.outer)
+_READ_AS_ARRAY = (
+    *(np.asarray, np.array, np.ravel, np.shape, np.size, np.ndim),
+    *(np.diag, np.trace, np.linalg.norm, np.linalg.det, np.outer),
+)
 
 
 def _is_constant_matrix(value: Value) -> bool:

@@ -30,6 +30,7 @@ from s2sgrad.specialize.core.handlers import handles
 from s2sgrad.specialize.core.specializer import Specializer
 from s2sgrad.specialize.interop import dense_matrices
 from s2sgrad.specialize.ops import kinds, opaque
+from s2sgrad.specialize.ops.library_facts import module_of
 from s2sgrad.specialize.python import containers
 
 Emitter = Callable[[Any, "Arguments", frozenset[AllocationSite]], Value]
@@ -48,7 +49,7 @@ _STORED = (
     "has_canonical_format",
     "has_sorted_indices",
 )
-_EDITS = (operator.setitem, syntax.Method("setdiag"))
+_EDITS = (operator.setitem, syntax.Method("__setitem__"), syntax.Method("setdiag"))
 _UPDATES = (operator.iadd, operator.isub, operator.imul, operator.itruediv)
 _NEVER_SORT = (
     *(operator.add, operator.sub, operator.mul, operator.truediv, operator.matmul, operator.neg, operator.getitem),
@@ -91,6 +92,22 @@ def _intercept(s: Specializer, function: Any, arguments: Arguments) -> Value | N
     if looks and not (s.stack and s.frame.is_rule):
         return _rehearsal(s, Const(function), *arguments.positional, **arguments.named)
     return None
+
+
+@handles(protocol.call_registered, first=True)
+def _build_by_entry(s: Specializer, function: Any, entries: Any, arguments: Arguments) -> Value | None:
+    """A builder that is asked for `lil` or `dok` format makes a compressed matrix first."""
+    asked = arguments.named["format"].type.constant if "format" in arguments.named else None
+    if (
+        asked not in ("lil", "dok")
+        or not module_of(function).startswith("scipy.sparse")
+        or not s.is_active(*arguments.values)
+    ):
+        return None
+    compressed = calls.call_known(
+        s, function, Arguments(arguments.positional, arguments.named | {"format": Const("csr")})
+    )
+    return s.call(syntax.Method(f"to{asked}"), compressed)
 
 
 def _arrays_in(heap: Heap, holders: Iterable[AllocationSite]) -> set[AllocationSite]:

@@ -59,8 +59,7 @@ def test_value_and_gradient(expression):
         ("M.max()", NoGradientError),
         ("M.resize(3, 3), M @ x[:3]", TransformError),
         ("M.sum(1).cumsum()", TransformError),
-        ("sp.diags(x, format='lil').toarray()", TransformError),
-        ("L.__setitem__((0, 0), x[0]), L @ np.ones(3)", TransformError),
+        ("sp.diags(x, 0, None, 'lil').toarray()", TransformError),
         ("interpolate.CubicSpline(np.arange(6), x).roots()", NoGradientError),
     ],
 )

@@ -55,6 +55,7 @@ PROGRAMS = {
     "return np.mean(np.exp(s) * (s > 0.9)) + np.sum(s.cummax()) + stats.norm.cdf(s.fillna(0), df.x[::-1]).sum()",
     "products align": "s = pd.Series(w[:2], ['gaps', 'x']).astype(float); t = df[['x', 'gaps']].dropna(); "
     "return (t @ s).sum() + s @ t.cov() @ s",
+    "infinities are replaced": "return (w / (df.x - 1)).replace([np.inf, -np.inf], np.nan).sum()",
     "its class is asked": "s = df.x * w; s.name = 'y'; "
     "return s.values * len(s.name) if isinstance(s, pd.Series) and hasattr(s, 'index') else s.columns",
 }

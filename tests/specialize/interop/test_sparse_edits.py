@@ -30,6 +30,8 @@ EDITS = {
     "return spsolve(A, V) + A.nnz",
     "diagonals": "A = sp.csr_array(DENSE); A.setdiag(w[:3]); B = sp.lil_array(DENSE * w[0]); B.setdiag(w[3], 1); "
     "return (A + B) @ V",
+    "built in lil format": "A = sp.diags([1.0, -2.0], [-1, 0], shape=(3, 3), format='lil'); "
+    "A[-1, -2:] = [w[1], -w[2]]; return (sp.identity(3) - w[0] * A) @ V",
     "aliases": "A = H.tolil(); B = A; C = A.copy(); A[0, 2] = w[0]; A += A * w[2]; C[1, 1] = w[3]; "
     "return B.T @ V + C.diagonal()",
     "a transpose shares data": "A = sp.csr_array(DENSE * w[0]); B = A.T; A[0, 1] = w[2]; A[0, 2] = w[3]; "
@@ -40,6 +42,8 @@ EDITS = {
     "a product before an edit": "A = sp.csr_array(DENSE); y = A @ w[:3]; A[0, 0] = w[3]; return y * (A @ w[1:])",
     "constant row sums": "return np.asarray(H * w[:3, None] / ROW_SUMS + np.multiply(H.sum(axis=0), w[1:]))[:, 0]",
     "row sums": "s = (H * w[0] + H.T * w[2]).sum(1); return (H * (1 / np.sqrt(s)) - s / 2).A1 + s[1, 0] + s.max()",
+    "a matrix is written": "M = (H * w[0]).todense(); a = np.asarray(M); M[:, 0] = w[1:, None]; M += 1; "
+    "return a * V + np.asarray(M != 1).sum()",
     "todense": "D = (H * w[0]).todense(); return np.ravel((D * D + H)[:, 1]) + np.sum(D @ w[1:]) + D.mean(0).A1",
 }
 
