@@ -7,6 +7,7 @@ compared with what pandas did, so an option that the rule does not foresee is re
 
 from __future__ import annotations
 
+import collections
 import functools
 import operator
 import sys
@@ -19,6 +20,7 @@ import numpy as np
 from s2sgrad.errors import Refusal
 from s2sgrad.runtime.labels import CARRIED, KINDS, VARIES, columns_of, is_current, numbers_in, with_cells
 from s2sgrad.runtime.models import kind_of
+from s2sgrad.runtime.shadows import owner
 
 ADVICE = "Call `.to_numpy()` on the pandas data first, and work with arrays."
 _MARK = 15_392_771 * 2.0**28
@@ -220,21 +222,35 @@ def give_numbers(table: Any) -> None:
 def editing(op: Callable[..., Any], flags: list[bool], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Plan:
     """Change the first argument."""
     _refuse_functions(op, args, kwargs)
-    table, (marked_args, marked_kwargs) = args[0], _with_marks(args, kwargs, flags)
+    table, held = args[0], _held_elsewhere(args[0])
+    marked_args, marked_kwargs = _with_marks(args, kwargs, flags)
     is_by_column = op in (operator.setitem, operator.delitem, set_attribute) and isinstance(args[1], str)
     keeps_memory = getattr(op, "name", None) == "insert" or (is_by_column and (table.ndim == 2 or op is set_attribute))
-    shown = {} if keeps_memory else _shown_columns(table, marked_args[0])
+    shown = {} if keeps_memory else _shown_columns(table, marked_args[0], held)
     op(*args, **kwargs)
     _on_marks(op, marked_args, marked_kwargs)
     columns = columns_of(marked_args[0]) if shown else []
     if any(position >= len(columns) or not before.equals(columns[position]) for position, before in shown.items()):
         raise Refusal(
-            "pandas data is changed in place while an array shows its memory", "Take `.to_numpy(copy=True)` instead."
+            "pandas data is changed in place while an array shows its memory",
+            "Take `.to_numpy(copy=True)`, and make tables with `copy=True`.",
         )
     return _plan(table, marked_args[0])
 
 
-def _shown_columns(table: Any, marked: Any) -> dict[int, Any]:
+def _held_elsewhere(table: Any) -> list[Any]:
+    """The memory that pandas would write in place, and that an array made out of sight refers to."""
+    blocks = [block for block in table._mgr.blocks if isinstance(block.values, np.ndarray)]
+    owners = [owner(block.values) for block in blocks]
+    counts = collections.Counter(map(id, owners))
+    return [  # each block refers to it, as do its places in `owners` and the argument of the count
+        owners[n]
+        for n, block in enumerate(blocks)
+        if not block.refs.has_reference() and sys.getrefcount(owners[n]) > 2 * counts[id(owners[n])] + 1
+    ]
+
+
+def _shown_columns(table: Any, marked: Any, held: list[Any]) -> dict[int, Any]:
     """The marks of the columns whose memory an array in use shows, by position. No other table may show it."""
     pandas = sys.modules["pandas"]
     if int(pandas.__version__.partition(".")[0]) < 3 and pandas.options.mode.copy_on_write is not True:
@@ -242,10 +258,11 @@ def _shown_columns(table: Any, marked: Any) -> dict[int, Any]:
             "pandas data is changed in place, and may be a view", "Set `pd.options.mode.copy_on_write = True`."
         )
     views = [view for array, kept in list(_LENT.values()) if (view := array() if kept is None else kept) is not None]
+    views += held
     return {
         position: columns_of(marked)[position].copy()
         for position, column in enumerate(columns_of(table) if views else ())
-        if column.dtype.kind == "f" and any(np.shares_memory(column.values, view) for view in views)
+        if column.dtype.kind in "fO" and any(np.shares_memory(column.values, view) for view in views)
     }
 
 
@@ -253,16 +270,24 @@ def lent(array: Any, view: Any = None) -> None:
     """Remember an array that shows the memory of a table, or that is a copy of such a `view`, while it is in use."""
     shown = array if view is None else view
     if isinstance(shown, np.ndarray) and not shown.flags.owndata and shown.dtype.kind == "f":
-        _LENT[id(array)] = weakref.ref(array, functools.partial(_LENT.pop, id(array))), view
+        _remember(array, view)
+
+
+def _remember(array: Any, view: Any) -> None:
+    _LENT[id(array)] = weakref.ref(array, functools.partial(_LENT.pop, id(array))), view
 
 
 def protect(array: Any, view: Any) -> None:
     array.flags.writeable = view.flags.writeable and view.flags.owndata
 
 
-def require_copy(table: Any, array: Any) -> None:
-    if np.may_share_memory(table.values, array):
+def made_of(table: Any, array: Any, is_written: bool) -> None:
+    """Where the two share their memory, neither may be written."""
+    if not np.may_share_memory(table.values, array):
+        return
+    if is_written:
         raise Refusal("pandas data shares its memory with an array that is written", "Make it with `copy=True`.")
+    _remember(owner(array), None)
 
 
 # Ops that pair cells by their labels

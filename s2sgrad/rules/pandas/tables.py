@@ -107,8 +107,8 @@ def moved(rank: Option, op: Any, /, *args: Any, **kwargs: Any) -> Any:
 
 def made(rank: int, cls: Any, /, data: Any = None, *args: Any, **kwargs: Any) -> Any:
     table = moved(rank, cls, data, *args, **kwargs)
-    if surely(isinstance(data, np.ndarray)) and may_be_written(data):
-        plainly(tables.require_copy, table, data)
+    if surely(isinstance(data, np.ndarray)):
+        plainly(tables.made_of, table, data, may_be_written(data))
     return table
 
 

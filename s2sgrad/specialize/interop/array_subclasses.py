@@ -66,11 +66,9 @@ def _is_followed(cls: Any) -> bool:
 
 
 def subclass_of(value: Value) -> type | None:
-    """The class that it has unless it is plain. That of a constant counts only if it hands on attributes."""
-    cls = value.type.cls
-    if cls is None or not (value.type.may_be(FOREIGN) and value.type.only(NUMBER | FOREIGN) and _is_followed(cls)):
-        return None
-    return cls if value.type.may_be(ARRAY) or _hooks(cls) else None
+    """The class that it has unless it is plain."""
+    given = value.type
+    return given.cls if given.may_be(FOREIGN) and given.only(NUMBER | FOREIGN) and _is_followed(given.cls) else None
 
 
 def _hooks(cls: type) -> list[Any]:

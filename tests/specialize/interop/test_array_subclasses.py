@@ -165,3 +165,13 @@ def test_a_mask_is_checked_on_each_call(backend):
 def test_hidden_elements_need_no_gradient_off_the_path(backend):
     body = "m = np.ma.masked_less(x, 1.0); return x * x * m.count() * (m * x).argmin() if m.mean() > 1.2 else x"
     check(function(body), backend=backend)
+
+
+def test_a_constant_hands_on_its_class_without_any_hook():
+    class Plain(np.ndarray):
+        def twice(self):
+            return 2 * self
+
+    constant = np.ones(3).view(Plain)
+    gradient = grad(lambda x: np.sum((constant * x).twice()) * isinstance(constant * x, Plain))(np.ones(3))
+    assert gradient.tolist() == [2, 2, 2]

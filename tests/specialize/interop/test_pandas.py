@@ -116,11 +116,24 @@ def test_an_argument_gets_the_column_and_may_change_between_calls():
         "s = pd.Series(w); v = s.values; s.iloc[0] = w[1]; return v",
         "t = df.copy(); by = t.groupby('g'); t['y'] = w; return by['y'].sum().values",
         "s = df.x * 1; v = s.values; s.iloc[0] = w[1]; return v",
+        "a = w * 1; s = pd.Series(a, copy=False); s.iloc[0] = w[1]; return a",
     ],
 )
 def test_refusals(text):
     with pytest.raises(TransformError):
         grad(program(text))(W, TABLE)
+
+
+def test_a_write_that_a_view_from_before_the_call_would_show_is_refused():
+    table = pd.DataFrame(np.ones((2, 2)))
+    view = table.values
+
+    def f(w):
+        table.iloc[0, 0] = w[0]
+        return np.sum(view)
+
+    with pytest.raises(TransformError, match="shows its memory"):
+        grad(f)(W)
 
 
 def test_a_series_that_nothing_foretold_is_refused():
