@@ -150,7 +150,8 @@ def test_every_entry_and_method_is_among_these_programs():
     text = " ".join([*RESULTS, *READERS, *MATRICES.values(), *SPLINES.values()])
     ours = {"scipy.sparse", "scipy.sparse.linalg", "scipy.interpolate"}
     ops = [entry.op for entry in built_in_entries() if 0 < len(ours & set(parts_of_scipy(entry.op))) < 3]
-    names = {op.__name__ for op in ops} - {"issparse", "isspmatrix"}
+    storing_nothing = {"issparse", "isspmatrix", "RegularGridInterpolator", "interpn"}
+    names = {op.__name__ for op in ops} - storing_nothing
     names = {name for name in names if not name.startswith(("lil", "dok"))}
     methods = {name for cls in SparseArray.__mro__[:2] for name, each in vars(cls).items() if callable(each)}
     names |= {name for name in methods if not name.startswith("_")} - {"getnnz"} - EDITS

@@ -338,3 +338,11 @@ for _name, _exact, _function, _points in (
     for _method in ("pdf", "logpdf"):
         _twin = TWINS[f"{_name}.{_method}"]
         _twin.function = functools.partial(_function, _twin.function)
+
+
+TWINS["gaussian_kde"] = Twin(
+    lambda x, a, b: stats.gaussian_kde(np.array([a, b]), 0.5)(x)[0],
+    lambda x, a, b: sum(mp.npdf(x, centre, abs(a - b) / mp.sqrt(8)) for centre in (a, b)) / 2,
+    [*grid([-3.0, 0.0, 0.5], [0.0], [1.0, 4.0])],
+    vectorised=False,
+)

@@ -317,14 +317,21 @@ twin("kv", mp.besselk, [0.0, 0.5, 12.5], [*RADII, inf], constants=1)
 twin("kve", _scaled_k, [0.0, 0.5, 12.5], [*RADII, 1e8], constants=1)
 twin("yn", mp.bessely, [0, 2], RADII, constants=1)
 twin("kn", mp.besselk, [0, 2], RADII, constants=1)
-for _name, _op, _exact in (("hankel1", special.hankel1, mp.hankel1), ("hankel2", special.hankel2, mp.hankel2)):
+twin("jve", mp.besselj, ORDERS, [-2.0, *RADII], constants=1)
+twin("yve", mp.bessely, [0.0, 0.5, 12.5], RADII, constants=1)
+for _name, _exact in (
+    ("hankel1", mp.hankel1),
+    ("hankel2", mp.hankel2),
+    ("hankel1e", lambda v, x: mp.hankel1(v, x) * mp.expj(-x)),
+    ("hankel2e", lambda v, x: mp.hankel2(v, x) * mp.expj(x)),
+):
     twin(
         _name,
         lambda v, x, exact=_exact: mp.re((1 + 2j) * exact(v, x)),
         [0.0, 2.5],
         RADII[1:],
         constants=1,
-        function=functools.partial(lambda op, v, x: ((1 + 2j) * op(v, x)).real, _op),
+        function=functools.partial(lambda op, v, x: ((1 + 2j) * op(v, x)).real, getattr(special, _name)),
     )
 twin("spherical_jn", _spherical(mp.besselj, -1), [0, 1, 2, 7], [-2.0, *RADII, inf], constants=1)
 twin("spherical_in", _spherical(mp.besseli, -1), [0, 1, 2, 7], [-2.0, *RADII], constants=1)
@@ -345,6 +352,7 @@ twin("spence", _real(lambda x: mp.polylog(2, 1 - x)), [0.0, 1e-9, 0.5, 1.0, 1 + 
 twin("expn", mp.expint, [0, 1, 2, 4], [0.0, 1e-9, 1.0, 500.0, inf], constants=1)
 twin("polygamma", lambda n, x: mp.psi(int(n), x), [0, 1, 3], [-2.5, 1e-9, 1.0, 1e12, inf], constants=1)
 twin("zeta", mp.zeta, [1.001, 2.0, 30.0], [1e-9, 1.0, 1e5], constants=1)
+twin("zetac", lambda x: mp.zeta(x, 2), [1.001, 2.0, 30.0])
 PARAMETERS = [-inf, -1e12, -30.0, -1.0, -1e-9, *CHANCES]
 twin("ellipk", mp.ellipk, PARAMETERS)
 twin("ellipe", mp.ellipe, PARAMETERS)
