@@ -59,6 +59,10 @@ ORIGINS: dict[str, list[Origin | None]] = {}
 """For each generated file, the user's line behind each of its lines."""
 
 
+def is_installed_file(file: str) -> bool:
+    return "site-packages" in file or "dist-packages" in file
+
+
 def origin_at(span: Span, caller: Origin | None) -> Origin:
     """A line of generated code stands for the user's line that it comes from."""
     lines = ORIGINS.get(span.file)
@@ -95,7 +99,7 @@ class TransformError(Exception):
     Attributes
     ----------
     file : str
-        The file of the first reason.
+        The file of the first reason. If that lies in an installed package, the file that calls the package.
     line : int
         Its line.
 
@@ -113,8 +117,9 @@ class TransformError(Exception):
     def __init__(self, *diagnostics: Diagnostic) -> None:
         super().__init__(*diagnostics)
         self.diagnostics = diagnostics
-        self.file = diagnostics[0].origin.span.file
-        self.line = diagnostics[0].origin.span.line
+        spans = diagnostics[0].origin.spans()
+        span = next((each for each in reversed(spans) if not is_installed_file(each.file)), spans[-1])
+        self.file, self.line = span.file, span.line
 
     def __str__(self) -> str:
         if len(self.diagnostics) == 1:

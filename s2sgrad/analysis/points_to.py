@@ -35,6 +35,8 @@ class Heap:
         """Unseen Python code runs, and may change any global."""
         self.exposed: set[AllocationSite] = set()
         """What such code was found to reach, and so may change; see `specialize.exposure`."""
+        self.settled: set[AllocationSite] = set()
+        """The tables of NumPy, SciPy and the standard library, which no such code changes."""
         self.guarded_sources: frozenset[AllocationSite] = frozenset()
         """The sources that it reaches. They are checked to stay as they were."""
         self.scripted: set[AllocationSite] = set()
@@ -273,13 +275,13 @@ class Heap:
 
     def is_exposed(self, site: AllocationSite) -> bool:
         """Whether unseen code may change it without having been handed it."""
-        return site in self.exposed or (site.is_global and self.clobbered)
+        return site in self.exposed or (site.is_global and self.clobbered and site not in self.settled)
 
     def _propagate(self) -> None:
         """Close the facts over what objects hold. Anything that has escaped may be any other thing that has."""
         sites = list(self.sites.values())
         self.escape(*(_pointer(site) for site in sites if site.escaped))
-        self.write(site for site in sites if site.is_global and self.clobbered and not is_frozen(site))
+        self.write(site for site in sites if site.is_global and self.is_exposed(site) and not is_frozen(site))
         escaped = [site for site in sites if site.escaped]
         for site in escaped:
             if not is_frozen(site):

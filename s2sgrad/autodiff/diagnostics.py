@@ -13,6 +13,7 @@ from s2sgrad.analysis.points_to import array_sites
 from s2sgrad.analysis.type_tests import undecided_branches
 from s2sgrad.errors import Diagnostic
 from s2sgrad.ir import syntax
+from s2sgrad.ir.editing import regions_of
 from s2sgrad.ir.nodes import If, Op, Region, Role, Value
 from s2sgrad.ir.types import NUMBER, TEXT
 from s2sgrad.rules.registry import Elementwise, View
@@ -82,7 +83,7 @@ def unsafe_views(function: Region, activity: Activity, storage: AdjointStorage) 
     targets = {
         site
         for op in ops
-        if op.rule in (*WRITES, Role.STORE) or op.effects.writes
+        if op.rule in (*WRITES, Role.STORE) or (op.effects.writes and op.function is not iter)
         for arg in op.args[:1]
         for site in arg.type.sites & op.effects.writes
     }
@@ -95,9 +96,24 @@ def unsafe_views(function: Region, activity: Activity, storage: AdjointStorage) 
         elif (
             is_unsafe_view(op)
             and activity.is_active(op.result)
+            and not _is_only_tested(op.result, function)
             and (not targets.isdisjoint(op.result.type.sites) or _outlives_a_write(op, ops, function, storage))
         ):
             yield Diagnostic(ACROSS_A_WRITE[0], op.origin, ACROSS_A_WRITE[1])
+
+
+def _is_only_tested(view: Value, function: Region) -> bool:
+    """Whether nothing reads it but comparisons and the like, which give new constants."""
+    readers = [node for node in function.walk() if view in node.args]
+    is_passed_on = any(view in region.results for region in regions_of(function))
+    return not is_passed_on and all(
+        isinstance(node, Op) and node.rule is None and node.results and _is_test(node) for node in readers
+    )
+
+
+def _is_test(op: Op) -> bool:
+    is_ordering = op.function in (operator.lt, operator.le, operator.gt, operator.ge)
+    return is_ordering or all(result.type.is_boolean for result in op.results)
 
 
 def _outlives_a_write(view: Op, ops: Sequence[Op], function: Region, storage: AdjointStorage) -> bool:

@@ -18,6 +18,7 @@ from s2sgrad.frontend.lower import lower_function
 from s2sgrad.ir.nodes import Region
 from s2sgrad.rules.registry import REGISTRY, Elementwise
 from s2sgrad.runtime.collector import collector_paused
+from s2sgrad.runtime.status import STATUS
 from s2sgrad.specialize.core.program import Program
 from s2sgrad.specialize.core.request import Request
 from s2sgrad.specialize.entry import specialize
@@ -93,7 +94,8 @@ def load(compiled: Compiled, request: Request) -> Callable[..., Any]:
 @contextmanager
 def _within_limits(request: Request) -> Iterator[None]:
     try:
-        yield
+        with STATUS.working():
+            yield
     except (RecursionError, SyntaxError) as error:
         if isinstance(error, SyntaxError) and "too many" not in str(error):
             raise

@@ -53,6 +53,8 @@ class Variant:
     sources_clash: Guard | None
     others_clash: Guard | None
     writes_outside: bool
+    may_write: bool
+    """Whether it writes, or calls a piece that may."""
     compiled: Compiled | None
     """The IR and its analyses are let go, unless the purpose is more than to run it."""
 
@@ -119,6 +121,7 @@ class Variants:
             sources_clash,
             None if request.aliased else others_clash,
             any(site.written and site.is_external for site in compiled.program.sites),
+            any(op.effects.writes and op.rule is not None for op in compiled.program.body.ops()),
             compiled if unit.options.purpose is not Purpose.RUN else None,
         )
         if request.function is not None and any(op.rule is Role.CALL for op in compiled.program.body.ops()):
@@ -198,10 +201,11 @@ class RuntimeCall(Resolver):
         try:
             if self.variants.request.order > 1:  # the next derivative reads this function, and has checks of its own
                 return self.variants.resolve(args).function  # type: ignore[no-any-return]
-            run = loans.checked(self.variants.find(args).run, args)
+            variant = self.variants.find(args)
         except TransformError as error:
             raise Blocked(error) from None
-        return self._inside_try(run) if self.guarded else run
+        run = loans.checked(variant.run, args)
+        return self._inside_try(run) if self.guarded and variant.may_write else run
 
     def _inside_try(self, run: Callable[..., Any]) -> Callable[..., Any]:
         def attempt(*args: Any) -> Any:

@@ -8,8 +8,10 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Iterable
 from dataclasses import replace
 
+import numpy as np
+
 from s2sgrad.analysis.activity import WRITES, constant_key, inputs_of
-from s2sgrad.analysis.points_to import EVERY, Heap, array_sites
+from s2sgrad.analysis.points_to import EVERY, Heap, array_sites, is_frozen
 from s2sgrad.errors import Origin
 from s2sgrad.explain.connectivity import Cause, Connected, Link, Links, Reason, at_most, either, joined
 from s2sgrad.ir import syntax
@@ -130,7 +132,8 @@ class Follower:
         elif rule is Role.CALL:
             reason = Reason(Cause.RUN_TIME, "it goes into a call that is compiled only when it is reached", op.origin)
             links = at_most(self.used(op, joined(map(self.whole, args))), Connected.SOMETIMES, reason)
-            self._add([self.heap.unknown], links)
+            written = [site for site in self.heap.reachable(arg.type for arg in args) if not is_frozen(site)]
+            self._add([self.heap.unknown, *(p if p.cls in (None, np.ndarray) else (p, EVERY) for p in written)], links)
             return links
         elif op.function not in (len, isinstance) or args[0].type.only(NUMBER):  # a container's length is not its items
             return self._computed(op)

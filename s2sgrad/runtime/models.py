@@ -15,7 +15,6 @@ import numpy as np
 from s2sgrad.errors import Refusal
 from s2sgrad.runtime import labels
 from s2sgrad.runtime.labels import CARRIED
-from s2sgrad.runtime.provenance import package_of
 
 BY_ENTRY = " by entry"
 """After the kind of a sparse matrix, this names the model of its `lil` and `dok` formats."""
@@ -47,7 +46,7 @@ FIELDS: dict[str, tuple[str, ...]] = {
 @functools.lru_cache(maxsize=4096)
 def _kind_of(cls: type) -> str | None:
     """A subclass that the library did not write has no kind, since it may mean something else by any method."""
-    if package_of(cls.__module__) not in ("numpy", "scipy", "pandas") and cls.__name__ != "SuperLU":
+    if cls.__module__.partition(".")[0] not in ("numpy", "scipy", "pandas") and cls.__name__ != "SuperLU":
         return None
     return next((base.__name__ for base in cls.__mro__ if base.__name__ in FIELDS), None)
 

@@ -1,4 +1,4 @@
-"""Whose code something is. Libraries are reached through the registry; all other Python is read as source."""
+"""Whose code something is. Libraries are reached through the registry first; all other Python is read as source."""
 
 from __future__ import annotations
 
@@ -6,20 +6,29 @@ import abc
 import collections
 import dataclasses
 import functools
+import inspect
 import os
 import sys
+import threading
 import types
 import typing
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
+
+from s2sgrad.errors import is_installed_file
+from s2sgrad.runtime.models import kind_of
 
 _LIBRARIES = frozenset(
     {"s2sgrad", "numpy", "scipy", "pandas", "matplotlib", "numba", "jax", "jaxlib", "torch", "tensorflow"}
 )
+_READABLE = frozenset({"numpy", "scipy", "collections", "_collections_abc", "statistics", "inspect"})
+"""The libraries whose own Python is read where it has no rule."""
+_WITH_RULES = ("scipy.sparse", "scipy.stats._distn_infrastructure", "scipy.stats._multivariate")
 _STANDARD_FOLDER = os.path.dirname(os.__file__) + os.sep
 _PLAIN_BASES = (
     *(object, list, tuple, dict, collections.OrderedDict, collections.defaultdict, collections.deque),
     *(types.SimpleNamespace, abc.ABC, typing.Generic, typing.Protocol),
+    *(collections.UserDict, collections.UserList, collections.ChainMap, inspect.BoundArguments, threading.local),
 )
 
 
@@ -59,6 +68,16 @@ def is_library(module: str | None) -> bool:
     return package in _LIBRARIES
 
 
+def is_readable(module: str | None) -> bool:
+    return package_of(module) in _READABLE and is_library(module)
+
+
+def is_installed(namespace: Mapping[str, Any]) -> bool:
+    """Whether it is that of a published package, which its users cannot edit."""
+    module, file = namespace.get("__name__"), namespace.get("__file__") or ""
+    return not is_ours(module) and (is_library(module) or is_installed_file(file))
+
+
 def is_namedtuple(cls: type) -> bool:
     return issubclass(cls, tuple) and hasattr(cls, "_fields")
 
@@ -72,9 +91,16 @@ def _is_plain(cls: type) -> bool:
         or is_namedtuple(base)
         or dataclasses.is_dataclass(base)
         or base.__module__ == "collections.abc"
-        or (not is_library(base.__module__) and not base.__flags__ & _IMMUTABLE_TYPE and base.__flags__ & _HEAP_TYPE)
+        or (_is_open(base) and not base.__flags__ & _IMMUTABLE_TYPE and base.__flags__ & _HEAP_TYPE)
         for base in cls.__mro__
     )
+
+
+def _is_open(cls: type) -> bool:
+    """SciPy's classes are like anyone's, unless rules stand for their methods."""
+    if package_of(cls.__module__) != "scipy":
+        return not is_library(cls.__module__)
+    return kind_of(cls) is None and not cls.__module__.startswith(_WITH_RULES)
 
 
 is_plain: Callable[[type], bool] = _is_plain
@@ -83,6 +109,8 @@ _IMMUTABLE_TYPE, _HEAP_TYPE = 1 << 8, 1 << 9  # classes written in Python are mu
 
 def attributes_of(value: Any) -> dict[str, Any] | None:
     """The `__dict__` of an instance, if it has one. No `__getattr__` of the user's runs."""
+    if issubclass(type(value), threading.local):  # which has one for each thread
+        return threading.local.__getattribute__(value, "__dict__")  # type: ignore[no-any-return]
     return object.__getattribute__(value, "__dict__") if type(value).__dictoffset__ else None
 
 

@@ -7,6 +7,7 @@ import dataclasses
 import enum
 import functools
 import importlib
+import itertools
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from types import CellType, CodeType, FunctionType
@@ -16,7 +17,8 @@ import numpy as np
 
 from s2sgrad.errors import Refusal, no_entry
 from s2sgrad.runtime.cursors import Cursor, View
-from s2sgrad.runtime.nests import SEQUENCES, Watch
+from s2sgrad.runtime.nests import SEQUENCES, Nest, Watch
+from s2sgrad.runtime.numbers import is_inexact
 from s2sgrad.runtime.provenance import is_plain
 from s2sgrad.runtime.shadows import Field, owner
 
@@ -215,6 +217,38 @@ def positions(iterable: Any) -> Iterator[tuple[Any, int]]:
             index += 1
     else:
         yield from (((item,), 0) for item in iterable)
+
+
+def check_no_floats(value: Any, problem: str, advice: str) -> None:
+    held = [*value.args, *vars(value).values()] if isinstance(value, BaseException) else value
+    if any(is_inexact(nest.value) for nest in Nest(held).walk()):
+        raise Refusal(problem, advice)
+
+
+def exact(value: Any, op: str, advice: str) -> Any:
+    """The result of an op with no rule, which may hold nothing but integers and Booleans."""
+    for nest in Nest(value).walk():
+        if nest.parts is None and np.asarray(nest.value).dtype.kind not in "biu":
+            no_rule(op, advice)
+    return value
+
+
+def unpacked(iterable: Any, count: int) -> tuple[Any, ...]:
+    items = tuple(itertools.islice(iterable, count + 1))
+    check_count(len(items), count)
+    return items
+
+
+def check_not_imported(module: str) -> None:
+    if module in sys.modules:
+        raise Refusal(f"`{module}` was imported while the function ran", "Import it before the derivative is called.")
+
+
+def no_attribute(holder: Any, name: str) -> AttributeError:
+    cls = type(holder)
+    return AttributeError(
+        f"'{cls.__module__}.{cls.__name__}' object has no attribute {name!r}".replace("builtins.", "", 1)
+    )
 
 
 def refuse(problem: str, advice: str) -> None:

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from s2sgrad.runtime.provenance import is_library, package_of
+from s2sgrad.runtime.provenance import is_installed, is_library, package_of
 
 _REFLECTION = frozenset({"__dict__", "delattr", "eval", "exec", "getattr", "globals", "setattr", "vars"})
 _STORING_METHODS = frozenset({"add", "append", "appendleft", "extend", "fill", "insert", "setdefault", "update"})
@@ -190,8 +190,7 @@ class Reach:
 
     def _is_followed(self, namespace: Mapping[str, Any]) -> bool:
         module = namespace.get("__name__")
-        is_installed = "site-packages" in (namespace.get("__file__") or "")
-        return not is_library(module) and (not is_installed or package_of(module) in self._packages)
+        return not is_library(module) and (not is_installed(namespace) or package_of(module) in self._packages)
 
 
 def _is_implicit(name: Any) -> bool:

@@ -36,8 +36,8 @@ from s2sgrad.specialize.core.setting import Notes, Setting
 from s2sgrad.specialize.core.specializer import Specializer
 from s2sgrad.specialize.core.virtual import Materialised, placeholder
 from s2sgrad.specialize.differentiation import squares
-from s2sgrad.specialize.ops import kinds, value_semantics
-from s2sgrad.specialize.python import outer_variables, recursion, sets, subclasses, subscripts, tactics
+from s2sgrad.specialize.ops import kinds, needs, value_semantics
+from s2sgrad.specialize.python import inlining, outer_variables, recursion, sets, subclasses, subscripts, tactics
 from s2sgrad.specialize.python.fields import Births
 from s2sgrad.specialize.python.named_sources import NamedSources
 from s2sgrad.specialize.signature import ANCHOR, FoundLinked, Linked, Signature
@@ -65,13 +65,18 @@ def specialize(request: Request) -> Program:
         except FoundLinked:
             decisions = Notes({Linked: decisions.of(Linked)})
             continue
+        except inlining.TooLarge:
+            decisions.of(inlining.Laziness).is_on = True
+            continue
         signature.found_linked = None  # it is too late for what the later passes look at
         entries = [value for source in program.sources.values() for value in _roots(source)]
         entries += [op.result for assignments in program.assignments.values() for op in assignments]
         followed = {site for site in s.notes.of(Births) if not (site.scattered or site.escaped)}
         program.body = drop_dead_code(program.body, keep=entries, scratch=followed)
         link_definitions(program.body)
-        is_revised = recursion.revise(program) or _materialise(program, s) or sets.revise(program, s)
+        is_revised = (
+            needs.revise(program) or recursion.revise(program) or _materialise(program, s) or sets.revise(program, s)
+        )
         if not (is_revised or squares.revise(program) or _revise_tactics(program)):
             program.sites = frozenset(heap.sites.values())
             return program
@@ -253,7 +258,8 @@ def _may_lead_back(leaf: Value, sample: Any) -> bool:
 
 
 def _read_on_entry(s: Specializer, holder: Value, key: Hashable, type: Type) -> Value:
-    function, (site,) = getattr if isinstance(key, Field) else subclasses.reader(holder.type), holder.type.sites
+    (site,) = holder.type.sites
+    function = (subclasses.field_reader if isinstance(key, Field) else subclasses.reader)(holder.type)
     effects = Effects(reads=holder.type.sites)
     (leaf,) = s.emit_many(function, [holder, Const(key)], [type], effects=effects, rule=Role.ENTRY)
     s.exploded[site, key] = leaf if type.known is None else Const(type.known.value)

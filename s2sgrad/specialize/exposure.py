@@ -262,14 +262,17 @@ class _Exposure:
         return found
 
     def _reached(self, roots: Roots, subjects: list[Subject], access: Access) -> list[Subject]:
-        """The subjects that the code gets at in this call. The guard holds it off the others."""
+        """The subjects that the code gets at in this call. The guard holds it off the others.
+
+        The globals of installed packages are walked only now, since that can take a thousand times as long as a call.
+        """
         if not subjects:
             return []
         walked = frozenset(n for n, part in enumerate(self.parts) if part.is_walked)
         condition = functools.partial(OutOfReach, roots, access=access, walked=walked, packages=self.packages)
         reached = condition(subjects).reached([part.sample for part in self.parts])
         if clear := [subject for subject in subjects if subject not in reached]:
-            is_clear = terms.call(condition(clear), *(part.path for part in self.parts))
+            is_clear = terms.call(condition(clear, packages=frozenset()), *(part.path for part in self.parts))
             self.signature.out_of_reach.append(terms.OnCode(is_clear))
         return reached
 

@@ -28,6 +28,7 @@ from s2sgrad.specialize.python import (
     carrying,
     cells,
     exceptions,
+    folding,
     inherited,
     iterators,
     operators,
@@ -37,7 +38,8 @@ from s2sgrad.specialize.python import (
 )
 
 EXTENSIONS = (
-    *(builtins, calls, carrying, cells, exceptions, inherited, iterators, operators, reflection, subscripts, syntactic),
+    *(builtins, calls, carrying, cells, exceptions, folding, inherited, iterators, operators, reflection),
+    *(subscripts, syntactic),
     *(arrays, canonicalize, functions, masks, registered),
     *(custom_rules, dense_matrices, libraries, numba, pandas, solvers, sparse),
     *(array_subclasses, masked_arrays, numba_ufuncs),

@@ -7,7 +7,10 @@ from __future__ import annotations
 
 import enum
 import functools
+import logging
 import operator
+import re
+import threading
 import types
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from types import CellType
@@ -79,6 +82,9 @@ _CONSTANTS = (
     Resolver,
 )
 _SUBSCRIPTED = frozenset(map(id, (np.r_, np.c_, np.s_, np.mgrid, np.ogrid)))
+CACHED = type(functools.cache(len))
+_WITHOUT_NUMBERS = (CACHED, re.Pattern, set, frozenset, type(threading.Lock()), logging.Logger)
+"""Unseen code cannot leave a number in one of these for the function to find."""
 GETTERS = (operator.itemgetter, operator.attrgetter, operator.methodcaller)
 
 
@@ -95,6 +101,14 @@ class Found(NamedTuple):
     is_source: bool = False
     is_walked: bool = False
     """Whether it stands for the items of a long list, with all that they hold."""
+
+
+class Owner(enum.Enum):
+    """Whose data a root is. The strings and small integers of installed code are options, held to their values."""
+
+    USER = enum.auto()
+    PACKAGE = enum.auto()
+    LIBRARY = enum.auto()
 
 
 class Linked(set[type]):
@@ -133,9 +147,11 @@ class Signature:
         self.inner: set[Hashable] = set()
         """The inner derivatives whose own guards are among the conditions."""
 
-    def root(self, path: Term, sample: Any, *, active: bool = False, is_global: bool = False) -> ObservedValue:
+    def root(
+        self, path: Term, sample: Any, *, active: bool = False, is_global: bool = False, owner: Owner = Owner.USER
+    ) -> ObservedValue:
         if path not in self.roots:
-            self.roots[path] = ObservedValue(self, [sample], active, is_global, depth=0, alone=True)
+            self.roots[path] = ObservedValue(self, [sample], active, is_global, depth=0, alone=True, owner=owner)
         return self.roots[path]
 
     def require(self, condition: Term) -> None:
@@ -186,7 +202,9 @@ class ObservedValue:
         alone: bool,
         lineage: tuple[type, ...] = (),
         family: Family | None = None,
+        owner: Owner = Owner.USER,
     ) -> None:
+        self.owner = owner
         self.signature, self.active, self.is_global, self.depth = signature, active, is_global, depth
         self.lineage = lineage
         """The classes of the user's objects on the path."""
@@ -214,6 +232,8 @@ class ObservedValue:
             return True
         if not callable(value):
             return False
+        if type(value) is CACHED:
+            return self.owner is not Owner.USER and self.alone
         if REGISTRY.find(value):
             return (
                 not isinstance(value, (types.MethodType, types.BuiltinMethodType))
@@ -225,6 +245,11 @@ class ObservedValue:
             top_level |= value.__code__.co_filename.startswith(GENERATED) and "<" not in value.__code__.co_qualname
             return top_level or (self.is_global and self.alone) or _is_the_librarys(value)
         return is_module_level(value) or hasattr(type(value), "py_func") or "py_func" in (attributes_of(value) or ())
+
+    def _is_option(self, value: Any) -> bool:
+        if self.owner is Owner.USER or not self.alone or self.signature.widened:
+            return False
+        return type(value) is str or (type(value) is int and abs(value) <= _MOST_ITEMS)
 
     def _group(self, value: Any) -> Any:
         if type(value) is float:
@@ -245,6 +270,9 @@ class ObservedValue:
             self._tests.append(lambda v: terms.is_same(v, value))
             self.signature.constants.append(value)
             return NOTHING if value is ABSENT else constant_type(value)
+        if self._is_option(value):
+            self._tests.append(lambda v: terms.AllOf((terms.HasClass(v, Constant(cls)), terms.equals(v, value))))
+            return constant_type(value)
         if cls is Untyped:
             self._tests.append(lambda v: terms.OnCode(terms.call(value.is_like, v)))
             return self._describe_untyped(value)
@@ -292,7 +320,7 @@ class ObservedValue:
         if is_source or (cls in (np.ndarray, np.memmap) and value.dtype.kind in "biufc"):  # mapped, swapped, a subclass
             site = self.new_site(np.ndarray, inexact=is_inexact(value), active=is_source)
             return Type(ARRAY | FOREIGN, None, sites=frozenset({site}), cls=cls)
-        site = self.new_site(None)
+        site = self.new_site(None, inexact=not issubclass(cls, _WITHOUT_NUMBERS))
         if not is_sealed(cls) and (callable(value) or hasattr(cls, "__next__") or not is_library(cls.__module__)):
             self.signature.heap.scripted.add(site)
         return Type(FOREIGN, sites=frozenset({site}), cls=model_of(cls) or cls)
@@ -348,7 +376,10 @@ class ObservedValue:
 
     def new_site(self, cls: type | None, **facts: Any) -> AllocationSite:
         point = object()
-        return self.signature.heap.site(point, cls, is_global=self.is_global, is_external=True, **facts)
+        site = self.signature.heap.site(point, cls, is_global=self.is_global, is_external=True, **facts)
+        if self.owner is Owner.LIBRARY:
+            self.signature.heap.settled.add(site)
+        return site
 
     def condition_on_each(self, iterable: Term) -> Term:
         if not self.type.sites and self.type.known is None and not any(map(self._is_constant, self.samples)):
@@ -465,7 +496,7 @@ class ObservedContainer:
         lineage = (*above.lineage, *[cls] * (is_followed and not issubclass(cls, (*SEQUENCES, dict))))
         family = above.family if is_followed else None
         return ObservedValue(
-            self.signature, samples, above.active, above.is_global, above.depth + 1, alone, lineage, family
+            self.signature, samples, above.active, above.is_global, above.depth + 1, alone, lineage, family, above.owner
         )
 
     def load(self, key: Hashable) -> Type:

@@ -54,6 +54,7 @@ _COMPARISONS = {
 ORIGIN = "origin"
 """The attribute in which a written op keeps where the user wrote it, since one line may hold ops from several."""
 _OPPOSITES: dict[type, type[ast.cmpop]] = {ast.Is: ast.IsNot, ast.IsNot: ast.Is, ast.In: ast.NotIn, ast.NotIn: ast.In}
+_PAST_HOOKS = {id(syntax.set_field): "__setattr__", id(object.__getattribute__): "__getattribute__"}
 
 
 class _Printer(astor.code_gen.SourceGenerator):  # type: ignore[misc]
@@ -218,11 +219,12 @@ class Expressions:
             return ast.BinOp(left, ast.Add(), right) if unsigned is None else ast.BinOp(left, ast.Sub(), unsigned)
         if function is slice and len(args) == 3 and is_constant(args[2], None):
             args = args[1:2] if is_constant(args[0], None) else args[:2]
-        if function is getattr or function is setattr or function is syntax.set_field:
+        by_force = _PAST_HOOKS.get(id(function))
+        if function is getattr or function is setattr or (by_force and args[1].type.known is not None):
             args = (args[0], Const(str(args[1].type.constant)), *args[2:])  # as plain text, not as the key of a slot
         spelled = None if any(op.labels) else self._syntax(function, args)
-        if function is syntax.set_field:
-            return self._call(dotted(self.value(Const(object)), "__setattr__"), args, ())
+        if by_force:
+            return self._call(dotted(self.value(Const(object)), by_force), args, ())
         return spelled or self._call(self.references.constant(function), args, op.labels)
 
     def _syntax(self, function: Any, args: tuple[Value, ...]) -> ast.expr | None:

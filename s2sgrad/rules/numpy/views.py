@@ -245,9 +245,10 @@ def broadcast_arrays(*args: Any) -> Any:
     if len(args) == 2:
         shape = np.broadcast_shapes(np.shape(args[0]), np.shape(args[1]))
         return _stretched(args[0], shape), _stretched(args[1], shape)
-    shape = peek(gather_scatter.common_shape, args)
     if len(args) == 3:
+        shape = np.broadcast_shapes(np.shape(args[0]), np.shape(args[1]), np.shape(args[2]))
         return _stretched(args[0], shape), _stretched(args[1], shape), _stretched(args[2], shape)
+    shape = peek(gather_scatter.common_shape, args)
     return tuple([_stretched(each, shape) for each in args])
 
 

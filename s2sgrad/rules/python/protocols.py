@@ -152,6 +152,10 @@ def computed_or_asked(instance: Any, name: str, compute: Any, fallback: Any) -> 
     return fallback(instance, name)
 
 
+def read_through(hook: Any, name: str, instance: Any) -> Any:
+    return hook(instance, name)
+
+
 def has_computed(instance: Any, name: str) -> bool:
     try:
         getattr(instance, name)

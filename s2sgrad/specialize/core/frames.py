@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from s2sgrad.errors import GENERATED, Origin
 from s2sgrad.frontend import language
 from s2sgrad.ir.nodes import Value
+from s2sgrad.runtime.provenance import is_readable
 from s2sgrad.specialize.core.builder import Local
 
 Binding = Local | Value | CellType
@@ -31,10 +32,18 @@ class Frame:
     consumer: Callable[[Value], object] | None = None
     call: language.Call | None = None
     """The latest call that it has begun."""
+    line: language.Line | None = None
+    """The statement that it is in."""
     is_jitted: bool = False
     """Numba compiles it, and so decides what its arithmetic means."""
     suspended: bool = False
     """Whether it is a generator at a `yield`, where the body of the loop that consumes it runs."""
+    installed_since: int | None = None
+    """If it is installed code, or a rule in that: how many open branches lie around the call that left the user's."""
+
+    @property
+    def is_library(self) -> bool:
+        return is_readable(self.namespace.get("__name__"))
 
     @property
     def is_generated(self) -> bool:

@@ -97,7 +97,7 @@ def evaluate(s: Specializer, frame: Frame, bound: dict[str, Value]) -> Value | N
 
 
 def _line(s: Specializer, step: language.Line, frame: Frame) -> None:
-    outer = s.statement
+    outer, frame.line = s.statement, step
     if not frame.is_rule:
         behind = s.origin.span if s.origin and step.span.file in ORIGINS else None
         s.statement = Statement(step.text) if behind is None else _statement_of(behind.text.strip())

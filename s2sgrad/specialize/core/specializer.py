@@ -13,7 +13,7 @@ from functools import partial
 from typing import Any, Protocol
 
 from s2sgrad.analysis.ownership import items_of
-from s2sgrad.errors import Diagnostic
+from s2sgrad.errors import Diagnostic, Refusal
 from s2sgrad.frontend import language
 from s2sgrad.guards.terms import Term
 from s2sgrad.ir import syntax
@@ -32,6 +32,10 @@ _NESTED_GUARDS, _LONG_BLOCK = 8, 32
 
 class Attempt(Protocol):
     """The body of a `try`."""
+
+    loop_depth: int
+    changed: set[AllocationSite]
+    """The objects from before it whose fields it has changed so far."""
 
     def record(self, op: Op) -> None:
         """Hear of an op in it that may raise."""
@@ -54,6 +58,12 @@ class Specializer(Builder):
         """The leaves of a source, read once on entry."""
         self.samples: dict[Value, tuple[Term, Any]] = {}
         """For each parameter: the path by which the guard reads it, and the argument of this call."""
+        self.conditions = 0
+        """How many branches, which only running decides, lie around this point."""
+        self.added = 0
+        """How many nodes have been built."""
+        self.is_tentative = False
+        """Whether the code being built will be dropped if anything in it is refused."""
         self._births: dict[Hashable, int] = {}
         self._clock = 0
         self._all_active = False
@@ -74,8 +84,21 @@ class Specializer(Builder):
     def refuse(self, problem: str, advice: str, *, is_certain: bool = False) -> Value:
         """Report what cannot be differentiated. It `is_certain` if the types of the arguments make no difference."""
         assert self.origin is not None
+        if self.may_put_off_errors:
+            return self.throw(self.emit(Refusal, [Const(problem), Const(advice)], Type(INERT)))
         self.diagnostics.append(Diagnostic(problem, self.origin, advice, is_certain=is_certain))
         return self.emit(syntax.same, [UNDEFINED], Type(FOREIGN))  # go on, to find the other diagnostics too
+
+    @property
+    def is_in_installed_code(self) -> bool:
+        return bool(self.stack) and self.frame.installed_since is not None and not self.backward
+
+    @property
+    def may_put_off_errors(self) -> bool:
+        """Whether this is in a branch of installed code, which the user's calls may well never take."""
+        return (
+            self.is_in_installed_code and not self.is_tentative and self.conditions > (self.frame.installed_since or 0)
+        )
 
     @property
     def is_taping(self) -> bool:
@@ -128,7 +151,8 @@ class Specializer(Builder):
         return value
 
     def throw(self, error: Value, *cause: Value) -> Value:
-        if self.is_active(error):
+        is_passed_on = error.op is not None and error.op.function is syntax.same
+        if self.is_active(error) and not is_passed_on:
             self.heap.note(self.heap, "throws_active")
         self.emit_many(syntax.throw, [error, *cause], [], effects=Effects(raises=True, observable=True))
         raise Unreachable
@@ -137,10 +161,12 @@ class Specializer(Builder):
         if self.heap.scripted and isinstance(node, Op) and self._runs_a_script(node):
             node = replace(node, effects=replace(node.effects, observable=True))
         super().add(node)
+        self.added += 1
         if isinstance(node, Op):
             protocol.op_added(self, node)
             if self.attempts and node.effects.raises:
                 self.attempts[-1].record(node)
+                self.heap.write(site for attempt in self.attempts for site in attempt.changed)  # see `python.fields`
 
     def _runs_a_script(self, op: Op) -> bool:
         """Whether it looks into an iterator or another foreign value that may change, or run code, when it is read."""
@@ -161,7 +187,11 @@ class Specializer(Builder):
                 otherwise = partial(self._given, test.args[0], otherwise)
             else:
                 then = partial(self._given, test.args[0], then)
-        super().branch(condition, then, otherwise, **details)
+        self.conditions += (is_open := condition.type.known is None)
+        try:
+            super().branch(condition, then, otherwise, **details)
+        finally:
+            self.conditions -= is_open
 
     def _given(self, value: Value, action: Action) -> None:
         if value.type.may_be(NONE) and value.type.may_be(NUMBER) and not self.backward:

@@ -16,7 +16,7 @@ from s2sgrad.analysis import result_types
 from s2sgrad.analysis.points_to import EVERY, array_sites
 from s2sgrad.ir import syntax
 from s2sgrad.ir.nodes import Const, Effects, Value
-from s2sgrad.ir.types import ANY, FOREIGN, OBJECT, TAINTED, Type
+from s2sgrad.ir.types import ANY, BOOL, FOREIGN, NOTHING, OBJECT, TAINTED, Type
 from s2sgrad.rules.registry import key_of
 from s2sgrad.runtime.provenance import is_library, is_plain, package_of
 from s2sgrad.specialize.core import calls, protocol
@@ -27,6 +27,7 @@ from s2sgrad.specialize.interop import missing_rules, models, mutation, pandas, 
 from s2sgrad.specialize.ops import kinds, library_facts, numeric, opaque, polymorphism
 from s2sgrad.specialize.ops.library_facts import module_of
 
+_SET_TESTS = tuple(map(syntax.Method, ("issubset", "issuperset", "isdisjoint")))
 _PATCHERS = ("importlib", "runpy", "unittest")
 """These libraries assign the user's globals."""
 
@@ -60,6 +61,8 @@ def _call_library(
     if not s.is_active(*values):
         return _call_inactive(s, function, arguments, writes)
     receiver = values[0].type
+    if isinstance(function, syntax.Method) and function in _SET_TESTS and receiver.cls in (set, frozenset):
+        return opaque.look(s, function, arguments, BOOL)
     if not any(value.type.may_be(TAINTED) for value in values):
         if (modelled := models.call_modelled(s, function, arguments)) is not None:
             return modelled
@@ -68,6 +71,8 @@ def _call_library(
         )
         if isinstance(function, (syntax.Method, syntax.Attribute)):
             unsure = kinds.is_dynamic(s, receiver)
+        unsure &= not (s.stack and missing_rules.waits_for_need(s, function, arguments))
+        unsure |= bool(s.stack) and not form and _only_seem_active(s, values)
         unclassed = any(value.type.may_be(FOREIGN) and value.type.cls is None for value in values[:2])
         if (unsure or (is_syntax and unclassed)) and not (form and not unsure):
             return opaque.call_unseen(
@@ -76,6 +81,17 @@ def _call_library(
     if library_facts.is_sink(function, receiver):
         return _call_inactive(s, function, arguments, False, keeps=False)
     return missing_rules.call_without_rule(s, function, arguments, writes, form)
+
+
+def _only_seem_active(s: Specializer, values: list[Value]) -> bool:
+    """Whether they are containers that count as active only because unseen code has had them, or has filled them."""
+    active = [value for value in values if s.is_active(value)]
+    sites = list(s.heap.reachable(value.type for value in active))
+    contents = [each for site in sites for each in (*site.fields.values(), site.rest or NOTHING)]
+    is_seen = any(site.cls is np.ndarray and site.active and not site.escaped for site in sites)
+    is_seen |= any(each.active and not each.may_be(ANY) for each in contents)
+    is_blurred = any(site.escaped for site in sites)
+    return is_blurred and not is_seen and all(value.type.only(OBJECT) for value in active)
 
 
 def _call_with(s: Specializer, function: Any, arguments: Arguments, position: int, value: Value) -> Value:

@@ -18,14 +18,14 @@ from s2sgrad.ir.types import ARRAY, FOREIGN, INERT, NUMBER, OBJECT, TAINTED, TEX
 from s2sgrad.rules.registry import REGISTRY
 from s2sgrad.runtime import nests, python
 from s2sgrad.runtime.libraries import check_fresh, rewritten
-from s2sgrad.runtime.provenance import name_of
+from s2sgrad.runtime.provenance import name_of, package_of
 from s2sgrad.runtime.shadows import Field
 from s2sgrad.specialize.core.arguments import Arguments
 from s2sgrad.specialize.core.specializer import Specializer
-from s2sgrad.specialize.interop import mutation, sparse
+from s2sgrad.specialize.interop import mutation, reading, sparse
 from s2sgrad.specialize.interop.mutation import Writes
 from s2sgrad.specialize.numpy import canonicalize
-from s2sgrad.specialize.ops import kinds, library_facts, numeric, opaque, text
+from s2sgrad.specialize.ops import kinds, library_facts, needs, numeric, opaque, text
 
 _MUTATING_METHODS = frozenset(
     {"add", "append", "appendleft", "extend", "insert", "put", "setdefault", "update", "fill", "sort"}
@@ -58,6 +58,8 @@ def call_without_rule(s: Specializer, function: Any, arguments: Arguments, write
     point = s.heap.number((s.origin and s.origin.span, name))
     if not tainted:  # the blame stays here even if, in a loop, the op's own result later comes round as its argument
         s.heap.blamed[point] = _diagnostic(s, function, arguments, name, form)
+        if (result := reading.in_place_of_a_rule(s, function, arguments, s.heap.blamed[point])) is not None:
+            return result
     rule = s.heap.blamed.get(point, Role.TAINT)
     if not tainted and (typed := numeric.call_ufunc(s, function, arguments, rule)) is not None:
         return typed
@@ -72,6 +74,8 @@ def call_without_rule(s: Specializer, function: Any, arguments: Arguments, write
         return s.refuse(f"`{name}` may keep a value that depends on a source", "Keep it in a list or a dict instead.")
     s.heap.activate(site for site in stashes if site.cls is None)
     s.heap.store(Type(OBJECT, sites=frozenset(stashes)), EVERY, Type(TAINTED, active=True))
+    if known is None and s.is_in_installed_code:  # compiled cores fill the arrays that their wrappers make for them
+        targets = [value for value in values if not any(site.is_external for site in value.type.sites)]
     outputs = [target for target in targets if target.type.only(ARRAY)]
     suspects = values if known is None or callbacks else [*known.surely, *known.perhaps, *values[: known.state]]
     watch = watch_over(s, _with_origins([value for value in suspects if value not in outputs]))
@@ -89,6 +93,14 @@ def call_without_rule(s: Specializer, function: Any, arguments: Arguments, write
     for output in outputs:
         _overwrite(s, output, result, rule)
     return result
+
+
+def waits_for_need(s: Specializer, function: Any, arguments: Arguments) -> bool:
+    """Whether it is compiled code of SciPy's, for which it is no use to learn the types unless a gradient needs it."""
+    if package_of(library_facts.module_of(function)) != "scipy" or REGISTRY.find(function):
+        return False
+    missing = _diagnostic(s, function, arguments, _spelling(function, arguments), False)
+    return not needs.is_needed(s, missing)
 
 
 def _overwrite(s: Specializer, array: Value, result: Value, rule: Any) -> None:
@@ -155,7 +167,12 @@ def _diagnostic(s: Specializer, function: Any, arguments: Arguments, name: str, 
     )
     stop = "wrap the call in stop_gradient(...) to treat it as a constant."
     register = "register_tangent" if s.request.forward else "register_gradient"
-    if form:
+    if s.is_in_installed_code:
+        advice = (
+            f"It is inside a library, which you need not edit. Give the function of it that you call a rule with "
+            f"@{register} or numerical_gradient(...), or {stop}"
+        )
+    elif form:
         given = ", ".join([f"{len(arguments.positional)} positional", *(f"`{label}`" for label in arguments.named)])
         advice = f"It has a rule, but not for these arguments ({given}). Use another form, or {stop}"
     elif (reason := REGISTRY.refusal(function)) is not None:

@@ -158,6 +158,7 @@ def _is_pure(function: Any, name: str, module: str) -> bool:
 def _is_public_in_scipy(function: Any) -> bool:
     """Whether a reviewed part of SciPy exports it, or the object whose method it is, such as `stats.norm`."""
     owner = getattr(function, "__self__", function)
+    owner = function if isinstance(owner, types.ModuleType) else owner
     if package_of(module_of(function)) != "scipy":
         return False
     modules = (sys.modules.get(f"scipy.{part}") for part in _REVIEWED)

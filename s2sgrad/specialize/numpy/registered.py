@@ -39,7 +39,7 @@ from s2sgrad.specialize.core.arguments import Arguments
 from s2sgrad.specialize.core.handlers import handles
 from s2sgrad.specialize.core.specializer import Specializer
 from s2sgrad.specialize.numpy import algebra, canonicalize
-from s2sgrad.specialize.ops import kinds, library_facts, numeric, opaque
+from s2sgrad.specialize.ops import kinds, layout, library_facts, numeric, opaque
 
 _VARIADIC = inspect.CO_VARARGS | inspect.CO_VARKEYWORDS
 _MAY_RAISE_ON_PYTHON_NUMBERS = {
@@ -149,18 +149,11 @@ def _refuse_complex_power(s: Specializer, base: Value, exponent: Value, result: 
         s.branch(s.call(operator.lt, base, Const(0)), check)
 
 
-def _counts_some(count: Value) -> bool:
-    """Whether it is the length, or the size, of an array that is known not to be empty."""
-    measured = count.op.args[0].type.shape if count.op and count.op.function == syntax.Attribute("size") else None
-    lengths = measured or [count.type.size]
-    return all(each and (isinstance(each, int) or (each.wide and each.symbol is not None)) for each in lengths)
-
-
 def _python_may_raise(function: Any, left: Value, right: Value) -> bool:
     if not (left.type.may_be_python_number and right.type.may_be_python_number):
         return False
     if right.type.known is None:
-        return function is not operator.truediv or not _counts_some(right)
+        return function is not operator.truediv or not layout.counts_some(right)
     return bool(
         right.type.known.value not in (0, 1) if function in (operator.pow, pow) else right.type.known.value == 0
     )
@@ -253,6 +246,8 @@ def apply_inactive(s: Specializer, entry: Composite, arguments: Arguments) -> Va
         if entry.typed
         else None
     )
+    if isinstance(found, tuple) and found[0] is tuple and all(each.only(SCALAR) for each in found[1:]) and found[2:]:
+        return s.tuple_of(numeric.emit(s, entry.op, arguments, found[1:], raises=True))
     if not isinstance(found, Type) or (found.dtypes is None and not _surely_numeric(s, arguments)):
         return protocol.call_library(s, entry.op, arguments)
     viewed = [site for value in arguments.values for site in array_sites(value.type)]

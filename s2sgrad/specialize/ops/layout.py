@@ -111,6 +111,8 @@ def attribute(s: Specializer, value: Value, name: str) -> Value | None:
             s.heap.initialise(site, EVERY, INT)
         source = same_shaped(s, value)
         return s.emit(_spelled(source, name), [source], Type(OBJECT, sites=frozenset({site})))
+    if name == "device" and not value.type.may_be_python_number and not s.doubts_types:
+        return Const("cpu")
     if name == "dtype":
         if (
             dtypes is not None
@@ -149,3 +151,10 @@ def covers(s: Specializer, value: Value, like: Value) -> bool:
             if arg.type.shape != ()
         ]
     return False
+
+
+def counts_some(count: Value) -> bool:
+    """Whether it is the length, or the size, of an array that is known not to be empty."""
+    measured = count.op.args[0].type.shape if count.op and count.op.function == syntax.Attribute("size") else None
+    lengths = measured or [count.type.size]
+    return all(each and (isinstance(each, int) or (each.wide and each.symbol is not None)) for each in lengths)

@@ -9,9 +9,10 @@ from collections.abc import Iterable
 from functools import lru_cache
 from typing import Any
 
+from s2sgrad.errors import Diagnostic
 from s2sgrad.ir.nodes import Const, Effects, Role, Value
-from s2sgrad.ir.types import FOREIGN, INERT, NUMBER, OBJECT, Type
-from s2sgrad.runtime import tangents
+from s2sgrad.ir.types import FOREIGN, INERT, NUMBER, OBJECT, TAINTED, Type
+from s2sgrad.runtime import python, tangents
 from s2sgrad.runtime.provenance import is_library, is_ours
 from s2sgrad.specialize.core import protocol
 from s2sgrad.specialize.core.arguments import Arguments
@@ -33,6 +34,7 @@ def call_unseen(
     s: Specializer, callee: Value, arguments: Arguments, *, numeric: bool = False, is_syntax: bool = False
 ) -> Value:
     """Call Python code that is not inlined. If it matters to the gradient, it is compiled when it is reached."""
+    arguments = arguments.with_values([_if_exact(s, value) for value in arguments.values])
     heap, whole = s.heap, arguments.after(callee)
     activity = [s.is_active(value) for value in whole.values]
     active = any(activity) or (s.globals_active and not s.backward)
@@ -70,6 +72,25 @@ def call_unseen(
 def _is_in_array_rule(s: Specializer) -> bool:
     module = s.frame.namespace.get("__name__") if s.stack else None
     return is_ours(module, "rules.numpy") or is_ours(module, "rules.scipy")
+
+
+def _if_exact(s: Specializer, value: Value) -> Value:
+    """What an op with no rule gave is a constant after all if it holds only integers, as a list of neighbours does."""
+    is_tainted = value.type.may_be(TAINTED) and not s.backward
+    blame = _blame(value) if is_tainted else None
+    if blame is None or blame.op is None or s.request.options.purpose.is_untyped:
+        return value
+    args = [value, Const(blame.op), Const(blame.advice)]
+    return s.emit(python.exact, args, foreign(s), effects=Effects(observable=True))
+
+
+def _blame(value: Value) -> Diagnostic | None:
+    while value.op is not None and not isinstance(value.op.rule, Diagnostic):
+        tainted = [arg for arg in value.op.args if arg.type.may_be(TAINTED)]
+        if value.op.rule not in (Role.TAINT, Role.SAME) or not tainted:
+            return None
+        value = tainted[0]
+    return value.op.rule if value.op and isinstance(value.op.rule, Diagnostic) else None
 
 
 def call_constant_code(s: Specializer, function: Any, arguments: Arguments) -> Value:

@@ -69,7 +69,7 @@ class _Search:
 
     def failures(self) -> Iterator[int]:
         for site, (point, array) in self._taken.elements.items():
-            if site.written or not all(map(self._is_in_sight, self._memory(array))):
+            if site.written or site.shared or not all(map(self._is_in_sight, self._memory(array))):
                 yield point
         yield from self._in(self._program.as_written, set())
 

@@ -55,6 +55,19 @@ def _dict(s: Specializer, /, **entries: Value) -> Value:
     return containers.dict_of(s, entries)
 
 
+@handles(definitions.dict_)
+def _copy_of_dict(s: Specializer, table: Value, /) -> Value | None:
+    is_plain_dict = s.is_in_installed_code and table.type.object_class is dict
+    entries = containers.fixed_entries(s, table) if is_plain_dict else None
+    return None if entries is None else containers.dict_of(s, entries)
+
+
+@handles(set)
+def _set_of_keys(s: Specializer, table: Value, /) -> Value | None:
+    """No key depends on a source."""
+    return None if kinds.family(table.type) is not dict else s.call(set, s.call(syntax.Method("keys"), table))
+
+
 @handles(definitions.new_container)
 def _new_container(s: Specializer, cls: Value, *args: Value) -> Value:
     return containers.new_container(s, cls.type.constant, args)

@@ -15,15 +15,15 @@ from s2sgrad.ir.types import ARRAY, FOREIGN, INERT, TAINTED, GivenAxis, Size, Ty
 from s2sgrad.rules.python import protocols
 from s2sgrad.rules.registry import REGISTRY, NonDifferentiable
 from s2sgrad.runtime import python
-from s2sgrad.runtime.provenance import is_namedtuple, is_plain
+from s2sgrad.runtime.provenance import is_installed, is_namedtuple, is_plain, package_of
 from s2sgrad.runtime.shadows import Field
-from s2sgrad.specialize.core import calls, protocol
+from s2sgrad.specialize.core import calls, handlers, protocol
 from s2sgrad.specialize.core.arguments import Arguments
 from s2sgrad.specialize.core.handlers import AnyOf, handles
 from s2sgrad.specialize.core.specializer import Specializer
 from s2sgrad.specialize.ops import kinds, opaque, polymorphism
 from s2sgrad.specialize.python import containers, functions, inlining, objects, outer_variables
-from s2sgrad.specialize.signature import GETTERS
+from s2sgrad.specialize.signature import CACHED, GETTERS
 
 _MOST_COUNTS, _MOST_STARRED = 4, 16
 
@@ -47,7 +47,7 @@ def _call_starred(s: Specializer, callee: Value, args: Sequence[Value], labels: 
         return protocol.call(
             s, callee, Arguments(positional, {label: value for label, value in expanded if label is not None})
         )
-    if names.count("*") == 1 and (counts := _counts_that_fit(s, callee, expanded) or _count_given(s, expanded)):
+    if names.count("*") == 1 and (counts := _counts_that_fit(s, callee, expanded) or _count_given(s, callee, expanded)):
         return _call_by_count(s, callee, expanded, counts)
 
     gathered, keywords = s.call(syntax.make_list), containers.dict_of(s, {})
@@ -63,6 +63,9 @@ def _call_starred(s: Specializer, callee: Value, args: Sequence[Value], labels: 
     function = callee.type.constant
     if function is syntax.make_list:
         return gathered
+    if s.is_in_installed_code and (items := protocol.fixed_items(s, gathered)) is not None:  # noqa: SIM102
+        if (named := containers.fixed_entries(s, keywords)) is not None:
+            return protocol.call(s, callee, Arguments(items, named))
     if function is syntax.make_tuple:
         return s.call(tuple, gathered)
     packed = Arguments([callee, s.call(tuple, gathered), keywords])
@@ -91,10 +94,11 @@ def _counts_that_fit(s: Specializer, callee: Value, given: Sequence[tuple[str | 
     return counts if len(counts) <= _MOST_COUNTS and not code.co_flags & inspect.CO_VARARGS else None
 
 
-def _count_given(s: Specializer, given: Sequence[tuple[str | None, Value]]) -> range | None:
+def _count_given(s: Specializer, callee: Value, given: Sequence[tuple[str | None, Value]]) -> range | None:
     """The length of the array after `*`, if that is a short argument. Another length compiles the function again."""
     starred = next(value.type for label, value in given if label == "*")
-    length = starred.shape[0] if starred.only(ARRAY) and starred.shape and s.request.is_native else None
+    gains = s.request.is_native or is_installed(getattr(callee.type.constant, "__globals__", {}))
+    length = starred.shape[0] if starred.only(ARRAY) and starred.shape and gains else None
     if not (isinstance(length, Size) and isinstance(length.symbol, GivenAxis)):
         return None
     count = length.symbol.fixed(_MOST_STARRED)
@@ -188,9 +192,28 @@ def _call_getter(s: Specializer, getter: Any, arguments: Arguments) -> Value:
     return protocol.call(s, remade, arguments)
 
 
+@handles(AnyOf(types.MethodType))
+def _call_bound(s: Specializer, method: types.MethodType, arguments: Arguments) -> Value | None:
+    """A handler of a library's method takes its receiver too."""
+    own = handlers.for_function(method.__func__)
+    return handlers.first_answer(own, s, arguments.after(Const(method.__self__)))
+
+
+@handles(AnyOf(CACHED))
+def _call_cached(s: Specializer, function: Any, arguments: Arguments) -> Value | None:
+    """A cache only saves time, unless the function recurs."""
+    inner = function.__wrapped__
+    if not isinstance(inner, types.FunctionType) or not s.is_in_installed_code:
+        return None
+    if s.is_active(*arguments.values) and inner.__name__ not in inner.__code__.co_names:
+        return calls.call_known(s, inner, arguments)
+    return None if s.is_active(*arguments.values) else opaque.call_unseen(s, Const(function), arguments)
+
+
 @handles(AnyOf(type))
 def _call_class(s: Specializer, cls: type, arguments: Arguments) -> Value | None:
-    return objects.construct(s, cls, arguments) if is_plain(cls) else None
+    is_own = package_of(cls.__module__) != "scipy" or (bool(s.stack) and s.frame.is_library)
+    return objects.construct(s, cls, arguments) if is_own and is_plain(cls) else None
 
 
 @handles(AnyOf(types.MethodDescriptorType), AnyOf(types.WrapperDescriptorType))

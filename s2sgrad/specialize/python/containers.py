@@ -11,7 +11,7 @@ from s2sgrad.analysis.ownership import items_of
 from s2sgrad.analysis.points_to import EVERY, is_frozen
 from s2sgrad.ir import syntax
 from s2sgrad.ir.nodes import Const, ContainerLiteral, Effects, Role, Value
-from s2sgrad.ir.types import FOREIGN, NUMBER, OBJECT, SCALAR, Type, constant_type, join, join_all
+from s2sgrad.ir.types import FOREIGN, INERT, NUMBER, OBJECT, SCALAR, Type, constant_type, join, join_all
 from s2sgrad.rules.python import containers as definitions
 from s2sgrad.runtime import python
 from s2sgrad.runtime.shadows import Field
@@ -22,6 +22,7 @@ from s2sgrad.specialize.ops import kinds
 from s2sgrad.specialize.python import fields, outer_variables, packing, subclasses
 
 MOST_FIXED = 64
+_DELETE = syntax.Method("__delitem__")
 
 
 def dict_of(s: Specializer, entries: Mapping[Any, Value]) -> Value:
@@ -53,11 +54,16 @@ def key_type(s: Specializer, table: Value) -> Type:
     return join_all([*outside, *(site.keys for site in table.type.sites if site.keys is not None)])
 
 
+def fixed_length(s: Specializer, sequence: Value) -> int | None:
+    keys = fields.outline(s, sequence)
+    return s.heap.length(sequence.type) if keys is None else len(keys)
+
+
 @handles(protocol.fixed_items)
 def _fixed_items(s: Specializer, sequence: Value) -> list[Value] | None:
     shape = sequence.type.shape
     if kinds.family(sequence.type) is list:
-        count = s.heap.length(sequence.type)
+        count = fixed_length(s, sequence)
     else:
         count = shape[0] if sequence.type.only(NUMBER) and shape and isinstance(shape[0], int) else None
     if count is None or (count > MOST_FIXED and items_of(sequence) is None and sequence not in s.samples):
@@ -69,12 +75,16 @@ def fixed_keys(s: Specializer, table: Value, *, as_seen: bool = False) -> Sequen
     if kinds.family(table.type) is not dict or len(table.type.sites) != 1:
         return None
     (site,) = table.type.sites
+    keys: Sequence[Hashable] | None = fields.outline(s, table)
+    if keys is not None:
+        return keys
     if site.outside is not None:
         unchanged = as_seen or not (site.resized or site.escaped)
         keys = site.outside.item_keys() if site.outside.keyed and unchanged else None
     else:
-        rule = None if table.op is None or site.resized or site.escaped else table.op.rule
-        keys = [key for key in rule.keys if key is not None] if isinstance(rule, ContainerLiteral) else None
+        is_literal = table.op is not None and isinstance(table.op.rule, ContainerLiteral)
+        is_as_made = (is_literal or (s.is_in_installed_code and site.made_with)) and not (site.resized or site.escaped)
+        keys = [key for key in site.made_with if key is not None] if is_as_made else None
     return keys if keys is not None and all(type(key) in (str, int) for key in keys) else None
 
 
@@ -87,7 +97,7 @@ def _field_key(s: Specializer, holder: Value, key: Value) -> tuple[Hashable, Val
     """The key that the heap files this item under, and the key to use at run time."""
     constant = constant_key(key)
     if isinstance(constant, int) and constant < 0 and kinds.family(holder.type) is list:
-        count = s.heap.length(holder.type)
+        count = fixed_length(s, holder)
         return (EVERY, key) if count is None or constant < -count else (constant + count, Const(constant + count))
     return constant, key
 
@@ -106,10 +116,12 @@ def load(s: Specializer, holder: Value, key: Value, *, as_seen: bool = False) ->
         and (leaf := s.exploded.get((next(iter(sites)), field))) is not None
     ):
         return leaf
+    if field is not EVERY and holder.type.object_class is dict and field not in (fields.outline(s, holder) or [field]):
+        return s.throw(s.emit(KeyError, [key], Type(INERT)))
     found = s.heap.load(holder.type, field, as_seen=as_seen)
     present = field is not EVERY and not any(site.resized or site.written for site in sites) and bool(found.kinds)
     effects = Effects(reads=sites, raises=not (present and len(sites) == 1) and not s.backward)
-    function = getattr if type(field) is Field else subclasses.reader(holder.type)
+    function = subclasses.field_reader(holder.type) if type(field) is Field else subclasses.reader(holder.type)
 
     def read(type: Type) -> Value:
         return s.emit(function, [holder, key], type, effects=effects, rule=Role.LOAD)
@@ -128,7 +140,12 @@ def store(s: Specializer, holder: Value, key: Value, value: Value, function: Any
     if type(field) is not Field and kinds.family(holder.type) is dict:
         if key.type.may_be(SCALAR) and key.type.active:
             advice = "Equal keys would share one entry, and so mix their gradients. Use an index or a name as the key."
-            return s.refuse("a number that depends on a source is used as a key", advice)
+            problem = "a number that depends on a source is used as a key"
+            if key.type.dtypes is not None:
+                return s.refuse(problem, advice)
+            s.emit_many(
+                python.check_no_floats, [key, Const(problem), Const(advice)], [], effects=Effects(observable=True)
+            )
         _note_keys(s, holder, key.type)
         for site in holder.type.sites:
             made_with = site.outside is None and field in site.made_with
@@ -139,7 +156,7 @@ def store(s: Specializer, holder: Value, key: Value, value: Value, function: Any
     followed = fields.follow_store(s, holder, field, value, by_force=function is syntax.set_field)
     s.heap.store(holder.type, field, value.type, followed=followed)
     function = function or (setattr if type(field) is Field else subclasses.writer(holder.type))
-    effects = Effects(writes=holder.type.sites, raises=type(field) is not Field)
+    effects = Effects(writes=holder.type.sites, raises=type(field) is not Field and not (followed and s.attempts))
     s.emit_many(function, [holder, key, value], [], effects=effects, rule=Role.STORE)
     return Const(None)
 
@@ -155,25 +172,30 @@ def push(s: Specializer, items: Value, value: Value) -> Value:
     if kinds.overrides(items.type, "append", "__len__"):
         discard(s, items, syntax.Method("append"), [Const(None)])
         return store(s, subclasses.as_built_in(s, items), Const(-1), value)
-    s.heap.store(items.type, EVERY, value.type)
-    effects = _resizing(s, items)
-    if not packing.append(s, items, value):
+    is_packed = packing.append(s, items, value)
+    followed = not is_packed and fields.follow_append(s, items, value)
+    s.heap.store(items.type, EVERY, value.type, followed=followed)
+    effects = _resizing(s, items, followed=followed)
+    if not is_packed:
         s.emit_many(syntax.Method("append"), [items, value], [], effects=effects, rule=Role.STORE)
     return Const(None)
 
 
-def _resizing(s: Specializer, container: Value, *, shrinks: bool = False) -> Effects:
+def _resizing(s: Specializer, container: Value, *, shrinks: bool = False, followed: bool = False) -> Effects:
     for site in container.type.sites:
         s.heap.note(site, "resized")
         s.heap.note(site, "shrunk", site.shrunk or shrinks)
-    return Effects(writes=s.heap.write(container.type.sites), raises=shrinks)
+    return Effects(writes=s.heap.write(container.type.sites, followed=followed), raises=shrinks and not followed)
 
 
 def discard(s: Specializer, container: Value, method: Any, args: Sequence[Value]) -> Value:
     """Change a container in a way that leaves each item that remains under its key."""
     if isinstance(method, syntax.Method) and kinds.overrides(container.type, method.name):
         method, args = python.call_base, [Const(method.name), *args]
-    s.emit_many(method, [container, *args], [], effects=_resizing(s, container, shrinks=True))
+    last = len(fields.outline(s, container) or ()) - 1
+    key = last if method == syntax.Method("pop") else constant_key(args[0]) if method == _DELETE else EVERY
+    followed = fields.follow_removal(s, container, key)
+    s.emit_many(method, [container, *args], [], effects=_resizing(s, container, shrinks=True, followed=followed))
     return Const(None)
 
 

@@ -28,7 +28,7 @@ from s2sgrad.ir.nodes import (
     same_value,
 )
 from s2sgrad.ir.syntax import Method, same, throw
-from s2sgrad.ir.types import BOOL, FOREIGN, NONE, TAINTED, Type, join_all
+from s2sgrad.ir.types import BOOL, FOREIGN, NONE, TAINTED, AllocationSite, Type, join_all
 from s2sgrad.runtime import python
 from s2sgrad.runtime.provenance import package_of
 from s2sgrad.specialize.core import interpreter, protocol
@@ -36,6 +36,7 @@ from s2sgrad.specialize.core.builder import Local, Merger, Unreachable
 from s2sgrad.specialize.core.frames import Frame
 from s2sgrad.specialize.core.handlers import AnyOf, handles
 from s2sgrad.specialize.core.specializer import Specializer
+from s2sgrad.specialize.ops import needs
 from s2sgrad.specialize.ops.library_facts import module_of
 
 _ERROR = Type(FOREIGN | NONE)
@@ -59,6 +60,7 @@ class Attempt:
         watched = dict.fromkeys(binding for binding in bindings if isinstance(binding, Local))
         self.watched = [variable._replace(is_flag=is_flag) for variable in watched for is_flag in (False, True)]
         self.watched.append(_HANDLED)
+        self.loop_depth, self.changed = s.loop_depth, set[AllocationSite]()
         self.states: dict[object, list[Value]] = {}
         self._get, self._handled = s.get, partial(handled, s)
 
@@ -176,6 +178,11 @@ def _as_caught(s: Specializer, error: Value, body: Sequence[Node]) -> Value:
     if s.origin is None or not (s.heap.throws_active or unseen):
         return error
     diagnostic = Diagnostic("a value travels inside an exception", s.origin, "Assign it to a variable before raising.")
+    is_users = not (s.is_in_installed_code or s.frame.is_generated)
+    if not (is_users and s.heap.throws_active) and needs.is_needed(s, diagnostic):
+        words = Const(diagnostic.problem), Const(diagnostic.advice)
+        s.emit_many(python.check_no_floats, [error, *words], [], effects=Effects(observable=True))
+        return error
     return s.emit(same, [error], Type(TAINTED, active=True), rule=diagnostic)
 
 

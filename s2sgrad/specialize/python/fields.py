@@ -3,17 +3,22 @@
 While every store goes through the very value that made the object, a load is the value that was stored last. The stores
 are emitted all the same, and are dropped with the object if nothing else reads it. So the state of a simulation may sit
 in a dict or behind `self`, and still be carried by its loop like any local.
+
+Installed code builds its lists of arguments and its dicts of options step by step. There the *outline* of a container,
+its keys in order, is followed too.
 """
 
 from __future__ import annotations
 
+import functools
+import itertools
 import types
 from collections.abc import Hashable
 from typing import NamedTuple
 
 from s2sgrad.analysis.points_to import EVERY
 from s2sgrad.guards.parts import ABSENT, class_attribute
-from s2sgrad.ir.nodes import TRUE, Value, is_constant
+from s2sgrad.ir.nodes import FALSE, TRUE, Const, Value, is_constant
 from s2sgrad.ir.types import AllocationSite
 from s2sgrad.runtime.provenance import is_plain
 from s2sgrad.runtime.shadows import Field
@@ -23,6 +28,7 @@ from s2sgrad.specialize.core.handlers import handles
 from s2sgrad.specialize.core.specializer import Specializer, name_of_key
 
 _MOST_FIELDS = 64
+_OUTLINE = object()
 
 
 class Birth(NamedTuple):
@@ -47,6 +53,48 @@ def _note_birth(s: Specializer, made: Value) -> None:
     for key, value in zip(site.made_with, made.op.args if made.op else (), strict=True):
         if key is not None:
             _remember(s, site, key, value)
+    if site.cls in (list, dict):
+        _set_outline(s, site, tuple(key for key in site.made_with if key is not None))
+
+
+@functools.lru_cache(maxsize=4096)
+def _interned(keys: tuple[Hashable, ...] | None) -> Const:
+    """Two arms that leave one same outline must leave one same constant."""
+    return Const(keys)
+
+
+def _set_outline(s: Specializer, site: AllocationSite, keys: tuple[Hashable, ...] | None) -> None:
+    s.set(Local(site, _OUTLINE), _interned(keys))
+
+
+def outline(s: Specializer, holder: Value, *, to_change: bool = False) -> tuple[Hashable, ...] | None:
+    """The keys of a list or a dict now, if they are known on every path."""
+    site = site_of(s, holder, to_change=to_change) if s.is_in_installed_code else None
+    if site is None or site.scattered or site.escaped:
+        return None
+    keys: tuple[Hashable, ...] | None = s.get(Local(site, _OUTLINE)).type.constant
+    return keys
+
+
+def follow_append(s: Specializer, items: Value, value: Value) -> bool:
+    keys = outline(s, items, to_change=True)
+    if keys is None or len(keys) >= _MOST_FIELDS:
+        return False
+    (site,) = items.type.sites
+    _remember(s, site, len(keys), value)
+    _set_outline(s, site, (*keys, len(keys)))
+    return True
+
+
+def follow_removal(s: Specializer, holder: Value, key: Hashable) -> bool:
+    """Only the last item of a list may go."""
+    keys = outline(s, holder, to_change=True)
+    if keys is None or key not in keys:
+        return False
+    (site,) = holder.type.sites
+    s.set(Local(site, key, is_flag=True), FALSE)
+    _set_outline(s, site, tuple(each for each in keys if each != key))
+    return True
 
 
 def _is_simple(cls: type | None) -> bool:
@@ -64,13 +112,19 @@ def site_of(s: Specializer, holder: Value, *, to_change: bool = False) -> Alloca
     """The site of an object, if `holder` is the value that made it."""
     for site in holder.type.sites:
         birth = s.notes.of(Births).get(site)
-        if (
-            birth is not None
-            and birth.value is holder
-            and not (to_change and birth.attempt is not _innermost_attempt(s))
-        ):
+        if birth is not None and birth.value is holder and not (to_change and not _may_change(s, site, birth)):
             return site
     return None
+
+
+def _may_change(s: Specializer, site: AllocationSite, birth: Birth) -> bool:
+    """In installed code, a store inside a later `try` is followed until something after it may raise."""
+    later = list(itertools.takewhile(lambda attempt: attempt is not birth.attempt, reversed(s.attempts)))
+    if later and not (s.is_in_installed_code and later[-1].loop_depth == s.loop_depth):
+        return False
+    for attempt in later:
+        attempt.changed.add(site)
+    return True
 
 
 def recall(s: Specializer, holder: Value, key: Hashable) -> Value | None:
@@ -89,8 +143,11 @@ def _remember(s: Specializer, site: AllocationSite, key: Hashable, value: Value)
 def follow_store(s: Specializer, holder: Value, key: Hashable, value: Value, *, by_force: bool) -> bool:
     """Whether the store is followed. It may then be dropped, so it must be one that cannot fail."""
     site = site_of(s, holder, to_change=True)
-    if site is None or key is EVERY or not _accepts(site, key, by_force):
+    keys = outline(s, holder, to_change=True)
+    if site is None or key is EVERY or not (_accepts(site, key, by_force) or key in (keys or ())):
         return False
+    if site.cls is dict and (key not in site.made_with or site.shrunk if keys is None else key not in keys):
+        _set_outline(s, site, None if keys is None else (*keys, key))
     if value.name is None and value.op is not None:
         value.name = name_of_key(key)
     _remember(s, site, key, value)
@@ -100,7 +157,7 @@ def follow_store(s: Specializer, holder: Value, key: Hashable, value: Value, *, 
 def _accepts(site: AllocationSite, key: Hashable, by_force: bool) -> bool:
     """`by_force` is through `object.__setattr__`, which a frozen class cannot forbid."""
     if site.cls is None or type(key) is not Field:
-        return site.cls is dict or (site.cls is list and key in site.made_with)
+        return site.cls is dict or (site.cls is list and key in site.made_with and not site.shrunk)
     if not by_force and class_attribute(site.cls, "__setattr__") is not object.__setattr__:
         return False
     found = class_attribute(site.cls, key)

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import inspect
+import sys
 import types
+from dataclasses import dataclass
 
 from s2sgrad.errors import GENERATED
 from s2sgrad.frontend import language
@@ -12,9 +14,11 @@ from s2sgrad.frontend.reentry import walk
 from s2sgrad.frontend.source import SourceUnavailable
 from s2sgrad.ir.nodes import UNDEFINED, Value
 from s2sgrad.ir.types import ANY, ARRAY, SCALAR
+from s2sgrad.options import Purpose
 from s2sgrad.rules.define import is_written_out
 from s2sgrad.runtime import jacobians, nests, pairs
-from s2sgrad.runtime.provenance import is_library, is_ours, package_of
+from s2sgrad.runtime.provenance import is_installed, is_library, is_ours, is_plain, is_readable, package_of
+from s2sgrad.runtime.status import STATUS
 from s2sgrad.specialize.core import protocol
 from s2sgrad.specialize.core.arguments import Arguments
 from s2sgrad.specialize.core.specializer import Specializer
@@ -22,7 +26,10 @@ from s2sgrad.specialize.core.virtual import Callee
 from s2sgrad.specialize.ops import opaque
 from s2sgrad.specialize.python import functions, generators, recursion
 
-_DEEPEST_INLINING = 16
+_DEEPEST_INLINING, _DEEPEST_GLUE = 16, 48
+_MOST_NODES, _WORTH_WAITING = 2500, 60
+_SMALL, _BRIEF = 150, 60
+"""The steps of a function that may be inlined in itself, and the nodes of one that is inlined outside the budget."""
 
 
 _COPIED_STEPS = 2500
@@ -41,28 +48,88 @@ def call_function(s: Specializer, value: Value, callee: Callee, arguments: Argum
             return s.refuse(unavailable.problem, unavailable.advice, is_certain=True)
         return opaque.call_unseen(s, value, arguments)
     entry = not s.stack
-    foreign_package = "site-packages" in code.co_filename and not entry and _package(s) != package_of(module)
-    if not (active or is_rule or entry) and (function.refusals or function.handles_errors or foreign_package):
+    foreign_package = is_installed(callee.namespace) and not entry and _package(s) != package_of(module)
+    if foreign_package and not is_rule and s.request.options.purpose is Purpose.CHECK:
+        return opaque.call_unseen(s, value, arguments)  # what it does with a guess at the arguments tells nothing
+    is_glue = s.is_in_installed_code and is_installed(callee.namespace)
+    is_glue_or_method = is_glue or (foreign_package and _is_given_own_object(arguments))
+    is_awkward = function.refusals or ((function.handles_errors or foreign_package) and not is_glue_or_method)
+    if not (active or is_rule or entry) and is_awkward:
+        return opaque.call_unseen(s, value, arguments)
+    if is_glue and not code.co_flags & inspect.CO_GENERATOR and _waits_until_reached(s, function, arguments):
         return opaque.call_unseen(s, value, arguments)
     if code.co_flags & inspect.CO_GENERATOR:
         return generators.call(s, value, callee, function, arguments)
-    if (active or s.request.is_native) and recursion.takes_over(s, function, callee, arguments):
+    is_brief = is_glue and _may_stay_brief(s, function)
+    if (active or s.request.is_native) and not is_brief and recursion.takes_over(s, function, callee, arguments):
         return UNDEFINED
     function = recursion.as_inlined(s, function)
-    if not _affordable(s, function, is_rule, module) or _is_better_apart(s, module, arguments):
+    if not (is_brief or _affordable(s, function, is_rule, module)) or _is_better_apart(s, module, arguments):
         if s.is_taping and protocol.follows_sources(s):
             with s.everything_active():  # it may read a global variable
                 return opaque.call_unseen(s, value, arguments)
         return opaque.call_unseen(s, value, arguments)
     if active or is_rule or entry:
-        return functions.inline(s, callee, function, arguments)
-    diagnostics, results = len(s.diagnostics), []
-    attempt = s.capture(lambda: results.append(functions.inline(s, callee, function, arguments)))
+        return _inline(s, callee, function, arguments)
+    diagnostics, results, was_tentative, s.is_tentative = len(s.diagnostics), [], s.is_tentative, True
+    attempt = s.capture(lambda: results.append(_inline(s, callee, function, arguments)))
+    s.is_tentative = was_tentative
     if len(s.diagnostics) > diagnostics:  # nothing in it depends on a source, so it may be any Python at all
         del s.diagnostics[diagnostics:]
         return opaque.call_unseen(s, value, arguments)
     s.splice(attempt)
     return results[0]
+
+
+@dataclass
+class Laziness:
+    """The decision to compile the functions that installed code calls in its branches only when they are reached."""
+
+    is_on: bool = False
+
+
+class TooLarge(Exception):
+    """The function must be specialised afresh, with `Laziness`."""
+
+
+def _waits_until_reached(s: Specializer, function: language.Function, arguments: Arguments) -> bool:
+    """An object that is handed over would lose the types of its fields, so its methods are inlined all the same."""
+    if not s.setting.decisions.of(Laziness).is_on:
+        if s.added > _MOST_NODES and not s.is_taping:
+            raise TooLarge
+        return False
+    if function.size <= _WORTH_WAITING or s.conditions <= (s.frame.installed_since or 0):
+        return False
+    sites = s.heap.reachable(value.type for value in arguments.values)
+    return all(site.escaped or is_library((site.cls or object).__module__) for site in sites)
+
+
+class _Costs(dict[language.Function, int]):
+    """How many nodes the last copy of each function came to."""
+
+
+def _inline(s: Specializer, callee: Callee, function: language.Function, arguments: Arguments) -> Value:
+    before = s.added
+    if not is_ours(module := callee.namespace.get("__name__")):
+        STATUS.say(f"{module}.{callee.code.co_qualname}")
+    try:
+        return functions.inline(s, callee, function, arguments)
+    finally:
+        s.notes.of(_Costs)[function] = s.added - before
+
+
+def _may_stay_brief(s: Specializer, function: language.Function) -> bool:
+    """The helpers of a library mostly fold to a few ops, and those that recur on a rank or a nest soon stop."""
+    recursions = len({frame for frame in s.stack if frame.function.code is function.code})
+    if recursions > (2 if function.size < _SMALL else 0) or len(s.stack) > _DEEPEST_GLUE:
+        return False
+    return s.notes.of(_Costs).get(function, 0) <= _BRIEF and not recursion.is_looped(s, function)
+
+
+def _is_given_own_object(arguments: Arguments) -> bool:
+    """Whether it is a method of an object that was made in sight, whose fields would otherwise lose their types."""
+    sites = arguments.positional[0].type.sites if arguments.positional else ()
+    return any(not (site.is_external or site.escaped or is_library((site.cls or object).__module__)) for site in sites)
 
 
 def _package(s: Specializer) -> str:
@@ -105,7 +172,17 @@ def is_read(s: Specializer, function: types.FunctionType, arguments: Arguments) 
             )
         fills_an_object = function.__name__ == "__init__"
         return not s.stack or fills_an_object or s.is_active(*arguments.values)
-    return not is_library(module) or function.__code__.co_filename.startswith(GENERATED)
+    return not is_library(module) or function.__code__.co_filename.startswith(GENERATED) or _is_own_helper(s, function)
+
+
+def _is_own_helper(s: Specializer, function: types.FunctionType) -> bool:
+    """Whether it is a method of a plain class, or a private function of the library that is being read."""
+    module = function.__globals__.get("__name__") or ""
+    owner = getattr(sys.modules.get(module), function.__qualname__.partition(".")[0], None)
+    if module in ("collections", "collections.abc", "inspect"):
+        return isinstance(owner, type) and is_plain(owner)
+    is_private = function.__name__.startswith("_") or "._lib." in module or "." in function.__qualname__
+    return is_private and is_readable(module) and _package(s) == package_of(module)
 
 
 def _is_formula(helper: types.FunctionType, arguments: Arguments) -> bool:

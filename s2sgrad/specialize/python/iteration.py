@@ -24,11 +24,12 @@ from s2sgrad.specialize.core.handlers import AnyOf, handles
 from s2sgrad.specialize.core.specializer import Specializer
 from s2sgrad.specialize.core.virtual import Body, Indexed, Iterator
 from s2sgrad.specialize.ops import kinds, numeric, opaque
-from s2sgrad.specialize.python import carrying, classes, containers, progress_bars, subclasses, subscripts
+from s2sgrad.specialize.python import carrying, classes, containers, fields, progress_bars, subclasses, subscripts
 
 RANGE = Type(INERT, cls=range)
 _LONGEST_VECTOR = 8
 """Up to this length, a comprehension inside a native loop is written out, so that its list has a fixed length."""
+_LONGEST_STRUCTURE = 12
 _MOST_UNROLLED = 64
 """How many copies of a body the loops around it may make."""
 
@@ -55,7 +56,7 @@ def _for(s: Specializer, step: language.For, frame: Frame) -> None:
     frame.live, iterable = step.live, interpreter.operand(s, step.iterable)
     is_vector = isinstance(step.fills, language.Temporary) and s.loop_depth and s.request.is_native
     if not is_vector or (sequence := indexed(s, iterable)) is None:
-        for_each(s, iterable, body, tiny=_is_tiny(step.body))
+        for_each(s, iterable, body, tiny=_is_tiny(step.body), collects=step.fills is not None)
         return
     count = None if sequence.resized else sequence.unroll or sequence.length().type.constant
     *steps, append = step.body
@@ -137,6 +138,7 @@ def all_indexed(s: Specializer, value: Value) -> Indexed | None:
 
 
 def indexed(s: Specializer, value: Value) -> Indexed | None:
+    value = protocol.as_iterable(s, value) if s.is_in_installed_code else value
     if value in s.virtuals:
         iterator = iterator_of(s, value)
         if iterator is None or iterator.indexed is None:
@@ -152,6 +154,8 @@ def indexed(s: Specializer, value: Value) -> Indexed | None:
         return Indexed(partial(subscripts.length, s, value), item)
     if kinds.family(type) is not list:
         return None
+    if s.is_in_installed_code and (structure := _as_structure(s, value)) is not None:
+        return structure
     resized = any(site.resized or (site.escaped and site.cls is list) for site in type.sites)
     shown = items_of(value)
     items = s.heap.load(type, EVERY)
@@ -165,6 +169,27 @@ def indexed(s: Specializer, value: Value) -> Indexed | None:
         count if count is not None and count <= 16 and count * s.notes.of(Loops).unrolled <= _MOST_UNROLLED else None
     )
     return Indexed(partial(subscripts.length, s, value), item, resized, unroll)
+
+
+def _as_structure(s: Specializer, value: Value) -> Indexed | None:
+    """A short sequence of arguments, names or axes, whose items each keep their own type."""
+    count, keys = containers.fixed_length(s, value), fields.outline(s, value)
+    if count is None or count > _LONGEST_STRUCTURE or count * s.notes.of(Loops).unrolled > _MOST_UNROLLED:
+        return None
+    if count > 2 and (items := s.heap.load(value.type, EVERY)).only(SCALAR) and items.may_be_inexact:
+        return None
+
+    def length() -> Value:
+        """A loop that changes its own list is left to the general case, in the next pass."""
+        if fields.outline(s, value) != keys:
+            s.heap.write(value.type.sites)
+        return Const(count)
+
+    def item(index: Value) -> Value:
+        length()
+        return protocol.get_item(s, value, index)
+
+    return Indexed(length, item, keys is not None, count)
 
 
 def _unrolled(s: Specializer, items: Sequence[Callable[[], Value]], body: Body) -> None:
@@ -195,6 +220,8 @@ def each_index(s: Specializer, sequence: Indexed, body: Body) -> None:
         s.in_turn([partial(each_index, s, replace(sequence, finish=None), body), sequence.finish])
     elif sequence.unroll is not None:
         _unrolled(s, [partial(sequence.item, Const(index)) for index in range(sequence.unroll)], body)
+        if sequence.resized:
+            sequence.length()
     elif not sequence.resized:
         carrying.loop_over_range(s, s.call(range, sequence.length()), lambda index: body(sequence.item(index)))
     else:
@@ -207,7 +234,7 @@ def each_index(s: Specializer, sequence: Indexed, body: Body) -> None:
         )
 
 
-def for_each(s: Specializer, value: Value, body: Body, *, tiny: bool = False) -> None:
+def for_each(s: Specializer, value: Value, body: Body, *, tiny: bool = False, collects: bool = False) -> None:
     """A `tiny` body inside another loop, over the three axes of space or the like, is written out for each."""
     value = numeric.not_none(s, value, TypeError, "'NoneType' object is not iterable")
     value = _as_iterated(s, protocol.as_iterable(s, value))
@@ -220,7 +247,13 @@ def for_each(s: Specializer, value: Value, body: Body, *, tiny: bool = False) ->
         progress_bars.loop_beside(s, value, body)
     elif type.only(INERT) and type.cls is range:
         bounds = [arg.type.size for arg in value.op.args] if value.op and value.op.function is range else []
-        if tiny and s.loop_depth and len(bounds) == 1 and bounds[0] in (2, 3):
+        steps = _constant_range(value) if s.is_in_installed_code and (s.frame.is_rule or collects) else None
+        if (
+            steps is not None
+            and len(steps[: _LONGEST_STRUCTURE + 1]) * s.notes.of(Loops).unrolled <= _LONGEST_STRUCTURE
+        ):
+            _unrolled(s, [partial(Const, index) for index in steps], body)
+        elif tiny and s.loop_depth and len(bounds) == 1 and bounds[0] in (2, 3):
             _unrolled(s, [partial(Const, index) for index in range(bounds[0])], body)
         else:
             carrying.loop_over_range(s, value, body)
@@ -255,6 +288,13 @@ def for_each(s: Specializer, value: Value, body: Body, *, tiny: bool = False) ->
         s.branch(s.call(python.steps_itself, value), stepwise, partial(_dynamically, s, value, body))
     else:
         _dynamically(s, value, body)
+
+
+def _constant_range(steps: Value) -> range | None:
+    bounds: list[Any] = (
+        [arg.type.constant for arg in steps.op.args] if steps.op and steps.op.function is range else [None]
+    )
+    return range(*bounds) if all(type(bound) is int for bound in bounds) and bounds[2:] != [0] else None
 
 
 def is_cursor(value: Value) -> bool:

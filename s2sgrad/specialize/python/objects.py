@@ -59,6 +59,19 @@ def _checked(s: Specializer, receiver: Value, name: str) -> Value:
     return numeric.not_none(s, receiver, AttributeError, problem, is_unread=is_own)
 
 
+def _surely_lacks(s: Specializer, number: Value, name: str) -> bool:
+    found = kinds.classes_of(s, number.type)
+    return (
+        bool(found)
+        and not any(hasattr(cls, name) for cls in found or ())
+        and not any(p.labelled for p in number.type.sites)
+    )
+
+
+def _no_attribute(s: Specializer, number: Value, name: str) -> Value:
+    return s.throw(s.emit(python.no_attribute, [number, Const(name)], Type(INERT)))
+
+
 def call_method(s: Specializer, name: str, receiver: Value, arguments: Arguments, owner: type | None = None) -> Value:
     """`owner` is given for a call such as `list.append(items, x)`, which ignores what a subclass defines."""
     receiver = _checked(s, receiver, name)
@@ -76,6 +89,14 @@ def call_method(s: Specializer, name: str, receiver: Value, arguments: Arguments
     if REGISTRY.find(method) and numeric.is_coercible(s, receiver) and receiver.type.may_be(NUMBER):
         number = numeric.as_number(s, receiver) if s.is_active(*whole.values) else receiver
         return protocol.call_registered(s, method, REGISTRY.find(method), arguments.after(number))
+    if receiver.type.only(NUMBER) and _surely_lacks(s, receiver, name):
+        return _no_attribute(s, receiver, name)
+    if name == "__array__" and receiver.type.only(ARRAY):
+        return calls.call_known(s, np.asarray, arguments.after(receiver))
+    if name == "__array_namespace__" and receiver.type.only(NUMBER):
+        return Const(np)
+    if owner is None and not name.startswith("__") and _reads_through(s, receiver) is not None:
+        return protocol.call(s, get_attribute(s, receiver, name), arguments)
     if (thawed := _thaw(s, receiver, name, arguments)) is not None:
         return thawed
     if (resolved := _resolve(s, receiver, name)) is None:
@@ -131,14 +152,17 @@ def _call_builtin_method(
         for field, value in arguments.named.items():
             containers.store(s, instance, Const(Field(field)), value)
         return Const(None)
-    if name == "__init__" and not arguments.values:
+    is_left_to_new = not _overrides(cls, "__init__") and _overrides(cls, "__new__")
+    if name == "__init__" and (not arguments.values or is_left_to_new):
         return Const(None)
     if name == "__init__" and owner in (list, dict):
         return call_method(s, "extend" if owner is list else "update", instance, arguments, owner)
     if name == "__setattr__" and key is not None:
         return containers.store(s, instance, Const(Field(key.value)), args[1], syntax.set_field)
     if name == "__getattribute__" and key is not None:
-        return containers.load(s, instance, Const(Field(key.value)))
+        return _as_object_reads(s, instance, cls, key.value)
+    if name == "__getattribute__" and not _overrides(cls, name) and len(args) == 1:
+        return s.call(getattr, instance, *args)
     if name == "append" and len(args) == 1:
         return containers.append(s, instance, args[0])
     own = handlers.for_function(getattr(owner, name))
@@ -147,6 +171,21 @@ def _call_builtin_method(
     if (op := classes.builtin_method(cls, name)) is not None:
         return calls.call_known(s, op, arguments.after(instance))
     return protocol.call_library(s, getattr(owner, name), arguments.after(instance), writes=True)
+
+
+def _overrides(cls: type, name: str) -> bool:
+    return class_attribute(cls, name) is not vars(object)[name]
+
+
+def _as_object_reads(s: Specializer, instance: Value, cls: type, name: str) -> Value:
+    """`object.__getattribute__`, which asks neither of the hooks of the class."""
+    found = classes.in_class(s, cls, name)
+    is_stored = found is ABSENT or (bool(s.stack) and s.frame.is_rule)
+    return (
+        containers.load(s, instance, Const(Field(name)))
+        if is_stored
+        else _instance_attribute(s, instance, cls, found, name, own=True)
+    )
 
 
 def bound(s: Specializer, function: Any, receiver: Value) -> Value:
@@ -174,15 +213,35 @@ def get_attribute(s: Specializer, receiver: Value, name: str) -> Value:
             return protocol.call_registered(s, attribute, entries, Arguments([number]))
         if type.only(ARRAY) and callable(getattr(np.ndarray, name)):
             return bound(s, name, receiver)
+    if type.only(NUMBER) and _surely_lacks(s, receiver, name):
+        return _no_attribute(s, receiver, name)
     if type.only(INERT) and type.cls is range:
         return opaque.look(s, attribute, arguments, INT)
     if name in ("__name__", "__qualname__", "__doc__", "__module__"):
         return opaque.look(s, attribute, arguments)
+    if (hook := _reads_through(s, receiver)) is not None:
+        fallback = classes.in_class(s, type.object_class or object, "__getattr__")
+        if fallback is ABSENT:
+            return s.call(hook, receiver, Const(name))
+        return s.call(
+            protocols.computed_or_asked,
+            receiver,
+            Const(name),
+            s.call(functools.partial, Const(protocols.read_through), Const(hook), Const(name)),
+            Const(fallback),
+        )
     if _is_plain_field(s, receiver, name):
         return containers.load(s, receiver, Const(Field(name)))
     if (resolved := _resolve(s, receiver, name)) is None:
         return protocol.call_library(s, attribute, arguments)
     return _instance_attribute(s, *resolved, name, own=resolved[0] is receiver)
+
+
+def _reads_through(s: Specializer, receiver: Value) -> types.FunctionType | None:
+    """The `__getattribute__` of its class, if that is written in Python."""
+    cls = receiver.type.object_class
+    has_hook = cls is not None and isinstance(cls.__getattribute__, types.FunctionType)
+    return classes.in_class(s, cls, "__getattribute__") if cls is not None and has_hook else None
 
 
 def _is_plain_field(s: Specializer, receiver: Value, name: str) -> bool:
@@ -204,8 +263,6 @@ def _instance_attribute(s: Specializer, instance: Value, cls: type, found: Any, 
     if name == "__dict__":
         s.heap.escape(instance.type)
         return s.emit(syntax.Attribute(name), [instance], s.heap.unknown_type(active=s.is_active(instance)))
-    if hasattr(getattr(cls, "__getattribute__", None), "__code__"):
-        return s.refuse(f"`{cls.__name__}` defines `__getattribute__`", "Use `__getattr__` or a property instead.")
     if isinstance(found, functools.cached_property):
         return s.call(protocols.cached, instance, Const(name), Const(found.func))
     if _is_computed(found):
@@ -327,7 +384,7 @@ def _library_attribute(s: Specializer, holder: Any, name: str) -> Value:
     if isinstance(holder, types.ModuleType):
         return outer_variables.read_library(s, holder, name)
     value = getattr(holder, name)
-    has_state = hasattr(holder, "__dict__") and not isinstance(holder, (type, enum.Enum, np.ufunc))
+    has_state = hasattr(holder, "__dict__") and not isinstance(holder, (type, enum.Enum, np.ufunc, np.finfo, np.iinfo))
     if has_state and not callable(value) and not name.startswith("__") and s.stack and not s.frame.is_rule:
         return opaque.look(s, syntax.Attribute(name), Arguments([Const(holder)]), observable=True)
     return outer_variables.library_constant(s, value)
@@ -346,10 +403,14 @@ def set_attribute(s: Specializer, receiver: Value, name: str, value: Value) -> V
         return s.call(creation.set_part, receiver, Const(name), value)
     if receiver.type.only(ARRAY) and name == "flat":
         return s.call(views.set_flat, receiver, Const(slice(None)), value)
+    if receiver.type.only(NUMBER) and _surely_lacks(s, receiver, name):
+        return _no_attribute(s, receiver, name)
     if receiver.type.only(ARRAY):
         return s.refuse(
             f"`.{name}` of an array is assigned", "Make a new array or view instead, with `reshape` or the like."
         )
+    if cls is types.FunctionType and name == "__wrapped__":
+        return containers.store(s, receiver, Const(Field(name)), value)
     if cls is None or not (is_plain(cls) or cls is types.CellType):
         return protocol.call_library(s, setattr, Arguments([receiver, Const(name), value]), writes=True)
     hook, found = classes.in_class(s, cls, "__setattr__"), classes.in_class(s, cls, name)

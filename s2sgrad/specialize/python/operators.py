@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from s2sgrad.analysis.points_to import EVERY
 from s2sgrad.ir.nodes import Const, Effects, Value
 from s2sgrad.ir.types import (
     ARRAY,
@@ -172,6 +173,13 @@ def _compare(s: Specializer, function: Any, left: Value, right: Value) -> Value 
     elif _is_pythons(left) and (method := subclasses.own_method(s, right, f"__{_COMPARISONS[function].__name__}__")):
         return s.call(protocols.compared, Const(function), s.call(method, right, left), left, right)
     arguments = Arguments([left, right])
+    if all(
+        value.type.object_class is tuple and s.heap.load(value.type, EVERY).only(_BUILT_IN) for value in (left, right)
+    ):
+        lengths = {s.heap.length(value.type) for value in (left, right)}
+        if function in (operator.eq, operator.ne):
+            differ = len(lengths) == 2 and None not in lengths
+            return Const(function is operator.ne) if differ else opaque.look(s, function, arguments, BOOL)
     if not all(value.type.only(_BUILT_IN) for value in (left, right)):
         return opaque.look(s, function, arguments)
     is_pythons = all(value.type.dtypes is not None and value.type.dtypes <= PYTHON_NUMBERS for value in (left, right))

@@ -20,16 +20,16 @@ from s2sgrad.guards.parts import ABSENT, CONTENTS
 from s2sgrad.guards.terms import Constant, Term
 from s2sgrad.ir.nodes import Const, Effects, Role, Value
 from s2sgrad.ir.syntax import Attribute, Scoped
-from s2sgrad.ir.types import ARRAY, BOOL, FOREIGN, INERT, OBJECT, AllocationSite, Size, Type, join
+from s2sgrad.ir.types import ARRAY, BOOL, FOREIGN, INERT, OBJECT, SCALAR, TEXT, AllocationSite, Size, Type, join
 from s2sgrad.rules.models import model_of
 from s2sgrad.runtime import models, python
-from s2sgrad.runtime.provenance import is_library
+from s2sgrad.runtime.provenance import is_installed, is_library, is_readable
 from s2sgrad.runtime.shadows import Field
 from s2sgrad.specialize.core import interpreter, protocol
 from s2sgrad.specialize.core.frames import Frame
 from s2sgrad.specialize.core.handlers import AnyOf, handles
 from s2sgrad.specialize.core.specializer import Specializer
-from s2sgrad.specialize.signature import current_value
+from s2sgrad.specialize.signature import Owner, current_value
 
 
 @handles(AnyOf(language.ReadGlobal))
@@ -45,7 +45,8 @@ def _assign_step(s: Specializer, step: language.AssignGlobal, frame: Frame) -> N
 def _read_global(s: Specializer, namespace: dict[str, Any], name: str) -> Value:
     if is_library(namespace.get("__name__")):
         value = namespace[name] if name in namespace else getattr(builtins, name)
-        return library_constant(s, value)
+        if not (is_readable(namespace.get("__name__")) and isinstance(value, (np.ndarray, list, dict))):
+            return library_constant(s, value)
     if name not in namespace and hasattr(builtins, name):
         s.signature.require_entry(namespace, name)
         return read_library(s, builtins, name)
@@ -76,7 +77,11 @@ def described(s: Specializer, value: Any, name: str) -> Value:
     if _is_immutable(value) and not (type(value) is tuple and s.heap.compares_tuples):
         return s.constant(value)
     signature = s.signature
-    return Const(value, signature.root(Constant(value), value, is_global=True).type, name)
+    return Const(value, signature.root(Constant(value), value, is_global=True, owner=_owner(s)).type, name)
+
+
+def _owner(s: Specializer) -> Owner:
+    return Owner.USER if not s.is_in_installed_code else Owner.LIBRARY if s.frame.is_library else Owner.PACKAGE
 
 
 def _is_immutable(value: Any) -> bool:
@@ -91,7 +96,7 @@ def site_of(s: Specializer, home: Any, name: str) -> AllocationSite:
     return site
 
 
-def _lookup(home: Any, name: str) -> tuple[Term, Any]:
+def look_up(home: Any, name: str) -> tuple[Term, Any]:
     """The path by which the guard reads the variable, and its value now."""
     is_cell = isinstance(home, CellType)
     path = terms.Part(Constant(home), Constant(CONTENTS)) if is_cell else terms.Outer(Constant(home), name)
@@ -100,7 +105,7 @@ def _lookup(home: Any, name: str) -> tuple[Term, Any]:
 
 def as_source(s: Specializer, variable: Scoped) -> Value:
     """Read a variable that `wrt` names. It is read this once, on entry, as an argument would be."""
-    site, (path, sample) = site_of(s, variable.home, variable.name), _lookup(variable.home, variable.name)
+    site, (path, sample) = site_of(s, variable.home, variable.name), look_up(variable.home, variable.name)
     found = s.signature.root(path, sample, active=True, is_global=True).type
     if sample is ABSENT:
         found = s.heap.unknown_type(active=True)
@@ -117,7 +122,7 @@ def source_in(s: Specializer, home: Any, name: str) -> Value | None:
 
 
 def read(s: Specializer, home: Any, name: str) -> Value:
-    site, (path, sample) = site_of(s, home, name), _lookup(home, name)
+    site, (path, sample) = site_of(s, home, name), look_up(home, name)
     if (source := s.exploded.get((site, EVERY))) is not None:
         if s.heap.is_exposed(site):
             now = s.emit(Scoped(name, home), [], Type(INERT), effects=Effects(observable=True))
@@ -125,7 +130,10 @@ def read(s: Specializer, home: Any, name: str) -> Value:
         return source
     if is_source := (id(home), name) in s.request.outer_sources:
         s.heap.watched_slots.add(site)
-    found = s.signature.root(path, sample, active=is_source, is_global=True).type
+    owner = Owner.USER if is_source else _owner(s)
+    found = s.signature.root(path, sample, active=is_source, is_global=True, owner=owner).type
+    if owner is Owner.LIBRARY:
+        s.heap.settled.add(site)
     s.heap.initialise(site, "before", found)
     if sample is ABSENT and site.rest is None:
         found = s.heap.unforeseen(site)
@@ -157,13 +165,15 @@ def read_inherited(s: Specializer, cls: type, name: str) -> Value:
 
 
 def namespace_of(s: Specializer, holder: Any) -> Value:
-    """`vars` of a module, a class or a function. Its entries are the variables that are otherwise read by name."""
-    home = vars(holder) if isinstance(holder, ModuleType) else holder
-    table = Const(vars(holder)) if isinstance(holder, type) else described(s, vars(holder), "namespace")
+    """`globals()`, or `vars` of a module, a class or a function. Its entries are otherwise read by name."""
+    entries = holder if isinstance(holder, dict) else vars(holder)
+    home = entries if isinstance(holder, ModuleType) else holder
+    table = Const(entries) if isinstance(holder, type) else described(s, entries, "namespace")
     assigned = [site.rest for site, each in s.heap.scoped.items() if each.home is home and site.rest is not None]
     is_stale = any(map(s.heap.is_active, assigned)) if isinstance(holder, type) else bool(assigned)
     if is_stale or any(site.fields or site.rest for site in table.type.sites):
-        problem = f"the variables of `{holder.__name__}` are assigned, and are also reached through its `__dict__`"
+        name = entries.get("__name__") if entries is home else holder.__name__
+        problem = f"the variables of `{name}` are assigned, and are also reached through its `__dict__`"
         return s.refuse(problem, "Read and assign them as attributes, or keep them in a dict.")
     return table
 
@@ -173,15 +183,18 @@ def exposed(s: Specializer, holder: AllocationSite, found: Type, load: Callable[
 
     An array or an object is checked to be of the same kind still, so that writes to it stay in sight.
     """
-    if not s.heap.is_exposed(holder) or (_is_code(found) and holder not in s.heap.exposed):
+    if not s.heap.is_exposed(holder) or (_is_code(found) and _keeps_its_kind(s, holder)):
         return load(found)
     if (model := model_of(found.cls if found.only(FOREIGN) else found.object_class)) is not None:
         value = load(found)
         s.emit_many(models.check_kind, [value, Const(model.kind)], [], effects=Effects(raises=True))
         return value
+    is_searched = s.is_in_installed_code or not s.request.nested  # a dynamic call does not look for what assigns it
     if found.only(ARRAY) and found.dtypes and len(found.dtypes) == 1 and found.shape is not None:
         kind = [Const(np.ndarray), Const(next(iter(found.dtypes))), Const(len(found.shape))]
         found = replace(found, shape=(Size(),) * len(found.shape))
+    elif (cls := _class_of_plain_data(found)) and _keeps_its_kind(s, holder) and is_searched:
+        kind, found = [Const(cls)], found.widened()
     elif found.object_class is not None and found.object_class is not FunctionType:
         kind = [Const(found.object_class)]
     elif found.only(FOREIGN) and found.cls is np.matrix:
@@ -191,6 +204,20 @@ def exposed(s: Specializer, holder: AllocationSite, found: Type, load: Callable[
     value = load(found)
     s.emit_many(python.check_kind, [value, *kind], [], effects=Effects(raises=True))
     return value
+
+
+def _keeps_its_kind(s: Specializer, holder: AllocationSite) -> bool:
+    """Unseen code that uses `setattr` could assign anything, but does not replace the functions of a package."""
+    home = s.heap.scoped[holder].home if holder in s.heap.scoped else None
+    return holder not in s.heap.exposed or (isinstance(home, dict) and is_installed(home))
+
+
+def _class_of_plain_data(type: Type) -> type | None:
+    if type.active:
+        return None
+    if type.only(SCALAR) and type.dtypes and len(type.dtypes) == 1:
+        return next(iter(type.dtypes))
+    return type.cls if type.only(TEXT) else None
 
 
 def _is_code(type: Type) -> bool:

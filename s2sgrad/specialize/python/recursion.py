@@ -48,6 +48,10 @@ def as_inlined(s: Specializer, function: language.Function) -> language.Function
     return (recursion and looped(recursion)) or function
 
 
+def is_looped(s: Specializer, function: language.Function) -> bool:
+    return any(function in each.functions for each in s.setting.decisions.of(_Recursions).values())
+
+
 def has_loops(program: Program) -> bool:
     return bool(program.setting.decisions.of(_Recursions) or program.setting.decisions.of(_Flat))
 

@@ -7,13 +7,14 @@ import dataclasses
 import inspect
 import operator
 import types
+import typing
 from collections.abc import Callable
 from typing import Any
 
 from s2sgrad.guards import terms
 from s2sgrad.guards.parts import ABSENT, class_attribute
-from s2sgrad.ir.nodes import Const, Value
-from s2sgrad.ir.types import BOOL, FOREIGN, INERT, NONE, NUMBER, OBJECT, TEXT, Type
+from s2sgrad.ir.nodes import Const, Value, is_constant
+from s2sgrad.ir.types import BOOL, FOREIGN, INERT, NONE, NUMBER, OBJECT, TEXT, AllocationSite, Type
 from s2sgrad.rules.python import iterators, protocols
 from s2sgrad.runtime import python
 from s2sgrad.runtime.provenance import is_library, is_plain
@@ -24,7 +25,7 @@ from s2sgrad.specialize.core.handlers import handles
 from s2sgrad.specialize.core.specializer import Specializer
 from s2sgrad.specialize.core.virtual import Virtual
 from s2sgrad.specialize.ops import kinds, numeric, opaque
-from s2sgrad.specialize.python import classes, containers, generators, objects, subscripts
+from s2sgrad.specialize.python import classes, containers, fields, generators, objects, outer_variables, subscripts
 
 
 def _classes(s: Specializer, value: Value) -> set[type] | None:
@@ -62,6 +63,31 @@ def _isinstance(s: Specializer, value: Value, classes: Value, /) -> Value:
 def _type(s: Specializer, value: Value, /) -> Value:
     classes = _classes(s, value)
     return Const(classes.pop()) if classes and len(classes) == 1 else s.emit(type, [value], Type(INERT))
+
+
+@handles(typing.cast)
+def _cast(s: Specializer, typ: Value, val: Value) -> Value:
+    return val
+
+
+@handles(inspect.getattr_static)
+def _getattr_static(s: Specializer, value: Value, name: Value, default: Value, /) -> Value | None:
+    is_absent = value.type.only(NUMBER) and is_constant(_hasattr(s, value, name), False)
+    return default if is_absent else None
+
+
+@handles(inspect.Signature.bind)
+def _bind(s: Specializer, signature: Value, /, *args: Value, **named: Value) -> Value | None:
+    if not isinstance(known := signature.type.constant, inspect.Signature):
+        return None
+    try:
+        bound = known.bind(*args, **named).arguments
+    except TypeError as error:
+        return s.throw(s.emit(TypeError, [Const(str(error))], Type(INERT)))
+    for name, given in bound.items():
+        if not isinstance(given, Value):
+            bound[name] = s.tuple_of(given) if isinstance(given, tuple) else containers.dict_of(s, given)
+    return s.call(inspect.BoundArguments, signature, containers.dict_of(s, bound))
 
 
 @handles(callable)
@@ -181,6 +207,8 @@ def _is_computed(s: Specializer, value: Value, name: Value) -> bool:
     if cls is None or type(text) is not str or is_library(cls.__module__) or text.startswith("__"):
         return False
     found = classes.in_class(s, cls, text)
+    if isinstance(cls.__getattribute__, types.FunctionType):
+        return True
     if found is ABSENT:
         return isinstance(classes.in_class(s, cls, "__getattr__"), types.FunctionType)
     return isinstance(found, property) or isinstance(getattr(type(found), "__get__", None), types.FunctionType)
@@ -200,7 +228,15 @@ def _instances_have(s: Specializer, value: Value, cls: type, name: str) -> bool 
     if value.type.only(NUMBER | TEXT | NONE) or (is_closed and value in s.virtuals):
         return False if is_closed else None
     is_followed = value.type.only(OBJECT) and is_plain(cls) and classes.in_class(s, cls, "__getattr__") is ABSENT
+    is_given = is_followed and s.is_in_installed_code and all(_is_given_with(site, name) for site in value.type.sites)
+    if is_given or (is_followed and s.is_in_installed_code and fields.recall(s, value, Field(name)) is not None):
+        return True
     return False if is_followed and not s.heap.load(value.type, Field(name)).kinds else None
+
+
+def _is_given_with(site: AllocationSite, name: str) -> bool:
+    is_kept = not (site.shrunk or site.escaped) and site.outside is not None and len(site.outside.samples) == 1
+    return is_kept and bool(site.outside.load(Field(name)).kinds)
 
 
 @handles(delattr)
@@ -227,7 +263,12 @@ def _vars(s: Specializer, *value: Value) -> Value:
     return objects.get_attribute(s, value[0], "__dict__") if value else _reflect(s)
 
 
-@handles(eval, exec, locals, globals)
+@handles(globals)
+def _globals(s: Specializer, /) -> Value:
+    return _reflect(s) if s.frame.is_generated else outer_variables.namespace_of(s, s.frame.namespace)
+
+
+@handles(eval, exec, locals)
 def _reflect(s: Specializer, *args: Value, **named: Value) -> Value:
     return s.refuse(
         "code or variables are looked up by name at run time",

@@ -16,7 +16,7 @@ from s2sgrad.ir import syntax
 from s2sgrad.ir.nodes import Const, Role, Value
 from s2sgrad.ir.types import Type
 from s2sgrad.runtime import python
-from s2sgrad.runtime.provenance import is_library
+from s2sgrad.runtime.provenance import is_library, is_plain, is_readable
 from s2sgrad.specialize.core.specializer import Specializer
 from s2sgrad.specialize.ops import kinds
 from s2sgrad.specialize.python import classes
@@ -24,9 +24,11 @@ from s2sgrad.specialize.python import classes
 
 def own_method(s: Specializer, value: Value, name: str) -> types.FunctionType | None:
     """The special method, if the user wrote it. Those that `dataclass` writes have no source."""
+    cls = value.type.object_class or object
     method = classes.special_method(s, value, name)
     is_written = isinstance(method, types.FunctionType) and "__create_fn__" not in method.__code__.co_qualname
-    return method if is_written and not is_library(method.__globals__.get("__name__")) else None
+    module = method.__globals__.get("__name__") if is_written else None
+    return method if is_written and (not is_library(module) or (is_readable(module) and is_plain(cls))) else None
 
 
 @lru_cache
@@ -52,6 +54,11 @@ def as_itself(value: Value) -> Value:
 def reader(holder: Type) -> Any:
     """The function that gives what is stored under a key."""
     return python.load if kinds.overrides(holder, "__getitem__") else operator.getitem
+
+
+def field_reader(holder: Type) -> Any:
+    has_hook = any(isinstance(getattr(site.cls, "__getattribute__", None), types.FunctionType) for site in holder.sites)
+    return object.__getattribute__ if has_hook else getattr
 
 
 def writer(holder: Type) -> Any:

@@ -12,7 +12,7 @@ from s2sgrad.analysis.points_to import EVERY, is_frozen
 from s2sgrad.guards.parts import ABSENT, class_attribute
 from s2sgrad.ir import syntax
 from s2sgrad.ir.nodes import Const, Effects, Role, Value
-from s2sgrad.ir.types import ARRAY, BOOL, FOREIGN, INERT, INT, NUMBER, SCALAR, TEXT, Type
+from s2sgrad.ir.types import ARRAY, BOOL, FOREIGN, INERT, INT, NONE, NUMBER, SCALAR, TAINTED, TEXT, Type
 from s2sgrad.rules.python import containers, protocols
 from s2sgrad.rules.registry import REGISTRY
 from s2sgrad.runtime import python
@@ -21,7 +21,7 @@ from s2sgrad.specialize.core.arguments import Arguments
 from s2sgrad.specialize.core.handlers import handles
 from s2sgrad.specialize.core.specializer import Specializer
 from s2sgrad.specialize.ops import kinds, layout, numeric, opaque, text
-from s2sgrad.specialize.python import classes, subclasses
+from s2sgrad.specialize.python import classes, fields, subclasses
 from s2sgrad.specialize.python.containers import fixed_keys, load, store
 
 
@@ -123,7 +123,9 @@ def length(s: Specializer, value: Value) -> Value:
         measured = value.op.args[0]
         if measured.type.only(NUMBER) and measured.type.rank and not s.backward:
             return s.call(np.ndim, measured)
-    own = all(site.outside is None or is_frozen(site) for site in value.type.sites)
+    if (outline := fields.outline(s, value)) is not None:
+        return Const(len(outline))
+    own = all(site.outside is None or is_frozen(site) or site in s.heap.settled for site in value.type.sites)
     if own and kinds.family(value.type) is list and (count := s.heap.length(value.type)) is not None:
         return Const(count)
     if own and value.type.object_class is dict and (keys := fixed_keys(s, value)) is not None:
@@ -148,6 +150,8 @@ def _contains(s: Specializer, holder: Value, item: Value) -> Value:
         return opaque.look(s, function, Arguments([*args, item]), BOOL)
     key = constant_key(item)
     if key is not EVERY and kinds.family(holder.type) is dict:
+        if (outline := fields.outline(s, holder)) is not None:
+            return Const(key in outline)
         if not s.heap.load(holder.type, key).kinds:
             return Const(False)
         if len(holder.type.sites) == 1 and not any(site.resized or site.escaped for site in holder.type.sites):
@@ -157,12 +161,21 @@ def _contains(s: Specializer, holder: Value, item: Value) -> Value:
     options = kinds.describe(s, holder)
     if item.type.known is not None and isinstance(options, tuple) and all(type(each) in (int, str) for each in options):
         return Const(item.type.known.value in options)
+    if item.type.only(NONE) and holder.type.object_class is tuple and s.heap.load(holder.type, EVERY).only(SCALAR):
+        return Const(False)
     return opaque.look(s, operator.contains, Arguments([holder, item]), BOOL)
 
 
 def unpack(s: Specializer, value: Value, count: int, star: int | None) -> Value:
     """A tuple with one item for each target."""
     value = numeric.not_none(s, value, TypeError, "cannot unpack non-iterable NoneType object", is_unread=True)
+    value = protocol.as_iterable(s, value) if s.is_in_installed_code else value
+    if value.type.only(TAINTED) and star is None:
+        effects = Effects(raises=True, observable=True)
+        taken = s.emit(python.unpacked, [value, Const(count)], value.type, effects=effects, rule=Role.TAINT)
+        return s.tuple_of(
+            [s.emit(operator.getitem, [taken, Const(n)], value.type, rule=Role.TAINT) for n in range(count)]
+        )
     if (items := protocol.fixed_items(s, value)) is None and not (
         value.type.only(NUMBER) or kinds.family(value.type) is list
     ):

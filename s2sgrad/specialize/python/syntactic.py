@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import operator
 import sys
+from importlib.util import resolve_name
 
 import numpy as np
 
@@ -179,7 +180,9 @@ def _apply(s: Specializer, callee: Value, args: Value, keywords: Value) -> Value
 
 @handles(python.imported)
 def _import(s: Specializer, module: Value, name: Value | None = None, package: Value | None = None) -> Value | None:
-    found = sys.modules.get(module.type.constant)
+    home = None if package is None else package.type.constant
+    is_relative = isinstance(home, str) and str(module.type.constant).startswith(".")
+    found = sys.modules.get(resolve_name(module.type.constant, home) if is_relative else module.type.constant)
     if found is None or (name is not None and not hasattr(found, name.type.constant)):
         return None
     return Const(found) if name is None else objects.get_attribute(s, Const(found), name.type.constant)

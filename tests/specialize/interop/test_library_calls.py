@@ -96,7 +96,7 @@ def test_blas_writes_to_a_constant_in_a_loop(backend):
         ("it = np.nditer([x, c], op_flags=[['readonly'], ['writeonly']]); it.__setitem__(1, it[0])", X),
         ("ctypes.memmove(c.ctypes.data, x.ctypes.data, 24)", X),
         ("cards = [x[1], x[0]]; random.Random(1).shuffle(cards); c += cards[0]", X),
-        ("b = interpolate.BarycentricInterpolator([0, 1, 2]); b.set_yi(x); c += b(0.5)", X),
+        ("c += ndimage.median_filter(x, 2)", 0 * X),
     ],
 )
 def test_a_write_of_a_source_is_refused_at_its_line(write, x):
@@ -110,6 +110,7 @@ def test_a_write_of_a_source_is_refused_at_its_line(write, x):
     "lines",
     [
         ["log = []", "optimize.minimize(optimize.rosen, [0.0, 0.0], callback=log.append)", "return x * len(log)"],
+        ["b = interpolate.BarycentricInterpolator([0, 1, 2])", "b.set_yi(x)", "return b(0.5) * x"],
         ["heap = [3.0, 1.0]", "heapq.heappush(heap, 0.5)", "return x * float(heap[0]) * len(heap)"],
         [
             "kde = stats.gaussian_kde(np.arange(3.0))",

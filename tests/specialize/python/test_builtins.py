@@ -84,7 +84,7 @@ TABLE = [
     (["getattr(a, 'value', x[1])", "getattr(a, 'spare', x[1])"], [*OBJECTS, "x", "None"]),
     (["getattr(a, b, x[1])", "hasattr(a, b)"], ["Watched(x[0], log)"], ["'double'", "'triple'", "'other'"]),
     (["getattr(a, 'absent', x[1]), hasattr(a, 'absent')"], ["Unready(log)"]),
-    (["math.frexp(a), math.log(a, 2)"], ["x[0]", "COUNT"]),
+    (["math.frexp(a), math.log(a, 2), math.isnan(a)"], ["x[0]", "COUNT"]),
     (["str(a), str(a), a.value", "int(a), int(a), a.value", "len(a), len(a), a.value"], ["Counted(1)"]),
     (["len(a), bool(a), len(a)"], ["Watched(x[0], log)"]),
     (["len(a)"], EVERYTHING),
