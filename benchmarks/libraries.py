@@ -2,7 +2,7 @@
 
 Usage: python libraries.py [--round N] [--verbose] [CALL or PACKAGE ...]
 
-The packages are listed in corpus/requirements.txt. Each call runs in a process of its own, so its first gradient is cold.
+The packages are listed in corpus/requirements.txt. Each call has a process of its own, and starts cold.
 """
 
 import argparse
@@ -27,7 +27,7 @@ PATIENCE = 60
 
 class Outcome(NamedTuple):
     verdict: str
-    """"holds", "refused", "wrong", "crash" or "hang"."""
+    """"holds", "refused", "nan", "wrong", "crash" or "hang"."""
     detail: str = ""
     first: float = 0.0
     ratio: float = 0.0
@@ -43,7 +43,7 @@ def differences(function, point):
 
         return (4 * central(step / 2) - central(step)) / 3
 
-    steps = 1e-4 * np.abs(point)
+    steps = 1e-5 * np.abs(point)
     return np.array([slope(step) for step in np.diag(steps)]) if np.ndim(point) else slope(float(steps))
 
 
@@ -62,6 +62,8 @@ def judge(call):
     except Exception:
         return Outcome("crash", traceback.format_exc(), time.process_time() - start)
     first = time.process_time() - start
+    if np.isnan(gradient).any():
+        return Outcome("nan", "", first)
     scaled = np.abs(call.point) * expected
     if not np.allclose(np.abs(call.point) * gradient, scaled, rtol=1e-4, atol=1e-6 * np.max(np.abs(scaled))):
         return Outcome("wrong", f"{gradient}, not {expected}", first)
