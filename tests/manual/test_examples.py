@@ -52,3 +52,10 @@ def test_robertson_matches_a_solve_with_no_jacobian(tmp_path):
     times, *amounts = np.loadtxt(output.splitlines()[1:-1]).T
     plain = solve_ivp(rates, (0, times[-1]), [1.0, 0.0, 0.0], "LSODA", times, rtol=1e-9, atol=1e-15)
     assert_allclose(amounts, plain.y, rtol=1e-3)
+
+
+def test_thin_film_finds_the_thicknesses_within_their_errors(tmp_path):
+    output = subprocess.check_output([sys.executable, EXAMPLES / "thin_film.py"], cwd=tmp_path, text=True, timeout=300)
+    found, errors = np.array(re.findall(r"([\d.]+) \+- ([\d.]+)", output), float).T
+    assert np.all(errors < 1)
+    assert np.all(np.abs(found - [112, 58]) < 3 * errors)
