@@ -17,7 +17,6 @@ from s2sgrad.frontend import language
 from s2sgrad.frontend.source import SourceUnavailable, find_definition
 from s2sgrad.ir.nodes import Const, Effects, Role, Value
 from s2sgrad.ir.types import INERT, NUMBER, TAINTED, Type
-from s2sgrad.options import Purpose
 from s2sgrad.rules.registry import REGISTRY
 from s2sgrad.runtime import nests, python
 from s2sgrad.runtime.provenance import is_installed, is_plain, is_readable, name_of
@@ -85,7 +84,7 @@ def in_place_of_a_rule(s: Specializer, function: Any, arguments: Arguments, miss
         return None  # a model stands for the public face of its object alone
     if REGISTRY.find(function) and not s.is_in_installed_code:
         return None  # the user can call it in a form that its rule takes
-    if s.request.options.purpose is Purpose.CHECK:
+    if s.is_untyped:
         return opaque.call_unseen(s, Const(function), arguments)
     is_within_library = s.is_in_installed_code and s.frame.is_library
     if not (is_within_library or needs.is_needed(s, missing)):

@@ -49,7 +49,8 @@ def call_function(s: Specializer, value: Value, callee: Callee, arguments: Argum
         return opaque.call_unseen(s, value, arguments)
     entry = not s.stack
     foreign_package = is_installed(callee.namespace) and not entry and _package(s) != package_of(module)
-    if foreign_package and not is_rule and s.request.options.purpose is Purpose.CHECK:
+    is_guess = s.request.options.purpose is Purpose.CHECK or (s.is_untyped and is_library(module))
+    if foreign_package and not is_rule and is_guess:
         return opaque.call_unseen(s, value, arguments)  # what it does with a guess at the arguments tells nothing
     is_glue = s.is_in_installed_code and is_installed(callee.namespace)
     is_glue_or_method = is_glue or (foreign_package and _is_given_own_object(arguments))
