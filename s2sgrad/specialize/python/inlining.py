@@ -182,7 +182,8 @@ def _is_own_helper(s: Specializer, function: types.FunctionType) -> bool:
     owner = getattr(sys.modules.get(module), function.__qualname__.partition(".")[0], None)
     if module in ("collections", "collections.abc", "inspect"):
         return isinstance(owner, type) and is_plain(owner)
-    is_private = function.__name__.startswith("_") or "._lib." in module or "." in function.__qualname__
+    is_support = not {"_lib", "_external"}.isdisjoint(module.split("."))
+    is_private = function.__name__.startswith("_") or is_support or "." in function.__qualname__
     return is_private and is_readable(module) and _package(s) == package_of(module)
 
 

@@ -215,6 +215,8 @@ def get_attribute(s: Specializer, receiver: Value, name: str) -> Value:
             return bound(s, name, receiver)
     if type.only(NUMBER) and _surely_lacks(s, receiver, name):
         return _no_attribute(s, receiver, name)
+    if type.only(NUMBER) and name == "__array_namespace__":
+        return opaque.look(s, attribute, arguments)
     if type.only(INERT) and type.cls is range:
         return opaque.look(s, attribute, arguments, INT)
     if name in ("__name__", "__qualname__", "__doc__", "__module__"):
