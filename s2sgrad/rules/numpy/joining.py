@@ -227,6 +227,10 @@ def meshgrid(
     return d_x, d_y, _along(d[2], 2, z)
 
 
+_SPARSE_VIEWS: Any = type(np.meshgrid(0, copy=False, sparse=True))
+"""A list before NumPy 2.5, and then a tuple like the other forms."""
+
+
 @composite(
     np.meshgrid,
     typed=False,
@@ -239,7 +243,8 @@ def meshgrid_of_many(*xi: Array, copy: bool = True, sparse: bool = False, indexi
         view = np.broadcast_to(np.reshape(x, shapes[n][0]), shapes[n][1])
         return view.copy() if copy else view
 
-    return tuple([grid_of(n, x) for n, x in enumerate(xi)])
+    grids = [grid_of(n, x) for n, x in enumerate(xi)]
+    return _SPARSE_VIEWS(grids) if sparse and not copy else tuple(grids)
 
 
 # Splitting. The pieces are slices, so a write to one reaches the whole.
