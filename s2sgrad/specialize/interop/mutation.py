@@ -38,12 +38,12 @@ class Writes(NamedTuple):
     """It is a method that may change its object and keep its arguments there, but writes to no array it was given."""
 
 
-def _names(text: str) -> frozenset[str]:
+def name_set(text: str) -> frozenset[str]:
     return frozenset(text.split())
 
 
-_IN_PLACE_AS_METHODS = _names("partition sort")
-_SPOILERS = _names(
+_IN_PLACE_AS_METHODS = name_set("partition sort")
+_SPOILERS = name_set(
     "assign_fields_by_name byteswap gcrotmk harden_mask lgmres lobpcg nditer nested_iters recursive_fill_fields "
     "resize set_fill_value setflags soften_mask"
 )
@@ -56,20 +56,20 @@ _QUERY = re.compile(
     r"apply|ev|evaluate|integral|(anti)?derivatives?|roots|dot|solve|inv|magnitude|mean|copy|\w+_distance\w*"
 )
 """The methods that leave an object of SciPy's as it is."""
-_REVIEWED = _names(
+_REVIEWED = name_set(
     "cluster.hierarchy cluster.vq constants fft fftpack integrate interpolate io linalg ndimage optimize signal "
     "signal.windows sparse sparse.csgraph sparse.linalg spatial spatial.distance spatial.transform special stats "
     "stats.contingency stats.mstats stats.qmc"
 )
 """The parts of SciPy whose exported functions write only where a parameter allows it."""
-_PURE_MODULES = _names("math cmath itertools statistics")
+_PURE_MODULES = name_set("math cmath itertools statistics")
 _PURE_FUNCTIONS = {
-    "builtins": _names(
+    "builtins": name_set(
         "abs all any ascii bin bool bytearray bytes callable chr complex dict dir divmod enumerate filter float format "
         "frozenset getattr hasattr hash hex id int isinstance issubclass iter len list map max memoryview min object "
         "oct open ord pow range repr reversed round set slice sorted str sum super tuple type vars zip"
     ),
-    "_struct": _names("Struct calcsize iter_unpack pack unpack unpack_from"),
+    "_struct": name_set("Struct calcsize iter_unpack pack unpack unpack_from"),
 }
 _CHANGING_OPERATORS = re.compile(r"call|(set|del)item|i(?!s_|nv|ndex|temgetter)\w+")
 _STORAGE = re.compile(r"and (\w+) storage|^(\w+) : in/output", re.MULTILINE)

@@ -31,47 +31,45 @@ from s2sgrad.specialize.core import calls, protocol
 from s2sgrad.specialize.core.arguments import Arguments
 from s2sgrad.specialize.core.handlers import handles
 from s2sgrad.specialize.core.specializer import Specializer
+from s2sgrad.specialize.interop.mutation import name_set
 from s2sgrad.specialize.ops import kinds, numeric, opaque
 from s2sgrad.specialize.ops.library_facts import module_of
 
 Table = int | None
 """The rank of what is surely a table, 0 for what is no table, and `None` for what may be one."""
 
-
-def _names(text: str) -> frozenset[str]:
-    return frozenset(text.split())
-
-
 _SEEN = "tables"
 """The heap has a site for this point once the function is known to work with tables."""
 _RANKS = {"Series": 1, "DataFrame": 2}
-_MOVES_WITHIN = _names(
+_MOVES_WITHIN = name_set(
     "asfreq at_time between_time bfill combine_first copy drop drop_duplicates dropna ffill fillna filter head mask "
     "nlargest nsmallest reindex reindex_like rename rename_axis repeat set_axis shift sort_index sort_values tail take "
     "truncate tz_convert tz_localize where transpose add_prefix add_suffix"
 )
-_MOVES_TO_FRAME = _names("assign join melt merge pivot select_dtypes set_index to_frame")
-_MOVES = _MOVES_WITHIN | _MOVES_TO_FRAME | _names("get reset_index squeeze stack unstack xs")
+_MOVES_TO_FRAME = name_set("assign join melt merge pivot select_dtypes set_index to_frame")
+_MOVES = _MOVES_WITHIN | _MOVES_TO_FRAME | name_set("get reset_index squeeze stack unstack xs")
 """The methods that only move cells."""
-_EDITS = _names("insert update")
-_GROUPINGS = _names("expanding groupby resample rolling")
-_FLAT = _names("between eq ge gt isin isna isnull le lt ne notna notnull rank round")
-_QUERIES = _FLAT | _names(
+_EDITS = name_set("insert update")
+_GROUPINGS = name_set("expanding groupby resample rolling")
+_FLAT = name_set("between eq ge gt isin isna isnull le lt ne notna notnull rank round")
+_QUERIES = _FLAT | name_set(
     "all any argmax argmin argsort count duplicated equals first_valid_index idxmax idxmin keys "
     "last_valid_index nunique"
 )
 """The methods whose results are constants."""
-_CONSTANTS = _names("axes columns dtype dtypes empty hasnans index name ndim shape size")
-_REDUCTIONS = _names("max mean median min prod std sum var")
-_KEEP_RANK = _MOVES_WITHIN | _FLAT | _names("abs astype clip cumprod cumsum diff interpolate pct_change")
-_GIVE_ARRAYS = _names("item to_dict to_list to_numpy tolist values") | _CONSTANTS
-_INDEXERS = _names("at iat iloc loc")
-_AS_METHODS = {name: name for name in _REDUCTIONS - {"median"} | _names("cumprod cumsum repeat squeeze take transpose")}
+_CONSTANTS = name_set("axes columns dtype dtypes empty hasnans index name ndim shape size")
+_REDUCTIONS = name_set("max mean median min prod std sum var")
+_KEEP_RANK = _MOVES_WITHIN | _FLAT | name_set("abs astype clip cumprod cumsum diff interpolate pct_change")
+_GIVE_ARRAYS = name_set("item to_dict to_list to_numpy tolist values") | _CONSTANTS
+_INDEXERS = name_set("at iat iloc loc")
+_AS_METHODS = {
+    name: name for name in _REDUCTIONS - {"median"} | name_set("cumprod cumsum repeat squeeze take transpose")
+}
 _AS_METHODS |= {"amax": "max", "amin": "min", "clip": "clip"}
 """The functions of NumPy that call the method of their argument."""
-_BY_SUBSCRIPT = _names("flip real rollaxis trim_zeros")
-_MADE_OF_UFUNCS = _names("accumulate around fix isneginf isposinf lambertw round softplus zeta")
-_ARITHMETIC = _names("add mod mul pow sub truediv")
+_BY_SUBSCRIPT = name_set("flip real rollaxis trim_zeros")
+_MADE_OF_UFUNCS = name_set("accumulate around fix isneginf isposinf lambertw round softplus zeta")
+_ARITHMETIC = name_set("add mod mul pow sub truediv")
 _UPDATES = {id(getattr(operator, f"i{name}")): getattr(operator, name) for name in _ARITHMETIC}
 _COMPARISONS = (operator.lt, operator.le, operator.gt, operator.ge, operator.eq, operator.ne)
 _LOGICAL = (operator.and_, operator.or_, operator.xor, operator.invert)

@@ -78,7 +78,7 @@ def _if_exact(s: Specializer, value: Value) -> Value:
     """What an op with no rule gave is a constant after all if it holds only integers, as a list of neighbours does."""
     is_tainted = value.type.may_be(TAINTED) and not s.backward
     blame = _blame(value) if is_tainted else None
-    if blame is None or blame.op is None or s.request.options.purpose.is_untyped:
+    if blame is None or blame.op is None or s.is_untyped:
         return value
     args = [value, Const(blame.op), Const(blame.advice)]
     return s.emit(python.exact, args, foreign(s), effects=Effects(observable=True))
