@@ -26,8 +26,8 @@ from pypolar import fresnel, jones, mueller
 from pysolar import solar
 from pyXSteam.XSteam import XSteam
 from scipy import integrate, linalg, ndimage, signal, spatial, special, stats
-from skyfield import functions, keplerlib
 from sklearn import gaussian_process, metrics
+from skyfield import functions, keplerlib
 
 from corpus import calls
 

@@ -37,6 +37,10 @@ class Heap:
         """What such code was found to reach, and so may change; see `specialize.exposure`."""
         self.settled: set[AllocationSite] = set()
         """The tables of NumPy, SciPy and the standard library, which no such code changes."""
+        self.shown: set[AllocationSite] = set()
+        """The data of packages that such code is handed. It stays constant, which `driver.shared_globals` checks."""
+        self.on_lost: Callable[[AllocationSite], None] = lambda site: None
+        """Hears of each object as it escapes, or is written to in a way that is not followed."""
         self.guarded_sources: frozenset[AllocationSite] = frozenset()
         """The sources that it reaches. They are checked to stay as they were."""
         self.scripted: set[AllocationSite] = set()
@@ -75,9 +79,13 @@ class Heap:
         while True:
             self._changed, self._asked = False, set()
             result = run()
-            self._propagate()
-            if not self._changed:
+            if self.is_settled():
                 return result
+
+    def is_settled(self) -> bool:
+        """Whether this pass has learnt nothing so far."""
+        self._propagate()
+        return not self._changed
 
     def unsettle(self) -> None:
         self._changed = True
@@ -151,6 +159,8 @@ class Heap:
         self.write(holder.sites, followed=followed)
         for site in holder.sites:
             self._widen(site, key, value)
+        if not followed and any(site.escaped for site in holder.sites):
+            self.escape(value)
 
     def load(self, holder: Type, key: Hashable, *, as_seen: bool = False) -> Type:
         """`as_seen` leaves out what unseen code may have stored."""
@@ -186,7 +196,7 @@ class Heap:
             if site not in seen:
                 seen.add(site)
                 yield site
-                pending += [inner for content in _contents(site) for inner in content.sites]
+                pending += [inner for content in contents(site) for inner in content.sites]
 
     # Identity
 
@@ -212,7 +222,7 @@ class Heap:
 
     def _is_active_itself(self, site: AllocationSite) -> bool:
         self._asked.add(site)
-        if site.active or (site in self.watched and site.inexact) or any(content.active for content in _contents(site)):
+        if site.active or (site in self.watched and site.inexact) or any(content.active for content in contents(site)):
             return True
         return site.outside is not None and bool(site.outside.hides_active)
 
@@ -227,14 +237,14 @@ class Heap:
         """Make a source of a value, and of all that it holds."""
         for site in type.sites - self.watched:
             if site.cls is Variable:
-                self.activate(self.reachable(_contents(site)))
+                self.activate(self.reachable(contents(site)))
             elif site.cls is np.ndarray or site.cls is None:
                 self.watched.add(site)
                 self.activate([site])
             elif issubclass(site.cls, tuple) or not is_frozen(site):
                 self.watched.add(site)
                 self._changed = True
-                for content in _contents(site):
+                for content in contents(site):
                     self.watch(content)
         is_float = type.may_be(ANY) or (type.may_be(SCALAR) and type.may_be_inexact)
         return replace(type.widened(), active=True) if is_float else type
@@ -254,6 +264,7 @@ class Heap:
                 site.written = True
             elif not followed:
                 self.note(site, "scattered")
+                self.on_lost(site)
             self.note(site, "written")
         return frozenset(changed)
 
@@ -264,7 +275,12 @@ class Heap:
 
     def escape(self, *types: Type) -> None:
         for site in self.reachable(types):
-            self.note(site, "escaped")
+            if site.is_packages and site.is_external and not (site.fields or site.rest or site.active or site.escaped):
+                self.shown.add(site)
+                self.expose([site])
+            else:
+                self.note(site, "escaped")
+                self.on_lost(site)
 
     def expose(self, sites: Iterable[AllocationSite]) -> None:
         for site in sites:
@@ -280,7 +296,7 @@ class Heap:
     def _propagate(self) -> None:
         """Close the facts over what objects hold. Anything that has escaped may be any other thing that has."""
         sites = list(self.sites.values())
-        self.escape(*(_pointer(site) for site in sites if site.escaped))
+        self.escape(*(_pointer(site) for site in sites if site.escaped or site in self.shown))
         self.write(site for site in sites if site.is_global and self.is_exposed(site) and not is_frozen(site))
         escaped = [site for site in sites if site.escaped]
         for site in escaped:
@@ -302,9 +318,9 @@ def _pointer(site: AllocationSite) -> Type:
     return Type(OBJECT, sites=frozenset({site}))
 
 
-def _contents(site: AllocationSite) -> list[Type]:
-    contents = [*site.fields.values(), site.rest or NOTHING]
-    return contents if site.outside is None else contents + site.outside.seen()
+def contents(site: AllocationSite) -> list[Type]:
+    stored = [*site.fields.values(), site.rest or NOTHING]
+    return stored if site.outside is None else stored + site.outside.seen()
 
 
 def array_sites(type: Type) -> list[AllocationSite]:

@@ -10,6 +10,8 @@ import operator
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
+import numpy as np
+
 from s2sgrad.analysis.points_to import is_frozen
 from s2sgrad.errors import Diagnostic, Origin, Refusal, TransformError
 from s2sgrad.guards import terms
@@ -18,7 +20,9 @@ from s2sgrad.ir.nodes import Op, Role
 from s2sgrad.ir.syntax import Scoped
 from s2sgrad.ir.types import FOREIGN, AllocationSite
 from s2sgrad.runtime import overlap
+from s2sgrad.runtime.shadows import owner
 from s2sgrad.specialize.core.program import Program
+from s2sgrad.specialize.ops import opaque
 from s2sgrad.specialize.signature import current_value
 
 Name = tuple[int, str]
@@ -30,6 +34,10 @@ def _problem(name: Name) -> str:
     return f"the global `{name[1]}` carries a value that depends on a source"
 
 
+_IN_A_PACKAGE = "a package keeps a value that depends on a source among its global data"
+_PACKAGE_ADVICE = (
+    "Turn off its cache if it has one, or give the function of it that you call a rule with numerical_gradient(...)."
+)
 _ALIASED = "data outside the function has two names, and carries a value that depends on a source from one to the other"
 
 
@@ -40,6 +48,10 @@ class Globals:
         self._lent: dict[Name, Scoped] = {}
         """The globals that a piece hands to a call that is resolved at run time. That piece expects them to change."""
         self._stored_on_loan: set[Name] = set()
+        self._shown: list[Finder] = []
+        """The data of packages that a piece hands to such a call, and goes on taking for constants."""
+        self._held: dict[int, Any] = {}
+        """All that has been found in that data, by `id`."""
         self._runs_unseen_code = False
         self._filled: list[tuple[object, Finder]] = []
         self._trusted: list[tuple[object, Finder]] = []
@@ -67,7 +79,8 @@ class Globals:
                     lent[name] = op.function
                 elif sites & read or any(site.cls is None for site in sites):
                     constant.add(name)
-        unseen = any(op.function is operator.call and op.rule is None for op in ops)
+        calls = [op for op in ops if op.function is operator.call and op.rule is None]
+        unseen = not all(opaque.stays_in_packages(heap, op.args) for op in calls)
         clash = (stored & {*self._constant, *self._lent}) | ({*constant, *lent} & self._stored)
         if clash := clash | (self._stored_on_loan if unseen else self._stored_on_loan & constant):
             raise TransformError(Diagnostic(_problem(min(clash)), origin, _ADVICE))
@@ -82,7 +95,16 @@ class Globals:
         self._stored |= stored
         self._constant |= constant
         self._lent |= lent
+        self._shown += _finders(program, heap.shown)
+        self._look_at_shown()
         self._runs_unseen_code |= unseen
+
+    def _look_at_shown(self) -> None:
+        shown = [each for find in self._shown for each in find()]
+        if any(id(each) not in self._held for each in shown):
+            found = [*shown, *overlap.holders(shown)]
+            found += [owner(each) for each in found if isinstance(each, np.ndarray)]
+            self._held = {id(each): each for each in found}
 
     def _has_aliases(self) -> bool:
         return any(
@@ -98,24 +120,38 @@ class Globals:
         def without_aliases(*args: Any) -> Any:
             if self._filled and self._has_aliases():
                 raise Refusal(_ALIASED, _ADVICE)
+            self._look_at_shown()
             return run(*args)
 
         if not program.request.nested:
             return without_aliases if any(op.rule is Role.CALL for op in program.body.ops()) else run
-        heap, given = program.heap, _given_a_source(program, list(program.body.ops()))
-        params = program.body.params
-        positions = [n for n, param in enumerate(params) if not given.isdisjoint(heap.reachable([param.type]))]
+        filled = _filled_arguments(program)
 
         def checked(*args: Any) -> Any:
+            written = [each for find in filled for each in find(*args)]
+            if any(id(owner(each) if isinstance(each, np.ndarray) else each) in self._held for each in written):
+                raise Refusal(_IN_A_PACKAGE, _PACKAGE_ADVICE)
             for name, variable in list(self._lent.items()):
-                written = (holder for n in positions for holder in overlap.holders(args[n]))
                 if _shares_memory(current_value(variable), written):
                     if name in self._constant or self._runs_unseen_code:
                         raise Refusal(_problem(name), _ADVICE)
                     self._stored_on_loan.add(name)
             return run(*args)
 
-        return checked if positions else run
+        return checked if filled else run
+
+
+def _filled_arguments(program: Program) -> list[Callable[..., list[Any]]]:
+    """What gives the arrays and objects that a callee stores a source in, among its arguments."""
+    given, signature = _given_a_source(program, list(program.body.ops())), program.setting.signature
+    roots = [(root, observed) for root, observed in signature.roots.items() if not observed.is_global]
+    parts = [part for root, observed in roots for part in observed.parts(root) if not given.isdisjoint(part.sites)]
+    found = tuple(terms.Starred(terms.call(_all_in, part.path)) if part.is_walked else part.path for part in parts)
+    return [Guard(terms.ListOf(found), len(program.body.params)).check] if found else []
+
+
+def _all_in(items: Iterable[Any]) -> Iterable[Any]:
+    return overlap.holders(list(items))
 
 
 def _given_a_source(program: Program, ops: Sequence[Op]) -> set[AllocationSite]:
@@ -138,4 +174,4 @@ def _is_lent(site: AllocationSite) -> bool:
 
 
 def _shares_memory(nest: Any, others: Iterable[Any]) -> bool:
-    return bool(overlap.shared_with(list(overlap.holders(nest)), others))
+    return bool(overlap.shared_with([nest, *overlap.holders(nest)], others))

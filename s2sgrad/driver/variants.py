@@ -24,6 +24,8 @@ from s2sgrad.runtime.nests import snapshot
 from s2sgrad.runtime.overlap import call_apart
 from s2sgrad.runtime.provenance import Resolver
 from s2sgrad.runtime.shadows import Field
+from s2sgrad.specialize.core.notes import Notes
+from s2sgrad.specialize.core.program import Program
 from s2sgrad.specialize.core.request import CallSite, Parameter, Request
 
 WIDEN_AFTER, MOST_VARIANTS = 8, 64
@@ -157,6 +159,7 @@ class Unit:
     def __init__(self, options: Options, namespace: dict[str, Any], transposer: Any) -> None:
         self.options, self.namespace, self.transposer = options, namespace, transposer
         self.callees_write = self.has_active_text = False
+        self.notes = Notes()
         self._calls: dict[Hashable, RuntimeCall] = {}
         self.globals = Globals()
 
@@ -165,7 +168,7 @@ class Unit:
         return self.globals.any_active
 
     def runtime_call(self, call: CallSite) -> RuntimeCall:
-        key = call.origin.span, call
+        key = None if call.is_shared else call.origin.span, call
         if key not in self._calls:
             names = ["callee", *(f"arg{position}" for position in range(1, len(call.labels)))]
             known = zip(names, call.labels, call.activity, call.constants, strict=True)
@@ -183,10 +186,16 @@ class Unit:
         """Note what a new piece means for the others."""
         program = compiled.program
         ops = list(program.body.ops())
-        self.has_active_text |= any(value.type.only(TEXT) and value.type.active for op in ops for value in op.results)
+        self.has_active_text |= _passes_on_text(program)
         if program.request.nested:
             self.callees_write |= any(op.effects.writes and op.rule not in (None, Role.CALL) for op in ops)
         self.globals.admit(program, origin)
+
+
+def _passes_on_text(program: Program) -> bool:
+    """Whether text that is made of a source may reach another piece. That of a message goes nowhere."""
+    handed = [arg for op in program.body.ops() if op.rule is Role.CALL for arg in op.args]
+    return any(value.type.may_be(TEXT) and value.type.active for value in (*handed, *program.body.results))
 
 
 class RuntimeCall(Resolver):

@@ -169,3 +169,5 @@ class Function:
     size: int
     refusals: list[Refuse]
     handles_errors: bool
+    is_whole: bool = True
+    """Otherwise the body holds only some statements of the code."""

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from s2sgrad.guards import terms
-from s2sgrad.guards.parts import ABSENT, part
+from s2sgrad.guards.parts import ABSENT, class_attribute, part
 from s2sgrad.guards.terms import Term
 from s2sgrad.runtime.shadows import Field
 
@@ -54,8 +54,13 @@ class _Printer:
                 return f"{reader}{name(key)}, {name(ABSENT)})"
             case terms.Part(holder, key, is_plain=True):
                 return f"{text(holder)}.{key.value}" if type(key.value) is Field else f"{text(holder)}[{text(key)}]"
+            case terms.Part(holder, key, in_dict=True):
+                table = f"{text(holder)}.__dict__" if type(key.value) is Field else text(holder)
+                return f"{table}.get({name(str(key.value)) if type(key.value) is Field else text(key)}, {name(ABSENT)})"
             case terms.Part(holder, key):
                 return f"{name(part)}({text(holder)}, {text(key)})"
+            case terms.Call(function, (terms.Constant(cls), terms.Constant(key))) if function.value is class_attribute:
+                return self._member(cls, key)
             case terms.Call(function, args):
                 return f"{text(function)}({', '.join(map(text, args))})"
             case terms.ListOf(items):
@@ -90,6 +95,14 @@ class _Printer:
             self._constants[id(constant)] = f"c{len(self._constants)}"
             self.namespace[self._constants[id(constant)]] = constant
         return self._constants[id(constant)]
+
+    def _member(self, cls: type, key: str) -> str:
+        """`class_attribute`, written out for the bases that the class has now."""
+        name, order = self._name, cls.__mro__
+        tables = [name(vars(base)) for base in order if base is not object or key in vars(object)]
+        found = "".join(f"{table}[{name(key)}] if {name(key)} in {table} else " for table in tables)
+        afresh = f"{name(class_attribute)}({name(cls)}, {name(key)})"
+        return f"({afresh} if {name(cls)}.__mro__ is not {name(order)} else {found}{name(ABSENT)})"
 
     def _new_variable(self) -> str:
         self._serial += 1

@@ -7,9 +7,9 @@ import types
 from typing import Any, Final
 
 from s2sgrad.runtime.labels import CARRIED
-from s2sgrad.runtime.models import fields_of
+from s2sgrad.runtime.models import fields_of, kind_of
 from s2sgrad.runtime.nests import SEQUENCES
-from s2sgrad.runtime.provenance import attributes_of
+from s2sgrad.runtime.provenance import attributes_of, is_plain
 from s2sgrad.runtime.shadows import Field
 
 ABSENT: Final = object()
@@ -21,6 +21,8 @@ HOLDERS = (types.FunctionType, types.MethodType, functools.partial, types.CellTy
 def part(holder: Any, key: Any) -> Any:
     """An item or attribute as it is stored, without running any of the user's code; `ABSENT` if there is none."""
     if type(key) is Field:
+        if type(holder) in HOLDERS:
+            return _slot(holder, key)
         if type(holder) is types.BuiltinMethodType:
             return holder.__self__ if key == Field("__self__") else holder.__name__
         stored = attributes_of(holder)
@@ -32,15 +34,29 @@ def part(holder: Any, key: Any) -> Any:
             getattr(type(holder), str(key), 0), types.MemberDescriptorType
         ):
             return ABSENT
-        try:
-            return object.__getattribute__(holder, str(key))
-        except (AttributeError, ValueError):
-            return ABSENT
+        return _slot(holder, key)
     if isinstance(holder, dict):
         return dict.get(holder, key, ABSENT)
     base: Any = next((base for base in SEQUENCES if isinstance(holder, base)), type(holder))
     length = base.__len__(holder) if isinstance(key, int) else 0
     return base.__getitem__(holder, key) if length and -length <= key < length else ABSENT
+
+
+def _slot(holder: Any, key: Field) -> Any:
+    try:
+        return object.__getattribute__(holder, str(key))
+    except (AttributeError, ValueError):
+        return ABSENT
+
+
+def is_in_dict(holder: Any, key: Any) -> bool:
+    """Whether `part` only looks the key up in a dict, for any holder of this class."""
+    cls = type(holder)
+    if type(key) is not Field:
+        return cls is dict
+    is_usual = cls.__getattribute__ is object.__getattribute__ and is_plain(cls) and kind_of(cls) is None
+    has_dict = isinstance(class_attribute(cls, "__dict__"), types.GetSetDescriptorType)
+    return is_usual and has_dict and not isinstance(class_attribute(cls, str(key)), types.MemberDescriptorType)
 
 
 def items(holder: Any) -> Any:

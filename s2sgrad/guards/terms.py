@@ -80,6 +80,8 @@ class Part(Term):
     key: Constant
     is_plain: bool = False
     """A subscript or an attribute gives the same, since the class and the length of the holder are checked first."""
+    in_dict: bool = False
+    """It can only be in the holder, which is a dict, or in its `__dict__`."""
 
 
 @dataclass(frozen=True, eq=False)

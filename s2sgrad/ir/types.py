@@ -113,11 +113,15 @@ class AllocationSite:
     """For what exists before the call: the `specialize.signature.ObservedContainer` that looks at it."""
     is_external: bool = False
     is_global: bool = False
+    is_packages: bool = False
+    """It is among the globals of an installed package."""
     inexact: bool = True
     """Whether its arrays may hold floats or complex numbers."""
     written: bool = False
     scattered: bool = False
-    """Objects only: some write to it is not followed, so what a field holds is known only at run time."""
+    """Objects only: some write to it is not followed, so what a field holds from there on is known only at run time."""
+    unfollowed: bool = False
+    """Objects only: no field of it is followed, even before such a write."""
     resized: bool = False
     shrunk: bool = False
     """Containers only: an item may be taken out."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import abc
+import builtins
 import collections
 import dataclasses
 import functools
@@ -68,6 +69,15 @@ def is_library(module: str | None) -> bool:
     return package in _LIBRARIES
 
 
+def in_library(definition: Any) -> bool:
+    """Whether a library defines this class or function. A class from a bare `exec` only claims to be built in."""
+    module = definition.__module__
+    if module != "builtins":
+        return is_library(module)
+    is_class = isinstance(definition, type) and definition.__flags__ & (_HEAP_TYPE | _IMMUTABLE_TYPE) == _HEAP_TYPE
+    return not (is_class and getattr(builtins, definition.__name__, None) is not definition)
+
+
 def is_readable(module: str | None) -> bool:
     return package_of(module) in _READABLE and is_library(module)
 
@@ -76,6 +86,13 @@ def is_installed(namespace: Mapping[str, Any]) -> bool:
     """Whether it is that of a published package, which its users cannot edit."""
     module, file = namespace.get("__name__"), namespace.get("__file__") or ""
     return not is_ours(module) and (is_library(module) or is_installed_file(file))
+
+
+def is_from_a_package(definition: Any) -> bool:
+    """Whether this function or class is installed. A package's wrapper of the user's function is not."""
+    module = sys.modules.get(getattr(definition, "__module__", None) or "builtins")
+    is_made_to_order = getattr(definition, "__closure__", None) and "<locals>" in definition.__qualname__
+    return module is not None and is_installed(vars(module)) and not is_made_to_order
 
 
 def is_namedtuple(cls: type) -> bool:
@@ -99,7 +116,7 @@ def _is_plain(cls: type) -> bool:
 def _is_open(cls: type) -> bool:
     """SciPy's classes are like anyone's, unless rules stand for their methods."""
     if package_of(cls.__module__) != "scipy":
-        return not is_library(cls.__module__)
+        return not in_library(cls)
     return kind_of(cls) is None and not cls.__module__.startswith(_WITH_RULES)
 
 

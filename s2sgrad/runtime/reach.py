@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from s2sgrad.runtime.provenance import is_installed, is_library, package_of
+from s2sgrad.runtime.provenance import in_library, is_installed, is_library, package_of
 
 _REFLECTION = frozenset({"__dict__", "delattr", "eval", "exec", "getattr", "globals", "setattr", "vars"})
 _STORING_METHODS = frozenset({"add", "append", "appendleft", "extend", "fill", "insert", "setdefault", "update"})
@@ -61,7 +61,7 @@ def _start(step: dis.Instruction) -> Any:
 
 def is_sealed(cls: type) -> bool:
     """Whether an instance keeps to its own state, as a file, a logger, a lock or a figure does."""
-    return package_of(cls.__module__) in _SEALED or (is_library(cls.__module__) and issubclass(cls, io.IOBase))
+    return package_of(cls.__module__) in _SEALED or (in_library(cls) and issubclass(cls, io.IOBase))
 
 
 class Reach:
@@ -79,8 +79,10 @@ class Reach:
         self.names = set(methods)
         self.assigned: set[str] = set()
         self.assigned_cells: set[int] = set()
-        self._functions: list[tuple[Mapping[str, Any], Mentions]] = []
-        self._variables: list[Mapping[str, Any]] = []
+        self._namespaces: dict[int, Mapping[str, Any]] = {}
+        self._functions: dict[int, list[Mentions]] = {}
+        """By the `id` of their namespace."""
+        self._cells: list[Mapping[str, Any]] = []
         self._packages = packages
         self._scopes: dict[int, Mapping[str, Any]] = {}
         for cls in classes:
@@ -99,6 +101,11 @@ class Reach:
         return bool(self._functions)
 
     @property
+    def is_installed(self) -> bool:
+        """Whether all the code is that of packages."""
+        return all(is_installed(namespace) for namespace in self._namespaces.values())
+
+    @property
     def is_reflective(self) -> bool:
         return not _REFLECTION.isdisjoint(self.names)
 
@@ -108,8 +115,9 @@ class Reach:
 
     def targets(self) -> list[Any]:
         """What the code is seen to store into, under the names of variables and attributes."""
-        names = {name for _, used in self._functions for name in used.stored_into}
-        return [table.get(name) for table in (*self._variables, *self._scopes.values()) for name in names]
+        names = {name for functions in self._functions.values() for used in functions for name in used.stored_into}
+        tables = (*self._namespaces.values(), *self._cells, *self._scopes.values())
+        return [table[name] for table in tables for name in names.intersection(table)]
 
     def may_read(self, names: Iterable[str]) -> bool:
         return any(name in self.names or self.is_reflective for name in names)
@@ -125,9 +133,10 @@ class Reach:
         """
         if any(type(self.held.get(home)) is dict for home in homes):
             return True
-        for namespace, used in self._functions:
-            names = used.rebound if to_assign else used.globals
-            if id(namespace) in homes and (name in names or not used.globals.isdisjoint({"exec", "globals"})):
+        for used in (used for home in homes for used in self._functions.get(home, ())):
+            if name in (used.rebound if to_assign else used.globals) or not used.globals.isdisjoint(
+                {"exec", "globals"}
+            ):
                 return True
         uses = self.may_assign if to_assign else self.may_read
         return any(home in homes for home in self._scopes) and uses([name])
@@ -149,7 +158,7 @@ class Reach:
             return ()
         if issubclass(cls, type):
             self._open_class(value)
-            self.names.update(() if is_library(value.__module__) else ("__init__", "__new__", "__post_init__"))
+            self.names.update(() if in_library(value) else ("__init__", "__new__", "__post_init__"))
             return ()
         if is_sealed(cls):
             return [getattr(value, "__wrapped__", None)]
@@ -161,10 +170,10 @@ class Reach:
         referents = gc.get_referents(value)
         if issubclass(cls, np.ndarray) and value.dtype == object:
             referents += value.flat
-        if is_library(cls.__module__) and cls is not types.SimpleNamespace:
+        if in_library(cls) and cls is not types.SimpleNamespace:
             return () if _ATOMS.issuperset(map(type, referents)) else referents
         self._open_class(cls)
-        if any(is_library(base.__module__) for base in cls.__mro__[1:-1]) or not cls.__dictoffset__:
+        if any(in_library(base) for base in cls.__mro__[1:-1]) or not cls.__dictoffset__:
             return [each for each in referents if each is not cls]  # the library's methods may use any of it
         self._scopes[id(value)] = vars(value)
         return ()
@@ -176,8 +185,9 @@ class Reach:
             return
         used = mentions(function.__code__)
         cells = dict(zip(function.__code__.co_freevars, function.__closure__ or (), strict=True))
-        self._variables += [namespace, cells]
-        self._functions.append((namespace, used))
+        self._cells.append(cells)
+        self._namespaces[id(namespace)] = namespace
+        self._functions.setdefault(id(namespace), []).append(used)
         self.assigned_cells.update(id(cell) for name, cell in cells.items() if name in used.nonlocals)
         self.names |= used.names
         self.assigned |= used.assigned
@@ -186,7 +196,7 @@ class Reach:
             yield from map(namespace.get, list(namespace) if "globals" in used.globals else used.globals)
 
     def _open_class(self, cls: type) -> None:
-        self._scopes.update({id(base): vars(base) for base in cls.__mro__ if not is_library(base.__module__)})
+        self._scopes.update({id(base): vars(base) for base in cls.__mro__ if not in_library(base)})
 
     def _is_followed(self, namespace: Mapping[str, Any]) -> bool:
         module = namespace.get("__name__")

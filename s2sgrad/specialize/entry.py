@@ -30,14 +30,15 @@ from s2sgrad.specialize import (
 from s2sgrad.specialize.core import protocol
 from s2sgrad.specialize.core.arguments import Arguments
 from s2sgrad.specialize.core.builder import Local, Unreachable
+from s2sgrad.specialize.core.notes import Notes
 from s2sgrad.specialize.core.program import Program, Source
 from s2sgrad.specialize.core.request import Parameter, Request
-from s2sgrad.specialize.core.setting import Notes, Setting
+from s2sgrad.specialize.core.setting import Setting
 from s2sgrad.specialize.core.specializer import Specializer
 from s2sgrad.specialize.core.virtual import Materialised, placeholder
 from s2sgrad.specialize.differentiation import squares
-from s2sgrad.specialize.ops import kinds, needs, value_semantics
-from s2sgrad.specialize.python import inlining, outer_variables, recursion, sets, subclasses, subscripts, tactics
+from s2sgrad.specialize.ops import kinds, laziness, needs, value_semantics
+from s2sgrad.specialize.python import outer_variables, recursion, sets, subclasses, subscripts, tactics
 from s2sgrad.specialize.python.fields import Births
 from s2sgrad.specialize.python.named_sources import NamedSources
 from s2sgrad.specialize.signature import ANCHOR, FoundLinked, Linked, Signature
@@ -61,25 +62,46 @@ def specialize(request: Request) -> Program:
             linked=decisions.of(Linked) if _folds_trees(request) else None,
         )
         try:
-            program, s = heap.settle(partial(_one_pass, Setting(request, heap, signature, decisions)))
+            program, s = heap.settle(partial(_pass_or_revise, Setting(request, heap, signature, decisions)))
+        except _Revised:
+            continue
         except FoundLinked:
             decisions = Notes({Linked: decisions.of(Linked)})
             continue
-        except inlining.TooLarge:
-            decisions.of(inlining.Laziness).is_on = True
+        except laziness.TooLarge:
+            request.unit.notes.of(laziness.Laziness).is_on = True
             continue
         signature.found_linked = None  # it is too late for what the later passes look at
-        entries = [value for source in program.sources.values() for value in _roots(source)]
-        entries += [op.result for assignments in program.assignments.values() for op in assignments]
-        followed = {site for site in s.notes.of(Births) if not (site.scattered or site.escaped)}
-        program.body = drop_dead_code(program.body, keep=entries, scratch=followed)
-        link_definitions(program.body)
+        _prune(program, s)
         is_revised = (
             needs.revise(program) or recursion.revise(program) or _materialise(program, s) or sets.revise(program, s)
         )
         if not (is_revised or squares.revise(program) or _revise_tactics(program)):
             program.sites = frozenset(heap.sites.values())
             return program
+
+
+class _Revised(Exception):
+    """The function must be specialised afresh, under a new decision."""
+
+
+def _pass_or_revise(setting: Setting) -> tuple[Program, Specializer]:
+    """A large package takes too long to settle twice, so what its first pass calls for is decided at once."""
+    is_first = not setting.heap.sites
+    program, s = _one_pass(setting)
+    if is_first and laziness.is_on(s) and not setting.heap.is_settled():
+        _prune(program, s)
+        if any([needs.revise(program), recursion.revise(program), _materialise(program, s)]):
+            raise _Revised
+    return program, s
+
+
+def _prune(program: Program, s: Specializer) -> None:
+    entries = [value for source in program.sources.values() for value in _roots(source)]
+    entries += [op.result for assignments in program.assignments.values() for op in assignments]
+    followed = {site for site in s.notes.of(Births) if not (site.scattered or site.escaped or site.unfollowed)}
+    program.body = drop_dead_code(program.body, keep=entries, scratch=followed)
+    link_definitions(program.body)
 
 
 def _folds_trees(request: Request) -> bool:
@@ -154,9 +176,12 @@ def _one_pass(setting: Setting) -> tuple[Program, Specializer]:
             heap.escape(*(param.type for param in params))
     heap.share(*(source.value.type for source in sources.values() if source.nest is not None))
     stored = [site for site in heap.sites.values() if site.is_global and site.written and not site.escaped]
-    stores = any(heap.is_active(Type(INERT, sites=frozenset({site}))) for site in stored)
-    if request.unit.has_active_globals or stores or any(site.is_global for site in heap.watched | heap.watched_slots):
+    holders = [site for site in stored if heap.is_active(Type(INERT, sites=frozenset({site})))]
+    holders += [site for site in heap.watched | heap.watched_slots if site.is_global]
+    if request.unit.has_active_globals or holders:
         heap.note(setting, "has_active_globals")
+    if request.unit.has_active_globals or any(site.is_packages for site in holders):
+        heap.note(setting, "packages_hold_sources")
     direction = next((param for param, each in zip(params, request.parameters, strict=True) if each.is_direction), None)
     body = Region(tuple(s.nodes), (result, target), tuple(params))
     if stored:

@@ -21,7 +21,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from s2sgrad.errors import Diagnostic
-from s2sgrad.guards import terms
+from s2sgrad.guards import parts, terms
 from s2sgrad.guards.terms import Constant
 from s2sgrad.ir import syntax
 from s2sgrad.ir.nodes import Const, Effects, Op, Region, Role, Value
@@ -30,7 +30,7 @@ from s2sgrad.rules.registry import REGISTRY, NonDifferentiable
 from s2sgrad.runtime import overlap, python
 from s2sgrad.runtime.models import plainly
 from s2sgrad.runtime.nests import SEQUENCES, Nest, Watch, check_sources_unchanged
-from s2sgrad.runtime.provenance import attributes_of, is_library, is_ours, is_plain, package_of
+from s2sgrad.runtime.provenance import attributes_of, in_library, is_ours, is_plain, package_of
 from s2sgrad.runtime.reach import Reach, is_sealed
 from s2sgrad.runtime.shadows import Field
 from s2sgrad.specialize.core.program import Source
@@ -81,9 +81,9 @@ class OutOfReach:
     packages: frozenset[str]
 
     def __call__(self, *values: Any) -> bool:
-        return not self.reached(values)
+        return not self.reached(values)[0]
 
-    def reached(self, values: Sequence[Any]) -> list[Subject]:
+    def reached(self, values: Sequence[Any]) -> tuple[list[Subject], Reach]:
         def contents(position: int) -> list[Any]:
             value = values[position]
             return [nest.value for nest in Nest(list(value)).walk()] if position in self.walked else [value]
@@ -108,7 +108,8 @@ class OutOfReach:
 
         is_used = functools.partial(reach.may_use_variable, to_assign=self.access is not Access.READ)
         variables = [each for each in self.subjects if each.homes and is_used(each.homes, *each.names or ())]
-        return variables + [each for each, found in held.items() if any(is_reached(x, each.names) for x in found)]
+        data_reached = [each for each, found in held.items() if any(is_reached(x, each.names) for x in found)]
+        return variables + data_reached, reach
 
 
 def _storage_of(value: Any) -> Iterator[Any]:
@@ -124,9 +125,9 @@ def _holds_code(value: Any) -> bool:
 
 
 def expose(s: Specializer, body: Region) -> None:
-    """Learn from a finished pass what it leaves to unseen code."""
+    """Learn from a finished pass what it leaves to unseen code. The walk is slow, so it waits for the other facts."""
     s.signature.out_of_reach = []
-    if not (s.request.nested and s.heap.clobbered):
+    if not (s.request.nested and s.heap.clobbered) and s.heap.is_settled():
         _Exposure(s, body).run()
 
 
@@ -265,12 +266,16 @@ class _Exposure:
         """The subjects that the code gets at in this call. The guard holds it off the others.
 
         The globals of installed packages are walked only now, since that can take a thousand times as long as a call.
+        So is code that meets none of the user's.
         """
         if not subjects:
             return []
         walked = frozenset(n for n, part in enumerate(self.parts) if part.is_walked)
         condition = functools.partial(OutOfReach, roots, access=access, walked=walked, packages=self.packages)
-        reached = condition(subjects).reached([part.sample for part in self.parts])
+        reached, reach = condition(subjects).reached([part.sample for part in self.parts])
+        is_closed = reach.is_installed and all(site.is_packages for n in roots.parts for site in self.parts[n].sites)
+        if is_closed and not any(map(_was_made_to_order, roots.functions)):
+            return reached
         if clear := [subject for subject in subjects if subject not in reached]:
             is_clear = terms.call(condition(clear, packages=frozenset()), *(part.path for part in self.parts))
             self.signature.out_of_reach.append(terms.OnCode(is_clear))
@@ -294,7 +299,7 @@ class _Exposure:
         methods = {each.name for each in named if isinstance(each, (syntax.Method, syntax.Attribute))}
         roots = Roots(
             tuple({id(each): each for each in named if callable(each) or isinstance(each, types.ModuleType)}.values()),
-            tuple({site.cls for site in sites if site.cls and not is_library(site.cls.__module__)}),
+            tuple({site.cls for site in sites if site.cls and not in_library(site.cls)}),
             tuple(n for n, part in enumerate(self.parts) if self._starts_code(part, sites)),
             frozenset(methods | {"getattr" for op in self.by_text if op in ops}),
         )
@@ -306,6 +311,17 @@ class _Exposure:
             site.cls in _CALLABLES or site in self.heap.scripted or (site.cls is None and site.written)
             for site in part.sites & given
         )
+
+
+def _was_made_to_order(function: Any) -> bool:
+    """Whether it may hold the user's data, though the code is a package's."""
+    if isinstance(function, types.MethodType):
+        return not in_library(type(function.__self__))
+    cells = function.__closure__ or () if isinstance(function, types.FunctionType) else ()
+    return (
+        any(parts.part(cell, parts.CONTENTS) is not parts.ABSENT for cell in cells)
+        and "<locals>" in function.__qualname__
+    )
 
 
 def _is_one_of_several(type: Type) -> bool:

@@ -34,12 +34,13 @@ from s2sgrad.specialize.python import (
     operators,
     reflection,
     subscripts,
+    suites,
     syntactic,
 )
 
 EXTENSIONS = (
     *(builtins, calls, carrying, cells, exceptions, folding, inherited, iterators, operators, reflection),
-    *(subscripts, syntactic),
+    *(subscripts, suites, syntactic),
     *(arrays, canonicalize, functions, masks, registered),
     *(custom_rules, dense_matrices, libraries, numba, pandas, solvers, sparse),
     *(array_subclasses, masked_arrays, numba_ufuncs),

@@ -21,7 +21,7 @@ import numpy as np
 from s2sgrad.analysis.points_to import EVERY, Heap
 from s2sgrad.errors import GENERATED
 from s2sgrad.guards import columns, terms
-from s2sgrad.guards.parts import ABSENT, CONTENTS, HOLDERS, class_attribute, items, part
+from s2sgrad.guards.parts import ABSENT, CONTENTS, HOLDERS, class_attribute, is_in_dict, items, part
 from s2sgrad.guards.terms import Constant, Term
 from s2sgrad.ir.syntax import Attribute, Method, Scoped
 from s2sgrad.ir.types import (
@@ -48,6 +48,7 @@ from s2sgrad.runtime.numbers import is_inexact
 from s2sgrad.runtime.provenance import (
     Resolver,
     attributes_of,
+    in_library,
     is_library,
     is_module_level,
     is_numba_ufunc,
@@ -306,7 +307,7 @@ class ObservedValue:
             return self.signature.heap.table_of_shadows(cls)
         if cls in (Cursor, View):  # a stored iterator, whose items have slots
             return Type(FOREIGN, sites=frozenset({self.signature.heap.unknown}), cls=cls, active=True)
-        if cls in PYTHON_NUMBERS or (isinstance(value, (np.number, np.bool_)) and is_library(cls.__module__)):
+        if cls in PYTHON_NUMBERS or (isinstance(value, (np.number, np.bool_)) and in_library(cls)):
             size = Size(object(), signed=True) if cls is int and self.alone else None
             return Type(SCALAR, frozenset({cls}), (), size=size, active=self.active and is_inexact(value))
         if isinstance(value, (str, bytes, slice, range)):
@@ -321,7 +322,7 @@ class ObservedValue:
             site = self.new_site(np.ndarray, inexact=is_inexact(value), active=is_source)
             return Type(ARRAY | FOREIGN, None, sites=frozenset({site}), cls=cls)
         site = self.new_site(None, inexact=not issubclass(cls, _WITHOUT_NUMBERS))
-        if not is_sealed(cls) and (callable(value) or hasattr(cls, "__next__") or not is_library(cls.__module__)):
+        if not is_sealed(cls) and (callable(value) or hasattr(cls, "__next__") or not in_library(cls)):
             self.signature.heap.scripted.add(site)
         return Type(FOREIGN, sites=frozenset({site}), cls=model_of(cls) or cls)
 
@@ -377,6 +378,7 @@ class ObservedValue:
     def new_site(self, cls: type | None, **facts: Any) -> AllocationSite:
         point = object()
         site = self.signature.heap.site(point, cls, is_global=self.is_global, is_external=True, **facts)
+        site.is_packages = self.owner is not Owner.USER and not self.signature.taping
         if self.owner is Owner.LIBRARY:
             self.signature.heap.settled.add(site)
         return site
@@ -622,7 +624,7 @@ class ObservedContainer:
         yield from (test(path) for test in self._tests.values())
         for key, observed in self.parts_seen.items():
             is_plain_item = type(first) in (list, tuple) and "length" in self._tests and key in range(len(first))
-            yield observed.condition(terms.Part(path, Constant(key), is_plain_item))
+            yield observed.condition(terms.Part(path, Constant(key), is_plain_item, is_in_dict(first, key)))
         for summary, iterable in ((self._summary, terms.call(items, path)), (self._key_summary, path)):
             if summary is not None:
                 yield summary.condition_on_each(iterable)

@@ -41,6 +41,8 @@ def _letter(a: Any, order: Any) -> str:
 def flat_index(shape: tuple[int, ...], key: Any) -> tuple[Any, ...]:
     """The index that `a.flat[key]` stands for."""
     size = math.prod(shape)
+    if not shape and np.ndim(picked := np.arange(1)[key]):  # a Boolean adds an axis, as long as it says
+        return (np.bool_(picked.size),)
     if isinstance(key, (int, np.integer, slice)):
         return np.unravel_index(np.asarray(range(size)[key], np.intp), shape)
     if isinstance(key, (list, np.ndarray)) and np.asarray(key).dtype.kind in "iu":

@@ -57,7 +57,7 @@ def _execute(s: Specializer, step: language.Step, frame: Frame) -> None:
             _line(s, step, frame)
         case language.Branch():
             frame.live = step.live
-            s.branch(operand(s, step.condition), partial(run, s, step.then), partial(run, s, step.otherwise))
+            s.branch(operand(s, step.condition), partial(_arm, s, step.then), partial(_arm, s, step.otherwise))
         case language.Block():
             s.block(Local(frame.point, step, is_flag=True), partial(run, s, step.body))
         case language.Leave():
@@ -73,6 +73,11 @@ def _execute(s: Specializer, step: language.Step, frame: Frame) -> None:
             s.refuse(step.problem, step.advice, is_certain=True)
         case _:
             handlers.for_instance(step)[0](s, step, frame)
+
+
+def _arm(s: Specializer, steps: Sequence[language.Step]) -> None:
+    if not (steps and isinstance(steps[0], language.Line) and protocol.run_apart(s, steps)):
+        run(s, steps)
 
 
 def evaluate(s: Specializer, frame: Frame, bound: dict[str, Value]) -> Value | None:

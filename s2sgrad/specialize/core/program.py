@@ -13,8 +13,9 @@ from s2sgrad.ir.syntax import Scoped
 from s2sgrad.ir.types import INERT, AllocationSite, Type
 from s2sgrad.runtime.nests import Nest
 from s2sgrad.specialize.core.builder import Builder
+from s2sgrad.specialize.core.notes import Notes
 from s2sgrad.specialize.core.request import Request
-from s2sgrad.specialize.core.setting import Notes, Setting
+from s2sgrad.specialize.core.setting import Setting
 
 
 @dataclass

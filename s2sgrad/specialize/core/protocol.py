@@ -8,6 +8,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
+from s2sgrad.frontend import language
 from s2sgrad.ir.nodes import Op, Value
 from s2sgrad.ir.types import Type
 from s2sgrad.rules.registry import Entry
@@ -175,6 +176,12 @@ def as_assigned(s: Specializer, binding: Binding, value: Value) -> Value:
 def build_loop(s: Specializer, sequence: Value, item: Type, trip: Callable[[Value], Value], going: Value) -> object:
     """`Builder.loop`, which an extension may help to carry its variables."""
     return s.loop(sequence, item, trip, going)
+
+
+@extension_point
+def run_apart(s: Specializer, lines: Sequence[language.Step]) -> bool:
+    """Whether the statements of an arm have been dealt with, by a call that is resolved at run time."""
+    return False
 
 
 # Activity and events

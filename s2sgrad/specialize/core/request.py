@@ -14,6 +14,7 @@ from s2sgrad.ir.types import Known
 from s2sgrad.options import Options
 from s2sgrad.runtime.nests import Nest
 from s2sgrad.runtime.variables import anchor_of
+from s2sgrad.specialize.core.notes import Notes
 from s2sgrad.specialize.signature import current_value
 
 
@@ -67,6 +68,10 @@ class Unit(Protocol):
     """One derivative, with all the callees that are compiled for it while it runs. The driver provides it."""
 
     @property
+    def notes(self) -> Notes:
+        """What the extensions remember from piece to piece."""
+
+    @property
     def options(self) -> Options: ...
 
     @property
@@ -101,6 +106,8 @@ class CallSite:
     forward: bool = False
     order: int = 1
     outer_sources: frozenset[tuple[int, str]] = frozenset()
+    is_shared: bool = False
+    """It is a call from one function of a package to another, whose code serves all such calls."""
     counts_on: str = ""
     """It is "number" if the result is taken for a number or an array, and "arrays" in the rule of an op on arrays."""
 

@@ -4,23 +4,12 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 from types import CodeType
-from typing import Any, TypeVar
 
 from s2sgrad.analysis.points_to import Heap
 from s2sgrad.frontend import language
+from s2sgrad.specialize.core.notes import Notes
 from s2sgrad.specialize.core.request import Request
 from s2sgrad.specialize.signature import Signature
-
-T = TypeVar("T")
-
-
-class Notes(dict[type, Any]):
-    """One instance of each class that an extension asks for, in which it keeps what it needs to remember."""
-
-    def of(self, cls: type[T]) -> T:
-        if cls not in self:
-            self[cls] = cls()
-        return self[cls]  # type: ignore[no-any-return]
 
 
 @dataclass
@@ -35,8 +24,12 @@ class Setting:
     """
     inlined: dict[language.Function, set[int]] = field(default_factory=dict)
     """The program points at which each function is inlined."""
+    waiting: dict[int, bool] = field(default_factory=dict)
+    """For the calls in a large package: whether each is left until it is reached."""
     jitted: set[CodeType] = field(default_factory=set)
     """The code of the `numba.njit` functions that are read."""
     shares_cells: bool = False
     """A closure among the arguments may hold a cell that the function names too, so cells are followed by identity."""
     has_active_globals: bool = False
+    packages_hold_sources: bool = False
+    """Some of those globals may be a package's."""

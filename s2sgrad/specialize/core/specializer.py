@@ -24,7 +24,8 @@ from s2sgrad.specialize.core import calls, protocol
 from s2sgrad.specialize.core.arguments import Arguments
 from s2sgrad.specialize.core.builder import Action, Builder, Local, Unreachable
 from s2sgrad.specialize.core.frames import Binding, Frame
-from s2sgrad.specialize.core.setting import Notes, Setting
+from s2sgrad.specialize.core.notes import Notes
+from s2sgrad.specialize.core.setting import Setting
 from s2sgrad.specialize.core.virtual import Virtual, placeholder
 
 _NESTED_GUARDS, _LONG_BLOCK = 8, 32
@@ -33,7 +34,8 @@ _NESTED_GUARDS, _LONG_BLOCK = 8, 32
 class Attempt(Protocol):
     """The body of a `try`."""
 
-    loop_depth: int
+    watched: list[Local]
+    """The variables that its handler may read."""
     changed: set[AllocationSite]
     """The objects from before it whose fields it has changed so far."""
 
@@ -166,7 +168,6 @@ class Specializer(Builder):
             protocol.op_added(self, node)
             if self.attempts and node.effects.raises:
                 self.attempts[-1].record(node)
-                self.heap.write(site for attempt in self.attempts for site in attempt.changed)  # see `python.fields`
 
     def _runs_a_script(self, op: Op) -> bool:
         """Whether it looks into an iterator or another foreign value that may change, or run code, when it is read."""

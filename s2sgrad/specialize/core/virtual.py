@@ -11,7 +11,9 @@ from dataclasses import dataclass, field
 from types import CodeType
 from typing import Any
 
+from s2sgrad.errors import is_installed_file
 from s2sgrad.ir.nodes import Value
+from s2sgrad.runtime.provenance import is_installed
 from s2sgrad.specialize.core.builder import Local
 from s2sgrad.specialize.core.frames import Binding
 
@@ -25,6 +27,12 @@ class Callee:
     closure: Callable[[int], Binding]
     default: Callable[[int | str], Value | None]
     """The defaults, by position from the end (-1 is the last), or by name for a keyword-only parameter."""
+
+    @property
+    def is_installed(self) -> bool:
+        """A package may also run a file of its own with `exec`, in a namespace that names none."""
+        is_bare = "__name__" not in self.namespace
+        return is_installed_file(self.code.co_filename) if is_bare else is_installed(self.namespace)
 
 
 Body = Callable[[Value], object]

@@ -31,7 +31,7 @@ from s2sgrad.ir.types import ARRAY, FOREIGN, NONE, NUMBER, SCALAR, Type
 from s2sgrad.rules.numpy.masked import UNFOLLOWED
 from s2sgrad.rules.registry import REGISTRY, Elementwise, NonDifferentiable
 from s2sgrad.runtime.numpy import subclasses
-from s2sgrad.runtime.provenance import is_library, package_of
+from s2sgrad.runtime.provenance import in_library, package_of
 from s2sgrad.specialize.core import calls, protocol
 from s2sgrad.specialize.core.arguments import Arguments
 from s2sgrad.specialize.core.handlers import AnyOf, handles
@@ -60,9 +60,7 @@ def _is_followed(cls: Any) -> bool:
     if not (isinstance(cls, type) and issubclass(cls, np.ndarray)):
         return False
     own = [base for base in cls.__mro__ if base not in np.ndarray.__mro__]
-    return is_masked(cls) or (
-        bool(own) and not any(is_library(base.__module__) or vars(base).get("__slots__") for base in own)
-    )
+    return is_masked(cls) or (bool(own) and not any(in_library(base) or vars(base).get("__slots__") for base in own))
 
 
 def subclass_of(value: Value) -> type | None:

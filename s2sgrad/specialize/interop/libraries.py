@@ -16,15 +16,15 @@ from s2sgrad.analysis import result_types
 from s2sgrad.analysis.points_to import EVERY, array_sites
 from s2sgrad.ir import syntax
 from s2sgrad.ir.nodes import Const, Effects, Value
-from s2sgrad.ir.types import ANY, BOOL, FOREIGN, NOTHING, OBJECT, TAINTED, Type
+from s2sgrad.ir.types import ANY, BOOL, FOREIGN, NOTHING, NUMBER, OBJECT, TAINTED, TEXT, Type
 from s2sgrad.rules.registry import key_of
-from s2sgrad.runtime.provenance import is_library, is_plain, package_of
+from s2sgrad.runtime.provenance import in_library, is_plain, package_of
 from s2sgrad.specialize.core import calls, protocol
 from s2sgrad.specialize.core.arguments import Arguments
 from s2sgrad.specialize.core.handlers import handles
 from s2sgrad.specialize.core.specializer import Specializer
 from s2sgrad.specialize.interop import missing_rules, models, mutation, pandas, sparse
-from s2sgrad.specialize.ops import kinds, library_facts, numeric, opaque, polymorphism
+from s2sgrad.specialize.ops import kinds, library_facts, numeric, opaque, polymorphism, text
 from s2sgrad.specialize.ops.library_facts import module_of
 
 _SET_TESTS = tuple(map(syntax.Method, ("issubset", "issuperset", "isdisjoint")))
@@ -80,18 +80,20 @@ def _call_library(
             )
     if library_facts.is_sink(function, receiver):
         return _call_inactive(s, function, arguments, False, keeps=False)
+    if s.is_in_installed_code and all(value.type.only(TEXT) for value in values if s.is_active(value)):
+        return text.passed_through(s, function, arguments)
     return missing_rules.call_without_rule(s, function, arguments, writes, form)
 
 
 def _only_seem_active(s: Specializer, values: list[Value]) -> bool:
-    """Whether they are containers that count as active only because unseen code has had them, or has filled them."""
-    active = [value for value in values if s.is_active(value)]
-    sites = list(s.heap.reachable(value.type for value in active))
+    """Whether they count as active only because unseen code has had them, has filled them or has made them."""
+    active = [value.type for value in values if s.is_active(value)]
+    sites = list(s.heap.reachable(active))
     contents = [each for site in sites for each in (*site.fields.values(), site.rest or NOTHING)]
     is_seen = any(site.cls is np.ndarray and site.active and not site.escaped for site in sites)
-    is_seen |= any(each.active and not each.may_be(ANY) for each in contents)
+    is_seen |= any(each.active and not each.may_be(ANY) for each in (*active, *contents))
     is_blurred = any(site.escaped for site in sites)
-    return is_blurred and not is_seen and all(value.type.only(OBJECT) for value in active)
+    return is_blurred and not is_seen and not any(each.only(NUMBER) for each in active)
 
 
 def _call_with(s: Specializer, function: Any, arguments: Arguments, position: int, value: Value) -> Value:
@@ -108,9 +110,7 @@ def _call_in_rule(s: Specializer, function: Any, arguments: Arguments) -> Value:
 
 def _call_inactive(s: Specializer, function: Any, arguments: Arguments, writes: bool, keeps: bool = True) -> Value:
     values, receiver = arguments.values, arguments.values[0].type if arguments.values else Type(0)
-    own_class = (
-        isinstance(function, type) and not is_library(function.__module__) and not issubclass(function, BaseException)
-    )
+    own_class = isinstance(function, type) and not in_library(function) and not issubclass(function, BaseException)
     patches = package_of(module_of(function)) in _PATCHERS
     writes_unknown = writes and any(value.type.may_be(ANY) for value in values)
     if keeps and (own_class or patches or writes_unknown or opaque.runs_unseen_code(s, values)):

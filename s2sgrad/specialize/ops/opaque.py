@@ -5,15 +5,16 @@ from __future__ import annotations
 import dis
 import operator
 import types
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import lru_cache
 from typing import Any
 
+from s2sgrad.analysis.points_to import Heap, contents
 from s2sgrad.errors import Diagnostic
 from s2sgrad.ir.nodes import Const, Effects, Role, Value
 from s2sgrad.ir.types import FOREIGN, INERT, NUMBER, OBJECT, TAINTED, Type
 from s2sgrad.runtime import python, tangents
-from s2sgrad.runtime.provenance import is_library, is_ours
+from s2sgrad.runtime.provenance import in_library, is_from_a_package, is_ours
 from s2sgrad.specialize.core import protocol
 from s2sgrad.specialize.core.arguments import Arguments
 from s2sgrad.specialize.core.request import CallSite
@@ -24,20 +25,45 @@ def runs_unseen_code(s: Specializer, values: list[Value]) -> bool:
     """Whether a library could call back into the user's code through these."""
     for value in values:
         known = value.type.constant
-        if value in s.virtuals or (isinstance(known, (types.FunctionType, type)) and not is_library(known.__module__)):
+        if value in s.virtuals or (isinstance(known, (types.FunctionType, type)) and not in_library(known)):
             return True
     classes = {site.cls for site in s.heap.reachable(value.type for value in values)}
-    return any(cls is not None and (cls is types.FunctionType or not is_library(cls.__module__)) for cls in classes)
+    return any(cls is not None and (cls is types.FunctionType or not in_library(cls)) for cls in classes)
+
+
+def may_meet_active_globals(s: Specializer, values: Sequence[Value]) -> bool:
+    """Whether a call of the first on the others may find a source in a global. A package cannot name the user's."""
+    return s.globals_active and (s.setting.packages_hold_sources or not stays_in_packages(s.heap, values))
+
+
+def stays_in_packages(heap: Heap, values: Sequence[Value]) -> bool:
+    sites = list(heap.reachable(value.type for value in values))
+    held = [*(value.type for value in values), *(each for site in sites for each in contents(site))]
+    if any(site is heap.unknown or (site in heap.scripted and not site.is_packages) for site in sites):
+        return False
+    if any(each.may_be(INERT) and each.known is None and each.cls not in (range, slice) for each in held):
+        return False
+    codes = [*(each.constant for each in held if callable(each.constant)), *(site.cls or object for site in sites)]
+    return types.FunctionType not in codes and all(map(is_from_a_package, codes))
 
 
 def call_unseen(
-    s: Specializer, callee: Value, arguments: Arguments, *, numeric: bool = False, is_syntax: bool = False
+    s: Specializer,
+    callee: Value,
+    arguments: Arguments,
+    *,
+    numeric: bool = False,
+    is_syntax: bool = False,
+    is_compiled: bool = False,
 ) -> Value:
-    """Call Python code that is not inlined. If it matters to the gradient, it is compiled when it is reached."""
+    """Call Python code that is not inlined. If it matters to the gradient, it is compiled when it is reached.
+
+    One that `is_compiled` cannot be run in any other way.
+    """
     arguments = arguments.with_values([_if_exact(s, value) for value in arguments.values])
     heap, whole = s.heap, arguments.after(callee)
     activity = [s.is_active(value) for value in whole.values]
-    active = any(activity) or (s.globals_active and not s.backward)
+    active = is_compiled or any(activity) or (may_meet_active_globals(s, whole.values) and not s.backward)
     if active:
         protocol.leaves_sight(s, whole.values)
     heap.escape(*(value.type for value in whole.values))
@@ -59,6 +85,7 @@ def call_unseen(
         bool(s.attempts),
         s.request.forward,
         s.request.order,
+        is_shared=s.is_in_installed_code and isinstance(callee.type.constant, types.FunctionType) and not is_syntax,
         counts_on="arrays" if _is_in_array_rule(s) else "number" if numeric else "",
     )
     resolver = s.request.unit.runtime_call(call)

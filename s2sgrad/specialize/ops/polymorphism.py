@@ -17,7 +17,7 @@ from s2sgrad.ir.nodes import Const, Effects, Role, Value
 from s2sgrad.ir.types import INERT, OBJECT, AllocationSite, Known, Type
 from s2sgrad.rules.models import model_of
 from s2sgrad.runtime import python
-from s2sgrad.runtime.provenance import is_library, is_module_level, is_plain, name_of
+from s2sgrad.runtime.provenance import in_library, is_module_level, is_plain, name_of
 from s2sgrad.runtime.shadows import Field
 from s2sgrad.specialize.core.specializer import Specializer
 from s2sgrad.specialize.ops import kinds
@@ -53,7 +53,7 @@ def classes_of(type: Type) -> list[type]:
 
 
 def _can_be_told(cls: type) -> bool:
-    is_own = is_plain(cls) and not is_library(cls.__module__) and model_of(cls) is None
+    is_own = is_plain(cls) and not in_library(cls) and model_of(cls) is None
     return is_own and kinds.goes_by_class(cls) and python.base_of(cls) in (None, tuple)
 
 

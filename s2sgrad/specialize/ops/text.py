@@ -8,9 +8,10 @@ from typing import Any
 
 from s2sgrad.errors import Diagnostic
 from s2sgrad.ir import syntax
-from s2sgrad.ir.nodes import Value
+from s2sgrad.ir.nodes import Const, Effects, Value
 from s2sgrad.ir.types import TAINTED, TEXT, Type
 from s2sgrad.rules.python import containers
+from s2sgrad.runtime import python
 from s2sgrad.specialize.core.arguments import Arguments
 from s2sgrad.specialize.core.specializer import Specializer
 from s2sgrad.specialize.ops import numeric, opaque
@@ -32,6 +33,8 @@ def make_text(s: Specializer, function: Any, arguments: Arguments) -> Value:
     if not s.is_active(*arguments.values):
         return opaque.look(s, function, arguments, text if is_text else None)
     effects = opaque.looking(s, arguments, raises=True)
+    if not is_text and s.is_in_installed_code:
+        return passed_through(s, function, arguments)
     result = replace(text, active=True) if is_text else Type(TAINTED, active=True)
     return s.emit(
         function,
@@ -41,6 +44,14 @@ def make_text(s: Specializer, function: Any, arguments: Arguments) -> Value:
         effects=effects,
         rule=None if is_text else from_text(s),
     )
+
+
+def passed_through(s: Specializer, function: Any, arguments: Arguments) -> Value:
+    """A package hands text that may be made of a source to code that is not read. No float may come of that."""
+    result = opaque.call_constant_code(s, function, arguments)
+    words = Const(from_text(s).problem), Const(from_text(s).advice)
+    s.emit_many(python.check_no_floats, [result, *words], [], effects=Effects(observable=True))
+    return s.emit(syntax.same, [result], s.heap.unknown_type(active=True))
 
 
 def from_text(s: Specializer) -> Diagnostic:

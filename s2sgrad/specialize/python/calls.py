@@ -47,7 +47,7 @@ def _call_starred(s: Specializer, callee: Value, args: Sequence[Value], labels: 
         return protocol.call(
             s, callee, Arguments(positional, {label: value for label, value in expanded if label is not None})
         )
-    if names.count("*") == 1 and (counts := _counts_that_fit(s, callee, expanded) or _count_given(s, callee, expanded)):
+    if names.count("*") == 1 and (counts := _counts_to_try(s, callee, expanded)):
         return _call_by_count(s, callee, expanded, counts)
 
     gathered, keywords = s.call(syntax.make_list), containers.dict_of(s, {})
@@ -72,6 +72,11 @@ def _call_starred(s: Specializer, callee: Value, args: Sequence[Value], labels: 
     if any(isinstance(entry, NonDifferentiable) for entry in REGISTRY.find(function)):
         return opaque.look(s, python.apply, packed, observable=True)
     return opaque.call_unseen(s, Const(python.apply), packed)
+
+
+def _counts_to_try(s: Specializer, callee: Value, given: Sequence[tuple[str | None, Value]]) -> range | None:
+    fitting = _counts_that_fit(s, callee, given)
+    return fitting if fitting is not None and len(fitting) == 1 else _count_given(s, callee, given) or fitting
 
 
 def _counts_that_fit(s: Specializer, callee: Value, given: Sequence[tuple[str | None, Value]]) -> range | None:

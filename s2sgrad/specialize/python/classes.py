@@ -11,7 +11,7 @@ from s2sgrad.guards.parts import ABSENT, class_attribute
 from s2sgrad.ir.nodes import Value
 from s2sgrad.rules.python import protocols
 from s2sgrad.rules.registry import REGISTRY
-from s2sgrad.runtime.provenance import is_library, is_namedtuple
+from s2sgrad.runtime.provenance import in_library, is_namedtuple
 from s2sgrad.specialize.core.specializer import Specializer
 from s2sgrad.specialize.python import outer_variables
 
@@ -26,7 +26,7 @@ def in_class(s: Specializer, cls: type, name: str, start: type | None = None) ->
     """What the class, or its base `start`, has under this name. Later calls are held to the same."""
     if is_namedtuple(cls) and name in _RECORD_METHODS:
         return _RECORD_METHODS[name]
-    if is_library(cls.__module__) and not dataclasses.is_dataclass(cls):
+    if in_library(cls) and not dataclasses.is_dataclass(cls):
         return class_attribute(start or cls, name)
     found = s.signature.require_member(start or cls, name)
     if hasattr(type(found), "__get__") and any(outer_variables.is_assigned(s, base, name) for base in cls.__mro__):

@@ -60,7 +60,7 @@ class Attempt:
         watched = dict.fromkeys(binding for binding in bindings if isinstance(binding, Local))
         self.watched = [variable._replace(is_flag=is_flag) for variable in watched for is_flag in (False, True)]
         self.watched.append(_HANDLED)
-        self.loop_depth, self.changed = s.loop_depth, set[AllocationSite]()
+        self.changed: set[AllocationSite] = set()
         self.states: dict[object, list[Value]] = {}
         self._get, self._handled = s.get, partial(handled, s)
 
@@ -157,6 +157,7 @@ def _attempt(s: Specializer, step: language.Attempt, frame: Frame) -> None:
         otherwise()
 
     def handle() -> None:
+        s.heap.write(tried.changed)  # see `fields`
         context = states.pop(_HANDLED)()
         for variable, finish in states.items():
             s.set(variable, finish())

@@ -13,7 +13,7 @@ from __future__ import annotations
 import functools
 import itertools
 import types
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable
 from typing import NamedTuple
 
 from s2sgrad.analysis.points_to import EVERY
@@ -25,10 +25,10 @@ from s2sgrad.runtime.shadows import Field
 from s2sgrad.specialize.core import protocol
 from s2sgrad.specialize.core.builder import Local
 from s2sgrad.specialize.core.handlers import handles
-from s2sgrad.specialize.core.specializer import Specializer, name_of_key
+from s2sgrad.specialize.core.specializer import Attempt, Specializer, name_of_key
 
 _MOST_FIELDS = 64
-_OUTLINE = object()
+_OUTLINE, _LOST = object(), object()
 
 
 class Birth(NamedTuple):
@@ -36,7 +36,7 @@ class Birth(NamedTuple):
 
     value: Value
     attempt: object
-    """A handler does not see what the body of its `try` has assigned, so no store inside a later one is followed."""
+    """A handler does not see what the body of its `try` has assigned, so it reads what a later one changes anew."""
 
 
 class Births(dict[AllocationSite, Birth]):
@@ -50,11 +50,21 @@ def _note_birth(s: Specializer, made: Value) -> None:
         return
     s.note_birth(site)
     s.notes.of(Births)[site] = Birth(made, _innermost_attempt(s))
+    s.heap.on_lost = functools.partial(_lose, s)
+    s.set(Local(site, _LOST, is_flag=True), FALSE)
     for key, value in zip(site.made_with, made.op.args if made.op else (), strict=True):
         if key is not None:
             _remember(s, site, key, value)
     if site.cls in (list, dict):
         _set_outline(s, site, tuple(key for key in site.made_with if key is not None))
+
+
+def _lose(s: Specializer, site: AllocationSite) -> None:
+    """From here on, the fields of the object are read from the object itself."""
+    if (birth := s.notes.of(Births).get(site)) is not None:
+        s.set(Local(site, _LOST, is_flag=True), TRUE)
+        for attempt in _attempts_since(s, birth):
+            attempt.changed.add(site)
 
 
 @functools.lru_cache(maxsize=4096)
@@ -70,7 +80,7 @@ def _set_outline(s: Specializer, site: AllocationSite, keys: tuple[Hashable, ...
 def outline(s: Specializer, holder: Value, *, to_change: bool = False) -> tuple[Hashable, ...] | None:
     """The keys of a list or a dict now, if they are known on every path."""
     site = site_of(s, holder, to_change=to_change) if s.is_in_installed_code else None
-    if site is None or site.scattered or site.escaped:
+    if site is None:
         return None
     keys: tuple[Hashable, ...] | None = s.get(Local(site, _OUTLINE)).type.constant
     return keys
@@ -109,28 +119,26 @@ def _innermost_attempt(s: Specializer) -> object:
 
 
 def site_of(s: Specializer, holder: Value, *, to_change: bool = False) -> AllocationSite | None:
-    """The site of an object, if `holder` is the value that made it."""
+    """The site of an object, if `holder` is the value that made it and nothing else has got at it so far."""
     for site in holder.type.sites:
         birth = s.notes.of(Births).get(site)
-        if birth is not None and birth.value is holder and not (to_change and not _may_change(s, site, birth)):
+        if birth is None or birth.value is not holder or site.unfollowed:
+            continue
+        if is_constant(s.get(Local(site, _LOST, is_flag=True)), False):
+            for attempt in _attempts_since(s, birth) if to_change else ():
+                attempt.changed.add(site)
             return site
     return None
 
 
-def _may_change(s: Specializer, site: AllocationSite, birth: Birth) -> bool:
-    """In installed code, a store inside a later `try` is followed until something after it may raise."""
-    later = list(itertools.takewhile(lambda attempt: attempt is not birth.attempt, reversed(s.attempts)))
-    if later and not (s.is_in_installed_code and later[-1].loop_depth == s.loop_depth):
-        return False
-    for attempt in later:
-        attempt.changed.add(site)
-    return True
+def _attempts_since(s: Specializer, birth: Birth) -> Iterable[Attempt]:
+    return itertools.takewhile(lambda attempt: attempt is not birth.attempt, reversed(s.attempts))
 
 
 def recall(s: Specializer, holder: Value, key: Hashable) -> Value | None:
     """What the field holds now, if that is known on every path."""
     site = site_of(s, holder)
-    if site is None or site.scattered or site.escaped or not is_constant(s.get(Local(site, key, True)), True):
+    if site is None or not is_constant(s.get(Local(site, key, True)), True):
         return None
     return s.get(Local(site, key))
 

@@ -29,7 +29,7 @@ from s2sgrad.ir.nodes import UNDEFINED, Const, Effects, Value
 from s2sgrad.ir.types import ARRAY, INERT, INT, NUMBER, SCALAR, TEXT, Known, Type
 from s2sgrad.rules.registry import REGISTRY, NonDifferentiable, key_of
 from s2sgrad.runtime import python
-from s2sgrad.runtime.provenance import is_installed, is_library, is_namedtuple, package_of
+from s2sgrad.runtime.provenance import in_library, is_installed, is_namedtuple, package_of
 from s2sgrad.runtime.shadows import Field
 from s2sgrad.specialize.core import protocol
 from s2sgrad.specialize.core.arguments import Arguments
@@ -94,10 +94,14 @@ class _Made(dict[Value, _Held | None]):
     """The arrays and the sets that were computed here. The members of a set are in a variable, since it may grow."""
 
 
+class _Constants(dict[Hashable, Any]):
+    """By program point, and as they print."""
+
+
 def _is_constant(value: Any) -> bool:
     if isinstance(value, types.MappingProxyType):  # any other may show a dict that changes
         return all(isinstance(each, inspect.Parameter) for each in value.values())
-    return isinstance(value, _CODE) or (isinstance(value, _DATA) and is_library(type(value).__module__))
+    return isinstance(value, _CODE) or (isinstance(value, _DATA) and in_library(type(value)))
 
 
 def _known(s: Specializer, value: Value) -> Any:
@@ -172,6 +176,13 @@ def _stand_ins(s: Specializer, value: Value) -> list[Any]:
         raise _Unknown
     arrays: list[Any] = [np.ones((2,) * type.rank, dtype) for dtype in type.dtypes if type.may_be(ARRAY)]
     return arrays + [dtype(1) for dtype in type.dtypes if type.may_be(SCALAR)]
+
+
+def _as_before(s: Specializer, result: Any) -> Any:
+    """The object that an earlier pass computed here, if it is just like this one. A new one unsettles the types."""
+    if not isinstance(result, (types.UnionType, frozenset, np.dtype, inspect.Signature)):
+        return result
+    return s.setting.decisions.of(_Constants).setdefault((s.point("constant"), repr(result)), result)
 
 
 def _lifted(s: Specializer, result: Any) -> Value:
@@ -279,7 +290,7 @@ def _fold(s: Specializer, function: Any, arguments: Arguments) -> Value | None:
             return answer
         if not _is_pure(s, function, arguments):
             return None
-        result = _result(s, function, arguments)
+        result = _as_before(s, _result(s, function, arguments))
         if isinstance(function, CACHED) and _mutable([result]):
             return outer_variables.described(s, result, "cached")
         is_view = isinstance(function, syntax.Method) and function.name in ("keys", "values", "items")
@@ -337,7 +348,7 @@ def _introspect(function: Any, s: Specializer, callee: Value, /) -> Value | None
     s.signature.require_function(known)
     s.signature.require_function(inspect.unwrap(known))
     try:
-        return _lifted(s, function(types.MethodType(known, known) if is_bound else known))
+        return _lifted(s, _as_before(s, function(types.MethodType(known, known) if is_bound else known)))
     except _Unknown:
         return None
 

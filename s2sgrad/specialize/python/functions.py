@@ -14,7 +14,7 @@ from s2sgrad.guards.parts import CONTENTS
 from s2sgrad.ir.nodes import UNDEFINED, Const, Value
 from s2sgrad.ir.types import INERT, Type
 from s2sgrad.runtime import python
-from s2sgrad.runtime.provenance import is_installed, is_library, is_ours
+from s2sgrad.runtime.provenance import is_library, is_ours
 from s2sgrad.runtime.shadows import Field
 from s2sgrad.specialize.core import interpreter
 from s2sgrad.specialize.core.arguments import Arguments
@@ -144,7 +144,7 @@ def run(
     caller = s.origin if any(not frame.is_rule for frame in s.stack) or s.request.nested else None
     frame = Frame(function, callee.namespace, s.point(code), caller, is_rule, consumer=consumer)
     frame.installed_since = s.stack[-1].installed_since if s.stack else None
-    if not is_rule and (frame.is_generated or not is_installed(callee.namespace)):
+    if not is_rule and (frame.is_generated or not callee.is_installed):
         frame.installed_since = None
     elif not is_rule and frame.installed_since is None:
         frame.installed_since = s.conditions

@@ -5,7 +5,6 @@ from __future__ import annotations
 import inspect
 import sys
 import types
-from dataclasses import dataclass
 
 from s2sgrad.errors import GENERATED
 from s2sgrad.frontend import language
@@ -17,17 +16,17 @@ from s2sgrad.ir.types import ANY, ARRAY, SCALAR
 from s2sgrad.options import Purpose
 from s2sgrad.rules.define import is_written_out
 from s2sgrad.runtime import jacobians, nests, pairs
-from s2sgrad.runtime.provenance import is_installed, is_library, is_ours, is_plain, is_readable, package_of
+from s2sgrad.runtime.provenance import in_library, is_library, is_ours, is_plain, is_readable, package_of
 from s2sgrad.runtime.status import STATUS
 from s2sgrad.specialize.core import protocol
 from s2sgrad.specialize.core.arguments import Arguments
 from s2sgrad.specialize.core.specializer import Specializer
 from s2sgrad.specialize.core.virtual import Callee
-from s2sgrad.specialize.ops import opaque
+from s2sgrad.specialize.ops import laziness, opaque
 from s2sgrad.specialize.python import functions, generators, recursion
 
 _DEEPEST_INLINING, _DEEPEST_GLUE = 16, 48
-_MOST_NODES, _WORTH_WAITING = 2500, 60
+_MOST_FOR_TYPES = 100
 _SMALL, _BRIEF = 150, 60
 """The steps of a function that may be inlined in itself, and the nodes of one that is inlined outside the budget."""
 
@@ -40,7 +39,8 @@ def call_function(s: Specializer, value: Value, callee: Callee, arguments: Argum
     """Inline the call if that is possible and affordable."""
     module, code = callee.namespace.get("__name__"), callee.code
     is_rule = is_ours(module) and not code.co_filename.startswith(GENERATED)
-    active = s.globals_active or s.is_active(value, *arguments.values) or protocol.must_inline(s, code, arguments)
+    active = s.is_active(value, *arguments.values) or protocol.must_inline(s, code, arguments)
+    active = active or opaque.may_meet_active_globals(s, [value, *arguments.values])
     try:
         function = recursion.lowered(s, code, callee.namespace)
     except SourceUnavailable as unavailable:
@@ -48,13 +48,17 @@ def call_function(s: Specializer, value: Value, callee: Callee, arguments: Argum
             return s.refuse(unavailable.problem, unavailable.advice, is_certain=True)
         return opaque.call_unseen(s, value, arguments)
     entry = not s.stack
-    foreign_package = is_installed(callee.namespace) and not entry and _package(s) != package_of(module)
+    foreign_package = callee.is_installed and not entry and _package(s) != package_of(module)
     is_guess = s.request.options.purpose is Purpose.CHECK or (s.is_untyped and is_library(module))
     if foreign_package and not is_rule and is_guess:
         return opaque.call_unseen(s, value, arguments)  # what it does with a guess at the arguments tells nothing
-    is_glue = s.is_in_installed_code and is_installed(callee.namespace)
+    is_glue = s.is_in_installed_code and callee.is_installed
     is_glue_or_method = is_glue or (foreign_package and _is_given_own_object(arguments))
-    is_awkward = function.refusals or ((function.handles_errors or foreign_package) and not is_glue_or_method)
+    is_awkward = (
+        function.refusals
+        or function in s.setting.decisions.of(_Unrewarding)
+        or ((function.handles_errors or foreign_package) and not is_glue_or_method)
+    )
     if not (active or is_rule or entry) and is_awkward:
         return opaque.call_unseen(s, value, arguments)
     if is_glue and not code.co_flags & inspect.CO_GENERATOR and _waits_until_reached(s, function, arguments):
@@ -72,37 +76,40 @@ def call_function(s: Specializer, value: Value, callee: Callee, arguments: Argum
         return opaque.call_unseen(s, value, arguments)
     if active or is_rule or entry:
         return _inline(s, callee, function, arguments)
+    return _inline_constant_code(s, callee, function, arguments) or opaque.call_unseen(s, value, arguments)
+
+
+class _Unrewarding(set[language.Function]):
+    """The functions of packages that came to much code on constants, and did not tell the type of their result."""
+
+
+def _inline_constant_code(
+    s: Specializer, callee: Callee, function: language.Function, arguments: Arguments
+) -> Value | None:
+    """Nothing in it depends on a source, so it may be any Python at all. It is inlined only for its types."""
     diagnostics, results, was_tentative, s.is_tentative = len(s.diagnostics), [], s.is_tentative, True
     attempt = s.capture(lambda: results.append(_inline(s, callee, function, arguments)))
     s.is_tentative = was_tentative
-    if len(s.diagnostics) > diagnostics:  # nothing in it depends on a source, so it may be any Python at all
+    is_long = callee.is_installed and s.notes.of(_Costs)[function] > _MOST_FOR_TYPES
+    if is_long and results and results[0].type.may_be(ANY):
+        s.setting.decisions.of(_Unrewarding).add(function)
+        s.heap.unsettle()
+    if len(s.diagnostics) > diagnostics:
         del s.diagnostics[diagnostics:]
-        return opaque.call_unseen(s, value, arguments)
+        return None
     s.splice(attempt)
     return results[0]
 
 
-@dataclass
-class Laziness:
-    """The decision to compile the functions that installed code calls in its branches only when they are reached."""
-
-    is_on: bool = False
-
-
-class TooLarge(Exception):
-    """The function must be specialised afresh, with `Laziness`."""
-
-
 def _waits_until_reached(s: Specializer, function: language.Function, arguments: Arguments) -> bool:
-    """An object that is handed over would lose the types of its fields, so its methods are inlined all the same."""
-    if not s.setting.decisions.of(Laziness).is_on:
-        if s.added > _MOST_NODES and not s.is_taping:
-            raise TooLarge
-        return False
-    if function.size <= _WORTH_WAITING or s.conditions <= (s.frame.installed_since or 0):
+    """An object that is handed over loses the types of its fields, so its methods wait only when the piece is full."""
+    if not laziness.is_on(s):
         return False
     sites = s.heap.reachable(value.type for value in arguments.values)
-    return all(site.escaped or is_library((site.cls or object).__module__) for site in sites)
+    is_cheap = s.conditions > (s.frame.installed_since or 0) and all(
+        site.escaped or in_library(site.cls or object) for site in sites
+    )
+    return laziness.waits(s, s.notes.of(_Costs).get(function, function.size), is_cheap_to_leave=is_cheap)
 
 
 class _Costs(dict[language.Function, int]):
@@ -130,7 +137,7 @@ def _may_stay_brief(s: Specializer, function: language.Function) -> bool:
 def _is_given_own_object(arguments: Arguments) -> bool:
     """Whether it is a method of an object that was made in sight, whose fields would otherwise lose their types."""
     sites = arguments.positional[0].type.sites if arguments.positional else ()
-    return any(not (site.is_external or site.escaped or is_library((site.cls or object).__module__)) for site in sites)
+    return any(not (site.is_external or site.escaped or in_library(site.cls or object)) for site in sites)
 
 
 def _package(s: Specializer) -> str:

@@ -182,7 +182,8 @@ def _as_structure(s: Specializer, value: Value) -> Indexed | None:
     def length() -> Value:
         """A loop that changes its own list is left to the general case, in the next pass."""
         if fields.outline(s, value) != keys:
-            s.heap.write(value.type.sites)
+            for site in value.type.sites:
+                s.heap.note(site, "unfollowed")
         return Const(count)
 
     def item(index: Value) -> Value:

@@ -16,13 +16,13 @@ from s2sgrad.guards.parts import ABSENT, class_attribute
 from s2sgrad.ir import syntax
 from s2sgrad.ir.nodes import Const, Effects, Value
 from s2sgrad.ir.types import ARRAY, BOOL, FOREIGN, INERT, INT, NONE, NUMBER, SCALAR, TEXT, Type
-from s2sgrad.rules.models import Model
+from s2sgrad.rules.models import Model, model_of
 from s2sgrad.rules.numpy import creation, views
 from s2sgrad.rules.python import protocols
 from s2sgrad.rules.registry import REGISTRY
 from s2sgrad.runtime import python
 from s2sgrad.runtime.gradient_tape import Recording
-from s2sgrad.runtime.provenance import Resolver, is_library, is_namedtuple, is_plain
+from s2sgrad.runtime.provenance import Resolver, in_library, is_library, is_namedtuple, is_plain
 from s2sgrad.runtime.shadows import Field
 from s2sgrad.specialize.core import calls, handlers, protocol
 from s2sgrad.specialize.core.arguments import Arguments
@@ -52,7 +52,7 @@ def _resolve(s: Specializer, receiver: Value, name: str) -> tuple[Value, type, A
 def _checked(s: Specializer, receiver: Value, name: str) -> Value:
     """The receiver, if it is not `None`. What its class answers would never look at it."""
     type = receiver.type
-    is_own = type.may_be(INERT) or any(site.cls and not is_library(site.cls.__module__) for site in type.sites)
+    is_own = type.may_be(INERT) or any(site.cls and not in_library(site.cls) for site in type.sites)
     if hasattr(None, name):
         return numeric.without(s, receiver, NONE)
     problem = f"'NoneType' object has no attribute {name!r}"
@@ -78,6 +78,8 @@ def call_method(s: Specializer, name: str, receiver: Value, arguments: Arguments
     method, whole = syntax.Method(name), arguments.after(receiver)
     if receiver.type.only(FOREIGN) and receiver.type.cls is Recording:  # in generated code that is read again
         return opaque.look(s, method, whole, observable=True)
+    if _is_pythons_to_find(receiver, name) and s.is_active(*arguments.values) and not s.is_active(receiver):
+        return opaque.call_unseen(s, opaque.look(s, syntax.Attribute(name), Arguments([receiver])), arguments)
     if receiver.type.only(TEXT):
         return text.make_text(s, method, whole)
     if receiver.type.known is not None and owner is not None:
@@ -121,6 +123,15 @@ def call_method(s: Specializer, name: str, receiver: Value, arguments: Arguments
     if isinstance(found, (types.MethodDescriptorType, types.WrapperDescriptorType)):
         return _call_builtin_method(s, found.__objclass__, cls, name, instance, arguments)
     return protocol.call(s, get_attribute(s, receiver, name), arguments)
+
+
+def _is_pythons_to_find(receiver: Value, name: str) -> bool:
+    """Whether the fields of the object are not followed, as in a subclass of `str`, but this method is in Python."""
+    cls = receiver.type.cls if receiver.type.only(FOREIGN | TEXT) else None
+    if cls is None or in_library(cls) or model_of(cls) is not None:
+        return False
+    found = class_attribute(cls, name)
+    return found is ABSENT or (isinstance(found, types.FunctionType) and not in_library(found))
 
 
 def _check_not_shadowed(s: Specializer, instance: Value, cls: type, name: str) -> None:
@@ -348,13 +359,13 @@ def _constant_attribute(s: Specializer, holder: Any, name: str) -> Value:
     if isinstance(holder, types.FunctionType):
         return outer_variables.read(s, holder, name)
     cls = type(holder)
-    found = ABSENT if is_library(cls.__module__) else classes.in_class(s, cls, name)
+    found = ABSENT if in_library(cls) else classes.in_class(s, cls, name)
     own = classes.in_class(s, holder, name) if isinstance(holder, type) else vars(holder).get(name, ABSENT)
     if _is_computed(found) and not is_library(getattr(getattr(found, "fget", found), "__module__", None)):
         if own is ABSENT or inspect.isdatadescriptor(found):
             return _compute(s, found, Const(holder), cls, name)
     elif own is ABSENT and isinstance(found, (types.FunctionType, staticmethod, classmethod)):
-        if not is_library(found.__module__):
+        if not in_library(found):
             return _through_class(s, found, cls, Const(holder), name)
     elif isinstance(holder, enum.Enum) and name in ("name", "value", "_name_", "_value_", "__class__"):
         return outer_variables.described(s, getattr(holder, name), name)

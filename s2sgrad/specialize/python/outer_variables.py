@@ -93,6 +93,7 @@ def _is_immutable(value: Any) -> bool:
 def site_of(s: Specializer, home: Any, name: str) -> AllocationSite:
     site = s.heap.site((id(home), name), Scoped, is_global=True)
     s.heap.scoped.setdefault(site, Scoped(name, home))
+    site.is_packages |= s.is_in_installed_code or (isinstance(home, dict) and is_installed(home))
     return site
 
 
@@ -263,7 +264,8 @@ def _reads_active_global(s: Specializer, value: Value) -> bool:
 
 
 def _names_source(s: Specializer, code: types.CodeType, namespace: Any, cells: Iterable[Any], seen: set[Any]) -> bool:
-    if code in seen or is_library(namespace.get("__name__")):
+    is_clean = is_installed(namespace) and not (cells or s.setting.packages_hold_sources)
+    if code in seen or is_clean or is_library(namespace.get("__name__")):
         return False
     seen.add(code)
     found: list[Value] = []

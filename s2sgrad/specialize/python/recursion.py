@@ -126,6 +126,8 @@ def _cycle(s: Specializer, callee: Callee) -> list[Frame]:
     for inner, outer in itertools.product((each for each in cycle if each.consumer is not None), cycle):
         if inner.function.code.co_name == "<genexpr>" and inner.function.code in outer.function.code.co_consts:
             flat.setdefault(outer.function.code, False)
+    if not all(each.function.is_whole for each in cycle):
+        return []
     if not cycle or any(each.is_rule or each.consumer or each.namespace is not callee.namespace for each in cycle):
         return []
     called = [*(each.function.code for each in cycle[1:]), callee.code]

@@ -17,7 +17,7 @@ from s2sgrad.ir.nodes import Const, Value, is_constant
 from s2sgrad.ir.types import BOOL, FOREIGN, INERT, NONE, NUMBER, OBJECT, TEXT, AllocationSite, Type
 from s2sgrad.rules.python import iterators, protocols
 from s2sgrad.runtime import python
-from s2sgrad.runtime.provenance import is_library, is_plain
+from s2sgrad.runtime.provenance import in_library, is_plain
 from s2sgrad.runtime.shadows import Field
 from s2sgrad.specialize.core import protocol
 from s2sgrad.specialize.core.arguments import Arguments
@@ -194,7 +194,7 @@ def _setattr(s: Specializer, holder: Value, name: Value, value: Value, /) -> Val
 def _hasattr(s: Specializer, value: Value, name: Value, /) -> Value:
     if _is_computed(s, value, name):
         return s.call(protocols.has_computed, value, name)
-    text = name.type.constant
+    text = _name(s, name) if name.type.only(TEXT) else None
     answers = {_instances_have(s, value, cls, text) for cls in _classes(s, value) or ()} if type(text) is str else ()
     if answers in ({True}, {False}):
         return Const(True in answers)
@@ -204,7 +204,7 @@ def _hasattr(s: Specializer, value: Value, name: Value, /) -> Value:
 def _is_computed(s: Specializer, value: Value, name: Value) -> bool:
     """Whether reading the attribute may run the user's code."""
     cls, text = value.type.object_class, name.type.constant
-    if cls is None or type(text) is not str or is_library(cls.__module__) or text.startswith("__"):
+    if cls is None or type(text) is not str or in_library(cls) or text.startswith("__"):
         return False
     found = classes.in_class(s, cls, text)
     if isinstance(cls.__getattribute__, types.FunctionType):

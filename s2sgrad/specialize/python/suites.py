@@ -1,0 +1,179 @@
+"""Leave a long arm of a branch in a large package until a call reaches it, as if it were a function of its own.
+
+    if region == 3:                    if region == 3:
+        rho = solve(T, P)       ->         h, returned = suite(T, P)      # compiled when it is called
+        ...
+
+A suite takes the variables that it reads. It gives those that it assigns, and whether it has left each block around it.
+"""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, replace
+from functools import lru_cache, partial
+from types import CellType
+
+from s2sgrad.analysis.points_to import EVERY
+from s2sgrad.frontend import language
+from s2sgrad.frontend.reentry import temporaries, walk
+from s2sgrad.ir import syntax
+from s2sgrad.ir.nodes import UNDEFINED, Const, Effects, Role, Value, is_constant
+from s2sgrad.ir.types import BOOL, OBJECT, Type
+from s2sgrad.runtime import python
+from s2sgrad.runtime.provenance import Resolver
+from s2sgrad.specialize.core import interpreter, protocol
+from s2sgrad.specialize.core.arguments import Arguments
+from s2sgrad.specialize.core.builder import Local
+from s2sgrad.specialize.core.frames import Frame
+from s2sgrad.specialize.core.handlers import AnyOf, handles
+from s2sgrad.specialize.core.specializer import Specializer
+from s2sgrad.specialize.core.virtual import Callee, Materialised
+from s2sgrad.specialize.ops import laziness, opaque
+from s2sgrad.specialize.python import functions
+
+_UNSET = Const(python.Unset.UNSET)
+
+
+@dataclass(eq=False)
+class _Outline(language.Step):
+    """Some statements, and how they meet the rest of their function. As a step, it is the body of their suite."""
+
+    lines: Sequence[language.Step]
+    size: int
+    inputs: list[str]
+    outputs: list[str]
+    shared: list[str]
+    """The variables that closures see, which are passed as cells."""
+    exits: list[language.Block]
+
+
+class Suite(Resolver):
+    """What generated code hands to the call that is resolved at run time."""
+
+    def __init__(self, outline: _Outline, frame: Frame, outer_cells: dict[str, CellType]) -> None:
+        code = frame.function.code
+        self.outline, self.outer_cells, self.namespace = outline, outer_cells, frame.namespace
+        self.function = replace(frame.function, body=language.Block(outline.span, [outline]), is_whole=False)
+        cells = tuple(outer_cells.get(name, CellType()) for name in code.co_freevars)
+        self.__wrapped__ = python.make_function(code, frame.namespace, cells, None, None)
+        """Shows `runtime.reach` what the statements can get at."""
+
+
+class _Suites(dict[Hashable, Suite]):
+    """Each stays the same constant, so it is compiled once."""
+
+
+@lru_cache(maxsize=4096)
+def _outline(function: language.Function, *lines: language.Step) -> _Outline | None:
+    """`None` if they cannot run apart from the statement or the generator that they are in."""
+    steps = list(walk(lines))
+    defined = {each for step in steps for each in temporaries(step)[0]}
+    is_plain = all(type(step).__module__ == language.__name__ and type(step) is not language.Yield for step in steps)
+    if not is_plain or not all(defined.issuperset(temporaries(step)[1]) for step in steps):
+        return None
+    own = {step.name for step in steps if isinstance(step, language.Renew)}
+    named = {step.name for step in steps if isinstance(step, (language.Read, language.Assign))}
+    named.update(name for step in steps if isinstance(step, language.MakeFunction) for name in step.captured)
+    shared = (named - own) & {*function.captured, *function.code.co_freevars}
+    assigned = [step for step in steps if isinstance(step, language.Assign) and step.name in lines[-1].live - own]
+    if any(step.value is None for step in assigned):
+        return None
+    left = dict.fromkeys(step.block for step in steps if isinstance(step, language.Leave))
+    inputs, outputs = _read_first(lines) - shared - own, {step.name for step in assigned} - shared
+    exits = [block for block in left if block not in steps]
+    return _Outline(lines[0].span, lines, len(steps), sorted(inputs), sorted(outputs), sorted(shared), exits)
+
+
+def _read_first(lines: Sequence[language.Step]) -> set[str]:
+    """The variables that may be read before they are assigned."""
+    read: set[str] = set()
+    assigned: set[str] = set()
+    for line in lines:
+        steps = list(walk([line]))
+        read |= {step.name for step in steps if isinstance(step, language.Read)} - assigned
+        if interpreter.is_straight(line):
+            assigned.update(step.name for step in steps if isinstance(step, language.Assign))
+    return read
+
+
+@handles(protocol.run_apart)
+def _run_apart(s: Specializer, lines: Sequence[language.Step]) -> bool | None:
+    """An `elif` stays, so that the arms of a long chain are left one by one."""
+    frame = s.frame
+    if not laziness.is_on(s) or not s.may_put_off_errors or frame.is_rule or frame.is_jitted:
+        return None
+    if len(lines) == 1 and isinstance(lines[0].body[-1], language.Branch):
+        return None
+    outline = _outline(frame.function, *lines)
+    if outline is None or _is_rescued(s, outline) or not laziness.waits(s, outline.size, is_cheap_to_leave=False):
+        return None
+    bindings = {name: s.binding(frame, name) for name in outline.shared}
+    if unboxed := {each for each in bindings.values() if isinstance(each, Local)}:
+        s.setting.decisions.of(Materialised).boxed.update(unboxed)
+        s.heap.unsettle()
+    outer = {name: each for name, each in bindings.items() if isinstance(each, CellType)}
+    key = outline, id(frame.namespace), *map(id, outer.values())
+    suite = s.request.unit.notes.of(_Suites).setdefault(key, Suite(outline, frame, outer))
+    cells = [
+        _UNSET if isinstance(each, Local) else each for each in bindings.values() if not isinstance(each, CellType)
+    ]
+    given = Arguments([*(_if_bound(s, frame, name) for name in outline.inputs), *cells])
+    _take_results(s, frame, outline, opaque.call_unseen(s, Const(suite), given, is_compiled=True))
+    return True
+
+
+def _is_rescued(s: Specializer, outline: _Outline) -> bool:
+    """Whether a handler may read a variable that the statements assign before they raise."""
+    assigned = {s.binding(s.frame, name) for name in outline.outputs if name != language.RESULT}
+    return any(not assigned.isdisjoint(attempt.watched) for attempt in s.attempts)
+
+
+def _if_bound(s: Specializer, frame: Frame, name: str) -> Value:
+    value, is_bound = s.get(Local(frame.point, name)), s.get(Local(frame.point, name, is_flag=True))
+    return _UNSET if value is UNDEFINED else s.select(is_bound, lambda: value, lambda: _UNSET)
+
+
+def _take_results(s: Specializer, frame: Frame, outline: _Outline, results: Value) -> None:
+    unknown, site = s.heap.unknown_type(active=True), s.heap.site(s.point("results"), tuple)
+    s.heap.initialise(site, EVERY, unknown)
+    s.heap.escape(held := Type(OBJECT, sites=frozenset({site})))
+    whole = s.emit(syntax.same, [results], held, rule=Role.SAME)
+    for position, name in enumerate(outline.outputs):
+        value = s.emit(
+            operator.getitem, [whole, Const(position)], unknown, effects=Effects(reads=held.sites), rule=Role.LOAD
+        )
+        s.branch(s.call(operator.is_not, value, _UNSET), partial(interpreter.assign, s, frame, name, value))
+    for position, block in enumerate(outline.exits, len(outline.outputs)):
+        s.set(Local(frame.point, block, is_flag=True), s.emit(operator.getitem, [whole, Const(position)], BOOL))
+
+
+@handles(AnyOf(Suite))
+def _call_suite(s: Specializer, suite: Suite, arguments: Arguments) -> Value:
+    outline, values = suite.outline, arguments.values
+    inputs = dict(zip(outline.inputs, values, strict=False))
+    bound = {name: value for name, value in inputs.items() if not is_constant(value, _UNSET.value)}
+    passed = [name for name in outline.shared if name not in suite.outer_cells]
+    cells = dict(zip(passed, values[len(inputs) :], strict=True))
+    code = suite.function.code
+    callee = Callee(
+        code, suite.namespace, lambda n: suite.outer_cells.get(code.co_freevars[n], UNDEFINED), lambda _: None
+    )
+    return functions.run(s, callee, suite.function, bound, cells=cells)
+
+
+@handles(AnyOf(_Outline))
+def _run_outline(s: Specializer, outline: _Outline, frame: Frame) -> None:
+    exits = [Local(frame.point, block, is_flag=True) for block in outline.exits]
+
+    def inside(blocks: Sequence[Local]) -> None:
+        if blocks:
+            s.block(blocks[0], partial(inside, blocks[1:]))
+            return
+        interpreter.run(s, outline.lines)
+        frame.live = outline.lines[-1].live
+        results = [*(_if_bound(s, frame, name) for name in outline.outputs), *map(s.get, exits)]
+        s.set(Local(frame.point, language.RESULT), s.tuple_of(results))
+
+    inside(exits)
