@@ -18,6 +18,7 @@ from s2sgrad.ir.nodes import If, Op, Region, Role, Value
 from s2sgrad.ir.types import NUMBER, TEXT
 from s2sgrad.rules.registry import Elementwise, View
 from s2sgrad.runtime.loans import ACROSS_A_WRITE
+from s2sgrad.specialize.checks.broadcasts import is_checked_as_it_runs
 from s2sgrad.specialize.core.program import Program
 from s2sgrad.specialize.core.request import Request
 
@@ -95,6 +96,7 @@ def unsafe_views(function: Region, activity: Activity, storage: AdjointStorage) 
             yield Diagnostic("the result of `stop_gradient` is written to", op.origin, advice)
         elif (
             is_unsafe_view(op)
+            and not is_checked_as_it_runs(op)
             and activity.is_active(op.result)
             and not _is_only_tested(op.result, function)
             and (not targets.isdisjoint(op.result.type.sites) or _outlives_a_write(op, ops, function, storage))

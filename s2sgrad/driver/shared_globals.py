@@ -52,7 +52,8 @@ class Globals:
         """The data of packages that a piece hands to such a call, and goes on taking for constants."""
         self._held: dict[int, Any] = {}
         """All that has been found in that data, by `id`."""
-        self._runs_unseen_code = False
+        self._of_packages: set[Name] = set()
+        self._runs_unseen_code = self._runs_unseen_code_of_users = False
         self._filled: list[tuple[object, Finder]] = []
         self._trusted: list[tuple[object, Finder]] = []
         """The arrays and objects that each piece stores a source in, and those that it takes for constants."""
@@ -73,16 +74,19 @@ class Globals:
             if isinstance(op.function, Scoped):
                 name = id(op.function.home), op.function.name
                 sites = {*op.effects.reads, *op.effects.writes, *heap.reachable(value.type for value in op.results)}
+                if is_packages := any(site.is_packages for site in (*op.effects.reads, *op.effects.writes)):
+                    self._of_packages.add(name)
                 if sites & given:
                     stored.add(name)
-                elif any(map(_is_lent, sites)):
+                elif any(map(_is_lent, sites)) or (is_packages and heap.unknown in sites):
                     lent[name] = op.function
                 elif sites & read or any(site.cls is None for site in sites):
                     constant.add(name)
         calls = [op for op in ops if op.function is operator.call and op.rule is None]
-        unseen = not all(opaque.stays_in_packages(heap, op.args) for op in calls)
+        self._runs_unseen_code |= bool(calls)
+        self._runs_unseen_code_of_users |= not all(opaque.stays_in_packages(heap, op.args) for op in calls)
         clash = (stored & {*self._constant, *self._lent}) | ({*constant, *lent} & self._stored)
-        if clash := clash | (self._stored_on_loan if unseen else self._stored_on_loan & constant):
+        if clash := clash | {name for name in self._stored_on_loan if name in constant or self._is_read_unseen(name)}:
             raise TransformError(Diagnostic(_problem(min(clash)), origin, _ADVICE))
         untyped = [op for op in ops if op.rule is Role.LOAD and op.result.type.may_be(FOREIGN)]
         looked_at = read.union(*(op.effects.reads for op in untyped))
@@ -97,7 +101,9 @@ class Globals:
         self._lent |= lent
         self._shown += _finders(program, heap.shown)
         self._look_at_shown()
-        self._runs_unseen_code |= unseen
+
+    def _is_read_unseen(self, name: Name) -> bool:
+        return self._runs_unseen_code if name in self._of_packages else self._runs_unseen_code_of_users
 
     def _look_at_shown(self) -> None:
         shown = [each for find in self._shown for each in find()]
@@ -133,7 +139,7 @@ class Globals:
                 raise Refusal(_IN_A_PACKAGE, _PACKAGE_ADVICE)
             for name, variable in list(self._lent.items()):
                 if _shares_memory(current_value(variable), written):
-                    if name in self._constant or self._runs_unseen_code:
+                    if name in self._constant or self._is_read_unseen(name):
                         raise Refusal(_problem(name), _ADVICE)
                     self._stored_on_loan.add(name)
             return run(*args)

@@ -158,6 +158,8 @@ class Refuse(Step):
 
 
 RESULT = "$result"
+GUARDED_YIELD = "`yield` inside `try` or `with` is not supported"
+"""A generator that is dropped there runs its clean-up at a time that nobody can tell."""
 
 
 @dataclass(eq=False)

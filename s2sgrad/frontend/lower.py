@@ -166,7 +166,7 @@ class _Statements:
 
     def give(self, node: Syntax, value: Operand) -> None:
         if self.attempts:
-            self.w.refuse(node, "`yield` inside `try` or `with` is not supported", "Build and return a list instead.")
+            self.w.refuse(node, language.GUARDED_YIELD, "Build and return a list instead.")
         self.w.add(language.Yield(self.w.definition.span(node), value))
 
     def augmented(self, node: Syntax) -> None:

@@ -60,6 +60,8 @@ def copied(
             return rest(step.then) + rest(step.otherwise)
         if isinstance(step, language.While):
             return rest(step.body) + copy([step])
+        if isinstance(step, language.Attempt):
+            return [replace(step, body=rest(step.body), handler=copy(step.handler), otherwise=copy(step.otherwise))]
         return [] if step is after else [rebuilt(step, rest)]
 
     return copy(steps) if after is None else rest(steps)

@@ -13,12 +13,13 @@ from __future__ import annotations
 
 import operator
 from dataclasses import dataclass, replace
-from functools import lru_cache, partial
+from functools import lru_cache
 
 from s2sgrad.frontend import language
 from s2sgrad.frontend.language import Literal
 from s2sgrad.frontend.liveness import mark_liveness
 from s2sgrad.frontend.reentry import call, copied, method, stepped, temporaries, walk
+from s2sgrad.ir import syntax
 
 STATE = "$state"
 
@@ -32,13 +33,24 @@ class Resumable:
 
 
 @lru_cache(maxsize=256)
-def resumable(generator: language.Function) -> Resumable | None:
+def resumable(generator: language.Function, *, is_manager: bool = False) -> Resumable | None:
     """The resumable form of a generator, or `None` if it yields inside `except`, `finally` or `match`, which cannot be
     entered halfway.
+
+    A context manager is always run to its end. So it may yield inside `try`, where its block's error is raised.
     """
-    (body,) = copied([generator.body], partial(stepped, _yields))
+
+    def prepared(step: language.Step) -> language.Body | None:
+        if is_manager and isinstance(step, language.Refuse) and step.problem == language.GUARDED_YIELD:
+            return [call(step.span, syntax.same, Literal(None))]
+        if is_manager and isinstance(step, language.Yield):
+            return [step, *method(step.span, STATE, "raise_pending")]
+        return stepped(_yields, step)
+
+    (body,) = copied([generator.body], prepared)
     assert isinstance(body, language.Block)
-    if any(isinstance(step, language.Attempt) and _yields(step) for step in walk([body])):
+    attempts = [step for step in walk([body]) if isinstance(step, language.Attempt)]
+    if any(_yields(step) for each in attempts for step in ([*each.handler, *each.otherwise] if is_manager else [each])):
         return None
     mark_liveness(body, generator.captured)
     stops = [step for step in walk([body]) if isinstance(step, language.Yield)]

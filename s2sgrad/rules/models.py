@@ -21,6 +21,8 @@ class Model:
     kind: ClassVar[str]
     constants: ClassVar[frozenset[str]] = frozenset()
     """The attributes that no number in the fields moves."""
+    is_algebra: ClassVar[bool] = False
+    """Whether its sums, products and powers, and its quotients by a number, are of its own kind."""
     mutators: ClassVar[frozenset[str]] = frozenset()
     """The methods that change the object."""
 

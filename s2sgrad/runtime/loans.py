@@ -64,6 +64,13 @@ def check_bases(*values: Any) -> None:
             raise Refusal(*ACROSS_A_WRITE)
 
 
+def check_apart(target: Any, *values: Any) -> None:
+    """Before a write: its target must be none of the copies, and no memory that one of them stands for."""
+    for copy in _copies_among((target, *values)):
+        if np.shares_memory(target, copy) or np.shares_memory(target, _VIEWS[id(copy)]):
+            raise Refusal(*ACROSS_A_WRITE)
+
+
 def _copies_among(values: tuple[Any, ...]) -> Iterator[Any]:
     """A view may be that of another's copy."""
     for each in holders(values):

@@ -226,9 +226,11 @@ def check_no_floats(value: Any, problem: str, advice: str) -> None:
 
 
 def exact(value: Any, op: str, advice: str) -> Any:
-    """The result of an op with no rule, which may hold nothing but integers and Booleans."""
-    for nest in Nest(value).walk():
-        if nest.parts is None and np.asarray(nest.value).dtype.kind not in "biu":
+    """The result of an op with no rule, which may hold nothing but integers, Booleans and `None`."""
+    for leaf in (nest.value for nest in Nest(value).walk() if nest.parts is None):
+        if isinstance(leaf, (set, frozenset)):
+            exact(list(leaf), op, advice)
+        elif leaf is not None and np.asarray(leaf).dtype.kind not in "biu":
             no_rule(op, advice)
     return value
 

@@ -14,7 +14,8 @@ from typing import Any
 
 import numpy as np
 
-from s2sgrad.analysis.points_to import Heap
+from s2sgrad.analysis.points_to import Heap, contents
+from s2sgrad.errors import is_installed_file
 from s2sgrad.guards import terms
 from s2sgrad.guards.terms import Constant
 from s2sgrad.ir.nodes import UNDEFINED, Const, Effects, Region, Role, Value, link_definitions
@@ -33,15 +34,15 @@ from s2sgrad.specialize.core.builder import Local, Unreachable
 from s2sgrad.specialize.core.notes import Notes
 from s2sgrad.specialize.core.program import Program, Source
 from s2sgrad.specialize.core.request import Parameter, Request
-from s2sgrad.specialize.core.setting import Setting
+from s2sgrad.specialize.core.setting import Revised, Setting
 from s2sgrad.specialize.core.specializer import Specializer
 from s2sgrad.specialize.core.virtual import Materialised, placeholder
 from s2sgrad.specialize.differentiation import squares
-from s2sgrad.specialize.ops import kinds, laziness, needs, value_semantics
+from s2sgrad.specialize.ops import kinds, laziness, needs, opaque, value_semantics
 from s2sgrad.specialize.python import outer_variables, recursion, sets, subclasses, subscripts, tactics
 from s2sgrad.specialize.python.fields import Births
 from s2sgrad.specialize.python.named_sources import NamedSources
-from s2sgrad.specialize.signature import ANCHOR, FoundLinked, Linked, Signature
+from s2sgrad.specialize.signature import ANCHOR, FoundLinked, Linked, Options, Signature
 from s2sgrad.specialize.untyped import Untyped
 
 _MOST_LEAVES = 64
@@ -60,16 +61,14 @@ def specialize(request: Request) -> Program:
             active_text=request.nested and request.unit.has_active_text,
             taping=request.taping,
             linked=decisions.of(Linked) if _folds_trees(request) else None,
+            options=request.unit.notes.of(Options),
         )
         try:
             program, s = heap.settle(partial(_pass_or_revise, Setting(request, heap, signature, decisions)))
-        except _Revised:
+        except Revised:
             continue
         except FoundLinked:
             decisions = Notes({Linked: decisions.of(Linked)})
-            continue
-        except laziness.TooLarge:
-            request.unit.notes.of(laziness.Laziness).is_on = True
             continue
         signature.found_linked = None  # it is too late for what the later passes look at
         _prune(program, s)
@@ -81,10 +80,6 @@ def specialize(request: Request) -> Program:
             return program
 
 
-class _Revised(Exception):
-    """The function must be specialised afresh, under a new decision."""
-
-
 def _pass_or_revise(setting: Setting) -> tuple[Program, Specializer]:
     """A large package takes too long to settle twice, so what its first pass calls for is decided at once."""
     is_first = not setting.heap.sites
@@ -92,7 +87,7 @@ def _pass_or_revise(setting: Setting) -> tuple[Program, Specializer]:
     if is_first and laziness.is_on(s) and not setting.heap.is_settled():
         _prune(program, s)
         if any([needs.revise(program), recursion.revise(program), _materialise(program, s)]):
-            raise _Revised
+            raise Revised
     return program, s
 
 
@@ -156,6 +151,7 @@ def _one_pass(setting: Setting) -> tuple[Program, Specializer]:
     try:
         if request.nested:
             result = target = protocol.call(s, args[0], arguments.rest)
+            result = target = opaque.if_exact(s, result) if is_installed_file(request.origin.span.file) else result
         else:
             result = target = protocol.call(s, outer_variables.described(s, request.function, "function"), arguments)
         s.origin = request.origin
@@ -180,7 +176,7 @@ def _one_pass(setting: Setting) -> tuple[Program, Specializer]:
     holders += [site for site in heap.watched | heap.watched_slots if site.is_global]
     if request.unit.has_active_globals or holders:
         heap.note(setting, "has_active_globals")
-    if request.unit.has_active_globals or any(site.is_packages for site in holders):
+    if request.unit.has_active_globals or any(site.is_packages and _is_given_a_source(heap, site) for site in holders):
         heap.note(setting, "packages_hold_sources")
     direction = next((param for param, each in zip(params, request.parameters, strict=True) if each.is_direction), None)
     body = Region(tuple(s.nodes), (result, target), tuple(params))
@@ -191,6 +187,13 @@ def _one_pass(setting: Setting) -> tuple[Program, Specializer]:
     program.assignments, program.notes = named.assignments, s.notes
     program.outer = {} if request.wanted is None else request.wanted.outer
     return program, s
+
+
+def _is_given_a_source(heap: Heap, holder: AllocationSite) -> bool:
+    """Whether that happens in sight. `driver.shared_globals` minds what a call at run time stores in a package."""
+    sites = list(heap.reachable([Type(INERT, sites=frozenset({holder}))]))
+    is_filled = any((site.active and not site.escaped) or site in heap.watched | heap.watched_slots for site in sites)
+    return is_filled or any(content.active for site in sites for content in contents(site))
 
 
 def _share_globals(setting: Setting, body: Region, stored: list[AllocationSite]) -> None:

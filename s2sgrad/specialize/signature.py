@@ -116,6 +116,10 @@ class Linked(set[type]):
     """The classes of the nodes of trees and linked lists. All nodes of one class share a type, whatever their depth."""
 
 
+class Options(dict[Hashable, Any]):
+    """What each option of a package was when first seen. One that has changed since is a counter, or the like."""
+
+
 class FoundLinked(Exception):
     """The function must be specialised afresh, before it follows each path through a tree."""
 
@@ -124,8 +128,17 @@ class Signature:
     """The conditions under which one specialisation is right."""
 
     def __init__(
-        self, heap: Heap, *, widened: bool, summaries: bool, active_text: bool, taping: bool, linked: Linked | None
+        self,
+        heap: Heap,
+        *,
+        widened: bool,
+        summaries: bool,
+        active_text: bool,
+        taping: bool,
+        linked: Linked | None,
+        options: Options,
     ) -> None:
+        self.options = options
         self.linked = frozenset(linked or ())
         self.found_linked = linked
         """Gains the classes that should have been, unless it is `None`."""
@@ -152,7 +165,9 @@ class Signature:
         self, path: Term, sample: Any, *, active: bool = False, is_global: bool = False, owner: Owner = Owner.USER
     ) -> ObservedValue:
         if path not in self.roots:
-            self.roots[path] = ObservedValue(self, [sample], active, is_global, depth=0, alone=True, owner=owner)
+            self.roots[path] = ObservedValue(
+                self, [sample], active, is_global, depth=0, alone=True, owner=owner, place=path
+            )
         return self.roots[path]
 
     def require(self, condition: Term) -> None:
@@ -204,8 +219,9 @@ class ObservedValue:
         lineage: tuple[type, ...] = (),
         family: Family | None = None,
         owner: Owner = Owner.USER,
+        place: Hashable = None,
     ) -> None:
-        self.owner = owner
+        self.owner, self.place = owner, place
         self.signature, self.active, self.is_global, self.depth = signature, active, is_global, depth
         self.lineage = lineage
         """The classes of the user's objects on the path."""
@@ -250,7 +266,8 @@ class ObservedValue:
     def _is_option(self, value: Any) -> bool:
         if self.owner is Owner.USER or not self.alone or self.signature.widened:
             return False
-        return type(value) is str or (type(value) is int and abs(value) <= _MOST_ITEMS)
+        is_simple = type(value) is str or (type(value) is int and abs(value) <= _MOST_ITEMS)
+        return is_simple and self.signature.options.setdefault(self.place, value) == value
 
     def _group(self, value: Any) -> Any:
         if type(value) is float:
@@ -492,13 +509,22 @@ class ObservedContainer:
         if isinstance(first, dict) and attributes_of(first) is not None and not self.is_own_namespace:
             self._tests["namespace"] = lambda v: terms.Compare(terms.call(vars, v), "is not", v)
 
-    def _look(self, samples: Sequence[Any], alone: bool) -> ObservedValue:
+    def _look(self, samples: Sequence[Any], alone: bool, key: Hashable = None) -> ObservedValue:
         above, cls = self.observed, type(self.samples[0])
         is_followed = is_plain(cls) and cls not in HOLDERS
         lineage = (*above.lineage, *[cls] * (is_followed and not issubclass(cls, (*SEQUENCES, dict))))
         family = above.family if is_followed else None
         return ObservedValue(
-            self.signature, samples, above.active, above.is_global, above.depth + 1, alone, lineage, family, above.owner
+            self.signature,
+            samples,
+            above.active,
+            above.is_global,
+            above.depth + 1,
+            alone,
+            lineage,
+            family,
+            above.owner,
+            (above.place, key),
         )
 
     def load(self, key: Hashable) -> Type:
@@ -512,7 +538,9 @@ class ObservedContainer:
                 else key
             )
             if key not in self.parts_seen:
-                self.parts_seen[key] = self._look([part(sample, key) for sample in self.samples], self.observed.alone)
+                self.parts_seen[key] = self._look(
+                    [part(sample, key) for sample in self.samples], self.observed.alone, key
+                )
                 if self.observed.family is not None and type(key) is Field and self.parts_seen[key].type.may_be(OBJECT):
                     self.observed.family.links[key] = None
             return self.parts_seen[key].type

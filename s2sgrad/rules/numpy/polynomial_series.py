@@ -219,6 +219,7 @@ def _sum(p: Array, left: Array, right: Array) -> Any:
 class Series(Model):
     kind = "ABCPolyBase"
     constants = frozenset({"symbol"})
+    is_algebra = True
 
     def degree(self) -> Any:
         return len(self.coef) - 1
@@ -265,6 +266,9 @@ class Series(Model):
         left, right = np.asarray(self.coef), _in_the_same_basis(self, other)
         table = plainly(signals.multiplication_table, plainly(signals.function_of, self, "mul"), len(left), len(right))
         return _with_coefficients(self, np.asarray(table) @ right @ left)
+
+    def __truediv__(self, other: Any) -> Any:
+        return _with_coefficients(self, np.asarray(self.coef) / other)
 
     __radd__, __rmul__ = __add__, __mul__
 

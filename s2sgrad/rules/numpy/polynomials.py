@@ -235,6 +235,7 @@ def poly1d(c_or_r: Any, r: bool = False, variable: Any = None) -> Any:
 class Poly1d(Model):
     kind = "poly1d"
     constants = frozenset({"order", "o", "variable"})
+    is_algebra = True
 
     @property
     def coeffs(self) -> Any:

@@ -224,6 +224,27 @@ class Suspended(Stepping):
         return types.GeneratorType
 
 
+@plain
+class Managing(Suspended):
+    """What `contextlib.contextmanager` makes of a generator."""
+
+    def __enter__(self) -> Any:
+        self.pending = None
+        if not self.advance():
+            raise RuntimeError("generator didn't yield")
+        return self.item
+
+    def __exit__(self, cls: Any, error: Any, traceback: Any) -> bool:
+        self.pending = error
+        if self.advance():
+            raise RuntimeError("generator didn't stop")
+        return error is not None
+
+    def raise_pending(self) -> None:
+        if self.pending is not None:
+            raise self.pending
+
+
 def resume(function: Any, cells: Any, generator: Suspended) -> bool:
     """Run a generator to its next `yield`. Only the compiler can do this."""
     raise Refusal(

@@ -108,6 +108,11 @@ def check_instance(array: Any, cls: type, name: str) -> None:
         raise Refusal(f"an attribute of this {cls.__name__} hides its method `{name}`", "Give it another name.")
 
 
+def check_fills_buffer(shape: Any, dtype: Any, buffer: Any) -> None:
+    if buffer.dtype != dtype or buffer.size != np.prod(shape) or not buffer.flags.c_contiguous:
+        raise Refusal("an array is made on the bytes of another", "Take a slice or a `.view(cls)` of that one instead.")
+
+
 def constant_attribute(array: Any, name: str, may_be_computed: bool) -> Any:
     """An attribute that can neither have come from the numbers of an array, nor be given some later."""
 

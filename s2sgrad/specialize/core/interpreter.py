@@ -76,7 +76,8 @@ def _execute(s: Specializer, step: language.Step, frame: Frame) -> None:
 
 
 def _arm(s: Specializer, steps: Sequence[language.Step]) -> None:
-    if not (steps and isinstance(steps[0], language.Line) and protocol.run_apart(s, steps)):
+    lines = [step for step in steps if isinstance(step, language.Line)] if s.may_put_off_errors else []
+    if not (lines and len(lines) == len(steps) and protocol.run_apart(s, lines)):
         run(s, steps)
 
 

@@ -179,7 +179,7 @@ def build_loop(s: Specializer, sequence: Value, item: Type, trip: Callable[[Valu
 
 
 @extension_point
-def run_apart(s: Specializer, lines: Sequence[language.Step]) -> bool:
+def run_apart(s: Specializer, lines: Sequence[language.Line]) -> bool:
     """Whether the statements of an arm have been dealt with, by a call that is resolved at run time."""
     return False
 

@@ -12,6 +12,10 @@ from s2sgrad.specialize.core.request import Request
 from s2sgrad.specialize.signature import Signature
 
 
+class Revised(Exception):
+    """The function must be specialised afresh, under a new decision."""
+
+
 @dataclass
 class Setting:
     """What all the passes share that fill one heap."""

@@ -13,7 +13,7 @@ from functools import partial
 from typing import Any, Protocol
 
 from s2sgrad.analysis.ownership import items_of
-from s2sgrad.errors import Diagnostic, Refusal
+from s2sgrad.errors import Diagnostic, Refusal, is_installed_file
 from s2sgrad.frontend import language
 from s2sgrad.guards.terms import Term
 from s2sgrad.ir import syntax
@@ -94,6 +94,12 @@ class Specializer(Builder):
     @property
     def is_in_installed_code(self) -> bool:
         return bool(self.stack) and self.frame.installed_since is not None and not self.backward
+
+    @property
+    def is_for_installed_code(self) -> bool:
+        """Also where a whole piece is one op, which installed code has called."""
+        is_op = self.request.nested and all(frame.is_rule for frame in self.stack) and not self.backward
+        return is_installed_file(self.request.origin.span.file) if is_op else self.is_in_installed_code
 
     @property
     def may_put_off_errors(self) -> bool:

@@ -119,7 +119,7 @@ _LOOKS: dict[Any, Type | None] = {
     **dict.fromkeys((python.slot, nests.Watch, jacobians.seeds, stopped.new_copies), None),
     python.next_slot: INT,
     **dict.fromkeys((python.catch, python.check_kind, python.check_unchanged, python.unforeseen), _NOTHING_BACK),
-    **dict.fromkeys((check_array, loans.record, loans.check_bases), _NOTHING_BACK),
+    **dict.fromkeys((check_array, loans.record, loans.check_bases, loans.check_apart), _NOTHING_BACK),
     **dict.fromkeys((stopped.remember, stopped.check_read, stopped.check_part, stopped.hand_over), _NOTHING_BACK),
     **dict.fromkeys(
         (tangents.check_parts, tangents.check_tangent, numbers.check_cotangent, Shadows.release), _NOTHING_BACK

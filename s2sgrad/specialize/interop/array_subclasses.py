@@ -292,11 +292,23 @@ def _empty(
     return s.call(np.empty, shape, **options)
 
 
+def _on_buffer(
+    s: Specializer, shape: Value, dtype: Value | None = None, buffer: Value | None = None, *rest: Value, **named: Value
+) -> Value | None:
+    """An array that is made on another of its dtype is a view of that one."""
+    if rest or named or buffer is None or not buffer.type.only(ARRAY):
+        return None
+    _check(s, subclasses.check_fills_buffer, shape, dtype or Const(float), buffer)
+    return s.call(np.reshape, buffer, shape)
+
+
 @handles(np.ndarray.__new__)
 def _new(s: Specializer, cls: Value, /, *args: Value, **named: Value) -> Value | None:
     given = Arguments(list(args), named)
     fits = given.after(cls).fit(inspect.signature(_empty))
-    if not _is_followed(cls.type.constant) or not fits or (plain := _empty(s, *args, **named)) is None:
+    if not _is_followed(cls.type.constant) or not fits:
+        return None
+    if (plain := _empty(s, *args, **named) or _on_buffer(s, *args, **named)) is None:
         return None
     real = rehearse(s, np.ndarray.__new__, given.after(cls))
     return s.call(subclasses.dressed_like, plain, real, cls) if plain.type.only(ARRAY) else None

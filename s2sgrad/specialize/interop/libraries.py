@@ -71,8 +71,8 @@ def _call_library(
         )
         if isinstance(function, (syntax.Method, syntax.Attribute)):
             unsure = kinds.is_dynamic(s, receiver)
-        unsure &= not (s.stack and missing_rules.waits_for_need(s, function, arguments))
         unsure |= bool(s.stack) and not form and _only_seem_active(s, values)
+        unsure = unsure and not (s.stack and missing_rules.waits_for_need(s, function, arguments))
         unclassed = any(value.type.may_be(FOREIGN) and value.type.cls is None for value in values[:2])
         if (unsure or (is_syntax and unclassed)) and not (form and not unsure):
             return opaque.call_unseen(
@@ -80,7 +80,7 @@ def _call_library(
             )
     if library_facts.is_sink(function, receiver):
         return _call_inactive(s, function, arguments, False, keeps=False)
-    if s.is_in_installed_code and all(value.type.only(TEXT) for value in values if s.is_active(value)):
+    if s.is_for_installed_code and all(value.type.only(TEXT) for value in values if s.is_active(value)):
         return text.passed_through(s, function, arguments)
     return missing_rules.call_without_rule(s, function, arguments, writes, form)
 

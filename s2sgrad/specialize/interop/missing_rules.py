@@ -11,7 +11,7 @@ import numpy as np
 
 from s2sgrad.analysis.ownership import items_of
 from s2sgrad.analysis.points_to import EVERY, is_frozen
-from s2sgrad.errors import Diagnostic, no_entry
+from s2sgrad.errors import Diagnostic, Span, no_entry
 from s2sgrad.ir import syntax
 from s2sgrad.ir.nodes import Const, Effects, Role, Value
 from s2sgrad.ir.types import ARRAY, FOREIGN, INERT, NUMBER, OBJECT, TAINTED, TEXT, AllocationSite, Type
@@ -25,7 +25,7 @@ from s2sgrad.specialize.core.specializer import Specializer
 from s2sgrad.specialize.interop import mutation, reading, sparse
 from s2sgrad.specialize.interop.mutation import Writes
 from s2sgrad.specialize.numpy import canonicalize
-from s2sgrad.specialize.ops import kinds, library_facts, needs, numeric, opaque, text
+from s2sgrad.specialize.ops import kinds, laziness, library_facts, needs, numeric, opaque, text
 
 _MUTATING_METHODS = frozenset(
     {"add", "append", "appendleft", "extend", "insert", "put", "setdefault", "update", "fill", "sort"}
@@ -47,7 +47,7 @@ def call_without_rule(s: Specializer, function: Any, arguments: Arguments, write
     assert s.origin is not None
     if not form and (written := canonicalize.call_with_out(s, function, arguments)) is not None:
         return written
-    values, name = arguments.values, _spelling(function, arguments)
+    values, name = arguments.values, _spelling(s, function, arguments)
     tainted = any(value.type.may_be(TAINTED) for value in values)
     known = mutation.writes_of(function, arguments) if writes else Writes()
     targets = values[:1] if function is operator.setitem else [] if known is None else known.surely
@@ -60,6 +60,8 @@ def call_without_rule(s: Specializer, function: Any, arguments: Arguments, write
         s.heap.blamed[point] = _diagnostic(s, function, arguments, name, form)
         if (result := reading.in_place_of_a_rule(s, function, arguments, s.heap.blamed[point])) is not None:
             return result
+        if _waits_until_reached(s, function, arguments, s.heap.blamed[point]):
+            return s.refuse(s.heap.blamed[point].problem, s.heap.blamed[point].advice)
     rule = s.heap.blamed.get(point, Role.TAINT)
     if not tainted and (typed := numeric.call_ufunc(s, function, arguments, rule)) is not None:
         return typed
@@ -95,11 +97,22 @@ def call_without_rule(s: Specializer, function: Any, arguments: Arguments, write
     return result
 
 
+def _waits_until_reached(s: Specializer, function: Any, arguments: Arguments, missing: Diagnostic) -> bool:
+    """Whether it is in a branch that the compiler could not rule out, for want of types or in a package too large.
+
+    An attribute that no array has is in code for another library's.
+    """
+    if not s.may_put_off_errors:
+        return False
+    is_for_others = isinstance(function, syntax.Attribute) and arguments.values[0].type.only(NUMBER)
+    return (is_for_others or laziness.is_on(s)) and needs.is_in_the_way(s, missing)
+
+
 def waits_for_need(s: Specializer, function: Any, arguments: Arguments) -> bool:
     """Whether it is compiled code of SciPy's, for which it is no use to learn the types unless a gradient needs it."""
     if package_of(library_facts.module_of(function)) != "scipy" or REGISTRY.find(function):
         return False
-    missing = _diagnostic(s, function, arguments, _spelling(function, arguments), False)
+    missing = _diagnostic(s, function, arguments, _spelling(s, function, arguments), False)
     return not needs.is_needed(s, missing)
 
 
@@ -143,7 +156,7 @@ def _stores(code: types.CodeType) -> bool:
     )
 
 
-def _spelling(function: Any, arguments: Arguments) -> str:
+def _spelling(s: Specializer, function: Any, arguments: Arguments) -> str:
     first = arguments.values[0].type
     cls = np.ndarray if first.only(NUMBER) else first.object_class or first.cls
     model = kinds.model_in(first)
@@ -152,14 +165,20 @@ def _spelling(function: Any, arguments: Arguments) -> str:
         return f"{owner}.{function.name}"
     if isinstance(function, tuple):
         return f"{function[0].__name__}.{function[1]}"
+    if function is operator.call and cls is not None and "function" in cls.__name__ and s.origin is not None:
+        return _as_written(s.origin.span)  # the class of a compiled function says nothing
     return owner if function is operator.call else name_of(function)
+
+
+def _as_written(call: Span) -> str:
+    return call.text[call.start : call.end].partition("(")[0]
 
 
 def _diagnostic(s: Specializer, function: Any, arguments: Arguments, name: str, form: bool) -> Diagnostic:
     assert s.origin is not None
     if any(value.type.only(TEXT) and value.type.active for value in arguments.values):
         return text.from_text(s)
-    written = s.origin.span.text[s.origin.span.start : s.origin.span.end].partition("(")[0]
+    written = _as_written(s.origin.span)
     callable_here = (
         written
         if written.replace(".", "_").isidentifier() and not isinstance(function, (syntax.Method, syntax.Attribute))
@@ -167,7 +186,7 @@ def _diagnostic(s: Specializer, function: Any, arguments: Arguments, name: str, 
     )
     stop = "wrap the call in stop_gradient(...) to treat it as a constant."
     register = "register_tangent" if s.request.forward else "register_gradient"
-    if s.is_in_installed_code:
+    if s.is_for_installed_code:
         advice = (
             f"It is inside a library, which you need not edit. Give the function of it that you call a rule with "
             f"@{register} or numerical_gradient(...), or {stop}"

@@ -11,7 +11,7 @@ from s2sgrad.analysis import result_types
 from s2sgrad.guards.parts import ABSENT, class_attribute
 from s2sgrad.ir import syntax
 from s2sgrad.ir.nodes import Value
-from s2sgrad.ir.types import FOREIGN, INERT, Type
+from s2sgrad.ir.types import FOREIGN, INERT, SCALAR, Type
 from s2sgrad.rules.models import KINDS_GIVEN, MODELS, Model, model_of
 from s2sgrad.rules.registry import REGISTRY, key_of
 from s2sgrad.runtime import labels
@@ -75,6 +75,13 @@ def model_given(s: Specializer, function: Any, arguments: Arguments) -> type[Mod
     """The model of what an op makes of constants."""
     if isinstance(function, type):
         return model_of(function)
+    if (
+        (name := _OPERATORS.get(id(function)))
+        and (model := kinds.model_in(arguments.values[0].type))
+        and model.is_algebra
+    ):
+        other = arguments.values[1].type
+        return model if other.only(SCALAR) or (name != "truediv" and kinds.model_in(other) is model) else None
     if (kind_given := KINDS_GIVEN.get(key_of(function))) is None:
         return None
     described = arguments.with_values(

@@ -6,6 +6,7 @@ y = stats.skew(x)     at first an op with no rule; if `y` reaches the target, th
 
 from __future__ import annotations
 
+import contextlib
 import inspect
 import types
 from typing import Any
@@ -26,12 +27,13 @@ from s2sgrad.specialize.core.handlers import handles
 from s2sgrad.specialize.core.specializer import Specializer
 from s2sgrad.specialize.interop import statistics
 from s2sgrad.specialize.ops import kinds, needs, opaque
-from s2sgrad.specialize.python import functions, inlining, objects
+from s2sgrad.specialize.python import functions, generators, inlining, objects
 
 _SOLVERS = ("scipy.optimize", "scipy.sparse.linalg")
 _CONTROLS = frozenset({"x0", "bounds", "maxiter", "max_iter", "tol", "rtol", "xtol", "ftol", "fun", "func", "f"})
 """The parameters by which an iterative solver is known. The slope of its steps is not that of its solution."""
 _DISPATCHER = type(np.sum)
+_MANAGER = contextlib.contextmanager(iter).__code__
 
 
 def _python_behind(function: Any) -> types.FunctionType | type | None:
@@ -79,6 +81,8 @@ def _is_stopped_at_once(s: Specializer) -> bool:
 
 def in_place_of_a_rule(s: Specializer, function: Any, arguments: Arguments, missing: Diagnostic) -> Value | None:
     """The result of the call, unless it stays an op with no rule."""
+    if getattr(function, "__code__", None) is _MANAGER and inspect.isgeneratorfunction(function.__wrapped__):
+        return generators.as_manager(s, function.__wrapped__, arguments) if needs.is_needed(s, missing) else None
     code = None if REGISTRY.refusal(function) else _python_behind(function)
     if code is None or any(kinds.model_in(value.type) for value in arguments.values):
         return None  # a model stands for the public face of its object alone

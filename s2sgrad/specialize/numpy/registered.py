@@ -79,6 +79,8 @@ def _call_in_another_form(s: Specializer, function: Any, arguments: Arguments) -
 
 def _only_seems_active(s: Specializer, option: Value) -> bool:
     """A list of axes that unseen code has held may hold anything, for all that is known before it runs."""
+    if option.type.only(NUMBER) and option.type.dtypes is None and s.is_in_installed_code:
+        return True  # it may well hold integers
     is_holder = kinds.family(option.type) is list or (option.type.only(OBJECT | FOREIGN) and not option.type.active)
     return is_holder and any(site.escaped for site in s.heap.reachable([option.type]))
 

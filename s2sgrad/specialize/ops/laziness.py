@@ -5,36 +5,36 @@ A function is first tried whole. Past a limit it starts again, and each piece th
 
 from __future__ import annotations
 
-import os
 from dataclasses import dataclass
 
+from s2sgrad.specialize.core.setting import Revised
 from s2sgrad.specialize.core.specializer import Specializer
 
-_MOST_NODES, _FULL_PIECE = 2500, int(os.environ.get("FULL", 500))
-_WORTH_WAITING = 60
+_MOST_NODES, _MOST_TYPED_NODES = 2500, 9000
+"""Code in which every type is known settles in few passes, and has most to lose."""
+_FULL_PIECE, _CROWDED_PIECE = 500, 1500
+_WORTH_WAITING, _WORTH_WAITING_IF_CROWDED = 60, 10
 """Shorter code than this, in steps or nodes, costs less to compile at once."""
 
 
 @dataclass
-class Laziness:
+class _Laziness:
     """The decision, for all the pieces of a derivative."""
 
     is_on: bool = False
 
 
-class TooLarge(Exception):
-    """The function must be specialised afresh, with `Laziness`."""
-
-
 def is_on(s: Specializer) -> bool:
-    if s.request.unit.notes.of(Laziness).is_on:
-        return True
-    if s.added > _MOST_NODES and s.is_in_installed_code and not s.is_taping:
-        raise TooLarge
-    return False
+    decision = s.request.unit.notes.of(_Laziness)
+    is_too_large = s.added > (_MOST_NODES if s.heap.unknown.active else _MOST_TYPED_NODES)
+    if not decision.is_on and is_too_large and s.is_in_installed_code and not s.is_taping:
+        decision.is_on = True
+        raise Revised
+    return decision.is_on
 
 
 def waits(s: Specializer, size: int, *, is_cheap_to_leave: bool) -> bool:
     """Whether the code at this point is left for later. The answer stays the same, or the types would not settle."""
-    is_worth_it = size > _WORTH_WAITING and (is_cheap_to_leave or s.added > _FULL_PIECE)
+    least = _WORTH_WAITING_IF_CROWDED if s.added > _CROWDED_PIECE else _WORTH_WAITING
+    is_worth_it = size > least and (is_cheap_to_leave or s.added > _FULL_PIECE)
     return s.setting.waiting.setdefault(s.point("waits"), is_worth_it)

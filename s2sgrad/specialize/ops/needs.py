@@ -18,6 +18,10 @@ class _Needed(set[_Key]):
     """The decision."""
 
 
+class _InTheWay(set[_Key]):
+    """Those of them that are an error as they stand."""
+
+
 class _Asked(set[_Key]):
     """The ops that would be dealt with otherwise, if they were needed."""
 
@@ -33,6 +37,10 @@ def is_needed(s: Specializer, diagnostic: Diagnostic) -> bool:
     return False
 
 
+def is_in_the_way(s: Specializer, diagnostic: Diagnostic) -> bool:
+    return is_needed(s, diagnostic) and _key(diagnostic) in s.setting.decisions.of(_InTheWay)
+
+
 def revise(program: Program) -> bool:
     if not (asked := program.notes.of(_Asked)):
         return False
@@ -42,6 +50,8 @@ def revise(program: Program) -> bool:
     for op in body.ops():
         if isinstance(op.rule, Diagnostic) and (op.result in activity.possible or request.taping or op.effects.writes):
             needed.add(_key(op.rule))
+            if op.result in activity.possible:
+                program.setting.decisions.of(_InTheWay).add(_key(op.rule))
     needed.update(map(_key, program.diagnostics))
     program.setting.decisions.of(_Needed).update(needed & asked)
     return bool(needed & asked)

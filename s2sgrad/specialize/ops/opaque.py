@@ -60,7 +60,7 @@ def call_unseen(
 
     One that `is_compiled` cannot be run in any other way.
     """
-    arguments = arguments.with_values([_if_exact(s, value) for value in arguments.values])
+    arguments = arguments.with_values([if_exact(s, value) for value in arguments.values])
     heap, whole = s.heap, arguments.after(callee)
     activity = [s.is_active(value) for value in whole.values]
     active = is_compiled or any(activity) or (may_meet_active_globals(s, whole.values) and not s.backward)
@@ -101,8 +101,8 @@ def _is_in_array_rule(s: Specializer) -> bool:
     return is_ours(module, "rules.numpy") or is_ours(module, "rules.scipy")
 
 
-def _if_exact(s: Specializer, value: Value) -> Value:
-    """What an op with no rule gave is a constant after all if it holds only integers, as a list of neighbours does."""
+def if_exact(s: Specializer, value: Value) -> Value:
+    """What an op with no rule gave is a constant after all if it holds no floats, as a list of neighbours does not."""
     is_tainted = value.type.may_be(TAINTED) and not s.backward
     blame = _blame(value) if is_tainted else None
     if blame is None or blame.op is None or s.is_untyped:

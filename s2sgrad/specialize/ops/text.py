@@ -9,7 +9,7 @@ from typing import Any
 from s2sgrad.errors import Diagnostic
 from s2sgrad.ir import syntax
 from s2sgrad.ir.nodes import Const, Effects, Value
-from s2sgrad.ir.types import TAINTED, TEXT, Type
+from s2sgrad.ir.types import BOOL, TAINTED, TEXT, Type
 from s2sgrad.rules.python import containers
 from s2sgrad.runtime import python
 from s2sgrad.specialize.core.arguments import Arguments
@@ -27,13 +27,15 @@ def make_text(s: Specializer, function: Any, arguments: Arguments) -> Value:
         arguments = arguments.with_values(
             [s.call(containers.list_, v) if v in s.virtuals else v for v in arguments.values]
         )
+    if isinstance(function, syntax.Method) and function.name.startswith(("is", "startswith", "endswith")):
+        return opaque.look(s, function, arguments, BOOL)
     is_text = not isinstance(function, syntax.Method) or function.name in _GIVE_TEXT
     cls = next((value.type.cls for value in arguments.values if value.type.only(TEXT)), str)
     text = Type(TEXT, cls=function if isinstance(function, type) else str if function in (repr, format, ascii) else cls)
     if not s.is_active(*arguments.values):
         return opaque.look(s, function, arguments, text if is_text else None)
     effects = opaque.looking(s, arguments, raises=True)
-    if not is_text and s.is_in_installed_code:
+    if not is_text and s.is_for_installed_code:
         return passed_through(s, function, arguments)
     result = replace(text, active=True) if is_text else Type(TAINTED, active=True)
     return s.emit(

@@ -68,6 +68,16 @@ def _set_of_keys(s: Specializer, table: Value, /) -> Value | None:
     return None if kinds.family(table.type) is not dict else s.call(set, s.call(syntax.Method("keys"), table))
 
 
+def _set_of_items(cls: type, s: Specializer, items: Value) -> Value | None:
+    """A list shows whether the items depend on a source, where a generator only shows that what it reads does."""
+    is_hidden = iteration.iterator_of(s, items) is not None and s.is_in_installed_code
+    return s.call(cls, s.call(definitions.list_, items)) if is_hidden and s.is_active(items) else None
+
+
+for _set in (set, frozenset):
+    handles(_set)(lambda s, items, /, *, _cls=_set: _set_of_items(_cls, s, items))
+
+
 @handles(definitions.new_container)
 def _new_container(s: Specializer, cls: Value, *args: Value) -> Value:
     return containers.new_container(s, cls.type.constant, args)

@@ -343,6 +343,8 @@ def _introspect(function: Any, s: Specializer, callee: Value, /) -> Value | None
     """What is asked of a function does not depend on the object that it is bound to, or on any source."""
     is_bound = callee.type.object_class is types.MethodType
     known = _peek(s, callee, Field("__func__")).type.constant if is_bound else callee.type.constant
+    if callee in s.virtuals or callee.type.object_class is types.FunctionType:
+        return None if _has_active_default(s, callee) else opaque.look(s, function, Arguments([callee]))
     if not isinstance(known, types.FunctionType) or s.backward:
         return None
     s.signature.require_function(known)
@@ -351,6 +353,13 @@ def _introspect(function: Any, s: Specializer, callee: Value, /) -> Value | None
         return _lifted(s, _as_before(s, function(types.MethodType(known, known) if is_bound else known)))
     except _Unknown:
         return None
+
+
+def _has_active_default(s: Specializer, closure: Value) -> bool:
+    if closure in s.virtuals:
+        return s.is_active(*s.virtuals[closure].holds)
+    held = ("__defaults__", "__kwdefaults__", "__wrapped__")
+    return any(s.heap.is_active(s.heap.load(closure.type, Field(name))) for name in held)
 
 
 for _function in (inspect.signature, inspect.getfullargspec):

@@ -13,7 +13,9 @@ from s2sgrad.frontend import language
 from s2sgrad.frontend.looped import parameters
 from s2sgrad.frontend.lower import lower_function
 from s2sgrad.frontend.resumable import STATE, resumable
+from s2sgrad.frontend.source import SourceUnavailable
 from s2sgrad.ir.nodes import Const, Value
+from s2sgrad.ir.types import ANY
 from s2sgrad.rules.python import iterators
 from s2sgrad.specialize.core import protocol
 from s2sgrad.specialize.core.arguments import Arguments
@@ -60,15 +62,30 @@ def _is_running(s: Specializer, code: types.CodeType) -> bool:
 
 
 def _suspended(
-    s: Specializer, value: Value, callee: Callee, function: language.Function, arguments: Arguments
+    s: Specializer,
+    value: Value,
+    callee: Callee,
+    function: language.Function,
+    arguments: Arguments,
+    cls: type = iterators.Suspended,
 ) -> Value | None:
-    if (steps := resumable(function)) is None:
+    if (steps := resumable(function, is_manager=cls is iterators.Managing)) is None:
         return None
     bound = functions.bind(s, callee, arguments)
     cells = {name: new_cell(s) for name in _variables(function.code, steps.kept)}
     for name, argument in bound.items():
         write_cell(s, cells[name], name, argument)
-    return s.call(iterators.Suspended, value, s.tuple_of(list(cells.values())))
+    return s.call(cls, value, s.tuple_of(list(cells.values())))
+
+
+def as_manager(s: Specializer, generator: types.FunctionType, arguments: Arguments) -> Value | None:
+    """A call of the function that `contextlib.contextmanager` made of this one."""
+    callee = functions.callee_of_constant(s, generator)
+    try:
+        function = lower_function(callee.code, callee.namespace)
+    except SourceUnavailable:
+        return None
+    return _suspended(s, Const(generator), callee, function, arguments, iterators.Managing)
 
 
 def _variables(code: types.CodeType, kept: tuple[str, ...]) -> list[str]:
@@ -79,9 +96,11 @@ def resume(s: Specializer, function: Value, cells: Value, state: Value) -> Value
     """`iterators.resume`. Where the generator is not known, or is the one that is running, it is found at run time."""
     known = function.type.constant
     callee = functions.callee_of(s, function) if known is None else functions.callee_of_constant(s, known)
-    if callee is None or _is_running(s, callee.code):
+    if callee is None or state.type.may_be(ANY) or _is_running(s, callee.code):
         return opaque.call_unseen(s, Const(iterators.resume), Arguments([function, cells, state]))
-    steps = resumable(lower_function(callee.code, callee.namespace))
+    steps = resumable(
+        lower_function(callee.code, callee.namespace), is_manager=state.type.object_class is iterators.Managing
+    )
     assert steps is not None
     names = _variables(callee.code, steps.kept)
     held = {name: protocol.get_item(s, cells, Const(number)) for number, name in enumerate(names)}

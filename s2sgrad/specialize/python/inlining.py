@@ -20,6 +20,7 @@ from s2sgrad.runtime.provenance import in_library, is_library, is_ours, is_plain
 from s2sgrad.runtime.status import STATUS
 from s2sgrad.specialize.core import protocol
 from s2sgrad.specialize.core.arguments import Arguments
+from s2sgrad.specialize.core.setting import Revised
 from s2sgrad.specialize.core.specializer import Specializer
 from s2sgrad.specialize.core.virtual import Callee
 from s2sgrad.specialize.ops import laziness, opaque
@@ -90,10 +91,10 @@ def _inline_constant_code(
     diagnostics, results, was_tentative, s.is_tentative = len(s.diagnostics), [], s.is_tentative, True
     attempt = s.capture(lambda: results.append(_inline(s, callee, function, arguments)))
     s.is_tentative = was_tentative
-    is_long = callee.is_installed and s.notes.of(_Costs)[function] > _MOST_FOR_TYPES
+    is_long = callee.is_installed and not was_tentative and s.notes.of(_Costs)[function] > _MOST_FOR_TYPES
     if is_long and results and results[0].type.may_be(ANY):
         s.setting.decisions.of(_Unrewarding).add(function)
-        s.heap.unsettle()
+        raise Revised
     if len(s.diagnostics) > diagnostics:
         del s.diagnostics[diagnostics:]
         return None

@@ -44,7 +44,7 @@ def make_iterator(
     `real` gives Python's own, and `suspended` one that computes each item when it is asked for.
     """
     point = s.point("iterator")
-    active = s.globals_active or s.is_active(*holds)
+    active = s.is_active(*holds) or opaque.may_meet_active_globals(s, holds)
     if point in s.setting.decisions.of(Materialised).points and not active:
         return real()
     iterator = make()

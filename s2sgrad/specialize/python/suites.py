@@ -99,12 +99,12 @@ def _read_first(lines: Sequence[language.Step]) -> set[str]:
 
 
 @handles(protocol.run_apart)
-def _run_apart(s: Specializer, lines: Sequence[language.Step]) -> bool | None:
+def _run_apart(s: Specializer, lines: Sequence[language.Line]) -> bool | None:
     """An `elif` stays, so that the arms of a long chain are left one by one."""
     frame = s.frame
-    if not laziness.is_on(s) or not s.may_put_off_errors or frame.is_rule or frame.is_jitted:
+    if not laziness.is_on(s) or frame.is_rule or frame.is_jitted:
         return None
-    if len(lines) == 1 and isinstance(lines[0].body[-1], language.Branch):
+    if len(lines) == 1 and any(isinstance(step, language.Branch) for step in lines[0].body):
         return None
     outline = _outline(frame.function, *lines)
     if outline is None or _is_rescued(s, outline) or not laziness.waits(s, outline.size, is_cheap_to_leave=False):
