@@ -151,7 +151,8 @@ def _one_pass(setting: Setting) -> tuple[Program, Specializer]:
     try:
         if request.nested:
             result = target = protocol.call(s, args[0], arguments.rest)
-            result = target = opaque.if_exact(s, result) if is_installed_file(request.origin.span.file) else result
+            if is_installed_file(request.origin.span.file) and not needs.was_asked(s):
+                result = target = opaque.if_exact(s, result)
         else:
             result = target = protocol.call(s, outer_variables.described(s, request.function, "function"), arguments)
         s.origin = request.origin
@@ -172,11 +173,11 @@ def _one_pass(setting: Setting) -> tuple[Program, Specializer]:
             heap.escape(*(param.type for param in params))
     heap.share(*(source.value.type for source in sources.values() if source.nest is not None))
     stored = [site for site in heap.sites.values() if site.is_global and site.written and not site.escaped]
-    holders = [site for site in stored if heap.is_active(Type(INERT, sites=frozenset({site})))]
+    holders = [site for site in stored if _may_hold_a_source(heap, site)]
     holders += [site for site in heap.watched | heap.watched_slots if site.is_global]
     if request.unit.has_active_globals or holders:
         heap.note(setting, "has_active_globals")
-    if request.unit.has_active_globals or any(site.is_packages and _is_given_a_source(heap, site) for site in holders):
+    if request.unit.has_active_globals or any(site.is_packages for site in holders):
         heap.note(setting, "packages_hold_sources")
     direction = next((param for param, each in zip(params, request.parameters, strict=True) if each.is_direction), None)
     body = Region(tuple(s.nodes), (result, target), tuple(params))
@@ -189,10 +190,13 @@ def _one_pass(setting: Setting) -> tuple[Program, Specializer]:
     return program, s
 
 
-def _is_given_a_source(heap: Heap, holder: AllocationSite) -> bool:
-    """Whether that happens in sight. `driver.shared_globals` minds what a call at run time stores in a package."""
-    sites = list(heap.reachable([Type(INERT, sites=frozenset({holder}))]))
-    is_filled = any((site.active and not site.escaped) or site in heap.watched | heap.watched_slots for site in sites)
+def _may_hold_a_source(heap: Heap, holder: AllocationSite) -> bool:
+    """For a package's global, only a store in sight counts. `driver.shared_globals` minds those of other pieces."""
+    whole = Type(INERT, sites=frozenset({holder}))
+    if not holder.is_packages:
+        return heap.is_active(whole)
+    sites = list(heap.reachable([whole]))
+    is_filled = any(site.active and not site.escaped for site in sites)
     return is_filled or any(content.active for site in sites for content in contents(site))
 
 

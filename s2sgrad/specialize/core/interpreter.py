@@ -26,7 +26,8 @@ def run(s: Specializer, steps: Sequence[language.Step]) -> None:
     for done, step in enumerate(steps, 1):
         _step(s, step)
         if type(step) not in _STRAIGHT and done < len(steps) and s.jumps():
-            s.in_turn([partial(_step, s, step) for step in steps[done:]], steps[done:])
+            if not _runs_apart(s, steps[done:]):
+                s.in_turn([partial(_step, s, step) for step in steps[done:]], steps[done:])
             return
 
 
@@ -76,9 +77,13 @@ def _execute(s: Specializer, step: language.Step, frame: Frame) -> None:
 
 
 def _arm(s: Specializer, steps: Sequence[language.Step]) -> None:
-    lines = [step for step in steps if isinstance(step, language.Line)] if s.may_put_off_errors else []
-    if not (lines and len(lines) == len(steps) and protocol.run_apart(s, lines)):
+    if not (s.may_put_off_errors and _runs_apart(s, steps)):
         run(s, steps)
+
+
+def _runs_apart(s: Specializer, steps: Sequence[language.Step]) -> bool:
+    lines = [step for step in steps if isinstance(step, language.Line)] if s.is_in_installed_code else []
+    return bool(lines) and len(lines) == len(steps) and protocol.run_apart(s, lines)
 
 
 def evaluate(s: Specializer, frame: Frame, bound: dict[str, Value]) -> Value | None:

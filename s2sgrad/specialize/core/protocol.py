@@ -180,7 +180,7 @@ def build_loop(s: Specializer, sequence: Value, item: Type, trip: Callable[[Valu
 
 @extension_point
 def run_apart(s: Specializer, lines: Sequence[language.Line]) -> bool:
-    """Whether the statements of an arm have been dealt with, by a call that is resolved at run time."""
+    """Whether statements that may not be reached have been left to a call that is resolved at run time."""
     return False
 
 

@@ -25,7 +25,7 @@ from s2sgrad.specialize.core.specializer import Specializer
 from s2sgrad.specialize.interop import mutation, reading, sparse
 from s2sgrad.specialize.interop.mutation import Writes
 from s2sgrad.specialize.numpy import canonicalize
-from s2sgrad.specialize.ops import kinds, laziness, library_facts, needs, numeric, opaque, text
+from s2sgrad.specialize.ops import kinds, library_facts, needs, numeric, opaque, text
 
 _MUTATING_METHODS = frozenset(
     {"add", "append", "appendleft", "extend", "insert", "put", "setdefault", "update", "fill", "sort"}
@@ -98,14 +98,14 @@ def call_without_rule(s: Specializer, function: Any, arguments: Arguments, write
 
 
 def _waits_until_reached(s: Specializer, function: Any, arguments: Arguments, missing: Diagnostic) -> bool:
-    """Whether it is in a branch that the compiler could not rule out, for want of types or in a package too large.
+    """Whether it is in a branch that the compiler could not rule out, in code that has lost some of its types.
 
     An attribute that no array has is in code for another library's.
     """
     if not s.may_put_off_errors:
         return False
     is_for_others = isinstance(function, syntax.Attribute) and arguments.values[0].type.only(NUMBER)
-    return (is_for_others or laziness.is_on(s)) and needs.is_in_the_way(s, missing)
+    return (is_for_others or s.heap.unknown.active) and needs.is_in_the_way(s, missing)
 
 
 def waits_for_need(s: Specializer, function: Any, arguments: Arguments) -> bool:

@@ -102,15 +102,20 @@ def call_restated(s: Specializer, function: Any, arguments: Arguments) -> Value 
 
 
 def _respellings(s: Specializer, function: Any, arguments: Arguments) -> Iterator[Arguments]:
-    """The call without the arguments that say nothing, and with each choice of the others to pass by position."""
+    """The call without the arguments that say nothing, and with each choice of the others to pass by position.
+
+    A package that lets SciPy overwrite an array has no more use for it.
+    """
     parameters = _parameters(function)
     names = [name for name, each in parameters.items() if each.kind <= each.POSITIONAL_OR_KEYWORD]
+    spare = {name for name in parameters if name.startswith("overwrite_") and s.is_for_installed_code}
 
     def telling(named: dict[str, Value]) -> dict[str, Value]:
         return {
             name: value
             for name, value in named.items()
-            if name not in INERT_PARAMETERS and not (name in parameters and _is_default(s, value, parameters[name]))
+            if name not in {*INERT_PARAMETERS, *spare}
+            and not (name in parameters and _is_default(s, value, parameters[name]))
         }
 
     yield Arguments(arguments.positional, telling(arguments.named))

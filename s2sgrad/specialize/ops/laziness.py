@@ -33,8 +33,12 @@ def is_on(s: Specializer) -> bool:
     return decision.is_on
 
 
+def is_crowded(s: Specializer) -> bool:
+    return s.setting.waiting.setdefault(s.point("crowded"), s.added > _CROWDED_PIECE)
+
+
 def waits(s: Specializer, size: int, *, is_cheap_to_leave: bool) -> bool:
     """Whether the code at this point is left for later. The answer stays the same, or the types would not settle."""
-    least = _WORTH_WAITING_IF_CROWDED if s.added > _CROWDED_PIECE else _WORTH_WAITING
+    least = _WORTH_WAITING_IF_CROWDED if is_crowded(s) else _WORTH_WAITING
     is_worth_it = size > least and (is_cheap_to_leave or s.added > _FULL_PIECE)
     return s.setting.waiting.setdefault(s.point("waits"), is_worth_it)

@@ -37,6 +37,10 @@ def is_needed(s: Specializer, diagnostic: Diagnostic) -> bool:
     return False
 
 
+def was_asked(s: Specializer) -> bool:
+    return bool(s.notes.of(_Asked))
+
+
 def is_in_the_way(s: Specializer, diagnostic: Diagnostic) -> bool:
     return is_needed(s, diagnostic) and _key(diagnostic) in s.setting.decisions.of(_InTheWay)
 
@@ -53,5 +57,6 @@ def revise(program: Program) -> bool:
             if op.result in activity.possible:
                 program.setting.decisions.of(_InTheWay).add(_key(op.rule))
     needed.update(map(_key, program.diagnostics))
+    program.setting.decisions.of(_InTheWay).update(map(_key, program.diagnostics))
     program.setting.decisions.of(_Needed).update(needed & asked)
     return bool(needed & asked)

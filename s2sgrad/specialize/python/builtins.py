@@ -71,7 +71,7 @@ def _set_of_keys(s: Specializer, table: Value, /) -> Value | None:
 def _set_of_items(cls: type, s: Specializer, items: Value) -> Value | None:
     """A list shows whether the items depend on a source, where a generator only shows that what it reads does."""
     is_hidden = iteration.iterator_of(s, items) is not None and s.is_in_installed_code
-    return s.call(cls, s.call(definitions.list_, items)) if is_hidden and s.is_active(items) else None
+    return s.call(cls, s.call(definitions.list_, items)) if is_hidden else None
 
 
 for _set in (set, frozenset):

@@ -62,7 +62,8 @@ def call_function(s: Specializer, value: Value, callee: Callee, arguments: Argum
     )
     if not (active or is_rule or entry) and is_awkward:
         return opaque.call_unseen(s, value, arguments)
-    if is_glue and not code.co_flags & inspect.CO_GENERATOR and _waits_until_reached(s, function, arguments):
+    may_wait = not code.co_flags & inspect.CO_GENERATOR or (laziness.is_crowded(s) and code.co_name != "<genexpr>")
+    if is_glue and may_wait and _waits_until_reached(s, function, arguments):
         return opaque.call_unseen(s, value, arguments)
     if code.co_flags & inspect.CO_GENERATOR:
         return generators.call(s, value, callee, function, arguments)

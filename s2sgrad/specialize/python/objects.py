@@ -332,8 +332,8 @@ def _compute(s: Specializer, descriptor: Any, instance: Value, cls: type, name: 
 
 
 def _through_class(s: Specializer, found: Any, cls: type, instance: Value | None, name: str) -> Value:
-    if isinstance(found, staticmethod):
-        return Const(found.__func__)
+    if isinstance(found, staticmethod) or name == "__new__":
+        return Const(getattr(found, "__func__", found))
     if isinstance(found, classmethod) and isinstance(found.__func__, property):  # what that means varies by version
         return opaque.call_constant_code(s, syntax.Attribute(name), Arguments([Const(cls)]))
     if isinstance(found, classmethod):

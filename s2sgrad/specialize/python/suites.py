@@ -1,4 +1,4 @@
-"""Leave a long arm of a branch in a large package until a call reaches it, as if it were a function of its own.
+"""Leave a long arm of a branch in a large package, or what follows an early exit, until a call reaches it.
 
     if region == 3:                    if region == 3:
         rho = solve(T, P)       ->         h, returned = suite(T, P)      # compiled when it is called
@@ -16,6 +16,7 @@ from functools import lru_cache, partial
 from types import CellType
 
 from s2sgrad.analysis.points_to import EVERY
+from s2sgrad.errors import origin_at
 from s2sgrad.frontend import language
 from s2sgrad.frontend.reentry import temporaries, walk
 from s2sgrad.ir import syntax
@@ -102,13 +103,19 @@ def _read_first(lines: Sequence[language.Step]) -> set[str]:
 def _run_apart(s: Specializer, lines: Sequence[language.Line]) -> bool | None:
     """An `elif` stays, so that the arms of a long chain are left one by one."""
     frame = s.frame
-    if not laziness.is_on(s) or frame.is_rule or frame.is_jitted:
+    if not laziness.is_on(s) or frame.is_rule or frame.is_jitted or s.is_tentative:
         return None
     if len(lines) == 1 and any(isinstance(step, language.Branch) for step in lines[0].body):
         return None
     outline = _outline(frame.function, *lines)
     if outline is None or _is_rescued(s, outline) or not laziness.waits(s, outline.size, is_cheap_to_leave=False):
         return None
+    s.in_turn([partial(_leave, s, frame, outline)], lines[-1:])
+    return True
+
+
+def _leave(s: Specializer, frame: Frame, outline: _Outline) -> None:
+    s.origin = origin_at(outline.span, frame.caller)
     bindings = {name: s.binding(frame, name) for name in outline.shared}
     if unboxed := {each for each in bindings.values() if isinstance(each, Local)}:
         s.setting.decisions.of(Materialised).boxed.update(unboxed)
@@ -121,7 +128,6 @@ def _run_apart(s: Specializer, lines: Sequence[language.Line]) -> bool | None:
     ]
     given = Arguments([*(_if_bound(s, frame, name) for name in outline.inputs), *cells])
     _take_results(s, frame, outline, opaque.call_unseen(s, Const(suite), given, is_compiled=True))
-    return True
 
 
 def _is_rescued(s: Specializer, outline: _Outline) -> bool:
