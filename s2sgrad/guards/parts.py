@@ -54,7 +54,11 @@ def is_in_dict(holder: Any, key: Any) -> bool:
     cls = type(holder)
     if type(key) is not Field:
         return cls is dict
-    is_usual = cls.__getattribute__ is object.__getattribute__ and is_plain(cls) and kind_of(cls) is None
+    is_usual = (
+        class_attribute(cls, "__getattribute__") is vars(object)["__getattribute__"]
+        and is_plain(cls)
+        and kind_of(cls) is None
+    )
     has_dict = isinstance(class_attribute(cls, "__dict__"), types.GetSetDescriptorType)
     return is_usual and has_dict and not isinstance(class_attribute(cls, str(key)), types.MemberDescriptorType)
 

@@ -295,7 +295,9 @@ class _Exposure:
         held = [each for site in sites for each in (*site.fields.values(), site.rest or NOTHING)]
         named += [content.constant for content in held]
         if any(map(_is_one_of_several, (*held, *(arg.type for op in ops for arg in op.args)))):
-            named += [*(value.type.constant for value in self.used), *self.signature.constants]
+            found = self.signature.constants
+            entry = next((n for n, each in enumerate(found) if each is self.s.request.function), None)
+            named += [value.type.constant for value in self.used] + [each for n, each in enumerate(found) if n != entry]
         methods = {each.name for each in named if isinstance(each, (syntax.Method, syntax.Attribute))}
         roots = Roots(
             tuple({id(each): each for each in named if callable(each) or isinstance(each, types.ModuleType)}.values()),

@@ -331,6 +331,9 @@ class ObservedValue:
             laundered = (
                 self.active and self.depth == 0 and self.signature.active_text and isinstance(value, (str, bytes))
             )
+            if laundered and not _has_digits(value):
+                laundered, has_class = False, self._tests[-1]
+                self._tests[-1] = lambda v: terms.AllOf((has_class(v), terms.Not(terms.call(_has_digits, v))))
             return Type(constant_type(value).kinds, cls=cls, active=laundered)
         is_source = self.active and is_inexact(value)
         if is_source and not isinstance(value, np.ndarray):
@@ -440,6 +443,11 @@ def _has_class_and_dtype(path: Term, like: Any) -> Term:
         return has_class
     dtype = terms.Part(path, Constant(Field("dtype")), is_plain=True)
     return terms.AllOf((has_class, terms.equals(dtype, like.dtype)))
+
+
+def _has_digits(text: str | bytes) -> bool:
+    """Bytes may hold a number in any form."""
+    return isinstance(text, bytes) or any(map(str.isdigit, text))
 
 
 def _has_no_fields(path: Term) -> Term:

@@ -11,8 +11,8 @@ from s2sgrad.frontend import language
 from s2sgrad.frontend.lower import lower_function
 from s2sgrad.frontend.reentry import walk
 from s2sgrad.frontend.source import SourceUnavailable
-from s2sgrad.ir.nodes import UNDEFINED, Value
-from s2sgrad.ir.types import ANY, ARRAY, SCALAR
+from s2sgrad.ir.nodes import UNDEFINED, Region, Role, Value
+from s2sgrad.ir.types import ANY, ARRAY, FOREIGN, SCALAR
 from s2sgrad.options import Purpose
 from s2sgrad.rules.define import is_written_out
 from s2sgrad.runtime import jacobians, nests, pairs
@@ -27,7 +27,9 @@ from s2sgrad.specialize.ops import laziness, opaque
 from s2sgrad.specialize.python import functions, generators, recursion
 
 _DEEPEST_INLINING, _DEEPEST_GLUE = 16, 48
-_MOST_FOR_TYPES = 100
+_MOST_FOR_TYPES, _MOST_FOR_NOTHING = 600, 100
+"""The nodes that a package's code on constants may come to, if it tells the type of its result and if not."""
+_TINY = 12
 _SMALL, _BRIEF = 150, 60
 """The steps of a function that may be inlined in itself, and the nodes of one that is inlined outside the budget."""
 
@@ -62,6 +64,8 @@ def call_function(s: Specializer, value: Value, callee: Callee, arguments: Argum
     )
     if not (active or is_rule or entry) and is_awkward:
         return opaque.call_unseen(s, value, arguments)
+    if callee.is_installed and _is_better_with_types(s, value, function, arguments, active=active):
+        return opaque.call_unseen(s, value, arguments)
     may_wait = not code.co_flags & inspect.CO_GENERATOR or (laziness.is_crowded(s) and code.co_name != "<genexpr>")
     if is_glue and may_wait and _waits_until_reached(s, function, arguments):
         return opaque.call_unseen(s, value, arguments)
@@ -82,7 +86,7 @@ def call_function(s: Specializer, value: Value, callee: Callee, arguments: Argum
 
 
 class _Unrewarding(set[language.Function]):
-    """The functions of packages that came to much code on constants, and did not tell the type of their result."""
+    """The functions of packages that, on constants, came to too much code or blurred the package's own data."""
 
 
 def _inline_constant_code(
@@ -92,8 +96,11 @@ def _inline_constant_code(
     diagnostics, results, was_tentative, s.is_tentative = len(s.diagnostics), [], s.is_tentative, True
     attempt = s.capture(lambda: results.append(_inline(s, callee, function, arguments)))
     s.is_tentative = was_tentative
-    is_long = callee.is_installed and not was_tentative and s.notes.of(_Costs)[function] > _MOST_FOR_TYPES
-    if is_long and results and results[0].type.may_be(ANY):
+    is_vague = any(result.type.may_be(ANY | FOREIGN) and result.type.cls is None for result in results)
+    most = _MOST_FOR_NOTHING if is_vague else _MOST_FOR_TYPES
+    stores = [op for op in Region(tuple(attempt.nodes)).ops() if op.rule is Role.STORE]
+    fills_a_cache = any(site.is_packages for op in stores for site in op.effects.writes)
+    if callee.is_installed and (fills_a_cache or (not was_tentative and s.notes.of(_Costs)[function] > most)):
         s.setting.decisions.of(_Unrewarding).add(function)
         raise Revised
     if len(s.diagnostics) > diagnostics:
@@ -103,14 +110,39 @@ def _inline_constant_code(
     return results[0]
 
 
+def _is_better_with_types(
+    s: Specializer, value: Value, function: language.Function, arguments: Arguments, *, active: bool
+) -> bool:
+    """Whether a package's function is better called than inlined.
+
+    Each op on a value of unknown type is a call at run time, where one for the whole function would do. That call may
+    then show that nothing depends on a source, and the function runs as it is.
+    """
+    if (
+        s.is_untyped
+        or s.is_taping
+        or s.backward
+        or value in s.virtuals
+        or function.code.co_flags & inspect.CO_GENERATOR
+    ):
+        return False
+    if not s.stack:
+        is_constant = s.request.nested and not (active or s.globals_active or s.request.unit.has_active_globals)
+        return is_constant and opaque.stays_in_packages(s.heap, [value, *arguments.values])
+    is_untold = any(each.type.may_be(ANY) for each in arguments.values)
+    return is_untold and function.size > _TINY and not _holds_own_object(s, arguments)
+
+
+def _holds_own_object(s: Specializer, arguments: Arguments) -> bool:
+    """An object that is handed over loses the types of its fields."""
+    sites = s.heap.reachable(value.type for value in arguments.values)
+    return not all(site.escaped or site.is_packages or in_library(site.cls or object) for site in sites)
+
+
 def _waits_until_reached(s: Specializer, function: language.Function, arguments: Arguments) -> bool:
-    """An object that is handed over loses the types of its fields, so its methods wait only when the piece is full."""
     if not laziness.is_on(s):
         return False
-    sites = s.heap.reachable(value.type for value in arguments.values)
-    is_cheap = s.conditions > (s.frame.installed_since or 0) and all(
-        site.escaped or in_library(site.cls or object) for site in sites
-    )
+    is_cheap = s.conditions > (s.frame.installed_since or 0) and not _holds_own_object(s, arguments)
     return laziness.waits(s, s.notes.of(_Costs).get(function, function.size), is_cheap_to_leave=is_cheap)
 
 

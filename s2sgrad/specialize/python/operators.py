@@ -67,6 +67,8 @@ def _binary(s: Specializer, name: str, left: Value, right: Value) -> Value:
     arguments = Arguments([left, right])
     if (left.type.only(TEXT) and name == "mod") or _is_text_with(left, right) or _is_text_with(right, left):
         return text.make_text(s, function, arguments)
+    if {left.type.kinds, right.type.kinds} in ({NONE, SCALAR}, {NONE, ARRAY}, {NONE, NUMBER}):
+        return opaque.look(s, function, arguments, NOTHING, observable=True)  # it raises
     has_object = left.type.may_be(OBJECT) or right.type.may_be(OBJECT)
     if has_object and not (_makes_array_of(name, left, right) or _makes_array_of(name, right, left)):
         return _overloaded(s, name, function, left, right)
