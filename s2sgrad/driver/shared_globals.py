@@ -34,7 +34,7 @@ def _problem(name: Name) -> str:
     return f"the global `{name[1]}` carries a value that depends on a source"
 
 
-_IN_A_PACKAGE = "a package keeps a value that depends on a source among its global data"
+_IN_A_PACKAGE = "a package may keep a value that depends on a source among its global data"
 _PACKAGE_ADVICE = (
     "Turn off its cache if it has one, or give the function of it that you call a rule with numerical_gradient(...)."
 )
