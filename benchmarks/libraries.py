@@ -23,6 +23,8 @@ import s2sgrad
 
 PATIENCE = 60
 """Seconds for one call."""
+STEP = 1e-5
+"""That of the differences, relative to the point."""
 
 
 class Outcome(NamedTuple):
@@ -43,7 +45,7 @@ def differences(function, point):
 
         return (4 * central(step / 2) - central(step)) / 3
 
-    steps = 1e-5 * np.abs(point)
+    steps = STEP * np.abs(point)
     return np.array([slope(step) for step in np.diag(steps)]) if np.ndim(point) else slope(float(steps))
 
 
@@ -65,7 +67,8 @@ def judge(call):
     if np.isnan(gradient).any():
         return Outcome("nan", "", first)
     scaled = np.abs(call.point) * expected
-    if not np.allclose(np.abs(call.point) * gradient, scaled, rtol=1e-4, atol=1e-6 * np.max(np.abs(scaled))):
+    rounding = 10 * np.finfo(float).eps * np.sum(np.abs(call.function(call.point))) / STEP
+    if not np.allclose(np.abs(call.point) * gradient, scaled, rtol=1e-4, atol=1e-6 * np.max(np.abs(scaled)) + rounding):
         return Outcome("wrong", f"{gradient}, not {expected}", first)
     return Outcome("holds", "", first, best_seconds(derivative, call.point) / best_seconds(call.function, call.point))
 

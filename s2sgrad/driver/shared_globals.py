@@ -30,6 +30,11 @@ Finder = Callable[[], list[Any]]
 _ADVICE = "Part of this function is compiled apart from the rest. Pass the value as an argument instead."
 
 
+def _name(variable: Scoped) -> Name:
+    """An attribute of a class is also read through its subclasses."""
+    return id(type if isinstance(variable.home, type) else variable.home), variable.name
+
+
 def _problem(name: Name) -> str:
     return f"the global `{name[1]}` carries a value that depends on a source"
 
@@ -72,7 +77,7 @@ class Globals:
         stored, constant, lent = set(), set(), {}
         for op in ops:
             if isinstance(op.function, Scoped):
-                name = id(op.function.home), op.function.name
+                name = _name(op.function)
                 sites = {*op.effects.reads, *op.effects.writes, *heap.reachable(value.type for value in op.results)}
                 if is_packages := any(site.is_packages for site in (*op.effects.reads, *op.effects.writes)):
                     self._of_packages.add(name)

@@ -42,6 +42,28 @@ def as_operand(value: Any) -> Any:
     )
 
 
+def as_instance(number: float, cls: type[float]) -> float:
+    return float.__new__(cls, number)
+
+
+def label(number: float, name: str, value: Any) -> None:
+    setattr(number, name, _as_label(number, name, value))
+
+
+def stored_attribute(number: float, name: str) -> Any:
+    value = getattr(number, name)
+    return _as_label(number, name, value) if name in getattr(number, "__dict__", ()) else value
+
+
+def _as_label(number: float, name: str, value: Any) -> Any:
+    if value is not None and not isinstance(value, (str, int, type)):
+        raise Refusal(
+            f"a {type(number).__name__} that depends on a source has more than a label in its attribute `{name}`",
+            "Only the number itself is followed. Keep both in a dataclass or a tuple instead.",
+        )
+    return value
+
+
 def _base_class(cls: type) -> type:
     """The class of Python's or NumPy's that a class of numbers or arrays is derived from."""
     return next(

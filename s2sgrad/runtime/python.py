@@ -25,6 +25,12 @@ from s2sgrad.runtime.shadows import Field, owner
 _CONTAINERS = (*SEQUENCES, dict, collections.OrderedDict, collections.defaultdict)
 
 
+class Unbound(enum.Enum):
+    """What passes between the pieces of one function for a variable that has no value."""
+
+    VARIABLE = enum.auto()
+
+
 class Unset(enum.Enum):
     UNSET = enum.auto()
     """The value of a variable on a path that gives it none, in generated code that is to be differentiated again."""
@@ -36,6 +42,10 @@ def make_function(
     function = FunctionType(code, namespace, None, defaults or None, cells)
     function.__kwdefaults__ = keyword_defaults or None
     return function
+
+
+def new_tuple(cls: type[tuple[Any, ...]], *items: Any) -> Any:
+    return tuple.__new__(cls, items)
 
 
 def annotate(function: FunctionType, attribute: str, annotations: Any) -> None:

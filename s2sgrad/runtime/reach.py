@@ -7,6 +7,7 @@ import dis
 import functools
 import gc
 import io
+import sys
 import types
 import weakref
 from collections.abc import Collection, Container, Iterable, Iterator, Mapping
@@ -20,7 +21,7 @@ _REFLECTION = frozenset({"__dict__", "delattr", "eval", "exec", "getattr", "glob
 _STORING_METHODS = frozenset({"add", "append", "appendleft", "extend", "fill", "insert", "setdefault", "update"})
 _LOADS = frozenset({"LOAD_ATTR", "LOAD_DEREF", "LOAD_GLOBAL", "LOAD_METHOD", "LOAD_NAME"})
 _KINDS_OF_STORE = ("_ATTR", "_GLOBAL", "_DEREF")
-_SEALED = frozenset({"logging", "matplotlib", "numba", "s2sgrad", "_thread"})
+_SEALED = frozenset({"datetime", "logging", "matplotlib", "numba", "s2sgrad", "_thread"})
 _ATOMS = frozenset({bool, int, float, complex, str, bytes, type(None), np.float64, types.CodeType})
 
 
@@ -102,8 +103,11 @@ class Reach:
 
     @property
     def is_installed(self) -> bool:
-        """Whether all the code is that of packages."""
-        return all(is_installed(namespace) for namespace in self._namespaces.values())
+        """Whether all the code is that of packages, or was generated and is in no module."""
+        modules = (
+            each for each in self._namespaces.values() if each.get("__name__") in sys.modules or "__spec__" in each
+        )
+        return all(map(is_installed, modules))
 
     @property
     def is_reflective(self) -> bool:

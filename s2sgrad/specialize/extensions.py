@@ -13,6 +13,7 @@ from s2sgrad.specialize.interop import (
     array_subclasses,
     custom_rules,
     dense_matrices,
+    float_subclasses,
     libraries,
     masked_arrays,
     numba,
@@ -43,6 +44,6 @@ EXTENSIONS = (
     *(subscripts, suites, syntactic),
     *(arrays, canonicalize, functions, masks, registered),
     *(custom_rules, dense_matrices, libraries, numba, pandas, solvers, sparse),
-    *(array_subclasses, masked_arrays, numba_ufuncs),
+    *(array_subclasses, float_subclasses, masked_arrays, numba_ufuncs),
     *(checkpoints, custom_gradients, generated_code, inner_derivatives, squares, stop_gradient, vocabulary),
 )

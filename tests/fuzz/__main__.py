@@ -2,13 +2,14 @@
 
 import argparse
 import collections
+import contextlib
 import os
 import signal
 import sys
 import time
 
 import s2sgrad
-from fuzz.campaign import Worker, case_of, report
+from fuzz.campaign import Worker, as_a_large_package, case_of, report
 from fuzz.judge import MODES, RefusedByDesign
 from fuzz.oracle import Unfit
 from fuzz.shrinking import shrink
@@ -47,6 +48,7 @@ def parse():
     parser.add_argument("--seeds", type=seeds, default="0:1000", help="as in 0:1000, or 7,12,40:50")
     parser.add_argument("--backend", choices=("numpy", "numba"), default="numpy")
     parser.add_argument("--mode", choices=MODES, default="reverse")
+    parser.add_argument("--in-pieces", action="store_true", help="compile the programs as a large package would be")
     parser.add_argument("--judged", type=int, help="stop once so many programs are judged")
     parser.add_argument("--cap", type=float, default=120, help="the seconds after which a program counts as hanging")
     parser.add_argument("--shrink", type=int, default=3, help="how many faults of each kind to shrink and print")
@@ -86,7 +88,8 @@ def main():
     sys.stdout.reconfigure(line_buffering=True)
     print(f"{options.mode} mode on {options.backend}, with {os.path.dirname(s2sgrad.__file__)}")
     try:
-        run(options, tally)
+        with as_a_large_package() if options.in_pieces else contextlib.nullcontext():
+            run(options, tally)
     finally:
         print(*tally.details(), f"in all: {tally.summary()}", sep="\n")
     return bool(tally.faults)

@@ -1,5 +1,6 @@
 """From a seed to a verdict, in this process or in one that may crash or hang."""
 
+import contextlib
 import gc
 import multiprocessing
 import random
@@ -7,6 +8,9 @@ import signal
 import time
 from unittest import mock
 
+from support.packages import in_pieces
+
+from fuzz import reference
 from fuzz.judge import Case, Fault, judge
 from fuzz.oracle import Unfit
 from fuzz.programs import write_program
@@ -85,3 +89,9 @@ def _serve(pipe, other_end):
             except Unfit as unfit:
                 verdict = unfit
         pipe.send((verdict, time.process_time() - start, runs.called))
+
+
+@contextlib.contextmanager
+def as_a_large_package():
+    with mock.patch.object(reference, "FILE", "site-packages/fuzzed.py"), in_pieces():
+        yield

@@ -19,12 +19,13 @@ from fuzz import calls, oracle, prelude
 from fuzz.nests import leaves
 from fuzz.oracle import Tracked, Transcript, Unfit
 
+FILE = "fuzzed.py"
 _PRELUDE = compile(inspect.getsource(prelude), prelude.__file__, "exec")
 
 
 def load(code, names):
     """The globals of a new copy of the program."""
-    module = {"__name__": "fuzzed", "events": [], "log": logging.getLogger("fuzzed")}
+    module = {"__name__": "fuzzed", "__file__": FILE, "events": [], "log": logging.getLogger("fuzzed")}
     for library in (bisect, cmath, collections, contextlib, heapq, io, itertools, sys, linalg, special, stats):
         module[library.__name__.removeprefix("scipy.")] = library
     exec(_PRELUDE, module)

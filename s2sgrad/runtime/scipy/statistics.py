@@ -10,10 +10,6 @@ import numpy as np
 from s2sgrad.errors import Refusal
 
 
-def new_result(cls: type[tuple[Any, ...]], *items: Any) -> Any:
-    return tuple.__new__(cls, items)
-
-
 def set_extra(result: Any, name: str, value: Any) -> None:
     vars(result)[str(name)] = value
 

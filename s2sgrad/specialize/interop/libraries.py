@@ -75,6 +75,8 @@ def _call_library(
         unsure = unsure and not (s.stack and missing_rules.waits_for_need(s, function, arguments))
         unclassed = any(value.type.may_be(FOREIGN) and value.type.cls is None for value in values[:2])
         if (unsure or (is_syntax and unclassed)) and not (form and not unsure):
+            for site in receiver.sites if writes and module_of(function) == "_operator" else ():
+                s.heap.note(site, "escaped")  # even a package's data, which otherwise stays constant
             return opaque.call_unseen(
                 s, Const(function), arguments, numeric=numeric and not is_syntax, is_syntax=is_syntax or numeric
             )

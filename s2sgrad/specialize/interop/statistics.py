@@ -13,6 +13,7 @@ from typing import Any
 
 from s2sgrad.ir.nodes import Const, Value
 from s2sgrad.ir.types import NONE, Type
+from s2sgrad.runtime import python
 from s2sgrad.runtime.provenance import is_namedtuple
 from s2sgrad.runtime.scipy import statistics
 from s2sgrad.runtime.shadows import Field
@@ -67,20 +68,12 @@ def _call_method_of_result(s: Specializer, method: types.FunctionType, arguments
     if given is None:
         return None
     if name == "__new__":
-        return _new_result(s, receiver, *(given[field] for field in cls._fields))
+        return s.call(python.new_tuple, receiver, *(given[field] for field in cls._fields))
     if name == "__setattr__":
         return _set_extra(s, *arguments.positional)
     for field in cls._extra_fields:
         _set_extra(s, receiver, Const(field), arguments.named[field])
     return Const(None)
-
-
-@handles(statistics.new_result)
-def _new_result(s: Specializer, cls: Value, *items: Value) -> Value:
-    made = s.display(statistics.new_result, cls.type.constant, [cls, *items], [None, *range(len(items))])
-    for site in made.type.sites:
-        site.length = len(items)
-    return made
 
 
 @handles(statistics.set_extra)

@@ -15,7 +15,7 @@ from s2sgrad.ir.types import ARRAY, FOREIGN, INERT, TAINTED, GivenAxis, Size, Ty
 from s2sgrad.rules.python import protocols
 from s2sgrad.rules.registry import REGISTRY, NonDifferentiable
 from s2sgrad.runtime import python
-from s2sgrad.runtime.provenance import is_installed, is_namedtuple, is_plain, package_of
+from s2sgrad.runtime.provenance import is_from_a_package, is_plain, package_of
 from s2sgrad.runtime.shadows import Field
 from s2sgrad.specialize.core import calls, handlers, protocol
 from s2sgrad.specialize.core.arguments import Arguments
@@ -34,7 +34,7 @@ def _call_starred(s: Specializer, callee: Value, args: Sequence[Value], labels: 
     if not any(labels):
         return protocol.call(s, callee, Arguments(list(args)))
     if isinstance(method := callee.type.constant, syntax.Method) and isinstance(
-        args[0].type.constant, types.ModuleType
+        args[0].type.constant, (types.ModuleType, type)
     ):
         return _call_starred(s, objects.get_attribute(s, args[0], method.name), args[1:], labels[1:])
     expanded: list[tuple[str | None, Value]] = []
@@ -90,9 +90,11 @@ def _counts_that_fit(s: Specializer, callee: Value, given: Sequence[tuple[str | 
     if isinstance(function, syntax.Method) and labels[0] is None and (cls := given[0][1].type.object_class) is not None:
         function = s.signature.require_member(cls, function.name)
     elif isinstance(function, type) and is_plain(function):
-        function, bound = s.signature.require_member(function, "__new__" if is_namedtuple(function) else "__init__"), 1
+        maker = "__init__" if hasattr(function.__init__, "__code__") else "__new__"  # type: ignore[misc]
+        function, bound = s.signature.require_member(function, maker), 1
         function = getattr(function, "__func__", function)
-    if not isinstance(function, types.FunctionType) or "**" in labels or not starred.type.only(ARRAY):
+    is_sequence = starred.type.only(ARRAY) or (s.is_in_installed_code and starred.type.object_class in (tuple, list))
+    if not isinstance(function, types.FunctionType) or "**" in labels or not is_sequence:
         return None
     s.signature.require_function(function)
     code = function.__code__
@@ -106,7 +108,9 @@ def _counts_that_fit(s: Specializer, callee: Value, given: Sequence[tuple[str | 
 def _count_given(s: Specializer, callee: Value, given: Sequence[tuple[str | None, Value]]) -> range | None:
     """The length of the array after `*`, if that is a short argument. Another length compiles the function again."""
     starred = next(value.type for label, value in given if label == "*")
-    gains = s.request.is_native or is_installed(getattr(callee.type.constant, "__globals__", {}))
+    is_bound = callee.type.object_class is types.MethodType
+    function = (s.heap.load(callee.type, Field("__func__")) if is_bound else callee.type).constant
+    gains = s.request.is_native or (isinstance(function, (types.FunctionType, type)) and is_from_a_package(function))
     length = starred.shape[0] if starred.only(ARRAY) and starred.shape and gains else None
     if not (isinstance(length, Size) and isinstance(length.symbol, GivenAxis)):
         return None

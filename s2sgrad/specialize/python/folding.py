@@ -8,6 +8,8 @@ call. Without this, all would be compiled, and would blur the types of the few.
 
 from __future__ import annotations
 
+import collections
+import dataclasses
 import enum
 import inspect
 import itertools
@@ -57,7 +59,7 @@ _DATA = (
         frozenset,
         types.EllipsisType,
     ),
-    *(np.generic, np.dtype, np.finfo, np.iinfo, inspect.Signature, inspect.Parameter),
+    *(np.generic, np.dtype, np.finfo, np.iinfo, inspect.Signature, inspect.Parameter, dataclasses.Field),
 )
 _CODE = (type, types.ModuleType, types.FunctionType, types.BuiltinFunctionType, np.ufunc, type(np.sum), enum.Enum)
 _ON_DATA = (
@@ -65,7 +67,7 @@ _ON_DATA = (
     *(operator.eq, operator.ne, operator.lt, operator.le, operator.gt, operator.ge, operator.not_, operator.truth),
     *(syntax.is_true, all, any, bool, len, max, min, sum, sorted, list, tuple, set, frozenset, issubclass),
     *(np.dtype, np.finfo, np.iinfo, np.issubdtype, np.isdtype, np.promote_types, np.broadcast_shapes, np.array),
-    *(np.any, np.all),
+    *(np.any, np.all, dataclasses.fields, dataclasses.is_dataclass),
     *(np.lib.array_utils.normalize_axis_index, np.lib.array_utils.normalize_axis_tuple),
     *(inspect.signature, inspect.getfullargspec, inspect.isclass, inspect.isfunction, inspect.ismethod),
 )
@@ -364,6 +366,19 @@ def _has_active_default(s: Specializer, closure: Value) -> bool:
 
 for _function in (inspect.signature, inspect.getfullargspec):
     handles(_function)(lambda s, callee, /, *, _function=_function: _introspect(_function, s, callee))
+
+
+@handles(collections.namedtuple)
+def _namedtuple(s: Specializer, name: Value, fields: Value, /) -> Value | None:
+    """A class that each call makes anew would have each call compile the code that uses it."""
+    if not s.stack:
+        return None
+    try:
+        given = _known(s, name), _known(s, fields)
+        made = collections.namedtuple(*given, module=s.frame.namespace.get("__name__"))  # type: ignore[misc]
+    except (_Unknown, ValueError, TypeError):
+        return None
+    return Const(s.setting.decisions.of(_Constants).setdefault((s.point("class"), repr(given)), made))
 
 
 def _add_to_set(s: Specializer, function: Any, arguments: Arguments) -> Value | None:

@@ -131,7 +131,9 @@ def _is_pythons_to_find(receiver: Value, name: str) -> bool:
     if cls is None or in_library(cls) or model_of(cls) is not None:
         return False
     found = class_attribute(cls, name)
-    return found is ABSENT or (isinstance(found, types.FunctionType) and not in_library(found))
+    return not (callable(found) or hasattr(found, "__get__")) or (
+        isinstance(found, types.FunctionType) and not in_library(found)
+    )
 
 
 def _check_not_shadowed(s: Specializer, instance: Value, cls: type, name: str) -> None:

@@ -130,6 +130,15 @@ def _field_names(s: Specializer, cls: Value) -> Value | None:
     return s.constant(python.field_names(cls.type.constant)) if known else None
 
 
+def _ask_the_class(function: Any, s: Specializer, record: Value) -> Value | None:
+    cls = record.type.object_class
+    return None if cls is None else s.call(function, Const(cls))
+
+
+for _function in (dataclasses.fields, dataclasses.is_dataclass):
+    handles(_function)(lambda s, record, /, *, _function=_function: _ask_the_class(_function, s, record))
+
+
 @handles(python.init_fields)
 def _init_fields(s: Specializer, cls: Value) -> Value | None:
     return None if cls.type.known is None else s.constant(python.init_fields(cls.type.constant))
@@ -256,6 +265,20 @@ def _new(s: Specializer, cls: Value, /) -> Value | None:
         if cls.type.known and is_plain(cls.type.constant)
         else None
     )
+
+
+@handles(tuple.__new__)
+def _tuple_of_class(s: Specializer, cls: Value, items: Value, /) -> Value | None:
+    given = protocol.fixed_items(s, items) if cls.type.known and is_plain(cls.type.constant) else None
+    return None if given is None else _new_tuple(s, cls, *given)
+
+
+@handles(python.new_tuple)
+def _new_tuple(s: Specializer, cls: Value, *items: Value) -> Value:
+    made = s.display(python.new_tuple, cls.type.constant, [cls, *items], [None, *range(len(items))])
+    for site in made.type.sites:
+        site.length = len(items)
+    return made
 
 
 @handles(vars)

@@ -34,7 +34,7 @@ from s2sgrad.specialize.core.virtual import Callee, Materialised
 from s2sgrad.specialize.ops import laziness, opaque
 from s2sgrad.specialize.python import functions
 
-_UNSET = Const(python.Unset.UNSET)
+_UNBOUND = Const(python.Unbound.VARIABLE)
 
 
 @dataclass(eq=False)
@@ -115,7 +115,7 @@ def _run_apart(s: Specializer, lines: Sequence[language.Line]) -> bool | None:
 
 
 def _leave(s: Specializer, frame: Frame, outline: _Outline) -> None:
-    s.origin = origin_at(outline.span, frame.caller)
+    s.origin, frame.live = origin_at(outline.span, frame.caller), outline.lines[-1].live
     bindings = {name: s.binding(frame, name) for name in outline.shared}
     if unboxed := {each for each in bindings.values() if isinstance(each, Local)}:
         s.setting.decisions.of(Materialised).boxed.update(unboxed)
@@ -124,7 +124,7 @@ def _leave(s: Specializer, frame: Frame, outline: _Outline) -> None:
     key = outline, id(frame.namespace), *map(id, outer.values())
     suite = s.request.unit.notes.of(_Suites).setdefault(key, Suite(outline, frame, outer))
     cells = [
-        _UNSET if isinstance(each, Local) else each for each in bindings.values() if not isinstance(each, CellType)
+        _UNBOUND if isinstance(each, Local) else each for each in bindings.values() if not isinstance(each, CellType)
     ]
     given = Arguments([*(_if_bound(s, frame, name) for name in outline.inputs), *cells])
     _take_results(s, frame, outline, opaque.call_unseen(s, Const(suite), given, is_compiled=True))
@@ -138,7 +138,7 @@ def _is_rescued(s: Specializer, outline: _Outline) -> bool:
 
 def _if_bound(s: Specializer, frame: Frame, name: str) -> Value:
     value, is_bound = s.get(Local(frame.point, name)), s.get(Local(frame.point, name, is_flag=True))
-    return _UNSET if value is UNDEFINED else s.select(is_bound, lambda: value, lambda: _UNSET)
+    return _UNBOUND if value is UNDEFINED else s.select(is_bound, lambda: value, lambda: _UNBOUND)
 
 
 def _take_results(s: Specializer, frame: Frame, outline: _Outline, results: Value) -> None:
@@ -150,7 +150,7 @@ def _take_results(s: Specializer, frame: Frame, outline: _Outline, results: Valu
         value = s.emit(
             operator.getitem, [whole, Const(position)], unknown, effects=Effects(reads=held.sites), rule=Role.LOAD
         )
-        s.branch(s.call(operator.is_not, value, _UNSET), partial(interpreter.assign, s, frame, name, value))
+        s.branch(s.call(operator.is_not, value, _UNBOUND), partial(interpreter.assign, s, frame, name, value))
     for position, block in enumerate(outline.exits, len(outline.outputs)):
         s.set(Local(frame.point, block, is_flag=True), s.emit(operator.getitem, [whole, Const(position)], BOOL))
 
@@ -159,7 +159,7 @@ def _take_results(s: Specializer, frame: Frame, outline: _Outline, results: Valu
 def _call_suite(s: Specializer, suite: Suite, arguments: Arguments) -> Value:
     outline, values = suite.outline, arguments.values
     inputs = dict(zip(outline.inputs, values, strict=False))
-    bound = {name: value for name, value in inputs.items() if not is_constant(value, _UNSET.value)}
+    bound = {name: value for name, value in inputs.items() if not is_constant(value, _UNBOUND.value)}
     passed = [name for name in outline.shared if name not in suite.outer_cells]
     cells = dict(zip(passed, values[len(inputs) :], strict=True))
     code = suite.function.code

@@ -1,8 +1,6 @@
-"""Packages that users cannot edit are read as they are. Each test writes one into a folder named as pip's are."""
+"""Packages that users cannot edit are read as they are."""
 
-import importlib
 import sys
-import textwrap
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -12,33 +10,10 @@ from numpy.testing import assert_allclose
 from scipy import integrate, optimize, signal, special, stats
 from support.kernels import differences
 from support.oracle import at_run_time
+from support.packages import X, check
 
-from s2sgrad import NoGradientError, TransformError, grad, hessian, jvp, stop_gradient, value_and_grad
+from s2sgrad import NoGradientError, TransformError, grad, hessian, jvp, stop_gradient
 from s2sgrad.runtime import status
-
-X = np.array([0.3, 1.4, 0.8, 2.9, 1.1])
-
-
-@pytest.fixture
-def install(tmp_path, monkeypatch):
-    folder = tmp_path / "site-packages"
-    folder.mkdir()
-    monkeypatch.syspath_prepend(folder)
-
-    def write(text):
-        header = "import functools, inspect, sys, threading\nimport numpy as np\nfrom scipy import special\n"
-        (folder / "published.py").write_text(header + textwrap.dedent(text))
-        return importlib.import_module("published")
-
-    yield write
-    sys.modules.pop("published", None)
-
-
-def check(function, x=X, **options):
-    value, gradient = value_and_grad(function, **options)(x.copy())
-    assert_allclose(value, function(x.copy()), rtol=1e-12)
-    assert_allclose(gradient, differences(lambda x: np.sum(function(x)), x), rtol=1e-5, atol=1e-7)
-
 
 GLUE = {
     "a list built step by step": """
@@ -126,6 +101,108 @@ GLUE = {
             given = bound.arguments
             return given["gain"] * np.sum(given["x"] ** given["power"])
     """,
+    "the signature of a closure": """
+        def f(x):
+            form = lambda u, v: u * v * x[0]
+            return np.sum(form(*[x] * len(inspect.signature(form).parameters)))
+    """,
+    "the fields of a dataclass": """
+        @dataclasses.dataclass
+        class Model:
+            gain: float
+            power: int = 3
+
+        def f(x):
+            model = Model(x[0])
+            given = {field.name: getattr(model, field.name) for field in dataclasses.fields(model)}
+            return given["gain"] * np.sum(x ** given["power"])
+    """,
+    "a class of results that is made in the call": """
+        def f(x):
+            Result = collections.namedtuple("Result", ["level", "rest"])
+            return Result(x[0] ** 2, x[1]).level
+    """,
+    "objects that are made by __new__": """
+        class Pair(tuple):
+            def __new__(cls, *items):
+                return tuple.__new__(cls, items)
+
+        class Box:
+            @classmethod
+            def of(cls, item):
+                made = cls.__new__(cls)
+                made.item = item
+                return made
+
+        def f(x):
+            return Pair(x[0], x[1] ** 2)[1] * Box.of(x[2]).item
+    """,
+    "a method of a subclass of str": """
+        class Channel(str):
+            def limit(self, value):
+                return min(value * self.gain, 5.0)
+
+        RED = Channel("red")
+        RED.gain = 2.0
+
+        def f(x):
+            return RED.limit(x[1]) ** 2
+    """,
+    "a subclass of float": """
+        class Angle(float):
+            def __new__(cls, degrees, name=""):
+                made = float.__new__(cls, degrees % 360)
+                made.name = name
+                return made
+
+            @property
+            def radians(self):
+                return self * np.pi / 180
+
+            def sine(self):
+                return np.sin(self.radians) * len(self.name)
+
+        def f(x):
+            angle = Angle(100 * x[1], "lat")
+            return angle.sine() * angle * isinstance(angle, Angle)
+    """,
+    "an array that is made on another": """
+        class Vector(np.ndarray):
+            def __new__(cls, items):
+                return super().__new__(cls, items.shape, float, items)
+
+        def f(x):
+            return float(np.sum(Vector(2 * x) ** 2))
+    """,
+    "a set of what a generator gives": """
+        def f(x):
+            kinds = set("large" if each > 1 else "small" for each in x)
+            return len(kinds) * np.sum(x * x)
+    """,
+    "a matrix that SciPy may overwrite": """
+        def f(x):
+            return np.sum(linalg.solve(np.outer(x, x) + np.eye(5), x, assume_a="pos", overwrite_a=True))
+    """,
+    "a write to what is a broadcast only for other arguments": """
+        def f(x):
+            y = np.broadcast_to(x, (2, 5)) if x[0] > 1 else np.stack([x, x])
+            if x[0] <= 1:
+                y[0] = y[1] ** 2
+            return np.sum(y * x)
+    """,
+    "an operand that is None in an arm that is not taken": """
+        def f(x, slope=None):
+            y = np.sum(x * x)
+            return slope / y if x[0] > 0 and slope else y
+    """,
+    "a source that is written into one element of a 0-d array by a mask": """
+        def f(x):
+            return special.diric(x[0], 5)
+    """,
+    "a polynomial that is computed from constants": """
+        def f(x):
+            return (np.polynomial.Polynomial([1.0, 2.0]) / 3.0 * x[0] / x[1])(x[2])
+    """,
 }
 
 
@@ -134,6 +211,45 @@ GLUE = {
 def test_what_is_worked_out_early_is_what_python_computes(name, backend, install):
     published = install(GLUE[name])
     check(lambda x: published.f(x), backend=backend)
+
+
+def test_a_file_that_a_package_runs_in_a_bare_namespace(install, tmp_path):
+    plugin = tmp_path / "site-packages" / "plugin.py"
+    plugin.write_text("class Gas:\n    def energy(self, t):\n        return 1.5 * t * t\n")
+    published = install(f"""
+        found = {{}}
+        with open({str(plugin)!r}) as file:
+            exec(compile(file.read(), file.name, "exec"), found)
+        GAS = found["Gas"]()
+    """)
+    assert grad(lambda t: published.GAS.energy(t))(2.0) == 6.0
+
+
+@pytest.mark.parametrize("write", ["base[0] += 0.0 * x[1]", "y[0] += x[1]"])
+def test_a_broadcast_in_a_package_is_not_read_across_a_write(write, install):
+    published = install(f"""
+        def f(x):
+            base = 2 * x
+            y, _ = np.broadcast_arrays(base, x)
+            {write}
+            return np.sum(y * base)
+    """)
+    with pytest.raises(TransformError, match="across a write"):
+        grad(lambda x: published.f(x))(X)
+
+
+def test_a_float_of_a_subclass_keeps_no_source_in_an_attribute(install):
+    published = install("""
+        class Length(float):
+            pass
+
+        def f(x):
+            length = Length(x)
+            length.error = x * x
+            return length.error
+    """)
+    with pytest.raises(TransformError, match="more than a label"):
+        grad(lambda x: published.f(x))(2.0)
 
 
 def test_settings_that_change_between_calls_are_seen(install):

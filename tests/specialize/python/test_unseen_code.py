@@ -441,8 +441,15 @@ class Model:
         return twin
 
 
-def source_as_a_setting(x, model, _):
+def source_as_a_setting(x):
     with scaled_by(x[0]):
+        inside = SCALE * x[1]
+    return inside * SCALE
+
+
+def source_in_a_stack_of_contexts(x, model, _):
+    with contextlib.ExitStack() as stack:
+        stack.enter_context(scaled_by(x[0]))
         return SCALE * x[1]
 
 
@@ -457,9 +464,46 @@ def recorded(value):
     yield
 
 
-def source_in_a_log(x, model, _):
+def source_in_a_log(x):
     with recorded(x[0]):
         return LOG[-1] * x[1]
+
+
+@contextlib.contextmanager
+def tentatively(state, value):
+    before, state["level"] = state["level"], value
+    try:
+        yield 2 * value
+    except ValueError:
+        state["level"] = before * value
+    else:
+        state["level"] = before + value
+
+
+def error_that_the_manager_handles(x):
+    state = {"level": x[0]}
+    for each in x:
+        with tentatively(state, each) as twice:
+            if each == np.max(x):
+                raise ValueError
+            state["used"] = twice * state["level"]
+    return state["level"] * state["used"]
+
+
+def error_that_passes_the_manager(x):
+    try:
+        with scaled_by(x[0]):
+            inside = SCALE * x[1]
+            raise KeyError
+    except KeyError:
+        return inside * SCALE
+
+
+@pytest.mark.parametrize(
+    "f", [source_as_a_setting, source_in_a_log, error_that_the_manager_handles, error_that_passes_the_manager]
+)
+def test_a_generator_that_manages_a_context_is_given_a_source(f):
+    check(f)
 
 
 def method_replaced_on_the_class(x, model, _):
@@ -485,8 +529,7 @@ def copy_that_changes_numbers(x, model, _):
 @pytest.mark.parametrize(
     ("f", "message"),
     [
-        (source_as_a_setting, r"may\sstore\sthat\svalue"),
-        (source_in_a_log, r"may\sstore\sthat\svalue"),
+        (source_in_a_stack_of_contexts, "may keep a value"),
         (read_through_a_proxy, "can read a value that depends on a source"),
         (method_replaced_on_the_class, "is replaced while the function runs"),
         (method_replaced_through_vars, "was replaced on this object"),
