@@ -6,6 +6,7 @@ from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+from s2sgrad.analysis.points_to import contents
 from s2sgrad.backends.python.statements import Line
 from s2sgrad.driver import overlap, pipeline
 from s2sgrad.driver.pipeline import Compiled
@@ -18,7 +19,7 @@ from s2sgrad.ir.nodes import Role
 from s2sgrad.ir.types import TEXT
 from s2sgrad.options import Options, Purpose, Transform, map_nest
 from s2sgrad.rules.registry import REGISTRY
-from s2sgrad.runtime import loans, stopped
+from s2sgrad.runtime import loans, python, stopped
 from s2sgrad.runtime.locks import fork_safe_lock
 from s2sgrad.runtime.nests import snapshot
 from s2sgrad.runtime.overlap import call_apart
@@ -193,9 +194,14 @@ class Unit:
 
 
 def _passes_on_text(program: Program) -> bool:
-    """Whether text that is made of a source may reach another piece. That of a message goes nowhere."""
-    handed = [arg for op in program.body.ops() if op.rule is Role.CALL for arg in op.args]
-    return any(value.type.may_be(TEXT) and value.type.active for value in (*handed, *program.body.results))
+    """Whether text that is made of a source may reach another piece. That of an error goes nowhere."""
+    ops = list(program.body.ops())
+    handed = [
+        each.type for each in (*(arg for op in ops if op.rule is Role.CALL for arg in op.args), *program.body.results)
+    ]
+    handed += [each for site in program.sites if site.escaped or site.shared for each in contents(site)]
+    is_untyped = any(op.function is python.check_only_text for op in ops)
+    return is_untyped or any(each.may_be(TEXT) and each.active for each in handed)
 
 
 class RuntimeCall(Resolver):

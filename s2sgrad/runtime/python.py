@@ -235,6 +235,13 @@ def check_no_floats(value: Any, problem: str, advice: str) -> None:
         raise Refusal(problem, advice)
 
 
+def check_only_text(value: Any, problem: str, advice: str) -> None:
+    """Any other object, such as a `Decimal` or a match, could give the number back."""
+    leaves = (nest.value for nest in Nest(value).walk() if nest.parts is None)
+    if not all(leaf is None or isinstance(leaf, (str, bytes, int)) for leaf in leaves):
+        raise Refusal(problem, advice)
+
+
 def exact(value: Any, op: str, advice: str) -> Any:
     """The result of an op with no rule, which may hold nothing but integers, Booleans and `None`."""
     for leaf in (nest.value for nest in Nest(value).walk() if nest.parts is None):

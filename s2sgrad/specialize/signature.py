@@ -328,10 +328,8 @@ class ObservedValue:
             size = Size(object(), signed=True) if cls is int and self.alone else None
             return Type(SCALAR, frozenset({cls}), (), size=size, active=self.active and is_inexact(value))
         if isinstance(value, (str, bytes, slice, range)):
-            laundered = (
-                self.active and self.depth == 0 and self.signature.active_text and isinstance(value, (str, bytes))
-            )
-            if laundered and not _has_digits(value):
+            laundered = self.active and self.signature.active_text and isinstance(value, (str, bytes))
+            if laundered and not any(map(_has_digits, group)):
                 laundered, has_class = False, self._tests[-1]
                 self._tests[-1] = lambda v: terms.AllOf((has_class(v), terms.Not(terms.call(_has_digits, v))))
             return Type(constant_type(value).kinds, cls=cls, active=laundered)

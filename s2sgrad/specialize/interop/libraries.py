@@ -82,7 +82,9 @@ def _call_library(
             )
     if library_facts.is_sink(function, receiver):
         return _call_inactive(s, function, arguments, False, keeps=False)
-    if s.is_for_installed_code and all(value.type.only(TEXT) for value in values if s.is_active(value)):
+    is_error = isinstance(function, type) and issubclass(function, BaseException)
+    is_on_text = all(value.type.only(TEXT) for value in values if s.is_active(value))
+    if is_on_text and s.is_for_installed_code and not is_error:
         return text.passed_through(s, function, arguments)
     return missing_rules.call_without_rule(s, function, arguments, writes, form)
 

@@ -198,7 +198,7 @@ def test_a_global_of_the_users_may_be_put_in_a_container_beside_a_source(install
 
 def test_text_that_tells_of_a_source_spoils_no_option(install):
     published = install("""
-        import unicodedata
+        import decimal, unicodedata
 
         def convert(x, mode, note):
             return np.asarray(x, device=mode) * len(unicodedata.normalize("NFKD", note)[:2])
@@ -209,13 +209,21 @@ def test_text_that_tells_of_a_source_spoils_no_option(install):
         def f(x):
             return np.sum(convert(x, "".join(["c", "pu"]), f"at {x[0]}") ** 2)
 
-        def g(x):
-            return parse(f"{x[0]}")
+        def parse_first(notes):
+            return float(notes[0])
+
+        ROUND_TRIPS = [
+            lambda x: parse(f"{x[0]}"),
+            lambda x: parse_first([f"{x[0]}"]),
+            lambda x: parse_first(f"{x[0]} m".split()),
+            lambda x: parse(decimal.Decimal(str(x[0]))),
+        ]
     """)
     with in_pieces():
         check(lambda x: published.f(x))
-        with pytest.raises(TransformError, match="comes back from text"):
-            grad(lambda x: published.g(x))(X)
+        for round_trip in published.ROUND_TRIPS:
+            with pytest.raises(TransformError, match="comes back from text"):
+                grad(round_trip)(X)
 
 
 def test_a_counter_does_not_compile_the_function_at_each_call(install, monkeypatch):
