@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from s2sgrad.frontend import language
+from s2sgrad.frontend.reentry import walk
 
 Live = frozenset[str]
 
@@ -22,6 +23,8 @@ def mark_liveness(body: language.Block, captured: Live) -> Live:
         match step:
             case language.Read(name=name):
                 return live if name in live else live | {name}
+            case language.ReadGlobal(name="locals"):
+                return live | {each.name for each in walk([body]) if isinstance(each, language.Assign)}
             case language.Assign(name=name):
                 return live - {name} if name in live and name not in rescued else live
             case language.Leave(block=block):

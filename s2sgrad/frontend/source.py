@@ -20,7 +20,7 @@ from typing import Any
 
 import gast
 
-from s2sgrad.errors import GENERATED, Span
+from s2sgrad.errors import GENERATED, Span, is_installed_file
 from s2sgrad.frontend.staleness import Site, best_match, first_line, inner_codes, parse
 from s2sgrad.runtime.locks import fork_safe_lock
 
@@ -163,6 +163,12 @@ def _search(code: CodeType, namespace: Mapping[str, Any]) -> _Found:
             f"the source of `{name}` was not kept",
             "Python keeps no text for code from `exec`, `eval` or standard input, nor, before 3.13, from `python -c` "
             "or the interactive prompt. Define the function in a file, in IPython or in a notebook.",
+        )
+    if has_text and is_installed_file(filename):
+        raise SourceUnavailable(
+            f"the source of `{name}` is not in the file that it names",
+            "Its package generated it, or has been upgraded since it was imported. After an upgrade, restart Python. "
+            "Otherwise give the function that you call a rule with numerical_gradient(...).",
         )
     if has_text:
         raise SourceUnavailable(

@@ -51,7 +51,7 @@ def _execute(s: Specializer, step: language.Step, frame: Frame) -> None:
             args, frame.call = [operand(s, arg) for arg in step.args], step
             frame.temporaries[step.target] = protocol.call_starred(s, operand(s, step.callee), args, step.labels)
         case language.Read():
-            frame.temporaries[step.target] = _read(s, frame, step.name)
+            frame.temporaries[step.target] = read(s, frame, step.name)
         case language.Assign():
             assign(s, frame, step.name, None if step.value is None else operand(s, step.value))
         case language.Line():
@@ -118,7 +118,7 @@ def _line(s: Specializer, step: language.Line, frame: Frame) -> None:
         s.statement = outer
 
 
-def _read(s: Specializer, frame: Frame, name: str) -> Value:
+def read(s: Specializer, frame: Frame, name: str) -> Value:
     binding = s.binding(frame, name)
     if not isinstance(binding, Local):
         return _as_gap(protocol.read_cell(s, binding, name))

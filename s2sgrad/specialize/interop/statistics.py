@@ -11,6 +11,8 @@ import inspect
 import types
 from typing import Any
 
+import numpy as np
+
 from s2sgrad.ir.nodes import Const, Value
 from s2sgrad.ir.types import NONE, Type
 from s2sgrad.runtime import python
@@ -36,7 +38,8 @@ def without_policy(s: Specializer, function: types.FunctionType, arguments: Argu
     own = {
         name: value for name, value in arguments.named.items() if name not in _POLICIES - signature.parameters.keys()
     }
-    if not (given := Arguments(arguments.positional, own)).fit(signature):
+    samples = [s.call(np.atleast_1d, each) if each.type.rank == 0 else each for each in arguments.positional[:1]]
+    if not (given := Arguments([*samples, *arguments.positional[1:]], own)).fit(signature):
         return None
     result = inlining.call_function(s, Const(formula), functions.callee_of_constant(s, formula), given)
     if "_no_deco" not in arguments.named:

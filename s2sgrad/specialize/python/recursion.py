@@ -52,6 +52,12 @@ def is_looped(s: Specializer, function: language.Function) -> bool:
     return any(function in each.functions for each in s.setting.decisions.of(_Recursions).values())
 
 
+def has_looped(s: Specializer, code: CodeType) -> bool:
+    return any(
+        member.code is code for each in s.setting.decisions.of(_Recursions).values() for member in each.functions
+    )
+
+
 def has_loops(program: Program) -> bool:
     return bool(program.setting.decisions.of(_Recursions) or program.setting.decisions.of(_Flat))
 

@@ -9,6 +9,7 @@ import operator
 import types
 import typing
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from s2sgrad.guards import terms
@@ -19,13 +20,23 @@ from s2sgrad.rules.python import iterators, protocols
 from s2sgrad.runtime import python
 from s2sgrad.runtime.provenance import in_library, is_plain
 from s2sgrad.runtime.shadows import Field
-from s2sgrad.specialize.core import protocol
+from s2sgrad.specialize.core import interpreter, protocol
 from s2sgrad.specialize.core.arguments import Arguments
+from s2sgrad.specialize.core.builder import Local
 from s2sgrad.specialize.core.handlers import handles
 from s2sgrad.specialize.core.specializer import Specializer
 from s2sgrad.specialize.core.virtual import Virtual
 from s2sgrad.specialize.ops import kinds, numeric, opaque
-from s2sgrad.specialize.python import classes, containers, fields, generators, objects, outer_variables, subscripts
+from s2sgrad.specialize.python import (
+    classes,
+    containers,
+    fields,
+    generators,
+    objects,
+    outer_variables,
+    recursion,
+    subscripts,
+)
 
 
 def _classes(s: Specializer, value: Value) -> set[type] | None:
@@ -291,7 +302,25 @@ def _globals(s: Specializer, /) -> Value:
     return _reflect(s) if s.frame.is_generated else outer_variables.namespace_of(s, s.frame.namespace)
 
 
-@handles(eval, exec, locals)
+@handles(locals)
+def _locals(s: Specializer, /) -> Value:
+    """Only a call by this very name has kept the variables live, and recursion that became a loop has renamed them."""
+    frame = s.frame if s.stack else None
+    if frame is None or "locals" not in frame.function.code.co_names or recursion.has_looped(s, frame.function.code):
+        return _reflect(s)
+    code, table = frame.function.code, containers.dict_of(s, {})
+
+    def enter(name: str) -> None:
+        containers.store(s, table, Const(name), interpreter.read(s, frame, name))
+
+    for name in dict.fromkeys((*code.co_varnames, *code.co_cellvars, *code.co_freevars)):
+        binding = s.binding(frame, name)
+        is_bound = s.get(binding._replace(is_flag=True)) if isinstance(binding, Local) else Const(True)
+        s.branch(is_bound, partial(enter, name))
+    return table
+
+
+@handles(eval, exec)
 def _reflect(s: Specializer, *args: Value, **named: Value) -> Value:
     return s.refuse(
         "code or variables are looked up by name at run time",

@@ -72,7 +72,8 @@ def _outline(function: language.Function, *lines: language.Step) -> _Outline | N
     steps = list(walk(lines))
     defined = {each for step in steps for each in temporaries(step)[0]}
     is_plain = all(type(step).__module__ == language.__name__ and type(step) is not language.Yield for step in steps)
-    if not is_plain or not all(defined.issuperset(temporaries(step)[1]) for step in steps):
+    asks_for_all = any(isinstance(step, language.ReadGlobal) and step.name == "locals" for step in steps)
+    if asks_for_all or not is_plain or not all(defined.issuperset(temporaries(step)[1]) for step in steps):
         return None
     own = {step.name for step in steps if isinstance(step, language.Renew)}
     named = {step.name for step in steps if isinstance(step, (language.Read, language.Assign))}

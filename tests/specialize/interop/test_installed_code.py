@@ -101,6 +101,22 @@ GLUE = {
             given = bound.arguments
             return given["gain"] * np.sum(given["x"] ** given["power"])
     """,
+    "variables that are looked up by name": """
+        def require(variables, name, shape):
+            if variables[name].shape != shape:
+                raise ValueError(name)
+
+        def f(x):
+            require(locals(), "x", (5,))
+            if x[0] < 1:
+                gain = x[1] ** 2
+            else:
+                other = x[2]
+            for n in range(2):
+                last = n * x[3]
+            found = locals()
+            return found["gain"] * found["last"] + ("other" in found)
+    """,
     "the signature of a closure": """
         def f(x):
             form = lambda u, v: u * v * x[0]
@@ -213,6 +229,12 @@ def test_what_is_worked_out_early_is_what_python_computes(name, backend, install
     check(lambda x: published.f(x), backend=backend)
 
 
+def test_code_that_a_package_generates_is_not_said_to_have_changed(install):
+    published = install("exec(compile('def f(x): return x * x', __file__, 'exec'))")
+    with pytest.raises(TransformError, match="is not in the file that it names"):
+        grad(lambda x: published.f(x))(2.0)
+
+
 def test_a_file_that_a_package_runs_in_a_bare_namespace(install, tmp_path):
     plugin = tmp_path / "site-packages" / "plugin.py"
     plugin.write_text("class Gas:\n    def energy(self, t):\n        return 1.5 * t * t\n")
@@ -322,6 +344,7 @@ IN_SCIPY = {
     "rosen": optimize.rosen,
     "simpson": lambda x: integrate.simpson(x**2, dx=0.5),
     "skew": lambda x: stats.skew(x),
+    "a sample of one number": lambda x: stats.trim_mean(x[0] ** 2, 0.1),
     "geometric mean": lambda x: stats.gmean(x),
     "result with further fields": lambda x: stats.linregress(np.arange(5.0), x).intercept_stderr,
     "response": lambda x: np.sum(np.abs(signal.freqz(x, [1.0, -0.4], worN=8)[1])),
