@@ -295,12 +295,21 @@ def check_same(now: Any, on_entry: Any) -> None:
         raise Refusal("a global that is a source was assigned while the function ran", "Pass it as an argument.")
 
 
+_REPLACED = (
+    "a global was replaced by another kind of value while the function ran",
+    "Set it before the derivative is called, or pass it as an argument.",
+)
+
+
 def check_kind(value: Any, cls: Any, dtype: type | None = None, ndim: int = 0) -> None:
     if value.__class__ != cls or (dtype is not None and (value.dtype.type is not dtype or value.ndim != ndim)):
-        raise Refusal(
-            "a global was replaced by another kind of value while the function ran",
-            "Set it before the derivative is called, or pass it as an argument.",
-        )
+        raise Refusal(*_REPLACED)
+
+
+def check_class(result: Any, classes: frozenset[type]) -> None:
+    """A function gives another class for the same types of arguments only if what it reads has changed."""
+    if type(result) not in classes:
+        raise Refusal(*_REPLACED)
 
 
 def no_rule(op: str, advice: str) -> None:

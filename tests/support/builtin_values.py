@@ -652,3 +652,21 @@ def dataclasses_are_taken_apart(x, log):
         copy.copy(record).size,
         copy.deepcopy([record])[0].size,
     )
+
+
+class Pair(tuple):
+    def __new__(cls, *items):
+        return tuple.__new__(cls, items)
+
+
+@dataclasses.dataclass
+class Reading:
+    level: float
+    count: int = 2
+
+
+@program
+def records_and_their_classes(x, log):
+    reading = Reading(x[0] * x[1])
+    names = frozenset(field.name for field in dataclasses.fields(reading))
+    return Pair(reading.level, x[1])[0], sorted(names), dataclasses.is_dataclass(reading), sorted(locals())

@@ -118,7 +118,7 @@ _LOOKS: dict[Any, Type | None] = {
     **dict.fromkeys((numbers.has_nan, shadows.is_copy, python.has_field), BOOL),
     **dict.fromkeys((python.slot, nests.Watch, jacobians.seeds, stopped.new_copies), None),
     python.next_slot: INT,
-    **dict.fromkeys((python.check_no_floats, python.check_only_text), _NOTHING_BACK),
+    **dict.fromkeys((python.check_no_floats, python.check_only_text, python.check_class), _NOTHING_BACK),
     **dict.fromkeys((python.catch, python.check_kind, python.check_unchanged, python.unforeseen), _NOTHING_BACK),
     **dict.fromkeys((check_array, loans.record, loans.check_bases, loans.check_apart), _NOTHING_BACK),
     **dict.fromkeys((stopped.remember, stopped.check_read, stopped.check_part, stopped.hand_over), _NOTHING_BACK),

@@ -19,7 +19,7 @@ from s2sgrad.specialize.core import protocol
 from s2sgrad.specialize.core.arguments import Arguments
 from s2sgrad.specialize.core.handlers import handles
 from s2sgrad.specialize.core.specializer import Specializer
-from s2sgrad.specialize.ops import kinds, layout, numeric, value_semantics
+from s2sgrad.specialize.ops import kinds, layout, numeric, opaque, value_semantics
 
 _MOST_ALIASES = 32
 """The adjoint of a long sum may be any of the arrays before it. Past so many it is copied, to keep its type small."""
@@ -27,6 +27,9 @@ _MOST_ALIASES = 32
 
 @handles(protocol.index_array)
 def _index(s: Specializer, array: Value, index: Value) -> Value:
+    if array.type.may_be(SCALAR) and s.is_for_installed_code and s.is_active(array) and not s.is_untyped:
+        opaque.look(s, operator.getitem, Arguments([array, index]))  # Python's own numbers raise
+        array = numeric.without(s, s.call(np.asarray, array), SCALAR)
     items = indexing.index_items(s.heap, index.type)
     kind, result = indexing.classify(items), indexing.indexed_type(array.type, items)
     is_view = kind is Indexing.BASIC and result.only(ARRAY) and not array.type.only(SCALAR)

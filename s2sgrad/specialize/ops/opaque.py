@@ -55,10 +55,11 @@ def call_unseen(
     numeric: bool = False,
     is_syntax: bool = False,
     is_compiled: bool = False,
+    result: Type | None = None,
 ) -> Value:
     """Call Python code that is not inlined. If it matters to the gradient, it is compiled when it is reached.
 
-    One that `is_compiled` cannot be run in any other way.
+    One that `is_compiled` cannot be run in any other way. `result` is the number that it is known to give.
     """
     arguments = arguments.with_values([if_exact(s, value) for value in arguments.values])
     heap, whole = s.heap, arguments.after(callee)
@@ -90,10 +91,13 @@ def call_unseen(
     )
     resolver = s.request.unit.runtime_call(call)
     pair = s.emit(resolver, whole.values, Type(INERT), effects=Effects(observable=True))
-    result = heap.unknown_type(active=True)
+    found = result or heap.unknown_type(active=True)
     if numeric:
-        result = Type(NUMBER, None, None, result.sites, active=True)
-    return s.emit_many(operator.call, [pair, *whole.values], [result, Type(INERT)], effects=effects, rule=Role.CALL)[0]
+        found = Type(NUMBER, None, None, found.sites, active=True)
+    made = s.emit_many(operator.call, [pair, *whole.values], [found, Type(INERT)], effects=effects, rule=Role.CALL)[0]
+    if result is not None:
+        s.emit_many(python.check_class, [made, Const(result.dtypes)], [], effects=Effects(observable=True))
+    return made
 
 
 def _is_in_array_rule(s: Specializer) -> bool:

@@ -5,6 +5,8 @@ from __future__ import annotations
 import inspect
 import sys
 import types
+from collections import defaultdict
+from collections.abc import Hashable
 
 from s2sgrad.errors import GENERATED
 from s2sgrad.frontend import language
@@ -12,7 +14,7 @@ from s2sgrad.frontend.lower import lower_function
 from s2sgrad.frontend.reentry import walk
 from s2sgrad.frontend.source import SourceUnavailable
 from s2sgrad.ir.nodes import UNDEFINED, Region, Role, Value
-from s2sgrad.ir.types import ANY, ARRAY, FOREIGN, SCALAR
+from s2sgrad.ir.types import ANY, ARRAY, FOREIGN, SCALAR, Type, join
 from s2sgrad.options import Purpose
 from s2sgrad.rules.define import is_written_out
 from s2sgrad.runtime import jacobians, nests, pairs
@@ -79,10 +81,29 @@ def call_function(s: Specializer, value: Value, callee: Callee, arguments: Argum
         if s.is_taping and protocol.follows_sources(s):
             with s.everything_active():  # it may read a global variable
                 return opaque.call_unseen(s, value, arguments)
-        return opaque.call_unseen(s, value, arguments)
+        return opaque.call_unseen(s, value, arguments, result=_result_as_before(s, value, arguments))
     if active or is_rule or entry:
-        return _inline(s, callee, function, arguments)
+        result = _inline(s, callee, function, arguments)
+        if callee.is_installed and value.type.known is not None and result.type.only(SCALAR):
+            s.notes.of(_Results)[value.type.known, *arguments.labels].append((arguments.values, result.type))
+        return result
     return _inline_constant_code(s, callee, function, arguments) or opaque.call_unseen(s, value, arguments)
+
+
+class _Results(defaultdict[Hashable, list[tuple[list[Value], Type]]]):
+    """For a package's function that gives a number, and a form of call: the arguments and the result of each copy."""
+
+    def __init__(self) -> None:
+        super().__init__(list)
+
+
+def _result_as_before(s: Specializer, callee: Value, arguments: Arguments) -> Type | None:
+    """A formula that is not copied again gives what it gave for numbers of the same types."""
+    for before, result in s.notes.of(_Results).get((callee.type.known, *arguments.labels), ()):
+        pairs = zip(before, arguments.values, strict=True)
+        if result.dtypes and all(not old.type.sites and join(old.type, new.type) == old.type for old, new in pairs):
+            return result.widened()
+    return None
 
 
 class _Unrewarding(set[language.Function]):

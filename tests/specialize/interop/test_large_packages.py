@@ -88,6 +88,13 @@ ARMS = {
                 y = y * x[2]
             return y
     """,
+    "a number that is given an axis": """
+        def lifted(number):
+            return number[None, ...]
+
+        def f(x):
+            return np.sum(lifted(np.sum(x * x)) * x)
+    """,
     "recursion from an arm": """
         def f(x, depth=3):
             if depth:
@@ -224,6 +231,14 @@ def test_text_that_tells_of_a_source_spoils_no_option(install):
         for round_trip in published.ROUND_TRIPS:
             with pytest.raises(TransformError, match="comes back from text"):
                 grad(round_trip)(X)
+
+
+def test_a_formula_that_is_called_more_often_than_it_is_copied(install):
+    terms = " + ".join(f"np.sin({n} * t)" for n in range(60))
+    calls = " * ".join(f"series(x[{n % 5}] + {n})" for n in range(12))
+    published = install(f"def series(t): return {terms}\ndef f(x): return {calls}")
+    check(lambda x: published.f(x))
+    assert "check_class" in grad(lambda x: published.f(x)).source_for(X)
 
 
 def test_a_counter_does_not_compile_the_function_at_each_call(install, monkeypatch):

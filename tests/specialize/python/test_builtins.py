@@ -299,7 +299,7 @@ TABLE = [
 ]
 if hasattr(math, "sumprod"):
     TABLE.append((["math.sumprod(a, a)"], ["x", "[float(x[0]), 2]", "[COUNT]"]))
-REFUSED = {"eval", "exec", "globals", "locals"}
+REFUSED = {"eval", "exec", "globals"}
 """These have tests of their own in `test_errors.py`."""
 BATCH = 24
 
@@ -355,4 +355,4 @@ def modelled_names():
 
 def test_no_modelled_built_in_is_left_out():
     text = "\n".join([*map(str, probes()), inspect.getsource(builtin_values)])
-    assert set(modelled_names()) - set(re.findall(r"(\w+)\(", text)) == REFUSED
+    assert set(modelled_names()) - set(re.findall(r"(?:__)?(\w+?)(?:__)?\(", text)) == REFUSED
