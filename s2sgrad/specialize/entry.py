@@ -84,6 +84,7 @@ def _pass_or_revise(setting: Setting) -> tuple[Program, Specializer]:
     """A large package takes too long to settle twice, so what its first pass calls for is decided at once."""
     is_first = not setting.heap.sites
     program, s = _one_pass(setting)
+    setting.decisions.of(laziness.Effort).nodes += s.added
     if is_first and laziness.is_on(s) and not setting.heap.is_settled():
         _prune(program, s)
         if any([needs.revise(program), recursion.revise(program), _materialise(program, s)]):

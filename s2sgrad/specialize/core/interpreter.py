@@ -24,6 +24,8 @@ _STRAIGHT = (language.Call, language.Read, language.ReadGlobal, language.Assign)
 
 def run(s: Specializer, steps: Sequence[language.Step]) -> None:
     for done, step in enumerate(steps, 1):
+        if type(step) is language.Line and s.heap.unknown.active and protocol.run_retyped(s, steps[done - 1 :]):
+            return
         _step(s, step)
         if type(step) not in _STRAIGHT and done < len(steps) and s.jumps():
             if not _runs_apart(s, steps[done:]):

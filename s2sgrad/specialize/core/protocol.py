@@ -184,6 +184,12 @@ def run_apart(s: Specializer, lines: Sequence[language.Line]) -> bool:
     return False
 
 
+@extension_point
+def run_retyped(s: Specializer, steps: Sequence[language.Step]) -> bool:
+    """Whether the rest of a block has been left to such a call, which will know the types of its variables."""
+    return False
+
+
 # Activity and events
 
 

@@ -151,19 +151,13 @@ def _is_better_with_types(
         is_constant = s.request.nested and not (active or s.globals_active or s.request.unit.has_active_globals)
         return is_constant and opaque.stays_in_packages(s.heap, [value, *arguments.values])
     is_untold = any(each.type.may_be(ANY) for each in arguments.values)
-    return is_untold and function.size > _TINY and not _holds_own_object(s, arguments)
-
-
-def _holds_own_object(s: Specializer, arguments: Arguments) -> bool:
-    """An object that is handed over loses the types of its fields."""
-    sites = s.heap.reachable(value.type for value in arguments.values)
-    return not all(site.escaped or site.is_packages or in_library(site.cls or object) for site in sites)
+    return is_untold and function.size > _TINY and not laziness.holds_own_object(s, arguments.values)
 
 
 def _waits_until_reached(s: Specializer, function: language.Function, arguments: Arguments) -> bool:
     if not laziness.is_on(s):
         return False
-    is_cheap = s.conditions > (s.frame.installed_since or 0) and not _holds_own_object(s, arguments)
+    is_cheap = s.conditions > (s.frame.installed_since or 0) and not laziness.holds_own_object(s, arguments.values)
     return laziness.waits(s, s.notes.of(_Costs).get(function, function.size), is_cheap_to_leave=is_cheap)
 
 

@@ -4,6 +4,8 @@
         rho = solve(T, P)       ->         h, returned = suite(T, P)      # compiled when it is called
         ...
 
+So is the rest of a block in any package, once a variable has lost its type.
+
 A suite takes the variables that it reads. It gives those that it assigns, and whether it has left each block around it.
 """
 
@@ -15,13 +17,13 @@ from dataclasses import dataclass, replace
 from functools import lru_cache, partial
 from types import CellType
 
-from s2sgrad.analysis.points_to import EVERY
+from s2sgrad.analysis.points_to import EVERY, is_frozen
 from s2sgrad.errors import origin_at
 from s2sgrad.frontend import language
 from s2sgrad.frontend.reentry import temporaries, walk
 from s2sgrad.ir import syntax
 from s2sgrad.ir.nodes import UNDEFINED, Const, Effects, Role, Value, is_constant
-from s2sgrad.ir.types import BOOL, OBJECT, Type
+from s2sgrad.ir.types import ANY, BOOL, OBJECT, Type
 from s2sgrad.runtime import python
 from s2sgrad.runtime.provenance import Resolver
 from s2sgrad.specialize.core import interpreter, protocol
@@ -32,8 +34,10 @@ from s2sgrad.specialize.core.handlers import AnyOf, handles
 from s2sgrad.specialize.core.specializer import Specializer
 from s2sgrad.specialize.core.virtual import Callee, Materialised
 from s2sgrad.specialize.ops import laziness, opaque
-from s2sgrad.specialize.python import functions
+from s2sgrad.specialize.python import fields, functions
 
+_WORTH_RETYPING = 40
+"""The steps that pay for one more call at run time."""
 _UNBOUND = Const(python.Unbound.VARIABLE)
 
 
@@ -103,16 +107,56 @@ def _read_first(lines: Sequence[language.Step]) -> set[str]:
 @handles(protocol.run_apart)
 def _run_apart(s: Specializer, lines: Sequence[language.Line]) -> bool | None:
     """An `elif` stays, so that the arms of a long chain are left one by one."""
-    frame = s.frame
-    if not laziness.is_on(s) or frame.is_rule or frame.is_jitted or s.is_tentative:
+    is_elif = len(lines) == 1 and any(isinstance(step, language.Branch) for step in lines[0].body)
+    outline = _movable(s, lines) if laziness.is_on(s) and not is_elif else None
+    if outline is None or not laziness.waits(s, outline.size, is_cheap_to_leave=False):
         return None
-    if len(lines) == 1 and any(isinstance(step, language.Branch) for step in lines[0].body):
-        return None
-    outline = _outline(frame.function, *lines)
-    if outline is None or _is_rescued(s, outline) or not laziness.waits(s, outline.size, is_cheap_to_leave=False):
-        return None
-    s.in_turn([partial(_leave, s, frame, outline)], lines[-1:])
+    s.in_turn([partial(_leave, s, s.frame, outline)], lines[-1:])
     return True
+
+
+@handles(protocol.run_retyped)
+def _run_retyped(s: Specializer, steps: Sequence[language.Step]) -> bool | None:
+    """Each op on a value of unknown type is a call at run time, where one for all that follows would do."""
+    if (
+        not s.is_in_installed_code
+        or s.is_untyped
+        or s.is_taping
+        or not all(type(each) is language.Line for each in steps)
+    ):
+        return None
+    frame = s.frame
+    has_just_begun = not frame.function.is_whole and steps[0] is frame.function.body.body[0].lines[0]  # type: ignore[attr-defined]
+    if has_just_begun or not any(_is_untold(s, s.get(Local(frame.point, name))) for name in _operands(steps[0])):
+        return None
+    if laziness.is_on(s) and not all(map(interpreter.is_straight, steps)):
+        return None  # what the first pass has read of it would be read again, at each level
+    outline = _movable(s, steps)
+    if outline is None or outline.size < _WORTH_RETYPING or outline.shared:
+        return None
+    if laziness.holds_own_object(s, [s.get(Local(frame.point, name)) for name in outline.inputs]):
+        return None
+    _leave(s, frame, outline)
+    return True
+
+
+@lru_cache(maxsize=4096)
+def _operands(line: language.Step) -> set[str]:
+    """The variables that a simple statement, or the head of a compound one, computes with."""
+    assert isinstance(line, language.Line)
+    return {step.name for step in line.body if isinstance(step, language.Read)}
+
+
+def _is_untold(s: Specializer, value: Value) -> bool:
+    """The arguments of a piece escape as soon as it makes a call, so another piece would know no more of them."""
+    is_lost = any(site.escaped and not site.is_external and not is_frozen(site) for site in value.type.sites)
+    is_holder = value.type.only(OBJECT) and is_lost and fields.site_of(s, value) is None
+    return is_holder or (value.type.may_be(ANY) and value.type.active)
+
+
+def _movable(s: Specializer, lines: Sequence[language.Step]) -> _Outline | None:
+    outline = None if s.frame.is_rule or s.frame.is_jitted or s.is_tentative else _outline(s.frame.function, *lines)
+    return None if outline is None or _is_rescued(s, outline) else outline
 
 
 def _leave(s: Specializer, frame: Frame, outline: _Outline) -> None:
@@ -167,6 +211,7 @@ def _call_suite(s: Specializer, suite: Suite, arguments: Arguments) -> Value:
     callee = Callee(
         code, suite.namespace, lambda n: suite.outer_cells.get(code.co_freevars[n], UNDEFINED), lambda _: None
     )
+    s.origin = s.origin and (s.origin.caller or s.origin)  # it is no call to the user
     return functions.run(s, callee, suite.function, bound, cells=cells)
 
 
