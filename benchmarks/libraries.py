@@ -29,7 +29,7 @@ STEP = 1e-5
 
 class Outcome(NamedTuple):
     verdict: str
-    """"holds", "refused", "nan", "wrong", "crash" or "hang"."""
+    """"holds", "refused", "nan", "differs", "wrong", "crash" or "hang"."""
     detail: str = ""
     first: float = 0.0
     ratio: float = 0.0
@@ -69,7 +69,7 @@ def judge(call):
     scaled = np.abs(call.point) * expected
     rounding = 10 * np.finfo(float).eps * np.sum(np.abs(call.function(call.point))) / STEP
     if not np.allclose(np.abs(call.point) * gradient, scaled, rtol=1e-4, atol=1e-6 * np.max(np.abs(scaled)) + rounding):
-        return Outcome("wrong", f"{gradient}, not {expected}", first)
+        return Outcome("wrong" if call.is_smooth else "differs", f"{gradient}, not {expected}", first)
     return Outcome("holds", "", first, best_seconds(derivative, call.point) / best_seconds(call.function, call.point))
 
 
@@ -100,7 +100,8 @@ def summary(outcomes):
     firsts, ratios = [each.first for each in held] or [0.0], [each.ratio for each in held] or [0.0]
     return (
         f"{len(held)} of {len(outcomes)} hold. First gradient: {statistics.median(firsts):.2f} s (median), "
-        f"{max(firsts):.1f} s (worst). Warm: {statistics.median(ratios):.1f}x (median), {max(ratios):.1f}x (worst)."
+        f"{max(firsts):.1f} s (worst). Warm: {statistics.median(ratios):.1f}x (median), {max(ratios):.1f}x (worst); "
+        f"{sum(ratio > 12 for ratio in ratios)} are over 12x."
     )
 
 

@@ -42,8 +42,9 @@ def coefficient_of_variation(x):
     return stats.variation(x)
 
 
-@at(*SAMPLE)
+@at(*SAMPLE, is_smooth=False)
 def median_deviation(x):
+    """Two deviations tie at the median, so this is a kink."""
     return stats.median_abs_deviation(x)
 
 
@@ -167,8 +168,9 @@ def ecliptic_longitude(p):
     return equatorial2ecliptical(Angle(float(p[0])), Angle(float(p[1])), Angle(23.44))[0].rad()
 
 
-@at(0.1)
+@at(0.1, is_smooth=False)
 def eccentric_anomaly(eccentricity):
+    """The package bisects, and the steps of that have no slope."""
     return kepler_equation(eccentricity, Angle(35.0))[1].rad()
 
 
@@ -265,8 +267,9 @@ def saturation(rgb):
     return hsluv.rgb_to_hsluv(rgb)[1]
 
 
-@at(40.0, 70.0, 55.0)
+@at(40.0, 70.0, 55.0, is_smooth=False)
 def red_part(hsl):
+    """The package rounds its result to ten places."""
     return hsluv.hsluv_to_rgb(hsl)[0]
 
 

@@ -54,6 +54,8 @@ def overlap_checks(compiled: Compiled) -> tuple[Guard | None, Guard | None]:
     if program.request.taping:  # a use of a view of a watched array is a use of that array
         written += [part for part, sites in parts.items() if part not in written and heap.watched.intersection(sites)]
     others = [part for part in written if part not in sources]
+    if nested and any(site.escaped for part in others for site in parts[part]):  # those may be each other already
+        others = [part for part, sites in parts.items() if not all(site.escaped for site in sites)]
     return check(overlap.overlapping, sources if sensitive else []), check(overlap.aliased, others)
 
 

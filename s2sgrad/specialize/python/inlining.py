@@ -70,7 +70,7 @@ def call_function(s: Specializer, value: Value, callee: Callee, arguments: Argum
         return opaque.call_unseen(s, value, arguments)
     may_wait = not code.co_flags & inspect.CO_GENERATOR or (laziness.is_crowded(s) and code.co_name != "<genexpr>")
     if is_glue and may_wait and _waits_until_reached(s, function, arguments):
-        return opaque.call_unseen(s, value, arguments)
+        return opaque.call_unseen(s, value, arguments, result=_result_as_before(s, value, arguments))
     if code.co_flags & inspect.CO_GENERATOR:
         return generators.call(s, value, callee, function, arguments)
     is_brief = is_glue and _may_stay_brief(s, function)

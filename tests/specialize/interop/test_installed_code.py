@@ -5,7 +5,6 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-import scipy
 from numpy.testing import assert_allclose
 from scipy import integrate, optimize, signal, special, stats
 from support.kernels import differences
@@ -353,10 +352,7 @@ IN_SCIPY = {
 
 @pytest.mark.sampled(one_in=2)
 @pytest.mark.parametrize("name", IN_SCIPY)
-def test_scipys_python_is_read(name, request):
-    if name == "result with further fields" and np.lib.NumpyVersion(scipy.__version__) >= "1.18.0":
-        reason = "its `linregress` loses the class of an array, so the code for other libraries' arrays is read too"
-        request.applymarker(pytest.mark.xfail(reason=reason, raises=TransformError))
+def test_scipys_python_is_read(name):
     function = IN_SCIPY[name]
     check(function)
     direction = np.array([1.0, -2.0, 0.5, 3.0, 1.5])
