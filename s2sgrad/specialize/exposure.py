@@ -37,6 +37,7 @@ from s2sgrad.specialize.core.program import Source
 from s2sgrad.specialize.core.specializer import Specializer
 from s2sgrad.specialize.signature import Found
 
+_GIVE_DTYPES = (syntax.Attribute("dtype"), np.result_type)
 _CALLABLES = (types.FunctionType, types.MethodType, functools.partial)
 
 
@@ -294,7 +295,8 @@ class _Exposure:
         named += [_without_cells(site) for site in sites if site.cls is types.FunctionType]
         held = [each for site in sites for each in (*site.fields.values(), site.rest or NOTHING)]
         named += [content.constant for content in held]
-        if any(map(_is_one_of_several, (*held, *(arg.type for op in ops for arg in op.args)))):
+        given = [arg.type for op in ops for arg in op.args if not (arg.op and arg.op.function in _GIVE_DTYPES)]
+        if any(map(_is_one_of_several, (*held, *given))):
             found = self.signature.constants
             entry = next((n for n, each in enumerate(found) if each is self.s.request.function), None)
             named += [value.type.constant for value in self.used] + [each for n, each in enumerate(found) if n != entry]

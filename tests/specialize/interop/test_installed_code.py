@@ -359,6 +359,21 @@ def test_scipys_python_is_read(name):
     assert_allclose(jvp(function)(X, tangents=direction)[1], differences(function, X) @ direction, rtol=1e-5)
 
 
+SETTINGS = {"gain": 1.0}
+
+
+def set_gain(gain):
+    SETTINGS["gain"] = gain
+
+
+def test_a_test_of_a_dtype_in_scipy_runs_none_of_the_users_code():
+    def f(x):
+        set_gain(x[1])
+        return np.sum(signal.butter(2, x[0])[0]) * SETTINGS["gain"]
+
+    check(f)
+
+
 def test_a_second_derivative_through_scipys_python():
     assert_allclose(hessian(lambda x: optimize.rosen(x))(X), optimize.rosen_hess(X))
 
