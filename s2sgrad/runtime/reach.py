@@ -7,7 +7,6 @@ import dis
 import functools
 import gc
 import io
-import sys
 import types
 import weakref
 from collections.abc import Collection, Container, Iterable, Iterator, Mapping
@@ -103,11 +102,9 @@ class Reach:
 
     @property
     def is_installed(self) -> bool:
-        """Whether all the code is that of packages, or was generated and is in no module."""
-        modules = (
-            each for each in self._namespaces.values() if each.get("__name__") in sys.modules or "__spec__" in each
-        )
-        return all(map(is_installed, modules))
+        """Whether all the code is that of packages, or of the standard library's named tuples."""
+        spaces = self._namespaces.values()
+        return all(is_installed(each) or str(each.get("__name__")).startswith("namedtuple_") for each in spaces)
 
     @property
     def is_reflective(self) -> bool:

@@ -38,7 +38,7 @@ from s2sgrad.specialize.core.handlers import AnyOf, handles
 from s2sgrad.specialize.core.specializer import Specializer
 from s2sgrad.specialize.ops import numeric, opaque
 from s2sgrad.specialize.ops.library_facts import module_of
-from s2sgrad.specialize.python import classes
+from s2sgrad.specialize.python import classes, objects
 
 _CONVERSIONS = frozenset(map(id, (np.asarray, np.array, np.ascontiguousarray, np.asfortranarray)))
 _IN_PLACE = {
@@ -265,14 +265,8 @@ def _update(s: Specializer, function: Any, cls: type, target: Value, operand: Va
 def _construct(s: Specializer, cls: type, arguments: Arguments) -> Value | None:
     if not _is_followed(cls) or is_masked(cls) or type(cls) is not type or not s.is_active(*arguments.values):
         return None
-    maker, initialiser = (classes.in_class(s, cls, name) for name in ("__new__", "__init__"))
-    if not isinstance(maker, staticmethod):
-        return None
-    made = calls.call_known(s, maker.__func__, arguments.after(Const(cls)))
-    if isinstance(initialiser, types.FunctionType):
-        is_instance = s.call(isinstance, made, Const(cls))
-        s.branch(is_instance, lambda: calls.call_known(s, initialiser, arguments.after(made)))
-    return made
+    is_written = isinstance(classes.in_class(s, cls, "__new__"), staticmethod)
+    return objects.construct_in_turn(s, cls, arguments) if is_written else None
 
 
 @handles(np.ndarray)

@@ -17,7 +17,7 @@ from s2sgrad.specialize.core.arguments import Arguments
 from s2sgrad.specialize.core.handlers import AnyOf, handles
 from s2sgrad.specialize.core.specializer import Specializer
 from s2sgrad.specialize.ops import opaque
-from s2sgrad.specialize.python import classes
+from s2sgrad.specialize.python import classes, objects
 
 
 def _is_followed(cls: Any) -> bool:
@@ -33,12 +33,7 @@ def _subclass_of(s: Specializer, value: Value) -> type | None:
 def _construct(s: Specializer, cls: type, arguments: Arguments) -> Value | None:
     if not _is_followed(cls) or not s.is_active(*arguments.values):
         return None
-    maker, initialiser = (classes.in_class(s, cls, name) for name in ("__new__", "__init__"))
-    made = calls.call_known(s, getattr(maker, "__func__", maker), arguments.after(Const(cls)))
-    if isinstance(initialiser, types.FunctionType):
-        is_instance = s.call(isinstance, made, Const(cls))
-        s.branch(is_instance, lambda: calls.call_known(s, initialiser, arguments.after(made)))
-    return made
+    return objects.construct_in_turn(s, cls, arguments)
 
 
 @handles(float.__new__)

@@ -165,12 +165,8 @@ def _spelling(s: Specializer, function: Any, arguments: Arguments) -> str:
         return f"{owner}.{function.name}"
     if isinstance(function, tuple):
         return f"{function[0].__name__}.{function[1]}"
-    if (
-        function is operator.call
-        and cls is not None
-        and ("function" in cls.__name__ or mutation.is_fortran(cls))
-        and s.origin is not None
-    ):
+    is_compiled = cls is not None and ("function" in cls.__name__ or mutation.is_fortran(cls))
+    if function is operator.call and is_compiled and s.origin is not None:
         return _as_written(s.origin.span)  # the class of a compiled function says nothing
     return owner if function is operator.call else name_of(function)
 

@@ -75,11 +75,8 @@ def model_given(s: Specializer, function: Any, arguments: Arguments) -> type[Mod
     """The model of what an op makes of constants."""
     if isinstance(function, type):
         return model_of(function)
-    if (
-        (name := _OPERATORS.get(id(function)))
-        and (model := kinds.model_in(arguments.values[0].type))
-        and model.is_algebra
-    ):
+    name = _OPERATORS.get(id(function))
+    if name and (model := kinds.model_in(arguments.values[0].type)) and model.is_algebra:
         other = arguments.values[1].type
         return model if other.only(SCALAR) or (name != "truediv" and kinds.model_in(other) is model) else None
     if (kind_given := KINDS_GIVEN.get(key_of(function))) is None:

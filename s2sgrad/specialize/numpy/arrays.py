@@ -27,7 +27,7 @@ _MOST_ALIASES = 32
 
 @handles(protocol.index_array)
 def _index(s: Specializer, array: Value, index: Value) -> Value:
-    if array.type.may_be(SCALAR) and s.is_for_installed_code and s.is_active(array) and not s.is_untyped:
+    if array.type.only(SCALAR) and (s.heap.clobbered or s.request.nested) and s.is_active(array):  # it has no shadow
         opaque.look(s, operator.getitem, Arguments([array, index]))  # Python's own numbers raise
         array = numeric.without(s, s.call(np.asarray, array), SCALAR)
     items = indexing.index_items(s.heap, index.type)

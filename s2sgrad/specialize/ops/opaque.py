@@ -106,7 +106,7 @@ def _is_in_array_rule(s: Specializer) -> bool:
 
 
 def if_exact(s: Specializer, value: Value) -> Value:
-    """What an op with no rule gave is a constant after all if it holds no floats, as a list of neighbours does not."""
+    """What an op with no rule gave is a constant after all if it holds no floats, like a list of neighbours."""
     is_tainted = value.type.may_be(TAINTED) and not s.backward
     blame = _blame(value) if is_tainted else None
     if blame is None or blame.op is None or s.is_untyped:

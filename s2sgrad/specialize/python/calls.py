@@ -33,9 +33,8 @@ def _call_starred(s: Specializer, callee: Value, args: Sequence[Value], labels: 
     """Expand `*` and `**` here if their lengths and keys are known, and at run time if not."""
     if not any(labels):
         return protocol.call(s, callee, Arguments(list(args)))
-    if isinstance(method := callee.type.constant, syntax.Method) and isinstance(
-        args[0].type.constant, (types.ModuleType, type)
-    ):
+    method = callee.type.constant
+    if isinstance(method, syntax.Method) and isinstance(args[0].type.constant, (types.ModuleType, type)):
         return _call_starred(s, objects.get_attribute(s, args[0], method.name), args[1:], labels[1:])
     expanded: list[tuple[str | None, Value]] = []
     for label, value in zip(labels, args, strict=True):

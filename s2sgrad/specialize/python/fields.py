@@ -1,6 +1,6 @@
 """Follow the fields of an object that is made in sight as if they were variables.
 
-While every store goes through the very value that made the object, a load is the value that was stored last. The stores
+Until the object escapes, or is written to under another name, a load is the value that was stored last. The stores
 are emitted all the same, and are dropped with the object if nothing else reads it. So the state of a simulation may sit
 in a dict or behind `self`, and still be carried by its loop like any local.
 

@@ -32,6 +32,7 @@ _DEEPEST_INLINING, _DEEPEST_GLUE = 16, 48
 _MOST_FOR_TYPES, _MOST_FOR_NOTHING = 600, 100
 """The nodes that a package's code on constants may come to, if it tells the type of its result and if not."""
 _TINY = 12
+"""The steps of a function that is inlined even where its arguments have no types."""
 _SMALL, _BRIEF = 150, 60
 """The steps of a function that may be inlined in itself, and the nodes of one that is inlined outside the budget."""
 

@@ -469,6 +469,16 @@ def construct(s: Specializer, cls: type, arguments: Arguments) -> Value:
     return instance
 
 
+def construct_in_turn(s: Specializer, cls: type, arguments: Arguments) -> Value:
+    """For a class of numbers or arrays, whose instances have no fields to follow."""
+    maker, initialiser = (classes.in_class(s, cls, name) for name in ("__new__", "__init__"))
+    made = calls.call_known(s, getattr(maker, "__func__", maker), arguments.after(Const(cls)))
+    if isinstance(initialiser, types.FunctionType):
+        is_instance = s.call(isinstance, made, Const(cls))
+        s.branch(is_instance, lambda: calls.call_known(s, initialiser, arguments.after(made)))
+    return made
+
+
 def new_instance(s: Specializer, maker: Any, cls: type) -> Value:
     made = s.display(maker, cls, [Const(cls)], [None])
     for site in made.type.sites:

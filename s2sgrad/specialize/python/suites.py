@@ -42,7 +42,7 @@ _UNBOUND = Const(python.Unbound.VARIABLE)
 
 
 @dataclass(eq=False)
-class _Outline(language.Step):
+class _Extract(language.Step):
     """Some statements, and how they meet the rest of their function. As a step, it is the body of their suite."""
 
     lines: Sequence[language.Step]
@@ -57,10 +57,10 @@ class _Outline(language.Step):
 class Suite(Resolver):
     """What generated code hands to the call that is resolved at run time."""
 
-    def __init__(self, outline: _Outline, frame: Frame, outer_cells: dict[str, CellType]) -> None:
+    def __init__(self, extract: _Extract, frame: Frame, outer_cells: dict[str, CellType]) -> None:
         code = frame.function.code
-        self.outline, self.outer_cells, self.namespace = outline, outer_cells, frame.namespace
-        self.function = replace(frame.function, body=language.Block(outline.span, [outline]), is_whole=False)
+        self.extract, self.outer_cells, self.namespace = extract, outer_cells, frame.namespace
+        self.function = replace(frame.function, body=language.Block(extract.span, [extract]), is_whole=False)
         cells = tuple(outer_cells.get(name, CellType()) for name in code.co_freevars)
         self.__wrapped__ = python.make_function(code, frame.namespace, cells, None, None)
         """Shows `runtime.reach` what the statements can get at."""
@@ -71,7 +71,7 @@ class _Suites(dict[Hashable, Suite]):
 
 
 @lru_cache(maxsize=4096)
-def _outline(function: language.Function, *lines: language.Step) -> _Outline | None:
+def _extract(function: language.Function, *lines: language.Step) -> _Extract | None:
     """`None` if they cannot run apart from the statement or the generator that they are in."""
     steps = list(walk(lines))
     defined = {each for step in steps for each in temporaries(step)[0]}
@@ -89,7 +89,7 @@ def _outline(function: language.Function, *lines: language.Step) -> _Outline | N
     left = dict.fromkeys(step.block for step in steps if isinstance(step, language.Leave))
     inputs, outputs = _read_first(lines) - shared - own, {step.name for step in assigned} - shared
     exits = [block for block in left if block not in steps]
-    return _Outline(lines[0].span, lines, len(steps), sorted(inputs), sorted(outputs), sorted(shared), exits)
+    return _Extract(lines[0].span, lines, len(steps), sorted(inputs), sorted(outputs), sorted(shared), exits)
 
 
 def _read_first(lines: Sequence[language.Step]) -> set[str]:
@@ -108,10 +108,10 @@ def _read_first(lines: Sequence[language.Step]) -> set[str]:
 def _run_apart(s: Specializer, lines: Sequence[language.Line]) -> bool | None:
     """An `elif` stays, so that the arms of a long chain are left one by one."""
     is_elif = len(lines) == 1 and any(isinstance(step, language.Branch) for step in lines[0].body)
-    outline = _movable(s, lines) if laziness.is_on(s) and not is_elif else None
-    if outline is None or not laziness.waits(s, outline.size, is_cheap_to_leave=False):
+    extract = _movable(s, lines) if laziness.is_on(s) and not is_elif else None
+    if extract is None or not laziness.waits(s, extract.size, is_cheap_to_leave=False):
         return None
-    s.in_turn([partial(_leave, s, s.frame, outline)], lines[-1:])
+    s.in_turn([partial(_leave, s, s.frame, extract)], lines[-1:])
     return True
 
 
@@ -126,17 +126,18 @@ def _run_retyped(s: Specializer, steps: Sequence[language.Step]) -> bool | None:
     ):
         return None
     frame = s.frame
-    has_just_begun = not frame.function.is_whole and steps[0] is frame.function.body.body[0].lines[0]  # type: ignore[attr-defined]
+    whole = frame.function.body.body[0]
+    has_just_begun = isinstance(whole, _Extract) and steps[0] is whole.lines[0]
     if has_just_begun or not any(_is_untold(s, s.get(Local(frame.point, name))) for name in _operands(steps[0])):
         return None
     if laziness.is_on(s) and not all(map(interpreter.is_straight, steps)):
         return None  # what the first pass has read of it would be read again, at each level
-    outline = _movable(s, steps)
-    if outline is None or outline.size < _WORTH_RETYPING or outline.shared:
+    extract = _movable(s, steps)
+    if extract is None or extract.size < _WORTH_RETYPING or extract.shared:
         return None
-    if laziness.holds_own_object(s, [s.get(Local(frame.point, name)) for name in outline.inputs]):
+    if laziness.holds_own_object(s, [s.get(Local(frame.point, name)) for name in extract.inputs]):
         return None
-    _leave(s, frame, outline)
+    _leave(s, frame, extract)
     return True
 
 
@@ -154,30 +155,30 @@ def _is_untold(s: Specializer, value: Value) -> bool:
     return is_holder or (value.type.may_be(ANY) and value.type.active)
 
 
-def _movable(s: Specializer, lines: Sequence[language.Step]) -> _Outline | None:
-    outline = None if s.frame.is_rule or s.frame.is_jitted or s.is_tentative else _outline(s.frame.function, *lines)
-    return None if outline is None or _is_rescued(s, outline) else outline
+def _movable(s: Specializer, lines: Sequence[language.Step]) -> _Extract | None:
+    extract = None if s.frame.is_rule or s.frame.is_jitted or s.is_tentative else _extract(s.frame.function, *lines)
+    return None if extract is None or _is_rescued(s, extract) else extract
 
 
-def _leave(s: Specializer, frame: Frame, outline: _Outline) -> None:
-    s.origin, frame.live = origin_at(outline.span, frame.caller), outline.lines[-1].live
-    bindings = {name: s.binding(frame, name) for name in outline.shared}
+def _leave(s: Specializer, frame: Frame, extract: _Extract) -> None:
+    s.origin, frame.live = origin_at(extract.span, frame.caller), extract.lines[-1].live
+    bindings = {name: s.binding(frame, name) for name in extract.shared}
     if unboxed := {each for each in bindings.values() if isinstance(each, Local)}:
         s.setting.decisions.of(Materialised).boxed.update(unboxed)
         s.heap.unsettle()
     outer = {name: each for name, each in bindings.items() if isinstance(each, CellType)}
-    key = outline, id(frame.namespace), *map(id, outer.values())
-    suite = s.request.unit.notes.of(_Suites).setdefault(key, Suite(outline, frame, outer))
+    key = extract, id(frame.namespace), *map(id, outer.values())
+    suite = s.request.unit.notes.of(_Suites).setdefault(key, Suite(extract, frame, outer))
     cells = [
         _UNBOUND if isinstance(each, Local) else each for each in bindings.values() if not isinstance(each, CellType)
     ]
-    given = Arguments([*(_if_bound(s, frame, name) for name in outline.inputs), *cells])
-    _take_results(s, frame, outline, opaque.call_unseen(s, Const(suite), given, is_compiled=True))
+    given = Arguments([*(_if_bound(s, frame, name) for name in extract.inputs), *cells])
+    _take_results(s, frame, extract, opaque.call_unseen(s, Const(suite), given, is_compiled=True))
 
 
-def _is_rescued(s: Specializer, outline: _Outline) -> bool:
+def _is_rescued(s: Specializer, extract: _Extract) -> bool:
     """Whether a handler may read a variable that the statements assign before they raise."""
-    assigned = {s.binding(s.frame, name) for name in outline.outputs if name != language.RESULT}
+    assigned = {s.binding(s.frame, name) for name in extract.outputs if name != language.RESULT}
     return any(not assigned.isdisjoint(attempt.watched) for attempt in s.attempts)
 
 
@@ -186,26 +187,26 @@ def _if_bound(s: Specializer, frame: Frame, name: str) -> Value:
     return _UNBOUND if value is UNDEFINED else s.select(is_bound, lambda: value, lambda: _UNBOUND)
 
 
-def _take_results(s: Specializer, frame: Frame, outline: _Outline, results: Value) -> None:
+def _take_results(s: Specializer, frame: Frame, extract: _Extract, results: Value) -> None:
     unknown, site = s.heap.unknown_type(active=True), s.heap.site(s.point("results"), tuple)
     s.heap.initialise(site, EVERY, unknown)
     s.heap.escape(held := Type(OBJECT, sites=frozenset({site})))
     whole = s.emit(syntax.same, [results], held, rule=Role.SAME)
-    for position, name in enumerate(outline.outputs):
+    for position, name in enumerate(extract.outputs):
         value = s.emit(
             operator.getitem, [whole, Const(position)], unknown, effects=Effects(reads=held.sites), rule=Role.LOAD
         )
         s.branch(s.call(operator.is_not, value, _UNBOUND), partial(interpreter.assign, s, frame, name, value))
-    for position, block in enumerate(outline.exits, len(outline.outputs)):
+    for position, block in enumerate(extract.exits, len(extract.outputs)):
         s.set(Local(frame.point, block, is_flag=True), s.emit(operator.getitem, [whole, Const(position)], BOOL))
 
 
 @handles(AnyOf(Suite))
 def _call_suite(s: Specializer, suite: Suite, arguments: Arguments) -> Value:
-    outline, values = suite.outline, arguments.values
-    inputs = dict(zip(outline.inputs, values, strict=False))
+    extract, values = suite.extract, arguments.values
+    inputs = dict(zip(extract.inputs, values, strict=False))
     bound = {name: value for name, value in inputs.items() if not is_constant(value, _UNBOUND.value)}
-    passed = [name for name in outline.shared if name not in suite.outer_cells]
+    passed = [name for name in extract.shared if name not in suite.outer_cells]
     cells = dict(zip(passed, values[len(inputs) :], strict=True))
     code = suite.function.code
     callee = Callee(
@@ -215,17 +216,17 @@ def _call_suite(s: Specializer, suite: Suite, arguments: Arguments) -> Value:
     return functions.run(s, callee, suite.function, bound, cells=cells)
 
 
-@handles(AnyOf(_Outline))
-def _run_outline(s: Specializer, outline: _Outline, frame: Frame) -> None:
-    exits = [Local(frame.point, block, is_flag=True) for block in outline.exits]
+@handles(AnyOf(_Extract))
+def _run_extract(s: Specializer, extract: _Extract, frame: Frame) -> None:
+    exits = [Local(frame.point, block, is_flag=True) for block in extract.exits]
 
     def inside(blocks: Sequence[Local]) -> None:
         if blocks:
             s.block(blocks[0], partial(inside, blocks[1:]))
             return
-        interpreter.run(s, outline.lines)
-        frame.live = outline.lines[-1].live
-        results = [*(_if_bound(s, frame, name) for name in outline.outputs), *map(s.get, exits)]
+        interpreter.run(s, extract.lines)
+        frame.live = extract.lines[-1].live
+        results = [*(_if_bound(s, frame, name) for name in extract.outputs), *map(s.get, exits)]
         s.set(Local(frame.point, language.RESULT), s.tuple_of(results))
 
     inside(exits)
