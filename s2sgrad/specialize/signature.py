@@ -10,6 +10,7 @@ import functools
 import logging
 import operator
 import re
+import sys
 import threading
 import types
 from collections.abc import Callable, Hashable, Iterator, Sequence
@@ -54,6 +55,7 @@ from s2sgrad.runtime.provenance import (
     is_numba_ufunc,
     is_ours,
     is_plain,
+    is_readable,
 )
 from s2sgrad.runtime.reach import is_sealed
 from s2sgrad.runtime.shadows import Field, Shadows
@@ -453,8 +455,10 @@ def _has_no_fields(path: Term) -> Term:
 
 
 def _is_the_librarys(function: types.FunctionType) -> bool:
-    """Closures that our own code makes hold the user's values."""
+    """Closures that our own code makes hold the user's values, and so do those of code that is read."""
     module = function.__globals__.get("__name__")
+    if is_readable(module) and "<locals>" in function.__code__.co_qualname:
+        return getattr(sys.modules.get(function.__module__), function.__name__, None) is function
     is_own = is_ours(module) or function.__code__.co_filename.startswith(GENERATED)
     return is_library(module) and not (is_own and function.__closure__)
 

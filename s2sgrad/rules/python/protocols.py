@@ -152,6 +152,10 @@ def computed_or_asked(instance: Any, name: str, compute: Any, fallback: Any) -> 
     return fallback(instance, name)
 
 
+def call_inherited(cls: type, instance: Any, name: str, /, *args: Any, **kwargs: Any) -> Any:
+    return getattr(super(cls, instance), name)(*args, **kwargs)
+
+
 def read_through(hook: Any, name: str, instance: Any) -> Any:
     return hook(instance, name)
 

@@ -13,7 +13,7 @@ from s2sgrad.runtime.provenance import in_library
 from s2sgrad.specialize.core.setting import Revised
 from s2sgrad.specialize.core.specializer import Specializer
 
-_MOST_NODES, _MOST_TYPED_NODES = 4000, 9000
+_MOST_NODES, _MOST_TYPED_NODES = 6500, 9000
 """Over all passes; but in one pass for code in which every type is known, which settles soon and has most to lose."""
 _FULL_PIECE, _CROWDED_PIECE = 500, 1500
 _WORTH_WAITING, _WORTH_WAITING_IF_CROWDED = 60, 10

@@ -14,6 +14,7 @@ import numpy as np
 
 from s2sgrad.guards.parts import ABSENT, class_attribute
 from s2sgrad.ir import syntax
+from s2sgrad.ir.editing import is_call
 from s2sgrad.ir.nodes import Const, Effects, Value
 from s2sgrad.ir.types import ARRAY, BOOL, FOREIGN, INERT, INT, NONE, NUMBER, SCALAR, TEXT, Type
 from s2sgrad.rules.models import Model, model_of
@@ -78,7 +79,10 @@ def call_method(s: Specializer, name: str, receiver: Value, arguments: Arguments
     method, whole = syntax.Method(name), arguments.after(receiver)
     if receiver.type.only(FOREIGN) and receiver.type.cls is Recording:  # in generated code that is read again
         return opaque.look(s, method, whole, observable=True)
-    if _is_pythons_to_find(receiver, name) and s.is_active(*arguments.values) and not s.is_active(receiver):
+    if is_call(receiver.op, super) and _after(s, receiver) is None and receiver.op and s.is_active(*whole.values):
+        given = arguments.after(*receiver.op.args, Const(name))
+        return opaque.call_unseen(s, Const(protocols.call_inherited), given, is_syntax=True)
+    if _is_pythons_to_find(receiver, name) and s.is_active(*arguments.values):
         return opaque.call_unseen(s, opaque.look(s, syntax.Attribute(name), Arguments([receiver])), arguments)
     if receiver.type.only(TEXT):
         return text.make_text(s, method, whole)
@@ -128,7 +132,8 @@ def call_method(s: Specializer, name: str, receiver: Value, arguments: Arguments
 def _is_pythons_to_find(receiver: Value, name: str) -> bool:
     """Whether the fields of the object are not followed, as in a subclass of `str`, but this method is in Python."""
     cls = receiver.type.cls if receiver.type.only(FOREIGN | TEXT) else None
-    if cls is None or in_library(cls) or model_of(cls) is not None:
+    has_kept_a_source = receiver.type.active or any(site.rest and site.rest.active for site in receiver.type.sites)
+    if cls is None or in_library(cls) or model_of(cls) is not None or has_kept_a_source:
         return False
     found = class_attribute(cls, name)
     return not (callable(found) or hasattr(found, "__get__")) or (

@@ -38,6 +38,7 @@ from s2sgrad.specialize.python import fields, functions
 
 _WORTH_RETYPING = 40
 """The steps that pay for one more call at run time."""
+_COMPOUND = (language.Branch, language.For, language.While, language.Attempt)
 _UNBOUND = Const(python.Unbound.VARIABLE)
 
 
@@ -130,7 +131,7 @@ def _run_retyped(s: Specializer, steps: Sequence[language.Step]) -> bool | None:
     has_just_begun = isinstance(whole, _Extract) and steps[0] is whole.lines[0]
     if has_just_begun or not any(_is_untold(s, s.get(Local(frame.point, name))) for name in _operands(steps[0])):
         return None
-    if laziness.is_on(s) and not all(map(interpreter.is_straight, steps)):
+    if laziness.is_on(s) and any(isinstance(step, _COMPOUND) for step in walk(steps)):
         return None  # what the first pass has read of it would be read again, at each level
     extract = _movable(s, steps)
     if extract is None or extract.size < _WORTH_RETYPING or extract.shared:

@@ -95,6 +95,23 @@ ARMS = {
         def f(x):
             return np.sum(lifted(np.sum(x * x)) * x)
     """,
+    "a method of a base, on an object of unknown class": """
+        class Base:
+            def scale(self, x, power=1):
+                return self.gain * x**power
+
+        class Model(Base):
+            pass
+
+        def make(x):
+            model = Model()
+            model.gain = x[0]
+            return model
+
+        def f(x):
+            model = make(x) if x[0] > 0 else None
+            return np.sum(super(Model, model).scale(x, power=2))
+    """,
     "recursion from an arm": """
         def f(x, depth=3):
             if depth:
@@ -254,3 +271,18 @@ def test_a_counter_does_not_compile_the_function_at_each_call(install, monkeypat
     monkeypatch.setattr(pipeline, "compile_derivative", lambda each: compiled.append(each) or compile_derivative(each))
     assert [derivative(1.0) for _ in range(6)] == [2.0, 4.0, 6.0, 8.0, 10.0, 12.0]
     assert len(compiled) <= 2
+
+
+def test_a_closure_that_a_library_makes_carries_its_sources_to_another_piece(install):
+    published = install("""
+        __name__ = "scipy.published"
+
+        def _twice(function, x):
+            return function(function(x))
+
+        def f(x):
+            gain = x[0]
+            return np.sum(_twice(lambda y: gain * np.sin(y), x)) if gain > 0 else 0.0
+    """)
+    with in_pieces():
+        check(lambda x: published.f(x))
