@@ -59,7 +59,7 @@ This page is generated: run `python -m support.op_list` in `tests/` after changi
 | `quantile`, `percentile` | No gradient for `weights`. |
 | `histogram` and its kin | The bin of a sample is a constant. Gradients reach the weights and whatever the edges come from. |
 | `polymul`, `polydiv`, sums and products of series | Refused where NumPy would drop a coefficient that is 0, and its gradient with it. |
-| `poly1d`, `Polynomial` and its kin | Calls, `+`, `-`, `*`, `/` by a number, `deriv`, `integ`, roots, `fit` and `convert`. They keep coefficients that are 0. |
+| `poly1d`, `Polynomial` and its kin | Calls, `+`, `-`, `*`, `**`, `/` by a number, `deriv`, `integ`, roots, `fit` and `convert`. Reading the coefficients is refused where NumPy would have dropped one that is 0. |
 | `matmul`, `vecdot`, `matvec`, `vecmat` | No `axes`. Ufuncs take no `signature`, and those with two results no `out`. |
 | `vectorize` | One result, no keyword arguments, no `signature` or `excluded`. |
 | `sign` | Flat for real numbers. For complex ones it is `z / abs(z)`, and has that gradient. |

@@ -11,7 +11,7 @@ from s2sgrad.ir.types import NUMBER, Type
 from s2sgrad.rules import shapes
 from s2sgrad.rules.annotations import Array, Option
 from s2sgrad.rules.define import chain, composite, is_active, peek, reverse, unsupported
-from s2sgrad.rules.models import Model, kind_of
+from s2sgrad.rules.models import Model, attribute, kind_of
 from s2sgrad.rules.numpy.creation import as_array, as_floats
 from s2sgrad.rules.numpy.polynomials import fitted
 from s2sgrad.rules.samples import KNOTS, POINTS, call, complex_normal, normal, uniform
@@ -192,6 +192,16 @@ def _with_coefficients(p: Array, coef: Array) -> Any:
     return _like(p, np.asarray(coef), np.asarray(p.domain), np.asarray(p.window))
 
 
+def _computed(p: Array, coef: Array) -> Any:
+    """A result of arithmetic. Trailing zeros stay, unlike in NumPy, since a coefficient of 0 has a gradient too."""
+    return _like(plainly(signals.untrimmed, p), np.asarray(coef), np.asarray(p.domain), np.asarray(p.window))
+
+
+def _coefficients(p: Array) -> Array:
+    """With the zeros that NumPy would have dropped, which `p.coef` refuses to show."""
+    return np.asarray(attribute(p, "coef") if is_active(p) else p.coef)
+
+
 def _mapping(domain: Array, window: Array) -> Any:
     """The offset and the scale that take one to the other."""
     old, new = np.asarray(domain), np.asarray(window)
@@ -207,19 +217,25 @@ def _in_the_same_basis(p: Array, other: Any) -> Any:
     if kind_of(other) != "ABCPolyBase":
         return _as_floats(other)
     plainly(signals.check_same_basis, p, other)
-    return np.asarray(other.coef)
+    return _coefficients(other)
 
 
 def _sum(p: Array, left: Array, right: Array) -> Any:
-    """Trailing zeros stay, unlike in NumPy, since a coefficient that is 0 has a gradient too."""
     length = max(len(left), len(right))
-    return _with_coefficients(p, np.pad(left, (0, length - len(left))) + np.pad(right, (0, length - len(right))))
+    return _computed(p, np.pad(left, (0, length - len(left))) + np.pad(right, (0, length - len(right))))
 
 
 class Series(Model):
     kind = "ABCPolyBase"
     constants = frozenset({"symbol"})
     is_algebra = True
+
+    @property
+    def coef(self) -> Any:
+        coef = attribute(self, "coef")
+        if plainly(signals.is_untrimmed, self) and len(coef) > 1 and coef[-1] == 0:
+            unsupported("where the last coefficient comes out as 0, since NumPy drops it (calling the series works)")
+        return coef
 
     def degree(self) -> Any:
         return len(self.coef) - 1
@@ -229,46 +245,56 @@ class Series(Model):
 
     def __call__(self, arg: Any) -> Any:
         offset, scale = _mapping(self.domain, self.window)
-        return np.asarray(plainly(signals.function_of, self, "val")(offset + scale * np.asarray(arg), self.coef))[()]
+        return np.asarray(
+            plainly(signals.function_of, self, "val")(offset + scale * np.asarray(arg), _coefficients(self))
+        )[()]
 
     def deriv(self, m: int = 1) -> Any:
         scale = _mapping(self.domain, self.window)[1]
-        return _with_coefficients(self, np.asarray(plainly(signals.function_of, self, "der")(self.coef, m)) * scale**m)
+        return _with_coefficients(
+            self, np.asarray(plainly(signals.function_of, self, "der")(_coefficients(self), m)) * scale**m
+        )
 
     def integ(self, m: int = 1, k: Array = None, lbnd: Array = None) -> Any:
         offset, scale = _mapping(self.domain, self.window)
         integral = plainly(signals.function_of, self, "int")
         if lbnd is None and k is None:  # then the domain may have a gradient too
-            return _with_coefficients(self, np.asarray(integral(self.coef, m)) / scale**m)
+            return _with_coefficients(self, np.asarray(integral(_coefficients(self), m)) / scale**m)
         start = 0 if lbnd is None else offset + scale * lbnd
-        return _with_coefficients(self, integral(self.coef, m, () if k is None else k, start, 1 / scale))
+        return _with_coefficients(self, integral(_coefficients(self), m, () if k is None else k, start, 1 / scale))
 
     def roots(self) -> Any:
         offset, scale = _mapping(self.domain, self.window)
-        return (np.asarray(plainly(signals.function_of, self, "roots")(self.coef)) - offset) / scale
+        return (np.asarray(plainly(signals.function_of, self, "roots")(_coefficients(self))) - offset) / scale
 
     def convert(self, domain: Array = None, kind: Option = None, window: Array = None) -> Any:
         if is_active(self.domain) or is_active(self.window) or is_active(domain) or is_active(window):
             unsupported("where a domain or a window depends on a source")
         made = plainly(signals.conversion, self, domain, kind, window)
-        return _with_coefficients(made[0], np.asarray(made[1]) @ np.asarray(self.coef))
+        return _computed(made[0], np.asarray(made[1]) @ _coefficients(self))
 
     def __add__(self, other: Any) -> Any:
-        return _sum(self, np.asarray(self.coef), _in_the_same_basis(self, other))
+        return _sum(self, _coefficients(self), _in_the_same_basis(self, other))
 
     def __sub__(self, other: Any) -> Any:
-        return _sum(self, np.asarray(self.coef), -_in_the_same_basis(self, other))
+        return _sum(self, _coefficients(self), -_in_the_same_basis(self, other))
 
     def __rsub__(self, other: Any) -> Any:
-        return _sum(self, -np.asarray(self.coef), _in_the_same_basis(self, other))
+        return _sum(self, -_coefficients(self), _in_the_same_basis(self, other))
 
     def __mul__(self, other: Any) -> Any:
-        left, right = np.asarray(self.coef), _in_the_same_basis(self, other)
+        left, right = _coefficients(self), _in_the_same_basis(self, other)
         table = plainly(signals.multiplication_table, plainly(signals.function_of, self, "mul"), len(left), len(right))
-        return _with_coefficients(self, np.asarray(table) @ right @ left)
+        return _computed(self, np.asarray(table) @ right @ left)
+
+    def __pow__(self, power: int) -> Any:
+        made = _with_coefficients(self, np.ones(1, _coefficients(self).dtype))
+        for _ in range(plainly(signals.whole_power, power)):
+            made = made * self
+        return made
 
     def __truediv__(self, other: Any) -> Any:
-        return _with_coefficients(self, np.asarray(self.coef) / other)
+        return _computed(self, _coefficients(self) / other)
 
     __radd__, __rmul__ = __add__, __mul__
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from s2sgrad.rules import shapes
-from s2sgrad.rules.annotations import Array
+from s2sgrad.rules.annotations import Array, DType, Option
 from s2sgrad.rules.define import chain, composite, is_active, peek, reverse, unsupported
 from s2sgrad.rules.models import Model, kind_of
 from s2sgrad.rules.numpy.creation import as_array, as_floats
@@ -234,14 +234,25 @@ def poly1d(c_or_r: Any, r: bool = False, variable: Any = None) -> Any:
 
 class Poly1d(Model):
     kind = "poly1d"
-    constants = frozenset({"order", "o", "variable"})
+    constants = frozenset({"variable"})
     is_algebra = True
 
     @property
     def coeffs(self) -> Any:
+        if len(self._coeffs) > 1 and self._coeffs[0] == 0:
+            unsupported("where the leading coefficient is 0, since NumPy drops it (calling the polynomial works)")
         return self._coeffs
 
     c = coef = coefficients = coeffs
+
+    @property
+    def order(self) -> Any:
+        return int(peek(signals.order_of, self._coeffs))
+
+    o = order
+
+    def __array__(self, dtype: DType = None, copy: Option = None) -> Array:
+        return np.array(_untrimmed(self), dtype)
 
     @property
     def roots(self) -> Any:
@@ -270,6 +281,12 @@ class Poly1d(Model):
 
     def __mul__(self, other: Array) -> Array:
         return _poly1d(np.convolve(_coefficients(self), _coefficients(other)))
+
+    def __pow__(self, power: int) -> Array:
+        made = _poly1d(np.ones(1, _coefficients(self).dtype))
+        for _ in range(plainly(signals.whole_power, power)):
+            made = made * self
+        return made
 
     def __truediv__(self, other: Array) -> Array:
         if _is_poly1d(other) or np.ndim(other) != 0:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import sys
 from typing import Any
 
@@ -140,3 +141,26 @@ def bin_places(columns: Any, edges: Any) -> Any:
     counts = [len(bounds) - 1 for bounds in edges]
     outside = np.any([place == count for place, count in zip(found, counts, strict=True)], axis=0)
     return np.where(outside, np.prod(counts), np.ravel_multi_index(found, counts, mode="clip"))
+
+
+def whole_power(power: Any) -> int:
+    """The exponent of a polynomial."""
+    if power != int(power) or power < 0:
+        raise ValueError("Power must be a non-negative integer.")
+    return int(power)
+
+
+def order_of(coefficients: Any) -> int:
+    """The degree of a `poly1d`, in which leading zeros do not count."""
+    return np.poly1d(coefficients).order
+
+
+def untrimmed(series: Any) -> Any:
+    """A copy that is marked as one from which NumPy would have dropped trailing zeros."""
+    marked = copy.copy(series)
+    marked._is_untrimmed = True
+    return marked
+
+
+def is_untrimmed(series: Any) -> bool:
+    return hasattr(series, "_is_untrimmed")

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
-from scipy import integrate, optimize, signal, special, stats
+from scipy import integrate, interpolate, optimize, signal, special, stats
 from support.kernels import differences
 from support.oracle import at_run_time
 from support.packages import X, check
@@ -342,6 +342,7 @@ def test_stopping_a_call_ends_the_matter(install):
 IN_SCIPY = {
     "rosen": optimize.rosen,
     "simpson": lambda x: integrate.simpson(x**2, dx=0.5),
+    "lagrange": lambda x: interpolate.lagrange(np.arange(5.0), x)(1.5),
     "skew": lambda x: stats.skew(x),
     "a sample of one number": lambda x: stats.trim_mean(x[0] ** 2, 0.1),
     "geometric mean": lambda x: stats.gmean(x),

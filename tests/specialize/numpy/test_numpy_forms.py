@@ -102,6 +102,38 @@ def test_a_draw_is_made_once_and_gives_numpys_numbers():
 
 def test_a_coefficient_that_is_zero_keeps_its_gradient():
     np.testing.assert_allclose(s2sgrad.grad(lambda c: np.poly1d(c)(2.0))(np.zeros(3)), [4, 2, 1])
+    series = np.polynomial.Polynomial
+    np.testing.assert_allclose(s2sgrad.grad(lambda c: (series(c) + series([1.0]))(2.0))(np.zeros(3)), [1, 2, 4])
+    np.testing.assert_allclose(s2sgrad.grad(lambda c: series(c).deriv().coef[-1])(np.zeros(3)), [0, 0, 2])
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "(np.poly1d(x) ** 3)(0.7)",
+        "(np.polynomial.Chebyshev(x, domain=[0, 2]) ** 2)(0.7)",
+        "np.sum(np.asarray(np.poly1d(x)) ** 2)",
+        "np.poly1d([0.0, x[0], x[1]]).order * x[0]",
+        "(np.polynomial.Polynomial([0, 0, 1.0]) - np.polynomial.Polynomial(x)).coef[-1]",
+    ],
+)
+def test_polynomial_objects(text):
+    f, x = function(text), np.array([0.5, 1.0, 2.0])
+    np.testing.assert_allclose(s2sgrad.grad(f)(x), checker.differences(f, [x], 0, 1e-6), atol=1e-7)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "np.poly1d([0.0, x[0], x[1]]).coeffs[0]",
+        "np.asarray(np.poly1d(x, True) - np.poly1d(x**2, True))[0]",
+        "(np.polynomial.Polynomial([x[0], x[1], 1.0]) - np.polynomial.Polynomial([0, 0, 1.0])).coef[-1]",
+        "(np.polynomial.Polynomial([x[0], x[1], 0.0]) * 2).degree() * x[0]",
+    ],
+)
+def test_coefficients_that_numpy_would_have_dropped_are_not_shown(text):
+    with pytest.raises(s2sgrad.TransformError, match="NumPy drops it"):
+        s2sgrad.grad(function(text))(np.array([0.5, 1.0, 2.0]))
 
 
 @pytest.mark.parametrize(
