@@ -35,6 +35,7 @@ from s2sgrad.runtime.reach import Reach, is_sealed
 from s2sgrad.runtime.shadows import Field
 from s2sgrad.specialize.core.program import Source
 from s2sgrad.specialize.core.specializer import Specializer
+from s2sgrad.specialize.ops.opaque import is_one_of_several
 from s2sgrad.specialize.signature import Found
 
 _GIVE_DTYPES = (syntax.Attribute("dtype"), np.result_type)
@@ -296,7 +297,7 @@ class _Exposure:
         held = [each for site in sites for each in (*site.fields.values(), site.rest or NOTHING)]
         named += [content.constant for content in held]
         given = [arg.type for op in ops for arg in op.args if not (arg.op and arg.op.function in _GIVE_DTYPES)]
-        if any(map(_is_one_of_several, (*held, *given))):
+        if any(map(is_one_of_several, (*held, *given))):
             found = self.signature.constants
             entry = next((n for n, each in enumerate(found) if each is self.s.request.function), None)
             named += [value.type.constant for value in self.used] + [each for n, each in enumerate(found) if n != entry]
@@ -326,11 +327,6 @@ def _was_made_to_order(function: Any) -> bool:
         any(parts.part(cell, parts.CONTENTS) is not parts.ABSENT for cell in cells)
         and "<locals>" in function.__qualname__
     )
-
-
-def _is_one_of_several(type: Type) -> bool:
-    """Whether it may be a function or a class that was a constant until a branch or a container joined it to others."""
-    return type.may_be(INERT) and type.known is None and type.cls not in (range, slice)
 
 
 def _may_hold_floats(site: AllocationSite, type: Type) -> bool:

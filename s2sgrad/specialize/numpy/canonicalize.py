@@ -109,13 +109,13 @@ def _respellings(s: Specializer, function: Any, arguments: Arguments) -> Iterato
     parameters = _parameters(function)
     names = [name for name, each in parameters.items() if each.kind <= each.POSITIONAL_OR_KEYWORD]
     spare = {name for name in parameters if name.startswith("overwrite_") and s.is_for_installed_code}
+    silent = {*INERT_PARAMETERS, *spare}
 
     def telling(named: dict[str, Value]) -> dict[str, Value]:
         return {
             name: value
             for name, value in named.items()
-            if name not in {*INERT_PARAMETERS, *spare}
-            and not (name in parameters and _is_default(s, value, parameters[name]))
+            if name not in silent and not (name in parameters and _is_default(s, value, parameters[name]))
         }
 
     yield Arguments(arguments.positional, telling(arguments.named))

@@ -41,10 +41,15 @@ def stays_in_packages(heap: Heap, values: Sequence[Value]) -> bool:
     held = [*(value.type for value in values), *(each for site in sites for each in contents(site))]
     if any(site is heap.unknown or (site in heap.scripted and not site.is_packages) for site in sites):
         return False
-    if any(each.may_be(INERT) and each.known is None and each.cls not in (range, slice) for each in held):
+    if any(map(is_one_of_several, held)):
         return False
     codes = [*(each.constant for each in held if callable(each.constant)), *(site.cls or object for site in sites)]
     return types.FunctionType not in codes and all(map(is_from_a_package, codes))
+
+
+def is_one_of_several(type: Type) -> bool:
+    """Whether it may be a function or a class that was a constant until a branch or a container joined it to others."""
+    return type.may_be(INERT) and type.known is None and type.cls not in (range, slice)
 
 
 def call_unseen(

@@ -51,7 +51,8 @@ def make_text(s: Specializer, function: Any, arguments: Arguments) -> Value:
 def passed_through(s: Specializer, function: Any, arguments: Arguments) -> Value:
     """A package hands text that may be made of a source to code that is not read. Only text may come of that."""
     result = opaque.call_constant_code(s, function, arguments)
-    words = Const(from_text(s).problem), Const(from_text(s).advice)
+    refusal = from_text(s)
+    words = Const(refusal.problem), Const(refusal.advice)
     s.emit_many(python.check_only_text, [result, *words], [], effects=Effects(observable=True))
     return s.emit(syntax.same, [result], s.heap.unknown_type(active=True))
 

@@ -169,12 +169,13 @@ def _leave(s: Specializer, frame: Frame, extract: _Extract) -> None:
         s.heap.unsettle()
     outer = {name: each for name, each in bindings.items() if isinstance(each, CellType)}
     key = extract, id(frame.namespace), *map(id, outer.values())
-    suite = s.request.unit.notes.of(_Suites).setdefault(key, Suite(extract, frame, outer))
+    if key not in (suites := s.request.unit.notes.of(_Suites)):
+        suites[key] = Suite(extract, frame, outer)
     cells = [
         _UNBOUND if isinstance(each, Local) else each for each in bindings.values() if not isinstance(each, CellType)
     ]
     given = Arguments([*(_if_bound(s, frame, name) for name in extract.inputs), *cells])
-    _take_results(s, frame, extract, opaque.call_unseen(s, Const(suite), given, is_compiled=True))
+    _take_results(s, frame, extract, opaque.call_unseen(s, Const(suites[key]), given, is_compiled=True))
 
 
 def _is_rescued(s: Specializer, extract: _Extract) -> bool:
