@@ -139,7 +139,7 @@ class Derivative(Differentiable):
             f"wrt={options.wrt!r}",
         ]
         given += ["unconnected_gradients='zero'"] * options.zeros
-        for name in ("has_aux", "mode", "backend", "debug"):
+        for name in ("has_aux", "mode", "sparse", "backend", "debug"):
             given += [f"{name}={getattr(options, name)!r}"] * (getattr(options, name) != getattr(plain, name))
         return f"{options.transform.value}({', '.join(given)})"
 

@@ -90,6 +90,11 @@ class Options:
     mode: str = "auto"
     """Whether a Jacobian, or a call that is resolved at run time, takes "forward" or "reverse" mode."""
     debug: bool = False
+    sparse: bool = False
+    is_symmetric: bool = False
+    """The matrix is that of the second derivatives of one number."""
+    gives_sweep: bool = False
+    """A Jacobian stops short of its matrix, so that a sparse one in the other mode can use its sweep."""
     takes_callee: bool = False
     """The function to differentiate is the first argument, and `wrt` counts from the one after it."""
     purpose: Purpose = Purpose.RUN

@@ -81,7 +81,7 @@ has_aux : bool
     Whether `f` returns `(target, aux)`. Then `aux` is passed through without being differentiated.
 backend : {{"numpy", "numba"}}
     With "numba", the loops that gain are compiled.
-{mode}debug : bool
+{more}debug : bool
     Whether to raise `FloatingPointError` at the first `nan` or `inf` that a backward sweep makes.
 
 Returns
@@ -102,8 +102,13 @@ Examples
 >>> {example}
 """
 _MODE = """mode : {"auto", "forward", "reverse"}
-    "auto" takes the mode that needs fewer sweeps.
+    "auto" takes the mode that needs fewer directions.
 """
+_SPARSE = """sparse : bool
+    Whether each block is a `scipy.sparse.csr_array` of shape `(out.size, source.size)`. Its pattern is found.
+"""
+_OF_SOME = {"mode": ([Transform.JACOBIAN], _MODE), "sparse": ([Transform.JACOBIAN, Transform.HESSIAN], _SPARSE)}
+"""The options that only some transforms have."""
 
 
 def _options(
@@ -114,22 +119,23 @@ def _options(
     has_aux: bool = False,
     backend: str = "numpy",
     mode: str = "auto",
+    sparse: bool = False,
     debug: bool = False,
 ) -> Options:
     if mode not in ("auto", "forward", "reverse"):
         raise ValueError(f'mode is "auto", "forward" or "reverse", not {mode!r}')
     zeros = _wants_zeros(unconnected_gradients)
-    return Options(
-        form, map_nest(_checked_wrt, wrt), zeros, bool(has_aux), _checked_backend(backend), mode, bool(debug)
-    )
+    if sparse and importlib.util.find_spec("scipy") is None:
+        raise ImportError('sparse=True needs SciPy. Install the extra, s2sgrad[scipy], as in: pip install ".[scipy]"')
+    wrt, backend = map_nest(_checked_wrt, wrt), _checked_backend(backend)
+    return Options(form, wrt, zeros, bool(has_aux), backend, mode, bool(debug), bool(sparse))
 
 
 def _transform(form: Transform, summary: str, returns: str, example: str) -> _Transform:
     options_of = functools.partial(_options, form)
+    own = [name for name, (forms, _) in _OF_SOME.items() if form in forms]
     accepted = [
-        each
-        for each in inspect.signature(options_of).parameters.values()
-        if each.name != "mode" or form is Transform.JACOBIAN
+        each for name, each in inspect.signature(options_of).parameters.items() if name in own or name not in _OF_SOME
     ]
     signature = inspect.Signature(
         [inspect.Parameter("f", inspect.Parameter.POSITIONAL_OR_KEYWORD, default=None), *accepted]
@@ -152,7 +158,11 @@ def _transform(form: Transform, summary: str, returns: str, example: str) -> _Tr
 
     transform.__name__ = transform.__qualname__ = form.value
     transform.__doc__ = _DOCSTRING.format(
-        name=form.value, summary=summary, returns=returns, example=example, mode=_MODE * (form is Transform.JACOBIAN)
+        name=form.value,
+        summary=summary,
+        returns=returns,
+        example=example,
+        more="".join(_OF_SOME[name][1] for name in own),
     )
     transform.__signature__ = signature  # type: ignore[attr-defined]
     inner_transforms.understand(transform, options_of)

@@ -11,7 +11,6 @@ from s2sgrad.analysis.ownership import items_of
 from s2sgrad.ir import syntax
 from s2sgrad.ir.nodes import UNDEFINED, Closure, Const, Effects, Region, Value
 from s2sgrad.ir.types import ARRAY, INERT, Type
-from s2sgrad.options import Transform
 from s2sgrad.runtime import jacobians
 from s2sgrad.runtime.nests import Nest
 from s2sgrad.runtime.provenance import is_namedtuple
@@ -42,6 +41,15 @@ def nested_like(s: Builder, wrt: Any, leaf: Callable[[Any], Value]) -> Value:
     return leaf(wrt)
 
 
+def sources_as_given(s: Builder, program: Program) -> Value:
+    return nested_like(s, program.request.wrt, partial(program.source_as_given, s))
+
+
+def is_display(cls: type | None) -> bool:
+    """Whether `maker_of` or `make_dict` makes one of these."""
+    return cls in (tuple, list, dict) or (cls is not None and is_namedtuple(cls) and "_fields" in vars(cls))
+
+
 def as_it_is(s: Builder, nest: Value) -> Value:
     """The structure of a value now, for a sweep that runs when its containers may have changed."""
     return s.emit(Nest, [nest], OPAQUE, effects=Effects(reads=frozenset({s.heap.unknown})))
@@ -67,39 +75,26 @@ def _is_real_array(value: Value) -> bool:
     return type.kinds == ARRAY and type.dtypes is not None and not (type.may_be_exact or type.may_be_complex)
 
 
-class Matrix:
-    """Gathers a Jacobian or a Hessian from a closure that gives one row or column of it for each call."""
+class PlainMatrix:
+    """Gathers a Jacobian that is to be compiled again, from a closure that gives one row or column for each call."""
 
     def __init__(self, s: Builder, program: Program) -> None:
-        self._s, self._program, self._zeros = s, program, Const(program.request.options.zeros)
+        self._s, self._zeros = s, Const(program.request.options.zeros)
         outer, s.nodes = s.nodes, []
-        sources, result = nested_like(s, program.request.wrt, partial(program.source_as_given, s)), None
-        if program.request.options.transform is Transform.JACOBIAN:
-            result = program.body.results[1]
-        self._is_one_block = result is not None and all(map(_is_real_array, (result, sources)))
+        sources, result = sources_as_given(s, program), program.body.results[1]
+        self._is_one_block = all(map(_is_real_array, (result, sources)))
         self._sources = sources if self._is_one_block else as_it_is(s, sources)
         self._sources.name = self._sources.name or "sources"
         self.on_entry, s.nodes = s.nodes, outer
-        if result is not None:
-            self._result = result if self._is_one_block else as_it_is(s, result)
-            self._result.name = self._result.name or "target"
+        self._result = result if self._is_one_block else as_it_is(s, result)
+        self._result.name = self._result.name or "target"
 
     def of_rows(self, pullback: Value) -> Value:
-        return self._gather(
-            jacobians.of_array_by_rows if self._is_one_block else jacobians.by_rows, pullback, self._result
-        )
+        return self._gather(jacobians.of_array_by_rows if self._is_one_block else jacobians.by_rows, pullback)
 
     def of_columns(self, pushforward: Value) -> Value:
-        gather = jacobians.of_array_by_columns if self._is_one_block else jacobians.by_columns
-        return self._gather(gather, pushforward, self._result)
+        return self._gather(jacobians.of_array_by_columns if self._is_one_block else jacobians.by_columns, pushforward)
 
-    def of_products(self, gradient: Value) -> Region:
-        """`s` holds a whole Hessian-vector product. Its last parameter is the vector."""
-        s, (*params, vector) = self._s, self._program.body.params
-        product = defer(s, gradient, [vector], "product")
-        hessian = self._gather(jacobians.by_products, product, self._sources)
-        return Region((*self.on_entry, *s.nodes), (hessian,), tuple(params))
-
-    def _gather(self, gather: Callable[..., Any], sweep: Value, result: Value) -> Value:
-        args = [sweep, result, self._sources, self._zeros]
+    def _gather(self, gather: Callable[..., Any], sweep: Value) -> Value:
+        args = [sweep, self._result, self._sources, self._zeros]
         return self._s.emit(gather, args, OPAQUE, effects=Effects(observable=True))

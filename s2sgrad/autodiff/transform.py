@@ -10,7 +10,7 @@ from __future__ import annotations
 from s2sgrad.analysis.activity import Activity
 from s2sgrad.analysis.adjoint_storage import AdjointStorage
 from s2sgrad.analysis.points_to import Heap
-from s2sgrad.autodiff import diagnostics
+from s2sgrad.autodiff import diagnostics, matrices
 from s2sgrad.autodiff.derived import Derived
 from s2sgrad.autodiff.forward.mode import ForwardMode
 from s2sgrad.autodiff.forward.pushforward import Pushforward
@@ -18,29 +18,37 @@ from s2sgrad.autodiff.reverse.debug import CheckedReverseMode
 from s2sgrad.autodiff.reverse.mode import ReverseMode
 from s2sgrad.autodiff.reverse.pullback import Pullback, leaves
 from s2sgrad.errors import refusal
-from s2sgrad.ir.nodes import Value
+from s2sgrad.ir.nodes import Role, Value
 from s2sgrad.ir.types import NUMBER, OBJECT, AllocationSite, Type
 from s2sgrad.options import Transform
 from s2sgrad.specialize.core.program import Program
+from s2sgrad.specialize.core.request import Request
 
 
 def differentiate(program: Program) -> Derived:
     setting, options = program.setting, program.request.options
     targets, activity, storage = analyse(program)
+    is_matrix = _is_final_jacobian(program.request)
     if options.is_forward:
-        woven = not options.transform.defers
-        return setting.heap.settle(
-            lambda: Pushforward(program, ForwardMode(setting, activity, storage, woven=woven)).run()
-        )
+        forward, woven = matrices.Columns if is_matrix else Pushforward, not options.transform.defers
+        return setting.heap.settle(lambda: forward(program, ForwardMode(setting, activity, storage, woven=woven)).run())
     mode = CheckedReverseMode if options.debug else ReverseMode
-    return setting.heap.settle(lambda: Pullback(program, mode(setting, activity, storage), targets).run())
+    reverse = matrices.Rows if is_matrix else matrices.Products if options.transform is Transform.HESSIAN else Pullback
+    return setting.heap.settle(lambda: reverse(program, mode(setting, activity, storage), targets).run())
+
+
+def _is_final_jacobian(request: Request) -> bool:
+    return request.options.transform is Transform.JACOBIAN and request.order == 1
 
 
 def analyse(program: Program) -> tuple[list[Value], Activity, AdjointStorage]:
     """The parts of the target, what they depend on, and where the adjoints live. Raises what stands in the way."""
     request, transform, body, heap = program.request, program.request.options.transform, program.body, program.heap
     result, target = body.results
-    targets = [target] if transform.defers else list(leaves(target))
+    if _is_final_jacobian(request):
+        targets = matrices.leaves_of(target)
+    else:
+        targets = [target] if transform.defers else list(leaves(target))
     activity = Activity(body, heap, [*targets, *(body.params if request.nested else ())], certain=not request.nested)
     if transform is Transform.JACOBIAN:
         activity.selected = activity.possible  # each row selects one element of the result
@@ -57,6 +65,13 @@ def analyse(program: Program) -> tuple[list[Value], Activity, AdjointStorage]:
     if found:
         raise refusal(found)
     return targets, activity, storage
+
+
+def needs_table(program: Program) -> bool:
+    """Whether some of its adjoints are found by identity, or a call is resolved at run time."""
+    storage, ops = analyse(program)[2], list(program.body.ops())
+    made = (result.type.sites for op in ops if op.rule is not None for result in op.results)
+    return any(op.rule is Role.CALL for op in ops) or any(map(storage.by_identity, made))
 
 
 def _exposed(heap: Heap, result: Value) -> set[AllocationSite]:

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 from s2sgrad.driver import pipeline
 from s2sgrad.driver.plans import DIRECTIONS, Plan, Planner, positions_in
-from s2sgrad.driver.variants import Unit, Variant, Variants, compiling
+from s2sgrad.driver.variants import RuntimeCall, Unit, Variant, Variants, compiling
 from s2sgrad.explain import causes
 from s2sgrad.explain.causes import Verdict
 from s2sgrad.explain.report import Explanation
@@ -71,7 +71,9 @@ class Strategy(Differentiable):
 
     def _generated(self, args: Sequence[Any], labels: Sequence[str | None], outer: Request, exact: bool) -> Generated:
         call, order = (labels.count(None), tuple(label for label in labels if label is not None)), outer.order + 1
-        variants, plan = self.compiler_for(call, args, order).variants(call, order, widened=not exact)
+        variants, plan = self.compiler_for(call, args, order).variants(
+            call, order, widened=not exact, native=outer.ends_in_kernels
+        )
         values = (*args, *plan.defaults)
         first, variant = variants.find(values), variants.resolve(values)
         clashes = {check: bool(check(*values)) for check in (first.sources_clash, first.others_clash) if check}
@@ -101,14 +103,31 @@ class Compiler(Strategy):
     def compiler_for(self, call: Call, values: Sequence[Any], order: int) -> Compiler:
         return self
 
-    def variants(self, call: Call, order: int = 1, *, widened: bool = False) -> tuple[Variants, Plan]:
-        key = call, order, widened
+    def variants(
+        self, call: Call, order: int = 1, *, widened: bool = False, native: bool = False
+    ) -> tuple[Variants, Plan]:
+        """`native`: the text will be read into a function that has the native back end."""
+        native = self.options.backend == "numba" if order == 1 else native
+        key = call, order, widened, native
         if key not in self._variants:
             with compiling:
                 plan = self.planner.plan(*call, checked=not self.options.purpose.is_untyped)
-                request = replace(self._request(plan, order), widened=widened)
+                request = replace(self._request(plan, order), widened=widened, ends_in_kernels=native)
+                if self._has_other_mode and order == 1:
+                    request = replace(request, other_mode=RuntimeCall(self._other_mode.variants(call)[0], False))
                 self._variants.setdefault(key, (Variants(self.unit, request), plan))
         return self._variants[key]
+
+    @property
+    def _has_other_mode(self) -> bool:
+        options = self.options
+        is_jacobian = options.transform is Transform.JACOBIAN and self.subject is self.planner.function
+        return is_jacobian and options.sparse and not options.purpose.is_untyped
+
+    @functools.cached_property
+    def _other_mode(self) -> Compiler:
+        mode = "reverse" if self.options.is_forward else "forward"
+        return Compiler(self.subject, replace(self.options, mode=mode, sparse=False, gives_sweep=True))
 
     def has_compiled(self, call: Call, values: Sequence[Any], order: int) -> bool:
         variants, plan = self.variants(call, order)

@@ -21,6 +21,7 @@ from s2sgrad.optimize.checkpoints import apply_checkpoints
 from s2sgrad.optimize.contractions import contract_sums
 from s2sgrad.optimize.dce import drop_dead_code
 from s2sgrad.optimize.factorizations import share_factorisations
+from s2sgrad.optimize.lanes import add_lanes
 from s2sgrad.optimize.licm import hoist_invariants
 from s2sgrad.optimize.link_sweeps import link_sweeps
 from s2sgrad.optimize.outer_products import batch_outer_products
@@ -30,6 +31,7 @@ from s2sgrad.optimize.rematerialize_reads import read_again
 from s2sgrad.optimize.repairs import drop_needless_repairs
 from s2sgrad.optimize.scalar_replacement import split_small_arrays
 from s2sgrad.optimize.stacks import fold_stacks
+from s2sgrad.optimize.tape_arrays import keep_tapes_in_arrays
 from s2sgrad.optimize.unset import name_missing_values
 from s2sgrad.options import Transform
 from s2sgrad.specialize.checks import broadcasts, stopped_containers
@@ -80,6 +82,12 @@ def _may_rearrange(c: Compilation) -> bool:
     """A gradient tape and `debug` tell of the ops as the user wrote them."""
     options = c.request.options
     return _is_native(c) and _is_tuned(c) and not (options.transform.has_tapes or options.debug)
+
+
+def _may_have_lanes(c: Compilation) -> bool:
+    """A sweep that calls a kernel has none, and nor does one whose every number `debug` is to check."""
+    options = c.request.options
+    return _is_tuned(c) and options.transform is Transform.JACOBIAN and not options.debug
 
 
 def _specialize(_: Region, c: Compilation) -> Region:
@@ -148,13 +156,15 @@ DERIVATIVE: Stage[Compilation] = Stage(
         _DCE,
         _LICM,
         Pass("rematerialize_expansions", lambda f, c: expand_again(f, c.storage), _is_to_run),
-        Pass("rematerialize_reads", lambda f, c: read_again(f, c.storage, native=c.request.is_native), _is_to_run),
+        Pass(
+            "rematerialize_reads", lambda f, c: read_again(f, c.storage, native=c.request.ends_in_kernels), _is_to_run
+        ),
         Pass(
             "scalar_replacement",
             lambda f, c: split_small_arrays(f, c.storage),
-            lambda c: _is_to_run(c) and not c.request.is_native,
+            lambda c: _is_to_run(c) and not c.request.ends_in_kernels,
         ),
-        replace(_RENAMES, when=lambda c: _is_to_run(c) and not c.request.is_native),
+        replace(_RENAMES, when=lambda c: _is_to_run(c) and not c.request.ends_in_kernels),
         Pass("share_factorizations", lambda f, c: share_factorisations(f, in_loops=not c.request.is_native), _is_tuned),
         # Any element of a tangent may be one that nothing selected.
         Pass("drop_repairs", lambda f, _: drop_needless_repairs(f), lambda c: _is_tuned(c) and not c.request.forward),
@@ -171,11 +181,13 @@ DERIVATIVE: Stage[Compilation] = Stage(
 LINKED: Stage[Compilation] = Stage(
     "linked",
     [
-        Pass("link_sweeps", lambda f, c: link_sweeps(f, c.storage, native=c.request.is_native)),
+        Pass("link_sweeps", lambda f, c: link_sweeps(f, c.storage, native=c.request.ends_in_kernels)),
         _RENAMES,
         _DCE,
         Pass("outline_kernels", _outline, _is_native),
         replace(_DCE, when=lambda c: c.outlined is not None and bool(c.outlined.kernels)),
+        Pass("add_lanes", lambda f, c: add_lanes(f, c.storage), _may_have_lanes),
+        replace(_DCE, when=_may_have_lanes),
         Pass("batch_outer_products", lambda f, _: batch_outer_products(f), _is_tuned),
         Pass("fold_stacks", lambda f, _: fold_stacks(f), lambda c: _is_tuned(c) and _is_native(c)),
         Pass("contract_sums", lambda f, _: contract_sums(f), _is_tuned),
@@ -184,6 +196,9 @@ LINKED: Stage[Compilation] = Stage(
         # A kernel would compile again for the new layout.
         Pass("lengthen_rows", lambda f, _: lengthen_rows(f), lambda c: _is_tuned(c) and not c.request.is_native),
         Pass("release_arrays", lambda f, c: release_dead_arrays(f, wanted=_is_final(c))),
+        Pass(
+            "tape_arrays", lambda f, c: keep_tapes_in_arrays(f, c.storage), lambda c: _is_to_run(c) and not _is_final(c)
+        ),
         Pass("name_missing_values", lambda f, _: name_missing_values(f), lambda c: not _is_final(c)),
     ],
 )

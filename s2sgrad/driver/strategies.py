@@ -6,12 +6,14 @@ is ordinary numerical code, whose loops compile as well as the function's own.
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
+from s2sgrad.autodiff.transform import needs_table
 from s2sgrad.driver.compiler import Call, Compiler, Strategy, Taped
 from s2sgrad.driver.plans import Plan
 from s2sgrad.errors import NoGradientError
@@ -109,47 +111,53 @@ class _Jacobian(Strategy):
 
 
 class _Hessian(Strategy):
-    """Column by column from products where the function may run many times, and else as a Jacobian of a derivative."""
+    """The Jacobian of a first derivative, which runs the function once and takes its directions in blocks.
+
+    A kernel cannot follow a gradient that needs the table of shadows. There it is faster to take a product for each
+    column, if the function may run many times.
+    """
 
     def __init__(self, function: Any, options: Options) -> None:
         self._options = options
 
-        def of(inner: Options, mode: str) -> Compiler:
-            first = Compiler(function, replace(inner, zeros=True, mode=mode))
-            return Compiler(function, replace(options, transform=Transform.JACOBIAN, mode=mode), first)
+        def of(inner: Transform, mode: str, *, is_symmetric: bool = False) -> Compiler:
+            first = Compiler(function, replace(options, transform=inner, zeros=True, mode=mode, sparse=False))
+            return Compiler(
+                function, replace(options, transform=Transform.JACOBIAN, mode=mode, is_symmetric=is_symmetric), first
+            )
 
-        self._products = _of_tangent(function, options)
-        self._of_gradient = of(replace(options, transform=Transform.GRAD), "reverse")
-        self._of_columns = of(replace(options, transform=Transform.JACOBIAN), "forward")
-        self._of_rows = of(replace(options, transform=Transform.JACOBIAN), "reverse")
+        modes = "forward", "reverse"
+        self._products = _of_tangent(function, replace(options, is_symmetric=True))
+        self._of_gradient = [of(Transform.GRAD, mode, is_symmetric=True) for mode in modes]
+        self._of_jacobian = [of(Transform.JACOBIAN, mode) for mode in modes]
         self._plain = Compiler(function, replace(options, transform=Transform.GRAD))
         self.planner = self._plain.planner
 
     def check(self, call: Call, guess: Callable[[Request], Request]) -> None:
         try:
-            (self._of_gradient if self._options.has_aux else self._products).check(call, guess)
+            (self._of_gradient[1] if self._options.has_aux else self._products).check(call, guess)
         except NoGradientError:
-            self._of_gradient.check(call, guess)
+            self._of_gradient[1].check(call, guess)
 
     def compiler_for(self, call: Call, values: Sequence[Any], order: int) -> Compiler:
-        for compiler in (self._products, self._of_gradient, self._of_columns, self._of_rows):
+        for compiler in (*self._of_gradient, self._products, *self._of_jacobian):
             if compiler.has_compiled(call, values, order):
                 return compiler
         program = self._plain.survey(call, values)
-        if not _is_scalar(program):
-            best, other = self._of_columns, self._of_rows
-        elif program.is_pure and not self._options.has_aux and (self._options.zeros or _has_one_leaf(program)):
-            best, other = self._products, self._of_gradient
-        else:
-            return self._of_gradient
-        variants, plan = best.variants(call, order)
-        try:
-            variants.find((*values, *plan.defaults))
-        except NoGradientError:  # reverse mode alone needs no tangent rules
-            return other
-        return best
+        *better, last = self._of_gradient if _is_scalar(program) else self._of_jacobian
+        if _is_scalar(program) and order == 1 and self._takes_products(program):
+            better.insert(0, self._products)
+        for compiler in better:
+            variants, plan = compiler.variants(call, order)
+            with contextlib.suppress(NoGradientError):  # reverse mode alone needs no tangent rules
+                variants.find((*values, *plan.defaults))
+                return compiler
+        return last
 
-
-def _has_one_leaf(program: Program) -> bool:
-    """Products cannot tell which pairs of leaves are unconnected."""
-    return len(program.sources) == 1 and all(source.value.type.only(NUMBER) for source in program.sources.values())
+    def _takes_products(self, program: Program) -> bool:
+        """Products cannot tell which pairs of leaves are unconnected."""
+        options, sources = self._options, program.sources.values()
+        has_one_leaf = len(sources) == 1 and all(source.value.type.only(NUMBER) for source in sources)
+        if not program.is_pure or options.has_aux or not (options.zeros or has_one_leaf):
+            return False
+        return options.purpose.is_untyped or (options.backend == "numba" and needs_table(program))

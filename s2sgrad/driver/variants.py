@@ -178,7 +178,15 @@ class Unit:
             options = replace(self.options, transform=Transform.PAIR, mode=mode, zeros=False, has_aux=False)
             name = call.origin.span.function.strip("<>")
             request = Request(
-                None, name, call.origin, parameters, options, self, outer_sources=call.outer_sources, order=call.order
+                None,
+                name,
+                call.origin,
+                parameters,
+                options,
+                self,
+                outer_sources=call.outer_sources,
+                order=call.order,
+                ends_in_kernels=options.backend == "numba" and call.order == 1,
             )
             self._calls[key] = RuntimeCall(Variants(self, replace(request, counts_on=call.counts_on)), call.is_in_try)
         return self._calls[key]

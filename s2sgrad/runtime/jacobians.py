@@ -1,4 +1,4 @@
-"""Jacobians, gathered from their rows or their columns.
+"""Jacobians in plain steps, one row or column at a time, for code that is compiled again. See `matrices` for the rest.
 
 A Jacobian is nested like the result, and each of its leaves like the sources. A block has the shape of the result's
 leaf followed by that of the source's.
@@ -14,7 +14,7 @@ import numpy as np
 from s2sgrad.errors import Refusal
 from s2sgrad.runtime.nests import Nest, rebuild
 from s2sgrad.runtime.numbers import is_inexact
-from s2sgrad.runtime.tangents import as_result, part
+from s2sgrad.runtime.tangents import part
 from s2sgrad.runtime.variables import anchor_of
 
 Sweep = Callable[[Any], Any]
@@ -64,18 +64,6 @@ def by_columns(pushforward: Sweep, result: Nest, sources: Nest, zeros: bool) -> 
     return holding(result, [holding(sources, [row[m] for row in blocks]) for m in range(len(outs))])
 
 
-def by_products(product: Sweep, result: Nest, sources: Nest, zeros: bool) -> Any:
-    """A Hessian. `product` is compiled for vectors that are nested like the sources, with nothing left out."""
-    return by_columns(lambda seed: product(_filled(sources, seed)), result, sources, zeros)
-
-
-def _filled(nest: Nest, seed: Any) -> Any:
-    if nest.parts is None:
-        leaf = anchor_of(nest.value)
-        return seed if seed is not None else as_result(None, leaf) if is_inexact(leaf) else leaf
-    return rebuild(nest.value, {key: _filled(inner, part(seed, key)) for key, inner in nest.parts.items()})
-
-
 def by_rows(pullback: Sweep, result: Nest, sources: Nest, zeros: bool) -> Any:
     outs, ins = leaves(result), leaves(sources)
     blocks = []
@@ -117,16 +105,21 @@ def _joined(sweeps: list[list[Any]], turned: list[list[Any]] | None, leaf: int, 
 def _block(stacked: Any, out: Any, source: Any, zeros: bool) -> Any:
     if not (is_inexact(out) and is_inexact(source)):
         return None
-    if np.iscomplexobj(out) and np.iscomplexobj(source):
+    shape, dtype = np.shape(out) + np.shape(source), dtype_of_block(out, source)
+    if stacked is None:
+        return np.zeros(shape, dtype) if zeros or 0 in shape else None
+    return stacked.reshape(shape).astype(dtype, copy=False)
+
+
+def dtype_of_block(out: Any, source: Any) -> Any:
+    if not np.iscomplexobj(out):
+        return np.result_type(source)
+    if np.iscomplexobj(source):
         raise Refusal(
             "a complex result has no single Jacobian in a complex source",
             "Return its real and imaginary parts, or take those of the source as two real arguments.",
         )
-    shape = np.shape(out) + np.shape(source)
-    dtype = np.result_type(source, 1j) if np.iscomplexobj(out) else np.result_type(source)
-    if stacked is None:
-        return np.zeros(shape, dtype) if zeros or 0 in shape else None
-    return stacked.reshape(shape).astype(dtype, copy=False)
+    return np.result_type(source, 1j)
 
 
 def leaves(nest: Nest) -> list[Any]:

@@ -102,15 +102,20 @@ class Shadows:
             raise Refusal("a NumPy scalar is indexed", "Make an array of it first, with np.atleast_1d or np.asarray.")
         if not isinstance(array, np.ndarray) or array.dtype.kind not in "fc":
             return np.zeros(np.shape(array)), np.zeros(1, bool)
+        memory, offset, reached = self._place_of(array, 1)
+        if array.size == 0:
+            return np.zeros_like(array), reached
+        return np.ndarray(array.shape, array.dtype, memory, offset, array.strides), reached
+
+    def _place_of(self, array: Array, copies: int) -> tuple[Array, int, Array]:
+        """The bytes that shadow its allocation so many times over, where it starts in them, and their flag."""
         base = owner(array)
         entry = self._memory.get(id(base))
         if entry is None:
             low, high = (0, base.nbytes) if base.flags.forc else byte_bounds(base)
-            entry = self._memory[id(base)] = base, np.zeros(high - low, np.uint8), np.zeros(1, bool)
+            entry = self._memory[id(base)] = base, np.zeros((high - low) * copies, np.uint8), np.zeros(1, bool)
         offset = 0 if array is base and base.flags.forc else array.__array_interface__["data"][0] - byte_bounds(base)[0]
-        if array.size == 0:
-            return np.zeros_like(array), entry[2]
-        return np.ndarray(array.shape, array.dtype, entry[1], offset, array.strides), entry[2]
+        return entry[1], offset, entry[2]
 
     def address(self, holder: Any, key: Hashable) -> tuple[int, Any]:
         """An attribute shares its slot with the item of `__dict__` that it is."""

@@ -21,7 +21,7 @@ from s2sgrad.guards.terms import Constant
 from s2sgrad.ir.nodes import UNDEFINED, Const, Effects, Region, Role, Value, link_definitions
 from s2sgrad.ir.types import ANY, ARRAY, FOREIGN, INERT, NUMBER, OBJECT, AllocationSite, Type
 from s2sgrad.optimize.dce import drop_dead_code
-from s2sgrad.options import Purpose
+from s2sgrad.options import Purpose, Transform
 from s2sgrad.runtime.nests import Nest, held_by, parts_of
 from s2sgrad.runtime.shadows import Field
 from s2sgrad.specialize import (
@@ -107,9 +107,12 @@ def _folds_trees(request: Request) -> bool:
 
 
 def _revise_tactics(program: Program) -> bool:
-    if program.request.is_native:
+    """The table of shadows is as slow for lanes, and for the next derivative, as it is for kernels."""
+    request, purpose = program.request, program.request.options.purpose
+    has_more_to_come = request.order > 1 or request.options.transform is Transform.JACOBIAN
+    if request.is_native or (has_more_to_come and not (purpose.is_untyped or request.nested)):
         return tactics.revise(program)
-    return program.request.options.purpose is Purpose.READ and value_semantics.revise(program)
+    return purpose is Purpose.READ and value_semantics.revise(program)
 
 
 def _materialise(program: Program, s: Specializer) -> bool:

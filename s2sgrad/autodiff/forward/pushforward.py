@@ -23,7 +23,6 @@ from s2sgrad.ir.nodes import TRUE, UNDEFINED, Const, Effects, Op, Region, Statem
 from s2sgrad.ir.types import ANY, ARRAY, BOOL, FOREIGN, NUMBER, OBJECT, TAINTED, Type
 from s2sgrad.options import Transform
 from s2sgrad.runtime import nests, tangents
-from s2sgrad.runtime.provenance import is_namedtuple
 from s2sgrad.runtime.shadows import Shadows
 from s2sgrad.specialize.core.arguments import Arguments
 from s2sgrad.specialize.core.program import Program, Source
@@ -40,19 +39,12 @@ class Pushforward:
     def run(self) -> Derived:
         p, s, transform, body = self.p, self.s, self.options.transform, self.program.body
         result, target = body.results
-        matrix = boundary.Matrix(s, self.program) if transform is Transform.JACOBIAN else None
+        matrix = boundary.PlainMatrix(s, self.program) if transform is Transform.JACOBIAN else None
         if transform is Transform.JACOBIAN and not target.type.only(NUMBER):
             self._as_returned[target] = boundary.as_it_is(s, target)
         at_return, s.nodes = s.nodes, []
         directions = self.program.direction or Value(OPAQUE, "tangents")
-        on_entry = self._entry_count()
-        s.statement = Statement("", undone=True)
-        if transform is not Transform.PAIR:
-            s.add(Op(function=Shadows, results=(p.shadows,), effects=Effects(allocates=s.heap.unknown)))
-        p.push(body.nodes[:on_entry])
-        self._plant_all(directions)
-        p.push(body.nodes[on_entry:])
-        s.statement = p.derived_from(body.nodes[-1].statement if body.nodes else None)
+        self.sweep(directions)
         tangent = p.if_reached(target) if transform is Transform.PAIR else self._tangent_of(target)
         if s.diagnostics:
             raise refusal(s.diagnostics)
@@ -68,6 +60,16 @@ class Pushforward:
         elif self.options.has_aux:
             tangent = boundary.with_aux(s, tangent, result)
         return Derived(p.forward(Region((*nodes, *s.nodes), (tangent,), body.params)), p.storage, set())
+
+    def sweep(self, directions: Value) -> None:
+        p, s, nodes, on_entry = self.p, self.s, self.program.body.nodes, self._entry_count()
+        s.statement = Statement("", undone=True)
+        if self.options.transform is not Transform.PAIR:
+            s.add(Op(function=Shadows, results=(p.shadows,), effects=Effects(allocates=s.heap.unknown)))
+        p.push(nodes[:on_entry])
+        self._plant_all(directions)
+        p.push(nodes[on_entry:])
+        s.statement = p.derived_from(nodes[-1].statement if nodes else None)
 
     def _entry_count(self) -> int:
         """How many nodes at the start only read the sources apart."""
@@ -98,10 +100,10 @@ class Pushforward:
             yield wrt, given
             return
         keys = list(wrt) if isinstance(wrt, dict) else list(range(len(wrt)))
-        for key, part in zip(keys, self._split(given, keys), strict=True):
+        for key, part in zip(keys, self.split(given, keys), strict=True):
             yield from self._paired(wrt[key], part)
 
-    def _split(self, given: Value, keys: list[Any]) -> list[Value]:
+    def split(self, given: Value, keys: list[Any]) -> list[Value]:
         s = self.s
         s.emit_many(tangents.check_parts, [given, s.tuple_of(list(map(Const, keys)))], [], effects=Effects(raises=True))
         return [s.emit(tangents.part, [given, Const(key)], OPAQUE) for key in keys]
@@ -110,19 +112,25 @@ class Pushforward:
         """A tangent of `None` leaves its source unconnected, unless the source is `alone`."""
         p, s, value = self.p, self.s, source.value
         if source.nest is not None:
-            s.emit_many(tangents.plant, [source.nest, p.shadows, given, Const(name)], [], effects=_OBSERVABLE)
+            self.plant_nest(source.nest, given, name)
         elif source.parts is not None:
-            for (key, part), piece in zip(source.parts.items(), self._split(given, list(source.parts)), strict=True):
+            for (key, part), piece in zip(source.parts.items(), self.split(given, list(source.parts)), strict=True):
                 self._plant(part, piece, nests.part_name(name, key), alone)
                 ops.fill_slot(p, value, Const(key), part.value)
         elif value.type.only(NUMBER | FOREIGN) and value.type.may_be_inexact:
-            type = replace(value.type, kinds=value.type.kinds & NUMBER, sites=frozenset(), known=None)
-            (t,) = numeric.emit(s, tangents.as_tangent, Arguments([given, value]), [type], raises=True)
-            reached = TRUE if alone else s.emit(operator.is_not, [given, Const(None)], BOOL)
-            if p.activity.needs_adjoint(value):
-                p.define(value, Tangent(t, reached), is_new=True)
+            self.plant_leaf(value, given, alone)
         elif name is not None:
             s.emit(nests.leaf_gradient, [value, Const(None), Const(False), Const(name)], OPAQUE, effects=_OBSERVABLE)
+
+    def plant_nest(self, nest: Value, given: Value, name: str | None) -> None:
+        self.s.emit_many(tangents.plant, [nest, self.p.shadows, given, Const(name)], [], effects=_OBSERVABLE)
+
+    def plant_leaf(self, leaf: Value, given: Value, alone: bool) -> None:
+        type = replace(leaf.type, kinds=leaf.type.kinds & NUMBER, sites=frozenset(), known=None)
+        (t,) = numeric.emit(self.s, tangents.as_tangent, Arguments([given, leaf]), [type], raises=True)
+        reached = TRUE if alone else self.s.emit(operator.is_not, [given, Const(None)], BOOL)
+        if self.p.activity.needs_adjoint(leaf):
+            self.p.define(leaf, Tangent(t, reached), is_new=True)
 
     # The target
 
@@ -133,7 +141,7 @@ class Pushforward:
             return Const(None)
         cls, items = type.object_class, items_of(target)
         if items is not None and cls is not None and target not in self._as_returned:
-            parts = {key: self._tangent_of(item) for key, item in items.items()} if _is_display(cls) else None
+            parts = {key: self._tangent_of(item) for key, item in items.items()} if boundary.is_display(cls) else None
             if parts is not None and cls is dict:
                 return boundary.make(
                     s, syntax.make_dict, [each for k, part in parts.items() for each in (Const(k), part)]
@@ -159,10 +167,6 @@ class Pushforward:
             return s.emit(cls, [t], Type(type.kinds, type.dtypes, ()))
         effects = Effects(reads=t.type.sites, allocates=s.heap.unknown)
         return s.emit(tangents.as_result, [t, target], OPAQUE, effects=effects)
-
-
-def _is_display(cls: type) -> bool:
-    return cls in (tuple, list, dict) or (is_namedtuple(cls) and "_fields" in vars(cls))
 
 
 def _parts(source: Source) -> Iterator[Source]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from s2sgrad.analysis.ownership import is_written
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 from functools import partial
@@ -73,7 +74,14 @@ class Outputs:
         def unconnected() -> Value:
             return s.select(zeros, zero, lambda: Const(None))
 
-        return s.select(adjoint.reached, lambda: self.fresh(s, adjoint.value, source), unconnected)
+        def connected() -> Value:
+            """The next derivative would need the table for a buffer that has a second name, which may be `None`."""
+            is_renamed = s.request.order > 1 and adjoint.reached.type.known is None and is_written(adjoint.value)
+            if is_renamed and source.type.only(ARRAY):
+                return boundary.make(s, numbers.as_gradient, [adjoint.value, source])
+            return self.fresh(s, adjoint.value, source)
+
+        return s.select(adjoint.reached, connected, unconnected)
 
     def fresh(self, s: Specializer, d: Value, source: Value) -> Value:
         type, sites = source.type, d.type.sites

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -21,7 +21,6 @@ from s2sgrad.ir.nodes import Const, Effects, Op, Region, Statement, Value, is_co
 from s2sgrad.ir.types import ANY, ARRAY, FOREIGN, NUMBER, OBJECT, SCALAR, TAINTED, Type
 from s2sgrad.options import Transform
 from s2sgrad.runtime import nests, numbers
-from s2sgrad.runtime.provenance import is_namedtuple
 from s2sgrad.runtime.shadows import Shadows
 from s2sgrad.specialize.core.program import Program, Source
 from s2sgrad.specialize.ops import kinds, numeric
@@ -47,31 +46,22 @@ class Pullback:
             each if each.type.only(NUMBER) or transform is Transform.PAIR else boundary.as_it_is(s, each)
             for each in targets
         ]
-        matrix = boundary.Matrix(s, self.program) if transform in (Transform.JACOBIAN, Transform.HESSIAN) else None
+        matrix = boundary.PlainMatrix(s, self.program) if transform is Transform.JACOBIAN else None
         at_return, s.nodes = s.nodes, []
-        s.statement = r.undone(body.nodes[-1].statement if body.nodes else None)
         cotangent = Value(OPTIONAL_SCALAR if transform is Transform.PAIR else OPAQUE, "cotangent")
-        if transform is not Transform.PAIR:
-            s.add(Op(function=Shadows, results=(r.shadows,), effects=Effects(allocates=s.heap.unknown)))
-        with r.undoing(body):
+
+        def seed_all() -> None:
             for each, nest in zip(targets, seeds, strict=True):
                 if transform is Transform.PAIR:
                     r.add_optional(each, cotangent)
                 else:
                     seed(r, each, nest, cotangent if transform.defers else Const(None))
-            given = {source.value for source in self.program.sources.values()}
-            r.emit_adjoint([node for node in body.nodes if given.isdisjoint(node.results)])  # a global is read by an op
-            s.statement = Statement("", undone=True)
-            gradient = self._pair_gradients() if transform is Transform.PAIR else self._gradients()
-        if s.diagnostics:
-            raise refusal(s.diagnostics)
+
+        gradient = self.sweep(seed_all)
         nodes = [*r.forward(body).nodes, *at_return]
         if transform.defers:
             params = (r.shadows, cotangent) if transform is Transform.PAIR else (cotangent,)
             gradient = boundary.defer(s, gradient, params, "pullback", optional=transform is Transform.VJP)
-        if transform is Transform.HESSIAN and matrix is not None:
-            s.nodes = [*nodes, *s.nodes]
-            return Derived(matrix.of_products(gradient), r.storage, self.outputs.sites)
         if matrix is not None:
             nodes, gradient = [*matrix.on_entry, *nodes], matrix.of_rows(gradient)
         if transform in (Transform.VALUE_AND_GRAD, Transform.VJP, Transform.PAIR):
@@ -80,10 +70,26 @@ class Pullback:
             gradient = boundary.with_aux(s, gradient, result)
         return Derived(Region((*nodes, *s.nodes), (gradient,), body.params), r.storage, self.outputs.sites)
 
+    def sweep(self, seed_all: Callable[[], None]) -> Value:
+        """Build the backward sweep, and give the gradients."""
+        r, s, body, is_pair = self.r, self.s, self.program.body, self.options.transform is Transform.PAIR
+        s.statement = r.undone(body.nodes[-1].statement if body.nodes else None)
+        if not is_pair:
+            s.add(Op(function=Shadows, results=(r.shadows,), effects=Effects(allocates=s.heap.unknown)))
+        with r.undoing(body):
+            seed_all()
+            given = {source.value for source in self.program.sources.values()}
+            r.emit_adjoint([node for node in body.nodes if given.isdisjoint(node.results)])  # a global is read by an op
+            s.statement = Statement("", undone=True)
+            gradient = self._pair_gradients() if is_pair else self.gradients()
+        if s.diagnostics:
+            raise refusal(s.diagnostics)
+        return gradient
+
     def _pair_gradients(self) -> Value:
         return self.s.tuple_of([self.r.optional(self.r.take(param)) for param in self.program.body.params])
 
-    def _gradients(self) -> Value:
+    def gradients(self) -> Value:
         """A source that is asked for twice gets a gradient of its own each time."""
         made: dict[int | str, Value] = {}
 
@@ -91,41 +97,45 @@ class Pullback:
             if position in made:
                 return boundary.make(self.s, nests.snapshot, [made[position]])
             source = self.program.sources.get(position)
-            made[position] = self._gradient(source, source.value.name) if source else self.locals.gradient(position)
+            made[position] = self.gradient(source, source.value.name) if source else self.locals.gradient(position)
             return made[position]
 
         return boundary.nested_like(self.s, self.program.request.wrt, of)
 
-    def _gradient(self, source: Source, name: str | None) -> Value:
-        r, s, value = self.r, self.s, source.value
+    def gradient(self, source: Source, name: str | None) -> Value:
+        value = source.value
         if source.nest is not None:
-            args = [source.nest, r.shadows, Const(None), Const(self.options.zeros), Const(name)]
-            return s.emit(syntax.Method("gradient"), args, OPAQUE, effects=Effects(observable=True))
-        if source.parts is None:
-            return self._leaf(value, name)
-        for key, part in source.parts.items():
-            ops.take_slot(r, value, Const(key), part.value)
-        parts = {key: self._gradient(part, nests.part_name(name, key)) for key, part in source.parts.items()}
-        cls = value.type.object_class or object
-        if cls in (tuple, list) or (is_namedtuple(cls) and "_fields" in vars(cls)):
-            return boundary.make(self.s, maker_of(cls), list(parts.values()))
-        table = boundary.make(
-            self.s, syntax.make_dict, [each for key, part in parts.items() for each in (Const(key), part)]
-        )
-        return table if cls is dict else boundary.make(self.s, nests.rebuild, [value, table])
+            return self.nest_gradient(source.nest, name)
+        if source.parts is not None:
+            for key, part in source.parts.items():
+                ops.take_slot(self.r, value, Const(key), part.value)
+            parts = {key: self.gradient(part, nests.part_name(name, key)) for key, part in source.parts.items()}
+            return self.holding(value, parts)
+        if value.type.only(NUMBER | FOREIGN) and value.type.may_be_inexact:
+            return self.leaf_gradient(value)
+        if name is None:
+            return Const(None)
+        args = [value, Const(None), Const(self.options.zeros), Const(name)]
+        return self.s.emit(nests.leaf_gradient, args, OPAQUE, effects=Effects(observable=True))
 
-    def _leaf(self, source: Value, name: str | None) -> Value:
-        r, s, type = self.r, self.s, source.type
-        if not (type.only(NUMBER | FOREIGN) and type.may_be_inexact):
-            if name is None:
-                return Const(None)
-            args = [source, Const(None), Const(self.options.zeros), Const(name)]
-            return s.emit(nests.leaf_gradient, args, OPAQUE, effects=Effects(observable=True))
-        in_buffer = r.storage.in_memory(source) and type.only(ARRAY)
-        adjoint = r.take_whole(source)
+    def nest_gradient(self, nest: Value, name: str | None) -> Value:
+        args = [nest, self.r.shadows, Const(None), Const(self.options.zeros), Const(name)]
+        return self.s.emit(syntax.Method("gradient"), args, OPAQUE, effects=Effects(observable=True))
+
+    def holding(self, like: Value, parts: dict[Hashable, Value]) -> Value:
+        s, cls = self.s, like.type.object_class or object
+        if cls is not dict and boundary.is_display(cls):
+            return boundary.make(s, maker_of(cls), list(parts.values()))
+        table = boundary.make(s, syntax.make_dict, [each for key, part in parts.items() for each in (Const(key), part)])
+        return table if cls is dict else boundary.make(s, nests.rebuild, [like, table])
+
+    def leaf_gradient(self, leaf: Value) -> Value:
+        r, s = self.r, self.s
+        in_buffer = r.storage.in_memory(leaf) and leaf.type.only(ARRAY)
+        adjoint = r.take_whole(leaf)
         if self.options.zeros and in_buffer and not is_constant(adjoint.reached, False):
-            return self.outputs.fresh(s, adjoint.value, source)
-        return self.outputs.gradient(s, adjoint, source, Const(self.options.zeros))
+            return self.outputs.fresh(s, adjoint.value, leaf)
+        return self.outputs.gradient(s, adjoint, leaf, Const(self.options.zeros))
 
 
 def leaves(target: Value) -> Iterator[Value]:

@@ -69,14 +69,14 @@ def start_deque(queue: Any, iterable: Any = (), maxlen: Any = None) -> None:
     extend(own, iterable)
 
 
-def with_room(rows: Any, count: int, *lengths: int) -> Any:
-    """The first `count` rows of an array, with room for one more. The very first row has these lengths."""
-    if count == len(rows):
+def with_room(rows: Any, count: int, more: int, wanted: int, *lengths: int) -> Any:
+    """The first `count` rows of an array, with room for `more`. At first it has `wanted` rows, of these lengths."""
+    if count == 0 or count + more > len(rows):
         if count:
-            larger = np.empty((2 * count, *rows.shape[1:]), rows.dtype)
-            larger[:count] = rows
+            larger = np.empty((2 * count + more, *rows.shape[1:]), rows.dtype)
+            larger[:count] = rows[:count]
         else:
-            larger = np.empty((4, *lengths), rows.dtype)
+            larger = np.empty((wanted, *lengths), rows.dtype)
         rows = larger
     return rows
 

@@ -137,6 +137,10 @@ class Request:
     """Otherwise, a function that calls itself does so at run time, and each node of a tree has a type of its own."""
     counts_on: str = ""
     """That of the `CallSite`."""
+    other_mode: Any = None
+    """For a sparse Jacobian: what generated code asks for the same function's sweep in the other mode."""
+    ends_in_kernels: bool = False
+    """Whether the outermost derivative, of which this one becomes a part, has the native back end."""
 
     @property
     def nested(self) -> bool:

@@ -1,7 +1,8 @@
 """Keep a list that a loop appends to as the rows of an array, which a kernel can write.
 
 The list is still made, but nothing is put in it. The uses that have a meaning here are `append`, `len`, its last few
-items, `sum`, and making an array of it. Any other use keeps the list alive, and `tactics` then withdraws the plan.
+items, `sum`, and stacking or concatenating it. Any other use keeps the list alive, and `tactics` then withdraws the
+plan.
 """
 
 from __future__ import annotations
@@ -14,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from s2sgrad.ir import syntax
-from s2sgrad.ir.nodes import FALSE, TRUE, Const, Op, Role, Value
+from s2sgrad.ir.nodes import FALSE, TRUE, Const, Op, Role, Value, is_constant
 from s2sgrad.ir.types import ARRAY, INERT, INT, SCALAR, AllocationSite, Size, Type
 from s2sgrad.rules.python import containers as definitions
 from s2sgrad.specialize.core import calls, protocol
@@ -25,7 +26,7 @@ from s2sgrad.specialize.core.specializer import Specializer
 from s2sgrad.specialize.ops import emptiness, numeric
 from s2sgrad.specialize.python import fields
 
-_MOST_RECENT = 4
+_MOST_RECENT, _FIRST_ITEMS = 4, 8
 _RAGGED = "the arrays in a list must have one shape in order to make an array"
 
 
@@ -35,6 +36,8 @@ class Row:
 
     dtype: type
     rank: int
+    is_joined: bool = field(default=False, compare=False)
+    """Whether the items follow each other along their own first axis, whatever its length."""
 
     @staticmethod
     def of(item: Type) -> Row | None:
@@ -54,6 +57,9 @@ class Row:
 class PackedList:
     s: Specializer
     site: AllocationSite
+    made: Value
+    attempts: int
+    """How many `try` statements lie around its making."""
     row: Row
     first_items: Sequence[Value]
     writes: list[Op]
@@ -76,22 +82,28 @@ class PackedList:
 
     def start(self) -> None:
         s, row = self.s, self.row
-        self["rows"] = s.call(np.empty, s.constant((0,) * (1 + row.rank)), Const(row.dtype))
-        self["count"], self["total"], self["is_ragged"] = Const(0), Const(0), FALSE
+        self["rows"] = s.call(np.empty, s.constant((0,) * (row.rank + (not row.is_joined))), Const(row.dtype))
+        self["count"], self["used"], self["total"], self["is_ragged"] = Const(0), Const(0), Const(0), FALSE
         for item in self.first_items:
             self.append(item)
 
     def append(self, item: Value) -> None:
         s, count = self.s, self["count"]
         lengths = [s.call(operator.getitem, s.call(np.shape, item), Const(axis)) for axis in range(self.row.rank)]
-        rows = self["rows"] = s.call(definitions.with_room, self["rows"], count, *lengths)
+        start, more = (self["used"], lengths.pop(0)) if self.row.is_joined else (count, Const(1))
+        wanted = s.call(operator.mul, more, Const(_FIRST_ITEMS))
+        rows = self["rows"] = s.call(definitions.with_room, self["rows"], start, more, wanted, *lengths)
+        place = start
+        if self.row.is_joined:
+            self["used"] = s.call(operator.add, start, more)
+            place = s.call(slice, start, self["used"])
         fits: Value = TRUE
         for axis, length in enumerate(lengths, start=1):
             same = s.call(operator.eq, length, s.call(operator.getitem, s.call(np.shape, rows), Const(axis)))
             fits = same if fits is TRUE else s.call(operator.and_, fits, same)
 
         def write() -> None:
-            numeric.write(s, operator.setitem, [rows, count, item], Role.WRITE)
+            numeric.write(s, operator.setitem, [rows, place, item], Role.WRITE)
             self.writes += s.nodes[-1].ops()
 
         s.branch(fits, write, lambda: self.__setitem__("is_ragged", TRUE))
@@ -102,10 +114,21 @@ class PackedList:
         for key in self.recent:
             self[key] = item if key == -1 else self[key + 1]
 
+    def _fail_if(self, condition: Value, problem: str) -> None:
+        s = self.s
+        s.branch(condition, lambda: s.throw(s.emit(ValueError, [Const(problem)], Type(INERT))))
+
+    def joined(self) -> Value:
+        """What `np.concatenate` makes of the list."""
+        s = self.s
+        self._fail_if(self["is_ragged"], "the arrays in a list must agree on their other axes to be concatenated")
+        self._fail_if(s.call(operator.eq, self["count"], Const(0)), "need at least one array to concatenate")
+        return s.call(np.array, s.call(operator.getitem, self["rows"], s.call(slice, self["used"])))
+
     def as_array(self, function: Any, options: Arguments) -> Value:
         """What `function` makes of the list."""
         s, row, count = self.s, self.row, self["count"]
-        s.branch(self["is_ragged"], lambda: s.throw(s.emit(ValueError, [Const(_RAGGED)], Type(INERT))))
+        self._fail_if(self["is_ragged"], _RAGGED)
 
         def filled() -> Value:
             rows = s.call(operator.getitem, self["rows"], s.call(slice, count))
@@ -145,7 +168,7 @@ def make_list(s: Specializer, items: Sequence[Value]) -> Value:
         lists = s.notes.of(Lists)
         lists.points[site], row = point, s.setting.decisions.of(Packed).get(point)
         if row is not None and all(row.takes_at_first(item.type) for item in items):
-            lists.packed[site] = PackedList(s, site, row, items, [])
+            lists.packed[site] = PackedList(s, site, made, len(s.attempts), row, items, [])
             lists.packed[site].start()
     return made
 
@@ -163,6 +186,9 @@ def _intercept(s: Specializer, function: Any, arguments: Arguments) -> Value | N
         return packed["total"]
     if function is operator.getitem and type(key := rest.positional[0].type.constant) is int and key in packed.recent:
         return packed[key]
+    if packed.row.is_joined:
+        packed.is_stacked |= packed.row.rank > 1
+        return packed.joined() if joins(function, packed.row, rest.values) else None
     stacks = function is np.stack or (function is np.vstack and packed.row.rank == 1)
     converts = function is np.array or function is np.asarray
     if (stacks and not rest.values) or (converts and len(rest.positional) < 2 and rest.named.keys() <= {"dtype"}):
@@ -171,16 +197,24 @@ def _intercept(s: Specializer, function: Any, arguments: Arguments) -> Value | N
     return None
 
 
+def joins(function: Any, row: Row, options: Sequence[Value]) -> bool:
+    """Whether this call on a list of such rows concatenates them along their first axis."""
+    if function is np.concatenate:
+        return row.rank > 0 and len(options) < 2 and all(is_constant(each, 0) for each in options)
+    return not options and (row.rank == 1 if function is np.hstack else function is np.vstack and row.rank > 1)
+
+
 def append(s: Specializer, items: Value, item: Value) -> bool:
     """Whether the list is packed, and has taken the item."""
-    packed = _packed(s, items, to_change=True)
+    packed = _packed(s, items)
     if packed is None or Row.of(item.type) != packed.row:
         return False
     packed.append(item)
     return True
 
 
-def _packed(s: Specializer, items: Value, *, to_change: bool = False) -> PackedList | None:
+def _packed(s: Specializer, items: Value) -> PackedList | None:
+    """A handler would not see what the body of its `try` has appended, so there the list itself is used."""
     packed = s.notes.of(Lists).packed
-    site = fields.site_of(s, items, to_change=to_change) if packed else None
-    return None if site is None else packed.get(site)
+    found = (packed[site] for site in items.type.sites if site in packed)
+    return next((each for each in found if each.made is items and each.attempts == len(s.attempts)), None)

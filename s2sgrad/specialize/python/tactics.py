@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from s2sgrad.analysis.activity import Activity
 from s2sgrad.analysis.adjoint_storage import AdjointStorage
@@ -12,7 +12,7 @@ from s2sgrad.ir import syntax
 from s2sgrad.ir.types import NOTHING, AllocationSite
 from s2sgrad.specialize.core.program import Program
 from s2sgrad.specialize.python.carrying import Peeled, UnlikeStarts
-from s2sgrad.specialize.python.packing import Lists, Packed, PackedList, Row
+from s2sgrad.specialize.python.packing import Lists, Packed, PackedList, Row, joins
 
 
 @dataclass
@@ -49,7 +49,10 @@ def _growing_lists(program: Program) -> dict[int, Row]:
         for site in items.type.sites & points.keys():
             row = Row.of(site.rest or NOTHING)
             if row is not None and not site.escaped and items.op is not None and loops[op.key] != loops[items]:
-                found[points[site]] = row
+                uses = (each for each in program.body.ops() if each.args and site in each.args[0].type.sites)
+                found[points[site]] = replace(
+                    row, is_joined=any(joins(each.function, row, each.args[1:]) for each in uses)
+                )
     return found
 
 

@@ -1,0 +1,86 @@
+"""The pattern of a matrix, with the directions that give its entries and the check that it still holds."""
+
+from __future__ import annotations
+
+import functools
+from typing import Any
+
+import numpy as np
+
+from s2sgrad.runtime.matrices.colouring import Compression
+from s2sgrad.runtime.matrices.probing import Entries, Transposed, long_among
+from s2sgrad.runtime.matrices.sweeps import Array, Sweep
+
+_LEAST_ROUNDING, _MOST_ROUNDING = 2**6, 2**20
+"""In units of the last place: how far the two ways to a row's product with the witness may differ."""
+
+
+def positions_of(entries: Entries, sweep: Sweep) -> Array:
+    """Where the entries lie in the matrix, read by rows."""
+    rows, columns = (entries.rows, entries.columns) if sweep.is_forward else (entries.columns, entries.rows)
+    return distinct(rows.astype(np.int64) * sweep.sources.size + columns)
+
+
+def distinct(positions: Array) -> Array:
+    ordered = np.sort(positions)
+    return ordered[np.diff(ordered, prepend=-1) != 0]  # type: ignore[no-any-return]
+
+
+class Pattern:
+    """It is never changed but for its `rounding`, so threads may share it."""
+
+    def __init__(self, positions: Array, sweep: Sweep, transposed: Transposed, is_symmetric: bool) -> None:
+        self.shape = height, width = sweep.result.size, sweep.sources.size
+        if is_symmetric:
+            positions = distinct(np.concatenate([positions, positions % width * width + positions // width]))
+        self.positions, self.is_symmetric = positions, is_symmetric
+        self.rounding: float = _LEAST_ROUNDING
+        rows, columns = np.divmod(positions, width)
+        rows, columns, shape = (rows, columns, self.shape) if sweep.is_forward else (columns, rows, (width, height))
+        lengths = np.bincount(rows, minlength=shape[0])
+        self._is_long = long_among(lengths, (lambda: None) if is_symmetric else transposed)[rows]
+        self._other = None
+        if self._is_long.any():
+            self._other = Compression(Entries(columns[self._is_long], rows[self._is_long]), shape[::-1])
+            rows, columns = rows[~self._is_long], columns[~self._is_long]
+        self._own = Compression(Entries(rows, columns), shape, is_symmetric=is_symmetric)
+
+    @property
+    def count(self) -> int:
+        """Of directions."""
+        return self._own.count + (self._other.count if self._other else 0)
+
+    @functools.cached_property
+    def layout(self) -> tuple[Array, Array]:
+        """The `indices` and the `indptr` of compressed rows."""
+        height, width = self.shape
+        dtype = np.int32 if max(height, width, len(self.positions)) < 2**31 else np.int64
+        starts = np.searchsorted(self.positions, np.arange(height + 1) * width)
+        return (self.positions % width).astype(dtype), starts.astype(dtype)
+
+    def read(self, sweep: Sweep, transposed: Transposed) -> tuple[Array, Array] | None:
+        """The entries, and what the sweep makes of the witness; `None` if a mode that it needs is not to be had."""
+        values, seen = self._own.read(sweep)
+        if self._other is None:
+            return values, seen
+        if (other := transposed()) is None:
+            return None
+        every = np.empty(len(self.positions), values.dtype)
+        every[~self._is_long], every[self._is_long] = values, self._other.read(other)[0]
+        return every, seen
+
+    def misfit(self, matrix: Any, seen: Array, sweep: Sweep) -> float:
+        """How far the matrix is from the sweep along the witness: in its worst row, in units of the last place."""
+        lines, witness = matrix if sweep.is_forward else matrix.T, self._own.witness
+        unit = max(float(np.finfo(dtype).eps) for dtype in sweep.result.dtypes | sweep.sources.dtypes)
+        with np.errstate(all="ignore"):
+            error = np.abs(lines @ witness - seen)
+            doubtful = np.flatnonzero(~(error <= self.rounding * unit * np.abs(seen)) | np.isinf(seen))
+            if not len(doubtful):
+                return 0.0
+            return float(np.max(error[doubtful] / (abs(lines[doubtful]) @ np.abs(witness)))) / unit
+
+    def allow_for(self, misfit: float) -> None:
+        """A misfit of a pattern that was only just found is rounding, such as that of a long loop."""
+        if misfit < _MOST_ROUNDING:
+            self.rounding = max(self.rounding, min(8 * misfit, _MOST_ROUNDING))
