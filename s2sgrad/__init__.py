@@ -3,6 +3,7 @@
 from s2sgrad.api import pickled_names
 from s2sgrad.api.checking import check_grad, numerical_gradient
 from s2sgrad.api.function import function
+from s2sgrad.api.mapping import vmap
 from s2sgrad.api.transforms import (
     UnconnectedGradients,
     grad,
@@ -52,6 +53,7 @@ __all__ = [
     "stop_gradient",
     "value_and_grad",
     "vjp",
+    "vmap",
 ]
 
 

@@ -19,7 +19,7 @@ from typing import TYPE_CHECKING, Any
 from s2sgrad.backends.python.link import origin_of, text_of
 from s2sgrad.backends.python.statements import Line
 from s2sgrad.driver import early_errors, strategies, tracebacks
-from s2sgrad.driver.compiler import Strategy
+from s2sgrad.driver.compiler import Compiler, Strategy
 from s2sgrad.driver.placeholders import Placeholders
 from s2sgrad.driver.plans import innermost
 from s2sgrad.driver.variants import Blocked, Variant
@@ -36,8 +36,8 @@ if TYPE_CHECKING:
     from s2sgrad.export.user_rules import Packed
 
 
-PICKLE_FORMAT, _OLDEST_FORMAT = 3, 2
-"""Format 3 adds the user's `rules` to format 2."""
+PICKLE_FORMAT, _OLDEST_FORMAT = 4, 2
+"""Format 3 adds the user's `rules` to format 2, and format 4 the options `sparse` and `in_axes`."""
 
 
 class Derivative(Differentiable):
@@ -117,6 +117,14 @@ class Derivative(Differentiable):
         except TransformError as error:
             raise error.with_traceback(None) from None
 
+    @functools.cached_property
+    def _numba_type_(self) -> Any:
+        """Numba asks for this when it compiles code that calls the derivative."""
+        from s2sgrad.backends.numba.njit.extension import numba_type
+        from s2sgrad.driver import njit
+
+        return numba_type(self, lambda args, kwargs: njit.plan_for(self, self._strategy, args, kwargs)[0])
+
     def _repr_html_(self) -> str:
         from s2sgrad.explain import display
 
@@ -136,7 +144,7 @@ class Derivative(Differentiable):
         plain = Options(options.transform, options.wrt)
         given = [
             function._title if isinstance(function, Derivative) else self._strategy.planner.name,
-            f"wrt={options.wrt!r}",
+            f"in_axes={options.in_axes!r}" if options.transform is Transform.VMAP else f"wrt={options.wrt!r}",
         ]
         given += ["unconnected_gradients='zero'"] * options.zeros
         for name in ("has_aux", "mode", "sparse", "backend", "debug"):
@@ -163,6 +171,8 @@ class Derivative(Differentiable):
             "backend": options.backend,
             "mode": options.mode,
             "debug": options.debug,
+            "sparse": options.sparse,
+            "in_axes": options.in_axes,
             "rules": rules,
         }
         if not is_by_value:
@@ -232,6 +242,15 @@ class Derivative(Differentiable):
     def _as_written(self) -> Any:
         return self.__wrapped__ if self._options.transform is Transform.FUNCTION else None
 
+    def _planner(self) -> Any:
+        return self._strategy.planner
+
+    def _as_mapped(self) -> Any:
+        strategy = self._strategy
+        return (
+            strategy.subject if isinstance(strategy, Compiler) and self._options.transform is Transform.VMAP else None
+        )
+
     def _generated(self, args: Sequence[Any], labels: Sequence[str | None], outer: Request, exact: bool) -> Generated:
         """What is compiled for placeholders stays apart from what runs."""
         strategy, purpose = self._strategy, outer.options.purpose
@@ -254,7 +273,8 @@ def restore(version: int, function: Callable[..., Any], stored: dict[str, Any]) 
         raise pickle.UnpicklingError(f"no release of s2sgrad wrote derivatives of format {version}")
     RECEIVED.update(dict.fromkeys(stored.get("sources", ())))
     _adopt(stored.get("rules", ()))
-    options = {name: stored[name] for name in ("zeros", "has_aux", "backend", "mode", "debug")}
+    names = "zeros", "has_aux", "backend", "mode", "debug", "sparse", "in_axes"
+    options = {name: stored[name] for name in names if name in stored}
     return Derivative(function, Options(Transform(stored["transform"]), stored["wrt"], **options))
 
 

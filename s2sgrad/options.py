@@ -25,6 +25,9 @@ class Transform(enum.Enum):
     HESSIAN = "hessian"
     FUNCTION = "function"
     """The function itself, with a backward sweep for each gradient that it asks of a tape."""
+    VMAP = "vmap"
+    PLAIN = "plain"
+    """The function itself, with the derivatives that it calls inlined. Code under `numba.njit` calls that."""
     INNER_TAPES = "inner"
     """The transform `FUNCTION`, less the sweeps that must pass through another.
 
@@ -39,6 +42,11 @@ class Transform(enum.Enum):
     def defers(self) -> bool:
         """Whether the derivative's sweep is a closure, which runs after the function and perhaps many times."""
         return self in (Transform.VJP, Transform.JACOBIAN, Transform.PAIR)
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether it takes no derivative of its own."""
+        return self in (Transform.VMAP, Transform.PLAIN)
 
     @property
     def has_tapes(self) -> bool:
@@ -91,6 +99,7 @@ class Options:
     """Whether a Jacobian, or a call that is resolved at run time, takes "forward" or "reverse" mode."""
     debug: bool = False
     sparse: bool = False
+    in_axes: int | tuple[int | None, ...] = 0
     is_symmetric: bool = False
     """The matrix is that of the second derivatives of one number."""
     gives_sweep: bool = False

@@ -17,7 +17,20 @@ from s2sgrad.analysis.ownership import is_live_view, is_unsafe_view
 from s2sgrad.autodiff.uses import ALL, Uses, comes_from
 from s2sgrad.ir import syntax
 from s2sgrad.ir.editing import is_new_axis
-from s2sgrad.ir.nodes import UNDEFINED, Const, Effects, Node, Op, Region, Role, Statement, Value, defining, is_constant
+from s2sgrad.ir.nodes import (
+    UNDEFINED,
+    Const,
+    Effects,
+    Missing,
+    Node,
+    Op,
+    Region,
+    Role,
+    Statement,
+    Value,
+    defining,
+    is_constant,
+)
 from s2sgrad.ir.types import ARRAY, BOOL, INERT, NONE, NOTHING, NUMBER, SCALAR, Type
 from s2sgrad.rules import singularities
 from s2sgrad.runtime import loans, nests, numbers, shadows
@@ -43,6 +56,10 @@ class Adjoint(NamedTuple):
     reached: Value
 
 
+class _Missings(dict[Value, Missing]):
+    """One for each array, so that two paths which both lack its adjoint agree."""
+
+
 class _RuleSpecializer(Specializer):
     """A specializer for rules, whose variables include the adjoints."""
 
@@ -53,7 +70,10 @@ class _RuleSpecializer(Specializer):
     def get(self, variable: Local) -> Value:
         value = super().get(variable)
         if value is UNDEFINED and isinstance(variable.owner, Value):
-            return NO_ARRAY if variable.owner.type.only(ARRAY) else ZERO
+            owner = variable.owner
+            if not (owner.type.only(ARRAY | NONE) and owner.type.may_be(ARRAY)):
+                return ZERO
+            return self.notes.of(_Missings).setdefault(owner, Missing(owner))
         return value
 
     def name_for(self, variable: Local) -> str | None:

@@ -7,6 +7,8 @@ return y     ->   d_x = mul(1.0, cos(x))
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 from s2sgrad.analysis.activity import Activity
 from s2sgrad.analysis.adjoint_storage import AdjointStorage
 from s2sgrad.analysis.points_to import Heap
@@ -28,6 +30,8 @@ from s2sgrad.specialize.core.request import Request
 def differentiate(program: Program) -> Derived:
     setting, options = program.setting, program.request.options
     targets, activity, storage = analyse(program)
+    if options.transform.is_plain:
+        return Derived(replace(program.body, results=program.body.results[:1]), storage, set())
     is_matrix = _is_final_jacobian(program.request)
     if options.is_forward:
         forward, woven = matrices.Columns if is_matrix else Pushforward, not options.transform.defers

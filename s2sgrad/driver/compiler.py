@@ -56,6 +56,8 @@ class Strategy(Differentiable):
 
     def verdicts(self, call: Call, values: Sequence[Any]) -> list[Verdict]:
         """Whatever the transform, it is the function itself that is followed."""
+        if self.planner.options.transform.is_plain:
+            return []
         request, plan = Compiler(self.planner.function, self.planner.options).request_for(call, values)
         parameters = [
             replace(each, is_direction=True) if each.keyword == DIRECTIONS[Transform.TANGENT] else each
@@ -88,6 +90,8 @@ class Strategy(Differentiable):
             bool(clashes),
             sorted(set(positions_in(plan.wrt))) if first.sources_clash and clashes[first.sources_clash] else (),
             variant.writes_outside,
+            variant.helpers,
+            variant.is_plain and not self.planner.options.sparse,
         )
 
 

@@ -6,20 +6,22 @@ from collections.abc import Callable
 from types import CellType
 from typing import Any
 
-from s2sgrad.driver.pipeline import Compiled
+from s2sgrad.analysis.adjoint_storage import AdjointStorage
+from s2sgrad.autodiff.derived import Derived
 from s2sgrad.guards import terms
 from s2sgrad.guards.checks import Guard
 from s2sgrad.guards.terms import Constant, Term
 from s2sgrad.ir.types import AllocationSite
 from s2sgrad.runtime import overlap
+from s2sgrad.specialize.core.program import Program
 
 
-def overlap_checks(compiled: Compiled) -> tuple[Guard | None, Guard | None]:
+def overlap_checks(program: Program, derived: Derived) -> tuple[Guard | None, Guard | None]:
     """Which parts of the sources overlap anything, and whether anything else that is written does.
 
     Only what the code reads is looked at, unless it hands a whole nest to code that is out of sight.
     """
-    program, storage = compiled.program, compiled.derived.storage
+    storage = derived.storage
     heap, signature, nested = program.heap, program.setting.signature, program.request.nested
     parts: dict[Term, list[AllocationSite]] = {}
     sources: list[Term] = []
@@ -32,7 +34,7 @@ def overlap_checks(compiled: Compiled) -> tuple[Guard | None, Guard | None]:
                 part.path: [site]
                 for part in observed.parts(path)
                 for site in part.sites
-                if not part.is_walked and _has_identity(site, compiled)
+                if not part.is_walked and _has_identity(site, storage, nested)
             }
         parts.update(found)
         sources += found if observed.active and not (nested or observed.is_global) else ()
@@ -47,7 +49,7 @@ def overlap_checks(compiled: Compiled) -> tuple[Guard | None, Guard | None]:
         if not watched or (lone and not isinstance(watched[0], terms.Starred)):
             return None
         lists = terms.ListOf(tuple(watched)), terms.ListOf(tuple(others))
-        return Guard(terms.call(test, *lists), len(compiled.derived.function.params))
+        return Guard(terms.call(test, *lists), len(derived.function.params))
 
     written = [part for part, sites in parts.items() if any(site.written for site in sites)]
     sensitive = bool(written) or any(storage.by_identity(parts[part]) for part in sources)
@@ -63,7 +65,7 @@ def _is_walked(container: AllocationSite) -> bool:
     return container.escaped or container.shared or container.outside.is_summarised
 
 
-def _has_identity(site: AllocationSite, compiled: Compiled) -> bool:
+def _has_identity(site: AllocationSite, storage: AdjointStorage, nested: bool) -> bool:
     if site.cls is None or not issubclass(site.cls, tuple):
         return site.cls is not None
-    return not compiled.program.request.nested and compiled.derived.storage.by_identity([site])
+    return not nested and storage.by_identity([site])

@@ -15,9 +15,11 @@ from s2sgrad.backends.python.statements import Line, Listing, write_function
 from s2sgrad.driver.stages import STAGES, Compilation, find_errors
 from s2sgrad.errors import Diagnostic, TransformError
 from s2sgrad.frontend.lower import lower_function
-from s2sgrad.ir.nodes import Region
+from s2sgrad.ir.nodes import Loop, Region, Role
 from s2sgrad.rules.registry import REGISTRY, Elementwise
 from s2sgrad.runtime.collector import collector_paused
+from s2sgrad.runtime.nests import Nest
+from s2sgrad.runtime.shadows import Shadows
 from s2sgrad.runtime.status import STATUS
 from s2sgrad.specialize.core.program import Program
 from s2sgrad.specialize.core.request import Request
@@ -34,6 +36,8 @@ class Compiled:
     derived: Derived
     listing: Listing
     lines: list[Line]
+    is_plain: bool
+    """Whether it has no table of shadows, no list for a tape, and no call that is resolved at run time."""
     loops: list[LoopReport] = field(default_factory=list)
     """What became of each loop on the native back end."""
 
@@ -64,7 +68,21 @@ def _compile(compilation: Compilation) -> Compiled:
         name = f"{transform}_{request.name}"
         listing = write_function(function, name if is_name(name) else transform, request.unit.namespace)
         lines = link.lines_of(listing, outlined.preamble(listing) if outlined else [])
-        return Compiled(program, derived, listing, lines, outlined.loops if outlined else [])
+        return Compiled(program, derived, listing, lines, _is_plain(function), outlined.loops if outlined else [])
+
+
+def for_one_kernel(request: Request) -> tuple[Region, Compilation]:
+    """The function as it is just before kernels would be cut out of it."""
+    compilation, function = Compilation(request), Region()
+    with _within_limits(request), collector_paused():
+        for stage in STAGES[:-1]:
+            function = stage.run(function, compilation)
+    return function, compilation
+
+
+def _is_plain(function: Region) -> bool:
+    has_lists = any(isinstance(node, Loop) and node.records for node in function.walk())
+    return not (has_lists or any(op.function in (Shadows, Nest) or op.rule is Role.CALL for op in function.ops()))
 
 
 def survey(request: Request) -> Program:

@@ -41,7 +41,10 @@ class Placeholders:
         options = replace(options, backend="numpy", purpose=Purpose.READ)
         self._strategy = strategy_for(function, options)
         plain = replace(options, transform=options.transform if options.transform.has_tapes else Transform.GRAD)
-        self._surveyor = Compiler(function, plain)
+        is_mapped = options.transform is Transform.VMAP
+        self._surveyor = (
+            self._strategy if is_mapped and isinstance(self._strategy, Compiler) else Compiler(function, plain)
+        )
         self._optional = self._surveyor.planner.optional_parameters()
         """The parameters that default to `None`, as long as a number seems to serve for each."""
         self._samples: dict[str, Any] = {}

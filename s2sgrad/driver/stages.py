@@ -32,7 +32,7 @@ from s2sgrad.optimize.repairs import drop_needless_repairs
 from s2sgrad.optimize.scalar_replacement import split_small_arrays
 from s2sgrad.optimize.stacks import fold_stacks
 from s2sgrad.optimize.tape_arrays import keep_tapes_in_arrays
-from s2sgrad.optimize.unset import name_missing_values
+from s2sgrad.optimize.unset import fill_missing_adjoints, name_missing_values
 from s2sgrad.options import Transform
 from s2sgrad.specialize.checks import broadcasts, stopped_containers
 from s2sgrad.specialize.core.program import Program
@@ -76,6 +76,10 @@ def _is_tuned(c: Compilation) -> bool:
 
 def _is_to_run(c: Compilation) -> bool:
     return not c.request.options.purpose.is_untyped
+
+
+def _is_read_again(c: Compilation) -> bool:
+    return _is_to_run(c) and not _is_final(c)
 
 
 def _may_rearrange(c: Compilation) -> bool:
@@ -154,6 +158,7 @@ DERIVATIVE: Stage[Compilation] = Stage(
         Pass("differentiate", _differentiate),
         Pass("cse", lambda f, c: cse.eliminate_common_subexpressions(f, cse.for_functions(f, c.derived.outputs))),
         _DCE,
+        Pass("fill_missing_adjoints", lambda f, _: fill_missing_adjoints(f), _is_read_again),
         _LICM,
         Pass("rematerialize_expansions", lambda f, c: expand_again(f, c.storage), _is_to_run),
         Pass(
@@ -196,9 +201,7 @@ LINKED: Stage[Compilation] = Stage(
         # A kernel would compile again for the new layout.
         Pass("lengthen_rows", lambda f, _: lengthen_rows(f), lambda c: _is_tuned(c) and not c.request.is_native),
         Pass("release_arrays", lambda f, c: release_dead_arrays(f, wanted=_is_final(c))),
-        Pass(
-            "tape_arrays", lambda f, c: keep_tapes_in_arrays(f, c.storage), lambda c: _is_to_run(c) and not _is_final(c)
-        ),
+        Pass("tape_arrays", lambda f, c: keep_tapes_in_arrays(f, c.storage), _is_read_again),
         Pass("name_missing_values", lambda f, _: name_missing_values(f), lambda c: not _is_final(c)),
     ],
 )

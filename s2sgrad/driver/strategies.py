@@ -15,7 +15,7 @@ import numpy as np
 
 from s2sgrad.autodiff.transform import needs_table
 from s2sgrad.driver.compiler import Call, Compiler, Strategy, Taped
-from s2sgrad.driver.plans import Plan
+from s2sgrad.driver.plans import DIRECTIONS, Plan
 from s2sgrad.errors import NoGradientError
 from s2sgrad.ir.types import NUMBER
 from s2sgrad.options import Options, Transform, flatten
@@ -25,6 +25,8 @@ from s2sgrad.runtime.nests import Nest
 from s2sgrad.runtime.numbers import is_inexact
 from s2sgrad.specialize.core.program import Program
 from s2sgrad.specialize.core.request import Request
+from s2sgrad.specialize.differentiation.inner_derivatives import Differentiable
+from s2sgrad.specialize.differentiation.mapping import Mapped
 
 _FEW_SOURCES, _MOST_REMEMBERED = 32, 256
 
@@ -32,6 +34,10 @@ _FEW_SOURCES, _MOST_REMEMBERED = 32, 256
 def strategy_for(function: Any, options: Options) -> Strategy:
     if options.transform is Transform.FUNCTION:
         return Taped(function, options)
+    if options.transform is Transform.VMAP:
+        return Compiler(
+            function, options, Mapped(function, options.in_axes, options.takes_callee, _directions_of(function))
+        )
     if options.transform is Transform.HVP:
         return _of_tangent(function, options)
     if options.transform is Transform.HESSIAN:
@@ -39,6 +45,16 @@ def strategy_for(function: Any, options: Options) -> Strategy:
     if options.transform is Transform.JACOBIAN and options.mode == "auto":
         return _Jacobian(function, options)
     return Compiler(function, options)
+
+
+def _directions_of(function: Any) -> dict[str, int]:
+    """The keyword of a derivative's tangent, with the position of its first source."""
+    planner = function._planner() if isinstance(function, Differentiable) else None
+    if planner is None or planner.options.transform not in DIRECTIONS:
+        return {}
+    names, source = list(planner.signature.parameters), next(iter(flatten(planner.options.wrt)), "")
+    position = source if isinstance(source, int) else names.index(source) if source in names else None
+    return {} if position is None else {DIRECTIONS[planner.options.transform]: position}
 
 
 def _of_tangent(function: Any, options: Options) -> Compiler:

@@ -28,6 +28,7 @@ from s2sgrad.runtime.shadows import Field
 from s2sgrad.specialize.core.notes import Notes
 from s2sgrad.specialize.core.program import Program
 from s2sgrad.specialize.core.request import CallSite, Parameter, Request
+from s2sgrad.specialize.differentiation.helper_types import HelperTypes
 
 WIDEN_AFTER, MOST_VARIANTS = 8, 64
 
@@ -58,6 +59,8 @@ class Variant:
     writes_outside: bool
     may_write: bool
     """Whether it writes, or calls a piece that may."""
+    helpers: HelperTypes
+    is_plain: bool
     compiled: Compiled | None
     """The IR and its analyses are let go, unless the purpose is more than to run it."""
 
@@ -110,7 +113,7 @@ class Variants:
         compiled = pipeline.compile_derivative(request)
         unit.admit(compiled, request.origin)
         function = pipeline.load(compiled, request)
-        sources_clash, others_clash = overlap.overlap_checks(compiled)
+        sources_clash, others_clash = overlap.overlap_checks(compiled.program, compiled.derived)
         has_same_rules = terms.equals(
             terms.Part(Constant(REGISTRY), Constant(Field("version")), is_plain=True), version
         )
@@ -125,6 +128,8 @@ class Variants:
             None if request.aliased else others_clash,
             any(site.written and site.is_external for site in compiled.program.sites),
             any(op.effects.writes and op.rule is not None for op in compiled.program.body.ops()),
+            HelperTypes() if request.order == 1 else HelperTypes.of(compiled.derived.function),
+            compiled.is_plain,
             compiled if unit.options.purpose is not Purpose.RUN else None,
         )
         if request.function is not None and any(op.rule is Role.CALL for op in compiled.program.body.ops()):

@@ -22,7 +22,7 @@ _SUPPORT = "s2sgrad.export.support"
 _STAND_INS = {
     ("s2sgrad.errors", "Refusal"): "Refusal",
     ("s2sgrad.backends.numba.runtime.listings", "function_of"): "loaded",
-    ("s2sgrad.backends.numba.kernel", "_source"): "read",
+    ("s2sgrad.backends.numba.kernel", "source_of_kernel"): "read",
     ("s2sgrad.backends.numba.codegen.sources", "_text_of"): "text_on_import",
     ("s2sgrad.backends.numba.codegen.cache", "through_cache"): "uncached",
 }

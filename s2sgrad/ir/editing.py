@@ -9,7 +9,7 @@ from dataclasses import replace
 from typing import Any, TypeGuard
 
 from s2sgrad.ir import syntax
-from s2sgrad.ir.nodes import PURE, Const, Effects, Node, Op, Region, Value, defining
+from s2sgrad.ir.nodes import PURE, Const, Effects, If, Loop, Node, Op, Region, Try, Value, defining
 from s2sgrad.ir.types import ARRAY, Type
 
 
@@ -127,3 +127,26 @@ def preceded_by(region: Region, additions: Mapping[object, Sequence[Node]]) -> R
     """The region with more ops before each op whose key is given."""
     changes = {op.key: [*additions[op.key], op] for op in region.ops() if op.key in additions}
     return spliced(region, changes) if changes else region
+
+
+def recorders_in(function: Region) -> dict[Value, Loop]:
+    """The loop that records each tape, under every name that branches and other tapes give that tape."""
+    recorders: dict[Value, Loop] = {}
+
+    def pass_on(targets: Sequence[Value], sources: Sequence[Value]) -> None:
+        pairs = zip(targets, sources, strict=True)
+        recorders.update({target: recorders[source] for target, source in pairs if source in recorders})
+
+    def follow(region: Region) -> None:
+        for node in region.nodes:
+            if isinstance(node, Loop) and node.tape in recorders and node.replayed:
+                pass_on(node.replayed, recorders[node.tape].recorded)
+            for inner in node.regions:
+                follow(inner)
+                if isinstance(node, (If, Try)):
+                    pass_on(node.results, inner.results)
+            if isinstance(node, Loop) and node.records:
+                recorders[node.results[-1]] = node
+
+    follow(function)
+    return recorders

@@ -47,6 +47,16 @@ class Const(Value):
         self.value = value
 
 
+class Missing(Const):
+    """The plain 0.0 that stands for the adjoint of an array which nothing has reached."""
+
+    __slots__ = ("array",)
+
+    def __init__(self, array: Value) -> None:
+        super().__init__(0.0, NOTHING)
+        self.array = array
+
+
 UNDEFINED: Final = Const(None, NOTHING)
 """Stands where a path has no value to give. It is never read."""
 TRUE: Final = Const(True)

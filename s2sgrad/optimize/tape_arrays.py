@@ -12,7 +12,7 @@ take. Arrays whose shape may vary follow each other in one vector. An inner loop
 from __future__ import annotations
 
 import operator
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
 from typing import Any
@@ -20,8 +20,9 @@ from typing import Any
 import numpy as np
 
 from s2sgrad.analysis.adjoint_storage import AdjointStorage
+from s2sgrad.analysis.ownership import LAYOUT
 from s2sgrad.ir import syntax
-from s2sgrad.ir.editing import Run
+from s2sgrad.ir.editing import Run, is_call, recorders_in
 from s2sgrad.ir.nodes import UNDEFINED, Const, Effects, If, Loop, Node, Region, Role, Try, Value, merges
 from s2sgrad.ir.types import ARRAY, INERT, INT, PYTHON_NUMBERS, SCALAR, AllocationSite, Size, Type, join_all
 from s2sgrad.rules.python.containers import with_room
@@ -200,7 +201,22 @@ class _Tuple(_Column):
         return steps.tuple_of([steps.integer(int, steps.item(next(arrays), position, INT)) for _ in range(self._count)])
 
 
-def _column_for(type: Type, storage: AdjointStorage) -> _Column | None:
+class _Layout(_Tuple):
+    """An array of which the sweep needs only the shape, such as a buffer that it makes zeros for."""
+
+    def __init__(self, type: Type) -> None:
+        super().__init__([INT] * (type.rank or 0))
+
+    def write(self, trip: _Trip, value: Value, name: str | None) -> list[Value]:
+        return super().write(
+            trip, trip.inside.make(syntax.Attribute("shape"), [value], Type(INERT, cls=tuple), "shape"), name
+        )
+
+    def read(self, steps: _Steps, arrays: Iterator[Value], position: Value, type: Type) -> Value:
+        return steps.new(np.empty, type, [super().read(steps, arrays, position, type)])
+
+
+def _column_for(type: Type, storage: AdjointStorage, *, is_read: bool) -> _Column | None:
     if (items := _items_of(type)) is not None:
         return _Tuple(items)
     if not type.dtypes or type.if_empty or storage.by_identity(type.sites):
@@ -210,6 +226,8 @@ def _column_for(type: Type, storage: AdjointStorage) -> _Column | None:
         return _Rows(type) if has_one_precision else None
     if not (type.only(ARRAY) and type.rank and len(type.dtypes) == 1):
         return None
+    if not is_read:
+        return _Layout(type)
     return _Rows(type) if all(isinstance(length, int) for length in type.shape or ()) else _Ragged(type)
 
 
@@ -218,15 +236,26 @@ def keep_tapes_in_arrays(function: Region, storage: AdjointStorage) -> Region:
     return _Rewriter(function, storage).region(function)
 
 
+def _read_later(function: Region, recorders: Mapping[Value, Loop]) -> set[Value]:
+    """The values on tapes of which a sweep needs more than the shape."""
+    nodes = list(function.walk())
+    used = {result for node in nodes for region in node.regions for result in region.results}
+    used.update(arg for node in nodes for arg in node.args[is_call(node, np.zeros_like, *LAYOUT) :])
+    replays = (node for node in nodes if isinstance(node, Loop) and node.tape in recorders)
+    pairs = (pair for loop in replays for pair in zip(recorders[loop.tape].recorded, loop.replayed, strict=True))
+    return {recorded for recorded, replayed in pairs if replayed in used}
+
+
 class _Rewriter:
     def __init__(self, function: Region, storage: AdjointStorage) -> None:
         self._storage = storage
-        self._every: dict[Value, Loop] = {}
+        self._every = recorders_in(function)
         self._recorders: dict[Value, Loop] = {}
         """For each name of a tape that becomes arrays, the loop that records it."""
         self._columns: dict[object, list[_Column]] = {}
         self._parts: dict[Value, list[Value]] = {}
         """For each such name: the number of its rows, and its arrays."""
+        self._read = _read_later(function, self._every)
         self._find_tapes(function)
         sources: dict[Value, list[Value]] = {}
         for target, source in (pair for node in function.walk() for pair in merges(node)):
@@ -237,23 +266,15 @@ class _Rewriter:
             self._stored += sources.pop(value, ())
 
     def _find_tapes(self, region: Region) -> None:
+        """An inner loop comes first, since its arrays are among the columns of the outer one."""
         for node in region.nodes:
-            if isinstance(node, Loop) and node.tape in self._every:
-                self._pass_on(node.replayed, self._every[node.tape].recorded)
             for inner in node.regions:
                 self._find_tapes(inner)
-                if isinstance(node, (If, Try)):
-                    self._pass_on(node.results, inner.results)
             if isinstance(node, Loop) and node.records:
-                self._every[node.results[-1]] = node
-                types = [type for value in node.recorded for type in self._types_of(value)]
-                if None not in (columns := [_column_for(type, self._storage) for type in types]):
-                    self._recorders[node.results[-1]], self._columns[node.key] = node, list(filter(None, columns))
-
-    def _pass_on(self, targets: Sequence[Value], sources: Sequence[Value]) -> None:
-        for target, source in zip(targets, sources, strict=False):
-            for tapes in (self._every, self._recorders):
-                tapes.update({target: tapes[source]} if source in tapes else {})
+                pairs = [(type, value in self._read) for value in node.recorded for type in self._types_of(value)]
+                if None not in (columns := [_column_for(type, self._storage, is_read=flag) for type, flag in pairs]):
+                    self._columns[node.key] = list(filter(None, columns))
+                    self._recorders |= {name: node for name, loop in self._every.items() if loop is node}
 
     def _types_of(self, value: Value) -> list[Type]:
         if value not in self._recorders:
@@ -306,7 +327,7 @@ class _Rewriter:
             for value in filter(self._parts.__contains__, loop.replayed):
                 self._parts[value] = [names[part] for part in self._parts[value]]
             tape, replayed = UNDEFINED, ()
-        body = self.region(loop.body).substitute(names)
+        body = self.region(replace(loop.body, params=())).substitute(names)
         initial = self._passed(before, loop.initial, loop.carried)
         following = self._passed(end, body.results[: len(initial)], loop.carried)
         recorded, results, added = self._spelled(body.results[len(initial) :]), loop.results, []

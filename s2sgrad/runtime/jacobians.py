@@ -21,26 +21,26 @@ Sweep = Callable[[Any], Any]
 
 
 def of_array_by_columns(pushforward: Sweep, result: Any, source: Any, zeros: bool) -> Any:
-    """`by_columns`, for one real array as the result and one as the source."""
-    block = np.zeros((*result.shape, source.size), source.dtype)
+    """`by_columns`, for one real array as the result and one as the source, in steps that a kernel takes."""
+    entries = np.zeros(result.size * source.size, source.dtype)
+    is_connected = zeros or entries.size == 0
     for position in range(source.size):
         column = pushforward(_unit(source, position))
         if column is not None:
-            block[..., position] = column
-        elif block.size and not zeros:
-            return None
-    return block if source.ndim == 1 else block.reshape(result.shape + source.shape)
+            entries.reshape(result.size, source.size)[:, position] = column.flatten()
+            is_connected = True
+    return entries.copy().reshape(result.shape + source.shape) if is_connected else None
 
 
 def of_array_by_rows(pullback: Sweep, result: Any, source: Any, zeros: bool) -> Any:
-    block = np.zeros((result.size, *source.shape), source.dtype)
+    entries = np.zeros(result.size * source.size, source.dtype)
+    is_connected = zeros or entries.size == 0
     for position in range(result.size):
         row = pullback(_unit(result, position))
         if row is not None:
-            block[position] = row
-        elif block.size and not zeros:
-            return None
-    return block if result.ndim == 1 else block.reshape(result.shape + source.shape)
+            entries.reshape(result.size, source.size)[position] = row.flatten()
+            is_connected = True
+    return entries.copy().reshape(result.shape + source.shape) if is_connected else None
 
 
 def _unit(like: Any, position: int) -> Any:

@@ -5,6 +5,7 @@ from s2sgrad.specialize.differentiation import (
     custom_gradients,
     generated_code,
     inner_derivatives,
+    mapping,
     squares,
     stop_gradient,
     vocabulary,
@@ -45,5 +46,5 @@ EXTENSIONS = (
     *(arrays, canonicalize, functions, masks, registered),
     *(custom_rules, dense_matrices, libraries, numba, pandas, solvers, sparse),
     *(array_subclasses, float_subclasses, masked_arrays, numba_ufuncs),
-    *(checkpoints, custom_gradients, generated_code, inner_derivatives, squares, stop_gradient, vocabulary),
+    *(checkpoints, custom_gradients, generated_code, inner_derivatives, mapping, squares, stop_gradient, vocabulary),
 )

@@ -20,7 +20,7 @@ from s2sgrad.backends.numba.runtime.memory import Frame
 
 def case_of(seed, backend="numpy", mode="reverse"):
     """The program of this seed. Where compiling is slow, programs are small and their calls seldom change form."""
-    choices, is_slow = random.Random(f"{seed} {backend} {mode}"), backend == "numba" or mode == "second"
+    choices, is_slow = random.Random(f"{seed} {backend} {mode}"), backend == "numba" or mode in ("second", "matrices")
     topics = (*LOOP_TOPICS * (backend == "numba"), *TOPICS, *NATIVE_TOPICS * (3 if mode == "backends" else 0))
     text = write_program(choices, backend, size=3 if is_slow else 5, topics=topics)
     churn = choices.choice([0.0, 0.0, 0.0, 0.05] if is_slow else [0.0, 0.0, 0.05, 0.2])

@@ -3,7 +3,6 @@
 import itertools
 import linecache
 import math
-import numbers
 import random
 import re
 import traceback
@@ -14,14 +13,15 @@ from dataclasses import dataclass
 import numpy as np
 
 import s2sgrad
-from fuzz import calls
+from fuzz import calls, matrices
 from fuzz.nests import inner_product, leaves, nested, spoil
 from fuzz.oracle import LARGEST, Unfit
 from fuzz.reference import Reference, load, outcome
+from fuzz.verdicts import Mismatch, require_close
 
 CALLS = 4
 TRANSFORMS = ("value_and_grad", "grad", "vjp")
-MODES = ("reverse", "forward", "second", "backends")
+MODES = ("reverse", "forward", "second", "backends", "matrices")
 NAMES = {"np": np, "math": math} | {
     name: getattr(s2sgrad, name) for name in ("stop_gradient", "checkpoint", "checkpointed")
 }
@@ -68,35 +68,8 @@ class Fault:
     detail: str
 
 
-class Mismatch(Exception):
-    pass
-
-
 class RefusedByDesign(Unfit):
     pass
-
-
-def is_close(actual, expected):
-    """Floats agree to rounding, and other data exactly. Objects that are no data are not compared."""
-    if actual is None or expected is None or isinstance(expected, str):
-        return type(actual) is type(expected) and actual == expected
-    if not isinstance(expected, (numbers.Number, np.ndarray, np.generic)):
-        return True
-    actual, expected = np.asarray(actual), np.asarray(expected)
-    if (actual.shape, actual.dtype.kind) != (expected.shape, expected.dtype.kind):
-        return False
-    return (
-        np.allclose(actual, expected, 1e-8, 1e-8) if expected.dtype.kind in "fc" else np.array_equal(actual, expected)
-    )
-
-
-def require_close(what, actual, expected):
-    actual, expected = leaves(actual), leaves(expected)
-    if actual.keys() != expected.keys():
-        raise Mismatch(what, f"{actual} is not {expected}")
-    for path, leaf in actual.items():
-        if not is_close(leaf, expected[path]):
-            raise Mismatch(what, f"{path}: {leaf!r} is not {expected[path]!r}")
 
 
 def check_gradient(gradient, slopes, zeros):
@@ -208,6 +181,10 @@ class Trial:
             if name != "hvp":
                 check_gradient(gradient, point.slopes, self.zeros)
 
+    def matrices(self, name):
+        matrices.check_jacobians(self, name.split()[0])
+        matrices.check_vmap(self, of_gradient=name.endswith("grad"))
+
     def story(self):
         """The calls so far, of which the last one failed."""
         shown = (" ".join(repr(call.prepare(self.module)).split()) for call in self.history)
@@ -253,6 +230,7 @@ def judge(case):
     """A `Fault`, or `None`. Raises `Unfit` if the program can be judged at none of its calls, or is past a limit."""
     choices = random.Random(case.seed)
     offered = {"reverse": (TRANSFORMS[0],) * 2 + TRANSFORMS, "forward": ("jvp",), "second": ("hvp", "jvp", "vjp")}
+    offered["matrices"] = [f"{mode} and vmap of {each}" for mode in ("forward", "reverse") for each in ("f", "grad")]
     transform, zeros = case.transform or choices.choice(offered.get(case.mode, ["vjp"])), choices.random() < 0.1
     with warnings.catch_warnings(record=True, action="ignore") as warned, ExitStack() as stack:
         try:
@@ -261,7 +239,7 @@ def judge(case):
         except Exception as error:
             raise Unfit(f"it does not load: {error!r}") from None
         wrt = [n for n in reference.sources if case.transform or choices.random() < 0.75] or reference.sources[:1]
-        weighted = case.mode != "second" and transform in ("vjp", "jvp")
+        weighted = case.mode == "matrices" or (case.mode != "second" and transform in ("vjp", "jvp"))
         points = expectations(case, reference, wrt, weighted)
         options = {"unconnected_gradients": "zero" if zeros else "none", "backend": case.backend}
         trial = Trial(load(code, NAMES | INNER), {n: n for n in wrt}, options, points)

@@ -17,6 +17,8 @@ PROGRAMS_IN_A_BATCH = {
     ("numpy", "reverse"): 40,
     ("numpy", "forward"): 10,
     ("numpy", "second"): 4,
+    ("numpy", "matrices"): 6,
+    ("numba", "matrices"): 1,
     ("numba", "reverse"): 4,
     ("numba", "backends"): 4,
 }

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from s2sgrad.analysis.ownership import is_written
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
+from s2sgrad.analysis.ownership import is_written
 from s2sgrad.autodiff import boundary
 from s2sgrad.autodiff.boundary import OPAQUE
 from s2sgrad.autodiff.reverse.mode import ReverseMode

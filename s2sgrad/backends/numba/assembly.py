@@ -100,7 +100,7 @@ LOOPS: Stage[_Assembly] = Stage(
 FINISH: Stage[_Assembly] = Stage(
     "kernel_finish",
     [
-        Pass("choose_pools", lambda body, k: choose_pools(k.b, body, k.given)),
+        Pass("choose_pools", lambda body, k: choose_pools(k.b, body, () if k.b.is_alone else k.given)),
         Pass("return_directly", _return_directly),
         Pass("return_tuple", lambda body, k: _returning(k.b, body)),
         _CSE,

@@ -30,7 +30,7 @@ _SHORT_ROW = 4
 _may_share: Any = np.may_share_memory  # its stubs do not allow a bound on the work
 _BULK = 1000
 """With arrays this large, a kernel gains even if it stands for only a few ops."""
-_compiling = fork_safe_lock()
+compiling = fork_safe_lock()
 
 
 @dataclass(frozen=True)
@@ -82,7 +82,7 @@ class Kernel:
         """What the code generator raised, if it could not compile the code for some arrays."""
         self._has_warned = False
         self._plain: Callable[..., Any] | None = None
-        self._plain_listing, self._convention, self._note = plain, convention, note
+        self._plain_listing, self.convention, self._note = plain, convention, note
         inputs, outputs = convention.inputs, convention.outputs
         self._splitters = [form.split for form in inputs]
         self._classes = [cls for form in inputs for cls in form.entering]
@@ -100,10 +100,10 @@ class Kernel:
         """The looks of the latest inputs that were their own parts, and their code. The like need no checks."""
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Kernel, (self.listing, self._plain_listing, self._convention, self.requests, self._note)
+        return Kernel, (self.listing, self._plain_listing, self.convention, self.requests, self._note)
 
     def __call__(self, *inputs: Any) -> Any:
-        frame, raised = Frame(self.requests, self._convention.made), None
+        frame, raised = Frame(self.requests, self.convention.made), None
         try:
             outputs = self._natively(inputs, frame)
         except _Restart as restart:
@@ -122,7 +122,7 @@ class Kernel:
 
     def _natively(self, inputs: tuple[Any, ...], frame: Frame) -> Sequence[Any] | None:
         """The outputs, or `None` to leave it to Python. Small calls spend most of their time here."""
-        convention, looks, (known, code) = self._convention, self._looks(inputs), self._latest
+        convention, looks, (known, code) = self.convention, self._looks(inputs), self._latest
         args: Sequence[Any] = inputs
         if looks != known:
             is_first = not self._compiled  # which runs the code whatever the arrays, so that later calls never wait
@@ -145,7 +145,7 @@ class Kernel:
 
     def _admitted(self, inputs: tuple[Any, ...], frame: Frame) -> tuple[Sequence[Any], _Code | None]:
         """The parts of the inputs, and the code for them."""
-        convention = self._convention
+        convention = self.convention
         if (
             (convention.needs_bulk and self._compiled and not _has_bulk(inputs))
             or not all(_lies_in_rows(inputs[n]) for n in convention.in_rows)
@@ -168,7 +168,7 @@ class Kernel:
             raise Deoptimize
         error = frame.error or failure(MESSAGES.get(failure, ""))
         is_final = not isinstance(error, Exception) or (frame.journal and frame.journal[-1][1] is error)
-        if is_final or frame.is_interrupted or (self._convention.written and not self._convention.restarts):
+        if is_final or frame.is_interrupted or (self.convention.written and not self.convention.restarts):
             if frame.crossing is not None:
                 frame.crossing.write_back()
             if frame.error is None:
@@ -187,7 +187,7 @@ class Kernel:
 
     def _save(self, args: Sequence[Any], frame: Frame) -> None:
         """Copy the arrays that a restart would restore, or find that the kernel must not write them."""
-        convention = self._convention
+        convention = self.convention
         at_risk = [args[n] for n in convention.written] if convention.restarts else []
         if not convention.once and sum(array.size for array in at_risk) > _MOST_SAVED:
             raise Deoptimize
@@ -199,7 +199,7 @@ class Kernel:
     def _outputs(self, frame: Frame) -> list[Any]:
         parts = self._results.read(frame.block)
         self._room, outputs = next(parts), []
-        for form in self._convention.outputs:
+        for form in self.convention.outputs:
             outputs.append(form.join(parts, frame))
         if frame.crossing is not None:
             frame.crossing.write_back()
@@ -218,16 +218,16 @@ class Kernel:
 
     def _compile(self, args: list[Any]) -> _Code | None:
         if not all(args[n].flags.aligned for n in self._arrays) or not all(
-            args[n].flags.writeable for n in self._convention.written
+            args[n].flags.writeable for n in self.convention.written
         ):
             return None
         kinds = [
             GridKind(arg.dtype.type, arg.ndim, arg.flags.c_contiguous, _short_row(arg)) if cls is np.ndarray else cls
             for cls, arg in zip(self._classes, args, strict=True)
         ]
-        with _compiling, collector_paused():
+        with compiling, collector_paused():
             try:
-                module = translated(_source(self.listing), kinds)
+                module = translated(source_of_kernel(self.listing), kinds)
                 return _Code(load(module), WORD * module.mailbox)
             except Exception as error:  # a fault of ours or of LLVM's, of any class; none stays hidden
                 self.failure = error
@@ -245,7 +245,7 @@ class _Restart(Exception):
     """The kernel has failed, and Python should too."""
 
 
-def _source(listing: Listing) -> Source:
+def source_of_kernel(listing: Listing) -> Source:
     return Source(*tree_of(listing))
 
 

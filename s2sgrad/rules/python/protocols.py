@@ -246,3 +246,8 @@ def descend(stops: list[int], stop: int) -> None:
     stops.append(stop)
     if len(stops) % 256 == 0 and len(stops) > int(sys.getrecursionlimit()):
         raise RecursionError("maximum recursion depth exceeded")
+
+
+def call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """A call from a frame of its own, so that the callee is not taken for the function being compiled."""
+    return function(*args, **kwargs)

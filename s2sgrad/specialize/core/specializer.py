@@ -165,6 +165,9 @@ class Specializer(Builder):
         self.emit_many(syntax.throw, [error, *cause], [], effects=Effects(raises=True, observable=True))
         raise Unreachable
 
+    def raise_if(self, condition: Value, error: type[Exception], problem: str) -> None:
+        self.branch(condition, lambda: self.throw(self.emit(error, [Const(problem)], Type(INERT))))
+
     def add(self, node: Node) -> None:
         if self.heap.scripted and isinstance(node, Op) and self._runs_a_script(node):
             node = replace(node, effects=replace(node.effects, observable=True))

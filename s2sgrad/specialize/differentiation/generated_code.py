@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from s2sgrad.analysis.ownership import is_written
 from s2sgrad.analysis.points_to import EVERY, array_sites
 from s2sgrad.ir import syntax
 from s2sgrad.ir.nodes import Const, Effects, Role, Value
@@ -46,6 +47,11 @@ def _means(*functions: Any) -> Callable[[Meaning], Meaning]:
 # Arithmetic
 
 
+def _unshared(s: Specializer, d: Value) -> Value:
+    """A helper may give its argument back. A buffer with such a second name would need the table of shadows."""
+    return s.call(syntax.Method("copy"), d) if d.type.only(ARRAY) and is_written(d) else d
+
+
 def _reshaped(entry: Primitive, s: Specializer, d: Value, shape: Value) -> Value:
     d = numeric.without(s, d, NONE)
     if not d.type.only(NUMBER):
@@ -53,6 +59,7 @@ def _reshaped(entry: Primitive, s: Specializer, d: Value, shape: Value) -> Value
     lengths, active = shapes.given(kinds.describe(s, shape)), s.is_active(d)
     if shapes.fills(d.type.shape, lengths) and shapes.fills(lengths, d.type.shape):
         return d
+    d = _unshared(s, d)
     dtypes = d.type.dtypes and frozenset(np.dtype(dtype).type for dtype in d.type.dtypes)
     if not lengths and dtypes:
         dtypes |= d.type.dtypes or frozenset()
@@ -79,10 +86,10 @@ def _cast(entry: Primitive, s: Specializer, d: Value, like: Value) -> Value | No
 
 def _elementwise(entry: Entry, s: Specializer, *given: Value) -> Value:
     operands = [numeric.without(s, each, NONE) for each in given]
+    if may_give_back := entry.op in (numbers.repair, elementwise.finite_or_zero):
+        operands[0] = _unshared(s, operands[0])
     result = registered.apply(s, entry, Arguments(operands))
-    if entry.op in (numbers.repair, elementwise.finite_or_zero) and result.type.may_be(
-        ARRAY
-    ):  # it may be the same array
+    if may_give_back and result.type.may_be(ARRAY):
         result.type = replace(result.type, sites=result.type.sites | frozenset(array_sites(operands[0].type)))
     return result
 

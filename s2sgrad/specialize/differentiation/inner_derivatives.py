@@ -9,7 +9,7 @@ from __future__ import annotations
 import abc
 import contextlib
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from types import FunctionType
 from typing import Any
 
@@ -26,6 +26,7 @@ from s2sgrad.specialize.core.handlers import AnyOf, handles
 from s2sgrad.specialize.core.request import Request
 from s2sgrad.specialize.core.specializer import Specializer
 from s2sgrad.specialize.differentiation import samples
+from s2sgrad.specialize.differentiation.helper_types import HelperTypes, Inlining
 from s2sgrad.specialize.ops import opaque
 from s2sgrad.specialize.python import outer_variables
 
@@ -43,10 +44,21 @@ class Generated:
     overlapping: Sequence[int] = ()
     """The positions of sources that share memory with something, and so must be copied first."""
     writes_outside: bool = False
+    helpers: HelperTypes = field(default_factory=HelperTypes)
+    is_plain: bool = False
+    """Whether it holds only numbers and arrays, so that it is as fast in the kernels of its caller as in its own."""
 
 
 class Differentiable(Resolver, abc.ABC):
     """What the specializer needs of a derivative."""
+
+    def _planner(self) -> Any:
+        """What a user's derivative knows of its function's parameters."""
+        return None
+
+    def _as_mapped(self) -> Any:
+        """What stands for it in any other function, if it is a `vmap`."""
+        return None
 
     @abc.abstractmethod
     def _generated(self, args: Sequence[Any], labels: Sequence[str | None], outer: Request, exact: bool) -> Generated:
@@ -57,7 +69,8 @@ class Differentiable(Resolver, abc.ABC):
 def _call_resolver(s: Specializer, resolver: Resolver, arguments: Arguments) -> Value:
     """Any resolver but a derivative only looks at its arguments, and gives the generated function to call on them."""
     if isinstance(resolver, Differentiable):
-        return _call_derivative(s, resolver, arguments)
+        mapped = resolver._as_mapped()
+        return _call_derivative(s, resolver, arguments) if mapped is None else calls.call_known(s, mapped, arguments)
     return opaque.look(s, resolver, arguments, s.heap.unknown_type(active=False), observable=True)
 
 
@@ -65,7 +78,10 @@ def _call_derivative(s: Specializer, derivative: Differentiable, arguments: Argu
     """Where the types say too little, the call is resolved at run time, and comes back here with real arguments."""
     is_entry = not s.stack
     is_exported = s.request.options.purpose is Purpose.EXPORT  # and so cannot call it, even on constants
-    if s.backward or not (is_entry or is_exported or s.is_active(*arguments.values) or s.globals_active):
+    is_needed = is_entry or is_exported or s.is_active(*arguments.values) or s.globals_active
+    is_mapped = s.request.options.transform.is_plain
+    is_needed = is_needed or (is_mapped and s.request.options.purpose is Purpose.READ)
+    if s.backward or not (is_needed or ((s.request.ends_in_kernels or is_mapped) and not s.is_untyped)):
         return opaque.call_unseen(s, Const(derivative), arguments)
     found = [samples.of_value(s, value, on_entry=is_entry) for value in arguments.values]
     known = [sample for sample in found if sample is not None]
@@ -77,10 +93,10 @@ def _call_derivative(s: Specializer, derivative: Differentiable, arguments: Argu
             [each.value for each in known], arguments.labels, s.request, all(each.exact for each in known)
         )
     except TransformError:
-        if is_entry or not s.is_untyped:
+        if is_entry or (is_needed and not s.is_untyped):
             raise
         return opaque.call_unseen(s, Const(derivative), arguments)  # the real arguments may yet serve
-    if generated.counts_on_no_overlap and not is_entry:
+    if (generated.counts_on_no_overlap and not is_entry) or not (is_needed or generated.is_plain):
         return opaque.call_unseen(s, Const(derivative), arguments)
     signature = s.signature
     guarded = generated.function, *(each.path for each in known if each.is_real)
@@ -102,4 +118,8 @@ def _inline(s: Specializer, generated: Generated, arguments: Arguments) -> Value
         return s.refuse("a source shares memory with another argument or a global, and the function writes", advice)
     for position in generated.overlapping:
         values[position] = s.call(nests.snapshot, values[position])
-    return calls.call_known(s, generated.function, Arguments(values))
+    s.notes.of(Inlining).append(generated.helpers)
+    try:
+        return calls.call_known(s, generated.function, Arguments(values))
+    finally:
+        s.notes.of(Inlining).pop()

@@ -6,6 +6,7 @@ import inspect
 import operator
 import types
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -194,6 +195,8 @@ def _primitive(s: Specializer, entry: Primitive, arguments: Arguments) -> Value:
         found = Type(SCALAR, frozenset({float}), ())
     elif found is None and not active and not s.backward and not _surely_numeric(s, arguments):
         return protocol.call_library(s, function, arguments)
+    if function in (np.reshape, syntax.Method("reshape")) and values[0].type.only(ARRAY) and values[0].type.rank == 1:
+        entry = replace(entry, view=View.ALWAYS, reshapes=False)  # a vector has one stride, which suits any shape
     rule = entry if active or entry.view is not View.NEVER else None
     raises = not (entry.total and found is not None and _all_known(values, inputs))
     if entry.outputs is not None or isinstance(found, tuple):

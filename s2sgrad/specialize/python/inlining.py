@@ -229,7 +229,8 @@ def is_read(s: Specializer, function: types.FunctionType, arguments: Arguments) 
                 is_written_out(function) or _is_formula(function, arguments)
             )
         fills_an_object = function.__name__ == "__init__"
-        return not s.stack or fills_an_object or s.is_active(*arguments.values)
+        is_for_kernel = s.request.ends_in_kernels and any(frame.is_generated for frame in s.stack)
+        return not s.stack or fills_an_object or is_for_kernel or s.is_active(*arguments.values)
     return not is_library(module) or function.__code__.co_filename.startswith(GENERATED) or _is_own_helper(s, function)
 
 

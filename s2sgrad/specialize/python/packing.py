@@ -16,7 +16,7 @@ import numpy as np
 
 from s2sgrad.ir import syntax
 from s2sgrad.ir.nodes import FALSE, TRUE, Const, Op, Role, Value, is_constant
-from s2sgrad.ir.types import ARRAY, INERT, INT, SCALAR, AllocationSite, Size, Type
+from s2sgrad.ir.types import ARRAY, INT, SCALAR, AllocationSite, Size, Type
 from s2sgrad.rules.python import containers as definitions
 from s2sgrad.specialize.core import calls, protocol
 from s2sgrad.specialize.core.arguments import Arguments
@@ -114,21 +114,19 @@ class PackedList:
         for key in self.recent:
             self[key] = item if key == -1 else self[key + 1]
 
-    def _fail_if(self, condition: Value, problem: str) -> None:
-        s = self.s
-        s.branch(condition, lambda: s.throw(s.emit(ValueError, [Const(problem)], Type(INERT))))
-
     def joined(self) -> Value:
         """What `np.concatenate` makes of the list."""
         s = self.s
-        self._fail_if(self["is_ragged"], "the arrays in a list must agree on their other axes to be concatenated")
-        self._fail_if(s.call(operator.eq, self["count"], Const(0)), "need at least one array to concatenate")
+        s.raise_if(
+            self["is_ragged"], ValueError, "the arrays in a list must agree on their other axes to be concatenated"
+        )
+        s.raise_if(s.call(operator.eq, self["count"], Const(0)), ValueError, "need at least one array to concatenate")
         return s.call(np.array, s.call(operator.getitem, self["rows"], s.call(slice, self["used"])))
 
     def as_array(self, function: Any, options: Arguments) -> Value:
         """What `function` makes of the list."""
         s, row, count = self.s, self.row, self["count"]
-        self._fail_if(self["is_ragged"], _RAGGED)
+        s.raise_if(self["is_ragged"], ValueError, _RAGGED)
 
         def filled() -> Value:
             rows = s.call(operator.getitem, self["rows"], s.call(slice, count))

@@ -28,7 +28,7 @@ from s2sgrad.backends.numba.emit.arithmetic import scalars_of, word
 from s2sgrad.backends.numba.emit.emitter import Handler, Module, loop_hints
 from s2sgrad.backends.numba.emit.loops import JOB_HEAD, Asked, Chunks, Steps
 from s2sgrad.backends.numba.emit.values import SPELLED, Kind, Scalar, assembled, classes_of, kind_of
-from s2sgrad.backends.numba.routines import instructions, requests
+from s2sgrad.backends.numba.routines import alone, instructions, requests
 from s2sgrad.backends.numba.runtime.failures import FAILURES, Deoptimize
 
 _COUNTER, _RESULT = object(), object()
@@ -406,9 +406,9 @@ class Translator(Expressions):
             self.give([self.catch(self.handler), *(Scalar(cls, "undef") for cls in classes_of(kind))])
 
 
-def translated(kernel: Source, kinds: Sequence[Kind]) -> Module:
+def translated(kernel: Source, kinds: Sequence[Kind], *, is_alone: bool = False) -> Module:
     """A module whose function `entry` runs the kernel on arguments of these kinds. See `requests.entry`."""
-    module = Module()
+    module = Module(is_alone=is_alone)
     signature = kind_of((0, 0, 0, kernel, tuple(kinds)))
-    Translator(module).function_of(requests.entry, signature, is_public=True)
+    Translator(module).function_of(alone.entry if is_alone else requests.entry, signature, is_public=True)
     return module

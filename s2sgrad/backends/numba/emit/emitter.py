@@ -41,7 +41,9 @@ def loop_hints(hints: Sequence[tuple[str, ...]]) -> str:
 
 
 class Module:
-    def __init__(self) -> None:
+    def __init__(self, *, is_alone: bool = False) -> None:
+        self.is_alone = is_alone
+        """Whether other machine code calls it, so that there is no Python to ask for anything."""
         self.definitions: list[str] = []
         self.declarations: dict[str, str] = {}
         self.instances: dict[Hashable, Any] = {}

@@ -227,7 +227,7 @@ class Operations(Holding):
 
     def _call_back(self, op: Op, given: Sequence[LoweredValue], reason: str) -> list[LoweredValue]:
         forms = [self.form(result) for result in op.results]
-        if not self.loops:
+        if not self.loops or self.is_alone:
             raise Unsupported(reason)
         if (why := callbacks.obstacle(self, op, given, forms)) is not None:
             raise Unsupported(f"{reasons.describe(op)}, {why}" if why else reason)
@@ -413,4 +413,4 @@ def _loses_writes(op: Op, operands: Sequence[LoweredValue], result: Value, lower
         return False
     is_new = result.type.sites == {op.effects.allocates}  # though the argument may be what it made on the last trip
     is_written = not is_new and any(site.written for site in result.type.sites & op.args[0].type.sites)
-    return is_written and lowered.view.dtype is base.dtype and lowered.view.grid is not base.grid
+    return is_written and lowered.view.dtype is base.dtype and not _is_within(lowered.view.grid, base.grid)

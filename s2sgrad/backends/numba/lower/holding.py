@@ -57,6 +57,8 @@ class Holding(Builder):
         """The ops in `describing` only give an array another shape or an index a name, so they are run again inside."""
         super().__init__()
         self.layouts, self.describing = layouts, describing
+        self.is_alone = False
+        """Whether other machine code is to call the kernel, so that Python makes none of its arrays."""
         self.tracked = True
         """Whether this is the user's own code, in which the class of a number matters."""
         self.inputs: dict[Value, tuple[Form, list[Value]]] = {}

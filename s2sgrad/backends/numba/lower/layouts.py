@@ -20,8 +20,8 @@ from s2sgrad.backends.numba.runtime.objects import Objects
 from s2sgrad.backends.numba.runtime.references import Handle, Owned, Ref, Stream, Table
 from s2sgrad.backends.numba.runtime.tapes import Layout, Stored
 from s2sgrad.ir import syntax
-from s2sgrad.ir.editing import count_uses, is_call, regions_of
-from s2sgrad.ir.nodes import UNDEFINED, Const, If, Loop, Op, Region, Try, Value, merges
+from s2sgrad.ir.editing import count_uses, is_call, recorders_in, regions_of
+from s2sgrad.ir.nodes import UNDEFINED, Const, Loop, Op, Region, Value, merges
 from s2sgrad.ir.types import ARRAY, FOREIGN, INERT, NONE, NUMBER, OBJECT, TEXT, AllocationSite, Type, join_all
 from s2sgrad.runtime import numbers, variables
 from s2sgrad.runtime.provenance import is_namedtuple
@@ -50,8 +50,7 @@ class Layouts:
         self.order_shows = {value for value in visible if value.type.rank not in (0, 1)}
         """The arrays of which it can be seen whether their rows or their columns lie together."""
         self.made = {result: op for op in function.ops() for result in op.results}
-        self.recorders: dict[Value, Loop] = {}
-        """The loop that records each tape."""
+        self.recorders = recorders_in(function)
         self.ones: dict[Value, set[int]] = {}
         """For the arrays and shapes that have been lowered, the axes of length 1. Their types do not show them all."""
         self.siblings: dict[Value, tuple[Value, ...]] = {}
@@ -62,9 +61,11 @@ class Layouts:
                 own = tuple(each for each in values if each.type.rank and not storage.by_identity(each.type.sites))
                 self.siblings.update(dict.fromkeys(own, own))
         self._layouts: dict[Loop, Layout] = {}
-        self._passed: list[tuple[Value, Value]] = []
+        self._passed = [pair for node in function.walk() for pair in merges(node)]
         """Each (target, source) such that a branch, a loop or a tape may pass the source on as the target."""
-        self._follow(function)
+        for loop in self._loops:
+            if loop.tape in self.recorders:
+                self._passed += zip(loop.replayed, self.recorders[loop.tape].recorded, strict=False)
         self._optional = self._find_optional()
         self._storage = storage
         self.objects_of_call = Value(Type(INERT, cls=Objects), "objects")
@@ -156,24 +157,6 @@ class Layouts:
         return own, frozenset({self._marks})
 
     # Forms
-
-    def _follow(self, region: Region) -> None:
-        for node in region.nodes:
-            self._passed += merges(node)
-            if isinstance(node, Loop) and node.tape in self.recorders and node.replayed:
-                self._pass_on(node.replayed, self.recorders[node.tape].recorded)
-            for inner in node.regions:
-                self._follow(inner)
-                if isinstance(node, (If, Try)):
-                    self._pass_on(node.results, inner.results)
-            if isinstance(node, Loop) and node.records:
-                self.recorders[node.results[-1]] = node
-
-    def _pass_on(self, targets: tuple[Value, ...], sources: tuple[Value, ...]) -> None:
-        for target, source in zip(targets, sources, strict=True):
-            self._passed.append((target, source))
-            if source in self.recorders:
-                self.recorders[target] = self.recorders[source]
 
     def _find_optional(self) -> set[Value]:
         """The values that may be the `0.0` that stands for an adjoint which nothing has reached."""

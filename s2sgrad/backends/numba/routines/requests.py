@@ -30,14 +30,24 @@ from s2sgrad.backends.numba.routines.machine import (
     poke,
     update,
 )
-from s2sgrad.backends.numba.runtime.failures import FAILURES, FIRST_CAUGHT, Pending, Raised
-from s2sgrad.backends.numba.runtime.memory import CAUGHT, HEAD, INTERRUPTS, POOL_WORDS, WORD, in_words
+from s2sgrad.backends.numba.runtime.failures import FAILURES, FIRST_CAUGHT, Deoptimize, Pending, Raised
+from s2sgrad.backends.numba.runtime.memory import (
+    CAUGHT,
+    HEAD,
+    INTERRUPTS,
+    LEAST_SLAB,
+    POOL_WORDS,
+    SLAB,
+    SLACK,
+    WORD,
+    in_words,
+)
 
 TOP, END, START, TAKEN, PARENT = range(POOL_WORDS)
 """The words of a pool: the free bytes of its latest slab, where that starts, how many it has handed out, and the pool
 that gives it more.
 """
-MAILBOX, WORK_QUEUE, STOPPED, _ANSWER, _ARRAYS, _THREAD, _CALLER, _BUDGET, _WORDS = range(PARENT + 1, PARENT + 10)
+MAILBOX, WORK_QUEUE, STOPPED, SLABS, _ANSWER, _ARRAYS, _THREAD, _CALLER, _BUDGET, WORDS = range(PARENT + 1, PARENT + 11)
 """A call's *memory* is the outermost pool, followed by these."""
 _FIRST_BUDGET, _RAISED = 2**24, FAILURES.index(Raised)
 _LONG = np.dtype(f"i{ctypes.sizeof(ctypes.c_long)}").type
@@ -52,7 +62,7 @@ def entry(block: int, answer: int, arrays: int, kernel: Any, kinds: Any) -> Any:
 
     It leaves there how many bytes it took, and then its results.
     """
-    memory, mailbox = on_stack(_WORDS), peek(block, _DATA)
+    memory, mailbox = on_stack(WORDS), peek(block, _DATA)
     for position in (START, TAKEN, PARENT, WORK_QUEUE, STOPPED):
         poke(memory, position, 0)
     poke(memory, MAILBOX, mailbox)
@@ -100,7 +110,7 @@ def send(e: Emitter, mailbox: Any, values: tuple[Any, ...]) -> None:
 
 @instruction
 def received(e: Emitter, mailbox: Any, kinds: tuple[Any, ...]) -> tuple[Any, ...]:
-    """An array comes as the address of its Python object."""
+    """An array comes as the address of its Python object; or where there is none, as `send` gives a grid."""
     position = HEAD
 
     def take(kind: Any) -> Any:
@@ -108,6 +118,11 @@ def received(e: Emitter, mailbox: Any, kinds: tuple[Any, ...]) -> tuple[Any, ...
         if kind in PART_OF:
             return Complex(kind, take(PART_OF[kind]), take(PART_OF[kind]))
         position += 1
+        if isinstance(kind, GridKind) and e.module.is_alone:
+            start, *axes = (peek(e, mailbox, position - 1), *(take(np.int64) for _ in range(2 * kind.rank)))
+            return grid_at(
+                e, start, kind.dtype, tuple(axes[: kind.rank]), None if kind.has_rows else tuple(axes[kind.rank :])
+            )
         if isinstance(kind, GridKind):
             return _grid_of(e, peek(e, mailbox, position - 1), kind)
         return cast(e, peek(e, mailbox, position - 1, in_words(kind)), kind)
@@ -145,12 +160,30 @@ def _answer(memory: int) -> None:
         raise status
 
 
+@separate
+def _answer_alone(memory: int) -> None:
+    """All that needs no Python is a slab. Its first word leads to the one before."""
+    mailbox = peek(memory, MAILBOX)
+    require(peek(mailbox, 0) == SLAB, Deoptimize)
+    size = max(peek(mailbox, HEAD), peek(memory, TAKEN) // 4, LEAST_SLAB) + SLACK
+    slab = call_at(of_python("PyMem_RawMalloc"), np.int64, size + WORD)
+    require(slab != 0, MemoryError)
+    poke(slab, 0, peek(memory, SLABS))
+    poke(memory, SLABS, slab)
+    send(mailbox, (slab + WORD, size))
+
+
+@instruction
+def is_alone(e: Emitter) -> bool:
+    return e.module.is_alone
+
+
 def ask(memory: int, request: int, results: tuple[type, ...], *args: Any) -> Any:
     """Have the frame answer a request with numbers of these classes."""
     mailbox = peek(memory, MAILBOX)
     poke(mailbox, 0, request)
     send(mailbox, args)
-    _answer(memory)
+    (_answer_alone if is_alone() else _answer)(memory)
     numbers = received(mailbox, results)
     return numbers[0] if len(results) == 1 else numbers
 

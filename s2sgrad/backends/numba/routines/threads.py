@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from s2sgrad.backends.numba.emit.emitter import Emitter, instruction, separate
-from s2sgrad.backends.numba.emit.loops import Chunks
+from s2sgrad.backends.numba.emit.loops import Chunks, Steps
 from s2sgrad.backends.numba.routines.instructions import select
 from s2sgrad.backends.numba.routines.machine import (
     address_of,
@@ -32,11 +32,11 @@ _STINT = 256
 
 
 @instruction
-def chunks(e: Emitter, memory: Any, request: int, count: Any) -> Chunks | tuple[int]:
+def chunks(e: Emitter, memory: Any, request: int, count: Any) -> Chunks | Steps | tuple[int]:
     """`range(count)`, for a loop whose trips other threads may run. They assign to no variable that outlives them."""
-    return (
-        (0,) if type(count) is int and count == 1 else Chunks(lambda job: e.call(_share, job, count, memory, request))
-    )
+    if type(count) is int and count == 1:
+        return (0,)
+    return Steps(0, count) if e.module.is_alone else Chunks(lambda job: e.call(_share, job, count, memory, request))
 
 
 @instruction

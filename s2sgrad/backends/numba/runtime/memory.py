@@ -29,9 +29,9 @@ _HEAD = struct.Struct(f"{HEAD}q")
 _BETWEEN_POLLS = 0.05
 """Seconds."""
 
-_SLACK = 64
+SLACK = 64
 """A slab has this many bytes to spare, so that the kernel can align what it takes from it."""
-_LEAST_SLAB = 2**16
+LEAST_SLAB = 2**16
 _MOST_KEPT = 2**25
 _UNMADE = np.empty(0)
 _spare: list[Array] = []
@@ -39,7 +39,7 @@ _spare: list[Array] = []
 
 
 def new_block(size: int) -> Array:
-    return np.empty(size + _SLACK, np.uint8)
+    return np.empty(size + SLACK, np.uint8)
 
 
 def borrow_block(size: int) -> Array:
@@ -47,7 +47,7 @@ def borrow_block(size: int) -> Array:
         block = _spare.pop()
     except IndexError:
         return new_block(size)
-    return block if len(block) >= size + _SLACK else new_block(size)
+    return block if len(block) >= size + SLACK else new_block(size)
 
 
 def return_block(block: Array) -> None:
@@ -213,7 +213,7 @@ class Frame:
         struct.pack_into(f"{len(integers)}q", self.block, _HEAD.size, *integers)
 
     def _add_slab(self) -> None:
-        self.slabs.append(slab := new_block(max(*self.question(), sum(map(len, self.slabs)) // 4, _LEAST_SLAB)))
+        self.slabs.append(slab := new_block(max(*self.question(), sum(map(len, self.slabs)) // 4, LEAST_SLAB)))
         self.reply(self._start(slab), len(slab))
 
     def _catch(self) -> None:

@@ -1,0 +1,1 @@
+"""Derivatives as functions that code under `numba.njit` can call."""

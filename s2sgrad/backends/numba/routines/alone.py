@@ -1,0 +1,46 @@
+"""How other machine code enters a kernel, which then has no Python to ask: no threads, no callbacks, no interrupts."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from s2sgrad.backends.numba.routines.machine import call_at, of_python, on_stack, peek, poke
+from s2sgrad.backends.numba.routines.requests import (
+    END,
+    MAILBOX,
+    PARENT,
+    SLABS,
+    START,
+    TAKEN,
+    TOP,
+    WORDS,
+    received,
+    send,
+)
+
+
+def entry(mailbox: int, is_done: int, unused: int, kernel: Any, kinds: Any) -> Any:
+    """Run a kernel on the arguments in the mailbox, and leave its results there. Gives a status.
+
+    The first word is then the latest slab. The caller copies the arrays, and calls again with `is_done` to free them.
+    """
+    if is_done != 0:
+        slab = peek(mailbox, 0)
+        while slab != 0:
+            before = peek(slab, 0)
+            call_at(of_python("PyMem_RawFree"), None, slab)
+            slab = before
+        return np.int64(0)
+    memory = on_stack(WORDS)
+    for position in (TOP, END, START, TAKEN, PARENT, SLABS):
+        poke(memory, position, 0)
+    poke(memory, MAILBOX, mailbox)
+    try:
+        send(mailbox, kernel(memory, *received(mailbox, kinds)))
+        status: Any = 0
+    except BaseException as failure:
+        status = failure
+    poke(mailbox, 0, peek(memory, SLABS))
+    return status
