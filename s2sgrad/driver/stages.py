@@ -170,7 +170,11 @@ DERIVATIVE: Stage[Compilation] = Stage(
             lambda c: _is_to_run(c) and not c.request.ends_in_kernels,
         ),
         replace(_RENAMES, when=lambda c: _is_to_run(c) and not c.request.ends_in_kernels),
-        Pass("share_factorizations", lambda f, c: share_factorisations(f, in_loops=not c.request.is_native), _is_tuned),
+        Pass(
+            "share_factorizations",
+            lambda f, c: share_factorisations(f, in_loops=not c.request.is_native),
+            lambda c: _is_tuned(c) and c.request.options.transform is not Transform.PLAIN,
+        ),
         # Any element of a tangent may be one that nothing selected.
         Pass("drop_repairs", lambda f, _: drop_needless_repairs(f), lambda c: _is_tuned(c) and not c.request.forward),
         _DCE,

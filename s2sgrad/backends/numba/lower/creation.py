@@ -19,7 +19,7 @@ from s2sgrad.backends.numba.lower.elementwise import NONE, NOUGHT, OTHER_FORM, T
 from s2sgrad.backends.numba.lower.views import at_least_zero
 from s2sgrad.backends.numba.runtime.forms import LARGEST_INPUT, Unsupported
 from s2sgrad.ir.nodes import Const
-from s2sgrad.runtime import numbers
+from s2sgrad.runtime import numbers, tangents
 
 _UNIT, _FIFTY = maps.number(1), maps.number(50)
 
@@ -32,10 +32,28 @@ def _constant_like(fill: int, c: Case, a: LoweredValue, dtype: LoweredValue = NO
     return maps.filled(c.b, c.dtype, c.b.view(a).shape, maps.number(fill))
 
 
-any_rule(np.zeros, np.empty)(partial(_constant_array, 0))
+any_rule(np.zeros)(partial(_constant_array, 0))
 any_rule(np.ones)(partial(_constant_array, 1))
 any_rule(np.zeros_like, np.empty_like, numbers.zeros_for)(partial(_constant_like, 0))
 any_rule(np.ones_like)(partial(_constant_like, 1))
+
+
+@any_rule(np.empty)
+def _empty(c: Case, shape: LoweredValue, dtype: LoweredValue = NONE) -> View:
+    return c.b.allocate(c.dtype, shape_in(c.b, shape))
+
+
+@any_rule(numbers.as_gradient, numbers.as_cotangent, tangents.as_tangent, tangents.as_result)
+def _cast_like(c: Case, d: LoweredValue, like: LoweredValue) -> View | LoweredValue:
+    """An inner derivative takes its directions and gives its results through these."""
+    if d.is_complex or like.is_complex or d.rank not in (0, like.rank):
+        raise Unsupported(OTHER_FORM)
+    if not like.rank:
+        return LoweredValue.element(c.b.stored(d, c.dtype), c.dtype)
+    shape = c.b.view(like).shape
+    for own, length in zip(c.b.view(d).shape if d.rank else (), shape, strict=False):
+        c.b.equate(own, length)
+    return maps.filled(c.b, c.dtype, shape, d)
 
 
 @any_rule(np.full)
