@@ -27,6 +27,7 @@ from s2sgrad.errors import Diagnostic, Refusal, TransformError, refusal
 from s2sgrad.explain.report import Explanation
 from s2sgrad.frontend.source import RECEIVED
 from s2sgrad.options import Options, Purpose, Transform
+from s2sgrad.runtime import curve_fit
 from s2sgrad.specialize.core.request import Request
 from s2sgrad.specialize.differentiation.inner_derivatives import Differentiable, Generated
 
@@ -50,6 +51,7 @@ class Derivative(Differentiable):
         self._options, self._strategy = options, strategies.strategy_for(function, options)
         self._latest: tuple[int, tuple[str, ...], Callable[..., Any], Callable[..., Any]] = (-1, (), bool, bool)
         self._is_vjp = options.transform is Transform.VJP
+        self._has_columns = options.transform is Transform.JACOBIAN and isinstance(options.wrt, (tuple, list))
         self._untyped: dict[Purpose, Strategy] = {}
         try:
             if not options.takes_callee:
@@ -71,6 +73,8 @@ class Derivative(Differentiable):
         except Exception as error:
             tracebacks.annotate(error)
             raise
+        if self._has_columns:
+            return curve_fit.as_wanted_by(sys._getframe(1), result)
         return (result[0], self._guarded(result[1])) if self._is_vjp else result
 
     @property
@@ -111,7 +115,7 @@ class Derivative(Differentiable):
         from s2sgrad.export import document
 
         try:
-            return document.text_of(self.__wrapped__, self._options, self._title, stem, example)
+            return document.text_of(self, self._strategy, self._title, stem, example)
         except Refusal as refused:
             raise self._located(refused) from None
         except TransformError as error:
@@ -191,6 +195,11 @@ class Derivative(Differentiable):
 
     def __repr__(self) -> str:
         return f"<{self._title}>"
+
+    @property
+    def hint(self) -> str:
+        """What generated code calls it. Its `__name__` is that of the function."""
+        return f"{self._options.transform.value}_{self._strategy.planner.name}"
 
     @property
     def func_name(self) -> str:

@@ -82,7 +82,8 @@ class PlainMatrix:
         self._s, self._zeros = s, Const(program.request.options.zeros)
         outer, s.nodes = s.nodes, []
         sources, result = sources_as_given(s, program), program.body.results[1]
-        self._is_one_block = all(map(_is_real_array, (result, sources)))
+        self._is_sparse = program.request.options.sparse
+        self._is_one_block = all(map(_is_real_array, (result, sources))) and not self._is_sparse
         self._sources = sources if self._is_one_block else as_it_is(s, sources)
         self._sources.name = self._sources.name or "sources"
         self.on_entry, s.nodes = s.nodes, outer
@@ -97,4 +98,9 @@ class PlainMatrix:
 
     def _gather(self, gather: Callable[..., Any], sweep: Value) -> Value:
         args = [sweep, self._result, self._sources, self._zeros]
-        return self._s.emit(gather, args, OPAQUE, effects=Effects(observable=True))
+        blocks = self._s.emit(gather, args, OPAQUE, effects=Effects(observable=True))
+        if not self._is_sparse:
+            return blocks
+        from scipy.sparse import csr_array  # SciPy is an extra
+
+        return make(self._s, jacobians.as_sparse, [blocks, self._result, self._sources, Const(csr_array)])

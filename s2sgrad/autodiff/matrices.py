@@ -14,10 +14,10 @@ Otherwise it takes one, and `optimize.lanes` may later give it an axis for more.
 from __future__ import annotations
 
 import operator
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable
 from dataclasses import replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -32,21 +32,29 @@ from s2sgrad.autodiff.reverse.pullback import Pullback
 from s2sgrad.autodiff.sweep import OPTIONAL_SCALAR, Adjoint, Sweep
 from s2sgrad.errors import refusal
 from s2sgrad.ir import syntax
-from s2sgrad.ir.nodes import FALSE, TRUE, UNDEFINED, Const, Effects, Loop, Node, Op, Region, Role, Value, is_constant
+from s2sgrad.ir.nodes import (
+    FALSE,
+    TRUE,
+    UNDEFINED,
+    Const,
+    Effects,
+    Loop,
+    Node,
+    Op,
+    Region,
+    Role,
+    Trips,
+    Value,
+    defining,
+    is_constant,
+)
 from s2sgrad.ir.types import ARRAY, BOOL, INERT, INT, NUMBER, SCALAR, Size, Type
-from s2sgrad.runtime import nests, tangents
+from s2sgrad.runtime import tangents
 from s2sgrad.runtime.matrices import dense, sweeps
 from s2sgrad.specialize.core.program import Program
 from s2sgrad.specialize.ops import numeric
 
 _OBSERVABLE = Effects(observable=True)
-
-
-class _Port(NamedTuple):
-    """Where the direction of one leaf enters the closure, or leaves it."""
-
-    op: Op
-    like: Value
 
 
 class Matrix:
@@ -59,8 +67,9 @@ class Matrix:
         self.sources = boundary.as_it_is(s, boundary.sources_as_given(s, program))
         self.on_entry, s.nodes = s.nodes, []
         self.sources.name = "sources"
-        self._entries: list[_Port] = []
-        self._exits: list[_Port] = []
+        self._entries: dict[object, Value] = {}
+        """The leaf for each op at which a direction enters the sweep, by the op's key."""
+        self._exits: dict[object, Value] = {}
 
     def as_returned(self, target: Value) -> Value:
         result = boundary.as_it_is(self.s, target)
@@ -78,14 +87,14 @@ class Matrix:
         sites = frozenset({s.heap.site(("direction", like), np.ndarray)} if type.may_be(ARRAY) else ())
         kinds = SCALAR if type.shape == () else type.kinds & NUMBER
         seed = s.emit(tangents.or_zeros, [given, like], Type(kinds, numeric.as_numpy(type.dtypes), type.shape, sites))
-        self._entries.append(_Port(seed.op or Op(function=None), like))
+        self._entries[s.nodes[-1].key] = like
         return Adjoint(seed, TRUE if alone else s.emit(operator.is_not, [given, Const(None)], BOOL))
 
     def found(self, adjoint: Adjoint | None, like: Value) -> Value:
         if adjoint is None or is_constant(adjoint.reached, False):
             return Const(None)
         leaf = self.s.emit(syntax.choose, [adjoint.reached, adjoint.value, Const(None)], OPAQUE)
-        self._exits.append(_Port(leaf.op or Op(function=None), like))
+        self._exits[self.s.nodes[-1].key] = like
         return leaf
 
     def on_nest(self, function: Any, nest: Value, value: Value, name: str | None = None) -> Value:
@@ -146,77 +155,80 @@ class Matrix:
         """A kernel takes objects and their table only where no loop of Python's lies around it."""
         body = Region(tuple(self.s.nodes))
         is_plain = not any(self._shadows in node.args for node in body.walk()) and not self.options.debug
-        ports = *self._entries, *self._exits
-        return (
-            self.program.request.is_native
-            and is_plain
-            and bool(self._exits)
-            and all(_is_regular(each.like) for each in ports)
-        )
+        are_regular = all(map(_is_regular, (*self._entries.values(), *self._exits.values())))
+        return self.program.request.is_native and is_plain and bool(self._exits) and are_regular
 
     def _loop(self, given: Value, count: Value) -> None:
         s, position = self.s, Value(INT, "k")
         before, inside, after = self._stages(given)
-        entries, exits = ({each.op.key: each.like for each in ports} for ports in (self._entries, self._exits))
-        flags: list[Value] = []
-        for node in inside:
-            if (like := entries.get(node.key)) is not None:
-                s.nodes = before
-                rows = self._stack(sweeps.rows_of, [node.args[0], like, count], like, node.results[0].type.sites)
-                inside[inside.index(node)] = _element(node, rows, position)
-        for node in [node for node in after if node.key in exits]:
-            (reached, value, none), like = node.args, exits[node.key]
-            s.nodes, site = before, s.heap.site(("found", node.key), np.ndarray, written=True)
-            rows = self._stack(sweeps.room_for, [like, count], like, frozenset({site}))
-            s.nodes = inside
-            s.branch(reached, partial(numeric.write, s, operator.setitem, [rows, position, value], None))
-            flags += [] if isinstance(reached, Const) else [reached]
-            final = reached if isinstance(reached, Const) else Value(BOOL, "reached")
-            after[after.index(node)] = replace(node, args=(final, rows, none))
         s.nodes = before
-        finals = [node.args[0] for node in after if node.key in exits and not isinstance(node.args[0], Const)]
-        body = Region(tuple(inside), tuple(flags), (position, *(each.twin() for each in finals)))
-        steps = s.emit(range, [count], Type(INERT, cls=range))
-        args = steps, UNDEFINED, *[FALSE] * len(flags)
-        s.add(Loop(args=args, regions=(body,), results=tuple(finals), origin=self.program.request.origin))
+        inside = [self._row_of(node, count, position) if node.key in self._entries else node for node in inside]
+        flags: dict[Value, Value] = {}
+        """Whether a direction reached a leaf, by its name in a trip and after the loop."""
+        for n, node in enumerate(after):
+            if (like := self._exits.get(node.key)) is not None:
+                (reached, value, none), s.nodes = node.args, before
+                rows = s.call(np.empty, s.tuple_of([count, *self._lengths_of(like)]), Const(_dtype_of(like)))
+                rows.name, s.nodes = f"d_{like.name}_rows" if like.name else "rows", inside
+                s.branch(reached, partial(numeric.write, s, operator.setitem, [rows, position, value], None))
+                final = reached if isinstance(reached, Const) else flags.setdefault(reached, Value(BOOL, "reached"))
+                after[n] = replace(node, args=(final, rows, none))
+        s.nodes = before
+        body = Region(tuple(inside), tuple(flags), (position, *(each.twin() for each in flags.values())))
+        args = s.emit(range, [count], Type(INERT, cls=range)), UNDEFINED, *[FALSE] * len(flags)
+        trips = Trips.ALIKE if _works_on_numbers(body) else Trips.INDEPENDENT
+        s.add(
+            Loop(
+                args=args, regions=(body,), results=(*flags.values(),), trips=trips, origin=self.program.request.origin
+            )
+        )
         for node in after:
             s.add(node)
 
     def _stages(self, given: Value) -> tuple[list[Node], list[Node], list[Node]]:
         """The nodes that take the directions apart, those of the sweep itself, and those that nest its results."""
-        before: list[Node] = []
-        inside: list[Node] = []
-        after: list[Node] = []
-        early, late = {given}, set[Value]()
-        entries, exits = ({each.op.key for each in ports} for ports in (self._entries, self._exits))
+        before, inside, after = list[Node](), list[Node](), list[Node]()
+        parts = {given}
         for node in self.s.nodes:
-            is_warning = isinstance(node, Op) and node.function is nests.leaf_gradient
-            if node.key in exits or is_warning or not late.isdisjoint(node.free):
-                after.append(node)
-                late.update(node.results)
-            elif node.key not in entries and isinstance(node, Op) and node.args and node.args[0] in early:
+            if node.key not in self._entries and not parts.isdisjoint(node.args):
                 before.append(node)
-                early.update(each for each in node.results if each.type is OPAQUE)
-            elif isinstance(node, Op) and node.results and node.result.type is OPAQUE and not node.free:
-                after.append(node)
-                late.update(node.results)
+                parts.update(each for each in node.results if each.type is OPAQUE)
             else:
-                inside.append(node)
+                is_result = isinstance(node, Op) and any(each.type is OPAQUE for each in node.results)
+                (after if is_result else inside).append(node)
         return before, inside, after
 
-    def _stack(self, function: Any, args: Sequence[Value], like: Value, sites: frozenset[Any]) -> Value:
-        sites = sites or frozenset({self.s.heap.site(("directions", like), np.ndarray)})
-        type = Type(ARRAY, numeric.as_numpy(like.type.dtypes), (Size(), *(like.type.shape or ())), sites)
-        stack = self.s.emit(function, args, type, effects=Effects(allocates=next(iter(sites))))
-        stack.name = f"d_{like.name}_rows" if like.name else "rows"
-        return stack
+    def _lengths_of(self, like: Value) -> list[Value]:
+        shape = self.s.call(np.shape, like)
+        return [self.s.call(operator.getitem, shape, Const(axis)) for axis in range(like.type.rank or 0)]
+
+    def _row_of(self, entry: Node, count: Value, position: Value) -> Node:
+        """What takes the place of the op that gives a leaf its direction."""
+        s, like, (seed,) = self.s, self._entries[entry.key], entry.results
+        site = s.heap.site(("direction", like), np.ndarray)
+        type = Type(ARRAY, seed.type.dtypes, (Size(), *(like.type.shape or ())), frozenset({site}))
+        rows = s.emit(sweeps.rows_of, [entry.args[0], like, count], type, effects=Effects(allocates=site))
+        rows.name = f"d_{like.name}_rows" if like.name else "rows"
+        s.emit(operator.getitem, [rows, position], seed.type, rule=Role.INDEX)
+        return defining(replace(s.nodes.pop(), results=(seed,)))
 
 
-def _element(entry: Node, rows: Value, position: Value) -> Node:
-    reads = frozenset() if entry.results[0].type.may_be(ARRAY) else rows.type.sites
-    op = replace(entry, function=operator.getitem, args=(rows, position), rule=Role.INDEX, effects=Effects(reads=reads))  # type: ignore[call-arg]
-    op.results[0].op = op  # type: ignore[assignment]
-    return op
+def _works_on_numbers(sweep: Region) -> bool:
+    """Whether it has loops, and those make no array but small ones. Any other fills vector registers by itself."""
+    loops = Region(tuple(node for node in sweep.walk() if isinstance(node, Loop)))
+    made = (
+        result.type.shape
+        for op in loops.ops()
+        if op.effects.allocates
+        for result in op.results
+        if result.type.may_be(ARRAY)
+    )
+    return bool(loops.nodes) and all(shape is not None and all(isinstance(n, int) for n in shape) for shape in made)
+
+
+def _dtype_of(leaf: Value) -> type:
+    (dtype,) = numeric.as_numpy(leaf.type.dtypes) or [float]
+    return dtype
 
 
 def _is_regular(leaf: Value) -> bool:

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
-from s2sgrad.backends.numba.njit.plans import NotCompilable, Path, Plan, is_for_numba
+from s2sgrad.backends.numba.njit.plans import NotCompilable, Path, Plan, expecting, is_for_numba
 from s2sgrad.backends.numba.njit.whole import Whole, compile_whole
 from s2sgrad.backends.numba.runtime.callbacks import Acts, Callback
 from s2sgrad.backends.python import link
@@ -16,6 +16,7 @@ from s2sgrad.driver import overlap, pipeline
 from s2sgrad.driver.compiler import Compiler, Strategy
 from s2sgrad.driver.variants import compiling
 from s2sgrad.errors import Origin, TransformError
+from s2sgrad.explain.connectivity import Cause
 from s2sgrad.guards import terms
 from s2sgrad.guards.terms import Term
 from s2sgrad.options import Options, Transform
@@ -43,11 +44,13 @@ def plan_for(derivative: Any, strategy: Strategy, args: tuple[Any, ...], kwargs:
     if whole.result is None or not is_for_numba(whole.result):
         advice = "Numba's code takes numbers, arrays and tuples of those. Make `wrt` and the sources such."
         raise _refusal("gives a result whose type Numba's code cannot hold", planner.origin, advice)
+    reasons = [each.reason for each in strategy.verdicts((len(args), tuple(kwargs)), values) if each.reason]
+    result = whole.result if any(each.cause is Cause.BRANCH for each in reasons) else expecting(whole.result)
     condition = compilation.program.setting.signature.condition()
     if whole.kernel is None:
-        return Plan(whole.result), condition
+        return Plan(result), condition
     listing = write_function(whole.inputs, "inputs", planner.namespace)
-    plan = Plan(whole.result, whole.kernel, link.link(listing, link.lines_of(listing, [])))
+    plan = Plan(result, whole.kernel, link.link(listing, link.lines_of(listing, [])))
     has_clashes = any(overlap.overlap_checks(compilation.program, compilation.derived))
     return _guarded(replace(plan, are_apart=has_clashes or bool(whole.kernel.convention.apart)), condition), condition
 

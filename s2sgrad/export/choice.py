@@ -65,13 +65,20 @@ def choose(function: Any, options: Options, example: Example | None) -> Choice:
     return choice
 
 
-def _for_arguments(function: Any, options: Options, example: Example) -> Choice:
+def example_call(strategy: Strategy, example: Example) -> tuple[tuple[Any, ...], dict[str, Any]]:
     if not isinstance(example, (tuple, list, Mapping)):
         raise TypeError(
             f"example_args is a tuple of arguments, or a dict of them by name, not {type(example).__name__}"
         )
     args, kwargs = ((), dict(example)) if isinstance(example, Mapping) else (tuple(example), {})
-    return _for_example(strategies.strategy_for(function, options), args, kwargs)
+    if strategy.planner.options.transform is Transform.JVP and DIRECTIONS[Transform.JVP] not in kwargs:
+        kwargs[DIRECTIONS[Transform.JVP]] = _tangents(strategy, args, kwargs)
+    return args, kwargs
+
+
+def _for_arguments(function: Any, options: Options, example: Example) -> Choice:
+    strategy = strategies.strategy_for(function, options)
+    return _for_example(strategy, *example_call(strategy, example))
 
 
 def _for_any_arrays(function: Any, options: Options) -> Choice:
@@ -121,8 +128,6 @@ def _specialised(strategy: Strategy, args: tuple[Any, ...], kwargs: dict[str, An
 
     It serves arguments that share memory as these do.
     """
-    if strategy.planner.options.transform is Transform.JVP and DIRECTIONS[Transform.JVP] not in kwargs:
-        kwargs = {**kwargs, DIRECTIONS[Transform.JVP]: _tangents(strategy, args, kwargs)}
     call, values = (len(args), tuple(kwargs)), (*args, *kwargs.values())
     compiler = strategy.compiler_for(call, values, 1)
     variants, plan = compiler.variants(call)

@@ -8,27 +8,33 @@ import textwrap
 from typing import Any
 
 from s2sgrad.driver import variants
+from s2sgrad.driver.compiler import Strategy
 from s2sgrad.driver.plans import Planner
 from s2sgrad.errors import Diagnostic, TransformError
 from s2sgrad.export import files
-from s2sgrad.export.choice import Example, choose
+from s2sgrad.export.choice import Example, choose, example_call
 from s2sgrad.export.entry import Entry
 from s2sgrad.export.module import Module, Unexportable
 from s2sgrad.export.pieces import Pieces
 from s2sgrad.export.pruning import pruned, words_in
-from s2sgrad.options import Options
 from s2sgrad.runtime.provenance import is_library
 
 
-def text_of(function: Any, options: Options, title: str, stem: str, example: Example | None) -> str:
+def text_of(derivative: Any, strategy: Strategy, title: str, stem: str, example: Example | None) -> str:
     """`stem` is the name that the module will have."""
-    planner, module = Planner(function, options), Module()
+    planner, module = strategy.planner, Module()
+    function, options = derivative.__wrapped__, derivative._options
     try:
         choice = choose(function, options, example)
         with variants.compiling:
             pieces, name = Pieces(module), module.fresh(_public_name(planner))
             entry = Entry(pieces, choice, planner.public_signature() or planner.signature)
-            generated = [entry.text(name), *module.functions.values()]
+            public = entry.text(name)
+            if options.backend == "numba" and example is not None:
+                from s2sgrad.export.njit import type_for_numba  # Numba is an extra
+
+                type_for_numba(pieces, name, derivative, strategy, *example_call(strategy, example))
+            generated = [public, *module.functions.values()]
     except Unexportable as error:
         raise TransformError(Diagnostic(error.problem, error.origin or planner.origin, error.advice)) from None
     if stem in module.packages:

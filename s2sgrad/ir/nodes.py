@@ -123,6 +123,16 @@ class Mark(enum.Enum):
     OVERFLOW = "a repair whose zero may come from an overflow, as in `1 / (1 + exp(x))`, and not from a selection"
 
 
+class Trips(enum.Enum):
+    """What the maker of a loop knows of its trips."""
+
+    ORDERED = enum.auto()
+    INDEPENDENT = enum.auto()
+    """No trip touches what another writes, and each flag that they carry tells whether any of them has set it."""
+    ALIKE = enum.auto()
+    """They are independent, and each is the same linear map, from rows of some arrays to rows of others."""
+
+
 class RegistryEntry:
     """The base of the entries in `rules.registry`, which the IR carries and never looks into."""
 
@@ -291,6 +301,7 @@ class Loop(Node):
     conditional: bool = False
     reverse: bool = False
     records: bool = False
+    trips: Trips = Trips.ORDERED
 
     @property
     def sequence(self) -> Value:

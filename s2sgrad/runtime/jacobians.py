@@ -146,3 +146,13 @@ def holding(nest: Nest, items: list[Any], start: int = 0) -> Any:
         parts[key] = holding(inner, items, start)
         start += len(leaves(inner))
     return rebuild(nest.value, parts)
+
+
+def as_sparse(blocks: Any, result: Nest, sources: Nest, maker: Any) -> Any:
+    """Each block as a sparse matrix."""
+    rows = []
+    for out, row in zip(leaves(result), leaves_in(result, blocks), strict=True):
+        pairs = zip(leaves(sources), leaves_in(sources, row), strict=True)
+        made = [block if block is None else maker(block.reshape(np.size(out), np.size(like))) for like, block in pairs]
+        rows.append(holding(sources, made))
+    return holding(result, rows)

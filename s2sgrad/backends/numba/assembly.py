@@ -23,8 +23,10 @@ from s2sgrad.backends.numba.passes.loop_nests import separate_overlaps, write_lo
 from s2sgrad.backends.numba.passes.parallelize import Threading
 from s2sgrad.backends.numba.passes.pools import choose_pools
 from s2sgrad.backends.numba.passes.recurrences import carry_elements
+from s2sgrad.backends.numba.passes.share_trips import share_trips
 from s2sgrad.backends.numba.passes.stencils import gather_stencils
 from s2sgrad.backends.numba.passes.vectorize import vectorize
+from s2sgrad.backends.numba.passes.widen import widen
 from s2sgrad.backends.numba.routines import instructions, requests
 from s2sgrad.backends.numba.runtime.callbacks import replayed, replayed_items
 from s2sgrad.backends.numba.runtime.forms import Array, Cells, Form, Maybe, Record, Requested, Unsupported
@@ -101,6 +103,8 @@ FINISH: Stage[_Assembly] = Stage(
     "kernel_finish",
     [
         Pass("choose_pools", lambda body, k: choose_pools(k.b, body, () if k.b.is_alone else k.given)),
+        Pass("widen", lambda body, k: widen(k.b, body)),
+        Pass("share_trips", lambda body, k: share_trips(k.b, body)),
         Pass("return_directly", _return_directly),
         Pass("return_tuple", lambda body, k: _returning(k.b, body)),
         _CSE,

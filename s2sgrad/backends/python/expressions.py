@@ -170,6 +170,8 @@ class Expressions:
         return self._conditional(node.args[0], then, otherwise)
 
     def _conditional(self, condition: Value, then: Value, otherwise: Value) -> ast.expr:
+        if is_constant(condition, True):
+            return self.value(then)
         is_bool = condition.type.dtypes == BOOL.dtypes  # `and` and `or` would hand on a NumPy Boolean as it is
         if otherwise is condition or (is_bool and is_constant(otherwise, False) and then.type.is_boolean):
             return ast.BoolOp(ast.And(), [self.value(condition), self.value(then)])

@@ -14,6 +14,7 @@ import numpy as np
 
 from s2sgrad.backends.python.names import is_name
 from s2sgrad.ir.syntax import Scoped
+from s2sgrad.runtime.provenance import Resolver
 from s2sgrad.runtime.shadows import Field
 
 _MODULES = {
@@ -142,7 +143,7 @@ class References:
         return self._by_name(value, hint)
 
     def _by_name(self, value: Any, hint: str | None) -> ast.expr:
-        name = getattr(value, "__name__", None) if callable(value) else None
+        name = getattr(value, "__name__", None) if callable(value) and not isinstance(value, Resolver) else None
         if not isinstance(name, str):
             return self._named(value, hint or getattr(value, "hint", None) or type(value).__name__.lower())
         owner = getattr(value, "__self__", None) or getattr(value, "__objclass__", None)

@@ -69,16 +69,29 @@ class Pattern:
         every[~self._is_long], every[self._is_long] = values, self._other.read(other)[0]
         return every, seen
 
-    def misfit(self, matrix: Any, seen: Array, sweep: Sweep) -> float:
-        """How far the matrix is from the sweep along the witness: in its worst row, in units of the last place."""
-        lines, witness = matrix if sweep.is_forward else matrix.T, self._own.witness
+    def misfit(self, entries: Any, seen: Array, sweep: Sweep) -> float:
+        """How far the entries are from the sweep along the witness: in the worst row, in units of the last place.
+
+        They are the values that were read; or, which is quicker for many, a sparse matrix of those.
+        """
+        witness = self._own.witness
         unit = max(float(np.finfo(dtype).eps) for dtype in sweep.result.dtypes | sweep.sources.dtypes)
         with np.errstate(all="ignore"):
-            error = np.abs(lines @ witness - seen)
-            doubtful = np.flatnonzero(~(error <= self.rounding * unit * np.abs(seen)) | np.isinf(seen))
-            if not len(doubtful):
-                return 0.0
-            return float(np.max(error[doubtful] / (abs(lines[doubtful]) @ np.abs(witness)))) / unit
+            if isinstance(entries, np.ndarray):
+                rows, columns = self._places if sweep.is_forward else self._places[::-1]
+                terms = (entries * witness[columns]).astype(float, copy=False)
+                error = np.abs(np.bincount(rows, terms, len(seen)) - seen)
+                scale = np.bincount(rows, np.abs(terms), len(seen))
+            else:
+                lines = entries if sweep.is_forward else entries.T
+                error = np.abs(lines @ witness - seen)
+                doubtful = np.flatnonzero(~(error < self.rounding * unit * np.abs(seen)) & (error != 0))
+                error, scale = error[doubtful], abs(lines[doubtful]) @ np.abs(witness)
+            return float((error / scale).max(initial=0.0, where=error != 0)) / unit
+
+    @functools.cached_property
+    def _places(self) -> tuple[Array, Array]:
+        return np.divmod(self.positions, self.shape[1])
 
     def allow_for(self, misfit: float) -> None:
         """A misfit of a pattern that was only just found is rounding, such as that of a long loop."""

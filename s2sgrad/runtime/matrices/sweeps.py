@@ -201,10 +201,6 @@ def rows_of(stack: Any, like: Any, count: int) -> Array:
     return np.zeros((count, *np.shape(like)), np.result_type(like)) if stack is None else np.ascontiguousarray(stack)
 
 
-def room_for(like: Any, count: int) -> Array:
-    return np.empty((count, *np.shape(like)), np.result_type(like))
-
-
 def hand_out(nest: Nest, shadows: Shadows, given: Any, is_forward: bool, name: str | None = None) -> Any:
     """Give each leaf of a nest its tangent, or add to its adjoint. That of a lone number comes back."""
     if nest.parts is not None:

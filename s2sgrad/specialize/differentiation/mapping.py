@@ -11,7 +11,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
@@ -19,12 +19,12 @@ import numpy as np
 
 from s2sgrad.analysis.ownership import items_of
 from s2sgrad.ir import syntax
-from s2sgrad.ir.nodes import FALSE, TRUE, Const, Role, Value
+from s2sgrad.ir.nodes import FALSE, TRUE, Const, Loop, Role, Trips, Value, throws
 from s2sgrad.ir.types import ARRAY, INERT, INT, NONE, NUMBER, TEXT, Dim, same_dim
 from s2sgrad.rules.python import protocols
-from s2sgrad.runtime import mapping
+from s2sgrad.runtime import mapping, nests
 from s2sgrad.runtime.provenance import Resolver, is_namedtuple
-from s2sgrad.specialize.core import protocol
+from s2sgrad.specialize.core import calls, protocol
 from s2sgrad.specialize.core.arguments import Arguments
 from s2sgrad.specialize.core.builder import Local
 from s2sgrad.specialize.core.handlers import AnyOf, handles
@@ -77,6 +77,8 @@ class _Forms(dict[int, list[Form | _Irregular]]):
 
 @handles(AnyOf(Mapped))
 def _call_mapped(s: Specializer, mapped: Mapped, arguments: Arguments) -> Value:
+    if not s.stack:
+        return calls.call_known(s, protocols.call, arguments.after(Const(mapped)))
     function = (
         arguments.positional[0] if mapped.takes_callee else outer_variables.described(s, mapped.function, "function")
     )
@@ -98,13 +100,17 @@ def _call_mapped(s: Specializer, mapped: Mapped, arguments: Arguments) -> Value:
     def result_at(position: Value) -> Value:
         position.name = "k"
         keywords = {name: example(position) for name, example in named.items()}
-        return s.call(protocols.call, function, *(example(position) for example in positional), **keywords)
+        return protocol.call(s, function, Arguments([example(position) for example in positional], keywords))
 
     forms = s.setting.decisions.of(_Forms).setdefault(point, [])
     if s.is_untyped or len(forms) > _MOST_REVISIONS or (forms and isinstance(forms[-1], _Irregular)):
         results = s.call(syntax.make_list)
-        s.repeat(steps, INT, lambda position: s.call(syntax.Method("append"), results, result_at(position)))
-        return s.call(protocols.call, Const(mapping.stacked), results)
+        s.repeat(
+            steps,
+            INT,
+            lambda position: s.call(syntax.Method("append"), results, s.call(nests.snapshot, result_at(position))),
+        )
+        return s.call(mapping.stacked, results)
     stack = _Stack(s, point, batches)
     stack.start(forms[-1] if forms else None, ())  # type: ignore[arg-type]
 
@@ -120,7 +126,19 @@ def _call_mapped(s: Specializer, mapped: Mapped, arguments: Arguments) -> Value:
         stack.put(result, forms[-1], (), position)  # type: ignore[arg-type]
 
     s.repeat(steps, INT, trip)
+    place, loop = next((n, node) for n, node in reversed(list(enumerate(s.nodes))) if isinstance(node, Loop))
+    if _keeps_to_itself(loop, stack.arrays):
+        s.nodes[place] = replace(loop, trips=Trips.INDEPENDENT)
     return stack.finish(forms[-1] if forms else None, ())  # type: ignore[arg-type]
+
+
+def _keeps_to_itself(loop: Loop, stacks: Sequence[Value]) -> bool:
+    """Whether an example changes nothing but its own memory and its rows of the results."""
+    own = {op.effects.allocates for op in loop.ops()}.union(*(each.type.sites for each in stacks))
+    failing = {op for node in loop.body.walk() for arm in node.regions if throws(arm) for op in arm.ops()}
+    is_quiet = not any(op.effects.observable for op in loop.ops() if op not in failing)
+    has_only_flags = all(each.name == "has_rows" for each in loop.carried)
+    return is_quiet and has_only_flags and all(op.effects.writes <= own for op in loop.ops())
 
 
 def _axis_of(
@@ -213,6 +231,7 @@ class _Stack:
 
     def __init__(self, s: Specializer, point: int, batches: _Batches) -> None:
         self._s, self._point, self._batches = s, point, batches
+        self.arrays: list[Value] = []
 
     def _variables(self, path: tuple[Any, ...]) -> tuple[Local, Local]:
         return Local("rows", (self._point, path)), Local("has_rows", (self._point, path), is_flag=True)
@@ -221,6 +240,7 @@ class _Stack:
         s = self._s
         rows = s.call(np.zeros if leaf.is_optional else np.empty, s.tuple_of(lengths), Const(leaf.dtype))
         rows.name = "rows"
+        self.arrays.append(rows)
         return rows
 
     def _length(self, length: int | tuple[int, int] | None) -> Value:

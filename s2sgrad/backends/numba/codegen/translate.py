@@ -393,7 +393,9 @@ class Translator(Expressions):
             returned = callee._inline(source, assembled(kind, iter(params)))
             function = _Function("", kind_of(returned), callee.handler.is_reached)
             callee._leave(returned, function.result, may_fail=function.may_fail)
-            function.name = callee.define(source.tree.name, function.classes, params, is_public=is_public)
+            function.name = callee.define(
+                "entry" if is_public else source.tree.name, function.classes, params, is_public=is_public
+            )
             instances[source, kind] = function
         found: _Function = instances[source, kind]
         return found

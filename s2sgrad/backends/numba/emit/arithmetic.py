@@ -14,12 +14,15 @@ import numpy as np
 
 from s2sgrad.backends.numba.emit.emitter import LIKELY, Emitter
 from s2sgrad.backends.numba.emit.values import (
+    LANES,
     LITERALS,
     PART_OF,
     SPELLED,
     Complex,
     GridKind,
     Kind,
+    LaneFlags,
+    Lanes,
     Scalar,
     class_of,
     constant,
@@ -37,6 +40,7 @@ _OF_INTEGERS = {
     operator.rshift: "ashr",
 }
 _OF_FLOATS = {operator.add: "fadd", operator.sub: "fsub", operator.mul: "fmul", operator.truediv: "fdiv"}
+_IN_ONE_LANE: dict[type, type] = {Lanes: np.float64, LaneFlags: np.bool_}
 _BITWISE = (operator.and_, operator.or_, operator.xor)
 COMPARISONS = {
     operator.lt: ("slt", "olt"),
@@ -50,13 +54,17 @@ COMPARISONS = {
 
 
 def is_float(cls: type) -> bool:
-    return cls is np.float64 or cls is np.float32
+    return cls is np.float64 or cls is np.float32 or cls is Lanes
 
 
 def cast(e: Emitter, number: Any, cls: type) -> Any:
     if cls in PART_OF:
         real, imag = (number.real, number.imag) if isinstance(number, (Complex, complex)) else (number, 0)
         return Complex(cls, cast(e, real, PART_OF[cls]), cast(e, imag, PART_OF[cls]))
+    if cls in _IN_ONE_LANE:
+        return number if class_of(number) is cls else _in_every_lane(e, cast(e, number, _IN_ONE_LANE[cls]), cls)
+    if _IN_ONE_LANE.get(class_of(number)) is cls:
+        return number
     if type(number) in LITERALS:
         return Scalar(cls, str(number)) if cls is np.int64 and type(number) is int else constant(number, cls)
     if (own := number.cls) is cls:
@@ -69,6 +77,11 @@ def cast(e: Emitter, number: Any, cls: type) -> Any:
         return Scalar(cls, number.text)
     converted = e.op(cls, f"{_conversion(own, cls)} {number} to {SPELLED[cls]}")
     return e.op(cls, f"freeze {converted}") if is_float(own) and not is_float(cls) else converted
+
+
+def _in_every_lane(e: Emitter, number: Scalar, cls: type) -> Scalar:
+    first = e.op(cls, f"insertelement {SPELLED[cls]} poison, {number}, i32 0")
+    return e.op(cls, f"shufflevector {first}, {SPELLED[cls]} poison, <{LANES} x i32> zeroinitializer")
 
 
 def _conversion(own: type, cls: type) -> str:
@@ -99,6 +112,8 @@ def scalars_of(e: Emitter, value: Any, kind: Kind) -> list[Scalar]:
 
 @functools.cache
 def common_class(first: type, second: type) -> type:
+    if Lanes in (first, second):
+        return Lanes
     first, second = (cls if issubclass(cls, np.inexact) else np.int64 for cls in (first, second))
     return np.promote_types(first, second).type
 
@@ -110,14 +125,17 @@ def compare(e: Emitter, function: Any, x: Any, y: Any) -> Any:
         parts = compare(e, function, x.real, y.real), compare(e, function, x.imag, y.imag)
         return binary(e, {operator.eq: operator.and_, operator.ne: operator.or_}[function], *parts)
     of_integers, of_floats = COMPARISONS[function]
-    return e.op(np.bool_, f"fcmp {of_floats} {x}, {y.text}" if is_float(cls) else f"icmp {of_integers} {x}, {y.text}")
+    return e.op(
+        LaneFlags if cls is Lanes else np.bool_,
+        f"fcmp {of_floats} {x}, {y.text}" if is_float(cls) else f"icmp {of_integers} {x}, {y.text}",
+    )
 
 
 def choose(e: Emitter, condition: Any, chosen: Any, otherwise: Any, *, is_likely: bool = False) -> Any:
     """A choice with no branch, in the class of `chosen`."""
     if type(condition) is bool:
         return cast(e, chosen if condition else otherwise, class_of(chosen))
-    cls = class_of(chosen)
+    cls = Lanes if class_of(otherwise) is Lanes or class_of(condition) is LaneFlags else class_of(chosen)
     chosen, otherwise = cast(e, chosen, cls), cast(e, otherwise, cls)
     if cls in PART_OF:
         real, imag = (
@@ -133,6 +151,7 @@ def binary(e: Emitter, function: Any, x: Any, y: Any) -> Any:
         return _power(e, cast(e, x, common_class(class_of(x), class_of(x))), y)
     are_booleans = class_of(x) is class_of(y) is np.bool_ and function in _BITWISE
     cls = np.bool_ if are_booleans else common_class(class_of(x), class_of(y))
+    cls = LaneFlags if LaneFlags in (class_of(x), class_of(y)) else cls
     cls = np.float64 if cls is np.int64 and function is operator.truediv else cls
     x, y = cast(e, x, cls), cast(e, y, cls)
     if cls in PART_OF:
@@ -155,7 +174,7 @@ def negated(e: Emitter, x: Any) -> Any:
 
 
 def inverted(e: Emitter, x: Any) -> Any:
-    return binary(e, operator.xor, x, True if class_of(x) is np.bool_ else -1)
+    return binary(e, operator.xor, x, True if class_of(x) in (np.bool_, LaneFlags) else -1)
 
 
 def intrinsic(e: Emitter, name: str, *args: Scalar) -> Scalar:

@@ -8,7 +8,7 @@ import numpy as np
 
 from s2sgrad.backends.numba.emit.arithmetic import cast, word
 from s2sgrad.backends.numba.emit.emitter import ACCESS, Emitter
-from s2sgrad.backends.numba.emit.values import PART_OF, SPELLED, Complex, Grid, Pointer, Scalar
+from s2sgrad.backends.numba.emit.values import PART_OF, SPELLED, Complex, Grid, Lanes, Pointer, Scalar
 
 
 def pointer_to(e: Emitter, address: Any) -> Scalar:
@@ -38,11 +38,15 @@ def _parts(e: Emitter, pointer: Scalar, cls: type) -> tuple[Scalar, Scalar]:
     return pointer, advanced(e, pointer, 1, np.dtype(PART_OF[cls]).itemsize)
 
 
+def _hints(cls: type) -> str:
+    return f"align 8, {ACCESS}" if cls is Lanes else ACCESS
+
+
 def load(e: Emitter, pointer: Scalar, cls: type) -> Any:
     if cls in PART_OF:
         return Complex(cls, *(load(e, each, PART_OF[cls]) for each in _parts(e, pointer, cls)))
     held = np.uint8 if cls is np.bool_ else cls
-    return cast(e, e.op(held, f"load {SPELLED[held]}, {pointer}, {ACCESS}"), cls)
+    return cast(e, e.op(held, f"load {SPELLED[held]}, {pointer}, {_hints(cls)}"), cls)
 
 
 def store(e: Emitter, pointer: Scalar, number: Any, cls: type) -> None:
@@ -51,4 +55,4 @@ def store(e: Emitter, pointer: Scalar, number: Any, cls: type) -> None:
         for each, part in zip(_parts(e, pointer, cls), (number.real, number.imag), strict=True):
             store(e, each, part, part.cls)
     else:
-        e.do(f"store {cast(e, number, np.uint8) if cls is np.bool_ else number}, {pointer}, {ACCESS}")
+        e.do(f"store {cast(e, number, np.uint8) if cls is np.bool_ else number}, {pointer}, {_hints(cls)}")

@@ -18,7 +18,22 @@ class Pointer:
     """The class of a grid's address."""
 
 
+LANES = 8
+
+
+class Lanes:
+    """The class of a vector of doubles, which stands for one number in so many directions."""
+
+    dtype = np.dtype((np.float64, LANES))
+
+
+class LaneFlags:
+    """The class of a comparison of `Lanes`."""
+
+
 SPELLED: dict[type, str] = {
+    Lanes: f"<{LANES} x double>",
+    LaneFlags: f"<{LANES} x i1>",
     np.bool_: "i1",
     **dict.fromkeys((np.int8, np.uint8), "i8"),
     **dict.fromkeys((np.int16, np.uint16), "i16"),
@@ -102,6 +117,8 @@ def unified(first: Kind, second: Kind) -> Kind | None:
     """The kind that holds both, if there is one. A number keeps its class, so that no cast is ever implied."""
     if first == second:
         return first
+    if (first, second) in ((Lanes, np.float64), (np.float64, Lanes)):
+        return Lanes
     if isinstance(first, GridKind) and isinstance(second, GridKind):
         is_alike = (first.dtype, first.rank) == (second.dtype, second.rank)
         return GridKind(first.dtype, first.rank, has_rows=False) if is_alike else None

@@ -43,6 +43,7 @@ from s2sgrad.ir.nodes import (
     Node,
     Op,
     Region,
+    Trips,
     Try,
     Value,
     throws,
@@ -215,6 +216,7 @@ class Lowering(dispatch.Operations):
                 regions=(Region(tuple(nodes), tuple(following), (item, *carried)),),
                 results=tuple(final),
                 conditional=node.conditional,
+                trips=Trips.ORDERED if tapes else node.trips,
                 origin=node.origin,
                 statement=node.statement,
             )

@@ -28,6 +28,7 @@ from s2sgrad.backends.numba.lower import structure
 from s2sgrad.backends.numba.lower.layouts import Layouts, is_measure
 from s2sgrad.backends.numba.lower.object_layouts import ObjectLayouts
 from s2sgrad.backends.numba.routines import adjoints, instructions, objects
+from s2sgrad.backends.numba.runtime import thread_pool
 from s2sgrad.backends.numba.runtime.forms import (
     LARGEST_INPUT,
     Array,
@@ -74,6 +75,11 @@ class Holding(Builder):
         self.shapes_used: set[int] = set()
         self._heap: Value | None = None
         self._constants: dict[tuple[int, Form], LoweredValue] = {}
+
+    def request_for_threads(self) -> Value:
+        if thread_pool.answer not in self.requests:
+            self.requests.append(thread_pool.answer)
+        return Const(self.requests.index(thread_pool.answer) + 1)
 
     def op(self, op: Op) -> None:
         raise NotImplementedError

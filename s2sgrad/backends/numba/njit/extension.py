@@ -19,14 +19,14 @@ import numba.np.numpy_support
 import numpy as np
 
 from s2sgrad.backends.numba.emit.values import GridKind
-from s2sgrad.backends.numba.njit.plans import Entry, Leaf, NotCompilable, Plan, conformed, entry_for
+from s2sgrad.backends.numba.njit.plans import Entry, Expected, Leaf, NotCompilable, Plan, conformed, entry_for
 from s2sgrad.backends.numba.runtime.failures import FAILURES, MESSAGES, Deoptimize
 from s2sgrad.backends.numba.runtime.forms import LARGEST_INPUT, Array, Cells, Form, Maybe, Number, Record
 from s2sgrad.backends.numba.runtime.memory import HEAD, in_words
 
 _numba: Any = numba
 _types, _utils = _numba.types, _numba.core.cgutils
-_OWN_CLASSES = {np.float64: float, np.int64: int, np.bool_: bool, np.complex128: complex}
+OWN_CLASSES = {np.float64: float, np.int64: int, np.bool_: bool, np.complex128: complex}
 """Numba does not tell these apart, and takes them for Python's when it divides by zero."""
 
 Planner = Callable[[tuple[Any, ...], dict[str, Any]], Plan]
@@ -69,7 +69,7 @@ def _sample_of(type: Any) -> Any:
         return sample
     if isinstance(type, (_types.Number, _types.Boolean)):
         cls = _numba.np.numpy_support.as_dtype(type).type
-        return _OWN_CLASSES.get(cls, cls)(1)
+        return OWN_CLASSES.get(cls, cls)(1)
     if isinstance(type, _types.BaseTuple):
         return tuple.__new__(getattr(type, "instance_class", tuple), map(_sample_of, type))
     if isinstance(type, _types.NoneType):
@@ -81,7 +81,7 @@ def _type_of(form: Form) -> Any:
     if isinstance(form, Record):
         return _types.BaseTuple.from_types(list(map(_type_of, form.items)), form.cls)
     if isinstance(form, Maybe):
-        return _types.Optional(_type_of(form.form))
+        return _type_of(form.form) if isinstance(form, Expected) else _types.Optional(_type_of(form.form))
     if isinstance(form, (Array, Cells)):
         rank = form.rank if isinstance(form, Array) else len(form.shape)
         return _types.Array(_numba.from_dtype(np.dtype(form.dtype)), rank, "C")
@@ -119,6 +119,8 @@ class _Writer:
         self.word = context.get_value_type(_types.int64)
         self.fits = _utils.true_bit
         """Whether the kernel can take these arguments."""
+        self.is_whole = _utils.true_bit
+        """Whether the result has all that is `Expected`."""
         self.arrays: list[tuple[Any, Any]] = []
 
     def run(self) -> Any:
@@ -146,7 +148,10 @@ class _Writer:
             builder.store(given := builder.call(function, [start, self.word(0), self.word(0)]), status)
             with builder.if_then(builder.icmp_signed("==", given, self.word(0)), likely=True):
                 results = (builder.load(builder.gep(mailbox, [self.word(n)])) for n in itertools.count(HEAD))
-                builder.store(self._result(plan.result, results), result)
+                builder.store(value := self._result(plan.result, results), result)
+                with builder.if_then(builder.not_(self.is_whole), likely=False):
+                    self.context.nrt.decref(builder, self.signature.return_type, value)
+                    builder.store(self.word(FAILURES.index(Deoptimize)), status)
             builder.call(function, [start, self.word(1), self.word(0)])
             has_written = plan.kernel is not None and plan.kernel.convention.written  # so Python cannot start again
             for number, failure in enumerate(FAILURES if has_written else ()):
@@ -227,9 +232,12 @@ class _Writer:
         if isinstance(form, Record):
             return context.make_tuple(builder, type, [self._result(item, words) for item in form.items])
         if isinstance(form, Maybe):
-            made = _utils.alloca_once_value(builder, context.make_optional_none(builder, type.type))
-            with builder.if_then(builder.icmp_signed("!=", next(words), self.word(0))):
-                builder.store(context.make_optional_value(builder, type.type, self._result(form.form, words)), made)
+            is_present = builder.icmp_signed("!=", next(words), self.word(0))
+            made = _utils.alloca_once(builder, context.get_value_type(type), zfill=True)
+            with builder.if_then(is_present):
+                value = self._result(form.form, words)
+                builder.store(context.cast(builder, value, _type_of(form.form), type), made)
+            self.is_whole = builder.and_(self.is_whole, is_present) if isinstance(form, Expected) else self.is_whole
             return builder.load(made)
         if isinstance(form, Number):
             number = self._number(form.storage, words)

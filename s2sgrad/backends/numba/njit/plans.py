@@ -26,6 +26,17 @@ class NotCompilable(Exception):
 
 
 @dataclass(frozen=True)
+class Expected(Maybe):
+    """An array that is `None` only if a loop makes no trip. Many of Numba's functions refuse what may be `None`."""
+
+
+def expecting(form: Form) -> Form:
+    if isinstance(form, Record):
+        return Record(form.cls, tuple(map(expecting, form.items)))
+    return Expected(form.form) if isinstance(form, Maybe) and not isinstance(form.form, Number) else form
+
+
+@dataclass(frozen=True)
 class Plan:
     """The compiler's part, which an export holds too."""
 
@@ -124,8 +135,26 @@ def conformed(form: Form, value: Any) -> Any:
     if isinstance(form, Record):
         items = [conformed(*pair) for pair in zip(form.items, value, strict=True)]
         return tuple.__new__(form.cls, items)
+    if isinstance(form, Expected) and value is None:
+        raise TypeError(
+            "in this call a source is not connected to the result, and Numba's code has no room for `None` here. "
+            'Make the derivative with unconnected_gradients="zero".'
+        )
     if isinstance(form, Maybe):
         return None if value is None else conformed(form.form, value)
     if isinstance(form, (Array, Cells)):
         return np.array(value, form.dtype, order="C")
     return form.storage(value) if isinstance(form, Number) else None
+
+
+def exported(plan: Plan | str, call: tuple[int, tuple[str, ...]], fits: Callable[..., bool]) -> Callable[..., Plan]:
+    """An export has the plan for its example, or the reason why there is none."""
+
+    def planner(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Plan:
+        if isinstance(plan, str):
+            raise NotCompilable(plan)
+        if (len(args), tuple(kwargs)) != call or not fits(*args, *kwargs.values()):
+            raise NotCompilable("this derivative was exported for arguments of other types, or for other globals")
+        return plan
+
+    return planner

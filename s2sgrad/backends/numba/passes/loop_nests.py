@@ -28,7 +28,6 @@ from s2sgrad.backends.numba.passes.dependence import are_disjoint
 from s2sgrad.backends.numba.passes.fusion import Nest, fuse
 from s2sgrad.backends.numba.passes.parallelize import Shared, Threading, share
 from s2sgrad.backends.numba.routines import instructions, pools, threads
-from s2sgrad.backends.numba.runtime import thread_pool
 from s2sgrad.ir import syntax
 from s2sgrad.ir.nodes import PURE, UNDEFINED, Const, Loop, Node, Op, Region, Value, defining
 
@@ -204,9 +203,7 @@ class _Writer:
         b, nest = self.b, shared.nest
         self._allocate(nest.maps)
         self._length(nest)
-        if thread_pool.answer not in b.requests:
-            b.requests.append(thread_pool.answer)
-        args = b.memory, Const(b.requests.index(thread_pool.answer) + 1), shared.count
+        args = b.memory, b.request_for_threads(), shared.count
         halves = contextlib.nullcontext() if shared.half is None else b.repeating(shared.half, range, Const(2))
         with halves, b.repeating(shared.chunk, threads.chunks, *args):
             self.items(shared.start)

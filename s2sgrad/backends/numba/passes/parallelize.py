@@ -33,8 +33,6 @@ from s2sgrad.backends.numba.routines import instructions, linalg, threads
 from s2sgrad.ir.editing import index_items
 from s2sgrad.ir.nodes import Const, If, Loop, Node, Op, Region, Value
 
-_GRAIN = 2**16
-"""The least work for a chunk, in additions: some microseconds."""
 _NEVER = 99
 _MANY_MAPS = 300
 _GAP = 32
@@ -217,7 +215,7 @@ def _count(
     for each in nest.maps:
         alike[tuple(b.equalities.simplest(length).terms or length for length in each.shape)].append(each)
     work = sum((b.product(group[0].shape) * _cost(group, temporary) for group in alike.values()), ZERO)
-    grains = b.integer(operator.floordiv, b.spell(work), Const(_GRAIN))
+    grains = b.integer(operator.floordiv, b.spell(work), Const(threads.GRAIN))
     length = b.spell(nest.maps[0].shape[0])
     most = length if least_rows == 1 else b.integer(operator.floordiv, length, Const(least_rows))
     if copied:

@@ -96,7 +96,7 @@ class _Chooser:
     def _from_numpy(self, op: Op) -> Op:
         _, dtype, shape = op.args
         args = self.b.memory, Const(next(self.positions)), dtype, shape
-        return replace(op, function=requests.from_python, args=args)
+        return replace(op, function=requests.from_python, args=args, effects=replace(op.effects, raises=True))
 
 
 def _outlives_trip(holders: set[Value], loop: Loop) -> bool:

@@ -6,19 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from s2sgrad.backends.numba.routines.machine import call_at, of_python, on_stack, peek, poke
-from s2sgrad.backends.numba.routines.requests import (
-    END,
-    MAILBOX,
-    PARENT,
-    SLABS,
-    START,
-    TAKEN,
-    TOP,
-    WORDS,
-    received,
-    send,
-)
+from s2sgrad.backends.numba.routines.machine import peek, poke
+from s2sgrad.backends.numba.routines.requests import SLABS, free_slabs, memory_alone, received, send
 
 
 def entry(mailbox: int, is_done: int, unused: int, kernel: Any, kinds: Any) -> Any:
@@ -27,16 +16,9 @@ def entry(mailbox: int, is_done: int, unused: int, kernel: Any, kinds: Any) -> A
     The first word is then the latest slab. The caller copies the arrays, and calls again with `is_done` to free them.
     """
     if is_done != 0:
-        slab = peek(mailbox, 0)
-        while slab != 0:
-            before = peek(slab, 0)
-            call_at(of_python("PyMem_RawFree"), None, slab)
-            slab = before
+        free_slabs(peek(mailbox, 0))
         return np.int64(0)
-    memory = on_stack(WORDS)
-    for position in (TOP, END, START, TAKEN, PARENT, SLABS):
-        poke(memory, position, 0)
-    poke(memory, MAILBOX, mailbox)
+    memory = memory_alone(mailbox, 0)
     try:
         send(mailbox, kernel(memory, *received(mailbox, kinds)))
         status: Any = 0

@@ -16,7 +16,7 @@ from s2sgrad.backends.numba.emit import memory
 from s2sgrad.backends.numba.emit.arithmetic import binary, cast, choose, compare, inverted, word
 from s2sgrad.backends.numba.emit.emitter import Emitter, instruction
 from s2sgrad.backends.numba.emit.loops import Steps
-from s2sgrad.backends.numba.emit.values import PART_OF, Complex, Grid, Scalar, class_of
+from s2sgrad.backends.numba.emit.values import PART_OF, Complex, Grid, Lanes, Scalar, class_of
 from s2sgrad.backends.numba.runtime.failures import FAILURES
 
 MISSING = -1
@@ -172,7 +172,7 @@ def seldom(e: Any) -> None:
 @instruction
 def summed(e: Emitter, total: Any, term: Any) -> Any:
     """`total + term`, in a sum whose terms may be taken in any order."""
-    cls = class_of(total)
+    cls = Lanes if class_of(term) is Lanes else class_of(total)
     total, term = cast(e, total, cls), cast(e, term, cls)
     if cls in PART_OF:
         return Complex(cls, summed(e, total.real, term.real), summed(e, total.imag, term.imag))

@@ -17,7 +17,7 @@ from s2sgrad.backends.numba.emit.arithmetic import binary, cast
 from s2sgrad.backends.numba.emit.emitter import Emitter, instruction, separate
 from s2sgrad.backends.numba.emit.loops import Asked
 from s2sgrad.backends.numba.emit.values import PART_OF, Complex, Grid, GridKind, class_of
-from s2sgrad.backends.numba.routines.instructions import address, grid_at, require
+from s2sgrad.backends.numba.routines.instructions import address, grid_at, require, select
 from s2sgrad.backends.numba.routines.machine import (
     call_at,
     listed,
@@ -47,7 +47,8 @@ TOP, END, START, TAKEN, PARENT = range(POOL_WORDS)
 """The words of a pool: the free bytes of its latest slab, where that starts, how many it has handed out, and the pool
 that gives it more.
 """
-MAILBOX, WORK_QUEUE, STOPPED, SLABS, _ANSWER, _ARRAYS, _THREAD, _CALLER, _BUDGET, WORDS = range(PARENT + 1, PARENT + 11)
+MAILBOX, WORK_QUEUE, STOPPED, SLABS, ANSWER, _OWNER, _ARRAYS, _THREAD, _CALLER, _BUDGET = range(PARENT + 1, PARENT + 11)
+WORDS = _BUDGET + 1
 """A call's *memory* is the outermost pool, followed by these."""
 _FIRST_BUDGET, _RAISED = 2**24, FAILURES.index(Raised)
 _LONG = np.dtype(f"i{ctypes.sizeof(ctypes.c_long)}").type
@@ -63,12 +64,12 @@ def entry(block: int, answer: int, arrays: int, kernel: Any, kinds: Any) -> Any:
     It leaves there how many bytes it took, and then its results.
     """
     memory, mailbox = on_stack(WORDS), peek(block, _DATA)
-    for position in (START, TAKEN, PARENT, WORK_QUEUE, STOPPED):
+    for position in (START, TAKEN, PARENT, WORK_QUEUE, STOPPED, SLABS):
         poke(memory, position, 0)
     poke(memory, MAILBOX, mailbox)
     poke(memory, TOP, (mailbox + peek(mailbox, 0) + 31) & -32)
     poke(memory, END, mailbox + peek(peek(block, _SHAPE)))
-    poke(memory, _ANSWER, answer)
+    poke(memory, ANSWER, answer)
     poke(memory, _ARRAYS, arrays)
     poke(memory, _BUDGET, _FIRST_BUDGET)
     poke(memory, _CALLER, _thread())
@@ -80,6 +81,7 @@ def entry(block: int, answer: int, arrays: int, kernel: Any, kinds: Any) -> Any:
         status: Any = 0
     except BaseException as failure:
         status = failure
+    free_slabs(peek(memory, SLABS))
     call_at(of_python("PyEval_RestoreThread"), None, peek(memory, _THREAD))
     return status
 
@@ -149,8 +151,11 @@ def array_at(e: Emitter, array: Any, dtype: type, rank: int) -> Any:
 
 @separate
 def _answer(memory: int) -> None:
+    if peek(memory, ANSWER) == 0:
+        _answer_alone(memory)
+        return
     call_at(of_python("PyEval_RestoreThread"), None, peek(memory, _THREAD))
-    reply = call_at(of_python("PyObject_CallNoArgs"), np.int64, peek(memory, _ANSWER))
+    reply = call_at(of_python("PyObject_CallNoArgs"), np.int64, peek(memory, ANSWER))
     call_at(of_python("Py_DecRef"), None, reply)
     call_at(of_python("PyEval_SaveThread"), np.int64)
     if reply == 0:
@@ -160,22 +165,32 @@ def _answer(memory: int) -> None:
         raise status
 
 
-@separate
+def memory_alone(mailbox: int, owner: int) -> Any:
+    """Memory for code that cannot ask Python. Its slabs are C's, and the `owner`, if that is not 0, will free them."""
+    memory = on_stack(WORDS)
+    for position in (TOP, END, START, TAKEN, PARENT, SLABS, ANSWER):
+        poke(memory, position, 0)
+    poke(memory, MAILBOX, mailbox)
+    poke(memory, _OWNER, select(owner != 0, owner, memory))
+    return memory
+
+
 def _answer_alone(memory: int) -> None:
-    """All that needs no Python is a slab. Its first word leads to the one before."""
+    """Only a slab can be had. Its first word leads to the one before."""
     mailbox = peek(memory, MAILBOX)
     require(peek(mailbox, 0) == SLAB, Deoptimize)
     size = max(peek(mailbox, HEAD), peek(memory, TAKEN) // 4, LEAST_SLAB) + SLACK
     slab = call_at(of_python("PyMem_RawMalloc"), np.int64, size + WORD)
     require(slab != 0, MemoryError)
-    poke(slab, 0, peek(memory, SLABS))
-    poke(memory, SLABS, slab)
+    poke(slab, 0, update("xchg", peek(memory, _OWNER), SLABS, slab))
     send(mailbox, (slab + WORD, size))
 
 
-@instruction
-def is_alone(e: Emitter) -> bool:
-    return e.module.is_alone
+def free_slabs(slab: int) -> None:
+    while slab != 0:
+        before = peek(slab, 0)
+        call_at(of_python("PyMem_RawFree"), None, slab)
+        slab = before
 
 
 def ask(memory: int, request: int, results: tuple[type, ...], *args: Any) -> Any:
@@ -183,7 +198,7 @@ def ask(memory: int, request: int, results: tuple[type, ...], *args: Any) -> Any
     mailbox = peek(memory, MAILBOX)
     poke(mailbox, 0, request)
     send(mailbox, args)
-    (_answer_alone if is_alone() else _answer)(memory)
+    _answer(memory)
     numbers = received(mailbox, results)
     return numbers[0] if len(results) == 1 else numbers
 

@@ -16,15 +16,19 @@ from s2sgrad.backends.numba.routines.machine import (
     highest_bit,
     lowest_bit,
     observe,
+    on_stack,
     peek,
     poke,
     update,
 )
-from s2sgrad.backends.numba.routines.requests import STOPPED, WORK_QUEUE, ask
+from s2sgrad.backends.numba.routines.requests import STOPPED, WORK_QUEUE, ask, budget_of, memory_alone
+from s2sgrad.backends.numba.runtime.memory import HEAD
 from s2sgrad.backends.numba.runtime.thread_pool import AWAKE, JOB, LEFT, MOST_CHUNKS, OPEN
 
 _PART, _STATUS = range(2)
 """The first words of a job."""
+GRAIN = 2**16
+"""The least work for a chunk, in additions: some microseconds."""
 _PATIENCE = 400_000
 """How often a thread looks at the work queue before it sleeps: for some hundreds of microseconds."""
 _STINT = 256
@@ -127,3 +131,42 @@ def _wait(work_queue: int, memory: int, request: int) -> None:
                 ask(memory, request, ())
             except BaseException as failure:
                 update("xchg", memory, STOPPED, failure)
+
+
+# Loops whose trips are independent. The first runs by itself, and its work tells how to cut the rest.
+
+_FIRST, _TRIPS, _BUDGET_BEFORE, _FLAGS = range(4)
+"""The words of a *schedule*: where the present round starts, its length, the budget before it, and the loop's flags."""
+
+
+def new_schedule(flags: int) -> Any:
+    schedule = on_stack(_FLAGS + flags)
+    for position in range(_FLAGS + flags):
+        poke(schedule, position, 0)
+    return schedule
+
+
+def next_round(schedule: int, memory: int, trips: int) -> Any:
+    """Gives its number of chunks."""
+    first = peek(schedule, _TRIPS)
+    length, work = select(first == 0, min(trips, 1), trips - first), peek(schedule, _BUDGET_BEFORE) - budget_of(memory)
+    poke(schedule, _FIRST, first)
+    poke(schedule, _TRIPS, length)
+    poke(schedule, _BUDGET_BEFORE, budget_of(memory))
+    return _count_chunks(min(abs(work), 2**30) * length // GRAIN, length)
+
+
+def trip_at(schedule: int, chunk: int, count: int) -> Any:
+    return peek(schedule, _FIRST) + _border(peek(schedule, _TRIPS), chunk, count)
+
+
+def memory_of_chunk(memory: int) -> Any:
+    return memory_alone(on_stack(HEAD + 2), memory)
+
+
+def raise_flag(schedule: int, position: int, flag: Any) -> None:
+    update("or", schedule, _FLAGS + position, flag)
+
+
+def flag_of(schedule: int, position: int) -> Any:
+    return observe(schedule, _FLAGS + position) != 0
