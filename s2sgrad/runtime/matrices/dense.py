@@ -55,7 +55,7 @@ class FixedPattern:
         fits = False
         if pattern is not None and (read := pattern.read(sweep, lambda: None)) is not None:
             matrix.ravel()[pattern.positions] = read[0]
-            misfit = pattern.misfit(*read, sweep)
+            misfit = pattern.misfit(*read)
             if is_new:
                 pattern.allow_for(misfit)
             fits = misfit <= pattern.rounding

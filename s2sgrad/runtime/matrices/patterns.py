@@ -35,6 +35,8 @@ class Pattern:
             positions = distinct(np.concatenate([positions, positions % width * width + positions // width]))
         self.positions, self.is_symmetric = positions, is_symmetric
         self.rounding: float = _LEAST_ROUNDING
+        self._unit = max(float(np.finfo(dtype).eps) for dtype in sweep.result.dtypes | sweep.sources.dtypes)
+        self._is_forward = sweep.is_forward
         rows, columns = np.divmod(positions, width)
         rows, columns, shape = (rows, columns, self.shape) if sweep.is_forward else (columns, rows, (width, height))
         lengths = np.bincount(rows, minlength=shape[0])
@@ -69,29 +71,30 @@ class Pattern:
         every[~self._is_long], every[self._is_long] = values, self._other.read(other)[0]
         return every, seen
 
-    def misfit(self, entries: Any, seen: Array, sweep: Sweep) -> float:
+    def misfit(self, entries: Any, seen: Array) -> float:
         """How far the entries are from the sweep along the witness: in the worst row, in units of the last place.
 
         They are the values that were read; or, which is quicker for many, a sparse matrix of those.
         """
         witness = self._own.witness
-        unit = max(float(np.finfo(dtype).eps) for dtype in sweep.result.dtypes | sweep.sources.dtypes)
         with np.errstate(all="ignore"):
             if isinstance(entries, np.ndarray):
-                rows, columns = self._places if sweep.is_forward else self._places[::-1]
-                terms = (entries * witness[columns]).astype(float, copy=False)
+                rows, weights = self._along_witness
+                terms = np.multiply(entries, weights, dtype=float)
                 error = np.abs(np.bincount(rows, terms, len(seen)) - seen)
                 scale = np.bincount(rows, np.abs(terms), len(seen))
             else:
-                lines = entries if sweep.is_forward else entries.T
+                lines = entries if self._is_forward else entries.T
                 error = np.abs(lines @ witness - seen)
-                doubtful = np.flatnonzero(~(error < self.rounding * unit * np.abs(seen)) & (error != 0))
+                doubtful = np.flatnonzero(~(error < self.rounding * self._unit * np.abs(seen)) & (error != 0))
                 error, scale = error[doubtful], abs(lines[doubtful]) @ np.abs(witness)
-            return float((error / scale).max(initial=0.0, where=error != 0)) / unit
+            return float((error / scale).max(initial=0.0, where=error != 0)) / self._unit
 
     @functools.cached_property
-    def _places(self) -> tuple[Array, Array]:
-        return np.divmod(self.positions, self.shape[1])
+    def _along_witness(self) -> tuple[Array, Array]:
+        """For each entry: the coordinate that the sweep finds it in, and its weight there."""
+        found, seeded = np.divmod(self.positions, self.shape[1])[:: 1 if self._is_forward else -1]
+        return found, self._own.witness[seeded]
 
     def allow_for(self, misfit: float) -> None:
         """A misfit of a pattern that was only just found is rounding, such as that of a long loop."""

@@ -40,7 +40,7 @@ class Patterns:
         known = self._known.get((sweep.result.size, sweep.sources.size))
         if known is not None and (read := known.read(sweep, transposed)) is not None:
             matrix = _compressed(known, read[0])
-            if known.misfit(matrix, read[1], sweep) <= known.rounding:
+            if known.misfit(matrix, read[1]) <= known.rounding:
                 return matrix
         # A rule of the user's can make a Hessian that is not symmetric, which the check then shows.
         may_mirror = self._is_symmetric and (known is None or known.is_symmetric)
@@ -49,7 +49,7 @@ class Patterns:
             read = pattern.read(sweep, transposed)
             assert read is not None
             matrix = _compressed(pattern, read[0])
-            pattern.allow_for(misfit := pattern.misfit(matrix, read[1], sweep))
+            pattern.allow_for(misfit := pattern.misfit(matrix, read[1]))
             if not misfit > pattern.rounding:
                 break
         others = [each for each in self._known.items() if each[0] != pattern.shape]

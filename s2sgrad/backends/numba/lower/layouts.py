@@ -28,7 +28,7 @@ from s2sgrad.runtime.provenance import is_namedtuple
 from s2sgrad.runtime.shadows import Shadows
 
 _MOST_ITEMS, _DEEPEST = 16, 2
-_VIEWS = (operator.getitem, syntax.Attribute("T"), syntax.Attribute("mT"))
+_VIEWS = (operator.getitem, syntax.Attribute("T"), syntax.Attribute("mT"), np.reshape, syntax.Method("reshape"))
 
 
 _OF_WITH = (syntax.Method("__enter__"), syntax.Method("__exit__"))

@@ -186,6 +186,7 @@ def _answer_alone(memory: int) -> None:
     send(mailbox, (slab + WORD, size))
 
 
+@separate
 def free_slabs(slab: int) -> None:
     while slab != 0:
         before = peek(slab, 0)
