@@ -15,7 +15,7 @@ from s2sgrad.backends.python.statements import Line, Listing, write_function
 from s2sgrad.driver.stages import STAGES, Compilation, find_errors
 from s2sgrad.errors import Diagnostic, TransformError
 from s2sgrad.frontend.lower import lower_function
-from s2sgrad.ir.nodes import Loop, Region, Role
+from s2sgrad.ir.nodes import Region, Role
 from s2sgrad.rules.registry import REGISTRY, Elementwise
 from s2sgrad.runtime.collector import collector_paused
 from s2sgrad.runtime.nests import Nest
@@ -37,7 +37,7 @@ class Compiled:
     listing: Listing
     lines: list[Line]
     is_plain: bool
-    """Whether it has no table of shadows, no list for a tape, and no call that is resolved at run time."""
+    """Whether it has no table of shadows, and no call that is resolved at run time."""
     loops: list[LoopReport] = field(default_factory=list)
     """What became of each loop on the native back end."""
 
@@ -81,8 +81,7 @@ def for_one_kernel(request: Request) -> tuple[Region, Compilation]:
 
 
 def _is_plain(function: Region) -> bool:
-    has_lists = any(isinstance(node, Loop) and node.records for node in function.walk())
-    return not (has_lists or any(op.function in (Shadows, Nest) or op.rule is Role.CALL for op in function.ops()))
+    return not any(op.function in (Shadows, Nest) or op.rule is Role.CALL for op in function.ops())
 
 
 def survey(request: Request) -> Program:

@@ -106,7 +106,7 @@ class _Jacobian(Strategy):
         """Choose the mode. Only the function knows the size of its result, so it is run where that leaves no trace."""
         given = values[: len(values) - len(plan.defaults)]
         program = self._reverse.survey(call, given)
-        if _is_scalar(program):
+        if _is_scalar(program) or program.request.options.debug:  # which checks backward sweeps alone
             is_tall = False
         elif program.is_pure and order == 1 and not program.request.options.purpose.is_untyped:
             with np.errstate(all="ignore"):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from typing import Any
 
 import numpy as np
@@ -34,7 +35,8 @@ def type_for_numba(
     )
     call = values.spell((len(args), tuple(kwargs)))
     planner = f"{values.spell(plans.exported)}({values.spell(plan, 'plan')}, {call}, {fits})"
-    module.values.append(block([f"{name}._numba_type_ = {values.spell(extension.numba_type)}({name}, {planner})"]))
+    typing = f"{name}._numba_type_ = {values.spell(extension.numba_type)}({name}, {planner})"
+    module.values.append(block([f"with {values.spell(contextlib.suppress)}(ImportError):", f"    {typing}"]))
 
 
 def _as_in_numba(value: Any) -> Any:

@@ -13,11 +13,13 @@ from scipy import special
 from scipy.interpolate import CubicSpline
 from scipy.optimize import minimize, rosen_hess, rosen_hess_prod
 from support.indirection import indirectly
+from support.oracle import differences
 
 from s2sgrad import (
     NoGradientError,
     TransformError,
     checkpoint,
+    function,
     grad,
     hessian,
     hvp,
@@ -381,3 +383,30 @@ def test_a_tuple_that_either_arm_returns_at_second_order():
     (_, gradient), (_, product) = jvp(grad(f, (0, 1)), (0, 1))(1.0, X, tangents=(1.0, np.ones(3)))
     assert_allclose(gradient, 1 + X[1] + np.array([0, X.sum(), 0]))
     assert_allclose(product, [1, 4, 1])
+
+
+def pulled(stiffness, x):
+    for _ in range(4):
+        x = x - 1e-4 * stiffness * grad(rosenbrock)(x)
+    return np.sum(x**2)
+
+
+def test_compositions_compile_whole(watch):
+    x = np.linspace(0.0, 1.0, 40)
+    assert_allclose(grad(grad(rosenbrock), backend="numba")(x), rosen_hess(x).sum(axis=0), atol=1e-9)
+    assert_allclose(jvp(grad(rosenbrock), backend="numba")(x, tangents=x)[1], rosen_hess_prod(x, x), atol=1e-9)
+    assert grad(pulled, backend="numba")(2.0, x) == approx(differences(pulled, 2.0, x), rel=1e-6)
+    watch.assert_all_native()
+
+
+def test_an_optimiser_around_an_optimiser_compiles_whole(watch):
+    def tune(stiffness, x, slope):
+        for _ in range(5):
+            stiffness = stiffness - 0.5 * slope(stiffness, x)
+        return stiffness
+
+    x = np.linspace(0.0, 1.0, 40)
+    found = function(lambda stiffness, x: tune(stiffness, x, grad(pulled)), backend="numba")(2.0, x)
+    watch.assert_all_native()
+    assert len(watch.kernels) == 1
+    assert found == approx(tune(2.0, x, lambda *args: differences(pulled, *args)), rel=1e-6)

@@ -4,7 +4,8 @@ import operator
 import runpy
 
 from s2sgrad.backends.numba.emit import arithmetic, memory
-from s2sgrad.backends.numba.passes import parallelize, vectorize
+from s2sgrad.backends.numba.passes import vectorize
+from s2sgrad.backends.numba.routines import threads
 from s2sgrad.backends.numba.routines.instructions import require
 
 
@@ -26,7 +27,7 @@ def load_strictly(text, folder, monkeypatch, *, checked):
     """The function `f` of this text. The checks keep LLVM from using vector instructions, so some runs go without."""
     print(text)
     (folder / "program.py").write_text(text)
-    monkeypatch.setattr(parallelize, "_GRAIN", 1)
+    monkeypatch.setattr(threads, "GRAIN", 1)
     monkeypatch.setattr(vectorize, "_FEWEST_TRIPS", 1)
     if checked:
         check_every_access(monkeypatch)

@@ -13,7 +13,7 @@ from support import pass_examples as programs
 from support.oracle import differences
 from support.pass_examples import LONG, MATRIX, POINTS, VECTOR
 
-from s2sgrad import grad
+from s2sgrad import grad, jacobian
 from s2sgrad.backends.numba import assembly
 from s2sgrad.driver import stages
 from s2sgrad.ir import passes
@@ -42,6 +42,9 @@ ON_NUMPY = {
     "linked.lengthen_rows": (programs.gaps, POINTS),
     "linked.release_arrays": (programs.marks_a_call, VECTOR),
     "linked.name_missing_values": (programs.differentiates, 0.3),
+    "derivative.fill_missing_adjoints": (programs.differentiates_turns, VECTOR, 2),
+    "linked.tape_arrays": (programs.differentiates_a_loop, 0.3, 3),
+    "linked.add_lanes": (programs.ripples, VECTOR),
 }
 ON_NUMBA = {
     "primal.list_characters": (programs.spells, 0.3, "banana"),
@@ -66,7 +69,10 @@ ON_NUMBA = {
     "kernel_finish.fuse_branches": (programs.clips, LONG),
     "kernel_finish.dce": (programs.chains, VECTOR),
     "kernel_finish.sink": (programs.reads, LONG),
+    "kernel_finish.widen": (programs.spins, VECTOR, 3),
+    "kernel_finish.share_trips": (programs.spins, VECTOR, 3),
 }
+OF_JACOBIANS = ("linked.add_lanes", "kernel_finish.widen", "kernel_finish.share_trips")
 EXAMPLES = ON_NUMPY | ON_NUMBA
 FIRST_OF_A_STAGE = ("primal.specialize", "kernel_loops.lowered")
 
@@ -89,13 +95,14 @@ def texts_around(title, derivative, args, monkeypatch):
 @pytest.mark.parametrize("title", EXAMPLES)
 def test_pass(title, monkeypatch):
     function, *args = EXAMPLES[title]
-    derivative = grad(function, backend="numba" if title in ON_NUMBA else "numpy")
+    transform, total = (jacobian, np.asarray) if title in OF_JACOBIANS else (grad, np.sum)
+    derivative = transform(function, backend="numba" if title in ON_NUMBA else "numpy")
     before, after = texts_around(title, derivative, args, monkeypatch)
     text, path = f"# before\n{before}\n\n# after\n{after}\n", Path(__file__).parent / "ir" / f"{title}.txt"
     if os.environ.get("S2SGRAD_TESTS_RECORD"):
         path.write_text(text)
     assert text == path.read_text()
-    assert_allclose(derivative(*args), differences(lambda *given: np.sum(function(*given)), *args), atol=1e-6)
+    assert_allclose(derivative(*args), differences(lambda *given: total(function(*given)), *args), atol=1e-6)
 
 
 def test_every_pass_has_an_example():

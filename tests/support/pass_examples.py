@@ -182,3 +182,29 @@ def marks_a_loop(x, n):
     for _ in checkpointed(range(n)):
         x = np.sin(x)
     return x
+
+
+def differentiates_a_loop(x, n):
+    return grad(iterates)(x, n)
+
+
+def takes_a_turn(x, n):
+    y = np.sin(x)
+    for i in range(n):
+        x = x * y if i else np.cos(x)
+    return np.sum(x)
+
+
+def differentiates_turns(x, n):
+    return grad(takes_a_turn)(x, n)
+
+
+def spins(x, n):
+    a, b = x[0], x[1]
+    for _ in range(n):
+        a, b = a * b, a + b
+    return np.array([a, b])
+
+
+def ripples(x):
+    return np.sin(x[1:]) * x[:-1]

@@ -46,7 +46,7 @@ class Generated:
     writes_outside: bool = False
     helpers: HelperTypes = field(default_factory=HelperTypes)
     is_plain: bool = False
-    """Whether it holds only numbers and arrays, so that it is as fast in the kernels of its caller as in its own."""
+    """Whether it needs no table of shadows and no call resolved at run time, so that its caller's kernels take it."""
 
 
 class Differentiable(Resolver, abc.ABC):

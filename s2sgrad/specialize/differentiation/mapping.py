@@ -84,7 +84,7 @@ def _call_mapped(s: Specializer, mapped: Mapped, arguments: Arguments) -> Value:
     )
     given, axes = arguments.positional[mapped.takes_callee :], mapped.in_axes
     if isinstance(axes, tuple) and len(axes) != len(given):
-        problem = f"`in_axes` has {len(axes)} items, and the call has {len(given)} positional arguments"
+        problem = f"`in_axes` is of length {len(axes)}, and the number of positional arguments is {len(given)}"
         return s.refuse(problem, "Give an axis or `None` for each of those. Keyword arguments are not mapped.")
     point, batches = s.point("vmap"), _Batches(s)
     axes = axes if isinstance(axes, tuple) else (axes,) * len(given)

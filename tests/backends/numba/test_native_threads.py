@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 from support.kernels import Watch, check, native
 
-from s2sgrad.backends.numba.passes import parallelize
+from s2sgrad.backends.numba.routines import threads
 from s2sgrad.backends.numba.runtime import thread_pool
 
 pytestmark = pytest.mark.sampled(one_in=3)
@@ -50,7 +50,7 @@ def looked_up(x, where):
 
 @pytest.mark.parametrize("function", [plate, pairs, now_and_then])
 def test_pieces_of_any_number_give_the_slope(function, monkeypatch):
-    monkeypatch.setattr(parallelize, "_GRAIN", 1)
+    monkeypatch.setattr(threads, "GRAIN", 1)
     watch, derivative = Watch(monkeypatch), native(function)
     for rows in (4, 5, 21, 70):
         check(derivative, RANDOM.normal(size=(rows, 3)), 2)
@@ -61,7 +61,7 @@ def test_pieces_of_any_number_give_the_slope(function, monkeypatch):
 
 @pytest.mark.parametrize("count", [0, 3, 50, 400])
 def test_each_piece_adds_to_an_array_of_its_own(count, monkeypatch):
-    monkeypatch.setattr(parallelize, "_GRAIN", 1)
+    monkeypatch.setattr(threads, "GRAIN", 1)
     watch, derivative = Watch(monkeypatch), native(looked_up)
     for x in (RANDOM.normal(size=6), RANDOM.normal(size=(6, 2))):
         check(derivative, x, RANDOM.integers(-6, 6, size=count))
@@ -137,6 +137,6 @@ def test_an_export_shares_its_loops(tmp_path):
     run = subprocess.run(
         [sys.executable, "-Werror", "-c", use], cwd=tmp_path, capture_output=True, text=True, check=True
     )
-    value, threads = run.stdout.split()
+    value, count = run.stdout.split()
     assert float(value) == pytest.approx(plate(x, 2), rel=1e-12)
-    assert int(threads) == thread_pool.count_threads()
+    assert int(count) == thread_pool.count_threads()

@@ -3,19 +3,12 @@
 from __future__ import annotations
 
 import functools
+import importlib
 import inspect
 import itertools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-import numba
-import numba.core.cgutils
-import numba.core.errors
-import numba.core.imputils
-import numba.core.typing.templates
-import numba.extending
-import numba.np.arrayobj
-import numba.np.numpy_support
 import numpy as np
 
 from s2sgrad.backends.numba.emit.values import GridKind
@@ -24,8 +17,19 @@ from s2sgrad.backends.numba.runtime.failures import FAILURES, MESSAGES, Deoptimi
 from s2sgrad.backends.numba.runtime.forms import LARGEST_INPUT, Array, Cells, Form, Maybe, Number, Record
 from s2sgrad.backends.numba.runtime.memory import HEAD, in_words
 
-_numba: Any = numba
-_types, _utils = _numba.types, _numba.core.cgutils
+
+class _Package:
+    """A module that is imported when it is first used, since an export also runs where Numba is missing."""
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(importlib.import_module(self._name), name)
+
+
+_numba, _types, _utils = _Package("numba"), _Package("numba.core.types"), _Package("numba.core.cgutils")
+_extending, _arrays = _Package("numba.extending"), _Package("numba.np.arrayobj")
 OWN_CLASSES = {np.float64: float, np.int64: int, np.bool_: bool, np.complex128: complex}
 """Numba does not tell these apart, and takes them for Python's when it divides by zero."""
 
@@ -37,8 +41,8 @@ Planner = Callable[[tuple[Any, ...], dict[str, Any]], Plan]
 def _type_class() -> Any:
     """A function that can also be an argument. Like Numba's own, it is all in its type."""
     cls = type("Derivative", (_types.Function,), {})
-    _numba.extending.register_model(cls)(_numba.extending.models.OpaqueModel)
-    _numba.extending.unbox(cls)(lambda _, __, c: _numba.extending.NativeValue(c.context.get_dummy_value()))
+    _extending.register_model(cls)(_extending.models.OpaqueModel)
+    _extending.unbox(cls)(lambda _, __, c: _extending.NativeValue(c.context.get_dummy_value()))
     return cls
 
 
@@ -143,7 +147,7 @@ class _Writer:
             builder.store(builder.bitcast(value, self.word), next(words))
         self._check_arrays()
         with builder.if_then(self.fits, likely=True):
-            kind = _numba.core.cgutils.ir.FunctionType(self.word, [self.word] * 3).as_pointer()
+            kind = _utils.ir.FunctionType(self.word, [self.word] * 3).as_pointer()
             function, start = builder.inttoptr(self._address(entry.address), kind), builder.ptrtoint(mailbox, self.word)
             builder.store(given := builder.call(function, [start, self.word(0), self.word(0)]), status)
             with builder.if_then(builder.icmp_signed("==", given, self.word(0)), likely=True):
@@ -244,7 +248,7 @@ class _Writer:
             list(itertools.islice(words, form.is_tagged))
             return number
         if isinstance(form, Cells):
-            array = _numba.np.arrayobj._empty_nd_impl(context, builder, type, list(map(self.word, form.shape)))
+            array = _arrays._empty_nd_impl(context, builder, type, list(map(self.word, form.shape)))
             for position in range(len(form.parts)):
                 cell = builder.gep(array.data, [self.word(position)])
                 context.pack_value(builder, type.dtype, self._number(form.dtype, words), cell)
@@ -267,7 +271,7 @@ class _Writer:
         context, builder = self.context, self.builder
         start, *axes = itertools.islice(words, 1 + 2 * type.ndim)
         shape, steps = axes[: type.ndim], axes[type.ndim :]
-        array = _numba.np.arrayobj._empty_nd_impl(context, builder, type, shape)
+        array = _arrays._empty_nd_impl(context, builder, type, shape)
         source = builder.inttoptr(start, array.data.type)
         with _utils.loop_nest(builder, shape, self.word) as indices:
             offset = position = self.word(0)

@@ -26,11 +26,12 @@ from s2sgrad.ir import syntax
 from s2sgrad.ir.editing import defined_in, is_call, spliced
 from s2sgrad.ir.nodes import Const, Loop, Node, Op, Region, Trips, Value, merges
 
+_LOADS = (operator.getitem, instructions.element_or_zero)
 _STORES = (operator.setitem, syntax.add_item, syntax.subtract_item)
 _ON_LANES = (
     *(operator.add, operator.sub, operator.mul, operator.truediv, operator.neg, operator.pos, np.float64, float),
     *(operator.eq, operator.ne, instructions.select, instructions.select_seldom, instructions.zero_wins),
-    instructions.summed,
+    *(instructions.summed, syntax.same),
 )
 _MAKERS = (pools.empty, pools.brief, instructions.grid_at)
 """They take the dtype second."""
@@ -77,7 +78,7 @@ def _rows_of(loop: Loop) -> dict[Value, bool]:
 
 
 def _holds_doubles(access: Op) -> bool:
-    numbers = access.args[2:] if access.function in _STORES else access.results * (access.function is operator.getitem)
+    numbers = access.args[2:] if access.function in _STORES else access.results * (access.function in _LOADS)
     return all(storage_of(number) is np.float64 for number in numbers)
 
 
@@ -123,7 +124,7 @@ def _may_take_lanes(node: Node, wide: set[Value]) -> bool:
         return True
     if node.function is checks.mended:
         return wide.isdisjoint(node.args[1:])
-    return node.function in (operator.getitem, instructions.window, pools.or_zeros, *_STORES) and (
+    return node.function in (*_LOADS, instructions.window, pools.or_zeros, *_STORES) and (
         node.function is pools.or_zeros or node.args[1] not in wide
     )
 
