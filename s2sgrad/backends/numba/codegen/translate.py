@@ -27,7 +27,7 @@ from s2sgrad.backends.numba.emit import arithmetic, memory
 from s2sgrad.backends.numba.emit.arithmetic import scalars_of, word
 from s2sgrad.backends.numba.emit.emitter import Handler, Module, loop_hints
 from s2sgrad.backends.numba.emit.loops import JOB_HEAD, Asked, Chunks, Steps
-from s2sgrad.backends.numba.emit.values import SPELLED, Kind, Scalar, assembled, classes_of, kind_of
+from s2sgrad.backends.numba.emit.values import LANES, SPELLED, Kind, Lanes, Scalar, assembled, classes_of, kind_of
 from s2sgrad.backends.numba.routines import alone, instructions, requests
 from s2sgrad.backends.numba.runtime.failures import FAILURES, Deoptimize
 
@@ -341,12 +341,14 @@ class Translator(Expressions):
 
         mentioned = part.mentioned()
         passed = [pair for pair in zip(scalars, inside, strict=True) if pair[1].text in mentioned]
-        job = self.on_stack(JOB_HEAD + len(passed))
+        widths = (LANES if scalar.cls is Lanes else 1 for scalar, _ in passed)
+        *places, length = itertools.accumulate(widths, initial=JOB_HEAD)
+        job = self.on_stack(length)
         with part.at_entry():
             start = memory.pointer_to(part, own)
-            for position, (scalar, each) in enumerate(passed, start=JOB_HEAD):
-                self.do(f"store {scalar}, {memory.advanced(self, job, position, 8)}")
-                part.do(f"{each.text} = load {SPELLED[each.cls]}, {memory.advanced(part, start, position, 8)}")
+            for place, (scalar, each) in zip(places, passed, strict=True):
+                self.do(f"store {scalar}, {memory.advanced(self, job, place, 8)}, align 8")
+                part.do(f"{each.text} = load {SPELLED[each.cls]}, {memory.advanced(part, start, place, 8)}, align 8")
         self.do(f"store ptr {part.define('part', [np.int64], params)}, {job}")
         self._lend_budget()
         chunks.post(memory.address_in(self, job))

@@ -22,7 +22,9 @@ from s2sgrad.backends.numba.routines import pools, requests, threads
 from s2sgrad.ir.editing import is_call
 from s2sgrad.ir.nodes import UNDEFINED, Const, Loop, Node, Region, Trips, defining
 
-_NEED_THE_CALLER = (requests.ask, requests.ask_once, requests.stepped, requests.caught, threads.chunks)
+_NEED_THE_CALLER = (requests.ask, requests.ask_once, requests.stepped, requests.caught)
+_FEWEST_FOR_ARRAYS = 8
+"""With fewer trips than this, the threads do better to share the array operations inside each."""
 
 
 def share_trips(b: Holding, kernel: Region) -> Region:
@@ -39,7 +41,6 @@ def share_trips(b: Holding, kernel: Region) -> Region:
 
 
 def _may_share(loop: Loop) -> bool:
-    """One whose own arrays are large enough to be cut into chunks is left to those."""
     has_only_flags = all(value.type.is_boolean for value in loop.carried) and not loop.conditional
     is_counted = is_call(loop.sequence.op, range) and not any(op.function in _NEED_THE_CALLER for op in loop.ops())
     return loop.trips is not Trips.ORDERED and has_only_flags and is_counted
@@ -51,10 +52,12 @@ def _share(b: Holding, loop: Loop, own_pools: Sequence[Node]) -> None:
     start, step = limits[0] if len(limits) > 1 else Const(0), limits[2] if len(limits) > 2 else Const(1)
     schedule = b.call(np.int64, threads.new_schedule, Const(len(loop.carried)), effects=ALLOCATES, name="schedule")
     trips, chunk = b.call(np.int64, len, loop.sequence, name="trips"), variable(np.int64, "chunk")
+    has_arrays = loop.trips is Trips.INDEPENDENT and any(op.function is threads.chunks for op in loop.ops())
+    fewest = Const(_FEWEST_FOR_ARRAYS * has_arrays)
     with b.repeating(variable(np.int64, "_"), range, Const(2)):
-        count = b.call(np.int64, threads.next_round, schedule, b.memory, trips, effects=ACTS, name="count")
+        count = b.call(np.int64, threads.next_round, schedule, b.memory, trips, fewest, effects=ACTS, name="count")
         with b.repeating(chunk, threads.chunks, b.memory, b.request_for_threads(), count):
-            memory = b.call(object, threads.memory_of_chunk, b.memory, effects=ALLOCATES, name="own_memory")
+            memory = b.call(object, threads.memory_of_chunk, b.memory, count, effects=ALLOCATES, name="own_memory")
             b.nodes += [defining(each.substitute({b.memory: memory})) for each in own_pools]
             ends = [chunk, b.integer(operator.add, chunk, Const(1))]
             ends = [b.call(np.int64, threads.trip_at, schedule, end, count, effects=READS) for end in ends]

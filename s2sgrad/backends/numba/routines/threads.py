@@ -21,7 +21,7 @@ from s2sgrad.backends.numba.routines.machine import (
     poke,
     update,
 )
-from s2sgrad.backends.numba.routines.requests import STOPPED, WORK_QUEUE, ask, budget_of, memory_alone
+from s2sgrad.backends.numba.routines.requests import ANSWER, STOPPED, WORK_QUEUE, ask, budget_of, memory_alone
 from s2sgrad.backends.numba.runtime.memory import HEAD
 from s2sgrad.backends.numba.runtime.thread_pool import AWAKE, JOB, LEFT, MOST_CHUNKS, OPEN
 
@@ -94,7 +94,7 @@ def _help(work_queue: int) -> int:
 @separate
 def _share(job: int, count: int, memory: int, request: int) -> None:
     poke(job, _STATUS, 0)
-    if count > 1 and claim(_work_queue(memory, request), JOB, job):
+    if count > 1 and peek(memory, ANSWER) != 0 and claim(_work_queue(memory, request), JOB, job):
         work_queue = peek(memory, WORK_QUEUE)
         poke(memory, STOPPED, 0)
         update("xchg", work_queue, LEFT, count)
@@ -146,22 +146,23 @@ def new_schedule(flags: int) -> Any:
     return schedule
 
 
-def next_round(schedule: int, memory: int, trips: int) -> Any:
-    """Gives its number of chunks."""
+def next_round(schedule: int, memory: int, trips: int, fewest: int) -> Any:
+    """Gives its number of chunks, which is 1 for fewer trips than `fewest`."""
     first = peek(schedule, _TRIPS)
     length, work = select(first == 0, min(trips, 1), trips - first), peek(schedule, _BUDGET_BEFORE) - budget_of(memory)
     poke(schedule, _FIRST, first)
     poke(schedule, _TRIPS, length)
     poke(schedule, _BUDGET_BEFORE, budget_of(memory))
-    return _count_chunks(min(abs(work), 2**30) * length // GRAIN, length)
+    return _count_chunks(min(abs(work), 2**30) * length // GRAIN, select(length < fewest, 1, length))
 
 
 def trip_at(schedule: int, chunk: int, count: int) -> Any:
     return peek(schedule, _FIRST) + _border(peek(schedule, _TRIPS), chunk, count)
 
 
-def memory_of_chunk(memory: int) -> Any:
-    return memory_alone(on_stack(HEAD + 2), memory)
+def memory_of_chunk(memory: int, count: int) -> Any:
+    """An only chunk runs on the caller's thread, and may share its inner loops. Any other runs them by itself."""
+    return select(count == 1, memory, memory_alone(on_stack(HEAD + 2), memory))
 
 
 def raise_flag(schedule: int, position: int, flag: Any) -> None:
