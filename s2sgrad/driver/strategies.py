@@ -129,8 +129,8 @@ class _Jacobian(Strategy):
 class _Hessian(Strategy):
     """The Jacobian of a first derivative, which runs the function once and takes its directions in blocks.
 
-    A kernel cannot follow a gradient that needs the table of shadows. There it is faster to take a product for each
-    column, if the function may run many times.
+    A kernel cannot follow every gradient, such as one that needs the table of shadows. There it is faster to take a
+    product for each column, if the function may run many times.
     """
 
     def __init__(self, function: Any, options: Options) -> None:
@@ -147,6 +147,7 @@ class _Hessian(Strategy):
         self._of_gradient = [of(Transform.GRAD, mode, is_symmetric=True) for mode in modes]
         self._of_jacobian = [of(Transform.JACOBIAN, mode) for mode in modes]
         self._plain = Compiler(function, replace(options, transform=Transform.GRAD))
+        self._chosen: list[Compiler] = []
         self.planner = self._plain.planner
 
     def check(self, call: Call, guess: Callable[[Request], Request]) -> None:
@@ -156,24 +157,33 @@ class _Hessian(Strategy):
             self._of_gradient[1].check(call, guess)
 
     def compiler_for(self, call: Call, values: Sequence[Any], order: int) -> Compiler:
-        for compiler in (*self._of_gradient, self._products, *self._of_jacobian):
-            if compiler.has_compiled(call, values, order):
-                return compiler
+        compiled = (each for each in self._chosen if each.has_compiled(call, values, order))
+        if (compiler := next(compiled, None)) is None:
+            compiler = self._choose(call, values, order)
+            self._chosen = sorted({*self._chosen, compiler}, key=lambda each: each is not self._products)
+        return compiler
+
+    def _choose(self, call: Call, values: Sequence[Any], order: int) -> Compiler:
         program = self._plain.survey(call, values)
         *better, last = self._of_gradient if _is_scalar(program) else self._of_jacobian
-        if _is_scalar(program) and order == 1 and self._takes_products(program):
-            better.insert(0, self._products)
-        for compiler in better:
-            variants, plan = compiler.variants(call, order)
-            with contextlib.suppress(NoGradientError):  # reverse mode alone needs no tangent rules
-                variants.find((*values, *plan.defaults))
-                return compiler
-        return last
 
-    def _takes_products(self, program: Program) -> bool:
+        def loops_in_python(compiler: Compiler) -> int:
+            variants, plan = compiler.variants(call, order)
+            return sum(not loop.compiled for loop in variants.find((*values, *plan.defaults)).loops)
+
+        if _is_scalar(program) and order == 1 and self._may_take_products(program):
+            is_first = self._options.purpose.is_untyped or (self._options.backend == "numba" and needs_table(program))
+            better.insert(0 if is_first else 1, self._products)
+        counts: dict[Compiler, int] = {}
+        for compiler in better:
+            with contextlib.suppress(NoGradientError):  # reverse mode alone needs no tangent rules
+                counts[compiler] = loops_in_python(compiler)
+                if not counts[compiler] or compiler is self._products:
+                    break
+        return self._products if counts.get(self._products) == 0 else next(iter(counts), last)
+
+    def _may_take_products(self, program: Program) -> bool:
         """Products cannot tell which pairs of leaves are unconnected."""
         options, sources = self._options, program.sources.values()
         has_one_leaf = len(sources) == 1 and all(source.value.type.only(NUMBER) for source in sources)
-        if not program.is_pure or options.has_aux or not (options.zeros or has_one_leaf):
-            return False
-        return options.purpose.is_untyped or (options.backend == "numba" and needs_table(program))
+        return program.is_pure and not options.has_aux and (options.zeros or has_one_leaf)

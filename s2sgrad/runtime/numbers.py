@@ -182,9 +182,21 @@ def repair_product(product: Any, rule: Any, position: int, d: Any, /, *args: Any
     def with_factors(d: Any, factor: Any) -> Any:
         return rule(d, None, *(factor(arg) if is_inexact(arg) else arg for arg in args), **kwargs)[position]
 
-    selected = (d != 0) * 1.0
-    terms, finite_terms = with_factors(selected, np.ones_like), with_factors(selected, lambda x: np.isfinite(x) * 1.0)
-    return np.where(terms > finite_terms, product, with_factors(d, lambda x: np.where(np.isfinite(x), x, 0)))
+    selected = ones_where_nonzero(d)
+    terms, finite_terms = with_factors(selected, np.ones_like), with_factors(selected, ones_where_finite)
+    return np.where(terms > finite_terms, product, with_factors(d, finite_part))
+
+
+def ones_where_nonzero(x: Any) -> Any:
+    return (x != 0) * 1.0
+
+
+def ones_where_finite(x: Any) -> Any:
+    return np.isfinite(x) * 1.0
+
+
+def finite_part(x: Any) -> Any:
+    return np.where(np.isfinite(x), x, 0)
 
 
 def add_at(shadow: Any, index: Any, d: Any) -> None:

@@ -352,3 +352,29 @@ def test_a_loop_over_numbers_takes_its_directions_in_vector_lanes(f, mode, watch
     assert_allclose(derivative(point(0)), differences(f, point(0)), atol=1e-7)
     assert "separate_lanes(" in derivative.source_for(point(0))
     watch.assert_all_native()
+
+
+def strain_energy(u, points, triangles):
+    moved, total = points + u.reshape(-1, 2), 0.0
+    for a, b, c in triangles:
+        before = np.array([points[b] - points[a], points[c] - points[a]]).T
+        stretch = np.array([moved[b] - moved[a], moved[c] - moved[a]]).T @ np.linalg.inv(before)
+        strain = stretch.T @ stretch - np.eye(2)
+        total += np.sum(strain * strain) + np.trace(strain) ** 2
+    return total
+
+
+def test_the_hessian_of_a_loop_over_small_matrices_runs_in_kernels(watch):
+    mesh = np.array([[0.0, 0.0], [1.0, 0.0], [0.0, 1.0], [1.0, 1.2]]), np.array([[0, 1, 2], [1, 3, 2]] * 10)
+    found = hessian(strain_energy, backend="numba")(point(0, 8), *mesh)
+    assert_allclose(found, differences(grad(strain_energy), point(0, 8), *mesh), rtol=1e-6, atol=1e-6)
+    watch.assert_all_native()
+
+
+def test_a_hessian_ignores_infinite_factors_that_nothing_selects(backend):
+    def f(x, a):
+        return np.sum((a @ x**3)[:1] ** 2)
+
+    with np.errstate(all="ignore"):
+        found = hessian(f, backend=backend)(point(0, 2), np.array([[1.0, 2.0], [np.inf, 1.0]]))
+    assert_allclose(found, differences(grad(f), point(0, 2), np.array([[1.0, 2.0], [0.0, 1.0]])), rtol=1e-6)

@@ -108,7 +108,14 @@ def check_vmap(trial, of_gradient):
         require_close("printed under vmap", own, printed)
         require_close("arguments after vmap", after, before)
         if found is not ValueError:
-            require_close("vmap", leaves(found), expected)
+            require_close("vmap", found := leaves(found), _as_floats_in(found, expected))
+
+
+def _as_floats_in(found, expected):
+    """A result that is an integer on one path and a float on another is stacked as floats, whatever paths are taken."""
+    floats = [path for path, leaf in found.items() if getattr(leaf, "dtype", None) == np.float64]
+    exact = [path for path in floats if np.asarray(expected.get(path)).dtype.kind in "ib"]
+    return expected | {path: expected[path].astype(float) for path in exact}
 
 
 def _stacked(results):

@@ -137,7 +137,7 @@ def assemble_kernel(b: Lowering, nodes: Sequence[Node], outputs: Sequence[Value]
         inputs=[form for form, _ in b.inputs.values()],
         outputs=[form for form, _ in assembly.leaving],
         in_rows=[n for n, value in enumerate(b.inputs) if _must_lie_in_rows(b, value)],
-        defined=[n for n, value in enumerate(b.inputs) if value in imitated],
+        defined=[n for n, value in enumerate(b.inputs) if value in imitated and value.type.rank],
         made=1 + max((literal(op.args[1]) for op in body.ops() if op.function is requests.from_python), default=-1),
         written=written,
         apart=apart,

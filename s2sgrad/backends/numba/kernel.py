@@ -149,7 +149,7 @@ class Kernel:
         if (
             (convention.needs_bulk and self._compiled and not _has_bulk(inputs))
             or not all(_lies_in_rows(inputs[n]) for n in convention.in_rows)
-            or any(inputs[n] is None for n in convention.defined)
+            or any(type(inputs[n]) is not np.ndarray for n in convention.defined)
         ):
             return inputs, None
         args: list[Any] = []

@@ -216,8 +216,9 @@ def numbered(a: Any) -> Any:
 
 def gather_back(d: Any, sources: Any, shape: tuple[int, ...]) -> Any:
     """Add each element of `d` to the element that `sources` numbers. Zero stands for none."""
-    total = np.zeros(math.prod(shape) + 1, np.result_type(d, 0.0))
-    np.add.at(total, np.ravel(sources), np.ravel(d))
+    terms = np.ravel(d)
+    total = np.zeros(math.prod(shape) + 1, np.result_type(terms.dtype, 0.0))
+    np.add.at(total, np.ravel(sources), terms)
     return total[1:].reshape(shape)
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import operator
 import types
 from collections.abc import Callable
 from dataclasses import replace
@@ -22,6 +23,7 @@ from s2sgrad.runtime.checkpoints import check_array
 from s2sgrad.runtime.cursors import Cursor
 from s2sgrad.runtime.numpy import elementwise
 from s2sgrad.runtime.shadows import Field, Shadows
+from s2sgrad.specialize.core import protocol
 from s2sgrad.specialize.core.arguments import Arguments
 from s2sgrad.specialize.core.handlers import handles
 from s2sgrad.specialize.core.specializer import Specializer
@@ -100,6 +102,25 @@ for _entry in generated_code.CASTS:
     _means(_entry.op)(functools.partial(_cast, _entry))
 for _partials in generated_code.ELEMENTWISE:
     _means(_partials.op)(functools.partial(_elementwise, _partials))
+
+
+@_means(numbers.repair_product)
+def _repair_product(s: Specializer, /, *args: Value, **named: Value) -> Value | None:
+    """The helper's own steps, with the factors counted now, so that no call is left to be resolved at run time."""
+    product, rule, position, d, *factors = args
+    if not all(each.type.only(NUMBER) or not each.type.may_be_inexact for each in (product, d, *factors)):
+        return None
+
+    def with_factors(d: Value, change: Callable[[Any], Any]) -> Value:
+        changed = [s.call(change, each) if each.type.may_be_inexact else each for each in factors]
+        return protocol.get_item(s, protocol.call(s, rule, Arguments([d, Const(None), *changed], named)), position)
+
+    def repaired() -> Value:
+        selected = s.call(numbers.ones_where_nonzero, d)
+        terms = with_factors(selected, np.ones_like), with_factors(selected, numbers.ones_where_finite)
+        return s.call(np.where, s.call(operator.gt, *terms), product, with_factors(d, numbers.finite_part))
+
+    return s.select(s.call(np.any, s.call(np.isnan, product)), repaired, lambda: _unshared(s, product))
 
 
 @_means(np.dtype)

@@ -237,8 +237,8 @@ class Array(Form):
         return (np.int64,) * (1 + 2 * self.rank)
 
     def split(self, value: Any, frame: Frame) -> tuple[Any, ...]:
-        """The array, and for an optional one whether it is present."""
-        if value is None or (self.optional and type(value) is float):
+        """The array, and for an optional one whether it is present. One that a path left unset is never read."""
+        if value is None or type(value) is float:
             return (np.zeros([length or 0 for length in self.lengths], self.dtype), False)[: 1 + self.optional]
         if type(value) is not np.ndarray or value.dtype != self._dtype or value.ndim != self.rank:
             raise Deoptimize
