@@ -20,13 +20,15 @@ import numpy as np
 from s2sgrad.analysis.affine import Affine, affine_of, is_integer
 from s2sgrad.ir import syntax
 from s2sgrad.ir.editing import defined_in, index_items, is_call
-from s2sgrad.ir.nodes import UNDEFINED, Const, Loop, Node, Op, Region, Role, Value, defining
+from s2sgrad.ir.nodes import UNDEFINED, Const, Loop, Node, Op, Region, Role, Trips, Value, defining
 from s2sgrad.ir.types import ARRAY, INT
 from s2sgrad.specialize.core.program import Program
 from s2sgrad.specialize.core.specializer import Specializer
 
 _BLOCK = 128
 """So many rows reach the speed of BLAS, and holding no more keeps the memory of a long loop constant."""
+_BLOCK_FOR_THREADS = 64
+"""Smaller blocks are shared out more evenly."""
 _PRODUCTS = (operator.matmul, np.matmul, np.dot, syntax.Method("dot"))
 _ALL, _NONE = Const(slice(None)), Const(None)
 
@@ -73,15 +75,16 @@ class _Blocking:
         first, carried = Value(loop.item.type, "first"), tuple(each.twin() for each in loop.carried)
         final, nodes = tuple(each.twin() for each in loop.final), list[Node]()
         s.origin, s.statement, s.nodes = loop.origin, loop.statement, []
+        size = Const(_BLOCK if loop.trips is Trips.ORDERED else _BLOCK_FOR_THREADS)
         with s.at(("blocks", loop.key)):
-            last = s.emit(min, [s.call(operator.add, first, Const(_BLOCK)), self.stop], INT)
+            last = s.emit(min, [s.call(operator.add, first, size), self.stop], INT)
             trips = s.emit(range, [first, last], loop.sequence.type)
             blocks = {op: self._block(op, *factors, first, last) for op, factors in found.items()}
             before, s.nodes = s.nodes, nodes
             for node in loop.body.nodes:
                 nodes.append(self._row(node, blocks[node], found[node][1], first) if node in found else node)
             body, s.nodes = replace(loop.body, nodes=tuple(nodes)), []
-            firsts = s.emit(range, [Const(self.start), self.stop, Const(_BLOCK)], loop.sequence.type)
+            firsts = s.emit(range, [Const(self.start), self.stop, size], loop.sequence.type)
         inner = replace(loop, args=(trips, UNDEFINED, *carried), regions=(body,), results=final, key=object())
         outer = Region((*before, inner), final, (first, *carried))
         return [*s.nodes, replace(loop, args=(firsts, *loop.args[1:]), regions=(outer,))]
