@@ -106,6 +106,8 @@ def _derivative(given: argparse.Namespace) -> tuple[Derivative, tuple[Any, ...] 
     chosen = {name: value for name in OF_THE_TRANSFORM if (value := getattr(given, name)) is not None}
     if "mode" in chosen and given.transform != "jacobian":
         raise UsageError("--mode is for --transform jacobian")
+    if "sparse" in chosen and given.transform not in ("jacobian", "hessian"):
+        raise UsageError("--sparse is for --transform jacobian or hessian")
     if not isinstance(function, Derivative) or given.transform is not None:
         with targets.users_code("the transform"):
             function = getattr(s2sgrad, given.transform or "grad")(function, **chosen)

@@ -10,7 +10,7 @@ from typing import Any
 from s2sgrad import __version__
 
 TRANSFORMS = ("grad", "value_and_grad", "vjp", "jvp", "jacobian", "hessian", "hvp")
-OF_THE_TRANSFORM = ("wrt", "unconnected_gradients", "has_aux", "backend", "mode", "debug")
+OF_THE_TRANSFORM = ("wrt", "unconnected_gradients", "has_aux", "backend", "mode", "sparse", "debug")
 """The options that are passed on to the transform, if they are given."""
 
 _EPILOG = """\
@@ -67,6 +67,7 @@ def _function_options() -> argparse.ArgumentParser:
     add("--has-aux", action="store_const", const=True, help="the function returns (target, aux)")
     add("--backend", choices=("numpy", "numba"), help="default: numpy")
     add("--mode", choices=("auto", "forward", "reverse"), help="of a Jacobian; default: auto")
+    add("--sparse", action="store_const", const=True, help="of a Jacobian or a Hessian")
     add("--debug", action="store_const", const=True, help="stop at the first nan or inf of the backward sweep")
     return options
 

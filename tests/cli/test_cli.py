@@ -144,6 +144,7 @@ def test_ops(run):
         ("show my_model.py:loss --args oops(", 2, "--args raised SyntaxError"),
         ("show my_model.py:loss --args 1.0", 2, "missing a required argument: 'b'"),
         ("show my_model.py:loss --mode forward", 2, "--mode is for --transform jacobian"),
+        ("show my_model.py:loss --sparse", 2, "--sparse is for --transform jacobian or hessian"),
         ("show my_model.py:decorated --wrt w", 2, "is a derivative already"),
         ("show my_model.py:loss --html my_model.py", 2, "will not replace it"),
         ("export my_model.py:loss -o my_model.py", 2, "will not replace it"),

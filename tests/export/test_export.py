@@ -142,6 +142,15 @@ def test_compiled_loops_are_exported_and_run_in_python_where_numba_is_missing(tm
     assert "loops run in Python" in done.stderr
 
 
+def test_sparse_matrices_and_vmap_are_exported(exported, backend):
+    x = np.linspace(1.0, 2.0, 50)
+    slopes = exported(jacobian(lambda x: x[1:] * x[:-1], sparse=True, backend=backend), (x,))
+    assert_allclose(slopes(x).toarray(), (np.diag(x[:-1], 1) + np.diag(np.roll(x, -1)))[:-1])
+    assert_allclose(exported(hessian(cubes, sparse=True, backend=backend), (x,))(x).toarray(), np.diag(6 * x))
+    each = exported(s2sgrad.vmap(grad(cubes), backend=backend), (x.reshape(5, 10),))
+    assert_allclose(each(x.reshape(10, 5)), 3 * x.reshape(10, 5) ** 2)
+
+
 def test_it_checks_what_an_inner_derivative_assumes(exported):
     def function(x, options):
         return np.sum(x**3) if len(options) == 2 else np.sum(x**4)

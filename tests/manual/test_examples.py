@@ -59,3 +59,19 @@ def test_thin_film_finds_the_thicknesses_within_their_errors(tmp_path):
     found, errors = np.array(re.findall(r"([\d.]+) \+- ([\d.]+)", output), float).T
     assert np.all(errors < 1)
     assert np.all(np.abs(found - [112, 58]) < 3 * errors)
+
+
+def test_the_pole_swings_up_with_the_effort_that_differences_find(tmp_path):
+    command = [sys.executable, EXAMPLES / "cart_pole.py", "--knots=12"]
+    output = subprocess.check_output(command, cwd=tmp_path, text=True, timeout=300)
+    assert_allclose(*map(float, re.findall(r"effort ([\d.]+)", output)), rtol=1e-3)
+    assert (tmp_path / "cart_pole.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_the_sampler_finds_the_simulated_parameters_as_differences_do(tmp_path):
+    command = [sys.executable, EXAMPLES / "hamiltonian_sampler.py", "--draws=200"]
+    output = subprocess.check_output(command, cwd=tmp_path, text=True, timeout=300)
+    ours, plain = np.array(re.findall(r"centre ([\d.]+), spread ([\d.]+), (\d+)%", output), float)
+    assert_allclose(ours, plain, rtol=0.02)
+    assert_allclose(ours, [2.0, 1.5, 95], rtol=0.15)
+    assert (tmp_path / "hamiltonian_sampler.png").read_bytes().startswith(b"\x89PNG")
