@@ -410,3 +410,13 @@ def test_an_optimiser_around_an_optimiser_compiles_whole(watch):
     watch.assert_all_native()
     assert len(watch.kernels) == 1
     assert found == approx(tune(2.0, x, lambda *args: differences(pulled, *args)), rel=1e-6)
+
+
+def test_an_inner_derivative_does_not_assume_that_a_count_is_positive(backend):
+    def stored(x, n):
+        cells = np.full(3, np.sum(list(range(n))))  # floats only if the list is empty
+        cells[:] = x
+        return np.sum(cells + x)
+
+    outer = grad(lambda x, n: grad(stored)(x, n) @ x, backend=backend)
+    assert_allclose([outer(X, 2), outer(X, 0)], [np.ones(3), 2 * np.ones(3)])

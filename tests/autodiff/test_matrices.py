@@ -378,3 +378,13 @@ def test_a_hessian_ignores_infinite_factors_that_nothing_selects(backend):
     with np.errstate(all="ignore"):
         found = hessian(f, backend=backend)(point(0, 2), np.array([[1.0, 2.0], [np.inf, 1.0]]))
     assert_allclose(found, differences(grad(f), point(0, 2), np.array([[1.0, 2.0], [0.0, 1.0]])), rtol=1e-6)
+
+
+@MODES
+def test_empty_arrays_and_lists(mode):
+    def f(x, rest, n):
+        return x * (1 + np.sum([x for _ in range(n)])) + np.sum(rest)
+
+    by_x, by_rest = jacobian(f, (0, 1), mode=mode)(point(0, 5), np.zeros((0, 4)), 0)
+    assert_allclose(by_x, np.eye(5))
+    assert by_rest.shape == (5, 0, 4)

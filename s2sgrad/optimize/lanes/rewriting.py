@@ -296,7 +296,9 @@ def _write(r: Rewriter, op: Op) -> Op | None:
 @_rule(np.array, np.asarray, np.asanyarray)
 def _array(r: Rewriter, op: Op) -> Op | None:
     """The items of a list all have their lanes last, and so does the array."""
-    return op if _only_first(r, op) and {*op.labels} <= {None, "dtype", "order"} else None
+    if not (_only_first(r, op) and {*op.labels} <= {None, "dtype", "order"}):
+        return None
+    return op if op.args[0].type.only(NUMBER) else r.then(op, lanes.even_if_empty, r.count)
 
 
 @_rule(np.concatenate, np.stack)

@@ -70,6 +70,11 @@ def apart(item: Any) -> Any:
     return item.copy() if item.ndim == 1 else item
 
 
+def even_if_empty(array: Any, lanes: int) -> Any:
+    """An array that is made of a list has its lanes from the items, of which there may be none."""
+    return array if array.shape[-1] else np.empty((*array.shape, lanes), array.dtype)
+
+
 def reshaped(array: Any, *shape: Any) -> Any:
     lengths = shape[0] if len(shape) == 1 and np.ndim(shape[0]) else shape
     return array.reshape(*lengths, array.shape[-1])

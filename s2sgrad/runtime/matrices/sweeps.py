@@ -168,8 +168,11 @@ class LaneSweep(Sweep):
 
     def _run(self, stacks: dict[int, Array], count: int) -> dict[int, Array]:
         seeds = {n: stack.transpose(*range(1, stack.ndim), 0) for n, stack in stacks.items()}
-        found = {n: np.atleast_1d(leaf) for n, leaf in self._call(seeds, count).items()}
-        return {n: leaf.transpose(-1, *range(leaf.ndim - 1)) for n, leaf in found.items()}
+        found = {n: np.asarray(leaf) for n, leaf in self._call(seeds, count).items()}
+        return {  # zeros that no direction has met lack the axis
+            n: leaf.transpose(-1, *range(leaf.ndim - 1)) if leaf.ndim > self.found.arrays[n].ndim else leaf[None]
+            for n, leaf in found.items()
+        }
 
 
 class LoopSweep(Sweep):

@@ -57,6 +57,11 @@ def of_value(s: Specializer, value: Value, *, on_entry: bool) -> Sample | None:
     return None if value in s.virtuals else Sample(made, Constant(made), False, maker.exact)
 
 
+def _number_of(cls: type) -> Any:
+    """An integer is low, since a guard that vouches for a least count would hold for the sample, and not the value."""
+    return cls(np.iinfo(np.int32 if cls is int else cls).min if cls is int or issubclass(cls, np.integer) else 1)
+
+
 class _Maker:
     def __init__(self, s: Specializer) -> None:
         self.heap, self.exact, self._is_untyped = s.heap, True, s.is_untyped
@@ -67,7 +72,7 @@ class _Maker:
         dtypes = type.dtypes or frozenset()
         if type.only(SCALAR) and (len(dtypes) == 1 or dtypes == {float, np.float64}):
             self.exact &= bool not in dtypes
-            return 1.0 if float in dtypes else next(iter(dtypes))(1)
+            return _number_of(float if float in dtypes else next(iter(dtypes)))
         if type.only(ARRAY) and len(dtypes) == 1 and type.shape is not None:
             self.exact &= all(isinstance(dim, int) or (is_wide(dim) and dim.symbol is not None) for dim in type.shape)
             return np.ones([min(dim, 2) if isinstance(dim, int) else 2 for dim in type.shape], next(iter(dtypes)))

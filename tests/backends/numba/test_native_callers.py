@@ -145,7 +145,7 @@ def test_numbas_error_names_the_line_that_does_not_compile():
     def exponential(x):
         return scipy.linalg.expm(np.outer(x, x)).sum()
 
-    with pytest.raises(numba.TypingError, match=rf"test_njit.py.*{exponential.__code__.co_firstlineno + 1}"):
+    with pytest.raises(numba.TypingError, match=rf"test_native_callers.py.*{exponential.__code__.co_firstlineno + 1}"):
         in_njit(grad(exponential, **FAST), X)
     with pytest.raises(numba.TypingError, match=r"backend=.numba."):
         in_njit(grad(layer), X)
