@@ -100,6 +100,8 @@ def check_vmap(trial, of_gradient):
             expected = results if results is ValueError else _stacked(results)
         except Exception:  # the program cannot take such examples, or their results do not stack
             continue
+        if expected is not ValueError and any(np.any(each != each) for each in expected.values()):
+            continue  # an example has overflowed
         if axes not in made:
             made[axes] = s2sgrad.vmap(one, axes, backend=trial.options["backend"])
         found, own = outcome(made[axes], after := batch())
