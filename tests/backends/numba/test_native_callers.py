@@ -118,9 +118,9 @@ def test_writes_happen_once_and_not_through_another_name():
         out[0] += x[1]
         return np.sum(x * x)
 
-    derivative, out = grad(writes, **FAST), np.zeros(2)
+    derivative, out = grad(writes, **FAST), np.ones(2)
     close(in_njit(derivative, X, out), 2 * X)
-    close(out, [X[1], 0])
+    close(out, [1 + X[1], 1])
     with pytest.raises(TransformError, match="shares memory"):
         in_njit(derivative, out, out)
 
