@@ -108,7 +108,7 @@ for _partials in generated_code.ELEMENTWISE:
 def _repair_product(s: Specializer, /, *args: Value, **named: Value) -> Value | None:
     """The helper's own steps, with the factors counted now, so that no call is left to be resolved at run time."""
     product, rule, position, d, *factors = args
-    if not all(each.type.only(NUMBER) or not each.type.may_be_inexact for each in (product, d, *factors)):
+    if named or not all(each.type.only(NUMBER) and each.type.rank is not None for each in (product, d, *factors)):
         return None
 
     def with_factors(d: Value, change: Callable[[Any], Any]) -> Value:
