@@ -104,6 +104,8 @@ class Options:
     """The matrix is that of the second derivatives of one number."""
     gives_sweep: bool = False
     """A Jacobian stops short of its matrix, so that a sparse one in the other mode can use its sweep."""
+    is_trusted: bool = False
+    """Our own code gives the tangents: one for each source, of its very type. They are neither checked nor copied."""
     takes_callee: bool = False
     """The function to differentiate is the first argument, and `wrt` counts from the one after it."""
     purpose: Purpose = Purpose.RUN

@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 from s2sgrad.driver import pipeline
 from s2sgrad.driver.plans import DIRECTIONS, Plan, Planner, positions_in
 from s2sgrad.driver.variants import RuntimeCall, Unit, Variant, Variants, compiling
+from s2sgrad.driver.workshop import Compilers
 from s2sgrad.explain import causes
 from s2sgrad.explain.causes import Verdict
 from s2sgrad.explain.report import Explanation
@@ -101,7 +102,7 @@ class Compiler(Strategy):
     def __init__(self, function: Any, options: Options, subject: Any = None) -> None:
         self.options, self.planner = options, Planner(function, options)
         self.subject = function if subject is None else subject
-        self.unit = Unit(options, self.planner.namespace, _transposer() if options.is_forward else None)
+        self.unit = Unit(options, self.planner.namespace, _transposer, functools.partial(Compilers, Compiler))
         self._variants: dict[Hashable, tuple[Variants, Plan]] = {}
 
     def compiler_for(self, call: Call, values: Sequence[Any], order: int) -> Compiler:

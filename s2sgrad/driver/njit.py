@@ -35,7 +35,7 @@ def plan_for(derivative: Any, strategy: Strategy, args: tuple[Any, ...], kwargs:
     try:
         with compiling:
             variants = compiler.variants((len(args), tuple(kwargs)), widened=True)[0]
-            function, compilation = pipeline.for_one_kernel(variants.request_for(values))
+            function, compilation = pipeline.as_ir(variants.request_for(values), is_linked=False)
             whole = compile_whole(function, compilation.storage)
         if whole.kernel is None:
             _require_compiled_loops(strategy, whole, args, kwargs)

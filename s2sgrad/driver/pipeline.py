@@ -71,11 +71,11 @@ def _compile(compilation: Compilation) -> Compiled:
         return Compiled(program, derived, listing, lines, _is_plain(function), outlined.loops if outlined else [])
 
 
-def for_one_kernel(request: Request) -> tuple[Region, Compilation]:
-    """The function as it is just before kernels would be cut out of it."""
+def as_ir(request: Request, *, is_linked: bool = True) -> tuple[Region, Compilation]:
+    """The function as it would be written out; or before its sweeps are linked and kernels are cut out of it."""
     compilation, function = Compilation(request), Region()
     with _within_limits(request), collector_paused():
-        for stage in STAGES[:-1]:
+        for stage in STAGES if is_linked else STAGES[:-1]:
             function = stage.run(function, compilation)
     return function, compilation
 

@@ -11,7 +11,7 @@ from s2sgrad.backends.python.statements import Line
 from s2sgrad.driver import overlap, pipeline
 from s2sgrad.driver.pipeline import Compiled
 from s2sgrad.driver.shared_globals import Globals
-from s2sgrad.errors import Origin, Refusal, TransformError
+from s2sgrad.errors import Origin, Refusal, Span, TransformError
 from s2sgrad.guards import terms
 from s2sgrad.guards.checks import Guard
 from s2sgrad.guards.terms import Constant
@@ -65,6 +65,12 @@ class Variant:
     """The IR and its analyses are let go, unless the purpose is more than to run it."""
 
 
+def condition_of(program: Program, version: int) -> terms.Term:
+    """When code is right that was compiled from this program, with that `version` of the registry."""
+    has_same_rules = terms.equals(terms.Part(Constant(REGISTRY), Constant(Field("version")), is_plain=True), version)
+    return terms.AllOf((terms.OnCode(has_same_rules), program.setting.signature.condition()))
+
+
 class Variants:
     """The specialisations of one function for one form of call."""
 
@@ -114,12 +120,8 @@ class Variants:
         unit.admit(compiled, request.origin)
         function = pipeline.load(compiled, request)
         sources_clash, others_clash = overlap.overlap_checks(compiled.program, compiled.derived)
-        has_same_rules = terms.equals(
-            terms.Part(Constant(REGISTRY), Constant(Field("version")), is_plain=True), version
-        )
-        condition = terms.AllOf((terms.OnCode(has_same_rules), compiled.program.setting.signature.condition()))
         variant = Variant(
-            Guard(condition, len(compiled.derived.function.params)),
+            Guard(condition_of(compiled.program, version), len(compiled.derived.function.params)),
             unit.globals.guard(compiled.program, function),
             function,
             compiled.lines,
@@ -162,8 +164,16 @@ class Variants:
 class Unit:
     """One derivative, with all the callees that are compiled for it while it runs."""
 
-    def __init__(self, options: Options, namespace: dict[str, Any], transposer: Any) -> None:
-        self.options, self.namespace, self.transposer = options, namespace, transposer
+    def __init__(
+        self,
+        options: Options,
+        namespace: dict[str, Any],
+        transposer: Callable[[], Any],
+        workshop: Callable[[Options, Origin], Any],
+    ) -> None:
+        self.options, self.namespace = options, namespace
+        self._transposer, self._workshop = transposer, workshop
+        self._workshops: dict[Span, Any] = {}
         self.callees_write = self.has_active_text = False
         self.notes = Notes()
         self._calls: dict[Hashable, RuntimeCall] = {}
@@ -172,6 +182,15 @@ class Unit:
     @property
     def has_active_globals(self) -> bool:
         return self.globals.any_active
+
+    @property
+    def transposer(self) -> Any:
+        return self._transposer()
+
+    def workshop(self, origin: Origin) -> Any:
+        if origin.span not in self._workshops:
+            self._workshops[origin.span] = self._workshop(self.options, origin)
+        return self._workshops[origin.span]
 
     def runtime_call(self, call: CallSite) -> RuntimeCall:
         key = None if call.is_shared else call.origin.span, call

@@ -32,8 +32,8 @@ FIELDS: dict[str, tuple[str, ...]] = {
     "NdBSpline": ("_c", "_t"),
     "gaussian_kde": ("dataset", "_weights", "factor", "covariance", "cho_cov"),
     "Rotation": ("_quat", "_single"),
-    "OdeResult": ("t", "y"),
-    "OptimizeResult": ("x", "fun"),
+    "OdeResult": ("t", "y", "t_events", "y_events", "sol"),
+    "OptimizeResult": ("x", "fun", "cost"),
     "RootResults": ("root",),
     "poly1d": ("_coeffs",),
     "ABCPolyBase": ("coef", "domain", "window"),
@@ -93,6 +93,11 @@ def followed(kind: str, original: Any, /, **fields: Any) -> Any:
 def plainly(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     """Call a function whose result is a constant at every order."""
     return function(*args, **kwargs)
+
+
+def again(function: Callable[..., Any], /, *args: Any) -> Any:
+    """`plainly`, for a call that has no effect. A checkpointed loop makes it again, and does not keep its result."""
+    return function(*args)
 
 
 def call_method(name: str, receiver: Any, /, *args: Any, **kwargs: Any) -> Any:

@@ -33,6 +33,7 @@ from s2sgrad.runtime.nests import SEQUENCES, Nest, Watch, check_sources_unchange
 from s2sgrad.runtime.provenance import attributes_of, in_library, is_ours, is_plain, package_of
 from s2sgrad.runtime.reach import Reach, is_sealed
 from s2sgrad.runtime.shadows import Field
+from s2sgrad.runtime.solvers.callbacks import finished
 from s2sgrad.specialize.core.program import Source
 from s2sgrad.specialize.core.specializer import Specializer
 from s2sgrad.specialize.ops.opaque import is_one_of_several
@@ -284,7 +285,9 @@ class _Exposure:
         return reached
 
     def _may_run_code(self, op: Op) -> bool:
-        """Our own helpers run only the functions that they are given."""
+        """Our own helpers run only the functions that they are given. Those of solvers take back what such do."""
+        if op.function is finished or (op.function is plainly and _is_of_solvers(op.args[0].type.constant)):
+            return False
         if not op.effects.observable or not _is_ours(op.function):
             return op.effects.observable
         return any(callable(arg.type.constant) or arg.type.object_class in _CALLABLES for arg in op.args)
@@ -373,3 +376,7 @@ def watch_sources(s: Specializer, sources: Iterable[Source]) -> Value | None:
 def check_sources(s: Specializer, watch: Value | None) -> None:
     if watch is not None:
         s.emit_many(check_sources_unchanged, [watch], [], effects=Effects(observable=True))
+
+
+def _is_of_solvers(function: Any) -> bool:
+    return is_ours(getattr(function, "__module__", None), "runtime.solvers")

@@ -12,15 +12,16 @@ from s2sgrad.specialize.differentiation import (
 )
 from s2sgrad.specialize.interop import (
     array_subclasses,
+    callbacks,
     custom_rules,
     dense_matrices,
     float_subclasses,
     libraries,
     masked_arrays,
+    model_words,
     numba,
     numba_ufuncs,
     pandas,
-    solvers,
     sparse,
 )
 from s2sgrad.specialize.numpy import arrays, canonicalize, functions, masks, registered
@@ -44,7 +45,7 @@ EXTENSIONS = (
     *(builtins, calls, carrying, cells, exceptions, folding, inherited, iterators, operators, reflection),
     *(subscripts, suites, syntactic),
     *(arrays, canonicalize, functions, masks, registered),
-    *(custom_rules, dense_matrices, libraries, numba, pandas, solvers, sparse),
+    *(callbacks, custom_rules, dense_matrices, libraries, model_words, numba, pandas, sparse),
     *(array_subclasses, float_subclasses, masked_arrays, numba_ufuncs),
     *(checkpoints, custom_gradients, generated_code, inner_derivatives, mapping, squares, stop_gradient, vocabulary),
 )

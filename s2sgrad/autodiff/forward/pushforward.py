@@ -105,6 +105,8 @@ class Pushforward:
 
     def split(self, given: Value, keys: list[Any]) -> list[Value]:
         s = self.s
+        if self.options.is_trusted:
+            return [s.emit(operator.getitem, [given, Const(key)], OPAQUE) for key in keys]
         s.emit_many(tangents.check_parts, [given, s.tuple_of(list(map(Const, keys)))], [], effects=Effects(raises=True))
         return [s.emit(tangents.part, [given, Const(key)], OPAQUE) for key in keys]
 
@@ -127,10 +129,14 @@ class Pushforward:
 
     def plant_leaf(self, leaf: Value, given: Value, alone: bool) -> None:
         type = replace(leaf.type, kinds=leaf.type.kinds & NUMBER, sites=frozenset(), known=None)
-        (t,) = numeric.emit(self.s, tangents.as_tangent, Arguments([given, leaf]), [type], raises=True)
-        reached = TRUE if alone else self.s.emit(operator.is_not, [given, Const(None)], BOOL)
+        is_checked = not self.options.is_trusted
+        if is_checked:
+            (t,) = numeric.emit(self.s, tangents.as_tangent, Arguments([given, leaf]), [type], raises=True)
+        else:
+            t = self.s.emit(syntax.same, [given], type)
+        reached = self.s.emit(operator.is_not, [given, Const(None)], BOOL) if is_checked and not alone else TRUE
         if self.p.activity.needs_adjoint(leaf):
-            self.p.define(leaf, Tangent(t, reached), is_new=True)
+            self.p.define(leaf, Tangent(t, reached), is_new=is_checked)
 
     # The target
 

@@ -1,118 +1,200 @@
 """`solve_ivp` and `odeint`, by their sensitivities.
 
-The value is SciPy's. A Runge-Kutta method, differentiated on fixed steps, is that method applied to the sensitivity
-equations; so the derivatives are those of a second integration, on steps that `runtime.scipy.odes` chooses for them
-and checks against SciPy's solution.
+The value is SciPy's. The derivatives are those of a second integration, whose steps `runtime.solvers.odes` chooses for
+them. Its Runge-Kutta equations are differentiated like any others that a solver has solved, so all that the compiler
+sees of it is one call of the right-hand side at each stage. Between the steps, the solution is a polynomial in time.
 """
 
 from __future__ import annotations
 
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from scipy import integrate
 
-from s2sgrad.ir.syntax import Method
 from s2sgrad.rules.annotations import Array, Option
-from s2sgrad.rules.define import composite, order, unsupported
-from s2sgrad.rules.models import may_vary, surely
+from s2sgrad.rules.callbacks import as_vector, constants_in, finish, quietly, sites_for, survey, unpacked, workshop
+from s2sgrad.rules.define import composite, order
+from s2sgrad.rules.models import may_vary
+from s2sgrad.rules.newton import inverse_of, stepped
 from s2sgrad.rules.samples import call, normal, uniform
-from s2sgrad.rules.scipy.callbacks import constants_in, resolver_for, survey
 from s2sgrad.rules.scipy.roots import Report
-from s2sgrad.runtime.models import followed, pinned, plainly, typed
-from s2sgrad.runtime.scipy import odes, sparse_solvers
-from s2sgrad.runtime.scipy.probes import Callback
+from s2sgrad.runtime.checkpoints import checkpointed
+from s2sgrad.runtime.models import again, followed, pinned, plainly, typed
+from s2sgrad.runtime.solvers.inverses import applied, implied
+from s2sgrad.runtime.solvers.odes import methods, reports
+from s2sgrad.runtime.solvers.odes.flow import Flow
+from s2sgrad.runtime.solvers.odes.path import Trajectory
+from s2sgrad.runtime.solvers.probes import Callback
 
-
-def _as_rate(given: Any, y: Array) -> Array:
-    return np.ravel(np.asarray(given)) + np.zeros(len(y))
+# The forms of a right-hand side. Each takes and gives a real vector, in which a complex number has two places.
 
 
 def _time_first(f: Any, args: Any, t: Array, y: Array) -> Array:
-    return _as_rate(f(t, np.copy(y), *args), y)
+    return as_vector(quietly(lambda: f(t, y.copy(), *args))) + np.zeros(len(y))
 
 
 def _state_first(f: Any, args: Any, t: Array, y: Array) -> Array:
-    return _as_rate(f(np.copy(y), t, *args), y)
+    return as_vector(quietly(lambda: f(y.copy(), t, *args))) + np.zeros(len(y))
 
 
-def _explicit_step(rate: Any, t: Array, y: Array, h: Array) -> Array:
-    """The increments at the stages, and the state after the step."""
-    a, c = typed(odes.DORMAND_PRINCE.a, np.float64, 2), typed(odes.DORMAND_PRINCE.c, np.float64, 1)
-    increments, stage = np.zeros((len(c), len(y))), y
-    for n in range(len(c)):
-        stage = y + a[n] @ increments
-        increments[n] = h * rate(t + c[n] * h, stage)
-    return increments, stage
+def _as_column(f: Any, args: Any, t: Array, y: Array) -> Array:
+    return as_vector(quietly(lambda: f(t, y[:, None].copy(), *args))) + np.zeros(len(y))
 
 
-def _implicit_step(rate: Any, t: Array, y: Array, h: Array, solution: Any, factors: Any) -> Array:
-    """The stages are known. Each Newton step on their equations makes one more order of their derivatives exact."""
-    a, c = typed(odes.RADAU.a, np.float64, 2), typed(odes.RADAU.c, np.float64, 1)
-    stages = typed(solution, np.float64, 2)
-    for _ in range(order()):
-        rates = np.zeros(stages.shape)
-        for n in range(len(c)):
-            rates[n] = rate(t + c[n] * h, stages[n])
-        correction = sparse_solvers.solved_by(np.ravel(stages - y - h * (a @ rates)), factors, False)
-        stages = pinned(np.asarray(stages - np.reshape(correction, stages.shape), float), solution)
-    return stages - y, stages[-1]
+def _complex(f: Any, args: Any, t: Array, y: Array) -> Array:
+    return _split(as_vector(quietly(lambda: f(t, _joined(y), *args))) + np.zeros(len(y) // 2, complex))
 
 
-def _march(rate: Any, y0: Array, steps: Any, explicit: bool) -> Array:
-    """The solution, with a row for each output."""
-    starts, lengths = typed(steps.starts, np.float64, 1), typed(steps.lengths, np.float64, 1)
-    firsts, weights = typed(steps.firsts, np.intp, 1), typed(steps.weights, np.float64, 2)
-    y, outputs = y0, np.zeros((len(weights), len(y0))) + y0
-    for n in range(len(starts)):
-        t, h = starts[n], lengths[n]
-        if explicit or steps.stages is None:
-            increments, following = _explicit_step(rate, t, y, h)
-        else:
-            increments, following = _implicit_step(rate, t, y, h, steps.stages[n], steps.factors[n])
-        if firsts[n] < firsts[n + 1]:
-            outputs[firsts[n] : firsts[n + 1]] = y + weights[firsts[n] : firsts[n + 1]] @ increments
-        y = following
-    return outputs
+def _complex_column(f: Any, args: Any, t: Array, y: Array) -> Array:
+    return _split(as_vector(quietly(lambda: f(t, _joined(y)[:, None], *args))) + np.zeros(len(y) // 2, complex))
 
 
-def _carried(rate: Any, t: Array, y: Array, sign: float) -> Array:
-    """The state after a step of no length, from where the time `t` is to where it moves; or back."""
-    here, moved = typed(t, np.float64, 0), pinned(t * np.float64(1.0), 0.0)
-    if order() == 1:
-        return y + sign * moved * rate(here, y)
-    return _explicit_step(rate, here if sign > 0 else here + moved, y, sign * moved)[1]
+def _split(z: Array) -> Array:
+    y = np.zeros(2 * len(z))
+    y[::2], y[1::2] = z.real, z.imag
+    return y
+
+
+def _joined(y: Array) -> Array:
+    return y[..., ::2] + 1j * y[..., 1::2]
+
+
+@dataclass
+class _Polynomials:
+    """The steps of the second integration that hold a time which may be asked for."""
+
+    rows: Any
+    starts: Any
+    lengths: Any
+    coefficients: Any
+
+    def at(self, times: Array) -> Array:
+        if not may_vary(times):
+            fixed = plainly(methods.Interpolation, self.starts, self.lengths, self.coefficients, times)
+            return applied(self.rows, fixed, False)[:, 0]
+        steps = typed(plainly(methods.places, self.starts, self.lengths, times), np.intp, 1)
+        weights = methods.weights_at(self.starts[steps], self.lengths[steps], self.coefficients, times)
+        return methods.combined(weights, self.rows, steps)
+
+    def at_first(self, time: Array) -> Array:
+        """By the polynomial of the first step."""
+        return methods.weights_at(self.starts[:1], self.lengths[:1], self.coefficients, time)[0] @ self.rows[0]
+
+
+def _rates(form: Any, f: Any, args: Any, times: Array, states: Array) -> Array:
+    """In the rows of the increments."""
+    rates = np.zeros((len(states), states.shape[1] + 1, states.shape[2]))
+    for k in range(len(states)):
+        for n in range(states.shape[1]):
+            rates[k, n + 1] = form(f, args, times[k, n], states[k, n])
+    return rates
+
+
+def _rows(form: Any, f: Any, args: Any, segment: Any, t0: Any, y0: Array, count: int) -> Array:
+    """The rows of a segment's steps after so many Newton steps. Those that tie each step to the last are linear."""
+    method, steps = segment.method, segment.steps
+    known = typed(steps.rows, np.float64, 3)
+    rows = known if count == 1 else _rows(form, f, args, segment, t0, y0, count - 1)
+    wanted = _rates(form, f, args, typed(steps.times, np.float64, 2), typed(method.stages, np.float64, 2) @ rows)
+    if count > 1:
+        wanted[:, 1:] -= rows[:, 1:] / typed(steps.lengths, np.float64, 1)[:, None, None]
+    if t0 is not None:
+        own = _Polynomials(rows, typed(steps.starts, np.float64, 1), *_lengths_and_coefficients(steps, method))
+        wanted[0, 0] = y0 - own.at_first(t0 if segment.first == 0 else own.starts[0])
+    else:
+        wanted[0, 0] = y0 if count == 1 else y0 - rows[0, 0]
+    return implied(wanted, segment, known) if count == 1 else rows + implied(wanted, segment, np.zeros(known.shape))
+
+
+def _lengths_and_coefficients(steps: Any, method: Any) -> tuple[Array, Array]:
+    return typed(steps.lengths, np.float64, 1), typed(method.polynomial, np.float64, 2)
+
+
+def _integrated(form: Any, f: Any, args: Any, flow: Any, t0: Array, y0: Array) -> _Polynomials:
+    starts, end = typed(flow.starts, np.float64, 1), typed(flow.method.end, np.float64, 1)
+    kept, y = np.zeros((len(starts), len(end), len(y0))), y0
+    for number in checkpointed(range(int(flow.count))):
+        segment = again(Flow.segment, flow, number)
+        rows = _rows(form, f, args, segment, t0 if may_vary(t0) else None, y, order())
+        chosen, first = typed(segment.kept, np.intp, 1), int(segment.first)
+        kept[first : first + len(chosen)] = rows[chosen]
+        y = end @ rows[-1]
+    return _Polynomials(kept, starts, *_lengths_and_coefficients(flow, flow.method))
 
 
 def _solution(
-    adapter: Any, f: Any, args: Any, run: Any, facts: Any, t0: Array, y0: Array, times: Array, states: Any, options: Any
-) -> Any:
-    """`states`, which has a row for each of the `times`, with the derivatives of the exact solution."""
-
-    def rate(t: Array, y: Array) -> Array:
-        return adapter(f, args, t, y)
-
-    writes, switches, on_time = facts
-    site = resolver_for(adapter, may_vary(f), may_vary(args), False, True)
-    callback = plainly(Callback, site, f, args, constants_in(f, args), order())
-    steps = plainly(odes.steps_for, callback, run, switches * order(), on_time, t0, y0, times, states, options)
-    explicit = surely(options["method"] in ("RK23", "RK45", "DOP853"))
-    outputs = _march(rate, _carried(rate, t0, y0, -1.0) if may_vary(t0) else y0, steps, explicit)
-    if may_vary(times):
-        for n in range(len(times)):
-            outputs[n] = _carried(rate, times[n], outputs[n], 1.0)
-    if writes and adapter is _time_first:
-        f(run.last[0], pinned(outputs[-1], run.last[1]), *args)
-    elif writes:
-        f(pinned(outputs[-1], run.last[0]), run.last[1], *args)
-    plainly(Method("check"), run, f, args)
-    return pinned(outputs, states)
+    form: Any, f: Any, args: Any, run: Any, facts: Any, settings: Any, t0: Array, y0: Array, asked: Any
+) -> _Polynomials:
+    """`asked` has the times that SciPy's result has, its states there, and whether any other time may be asked for."""
+    sites = sites_for(form, may_vary(f), may_vary(args), False, True)
+    callback = plainly(Callback, sites, f, args, constants_in(f, args), order())
+    needs = may_vary(y0) or may_vary(t0), facts[1], facts[2]
+    flow = plainly(Flow, workshop(), form, callback, run, settings, needs, t0, y0, asked)
+    return _integrated(form, f, unpacked(args, f, 2), flow, t0, y0)
 
 
-def _initial(y0: Array) -> Array:
-    if np.iscomplexobj(y0):
-        unsupported("for a complex state")
-    return np.ravel(np.asarray(y0, float))
+def _ended(form: Any, f: Any, args: Any, run: Any, writes: bool, others: Any, last: Array) -> None:
+    """What the right-hand side writes is left as the solver's last call left it, and moves with the last state."""
+    if writes:
+        form(f, args, typed(run.last_time, np.float64, 0), pinned(last, run.last_state))
+    finish(run, others, form, f, args, typed(0.0, np.float64, 0), last)
+
+
+def _crossing(event: Any, args: Any, t: Array) -> Array:
+    """The value of an event's function, along the polynomial of one step."""
+    given, step, as_state = args
+    return np.sum(quietly(lambda: event(t, as_state(step.at_first(t)), *given))) * np.float64(1.0)
+
+
+def _times_of(event: Any, args: Any, solution: _Polynomials, as_state: Any, found: Array) -> Array:
+    """Each time of an event is a root, of its function along the solution."""
+    times = np.zeros(len(found))
+    steps = typed(plainly(methods.places, solution.starts, solution.lengths, found), np.intp, 1)
+    for n in range(len(found)):
+        own = slice(steps[n], steps[n] + 1)
+        step = _Polynomials(solution.rows[own], solution.starts[own], solution.lengths[own], solution.coefficients)
+        held, ground = (args, step, as_state), plainly(reports.Ground, solution.starts[0], found[n])
+        reciprocal = typed(inverse_of(_crossing, ground, event, held, found[n], True, "separate"), np.float64, 0)
+        times[n] = stepped(lambda t: reciprocal * _crossing(event, held, t), found[n], order())  # noqa: B023
+    return times
+
+
+def _as_is(y: Array) -> Array:
+    return y
+
+
+@dataclass
+class OdeSolution:
+    """Stands for SciPy's dense output, and gives its values."""
+
+    original: Any
+    polynomials: _Polynomials
+    as_state: Any
+    ts: Any
+    t_min: Any
+    t_max: Any
+
+    def __call__(self, t: Array) -> Array:
+        """SciPy extrapolates beyond the span, with an error that nothing bounds. There the slope is `nan`."""
+        times = np.ravel(np.asarray(t, float))
+        doubts = typed(plainly(reports.doubts, self.original, times), np.float64, 1)
+        states = self.as_state(self.polynomials.at(times) * (1 + doubts[:, None])).T
+        return pinned(states if np.ndim(t) else states[:, 0], plainly(self.original, t))
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in ("n_segments", "ascending"):
+            raise AttributeError(f"the dense output of a solution that is differentiated has no `{name}`")
+        return plainly(getattr, self.original, name)
+
+
+def _in_shares(reached: Array, t0: Array, end: Array) -> Array:
+    """The times of the solver's steps keep their shares of the span."""
+    if not (may_vary(t0) or may_vary(end)):
+        return reached
+    length = reached[-1] - reached[0]
+    return pinned(t0 + (reached - reached[0]) / (length + (length == 0)) * (end - t0), reached)
 
 
 def _pendulum(t: Array, y: Array, damping: Any) -> Array:
@@ -143,51 +225,40 @@ def solve_ivp(
     args: Any = None,
     **options: Any,
 ) -> Array:
-    if events is not None or vectorized:
-        unsupported("with `events` or `vectorized=True`")
-    given, start = () if args is None else tuple(args), _initial(y0)
-    facts = survey(_time_first, fun, given, typed(0.0, np.float64, 0), state=start)
-    run = plainly(
-        odes.Trajectory,
-        True,
-        facts[0],
-        integrate.solve_ivp,
-        fun,
-        t_span,
-        y0,
-        method,
-        t_eval,
-        dense_output,
-        args=args,
-        **options,
-    )
-    t0, reached = t_span[0], typed(run.result.t, np.float64, 1)
-    if t_eval is not None:
-        times = np.asarray(t_eval, float)[: len(reached)]
-    elif may_vary(t0) or may_vary(t_span[1]):  # the solver's steps keep their shares of the span
-        length = typed(t_span[1] - t0, np.float64, 0)
-        times = pinned(t0 + (reached - reached[0]) / (length + (length == 0)) * (t_span[1] - t0), reached)
+    given, initial = () if args is None else tuple(args), np.asarray(y0).flatten()
+    if np.iscomplexobj(initial):
+        form, as_state, start = _complex_column if vectorized else _complex, _joined, _split(initial)
     else:
-        times = reached
-    settings = {
-        "method": method,
-        "rtol": options.get("rtol", 1e-3),
-        "atol": options.get("atol", 1e-6),
-        "max_step": options.get("max_step", np.inf),
-        "tcrit": None,
-    }
-    states = typed(np.reshape(run.result.y, (len(start), -1)), np.float64, 2).T
-    return followed(
-        "OdeResult",
-        run.result,
-        t=np.copy(times),
-        y=_solution(_time_first, fun, given, run, facts, t0, start, times, states, settings).T,
-    )
+        form, as_state, start = _as_column if vectorized else _time_first, _as_is, initial.astype(float)
+    facts = survey(form, fun, given, typed(0.0, np.float64, 0), state=start)
+    arguments = t_span, y0, method, t_eval, dense_output, events, vectorized, args
+    run = plainly(Trajectory, True, start, facts[0], integrate.solve_ivp, fun, *arguments, **options)
+    found, t0, end = run.result, t_span[0], t_span[1] * np.float64(1.0)
+    settings, asked = plainly(reports.settings_of_ivp, found, method, options), plainly(reports.asked_of_ivp, found)
+    solution = _solution(form, fun, given, run, facts, settings, t0, start, asked)
+    t_events = y_events = sol = None
+    if events is not None:
+        t_events, y_events = [], []
+        for event in [events] if callable(events) else events:
+            survey(_crossing, event, (given, solution, as_state), typed(0.0, np.float64, 0))
+            own = _times_of(event, given, solution, as_state, typed(found.t_events[len(t_events)], np.float64, 1))
+            end = own[-1] if plainly(reports.is_ended_by, found, len(t_events)) else end
+            theirs = plainly(np.reshape, found.y_events[len(t_events)], (len(own), len(initial)))
+            y_events.append(pinned(as_state(solution.at(own)), theirs) if len(own) else np.zeros(0))
+            t_events.append(own)
+    if dense_output:
+        ts = _in_shares(typed(found.sol.ts, np.float64, 1), t0, end)
+        sol = OdeSolution(found.sol, solution, as_state, ts, min(ts[0], ts[-1]), max(ts[0], ts[-1]))
+    reached = typed(found.t, np.float64, 1)
+    times = _in_shares(reached, t0, end) if t_eval is None else np.asarray(t_eval, float)[: len(reached)]
+    states = solution.at(times)
+    _ended(form, fun, given, run, facts[0], (events, options), states[-1] if len(states) else start)
+    y = pinned(as_state(states).T, found.y)
+    return followed("OdeResult", found, t=np.copy(times), y=y, t_events=t_events, y_events=y_events, sol=sol)
 
 
 class OdeResult(Report):
     kind = "OdeResult"
-    constants = Report.constants | {"t_events", "y_events"}
 
 
 @composite(
@@ -205,38 +276,15 @@ def odeint(
     Dfun: Any = None,
     *,
     full_output: Option = 0,
-    rtol: Any = None,
-    atol: Any = None,
-    hmax: float = 0.0,
     tfirst: bool = False,
     **options: Any,
 ) -> Array:
-    adapter, start, times = _time_first if tfirst else _state_first, _initial(y0), np.asarray(t, float)
-    facts = survey(adapter, func, args, typed(0.0, np.float64, 0), state=start)
-    run = plainly(
-        odes.Trajectory,
-        tfirst,
-        facts[0],
-        integrate.odeint,
-        func,
-        y0,
-        t,
-        args,
-        Dfun,
-        full_output=full_output,
-        rtol=rtol,
-        atol=atol,
-        hmax=hmax,
-        tfirst=tfirst,
-        **options,
-    )
-    settings = {
-        "method": "LSODA",
-        "rtol": 1.49e-8 if rtol is None else rtol,
-        "atol": 1.49e-8 if atol is None else atol,
-        "max_step": hmax or np.inf,
-        "tcrit": options.get("tcrit"),
-    }
-    states = typed(run.result[0] if full_output else run.result, np.float64, 2)
-    solution = _solution(adapter, func, args, run, facts, times[0], start, times, states, settings)
-    return (solution, run.result[1]) if full_output else solution
+    form, start, times = _time_first if tfirst else _state_first, np.asarray(y0, float).flatten(), np.asarray(t, float)
+    facts = survey(form, func, args, typed(0.0, np.float64, 0), state=start)
+    arguments = func, y0, t, args, Dfun
+    run = plainly(Trajectory, tfirst, start, facts[0], integrate.odeint, *arguments, full_output=True, tfirst=tfirst, **options)  # fmt: skip
+    found, report = run.result[0], run.result[1]
+    settings, asked = plainly(reports.settings_of_odeint, report, options), plainly(reports.Asked, times, found, False)
+    states = _solution(form, func, args, run, facts, settings, times[0], start, asked).at(times)
+    _ended(form, func, args, run, facts[0], Dfun, states[-1])
+    return (pinned(states, found), report) if full_output else pinned(states, found)

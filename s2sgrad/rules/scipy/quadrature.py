@@ -7,16 +7,15 @@ from typing import Any
 import numpy as np
 from scipy import integrate
 
-from s2sgrad.ir.syntax import Method
 from s2sgrad.rules.annotations import Array, Option
+from s2sgrad.rules.callbacks import as_tuple, constants_in, finish, quietly, sites_for, survey
 from s2sgrad.rules.define import composite, order, unsupported
 from s2sgrad.rules.models import may_vary
 from s2sgrad.rules.numpy.signals import AREAS, KNOTS, trapezoid, trapezoids
 from s2sgrad.rules.samples import call, normal, uniform
-from s2sgrad.rules.scipy.callbacks import as_tuple, constants_in, resolver_for, survey
 from s2sgrad.runtime.models import pinned, plainly, typed
-from s2sgrad.runtime.scipy import quadrature
-from s2sgrad.runtime.scipy.probes import Callback
+from s2sgrad.runtime.solvers import quadrature
+from s2sgrad.runtime.solvers.probes import Callback
 
 composite(integrate.trapezoid, samples=AREAS)(trapezoid)
 
@@ -31,7 +30,7 @@ def cumulative_trapezoid(y: Array, x: Array = None, dx: Array = 1.0, axis: int =
 
 
 def _integrand(f: Any, args: Any, x: Array) -> Array:
-    return np.sum(f(float(x), *args)) * np.float64(1.0)
+    return np.sum(quietly(lambda: f(float(x), *args))) * np.float64(1.0)
 
 
 def _by_rule(f: Any, args: Any, rule: Any) -> Any:
@@ -93,15 +92,15 @@ def quad(
         quadrature.Sampling, writes, integrate.quad, func, a, b, given, full_output, epsabs, epsrel, limit, points
     )
     varies, moving = may_vary(func) or may_vary(given), (may_vary(a), may_vary(b), may_vary(points))
-    site = resolver_for(_integrand, may_vary(func), may_vary(given), False) if varies else None
+    site = sites_for(_integrand, may_vary(func), may_vary(given), False) if varies else None
     callback = plainly(Callback, site, func, given, constants_in(func, given), order())
-    by_variable = plainly(Callback, resolver_for(_integrand, False, False, True), func, given)
+    by_variable = plainly(Callback, sites_for(_integrand, False, False, True), func, given)
     rule = plainly(quadrature.rule_for, callback, by_variable, run, order(), switches, a, b, points, moving, limit)
     carrier = _by_rule(func, given, rule) if varies else np.float64(0.0)
     if moving[0] or moving[1] or moving[2]:
         carrier = carrier + _by_moving_ends(func, given, a, b, () if points is None else points, rule)
     if writes:
-        func(float(run.last[0]), *given)
-    plainly(Method("check"), run, func, given)
+        _integrand(func, given, float(run.last[0]))
+    finish(run, (), _integrand, func, given, typed(0.0, np.float64, 0))
     value = float(pinned(carrier, run.result[0]))
     return (value, *run.result[1:]) if full_output else (value, float(run.result[1]))

@@ -1,8 +1,4 @@
-"""The root finders of `scipy.optimize`, by the implicit function theorem.
-
-SciPy finds the root, and the inverse of the Jacobian there is taken as a constant. A Newton step with it leaves the
-root where it is, and makes one more order of its derivatives exact.
-"""
+"""The root finders of `scipy.optimize`. `rules.newton` tells how they are differentiated."""
 
 from __future__ import annotations
 
@@ -11,81 +7,61 @@ from typing import Any
 import numpy as np
 from scipy import optimize
 
-from s2sgrad.ir.syntax import Method
 from s2sgrad.rules.annotations import Array, Option
+from s2sgrad.rules.callbacks import as_tuple, as_vector, quietly, survey
 from s2sgrad.rules.define import composite, order, unsupported
-from s2sgrad.rules.models import Model, may_vary
+from s2sgrad.rules.models import Model
+from s2sgrad.rules.newton import doubt_of, ended, from_start, inverse_of, moving, stepped, unknown
 from s2sgrad.rules.samples import call, uniform
-from s2sgrad.rules.scipy.callbacks import as_tuple, constants_in, resolver_for, survey
 from s2sgrad.runtime.models import followed, pinned, plainly, typed
-from s2sgrad.runtime.scipy.probes import Callback
-from s2sgrad.runtime.scipy.roots import Search, all_converged, inverse_jacobian
+from s2sgrad.runtime.solvers.roots import Search, all_converged
 
 LEVEL, LEVELS = uniform(1, 2), uniform(1, 2, 2)
 
 
 def _number(f: Any, args: Any, x: Array) -> Array:
-    return np.sum(f(x, *args))
+    return np.sum(quietly(lambda: f(x, *args)))
 
 
 def _array(f: Any, args: Any, x: Array) -> Array:
-    return np.asarray(f(x, *args))
+    return np.asarray(quietly(lambda: f(x, *args)))
 
 
 def _vector(f: Any, args: Any, x: Array) -> Array:
-    return np.ravel(np.asarray(f(np.copy(x), *args)))
+    return as_vector(quietly(lambda: f(np.copy(x), *args)))
 
 
 def _first_vector(f: Any, args: Any, x: Array) -> Array:
     """The residual alone, from a callback that gives its Jacobian too."""
-    return np.ravel(np.asarray(f(np.copy(x), *args)[0]))
+    return as_vector(quietly(lambda: f(np.copy(x), *args))[0])
 
 
-def _stepped(step: Any, root: Any, times: int) -> Any:
-    x = root if times == 1 else _stepped(step, root, times - 1)
-    return pinned(x - step(x), root)
+def _shaped(f: Any, args: Any, x: Array) -> Array:
+    """The first of `args` is the shape of the unknowns."""
+    return as_vector(quietly(lambda: f(np.reshape(np.copy(x), args[0]), *args[1])))
 
 
-def _ended(run: Any, writes: bool, f: Any, args: Any, x: Array) -> Array:
-    """What the callback writes is left as the solver's last call left it, and moves with the root."""
-    if writes:
-        f(pinned(x, run.last[0]), *args)
-    plainly(Method("check"), run, f, args)
-    return x
-
-
-def _inverse(residual: Any, run: Any, f: Any, args: Any, found: Any, converged: Any, kind: Option) -> Any:
-    callback = plainly(Callback, resolver_for(residual, False, False, True), f, args)
-    site = resolver_for(residual, may_vary(f), may_vary(args), True)
-    with_parameters = plainly(Callback, site, f, args, constants_in(f, args))
-    return plainly(inverse_jacobian, callback, with_parameters, run, found, converged, kind)
-
-
-def _unknown(value: Array, cause: Any) -> Array:
-    """The value, with a slope of `nan` by its cause."""
-    return pinned(value + np.nan * np.sum(np.asarray(cause, float)), value)
-
-
-def _from(start: Array, x: Array, inverse: Any) -> Array:
-    """A point that is no root depends on where the search began, too."""
-    if may_vary(start) and np.all(np.isnan(inverse)):
-        return _unknown(x, start)
-    return x
+def _unfixed(f: Any, args: Any, x: Array) -> Array:
+    return _shaped(f, args, x) - x
 
 
 def _moving_number(run: Any, f: Any, args: Any, start: Array, found: Any, converged: Any, kind: Option) -> Any:
-    reciprocal = typed(_inverse(_number, run, f, args, found, converged, kind), np.float64, 0)
-    x = _stepped(lambda x: reciprocal * _number(f, args, x), typed(found, np.float64, 0), order())
-    return _from(start, x, reciprocal)
+    reciprocal = typed(inverse_of(_number, run, f, args, found, converged, kind), np.float64, 0)
+    x = stepped(lambda x: reciprocal * _number(f, args, x), typed(found, np.float64, 0), order())
+    return from_start(start, x, reciprocal)
 
 
 def _moving_vector(
-    run: Any, writes: bool, residual: Any, f: Any, args: Any, start: Array, found: Any, converged: Any
+    run: Any, writes: bool, others: Any, residual: Any, f: Any, args: Any, start: Array, found: Any, converged: Any
 ) -> Any:
     """The root, and the slope of its residual: that stays zero as a root moves, and is `nan` where there is none."""
-    inverse = typed(_inverse(residual, run, f, args, found, converged, "coupled"), np.float64, 2)
-    x = _stepped(lambda x: inverse @ residual(f, args, x), typed(found, np.float64, 1), order())
-    return _ended(run, writes, f, args, _from(start, x, inverse)), 0.0 * np.sum(inverse)
+    inverse = inverse_of(residual, run, f, args, found, converged, "coupled")
+    x = moving(lambda x: residual(f, args, x), inverse, typed(plainly(np.ravel, found), np.float64, 1))
+    return ended(run, writes, others, residual, f, args, from_start(start, x, doubt_of(inverse))), doubt_of(inverse)
+
+
+def _flat(x0: Array) -> Array:
+    return typed(np.ravel(x0), np.float64, 1)
 
 
 def _with_report(root: Any, report: Any) -> Any:
@@ -113,7 +89,7 @@ def _bracketing(solver: Any) -> None:
         run = plainly(Search, writes, solver, f, a, b, given, *tolerances, full_output=True, **options)
         found, report = run.result[0], run.result[1]
         root = float(_moving_number(run, f, given, (a, b), found, report.converged, "bracketed"))
-        root = _ended(run, writes, f, given, root)
+        root = ended(run, writes, (), _number, f, given, root)
         return _with_report(root, report) if full_output else root
 
 
@@ -145,17 +121,16 @@ def newton(
     run = plainly(Search, writes, optimize.newton, func, x0, fprime, args, tol, maxiter, full_output=True, **options)
     found, report = run.result[0], run.result[1]
     if start.ndim == 0:
-        root = _ended(
-            run, writes, func, given, _moving_number(run, func, given, start, found, report.converged, "separate")
-        )
+        root = _moving_number(run, func, given, start, found, report.converged, "separate")
+        root = ended(run, writes, (fprime, options), _array, func, given, root)
         return _with_report(root, report) if full_output else root
     if full_output:
         unsupported("with `full_output` for an array of equations")
     reciprocals = pinned(
-        np.zeros(start.shape), _inverse(_array, run, func, given, found, plainly(all_converged, report), "separate")
+        np.zeros(start.shape), inverse_of(_array, run, func, given, found, plainly(all_converged, report), "separate")
     )
-    roots = _stepped(lambda x: reciprocals * _array(func, given, x), pinned(np.zeros(start.shape), found), order())
-    return _ended(run, writes, func, given, _from(start, roots, reciprocals))
+    roots = stepped(lambda x: reciprocals * _array(func, given, x), pinned(np.zeros(start.shape), found), order())
+    return ended(run, writes, (fprime, options), _array, func, given, from_start(start, roots, reciprocals))
 
 
 @composite(
@@ -171,7 +146,7 @@ def root_scalar(f: Any, args: Any = (), method: Option = None, bracket: Any = No
     run = plainly(Search, writes, optimize.root_scalar, f, given, method, bracket, **options)
     start, kind = (options.get("x0", 0.0), "separate") if bracket is None else (bracket, "bracketed")
     root = float(_moving_number(run, f, given, start, run.result.root, run.result.converged, kind))
-    return followed("RootResults", run.result, root=_ended(run, writes, f, given, root))
+    return followed("RootResults", run.result, root=ended(run, writes, options, _number, f, given, root))
 
 
 def _coupled(x: Array, levels: Any) -> Array:
@@ -187,20 +162,20 @@ def fsolve(
     func: Any, x0: Array, args: Any = (), fprime: Any = None, full_output: Option = False, **options: Any
 ) -> Array:
     given = as_tuple(args)
-    writes, _, _ = survey(_vector, func, given, typed(np.ravel(x0), np.float64, 1))
+    writes, _, _ = survey(_vector, func, given, _flat(x0))
     run = plainly(Search, writes, optimize.fsolve, func, x0, given, fprime, full_output, **options)
     if not full_output:
-        return _moving_vector(run, writes, _vector, func, given, x0, run.result, False)[0]
+        return _moving_vector(run, writes, fprime, _vector, func, given, x0, run.result, False)[0]
     report, status = run.result[1], int(run.result[2])
-    x, slope = _moving_vector(run, writes, _vector, func, given, x0, run.result[0], status == 1)
-    moving = {
+    x, slope = _moving_vector(run, writes, fprime, _vector, func, given, x0, run.result[0], status == 1)
+    parts = {
         "nfev": int(report["nfev"]),
-        "fjac": _unknown(typed(report["fjac"], np.float64, 2), x),
-        "r": _unknown(typed(report["r"], np.float64, 1), x),
-        "qtf": _unknown(typed(report["qtf"], np.float64, 1), x),
+        "fjac": unknown(typed(report["fjac"], np.float64, 2), x),
+        "r": unknown(typed(report["r"], np.float64, 1), x),
+        "qtf": unknown(typed(report["qtf"], np.float64, 1), x),
         "fvec": pinned(slope * x, report["fvec"]),
     }
-    return x, moving if fprime is None else {**moving, "njev": int(report["njev"])}, status, run.result[3]
+    return x, parts if fprime is None else {**parts, "njev": int(report["njev"])}, status, run.result[3]
 
 
 @composite(
@@ -214,20 +189,55 @@ def fsolve(
 def root(
     fun: Any, x0: Array, args: Any = (), method: str = "hybr", jac: Any = None, tol: Any = None, **options: Any
 ) -> Array:
-    given, residual = as_tuple(args), _first_vector if jac is True else _vector
-    writes, _, _ = survey(residual, fun, given, typed(np.ravel(x0), np.float64, 1))
+    is_shaped = np.asarray(x0).ndim > 1 and method not in ("hybr", "lm")  # those two flatten the unknowns
+    given, residual = as_tuple(args), _shaped if is_shaped else _first_vector if jac is True else _vector
+    held = (np.shape(x0), given) if is_shaped else given
+    writes, _, _ = survey(residual, fun, held, _flat(x0))
     run = plainly(Search, writes, optimize.root, fun, x0, given, method, jac, tol, **options)
-    if np.ndim(run.result.x) != 1:
-        unsupported("unless the unknowns are a vector")
-    x, slope = _moving_vector(run, writes, residual, fun, given, x0, run.result.x, run.result.success)
-    return followed("OptimizeResult", run.result, x=x, fun=pinned(slope * x, run.result.fun))
+    found = run.result
+    x, slope = _moving_vector(run, writes, (jac, options), residual, fun, held, x0, found.x, found.success)
+    x = np.reshape(x, np.shape(x0)) if is_shaped else x
+    return followed("OptimizeResult", found, x=x, fun=pinned(slope * x, found.fun))
+
+
+def _large(solver: Any) -> None:
+    """These raise an error unless they converge."""
+
+    @composite(solver, typed=False, samples=[call(_tilted, [uniform(1, 2), 1.0], f_tol=1e-13)])
+    def iterated(F: Any, xin: Array, *args: Any, **options: Any) -> Array:
+        held = np.shape(xin), ()
+        writes, _, _ = survey(_shaped, F, held, _flat(xin))
+        run = plainly(Search, writes, solver, F, xin, *args, **options)
+        is_whole = options.get("iter") is None and not args  # else it stops after so many steps, wherever it is
+        x = _moving_vector(run, writes, options, _shaped, F, held, xin, run.result, is_whole)[0]
+        return np.reshape(x, held[0])
+
+
+def _tilted(x: Array) -> Array:
+    return _coupled(x, (1.0, 2.0))
+
+
+for _solver in (optimize.newton_krylov, optimize.broyden1, optimize.broyden2, optimize.anderson):
+    _large(_solver)
+
+
+@composite(
+    optimize.fixed_point,
+    typed=False,
+    samples=[call(lambda x, level: np.cos(x) / level, np.ones(2), (LEVELS,), 1e-14), call(np.cos, LEVEL, xtol=1e-14)],
+)
+def fixed_point(func: Any, x0: Array, args: Any = (), *tolerances: Any, **options: Any) -> Array:
+    held = np.shape(x0), tuple(args)
+    writes, _, _ = survey(_unfixed, func, held, _flat(x0))
+    run = plainly(Search, writes, optimize.fixed_point, func, x0, args, *tolerances, **options)
+    return np.reshape(_moving_vector(run, writes, (), _unfixed, func, held, x0, run.result, True)[0], held[0])
 
 
 class Report(Model):
     """What a solver returns, which is a dict too."""
 
     constants = frozenset(
-        "success status message method flag converged iterations function_calls nit nfev njev nlu".split()  # noqa: SIM905
+        "success status message method flag converged iterations function_calls nit nfev njev nhev nlu active_mask".split()  # noqa: SIM905
     )
 
     def __getitem__(self, name: str) -> Any:

@@ -90,6 +90,9 @@ class Unit(Protocol):
     def transposer(self) -> Any:
         """In forward mode, the gradient of `runtime.tangents.paired`, which transposes a reverse rule."""
 
+    def workshop(self, origin: Origin) -> Any:
+        """What compiles for the rule of the solver that is called there."""
+
     def runtime_call(self, call: CallSite) -> Any:
         """The object that generated code asks for the callee of a call that is resolved at run time."""
 

@@ -11,12 +11,13 @@ import numpy as np
 from s2sgrad.analysis.points_to import EVERY
 from s2sgrad.ir import syntax
 from s2sgrad.ir.nodes import Const, Effects, Op, Value
-from s2sgrad.ir.types import ARRAY, INERT, INT, NUMBER, OBJECT, Dim, Type, constant_type, is_wide
+from s2sgrad.ir.types import ARRAY, INERT, INT, NUMBER, OBJECT, Dim, GivenAxis, Size, Type, constant_type, is_wide
 from s2sgrad.rules import shapes
 from s2sgrad.rules.registry import REGISTRY, Elementwise
 from s2sgrad.runtime import nests, numbers
 from s2sgrad.specialize.core.specializer import Specializer
 
+_MOST_UNPACKED = 16
 _REDUCTIONS = (np.sum, np.mean, syntax.Method("sum"), syntax.Method("mean"))
 
 
@@ -158,3 +159,12 @@ def counts_some(count: Value) -> bool:
     measured = count.op.args[0].type.shape if count.op and count.op.function == syntax.Attribute("size") else None
     lengths = measured or [count.type.size]
     return all(each and (isinstance(each, int) or (each.wide and each.symbol is not None)) for each in lengths)
+
+
+def given_length(array: Type) -> int | None:
+    """The length of a short array that follows from an argument's. Another length then compiles the function again."""
+    length = array.shape[0] if array.only(ARRAY) and array.shape else None
+    if not (isinstance(length, Size) and isinstance(length.symbol, GivenAxis)):
+        return None
+    count = length.symbol.fixed(_MOST_UNPACKED)
+    return None if count is None or count < length.shrink else count - length.shrink

@@ -25,7 +25,7 @@ from s2sgrad.specialize.core import protocol
 from s2sgrad.specialize.core.arguments import Arguments
 from s2sgrad.specialize.core.handlers import handles
 from s2sgrad.specialize.core.specializer import Specializer
-from s2sgrad.specialize.ops import kinds, numeric, opaque, text
+from s2sgrad.specialize.ops import kinds, layout, numeric, opaque, text
 from s2sgrad.specialize.python import containers, iteration, subclasses, subscripts
 from s2sgrad.specialize.python.classes import special_method
 
@@ -34,6 +34,8 @@ from s2sgrad.specialize.python.classes import special_method
 def _tuple(s: Specializer, iterable: Value | None = None, /) -> Value | None:
     if iterable is None:
         return s.tuple_of([])
+    if s.request.ends_in_kernels and not s.is_in_installed_code and (count := layout.given_length(iterable.type)):
+        return s.tuple_of([protocol.get_item(s, iterable, Const(n)) for n in range(count)])  # as for a solver's `args`
     return containers.to_tuple(s, iterable) if kinds.worth_following(s, [iterable]) else None
 
 

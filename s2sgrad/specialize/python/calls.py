@@ -11,7 +11,7 @@ from typing import Any
 
 from s2sgrad.ir import syntax
 from s2sgrad.ir.nodes import Const, Value
-from s2sgrad.ir.types import ARRAY, FOREIGN, INERT, TAINTED, GivenAxis, Size, Type
+from s2sgrad.ir.types import ARRAY, FOREIGN, INERT, TAINTED, Type
 from s2sgrad.rules.python import protocols
 from s2sgrad.rules.registry import REGISTRY, NonDifferentiable
 from s2sgrad.runtime import python
@@ -21,11 +21,11 @@ from s2sgrad.specialize.core import calls, handlers, protocol
 from s2sgrad.specialize.core.arguments import Arguments
 from s2sgrad.specialize.core.handlers import AnyOf, handles
 from s2sgrad.specialize.core.specializer import Specializer
-from s2sgrad.specialize.ops import kinds, opaque, polymorphism
+from s2sgrad.specialize.ops import kinds, layout, opaque, polymorphism
 from s2sgrad.specialize.python import containers, functions, inlining, objects, outer_variables
 from s2sgrad.specialize.signature import CACHED, GETTERS
 
-_MOST_COUNTS, _MOST_STARRED = 4, 16
+_MOST_COUNTS = 4
 
 
 @handles(protocol.call_starred)
@@ -78,28 +78,36 @@ def _call_starred(s: Specializer, callee: Value, args: Sequence[Value], labels: 
 
 
 def _counts_to_try(s: Specializer, callee: Value, given: Sequence[tuple[str | None, Value]]) -> range | None:
-    fitting = _counts_that_fit(s, callee, given)
+    fitting = counts_that_fit(s, callee, given)
     return fitting if fitting is not None and len(fitting) == 1 else _count_given(s, callee, given) or fitting
 
 
-def _counts_that_fit(s: Specializer, callee: Value, given: Sequence[tuple[str | None, Value]]) -> range | None:
+def counts_that_fit(s: Specializer, callee: Value, given: Sequence[tuple[str | None, Value]]) -> range | None:
     """The lengths that the array after `*` may have, if the callee is Python code that takes only a few."""
     labels, function = [label for label, _ in given], callee.type.constant
     starred, bound = given[labels.index("*")][1], 0
     if isinstance(function, syntax.Method) and labels[0] is None and (cls := given[0][1].type.object_class) is not None:
         function = s.signature.require_member(cls, function.name)
+    elif callee.type.object_class is types.MethodType:
+        function, bound = s.heap.load(callee.type, Field("__func__")).constant, 1
     elif isinstance(function, type) and is_plain(function):
         maker = "__init__" if hasattr(function.__init__, "__code__") else "__new__"  # type: ignore[misc]
         function, bound = s.signature.require_member(function, maker), 1
         function = getattr(function, "__func__", function)
-    is_sequence = starred.type.only(ARRAY) or (s.is_in_installed_code and starred.type.object_class in (tuple, list))
-    if not isinstance(function, types.FunctionType) or "**" in labels or not is_sequence:
+    is_passed_on = s.is_in_installed_code or (bool(s.stack) and s.frame.is_rule)
+    if "**" in labels or not (starred.type.only(ARRAY) or (is_passed_on and starred.type.object_class in (tuple, list))):
         return None
-    s.signature.require_function(function)
-    code = function.__code__
+    if isinstance(function, types.FunctionType):
+        s.signature.require_function(function)
+        code, defaults = function.__code__, len(function.__defaults__ or ())
+    elif (closure := functions.callee_of(s, callee)) is not None:
+        code = closure.code
+        defaults = sum(closure.default(n) is not None for n in range(-code.co_argcount, 0))
+    else:
+        return None
     names = code.co_varnames[: code.co_argcount]
     most = min((names.index(label) for label in labels if label in names), default=len(names))
-    fewest, others = min(most, len(names) - len(function.__defaults__ or ())), bound + labels.count(None)
+    fewest, others = min(most, len(names) - defaults), bound + labels.count(None)
     counts = range(max(fewest - others, 0), most - others + 1)
     return counts if len(counts) <= _MOST_COUNTS and not code.co_flags & inspect.CO_VARARGS else None
 
@@ -110,11 +118,8 @@ def _count_given(s: Specializer, callee: Value, given: Sequence[tuple[str | None
     is_bound = callee.type.object_class is types.MethodType
     function = (s.heap.load(callee.type, Field("__func__")) if is_bound else callee.type).constant
     gains = s.request.is_native or (isinstance(function, (types.FunctionType, type)) and is_from_a_package(function))
-    length = starred.shape[0] if starred.only(ARRAY) and starred.shape and gains else None
-    if not (isinstance(length, Size) and isinstance(length.symbol, GivenAxis)):
-        return None
-    count = length.symbol.fixed(_MOST_STARRED)
-    return None if count is None or count < length.shrink else range(count - length.shrink, count - length.shrink + 1)
+    count = layout.given_length(starred) if gains else None
+    return None if count is None else range(count, count + 1)
 
 
 def _call_by_count(s: Specializer, callee: Value, given: Sequence[tuple[str | None, Value]], counts: range) -> Value:

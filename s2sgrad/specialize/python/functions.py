@@ -8,6 +8,7 @@ from collections.abc import Callable
 from types import CodeType, FunctionType
 from typing import Any
 
+from s2sgrad.analysis.ownership import items_of
 from s2sgrad.errors import GENERATED
 from s2sgrad.frontend import language
 from s2sgrad.guards.parts import CONTENTS
@@ -19,7 +20,7 @@ from s2sgrad.runtime.shadows import Field
 from s2sgrad.specialize.core import interpreter
 from s2sgrad.specialize.core.arguments import Arguments
 from s2sgrad.specialize.core.builder import Local
-from s2sgrad.specialize.core.frames import Frame
+from s2sgrad.specialize.core.frames import Binding, Frame
 from s2sgrad.specialize.core.handlers import AnyOf, handles
 from s2sgrad.specialize.core.specializer import Specializer
 from s2sgrad.specialize.core.virtual import Callee, Materialised, Virtual
@@ -51,14 +52,53 @@ def _make_function(s: Specializer, step: language.MakeFunction) -> Value:
         each if isinstance(each, Value) else _given_cell(s, each, name, step.code)
         for name, each in zip(step.code.co_freevars, captures, strict=True)
     ]
+    return _real_function(s, step.code, frame.namespace, cells, defaults, keyword_defaults)
+
+
+def _real_function(
+    s: Specializer, code: CodeType, namespace: Any, cells: list[Value], defaults: list[Value], named: dict[str, Value]
+) -> Value:
     parts = {
-        "__code__": Const(step.code, name=f"{step.code.co_name.strip('<>')}_code"),
-        "__globals__": Const(frame.namespace, name="namespace"),
+        "__code__": Const(code, name=f"{code.co_name.strip('<>')}_code"),
+        "__globals__": Const(namespace, name="namespace"),
         "__closure__": s.tuple_of(cells),
         "__defaults__": s.tuple_of(defaults),
-        "__kwdefaults__": containers.dict_of(s, keyword_defaults),
+        "__kwdefaults__": containers.dict_of(s, named),
     }
     return s.display(python.make_function, FunctionType, list(parts.values()), list(map(Field, parts)))
+
+
+def as_of_now(s: Specializer, value: Value, within: frozenset[Value] = frozenset()) -> Value:
+    """For code that only reads it: a real closure with what a virtual one holds now, which so stays virtual.
+
+    One that assigns a variable of its owner, or holds itself, is left to be made real.
+    """
+    if value.type.object_class is tuple and any(item in s.virtuals for item in (items_of(value) or {}).values()):
+        return s.tuple_of([as_of_now(s, item, within) for item in (items_of(value) or {}).values()])
+    virtual = s.virtuals.get(value)
+    if virtual is None or (callee := virtual.callee) is None or value in within:
+        return value
+    code, captures = callee.code, list(zip(callee.code.co_freevars, virtual.captures, strict=True))
+    variables = [(name, each) for name, each in captures if isinstance(each, Local)]
+    if any(_assigns(code, name) or not s.get(each).type.kinds for name, each in variables):
+        return value
+
+    def held(part: Value) -> Value:
+        return as_of_now(s, part, within | {value})
+
+    def cell(name: str, binding: Binding) -> Value:
+        with s.at(s.point("as of now")):
+            if not isinstance(binding, Local):
+                return binding if isinstance(binding, Value) else _given_cell(s, binding, name, code)
+            made = new_cell(s)
+            containers.store(s, made, Const(CONTENTS), held(s.get(binding)))
+            return made
+
+    with s.at(s.point("as of now")):
+        keywords = code.co_varnames[code.co_argcount : code.co_argcount + code.co_kwonlyargcount]
+        defaults = [held(each) for n in range(-code.co_argcount, 0) if (each := callee.default(n)) is not None]
+        named = {name: held(each) for name in keywords if (each := callee.default(name)) is not None}
+        return _real_function(s, code, callee.namespace, [cell(*each) for each in captures], defaults, named)
 
 
 def _given_cell(s: Specializer, cell: Any, name: str, code: CodeType) -> Value:

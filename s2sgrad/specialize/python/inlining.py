@@ -15,7 +15,7 @@ from s2sgrad.frontend.reentry import walk
 from s2sgrad.frontend.source import SourceUnavailable
 from s2sgrad.ir.nodes import UNDEFINED, Region, Role, Value
 from s2sgrad.ir.types import ANY, ARRAY, FOREIGN, SCALAR, Type, join
-from s2sgrad.options import Purpose
+from s2sgrad.options import Purpose, Transform
 from s2sgrad.rules.define import is_written_out
 from s2sgrad.runtime import jacobians, nests, pairs
 from s2sgrad.runtime.provenance import in_library, is_library, is_ours, is_plain, is_readable, package_of
@@ -230,6 +230,7 @@ def is_read(s: Specializer, function: types.FunctionType, arguments: Arguments) 
             )
         fills_an_object = function.__name__ == "__init__"
         is_for_kernel = s.request.ends_in_kernels and any(frame.is_generated for frame in s.stack)
+        is_for_kernel |= s.request.options.transform is Transform.PLAIN and is_ours(module, "runtime.solvers")
         return not s.stack or fills_an_object or is_for_kernel or s.is_active(*arguments.values)
     return not is_library(module) or function.__code__.co_filename.startswith(GENERATED) or _is_own_helper(s, function)
 

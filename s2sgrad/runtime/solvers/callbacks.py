@@ -13,6 +13,7 @@ import numpy as np
 
 from s2sgrad.errors import Refusal
 from s2sgrad.runtime.nests import Parts, fill, parts_of, rebuild
+from s2sgrad.runtime.numbers import is_inexact
 from s2sgrad.runtime.provenance import is_library, is_plain
 from s2sgrad.runtime.shadows import Field
 
@@ -96,7 +97,7 @@ def _put_back(holder: Any, parts: Parts) -> None:
 
 
 class State:
-    """All that a callback could change, as it is now."""
+    """All that a callback could read or change, as it is now."""
 
     def __init__(self, root: Any) -> None:
         self._holders = list(_holders(root))
@@ -110,8 +111,30 @@ class State:
             if list(now) != list(parts) or any(now[key] is not part for key, part in parts.items()):
                 _put_back(holder, parts)
         for array, before in self._arrays:
-            if array.flags.writeable:
+            if array.flags.writeable and array.tobytes() != before.tobytes():
                 array[...] = before
+
+    def restore_records(self) -> None:
+        """Put back what cannot carry a derivative: counts, flags, text, and the lists that have grown."""
+        for holder, parts in self._holders:
+            now = held(holder)
+            if isinstance(holder, list) and len(now) != len(parts):
+                _put_back(holder, parts)
+            elif changed := {key: part for key, part in parts.items() if _is_record(part) and now.get(key) is not part}:
+                _put_back(holder, now | changed)
+        for array, before in self._arrays:
+            if array.flags.writeable and not is_inexact(array):
+                array[...] = before
+
+    @contextlib.contextmanager
+    def revisited(self) -> Iterator[None]:
+        """Go back to this state for a while."""
+        now = State([holder for holder, _ in self._holders] + [array for array, _ in self._arrays])
+        self.restore()
+        try:
+            yield
+        finally:
+            now.restore()
 
     def contents(self) -> list[Any]:
         keys = [list(parts) for _, parts in self._holders]
@@ -122,38 +145,87 @@ class State:
         ]
 
 
+def _is_record(part: Any) -> bool:
+    return isinstance(part, (int, str, np.integer, np.bool_))
+
+
 class Run:
     """One run of a solver. What its callback writes is taken back, to be written again in the compiler's sight."""
 
     def __init__(self, writes: bool, solver: Callable[..., Any], callback: Any, /, *args: Any, **kwargs: Any) -> None:
         self.last: tuple[Any, ...] = ()
-        """The first arguments of the solver's last call."""
+        """The arguments of the solver's last call, up to the second."""
+        self._witness: Callable[[], Any] = tuple
+        """Gives a value of the callback, and prints nothing."""
         self._root = [callback, args, kwargs]
-        watched = writes or any(map(callable, [*args, *kwargs.values()]))
-        self._before = State(self._root) if watched else None
+        is_watched = writes or any(map(_may_be_called, [*args, *kwargs.values()]))
+        self._before = State(self._root) if is_watched else None
 
-        def recorded(*given: Any) -> Any:
-            if writes:
-                self.last = tuple(map(copy.copy, given[:2]))
-            self.record(*given)
-            return callback(*given)
+        def remembered(*given: Any, **named: Any) -> Any:
+            self.last = tuple(map(copy.copy, given[:2]))
+            return callback(*given, **named)
 
-        self.result = solver(recorded, *args, **kwargs)
-        self._left = State(self._root).contents() if watched else None
+        watching = self.watching(remembered if writes else callback)
+        watching.__wrapped__ = callback  # type: ignore[attr-defined]  # `curve_fit` counts its parameters
+        self.result = solver(watching, *args, **kwargs)
+        self._left = State(self._root) if is_watched else None
         self.restore()
+
+    def watching(self, callback: Callable[..., Any]) -> Callable[..., Any]:
+        def recorded(*given: Any, **named: Any) -> Any:
+            self.record(*given)
+            return callback(*given, **named)
+
+        return recorded
 
     def record(self, *given: Any) -> None:
         """Keep what the derivative must know of where the solver calls its callback."""
+
+    @contextlib.contextmanager
+    def undone(self, callback: Any, *point: Any) -> Iterator[None]:
+        """Take back what is written meanwhile, by calls of a `Callback` that has a value at this point."""
+        self._witness = lambda: callback.backward(*point).value
+        try:
+            yield
+        finally:
+            self.restore()
 
     def restore(self) -> None:
         if self._before is not None:
             self._before.restore()
 
-    def check(self, *looked_at: Any) -> None:
-        """The calls in sight must have left things as the solver did. The arguments are for the compiler to see."""
-        if self._left is not None and State(self._root).contents() != self._left:
+    def finish(self, keeps_records: bool) -> None:
+        """Leave things as the solver did.
+
+        What may carry a derivative must be so already, by the calls in sight. Records are put back only if the
+        compiler knows which they are.
+        """
+        if self._before is None or self._left is None or State(self._root).contents() == self._left.contents():
+            return
+        with np.errstate(all="ignore"):
+            with self._before.revisited():
+                first = np.array(self._witness())
+            with self._left.revisited():
+                is_forgetful = np.array_equal(first, self._witness(), equal_nan=True)
+        if keeps_records:
+            self._left.restore_records()
+        if not is_forgetful or State(self._root).contents() != self._left.contents():
             raise Refusal(
                 "the callback of a solver keeps something from one call to the next",
-                "Its derivative takes further calls of the callback, which would change a count, a history or a cache. "
-                "Make each call depend on its arguments alone.",
+                "Its derivative takes further calls of the callback, which would change a running total or a cache. "
+                "Make each call depend on its arguments alone. It may count its calls, or append to a list.",
             )
+
+
+def finished(run: Run, keeps_records: bool, *looked_at: Any) -> None:
+    """The last arguments are for the compiler to see."""
+    run.finish(keeps_records)
+
+
+def _may_be_called(value: Any) -> bool:
+    """Whether it is another callback, or holds some, as a list of events or of constraints does."""
+    if isinstance(value, dict):
+        return any(map(callable, value.values()))
+    if isinstance(value, (list, tuple)):
+        return any(map(_may_be_called, value[:16]))
+    return callable(value) or callable(getattr(value, "fun", None))

@@ -16,8 +16,8 @@ import numpy as np
 from numpy.polynomial import legendre
 
 from s2sgrad.errors import Refusal
-from s2sgrad.runtime.scipy.callbacks import Run
-from s2sgrad.runtime.scipy.probes import CHANNELS, OUT_OF_DOMAIN, Callback, finite, jumps
+from s2sgrad.runtime.solvers.callbacks import Run
+from s2sgrad.runtime.solvers.probes import CHANNELS, OUT_OF_DOMAIN, Callback, finite, jumps
 
 _TOLERANCE, _PASSABLE, _HOPELESS = 1e-9, 1e-5, 1e-4
 """The error that is sought, that which is settled for when it takes many panels, and that which gives `nan`."""
@@ -103,7 +103,7 @@ class _Integrand:
     def sample(self, x: float) -> Any:
         """The value and its slopes. The value is `nan` at a point that the rule must leave out."""
         row = np.zeros(1 + CHANNELS)
-        if self.callback.site is None:
+        if self.callback.sites is None:
             row[0] = self._plain(x)
             return row
         if (here := self.callback.at(x)) is None:
@@ -231,10 +231,11 @@ def _require_smooth(integrand: _Integrand, panels: list[_Panel]) -> None:
         u = np.unique([each for panel in own for each in (panel.low or panel.high / 100, panel.high)])
         u = np.union1d(u[:-1], [1 - 1e-9, 1 + 1e-9])  # across the place where two halves meet
 
-        def sample(u: float, half: _Half = half) -> Any:
-            return finite(integrand.sample(float(half.place(u)))[:width] * half.stretch(u))
+        def sample(u: Any, half: _Half = half) -> Any:
+            rows = np.array([integrand.sample(x)[:width] for x in half.place(u).tolist()])
+            return finite(rows * half.stretch(u)[:, None])
 
-        for place, _ in jumps(sample, u):
+        for place in jumps(sample, u)[0]:
             raise Refusal(
                 f"the integrand, or its slope, jumps near {half.place(place):.6g}, which may move with a source",
                 "List that place in `points=`, or split the integral there.",
@@ -271,7 +272,7 @@ def rule_for(
     if a == b:
         ends = [(n, edges[n], 2.0 * n - 1, 0.0) for n in (0, 1) if moving[n] and np.isfinite(a)]
         return Rule(np.zeros(0), np.zeros(0), np.reshape(ends, (-1, 4)), np.zeros((0, 3)))
-    with np.errstate(all="ignore"):
+    with np.errstate(all="ignore"), run.undone(by_variable, *run.points[:1]):
         halves: dict[_Half, list[float]] = {}
         for half in _halves(edges[0], edges[1], edges[2:]):
             position = edges.index(half.origin) if half.power > 0 and half.origin in edges else None
@@ -290,7 +291,7 @@ def rule_for(
             ]
 
         panels: list[_Panel] = []
-        if callback.site is not None:
+        if callback.sites is not None:
             visited = np.array(run.points)
             panels = [panel for half in halves for panel in _first_panels(integrand, half, visited)]
             panels, converged = _refined(integrand, panels, max(limit, 50))
@@ -311,7 +312,6 @@ def rule_for(
             fixed.append(np.array([panel.nodes, weights]))
             if rides:  # to first order their motion is a constant, and needs no rule unless it comes to this
                 end[3] += weights @ [_slope(by_variable, node) for node in panel.nodes]
-    run.restore()
     nodes, weights = np.concatenate(fixed, axis=1)
     return Rule(
         nodes, weights, np.reshape([end for end in halves.values() if end], (-1, 4)), np.reshape(riders, (-1, 3))
