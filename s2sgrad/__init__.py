@@ -20,6 +20,7 @@ from s2sgrad.api.transforms import (
 from s2sgrad.errors import KernelWarning, NoGradientError, NonDifferentiableWarning, TransformError
 from s2sgrad.runtime.checkpoints import checkpoint, checkpointed
 from s2sgrad.runtime.gradient_tape import GradientTape, on_gradient
+from s2sgrad.runtime.implicit import implicit
 from s2sgrad.runtime.nests import stop_gradient
 from s2sgrad.runtime.pullbacks import custom_gradient
 from s2sgrad.runtime.variables import Module, Variable
@@ -43,6 +44,7 @@ __all__ = [
     "grad",
     "hessian",
     "hvp",
+    "implicit",
     "jacobian",
     "jvp",
     "no_gradient",

@@ -96,8 +96,8 @@ class Derivative(Differentiable):
         try:
             if args or kwargs or not self._strategy.planner.signature.parameters:
                 return self._strategy.explain(args, kwargs)
-            verdicts = Placeholders(self.__wrapped__, self._options).verdicts()
-            return Explanation(self._strategy.planner.name, self._options.backend, None, verdicts)
+            findings = Placeholders(self.__wrapped__, self._options).findings()
+            return Explanation(self._strategy.planner.name, self._options.backend, None, findings)
         except TransformError as error:
             raise error.with_traceback(None) from None
 

@@ -12,8 +12,8 @@ from s2sgrad.driver.plans import DIRECTIONS, Plan, Planner, positions_in
 from s2sgrad.driver.variants import RuntimeCall, Unit, Variant, Variants, compiling
 from s2sgrad.driver.workshop import Compilers
 from s2sgrad.explain import causes
-from s2sgrad.explain.causes import Verdict
-from s2sgrad.explain.report import Explanation
+from s2sgrad.explain.iterations import iterations_in
+from s2sgrad.explain.report import Explanation, Findings
 from s2sgrad.gradient_tape import lowering
 from s2sgrad.gradient_tape.lowering import NestedTapes
 from s2sgrad.guards import terms
@@ -53,12 +53,12 @@ class Strategy(Differentiable):
     def explain(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Explanation:
         call, values = (len(args), tuple(kwargs)), (*args, *kwargs.values())
         loops = self.variant(args, kwargs)[0].loops
-        return Explanation(self.planner.name, self.planner.options.backend, loops, self.verdicts(call, values))
+        return Explanation(self.planner.name, self.planner.options.backend, loops, self.findings(call, values))
 
-    def verdicts(self, call: Call, values: Sequence[Any]) -> list[Verdict]:
+    def findings(self, call: Call, values: Sequence[Any]) -> Findings:
         """Whatever the transform, it is the function itself that is followed."""
         if self.planner.options.transform.is_plain:
-            return []
+            return Findings([], [])
         request, plan = Compiler(self.planner.function, self.planner.options).request_for(call, values)
         parameters = [
             replace(each, is_direction=True) if each.keyword == DIRECTIONS[Transform.TANGENT] else each
@@ -66,7 +66,8 @@ class Strategy(Differentiable):
         ]
         request = replace(request, parameters=parameters)
         with compiling:
-            return causes.of_derivative(pipeline.survey(request), request, flatten(plan.wrt))
+            program = pipeline.survey(request)
+            return Findings(causes.of_derivative(program, request, flatten(plan.wrt)), iterations_in(program))
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         variant, values = self.variant(args, kwargs)
@@ -187,7 +188,7 @@ class Taped(Strategy):
         known = (compiler for compiler in self._compilers if compiler.has_compiled(call, values, order))
         return next(known, None) or self._first_to_succeed(compiled)
 
-    def verdicts(self, call: Call, values: Sequence[Any]) -> list[Verdict]:
+    def findings(self, call: Call, values: Sequence[Any]) -> Findings:
         verdicts = []
         with compiling:
             for compiler in self._compilers:
@@ -196,7 +197,7 @@ class Taped(Strategy):
                 verdicts += causes.of_tapes(program, request)
                 if not lowering.waiting(program):
                     break
-        return verdicts
+        return Findings(verdicts, [])
 
     def _first_to_succeed(self, attempt: Callable[[Compiler], T]) -> T:
         with compiling:

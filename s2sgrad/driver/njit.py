@@ -44,7 +44,8 @@ def plan_for(derivative: Any, strategy: Strategy, args: tuple[Any, ...], kwargs:
     if whole.result is None or not is_for_numba(whole.result):
         advice = "Numba's code takes numbers, arrays and tuples of those. Make `wrt` and the sources such."
         raise _refusal("gives a result whose type Numba's code cannot hold", planner.origin, advice)
-    reasons = [each.reason for each in strategy.verdicts((len(args), tuple(kwargs)), values) if each.reason]
+    verdicts = strategy.findings((len(args), tuple(kwargs)), values).verdicts
+    reasons = [each.reason for each in verdicts if each.reason]
     result = whole.result if any(each.cause is Cause.BRANCH for each in reasons) else expecting(whole.result)
     condition = compilation.program.setting.signature.condition()
     if whole.kernel is None:

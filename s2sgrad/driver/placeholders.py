@@ -22,7 +22,7 @@ from s2sgrad.driver.compiler import Call, Compiler
 from s2sgrad.driver.plans import DIRECTIONS, Planner
 from s2sgrad.driver.strategies import strategy_for
 from s2sgrad.errors import TransformError
-from s2sgrad.explain.causes import Verdict
+from s2sgrad.explain.report import Findings
 from s2sgrad.gradient_tape.recording import tapes_in
 from s2sgrad.ir import syntax
 from s2sgrad.ir.nodes import Op, Value
@@ -63,8 +63,8 @@ class Placeholders:
             *variant.lines,
         ]
 
-    def verdicts(self) -> list[Verdict]:
-        return self._strategy.verdicts(*self._arguments())
+    def findings(self) -> Findings:
+        return self._strategy.findings(*self._arguments())
 
     def _call_for(self, planner: Planner) -> Call:
         """The form of call that the text is for.

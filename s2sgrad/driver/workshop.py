@@ -12,7 +12,7 @@ from s2sgrad.analysis import steady_reads
 from s2sgrad.backends.python import link
 from s2sgrad.backends.python.statements import write_function
 from s2sgrad.driver import overlap, pipeline
-from s2sgrad.driver.variants import MOST_VARIANTS, compiling, condition_of
+from s2sgrad.driver.variants import MOST_VARIANTS, Blocked, compiling, condition_of
 from s2sgrad.errors import Origin, TransformError
 from s2sgrad.guards.checks import Guard
 from s2sgrad.ir import syntax
@@ -73,7 +73,7 @@ class Compilers(Workshop):
         def run(*args: Any) -> Any:
             try:
                 return compiler.variants((len(args), ()), widened=True)[0].find(args).run(*args)
-            except TransformError as error:
+            except (TransformError, Blocked) as error:
                 raise Unworkable from error
 
         return run

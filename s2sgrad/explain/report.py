@@ -6,13 +6,17 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import groupby
-from typing import Any
+from typing import Any, NamedTuple
 
 from s2sgrad.errors import Origin
 from s2sgrad.explain.causes import Verdict
 from s2sgrad.explain.connectivity import Cause, Connected
 
 _MOST_NAMES = 4
+_ITERATION = (
+    "    ends by a test of a source. Its derivative is that of the steps that ran, which may not have converged\n"
+    "    when the value has. If it solves an equation, mark its function with @implicit(residual)."
+)
 
 
 @dataclass(frozen=True)
@@ -39,10 +43,17 @@ class Connection:
         return cls(verdict.name, verdict.connected, reason.cause, reason.why, file, line, reason.origin)
 
 
+class Findings(NamedTuple):
+    verdicts: Sequence[Verdict]
+    iterations: Sequence[Origin]
+
+
 class Explanation:
     """A report to print, and to read: `sources` has a `Connection` for each leaf, which `explanation[name]` finds."""
 
-    def __init__(self, name: str, backend: str, loops: Sequence[Any] | None, verdicts: Sequence[Verdict]) -> None:
+    def __init__(self, name: str, backend: str, loops: Sequence[Any] | None, findings: Findings) -> None:
+        verdicts, self.iterations = findings
+        """The places of the loops whose end depends on a source."""
         self._name, self._backend = name, backend
         self._asked = [verdict.asked for verdict in verdicts]
         self.sources = [Connection.of(verdict) for verdict in verdicts]
@@ -64,6 +75,7 @@ class Explanation:
             for _, source in pairs:
                 alike[source.connected, source.why, source.origin].append(source)
             parts.append("\n".join([*heading, *map(_paragraph, alike.values())]))
+        parts += [f"{origin.span.render(caret=False)}\n{_ITERATION}" for origin in self.iterations]
         return "\n\n".join([*parts, self._loop_report()])
 
     __repr__ = __str__

@@ -31,6 +31,14 @@ def as_vector(given: Any) -> Any:
     return array if array.ndim == 1 else array.flatten()
 
 
+def for_each(function: Any, items: Any, *args: Any) -> Any:
+    """A tuple of the results. Unlike in a loop, each item and each result keeps its own type."""
+    half = len(items) // 2
+    if half == 0:
+        return (function(items[0], *args),) if len(items) else ()
+    return (*for_each(function, items[:half], *args), *for_each(function, items[half:], *args))
+
+
 # The compiler gives the functions below their meaning.
 
 

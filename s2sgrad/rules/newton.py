@@ -12,24 +12,12 @@ import numpy as np
 
 from s2sgrad.rules.annotations import Array, Option
 from s2sgrad.rules.callbacks import constants_in, finish, sites_for
-from s2sgrad.rules.define import order
+from s2sgrad.rules.define import order, unsupported
 from s2sgrad.rules.models import may_vary
 from s2sgrad.runtime.models import pinned, plainly, typed
-from s2sgrad.runtime.solvers.inverses import applied, implied
+from s2sgrad.runtime.solvers.inverses import implied
 from s2sgrad.runtime.solvers.probes import Callback
 from s2sgrad.runtime.solvers.roots import inverse_jacobian
-
-
-def applied_back(d: Array, out: Array, vector: Array, linear_map: Any, transposed: bool) -> Array:
-    return applied(d, linear_map, not transposed)
-
-
-def implied_back(d: Array, out: Array, vector: Array, linear_map: Any, value: Any) -> Array:
-    return applied(d, linear_map, True)
-
-
-def implied_forward(t: Array, out: Array, vector: Array, linear_map: Any, value: Any) -> Array:
-    return applied(t, linear_map, False)
 
 
 def stepped(step: Any, solution: Any, times: int) -> Any:
@@ -70,6 +58,11 @@ def doubt_of(inverse: Any) -> Any:
 def ended(run: Any, writes: bool, others: Any, residual: Any, f: Any, args: Any, x: Array) -> Array:
     """What the callback writes is left as the solver's last call left it, and moves with the solution."""
     if writes:
-        residual(f, args, pinned(x, run.last[0]))
+        residual(f, args, pinned(x, run.tried))
     finish(run, others, residual, f, args, x)
     return x
+
+
+def no_gradient_in_report(estimate: Any, cause: Any) -> Any:
+    """For `if_needed`."""
+    unsupported("in the estimates that its solver reports")

@@ -25,6 +25,8 @@ _LIBRARIES = frozenset(
 _READABLE = frozenset({"numpy", "scipy", "collections", "_collections_abc", "statistics", "inspect"})
 """The libraries whose own Python is read where it has no rule."""
 _WITH_RULES = ("scipy.sparse", "scipy.stats._distn_infrastructure", "scipy.stats._multivariate")
+HOLDERS = ("scipy.sparse.linalg._interface", "scipy.optimize._constraints")
+"""The classes of these modules only hold the user's functions and numbers, so they are read like the user's own."""
 _STANDARD_FOLDER = os.path.dirname(os.__file__) + os.sep
 _PLAIN_BASES = (
     *(object, list, tuple, dict, collections.OrderedDict, collections.defaultdict, collections.deque),
@@ -117,7 +119,8 @@ def _is_open(cls: type) -> bool:
     """SciPy's classes are like anyone's, unless rules stand for their methods."""
     if package_of(cls.__module__) != "scipy":
         return not in_library(cls)
-    return kind_of(cls) is None and not cls.__module__.startswith(_WITH_RULES)
+    has_rules = cls.__module__.startswith(_WITH_RULES) and cls.__module__ not in HOLDERS
+    return kind_of(cls) is None and not has_rules
 
 
 is_plain: Callable[[type], bool] = _is_plain

@@ -4,6 +4,7 @@ from s2sgrad.specialize.differentiation import (
     checkpoints,
     custom_gradients,
     generated_code,
+    implicit_solvers,
     inner_derivatives,
     mapping,
     squares,
@@ -22,6 +23,7 @@ from s2sgrad.specialize.interop import (
     numba,
     numba_ufuncs,
     pandas,
+    solver_ops,
     sparse,
 )
 from s2sgrad.specialize.numpy import arrays, canonicalize, functions, masks, registered
@@ -45,7 +47,8 @@ EXTENSIONS = (
     *(builtins, calls, carrying, cells, exceptions, folding, inherited, iterators, operators, reflection),
     *(subscripts, suites, syntactic),
     *(arrays, canonicalize, functions, masks, registered),
-    *(callbacks, custom_rules, dense_matrices, libraries, model_words, numba, pandas, sparse),
+    *(callbacks, custom_rules, dense_matrices, libraries, model_words, numba, pandas, solver_ops, sparse),
     *(array_subclasses, float_subclasses, masked_arrays, numba_ufuncs),
-    *(checkpoints, custom_gradients, generated_code, inner_derivatives, mapping, squares, stop_gradient, vocabulary),
+    *(checkpoints, custom_gradients, generated_code, implicit_solvers, inner_derivatives),
+    *(mapping, squares, stop_gradient, vocabulary),
 )

@@ -5,7 +5,7 @@ import copy
 import numpy as np
 from numpy.testing import assert_allclose
 
-from s2sgrad import value_and_grad
+from s2sgrad import hessian, jvp, value_and_grad
 from support.indirection import indirectly
 
 X = np.array([0.5, 1.25, 0.75, 1.5])
@@ -43,3 +43,18 @@ def at_run_time(function, *args, depth=1):
 
 def assert_right_or_nan(found, right, atol=1e-6):
     assert np.all(np.isnan(found) | np.isclose(found, right, atol=atol)), f"{found} is neither {right} nor nan"
+
+
+def check_orders(f, p, exact=None, *, backend="numpy", rtol=1e-5, step=1e-5):
+    """A solver's value is SciPy's. Its derivatives, in both modes and at second order, are those of `exact`."""
+    p, exact = np.array(p, float), exact or f
+    first = differences(exact, p, step=step)
+    second = differences(lambda p: differences(exact, p, step=100 * step), p, step=100 * step)
+    value, gradient = value_and_grad(f, backend=backend)(p.copy())
+    assert_allclose(value, f(p.copy()), rtol=1e-10, err_msg="the value")
+    assert_allclose(gradient, first, atol=rtol * np.max(np.abs(first)), err_msg="the gradient")
+    direction = np.cos(np.arange(p.size)).reshape(p.shape)
+    tangent = jvp(f, backend=backend)(p.copy(), tangents=direction)[1]
+    assert_allclose(tangent, np.sum(first * direction), atol=rtol * np.sum(np.abs(first)), err_msg="the tangent")
+    size = np.max(np.abs(second)) + np.max(np.abs(first))
+    assert_allclose(hessian(f, backend=backend)(p.copy()), second, atol=30 * rtol * size, err_msg="the Hessian")

@@ -22,10 +22,11 @@ from s2sgrad.rules.samples import call, normal, uniform
 from s2sgrad.rules.scipy.roots import Report
 from s2sgrad.runtime.checkpoints import checkpointed
 from s2sgrad.runtime.models import again, followed, pinned, plainly, typed
-from s2sgrad.runtime.solvers.inverses import applied, implied
-from s2sgrad.runtime.solvers.odes import methods, reports
+from s2sgrad.runtime.solvers.inverses import implied
+from s2sgrad.runtime.solvers.odes import reports
 from s2sgrad.runtime.solvers.odes.flow import Flow
 from s2sgrad.runtime.solvers.odes.path import Trajectory
+from s2sgrad.runtime.solvers.odes.polynomials import evaluated
 from s2sgrad.runtime.solvers.probes import Callback
 
 # The forms of a right-hand side. Each takes and gives a real vector, in which a complex number has two places.
@@ -61,28 +62,6 @@ def _joined(y: Array) -> Array:
     return y[..., ::2] + 1j * y[..., 1::2]
 
 
-@dataclass
-class _Polynomials:
-    """The steps of the second integration that hold a time which may be asked for."""
-
-    rows: Any
-    starts: Any
-    lengths: Any
-    coefficients: Any
-
-    def at(self, times: Array) -> Array:
-        if not may_vary(times):
-            fixed = plainly(methods.Interpolation, self.starts, self.lengths, self.coefficients, times)
-            return applied(self.rows, fixed, False)[:, 0]
-        steps = typed(plainly(methods.places, self.starts, self.lengths, times), np.intp, 1)
-        weights = methods.weights_at(self.starts[steps], self.lengths[steps], self.coefficients, times)
-        return methods.combined(weights, self.rows, steps)
-
-    def at_first(self, time: Array) -> Array:
-        """By the polynomial of the first step."""
-        return methods.weights_at(self.starts[:1], self.lengths[:1], self.coefficients, time)[0] @ self.rows[0]
-
-
 def _rates(form: Any, f: Any, args: Any, times: Array, states: Array) -> Array:
     """In the rows of the increments."""
     rates = np.zeros((len(states), states.shape[1] + 1, states.shape[2]))
@@ -100,39 +79,43 @@ def _rows(form: Any, f: Any, args: Any, segment: Any, t0: Any, y0: Array, count:
     wanted = _rates(form, f, args, typed(steps.times, np.float64, 2), typed(method.stages, np.float64, 2) @ rows)
     if count > 1:
         wanted[:, 1:] -= rows[:, 1:] / typed(steps.lengths, np.float64, 1)[:, None, None]
-    if t0 is not None:
-        own = _Polynomials(rows, typed(steps.starts, np.float64, 1), *_lengths_and_coefficients(steps, method))
-        wanted[0, 0] = y0 - own.at_first(t0 if segment.first == 0 else own.starts[0])
-    else:
+    if t0 is None:
         wanted[0, 0] = y0 if count == 1 else y0 - rows[0, 0]
+    else:
+        start = np.full(1, t0 if int(segment.first) == 0 else float(segment.start))
+        wanted[0, 0] = y0 - evaluated(rows, start, segment.polynomials, 0)[0]
     return implied(wanted, segment, known) if count == 1 else rows + implied(wanted, segment, np.zeros(known.shape))
 
 
-def _lengths_and_coefficients(steps: Any, method: Any) -> tuple[Array, Array]:
-    return typed(steps.lengths, np.float64, 1), typed(method.polynomial, np.float64, 2)
-
-
-def _integrated(form: Any, f: Any, args: Any, flow: Any, t0: Array, y0: Array) -> _Polynomials:
-    starts, end = typed(flow.starts, np.float64, 1), typed(flow.method.end, np.float64, 1)
-    kept, y = np.zeros((len(starts), len(end), len(y0))), y0
+def _integrated(form: Any, f: Any, args: Any, flow: Any, t0: Array, y0: Array) -> Array:
+    """The rows of the steps that hold a time which may be asked for."""
+    if order() > 2:  # there is one segment, since each order would make the code of a checkpointed loop far longer
+        segment = plainly(Flow.segment, flow, 0)
+        return _rows(form, f, args, segment, t0 if may_vary(t0) else None, y0, order())[typed(segment.kept, np.intp, 1)]
+    end = typed(flow.method.end, np.float64, 1)
+    kept, y = np.zeros((int(flow.kept), len(end), len(y0))), y0
     for number in checkpointed(range(int(flow.count))):
         segment = again(Flow.segment, flow, number)
         rows = _rows(form, f, args, segment, t0 if may_vary(t0) else None, y, order())
         chosen, first = typed(segment.kept, np.intp, 1), int(segment.first)
         kept[first : first + len(chosen)] = rows[chosen]
         y = end @ rows[-1]
-    return _Polynomials(kept, starts, *_lengths_and_coefficients(flow, flow.method))
+    return kept
+
+
+def _at(solution: Any, times: Array) -> Array:
+    return evaluated(solution[0], times, solution[1], 0)
 
 
 def _solution(
     form: Any, f: Any, args: Any, run: Any, facts: Any, settings: Any, t0: Array, y0: Array, asked: Any
-) -> _Polynomials:
-    """`asked` has the times that SciPy's result has, its states there, and whether any other time may be asked for."""
+) -> Any:
+    """What `_at` takes. `asked` has the times and the states of SciPy's result."""
     sites = sites_for(form, may_vary(f), may_vary(args), False, True)
     callback = plainly(Callback, sites, f, args, constants_in(f, args), order())
     needs = may_vary(y0) or may_vary(t0), facts[1], facts[2]
     flow = plainly(Flow, workshop(), form, callback, run, settings, needs, t0, y0, asked)
-    return _integrated(form, f, unpacked(args, f, 2), flow, t0, y0)
+    return _integrated(form, f, unpacked(args, f, 2), flow, t0, y0), flow.polynomials
 
 
 def _ended(form: Any, f: Any, args: Any, run: Any, writes: bool, others: Any, last: Array) -> None:
@@ -142,23 +125,25 @@ def _ended(form: Any, f: Any, args: Any, run: Any, writes: bool, others: Any, la
     finish(run, others, form, f, args, typed(0.0, np.float64, 0), last)
 
 
-def _crossing(event: Any, args: Any, t: Array) -> Array:
-    """The value of an event's function, along the polynomial of one step."""
-    given, step, as_state = args
-    return np.sum(quietly(lambda: event(t, as_state(step.at_first(t)), *given))) * np.float64(1.0)
+def _crossings(event: Any, held: Any, times: Array) -> Array:
+    """The values of an event's function along the solution."""
+    args, solution, as_state = held
+    states, values = as_state(_at(solution, times)), np.zeros(len(times))
+    for n in range(len(times)):
+        values[n] = _value_of(event, args, times[n], states[n])
+    return values
 
 
-def _times_of(event: Any, args: Any, solution: _Polynomials, as_state: Any, found: Array) -> Array:
-    """Each time of an event is a root, of its function along the solution."""
-    times = np.zeros(len(found))
-    steps = typed(plainly(methods.places, solution.starts, solution.lengths, found), np.intp, 1)
-    for n in range(len(found)):
-        own = slice(steps[n], steps[n] + 1)
-        step = _Polynomials(solution.rows[own], solution.starts[own], solution.lengths[own], solution.coefficients)
-        held, ground = (args, step, as_state), plainly(reports.Ground, solution.starts[0], found[n])
-        reciprocal = typed(inverse_of(_crossing, ground, event, held, found[n], True, "separate"), np.float64, 0)
-        times[n] = stepped(lambda t: reciprocal * _crossing(event, held, t), found[n], order())  # noqa: B023
-    return times
+def _value_of(event: Any, args: Any, t: Array, y: Array) -> Array:
+    return np.sum(quietly(lambda: event(t, y.copy(), *args)))
+
+
+def _times_of(event: Any, held: Any, t0: Array, found: Array) -> Array:
+    """Each time of an event is a root."""
+    survey(_crossings, event, held, found)
+    ground = plainly(reports.Ground, t0)
+    reciprocals = typed(inverse_of(_crossings, ground, event, held, found, True, "separate"), np.float64, 1)
+    return stepped(lambda times: reciprocals * _crossings(event, held, times), found, order())
 
 
 def _as_is(y: Array) -> Array:
@@ -170,7 +155,7 @@ class OdeSolution:
     """Stands for SciPy's dense output, and gives its values."""
 
     original: Any
-    polynomials: _Polynomials
+    solution: Any
     as_state: Any
     ts: Any
     t_min: Any
@@ -180,7 +165,7 @@ class OdeSolution:
         """SciPy extrapolates beyond the span, with an error that nothing bounds. There the slope is `nan`."""
         times = np.ravel(np.asarray(t, float))
         doubts = typed(plainly(reports.doubts, self.original, times), np.float64, 1)
-        states = self.as_state(self.polynomials.at(times) * (1 + doubts[:, None])).T
+        states = self.as_state(_at(self.solution, times) * (1 + doubts[:, None])).T
         return pinned(states if np.ndim(t) else states[:, 0], plainly(self.original, t))
 
     def __getattr__(self, name: str) -> Any:
@@ -193,8 +178,7 @@ def _in_shares(reached: Array, t0: Array, end: Array) -> Array:
     """The times of the solver's steps keep their shares of the span."""
     if not (may_vary(t0) or may_vary(end)):
         return reached
-    length = reached[-1] - reached[0]
-    return pinned(t0 + (reached - reached[0]) / (length + (length == 0)) * (end - t0), reached)
+    return pinned(t0 + typed(plainly(reports.shares_of, reached), np.float64, 1) * (end - t0), reached)
 
 
 def _pendulum(t: Array, y: Array, damping: Any) -> Array:
@@ -240,18 +224,18 @@ def solve_ivp(
     if events is not None:
         t_events, y_events = [], []
         for event in [events] if callable(events) else events:
-            survey(_crossing, event, (given, solution, as_state), typed(0.0, np.float64, 0))
-            own = _times_of(event, given, solution, as_state, typed(found.t_events[len(t_events)], np.float64, 1))
+            held = unpacked(given, event, 2), solution, as_state
+            own = _times_of(event, held, t0, typed(found.t_events[len(t_events)], np.float64, 1))
             end = own[-1] if plainly(reports.is_ended_by, found, len(t_events)) else end
             theirs = plainly(np.reshape, found.y_events[len(t_events)], (len(own), len(initial)))
-            y_events.append(pinned(as_state(solution.at(own)), theirs) if len(own) else np.zeros(0))
+            y_events.append(np.array([*pinned(as_state(_at(solution, own)), theirs)]))  # with no event, it has one axis
             t_events.append(own)
     if dense_output:
         ts = _in_shares(typed(found.sol.ts, np.float64, 1), t0, end)
         sol = OdeSolution(found.sol, solution, as_state, ts, min(ts[0], ts[-1]), max(ts[0], ts[-1]))
     reached = typed(found.t, np.float64, 1)
     times = _in_shares(reached, t0, end) if t_eval is None else np.asarray(t_eval, float)[: len(reached)]
-    states = solution.at(times)
+    states = _at(solution, times)
     _ended(form, fun, given, run, facts[0], (events, options), states[-1] if len(states) else start)
     y = pinned(as_state(states).T, found.y)
     return followed("OdeResult", found, t=np.copy(times), y=y, t_events=t_events, y_events=y_events, sol=sol)
@@ -285,6 +269,6 @@ def odeint(
     run = plainly(Trajectory, tfirst, start, facts[0], integrate.odeint, *arguments, full_output=True, tfirst=tfirst, **options)  # fmt: skip
     found, report = run.result[0], run.result[1]
     settings, asked = plainly(reports.settings_of_odeint, report, options), plainly(reports.Asked, times, found, False)
-    states = _solution(form, func, args, run, facts, settings, times[0], start, asked).at(times)
+    states = _at(_solution(form, func, args, run, facts, settings, times[0], start, asked), times)
     _ended(form, func, args, run, facts[0], Dfun, states[-1])
     return (pinned(states, found), report) if full_output else pinned(states, found)

@@ -6,7 +6,7 @@ import contextlib
 import copy
 import functools
 import types
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -14,7 +14,7 @@ import numpy as np
 from s2sgrad.errors import Refusal
 from s2sgrad.runtime.nests import Parts, fill, parts_of, rebuild
 from s2sgrad.runtime.numbers import is_inexact
-from s2sgrad.runtime.provenance import is_library, is_plain
+from s2sgrad.runtime.provenance import is_from_a_package, is_installed, is_library, is_plain
 from s2sgrad.runtime.shadows import Field
 
 _CONTENTS = Field("cell_contents")
@@ -22,27 +22,41 @@ _LEAVES = (int, float, complex, str, bytes, np.generic, np.ndarray, type(None))
 
 
 class Globals:
-    """The global variables that some code names."""
+    """Some variables of a module or a class: those that a function names."""
 
-    def __init__(self, function: types.FunctionType) -> None:
-        self.namespace, self.names = function.__globals__, sorted(set(_names_in(function.__code__)))
+    def __init__(self, home: dict[str, Any] | type, names: Iterable[str]) -> None:
+        self.home, self.namespace = home, home if isinstance(home, dict) else vars(home)
+        self.names = [name for name in names if name in self.namespace]
 
 
-def _names_in(code: types.CodeType) -> Iterator[str]:
-    yield from code.co_names
-    for constant in code.co_consts:
-        yield from _names_in(constant) if isinstance(constant, types.CodeType) else ()
+@functools.lru_cache(maxsize=1024)
+def _names_in(code: types.CodeType) -> tuple[str, ...]:
+    inner = (_names_in(each) for each in code.co_consts if isinstance(each, types.CodeType))
+    return tuple(sorted(set(code.co_names).union(*inner)))
+
+
+def behind(value: Any) -> list[Any]:
+    """What the user's code can reach through a value, besides what that holds: its globals, or its class."""
+    if isinstance(value, types.FunctionType):
+        if is_library(value.__globals__.get("__name__")):
+            return []
+        own = Globals(value.__globals__, _names_in(value.__code__))
+        modules = (each for name in own.names if isinstance(each := own.namespace[name], types.ModuleType))
+        return [own, *(Globals(vars(each), _names_in(value.__code__)) for each in modules if not is_installed(vars(each)))]
+    if isinstance(value, type):
+        names = (name for name, each in vars(value).items() if name[:2] != "__" or isinstance(each, types.FunctionType))
+        return [] if is_from_a_package(value) else [Globals(value, names), *value.__bases__]
+    return [type(value)] if is_plain(type(value)) else []
 
 
 def _attributes(value: Any, *names: str) -> Parts:
     return {name: getattr(value, name, None) for name in names}
 
 
-def held(value: Any, with_globals: bool = False) -> Parts:
+def held(value: Any) -> Parts:
     """The parts of a value, including what functions, methods and cells hold."""
     if isinstance(value, types.FunctionType):
-        names = Globals(value) if with_globals and not is_library(value.__globals__.get("__name__")) else None
-        return {**_attributes(value, "__closure__", "__defaults__", "__kwdefaults__"), "__globals__": names}
+        return _attributes(value, "__closure__", "__defaults__", "__kwdefaults__", "__dict__")
     if isinstance(value, (types.MethodType, types.BuiltinMethodType)):
         return _attributes(value, "__self__", "__func__")
     if isinstance(value, functools.partial):
@@ -60,6 +74,7 @@ def holding(like: Any, parts: Parts) -> Any:
     if isinstance(like, types.FunctionType):
         made = types.FunctionType(like.__code__, like.__globals__, None, parts["__defaults__"], parts["__closure__"])
         made.__kwdefaults__ = parts["__kwdefaults__"]
+        vars(made).update(parts["__dict__"])
         return made
     if isinstance(like, types.MethodType):
         return types.MethodType(parts["__func__"], parts["__self__"])
@@ -77,14 +92,16 @@ def _holders(root: Any) -> Iterator[tuple[Any, Parts]]:
         holder = pending.pop()
         if id(holder) not in seen:
             seen[id(holder)] = holder
-            parts = held(holder, with_globals=True)
+            parts = held(holder)
             yield holder, parts
-            pending += [part for part in parts.values() if not isinstance(part, _LEAVES)]
+            pending += [part for part in parts.values() if not isinstance(part, _LEAVES)] + behind(holder)
 
 
 def _put_back(holder: Any, parts: Parts) -> None:
     if isinstance(holder, Globals):
-        holder.namespace.update({str(name): part for name, part in parts.items()})
+        assign = holder.home.__setitem__ if isinstance(holder.home, dict) else functools.partial(setattr, holder.home)
+        for name in [name for name in holder.names if holder.namespace.get(name) is not parts[name]]:
+            assign(name, parts[name])
     elif isinstance(holder, types.CellType) and parts:
         holder.cell_contents = parts[_CONTENTS]
     elif is_plain(type(holder)) and not isinstance(holder, tuple):
@@ -154,7 +171,7 @@ class Run:
 
     def __init__(self, writes: bool, solver: Callable[..., Any], callback: Any, /, *args: Any, **kwargs: Any) -> None:
         self.last: tuple[Any, ...] = ()
-        """The arguments of the solver's last call, up to the second."""
+        """The arguments of the solver's last call."""
         self._witness: Callable[[], Any] = tuple
         """Gives a value of the callback, and prints nothing."""
         self._root = [callback, args, kwargs]
@@ -162,20 +179,21 @@ class Run:
         self._before = State(self._root) if is_watched else None
 
         def remembered(*given: Any, **named: Any) -> Any:
-            self.last = tuple(map(copy.copy, given[:2]))
+            self.last = (*map(copy.copy, given[:2]), *given[2:])
             return callback(*given, **named)
 
-        watching = self.watching(remembered if writes else callback)
-        watching.__wrapped__ = callback  # type: ignore[attr-defined]  # `curve_fit` counts its parameters
-        self.result = solver(watching, *args, **kwargs)
+        self.result = solver(self.watching(callback, remembered if writes else callback), *args, **kwargs)
         self._left = State(self._root) if is_watched else None
         self.restore()
 
-    def watching(self, callback: Callable[..., Any]) -> Callable[..., Any]:
+    def watching(self, original: Any, callback: Callable[..., Any]) -> Any:
+        """What the solver is given in the place of the `original`."""
+
         def recorded(*given: Any, **named: Any) -> Any:
             self.record(*given)
             return callback(*given, **named)
 
+        recorded.__wrapped__ = original  # type: ignore[attr-defined]  # `curve_fit` counts its parameters
         return recorded
 
     def record(self, *given: Any) -> None:

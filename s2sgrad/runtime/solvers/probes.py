@@ -12,7 +12,7 @@ from s2sgrad.errors import Refusal
 from s2sgrad.runtime.models import pinned
 from s2sgrad.runtime.numbers import is_inexact
 from s2sgrad.runtime.shadows import Shadows
-from s2sgrad.runtime.solvers.callbacks import Globals, held, holding
+from s2sgrad.runtime.solvers.callbacks import Globals, behind, held, holding
 from s2sgrad.runtime.variables import anchor_of
 
 CHANNELS = 256
@@ -154,11 +154,12 @@ class Callback:
             if path in self.constants or id(holder) in seen:
                 continue
             seen[id(holder)] = holder
-            for key, part in held(holder, with_globals=True).items():
+            pending += [(f"{path}/", each) for each in behind(holder)]
+            for key, part in held(holder).items():
                 if not is_inexact(anchor_of(part)):
                     pending.append((f"{path}/{key}", part))
                 elif f"{path}/{key}" not in self.constants:
-                    yield holder.namespace if isinstance(holder, Globals) else holder, key, part
+                    yield holder.home if isinstance(holder, Globals) else holder, key, part
 
     def _used(self) -> int:
         return sum(steps.size for _, steps in self._channels.values())

@@ -41,6 +41,11 @@ class Search(Run):
         else:
             self._low, self._high = np.fmin(self._low, np.real(x)), np.fmax(self._high, np.real(x))
 
+    @property
+    def tried(self) -> Any:
+        """The unknowns of the last call."""
+        return self.last[0]
+
     def spread(self, x: Any) -> Any:
         high, low = (np.reshape(each, np.shape(x)) if np.size(each) > 1 else each for each in (self._high, self._low))
         return np.reshape(np.fmax(high, x) - np.fmin(low, x), np.shape(x))

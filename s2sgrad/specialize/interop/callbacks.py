@@ -17,48 +17,21 @@ from s2sgrad.errors import Diagnostic
 from s2sgrad.ir import syntax
 from s2sgrad.ir.editing import spliced
 from s2sgrad.ir.nodes import Const, Effects, Loop, Op, Region, Role, Value, defining, merges
-from s2sgrad.ir.types import ANY, ARRAY, INERT, NUMBER, OBJECT, TAINTED, AllocationSite, Size, Type
+from s2sgrad.ir.types import ANY, INERT, NUMBER, OBJECT, TAINTED, AllocationSite, Type
 from s2sgrad.options import Purpose, Transform
-from s2sgrad.rules import callbacks, newton
-from s2sgrad.rules.registry import Primitive
+from s2sgrad.rules import callbacks
 from s2sgrad.runtime.provenance import name_of, package_of
 from s2sgrad.runtime.shadows import Field
-from s2sgrad.runtime.solvers import inverses
 from s2sgrad.runtime.solvers.callbacks import finished
 from s2sgrad.specialize.core import protocol
 from s2sgrad.specialize.core.arguments import Arguments
 from s2sgrad.specialize.core.handlers import handles
 from s2sgrad.specialize.core.request import CallSite
 from s2sgrad.specialize.core.specializer import Specializer
-from s2sgrad.specialize.ops import kinds, library_facts, needs, numeric, opaque
+from s2sgrad.specialize.ops import kinds, library_facts, needs, numeric
 from s2sgrad.specialize.python import calls, containers, functions
 
 _UNFOLLOWED = Type(TAINTED, active=True)
-
-
-# Linear maps. Their entries are not in the registry, since differences cannot check them.
-
-_APPLIED = Primitive(op=inverses.applied, rule=newton.applied_back, linear=True, total=True)
-_IMPLIED = Primitive(op=inverses.implied, rule=newton.implied_back, tangent=newton.implied_forward, total=True)
-
-
-def _by_map(entry: Primitive, s: Specializer, vector: Value, linear_map: Value, last: Value) -> Value:
-    if not numeric.is_coercible(s, vector):
-        return opaque.call_unseen(s, Const(entry.op), Arguments([vector, linear_map, last]), numeric=True)
-    vector = numeric.as_number(s, vector)
-    active, like, arguments = s.is_active(vector), vector.type, Arguments([vector, linear_map, last])
-    result = Type(ARRAY, numeric.as_numpy(like.dtypes), None if like.rank is None else (Size(),) * like.rank)
-    return numeric.emit(s, entry.op, arguments, [result], active=active, rule=entry if active else None)[0]
-
-
-@handles(inverses.applied)
-def _applied(s: Specializer, vector: Value, linear_map: Value, transposed: Value) -> Value:
-    return _by_map(_APPLIED, s, vector, linear_map, transposed)
-
-
-@handles(inverses.implied)
-def _implied(s: Specializer, vector: Value, linear_map: Value, value: Value) -> Value:
-    return _by_map(_IMPLIED, s, vector, linear_map, value)
 
 
 # What is compiled later
@@ -193,15 +166,15 @@ def _finish(s: Specializer, run: Value, others: Value, function: Value, /, *args
     is_read = any(op.rule is Role.LOAD and appended & op.effects.reads for op in ops)
     is_known = len(regions) > len(further) and len(s.diagnostics) == count and not is_read
     del s.diagnostics[count:]
-    rule = None
+    changed = s.heap.write(site for site in written if site.cls is not np.ndarray or not site.inexact)
+    seen = [run, Const(is_known), *(functions.as_of_now(s, each) for each in (others, *args))]
+    effects = Effects(frozenset(s.heap.reachable(each.type for each in seen)), changed, raises=True, observable=True)
+    s.emit_many(finished, seen, [], effects=effects)
     if appended and is_known:
         s.heap.store(Type(OBJECT, sites=frozenset(appended)), EVERY, _UNFOLLOWED)
         advice = "It holds what the solver tried on its way, which has no derivative. Wrap it in stop_gradient(...)."
         rule = Diagnostic("a list that the callback of a solver appends to reaches the result", s.origin, advice)
-    changed = s.heap.write(site for site in written if site.cls is not np.ndarray or not site.inexact)
-    seen = [run, Const(is_known), *(functions.as_of_now(s, each) for each in (others, *args))]
-    effects = Effects(frozenset(s.heap.reachable(each.type for each in seen)), changed, raises=True, observable=True)
-    s.emit(finished, seen, _UNFOLLOWED if rule else Type(INERT), effects=effects, rule=rule)
+        s.emit(syntax.same, [run], _UNFOLLOWED, effects=Effects(writes=frozenset(appended)), rule=rule)
     return Const(None)
 
 

@@ -85,6 +85,8 @@ def _intercept(s: Specializer, function: Any, arguments: Arguments) -> Value | N
     """Show SciPy's own matrices to ops whose results are constants."""
     if not any(map(is_sparse, arguments.values)):
         return None
+    if getattr(function, "__name__", None) == "issparse" and module_of(function).startswith("scipy."):
+        return Const(True)
     entries = calls.entries_for(s, function)
     entry = entries[0] if entries else None
     is_flat = isinstance(entry, Elementwise) and not any(entry.partials.values())

@@ -18,7 +18,15 @@ from s2sgrad.ir.types import ANY, ARRAY, FOREIGN, SCALAR, Type, join
 from s2sgrad.options import Purpose, Transform
 from s2sgrad.rules.define import is_written_out
 from s2sgrad.runtime import jacobians, nests, pairs
-from s2sgrad.runtime.provenance import in_library, is_library, is_ours, is_plain, is_readable, package_of
+from s2sgrad.runtime.provenance import (
+    HOLDERS,
+    in_library,
+    is_library,
+    is_ours,
+    is_plain,
+    is_readable,
+    package_of,
+)
 from s2sgrad.runtime.status import STATUS
 from s2sgrad.specialize.core import protocol
 from s2sgrad.specialize.core.arguments import Arguments
@@ -241,6 +249,8 @@ def _is_own_helper(s: Specializer, function: types.FunctionType) -> bool:
     owner = getattr(sys.modules.get(module), function.__qualname__.partition(".")[0], None)
     if module in ("collections", "collections.abc", "inspect"):
         return isinstance(owner, type) and is_plain(owner)
+    if module in HOLDERS:
+        return True
     is_support = not {"_lib", "_external"}.isdisjoint(module.split("."))
     is_private = function.__name__.startswith("_") or is_support or "." in function.__qualname__
     return is_private and is_readable(module) and _package(s) == package_of(module)

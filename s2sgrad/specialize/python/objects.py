@@ -429,7 +429,7 @@ def set_attribute(s: Specializer, receiver: Value, name: str, value: Value) -> V
         return s.refuse(
             f"`.{name}` of an array is assigned", "Make a new array or view instead, with `reshape` or the like."
         )
-    if cls is types.FunctionType and name == "__wrapped__":
+    if cls is types.FunctionType and (name == "__wrapped__" or not name.startswith("__")):
         return containers.store(s, receiver, Const(Field(name)), value)
     if cls is None or not (is_plain(cls) or cls is types.CellType):
         return protocol.call_library(s, setattr, Arguments([receiver, Const(name), value]), writes=True)

@@ -12,13 +12,15 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+import numpy as np
+
 from s2sgrad.guards import terms
 from s2sgrad.guards.parts import ABSENT, class_attribute
 from s2sgrad.ir.nodes import Const, Value, is_constant
 from s2sgrad.ir.types import BOOL, FOREIGN, INERT, NONE, NUMBER, OBJECT, TEXT, AllocationSite, Type
 from s2sgrad.rules.python import iterators, protocols
 from s2sgrad.runtime import python
-from s2sgrad.runtime.provenance import in_library, is_plain
+from s2sgrad.runtime.provenance import HOLDERS, in_library, is_plain
 from s2sgrad.runtime.shadows import Field
 from s2sgrad.specialize.core import interpreter, protocol
 from s2sgrad.specialize.core.arguments import Arguments
@@ -65,9 +67,18 @@ def _isinstance(s: Specializer, value: Value, classes: Value, /) -> Value:
     is_sure = kinds.goes_by_class(wanted) and not issubclass(classes.type.object_class or object, list)
     if is_sure and (known := _class_test(s, value, lambda cls: issubclass(cls, wanted))) is not None:
         return known
+    if is_sure and kinds.model_in(value.type) is not None and _holds_no_model(wanted):
+        return Const(False)
     if is_sure or (classes.type.only(INERT) and classes.type.known is None):
         return s.emit(isinstance, [value, classes], BOOL)
     return opaque.look(s, isinstance, Arguments([value, classes]), BOOL)
+
+
+def _holds_no_model(wanted: Any) -> bool:
+    """The exact class of a library's object that has a model is not known, but it is none of these."""
+    if isinstance(wanted, tuple):
+        return all(map(_holds_no_model, wanted))
+    return issubclass(wanted, (np.ndarray, list, tuple)) or wanted.__module__ in HOLDERS
 
 
 @handles(type)

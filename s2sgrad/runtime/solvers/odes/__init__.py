@@ -15,5 +15,6 @@ serve every derivative. Their Runge-Kutta equations are one large system, which 
 | `systems`    | the right-hand side with its derivatives                                   |
 | `reports`    | what the solver was told and has found                                     |
 | `path`       | where the solver went                                                      |
+| `polynomials`| the solution between the steps                                             |
 | `methods`    | the Runge-Kutta methods                                                    |
 """

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import sys
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
@@ -16,6 +17,7 @@ from s2sgrad.runtime.solvers.callbacks import State
 from s2sgrad.runtime.solvers.odes import checks, equations, methods, stepping, systems
 from s2sgrad.runtime.solvers.odes.course import Problem, amounts_for, scan
 from s2sgrad.runtime.solvers.odes.path import Trajectory
+from s2sgrad.runtime.solvers.odes.polynomials import Polynomials, evaluated
 from s2sgrad.runtime.solvers.odes.reports import Asked, Settings
 from s2sgrad.runtime.solvers.odes.stepping import Progress, Steps
 from s2sgrad.runtime.solvers.odes.stiff import Stiff
@@ -50,6 +52,14 @@ class Segment(NamedTuple):
     @property
     def method(self) -> methods.Method:
         return self.flow.method
+
+    @property
+    def start(self) -> Any:
+        return self.steps.starts[0]
+
+    @property
+    def polynomials(self) -> Polynomials:
+        return Polynomials(self.steps.starts, self.steps.lengths, self.method.polynomial)
 
     def solve(self, vector: Any, transposed: bool) -> Any:
         """The linear map to the rows: from the start, which stands first, and from what is added to the rates."""
@@ -134,9 +144,10 @@ class Flow:
                 return problem.sign * reached.place
             is_inside = ((self._places > progress.place) | (not self._saved)) & (self._places <= reached.place)
             places = self._places[is_inside]
-            self._check(steps, reached.place, places, self._theirs[is_inside])
+            whole = Polynomials(steps.starts, steps.lengths, self.method.polynomial)
+            self._check(steps.rows, whole, reached.place, places, self._theirs[is_inside])
             is_kept = np.full(len(steps.starts), self._is_dense)
-            is_kept[methods.places(steps.starts, steps.lengths, problem.sign * places)] = True
+            is_kept[whole.steps_at(problem.sign * places)] = True
             is_kept[0] |= not self._saved
             kept = np.flatnonzero(is_kept)
             self._saved.append((progress, kept, total))
@@ -144,13 +155,15 @@ class Flow:
             spans.append((steps.starts[kept], steps.lengths[kept]))
             progress, total = reached, total + len(kept)
         self.count = len(self._saved)
-        self.starts, self.lengths = spans[0] if self.count == 1 else map(np.concatenate, zip(*spans, strict=True))
+        starts, lengths = spans[0] if self.count == 1 else map(np.concatenate, zip(*spans, strict=True))
+        self.polynomials, self.kept = Polynomials(starts, lengths, self.method.polynomial), total
         self._number = self.count - 1
         return None
 
     def _steps(self, progress: Progress) -> tuple[Steps, Progress]:
         method, size, parts = self.method, len(self._problem.y0), []
         most = max(_SEGMENT // (len(method.end) * size + self._note[0] * self._note[1]), 8)
+        most = most if self._callback.order <= 2 else sys.maxsize
         if isinstance(self._attempt, Stiff):
             self._attempt.forget()
         room = min(_FIRST_ROOM, most)
@@ -162,12 +175,11 @@ class Flow:
             room = min(4 * room, most)
         return Steps(*(parts[0] if len(parts) == 1 else map(np.concatenate, zip(*parts, strict=True)))), progress
 
-    def _check(self, steps: Steps, end: float, places: Any, theirs: Any) -> None:
+    def _check(self, rows: Any, whole: Polynomials, end: float, places: Any, theirs: Any) -> None:
         problem, needs = self._problem, self._needs
 
         def solution(places: Any) -> Any:
-            at = methods.Interpolation(steps.starts, steps.lengths, self.method.polynomial, problem.sign * places)
-            return at.solve(steps.rows, False)[:, 0]
+            return evaluated(rows, problem.sign * places, whole, 0)
 
         def rates(times: Any, states: Any) -> Any:
             found = self._run(systems.rates_along, times, states)
@@ -176,7 +188,7 @@ class Flow:
             changes = np.tile(scatter(len(problem.y0)) * problem.units, (len(times), 1))
             return np.hstack((found, self._run(systems.tangents_along, times, states, changes, True)))
 
-        mesh = np.append(problem.sign * steps.starts, end)
+        mesh = np.append(problem.sign * whole.starts, end)
         if needs.switches:
             checks.require_smooth(problem, solution, rates, mesh, needs.on_time)
         checks.require_agreement(problem, solution, mesh, places, theirs)

@@ -12,8 +12,6 @@ import numpy as np
 from numpy.polynomial import Polynomial, legendre, polynomial
 from scipy.integrate import DOP853
 
-_MOST_GATHERED = 2**21
-
 
 class Method(NamedTuple):
     """The first stage is at the start of the step. Stages outside `first:last` serve only to estimate the error."""
@@ -81,43 +79,3 @@ def dormand_prince() -> Method:
     a[16:, :16] = polynomial.polyval(2 * checks - 1, coefficients).T
     defects = 0.2 * np.hstack((_slopes(coefficients, checks), -np.eye(2)))
     return _method(a, np.concatenate((DOP853.C, [1.0], DOP853.C_EXTRA, checks)), 0, 16, 12, defects, coefficients)
-
-
-def places(starts: Any, lengths: Any, times: Any) -> Any:
-    """The step that holds each time, or else the nearest."""
-    sign = 1.0 if lengths[0] > 0 else -1.0
-    return np.maximum(np.searchsorted(sign * starts, sign * times) - 1, 0)
-
-
-def weights_at(starts: Any, lengths: Any, coefficients: Any, times: Any) -> Any:
-    """For each time, the weights of the rows of its step. Rules differentiate this, and the next function."""
-    return (2 * (times - starts) / lengths - 1)[:, None] ** np.arange(len(coefficients)) @ coefficients
-
-
-def combined(weights: Any, rows: Any, steps: Any) -> Any:
-    states, block = np.zeros((len(steps), rows.shape[2])), _block_for(rows)
-    for first in range(0, len(steps), block):
-        own = slice(first, first + block)
-        states[own] = np.einsum("ts,tsn->tn", weights[own], rows[steps[own]])
-    return states
-
-
-def _block_for(rows: Any) -> int:
-    return int(_MOST_GATHERED // (rows.shape[1] * rows.shape[2] + 1) + 1)
-
-
-class Interpolation:
-    """The linear map from the rows of some steps to the states at fixed times, each as one row of its own."""
-
-    def __init__(self, starts: Any, lengths: Any, coefficients: Any, times: Any) -> None:
-        self._count, self._steps = len(starts), places(starts, lengths, times)
-        self._weights = weights_at(starts[self._steps], lengths[self._steps], coefficients, times)
-
-    def solve(self, vector: Any, transposed: bool) -> Any:
-        if not transposed:
-            return combined(self._weights, vector, self._steps)[:, None]
-        rows = np.zeros((self._count, self._weights.shape[1], vector.shape[2]))
-        for first in range(0, len(vector), block := _block_for(rows)):
-            own = slice(first, first + block)
-            np.add.at(rows, self._steps[own], self._weights[own, :, None] * vector[own])
-        return rows

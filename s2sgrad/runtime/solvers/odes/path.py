@@ -27,7 +27,7 @@ class Trajectory(Run):
         self._stride, self._sign, self.calls = 1, 0.0, 0
         super().__init__(*args, **kwargs)
 
-    def watching(self, callback: Callable[..., Any]) -> Callable[..., Any]:
+    def watching(self, original: Any, callback: Callable[..., Any]) -> Callable[..., Any]:
         latest, room = self._latest, 2 * self._room
 
         def time_first(t: float, y: Any, *args: Any) -> Any:

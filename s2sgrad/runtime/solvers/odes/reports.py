@@ -57,6 +57,12 @@ def is_ended_by(found: Any, number: int) -> bool:
     return bool(found.status == 1 and len(own) and len(steps) and own[-1] == steps[-1])
 
 
+def shares_of(times: Any) -> Any:
+    """How far along the span each time is."""
+    length = times[-1] - times[0]
+    return (times - times[0]) / length if length else np.linspace(0.0, 1.0, len(times))
+
+
 def doubts(solution: Any, times: Any) -> Any:
     """Zero for each time within the span of a dense output, and `nan` for any other."""
     margin = 1e-9 * (solution.t_max - solution.t_min)
@@ -64,13 +70,13 @@ def doubts(solution: Any, times: Any) -> Any:
 
 
 class Ground:
-    """Stands for the search for the time of an event."""
+    """Stands for the search for the times of an event."""
 
-    def __init__(self, start: float, time: float) -> None:
-        self._length = abs(time - start)
+    def __init__(self, start: float) -> None:
+        self._start = start
 
-    def spread(self, time: Any) -> float:
-        return self._length
+    def spread(self, times: Any) -> Any:
+        return np.abs(times - self._start)
 
     def undone(self, *_: Any) -> contextlib.AbstractContextManager[None]:
         return contextlib.nullcontext()
