@@ -54,7 +54,7 @@ class Compilers(Workshop):
 
     def derivative(self, transform: Transform, function: Any, wrt: Any, *, is_trusted: bool = False) -> Any:
         if (made := self._made.get(key := (transform, function, wrt))) is None:
-            outer, mode = self._options, "reverse" if transform is Transform.JACOBIAN else "auto"
+            outer, mode = self._options, "forward" if transform is Transform.JACOBIAN else "auto"
             options = Options(transform, wrt, True, backend=outer.backend, mode=mode, is_trusted=is_trusted)
             made = self._compiler(function, replace(options, purpose=outer.purpose))
             made.planner.origin = self._origin

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from s2sgrad.rules.annotations import Array
+from s2sgrad.rules.define import is_reached
 from s2sgrad.rules.registry import Primitive
 from s2sgrad.runtime.solvers.inverses import applied, implied
 from s2sgrad.runtime.solvers.odes.polynomials import deposited, evaluated
@@ -33,7 +34,8 @@ def _evaluated_back(d: Array, out: Array, rows: Array, times: Array, polynomials
 
 
 def _evaluated_forward(t: Any, out: Array, rows: Array, times: Array, polynomials: Any, degree: int) -> Array:
-    return evaluated(t[0], times, polynomials, degree) + t[1][:, None] * evaluated(rows, times, polynomials, degree + 1)
+    moved = evaluated(t[0], times, polynomials, degree)
+    return moved + t[1][:, None] * evaluated(rows, times, polynomials, degree + 1) if is_reached(t[1]) else moved
 
 
 def _deposited_back(d: Array, out: Array, states: Array, times: Array, polynomials: Any, degree: int) -> Any:
@@ -41,7 +43,8 @@ def _deposited_back(d: Array, out: Array, states: Array, times: Array, polynomia
 
 
 def _deposited_forward(t: Any, out: Array, states: Array, times: Array, polynomials: Any, degree: int) -> Array:
-    return deposited(t[0], times, polynomials, degree) + deposited(t[1][:, None] * states, times, polynomials, degree + 1)
+    moved = deposited(t[0], times, polynomials, degree)
+    return moved + deposited(t[1][:, None] * states, times, polynomials, degree + 1) if is_reached(t[1]) else moved
 
 
 ENTRIES: list[tuple[Primitive, int | None]] = [

@@ -75,3 +75,12 @@ def test_the_sampler_finds_the_simulated_parameters_as_differences_do(tmp_path):
     assert_allclose(ours, plain, rtol=0.02)
     assert_allclose(ours, [2.0, 1.5, 95], rtol=0.15)
     assert (tmp_path / "hamiltonian_sampler.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_the_dosing_model_finds_the_simulated_parameters_within_their_errors(tmp_path):
+    command = [sys.executable, EXAMPLES / "repeated_doses.py", "--patients=2"]
+    output = subprocess.check_output(command, cwd=tmp_path, text=True, timeout=300)
+    found, errors, true = np.array(re.findall(r"([\d.]+) \+- ([\d.]+) +\(simulated with ([\d.]+)", output), float).T
+    assert len(found) == 5 and np.all(np.abs(found - true) < 3 * errors)
+    assert_allclose(*map(float, re.findall(r"misfit ([\d.]+)", output)), rtol=1e-3)
+    assert (tmp_path / "repeated_doses.png").read_bytes().startswith(b"\x89PNG")

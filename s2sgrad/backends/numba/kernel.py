@@ -298,17 +298,16 @@ def _has_bulk(inputs: Sequence[Any]) -> bool:
 
 def _move_out(outputs: list[Any], borrowed: Sequence[int], frame: Frame, *, shares: bool) -> None:
     """Copy the arrays that lie in a pool, unless something could tell, and those whose elements are repeats."""
-    views = {n: outputs[n] for n in borrowed}
-    for n, view in views.items():
-        repeats = any(stride == 0 and length > 1 for stride, length in zip(view.strides, view.shape, strict=True))
-        twin = next(m for m, other in views.items() if other.__array_interface__ == view.__array_interface__)
-        if twin < n:
-            outputs[n] = outputs[twin]
-        elif repeats or (
-            frame.is_pooled(view) and not shares and not any(_overlap(view, each) for each in views.values())
-        ):
-            outputs[n] = view.copy()
-
-
-def _overlap(first: Any, second: Any) -> bool:
-    return first.__array_interface__ != second.__array_interface__ and np.may_share_memory(first, second)
+    views: dict[Any, Any] = {}
+    keys = {n: (outputs[n].ctypes.data, outputs[n].shape, outputs[n].strides, outputs[n].dtype) for n in borrowed}
+    for n, key in keys.items():
+        views.setdefault(key, outputs[n])
+    moved = {}
+    for key, view in views.items():
+        repeats = 0 in key[2] and any(stride == 0 and length > 1 for length, stride in zip(*key[1:3], strict=True))
+        is_alone = not shares and frame.is_pooled(view)
+        for other in views.values() if is_alone else ():
+            is_alone = is_alone and (other is view or not np.may_share_memory(view, other))
+        moved[key] = view.copy() if repeats or is_alone else view
+    for n, key in keys.items():
+        outputs[n] = moved[key]

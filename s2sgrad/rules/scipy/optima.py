@@ -6,6 +6,7 @@ Those are one system of equations, in the point and the multipliers of its limit
 
 from __future__ import annotations
 
+import functools
 from typing import Any
 
 import numpy as np
@@ -24,6 +25,7 @@ from s2sgrad.rules.callbacks import (
     survey,
 )
 from s2sgrad.rules.define import composite, unsupported
+from s2sgrad.rules.models import settled
 from s2sgrad.rules.newton import doubt_of, ended, from_start, moving, no_gradient_in_report, unknown
 from s2sgrad.rules.samples import call, normal, uniform
 from s2sgrad.runtime.models import followed, pinned, plainly, typed
@@ -121,10 +123,9 @@ def _constraint(given: Any) -> Any:
     return given["fun"], args, 0.0, 0.0 if given["type"].lower() == "eq" else np.inf
 
 
-def _constraints(given: Any) -> Any:
-    if given is None:
-        return ()
-    return for_each(_constraint, tuple(given) if isinstance(given, (list, tuple)) else (given,))
+def _constrained(run: Any, objective: Any, f: Any, args: Any, start: Any, bounds: Any, *constraints: Any) -> Array:
+    rules, found = for_each(_constraint, constraints), run.result
+    return _minimum(run, objective, f, args, _sides_of_pairs(bounds), rules, start, found.x, found.success)
 
 
 # Any function
@@ -168,14 +169,15 @@ def minimize(
     callback: Any = None,
     options: Any = None,
 ) -> Any:
-    given, objective, rules = as_tuple(args), _first_value if jac is True else _value, _constraints(constraints)
+    given, objective = as_tuple(args), _first_value if jac is True else _value
     writes, _, _ = survey(objective, fun, given, typed(np.ravel(x0), np.float64, 1))
     arguments = x0, given, method, jac, hess, hessp, bounds, constraints, tol, callback, options
     run = plainly(Search, writes, optimize.minimize, fun, *arguments)
-    found, sides = run.result, _sides_of_pairs(bounds)
     if plainly(_ignores_limits, method, bounds, constraints):
         unsupported("with bounds or constraints that its method ignores")
-    x = _minimum(run, objective, fun, given, sides, rules, x0, found.x, found.success)
+    each = () if constraints is None else constraints if isinstance(constraints, (list, tuple)) else (constraints,)
+    found, x = run.result, np.zeros(np.size(x0))
+    x[:] = settled(_constrained, run, objective, fun, given, x0, bounds, *each)
     least = objective(fun, given, x)
     ended(run, writes, (jac, hess, hessp, callback), objective, fun, given, x)
     return followed("OptimizeResult", found, x=pinned(x, found.x), fun=pinned(least, found.fun))
@@ -211,27 +213,36 @@ def minimize_scalar(
 
 
 def _cost(f: Any, args: Any, x: Array) -> Array:
-    residuals = args[0](f, args[1], x)
-    return _cost_of(residuals, args[2], args[3])
+    return _cost_of(args[0](f, args[1], x), args[2], args[3])
 
 
 def _cost_of(residuals: Array, loss: Any, scale: Any) -> Array:
-    z = (residuals / scale) ** 2
-    if callable(loss):
-        terms = loss(z)[0]
-    elif loss == "linear":
-        terms = z
-    elif loss == "soft_l1":
-        terms = 2 * (np.sqrt(1 + z) - 1)
-    elif loss == "huber":
-        terms = np.where(z <= 1, z, 2 * np.sqrt(np.maximum(z, 1.0)) - 1)
-    else:
-        terms = np.log1p(z) if loss == "cauchy" else np.arctan(z)
-    return 0.5 * scale**2 * np.sum(terms)
+    return 0.5 * scale**2 * np.sum(loss((residuals / scale) ** 2))
+
+
+def _linear(z: Array) -> Array:
+    return z
+
+
+def _soft_l1(z: Array) -> Array:
+    return 2 * (np.sqrt(1 + z) - 1)
+
+
+def _huber(z: Array) -> Array:
+    return np.where(z <= 1, z, 2 * np.sqrt(np.maximum(z, 1.0)) - 1)
+
+
+def _loss(given: Any) -> Any:
+    """A function of the squares. The user's own gives its derivatives too."""
+    if callable(given):
+        return lambda z: given(z)[0]
+    if given in ("cauchy", "arctan"):
+        return np.log1p if given == "cauchy" else np.arctan
+    return _linear if given == "linear" else _huber if given == "huber" else _soft_l1
 
 
 def _residuals(f: Any, args: Any, x: Array) -> Array:
-    return as_vector(quietly(lambda: f(x.copy(), *args[0], **args[1])))
+    return as_vector(quietly(lambda: f(x.copy(), *args)))
 
 
 def _misfit(x: Array, y: Any) -> Array:
@@ -260,16 +271,16 @@ def least_squares(
     kwargs: Any = None,
     **options: Any,
 ) -> Any:
-    given, named = tuple(args), {} if kwargs is None else kwargs
-    held = _residuals, (given, named), loss, f_scale
-    writes, _, _ = survey(_cost, fun, held, typed(np.ravel(x0), np.float64, 1))
-    settings = {"loss": loss, "f_scale": f_scale, "args": given, "kwargs": named}
+    given, f = tuple(args), fun if kwargs is None else functools.partial(fun, **kwargs)
+    held = _residuals, given, _loss(loss), f_scale
+    writes, _, _ = survey(_cost, f, held, typed(np.ravel(x0), np.float64, 1))
+    settings = {"loss": loss, "f_scale": f_scale, "args": given, "kwargs": {} if kwargs is None else kwargs}
     run = plainly(Search, writes, optimize.least_squares, fun, x0, jac, bounds, method, **settings, **options)
     found = run.result
-    x = _minimum(run, _cost, fun, held, _sides_of(bounds), (), x0, found.x, found.success)
-    residuals = _residuals(fun, held[1], x)
-    ended(run, writes, (jac, options), _cost, fun, held, x)
-    return _fitted(found, x, residuals, _cost_of(residuals, loss, f_scale))
+    x = _minimum(run, _cost, f, held, _sides_of(bounds), (), x0, found.x, found.success)
+    residuals = _residuals(f, given, x)
+    ended(run, writes, (jac, options), _cost, f, held, x)
+    return _fitted(found, x, residuals, _cost_of(residuals, held[2], f_scale))
 
 
 def _fitted(found: Any, x: Array, residuals: Array, cost: Array) -> Any:
@@ -287,9 +298,11 @@ def _deviations(f: Any, data: Any, x: Array) -> Array:
 
 
 def _covariance(found: Any, f: Any, held: Any, x: Array, is_absolute: Any) -> Array:
-    if held[2] != "linear":
+    if held[2] is not _linear:
         unsupported("in the covariance of a fit with a robust loss")
-    slopes, residuals = jacobian_of(_deviations, 2)(f, held[1], x), _deviations(f, held[1], x)
+    residuals = _deviations(f, held[1], x)
+    slopes = np.zeros((len(residuals), len(x)))
+    slopes[...] = jacobian_of(_deviations, 2)(f, held[1], x)
     variance = 1.0 if is_absolute else np.sum(residuals**2) / np.float64(len(residuals) - len(x))
     return pinned(variance * np.linalg.inv(slopes.T @ slopes), found)
 
@@ -319,7 +332,7 @@ def curve_fit(
         unsupported('with `nan_policy="omit"`')
     points = np.asarray(xdata, float) if isinstance(xdata, (list, tuple, np.ndarray)) else xdata
     data = points, np.asarray(ydata, float), None if sigma is None else np.asarray(sigma, float)
-    held = _deviations, data, options.get("loss", "linear"), options.get("f_scale", 1.0)
+    held = _deviations, data, _loss(options.get("loss", "linear")), options.get("f_scale", 1.0)
     writes, _, _ = survey(_cost, f, held, typed(0.0 if p0 is None else np.ravel(p0), np.float64, 1))
     arguments = xdata, ydata, p0, sigma, absolute_sigma, check_finite, bounds, method, jac
     run = plainly(Fit, writes, optimize.curve_fit, f, *arguments, full_output=full_output, nan_policy=nan_policy, **options)  # fmt: skip
@@ -346,7 +359,7 @@ TALL = [[uniform(1, 2), 0.0], [0.0, uniform(1, 2)], [0.3, 0.2]]
 @composite(optimize.nnls, typed=False, samples=[call(TALL, [uniform(1, 2), uniform(-2, -1), 0.1])])
 def nnls(A: Array, b: Array, *settings: Any, **options: Any) -> Any:
     found, matrix, right = plainly(optimize.nnls, A, b, *settings, **options), _as_matrix(A), as_vector(b)
-    x = _minimum(None, _cost, matrix, (_linear_residuals, right, "linear", 1.0), (0.0, np.inf), (), 0.0, found[0], True)
+    x = _minimum(None, _cost, matrix, (_linear_residuals, right, _linear, 1.0), (0.0, np.inf), (), 0.0, found[0], True)
     return pinned(x, found[0]), float(pinned(np.linalg.norm(matrix @ x - right), found[1]))
 
 
@@ -357,7 +370,7 @@ def nnls(A: Array, b: Array, *settings: Any, **options: Any) -> Any:
 )
 def lsq_linear(A: Any, b: Array, bounds: Any = (-np.inf, np.inf), *settings: Any, **options: Any) -> Any:
     found, matrix, right = plainly(optimize.lsq_linear, A, b, bounds, *settings, **options), _as_matrix(A), as_vector(b)
-    held = _linear_residuals, right, "linear", 1.0
+    held = _linear_residuals, right, _linear, 1.0
     x = _minimum(None, _cost, matrix, held, _sides_of(bounds), (), 0.0, found.x, found.success)
     residuals = matrix @ x - right
     return _fitted(found, x, residuals, 0.5 * np.sum(residuals**2))

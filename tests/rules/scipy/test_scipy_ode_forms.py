@@ -239,7 +239,7 @@ def test_systems_of_each_size_and_kind(count, method, has_pattern, backend):
     check_orders(function, [0.3, 1.0], lambda rates: rod_exactly(rates, count), backend=backend)
 
 
-@pytest.mark.parametrize(("count", "method"), [(2, "RK45"), (8, "RK45"), (30, "BDF")])
+@pytest.mark.parametrize(("count", "method"), [(4, "RK45"), (8, "RK45"), (30, "BDF")])
 def test_a_long_run_is_taken_in_segments_after_its_parameters_have_changed(count, method, monkeypatch):
     monkeypatch.setattr(flow, "_SEGMENT", 1)
 
@@ -389,7 +389,7 @@ def infusion(p, exactly, **options):
     if exactly:
         return p[1] * (np.exp(-p[0] * np.array([0.0, 2.75])) - np.exp(-p[0] * np.array([0.25, 3.0]))) / p[0]
     times = [0.0, 3.0, 3.25, 6.0]
-    return odeint(lambda y, t: p[1] * (3 <= t < 3.25) - p[0] * y, [0.0], times, tcrit=times[1:3], **options)[2:, 0]
+    return odeint(lambda y, t: p[1] * (3 <= t < 3.25) - p[0] * y, [0.0], times, tcrit=times[1:3], hmax=0.2, **options)[2:, 0]
 
 
 def pulse(p, exactly, **options):

@@ -131,10 +131,11 @@ class Flow:
 
     def _cut(self) -> float | None:
         """Integrate and check each segment. Gives the time at which that failed, if it did."""
-        problem, zeros = self._problem, np.zeros((4, len(self._problem.y0)))
-        joint = zeros.copy()
-        joint[0], joint[2] = problem.y0, scatter(len(problem.y0)) * problem.units * self._needs.is_free
-        progress = Progress(problem.start, problem.end - problem.start, 0, 0, True, joint, zeros, np.abs(joint))
+        problem, known = self._problem, np.zeros((3, 4, len(self._problem.y0)))
+        known[0, 0] = problem.y0
+        if self._needs.is_free:
+            known[0, 2] = scatter(len(problem.y0)) * problem.units
+        progress = Progress(problem.start, problem.end - problem.start, 0, 0, True, known)
         self._saved: list[tuple[Progress, Any, int]] = []
         spans, total, is_done = [], 0, False
         while not is_done:
@@ -169,7 +170,7 @@ class Flow:
         room = min(_FIRST_ROOM, most)
         while room and progress.part + 1 < len(self._course.edges) and progress.tries < self._course.patience:
             reached, steps = self._run(stepping.advance, self._attempt, method, self._course, progress, room, self._note)
-            progress = Progress(float(reached[0]), float(reached[1]), *reached[2:])
+            progress = Progress(*map(float, reached[:2]), *map(int, reached[2:4]), bool(reached[4]), *reached[5:])
             parts.append(steps)
             most -= room
             room = min(4 * room, most)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -53,23 +54,29 @@ class Trajectory(Run):
         self.calls += len(times)
         if not len(times):
             return
+        if len(joined := b"".join(states)) != size * len(times):  # a vectorized call may have many states
+            joined = b"".join([each if len(each) == size else np.full(self._count, np.nan).tobytes() for each in states])
         self._sign = self._sign or float(np.sign(times[-1] - times[0]))
         ahead = self._sign * times
-        is_kept = ahead[:-1] < np.minimum.accumulate(ahead[:0:-1])[::-1]
-        chosen = [*np.flatnonzero(is_kept)[:: self._stride].tolist(), len(times) - 1]
-        chosen = [n for n in chosen if len(states[n]) == size]  # a vectorized call may have many states
-        added = np.frombuffer(b"".join([states[n] for n in chosen])).reshape(len(chosen), self._count)
-        is_before = self._sign * self._times < ahead.min()
-        self._times = np.concatenate((self._times[is_before], times[chosen]))
-        self._states = np.concatenate((self._states[is_before], added))
-        if len(self._times) > self._room:
-            self._times, self._states, self._stride = self._times[::2], self._states[::2], 2 * self._stride
+        lowest = np.minimum.accumulate(ahead[::-1])[::-1]
+        chosen = (ahead[:-1] < lowest[1:]).nonzero()[0][:: self._stride]
+        times, states = times[chosen], np.frombuffer(joined).reshape(len(ahead), self._count)[chosen]
+        if len(self._times):
+            is_before = self._sign * self._times < lowest[0]
+            times, states = np.append(self._times[is_before], times), np.vstack((self._states[is_before], states))
+        if len(times) > self._room:
+            times, states, self._stride = times[::2], states[::2], 2 * self._stride
+        self._times, self._states = times, states
 
     def path(self, t0: float, y0: Any, sign: float) -> tuple[Any, Any]:
         """The times, times their `sign` so that they rise, and the states."""
         self._file()
-        is_kept = (sign * self._times > sign * t0) & np.isfinite(self._states).all(axis=1)
-        return sign * np.append(t0, self._times[is_kept]), np.concatenate((y0[None], self._states[is_kept]))
+        places, states = sign * self._times, self._states
+        if not math.isfinite(states.sum()):
+            is_kept = np.isfinite(states).all(axis=1)
+            places, states = places[is_kept], states[is_kept]
+        first = places.searchsorted(sign * t0, "right")
+        return np.concatenate(((sign * t0,), places[first:])), np.concatenate((y0[None], states[first:]))
 
     @property
     def last_time(self) -> Any:

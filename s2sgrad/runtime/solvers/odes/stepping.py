@@ -32,32 +32,43 @@ class Progress(NamedTuple):
     """How many edges have been passed, after the first."""
     tries: int
     is_fresh: bool
-    """Whether the `slopes` are still to be found, as after an edge."""
-    joint: Any
-    slopes: Any
-    peaks: Any
+    """Whether the slopes are still to be found, as after an edge."""
+    known: Any
+    """The joint state, its slopes, and the largest size that each of its elements has had."""
 
 
 class Steps(NamedTuple):
-    starts: Any
-    lengths: Any
-    times: Any
+    spans: Any
+    """For each step: its start, its length, and the times of its stages."""
     rows: Any
     notes: Any
     """What the linear equations of each step need to know of it."""
+
+    @property
+    def starts(self) -> Any:
+        return self.spans[:, 0]
+
+    @property
+    def lengths(self) -> Any:
+        return self.spans[:, 1]
+
+    @property
+    def times(self) -> Any:
+        return self.spans[:, 2:]
 
 
 def advance(
     system: System, attempt: Any, method: Method, course: Course, progress: Progress, room: int, note: tuple[int, int]
 ) -> tuple[Any, ...]:
     """Take steps until the end, or until there is no more `room` or patience. Gives the new progress, and the steps."""
-    place, wanted, part, tries, is_fresh, joint, slopes, peaks = progress
-    edges, margins, marks = course.edges, course.margins, course.marks
+    place, wanted, part, tries, is_fresh, known = progress
+    joint, slopes, peaks = known[0], known[1], known[2]
+    edges, margins, marks, patience = course.edges, course.margins, course.marks, course.patience
     first, last, size = method.first, method.last, joint.shape[1]
-    starts, lengths, times = np.empty(room), np.empty(room), np.empty((room, last - first))
-    rows, notes = np.empty((room, 1 + last - first, size)), np.empty((room, note[0], note[1]))
+    spans, rows = np.empty((room, 2 + last - first)), np.empty((room, 1 + last - first, size))
+    notes = np.empty((room, note[0], note[1]))
     noise, count, forced, growth, passed = np.zeros(size), 0, 0, 6.0, int(np.searchsorted(marks, place))
-    while count < room and part + 1 < len(edges) and tries < course.patience and forced < _MOST_FORCED:
+    while (count < room) & (part + 1 < len(edges)) & (tries < patience) & (forced < _MOST_FORCED):
         tries += 1
         while marks[passed] <= place:
             passed += 1
@@ -80,7 +91,7 @@ def advance(
         is_forced = length <= 2 * shortest and error > 1
         forced = (forced + 1 if error < math.inf else _MOST_FORCED) if is_forced else 0
         if error <= 1 or is_forced:
-            starts[count], lengths[count], times[count] = course.sign * place, h, at[first:last]
+            spans[count, 0], spans[count, 1], spans[count, 2:] = course.sign * place, h, at[first:last]
             rows[count, 0], rows[count, 1:], notes[count] = joint[0], increments[0, first:last], noted
             joint, slopes, peaks = following, increments[:, method.ending] / h, np.maximum(peaks, sizes)
             count, is_fresh = count + 1, is_last
@@ -90,9 +101,9 @@ def advance(
         else:
             factor = max(0.8 * error ** (-1 / method.exponent), 0.1) if error < math.inf else 0.3
             wanted, growth = length * factor, 1.0
-    tries, part = (course.patience, 0) if forced >= _MOST_FORCED else (tries, part)
-    reached = place, wanted, part, tries, is_fresh, joint, slopes, peaks
-    return reached, (starts[:count], lengths[:count], times[:count], rows[:count], notes[:count])
+    tries, part = (patience, 0) if forced >= _MOST_FORCED else (tries, part)
+    reached = place, wanted, part, tries, is_fresh, np.stack((joint, slopes, peaks))
+    return reached, (spans[:count].copy(), rows[:count].copy(), notes[:count].copy())
 
 
 def _error(defects: Any, sizes: Any, peaks: Any, noise: Any, course: Course) -> float:
