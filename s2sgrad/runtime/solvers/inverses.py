@@ -68,7 +68,7 @@ class Sparse(Inverse):
         from scipy.sparse.linalg import splu
 
         self.matrix = matrix = matrix.tocsc()
-        is_dominant = np.all(2 * np.abs(matrix.diagonal()) >= abs(matrix).max(axis=0).toarray().ravel())
+        is_dominant = np.all(2 * np.abs(matrix.diagonal()).repeat(np.diff(matrix.indptr)) >= np.abs(matrix.data))
         options = {"permc_spec": "MMD_AT_PLUS_A", "diag_pivot_thresh": 0.1, "options": {"SymmetricMode": True}}
         self._factors = splu(matrix, **options) if is_dominant else splu(matrix)
         self.size = self._factors.nnz * (matrix.dtype.itemsize + 4)

@@ -242,6 +242,7 @@ def test_systems_of_each_size_and_kind(count, method, has_pattern, backend):
 @pytest.mark.parametrize(("count", "method"), [(4, "RK45"), (8, "RK45"), (30, "BDF")])
 def test_a_long_run_is_taken_in_segments_after_its_parameters_have_changed(count, method, monkeypatch):
     monkeypatch.setattr(flow, "_SEGMENT", 1)
+    monkeypatch.setattr(flow, "_MOST_KEPT", 1)
 
     def function(p):
         rates = p.copy()

@@ -36,7 +36,7 @@ class Course(NamedTuple):
     marks: Any
     longest: float
     quantum: float
-    """Unless it is zero, steps are this long divided by a power of two, so that they can share factorisations."""
+    """Unless it is zero, each step is the span divided by a power of this, so that many share factorisations."""
     rtol: float
     atol: Any
     units: Any

@@ -1,6 +1,6 @@
 """The second integration of a problem, cut into segments so that a long one needs little memory.
 
-Only the latest segment is kept. Any other is integrated again, from the progress that was saved at its start.
+Only the latest few are kept. Any other is integrated again, from the progress that was saved at its start.
 """
 
 from __future__ import annotations
@@ -27,8 +27,10 @@ from s2sgrad.runtime.solvers.workshop import Unworkable, Workshop
 
 _TINY, _SMALL = 4, 24
 """Up to so many states, a step inverts its whole matrix: of any problem, and of a stiff one."""
-_SEGMENT = 2**21
-"""How many numbers the steps of a segment hold."""
+_LARGE = 2000
+"""With more, a factorisation takes as long as many steps."""
+_SEGMENT, _MOST_KEPT = 2**21, 4
+"""How many numbers the steps of a segment hold, and how many segments are kept."""
 _FIRST_ROOM = 48
 
 
@@ -123,8 +125,8 @@ class Flow:
         if size <= _SMALL:
             self._attempt, self._note = stepping.collocated, (count * size, (count + 1) * size)
         else:
-            self._course = course._replace(quantum=problem.end - problem.start)
-            self._attempt = Stiff(self._run, self._callback, self.method, self._course, problem.settings.pattern)
+            self._course = course._replace(quantum=4.0 if size > _LARGE else 2.0)
+            self._attempt = Stiff(functools.partial(_run, workshop, self._system), self._callback, self.method, self._course, problem.settings.pattern)
             self._note = 1, 1
         if (stop := self._cut()) is not None:
             raise checks.cannot_pass(stop)
@@ -137,6 +139,7 @@ class Flow:
             known[0, 2] = scatter(len(problem.y0)) * problem.units
         progress = Progress(problem.start, problem.end - problem.start, 0, 0, True, known)
         self._saved: list[tuple[Progress, Any, int]] = []
+        self._recent: dict[int, Steps] = {}
         spans, total, is_done = [], 0, False
         while not is_done:
             steps, reached = self._steps(progress)
@@ -152,13 +155,12 @@ class Flow:
             is_kept[0] |= not self._saved
             kept = np.flatnonzero(is_kept)
             self._saved.append((progress, kept, total))
-            self._latest = Segment(steps, kept, total, self)
+            self._keep(len(self._saved) - 1, steps)
             spans.append((steps.starts[kept], steps.lengths[kept]))
             progress, total = reached, total + len(kept)
         self.count = len(self._saved)
         starts, lengths = spans[0] if self.count == 1 else map(np.concatenate, zip(*spans, strict=True))
         self.polynomials, self.kept = Polynomials(starts, lengths, self.method.polynomial), total
-        self._number = self.count - 1
         return None
 
     def _steps(self, progress: Progress) -> tuple[Steps, Progress]:
@@ -166,7 +168,7 @@ class Flow:
         most = max(_SEGMENT // (len(method.end) * size + self._note[0] * self._note[1]), 8)
         most = most if self._callback.order <= 2 else sys.maxsize
         if isinstance(self._attempt, Stiff):
-            self._attempt.forget()
+            self._attempt.is_old = True
         room = min(_FIRST_ROOM, most)
         while room and progress.part + 1 < len(self._course.edges) and progress.tries < self._course.patience:
             reached, steps = self._run(stepping.advance, self._attempt, method, self._course, progress, room, self._note)
@@ -194,20 +196,21 @@ class Flow:
             checks.require_smooth(problem, solution, rates, mesh, needs.on_time)
         checks.require_agreement(problem, solution, mesh, places, theirs)
 
+    def _keep(self, number: int, steps: Steps) -> None:
+        self._recent = dict([*self._recent.items(), (number, steps)][-_MOST_KEPT:])
+
     def segment(self, number: int) -> Segment:
-        if number != self._number:
-            progress, kept, first = self._saved[number]
+        progress, kept, first = self._saved[number]
+        if (steps := self._recent.get(number)) is None:
             with self._as_at_the_call():
-                self._latest, self._number = Segment(self._steps(progress)[0], kept, first, self), number
-        return self._latest
+                self._keep(number, steps := self._steps(progress)[0])
+        return Segment(steps, kept, first, self)
 
     def solve(self, segment: Segment, given: Any, transposed: bool) -> Any:
         steps, method = segment.steps, self.method
         if self._attempt is stepping.collocated:
             solve = self._workshop.compiled(equations.by_matrices) if self._workshop else equations.by_matrices
             return solve(steps.notes, method.end, given, transposed)
-        if isinstance(self._attempt, Stiff):  # which knows the Jacobians of the latest segment alone
-            self.segment([first for _, _, first in self._saved].index(segment.first))
         with self._as_at_the_call():
             if isinstance(self._attempt, Stiff):
                 return self._attempt.solve(steps, given, transposed)
@@ -215,11 +218,7 @@ class Flow:
             return self._run(sweep, method, steps.lengths, steps.times, steps.rows, given)
 
     def _run(self, function: Callable[..., Any], *args: Any) -> Any:
-        """Call a function of the system: compiled, if it can be, and if it stays where the system has a value."""
-        if self._workshop is not None and not isinstance(args[0], Stiff):
-            with contextlib.suppress(*OUT_OF_DOMAIN):
-                return self._workshop.compiled(function)(self._system, *args)
-        return function(Forgiving(self._system), *args)
+        return _run(None if isinstance(args[0], Stiff) else self._workshop, self._system, function, *args)
 
     @contextlib.contextmanager
     def _as_at_the_call(self) -> Iterator[None]:
@@ -234,3 +233,11 @@ def _stages_for(rtol: float, size: int) -> int:
     if rtol > 2e-8 or 2 * _TINY < size <= _SMALL:
         return 5
     return 9 if rtol < 3e-9 and size < _TINY else 7
+
+
+def _run(workshop: Workshop | None, system: Lifted | General, function: Callable[..., Any], *args: Any) -> Any:
+    """Call a function of the system: compiled, if it can be, and if it stays where the system has a value."""
+    if workshop is not None:
+        with contextlib.suppress(*OUT_OF_DOMAIN):
+            return workshop.compiled(function)(system, *args)
+    return function(Forgiving(system), *args)

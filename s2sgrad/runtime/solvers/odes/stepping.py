@@ -75,7 +75,8 @@ def advance(
         shortest, left = 4e-15 * max(abs(place), abs(edges[0])) + 1e-200, edges[part + 1] - place
         length = min(wanted, marks[passed + STRIDE - 1] - place, course.longest)
         if course.quantum:
-            length = course.quantum * 2.0 ** math.floor(math.log2(length / course.quantum) + 0.2)
+            span = edges[-1] - edges[0]
+            length = span * course.quantum ** math.floor(math.log(1.15 * length / span) / math.log(course.quantum))
         length = max(length, shortest)
         is_last = left <= 1.05 * length
         length = left if is_last else (place + length) - place

@@ -21,7 +21,7 @@ from s2sgrad.runtime.solvers.odes.stepping import Steps
 from s2sgrad.runtime.solvers.odes.systems import System, pulls_along, rates_along, tangents_along
 from s2sgrad.runtime.solvers.probes import Callback, finite
 
-_MOST_BYTES = 2**28
+_MOST_BYTES = 2**27
 """Of the factors that are kept."""
 _PATIENCE, _SLOW = 10, 6
 """A step fails after so many iterations, and the next has a new Jacobian after so many."""
@@ -33,37 +33,32 @@ class Stiff:
     def __init__(self, run: Callable[..., Any], callback: Callback, method: Method, course: Course, pattern: Any) -> None:
         self._run, self._callback, self._method, self._course = run, callback, method, course
         values, vectors = np.linalg.eig(method.a[1:, 1:])
-        chosen = values.imag >= 0  # each stands for its conjugate too
-        self._values, self._into = values[chosen], np.linalg.inv(vectors)[chosen]
-        self._back = vectors[:, chosen] * np.where(self._values.imag > 0, 2, 1)
+        self._values = values[values.imag >= 0]  # each stands for its conjugate too
+        chosen = zip(self._values, vectors.T[values.imag >= 0], strict=True)
+        self._back = np.vstack([(each.real, -each.imag) if value.imag else each.real for value, each in chosen]).T
+        """Its columns are the real eigenvector, and the two parts of each complex one."""
+        self._into = np.linalg.inv(self._back)
         self._finder = jacobians_of(callback) if pattern is None else Jacobians(pattern)
-        self._points: list[tuple[float, Any]] = []
-        """Where each Jacobian was taken."""
-        self._factors: dict[tuple[int, float], list[Inverse]] = {}
-        self._jacobian: tuple[int, Any] = -1, None
-        self._is_old = True
-
-    def forget(self) -> None:
-        """Make the steps from here on independent of those before, so that they can be taken again."""
-        self._is_old = True
-        self._points.clear()
-        self._factors.clear()
-        self._jacobian = -1, None
+        self._factors: dict[tuple[float, float], list[Inverse]] = {}
+        self._jacobian: tuple[float, Any] = np.nan, None
+        self._point: tuple[float, Any] = np.nan, None
+        """Where the latest Jacobian is taken, which is at the start of some step."""
+        self.is_old = True
+        """Set this to make the next steps independent of those before, so that they can be taken again."""
 
     def __call__(
         self, _: System, method: Method, course: Course, times: Any, h: float, joint: Any, slopes: Any, is_fresh: bool
     ) -> tuple[Any, Any]:
-        """Attempt a step. Its note is the number of its Jacobian."""
+        """Attempt a step. Its note is the time of its Jacobian."""
         y, a, run = joint[0], method.a[1:, 1:], self._run
         if is_fresh:
             once, slopes = (times[:1], joint[:1]), np.zeros_like(slopes)
             slopes[0], slopes[3] = run(rates_along, *once), run(tangents_along, *once, 0.0 * joint[:1], True)
             slopes[1], slopes[2] = (run(tangents_along, *once, joint[row : row + 1], row == 1) for row in (1, 2))
         increments = np.repeat(h * finite(slopes)[:, None], len(times), axis=1)
-        if self._is_old and not (self._points and self._points[-1][0] == times[0]):
-            self._points.append((times[0], y))
-        number = len(self._points) - 1
-        solve = self._preconditioner(number, h, False)
+        if self.is_old:
+            self._point = float(times[0]), y.copy()
+        solve = self._preconditioner(*self._point, h, False)
 
         def tolerance(own: Any) -> Any:
             return 1e-2 * (course.atol + course.rtol * np.abs(y + a[-1] @ own))
@@ -78,10 +73,10 @@ class Stiff:
                 given, guess = increments[3, 1:] * (row == 1), increments[row, 1:]
                 increments[row, 1:], count = self._tangent(points, solve, h, joint[row], given, guess, _PATIENCE, 0.1)
                 most = max(most, count)
-        self._is_old = most > _SLOW
+        self.is_old = most > _SLOW
         if most > _PATIENCE:
             increments[0] = np.nan
-        return increments, np.array([[number]])
+        return increments, np.array([[self._point[0]]])
 
     def _tangent(
         self, points: Any, solve: Any, h: float, start: Any, given: Any, guess: Any, most: int, share: float
@@ -111,7 +106,8 @@ class Stiff:
                 rows[k] = np.nan
             elif rows[k].any():
                 h, points = float(steps.lengths[k]), (steps.times[k], method.stages @ steps.rows[k])
-                solve = self._preconditioner(int(steps.notes[k, 0, 0]), h, transposed)
+                t = float(steps.notes[k, 0, 0])
+                solve = self._preconditioner(t, steps.rows[np.abs(steps.starts - t).argmin(), 0], h, transposed)
                 (self._step_back if transposed else self._step_on)(points, solve, h, rows[k])
             carried = rows[k, 0] if transposed else method.end @ rows[k]
         return rows
@@ -135,26 +131,30 @@ class Stiff:
         rows[0] += np.linalg.solve(a, np.ones(len(a))) @ (found - rows[1:])
         rows[1:] = found
 
-    def _preconditioner(self, number: int, h: float, transposed: bool) -> Callable[[Any], Any]:
-        key = number, float(f"{h:.3g}")
-        factors = self._factors.pop(key, None) or self._factorised(number, h)
+    def _preconditioner(self, t: float, y: Any, h: float, transposed: bool) -> Callable[[Any], Any]:
+        key = t, float(f"{h:.3g}")
+        factors = self._factors.pop(key, None) or self._factorised(t, y, key[1])
         while self._factors and sum(each.size for kept in self._factors.values() for each in kept) > _MOST_BYTES:
             del self._factors[next(iter(self._factors))]
         self._factors[key] = factors
         into, back = (self._back.T, self._into.T) if transposed else (self._into, self._back)
-        is_real = self._values.imag == 0
+        turn = -1j if transposed else 1j
 
         def solve(residuals: Any) -> Any:
-            parts = into @ residuals
-            for n, each in enumerate(factors):
-                parts[n] = each.solve(parts[n].real.copy() if is_real[n] else parts[n], transposed)
-            return (back @ parts).real
+            parts, n = np.einsum("ij,jn->in", into, residuals), 0
+            for value, each in zip(self._values, factors, strict=True):
+                if value.imag:
+                    found = each.solve(parts[n] + turn * parts[n + 1], transposed)
+                    parts[n], parts[n + 1] = found.real, turn.imag * found.imag
+                else:
+                    parts[n] = each.solve(parts[n], transposed)
+                n += 1 + bool(value.imag)
+            return np.einsum("ij,jn->in", back, parts)
 
         return solve
 
-    def _factorised(self, number: int, h: float) -> list[Inverse]:
-        if self._jacobian[0] != number:
-            t, y = self._points[number]
+    def _factorised(self, t: float, y: Any, h: float) -> list[Inverse]:
+        if self._jacobian[0] != t:
             point, callback = (np.float64(t), y.copy()), self._callback
             jacobian = self._finder.matrix(callback.backward(*point), lambda: callback.forward(*point))
             if jacobian is None:
@@ -163,7 +163,7 @@ class Stiff:
                     "Give `solve_ivp` the pattern of its largest entries as `jac_sparsity`, or use an explicit method.",
                 )
             np.nan_to_num(jacobian.data if sparse.issparse(jacobian) else jacobian, False, 0.0, 0.0, 0.0)
-            self._jacobian = number, jacobian
+            self._jacobian = t, jacobian
         jacobian = self._jacobian[1]
         unit = (sparse.eye_array if sparse.issparse(jacobian) else np.eye)(jacobian.shape[0])
         return [factors_of(unit - h * (value if value.imag else value.real) * jacobian) for value in self._values]
