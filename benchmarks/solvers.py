@@ -3,6 +3,7 @@
 Usage: python solvers.py [differences | diffrax | field ...]
 """
 
+import functools
 import resource
 import subprocess
 import sys
@@ -68,7 +69,9 @@ def stiff_field(side=20, rtol=1e-8):
 
     def heat(rates):
         rate = np.repeat(rates, side * side // len(rates))
-        run = integrate.solve_ivp(lambda t, u: reacting(u, rate), (0, 0.2), np.zeros(side * side), "BDF", [0.2], **options)
+        run = integrate.solve_ivp(
+            lambda t, u: reacting(u, rate), (0, 0.2), np.zeros(side * side), "BDF", [0.2], **options
+        )
         return np.mean(run.y**2)
 
     return heat, s2sgrad.grad, 2 + rng.random(40), 1e-4
@@ -110,8 +113,8 @@ def beside_differences():
     rows = []
     for name, make in PROBLEMS.items():
         f, transform, p, step = make()
-        theirs = best_of(lambda f=f, p=p, step=step: optimize.approx_fprime(p, f, step))
-        native, plain = (best_of(lambda d=transform(f, backend=each), p=p: d(p)) for each in ("numba", "numpy"))
+        theirs = best_of(functools.partial(optimize.approx_fprime, p, f, step))
+        native, plain = (best_of(functools.partial(transform(f, backend=each), p)) for each in ("numba", "numpy"))
         for ours in (native, plain):
             np.testing.assert_allclose(ours.result, theirs.result, atol=1e-3 * np.abs(theirs.result).max())
         ratios = (f"{ours.best / theirs.best:.2f}" for ours in (native, plain))
@@ -147,7 +150,7 @@ def one_fit(rates, values, start, times, method, solver):
     jax.config.update("jax_enable_x64", True)
 
     def states(logs, rtol):
-        options = {"args": (np.exp(logs),), "rtol": rtol, "atol": 1e-6 * rtol}
+        options = {"args": (np.exp(logs),), "rtol": rtol, "atol": 1e-3 * rtol}
         return integrate.solve_ivp(rates, (0.0, times[-1]), start, method, times, **options).y
 
     logs, observed = np.log(values), states(np.log(values) + 0.05, 1e-10)
@@ -155,25 +158,35 @@ def one_fit(rates, values, start, times, method, solver):
     def misfit(logs, rtol=1e-8):
         return np.sum((states(logs, rtol) - observed) ** 2)
 
-    def rewrite(rtol):
+    def rewrite(rtol, most=4096):
         term = diffrax.ODETerm(lambda t, y, p: jnp.array(rates(t, y, p)))
-        options = {"saveat": diffrax.SaveAt(ts=times), "stepsize_controller": diffrax.PIDController(rtol, 1e-6 * rtol)}
+        options = {"saveat": diffrax.SaveAt(ts=times), "stepsize_controller": diffrax.PIDController(rtol, 1e-3 * rtol)}
 
         def in_jax(logs):
-            run = diffrax.diffeqsolve(term, getattr(diffrax, solver)(), 0.0, times[-1], None, jnp.array(start), jnp.exp(logs), **options)  # fmt: skip
+            run = diffrax.diffeqsolve(
+                term,
+                getattr(diffrax, solver)(),
+                0.0,
+                times[-1],
+                None,
+                jnp.array(start),
+                jnp.exp(logs),
+                max_steps=most,
+                **options,
+            )
             return jnp.sum((run.ys.T - observed) ** 2)
 
         slope = jax.jit(jax.grad(in_jax))
         return best_of(lambda: np.asarray(slope(logs)))
 
-    right = rewrite(1e-12).result
+    right = rewrite(1e-11, 2**15).result
 
     def error(run):
         return np.abs(run.result - right).max() / np.abs(right).max()
 
     slope = s2sgrad.grad(misfit, backend="numba")
     ours, solve = best_of(lambda: slope(logs)), best_of(lambda: misfit(logs))
-    theirs = next(run for run in map(rewrite, 10.0 ** -np.arange(5, 12)) if error(run) <= error(ours))
+    theirs = next(run for run in map(rewrite, 10.0 ** -np.arange(5, 11)) if error(run) <= error(ours))
     milliseconds = (f"{1e3 * each:.2f}" for each in (ours.best - solve.best, solve.best, theirs.best))
     return [*milliseconds, f"{error(ours):.0e}", f"{error(theirs):.0e}"]
 
@@ -191,7 +204,9 @@ def large_field():
     difference = (heat(rates + 1e-2 * direction) - heat(rates - 1e-2 * direction)) / 2e-2
     np.testing.assert_allclose(ours.result @ direction, difference, rtol=1e-3)
     row = ["10,000", f"{solve.best:.2f}", f"{ours.best:.2f}", f"{ours.best / solve.best:.1f}", f"{peak:.0f}"]
-    return compare.markdown(["states", "solve, s", "gradient with its solve, s", "ratio", "peak of the process, MB"], [row])
+    return compare.markdown(
+        ["states", "solve, s", "gradient with its solve, s", "ratio", "peak of the process, MB"], [row]
+    )
 
 
 TABLES = {"differences": beside_differences, "diffrax": beside_diffrax, "field": large_field}

@@ -16,7 +16,7 @@ from s2sgrad.ir.types import INERT, Type
 
 
 def steady_reads(function: Region, holders: Iterable[Value]) -> list[Op]:
-    """The ops that read a variable, or an attribute or an item of these parameters, which the function never changes."""
+    """The ops that read a variable, or a part of these parameters, which the function never changes."""
     known = {*holders}
     written = {site for op in function.ops() for site in op.effects.writes}
     failing = {op.key for node in function.walk() for arm in node.regions if throws(arm) for op in arm.ops()}

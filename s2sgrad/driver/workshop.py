@@ -12,7 +12,7 @@ from s2sgrad.analysis import steady_reads
 from s2sgrad.backends.python import link
 from s2sgrad.backends.python.statements import write_function
 from s2sgrad.driver import overlap, pipeline
-from s2sgrad.driver.variants import MOST_VARIANTS, Blocked, compiling, condition_of
+from s2sgrad.driver.variants import MOST_VARIANTS, Blocked, Variants, compiling, condition_of
 from s2sgrad.errors import Origin, TransformError
 from s2sgrad.guards.checks import Guard
 from s2sgrad.ir import syntax
@@ -50,6 +50,7 @@ class Compilers(Workshop):
     def __init__(self, compiler: Callable[[Any, Options], Any], options: Options, origin: Origin) -> None:
         self._compiler, self._options, self._origin = compiler, options, origin
         self._made: dict[Hashable, Any] = {}
+        self._plain: dict[Any, Variants] = {}
         self._lifted: dict[Any, tuple[_Lifted, ...]] = {}
 
     def derivative(self, transform: Transform, function: Any, wrt: Any, *, is_trusted: bool = False) -> Any:
@@ -67,16 +68,14 @@ class Compilers(Workshop):
     def gradient(self, function: Callable[..., Any], wrt: Any) -> Any:
         return self.derivative(Transform.GRAD, function, wrt)
 
-    def compiled(self, function: Callable[..., Any]) -> Callable[..., Any]:
-        compiler = self.derivative(Transform.PLAIN, function, ())
-
-        def run(*args: Any) -> Any:
-            try:
-                return compiler.variants((len(args), ()), widened=True)[0].find(args).run(*args)
-            except (TransformError, Blocked) as error:
-                raise Unworkable from error
-
-        return run
+    def run(self, function: Callable[..., Any], *args: Any) -> Any:
+        if (variants := self._plain.get(function)) is None:
+            compiler = self.derivative(Transform.PLAIN, function, ())
+            variants = self._plain[function] = compiler.variants((len(args), ()), widened=True)[0]
+        try:
+            return variants.find(args).run(*args)
+        except (TransformError, Blocked) as error:
+            raise Unworkable from error
 
     def lift(
         self, function: Callable[..., Any], holders: tuple[Any, ...], given: tuple[Any, ...], constants: Collection[str]
@@ -103,8 +102,8 @@ class Compilers(Workshop):
         reads = steady_reads.steady_reads(whole, holders)
         paths: dict[Value, str] = {holder: str(n) for n, holder in enumerate(holders)}
         for op in reads:
-            holder, *keys = op.args or [None]
-            paths[op.result] = "/".join([paths.get(holder, _GLOBALS), *(str(key.type.constant) for key in keys)])  # type: ignore[arg-type]
+            stem = paths.get(op.args[0], _GLOBALS) if op.args else _GLOBALS
+            paths[op.result] = "/".join([stem, *(str(key.type.constant) for key in op.args[1:])])
         rest = replace(steady_reads.without(whole, reads), params=given)
         leaves, namespace = list(Region(rest.nodes, rest.results, given).free), compiler.planner.namespace
         body = _linked(Region(rest.nodes, rest.results, (*given, *leaves)), "right_hand_side", namespace)

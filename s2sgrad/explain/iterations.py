@@ -23,15 +23,12 @@ def _tested_by(loop: Loop) -> Iterator[Value]:
     for node in Region((loop,)).walk():
         for target, source in merges(node):
             feeds[target] += [source, *node.args[: isinstance(node, If)]]
-        for result in node.results if isinstance(node, Op) else ():
-            feeds[result] += node.args if result.type.may_be_exact and _reads_numbers(node) else ()
+        if isinstance(node, Op) and node.rule is None and node.function not in MEASURES:
+            for result in node.results:
+                feeds[result] += node.args if result.type.may_be_exact else ()
     pending, seen = [loop.following[0]], set()
     while pending:
         if (value := pending.pop()) not in seen:
             seen.add(value)
             pending += feeds[value]
             yield value
-
-
-def _reads_numbers(op: Op) -> bool:
-    return op.function not in MEASURES and op.rule is None

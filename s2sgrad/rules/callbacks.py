@@ -83,7 +83,7 @@ def constants_in(*holders: Any) -> tuple[str, ...]:
 def sites_for(function: Callable[..., Any], *activity: bool) -> Any:
     """Two things that compile a call of `function` at run time, for derivatives by the arguments marked here.
 
-    `site(None, *args)(None, *args)` gives the result, with its pullback for the first and its pushforward for the second.
+    `site(None, *args)(None, *args)` gives the result: for the first with its pullback, else its pushforward.
     """
     raise NotImplementedError
 

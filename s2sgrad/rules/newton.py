@@ -12,7 +12,7 @@ import numpy as np
 
 from s2sgrad.rules.annotations import Array, Option
 from s2sgrad.rules.callbacks import constants_in, finish, sites_for
-from s2sgrad.rules.define import order, unsupported
+from s2sgrad.rules.define import order
 from s2sgrad.rules.models import may_vary
 from s2sgrad.runtime.models import pinned, plainly, typed
 from s2sgrad.runtime.solvers.inverses import implied
@@ -61,8 +61,3 @@ def ended(run: Any, writes: bool, others: Any, residual: Any, f: Any, args: Any,
         residual(f, args, pinned(x, run.tried))
     finish(run, others, residual, f, args, x)
     return x
-
-
-def no_gradient_in_report(estimate: Any, cause: Any) -> Any:
-    """For `if_needed`."""
-    unsupported("in the estimates that its solver reports")

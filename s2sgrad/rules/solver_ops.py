@@ -39,7 +39,9 @@ def _evaluated_forward(t: Any, out: Array, rows: Array, times: Array, polynomial
 
 
 def _deposited_back(d: Array, out: Array, states: Array, times: Array, polynomials: Any, degree: int) -> Any:
-    return evaluated(d, times, polynomials, degree), np.sum(states * evaluated(d, times, polynomials, degree + 1), axis=1)
+    return evaluated(d, times, polynomials, degree), np.sum(
+        states * evaluated(d, times, polynomials, degree + 1), axis=1
+    )
 
 
 def _deposited_forward(t: Any, out: Array, states: Array, times: Array, polynomials: Any, degree: int) -> Array:

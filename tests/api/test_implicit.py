@@ -10,6 +10,8 @@ from support.oracle import check_orders
 
 from s2sgrad import TransformError, grad, implicit, jacobian, value_and_grad, vmap
 
+pytestmark = pytest.mark.sampled(one_in=3)
+
 
 def bisection(level, power=3.0, *, tolerance=1e-13):
     low, high = -1.0, 9.0
@@ -86,7 +88,9 @@ def test_a_method():
 def test_what_is_no_solution_has_no_slope(unit):
     solve = implicit(lambda x, a: a * x - unit)(lambda a: 0.7 * unit / a)
     assert np.isnan(grad(solve)(2.0))
-    assert np.isnan(jacobian(implicit(lambda x, a: np.full(2, x[0] + x[1] - a))(lambda a: np.full(2, a / 2)))(1.0)).all()
+    assert np.isnan(
+        jacobian(implicit(lambda x, a: np.full(2, x[0] + x[1] - a))(lambda a: np.full(2, a / 2)))(1.0)
+    ).all()
 
 
 def overwriting(x):

@@ -11,9 +11,9 @@ import numpy as np
 from scipy.sparse import linalg
 
 from s2sgrad.rules.annotations import Array, Option
-from s2sgrad.rules.callbacks import as_vector, finish, if_needed, quietly, sites_for, survey
+from s2sgrad.rules.callbacks import as_vector, finish, quietly, sites_for, survey
 from s2sgrad.rules.define import composite, order, unsupported
-from s2sgrad.rules.newton import doubt_of, from_start, moving, no_gradient_in_report
+from s2sgrad.rules.newton import doubt_of, from_start, moving, unknown
 from s2sgrad.rules.samples import call, normal, positive_definite, uniform
 from s2sgrad.runtime.models import pinned, plainly, typed
 from s2sgrad.runtime.solvers import krylov
@@ -41,7 +41,9 @@ def _run(solver: Any, A: Any, x: Array, *args: Any, **options: Any) -> Any:
     return plainly(krylov.Iteration, writes, solver, A, *args, **options)
 
 
-def _solution(run: Any, solver: Any, residual: Any, A: Any, args: Any, found: Array, converged: Any, options: Any) -> Any:
+def _solution(
+    run: Any, solver: Any, residual: Any, A: Any, args: Any, found: Array, converged: Any, options: Any
+) -> Any:
     callback = plainly(Callback, sites_for(residual, False, False, True), A, args)
     inverse = plainly(krylov.inverse_by, run, solver, callback, found, converged, options)
     return moving(lambda x: residual(A, args, x), inverse, found), doubt_of(inverse)
@@ -110,8 +112,9 @@ def lsqr(A: Any, b: Array, damp: Any = 0.0, *settings: Any, x0: Any = None, **op
     misfit, distance = np.linalg.norm(_times(A, x) - right), np.linalg.norm(x - start)
     finish(run, (), _times, A, x)
     norms = pinned(misfit, found[3]), pinned(np.hypot(misfit, damp * distance), found[4])
-    estimates = [if_needed(found[n], no_gradient_in_report, x) for n in (5, 6, 7, 9)]
-    return pinned(x, found[0]), found[1], found[2], *norms, *estimates[:3], pinned(distance, found[8]), estimates[3]
+    estimates = unknown(np.array([float(found[5]), float(found[6]), float(found[7])]), distance)
+    rest = pinned(distance, found[8]), unknown(typed(found[9], np.float64, 1), distance)
+    return pinned(x, found[0]), found[1], found[2], *norms, estimates[0], estimates[1], estimates[2], *rest
 
 
 def _weighted(M: Any, vector: Array) -> Array:
@@ -146,7 +149,14 @@ def _eigenpairs(A: Any, M: Any, pairs: Any, inverse: Any, count: int, with_vecto
     samples=[call(np.diag(np.arange(1.0, 7.0)), 2, np.eye(6)).then(lambda found: found[0])],
 )
 def eigsh(
-    A: Any, k: int = 6, M: Any = None, sigma: Any = None, which: Option = "LM", *, return_eigenvectors: bool = True, **options: Any
+    A: Any,
+    k: int = 6,
+    M: Any = None,
+    sigma: Any = None,
+    which: Option = "LM",
+    *,
+    return_eigenvectors: bool = True,
+    **options: Any,
 ) -> Any:
     if not isinstance(A, linalg.LinearOperator) and np.iscomplexobj(A):
         unsupported("for a complex matrix")

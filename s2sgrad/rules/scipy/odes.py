@@ -220,7 +220,9 @@ def solve_ivp(
     found, t0, end = run.result, t_span[0], t_span[1] * np.float64(1.0)
     settings, asked = plainly(reports.settings_of_ivp, found, method, options), plainly(reports.asked_of_ivp, found)
     solution = _solution(form, fun, given, run, facts, settings, t0, start, asked)
-    t_events = y_events = sol = None
+    t_events: Any = None
+    y_events: Any = None
+    sol = None
     if events is not None:
         t_events, y_events = [], []
         for event in [events] if callable(events) else events:
@@ -266,7 +268,9 @@ def odeint(
     form, start, times = _time_first if tfirst else _state_first, np.asarray(y0, float).flatten(), np.asarray(t, float)
     facts = survey(form, func, args, typed(0.0, np.float64, 0), state=start)
     arguments = func, y0, t, args, Dfun
-    run = plainly(Trajectory, tfirst, start, facts[0], integrate.odeint, *arguments, full_output=True, tfirst=tfirst, **options)  # fmt: skip
+    run = plainly(
+        Trajectory, tfirst, start, facts[0], integrate.odeint, *arguments, full_output=True, tfirst=tfirst, **options
+    )
     found, report = run.result[0], run.result[1]
     settings, asked = plainly(reports.settings_of_odeint, report, options), plainly(reports.Asked, times, found, False)
     states = _at(_solution(form, func, args, run, facts, settings, times[0], start, asked), times)

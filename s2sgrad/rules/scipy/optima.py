@@ -26,7 +26,7 @@ from s2sgrad.rules.callbacks import (
 )
 from s2sgrad.rules.define import composite, unsupported
 from s2sgrad.rules.models import settled
-from s2sgrad.rules.newton import doubt_of, ended, from_start, moving, no_gradient_in_report, unknown
+from s2sgrad.rules.newton import doubt_of, ended, from_start, moving, unknown
 from s2sgrad.rules.samples import call, normal, uniform
 from s2sgrad.runtime.models import followed, pinned, plainly, typed
 from s2sgrad.runtime.solvers.optima import Fit, bounded_among, optimum_near
@@ -145,7 +145,7 @@ def _of_number(f: Any, args: Any, x: Array) -> Array:
 
 
 def _bowl(x: Array, centre: Any) -> Array:
-    return np.sum(np.cosh(x - centre)) + 0.1 * np.prod(x) ** 2
+    return np.sum(np.exp(x) - centre * x)
 
 
 @composite(
@@ -307,6 +307,10 @@ def _covariance(found: Any, f: Any, held: Any, x: Array, is_absolute: Any) -> Ar
     return pinned(variance * np.linalg.inv(slopes.T @ slopes), found)
 
 
+def _no_gradient(report: Any, cause: Any) -> Any:
+    unsupported("in the report of its solver")
+
+
 @composite(
     optimize.curve_fit,
     typed=False,
@@ -335,13 +339,15 @@ def curve_fit(
     held = _deviations, data, _loss(options.get("loss", "linear")), options.get("f_scale", 1.0)
     writes, _, _ = survey(_cost, f, held, typed(0.0 if p0 is None else np.ravel(p0), np.float64, 1))
     arguments = xdata, ydata, p0, sigma, absolute_sigma, check_finite, bounds, method, jac
-    run = plainly(Fit, writes, optimize.curve_fit, f, *arguments, full_output=full_output, nan_policy=nan_policy, **options)  # fmt: skip
+    run = plainly(
+        Fit, writes, optimize.curve_fit, f, *arguments, full_output=full_output, nan_policy=nan_policy, **options
+    )
     found = run.result
     x = _minimum(run, _cost, f, held, _sides_of(bounds), (), 0.0 if p0 is None else p0, found[0], True)
     covariance = if_needed(found[1], _covariance, f, held, x, absolute_sigma)
     ended(run, writes, jac, _cost, f, held, x)
     if full_output:
-        return pinned(x, found[0]), covariance, if_needed(found[2], no_gradient_in_report, x), found[3], found[4]
+        return pinned(x, found[0]), covariance, if_needed(found[2], _no_gradient, x), found[3], found[4]
     return pinned(x, found[0]), covariance
 
 

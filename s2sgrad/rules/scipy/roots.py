@@ -236,8 +236,8 @@ def fixed_point(func: Any, x0: Array, args: Any = (), *tolerances: Any, **option
 class Report(Model):
     """What a solver returns, which is a dict too."""
 
-    constants = frozenset(
-        "success status message method flag converged iterations function_calls nit nfev njev nhev nlu active_mask".split()  # noqa: SIM905
+    constants = frozenset(("success", "status", "message", "method", "flag", "converged", "active_mask")) | frozenset(
+        ("iterations", "function_calls", "nit", "nfev", "njev", "nhev", "nlu")
     )
 
     def __getitem__(self, name: str) -> Any:

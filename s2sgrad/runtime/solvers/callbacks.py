@@ -42,7 +42,10 @@ def behind(value: Any) -> list[Any]:
             return []
         own = Globals(value.__globals__, _names_in(value.__code__))
         modules = (each for name in own.names if isinstance(each := own.namespace[name], types.ModuleType))
-        return [own, *(Globals(vars(each), _names_in(value.__code__)) for each in modules if not is_installed(vars(each)))]
+        return [
+            own,
+            *(Globals(vars(each), _names_in(value.__code__)) for each in modules if not is_installed(vars(each))),
+        ]
     if isinstance(value, type):
         names = (name for name, each in vars(value).items() if name[:2] != "__" or isinstance(each, types.FunctionType))
         return [] if is_from_a_package(value) else [Globals(value, names), *value.__bases__]

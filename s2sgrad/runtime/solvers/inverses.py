@@ -164,7 +164,7 @@ class Iterative(_ByProducts):
             for method in self._methods:
                 tried = found + method(operator, left, min(rtol / share, 0.01), transposed)
                 rest = right - operator @ tried
-                if (reached := np.linalg.norm(rest) / np.linalg.norm(right)) < share:
+                if (reached := float(np.linalg.norm(rest) / np.linalg.norm(right))) < share:
                     found, left, share = tried, rest, reached
                 if share <= 10 * rtol:
                     break

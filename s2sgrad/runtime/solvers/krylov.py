@@ -118,7 +118,7 @@ class Deflated:
 
     def solve(self, rows: Any, transposed: bool) -> Any:
         found = np.zeros(rows.shape)
-        for n in np.flatnonzero(rows.any(axis=1)):
+        for n in np.flatnonzero(rows.any(axis=1)).tolist():
             vector, weighted = self._vectors[n], self._weighted[n]
             right = rows[n] - weighted * (vector @ rows[n])
             x = np.nan * right if self._pairs.is_tied[n] or not np.isfinite(right).all() else self._solved(n, right)
@@ -127,7 +127,7 @@ class Deflated:
 
     def _solved(self, n: int, right: Any) -> Any:
         vector, weighted, value = self._vectors[n], self._weighted[n], self._pairs.values[n]
-        shifted = None if self._matrices is None else self._matrices[0] - value * self._matrices[1]
+        shifted: Any = None if self._matrices is None else self._matrices[0] - value * self._matrices[1]
         if self._is_direct:  # the equation of the largest element is redundant, and gives way to one that fixes it
             is_free = np.arange(len(right)) != np.abs(vector).argmax()
             if self._factors[0] != n:

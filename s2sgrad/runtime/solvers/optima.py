@@ -69,7 +69,11 @@ class _Candidate:
             if not any(np.array_equal(sides, each) for each in tried):
                 tried.append(sides)
                 found = self._converged(sides)
-                if found and self._size(found.unknowns[: len(self._x)] - self._x) <= tolerance and self._is_strict(found):
+                if (
+                    found
+                    and self._size(found.unknowns[: len(self._x)] - self._x) <= tolerance
+                    and self._is_strict(found)
+                ):
                     return found
         return None
 
@@ -119,11 +123,13 @@ class _Candidate:
         if len(sides):
             slack = np.minimum(self._latest - self._low, self._high - self._latest)
             moved = np.concatenate((np.zeros(count), (sides != 0) * scatter(len(sides)) * self._reach))
-            forces, changes = (np.abs(each[count:]) * self._reach for each in (found.unknowns, found.inverse.solve(moved)))
+            forces, changes = (
+                np.abs(each[count:]) * self._reach for each in (found.unknowns, found.inverse.solve(moved))
+            )
             is_firm = (forces > _DEGENERATE * (changes + 1e-3 * forces.max())) | (self._low == self._high)
             if not np.all(np.where(sides == 0, slack > _DEGENERATE * self._reach, is_firm)):
                 return False
-        return np.count_nonzero(sides) >= count or self._curves_upwards(found.inverse, len(sides))
+        return int(np.count_nonzero(sides)) >= count or self._curves_upwards(found.inverse, len(sides))
 
     def _curves_upwards(self, inverse: Inverse, limits: int) -> bool:
         """Whether a force moves the point its own way. With many unknowns, only some directions are tried."""

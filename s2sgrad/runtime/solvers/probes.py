@@ -46,12 +46,15 @@ class Linearised:
         """The tangent, for a `direction` of the last argument, which is a vector. Here it takes a pull for each row."""
         rows = map(self.pull, np.eye(len(self.value)))
         return np.array(
-            [row @ direction + (self.callback.by_parameters(rest) @ drive.amounts if drive else 0) for row, rest in rows]
+            [
+                row @ direction + (self.callback.by_parameters(rest) @ drive.amounts if drive else 0)
+                for row, rest in rows
+            ]
         )
 
     def jacobian(self) -> Any:
         count = len(self.value)
-        return np.array([self.pull(np.eye(1, count, row)[0])[0] for row in range(count)])
+        return np.array([self.pull(np.eye(1, count, row)[0])[0] for row in range(count)]).reshape(count, self.point[-1].size)
 
 
 class _Forward(Linearised):
@@ -168,7 +171,10 @@ class Callback:
         """Channels are handed out as gradients arrive, so data that none reaches takes up none."""
         steps = sizes_of(part) * np.random.default_rng(n).uniform(0.5, 1.0, np.shape(part))
         channels = (self._used() + np.arange(steps.size)) % CHANNELS
-        self._channels[n] = channels if steps.ndim else channels.item(), steps * (1 + 1j if np.iscomplexobj(part) else 1)
+        self._channels[n] = (
+            channels if steps.ndim else channels.item(),
+            steps * (1 + 1j if np.iscomplexobj(part) else 1),
+        )
         return self._channels[n]
 
 

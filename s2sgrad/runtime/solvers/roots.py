@@ -166,7 +166,7 @@ def inverse_jacobian(
     """
     require_real(found)
     x = np.array(np.ravel(found) if kind == "coupled" else found, float)[()]
-    unknown = Inverse() if kind == "coupled" else np.full(x.shape, np.nan)
+    unknown: Any = Inverse() if kind == "coupled" else np.full(x.shape, np.nan)
     with np.errstate(all="ignore"), contextlib.nullcontext() if run is None else run.undone(callback, x):
         if (here := callback.at(x)) is None:
             return unknown

@@ -1,4 +1,4 @@
-"""What a solver's rule may ask of the compiler while it runs. It only gains speed by that; an export has no compiler."""
+"""What a solver's rule may ask of the compiler while it runs. That only gains speed, since an export has none."""
 
 from __future__ import annotations
 
@@ -19,8 +19,8 @@ class Workshop(Resolver, abc.ABC):
     hint = "workshop"
 
     @abc.abstractmethod
-    def compiled(self, function: Callable[..., Any]) -> Callable[..., Any]:
-        """The function on the derivative's back end, with all that it calls inlined."""
+    def run(self, function: Callable[..., Any], *args: Any) -> Any:
+        """Call a function on the derivative's back end, with all that it calls inlined."""
 
     @abc.abstractmethod
     def tangent(self, function: Callable[..., Any], wrt: Any) -> Callable[..., Any]:

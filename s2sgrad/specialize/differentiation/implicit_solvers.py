@@ -38,7 +38,9 @@ def _solution_of(s: Specializer, residual: Value, solver: Value, /, *args: Value
     if (left := next((name for name in named.keys() - shared.keys() if s.is_active(named[name])), None)) is not None:
         advice = f"Give the residual a parameter `{left}` too; or if it is only a guess, wrap it in stop_gradient(...)."
         return s.refuse(f"`{left}` depends on a source, and goes to an implicit solver but not to its residual", advice)
-    found = s.call(plainly, Const(implicit.run_solver), residual, solver, s.tuple_of(args), containers.dict_of(s, named))
+    found = s.call(
+        plainly, Const(implicit.run_solver), residual, solver, s.tuple_of(args), containers.dict_of(s, named)
+    )
     held = Arguments([residual, found, s.tuple_of(args), containers.dict_of(s, shared)])
     return opaque.call_unseen(s, Const(rules.solution), held, is_compiled=True)
 

@@ -74,11 +74,19 @@ def _derivative(s: Specializer, transform: Transform, function: Value, wrt: Valu
 def _if_needed(s: Specializer, value: Value, function: Value, /, *args: Value) -> Value:
     assert s.origin is not None
     arguments = Arguments([value, *args])
-    missing = Diagnostic("this part of a solver's result has no gradient here", s.origin, "Wrap it in stop_gradient(...).")
+    missing = Diagnostic(
+        "this part of a solver's result has no gradient here", s.origin, "Wrap it in stop_gradient(...)."
+    )
     if s.is_untyped or needs.is_needed(s, missing):
         return protocol.call(s, function, arguments)
     effects = Effects(reads=frozenset(s.heap.reachable(each.type for each in args)))
-    return s.emit(callbacks.if_needed, [value, function, *(functions.as_of_now(s, each) for each in args)], _UNFOLLOWED, effects=effects, rule=missing)
+    return s.emit(
+        callbacks.if_needed,
+        [value, function, *(functions.as_of_now(s, each) for each in args)],
+        _UNFOLLOWED,
+        effects=effects,
+        rule=missing,
+    )
 
 
 # What a callback does
@@ -181,7 +189,7 @@ def _finish(s: Specializer, run: Value, others: Value, function: Value, /, *args
 def _callbacks_in(s: Specializer, holder: Value) -> Iterator[Value]:
     """The values in a nest that may be the user's code."""
     entries = containers.fixed_entries(s, holder)
-    items = entries.values() if entries is not None else None
+    items = list(entries.values()) if entries is not None else None
     if items is None and kinds.family(holder.type) is list:
         items = protocol.fixed_items(s, holder)
     for item in items or ():

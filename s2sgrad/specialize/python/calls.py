@@ -95,7 +95,9 @@ def counts_that_fit(s: Specializer, callee: Value, given: Sequence[tuple[str | N
         function, bound = s.signature.require_member(function, maker), 1
         function = getattr(function, "__func__", function)
     is_passed_on = s.is_in_installed_code or (bool(s.stack) and s.frame.is_rule)
-    if "**" in labels or not (starred.type.only(ARRAY) or (is_passed_on and starred.type.object_class in (tuple, list))):
+    if "**" in labels or not (
+        starred.type.only(ARRAY) or (is_passed_on and starred.type.object_class in (tuple, list))
+    ):
         return None
     if isinstance(function, types.FunctionType):
         s.signature.require_function(function)

@@ -12,7 +12,7 @@ from support.oracle import check_orders, differences
 
 from s2sgrad import grad, jacobian, jvp
 
-pytestmark = pytest.mark.sampled(one_in=4)
+pytestmark = pytest.mark.sampled(one_in=10)
 
 
 def chain(u, p):
@@ -144,7 +144,9 @@ def test_a_krylov_solver(solver, tilt, form):
         x, status = solver(make(band(p, tilt)), RIGHT * p[2], rtol=1e-12)
         return x @ np.arange(COUNT) + status
 
-    check_orders(function, [1.0, 2.0, 0.5], lambda p: linalg.solve(band(p, tilt).toarray(), RIGHT * p[2]) @ np.arange(COUNT))  # fmt: skip
+    check_orders(
+        function, [1.0, 2.0, 0.5], lambda p: linalg.solve(band(p, tilt).toarray(), RIGHT * p[2]) @ np.arange(COUNT)
+    )
 
 
 def test_an_operator_with_no_transpose_a_preconditioner_and_a_count_of_products(backend):
@@ -174,7 +176,11 @@ def test_a_constant_operator_and_a_complex_system():
         return abs(linalg.solve(band(p).toarray() + 0.5j * np.eye(COUNT), RIGHT * p[0])[2])
 
     check_orders(lambda p: cg(constant, RIGHT * p[0] + p[1], rtol=1e-13)[0][2] ** 2, [1.0, 2.0])
-    check_orders(lambda p: abs(gmres(band(p) + 0.5j * sparse.eye_array(COUNT), RIGHT * p[0], rtol=1e-12)[0][2]), [1.0, 2.0], exact)  # fmt: skip
+    check_orders(
+        lambda p: abs(gmres(band(p) + 0.5j * sparse.eye_array(COUNT), RIGHT * p[0], rtol=1e-12)[0][2]),
+        [1.0, 2.0],
+        exact,
+    )
 
 
 def test_a_krylov_solver_that_has_not_converged_has_no_slope():

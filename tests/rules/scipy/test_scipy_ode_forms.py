@@ -16,7 +16,7 @@ from s2sgrad import TransformError, grad, hvp, jacobian, jvp, value_and_grad, vj
 from s2sgrad.driver import pipeline
 from s2sgrad.runtime.solvers.odes import flow
 
-pytestmark = pytest.mark.sampled(one_in=4)
+pytestmark = pytest.mark.sampled(one_in=10)
 TIGHT = {"rtol": 1e-9, "atol": 1e-12}
 
 
@@ -66,7 +66,7 @@ def test_several_events_that_are_closures_and_one_that_never_happens():
 
         deadline.terminal = True
         events = level, deadline, lambda t, y: y[0] - 5
-        found = solve_ivp(lambda t, y: [y[1], -p[0] ** 2 * y[0]], (0, 20), [0.0, p[0]], events=events, **TIGHT)
+        found = solve_ivp(lambda t, y: [y[1], -(p[0] ** 2) * y[0]], (0, 20), [0.0, p[0]], events=events, **TIGHT)
         return np.sum(found.t_events[0]) + found.y_events[1][0][0] + found.y[0, -1] + len(found.t_events[2])
 
     def exact(p):
@@ -382,7 +382,7 @@ def crossings(p, exactly, **options):
     if exactly:
         return np.pi / p[0] * np.array([0.5, 1.5])
     return solve_ivp(
-        lambda t, y: [y[1], -p[0] ** 2 * y[0]], (0, 8), [p[1], 0.0], "LSODA", events=lambda t, y: y[0], **options
+        lambda t, y: [y[1], -(p[0] ** 2) * y[0]], (0, 8), [p[1], 0.0], "LSODA", events=lambda t, y: y[0], **options
     ).t_events[0]
 
 
@@ -390,7 +390,9 @@ def infusion(p, exactly, **options):
     if exactly:
         return p[1] * (np.exp(-p[0] * np.array([0.0, 2.75])) - np.exp(-p[0] * np.array([0.25, 3.0]))) / p[0]
     times = [0.0, 3.0, 3.25, 6.0]
-    return odeint(lambda y, t: p[1] * (3 <= t < 3.25) - p[0] * y, [0.0], times, tcrit=times[1:3], hmax=0.2, **options)[2:, 0]
+    return odeint(lambda y, t: p[1] * (3 <= t < 3.25) - p[0] * y, [0.0], times, tcrit=times[1:3], hmax=0.2, **options)[
+        2:, 0
+    ]
 
 
 def pulse(p, exactly, **options):

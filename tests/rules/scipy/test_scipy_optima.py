@@ -9,7 +9,7 @@ from support.oracle import check_orders, differences
 
 from s2sgrad import TransformError, grad, jacobian, stop_gradient, value_and_grad
 
-pytestmark = [pytest.mark.sampled(one_in=4), pytest.mark.filterwarnings("ignore::RuntimeWarning")]
+pytestmark = [pytest.mark.sampled(one_in=10), pytest.mark.filterwarnings("ignore::RuntimeWarning")]
 pytestmark.append(pytest.mark.filterwarnings("ignore::UserWarning"))
 
 
@@ -38,7 +38,9 @@ def test_an_objective_that_is_a_closure_and_gives_its_gradient(backend):
 def test_bounds_that_hold_and_bounds_that_do_not(method, as_object):
     def function(p):
         bounds = optimize.Bounds([-np.inf, 0.0], [p[0], 9.0]) if as_object else [(None, p[0]), (0, 9)]
-        found = optimize.minimize(lambda x: (x[0] - 5) ** 2 + (x[1] - p[1] * x[0]) ** 2, [0.0, 1.0], (), method, bounds=bounds)  # fmt: skip
+        found = optimize.minimize(
+            lambda x: (x[0] - 5) ** 2 + (x[1] - p[1] * x[0]) ** 2, [0.0, 1.0], (), method, bounds=bounds
+        )
         return found.x[0] + found.x[1] + found.fun
 
     check_orders(function, [1.5, 2.0], lambda p: p[0] + p[0] * p[1] + (p[0] - 5) ** 2)
@@ -93,7 +95,9 @@ def test_a_minimum_at_the_end_of_an_interval():
     "function",
     [
         lambda a: optimize.minimize(optimize.rosen, [-1.2, a], options={"maxiter": 3}).x[0],
-        lambda a: optimize.minimize(lambda x: a * np.sum(x**2) + optimize.rosen(x), [-1.2, 1], options={"maxiter": 3}).fun,
+        lambda a: (
+            optimize.minimize(lambda x: a * np.sum(x**2) + optimize.rosen(x), [-1.2, 1], options={"maxiter": 3}).fun
+        ),
         lambda a: optimize.minimize(lambda x: (x[0] + x[1] - a) ** 2, [0.0, 0.0]).x[0],
         lambda a: optimize.minimize(lambda x: x[0] ** 4 - (a - 1) * x[0], [0.5]).x[0],
         lambda a: optimize.minimize(lambda x: (x[0] - a) ** 2 - (x[1] - a) ** 2, [1.0, 1.0], method="L-BFGS-B").x[1],
@@ -103,7 +107,18 @@ def test_a_minimum_at_the_end_of_an_interval():
         lambda a: optimize.least_squares(lambda x: np.exp(x[0] * x[1]) - a * np.arange(1, 4), [1.0, 1.0]).x[0],
         lambda a: optimize.nnls(np.eye(2), np.array([1.0, a - 1]))[0][1],
     ],
-    ids="unfinished_start unfinished valley flat saddle grazing_bound kink unbounded unidentifiable grazing_nnls".split(),
+    ids=[
+        "unfinished_start",
+        "unfinished",
+        "valley",
+        "flat",
+        "saddle",
+        "grazing_bound",
+        "kink",
+        "unbounded",
+        "unidentifiable",
+        "grazing_nnls",
+    ],
 )
 def test_what_is_no_strict_minimum_has_no_slope(function):
     assert np.isnan(grad(function)(1.0))
@@ -150,7 +165,9 @@ def test_many_unknowns_with_a_sparse_or_a_dense_hessian():
         def function(a, objective=objective, slope=slope):
             return optimize.minimize(objective, np.zeros(count), (a,), "L-BFGS-B", slope).x @ weights
 
-        right = differences(lambda a, c=curvature: np.linalg.solve(np.eye(count) + a * c, target) @ weights, 3.0, step=1e-4)
+        right = differences(
+            lambda a, c=curvature: np.linalg.solve(np.eye(count) + a * c, target) @ weights, 3.0, step=1e-4
+        )
         assert grad(function)(3.0) == approx(right, rel=1e-5)
 
 

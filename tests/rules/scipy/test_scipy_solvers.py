@@ -68,6 +68,10 @@ class Tank:
         self.calls += 1
         return x * x - volume
 
+    def summed(self, x, volume):
+        self.level += x
+        return x * x - volume
+
     def recorded(self, x, volume):
         self.history.append(x)
         return x * x - volume
@@ -90,7 +94,19 @@ def test_what_a_callback_writes_is_left_as_the_solver_left_it(name):
     assert vars(ours) == vars(theirs)
 
 
-@pytest.mark.parametrize("name", ["counted", "recorded", "printed", "noisy"])
+@pytest.mark.parametrize("name", ["counted", "recorded", "printed"])
+def test_a_callback_that_counts_records_or_prints_does_so_as_under_the_solver(name, capsys):
+    def function(volume, callback):
+        return optimize.brentq(callback, 0.0, 5.0, (volume,))
+
+    ours, theirs = Tank(), Tank()
+    function(4.0, getattr(theirs, name))
+    printed = capsys.readouterr().out
+    assert grad(function)(4.0, getattr(ours, name)) == approx(0.25)
+    assert vars(ours) == vars(theirs) and capsys.readouterr().out == printed
+
+
+@pytest.mark.parametrize("name", ["summed", "noisy"])
 def test_a_callback_that_further_calls_would_show_in_is_refused(name):
     with pytest.raises(TransformError, match="callback of a solver") as caught:
         grad(lambda volume, callback: optimize.brentq(callback, 0.0, 5.0, (volume,)))(4.0, getattr(Tank(), name))

@@ -54,7 +54,7 @@ class Problem:
     def __init__(self, run: Trajectory, settings: Settings, t0: float, y0: Any, end: float, order: int) -> None:
         self.settings, self.y0, self.sign = settings, y0, math.copysign(1.0, end - t0)
         self.start, self.end = self.sign * t0, self.sign * end
-        self.asked = max(float(np.min(settings.rtol)), 1e-14)
+        self.asked = max(float(np.asarray(settings.rtol).min()), 1e-14)
         self.rtol = min(max(self.asked, _TIGHTEST), _LOOSEST) / (1 if order == 1 else 4)
         """The tolerance of the second integration, where the user `asked` for another."""
         atol = np.asarray(settings.atol, float)
@@ -72,8 +72,8 @@ class Problem:
         """The solution, roughly."""
         along = np.interp(places, self.places, np.arange(len(self.places)))
         before = along.astype(int)
-        share, after = (along - before)[:, None], np.minimum(before + 1, len(self.places) - 1)
-        return (1 - share) * self.states[before] + share * self.states[after]
+        states = self.states.take(before, axis=0)
+        return states + (along - before)[:, None] * (self.states.take(before + 1, axis=0, mode="clip") - states)
 
     def times(self, places: Any) -> Any:
         return self.sign * np.minimum(np.maximum(places, self.start + self.margins[0]), self.end - self.margins[-1])
@@ -94,8 +94,19 @@ class Problem:
         patience = 5000 + 200 * (len(marks) + self.calls)
         longest = float(self.settings.max_step)
         return Course(
-            self.sign, self.edges, self.margins, marks, longest, 0.0, self.rtol, atol, self.units, jitter, is_free, patience
-        )  # fmt: skip
+            self.sign,
+            self.edges,
+            self.margins,
+            marks,
+            longest,
+            0.0,
+            self.rtol,
+            atol,
+            self.units,
+            jitter,
+            is_free,
+            patience,
+        )
 
 
 def scan(problem: Problem, slopes: Callable[[Any, Any, Any], Any]) -> tuple[Any, Any]:
@@ -109,7 +120,9 @@ def scan(problem: Problem, slopes: Callable[[Any, Any, Any], Any]) -> tuple[Any,
 
     def sampled(places: Any) -> Any:
         blocks = (places[first : first + most] for first in range(0, len(places), most))
-        return finite(np.concatenate([slopes(problem.times(each), problem.states_at(each), weights) for each in blocks]))
+        return finite(
+            np.concatenate([slopes(problem.times(each), problem.states_at(each), weights) for each in blocks])
+        )
 
     span = problem.end - problem.start
     even, middles = problem.start + span * _EVEN, edges[:-1] / 2 + edges[1:] / 2

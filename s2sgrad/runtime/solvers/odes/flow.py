@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import operator
 import sys
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
@@ -65,11 +66,14 @@ class Segment(NamedTuple):
 
     def solve(self, vector: Any, transposed: bool) -> Any:
         """The linear map to the rows: from the start, which stands first, and from what is added to the rates."""
-        scales = np.ones((*vector.shape[:2], 1))
-        scales[:, 1:, 0] = self.steps.lengths[:, None]
+        lengths = self.steps.lengths[:, None, None]
         if transposed:
-            return scales * self.flow.solve(self, np.ascontiguousarray(vector, float), True)
-        return self.flow.solve(self, np.ascontiguousarray(scales * vector), False)
+            found = self.flow.solve(self, np.ascontiguousarray(vector, float), True)
+            found[:, 1:] *= lengths
+            return found
+        given = np.multiply(vector, lengths, order="C")
+        given[:, 0] = vector[:, 0]
+        return self.flow.solve(self, given, False)
 
 
 class Flow:
@@ -91,16 +95,18 @@ class Flow:
             end = t0 + 1e-8 * max(abs(t0), 1.0)
         self._callback, self._needs, self._is_dense = callback, Needs(*needs), asked.is_dense
         self._state: State | None = None
+        self._attempt: Callable[..., tuple[Any, Any]]
         with np.errstate(all="ignore"), run.undone(callback, np.float64(t0), y0.copy()):
             self._problem = problem = Problem(run, settings, t0, y0, end, callback.order)
             self._places, self._theirs = problem.sign * times, asked.states.reshape(len(times), len(y0))
             try:
-                self._integrate(workshop and lifted(workshop, rate, callback, t0, y0), workshop)
+                self._integrate(lifted(workshop, rate, callback, t0, y0) if workshop else None, workshop)
             except Unworkable:  # as when a rule of the user's is for reverse mode alone
                 self._integrate(None, None)
         if self._attempt is not stepping.collocated or self.count > 1:
-            is_closed = isinstance(self._system, Lifted) and not isinstance(self._attempt, Stiff)
-            self._state = State(self._system.leaves if is_closed else [callback.function, callback.args])
+            system, reads = self._system, [callback.function, callback.args]
+            is_dense = not isinstance(self._attempt, Stiff)
+            self._state = State(system.leaves if isinstance(system, Lifted) and is_dense else reads)
 
     def _integrate(self, system: Lifted | General | None, workshop: Workshop | None) -> None:
         problem, size = self._problem, len(self._problem.y0)
@@ -126,7 +132,13 @@ class Flow:
             self._attempt, self._note = stepping.collocated, (count * size, (count + 1) * size)
         else:
             self._course = course._replace(quantum=4.0 if size > _LARGE else 2.0)
-            self._attempt = Stiff(functools.partial(_run, workshop, self._system), self._callback, self.method, self._course, problem.settings.pattern)
+            self._attempt = Stiff(
+                functools.partial(_run, workshop, self._system),
+                self._callback,
+                self.method,
+                self._course,
+                problem.settings.pattern,
+            )
             self._note = 1, 1
         if (stop := self._cut()) is not None:
             raise checks.cannot_pass(stop)
@@ -151,7 +163,7 @@ class Flow:
             whole = Polynomials(steps.starts, steps.lengths, self.method.polynomial)
             self._check(steps.rows, whole, reached.place, places, self._theirs[is_inside])
             is_kept = np.full(len(steps.starts), self._is_dense)
-            is_kept[whole.steps_at(problem.sign * places)] = True
+            is_kept[whole.located(problem.sign * places, 0)[0]] = True
             is_kept[0] |= not self._saved
             kept = np.flatnonzero(is_kept)
             self._saved.append((progress, kept, total))
@@ -171,8 +183,11 @@ class Flow:
             self._attempt.is_old = True
         room = min(_FIRST_ROOM, most)
         while room and progress.part + 1 < len(self._course.edges) and progress.tries < self._course.patience:
-            reached, steps = self._run(stepping.advance, self._attempt, method, self._course, progress, room, self._note)
-            progress = Progress(*map(float, reached[:2]), *map(int, reached[2:4]), bool(reached[4]), *reached[5:])
+            reached, steps = self._run(
+                stepping.advance, self._attempt, method, self._course, progress, room, self._note
+            )
+            place, length, part, tries, is_fresh, known = reached
+            progress = Progress(float(place), float(length), int(part), int(tries), bool(is_fresh), known)
             parts.append(steps)
             most -= room
             room = min(4 * room, most)
@@ -209,8 +224,8 @@ class Flow:
     def solve(self, segment: Segment, given: Any, transposed: bool) -> Any:
         steps, method = segment.steps, self.method
         if self._attempt is stepping.collocated:
-            solve = self._workshop.compiled(equations.by_matrices) if self._workshop else equations.by_matrices
-            return solve(steps.notes, method.end, given, transposed)
+            run = self._workshop.run if self._workshop else operator.call
+            return run(equations.by_matrices, steps.notes, method.end, given, transposed)
         with self._as_at_the_call():
             if isinstance(self._attempt, Stiff):
                 return self._attempt.solve(steps, given, transposed)
@@ -239,5 +254,5 @@ def _run(workshop: Workshop | None, system: Lifted | General, function: Callable
     """Call a function of the system: compiled, if it can be, and if it stays where the system has a value."""
     if workshop is not None:
         with contextlib.suppress(*OUT_OF_DOMAIN):
-            return workshop.compiled(function)(system, *args)
+            return workshop.run(function, system, *args)
     return function(Forgiving(system), *args)

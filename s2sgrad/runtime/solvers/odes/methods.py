@@ -74,7 +74,8 @@ def dormand_prince() -> Method:
     terms = [whole, unit[0] - whole, 2 * whole - unit[0] - unit[12], *DOP853.D]
     coefficients = np.zeros((8, 16))
     for n, term in enumerate(terms):
-        coefficients[: n + 2] += np.outer((along ** (n // 2 + 1) * (1 - along) ** ((n + 1) // 2)).coef, term)
+        factor: Any = along ** (n // 2 + 1) * (1 - along) ** ((n + 1) // 2)
+        coefficients[: n + 2] += np.outer(factor.coef, term)
     checks = np.array([0.4, 0.9])
     a[16:, :16] = polynomial.polyval(2 * checks - 1, coefficients).T
     defects = 0.2 * np.hstack((_slopes(coefficients, checks), -np.eye(2)))

@@ -49,13 +49,13 @@ class Trajectory(Run):
 
     def _file(self) -> None:
         """Add the latest calls to the path, less those from which the solver went back."""
-        times, states, size = np.array(self._latest[::2], float), self._latest[1::2], 8 * self._count
+        times, given, size = np.array(self._latest[::2], float), self._latest[1::2], 8 * self._count
         self._latest.clear()
         self.calls += len(times)
         if not len(times):
             return
-        if len(joined := b"".join(states)) != size * len(times):  # a vectorized call may have many states
-            joined = b"".join([each if len(each) == size else np.full(self._count, np.nan).tobytes() for each in states])
+        if len(joined := b"".join(given)) != size * len(times):  # a vectorized call may have many states
+            joined = b"".join([each if len(each) == size else np.full(self._count, np.nan).tobytes() for each in given])
         self._sign = self._sign or float(np.sign(times[-1] - times[0]))
         ahead = self._sign * times
         lowest = np.minimum.accumulate(ahead[::-1])[::-1]

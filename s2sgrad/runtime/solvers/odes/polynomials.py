@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.polynomial import polynomial
@@ -11,40 +11,46 @@ from numpy.polynomial import polynomial
 _MOST_GATHERED = 2**21
 
 
-class Polynomials(NamedTuple):
+class Polynomials:
     """Some steps, and the `coefficients` of their method."""
 
-    starts: Any
-    lengths: Any
-    coefficients: Any
+    def __init__(self, starts: Any, lengths: Any, coefficients: Any) -> None:
+        self.starts, self.lengths, self.coefficients = starts, lengths, coefficients
+        self._latest: tuple[Any, Any, Any] = None, None, None
 
-    def steps_at(self, times: Any) -> Any:
-        """The step that holds each time, or else the nearest."""
-        sign = 1.0 if self.lengths[0] > 0 else -1.0
-        return (sign * self.starts[1:]).searchsorted(sign * times)
+    def located(self, times: Any, degree: int) -> tuple[Any, Any]:
+        """The step that holds each time, or else the nearest, and the weights of its rows.
 
-    def blocks(self, times: Any, degree: int, size: int) -> Iterator[tuple[slice, Any, Any]]:
-        """For some of the times at once: their steps, and the weights of the rows of those."""
-        coefficients = polynomial.polyder(self.coefficients, degree) if degree else self.coefficients
-        block = _MOST_GATHERED // (coefficients.shape[1] * size + 1) + 1
-        for first in range(0, len(times), block):
-            own = slice(first, first + block)
-            steps = self.steps_at(times[own])
-            rates = 2 / self.lengths[steps, None]
-            weights = ((times[own] - self.starts[steps])[:, None] * rates - 1) ** np.arange(len(coefficients)) @ coefficients
-            yield own, steps, weights * rates**degree if degree else weights
+        Each direction of a Jacobian asks for the same again.
+        """
+        key, (known, steps, weights) = (times.tobytes(), degree), self._latest
+        if key != known:
+            sign = 1.0 if self.lengths[0] > 0 else -1.0
+            steps = (sign * self.starts[1:]).searchsorted(sign * times)
+            rates, coefficients = 2 / self.lengths[steps, None], self.coefficients
+            coefficients = polynomial.polyder(coefficients, degree) if degree else coefficients
+            powers = np.vander((times - self.starts[steps]) * rates[:, 0] - 1, len(coefficients), increasing=True)
+            weights = powers @ coefficients * rates**degree if degree else powers @ coefficients
+            self._latest = key, steps, weights
+        return steps, weights
+
+
+def _blocks(weights: Any, size: int) -> Iterator[slice]:
+    block = _MOST_GATHERED // (weights.shape[1] * size + 1) + 1
+    return (slice(first, first + block) for first in range(0, len(weights), block))
 
 
 def evaluated(rows: Any, times: Any, polynomials: Polynomials, degree: int) -> Any:
     """The state at each time, or its derivative of some `degree` by time."""
-    states = np.empty((len(times), rows.shape[2]))
-    for own, steps, weights in polynomials.blocks(times, degree, rows.shape[2]):
-        states[own] = (weights[:, None] @ rows[steps])[:, 0]
+    (steps, weights), states = polynomials.located(times, degree), np.empty((len(times), rows.shape[2]))
+    for own in _blocks(weights, rows.shape[2]):
+        states[own] = (weights[own, None] @ rows[steps[own]])[:, 0]
     return states
 
 
 def deposited(states: Any, times: Any, polynomials: Polynomials, degree: int) -> Any:
-    rows = np.zeros((len(polynomials.starts), polynomials.coefficients.shape[1], states.shape[1]))
-    for own, steps, weights in polynomials.blocks(times, degree, states.shape[1]):
-        np.add.at(rows, steps, weights[:, :, None] * states[own, None])
+    steps, weights = polynomials.located(times, degree)
+    rows = np.zeros((len(polynomials.starts), weights.shape[1], states.shape[1]))
+    for own in _blocks(weights, states.shape[1]):
+        np.add.at(rows, steps[own], weights[own, :, None] * states[own, None])
     return rows

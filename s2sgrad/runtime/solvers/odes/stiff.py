@@ -30,7 +30,9 @@ _PATIENCE, _SLOW = 10, 6
 class Stiff:
     """`run` calls a function of the system, as `Flow` does. `callback` gives its Jacobians."""
 
-    def __init__(self, run: Callable[..., Any], callback: Callback, method: Method, course: Course, pattern: Any) -> None:
+    def __init__(
+        self, run: Callable[..., Any], callback: Callback, method: Method, course: Course, pattern: Any
+    ) -> None:
         self._run, self._callback, self._method, self._course = run, callback, method, course
         values, vectors = np.linalg.eig(method.a[1:, 1:])
         self._values = values[values.imag >= 0]  # each stands for its conjugate too

@@ -79,7 +79,9 @@ def lifted(workshop: Workshop, function: Any, callback: Callback, t: float, y: A
         return None
     body, leaves, moving = found
     parameters = tuple(leaves[n] for n in moving)
-    if not all(type(each) in (float, np.float64, np.ndarray) and np.result_type(each) == float for each in parameters):
+    if not all(
+        type(each) in (float, np.float64, np.ndarray) and np.result_type(each) == np.float64 for each in parameters
+    ):
         return None
     steps = np.concatenate([np.ones(len(y)), *map(np.ravel, map(sizes_of, parameters))])
     channels, mixture, width = _channels(len(y), len(steps) - len(y))
