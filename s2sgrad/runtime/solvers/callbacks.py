@@ -96,7 +96,10 @@ def _holders(root: Any) -> Iterator[tuple[Any, Parts]]:
         if id(holder) not in seen:
             seen[id(holder)] = holder
             parts = held(holder)
-            yield holder, parts
+            if type(holder).__module__.startswith("scipy.optimize"):  # the solver may keep its own state in these
+                parts = {key: part for key, part in parts.items() if callable(part)}
+            else:
+                yield holder, parts
             pending += [part for part in parts.values() if not isinstance(part, _LEAVES)] + behind(holder)
 
 

@@ -131,9 +131,9 @@ class Deflated:
         if self._is_direct:  # the equation of the largest element is redundant, and gives way to one that fixes it
             is_free = np.arange(len(right)) != np.abs(vector).argmax()
             if self._factors[0] != n:
-                others = sparse.diags_array(1.0 * is_free)
+                others, shifted = sparse.diags_array(1.0 * is_free), sparse.csc_array(shifted)
                 fixed = sparse.diags_array(abs(shifted).max() * ~is_free)
-                self._factors = n, regular_factors_of(others @ sparse.csc_array(shifted) @ others + fixed)
+                self._factors = n, regular_factors_of(others @ shifted @ others + fixed)
             return self._factors[1].solve(right * is_free)
 
         def product(x: Any) -> Any:

@@ -54,7 +54,9 @@ class Linearised:
 
     def jacobian(self) -> Any:
         count = len(self.value)
-        return np.array([self.pull(np.eye(1, count, row)[0])[0] for row in range(count)]).reshape(count, self.point[-1].size)
+        return np.array([self.pull(np.eye(1, count, row)[0])[0] for row in range(count)]).reshape(
+            count, self.point[-1].size
+        )
 
 
 class _Forward(Linearised):

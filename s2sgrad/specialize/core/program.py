@@ -8,10 +8,14 @@ from typing import Any
 
 from s2sgrad.analysis.points_to import Heap
 from s2sgrad.errors import Diagnostic
-from s2sgrad.ir.nodes import Effects, Op, Region, Value
+from s2sgrad.ir.nodes import Effects, Op, Region, Value, is_constant
 from s2sgrad.ir.syntax import Scoped
 from s2sgrad.ir.types import INERT, AllocationSite, Type
+from s2sgrad.runtime.models import plainly
 from s2sgrad.runtime.nests import Nest
+from s2sgrad.runtime.provenance import is_ours
+from s2sgrad.runtime.solvers.callbacks import finished
+from s2sgrad.runtime.solvers.probes import Callback
 from s2sgrad.specialize.core.builder import Builder
 from s2sgrad.specialize.core.notes import Notes
 from s2sgrad.specialize.core.request import Request
@@ -69,6 +73,14 @@ class Program:
     @property
     def is_pure(self) -> bool:
         """Whether nobody could tell if it ran twice."""
-        ops = [op for op in self.body.ops() if op.function is not Nest]
+        ops = [op for op in self.body.ops() if op.function is not Nest and not _leaves_no_trace(op)]
         changed = (site for op in ops for site in op.effects.writes)
         return not any(op.effects.observable for op in ops) and not any(p.is_external or p.is_global for p in changed)
+
+
+def _leaves_no_trace(op: Op) -> bool:
+    """Whether it is a step of an integrator's rule. What the callbacks of one do shows in `finished`."""
+    if op.function is finished:
+        return is_constant(op.args[2], True)
+    module = getattr(op.args[0].type.constant, "__module__", None) if op.function is plainly else None
+    return is_ours(module, "runtime.solvers.odes") or module == Callback.__module__

@@ -134,11 +134,16 @@ def _quietly(s: Specializer, call: Value) -> Value:
     results: list[Value] = []
     arm = s.capture(lambda: results.append(protocol.call(s, call, Arguments([]))))
     region = Region(tuple(arm.nodes))
-    nothing = {"function": syntax.same, "args": (Const(None),), "labels": (), "effects": Effects(), "rule": None}
-    silenced = {op.key: [defining(replace(op, **nothing))] for op in region.ops() if _only_reports(op)}  # type: ignore[arg-type]
+    silenced = {op.key: [_silenced(op)] for op in region.ops() if _only_reports(op)}
     arm.nodes[:] = spliced(region, silenced).nodes if silenced else arm.nodes
     s.splice(arm)
     return results[0]
+
+
+def _silenced(op: Op) -> Op:
+    """It does nothing, and still tells that the solver's own calls are heard."""
+    effects = Effects(observable=True)
+    return defining(replace(op, function=syntax.same, args=(Const(None),), labels=(), effects=effects, rule=None))
 
 
 def _only_reports(op: Op) -> bool:
@@ -175,7 +180,8 @@ def _finish(s: Specializer, run: Value, others: Value, function: Value, /, *args
     is_known = len(regions) > len(further) and len(s.diagnostics) == count and not is_read
     del s.diagnostics[count:]
     changed = s.heap.write(site for site in written if site.cls is not np.ndarray or not site.inexact)
-    seen = [run, Const(is_known), *(functions.as_of_now(s, each) for each in (others, *args))]
+    is_silent = is_known and not written and not any(op.effects.observable for op in ops)
+    seen = [run, Const(is_known), Const(is_silent), *(functions.as_of_now(s, each) for each in (others, *args))]
     effects = Effects(frozenset(s.heap.reachable(each.type for each in seen)), changed, raises=True, observable=True)
     s.emit_many(finished, seen, [], effects=effects)
     if appended and is_known:

@@ -128,15 +128,15 @@ class Subclass(LinearOperator):
 
 FORMS = {
     "sparse": lambda A: A,
+    "diagonals": lambda A: sparse.dia_matrix(A),
     "dense": lambda A: A.toarray(),
     "function": as_function,
     "subclass": Subclass,
-    "sum": lambda A: aslinearoperator(A) + 0.0 * as_function(A),
 }
 
 
 @pytest.mark.parametrize(("solver", "tilt"), [(cg, 0.0), (minres, 0.0), (gmres, 0.4), (bicgstab, 0.4)])
-@pytest.mark.parametrize("form", FORMS)
+@pytest.mark.parametrize("form", ["sparse", "dense", "function", "subclass"])
 def test_a_krylov_solver(solver, tilt, form):
     make = FORMS[form]
 
@@ -147,6 +147,14 @@ def test_a_krylov_solver(solver, tilt, form):
     check_orders(
         function, [1.0, 2.0, 0.5], lambda p: linalg.solve(band(p, tilt).toarray(), RIGHT * p[2]) @ np.arange(COUNT)
     )
+
+
+def test_operators_that_are_added_and_scaled():
+    def function(p):
+        return cg(aslinearoperator(band(p)) + p[0] * as_function(band(p[::-1])), RIGHT, rtol=1e-12)[0][3]
+
+    p = np.array([1.0, 0.5])
+    assert_allclose(grad(function)(p), differences(function, p), rtol=1e-5)
 
 
 def test_an_operator_with_no_transpose_a_preconditioner_and_a_count_of_products(backend):
@@ -206,7 +214,12 @@ def test_least_squares_by_iteration(rows, columns, damp, form):
 
 @pytest.mark.parametrize(
     ("form", "options"),
-    [("sparse", {"which": "SA"}), ("sparse", {"sigma": 0.0}), ("dense", {"sigma": 0.0}), ("function", {"which": "SA"})],
+    [
+        ("sparse", {"which": "SA"}),
+        ("diagonals", {"sigma": 0.0}),
+        ("dense", {"sigma": 0.0}),
+        ("function", {"which": "SA"}),
+    ],
 )
 @pytest.mark.parametrize("has_mass", [False, True])
 def test_eigenvalues_and_eigenvectors(form, options, has_mass):

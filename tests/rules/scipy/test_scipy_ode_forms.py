@@ -180,6 +180,16 @@ def test_a_right_hand_side_that_counts_prints_and_logs_does_so_once(backend, cap
     assert capsys.readouterr().out == printed and len(caplog.records) == 2 * logged
 
 
+def test_a_jacobian_does_not_try_out_a_function_whose_right_hand_side_prints(capsys):
+    def function(k):
+        return solve_ivp(lambda t, y: print(t) or -k * y, (0, 2), [1.0]).y[0]
+
+    function(0.5)
+    printed = capsys.readouterr().out
+    jacobian(function)(0.5)
+    assert capsys.readouterr().out == printed
+
+
 def test_what_a_right_hand_side_has_recorded_has_no_gradient():
     def function(k, model):
         solve_ivp(model, (0, 2), [1.0], args=(k,))
@@ -214,6 +224,16 @@ def test_a_new_closure_does_not_compile_again(backend, monkeypatch):
     slope(0.5, model(1.0))
     monkeypatch.setattr(pipeline, "Compilation", None)
     assert slope(0.5, model(2.0)) == approx(-2 * math.exp(-1), rel=1e-5)
+
+
+@pytest.mark.parametrize(("parameters", "outputs", "sweep"), [(40, 90, "pushforward"), (5, 2, "pullback")])
+def test_a_jacobian_takes_sensitivities_or_an_adjoint_by_its_shape(parameters, outputs, sweep):
+    def function(p):
+        return odeint(lambda y, t: -np.mean(p) * y, [1.0], np.linspace(0, 1, outputs))[:, 0]
+
+    slopes, times = jacobian(function), np.linspace(0, 1, outputs)
+    assert f"def {sweep}(" in slopes.source_for(np.ones(parameters))
+    assert_allclose(slopes(np.ones(parameters))[:, 0], -times * np.exp(-times) / parameters, atol=1e-8)
 
 
 def rod(rates, u):
