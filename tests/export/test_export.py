@@ -18,7 +18,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 from run import check_against_oracle
-from scipy import optimize
+from scipy import integrate, optimize
 
 import s2sgrad
 from s2sgrad import TransformError, grad, hessian, hvp, jacobian, jvp, value_and_grad, vjp
@@ -329,6 +329,14 @@ def square_root(a):
 
 def test_a_solver_is_exported_with_its_callback(exported):
     assert_allclose(exported(grad(square_root), (2.0,))(4.0), 0.25)
+
+
+def half_life(rate):
+    return integrate.solve_ivp(lambda t, y: -rate * y, (0, 9), [1.0], events=lambda t, y: y[0] - 0.5).t_events[0][0]
+
+
+def test_an_integrator_is_exported_without_the_compiler(exported):
+    assert_allclose(exported(grad(half_life), (2.0,))(1.0), -math.log(2), rtol=1e-3)
 
 
 Point = collections.namedtuple("Point", "x y")

@@ -47,7 +47,8 @@ class Dense(Inverse):
     doubt = 0.0
 
     def __init__(self, matrix: Any) -> None:
-        self.matrix, self.inverted, self.size = matrix, inverse(matrix), 2 * matrix.nbytes
+        """It is inverted row by row, which makes its products with vectors as accurate as a solve."""
+        self.matrix, self.inverted, self.size = matrix, inverse(matrix.T).T, 2 * matrix.nbytes
 
     def solve(self, vector: Any, transposed: bool = False) -> Any:
         return vector @ self.inverted if transposed else self.inverted @ vector

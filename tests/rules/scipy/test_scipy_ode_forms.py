@@ -318,6 +318,41 @@ def test_an_op_whose_rule_is_for_reverse_mode_alone(count):
     assert grad(function)(1.5) == approx(-0.125, rel=1e-5)
 
 
+def test_fast_reactions_that_cancel_over_ten_decades_of_time():
+    def function(k):
+        def rates(t, y):
+            first, second, third = k[0] * y[0], k[1] * y[1] ** 2, k[2] * y[1] * y[2]
+            return [third - first, first - second - third, second]
+
+        return solve_ivp(rates, (0, 1e10), [1.0, 0.0, 0.0], "BDF", rtol=1e-6, atol=1e-16).y[0, -1]
+
+    k = np.array([0.04, 3e7, 1e4])
+    late = k[2] ** 2 / (k[0] ** 2 * k[1] * 1e10)  # by the quasi-steady state
+    assert_allclose(grad(function)(k) * k / late, [-2, -1, 2], rtol=5e-5)
+
+
+def test_a_relaxation_oscillation_at_a_loose_tolerance():
+    def function(p, rtol):
+        def rates(t, y):
+            return [y[1], p * (1 - y[0] ** 2) * y[1] - y[0]]
+
+        return solve_ivp(rates, (0, 2000), [2.0, 0.0], "LSODA", rtol=rtol, atol=1e-3 * rtol).y[0, -1]
+
+    theirs = abs(function(1000.0, 1e-4) / function(1000.0, 1e-11) - 1)
+    assert grad(function)(1000.0, 1e-4) == approx(differences(function, 1000.0, 1e-11, step=0.1), rel=10 * theirs)
+
+
+def test_a_solution_that_grows_by_many_orders_or_fails_after_its_last_output():
+    def grown(k):
+        return np.log(odeint(lambda y, t: k * (1 + np.sin(9 * t)) * y, [1.0], [0.0, 0.5, 50.0], mxstep=10**5)[1, 0])
+
+    def failed(k):
+        return solve_ivp(lambda t, y: k * y * y, (0, 2), [1.0], t_eval=[0.5, 1.5], rtol=1e-6).y[0, -1]
+
+    assert grad(grown)(1.0) == approx(0.5 + (1 - math.cos(4.5)) / 9, rel=1e-6)
+    assert grad(failed)(1.0) == approx(2.0, rel=1e-5)
+
+
 def test_a_span_of_no_length():
     def function(end):
         return solve_ivp(lambda t, y: -2 * y, (0.0, end), [1.0]).y[0, -1]

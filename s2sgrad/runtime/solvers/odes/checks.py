@@ -11,6 +11,7 @@ from s2sgrad.errors import Refusal
 from s2sgrad.runtime.solvers.odes.course import Problem
 from s2sgrad.runtime.solvers.probes import finite, jumps
 
+_WIDEST = 0.25
 Solution = Callable[[Any], Any]
 """Takes places to the states there."""
 
@@ -45,25 +46,27 @@ def require_smooth(problem: Problem, solution: Solution, rates: Any, mesh: Any, 
 def require_agreement(problem: Problem, solution: Solution, mesh: Any, places: Any, theirs: Any) -> None:
     """The slopes of one solution say nothing about another.
 
-    Errors add up over the steps, so the margin is wide. At a loose tolerance, an oscillation may also drift in phase,
-    as long as the solver's whole path keeps to the same course.
+    Errors add up over the steps, so the margin is wide. As long as the solver's path keeps to the same course, an
+    oscillation may also drift in phase, and what it interpolates between long steps may be further off.
     """
     ours = solution(places)
     sizes = np.maximum(np.abs(ours).max(axis=0, initial=0.0), problem.peaks)
-    margins = min(max(1e3 * problem.asked, 0.01), 0.25) * sizes + 1e2 * problem.atol
+    margins = min(max(1e3 * problem.asked, 0.01), _WIDEST) * sizes + 1e2 * problem.atol
     is_close = np.abs(ours - theirs) <= margins
     if is_close.all():
         return
     drifts = min(40 * problem.asked, 0.04) * np.linspace(-1, 1, 33)
 
-    def keeps_course(place: float, state: Any) -> bool:
-        nearby = solution(np.clip(place + (place - problem.start) * drifts, mesh[0], mesh[-1]))
-        return bool(np.all((nearby.min(axis=0) - margins <= state) & (state <= nearby.max(axis=0) + margins)))
+    def keeps_course(place: float, state: Any, margin: Any) -> bool:
+        window = np.clip(place + (place - problem.start) * drifts, mesh[0], mesh[-1])
+        nearby = solution(np.append(window, mesh[mesh.searchsorted(window[0]) : mesh.searchsorted(window[-1])]))
+        return bool(np.all((nearby.min(axis=0) - margin <= state) & (state <= nearby.max(axis=0) + margin)))
 
-    apart = np.argwhere(~is_close)
-    rows, path = np.unique(apart[:, 0]), np.flatnonzero((mesh[0] <= problem.places) & (problem.places <= mesh[-1]))[::5]
-    doubted = np.concatenate((places[rows], problem.places[path])), np.concatenate((theirs[rows], problem.states[path]))
-    if not all(map(keeps_course, *doubted)):
+    apart, wide = np.argwhere(~is_close), _WIDEST * sizes + 1e2 * problem.atol
+    path = np.flatnonzero((mesh[0] <= problem.places) & (problem.places <= mesh[-1]))[::-5]
+    doubted = [(problem.places[n], problem.states[n], margins) for n in path]
+    doubted += [(places[n], theirs[n], wide if places[n] < problem.places[-1] else margins) for n in set(apart[:, 0])]
+    if not all(keeps_course(*each) for each in doubted):
         n, state = apart[0]
         raise Refusal(
             f"the solver gives {theirs[n, state]:.6g} for state {state} at t = {problem.sign * places[n]:.6g}, "

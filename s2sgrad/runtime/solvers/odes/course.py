@@ -59,7 +59,9 @@ class Problem:
         """The tolerance of the second integration, where the user `asked` for another."""
         atol = np.asarray(settings.atol, float)
         self.atol = atol.repeat(len(y0) // atol.size)
-        self.places, self.states = run.path(t0, y0, self.sign)
+        places, states = run.path(t0, y0, self.sign)
+        count = places.searchsorted(self.end) + 1  # the solver may have gone on, and failed there
+        self.places, self.states = places[:count], states[:count]
         self.calls = run.calls
         self.peaks = np.abs(self.states).max(axis=0)
         self.largest = float(self.peaks.max())
@@ -88,10 +90,10 @@ class Problem:
         atol = self.atol * min(self.rtol / self.asked, 100.0)
         if self.largest:  # a default `atol` is no control at all on a state in small units
             atol = np.minimum(atol, self.rtol * np.maximum(self.peaks, 1e-5 * self.largest))
-        atol = atol + 1e-15 * self.peaks + 1e-300
+        atol = atol + 1e-300
         jitter = 1e-4 * self.rtol * scatter(len(atol))
         marks = np.concatenate((marks, np.full(STRIDE + 1, np.inf)))
-        patience = 5000 + 200 * (len(marks) + self.calls)
+        patience = 5000 + 40 * (len(marks) + self.calls)
         longest = float(self.settings.max_step)
         return Course(
             self.sign,

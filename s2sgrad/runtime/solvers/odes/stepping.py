@@ -21,6 +21,8 @@ from s2sgrad.runtime.solvers.odes.methods import Method
 from s2sgrad.runtime.solvers.odes.systems import System
 
 _MOST_ITERATIONS = 12
+_ROUGH = 2e-3
+"""An estimate that is this share of the change in the rates tells of a jump or a kink, where it falls short."""
 _MOST_FORCED = 50
 """So many steps in a row may be of the shortest length, whatever their error. That crosses a very high jump."""
 
@@ -86,7 +88,9 @@ def advance(
         increments[1:] = np.where(np.isfinite(increments[1:]), increments[1:], 0.0)
         following = joint + method.a[method.ending] @ increments
         sizes = np.maximum(np.abs(joint), np.abs(following))
-        error = _error(method.defects @ increments, sizes, peaks, length * noise, course)
+        defects, change = method.defects @ increments, np.abs(increments[:, method.ending] - increments[:, 0])
+        defects *= np.where(np.abs(defects) > _ROUGH * change[:, None], 16.0, 1.0)
+        error = _error(defects, sizes, peaks, length * noise, course)
         if error > 1 and growth == 1:
             noise = _noise(system, at[0], joint[0], course.jitter)
         is_forced = length <= 2 * shortest and error > 1
@@ -108,11 +112,17 @@ def advance(
 
 
 def _error(defects: Any, sizes: Any, peaks: Any, noise: Any, course: Course) -> float:
-    """The largest error of a row, in units of its tolerance. Each probe is judged by its own size."""
+    """The largest error of a row, in units of its tolerance.
+
+    Each probe is judged by its own size. What it once was counts a little, and less as the state too dies away.
+    """
     known = np.maximum(peaks, sizes)
-    floors = 1e-2 * (known / course.units).max(axis=1)[:, None] + 1e-9
-    scales = course.rtol * (sizes + 1e-1 * known + floors * course.units) + 30 * noise
-    scales[0] = course.atol + course.rtol * sizes[0]
+    own = course.atol + course.rtol * sizes[0] + 1e-15 * known[0]
+    recent = sizes + 1e-4 * known
+    floors = 1e-2 * (recent / course.units).max(axis=1)[:, None] + 1e-9
+    fading = np.minimum(own / (course.rtol * known[0] + 1e-300), 1.0)
+    scales = course.rtol * (sizes + fading * (1e-4 * known + floors * course.units)) + 30 * noise + 1e-300
+    scales[0] = own
     scales[3] *= 10
     shares = defects / scales[:, None]
     error = float((shares * shares).sum(axis=2).max() / len(noise))
@@ -147,13 +157,14 @@ def collocated(
 ) -> tuple[Any, Any]:
     """An implicit step of a small system, by Newton's method.
 
-    Its note is the matrix that takes a change of the start, and what is added to the increments, to their change.
+    It goes on far below `atol`, since the Jacobian may turn on a small state. Its note is the matrix that takes a
+    change of the start, and what is added to the increments, to their change.
     """
     y, size, count, skipped = joint[0], joint.shape[1], len(times) - 1, 0 if is_fresh else 1
     increments = np.zeros((4, count + 1, size)) + h * slopes[:, None]
     own, a, units = increments[0], method.a, np.eye(size)
     rates, jacobians = own.copy(), np.zeros((count + 1, size, size))
-    inverse, scale = np.eye(count * size), course.atol + course.rtol * np.abs(y)
+    inverse, scale = np.eye(count * size), 1e-4 * course.atol + course.rtol * np.abs(y)
     stages, is_renewed, before, is_done = y + a @ own, True, math.inf, False
     for _ in range(_MOST_ITERATIONS):
         for n in range(skipped, count + 1):
@@ -162,16 +173,20 @@ def collocated(
                 jacobians[n, :, column] = h * system.tangent(times[n], stages[n], units[column])
         if is_renewed:
             blocks = np.where(np.isfinite(jacobians[1:]), jacobians[1:], 0.0)[:, :, None] * a[1:, None, 1:, None]
-            inverse = np.linalg.inv(np.eye(count * size) - blocks.reshape(count * size, count * size))
+            # Row by row, so that its product with a vector whose terms cancel, as fast reactions do, is accurate
+            inverse = np.linalg.inv(np.eye(count * size) - blocks.reshape(count * size, count * size).T).T.copy()
         change = (inverse @ (rates[1:] - own[1:]).ravel()).reshape(count, size)
         own[1:] += change
         stages = y + a @ own
         moved = float((np.abs(change) / (scale + course.rtol * np.abs(stages[1:]))).max())
+        is_stalled = moved > 0.2 * before
         is_done = is_renewed and moved < 10
-        if is_done or not moved < 10 + 2 * before:
+        if is_renewed and is_stalled:  # by rounding, in a state far below `atol`
+            is_done = bool((np.abs(change) < 10 * (course.atol + course.rtol * np.abs(stages[1:]))).all())
+        if is_done or not moved < 1e5 + 2 * before:
             break
         left = moved * moved * (course.rtol if is_renewed else 1 / before)
-        is_renewed, before = left < 3 or moved > 0.2 * before, moved + 1e-30
+        is_renewed, before = left < 3 or is_stalled, moved + 1e-30
     own[0] = rates[0] * (1.0 if is_done else math.nan)
     zeros = np.zeros(size)
     for n in range(skipped, count + 1 if is_done else 0):
