@@ -59,7 +59,7 @@ class Trajectory(Run):
         self._sign = self._sign or float(np.sign(times[-1] - times[0]))
         ahead = self._sign * times
         lowest = np.minimum.accumulate(ahead[::-1])[::-1]
-        chosen = (ahead[:-1] < lowest[1:]).nonzero()[0][:: self._stride]
+        chosen = (ahead < np.concatenate((lowest[1:], (np.inf,)))).nonzero()[0][:: -self._stride][::-1]
         times, states = times[chosen], np.frombuffer(joined).reshape(len(ahead), self._count)[chosen]
         if len(self._times):
             is_before = self._sign * self._times < lowest[0]
