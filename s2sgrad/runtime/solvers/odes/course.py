@@ -18,7 +18,9 @@ from s2sgrad.runtime.solvers.odes.path import Trajectory
 from s2sgrad.runtime.solvers.odes.reports import Settings
 from s2sgrad.runtime.solvers.probes import finite, scatter
 
-_LOOSEST, _TIGHTEST = 1e-6, 1e-10
+_LOOSEST, _TIGHTEST = 1e-6, 1e-11
+_SLACK = 8
+"""Our estimate bounds the error inside a step, which does not add up over the steps as that of the solver does."""
 STRIDE = 8
 """A step passes at most so many marks."""
 _EVEN = (np.arange(32) + np.abs(scatter(32)) - 0.25) / 32
@@ -55,7 +57,7 @@ class Problem:
         self.settings, self.y0, self.sign = settings, y0, math.copysign(1.0, end - t0)
         self.start, self.end = self.sign * t0, self.sign * end
         self.asked = max(float(np.asarray(settings.rtol).min()), 1e-14)
-        self.rtol = min(max(self.asked, _TIGHTEST), _LOOSEST) / (1 if order == 1 else 4)
+        self.rtol = min(max(_SLACK * self.asked, _TIGHTEST), _LOOSEST) / (1 if order == 1 else 4)
         """The tolerance of the second integration, where the user `asked` for another."""
         atol = np.asarray(settings.atol, float)
         self.atol = atol.repeat(len(y0) // atol.size)

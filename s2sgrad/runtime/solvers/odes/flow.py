@@ -245,9 +245,9 @@ class Flow:
 
 def _stages_for(rtol: float, size: int) -> int:
     """A high order pays at a fine tolerance, unless it makes the matrix of a step large."""
-    if rtol > 2e-8 or 2 * _TINY < size <= _SMALL:
+    if rtol > 2e-7 or 2 * _TINY < size <= _SMALL:
         return 5
-    return 9 if rtol < 3e-9 and size < _TINY else 7
+    return 9 if rtol < 2e-8 and size < _TINY else 7
 
 
 def _run(workshop: Workshop | None, system: Lifted | General, function: Callable[..., Any], *args: Any) -> Any:
