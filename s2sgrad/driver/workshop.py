@@ -36,12 +36,11 @@ class _Lifted:
     reads_globals: bool
     """Whether the body may still do so itself."""
 
-    @functools.lru_cache(maxsize=256)  # noqa: B019
-    def moving(self, constants: frozenset[str]) -> tuple[int, ...] | None:
-        if self.reads_globals and _GLOBALS not in constants:
-            return None
-        stems = tuple(f"{path}/" for path in constants)
-        return tuple(n for n, path in enumerate(self.paths) if path and not f"{path}/".startswith(stems))
+
+@functools.lru_cache(maxsize=256)
+def _moving(paths: tuple[str | None, ...], constants: frozenset[str]) -> tuple[int, ...]:
+    stems = tuple(f"{path}/" for path in constants)
+    return tuple(n for n, path in enumerate(paths) if path and not f"{path}/".startswith(stems))
 
 
 class Compilers(Workshop):
@@ -88,9 +87,9 @@ class Compilers(Workshop):
             except TransformError as error:
                 raise Unworkable from error
             self._lifted[function] = (found, *known)[:MOST_VARIANTS]
-        if (found.clashes and found.clashes(*args)) or (moving := found.moving(frozenset(constants))) is None:
+        if (found.clashes and found.clashes(*args)) or (found.reads_globals and _GLOBALS not in constants):
             return None
-        return found.body, found.inputs(*args), moving
+        return found.body, found.inputs(*args), _moving(found.paths, frozenset(constants))
 
     def _lift(self, function: Callable[..., Any], args: tuple[Any, ...], count: int) -> _Lifted:
         """The text is written as one that will be differentiated, so it keeps its cuts and knows the user's lines."""

@@ -52,7 +52,8 @@ class Explanation:
     """A report to print, and to read: `sources` has a `Connection` for each leaf, which `explanation[name]` finds."""
 
     def __init__(self, name: str, backend: str, loops: Sequence[Any] | None, findings: Findings) -> None:
-        verdicts, self.iterations = findings
+        verdicts = findings.verdicts
+        self.iterations = findings.iterations
         """The places of the loops whose end depends on a source."""
         self._name, self._backend = name, backend
         self._asked = [verdict.asked for verdict in verdicts]

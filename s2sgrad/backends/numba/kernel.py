@@ -305,9 +305,7 @@ def _move_out(outputs: list[Any], borrowed: Sequence[int], frame: Frame, *, shar
     moved = {}
     for key, view in views.items():
         repeats = 0 in key[2] and any(stride == 0 and length > 1 for length, stride in zip(*key[1:3], strict=True))
-        is_alone = not shares and frame.is_pooled(view)
-        for other in views.values() if is_alone else ():
-            is_alone = is_alone and (other is view or not np.may_share_memory(view, other))
-        moved[key] = view.copy() if repeats or is_alone else view
+        overlaps = (other is not view and np.may_share_memory(view, other) for other in views.values())
+        moved[key] = view.copy() if repeats or (not shares and frame.is_pooled(view) and not any(overlaps)) else view
     for n, key in keys.items():
         outputs[n] = moved[key]

@@ -76,8 +76,8 @@ def _isinstance(s: Specializer, value: Value, classes: Value, /) -> Value:
 
 def _holds_no_model(wanted: Any) -> bool:
     """The exact class of a library's object that has a model is not known, but it is none of these."""
-    if isinstance(wanted, tuple):
-        return all(map(_holds_no_model, wanted))
+    if isinstance(wanted, (tuple, types.UnionType)):
+        return all(map(_holds_no_model, wanted if isinstance(wanted, tuple) else wanted.__args__))
     return issubclass(wanted, (np.ndarray, list, tuple)) or wanted.__module__ in HOLDERS
 
 

@@ -255,3 +255,12 @@ def test_eigenvalues_that_tie_share_their_slopes_and_their_vectors_have_none():
     assert_allclose(slopes[:, 5:], [[0.5, 0.5, 0], [0.5, 0.5, 0], [0, 0, 1]], atol=1e-9)
     assert_allclose(jvp(lambda d: function(d, 2)[0])(d, tangents=np.ones(8))[1], [np.nan, 1.0])
     assert np.isnan(grad(lambda d: function(d, 3)[1][5, 0] ** 2)(d)).any()
+
+
+@pytest.mark.parametrize("kinds", [list | np.ndarray, (int | float, LinearOperator), LinearOperator | tuple])
+def test_a_sparse_matrix_is_told_from_other_operators(kinds):
+    def f(d):
+        matrix = sparse.diags_array(d).tocsr()
+        return 0.0 if isinstance(matrix, kinds) else np.sum(matrix @ d)
+
+    assert_allclose(grad(f)(np.array([1.0, 2.0])), [2.0, 4.0])
