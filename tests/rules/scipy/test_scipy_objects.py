@@ -5,7 +5,7 @@ import pytest
 import scipy.sparse as sp
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import interpolate, special, stats
-from scipy.sparse.linalg import eigsh, splu, spsolve
+from scipy.sparse.linalg import eigsh, splu, spsolve, svds
 from support.op_list import built_in_entries, place_of
 from support.rule_checker import define, differences, pairing
 
@@ -16,7 +16,7 @@ ROWS, COLUMNS = np.array([2, 0, 1, 0, 2, 0]), np.array([2, 1, 1, 0, 0, 1])
 POINT = np.array([2.0, 0.5, 3.0, 4.0, -1.0, -0.7])
 CONSTANT = sp.csc_array(np.array([[2.0, 0, 1], [0, 3, 0], [1j, 0, 4]]))
 NAMES = {
-    **{"np": np, "sp": sp, "stats": stats, "interpolate": interpolate, "spsolve": spsolve, "eigsh": eigsh},
+    **{"np": np, "sp": sp, "stats": stats, "interpolate": interpolate, "spsolve": spsolve, "svds": svds},
     **{"ROWS": ROWS, "COLUMNS": COLUMNS, "C": CONSTANT, "LU": splu(CONSTANT), "L": CONSTANT.real.tolil()},
     **{"PRIOR": stats.gamma(2.0, scale=3.0), "JOINT": stats.multivariate_normal([0.0, 1.0], [[2.0, 0.5], [0.5, 1.0]])},
 }
@@ -55,7 +55,7 @@ def test_value_and_gradient(expression):
 @pytest.mark.parametrize(
     ("expression", "error"),
     [
-        ("eigsh(M, 1)[0]", NoGradientError),
+        ("svds(M, 1)[1]", NoGradientError),
         ("M.max()", NoGradientError),
         ("M.resize(3, 3), M @ x[:3]", TransformError),
         ("M.sum(1).cumsum()", TransformError),

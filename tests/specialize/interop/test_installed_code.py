@@ -387,8 +387,8 @@ def test_values_that_a_statistic_leaves_out_are_refused():
 
 
 def test_the_steps_of_an_optimiser_are_not_taken_for_its_solution():
-    with pytest.raises(NoGradientError, match="minimize_scalar"):
-        grad(lambda a: optimize.minimize_scalar(lambda t: (t - a) ** 2).x)(1.0)
+    with pytest.raises(NoGradientError, match="golden"):
+        grad(lambda a: optimize.golden(lambda t: (t - a) ** 2))(1.0)
 
 
 def test_a_result_that_is_only_printed_is_not_read(capsys):
