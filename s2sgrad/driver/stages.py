@@ -37,6 +37,7 @@ from s2sgrad.options import Transform
 from s2sgrad.specialize.checks import broadcasts, stopped_containers
 from s2sgrad.specialize.core.program import Program
 from s2sgrad.specialize.core.request import Request
+from s2sgrad.specialize.differentiation.checkpoints import Checkpoints
 from s2sgrad.specialize.entry import specialize
 from s2sgrad.specialize.numpy.batching import batch_products
 from s2sgrad.specialize.python.characters import list_characters
@@ -110,7 +111,8 @@ def _differentiate(function: Region, c: Compilation) -> Region:
 
 
 def _checkpoint(function: Region, c: Compilation) -> Region:
-    checkpointed = apply_checkpoints(function, c.storage, warn=_is_to_run(c))
+    warns = _is_to_run(c) and c.program.notes.of(Checkpoints).are_users
+    checkpointed = apply_checkpoints(function, c.storage, warn=warns)
     c.has_checkpoints = checkpointed is not function
     return checkpointed
 

@@ -11,6 +11,7 @@ from s2sgrad.errors import Refusal
 from s2sgrad.runtime.nests import Nest, Watch, snapshot
 from s2sgrad.runtime.numbers import is_inexact
 from s2sgrad.runtime.provenance import name_of
+from s2sgrad.runtime.solvers.callbacks import unsorting
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -72,7 +73,8 @@ def solution_of(residual: Callable[..., Any], solver: Callable[..., Any], /, *ar
 def run_solver(residual: Any, solver: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """The result, in memory of its own."""
     watch = Watch(args, kwargs)
-    found = snapshot(solver(*args, **kwargs))
+    with unsorting((solver, args, kwargs)):
+        found = snapshot(solver(*args, **kwargs))
     if watch.changed():
         raise Refusal(f"`{name_of(solver)}` is marked `implicit`, but writes to an argument", "Make it work on a copy.")
     if not all(map(is_inexact, found if isinstance(found, (tuple, list)) else [found])):

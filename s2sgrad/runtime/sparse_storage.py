@@ -102,6 +102,28 @@ def stored_alike(a: Any, b: Any) -> bool:
     return alike and all(map(np.array_equal, _index_arrays(a), _index_arrays(b)))
 
 
+class Storage:
+    """How a matrix is stored now. Code out of sight may sort it, which moves its numbers and its indices together."""
+
+    def __init__(self, matrix: Any) -> None:
+        self.data, self._matrix, self._attributes = matrix.data, matrix, dict(vars(matrix))
+        self._copy = _copied(matrix)
+
+    def restore(self) -> None:
+        matrix, then = self._matrix, self._copy
+        vars(matrix).clear()
+        vars(matrix).update(self._attributes)
+        if not stored_alike(matrix, then):
+            for now, before in zip(
+                (matrix.data, *_index_arrays(matrix)), (then.data, *_index_arrays(then)), strict=True
+            ):
+                now[...] = before
+
+    def numbers(self) -> Any:
+        """In an order that no sort changes."""
+        return self._copy.data if self._copy.format == "dia" else self._copy.tocoo(copy=True).tocsr().data
+
+
 def may_stand_in(matrix: Any) -> bool:
     return _MEMORY in vars(matrix)
 

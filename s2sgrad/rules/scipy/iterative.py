@@ -13,6 +13,7 @@ from scipy.sparse import linalg
 from s2sgrad.rules.annotations import Array, Option
 from s2sgrad.rules.callbacks import as_vector, finish, quietly, sites_for, survey
 from s2sgrad.rules.define import composite, order, unsupported
+from s2sgrad.rules.models import rehearsal
 from s2sgrad.rules.newton import doubt_of, from_start, moving, unknown
 from s2sgrad.rules.samples import call, normal, positive_definite, uniform
 from s2sgrad.runtime.models import pinned, plainly, typed
@@ -161,9 +162,21 @@ def eigsh(
     if not isinstance(A, linalg.LinearOperator) and np.iscomplexobj(A):
         unsupported("for a complex matrix")
     zeros = np.zeros(A.shape[0])
-    run = _run(linalg.eigsh, A, zeros, k, M, sigma, which, return_eigenvectors=return_eigenvectors, **options)
+    writes, _, _ = survey(_times, A, zeros)
+    run = rehearsal(  # it sorts a sparse matrix that it factorises
+        krylov.Iteration,
+        writes,
+        linalg.eigsh,
+        A,
+        k,
+        M,
+        sigma,
+        which,
+        return_eigenvectors=return_eigenvectors,
+        **options,
+    )
     found = run.result
-    pairs = plainly(krylov.eigenpairs, found, A, k, M, sigma, which, **options)
+    pairs = rehearsal(krylov.eigenpairs, found, A, k, M, sigma, which, **options)
     inverse = None
     if return_eigenvectors or order() > 1:
         callback = plainly(Callback, sites_for(_shifted, False, False, False, True), A, M)

@@ -577,7 +577,9 @@ def _of_item(matrix: Any, key: Any) -> str | None:
 
 
 _KEEPING = "tocsr tocsc tocoo todia tobsr transpose reshape copy astype conj conjugate multiply power"
-gives(_same_kind, *map(Method, _KEEPING.split()), *map(Attribute, ("T", "real", "imag")), operator.neg, operator.pow)
+gives(
+    _same_kind, *map(Method, _KEEPING.split()), *map(Attribute, ("T", "real", "imag")), operator.neg, operator.pow, abs
+)
 gives(lambda matrix, format: None if format in ("array", "dense") else kind_among(matrix), Method("asformat"))
 gives(_of_two_sparse, operator.add, operator.sub, operator.iadd, operator.isub, operator.matmul, Method("dot"))
 gives(_of_star, operator.mul, operator.imul)

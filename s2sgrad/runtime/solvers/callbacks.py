@@ -16,6 +16,7 @@ from s2sgrad.runtime.nests import Parts, fill, parts_of, rebuild
 from s2sgrad.runtime.numbers import is_inexact
 from s2sgrad.runtime.provenance import is_from_a_package, is_installed, is_library, is_plain
 from s2sgrad.runtime.shadows import Field
+from s2sgrad.runtime.sparse_storage import Storage, is_followed
 
 _CONTENTS = Field("cell_contents")
 _LEAVES = (int, float, complex, str, bytes, np.generic, np.ndarray, type(None))
@@ -97,10 +98,19 @@ def _holders(root: Any) -> Iterator[tuple[Any, Parts]]:
             seen[id(holder)] = holder
             parts = held(holder)
             if type(holder).__module__.startswith("scipy.optimize"):  # the solver may keep its own state in these
-                parts = {key: part for key, part in parts.items() if callable(part)}
+                parts = {key: part for key, part in parts.items() if callable(part) or is_followed(part)}
             else:
                 yield holder, parts
             pending += [part for part in parts.values() if not isinstance(part, _LEAVES)] + behind(holder)
+
+
+@contextlib.contextmanager
+def unsorting(root: Any) -> Iterator[None]:
+    """Afterwards, each sparse matrix that can be reached from `root` is stored as it is now."""
+    matrices = [Storage(holder) for holder, _ in _holders(root) if is_followed(holder)]
+    yield
+    for matrix in matrices:
+        matrix.restore()
 
 
 def _put_back(holder: Any, parts: Parts) -> None:
@@ -127,8 +137,14 @@ class State:
         leaves = [part for _, parts in self._holders for part in parts.values()]
         self._arrays = [(leaf, leaf.copy()) for leaf in leaves if isinstance(leaf, np.ndarray)]
         self._numbers = [leaf for leaf in leaves if isinstance(leaf, _LEAVES) and not isinstance(leaf, np.ndarray)]
+        self._matrices = [Storage(holder) for holder, _ in self._holders if is_followed(holder)]
+
+    def _outside_matrices(self) -> list[tuple[Any, Any]]:
+        return [pair for pair in self._arrays if not any(np.may_share_memory(pair[0], m.data) for m in self._matrices)]
 
     def restore(self) -> None:
+        for matrix in self._matrices:
+            matrix.restore()
         for holder, parts in self._holders:
             now = held(holder)
             if list(now) != list(parts) or any(now[key] is not part for key, part in parts.items()):
@@ -145,7 +161,7 @@ class State:
                 _put_back(holder, parts)
             elif changed := {key: part for key, part in parts.items() if _is_record(part) and now.get(key) is not part}:
                 _put_back(holder, now | changed)
-        for array, before in self._arrays:
+        for array, before in self._outside_matrices():
             if array.flags.writeable and not is_inexact(array):
                 array[...] = before
 
@@ -164,7 +180,8 @@ class State:
         return [
             keys,
             [repr(np.asarray(number).item()) for number in self._numbers],
-            [before.tobytes() for _, before in self._arrays],
+            [before.tobytes() for _, before in self._outside_matrices()],
+            [matrix.numbers().tobytes() for matrix in self._matrices],
         ]
 
 
@@ -181,7 +198,7 @@ class Run:
         self._witness: Callable[[], Any] = tuple
         """Gives a value of the callback, and prints nothing."""
         self._root = [callback, args, kwargs]
-        is_watched = writes or any(map(_may_be_called, [*args, *kwargs.values()]))
+        is_watched = writes or any(map(_may_change, [*args, *kwargs.values()]))
         self._before = State(self._root) if is_watched else None
 
         def remembered(*given: Any, **named: Any) -> Any:
@@ -246,10 +263,10 @@ def finished(run: Run, keeps_records: bool, *looked_at: Any) -> None:
     run.finish(keeps_records)
 
 
-def _may_be_called(value: Any) -> bool:
-    """Whether it is another callback, or holds some, as a list of events or of constraints does."""
+def _may_change(value: Any) -> bool:
+    """Whether it is another callback, or holds some, as a list of events does; or a constraint, which may be sorted."""
     if isinstance(value, dict):
         return any(map(callable, value.values()))
     if isinstance(value, (list, tuple)):
-        return any(map(_may_be_called, value[:16]))
-    return callable(value) or callable(getattr(value, "fun", None))
+        return any(map(_may_change, value[:16]))
+    return callable(value) or type(value).__name__ in ("LinearConstraint", "NonlinearConstraint")

@@ -22,8 +22,14 @@ from s2sgrad.specialize.python import functions, iteration, iterators
 _MARK = Effects(observable=True)
 
 
+class Checkpoints:
+    are_users = False
+    """Whether any is the user's, and not that of a rule."""
+
+
 @handles(checkpoints.checkpointed)
 def _checkpointed(s: Specializer, steps: Value, /) -> Value:
+    s.notes.of(Checkpoints).are_users |= not (s.stack and s.frame.is_rule)
     if steps.type.only(INERT) and steps.type.cls is range:
         return s.emit(checkpoints.checkpointed, [steps], iteration.RANGE)
     if not s.stack and s.request.nested:  # this call was resolved at run time, so its loop is compiled already
@@ -53,6 +59,7 @@ def _refuse(s: Specializer) -> Value:
 
 @handles(checkpoints.recomputed)
 def _recomputed(s: Specializer, function: Value, /, *args: Value, **named: Value) -> Value:
+    s.notes.of(Checkpoints).are_users = True
     stretch = s.emit(marks.begin, [], Type(INERT), effects=_MARK)
     result = protocol.call(s, function, Arguments(list(args), named))
     s.emit_many(marks.end, [stretch], [], effects=_MARK)

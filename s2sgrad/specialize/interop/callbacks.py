@@ -23,6 +23,7 @@ from s2sgrad.rules import callbacks
 from s2sgrad.runtime.provenance import name_of, package_of
 from s2sgrad.runtime.shadows import Field
 from s2sgrad.runtime.solvers.callbacks import finished
+from s2sgrad.runtime.sparse_storage import rehearsed
 from s2sgrad.specialize.core import protocol
 from s2sgrad.specialize.core.arguments import Arguments
 from s2sgrad.specialize.core.handlers import handles
@@ -126,7 +127,12 @@ def _survey(s: Specializer, function: Value, /, *args: Value, state: Value | Non
         s.origin = outer
     switches, moved = [op for op in region.ops() if _may_switch(s, op)], _moved_by(args[-1], region)
     along = any(op.function is operator.call or _reads_any(op, moved) for op in switches)
-    return s.constant((bool(_written(region)), bool(switches), along))
+    return s.constant((bool(_written(region)) or any(map(_may_sort, region.ops())), bool(switches), along))
+
+
+def _may_sort(op: Op) -> bool:
+    """In sight, a sparse matrix that depends on a source is sorted as a copy. The solver's calls sort it in place."""
+    return op.function is rehearsed or any(each.type.constant is rehearsed for each in op.args[:1])
 
 
 @handles(callbacks.quietly)

@@ -20,7 +20,7 @@ from s2sgrad.ir.nodes import Const, Effects, Role, Value
 from s2sgrad.ir.types import INERT, NUMBER, TAINTED, Type
 from s2sgrad.rules.registry import REGISTRY
 from s2sgrad.runtime import nests, python
-from s2sgrad.runtime.provenance import is_installed, is_plain, is_readable, name_of
+from s2sgrad.runtime.provenance import HOLDERS, is_installed, is_plain, is_readable, name_of
 from s2sgrad.specialize.core import protocol
 from s2sgrad.specialize.core.arguments import Arguments
 from s2sgrad.specialize.core.handlers import handles
@@ -84,7 +84,7 @@ def in_place_of_a_rule(s: Specializer, function: Any, arguments: Arguments, miss
     if getattr(function, "__code__", None) is _MANAGER and inspect.isgeneratorfunction(function.__wrapped__):
         return generators.as_manager(s, function.__wrapped__, arguments) if needs.is_needed(s, missing) else None
     code = None if REGISTRY.refusal(function) else _python_behind(function)
-    if code is None or any(kinds.model_in(value.type) for value in arguments.values):
+    if code is None or (code.__module__ not in HOLDERS and any(kinds.model_in(each.type) for each in arguments.values)):
         return None  # a model stands for the public face of its object alone
     if REGISTRY.find(function) and not s.is_in_installed_code:
         return None  # the user can call it in a form that its rule takes

@@ -8,13 +8,13 @@ import numpy as np
 import pytest
 import scipy.sparse as sp
 from numpy.testing import assert_allclose, assert_array_equal
-from scipy import interpolate
+from scipy import integrate, interpolate, optimize
 from scipy.sparse import linalg
 from support.op_list import built_in_entries
 from support.oracle import check, differences
 from support.rule_checker import define
 
-from s2sgrad import TransformError, grad, hessian, jvp, stop_gradient, value_and_grad, vjp
+from s2sgrad import TransformError, grad, hessian, implicit, jvp, stop_gradient, value_and_grad, vjp
 from s2sgrad.rules.families import parts_of_scipy
 from s2sgrad.rules.scipy.sparse import SparseArray
 
@@ -31,6 +31,7 @@ def weighed(array):
 
 
 NAMES = {"np": np, "sp": sp, "linalg": linalg, "interpolate": interpolate, "stop_gradient": stop_gradient}
+NAMES |= {"integrate": integrate, "optimize": optimize, "solved": implicit(lambda x, A, b: A @ x - b)(linalg.spsolve)}
 NAMES |= {"ROWS": ROWS, "COLUMNS": COLUMNS, "DENSE": DENSE, "V": V, "W": W, "weighed": weighed}
 EDITS = {"setdiag", "eliminate_zeros", "sum_duplicates", "sort_indices", "tolil", "todok"}  # tested on their own
 MATRICES = {
@@ -75,6 +76,8 @@ SPARSE_RESULTS = {
 READERS = ["A.sum()", "A.mean()", "A.trace()", "A.diagonal()", "A.toarray()", "A.todense()", "A.nonzero()"]
 READERS += ["A.count_nonzero()", "abs(A)", "A.power(2)", "A.todia()", "A > 0", "A @ V", "A.tocoo().argmax()"]
 READERS += ["linalg.spsolve(A, V)", "linalg.splu(A)", "linalg.factorized(A)", "linalg.norm(A)", "A.tocsr().argmin()"]
+READERS += [f"linalg.{name}(A, V)" for name in ("cg", "gmres", "lgmres", "bicgstab", "minres", "lsqr")]
+READERS += ["linalg.eigsh(A, 1)", "linalg.eigsh(A, 1, sigma=0)", "linalg.eigsh(A, 1, sigma=0.3)"]
 
 
 def program(*lines, parameters="w"):
@@ -306,3 +309,49 @@ def test_interp1d_on_its_knots_and_beyond(kind, fill, knots):
 )
 def test_a_point_on_a_repeated_knot_or_beyond_the_last_step(curve, gradient):
     check(program(f"return interpolate.{curve}"), W[:4], gradient=gradient)
+
+
+@pytest.mark.sampled(one_in=10)
+@pytest.mark.parametrize(
+    "call",
+    [
+        "linalg.eigsh(A, 1, sigma=0)[0]",
+        "linalg.eigsh(np.diag(V), 1, A)[0]",
+        "optimize.lsq_linear(A, V, lsmr_tol=1e-14, tol=1e-14).x",
+        "optimize.minimize(optimize.rosen, V, method='trust-constr', constraints=optimize.LinearConstraint(A, V, V)).x",
+    ],
+)
+@pytest.mark.filterwarnings("ignore:delta_grad")
+def test_a_solver_may_sort_the_matrix_that_it_is_differentiated_in(call):
+    symmetric = "sp.csr_array((w[[4, 3, 2, 0, 4]] * [0.1, 1, 1, 1, 0.1], [2, 0, 1, 2, 0], [0, 2, 3, 5]))"
+    lines = f"A = {symmetric}", "before = weighed(A @ w[:3])", f"return before + weighed({call}) + weighed(A @ V)"
+    assert_allclose(grad(program(*lines))(W), differences(program(*lines), W, step=1e-4), rtol=1e-4)
+
+
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+@pytest.mark.parametrize("matrix", ["unsorted coo", "unsorted csr"])
+@pytest.mark.parametrize(
+    "call",
+    [
+        "optimize.brentq(lambda x: linalg.spsolve(A, V)[0] + A.power(2).sum() - x, -999, 999)",
+        "optimize.fsolve(lambda x, A: abs(A) @ x - V, V, (A,))",
+        "integrate.solve_ivp(lambda t, y: -linalg.spsolve(A, y), (0, 1), V, rtol=1e-10).y[:, -1]",
+        "solved(A, V)",
+    ],
+)
+def test_the_callback_of_a_solver_may_sort_a_matrix(call, matrix):
+    function = on_matrix(matrix, "before = weighed(A @ w[:3])", f"return before + weighed({call}) + weighed(A @ V)")
+    assert_allclose(grad(function)(W), differences(function, W, step=1e-4), rtol=1e-5)
+
+
+def test_a_constant_matrix_that_a_callback_sorts_keeps_its_entries():
+    matrix, calls = sp.csr_array((W.copy(), [2, 0, 1, 2, 1], [0, 2, 3, 5])), []
+    dense = matrix.toarray()
+
+    def residual(x, load):
+        calls.append(None)
+        return linalg.spsolve(matrix, load * V)[0] - x
+
+    slope = grad(lambda load: optimize.brentq(residual, -999, 999, (load,)))(2.0)
+    assert_allclose(slope, np.linalg.solve(dense, V)[0])
+    assert_array_equal(matrix.toarray(), dense)
