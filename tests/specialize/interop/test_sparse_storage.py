@@ -334,7 +334,7 @@ def test_a_solver_may_sort_the_matrix_that_it_is_differentiated_in(call):
     "call",
     [
         "optimize.brentq(lambda x: linalg.spsolve(A, V)[0] + A.power(2).sum() - x, -999, 999)",
-        "optimize.fsolve(lambda x, A: abs(A) @ x - V, V, (A,))",
+        "optimize.root(lambda x, A: abs(A) @ x - V, V, (A,), 'lm').x",
         "integrate.solve_ivp(lambda t, y: -linalg.spsolve(A, y), (0, 1), V, rtol=1e-10).y[:, -1]",
         "solved(A, V)",
     ],
