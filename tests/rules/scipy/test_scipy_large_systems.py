@@ -45,7 +45,8 @@ def test_a_large_root_with_a_sparse_or_a_dense_jacobian(residual, count, backend
 
 def test_a_root_of_many_unknowns_takes_no_dense_matrix():
     def function(a):
-        return np.mean(optimize.newton_krylov(lambda u: chain(u, (a, 0.0)), np.zeros(20_000), f_tol=1e-10))
+        start = np.full(20_000, 0.5)  # from zero, SciPy's search may stall
+        return np.mean(optimize.newton_krylov(lambda u: chain(u, (a, 0.0)), start, maxiter=200, f_tol=1e-10))
 
     slope = grad(function)
     tracemalloc.start()
