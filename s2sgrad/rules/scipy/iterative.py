@@ -18,7 +18,7 @@ from s2sgrad.rules.newton import doubt_of, from_start, moving, unknown
 from s2sgrad.rules.samples import call, normal, positive_definite, uniform
 from s2sgrad.runtime.models import pinned, plainly, typed
 from s2sgrad.runtime.solvers import krylov
-from s2sgrad.runtime.solvers.inverses import implied
+from s2sgrad.runtime.solvers.inverses import applied, implied
 from s2sgrad.runtime.solvers.probes import Callback
 
 
@@ -106,7 +106,7 @@ def lsqr(A: Any, b: Array, damp: Any = 0.0, *settings: Any, x0: Any = None, **op
         callback = plainly(Callback, sites_for(_dual_equations, False, False, True), A, args)
         zeros = np.zeros(len(right), solution.dtype)
         inverse = plainly(krylov.inverse_by, run, linalg.cg, callback, zeros, converged, {})
-        y = pinned(zeros, plainly(krylov.solution_of, inverse, right - _times(A, start)))
+        y = pinned(zeros, plainly(applied, right - _times(A, start), inverse, False))
         x = start + _adjoint_times(A, moving(lambda y: _dual_equations(A, args, y), inverse, y))
     else:
         x = _solution(run, linalg.cg, _normal_equations, A, args, solution, converged, {})[0]

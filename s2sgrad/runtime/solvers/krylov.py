@@ -46,10 +46,6 @@ def inverse_by(run: Run, solver: Any, callback: Callback, x: Any, converged: Any
         return Iterative(callback.forward(x), callback.backward(x), methods, options.get("rtol", 1e-8))
 
 
-def solution_of(inverse: Inverse, right: Any) -> Any:
-    return inverse.solve(right)
-
-
 class Pairs(NamedTuple):
     values: Any
     vectors: Any

@@ -8,6 +8,7 @@ import types
 from s2sgrad.ir.nodes import Const, Value
 from s2sgrad.ir.types import FOREIGN, TEXT, Type
 from s2sgrad.runtime import models, nests, pairs, pullbacks
+from s2sgrad.runtime.implicit import is_implicit
 from s2sgrad.runtime.provenance import name_of
 from s2sgrad.specialize.core import protocol
 from s2sgrad.specialize.core.arguments import Arguments
@@ -21,8 +22,8 @@ _PASS_IT_ON = "A pullback gives gradients for positional arguments only. Pass th
 
 @handles(AnyOf(types.FunctionType), first=True)
 def _call_wrapper(s: Specializer, function: types.FunctionType, arguments: Arguments) -> Value | None:
-    """Call a function that `custom_gradient` made."""
-    if not pullbacks.has_custom_gradient(function):
+    """Call a function that `custom_gradient` or `implicit` made."""
+    if not (pullbacks.has_custom_gradient(function) or is_implicit(function)):
         return None
     return inlining.call_function(s, Const(function), functions.callee_of_constant(s, function), arguments)
 

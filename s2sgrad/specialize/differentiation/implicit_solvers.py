@@ -3,24 +3,16 @@
 from __future__ import annotations
 
 import functools
-import types
 
 from s2sgrad.ir.nodes import Const, Value
 from s2sgrad.rules import implicit as rules
 from s2sgrad.runtime import implicit
 from s2sgrad.runtime.models import plainly
 from s2sgrad.specialize.core.arguments import Arguments
-from s2sgrad.specialize.core.handlers import AnyOf, handles
+from s2sgrad.specialize.core.handlers import handles
 from s2sgrad.specialize.core.specializer import Specializer
 from s2sgrad.specialize.ops import opaque
-from s2sgrad.specialize.python import containers, functions, inlining
-
-
-@handles(AnyOf(types.FunctionType), first=True)
-def _call_wrapper(s: Specializer, function: types.FunctionType, arguments: Arguments) -> Value | None:
-    if not implicit.is_implicit(function):
-        return None
-    return inlining.call_function(s, Const(function), functions.callee_of_constant(s, function), arguments)
+from s2sgrad.specialize.python import containers, functions
 
 
 @handles(implicit.implicit)
