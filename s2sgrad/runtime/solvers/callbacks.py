@@ -269,4 +269,5 @@ def _may_change(value: Any) -> bool:
         return any(map(callable, value.values()))
     if isinstance(value, (list, tuple)):
         return any(map(_may_change, value[:16]))
-    return callable(value) or type(value).__name__ in ("LinearConstraint", "NonlinearConstraint")
+    matrix = getattr(value, "__dict__", {}).get("A")
+    return callable(value) or callable(getattr(value, "fun", None)) or is_followed(matrix)
